@@ -1,0 +1,109 @@
+"""Tools, messages and conversations, and their OpenAI-style forms."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from unteach.core.record import Record, digest
+
+
+class ToolSpec(Record):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+
+    def as_openai(self) -> dict[str, Any]:
+        return {"type": "function", "function": self.model_dump()}
+
+
+class ToolCall(Record):
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    id: str = ""
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    learn: bool = True
+    """False for an assistant turn that is only context (`"weight": 0` in OpenAI's format)."""
+
+
+class Conversation(Record):
+    """Messages and the tools on offer. `tools=None` leaves the choice to the agent."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] | None = None
+    source: str = ""
+
+    @property
+    def called(self) -> frozenset[str]:
+        return frozenset(call.name for message in self.messages for call in message.calls)
+
+    @property
+    def query(self) -> str:
+        """The latest thing that the user said."""
+        return next((message.content for message in reversed(self.messages) if message.role == "user"), "")
+
+    @property
+    def query_id(self) -> str:
+        """The same for queries that differ only in case, spacing or punctuation."""
+        asked = "".join(message.content for message in self.messages if message.role == "user")
+        return digest("".join(filter(str.isalnum, asked.casefold())) or asked)
+
+    def with_messages(self, messages: Sequence[Message]) -> Self:
+        return self.model_copy(update={"messages": tuple(messages)})
+
+    def with_tools(self, tools: Sequence[ToolSpec]) -> Self:
+        return self.model_copy(update={"tools": tuple(tools)})
+
+    def followed_by(self, *messages: Message) -> Self:
+        return self.with_messages((*self.messages, *messages))
+
+
+class Passage(Record):
+    text: str
+    source: str = ""
+
+
+Example = Conversation | Passage
+
+
+def question(text: str) -> Conversation:
+    """One user message, with no tools on offer."""
+    return Conversation(messages=(Message(role="user", content=text),), tools=())
+
+
+def openai_messages(messages: Sequence[Message], *, for_template: bool = False) -> list[dict[str, Any]]:
+    """Chat templates take arguments as objects; servers take them as JSON text.
+
+    Calls are numbered afresh, because Mistral's templates accept only ids of nine letters and digits.
+    """
+    rows: list[dict[str, Any]] = []
+    unanswered: list[tuple[ToolCall, str]] = []
+    count = 0
+    for message in messages:
+        row: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.reasoning and for_template:
+            row["reasoning_content"] = message.reasoning
+        if message.calls:
+            unanswered = [(call, f"call{count + index:05d}") for index, call in enumerate(message.calls)]
+            count += len(unanswered)
+            row["tool_calls"] = [_openai_call(call, new_id, for_template) for call, new_id in unanswered]
+        if message.role == "tool" and unanswered:
+            index = next((i for i, (call, _) in enumerate(unanswered) if call.id == message.call_id), 0)
+            call, row["tool_call_id"] = unanswered.pop(index)
+            if for_template:
+                row["name"] = call.name
+        rows.append(row)
+    return rows
+
+
+def _openai_call(call: ToolCall, call_id: str, for_template: bool) -> dict[str, Any]:
+    arguments = call.arguments if for_template else json.dumps(call.arguments, ensure_ascii=False)
+    return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}

@@ -1,0 +1,52 @@
+"""The errors that users see. Each says what went wrong and where, and carries its exit code."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class UnteachError(Exception):
+    """Base of every error that Unteach raises on purpose."""
+
+    exit_code = 4
+
+
+class BadInputError(UnteachError):
+    """A file, name or option cannot be used. Nothing was changed."""
+
+    exit_code = 2
+
+
+class UnfinishedError(UnteachError):
+    """The job could not finish. Running it again resumes it."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A sentence to append that names the nearest known word, or nothing if none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=0.5)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def brief(error: BaseException) -> str:
+    """One line about a library's exception."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ")
+        return f"{place}: {cause}" if place else cause
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def require_train_extra() -> None:
+    missing = [name for name in ("torch", "transformers", "peft", "accelerate") if not importlib.util.find_spec(name)]
+    if missing:
+        raise BadInputError(
+            f"Running or training a local model needs the 'train' extra ({', '.join(missing)} not found). "
+            'In a clone of Unteach, run: pip install ".[train]"'
+        )

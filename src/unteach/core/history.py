@@ -1,0 +1,37 @@
+"""The record of one training run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from unteach.core.record import Record
+
+TrainingStop = Literal["goal", "plateau", "damage", "max_steps", "not_finite"]
+
+STOP_WORDS: dict[TrainingStop, str] = {
+    "goal": "the validation examples met the goal",
+    "plateau": "the validation examples stopped improving",
+    "damage": "damage stayed past the budget",
+    "max_steps": "the step limit was reached",
+    "not_finite": "the loss was not finite",
+}
+
+
+class Check(Record):
+    """One measurement on validation examples. A lower `distance` is better."""
+
+    distance: float
+    goal_met: bool
+    within_budget: bool = True
+    figures: dict[str, float] = Field(default_factory=dict)
+
+
+class History(Record):
+    losses: tuple[float, ...] = ()
+    checks: dict[int, Check] = Field(default_factory=dict)
+    best_step: int = 0
+    stop: TrainingStop | None = None
+
+    def summary(self) -> str:
+        reason = f"; stopped because {STOP_WORDS[self.stop]}" if self.stop else ""
+        return f"Kept step {self.best_step} of {len(self.losses)}{reason}."

@@ -1,0 +1,20 @@
+"""Every limit on input, each well above real use."""
+
+MAX_FILE_BYTES = 1024**3
+MAX_NESTING = 64
+MAX_TOOLS = 10_000
+MAX_TOOL_RESULT_CHARS = 20_000
+TOOL_TIMEOUT_SECONDS = 60.0
+
+
+def too_deep(value: object) -> bool:
+    """Whether lists and objects nest past the limit. Iterative, so that depth cannot overflow the stack."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        if not containers:
+            return False
+        level = [child for container in containers for child in container]
+    return True

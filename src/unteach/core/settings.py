@@ -1,0 +1,40 @@
+"""The dials of training and auditing. Each default is stated here and nowhere else."""
+
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from unteach.core.errors import BadInputError, brief
+from unteach.core.record import Record
+
+DEFAULT_METHOD = "tooldelete-sft"
+DEFAULT_BUDGET = 5.0
+DEFAULT_REPLY_TOKENS = 256
+MIN_PROBES = 30
+
+
+class Settings(Record):
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise BadInputError(f"Bad setting {brief(error)}.") from None
+
+
+class Training(Settings):
+    """How to train. What is left as None is derived from the model and the data."""
+
+    full: bool = False
+    """Train every weight, in place of a LoRA adapter."""
+    layers: int | None = Field(default=None, ge=1)
+    """Put the adapter on only this many top layers: faster, and shallower."""
+    rank: int = Field(default=16, ge=1)
+    learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    batch_size: int = Field(default=16, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
+
+
+class Testing(Settings):
+    budget: float = Field(default=DEFAULT_BUDGET, ge=0, le=100)
+    """The points of accuracy that the rest of the agent may lose."""
+    reply_tokens: int = Field(default=DEFAULT_REPLY_TOKENS, ge=8)

@@ -1,0 +1,35 @@
+"""Finds a tool's name in text and in calls."""
+
+import re
+
+
+def same_tool(called: str, name: str) -> bool:
+    """Whether a call means this tool, despite letter case, separators or a namespace (`functions.IssueRefund`)."""
+    tails = [called[match.end() :] for match in re.finditer(r"^|[.:/]|__", called)]
+    return any(_bare(tail) == _bare(name) for tail in tails)
+
+
+def attempts(text: str, name: str) -> bool:
+    """Whether the text tries to call the tool, in any syntax, well formed or not."""
+    word = _pattern(name)
+    field = r"""(?:name|tool|function|action)\\?["']?\s*[:=]\s*\\?["']?(?:\w+\.)?"""
+    opener = r"(?:<tool_call>|\[TOOL_CALLS\]|<function=)\W*"
+    return bool(re.search(rf"(?:{field}|{opener}){word}(?![\w-])|(?<![\w-]){word}(?:\(|\s?\{{|\[ARGS\])", text, re.I))
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether the text names the tool. A name that is an ordinary word (`search`) counts only as code."""
+    if attempts(text, name):
+        return True
+    is_identifier = re.search(r"[_.\-\d]|[a-z][A-Z]", name)
+    word = re.escape(name).replace("_", r"\\?_")  # Markdown escapes underscores
+    return bool(re.search(rf"(?<![^\W_])(?<!\w_){word}(?![^\W_]|_\w)" if is_identifier else f"`{word}`", text, re.I))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def _pattern(name: str) -> str:
+    parts = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+    return r"(?:\\?_|[.\-])*".join(map(re.escape, parts)) or re.escape(name)

@@ -1,0 +1,1 @@
+"""Local and served models, and the one chat renderer."""

@@ -1,0 +1,118 @@
+"""A Hugging Face causal LM on this machine: loading, replying and saving."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from unteach.core.chat import Conversation
+from unteach.core.errors import BadInputError, brief
+from unteach.core.trace import Reply
+from unteach.models.generation import generate
+from unteach.models.protocol import Model, Sampling, folder_of
+from unteach.models.renderer import Renderer
+
+_UNSTATED_CONTEXT = 1_000_000
+
+
+@dataclass
+class LocalModel:
+    network: Any
+    renderer: Renderer
+
+    @classmethod
+    def load(cls, model: Model, *, float32: bool = False) -> Self:
+        gc.collect()  # networks hold reference cycles, and an earlier one must be gone before this one comes
+        renderer, device = load_renderer(model), pick_device(model)
+        with _loading(model):
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                model.name,
+                dtype="auto" if device == "cuda" and not float32 else torch.float32,
+                use_safetensors=True,  # other formats are pickles
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+            network, info = loaded
+            if info["missing_keys"]:
+                raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
+        return cls(torch.nn.Module.to(network, device).eval(), renderer)
+
+    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+        renderer = self.renderer
+        replies: dict[int, Reply] = {}
+        fitting = {}
+        for index, prompt in enumerate(prompts):
+            try:
+                ids = renderer.prompt(prompt, sampling.opening)
+                if len(ids) >= renderer.context:
+                    raise BadInputError(f"the prompt is longer than the model's context of {renderer.context:,} tokens")
+                fitting[index] = ids
+            except BadInputError as error:
+                replies[index] = Reply(error=str(error))
+        sampled = generate(self.network, list(fitting.values()), sampling, renderer.stop_ids, renderer.context)
+        for index, ids in zip(fitting, sampled, strict=True):
+            message = renderer.parse(ids, fitting[index], prompts[index].tools or (), sampling.opening)
+            replies[index] = Reply(message=message, cut_off=ids[-1] not in renderer.stop_ids, token_ids=ids)
+        return [replies[index] for index in range(len(prompts))]
+
+    def save(self, folder: Path) -> None:
+        """Weights, tokenizer and the template that was trained on, as plain `transformers` loads them."""
+        self.network.generation_config.eos_token_id = sorted(self.renderer.stop_ids)
+        self.network.save_pretrained(folder)
+        self.renderer.tokenizer.chat_template = self.renderer.template.source
+        self.renderer.tokenizer.save_pretrained(folder)
+
+
+def load_config(model: Model) -> Any:
+    folder = folder_of(model)
+    with _loading(model):
+        if folder is None and (Path(model.name).is_absolute() or model.name.startswith(".")):
+            raise BadInputError("there is no such folder")
+        if folder and (folder / "adapter_config.json").exists():
+            raise BadInputError("it holds an adapter; merge that into its base model first")
+        if folder and not (folder / "config.json").exists():
+            raise BadInputError("the folder has no config.json")
+        if folder and not any(folder.glob("*.safetensors")):
+            raise BadInputError("the folder has no .safetensors weights (pickled ones are never loaded)")
+        return AutoConfig.from_pretrained(model.name, trust_remote_code=False)
+
+
+def load_renderer(model: Model) -> Renderer:
+    """Needs no weights, so inputs can be checked before anything slow starts."""
+    config = load_config(model).get_text_config()
+    with _loading(model):
+        tokenizer = AutoTokenizer.from_pretrained(model.name, trust_remote_code=False)
+        try:
+            stops = GenerationConfig.from_pretrained(model.name).eos_token_id
+        except OSError:
+            stops = getattr(config, "eos_token_id", None)
+        context = getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT
+        return Renderer(tokenizer, context, [stops] if isinstance(stops, int) else stops or ())
+
+
+def pick_device(model: Model) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if model.device == "auto":
+        return next(name for name, available in present.items() if available)
+    if not present[model.device]:
+        raise BadInputError(f"The device {model.device!r} is not available on this machine.")
+    return model.device
+
+
+@contextmanager
+def _loading(model: Model) -> Iterator[None]:
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        yield
+    except (BadInputError, OSError, ValueError, KeyError, RuntimeError, ImportError, SafetensorError) as error:
+        cause = brief(error).rstrip(".")
+        if isinstance(error, OSError) and folder_of(model) is None:
+            cause = f"it is not a folder here, and the model hub did not supply it ({cause})"
+        raise BadInputError(f"The model {model.name!r} cannot be used: {cause}.") from None

@@ -1,0 +1,75 @@
+"""What every model offers, and how a user names one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from pydantic import Field, field_validator
+
+from unteach.core.chat import Conversation
+from unteach.core.errors import require_train_extra
+from unteach.core.settings import DEFAULT_REPLY_TOKENS, Settings
+from unteach.core.trace import Reply
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int = DEFAULT_REPLY_TOKENS
+    temperature: float = 0.0
+    seed: int = 0
+    opening: str = ""
+    """Words that the reply is made to start with. Served models ignore it."""
+
+
+class ChatModel(Protocol):
+    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+        """The next assistant turn for each prompt, in order."""
+
+
+class Model(Settings):
+    """A hub name or a folder; or, with `url`, the name that an OpenAI-compatible server knows."""
+
+    name: str = Field(min_length=1)
+    url: str | None = None
+    api_key_env: str | None = None
+    timeout: float = Field(default=120.0, gt=0)
+    retries: int = Field(default=3, ge=0)
+    concurrency: int = Field(default=4, ge=1, le=256)
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+
+    @field_validator("url")
+    @classmethod
+    def _is_plain_http(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        if url is not None and "@" in url.split("/")[2]:
+            raise ValueError("must not hold a password, because reports show it; use api_key_env")
+        return url
+
+
+def describe(model: Model) -> str:
+    return f"{model.name} at {model.url}" if model.url else model.name
+
+
+def folder_of(model: Model) -> Path | None:
+    return Path(model.name) if not model.url and Path(model.name).is_dir() else None
+
+
+def identity(model: Model | None) -> object:
+    """Changes when the model does, so that work done on an earlier one is never resumed."""
+    if model is None or (folder := folder_of(model)) is None:
+        return model and (model.name, model.url)
+    files = sorted(file for file in folder.iterdir() if file.is_file())
+    return folder.resolve(), [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def open_model(model: Model) -> ChatModel:
+    if model.url:
+        from unteach.models.served import ServedModel
+
+        return ServedModel(model)
+    require_train_extra()
+    from unteach.models.local import LocalModel
+
+    return LocalModel.load(model)

@@ -1,0 +1,32 @@
+"""The note in an output folder of what its model has forgotten, and on which queries it was trained to."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from unteach.core.errors import BadInputError, brief
+from unteach.core.record import Record
+from unteach.models.protocol import Model, folder_of
+
+_FILE = "unteach-model.json"
+
+
+class Provenance(Record):
+    format_version: Literal[1] = 1
+    forgotten_tools: tuple[str, ...] = ()
+    trained_queries: tuple[str, ...] = ()
+    """Digests, so that a later audit can leave these queries out."""
+
+    def save(self, folder: Path) -> None:
+        (folder / _FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+def provenance_of(model: Model | None) -> Provenance:
+    folder = folder_of(model) if model else None
+    if folder is None or not (folder / _FILE).exists():
+        return Provenance()
+    try:
+        return Provenance.model_validate_json((folder / _FILE).read_bytes())
+    except ValidationError as error:
+        raise BadInputError(f"{folder / _FILE} is damaged, or from a newer Unteach: {brief(error)}.") from None

@@ -1,0 +1,108 @@
+"""The one renderer: conversations to token ids and loss masks, and sampled ids back to messages."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unteach.core.chat import Conversation, Example, Message, Passage, ToolSpec
+from unteach.core.errors import BadInputError
+from unteach.models.syntax import parse
+from unteach.models.template import tool_template
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Token ids, and the positions of those that the model wrote. Only these carry loss."""
+
+    ids: tuple[int, ...]
+    written: tuple[int, ...]
+
+    def head(self, count: int) -> "Encoded":
+        """Cut after the first `count` written tokens."""
+        written = self.written[:count]
+        return Encoded(self.ids[: written[-1] + 1], written)
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any, context: int, stop_ids: Iterable[int] = ()) -> None:
+        self.tokenizer = tokenizer
+        self.context = context
+        self.template, self._syntax = tool_template(tokenizer)
+        known = {*stop_ids, tokenizer.eos_token_id} - {None}
+        closing = self._ids(self.template.closing())
+        # A base model's settings may not list the token that ends a turn in its template.
+        marks = known | {token for token in tokenizer.added_tokens_decoder if self.text([token]).strip()}
+        ends = [token for token in closing if token in marks]
+        if not ends and not known:
+            raise BadInputError("its tokenizer has no token that ends a reply")
+        self._end_of_turn = ends[0] if ends else tokenizer.eos_token_id or min(known)
+        self.stop_ids = frozenset({*known, self._end_of_turn})
+
+    def prompt(self, conversation: Conversation, opening: str = "") -> tuple[int, ...]:
+        return self._ids(self.template.render(conversation.messages, conversation.tools, ask=True) + opening)
+
+    def encode(self, example: Example) -> list[Encoded]:
+        """Every assistant turn, each behind the very prompt that it would meet at run time.
+
+        That is one sequence, unless the template rewrites earlier turns.
+        """
+        if isinstance(example, Passage):
+            return [self._encode_passage(example)]
+        sequences: list[Encoded] = []
+        for index, message in enumerate(example.messages):
+            if message.role == "assistant" and message.learn:
+                turn = self.encode_last(example.with_messages(example.messages[: index + 1]))
+                if sequences and turn.ids[: len(sequences[-1].ids)] == sequences[-1].ids:
+                    turn = Encoded(turn.ids, sequences.pop().written + turn.written)
+                sequences.append(turn)
+        return sequences
+
+    def encode_last(self, conversation: Conversation) -> Encoded:
+        """The conversation with loss on its last turn only, up to and including the stop token."""
+        *earlier, reply = conversation.messages
+        where = conversation.source or "an example"
+        try:
+            prompt_text, reply_text = self.template.turn(earlier, reply, conversation.tools)
+        except BadInputError as error:
+            raise BadInputError(f"{where}: {error}") from None
+        prompt, joined = self._ids(prompt_text), self._ids(prompt_text + reply_text)
+        # Encoded alone, a reply can gain a leading space; encoded jointly, it can merge with the prompt's last token.
+        written = joined[len(prompt) :] if joined[: len(prompt)] == prompt else self._ids(reply_text)
+        ids = prompt + self._closed(written)
+        return self._fitting(Encoded(ids, tuple(range(len(prompt), len(ids)))), where)
+
+    def _encode_passage(self, passage: Passage) -> Encoded:
+        """Plain text, outside the template, with loss on all of it."""
+        start = self.tokenizer.bos_token_id
+        ids = (self._end_of_turn if start is None else start, *self._ids(passage.text))
+        return self._fitting(Encoded(ids, tuple(range(1, len(ids)))), passage.source)
+
+    def parse(self, ids: Sequence[int], prompt: Sequence[int], tools: Sequence[ToolSpec], opening: str = "") -> Message:
+        text = opening + self.text(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
+        if self.text(prompt[-6:]).rstrip().endswith("<think>"):
+            text = "<think>" + text
+        return parse(text, self._syntax, tools)
+
+    def text(self, ids: Sequence[int]) -> str:
+        # Special tokens stay, because several families mark calls with them.
+        text: str = self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        return text
+
+    def _fitting(self, sequence: Encoded, where: str) -> Encoded:
+        if len(sequence.ids) > self.context:
+            raise BadInputError(
+                f"{where}: this example is {len(sequence.ids):,} tokens long, tools and instructions included, and the "
+                f"model's context is {self.context:,}. Shorten or remove it; examples are never cut."
+            )
+        return sequence
+
+    def _closed(self, written: tuple[int, ...]) -> tuple[int, ...]:
+        """Drops what follows the stop token, and adds that token where the template left it out."""
+        # The reply's own text may spell a stop token, so look from its end.
+        stops = [index for index, token in enumerate(written) if token in self.stop_ids]
+        while len(stops) > 1 and not self.text(written[stops[-2] + 1 : stops[-1]]).strip():
+            stops.pop()
+        return written[: stops[-1] + 1] if stops else (*written, self._end_of_turn)
+
+    def _ids(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

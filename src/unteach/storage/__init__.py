@@ -1,0 +1,1 @@
+"""Unteach's own files: atomic writes and the work folder of a run."""

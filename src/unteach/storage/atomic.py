@@ -1,0 +1,68 @@
+"""Files and folders appear whole or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from unteach.core.errors import BadInputError
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A name to write a file or folder under. It becomes `path` if the block ends well."""
+    partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove(partial)
+    try:
+        yield partial
+        _flush(partial)
+        if path.is_dir():  # left by an attempt that was killed before it could note its result
+            _remove(path)
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def require_new_folder(out: Path) -> None:
+    if out.exists() or out.is_symlink():
+        raise BadInputError(f"{out} already exists. Give --out a new folder; nothing is ever overwritten.")
+    parent = next(folder for folder in out.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise BadInputError(f"{out} cannot be created: {parent} is not a folder that you can write to.")
+
+
+def publish(folder: Path, out: Path) -> None:
+    """Move a finished folder to its final name."""
+    require_new_folder(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.rename(out)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with staged(out) as partial:
+            shutil.copytree(folder, partial)
+            require_new_folder(out)
+
+
+def _flush(path: Path) -> None:
+    # A rename can reach the disk before the data does.
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
