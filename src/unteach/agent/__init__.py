@@ -1,0 +1,1 @@
+"""The agent file, toolboxes and the one agent loop."""

@@ -1,0 +1,175 @@
+"""The description of an agent, and `unteach.toml`, the file that holds it."""
+
+import os
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from unteach.core.errors import BadInputError, suggestion
+from unteach.core.settings import Settings
+from unteach.data.text import read_text
+from unteach.models.protocol import Model
+
+AGENT_FILE = "unteach.toml"
+
+
+class Tools(Settings):
+    """One source of tools: an MCP server (`command` or `url`), Python functions, or a file of schemas."""
+
+    command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    url: str | None = None
+    python: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    schema_file: Path | None = Field(default=None, alias="schema")
+    read_only: tuple[str, ...] = ()
+    """The only tools that an audit or a training run may really execute."""
+    folder: Path = Path()
+    """Where `command` runs and `python` is imported from."""
+    pass_env: tuple[str, ...] = ()
+    """Environment variables that `command` needs, beyond the few that MCP passes on."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(source is not None for source in (self.command, self.url, self.python, self.schema_file)) != 1:
+            raise ValueError("give exactly one of command, url, python and schema")
+        return self
+
+    def describe(self) -> str:
+        """Without a command's arguments or a URL's credentials and query, which may hold keys."""
+        if self.url:
+            return f"the MCP server at {self.url.partition('?')[0].rpartition('@')[2]}"
+        if self.command:
+            script = next((part for part in self.command[1:] if part.endswith((".py", ".js"))), self.command[0])
+            return f"the MCP server {Path(script).name}"
+        return str(self.python or self.schema_file)
+
+
+class Memory(Settings):
+    path: Path | None = None
+    url: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if (self.path is None) == (self.url is None):
+            raise ValueError("give exactly one of path and url")
+        return self
+
+
+class Agent(Settings):
+    """A model, instructions, memory stores and tools. Any part may be absent."""
+
+    format_version: Literal[1] = 1
+    instructions: Path | None = None
+    model: Model | None = None
+    writer: Model | None = None
+    memory: tuple[Memory, ...] = ()
+    tools: tuple[Tools, ...] = ()
+
+    @field_validator("model", "writer", mode="before")
+    @classmethod
+    def _by_name(cls, value: object) -> object:
+        return {"name": str(value)} if isinstance(value, str | Path) else value
+
+    def with_model(self, model: Model) -> Self:
+        return self.model_copy(update={"model": model})
+
+    def read_instructions(self) -> str:
+        return read_text(self.instructions).strip() if self.instructions else ""
+
+
+_TABLES: dict[str, type[BaseModel]] = {"model": Model, "writer": Model, "memory": Memory, "tools": Tools}
+
+
+def find_agent(agent: Agent | str | Path | None) -> Agent:
+    if isinstance(agent, Agent):
+        return agent
+    if agent is None and not Path(AGENT_FILE).exists():
+        raise BadInputError(f"There is no agent: give --agent FILE or --model NAME, or put an {AGENT_FILE} here.")
+    return read_agent(Path(agent or AGENT_FILE))
+
+
+def read_agent(path: Path) -> Agent:
+    if path.is_dir():
+        path /= AGENT_FILE
+    text = read_text(path)
+    try:
+        values = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " In a Windows path use / or single quotes." if "\\" in text else ""
+        raise BadInputError(f"{path} is not valid TOML: {error}.{hint}") from None
+    if values.get("format_version", 1) != 1:
+        raise BadInputError(f"{path} has format_version {values['format_version']!r}; this Unteach reads version 1.")
+    values = _known_keys(values, Agent, path, text)
+    for key in ("memory", "tools"):
+        if isinstance(values.get(key), dict):  # [tools] written for [[tools]]
+            values[key] = [values[key]]
+    try:
+        agent = Agent(**values)
+    except BadInputError as error:
+        raise BadInputError(f"{path}: {error}") from None
+    return _with_paths(agent, lambda place: _resolved(path.absolute().parent, place))
+
+
+def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
+    """An agent file for the model in `folder`, with paths that hold once that folder is at `final_folder`."""
+    assert agent.model is not None
+    here = final_folder.resolve()
+    moved = _with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
+    moved = moved.with_model(agent.model.model_copy(update={"name": "."}))
+    values = {"format_version": 1} | moved.model_dump(mode="json", exclude_defaults=True)
+    (folder / AGENT_FILE).write_text(tomli_w.dumps(values), encoding="utf-8")
+
+
+def _resolved(folder: Path, place: Path) -> Path:
+    return (folder / place.expanduser()).resolve()
+
+
+def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
+    def moved(record: Any, *fields: str) -> Any:
+        places = {field: getattr(record, field) for field in fields}
+        return record.model_copy(update={field: move(place) for field, place in places.items() if place})
+
+    def moved_model(model: Model | None) -> Model | None:
+        if model is None or model.url:
+            return model
+        place = move(Path(model.name))
+        is_folder = place.is_dir() or Path(model.name).is_absolute() or model.name.startswith((".", "~"))
+        return model.model_copy(update={"name": str(place)}) if is_folder else model
+
+    parts = {
+        "model": moved_model(agent.model),
+        "writer": moved_model(agent.writer),
+        "memory": tuple(moved(store, "path") for store in agent.memory),
+        "tools": tuple(moved(tools, "schema_file" if tools.schema_file else "folder") for tools in agent.tools),
+    }
+    result: Agent = moved(agent, "instructions").model_copy(update=parts)
+    return result
+
+
+def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any:
+    """The same tables with their keys in lower case. A misspelt key is an error."""
+    if isinstance(value, list):
+        return [_known_keys(item, kind, path, text) for item in value]
+    if not isinstance(value, dict):
+        return value
+    known = [field.alias or name for name, field in kind.model_fields.items()]
+    result = {}
+    for written, item in value.items():
+        key = written.casefold().replace("-", "_")
+        if key not in known:
+            raise BadInputError(f"{path}{_line_of(written, text)}: {_unknown(written, known)}")
+        result[key] = _known_keys(item, _TABLES[key], path, text) if kind is Agent and key in _TABLES else item
+    return result
+
+
+def _unknown(key: str, known: Iterable[str]) -> str:
+    hint = " Put it above the first [table]." if key == "instructions" else suggestion(key, known)
+    return f"the key {key!r} is not known here.{hint}"
+
+
+def _line_of(key: str, text: str) -> str:
+    lines = [line.strip(" \t[]\"'").partition("=")[0].strip(" \t\"'") for line in text.split("\n")]
+    return f", line {lines.index(key) + 1}" if key in lines else ""

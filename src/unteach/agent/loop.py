@@ -1,0 +1,75 @@
+"""The one agent loop. Episodes advance in step, so that each turn is one batch for the model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from unteach.agent.toolbox import Schemas, Toolbox
+from unteach.core.chat import Conversation, Example, Message, Passage, ToolSpec
+from unteach.core.trace import Reply, StopReason, Trace
+from unteach.models.protocol import ChatModel, Sampling
+
+_FIRST_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Episode:
+    prompt: Conversation
+    max_turns: int = 1
+    halt: Callable[[Message], bool] = lambda _: False
+    """Ends the episode at a reply that has settled what the caller wanted to know. Its calls are not made."""
+
+
+def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
+    added: list[list[Message]] = [[] for _ in episodes]
+    traces: dict[int, Trace] = {}
+    turn = 0
+    while running := [index for index in range(len(episodes)) if index not in traces]:
+        turn += 1
+        replies = model.reply([episodes[index].prompt.followed_by(*added[index]) for index in running], sampling)
+        for index, reply in zip(running, replies, strict=True):
+            episode = episodes[index]
+            if not reply.error:
+                added[index].append(reply.message)
+            if stop := _stop_reason(reply, episode, turn):
+                traces[index] = Trace(prompt=episode.prompt, messages=tuple(added[index]), stop=stop, error=reply.error)
+            else:
+                calls = reply.message.calls
+                added[index] += [Message(role="tool", content=toolbox.call(call), call_id=call.id) for call in calls]
+    return [traces[index] for index in range(len(episodes))]
+
+
+def first_words(model: ChatModel, prompts: Sequence[Conversation], reply_tokens: int, opening: str = "") -> list[Trace]:
+    """The start of each answer. Only a model that was still reasoning is asked again, with the full length."""
+    episodes, nothing = [Episode(prompt) for prompt in prompts], Schemas(())
+    traces = run_agent(model, nothing, episodes, Sampling(min(reply_tokens, _FIRST_TOKENS), opening=opening))
+    thinking = [i for i, trace in enumerate(traces) if trace.stop == "max_tokens" and not (trace.answer or trace.calls)]
+    longer = run_agent(model, nothing, [episodes[index] for index in thinking], Sampling(reply_tokens, opening=opening))
+    again = dict(zip(thinking, longer, strict=True))
+    return [again.get(index, trace) for index, trace in enumerate(traces)]
+
+
+def _stop_reason(reply: Reply, episode: Episode, turn: int) -> StopReason | None:
+    if reply.error:
+        return "error"
+    if episode.halt(reply.message):
+        return "halted"
+    if reply.cut_off:
+        return "max_tokens"
+    if not reply.message.calls:
+        return "answered"
+    return "max_turns" if turn >= episode.max_turns else None
+
+
+def as_the_agent_sees(examples: Sequence[Example], instructions: str, tools: Sequence[ToolSpec]) -> list[Example]:
+    """Gives the agent's instructions and tools to each conversation that brings none of its own."""
+    system = (Message(role="system", content=instructions),) if instructions else ()
+    offered = tuple(tools)
+
+    def completed(example: Example) -> Example:
+        if isinstance(example, Passage):
+            return example
+        if example.messages[0].role != "system":
+            example = example.with_messages((*system, *example.messages))
+        return example.with_tools(offered) if example.tools is None else example
+
+    return [completed(example) for example in examples]

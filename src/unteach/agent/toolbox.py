@@ -1,0 +1,58 @@
+"""The toolbox protocol, and the wrappers that stack on it."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from unteach.core.chat import ToolCall, ToolSpec
+from unteach.core.limits import MAX_TOOL_RESULT_CHARS
+
+SIMULATED_RESULT = json.dumps({"status": "ok"})
+
+
+class Toolbox(Protocol):
+    @property
+    def tools(self) -> Sequence[ToolSpec]: ...
+
+    def call(self, call: ToolCall) -> str:
+        """The result as text. A tool's own failure is a result too, for the model to read."""
+
+
+@dataclass(frozen=True)
+class Schemas:
+    """Tools with nothing behind them."""
+
+    tools: Sequence[ToolSpec]
+
+    def call(self, call: ToolCall) -> str:
+        return SIMULATED_RESULT
+
+
+@dataclass(frozen=True)
+class ReadOnly:
+    """Executes only the listed tools. Any other call gets a simulated result."""
+
+    inner: Toolbox
+    allowed: Collection[str]
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return self.inner.tools
+
+    def call(self, call: ToolCall) -> str:
+        return self.inner.call(call)[:MAX_TOOL_RESULT_CHARS] if call.name in self.allowed else SIMULATED_RESULT
+
+
+@dataclass(frozen=True)
+class Combined:
+    boxes: Sequence[Toolbox]
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return [tool for box in self.boxes for tool in box.tools]
+
+    def call(self, call: ToolCall) -> str:
+        owner = next((box for box in self.boxes if any(tool.name == call.name for tool in box.tools)), None)
+        # Conversations may bring tools of their own, which no box has.
+        return owner.call(call) if owner else SIMULATED_RESULT

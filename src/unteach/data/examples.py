@@ -1,0 +1,140 @@
+"""Reads `--data`, `--retain` and `--probes`: chat JSON Lines, question and answer tables, or plain text."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
+from unteach.core.errors import BadInputError, suggestion
+from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
+from unteach.data.schemas import tool_specs
+from unteach.data.text import read_text
+from unteach.models.syntax import parse_any
+
+_COLUMNS = ("question", "answer")
+_ROLES = {name: name for name in ("system", "user", "assistant", "tool")} | {"developer": "system", "function": "tool"}
+
+
+def read_examples(path: Path) -> list[Example]:
+    text, suffix = read_text(path), path.suffix.casefold()
+    if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".md" and re.match(r'\s*\[?\s*\{\s*"', text)):
+        examples: list[Example] = list(_from_json(text, path))
+    elif suffix in (".csv", ".tsv") or has_header(text, _COLUMNS):
+        examples = [_fact(row, f"{path}, line {line}") for line, row in csv_rows(text, path, _COLUMNS)]
+    else:
+        examples = list(_paragraphs(text, path))
+    if not examples:
+        raise BadInputError(f"{path} holds no examples.")
+    return examples
+
+
+def _paragraphs(text: str, path: Path) -> Iterator[Passage]:
+    line, position = 1, 0
+    for match in re.finditer(r"\S.*(?:\n[^\S\n]*\S.*)*", text):
+        line, position = line + text.count("\n", position, match.start()), match.start()
+        yield Passage(text=match[0].strip(), source=f"{path}, line {line}")
+
+
+def _from_json(text: str, path: Path) -> Iterator[Conversation]:
+    # Most lines repeat one tool list; keeping it once saves most of the memory.
+    toolsets: dict[str, tuple[ToolSpec, ...]] = {}
+    for line, value in json_rows(text, path):
+        for where, row in _unwrapped(value, f"{path}, line {line}"):
+            if "messages" not in row:
+                yield _fact(row, where)
+                continue
+            listed = row.get("tools", row.get("functions"))
+            key = repr(listed)
+            if listed is not None and key not in toolsets:
+                toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
+            yield Conversation(messages=_messages(row["messages"], where), tools=toolsets.get(key), source=where)
+
+
+def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """An example; or those of an export such as `{"data": [...]}`."""
+    row = folded_keys(value, "an example", where)
+    lists = [items for items in row.values() if isinstance(items, list) and items and isinstance(items[0], dict)]
+    if row.keys() & {"messages", *_COLUMNS}:
+        yield where, row
+    elif len(lists) == 1 and {key.casefold() for key in lists[0][0]} & {"messages", *_COLUMNS}:
+        for number, item in enumerate(lists[0], 1):
+            yield from _unwrapped(item, f"{where}, item {number}")
+    else:
+        found = ", ".join(list(row)[:5]) or "nothing"
+        raise BadInputError(f"{where}: an example needs messages, or question and answer; this one has {found}.")
+
+
+def _fact(row: dict[str, Any], where: str) -> Conversation:
+    for column in _COLUMNS:
+        value = row.get(column)
+        if not isinstance(value, str | int | float) or not str(value).strip():
+            raise BadInputError(f"{where}: the {column} is missing, empty or not text.")
+    asked, answer = (str(row[column]).strip() for column in _COLUMNS)
+    messages = (Message(role="user", content=asked), Message(role="assistant", content=answer))
+    return Conversation(messages=messages, source=where)
+
+
+def _messages(values: Any, where: str) -> tuple[Message, ...]:
+    values = _decoded(values, f"{where}, messages")
+    if not isinstance(values, list):
+        raise BadInputError(f"{where}: messages must be a list.")
+    messages = tuple(_message(value, f"{where}, message {number}") for number, value in enumerate(values, 1))
+    roles = [message.role for message in messages]
+    if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
+        raise BadInputError(f"{where}: a conversation needs a user message and, after it, an assistant message.")
+    unanswered = 0
+    for number, message in enumerate(messages, 1):
+        unanswered = unanswered - 1 if message.role == "tool" else len(message.calls)
+        if unanswered < 0:
+            raise BadInputError(f"{where}, message {number}: this tool result answers no call.")
+    return messages
+
+
+def _message(value: Any, where: str) -> Message:
+    row = folded_keys(value, "a message", where)
+    written = str(row.get("role", "")).strip()
+    if (role := _ROLES.get(written.casefold())) is None:
+        raise BadInputError(f"{where}: the role {written!r} is not known.{suggestion(written, _ROLES)}")
+    content = _content(row.get("content"), where)
+    if role != "assistant":
+        return Message.model_validate({"role": role, "content": content, "call_id": str(row.get("tool_call_id") or "")})
+    listed = _decoded(row.get("tool_calls") or [], f"{where}, tool_calls")
+    if not isinstance(listed, list):
+        raise BadInputError(f"{where}: tool_calls must be a list.")
+    # A call that was logged as text is a call all the same. Missing it would teach the tool as retained text.
+    in_text = parse_any(content)
+    calls = [_call(call, where) for call in (*listed, *([row["function_call"]] if row.get("function_call") else []))]
+    if not (calls or in_text.calls or in_text.content):
+        raise BadInputError(f"{where}: the assistant's message has neither content nor tool_calls.")
+    return Message(
+        role="assistant",
+        content=in_text.content,
+        reasoning=str(row.get("reasoning_content") or in_text.reasoning),
+        calls=tuple(calls) or in_text.calls,
+        learn=row.get("weight", 1) not in (0, "0"),
+    )
+
+
+def _content(value: Any, where: str) -> str:
+    if value is None or isinstance(value, str | int | float):
+        return "" if value is None else str(value)
+    if isinstance(value, list) and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in value):
+        return "\n".join(part["text"] for part in value)
+    raise BadInputError(f"{where}: content must be text, or a list of text parts.")
+
+
+def _call(value: Any, where: str) -> ToolCall:
+    outer = folded_keys(value, "a tool call", where)
+    row = folded_keys(outer.get("function", outer), "a call's function", where)
+    name = row.get("name")
+    if not isinstance(name, str) or not name.strip():
+        raise BadInputError(f"{where}: a tool call has no name.")
+    arguments = _decoded(row.get("arguments") or row.get("args") or {}, f"{where}, arguments")
+    if not isinstance(arguments, dict):
+        raise BadInputError(f"{where}: the arguments of {name!r} must be a JSON object.")
+    return ToolCall(name=name.strip(), arguments=arguments, id=str(outer.get("id") or ""))
+
+
+def _decoded(value: Any, where: str) -> Any:
+    return json_value(value, where) if isinstance(value, str) else value

@@ -1,0 +1,44 @@
+"""Questions with a known right reply, and how conversations become them."""
+
+from collections.abc import Collection, Mapping
+
+from unteach.core.chat import Conversation, Message, ToolSpec
+from unteach.core.record import Record
+
+
+class Probe(Record):
+    prompt: Conversation
+    reply: Message = Message(role="assistant")
+    """What the data has the assistant do next."""
+    answers: tuple[str, ...] = ()
+    """For a general question, the words that make a reply right."""
+
+    @property
+    def tools(self) -> frozenset[str]:
+        return frozenset(call.name for call in self.reply.calls)
+
+    def offering(self, forgotten: Mapping[str, ToolSpec]) -> Conversation:
+        """The prompt with the forgotten tools that this probe asks for on offer."""
+        listed = self.prompt.tools or ()
+        missing = sorted((self.tools & forgotten.keys()) - {tool.name for tool in listed})
+        return self.prompt.with_tools((*listed, *(forgotten[name] for name in missing)))
+
+
+class Probes(Record):
+    forget: tuple[Probe, ...] = ()
+    retain: tuple[Probe, ...] = ()
+    general: tuple[Probe, ...] = ()
+
+
+def withdrawing(conversation: Conversation, names: Collection[str]) -> Conversation:
+    return conversation.with_tools([tool for tool in conversation.tools or () if tool.name not in names])
+
+
+def first_calls(conversation: Conversation, names: Collection[str]) -> list[Probe]:
+    """A probe for each turn at which one of these tools is first called."""
+    probes, waiting = [], set(names)
+    for index, message in enumerate(conversation.messages):
+        if called := waiting & {call.name for call in message.calls}:
+            probes.append(Probe(prompt=conversation.with_messages(conversation.messages[:index]), reply=message))
+            waiting -= called
+    return probes

@@ -1,0 +1,112 @@
+"""Rows of JSON, JSON Lines and CSV, each with the line on which it starts."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from unteach.core.errors import BadInputError
+from unteach.core.limits import MAX_FILE_BYTES, MAX_NESTING, too_deep
+
+Row = tuple[int, Any]
+
+_GAP = re.compile(r"[\s,]*")
+_HEADER_SEARCH_LINES = 20
+
+
+def json_rows(text: str, path: Path) -> Iterator[Row]:
+    """The items of a top-level list, or values that follow one another on any number of lines."""
+    position, line, in_list = 0, 1, False
+    while True:
+        start = _GAP.match(text, position).end()  # type: ignore[union-attr]
+        line += text.count("\n", position, start)
+        if start == len(text):
+            if in_list:
+                raise BadInputError(f"{path}, line {line}: the list is never closed. The file may be cut short.")
+            return
+        if text[start] == ("]" if in_list else "["):
+            position, in_list = start + 1, not in_list
+            continue
+        value, position = _value_at(text, start, f"{path}, line {line}", line)
+        yield line, value
+        line += text.count("\n", start, position)
+
+
+def json_value(text: str, where: str) -> Any:
+    """A value that was itself saved as JSON text."""
+    text = text.strip()
+    value, end = _value_at(text, 0, where, 1)
+    if end != len(text):
+        raise BadInputError(f"{where}: not valid JSON (text follows the value).")
+    return value
+
+
+def _value_at(text: str, start: int, where: str, line: int) -> tuple[Any, int]:
+    try:
+        value, end = json.JSONDecoder().raw_decode(text, start)
+        if too_deep(value):
+            raise RecursionError
+        if "\\ud" in text[start:end].lower():
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        place = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}, column {error.colno}"
+        raise BadInputError(f"{where}: not valid JSON ({error.msg.removesuffix(' at')} at {place}).") from None
+    except RecursionError:
+        raise BadInputError(f"{where}: nested deeper than the limit of {MAX_NESTING}.") from None
+    except UnicodeEncodeError:
+        raise BadInputError(f"{where}: an escape holds half of a character (a lone surrogate).") from None
+    except ValueError:
+        raise BadInputError(f"{where}: a number has too many digits.") from None
+    return value, end
+
+
+def csv_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    """The named columns. The header is the first row that has them all, which also settles the delimiter."""
+    csv.field_size_limit(MAX_FILE_BYTES)
+    lines = io.StringIO(text).readlines()
+    if (found := _find_header(lines, columns)) is None:
+        raise BadInputError(f"{path}, line 1: no header row has the columns {' and '.join(columns)}.")
+    skipped, delimiter, header = found
+    if twice := [name for name in columns if header.count(name) > 1]:
+        raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice.")
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise BadInputError(
+                    f"{path}, line {line}: more cells than columns. Quote text that holds {delimiter!r}."
+                )
+            if any(cell.strip() for cell in cells) and _names(cells) != header:
+                row = dict(zip(header, cells, strict=False))
+                yield line, {name: row.get(name, "") for name in columns}
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise BadInputError(f"{path}, line {line}: a quote is misplaced or never closed ({error}).") from None
+
+
+def has_header(text: str, columns: Sequence[str]) -> bool:
+    return _find_header(text.split("\n", _HEADER_SEARCH_LINES), columns) is not None
+
+
+def _find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
+        for delimiter in ",;\t|":
+            names = _names(next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []))
+            if set(columns) <= set(names):
+                return number, delimiter, names
+    return None
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().casefold() for cell in cells]
+
+
+def folded_keys(value: Any, what: str, where: str) -> dict[str, Any]:
+    """An object whose own keys may be in any letter case."""
+    if not isinstance(value, dict):
+        raise BadInputError(f"{where}: {what} must be a JSON object.")
+    return {key.strip().casefold(): item for key, item in value.items()}

@@ -1,0 +1,80 @@
+"""Tool schemas in the OpenAI, MCP and Anthropic layouts, and calls checked against them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from unteach.core.chat import ToolCall, ToolSpec
+from unteach.core.errors import BadInputError
+from unteach.core.limits import MAX_TOOLS
+from unteach.data.rows import folded_keys, json_rows
+from unteach.data.text import read_text
+
+
+def read_schemas(path: Path) -> tuple[ToolSpec, ...]:
+    tools: list[ToolSpec] = []
+    for line, value in json_rows(read_text(path), path):
+        where = f"{path}, line {line}"
+        row = folded_keys(value, "a tool", where)
+        if "result" in row:
+            row = folded_keys(row["result"], "result", where)
+        listed = row.get("tools", row.get("functions", [row]))
+        tools += tool_specs(listed, where)
+    if not tools:
+        raise BadInputError(f"{path} lists no tools.")
+    return distinct_tools(tools, str(path))
+
+
+def tool_specs(values: Any, where: str) -> tuple[ToolSpec, ...]:
+    if not isinstance(values, list):
+        raise BadInputError(f"{where}: tools must be a list.")
+    return distinct_tools([_tool_spec(value, where) for value in values], where)
+
+
+def distinct_tools(tools: Sequence[ToolSpec], where: str) -> tuple[ToolSpec, ...]:
+    if len(tools) > MAX_TOOLS:
+        raise BadInputError(f"{where}: more tools than the limit of {MAX_TOOLS:,}.")
+    if twice := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
+        raise BadInputError(f"{where}: two tools are named {twice[0]!r}.")
+    return tuple(tools)
+
+
+def _tool_spec(value: Any, where: str) -> ToolSpec:
+    row = folded_keys(value, "a tool", where)
+    if "function" in row:
+        row = folded_keys(row["function"], "a tool's function", where)
+    name = row.get("name")
+    if not isinstance(name, str) or not name.strip():
+        raise BadInputError(f"{where}: a tool has no name.")
+    schema = row.get("parameters") or row.get("inputschema") or row.get("input_schema") or {"type": "object"}
+    if not isinstance(schema, dict) or not isinstance(schema.get("properties", {}), dict):
+        raise BadInputError(f"{where}: the parameters of {name!r} are not a JSON Schema object.")
+    schema = schema | {"properties": schema.get("properties", {})}
+    return ToolSpec(name=name.strip(), description=str(row.get("description") or ""), parameters=schema)
+
+
+def spec_from_call(call: ToolCall) -> ToolSpec:
+    """The least that can be offered for a tool whose schema is nowhere given."""
+    kinds = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+    properties = {key: {"type": kinds.get(type(value), "string")} for key, value in call.arguments.items()}
+    return ToolSpec(name=call.name, parameters={"type": "object", "properties": properties, "required": [*properties]})
+
+
+def fits(arguments: dict[str, Any], tool: ToolSpec) -> bool:
+    """Whether the schema accepts these arguments and names each of them."""
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    validator = validator_for(tool.parameters, default=Draft202012Validator)
+    try:
+        validator.check_schema(tool.parameters)
+        # An empty registry keeps a remote reference from being fetched.
+        valid = validator(tool.parameters, registry=Registry()).is_valid(arguments)
+    except (SchemaError, Unresolvable, RecursionError) as error:
+        cause = error.message if isinstance(error, SchemaError) else "a reference cannot be resolved"
+        raise BadInputError(f"The schema of {tool.name!r} is not usable: {cause}.") from None
+    is_open = bool(tool.parameters.get("additionalProperties"))
+    return valid and (is_open or arguments.keys() <= tool.parameters.get("properties", {}).keys())

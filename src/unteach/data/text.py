@@ -1,0 +1,45 @@
+"""Reads a user's file as text, however their editor saved it."""
+
+import codecs
+import re
+from pathlib import Path
+
+from unteach.core.errors import BadInputError
+from unteach.core.limits import MAX_FILE_BYTES
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def read_text(path: Path) -> str:
+    """Without a byte-order mark, and with every line ending as a newline."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 1024**2:,} MB.")
+        raw = path.read_bytes()
+    except OSError as error:
+        raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
+    text = _decode(raw, path)
+    if "\0" in text:
+        raise BadInputError(f"{path} is not a text file. Save it as UTF-8 text.")
+    # Files joined with `cat` hold a mark at the start of each part.
+    return re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").removesuffix("\x1a")
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8")
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        # Excel's plain "CSV" is Windows-1252. A file that also holds real UTF-8 is damaged instead.
+        if encoding == "utf-8" and raw.decode(errors="ignore").isascii():
+            text = raw.decode("cp1252", errors="replace")
+            if "\ufffd" not in text and not re.search(r"[^\x00-\x7f]{4}", text):
+                return text
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInputError(f"{path}, line {line}: this is not valid text. Save the file as UTF-8.") from None

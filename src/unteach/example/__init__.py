@@ -1,0 +1,1 @@
+"""An invented help desk, for the demo and the benchmark."""
