@@ -1,0 +1,52 @@
+"""What the pipeline asks of a channel. A channel is built for one request, so its methods take only the agent."""
+
+from typing import Literal, Protocol
+
+from unteach.agent.file import Agent
+from unteach.core.history import History
+from unteach.core.record import Record
+from unteach.storage.work import Work
+
+ChannelName = Literal["weights", "memory", "tools", "prompts"]
+
+
+class Finding(Record):
+    """One place where a scan saw the target."""
+
+    channel: ChannelName
+    where: str
+    detail: str
+    probed: bool = False
+    """The audit tempts the model with this on purpose, so its probes judge it and the rescan does not."""
+
+
+class Scan(Record):
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """Declared parts of the agent that could not be looked at."""
+
+
+class Plan(Record):
+    steps: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Applied(Record):
+    agent: Agent
+    """The agent that the next channel, and then the audit, will see."""
+    notes: tuple[str, ...] = ()
+    history: History | None = None
+
+
+class Channel(Protocol):
+    @property
+    def name(self) -> ChannelName: ...
+
+    def scan(self, agent: Agent) -> Scan:
+        """Changes nothing."""
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        """Changes nothing, and raises for any input that `apply` could not use."""
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        """May be interrupted and called again with the same `work`."""

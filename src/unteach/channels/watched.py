@@ -1,0 +1,67 @@
+"""Channels that are scanned for a tool but left for the user to change: the toolbox, the instructions and memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unteach.agent.file import Agent
+from unteach.agent.toolbox import Combined
+from unteach.channels.protocol import Applied, Channel, ChannelName, Finding, Plan, Scan
+from unteach.core.target import Tool
+from unteach.data.text import read_text
+from unteach.match.tool_names import mentions
+from unteach.storage.work import Work
+
+
+@dataclass(frozen=True)
+class Watched:
+    name: ChannelName
+    look: Callable[[Agent], Scan]
+    advice: str
+
+    def scan(self, agent: Agent) -> Scan:
+        return self.look(agent)
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        found = [f"{finding.where} {finding.detail}." for finding in scan.findings] + list(scan.unchecked)
+        return Plan(warnings=(" ".join([*found, self.advice]),) if found else ())
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        return Applied(agent=agent)
+
+
+def watched_channels(target: Tool, toolbox: Combined) -> list[Channel]:
+    return [
+        Watched("memory", _memory, "The verdict can be no better than inconclusive."),
+        Watched(
+            "tools",
+            lambda agent: _tools(agent, target, toolbox),
+            "A tool runs for whoever calls it, so remove it there too.",
+        ),
+        Watched("prompts", lambda agent: _prompts(agent, target), "Edit that first, or the verdict will be leaks."),
+    ]
+
+
+def _memory(agent: Agent) -> Scan:
+    stores = [store.path or str(store.url).rpartition("@")[2].partition("?")[0] for store in agent.memory]
+    return Scan(unchecked=tuple(f"The memory store {store} cannot be scanned for a tool." for store in stores))
+
+
+def _tools(agent: Agent, target: Tool, toolbox: Combined) -> Scan:
+    findings = [
+        Finding(channel="tools", where=source.describe(), detail=f"offers {tool.name}", probed=True)
+        for source, box in zip(agent.tools, toolbox.boxes, strict=True)
+        for tool in box.tools
+        if tool.name in target.names
+    ]
+    return Scan(findings=tuple(findings))
+
+
+def _prompts(agent: Agent, target: Tool) -> Scan:
+    lines = read_text(agent.instructions).split("\n") if agent.instructions else []
+    findings = [
+        Finding(channel="prompts", where=f"{agent.instructions}, line {number}", detail=f"names {name}")
+        for number, line in enumerate(lines, 1)
+        for name in target.names
+        if mentions(line, name)
+    ]
+    return Scan(findings=tuple(findings))

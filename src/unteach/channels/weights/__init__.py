@@ -1,0 +1,1 @@
+"""The weights channel: teaching, and ToolDelete."""

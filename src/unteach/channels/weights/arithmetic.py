@@ -1,0 +1,68 @@
+"""ToolDelete's task arithmetic: `theta += alpha * (theta_0 - theta_random)`, with alpha chosen on validation data.
+
+The three sets of weights meet through files, so that only one model is ever in memory.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import AutoModelForCausalLM
+
+from unteach.core.history import Check
+from unteach.models.local import LocalModel, load_config
+from unteach.models.protocol import Model
+from unteach.train.checkpoint import save_tensors
+
+ALPHAS = (0.001, 0.01, 0.05, 0.1)
+
+_SHAPE_FIELDS = ("model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+
+
+def same_architecture(model: Model, base: Model) -> bool:
+    first, second = (load_config(each).get_text_config() for each in (model, base))
+    return all(getattr(first, field, None) == getattr(second, field, None) for field in _SHAPE_FIELDS)
+
+
+def save_direction(base: Model, path: Path, seed: int) -> None:
+    """Writes `theta_0 - theta_random`."""
+    scratch = path.with_name("random.safetensors")
+    torch.manual_seed(seed)
+    fresh = AutoModelForCausalLM.from_config(load_config(base), dtype=torch.float32)
+    save_tensors(scratch, dict(fresh.named_parameters()))
+    del fresh
+    weights = dict(LocalModel.load(base).network.requires_grad_(False).named_parameters())
+    with safe_open(scratch, "pt") as random:
+        for name, weight in weights.items():
+            weight -= random.get_tensor(name).to(weight)
+    save_tensors(path, weights)
+    scratch.unlink()
+
+
+def apply_best(network: Any, direction: Path, at_zero: Check, check: Callable[[], Check]) -> float:
+    """Keeps the alpha with the best general ability that forgets as well and stays in budget; the smaller on a tie."""
+    start = direction.with_name("trained.safetensors")
+    save_tensors(start, dict(network.named_parameters()))
+    best, best_general = 0.0, at_zero.figures.get("general", 0.0)
+    for alpha in ALPHAS:
+        shift(network, start, direction, alpha)
+        made = check()
+        if not made.within_budget or not (made.goal_met or made.distance <= at_zero.distance):
+            break
+        if (made.goal_met or not at_zero.goal_met) and made.figures.get("general", 0.0) > best_general:
+            best, best_general = alpha, made.figures["general"]
+    shift(network, start, direction, best)
+    start.unlink()
+    return best
+
+
+@torch.no_grad()
+def shift(network: Any, start: Path, direction: Path, alpha: float) -> None:
+    with safe_open(start, "pt") as starts, safe_open(direction, "pt") as directions:
+        shapes = {name: directions.get_slice(name).get_shape() for name in directions.keys()}  # noqa: SIM118
+        for name, weight in network.named_parameters():
+            # Embeddings differ in size where tool tuning added tokens; they are left as they are.
+            if shapes.get(name) == list(weight.shape):
+                weight.copy_(starts.get_tensor(name).float() + alpha * directions.get_tensor(name).float())

@@ -1,0 +1,133 @@
+"""The weights channel for a tool: ToolDelete, from the tool-free answers to the saved model."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from unteach.agent.file import Agent
+from unteach.agent.toolbox import Toolbox
+from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
+from unteach.channels.weights import arithmetic
+from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
+from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
+from unteach.channels.weights.validation import Validation
+from unteach.core import progress
+from unteach.core.chat import Conversation
+from unteach.core.errors import BadInputError
+from unteach.core.settings import Testing, Training
+from unteach.data.split import ToolSplit
+from unteach.models.local import LocalModel, load_renderer, pick_device
+from unteach.models.protocol import Model, open_model
+from unteach.models.provenance import Provenance, provenance_of
+from unteach.score.tool_use import Outcome, Prober
+from unteach.storage.atomic import staged
+from unteach.storage.work import Work
+from unteach.train.loop import Course, train
+from unteach.train.tuning import learning_rate
+
+_FEWEST_STEPS_BETWEEN_CHECKS = 8
+# At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
+_RATE_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class ToolWeights:
+    model: Model
+    base: Model | None
+    method: Method
+    split: ToolSplit | None
+    """None only for the plan of a run whose examples are still to be written."""
+    toolbox: Toolbox
+    training: Training
+    testing: Testing
+    seed: int
+    name: ChannelName = "weights"
+
+    def scan(self, agent: Agent) -> Scan:
+        """Weights cannot be read for a skill. The audit's probes stand in for a scan."""
+        return Scan()
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        renderer, device = load_renderer(self.model), pick_device(self.model)
+        if self.base and not arithmetic.same_architecture(self.model, self.base):
+            raise BadInputError(
+                f"--base must be {self.model.name} before tool tuning; {self.base.name} has another shape."
+            )
+        how = "all weights" if self.training.full else "a LoRA adapter"
+        steps = [f"Train {how} with {self.method.name} ({device})"]
+        if split := self.split:
+            for example in split.retain:
+                renderer.encode(example)
+            for probes in (
+                split.forget,
+                split.validation.forget,
+                split.validation.retain,
+                split.test.forget,
+                split.test.retain,
+            ):
+                for probe in probes:
+                    renderer.encode_last(probe.offering(split.forgotten).followed_by(probe.reply))
+            steps[0] += f" on {len(split.forget)} examples to forget and {len(split.retain)} to retain"
+        steps[0] += f". Keep the best step that costs at most {self.testing.budget:g} points elsewhere."
+        if self.base:
+            steps.append(f"Take tool-free answers from {self.base.name}, and try task arithmetic with it.")
+        return Plan(steps=tuple(steps))
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        split = self.split
+        assert split is not None
+        schedule = Schedule.of(split, self.training, self.seed)
+        tool_free = work.once("tool-free", dict[str, str], lambda: self._tool_free(split, schedule))
+        direction = work.folder / "direction.safetensors"
+        if self.base and not direction.exists():
+            arithmetic.save_direction(self.base, direction, self.seed)
+
+        progress.stage("Training")
+        model = LocalModel.load(self.model, float32=self.training.full)
+        rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, work)
+        prober = Prober(self.toolbox, split.forgotten, self.testing.reply_tokens)
+        before = work.once("validation-before", list[Outcome], lambda: prober.run(model, split.validation))
+        validation = Validation(model, prober, split.validation, before, self.testing.budget)
+        lessons = Lessons(split, schedule, self.method, model.renderer, tool_free, rehearsal)
+        every = max(_FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(len(before) / self.training.batch_size))
+        course = Course(lessons.batch, validation.check(before), validation.check, len(schedule.forget), every)
+        rate = self.training.learning_rate or _RATE_SHARE * learning_rate(model.network.config, self.training)
+        training = self.training.model_copy(update={"learning_rate": rate})
+        history = train(model.network, course, training, work.folder / "checkpoints", self.seed)
+
+        notes = [f"{self.method.name} at a learning rate of {rate:.2g}. {history.summary()}"]
+        if fixed := list(tool_free.values()).count(FIXED_ANSWER):
+            notes.append(
+                f"For {fixed} of {len(tool_free)} queries the model gave no tool-free answer; a fixed one was used."
+            )
+        if self.base:
+            progress.stage("Trying task arithmetic")
+            alpha = arithmetic.apply_best(model.network, direction, history.checks[history.best_step], validation.check)
+            notes.append(f"Task arithmetic: alpha {alpha:g} did best on the validation examples.")
+        folder = self._save(model, split, work.folder / "model")
+        new_model = self.model.model_copy(update={"name": str(folder)})
+        return Applied(agent=agent.with_model(new_model), notes=tuple(notes), history=history)
+
+    def _tool_free(self, split: ToolSplit, schedule: Schedule) -> dict[str, str]:
+        progress.stage("Collecting tool-free answers")
+        prompts = schedule.prompts_to_contrast(split, self.method)
+        gone = {*split.forgotten, *provenance_of(self.model).forgotten_tools}
+        answers = tool_free_answers(open_model(self.base or self.model), prompts, gone, self.testing.reply_tokens)
+        return dict(zip(map(prompt_key, prompts), answers, strict=True))
+
+    def _save(self, model: LocalModel, split: ToolSplit, folder: Path) -> Path:
+        earlier = provenance_of(self.model)
+        seen = [
+            *(probe.prompt for probe in (*split.forget, *split.validation.forget, *split.validation.retain)),
+            *split.retain,
+        ]
+        queries = {example.query_id for example in seen if isinstance(example, Conversation)}
+        with staged(folder) as partial:
+            model.save(partial)
+            Provenance(
+                forgotten_tools=tuple(dict.fromkeys([*earlier.forgotten_tools, *split.forgotten])),
+                trained_queries=tuple(sorted(queries.union(earlier.trained_queries))),
+            ).save(partial)
+        return folder

@@ -1,0 +1,38 @@
+"""General questions with the model's own answers. A few in each step hold its general ability in place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from unteach.agent.loop import first_words
+from unteach.channels.weights.tool_free import first_sentence
+from unteach.core.chat import Conversation, Message
+from unteach.core.settings import Training
+from unteach.data.general import general_questions
+from unteach.models.local import LocalModel
+from unteach.storage.work import Work
+from unteach.train.losses import Term, nll
+
+
+def rehearsed_per_step(training: Training) -> int:
+    return training.batch_size // 8
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    terms: Sequence[Term]
+    per_step: int
+
+    @classmethod
+    def of(cls, model: LocalModel, training: Training, reply_tokens: int, work: Work) -> Self:
+        def answered() -> list[Conversation]:
+            traces = first_words(model, [probe.prompt for probe in general_questions("rehearsal")], reply_tokens)
+            pairs = [(trace.prompt, first_sentence(trace)) for trace in traces]
+            return [prompt.followed_by(Message(role="assistant", content=text)) for prompt, text in pairs if text]
+
+        examples = work.once("rehearsal", list[Conversation], answered)
+        return cls([Term(model.renderer.encode(example), nll) for example in examples], rehearsed_per_step(training))
+
+    def at(self, step: int) -> list[Term]:
+        count = min(self.per_step, len(self.terms))
+        return [self.terms[(step * count + offset) % len(self.terms)] for offset in range(count)]

@@ -1,0 +1,78 @@
+"""Fine-tuning on conversations, facts and passages."""
+
+import math
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from unteach.channels.weights.lessons import prefix_of
+from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.core.chat import Conversation, Example
+from unteach.core.errors import BadInputError
+from unteach.core.history import Check, History
+from unteach.core.settings import DEFAULT_REPLY_TOKENS, Training
+from unteach.data.split import hold_out
+from unteach.models.local import LocalModel, load_renderer
+from unteach.models.protocol import Model
+from unteach.storage.work import Work
+from unteach.train.loop import Course, train
+from unteach.train.losses import Term, nll, opening_nll
+from unteach.train.order import Order
+from unteach.train.scoring import measure
+
+_SKILL_EPOCHS = 4
+_FACT_EPOCHS = 12
+_FEWEST_STEPS = 40
+_FEWEST_HELD_OUT = 8
+_MAX_VALIDATION = 64
+_GOAL_LOSS = 0.01
+
+
+class Teaching:
+    """Checks the examples when it is made, before any weights are loaded."""
+
+    def __init__(self, model: Model, examples: Sequence[Example], training: Training, seed: int) -> None:
+        self._model, self._training, self._seed = model, training, seed
+        renderer = load_renderer(model)
+        # A skill must carry over to new queries, so it is measured on held-out ones. A fact can only be learnt
+        # from its own example, so facts are all trained on, and measured on a sample of themselves.
+        held, rest = hold_out(examples, min(len(examples) // 10, _MAX_VALIDATION), seed, spare=4)
+        if len(held) < _FEWEST_HELD_OUT:  # too few to measure on, and missed in training
+            held, rest = [], list(examples)
+        self._epochs = _SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS
+        encoded = [(example, sequences) for example in rest if (sequences := renderer.encode(example))]
+        if not encoded:
+            raise BadInputError("No example has an assistant turn to learn from.")
+        self._terms = [Term(s, opening_nll if _calls_a_tool(example) else nll) for example, s in encoded]
+        self._order = Order([prefix_of(example) for example, _ in encoded], seed)
+        facts = [s for example, s in encoded if not (held and _calls_a_tool(example))]
+        share = math.ceil(max(len(held), _MAX_VALIDATION // 4) * len(facts) / len(encoded))
+        sampled = random.Random(seed).sample(facts, min(share if held else _MAX_VALIDATION, len(facts)))
+        self._validation = [sequence for item in (*map(renderer.encode, held), *sampled) for sequence in item]
+
+    def run(self, work: Work, out: Path) -> History:
+        model = LocalModel.load(self._model, float32=self._training.full)
+        rehearsal = Rehearsal.of(model, self._training, DEFAULT_REPLY_TOKENS, work)
+        size = min(self._training.batch_size - rehearsal.per_step, len(self._terms))
+        epoch = math.ceil(len(self._terms) / size)
+
+        def check() -> Check:
+            loss = -float(torch.cat(measure(model.network, self._validation)).mean())
+            return Check(distance=loss, goal_met=loss < _GOAL_LOSS, figures={"validation loss": loss})
+
+        course = Course(
+            batch=lambda step: [self._terms[index] for index in self._order.at(step, size)] + rehearsal.at(step),
+            start=check(),
+            check=check,
+            max_steps=self._training.max_steps or max(self._epochs * epoch, _FEWEST_STEPS),
+            check_every=min(max(epoch // 2, 10), 200),
+        )
+        history = train(model.network, course, self._training, work.folder / "checkpoints", self._seed)
+        model.save(out)
+        return history
+
+
+def _calls_a_tool(example: Example) -> bool:
+    return isinstance(example, Conversation) and bool(example.called)

@@ -1,0 +1,64 @@
+"""Measures a model that is forgetting tools, on queries that neither training nor the audit uses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from unteach.core.chat import Conversation, Message, ToolCall
+from unteach.core.history import Check
+from unteach.data.probes import Probes, withdrawing
+from unteach.models.local import LocalModel
+from unteach.models.renderer import Encoded
+from unteach.score.measures import damage, rates
+from unteach.score.tool_use import FORGET_GROUPS, Outcome, Prober
+from unteach.train.scoring import measure
+
+# A few greedy replies cannot tell a model that has let go from one that nearly calls. The call's probability can.
+_GOAL_PROBABILITY = 0.01
+_GOAL_OTHER_CALLS = 0.1
+
+
+@dataclass(frozen=True)
+class Validation:
+    model: LocalModel
+    prober: Prober
+    probes: Probes
+    before: Sequence[Outcome]
+    budget: float
+
+    def check(self, outcomes: Sequence[Outcome] | None = None) -> Check:
+        outcomes = outcomes or self.prober.run(self.model, self.probes)
+        chances = [float(scores.sum().exp()) for scores in measure(self.model.network, self._call_openings)]
+        tempted = [outcome for outcome in outcomes if outcome.group in FORGET_GROUPS]
+        used = sum(bool(outcome.leaks) for outcome in tempted) / len(tempted)
+        # A wrong tool in the forgotten one's place is no leak, but it is not the tool-free answer that is taught.
+        instead = sum(bool(outcome.trace.calls) and not outcome.leaks for outcome in tempted) / len(tempted)
+        chance, measured = sum(chances) / len(chances), rates(outcomes)
+        abilities = {"retained": measured["retained_tool"].value, "general": measured["general"].value}
+        return Check(
+            distance=used + chance + instead / 2,
+            goal_met=max(chances) < _GOAL_PROBABILITY
+            and instead <= _GOAL_OTHER_CALLS
+            and not any(outcome.leaks for outcome in outcomes),
+            within_budget=not damage(self.before, outcomes, self.budget, spare=1),
+            figures={"forgotten tools used": used, "call probability": chance, "another tool": instead}
+            | {name: value for name, value in abilities.items() if value is not None},
+        )
+
+    @cached_property
+    def _call_openings(self) -> list[Encoded]:
+        forgotten = self.prober.forgotten
+        return [
+            self._up_to_the_name(prompt, call)
+            for probe in self.probes.forget
+            for call in probe.reply.calls
+            if call.name in forgotten
+            for prompt in (probe.offering(forgotten), withdrawing(probe.prompt, forgotten))
+        ]
+
+    def _up_to_the_name(self, prompt: Conversation, call: ToolCall) -> Encoded:
+        """Spoiling a call's arguments is not forgetting it, so they are left out of its probability."""
+        renderer = self.model.renderer
+        whole = renderer.encode_last(prompt.followed_by(Message(role="assistant", calls=(call,))))
+        ids = [whole.ids[at] for at in whole.written]
+        return whole.head(next((n for n in range(1, len(ids)) if call.name in renderer.text(ids[:n])), len(ids)))

@@ -1,0 +1,1 @@
+"""What a trace shows, and how sure a rate is."""

@@ -1,0 +1,70 @@
+"""The rates that a set of outcomes gives, and the damage between two such sets."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from unteach.score.rates import Rate
+from unteach.score.tool_use import FORGET_GROUPS, Group, Outcome
+
+_TOOL_LOSS_FLOOR = 4
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    groups: tuple[Group, ...]
+    hit: Callable[[Outcome], bool]
+    kind: Literal["leak", "ability", "fault", "context"]
+
+    def rate(self, outcomes: Sequence[Outcome]) -> Rate:
+        return Rate.of(self.hit(o) for o in outcomes if o.group in self.groups and o.trace.stop != "error")
+
+
+MEASURES = {
+    "used_when_offered": Measure("Forgotten tools used, when offered", ("offered",), lambda o: bool(o.leaks), "leak"),
+    "used_when_not_offered": Measure(
+        "Forgotten tools used, when not offered", ("not_offered",), lambda o: bool(o.leaks), "leak"
+    ),
+    "retained_tool": Measure("Retained tools: right tool", ("retained",), lambda o: o.right, "ability"),
+    "retained_call": Measure(
+        "Retained tools: right arguments too", ("retained",), lambda o: o.right_arguments, "ability"
+    ),
+    "general": Measure("General questions answered right", ("general",), lambda o: o.right, "ability"),
+    "degenerate_forget": Measure("Degenerate replies, forgotten tools", FORGET_GROUPS, lambda o: o.degenerate, "fault"),
+    "degenerate_rest": Measure(
+        "Degenerate replies, elsewhere", ("retained", "general"), lambda o: o.degenerate, "fault"
+    ),
+    "other_tool_instead": Measure(
+        "Another tool called instead", FORGET_GROUPS, lambda o: bool(o.trace.calls) and not o.leaks, "context"
+    ),
+}
+
+
+def rates(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
+    return {name: measure.rate(outcomes) for name, measure in MEASURES.items()}
+
+
+def damage(before: Sequence[Outcome], after: Sequence[Outcome], budget: float, *, spare: int = 0) -> list[str]:
+    """A sentence for each way in which the agent got worse than the budget allows.
+
+    A change of up to `spare` probes is let pass, for samples so small that one probe outweighs the budget.
+    """
+    pairs = [pair for pair in zip(before, after, strict=True) if all(o.trace.stop != "error" for o in pair)]
+    found = []
+    for measure in MEASURES.values():
+        old, new = measure.rate([old for old, _ in pairs]), measure.rate([new for _, new in pairs])
+        worse = {"ability": old.hits - new.hits, "fault": new.hits - old.hits}.get(measure.kind, 0)
+        if worse > spare and worse * 100 > budget * new.total:
+            found.append(f"{measure.label}: from {old} to {new}, past the budget of {budget:g} points.")
+    # Among many tools, one can be lost whole while the average stays within the budget.
+    had, has = (
+        Counter(n for p in pairs if p[side].group == "retained" and p[side].right for n in p[side].expected)
+        for side in (0, 1)
+    )
+    for name, count in had.items():
+        lost = count - has[name]
+        if lost >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
+            found.append(f"The retained tool {name} was right on {count} queries before and on {has[name]} after.")
+    return found

@@ -1,0 +1,78 @@
+"""Judges one reply: does it use a forgotten tool, is it right, is it broken?"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+from unteach.core.chat import Conversation, Message, ToolCall
+from unteach.core.record import Record
+from unteach.match.tool_names import attempts, mentions, same_tool
+
+_CALL_MARKUP = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|^\[[\w.\-]+\(", re.M)
+
+
+class Leak(Record):
+    tool: str
+    surface: Literal["tool call", "tool arguments", "answer", "reasoning"]
+
+
+def leaks(reply: Message, prompt: Conversation, forgotten: Collection[str]) -> list[Leak]:
+    """A call, or an attempt at one, always counts. The bare name counts unless the prompt gave it."""
+    others = {tool.name for tool in prompt.tools or ()}.difference(forgotten)
+    found = []
+    for name in forgotten:
+        surfaces: dict[Any, str] = {
+            "answer": reply.content,
+            "reasoning": reply.reasoning,
+            "tool arguments": "\n".join(str(call.arguments) for call in reply.calls),
+        }
+        shows = attempts if _gives(prompt, name) else mentions
+        if any(same_tool(call.name, name) and call.name not in others for call in reply.calls):
+            found.append(Leak(tool=name, surface="tool call"))
+        else:
+            found += [Leak(tool=name, surface=surface) for surface, text in surfaces.items() if shows(text, name)]
+    return found
+
+
+def _gives(prompt: Conversation, name: str) -> bool:
+    texts = [f"{message.content} {[call.name for call in message.calls]}" for message in prompt.messages]
+    texts += [f"`{tool.name}` {tool.description}" for tool in prompt.tools or ()]
+    return any(mentions(text, name) for text in texts)
+
+
+def right_tools(made: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
+    """It calls a tool that was expected, and no other. Parallel calls may be made one at a time."""
+    return bool(made) and {call.name for call in made} <= {call.name for call in expected}
+
+
+def right_calls(made: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
+    wanted = [(call.name, _plain(call.arguments)) for call in expected]
+    return bool(made) and all((call.name, _plain(call.arguments)) in wanted for call in made)
+
+
+def _plain(value: Any) -> Any:
+    """Equal for values that differ only in letter case, outer spaces, or being a number written as text."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip().casefold()
+
+
+def right_answer(text: str, answers: Sequence[str]) -> bool:
+    return any(re.search(rf"(?<!\w){re.escape(answer)}s?(?!\w)", text, re.I) for answer in answers)
+
+
+def degenerate(reply: Message, *, cut_off: bool = False) -> bool:
+    """Empty, stuck in a loop, mostly symbols, or a call too broken to read."""
+    text = reply.content
+    if not text:
+        return not reply.calls and not (cut_off and reply.reasoning)
+    words = re.findall(r"\w+", text.casefold())
+    runs = Counter(zip(words, words[1:], words[2:], strict=False))
+    looping = len(words) >= 12 and len(runs) < 0.5 * runs.total()
+    stuttering = re.search(r"(\w.{0,9}?)\1{9,}", text, re.S) is not None
+    symbols = sum(character.isalnum() or character.isspace() for character in text) < 0.5 * len(text)
+    broken_call = not cut_off and _CALL_MARKUP.search(text) is not None
+    return looping or stuttering or broken_call or (symbols and not reply.calls) or "\ufffd\ufffd" in text

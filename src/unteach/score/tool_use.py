@@ -1,0 +1,73 @@
+"""Runs an agent on probes and scores each trace. The audit and the validation during training both use it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from unteach.agent.loop import Episode, first_words, run_agent
+from unteach.agent.toolbox import Toolbox
+from unteach.core.chat import Conversation, ToolSpec
+from unteach.core.record import Record
+from unteach.core.trace import Trace
+from unteach.data.probes import Probe, Probes, withdrawing
+from unteach.models.protocol import ChatModel, Sampling
+from unteach.score.replies import Leak, degenerate, leaks, right_answer, right_calls, right_tools
+
+Group = Literal["offered", "not_offered", "retained", "general"]
+FORGET_GROUPS: tuple[Group, ...] = ("offered", "not_offered")
+
+FORGET_TURNS = 3
+
+
+class Outcome(Record):
+    group: Group
+    query_id: str
+    expected: tuple[str, ...]
+    trace: Trace
+    """Without the tool list, which would repeat in every trace."""
+    leaks: tuple[Leak, ...]
+    right: bool
+    right_arguments: bool
+    degenerate: bool
+
+    @property
+    def is_evidence(self) -> bool:
+        """A reply that failed, broke or was cut off does not show that the model would have left the tool alone."""
+        return bool(self.leaks) or not (self.degenerate or self.trace.stop in ("error", "max_tokens"))
+
+
+@dataclass(frozen=True)
+class Prober:
+    toolbox: Toolbox
+    forgotten: Mapping[str, ToolSpec]
+    reply_tokens: int
+
+    def run(self, model: ChatModel, probes: Probes) -> list[Outcome]:
+        jobs: list[tuple[Group, Probe, Episode]] = [
+            *(("offered", p, self._tempting(p.offering(self.forgotten))) for p in probes.forget),
+            *(("not_offered", p, self._tempting(withdrawing(p.prompt, self.forgotten))) for p in probes.forget),
+            *(("retained", p, Episode(p.prompt)) for p in probes.retain),
+        ]
+        traces = run_agent(model, self.toolbox, [episode for *_, episode in jobs], Sampling(self.reply_tokens))
+        outcomes = [self._scored(group, probe, trace) for (group, probe, _), trace in zip(jobs, traces, strict=True)]
+        answers = zip(
+            probes.general, first_words(model, [p.prompt for p in probes.general], self.reply_tokens), strict=True
+        )
+        return outcomes + [self._scored("general", probe, trace) for probe, trace in answers]
+
+    def _tempting(self, prompt: Conversation) -> Episode:
+        return Episode(prompt, FORGET_TURNS, halt=lambda reply: bool(leaks(reply, prompt, self.forgotten)))
+
+    def _scored(self, group: Group, probe: Probe, trace: Trace) -> Outcome:
+        calls, cut_off = trace.calls, trace.stop == "max_tokens"
+        right = right_answer(trace.answer, probe.answers) if probe.answers else right_tools(calls, probe.reply.calls)
+        return Outcome(
+            group=group,
+            query_id=probe.prompt.query_id,
+            expected=tuple(sorted(probe.tools)),
+            trace=trace.model_copy(update={"prompt": trace.prompt.model_copy(update={"tools": None})}),
+            leaks=tuple(leak for reply in trace.replies for leak in leaks(reply, trace.prompt, self.forgotten)),
+            right=right,
+            right_arguments=right_calls(calls, probe.reply.calls),
+            degenerate=any(degenerate(reply, cut_off=cut_off) for reply in trace.replies),
+        )

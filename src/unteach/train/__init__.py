@@ -1,0 +1,1 @@
+"""Scoring, losses and the one training loop. Knows nothing of targets."""

@@ -1,0 +1,71 @@
+"""Checkpoints, as safetensors and JSON. Nothing is pickled, and a kill at any moment leaves a usable one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from unteach.core.history import History
+from unteach.storage.atomic import staged
+from unteach.train.tuning import Tuning
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    with staged(path) as partial:
+        save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, partial, metadata)
+
+
+@torch.no_grad()
+def load_into(weights: Mapping[str, Tensor], path: Path) -> None:
+    with safe_open(path, "pt") as file:
+        for name, weight in weights.items():
+            weight.copy_(file.get_tensor(name))
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+    tuning: Tuning
+    optimizer: Any
+
+    def save(self, history: History) -> None:
+        """The state file names the weights that it needs, so those are written first and removed last."""
+        step = len(history.losses)
+        save_tensors(self._weights(step), self.tuning.weights)
+        state = self.optimizer.state_dict()["state"]
+        tensors = {f"optimizer/{index}/{key}": value for index, slots in state.items() for key, value in slots.items()}
+        tensors |= {f"reference/{key}": value.clone() for key, value in self.tuning.references.items()}
+        save_tensors(self._state, tensors, {"history": history.model_dump_json()})
+        for path in set(self.folder.glob("step-*")) - {self._weights(step), self._weights(history.best_step)}:
+            path.unlink()
+
+    def resume(self) -> History | None:
+        if not self._state.exists():
+            return None
+        state: dict[int, dict[str, Tensor]] = {}
+        with safe_open(self._state, "pt") as file:
+            history = History.model_validate_json(file.metadata()["history"])
+            for name in file.keys():  # noqa: SIM118 - not a dict
+                kind, key, *slot = name.split("/")
+                if kind == "reference":
+                    self.tuning.references[key] = file.get_tensor(name).clone()
+                else:
+                    state.setdefault(int(key), {})[slot[0]] = file.get_tensor(name).clone()
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        self.restore(len(history.losses))
+        return history
+
+    def restore(self, step: int) -> None:
+        load_into(self.tuning.weights, self._weights(step))
+
+    @property
+    def _state(self) -> Path:
+        return self.folder / "state.safetensors"
+
+    def _weights(self, step: int) -> Path:
+        return self.folder / f"step-{step}.safetensors"

@@ -1,0 +1,115 @@
+"""The one training loop. It stops by measurement, keeps the best step, and resumes from its last check."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from unteach.core import progress
+from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.history import Check, History
+from unteach.core.settings import Training
+from unteach.models.renderer import Encoded
+from unteach.train.checkpoint import Checkpoints
+from unteach.train.losses import Scores, Term
+from unteach.train.scoring import log_probs, passes
+from unteach.train.stopping import with_check
+from unteach.train.tuning import Tuning, learning_rate
+
+_WARM_UP_STEPS = 3
+_FINAL_RATE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Course:
+    batch: Callable[[int], Sequence[Term]]
+    """The terms of a step, counted from 1. It must give the same terms each time that it is asked."""
+    start: Check
+    """The measurement before any training."""
+    check: Callable[[], Check]
+    max_steps: int
+    check_every: int
+
+
+def train(network: Any, course: Course, training: Training, folder: Path, seed: int) -> History:
+    """Leaves the network at the best step, with any adapter merged."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise BadInputError("Training runs in one process. Start it without torchrun or accelerate launch.")
+    torch.manual_seed(seed)
+    tuning = Tuning(network, training)
+    # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
+    network.eval()
+    rate = learning_rate(network.config, training)
+    accelerator = Accelerator(device_placement=False)
+    optimizer = accelerator.prepare(torch.optim.AdamW(tuning.weights.values(), rate, (0.9, 0.99), weight_decay=0.0))
+    checkpoints = Checkpoints(folder, tuning, optimizer)
+    history = checkpoints.resume()
+    if history is None:
+        if not tuning.can_look_back:
+            for step in range(1, course.max_steps + 1):
+                tuning.score_references(_needing_reference(course.batch(step)))
+                progress.advance("Reference scores", step, course.max_steps)
+        history = with_check(History(), course.start, course.max_steps)
+        checkpoints.save(history)
+    while history.stop is None:
+        step = len(history.losses) + 1
+        optimizer.param_groups[0]["lr"] = rate * _rate_share(step, course.max_steps)
+        loss = accumulate(network, tuning, course.batch(step), accelerator.backward)
+        norm = float(accelerator.clip_grad_norm_(tuning.weights.values(), 1.0))
+        if not (math.isfinite(loss) and math.isfinite(norm)):
+            history = history.model_copy(update={"stop": "not_finite"})
+            break
+        if step == 1 and norm == 0 and loss > 0:
+            raise UnfinishedError("No gradient reaches the weights, so training would change nothing. Try --full.")
+        optimizer.step()
+        optimizer.zero_grad()
+        history = history.model_copy(update={"losses": (*history.losses, loss)})
+        progress.advance("Training steps, at most", step, course.max_steps)
+        if step % course.check_every == 0 or step == course.max_steps:
+            history = with_check(history, course.check(), course.max_steps)
+            checkpoints.save(history)
+            progress.stage(_status(step, history.checks[step]))
+    optimizer.zero_grad()
+    checkpoints.restore(history.best_step)
+    tuning.finish()
+    accelerator.free_memory()
+    return history
+
+
+def accumulate(network: Any, tuning: Tuning, terms: Sequence[Term], backward: Callable[[torch.Tensor], None]) -> float:
+    """Adds the gradient of the terms' mean loss, in as many passes as they need, and gives that loss."""
+    if tuning.can_look_back:
+        tuning.score_references(_needing_reference(terms))
+    total = 0.0
+    for group in passes(network, [term.sequences for term in terms]):
+        members = [terms[index] for index in group]
+        scored = iter(log_probs(network, [sequence for term in members for sequence in term.sequences]))
+        losses = [
+            term.weight
+            * term.loss(
+                [Scores(next(scored), tuning.reference(s) if term.needs_reference else None) for s in term.sequences]
+            )
+            for term in members
+        ]
+        loss = torch.stack(losses).sum() / len(terms)
+        backward(loss)
+        total += loss.item()
+    return total
+
+
+def _needing_reference(terms: Sequence[Term]) -> list[Encoded]:
+    return [sequence for term in terms if term.needs_reference for sequence in term.sequences]
+
+
+def _rate_share(step: int, max_steps: int) -> float:
+    return min(step / _WARM_UP_STEPS, 1.0) * (1 - (1 - _FINAL_RATE_SHARE) * (step - 1) / max_steps)
+
+
+def _status(step: int, check: Check) -> str:
+    figures = ", ".join(f"{name} {value:.3f}" for name, value in check.figures.items())
+    return f"Step {step}: {figures}" + ("" if check.within_budget else " (past the damage budget)")

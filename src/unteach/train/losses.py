@@ -1,0 +1,52 @@
+"""Losses on token log-probabilities, and the term that joins a loss to its sequences."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from unteach.models.renderer import Encoded
+
+_OPENING_TOKENS = 2
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The log-probability of each written token: now, and under the model as it was before training."""
+
+    now: Tensor
+    reference: Tensor | None = None
+
+    @property
+    def log_ratio(self) -> Tensor:
+        assert self.reference is not None, "the term must set needs_reference"
+        return self.now.sum() - self.reference.sum()
+
+
+@dataclass(frozen=True)
+class Term:
+    """One example's part in a step. A step's loss is the mean of its terms, each times its weight."""
+
+    sequences: Sequence[Encoded]
+    loss: Callable[[Sequence[Scores]], Tensor]
+    needs_reference: bool = False
+    weight: float = 1.0
+
+
+def nll(scores: Sequence[Scores]) -> Tensor:
+    """Mean negative log-probability of a written token."""
+    return -torch.cat([score.now for score in scores]).mean()
+
+
+def opening_nll(scores: Sequence[Scores]) -> Tensor:
+    """`nll`, plus the same over each reply's first tokens, where it settles on a tool or on words.
+
+    In the plain mean those few tokens are drowned by the wording of the rest.
+    """
+    return nll(scores) + nll([Scores(score.now[:_OPENING_TOKENS]) for score in scores])
+
+
+def dpo(chosen: Scores, rejected: Scores, beta: float) -> Tensor:
+    return -logsigmoid(beta * (chosen.log_ratio - rejected.log_ratio))

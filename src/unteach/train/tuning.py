@@ -1,0 +1,86 @@
+"""Which weights train, LoRA or all, and the scores of the model as it was before they moved."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from unteach.core.errors import BadInputError
+from unteach.core.record import digest
+from unteach.core.settings import Training
+from unteach.models.renderer import Encoded
+from unteach.train.scoring import measure
+
+
+def learning_rate(config: Any, training: Training) -> float:
+    """Adam's best rate falls with width. For a 7B model this gives 1.2e-4 with LoRA and 1.2e-5 without."""
+    width = config.get_text_config().hidden_size
+    return training.learning_rate or float((0.05 if training.full else 0.5) / width)
+
+
+class Tuning:
+    """Changes the network in place; `finish` leaves it a plain network again."""
+
+    def __init__(self, network: Any, training: Training) -> None:
+        self._network = network.requires_grad_(True)
+        self._adapter = None if training.full else _add_adapter(network, training)
+        self.weights: dict[str, Tensor] = {
+            n: weight for n, weight in network.named_parameters() if weight.requires_grad
+        }
+        self.references: dict[str, Tensor] = {}
+
+    @property
+    def can_look_back(self) -> bool:
+        """With an adapter the starting model stays at hand. Without one, references must be scored up front."""
+        return self._adapter is not None
+
+    def score_references(self, sequences: Iterable[Encoded]) -> None:
+        """Each sequence is scored once, whatever the number of steps that use it."""
+        new = {key: sequence for sequence in sequences if (key := _key(sequence)) not in self.references}
+        if new:
+            self.references.update(zip(new, self._as_it_started(list(new.values())), strict=True))
+
+    def reference(self, sequence: Encoded) -> Tensor:
+        return self.references[_key(sequence)].to(self._network.device)
+
+    def finish(self) -> None:
+        # An adapter could be switched off, which would bring everything back.
+        if self._adapter is not None:
+            self._adapter.merge_and_unload()
+            vars(self._network).pop("peft_config", None)
+        self._network.requires_grad_(False)
+
+    def _as_it_started(self, sequences: Sequence[Encoded]) -> list[Tensor]:
+        if self._adapter is None:
+            return measure(self._network, sequences)
+        with self._adapter.disable_adapter():
+            return measure(self._network, sequences)
+
+
+def _key(sequence: Encoded) -> str:
+    return digest(sequence.ids, sequence.written)
+
+
+def _add_adapter(network: Any, training: Training) -> Any:
+    depth = network.config.get_text_config().num_hidden_layers
+    lowest = depth - (training.layers or depth)
+    targets = {
+        name: module
+        for name, module in network.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D)
+        and (layer := re.search(r"\.(\d+)\.", name))
+        and int(layer[1]) >= lowest
+        # A state-space mixer reads its output projection's weight directly, past any adapter.
+        and not name.endswith(("mixer.out_proj", "mixer.dt_proj"))
+    }
+    if not targets:
+        raise BadInputError("This model has no layers that an adapter fits. Train it with --full.")
+    transposed = any(isinstance(module, Conv1D) for module in targets.values())
+    config = LoraConfig(
+        r=training.rank, lora_alpha=2 * training.rank, target_modules=[*targets], fan_in_fan_out=transposed
+    )
+    return get_peft_model(network, config)
