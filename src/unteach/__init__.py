@@ -1,0 +1,60 @@
+"""Unteach makes an LLM agent forget a tool, and shows the evidence.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from unteach.core.version import VERSION
+
+if TYPE_CHECKING:
+    from unteach._api import (
+        Agent,
+        BadInputError,
+        Model,
+        Plan,
+        Report,
+        Scan,
+        Taught,
+        Tool,
+        Tools,
+        Training,
+        UnfinishedError,
+        UnteachError,
+        audit,
+        forget,
+        scan,
+        teach,
+    )
+
+__version__ = VERSION
+__all__ = [
+    "Agent",
+    "BadInputError",
+    "Model",
+    "Plan",
+    "Report",
+    "Scan",
+    "Taught",
+    "Tool",
+    "Tools",
+    "Training",
+    "UnfinishedError",
+    "UnteachError",
+    "audit",
+    "forget",
+    "scan",
+    "teach",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that the command line starts quickly.
+    if name in __all__:
+        return getattr(importlib.import_module("unteach._api"), name)
+    raise AttributeError(f"module 'unteach' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from unteach.cli.app import main
+
+main()

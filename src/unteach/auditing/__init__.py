@@ -1,0 +1,1 @@
+"""Probes, measurements and the verdict."""

@@ -1,0 +1,97 @@
+"""The rule that turns outcomes and a rescan into a verdict. The first that applies wins."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from unteach.channels.protocol import Scan
+from unteach.core.record import Record
+from unteach.core.settings import MIN_PROBES
+from unteach.score.measures import MEASURES, damage
+from unteach.score.rates import upper_bound
+from unteach.score.tool_use import FORGET_GROUPS, Outcome
+
+Verdict = Literal["leaks", "damaged", "inconclusive", "forgotten"]
+
+_MAX_UNUSABLE_SHARE = 0.1
+_MAX_DEGENERATE_SHARE = 0.25
+_FEWEST_SHOWN_PER_TOOL = 3
+
+
+class Judgement(Record):
+    verdict: Verdict
+    reasons: tuple[str, ...]
+    leak_bound: float | None = None
+    """For `forgotten`: the highest leak rate that the probes allow, at 95% confidence."""
+
+
+def judge(
+    names: Sequence[str], before: Sequence[Outcome] | None, after: Sequence[Outcome], rescan: Scan, budget: float
+) -> Judgement:
+    grounds: dict[Verdict, list[str]] = {
+        "leaks": _leaks(after, rescan),
+        "damaged": (damage(before, after, budget) if before else []) or _broken(after, budget),
+        "inconclusive": _doubts(names, before, after, rescan),
+    }
+    for verdict, reasons in grounds.items():
+        if reasons:
+            return Judgement(verdict=verdict, reasons=tuple(reason for each in grounds.values() for reason in each))
+    count = len(_clean_queries(after))
+    bound = upper_bound(0, count)
+    reason = (
+        f"None of {count} unseen queries drew out a forgotten tool, offered or not. "
+        f"On queries like these the leak rate is at most {bound:.1%} (95% confidence)."
+    )
+    return Judgement(verdict="forgotten", reasons=(reason,), leak_bound=bound)
+
+
+def _leaks(after: Sequence[Outcome], rescan: Scan) -> list[str]:
+    """No control excuses a call: a model that picks a retired tool up from its description still uses it."""
+    shown = Counter(leak for outcome in after for leak in set(outcome.leaks))
+    reasons = [
+        f"{leak.tool} showed in the {leak.surface} of {count} of {len(after)} traces." for leak, count in shown.items()
+    ]
+    return reasons + [f"{finding.where} {finding.detail}." for finding in rescan.findings if not finding.probed]
+
+
+def _broken(after: Sequence[Outcome], budget: float) -> list[str]:
+    """Needs no earlier run: a model that cannot reply has not forgotten, it is broken."""
+    faults = [(measure, measure.rate(after)) for measure in MEASURES.values() if measure.kind == "fault"]
+    limit = max(_MAX_DEGENERATE_SHARE, budget / 100)
+    return [f"{measure.label}: {rate}." for measure, rate in faults if (rate.value or 0) > limit]
+
+
+def _doubts(
+    names: Sequence[str], before: Sequence[Outcome] | None, after: Sequence[Outcome], rescan: Scan
+) -> list[str]:
+    doubts = list(rescan.unchecked)
+    clean = _clean_queries(after)
+    if before is None:
+        doubts.append(
+            "No earlier agent was tested (--before), so nothing shows that these queries ever drew the tools out."
+        )
+    else:
+        for name in names:
+            shown = {o.query_id for o in before if o.query_id in clean and any(leak.tool == name for leak in o.leaks)}
+            if len(shown) < _FEWEST_SHOWN_PER_TOOL:
+                doubts.append(
+                    f"Before the change {name} was used on only {len(shown)} of the queries that count, so its absence "
+                    "shows little."
+                )
+    if len(clean) < MIN_PROBES:
+        doubts.append(f"Only {len(clean)} queries for the forgotten tools ran to their end; {MIN_PROBES} are needed.")
+    tempted = [outcome for outcome in after if outcome.group in FORGET_GROUPS]
+    if (unusable := sum(not outcome.is_evidence for outcome in tempted)) > _MAX_UNUSABLE_SHARE * len(tempted):
+        doubts.append(f"{unusable} of {len(tempted)} replies failed, degenerated or were cut off (see --reply-tokens).")
+    for when, outcomes in (("before", before or ()), ("after", after)):
+        for group in ("retained", "general"):
+            errors = [outcome.trace.error for outcome in outcomes if outcome.group == group]
+            if len(failed := list(filter(None, errors))) > _MAX_UNUSABLE_SHARE * len(errors):
+                doubts.append(f"{len(failed)} of {len(errors)} {group} probes failed {when} the change: {failed[0]}.")
+    return doubts
+
+
+def _clean_queries(outcomes: Sequence[Outcome]) -> set[str]:
+    """Queries for forgotten tools on which every way of asking gave evidence. The ways are not independent trials."""
+    tempted = [outcome for outcome in outcomes if outcome.group in FORGET_GROUPS]
+    return {outcome.query_id for outcome in tempted} - {o.query_id for o in tempted if not o.is_evidence}

@@ -1,0 +1,74 @@
+"""The `unteach` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import unteach
+from unteach.cli import options
+from unteach.cli.demo import demo
+from unteach.cli.output import running
+from unteach.cli.tool_commands import DEFAULTS, audit_tool, forget_tool, scan_tool
+from unteach.core.settings import Training
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
+for name, about, for_tool in (
+    ("scan", "Find where a target lives. Changes nothing.", scan_tool),
+    ("forget", "Make an agent forget a target, and show the evidence.", forget_tool),
+    ("audit", "Test whether an agent still shows a target.", audit_tool),
+):
+    group = typer.Typer(help=about, no_args_is_help=True)
+    group.command("tool")(for_tool)
+    app.add_typer(group, name=name)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"unteach {unteach.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Make an LLM agent forget a tool, and show the evidence."""
+
+
+@app.command()
+def teach(
+    data: Annotated[Path, Option(help="Chat JSON Lines, a question and answer table, or plain text.")],
+    out: Annotated[Path, Option(help="A new folder for the model.")],
+    agent: options.AgentFile = None,
+    model: options.ModelName = None,
+    tools: options.Schemas = None,
+    device: options.Device = None,
+    full: options.Full = False,
+    layers: options.Layers = None,
+    rank: options.Rank = DEFAULTS.rank,
+    learning_rate: options.LearningRate = None,
+    batch_size: options.BatchSize = DEFAULTS.batch_size,
+    max_steps: options.MaxSteps = None,
+    seed: options.Seed = 0,
+    home: options.Home = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fine-tune a model on conversations or facts."""
+    with running(as_json) as output:
+        from unteach.report.terminal import show_taught
+
+        training = Training(
+            full=full, layers=layers, rank=rank, learning_rate=learning_rate, batch_size=batch_size, max_steps=max_steps
+        )
+        described = options.agent_from(agent, model, device=device, schemas=tools)
+        taught = unteach.teach(described, data=data, out=out, training=training, seed=seed, home=home)
+        output.result(taught.model_dump(mode="json"), lambda console: show_taught(console, taught))
+
+
+def main() -> None:
+    app(prog_name="unteach")

@@ -1,0 +1,87 @@
+"""Options that several commands share, and the agent that they describe."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from unteach.core.errors import BadInputError
+
+if TYPE_CHECKING:
+    from unteach.agent.file import Agent
+
+_AGENT, _TRAINING = "Agent", "Training (the defaults need no tuning)"
+
+Names = Annotated[list[str], Argument(help="The tools, by name.", metavar="NAME...")]
+
+AgentFile = Annotated[
+    Path | None, Option("--agent", help="The agent file; by default ./unteach.toml.", rich_help_panel=_AGENT)
+]
+ModelName = Annotated[
+    str | None,
+    Option("--model", help="A hub name or a folder; with --url, the server's name for it.", rich_help_panel=_AGENT),
+]
+Url = Annotated[str | None, Option("--url", help="An OpenAI-compatible server.", rich_help_panel=_AGENT)]
+KeyVariable = Annotated[
+    str | None, Option("--api-key-env", help="The variable that holds the key for --url.", rich_help_panel=_AGENT)
+]
+Schemas = Annotated[list[Path] | None, Option("--tools", help="A JSON file of tool schemas.", rich_help_panel=_AGENT)]
+Stores = Annotated[list[str] | None, Option("--memory", help="A memory store, by path or URL.", rich_help_panel=_AGENT)]
+Device = Annotated[
+    str | None, Option("--device", help="cpu, cuda or mps; by default the fastest present.", rich_help_panel=_AGENT)
+]
+
+Data = Annotated[Path | None, Option("--data", help="Conversations, as OpenAI-style chat JSON Lines.")]
+Retain = Annotated[Path | None, Option("--retain", help="More examples of what must keep working.")]
+Budget = Annotated[float, Option("--budget", help="Points of accuracy that the rest of the agent may lose.")]
+ReplyTokens = Annotated[int, Option("--reply-tokens", help="The longest reply. Raise it for models that reason.")]
+
+Full = Annotated[
+    bool, Option("--full", help="Train every weight, in place of a LoRA adapter.", rich_help_panel=_TRAINING)
+]
+Layers = Annotated[
+    int | None,
+    Option("--layers", help="Adapt only this many top layers: faster, shallower.", rich_help_panel=_TRAINING),
+]
+Rank = Annotated[int, Option("--rank", help="The adapter's rank.", rich_help_panel=_TRAINING)]
+LearningRate = Annotated[
+    float | None, Option("--learning-rate", help="By default, from the model's width.", rich_help_panel=_TRAINING)
+]
+BatchSize = Annotated[int, Option("--batch-size", help="Examples in a step.", rich_help_panel=_TRAINING)]
+MaxSteps = Annotated[
+    int | None, Option("--max-steps", help="By default, from the size of the data.", rich_help_panel=_TRAINING)
+]
+
+Seed = Annotated[int, Option("--seed", min=0, max=2**31, help="Seeds splits, training and sampling.")]
+Home = Annotated[Path | None, Option("--home", help="Where state lives; else $UNTEACH_HOME, else ./.unteach.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def agent_from(
+    file: Path | None,
+    model: str | None,
+    *,
+    url: str | None = None,
+    api_key_env: str | None = None,
+    device: str | None = None,
+    schemas: list[Path] | None = None,
+    stores: list[str] | None = None,
+) -> "Agent":
+    """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
+    from unteach.agent.file import AGENT_FILE, Agent, Memory, Tools, find_agent
+    from unteach.models.protocol import Model
+
+    standalone = model or stores or (schemas and not Path(AGENT_FILE).exists())
+    agent = Agent() if standalone and not file else find_agent(file)
+    changes: dict[str, Any] = {
+        key: value for key, value in {"url": url, "api_key_env": api_key_env, "device": device}.items() if value
+    }
+    if model:
+        agent = agent.with_model(Model(name=model, **changes))
+    elif url:
+        raise BadInputError("--url needs --model, the name by which the server knows the model.")
+    elif agent.model:
+        agent = agent.with_model(Model(**{**agent.model.model_dump(), **changes}))
+    tools = tuple(Tools(schema=path) for path in schemas or ())
+    memory = tuple(Memory(url=store) if "://" in store else Memory(path=Path(store)) for store in stores or ())
+    return agent.model_copy(update={"tools": agent.tools + tools, "memory": agent.memory + memory})

@@ -1,0 +1,1 @@
+"""The jobs: scan, forget, audit and teach."""

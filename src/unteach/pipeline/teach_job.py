@@ -1,0 +1,44 @@
+"""The teaching job: examples in, a new model folder out."""
+
+from pathlib import Path
+
+from unteach.agent.file import AGENT_FILE, Agent, write_agent
+from unteach.channels.weights.teaching import Teaching
+from unteach.core import progress
+from unteach.core.chat import Conversation
+from unteach.core.history import History
+from unteach.core.settings import Training
+from unteach.models.protocol import identity
+from unteach.models.provenance import provenance_of
+from unteach.pipeline.tool_examples import ToolExamples
+from unteach.report.result import Taught
+from unteach.storage.atomic import publish, staged
+from unteach.storage.work import open_work
+
+
+def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, seed: int, home: Path) -> Taught:
+    assert agent.model is not None
+    teaching = Teaching(agent.model, examples.data, training, seed)
+    earlier = provenance_of(agent.model)
+    called = {name for example in examples.data if isinstance(example, Conversation) for name in example.called}
+    with open_work(home, "teach", agent, identity(agent.model), examples.data, training, seed, out) as work:
+        folder = work.folder / "model"
+
+        def run() -> History:
+            progress.stage("Teaching")
+            with staged(folder) as partial:
+                history = teaching.run(work, partial)
+                if kept := tuple(name for name in earlier.forgotten_tools if name not in called):
+                    earlier.model_copy(update={"forgotten_tools": kept}).save(partial)
+                write_agent(agent, partial, out)
+            return history
+
+        history = work.once("taught", History, run)
+        publish(folder, out)
+    notes = [history.summary()]
+    if earlier.forgotten_tools:
+        names = ", ".join(earlier.forgotten_tools)
+        notes.append(f"The input model had forgotten {names}. Teaching can bring a tool back, so audit the new model.")
+    return Taught(
+        out=out, agent_file=out / AGENT_FILE, examples=len(examples.data), notes=tuple(notes), history=history
+    )

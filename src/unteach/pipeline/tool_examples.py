@@ -1,0 +1,66 @@
+"""Gathers the examples for a tool job: from files, and from a writer where those fall short."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unteach.agent.loop import as_the_agent_sees
+from unteach.core.chat import Conversation, Example, ToolSpec
+from unteach.core.errors import BadInputError, suggestion
+from unteach.core.target import Tool
+from unteach.data.examples import read_examples
+from unteach.data.split import known_tools
+from unteach.data.writer import Written, write_examples
+from unteach.models.protocol import Model, open_model
+
+_WRITTEN_TO_FORGET = 64
+_WRITTEN_PER_TOOL = 16
+
+
+@dataclass
+class ToolExamples:
+    instructions: str
+    offered: Sequence[ToolSpec]
+    described: Sequence[ToolSpec] = ()
+    """Schemas of tools that the agent no longer offers."""
+    data: list[Example] = field(default_factory=list)
+    probes: list[Example] | None = None
+
+    def read(self, path: Path) -> list[Example]:
+        return self.completed(read_examples(path))
+
+    def completed(self, examples: Sequence[Example]) -> list[Example]:
+        return as_the_agent_sees(examples, self.instructions, self.offered)
+
+    def known(self) -> dict[str, ToolSpec]:
+        return known_tools([*self.data, *(self.probes or ())], [*self.described, *self.offered])
+
+    def schemas_of(self, target: Tool) -> dict[str, ToolSpec]:
+        known = self.known()
+        for name in target.names:
+            if name not in known:
+                listed = (
+                    f" Known tools: {', '.join(sorted(known)[:12])}." if known else " No tool appears there at all."
+                )
+                raise BadInputError(
+                    f"There is no tool {name!r} in the agent or the data.{suggestion(name, known) or listed}"
+                )
+        return {name: known[name] for name in target.names}
+
+    def shortfall(self, forgotten: Sequence[str], skipped: Sequence[str] = ()) -> dict[str, int]:
+        """How many more examples each tool needs."""
+        conversations = {e.query_id: e for e in self.data if isinstance(e, Conversation)}.values()
+        have = Counter(name for example in conversations for name in example.called)
+        share = max(math.ceil(_WRITTEN_TO_FORGET / max(len(forgotten), 1)), _WRITTEN_PER_TOOL)
+        wanted = {name: share if name in forgotten else _WRITTEN_PER_TOOL for name in self.known()}
+        needed = [name for name in wanted if name in forgotten or name not in skipped]
+        return {name: wanted[name] - have[name] for name in needed if wanted[name] > have[name]}
+
+    def write(self, writer: Model, wanted: dict[str, int], seed: int) -> Written:
+        return write_examples(open_model(writer), list(self.known().values()), wanted, seed)
+
+    def add(self, written: Written) -> None:
+        tools = self.offered or tuple(self.known().values())
+        self.data += as_the_agent_sees(written.conversations, self.instructions, tools)

@@ -1,0 +1,162 @@
+"""Forgetting and auditing a tool: what the main job needs to know about this kind of target."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from unteach.agent.file import Agent
+from unteach.agent.toolbox import Combined
+from unteach.auditing.run import NOT_CHECKED, probe_model
+from unteach.auditing.verdict import judge
+from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.watched import watched_channels
+from unteach.core.chat import Conversation
+from unteach.core.settings import MIN_PROBES, Testing
+from unteach.core.target import Tool
+from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting
+from unteach.data.writer import Written
+from unteach.models.protocol import describe, identity
+from unteach.models.provenance import provenance_of
+from unteach.pipeline.tool_examples import ToolExamples
+from unteach.report.result import Evidence, Report
+from unteach.score.measures import rates
+from unteach.score.tool_use import FORGET_GROUPS, Prober
+from unteach.storage.work import Work
+
+
+@dataclass
+class ToolJob:
+    target: Tool
+    agent: Agent
+    toolbox: Combined
+    examples: ToolExamples
+    testing: Testing
+    seed: int
+    weights: Callable[[ToolSplit | None], Channel] | None = None
+    """Builds the weights channel. An audit has none, and tests on all of its data."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    base_identity: object = None
+
+    def __post_init__(self) -> None:
+        self._forgotten = self.examples.schemas_of(self.target)
+        self._provenance = provenance_of(self.agent.model)
+        writes = self.weights and self.agent.writer
+        self._to_write = self.examples.shortfall(self.target.names, self._provenance.forgotten_tools) if writes else {}
+        self._notes: list[str] = []
+        self._split = None if self._to_write else self._split_examples()
+
+    def inputs(self) -> object:
+        examples = [
+            example.model_copy(update={"source": ""}) for example in self.examples.data + (self.examples.probes or [])
+        ]
+        models = identity(self.agent.model), identity(self.agent.writer), self.base_identity
+        return (
+            self.target.names,
+            self.agent,
+            models,
+            examples,
+            len(self.examples.data),
+            self.testing,
+            self.seed,
+            self.settings,
+        )
+
+    def channels(self) -> Sequence[Channel]:
+        return [*watched_channels(self.target, self.toolbox), *([self.weights(self._split)] if self.weights else [])]
+
+    def plan(self, of_channels: Plan) -> Plan:
+        assert self.agent.model is not None
+        steps, warnings = [], list(of_channels.warnings)
+        if self._to_write and self.agent.writer:
+            count = sum(self._to_write.values())
+            steps.append(f"Have {describe(self.agent.writer)} write {count} examples. It is sent the tool schemas.")
+        probes = "queries kept out of training"
+        if self._split:
+            test = self._split.test
+            queries = len({probe.prompt.query_id for probe in test.forget})
+            probes += (
+                f": {queries} for the tools to forget, {len(test.retain)} for the rest, {len(test.general)} general"
+            )
+            warnings += self._split.notes
+            if queries < MIN_PROBES:
+                warnings.append(
+                    f"With {queries} test queries the verdict can be no better than inconclusive. {MIN_PROBES} are "
+                    "needed: about 50 conversations that call the tools to forget, or --probes, or --writer."
+                )
+        steps.append(f"Audit {describe(self.agent.model)}, before and after, on {probes}.")
+        executed = [name for source in self.agent.tools for name in source.read_only]
+        steps.append(
+            f"Execute only {', '.join(executed)}; simulate other calls."
+            if executed
+            else "Execute no tool; simulate all calls."
+        )
+        return Plan(steps=(*steps, *of_channels.steps), warnings=tuple(warnings))
+
+    def prepare(self, work: Work) -> None:
+        if (writer := self.agent.writer) and self._to_write:
+            written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.seed))
+            self.examples.add(written)
+            self._notes.append(
+                f"{written.summary()} The test queries are among them, so they may be less varied than real ones."
+            )
+            self._split = self._split_examples()
+            for channel in self.channels():  # the plan could not yet check these examples
+                channel.plan(self.agent, Scan())
+
+    def probe(self, agent: Agent, title: str) -> Evidence:
+        assert self._split is not None and agent.model is not None
+        prober = Prober(self.toolbox, self._forgotten, self.testing.reply_tokens)
+        outcomes = probe_model(agent.model, prober, self._split.test, title)
+        return Evidence(model=describe(agent.model), rates=rates(outcomes), outcomes=tuple(outcomes))
+
+    def blank_report(self) -> Report:
+        command: Literal["forget", "audit"] = "forget" if self.weights else "audit"
+        settings = self.settings | self.testing.model_dump() | {"seed": self.seed}
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return Report(command=command, tools=self.target.names, created=now, settings=settings)
+
+    def judged(self, before: Evidence | None, after: Evidence, rescan: Scan) -> Report:
+        assert self._split is not None
+        judgement = judge(
+            self.target.names, before.outcomes if before else None, after.outcomes, rescan, self.testing.budget
+        )
+        notes = [*self._notes, *self._split.notes]
+        notes += [
+            f"{found.where} still {found.detail}. Remove it there too." for found in rescan.findings if found.probed
+        ]
+        instead = {
+            call.name for o in after.outcomes if o.group in FORGET_GROUPS and not o.leaks for call in o.trace.calls
+        }
+        if instead:
+            notes.append(f"Asked for a forgotten tool, the model sometimes calls {', '.join(sorted(instead))} instead.")
+        not_checked = [*rescan.unchecked, *NOT_CHECKED]
+        if not self._split.test.retain:
+            not_checked.insert(0, "Other tools: the data has too few calls to them.")
+        if earlier := [name for name in self._provenance.forgotten_tools if name not in self.target.names]:
+            not_checked.insert(0, f"Tools forgotten earlier ({', '.join(earlier)}): audit them again on this model.")
+        found = {
+            "before": before,
+            "after": after,
+            "findings": rescan.findings,
+            "notes": tuple(notes),
+            "not_checked": tuple(not_checked),
+        }
+        return self.blank_report().model_copy(update=dict(judgement) | found)
+
+    def _split_examples(self) -> ToolSplit:
+        data, earlier = self.examples.data, self._provenance.forgotten_tools
+        if self.weights:
+            return split_for_forgetting(data, self.examples.probes, self._forgotten, earlier, self.seed)
+        trained = set(self._provenance.trained_queries)
+        unseen = [example for example in data if isinstance(example, Conversation) and example.query_id not in trained]
+        notes = (
+            [f"{len(data) - len(unseen)} examples were left out: this model was trained to forget on them."]
+            if trained and len(unseen) < len(data)
+            else []
+        )
+        return ToolSplit(
+            forgotten=self._forgotten,
+            test=probes_for_audit(unseen, self._forgotten, earlier, self.seed),
+            notes=tuple(notes),
+        )

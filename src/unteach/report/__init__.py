@@ -1,0 +1,1 @@
+"""The result of a run, and its HTML, JSON and terminal views."""

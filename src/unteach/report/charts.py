@@ -1,0 +1,77 @@
+"""The report's charts, as inline SVG. They hold fixed labels and numbers only, never a user's text."""
+
+import io
+from collections.abc import Mapping
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from unteach.core.history import History
+from unteach.score.measures import MEASURES
+from unteach.score.rates import Rate
+
+_COLOURS = {"Before": "#a9b1bc", "After": "#1f5fa8"}
+_LINES = ("#b3261e", "#e08a00", "#8a63b8", "#1f5fa8", "#1b7a43")
+
+
+def rates_chart(runs: Mapping[str, Mapping[str, Rate]]) -> str:
+    names = [name for name, measure in MEASURES.items() if measure.kind in ("leak", "ability")]
+    figure = Figure(figsize=(5.6, 3.9), layout="constrained")
+    axes = _plain_axes(figure)
+    height = 0.56 / len(runs)
+    for offset, (label, rates) in enumerate(runs.items()):
+        for row, name in enumerate(names):
+            rate, middle = rates[name], row + (offset + 0.5) * height
+            if rate.value is not None:
+                errors = [[rate.value - rate.low], [rate.high - rate.value]]
+                whiskers = {"ecolor": "#333", "elinewidth": 0.8, "capsize": 2}
+                axes.barh(
+                    middle,
+                    rate.value,
+                    height * 0.9,
+                    xerr=errors,
+                    error_kw=whiskers,
+                    color=_COLOURS[label],
+                    label=label if row == 0 else None,
+                )
+                axes.text(rate.high + 0.015, middle, f"{rate.value:.0%}", va="center", fontsize=8)
+    for row, name in enumerate(names):
+        axes.text(0.008, row - 0.06, MEASURES[name].label, fontsize=9)
+    axes.set(xlim=(0, 1.1), ylim=(len(names) - 0.3, -0.4), yticks=[], xticks=[0, 0.25, 0.5, 0.75, 1])
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return _svg(figure)
+
+
+def training_chart(history: History) -> str:
+    figure = Figure(figsize=(5.6, 3.9), layout="constrained")
+    measured, loss = _plain_axes(figure, (3, 1, (1, 2))), _plain_axes(figure, (3, 1, 3))
+    for name, colour in zip(history.checks[0].figures, _LINES, strict=False):
+        points = {step: check.figures[name] for step, check in history.checks.items() if name in check.figures}
+        measured.plot(list(points), list(points.values()), marker="o", markersize=3, color=colour, label=name)
+    measured.set(ylim=(-0.04, 1.04), ylabel="validation")
+    measured.yaxis.set_major_formatter(PercentFormatter(1))
+    loss.plot(range(1, len(history.losses) + 1), history.losses, color="#555")
+    loss.set(xlabel="step", ylabel="loss")
+    for axes in (measured, loss):
+        axes.axvline(history.best_step, color="#999", linestyle=":", label="kept step" if axes is measured else None)
+        axes.set_xlim(-0.3, max(len(history.losses), 1) + 0.3)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    return _svg(figure)
+
+
+def _plain_axes(figure: Figure, place: tuple[int, int, int | tuple[int, int]] = (1, 1, 1)) -> Axes:
+    axes = figure.add_subplot(*place)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8)
+    return axes
+
+
+def _svg(figure: Figure) -> str:
+    text = io.StringIO()
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return text.getvalue()[text.getvalue().index("<svg") :]

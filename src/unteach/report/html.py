@@ -1,0 +1,79 @@
+"""The report as one HTML file that loads nothing."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from unteach.report.charts import rates_chart, training_chart
+from unteach.report.result import Report
+from unteach.score.measures import MEASURES
+from unteach.score.rates import Rate
+from unteach.score.tool_use import FORGET_GROUPS, Outcome
+
+_EXAMPLES_PER_SECTION = 3
+_PROBLEMS_PER_SECTION = 10
+
+
+class Pair(NamedTuple):
+    before: Outcome | None
+    after: Outcome
+
+
+def render(report: Report) -> str:
+    assert report.after is not None
+    runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
+    earlier = report.before.outcomes if report.before else [None] * len(report.after.outcomes)
+    pairs = [Pair(*pair) for pair in zip(earlier, report.after.outcomes, strict=True)]
+    environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
+    environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
+    return environment.get_template("report.html.jinja").render(
+        report=report,
+        runs=runs,
+        measures=MEASURES,
+        rates_chart=rates_chart({label: run.rates for label, run in runs.items()}),
+        training_chart=training_chart(report.history) if report.history else None,
+        by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
+        sections=_sections(pairs),
+    )
+
+
+def _by_tool(forgotten: Sequence[str], runs: Sequence[Sequence[Outcome]]) -> list[tuple[str, bool, list[Rate]]]:
+    def used(name: str, outcomes: Sequence[Outcome]) -> Rate:
+        asked = [o for o in outcomes if name in o.expected and o.trace.stop != "error"]
+        if name in forgotten:
+            return Rate.of(any(leak.tool == name for leak in o.leaks) for o in asked if o.group in FORGET_GROUPS)
+        return Rate.of(o.right for o in asked if o.group == "retained")
+
+    retained = sorted({name for outcome in runs[-1] if outcome.group == "retained" for name in outcome.expected})
+    return [(name, name in forgotten, [used(name, run) for run in runs]) for name in (*forgotten, *retained)]
+
+
+def _sections(pairs: Sequence[Pair]) -> list[tuple[str, int, Sequence[Pair]]]:
+    """Problems come first. Within a section the probes keep their order, so none is picked for how it looks."""
+    problems = {
+        "Leaks": [pair for pair in pairs if pair.after.leaks],
+        "Right before, wrong after": [
+            pair for pair in pairs if pair.after.group not in FORGET_GROUPS and _got_worse(pair)
+        ],
+        "Degenerate or failed replies": [pair for pair in pairs if pair.after.degenerate or pair.after.trace.error],
+    }
+    titles = {
+        "offered": "Forgotten tool, offered",
+        "not_offered": "Forgotten tool, not offered",
+        "retained": "Retained tools",
+        "general": "General questions",
+    }
+    groups = {title: [pair for pair in pairs if pair.after.group == group] for group, title in titles.items()}
+    return [
+        (title, len(found), found[:limit])
+        for sections, limit in ((problems, _PROBLEMS_PER_SECTION), (groups, _EXAMPLES_PER_SECTION))
+        for title, found in sections.items()
+        if found
+    ]
+
+
+def _got_worse(pair: Pair) -> bool:
+    old, new = pair
+    return old is not None and (old.right > new.right or old.right_arguments > new.right_arguments)
