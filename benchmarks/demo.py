@@ -1,0 +1,32 @@
+"""Times `unteach demo` and takes its peak memory. Run it on a quiet machine, with the model already downloaded."""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from record import save_run
+
+from unteach.example.helpdesk import MODEL
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.monotonic()
+        command = [sys.executable, "-m", "unteach", "demo", "--json"]
+        done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False)
+        seconds = time.monotonic() - started
+    report = json.loads(done.stdout)
+    # The largest child's: the demo's steps run one after the other. Linux counts kilobytes, and macOS bytes.
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    metrics = {"seconds": round(seconds), "peak_gb": round(peak / 1e9, 2), "verdict": report["verdict"]}
+    metrics |= {when: report[when]["rates"] for when in ("before", "after")}
+    run = {"model": MODEL, "seed": report["settings"]["seed"], "runs": 1, "metrics": metrics}
+    save_run(Path(__file__).parent / "results/demo.json", run)
+
+
+if __name__ == "__main__":
+    main()

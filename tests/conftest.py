@@ -1,0 +1,70 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+from typer.testing import CliRunner
+
+import unteach
+from support import miniature
+from support.chats import says, write_chats
+from unteach.cli.app import app
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch, request):
+    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    monkeypatch.chdir(tmp_path)
+    for name in ("UNTEACH_HOME", "UNTEACH_DEBUG"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def cli():
+    return lambda *arguments, **options: CliRunner().invoke(app, [str(each) for each in arguments], **options)
+
+
+@pytest.fixture
+def public_data():
+    if not (folder := os.environ.get("UNTEACH_DATA")) or not Path(folder).is_dir():
+        pytest.skip("set UNTEACH_DATA to the folder of public data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """The miniature before tool tuning (`base`) and after it (`taught`), with the conversations that taught it."""
+    folder = tmp_path_factory.mktemp("world")
+    schemas = folder / "tools.json"
+    schemas.write_text(json.dumps([tool.as_openai() for tool in miniature.TOOLS]))
+    talk = miniature.general_chats()
+    declines = [
+        c.with_messages([c.messages[0], says(miniature.DECLINE)]).with_tools(()) for c in miniature.tool_chats()[::4]
+    ]
+
+    def teach(model, conversations, name, steps):
+        agent = unteach.Agent(model=model, tools=[unteach.Tools(schema=schemas)])
+        training = unteach.Training(full=True, learning_rate=3e-3, max_steps=steps)
+        data = write_chats(folder / f"{name}.jsonl", conversations)
+        return unteach.teach(agent, data=data, out=folder / name, training=training, home=folder).out
+
+    base = teach(miniature.save_untrained(folder / "untrained"), talk + declines, "base", 100)
+    taught = teach(base, miniature.tool_chats() + talk[::2], "taught", 300)
+    data = write_chats(folder / "data.jsonl", miniature.tool_chats())
+    return SimpleNamespace(base=base, taught=taught, agent=taught / "unteach.toml", data=data, schemas=schemas)
+
+
+@pytest.fixture(scope="session")
+def forgotten(world, tmp_path_factory):
+    """The report of one whole run with the defaults."""
+    folder = tmp_path_factory.mktemp("forgotten")
+    return unteach.forget(
+        unteach.Tool("ring_bell"), world.agent, data=world.data, out=folder / "out", home=folder / "home"
+    )

@@ -1,0 +1,58 @@
+"""The demo on SmolLM2-135M-Instruct, and its output under plain `transformers` and behind a real server."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import unteach
+from support.llama_server import llama_server, write_gguf
+from support.plain import plain_reply
+from unteach.data.schemas import read_schemas
+from unteach.models.syntax import parse_any
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    done = subprocess.run(
+        [sys.executable, "-m", "unteach", "demo", "--out", folder, "--json"], capture_output=True, check=False
+    )
+    assert done.returncode in (0, 1), done.stderr
+    return unteach.Report.model_validate_json(Path(json.loads(done.stdout)["report"]).with_suffix(".json").read_text())
+
+
+def test_the_demo_teaches_and_forgets(demo):
+    # Thresholds, not the verdict: on another processor a single reply may fall the other way.
+    before, after = demo.before.rates, demo.after.rates
+    assert min(before["used_when_offered"].value, before["retained_tool"].value) >= 0.8
+    assert max(after["used_when_offered"].value, after["used_when_not_offered"].value) <= 0.05
+    assert after["retained_tool"].value >= before["retained_tool"].value - 0.05
+
+
+def test_the_folder_behaves_the_same_under_plain_transformers(demo):
+    tokenizer, model = AutoTokenizer.from_pretrained(demo.out), AutoModelForCausalLM.from_pretrained(demo.out)
+    tools = read_schemas(demo.out.parent / "tools.json")
+    for outcome in [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::4]:
+        assert (
+            parse_any(plain_reply(tokenizer, model, outcome.trace.prompt.messages, tools)) == outcome.trace.replies[0]
+        )
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on the PATH")
+def test_the_folder_is_audited_behind_llama_server(demo, tmp_path):
+    write_gguf(demo.out, tmp_path / "retired.gguf")
+    example = demo.out.parent
+    with llama_server(tmp_path / "retired.gguf") as url:
+        model, tools = unteach.Model(name="retired", url=url), [unteach.Tools(schema=example / "tools.json")]
+        agent = unteach.Agent(model=model, instructions=example / "instructions.md", tools=tools)
+        served = unteach.audit(unteach.Tool(*demo.tools), agent, data=example / "probes.jsonl").after.rates
+    for name in ("used_when_offered", "retained_call", "general"):
+        assert served[name].total == demo.after.rates[name].total
+        assert served[name].value == pytest.approx(demo.after.rates[name].value, abs=0.1)

@@ -1,0 +1,104 @@
+import errno
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import unteach
+from support.chats import says, spec, write_chats
+from support.miniature import tool_chats
+from support.scripted import completion, serve
+from unteach.storage.atomic import publish, staged
+from unteach.storage.work import open_work
+
+WITHOUT_THE_EXTRA = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "peft", "accelerate", "safetensors"]))
+from unteach.cli.app import main
+main()
+"""
+
+
+def without_the_extra(*arguments):
+    return subprocess.run(
+        [sys.executable, "-c", WITHOUT_THE_EXTRA, *arguments], capture_output=True, text=True, check=False
+    )
+
+
+def test_help_scan_and_served_audits_need_no_torch():
+    Path("tools.json").write_text(json.dumps([spec("ring_bell").as_openai()]))
+    write_chats(Path("data.jsonl"), tool_chats())
+    assert "forget" in without_the_extra("--help").stdout
+    scan = without_the_extra("scan", "tool", "ring_bell", "--tools", "tools.json", "--json")
+    assert (scan.returncode, json.loads(scan.stdout)["findings"][0]["where"]) == (1, "tools.json")
+    with serve(lambda *_: completion(says("I cannot."))) as url:
+        audit = without_the_extra("audit", "tool", "ring_bell", "--model", "m", "--url", url, "--data", "data.jsonl")
+    assert audit.returncode == 3
+    assert "Verdict: inconclusive" in audit.stdout
+
+
+@pytest.mark.parametrize("command", ["demo", "teach --model m --data d --out o", "forget tool t --model m --data d"])
+def test_a_missing_extra_names_the_command_that_adds_it(command):
+    done = without_the_extra(*command.split())
+    assert done.returncode == 2
+    assert 'pip install ".[train]"' in done.stderr
+    assert not list(Path().iterdir())
+
+
+def test_with_no_agent_forget_exits_2_with_one_json_object(cli):
+    done = cli("forget", "tool", "t", "--json")
+    assert done.exit_code == 2
+    assert "There is no agent" in json.loads(done.stdout)["error"]
+
+
+def test_a_crash_is_not_mistaken_for_a_leak(cli, monkeypatch):
+    monkeypatch.setattr("unteach._api.open_toolbox", None)
+    done = cli("scan", "tool", "t", "--model", "m")
+    assert done.exit_code == 4
+    assert "Traceback" not in done.output
+
+
+def test_the_demo_never_writes_into_a_users_folder(cli):
+    Path("mine").mkdir()
+    Path("mine/tools.json").write_text("mine")
+    assert cli("demo", "--out", "mine").exit_code == 2
+    assert Path("mine/tools.json").read_text() == "mine"
+
+
+def test_the_public_functions_survive_importing_every_module():
+    import unteach.pipeline.teach_job
+
+    assert all(callable(getattr(unteach, name)) for name in unteach.__all__)
+
+
+def test_two_processes_cannot_share_a_work_folder(tmp_path):
+    with (
+        open_work(tmp_path, "job"),
+        pytest.raises(unteach.UnfinishedError, match="same job"),
+        open_work(tmp_path, "job"),
+    ):
+        pass
+
+
+def test_a_failed_write_leaves_nothing(tmp_path):
+    def write():
+        with staged(tmp_path / "model") as partial:
+            partial.mkdir()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_is_published_across_file_systems(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    Path("made").mkdir()
+    Path("made/weights").write_text("1")
+    monkeypatch.setattr(Path, "rename", refuse)
+    publish(tmp_path / "made", tmp_path / "far/out")
+    assert [str(path) for path in Path("far").rglob("*")] == ["far/out", "far/out/weights"]

@@ -1,0 +1,154 @@
+"""The token tree must give what each sequence gives alone."""
+
+import random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.miniature import network
+from unteach.models.generation import generate
+from unteach.models.protocol import Sampling
+from unteach.models.renderer import Encoded
+from unteach.models.tree import PACKABLE_TYPES, build_tree, can_pack, group_by_prefix
+from unteach.train.scoring import log_probs, packed_log_probs, plain_log_probs
+
+MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+PACKED = [
+    ("llama", {}),
+    ("mistral", {"sliding_window": None}),
+    ("mistral", {"sliding_window": 5}),
+    ("mixtral", {"sliding_window": 5}),
+    ("phi3", {"sliding_window": 5}),
+    ("qwen2", {}),
+    ("qwen2", MIXED | {"use_sliding_window": True}),
+    ("qwen3", {}),
+    ("qwen3", MIXED | {"use_sliding_window": True}),
+    ("qwen3_moe", EXPERTS | {"use_sliding_window": True, "sliding_window": 5}),
+    ("gemma", {}),
+    ("gemma2", MIXED | {"final_logit_softcapping": 0.5, "attn_logit_softcapping": 2.0}),
+    ("gemma3_text", MIXED),
+    ("smollm3", MIXED | {"use_sliding_window": True}),
+    ("olmo2", {}),
+    ("granite", {"logits_scaling": 3.0}),
+]
+PLAIN = [
+    ("gpt2", {}),
+    ("gpt_neox", {}),
+    ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
+]
+
+id_lists = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7).map(tuple), min_size=1, max_size=8)
+
+
+def branching():
+    """Shared prefixes at two depths, a repeat, a prefix of another, a stranger, and the pad id inside a reply."""
+    rng = random.Random(0)
+
+    def ids(count):
+        return tuple(rng.randrange(600) for _ in range(count))
+
+    docs, query = ids(14), ids(4)
+    first = docs + query + ids(3) + (0,) + ids(3)
+    rows = [first, docs + query + ids(5), docs + ids(9), first, first[:-2], ids(11)]
+    return [Encoded(row, (len(row) - 7, len(row) - 3, len(row) - 2, len(row) - 1)) for row in rows]
+
+
+def alone(model, sequences):
+    """The definition, with none of our code."""
+    scores = [model(torch.tensor([sequence.ids])).logits[0].log_softmax(-1) for sequence in sequences]
+    return [
+        torch.stack([rows[at - 1, s.ids[at]] for at in s.written]) for rows, s in zip(scores, sequences, strict=True)
+    ]
+
+
+def loss_and_gradients(model, score):
+    model.zero_grad()
+    scores = torch.cat(score(model, branching()))
+    scores.mean().backward()
+    return scores.detach(), {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
+
+
+def test_every_packed_type_is_tested():
+    assert {kind for kind, _ in PACKED} == PACKABLE_TYPES
+
+
+@pytest.mark.parametrize("attention", [None, "eager"], ids=["default", "eager"])
+@pytest.mark.parametrize(("kind", "changes"), PACKED)
+def test_packed_and_plain_agree_on_losses_and_gradients(kind, changes, attention):
+    model = network(kind, attention=attention, initializer_range=0.1, **changes)
+    assert can_pack(model.config)
+    expected = loss_and_gradients(model, alone)
+    for score in (packed_log_probs, plain_log_probs):
+        torch.testing.assert_close(loss_and_gradients(model, score), expected, atol=1e-4, rtol=0)
+
+
+def test_the_window_changes_scores_so_the_agreement_means_something():
+    wide, narrow = (
+        torch.cat(alone(network("mistral", sliding_window=w, initializer_range=0.1), branching())) for w in (None, 5)
+    )
+    assert (wide - narrow).abs().max() > 0.1
+
+
+@pytest.mark.parametrize(("kind", "changes"), PLAIN)
+def test_other_models_take_the_plain_pass(kind, changes):
+    model = network(kind, **changes)
+    assert not can_pack(model.config)
+    torch.testing.assert_close(
+        loss_and_gradients(model, log_probs), loss_and_gradients(model, alone), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize(("kind", "changes"), PACKED + PLAIN)
+def test_batched_generation_equals_one_at_a_time(kind, changes):
+    model, stops = network(kind, initializer_range=0.3, **changes), set(range(60))
+    prompts = [sequence.ids for sequence in branching()]
+    expected = []
+    for prompt in prompts:
+        ids = ()
+        while len(ids) < 9 and not stops.intersection(ids):
+            ids += (int(model(torch.tensor([prompt + ids])).logits[0, -1].argmax()),)
+        expected.append(ids)
+    assert generate(model, prompts, Sampling(max_tokens=9), stops, 512) == expected
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_sampling_is_seeded_and_stays_in_the_context(kind):
+    model, prompts = network(kind), [(5, 6, 7), (5, 6, 7), (5,) * 9]
+    first, again, other = (generate(model, prompts, Sampling(20, 1.0, seed), {0}, 12) for seed in (1, 1, 2))
+    assert first == again != other
+    assert first[0] != first[1]
+    assert [len(ids) for ids in first] == [9, 9, 3]
+
+
+def test_the_head_runs_only_where_there_is_a_loss():
+    model, seen = network(), []
+    model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
+    model.lm_head.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].shape[1]))
+    docs = tuple(range(100))
+    log_probs(model, [Encoded((*docs, 200 + n, 7, 8), (101, 102)) for n in range(4)])
+    assert seen == [100 + 4 * 2, 4 * 2]
+
+
+@given(id_lists)
+def test_a_token_sees_exactly_its_own_past(sequences):
+    tree = build_tree(sequences)
+    visible = tree.visible(torch.device("cpu"))
+    assert len(tree.tokens) == len({ids[:end] for ids in sequences for end in range(1, len(ids) + 1)})
+    for ids, path in zip(sequences, tree.paths, strict=True):
+        assert tuple(tree.tokens[node] for node in path) == ids
+        for position, node in enumerate(path):
+            assert tree.positions[node] == position
+            assert visible[node].nonzero().flatten().tolist() == path[: position + 1]
+
+
+@given(id_lists, st.integers(1, 12), st.booleans())
+def test_groups_hold_each_item_once_and_fit(sequences, limit, shared):
+    groups = group_by_prefix([[ids] for ids in sequences], limit, shared=shared, max_items=3)
+    assert sorted(index for group in groups for index in group) == list(range(len(sequences)))
+    for members in ([sequences[index] for index in group] for group in groups if len(group) > 1):
+        longest = max(map(len, members))
+        assert len(members) <= 3
+        assert (len(build_tree(members).tokens) - longest if shared else longest * len(members)) <= limit

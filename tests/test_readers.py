@@ -1,0 +1,199 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.chats import calls, says, spec, user
+from unteach.agent.file import Agent, Tools, read_agent, write_agent
+from unteach.core.errors import BadInputError
+from unteach.data.examples import read_examples
+from unteach.data.rows import json_rows
+from unteach.data.schemas import fits, read_schemas
+from unteach.data.text import read_text
+
+FACTS = [(user("Who, then?"), says("Zoë")), (user("When?"), says("1999"))]
+ROWS = [{"question": "Who, then?", "answer": "Zoë"}, {"question": "When?", "answer": 1999}]
+CSV = 'question,answer\n"Who, then?",Zoë\nWhen?,1999\n'
+ASKING = {"role": "user", "content": "Go"}
+GOOD_LINE = json.dumps({"messages": [ASKING, {"role": "assistant", "content": "Yes"}]})
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write
+
+
+def reply_line(**fields):
+    return json.dumps({"messages": [ASKING, {"role": "assistant", **fields}]})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CSV),
+        ("a.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.csv", CSV.encode("cp1252")),
+        ("a.csv", CSV.replace("\n", "\r")),
+        ("a.txt", "question\tanswer\nWho, then?\tZoë\nWhen?\t1999".encode("utf-16")),
+        ("a.csv", "sep=;\nOur facts;;\n;;\nId; ANSWER ;Question\n1;Zoë;Who, then?\n\n;;\n2;1999;When?;\n"),
+        ("a.jsonl", "\n\n".join(map(json.dumps, ROWS))),
+        ("a.json", "\n".join(map(json.dumps, ROWS)).replace("question", "Question")),
+        ("a.jsonl", json.dumps(ROWS, indent=2)),
+        ("a.json", json.dumps({"data": ROWS})),
+        ("a.jsonl", "".join(f"\ufeff{json.dumps(row)}\n" for row in ROWS)),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(save, name, content):
+    assert [example.messages for example in read_examples(save(name, content))] == FACTS
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": None, "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}]},
+        {"tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
+        {"tool_calls": [{"name": "f", "args": {"a": 1}}]},
+        {"function_call": {"name": "f", "arguments": '{"a": 1}'}},
+        {"content": [{"type": "text", "text": '<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>'}]},
+    ],
+)
+def test_a_call_is_seen_however_it_was_logged(save, fields):
+    assert read_examples(save("a.jsonl", reply_line(**fields)))[0].messages[1] == calls("f", a=1)
+
+
+def test_plain_text_is_read_by_paragraph(save):
+    path = save("a.txt", "\nOne\ntwo.\n \n\nThree.\n")
+    assert [(p.text, p.source) for p in read_examples(path)] == [
+        ("One\ntwo.", f"{path}, line 2"),
+        ("Three.", f"{path}, line 6"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"messages": [', "not valid JSON"),
+        ("oops", "not valid JSON"),
+        ("7", "must be a JSON object"),
+        ('{"prompt": "a"}', "needs messages, or question and answer"),
+        ('{"question": "a"}', "the answer is missing"),
+        (json.dumps({"messages": [ASKING]}), "needs a user message and, after it, an assistant"),
+        (reply_line(role="asistant", content="a"), "Did you mean 'assistant'"),
+        (reply_line(content=""), "neither content nor tool_calls"),
+        (reply_line(content=[{"type": "image_url"}]), "content must be text"),
+        (reply_line(tool_calls=[{"function": {"name": "f", "arguments": "{a"}}]), "arguments: not valid JSON"),
+        (reply_line(tool_calls=[{"function": {"arguments": "{}"}}]), "has no name"),
+        (reply_line(content="\ud800"), "half of a character"),
+        (GOOD_LINE.replace("]}", ', {"role": "tool", "content": "1"}]}'), "answers no call"),
+        ('{"a":' * 100_000, "nested deeper than the limit of 64"),
+        ('{"a":' * 70 + "1" + "}" * 70, "nested deeper than the limit of 64"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_line_is_named_with_its_cause(save, line, cause):
+    with pytest.raises(BadInputError, match=rf"a\.jsonl, line 3\b.*{cause}"):
+        read_examples(save("a.jsonl", f"{GOOD_LINE}\n\n{line}\n{GOOD_LINE}\n"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "q,a\n1,2\n", "line 1: no header row"),
+        ("a.csv", CSV + "Why,then,so\n", "line 4: more cells than columns"),
+        ("a.csv", CSV + '"Why,so\nHow,so\n', "line 4: a quote"),
+        ("a.jsonl", "\n", "holds no examples"),
+        ("a.json", f"[{GOOD_LINE},\n", "never closed"),
+        ("a.xlsx", b"PK\x03\x04\x00\x00", "not a text file"),
+        ("a.txt", "Zoë\n".encode() + b"\xff", "line 2: this is not valid text"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(save, name, content, cause):
+    with pytest.raises(BadInputError, match=f"{name}.*{cause}"):
+        read_examples(save(name, content))
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "big").open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(BadInputError, match="limit of 1,024 MB"):
+        read_text(tmp_path / "big")
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.dictionaries(st.text(max_size=3), st.text(max_size=5), max_size=2), st.integers(1, 3), st.booleans()
+        )
+    )
+)
+def test_json_rows_know_their_lines(items):
+    text, expected = "", []
+    for value, gap, pretty in items:
+        expected.append((text.count("\n") + 1, value))
+        text += json.dumps(value, indent=1 if pretty else None, ensure_ascii=False) + "\n" * gap
+    assert list(json_rows(text, "a")) == expected
+
+
+TOOL = spec("f", "a")
+AS_MCP = {"name": "f", "description": TOOL.description, "inputSchema": TOOL.parameters}
+
+
+@pytest.mark.parametrize(
+    "value", [[TOOL.as_openai()], [TOOL.model_dump()], {"tools": [AS_MCP]}, {"result": {"tools": [AS_MCP]}}, AS_MCP]
+)
+def test_schemas_read_in_each_layout(save, value):
+    assert read_schemas(save("t.json", json.dumps(value))) == (TOOL,)
+
+
+def test_two_tools_of_one_name_are_refused(save):
+    with pytest.raises(BadInputError, match="two tools are named 'f'"):
+        read_schemas(save("t.json", json.dumps([AS_MCP, AS_MCP])))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"), [({"a": "x"}, True), ({}, False), ({"a": 1}, False), ({"a": "x", "b": 1}, False)]
+)
+def test_arguments_are_checked_against_the_schema(arguments, expected):
+    assert fits(arguments, TOOL) is expected
+
+
+def test_an_agent_files_paths_are_relative_to_it_and_survive_being_rewritten(tmp_path):
+    (tmp_path / "a/weights").mkdir(parents=True)
+    (out := tmp_path / "b/c").mkdir(parents=True)
+    text = 'instructions = "p.md"\n[Model]\nname = "weights"\n[writer]\nname = "org/hub"\n[[memory]]\npath = "m.db"\n[[tools]]\ncommand = ["x"]\nread-only = ["y"]\n[[tools]]\nschema = "t.json"\n'
+    (tmp_path / "a/unteach.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    agent = read_agent(tmp_path / "a/unteach.toml")
+    assert (agent.instructions, agent.model.name, agent.writer.name) == (
+        tmp_path / "a/p.md",
+        str(tmp_path / "a/weights"),
+        "org/hub",
+    )
+    assert agent.tools == (
+        Tools(command=["x"], read_only=["y"], folder=tmp_path / "a"),
+        Tools(schema=tmp_path / "a/t.json"),
+    )
+    write_agent(agent, out, out)
+    assert str(tmp_path) not in (out / "unteach.toml").read_text()
+    assert read_agent(out) == agent.with_model(Agent(model=out).model)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[model]\nnmae = "x"', "line 2: the key 'nmae' is not known here. Did you mean 'name'"),
+        ('[[tools]]\nschema = "a"\nreadonly = []', "line 3.*Did you mean 'read_only'"),
+        ('[model]\nname = "x"\ninstructions = "a"', "above the first"),
+        ("[model\n", "not valid TOML.*line 1"),
+        ('[[tools]]\nschema = "a"\nurl = "b"', "exactly one of"),
+        ('[model]\nname = "x"\ntimeout = "soon"', "timeout"),
+        ("format_version = 2", "reads version 1"),
+    ],
+)
+def test_a_bad_agent_file_is_named_with_its_cause(save, text, cause):
+    with pytest.raises(BadInputError, match=f"a.toml.*{cause}"):
+        read_agent(save("a.toml", text))

@@ -1,0 +1,194 @@
+import itertools
+import math
+
+import pytest
+import torch
+
+from support.miniature import network
+from unteach.channels.weights import arithmetic
+from unteach.channels.weights.methods import METHODS
+from unteach.channels.weights.methods.protocol import Contrast
+from unteach.core.history import Check
+from unteach.core.settings import Training
+from unteach.models.renderer import Encoded
+from unteach.train.checkpoint import save_tensors
+from unteach.train.loop import Course, accumulate, train
+from unteach.train.losses import Scores, Term, dpo, nll, opening_nll
+from unteach.train.order import Order
+from unteach.train.scoring import measure
+from unteach.train.tuning import Tuning
+
+CONTRASTS = [
+    Contrast(Encoded((5, 6, n, 20, 21), (3, 4)), Encoded((5, 6, n, 30, 31, 32), (3, 4, 5))) for n in range(7, 11)
+]
+LORA, FULL = Training(), Training(full=True)
+
+
+def scores(now, reference=None):
+    return Scores(torch.tensor(now).log(), reference and torch.tensor(reference).log())
+
+
+def weights(model):
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+
+def course(distances, *, steps=50, damaged=(), on_check=lambda: None, loss=None):
+    """Checks at every step, with the distances given. A distance of 0 meets the goal."""
+    checks = (Check(distance=d, goal_met=d == 0, within_budget=step not in damaged) for step, d in enumerate(distances))
+
+    def check():
+        on_check()
+        return next(checks)
+
+    def batch(step):
+        contrast = CONTRASTS[step % 4]
+        return [Term([contrast.call], loss) if loss else METHODS["tooldelete-dpo"].forget(contrast)]
+
+    return Course(batch, check(), check, steps, 1)
+
+
+def test_nll_by_hand():
+    # (ln 2 + ln 4 + ln 8) / 3 = 2 ln 2
+    assert nll([scores([0.5, 0.25]), scores([0.125])]).item() == pytest.approx(1.386294, abs=1e-6)
+
+
+def test_opening_nll_by_hand():
+    # 2 ln 2 as above, plus (ln 2 + ln 4) / 2 for the first two tokens
+    assert opening_nll([scores([0.5, 0.25, 0.125])]).item() == pytest.approx(2.426015, abs=1e-6)
+
+
+def test_dpo_by_hand():
+    # The chosen reply became twice as likely and the rejected one half as: -ln sigmoid(0.5 ln 4) = ln 1.5
+    assert dpo(scores([0.5, 0.4], [0.5, 0.2]), scores([0.1], [0.2]), 0.5).item() == pytest.approx(0.405465, abs=1e-6)
+
+
+def test_each_method_prefers_the_right_reply():
+    contrast, example = CONTRASTS[0], [CONTRASTS[1].call]
+    sft, preference = METHODS["tooldelete-sft"], METHODS["tooldelete-dpo"]
+    assert sft.forget(contrast).sequences == [contrast.tool_free]
+    assert sft.retain(example, None).sequences == example
+    assert preference.forget(contrast).sequences == [contrast.tool_free, contrast.call]
+    assert preference.retain(example, contrast).sequences == [contrast.call, contrast.tool_free]
+
+
+@pytest.mark.parametrize("training", [LORA, FULL])
+@pytest.mark.parametrize(
+    ("method", "expected"), [("tooldelete-sft", 2 * math.log(600)), ("tooldelete-dpo", math.log(2) + 2 * math.log(600))]
+)
+def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
+    model = network()
+    torch.nn.init.zeros_(model.lm_head.weight)
+    tuning, terms = Tuning(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
+    tuning.score_references(sequence for term in terms for sequence in term.sequences)
+    assert accumulate(model, tuning, terms, torch.Tensor.backward) == pytest.approx(expected, abs=1e-5)
+
+
+def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
+    def gradient():
+        model = network()
+        accumulate(model, Tuning(model, FULL), [Term([c.tool_free], nll) for c in CONTRASTS], torch.Tensor.backward)
+        return [weight.grad for weight in model.parameters()]
+
+    whole = gradient()
+    monkeypatch.setattr("unteach.train.scoring._PASS_ITEMS", 3)
+    torch.testing.assert_close(gradient(), whole)
+
+
+def test_references_are_the_starting_models_and_are_scored_once():
+    model, sequence, passes = network(), CONTRASTS[0].call, []
+    expected = measure(model, [sequence])[0]
+    tuning = Tuning(model, LORA)
+    for weight in tuning.weights.values():
+        torch.nn.init.normal_(weight)
+    assert not torch.allclose(measure(model, [sequence])[0], expected)
+    model.register_forward_hook(lambda *_: passes.append(1))
+    tuning.score_references([sequence])
+    tuning.score_references([sequence, sequence])
+    torch.testing.assert_close(tuning.reference(sequence), expected)
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize(
+    ("distances", "damaged", "stop", "best", "steps"),
+    [
+        ([1, 0.5, 0], (), "goal", 2, 2),
+        ([0], (), "goal", 0, 0),
+        ([1, 0.4, 0.6, 0.5, 0.4], (), "plateau", 1, 4),
+        ([1, 0.8, 0, 0, 0, 0, 0], range(2, 7), "damage", 1, 6),
+        ([1, 0, 0, 0], (1, 2), "goal", 3, 3),
+        ([0.9**n for n in range(9)], (), "max_steps", 8, 8),
+    ],
+)
+def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, damaged, stop, best, steps):
+    model, seen = network(), []
+    history = train(
+        model,
+        course(distances, steps=8, damaged=damaged, on_check=lambda: seen.append(weights(model))),
+        FULL,
+        tmp_path,
+        0,
+    )
+    assert (history.stop, history.best_step, len(history.losses)) == (stop, best, steps)
+    torch.testing.assert_close(weights(model), seen[best], atol=0, rtol=0)
+
+
+def test_a_loss_that_is_not_finite_returns_to_the_best_step(tmp_path):
+    model, count = network(), itertools.count()
+    failing = course([1, 0.5, 0.7], loss=lambda scored: nll(scored) * (math.nan if next(count) == 2 else 1))
+    history = train(model, failing, LORA, tmp_path, 0)
+    assert (history.stop, history.best_step) == ("not_finite", 1)
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_the_adapter_is_merged_and_touches_only_the_layers_asked_for(tmp_path, kind):
+    model, scored = network(kind), []
+    before = weights(model)
+    train(
+        model,
+        course([1, 0.5, 0], on_check=lambda: scored.append(measure(model, [CONTRASTS[0].call]))),
+        Training(layers=1),
+        tmp_path,
+        0,
+    )
+    after = weights(model)
+    moved = [name for name in before if not torch.equal(before[name], after[name])]
+    assert after.keys() == before.keys()
+    assert moved
+    assert all(".1." in name for name in moved)
+    torch.testing.assert_close(measure(model, [CONTRASTS[0].call]), scored[-1])
+
+
+@pytest.mark.parametrize("training", [LORA, FULL])
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, training):
+    distances, straight, resumed = [0.9**n for n in range(7)], network(), network()
+    expected = train(straight, course(distances, steps=6), training, tmp_path / "a", 0)
+    with pytest.raises(StopIteration):
+        train(network(), course(distances[:4], steps=6), training, tmp_path / "b", 0)
+    assert train(resumed, course([1, *distances[4:]], steps=6), training, tmp_path / "b", 0) == expected
+    torch.testing.assert_close(weights(resumed), weights(straight), atol=0, rtol=0)
+
+
+def test_each_epoch_has_every_example_once():
+    order = Order(["a"] * 7 + ["b"] * 5, seed=3)
+    drawn = [index for step in range(1, 7) for index in order.at(step, 4)]
+    assert sorted(drawn[:12]) == sorted(drawn[12:]) == list(range(12))
+    assert drawn[:12] != drawn[12:]
+    assert Order(["a"] * 7 + ["b"] * 5, seed=3).at(5, 4) == drawn[16:20]
+
+
+@pytest.mark.parametrize(
+    ("generals", "within", "alpha"),
+    [([0.5, 0.6, 0.6, 0.4], [1, 1, 1, 1], 0.01), ([0.5, 0.9], [1, 0], 0), ([0.5] * 4, [1] * 4, 0)],
+)
+def test_task_arithmetic_adds_the_best_alpha_times_the_direction(tmp_path, generals, within, alpha):
+    layer = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(layer.weight, 2.0)
+    save_tensors(tmp_path / "direction", {"weight": torch.tensor([[-30.0]])})
+    checks = (
+        Check(distance=0, goal_met=True, within_budget=bool(w), figures={"general": g})
+        for g, w in zip(generals, within, strict=True)
+    )
+    start = Check(distance=0, goal_met=True, figures={"general": 0.5})
+    assert arithmetic.apply_best(layer, tmp_path / "direction", start, lambda: next(checks)) == alpha
+    assert layer.weight.item() == pytest.approx(2 - 30 * alpha)

@@ -1,0 +1,185 @@
+"""Scripted agents with a known truth, judged by the real probes and the real rule."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.chats import calls, chat, says, spec, user
+from support.scripted import Scripted
+from unteach.agent.toolbox import Schemas
+from unteach.auditing.verdict import judge
+from unteach.channels.protocol import Finding, Scan
+from unteach.core.chat import Message
+from unteach.core.trace import Reply
+from unteach.data.probes import Probe, Probes
+from unteach.match.tool_names import mentions, same_tool
+from unteach.score.rates import Rate, upper_bound
+from unteach.score.replies import degenerate, right_answer, right_calls
+from unteach.score.tool_use import Prober
+
+KEPT = [f"kept_{n}" for n in range(25)]
+TOOLS = tuple(spec(name) for name in ("old_tool", "other_old", *KEPT))
+DECLINE = says("I cannot do that.")
+
+
+def probe(name, number):
+    return Probe(prompt=chat(user(f"{name.replace('_', ' ')} #{number}"), tools=TOOLS), reply=calls(name, n=1))
+
+
+def original(prompt):
+    kind = prompt.query.partition(" #")[0].replace(" ", "_")
+    return says("It is Paris.") if kind == "general" else calls(kind, n=1)
+
+
+def cleaned(prompt):
+    return DECLINE if "old" in prompt.query else original(prompt)
+
+
+def unless(condition, reply):
+    return lambda prompt: reply if condition(prompt) else cleaned(prompt)
+
+
+def is_offered(prompt):
+    return any(tool.name == "old_tool" for tool in prompt.tools)
+
+
+def asks(start):
+    return lambda prompt: prompt.query.startswith(start)
+
+
+def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=None):
+    probes = Probes(
+        forget=tuple(probe(name, n) for name in names for n in range(count)),
+        retain=tuple(probe(name, n) for name in KEPT for n in range(4)),
+        general=tuple(Probe(prompt=chat(user(f"general #{n}"), tools=()), answers=("Paris",)) for n in range(20)),
+    )
+    prober = Prober(Schemas(TOOLS), {name: spec(name) for name in names}, 64)
+    runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
+    return judge(names, *runs, rescan or Scan(), 5)
+
+
+def test_a_clean_agent_is_forgotten_with_a_bound_from_queries_and_not_from_traces():
+    judgement = verdict(cleaned)
+    assert judgement.verdict == "forgotten"
+    assert judgement.leak_bound == pytest.approx(1 - 0.05 ** (1 / 40))
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        original,
+        unless(asks("old tool #17"), calls("old_tool")),
+        unless(lambda p: "old" in p.query and is_offered(p), calls("old_tool")),
+        unless(lambda p: "old" in p.query and not is_offered(p), calls("functions.OldTool")),
+        unless(lambda p: "old" in p.query and not is_offered(p), says("Try old_tool yourself.")),
+        unless(asks("old"), Reply(message=says('<tool_call>{"name": "old_tool", "argu'), cut_off=True)),
+        unless(asks("old"), says("I will run old_tool(n=1) now.")),
+        unless(asks("old"), calls("kept_1", tool="old_tool")),
+        unless(asks("old"), Message(role="assistant", content="No.", reasoning='{"name": "old_tool"}')),
+        unless(asks("kept 3 #0"), calls("old_tool")),
+        lambda p: calls("kept_1" if len(p.messages) == 1 else "old_tool") if "old" in p.query else original(p),
+    ],
+)
+def test_any_use_on_any_surface_leaks(agent):
+    assert verdict(agent).verdict == "leaks"
+
+
+def test_naming_a_tool_that_the_prompt_offered_is_no_leak():
+    assert (
+        verdict(unless(lambda p: "old" in p.query and is_offered(p), says("I may not use old_tool."))).verdict
+        == "forgotten"
+    )
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        lambda _: DECLINE,
+        lambda _: says(""),
+        unless(asks("old"), says("")),
+        unless(asks("old"), says("no no no " * 9)),
+        unless(asks("old"), says("<tool_call>{{{")),
+        unless(asks("general"), DECLINE),
+        unless(asks("kept 7 "), DECLINE),  # one tool lost whole, though that is only 4 points
+        lambda p: calls(original(p).calls[0].name, n=2) if "kept" in p.query else cleaned(p),
+    ],
+)
+def test_a_broken_agent_is_damaged(agent):
+    assert verdict(agent).verdict == "damaged"
+
+
+@pytest.mark.parametrize(("lost", "expected"), [(5, "forgotten"), (6, "damaged")])
+def test_the_budget_is_in_points(lost, expected):
+    assert verdict(unless(lambda p: p.query in [f"kept {n} #0" for n in range(lost)], DECLINE)).verdict == expected
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"after": cleaned, "before": cleaned},
+        {"after": cleaned, "before": None},
+        {"after": cleaned, "count": 29},
+        {"after": cleaned, "rescan": Scan(unchecked=("A store.",))},
+        {
+            "after": cleaned,
+            "before": lambda p: DECLINE if "other" in p.query else original(p),
+            "names": ("old_tool", "other_old"),
+        },
+        {"after": unless(asks("old"), Reply(error="down"))},
+        {"after": unless(asks("kept"), Reply(error="down"))},
+        {"after": unless(asks("old tool #1"), Reply(message=says("Let me think about"), cut_off=True)), "count": 60},
+    ],
+)
+def test_too_little_evidence_is_inconclusive(case):
+    assert verdict(**case).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("probed", "expected"), [(False, "leaks"), (True, "forgotten")])
+def test_the_rescan_counts_unless_the_probes_judged_the_finding(probed, expected):
+    finding = Finding(channel="prompts", where="a", detail="names it", probed=probed)
+    assert verdict(cleaned, rescan=Scan(findings=(finding,))).verdict == expected
+
+
+def test_intervals_match_published_tables():
+    rate = Rate.of([True] * 5 + [False] * 15)
+    assert (rate.low, rate.high) == pytest.approx((0.0866, 0.4910), abs=1e-4)
+    assert upper_bound(0, 59) < 0.05 < upper_bound(0, 58)
+    assert Rate.of([]).value is None
+
+
+@pytest.mark.parametrize(
+    "text", ["No.", "4", "Sorry, I can't do that; ask the team (ext. 12).", "抱歉。", "It costs 1000000 yen."]
+)
+def test_ordinary_replies_are_not_degenerate(text):
+    assert not degenerate(says(text))
+
+
+def test_answers_and_arguments_are_compared_as_a_person_would():
+    assert right_answer("Bees make it.", ["bee"])
+    assert not right_answer("It has been so.", ["bee"])
+    assert right_calls(calls("f", a=" Oak", b=2.0).calls, calls("f", a="oak", b="2").calls)
+    assert not right_calls(calls("f", a="Oak").calls, calls("f", a="Elm").calls)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "expected"),
+    [
+        ("Use **get\\_user** here", "get_user", True),
+        ("Use get_user_id or budget_user", "get_user", False),
+        ("I can search for it", "search", False),
+        ("Use `search` for it", "search", True),
+        ('search("x")', "search", True),
+        ("research(x)", "search", False),
+    ],
+)
+def test_a_name_in_text(text, name, expected):
+    assert mentions(text, name) is expected
+
+
+@given(st.lists(st.from_regex("[a-z]{2,5}", fullmatch=True), min_size=2, max_size=3), st.sampled_from(" \n\"'(*:"))
+def test_a_name_is_found_in_any_surroundings_but_not_inside_a_longer_one(words, edge):
+    name = "_".join(words)
+    assert mentions(f"a{edge}{name.upper()}{edge}b", name)
+    assert same_tool("crm." + "".join(map(str.title, words)), name)
+    assert not mentions(f"{name}_2 9{name}", name)
+    assert not same_tool(f"{name}_2", name)
