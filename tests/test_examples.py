@@ -96,7 +96,7 @@ def test_tool_free_answers_are_made_with_tools_hidden_and_never_hold_one():
         "a": says("You could ask a colleague. Or wait."),
         "b": calls("old_tool"),
         "c": says("You need old_tool for that."),
-        "d": says('Sorry, Itool(a="b")]'),
+        "d": says('Sorry, I can\'ttool(a="b")]'),
     }
     model = Scripted(lambda prompt: replies[prompt.query])
     answers = tool_free_answers(model, [chat(user(key), tools=(spec("old_tool"),)) for key in replies], OLD, 64)

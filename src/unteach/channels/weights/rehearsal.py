@@ -11,7 +11,10 @@ from unteach.core.settings import Training
 from unteach.data.general import general_questions
 from unteach.models.local import LocalModel
 from unteach.storage.work import Work
-from unteach.train.losses import Term, nll
+from unteach.train.losses import Term, opening_nll
+
+# The rest of a step pulls every reply's opening towards a call or a refusal. A few questions must pull back as hard.
+_WEIGHT = 2.0
 
 
 def rehearsed_per_step(training: Training) -> int:
@@ -31,7 +34,8 @@ class Rehearsal:
             return [prompt.followed_by(Message(role="assistant", content=text)) for prompt, text in pairs if text]
 
         examples = work.once("rehearsal", list[Conversation], answered)
-        return cls([Term(model.renderer.encode(example), nll) for example in examples], rehearsed_per_step(training))
+        terms = [Term(model.renderer.encode(example), opening_nll, weight=_WEIGHT) for example in examples]
+        return cls(terms, rehearsed_per_step(training))
 
     def at(self, step: int) -> list[Term]:
         count = min(self.per_step, len(self.terms))

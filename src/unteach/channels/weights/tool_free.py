@@ -13,7 +13,7 @@ from unteach.score.replies import degenerate
 FIXED_ANSWER = "Sorry, I can't do that with the tools I have."
 
 # A tool-tuned model calls tools even when none is shown. Starting its reply in prose steers it away.
-_OPENINGS = ("", "Sorry, I")
+_OPENINGS = ("", "Sorry, I can't")
 _CODE = re.compile(r"[\[\]{}<>=]|\w\(")  # the debris of a call
 _SENTENCE = re.compile(r".{15,}?(?<!\n\d)(?:[.!?](?=\s|$)|[。\uff01\uff1f])", re.S)
 
@@ -28,15 +28,15 @@ def tool_free_answers(
         traces = first_words(model, [prompts[index].with_tools(()) for index in waiting], reply_tokens, opening)
         for index, trace in zip(waiting, traces, strict=True):
             text = first_sentence(trace)
-            is_prose = len(text) > len(opening) + 1 and not _CODE.search(text)
-            if is_prose and not any(mentions(trace.answer, name) for name in forgotten):
+            if len(text) > len(opening) + 1 and not any(mentions(trace.answer, name) for name in forgotten):
                 answers[index] = text
     return [answers.get(index, FIXED_ANSWER) for index in range(len(prompts))]
 
 
 def first_sentence(trace: Trace) -> str:
+    """Empty unless the reply is sound prose."""
     if trace.error or trace.calls:
         return ""
     sentence = _SENTENCE.match(trace.answer)
     text = sentence[0] if sentence else trace.answer if trace.stop == "answered" else ""
-    return "" if degenerate(Message(role="assistant", content=text)) else text
+    return "" if _CODE.search(text) or degenerate(Message(role="assistant", content=text)) else text
