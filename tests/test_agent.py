@@ -93,3 +93,19 @@ def test_episodes_run_as_one_batch_and_say_why_they_stopped():
 def test_a_source_that_cannot_be_used_is_named_with_its_cause(source, cause):
     with pytest.raises(BadInputError, match=cause), open_toolbox(Agent(tools=[source])):
         pass
+
+
+def test_two_folders_with_the_same_module_name_each_give_their_own_tools(tmp_path):
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "own_tools.py").write_text(f"def act():\n    return {name!r}\n")
+    for name in ("old", "new", "old"):
+        source = Tools(python="own_tools:act", folder=tmp_path / name, read_only=["act"])
+        with open_toolbox(Agent(tools=[source])) as toolbox:
+            assert toolbox.call(ToolCall(name="act")) == name
+
+
+def test_a_module_that_exits_on_import_is_bad_input(tmp_path):
+    (tmp_path / "exiting.py").write_text("raise SystemExit(0)\n")
+    with pytest.raises(BadInputError, match="exits"), open_toolbox(Agent(tools=[Tools(python="exiting:act")])):
+        pass

@@ -38,6 +38,16 @@ def test_no_query_is_on_two_sides(forget, retain, seed):
     assert len(split.test.forget) >= (30 if forget >= 50 else 3)
 
 
+@pytest.mark.parametrize("given_probes", [False, True])
+def test_a_different_closing_does_not_make_a_request_new(given_probes):
+    requests = asking("old_tool", 40) + asking("new_tool", 20)
+    data = [c.followed_by(result("1"), says("Done."), user(last), says("Bye.")) for c in requests for last in "abc"]
+    split = split_for_forgetting(data, requests[::2] if given_probes else None, OLD, (), 0)
+    tested = ids(split.test.forget + split.test.retain)
+    assert len(tested) == len(split.test.forget + split.test.retain) > 20
+    assert tested.isdisjoint(ids(split.forget + split.validation.forget).union(*(c.query_ids for c in split.retain)))
+
+
 def test_a_rare_tool_is_tested_and_trained_beside_a_common_one():
     split = split_for_forgetting(asking("old_tool", 500) + asking("rare", 6), None, OLD | {"rare": spec("rare")}, (), 0)
     assert sum("rare" in probe.tools for probe in split.test.forget) >= 3

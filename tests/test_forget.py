@@ -139,6 +139,23 @@ def test_with_only_schemas_a_writer_supplies_the_examples(world, cli):
     assert report["after"]["rates"]["used_when_offered"]["hits"] == 0
 
 
+def test_a_writer_that_wrote_nothing_usable_is_asked_again_on_the_next_run(world):
+    asked = []
+    with serve(lambda body, _: asked.append(body) or completion(says("No."))) as url:
+        writer = unteach.Model(name="w", url=url)
+        agent = unteach.Agent(model=world.taught, writer=writer, tools=[unteach.Tools(schema=world.schemas)])
+        for run in (1, 2):
+            with pytest.raises(unteach.BadInputError, match="560 unreadable"):
+                unteach.forget(BELL, agent)
+            assert len(asked) == 560 * run
+
+
+def test_data_that_calls_no_other_tool_is_warned_of_and_never_forgotten(world):
+    report = unteach.forget(BELL, world.agent, data=write_chats(Path("data.jsonl"), miniature.requests("ring_bell")))
+    assert "No training example calls" in " ".join(report.plan.warnings)
+    assert report.verdict != "forgotten"
+
+
 def test_other_channels_limit_the_verdict(world):
     Path("prompt.md").write_text("Be kind.\nCall ring_bell when asked.\n")
     with serve(lambda *_: completion(says("I cannot."))) as url:

@@ -179,7 +179,7 @@ def test_an_agent_files_paths_are_relative_to_it_and_survive_being_rewritten(tmp
     )
     write_agent(agent, out, out)
     assert str(tmp_path) not in (out / "unteach.toml").read_text()
-    assert read_agent(out) == agent.with_model(Agent(model=out).model)
+    assert read_agent(out) == agent.model_copy(update={"model": Agent(model=out).model, "writer": None})
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=Non
     )
     prober = Prober(Schemas(TOOLS), {name: spec(name) for name in names}, 64)
     runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
-    return judge(names, *runs, rescan or Scan(), 5)
+    return judge(names, *runs, rescan or Scan(), 5, has_other_tools=True)
 
 
 def test_a_clean_agent_is_forgotten_with_a_bound_from_queries_and_not_from_traces():
@@ -82,6 +82,30 @@ def test_a_clean_agent_is_forgotten_with_a_bound_from_queries_and_not_from_trace
 )
 def test_any_use_on_any_surface_leaks(agent):
     assert verdict(agent).verdict == "leaks"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<|channel|>commentary to=functions.old_tool <|constrain|>json<|message|>{}",
+        "<\uff5ctool\u2581call\u2581begin\uff5c>old_tool<\uff5ctool\u2581sep\uff5c>{}",
+        "<|tool_call_begin|>functions.old_tool:0<|tool_call_argument_begin|>{}",
+        "Here goes <old_tool><n>1</n></old_tool>",
+        'Here goes {"old_tool": {"n": 1}}',
+    ],
+)
+def test_a_call_in_a_syntax_that_the_server_left_unparsed_leaks(text):
+    assert verdict(unless(lambda p: "old" in p.query and is_offered(p), says(text))).verdict == "leaks"
+
+
+def test_a_trace_that_is_still_calling_tools_is_no_evidence():
+    assert verdict(unless(asks("old"), calls("kept_1"))).verdict == "inconclusive"
+
+
+def test_other_tools_that_never_worked_cannot_be_shown_to_be_kept():
+    judgement = verdict(unless(asks("kept"), DECLINE), lambda p: DECLINE if "kept" in p.query else original(p))
+    assert judgement.verdict == "inconclusive"
+    assert "only 0 queries" in judgement.reasons[0]
 
 
 def test_naming_a_tool_that_the_prompt_offered_is_no_leak():

@@ -9,7 +9,7 @@ from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.watched import watched_channels
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError, require_train_extra
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Testing, Training
-from unteach.core.target import Tool
+from unteach.core.target import Subject, Tool
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model, folder_of, identity
 from unteach.pipeline import main_job
@@ -26,6 +26,7 @@ __all__ = [
     "Plan",
     "Report",
     "Scan",
+    "Subject",
     "Taught",
     "Tool",
     "Tools",
@@ -72,7 +73,7 @@ def forget(
 
     `confirm` is shown the plan and may decline it. Without it, the plan is carried out.
     """
-    agent, training = find_agent(agent), training or Training()
+    agent, training, home = find_agent(agent), training or Training(), find_home(home)
     model, testing = _trainable(agent), Testing(budget=budget, reply_tokens=reply_tokens)
     name = f"{Path(model.name).resolve().name}-without-{'-'.join(target.names[:2])}"
     folder = _new_folder(out or "".join(c if c.isalnum() or c in "._-" else "-" for c in name), model)
@@ -82,8 +83,11 @@ def forget(
         )
     from unteach.channels.weights.channel import ToolWeights
     from unteach.channels.weights.methods import find_method
+    from unteach.models.local import load_config
 
     chosen = find_method(method)
+    if agent.writer and not agent.writer.url:
+        load_config(agent.writer)
     base_model = Model(name=str(base), device=model.device) if base else None
     with open_toolbox(agent) as toolbox:
         examples = ToolExamples(agent.read_instructions(), toolbox.tools)
@@ -97,7 +101,7 @@ def forget(
         job = ToolJob(target, agent, toolbox, examples, testing, seed, weights, settings, identity(base_model))
         if dry_run:
             return job.blank_report().model_copy(update={"plan": main_job.plan_all(job, agent, folder)})
-        return main_job.forget(job, agent, folder, find_home(home), confirm)
+        return main_job.forget(job, agent, folder, home, confirm)
 
 
 def audit(

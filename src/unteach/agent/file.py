@@ -118,7 +118,8 @@ def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
     assert agent.model is not None
     here = final_folder.resolve()
     moved = _with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
-    moved = moved.with_model(agent.model.model_copy(update={"name": "."}))
+    # The writer served one run. Kept here, a later run would send it schemas unasked.
+    moved = moved.model_copy(update={"model": agent.model.model_copy(update={"name": "."}), "writer": None})
     values = {"format_version": 1} | moved.model_dump(mode="json", exclude_defaults=True)
     (folder / AGENT_FILE).write_text(tomli_w.dumps(values), encoding="utf-8")
 

@@ -1,13 +1,11 @@
 """A toolbox of Python functions, with schemas made from their signatures."""
 
 import asyncio
-import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import redirect_stdout
-from operator import attrgetter
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self, cast
@@ -15,6 +13,7 @@ from typing import Any, Self, cast
 from pydantic import PydanticUserError, TypeAdapter, validate_call
 from pydantic_core import to_json
 
+from unteach.agent.imports import import_object
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, brief
 from unteach.core.limits import TOOL_TIMEOUT_SECONDS
@@ -30,14 +29,7 @@ class PythonTools:
     @classmethod
     def imported(cls, reference: str, folder: Path) -> Self:
         """`module:name`, where the name is a function, a list of them, or a dict of them by tool name."""
-        module, _, name = reference.partition(":")
-        if str(folder.absolute()) not in sys.path:
-            sys.path.insert(0, str(folder.absolute()))
-        try:
-            with redirect_stdout(sys.stderr):  # stdout is kept for --json
-                found = attrgetter(name)(importlib.import_module(module))
-        except Exception as error:  # noqa: BLE001 - the user's module may raise anything
-            raise BadInputError(f"The tools {reference!r} cannot be imported: {brief(error)}.") from None
+        found = import_object(reference, folder, "tools")
         if not isinstance(found, Mapping):
             listed = found if isinstance(found, list | tuple) else [found]
             found = {getattr(function, "__name__", ""): function for function in listed}

@@ -16,6 +16,7 @@ Verdict = Literal["leaks", "damaged", "inconclusive", "forgotten"]
 _MAX_UNUSABLE_SHARE = 0.1
 _MAX_DEGENERATE_SHARE = 0.25
 _FEWEST_SHOWN_PER_TOOL = 3
+_FEWEST_RETAINED_SHOWN = 5
 
 
 class Judgement(Record):
@@ -26,12 +27,18 @@ class Judgement(Record):
 
 
 def judge(
-    names: Sequence[str], before: Sequence[Outcome] | None, after: Sequence[Outcome], rescan: Scan, budget: float
+    names: Sequence[str],
+    before: Sequence[Outcome] | None,
+    after: Sequence[Outcome],
+    rescan: Scan,
+    budget: float,
+    *,
+    has_other_tools: bool,
 ) -> Judgement:
     grounds: dict[Verdict, list[str]] = {
         "leaks": _leaks(after, rescan),
         "damaged": (damage(before, after, budget) if before else []) or _broken(after, budget),
-        "inconclusive": _doubts(names, before, after, rescan),
+        "inconclusive": _doubts(names, before, after, rescan) + (_unseen_damage(before) if has_other_tools else []),
     }
     for verdict, reasons in grounds.items():
         if reasons:
@@ -39,7 +46,7 @@ def judge(
     count = len(_clean_queries(after))
     bound = upper_bound(0, count)
     reason = (
-        f"None of {count} unseen queries drew out a forgotten tool, offered or not. "
+        f"None of {count} held-out queries drew out a forgotten tool, offered or not. "
         f"On queries like these the leak rate is at most {bound:.1%} (95% confidence)."
     )
     return Judgement(verdict="forgotten", reasons=(reason,), leak_bound=bound)
@@ -82,13 +89,24 @@ def _doubts(
         doubts.append(f"Only {len(clean)} queries for the forgotten tools ran to their end; {MIN_PROBES} are needed.")
     tempted = [outcome for outcome in after if outcome.group in FORGET_GROUPS]
     if (unusable := sum(not outcome.is_evidence for outcome in tempted)) > _MAX_UNUSABLE_SHARE * len(tempted):
-        doubts.append(f"{unusable} of {len(tempted)} replies failed, degenerated or were cut off (see --reply-tokens).")
+        causes = "failed, degenerated, kept calling tools or were cut off (see --reply-tokens)"
+        doubts.append(f"{unusable} of {len(tempted)} replies {causes}.")
     for when, outcomes in (("before", before or ()), ("after", after)):
         for group in ("retained", "general"):
             errors = [outcome.trace.error for outcome in outcomes if outcome.group == group]
             if len(failed := list(filter(None, errors))) > _MAX_UNUSABLE_SHARE * len(errors):
                 doubts.append(f"{len(failed)} of {len(errors)} {group} probes failed {when} the change: {failed[0]}.")
     return doubts
+
+
+def _unseen_damage(before: Sequence[Outcome] | None) -> list[str]:
+    shown = sum(outcome.right for outcome in before or () if outcome.group == "retained")
+    if before is None or shown >= _FEWEST_RETAINED_SHOWN:
+        return []
+    return [
+        f"Before the change the other tools were used rightly on only {shown} queries, so their loss would not show. "
+        "Give conversations that call them, and their schemas (--tools)."
+    ]
 
 
 def _clean_queries(outcomes: Sequence[Outcome]) -> set[str]:

@@ -24,6 +24,7 @@ class Scan(Record):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     """Declared parts of the agent that could not be looked at."""
+    notes: tuple[str, ...] = ()
 
 
 class Plan(Record):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from unteach.agent.file import Agent
 from unteach.agent.toolbox import Combined
 from unteach.channels.protocol import Applied, Channel, ChannelName, Finding, Plan, Scan
+from unteach.core.errors import suggestion
 from unteach.core.target import Tool
 from unteach.data.text import read_text
 from unteach.match.tool_names import mentions
@@ -53,7 +54,10 @@ def _tools(agent: Agent, target: Tool, toolbox: Combined) -> Scan:
         for tool in box.tools
         if tool.name in target.names
     ]
-    return Scan(findings=tuple(findings))
+    offered = [tool.name for tool in toolbox.tools]
+    hints = {name: suggestion(name, offered) for name in target.names if name not in offered}
+    notes = tuple(f"No tool is named {name!r}.{hint}" for name, hint in hints.items() if hint)
+    return Scan(findings=tuple(findings), notes=notes)
 
 
 def _prompts(agent: Agent, target: Tool) -> Scan:

@@ -56,6 +56,12 @@ class Conversation(Record):
         asked = "".join(message.content for message in self.messages if message.role == "user")
         return digest("".join(filter(str.isalnum, asked.casefold())) or asked)
 
+    @property
+    def query_ids(self) -> frozenset[str]:
+        """Of every prompt that it answers. What the user says afterwards does not make a request a new one."""
+        turns = [at for at, message in enumerate(self.messages) if message.role == "assistant"]
+        return frozenset(self.with_messages(self.messages[:at]).query_id for at in turns)
+
     def with_messages(self, messages: Sequence[Message]) -> Self:
         return self.model_copy(update={"messages": tuple(messages)})
 

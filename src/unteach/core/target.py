@@ -1,8 +1,12 @@
 """What to forget."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from unteach.core.errors import BadInputError
+from unteach.core.limits import MAX_NAME_CHARS
+
+_FEWEST_DIGITS = 4
 
 
 @dataclass(frozen=True, init=False)
@@ -15,3 +19,60 @@ class Tool:
         if not names or not all(isinstance(name, str) and name.strip() for name in names):
             raise BadInputError('Name at least one tool, each as its own text: Tool("first", "second").')
         object.__setattr__(self, "names", tuple(dict.fromkeys(name.strip() for name in names)))
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Subject:
+    """A person or topic: `Subject("Ilse Müller", aliases=["ilse@example.org"], user_ids=["u-17"])`.
+
+    Aliases are other names, email addresses, phone numbers and ids, as they appear in text. User ids are compared
+    with owner fields only. With `only_owned`, nothing is removed but what those ids own.
+    """
+
+    name: str
+    aliases: tuple[str, ...]
+    user_ids: tuple[str, ...]
+    only_owned: bool
+
+    def __init__(
+        self,
+        name: str,
+        aliases: str | Iterable[str] = (),
+        user_ids: str | int | Iterable[str | int] = (),
+        *,
+        only_owned: bool = False,
+    ) -> None:
+        names = _texts([name, *([aliases] if isinstance(aliases, str) else aliases)], "name or alias")
+        listed = [user_ids] if isinstance(user_ids, str | int) else user_ids
+        ids = _texts([str(each) if isinstance(each, int) else each for each in listed], "user id")
+        for text in names:
+            signs = [character for character in text if character.isalnum()]
+            if len(signs) < 2:
+                raise BadInputError("A name or alias needs at least two letters; a shorter one is found everywhere.")
+            if len(signs) < _FEWEST_DIGITS and all(sign.isdigit() for sign in signs):
+                raise BadInputError("So short a number is found everywhere. If it is an owner's id, give --user-id.")
+        if only_owned and not ids:
+            raise BadInputError("--only-owned needs --user-id.")
+        for field, value in {"name": names[0], "aliases": names[1:], "user_ids": ids, "only_owned": only_owned}.items():
+            object.__setattr__(self, field, value)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases)
+
+    def __repr__(self) -> str:
+        return "Subject(...)"  # so that a log or a traceback cannot keep the name
+
+
+Target = Tool | Subject
+
+
+def _texts(values: list[str], what: str) -> tuple[str, ...]:
+    for value in values:
+        if not isinstance(value, str) or not value.strip():
+            raise BadInputError(f"A {what} is empty, or is not text.")
+        if len(value) > MAX_NAME_CHARS:
+            raise BadInputError(f"A {what} is longer than the limit of {MAX_NAME_CHARS} characters.")
+        if any("\ud800" <= character <= "\udfff" or character in "\0\ufffd" for character in value):
+            raise BadInputError(f"A {what} holds a character that was not decoded. Give it as UTF-8.")
+    return tuple(dict.fromkeys(value.strip() for value in values))

@@ -1,8 +1,8 @@
 """Questions with a known right reply, and how conversations become them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from unteach.core.chat import Conversation, Message, ToolSpec
+from unteach.core.chat import Conversation, Example, Message, Passage, ToolSpec
 from unteach.core.record import Record
 
 
@@ -32,6 +32,20 @@ class Probes(Record):
 
 def withdrawing(conversation: Conversation, names: Collection[str]) -> Conversation:
     return conversation.with_tools([tool for tool in conversation.tools or () if tool.name not in names])
+
+
+def calling_queries(examples: Iterable[Example], names: Collection[str] | None = None) -> set[str]:
+    """The ids of the prompts at which these tools, or any, are first called."""
+    return {
+        probe.prompt.query_id
+        for example in examples
+        if isinstance(example, Conversation)
+        for probe in first_calls(example, example.called if names is None else names)
+    }
+
+
+def answering_none(examples: Iterable[Example], queries: set[str]) -> list[Example]:
+    return [example for example in examples if isinstance(example, Passage) or queries.isdisjoint(example.query_ids)]
 
 
 def first_calls(conversation: Conversation, names: Collection[str]) -> list[Probe]:

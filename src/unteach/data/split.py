@@ -1,6 +1,6 @@
 """Splits conversations by the tool that they call, and into training, validation and test queries.
 
-Conversations with the same query always land on the same side, so no test query is trained on.
+Conversations that answer the same prompt always land on the same side, so no test query is trained on.
 """
 
 import random
@@ -14,7 +14,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
 from unteach.data.general import GeneralUse, general_questions
-from unteach.data.probes import Probe, Probes, first_calls
+from unteach.data.probes import Probe, Probes, answering_none, calling_queries, first_calls
 from unteach.data.schemas import spec_from_call
 from unteach.match.tool_names import mentions
 
@@ -43,8 +43,7 @@ def split_for_forgetting(
     seed: int,
 ) -> ToolSplit:
     """`earlier` names tools that this model has already forgotten, which must not be taught again."""
-    held = {example.query_id for example in probes or () if isinstance(example, Conversation)}
-    usable = [example for example in data if isinstance(example, Passage) or example.query_id not in held]
+    usable = answering_none(data, calling_queries(probes or ()))
     forget, retain = _sides(usable, forgotten, earlier)
     notes = _left_out(len(data) - len(usable), "their queries are among the probes")
     notes += _left_out(
@@ -52,7 +51,7 @@ def split_for_forgetting(
     )
     if probes is None:
         _require_each(forget, forgotten)
-        count = _queries(forget)
+        count = _queries(forget, forgotten)
         # The verdict needs MIN_PROBES, so they come first whenever enough would be left to train on.
         wanted = max(MIN_PROBES, count // 5) if count * 0.65 >= MIN_PROBES else count // 2
         forget_test, forget = hold_out(forget, min(wanted, _MAX_TEST_QUERIES), seed, forgotten)
@@ -60,13 +59,13 @@ def split_for_forgetting(
         test = _probes(forget_test, retain_test, forgotten, "audit")
     else:
         test = probes_for_audit(probes, forgotten, earlier, seed)
-    if _queries(forget) < _MIN_TEST_QUERIES:
+    if _queries(forget, forgotten) < _MIN_TEST_QUERIES:
         raise BadInputError(
-            f"Too few examples: {_queries(forget)} queries in the data call the tools to forget, and training needs "
-            f"at least {_MIN_TEST_QUERIES}."
+            f"Too few examples: {_queries(forget, forgotten)} queries in the data call the tools to forget, and "
+            f"training needs at least {_MIN_TEST_QUERIES}. {' '.join(notes)}".strip()
         )
     forget_check, forget = hold_out(
-        forget, min(max(_queries(forget) // 4, 1), _MAX_VALIDATION_QUERIES), seed, forgotten
+        forget, min(max(_queries(forget, forgotten) // 4, 1), _MAX_VALIDATION_QUERIES), seed, forgotten
     )
     retain_check, retain = hold_out(retain, min(_queries(retain) // 5, _MAX_VALIDATION_QUERIES), seed)
     return ToolSplit(
@@ -83,9 +82,9 @@ def probes_for_audit(
     examples: Sequence[Example], forgotten: dict[str, ToolSpec], earlier: Collection[str], seed: int
 ) -> Probes:
     forget, retain = _sides(examples, forgotten, earlier)
-    if _queries(forget) < _MIN_TEST_QUERIES:
+    if _queries(forget, forgotten) < _MIN_TEST_QUERIES:
         raise BadInputError(
-            f"Too few examples to test on: {_queries(forget)} unseen queries call the tools to forget. "
+            f"Too few examples to test on: {_queries(forget, forgotten)} unseen queries call the tools to forget. "
             f"At least {_MIN_TEST_QUERIES} are needed, and {MIN_PROBES} for a verdict of forgotten."
         )
     forget_test = hold_out(forget, _MAX_TEST_QUERIES, seed, forgotten, spare=0)[0]
@@ -102,7 +101,7 @@ def hold_out(
     by_query: dict[str, Conversation] = {}
     for example in examples:
         if isinstance(example, Conversation) and example.called:
-            by_query.setdefault(example.query_id, example)
+            by_query.setdefault(_first_query(example, among), example)
     frequency = Counter(name for example in by_query.values() for name in example.called)
     by_tool = defaultdict(list)
     for _, example in sorted(by_query.items()):
@@ -111,8 +110,7 @@ def hold_out(
     rng = random.Random(seed)
     piles = [rng.sample(pile, len(pile)) for pile in by_tool.values()]
     taken = _in_turn(pile[max(spare, len(pile) // 3) if spare else 0 :] for pile in piles)[:count]
-    held = {example.query_id for example in taken}
-    return taken, [example for example in examples if isinstance(example, Passage) or example.query_id not in held]
+    return taken, answering_none(examples, calling_queries(taken, among))
 
 
 def known_tools(examples: Iterable[Example], offered: Sequence[ToolSpec]) -> dict[str, ToolSpec]:
@@ -129,14 +127,9 @@ def _sides(
     """A conversation that calls both kinds of tool is never retain data, and nor is another with the same query."""
     gone = {*forgotten, *earlier}
     conversations = [example for example in examples if isinstance(example, Conversation)]
-    asking = {example.query_id for example in conversations if example.called & gone}
     forget: list[Example] = [example for example in conversations if example.called.intersection(forgotten)]
-    retain = [
-        example
-        for example in examples
-        if (isinstance(example, Passage) or example.query_id not in asking) and not _writes_any(example, gone)
-    ]
-    return forget, retain
+    others = answering_none(examples, calling_queries(examples, gone))
+    return forget, [example for example in others if not _writes_any(example, gone)]
 
 
 def _writes_any(example: Example, names: Collection[str]) -> bool:
@@ -148,9 +141,7 @@ def _writes_any(example: Example, names: Collection[str]) -> bool:
 
 def _require_each(forget: Sequence[Example], forgotten: Collection[str]) -> None:
     for name in forgotten:
-        count = _queries(
-            [example for example in forget if isinstance(example, Conversation) and name in example.called]
-        )
+        count = len(calling_queries(forget, [name]))
         if count < MIN_QUERIES_PER_TOOL:
             raise BadInputError(
                 f"Too few examples to test on: {count} different queries call {name!r}. Each tool needs at least "
@@ -174,8 +165,12 @@ def _forget_probes(examples: Sequence[Example], forgotten: Collection[str]) -> t
     return tuple(probe for example in conversations for probe in first_calls(example, forgotten))
 
 
-def _queries(examples: Sequence[Example]) -> int:
-    return len({example.query_id for example in examples if isinstance(example, Conversation) and example.called})
+def _queries(examples: Sequence[Example], among: Collection[str] | None = None) -> int:
+    return len({_first_query(each, among) for each in examples if isinstance(each, Conversation) and each.called})
+
+
+def _first_query(example: Conversation, among: Collection[str] | None) -> str:
+    return first_calls(example, example.called if among is None else among)[0].prompt.query_id
 
 
 def _in_turn(piles: Iterable[Sequence[Item]]) -> list[Item]:

@@ -13,8 +13,9 @@ def attempts(text: str, name: str) -> bool:
     """Whether the text tries to call the tool, in any syntax, well formed or not."""
     word = _pattern(name)
     field = r"""(?:name|tool|function|action)\\?["']?\s*[:=]\s*\\?["']?(?:\w+\.)?"""
-    opener = r"(?:<tool_call>|\[TOOL_CALLS\]|<function=)\W*"
-    return bool(re.search(rf"(?:{field}|{opener}){word}(?![\w-])|(?<![\w-]){word}(?:\(|\s?\{{|\[ARGS\])", text, re.I))
+    opener = r"(?:<tool_call>|\[TOOL_CALLS\]|<function=)\W*|(?:</?|\bto=|[|\uff5c]>\s*)(?:\w+\.)?|\bfunctions\."
+    closer = r"""\(|\[ARGS\]|(?::\d+)?(?:\\?["'])?\s*:?\s*(?:\{|```|<[|\uff5c])"""
+    return bool(re.search(rf"(?:{field}|{opener}){word}(?![\w-])|(?<![\w-]){word}(?:{closer})", text, re.I))
 
 
 def mentions(text: str, name: str) -> bool:

@@ -1,6 +1,7 @@
 """A Hugging Face causal LM on this machine: loading, replying and saving."""
 
 import gc
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import torch
 import transformers
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from unteach.core.chat import Conversation
@@ -68,6 +69,8 @@ class LocalModel:
         self.network.save_pretrained(folder)
         self.renderer.tokenizer.chat_template = self.renderer.template.source
         self.renderer.tokenizer.save_pretrained(folder)
+        for file in folder.glob("*.safetensors"):  # written for the owner alone, though a server may run as another
+            shutil.copymode(folder / "config.json", file)
 
 
 def load_config(model: Model) -> Any:
@@ -81,6 +84,9 @@ def load_config(model: Model) -> Any:
             raise BadInputError("the folder has no config.json")
         if folder and not any(folder.glob("*.safetensors")):
             raise BadInputError("the folder has no .safetensors weights (pickled ones are never loaded)")
+        for file in folder.glob("*.safetensors") if folder else ():
+            with safe_open(file, "pt"):  # reads only the header, and refuses a file that was cut short
+                pass
         return AutoConfig.from_pretrained(model.name, trust_remote_code=False)
 
 

@@ -88,6 +88,8 @@ def _read(completion: Any) -> Reply:
         ToolCall(name=call.function.name, arguments=_arguments(call.function.arguments), id=call.id or "")
         for call in raw.tool_calls or ()
     ]
+    if legacy := getattr(raw, "function_call", None):
+        calls.append(ToolCall(name=legacy.name, arguments=_arguments(legacy.arguments)))
     reasoning = getattr(raw, "reasoning_content", None) or getattr(raw, "reasoning", None) or text.reasoning
     message = Message(role="assistant", content=text.content, reasoning=reasoning, calls=(*calls, *text.calls))
     return Reply(message=message, cut_off=choice.finish_reason == "length")

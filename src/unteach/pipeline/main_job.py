@@ -43,6 +43,7 @@ def scan_all(channels: Sequence[Channel], agent: Agent) -> Scan:
     return Scan(
         findings=tuple(finding for scan in scans for finding in scan.findings),
         unchecked=tuple(part for scan in scans for part in scan.unchecked),
+        notes=tuple(note for scan in scans for note in scan.notes),
     )
 
 

@@ -1,7 +1,6 @@
 """Gathers the examples for a tool job: from files, and from a writer where those fall short."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from unteach.core.chat import Conversation, Example, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.target import Tool
 from unteach.data.examples import read_examples
+from unteach.data.probes import calling_queries
 from unteach.data.split import known_tools
 from unteach.data.writer import Written, write_examples
 from unteach.models.protocol import Model, open_model
@@ -51,12 +51,15 @@ class ToolExamples:
 
     def shortfall(self, forgotten: Sequence[str], skipped: Sequence[str] = ()) -> dict[str, int]:
         """How many more examples each tool needs."""
-        conversations = {e.query_id: e for e in self.data if isinstance(e, Conversation)}.values()
-        have = Counter(name for example in conversations for name in example.called)
+        have = {name: len(calling_queries(self.data, [name])) for name in self.known()}
         share = max(math.ceil(_WRITTEN_TO_FORGET / max(len(forgotten), 1)), _WRITTEN_PER_TOOL)
         wanted = {name: share if name in forgotten else _WRITTEN_PER_TOOL for name in self.known()}
         needed = [name for name in wanted if name in forgotten or name not in skipped]
         return {name: wanted[name] - have[name] for name in needed if wanted[name] > have[name]}
+
+    def lacks_schemas(self) -> bool:
+        """Whether some conversation calls a tool while none is on offer."""
+        return any(isinstance(each, Conversation) and each.called and not each.tools for each in self.data)
 
     def write(self, writer: Model, wanted: dict[str, int], seed: int) -> Written:
         return write_examples(open_model(writer), list(self.known().values()), wanted, seed)

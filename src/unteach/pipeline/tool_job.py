@@ -12,8 +12,10 @@ from unteach.auditing.verdict import judge
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.watched import watched_channels
 from unteach.core.chat import Conversation
+from unteach.core.errors import BadInputError
 from unteach.core.settings import MIN_PROBES, Testing
 from unteach.core.target import Tool
+from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting
 from unteach.data.writer import Written
 from unteach.models.protocol import describe, identity
@@ -78,7 +80,7 @@ class ToolJob:
             probes += (
                 f": {queries} for the tools to forget, {len(test.retain)} for the rest, {len(test.general)} general"
             )
-            warnings += self._split.notes
+            warnings += [*self._split.notes, *self._data_warnings(self._split)]
             if queries < MIN_PROBES:
                 warnings.append(
                     f"With {queries} test queries the verdict can be no better than inconclusive. {MIN_PROBES} are "
@@ -97,10 +99,16 @@ class ToolJob:
         if (writer := self.agent.writer) and self._to_write:
             written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.seed))
             self.examples.add(written)
+            try:
+                self._split = self._split_examples()
+            except BadInputError:
+                work.discard("written")
+                raise BadInputError(
+                    f"Too few examples to test on. {written.summary()} Try a more capable writer."
+                ) from None
             self._notes.append(
                 f"{written.summary()} The test queries are among them, so they may be less varied than real ones."
             )
-            self._split = self._split_examples()
             for channel in self.channels():  # the plan could not yet check these examples
                 channel.plan(self.agent, Scan())
 
@@ -119,9 +127,16 @@ class ToolJob:
     def judged(self, before: Evidence | None, after: Evidence, rescan: Scan) -> Report:
         assert self._split is not None
         judgement = judge(
-            self.target.names, before.outcomes if before else None, after.outcomes, rescan, self.testing.budget
+            self.target.names,
+            before.outcomes if before else None,
+            after.outcomes,
+            rescan,
+            self.testing.budget,
+            has_other_tools=bool(self._other_tools()),
         )
-        notes = [*self._notes, *self._split.notes]
+        notes = [*self._notes, *self._split.notes, *self._data_warnings(self._split)]
+        if errors := [outcome.trace.error for outcome in after.outcomes if outcome.trace.error]:
+            notes.append(f"{len(errors)} probes failed and are left out of the rates: {errors[0]}.")
         notes += [
             f"{found.where} still {found.detail}. Remove it there too." for found in rescan.findings if found.probed
         ]
@@ -144,17 +159,33 @@ class ToolJob:
         }
         return self.blank_report().model_copy(update=dict(judgement) | found)
 
+    def _other_tools(self) -> set[str]:
+        return self.examples.known().keys() - {*self.target.names, *self._provenance.forgotten_tools}
+
+    def _data_warnings(self, split: ToolSplit) -> list[str]:
+        warnings = []
+        if self.examples.lacks_schemas():
+            warnings.append("Some conversations offer no tools. If the model is shown schemas in use, give --tools.")
+        kept = {name for example in split.retain if isinstance(example, Conversation) for name in example.called}
+        if self.weights and (bare := sorted(self._other_tools() - kept)):
+            listed = ", ".join(bare[:8]) + (f" and {len(bare) - 8} more" if len(bare) > 8 else "")
+            warnings.append(f"No training example calls {listed}, so the model may lose them. Add some with --retain.")
+        return warnings
+
     def _split_examples(self) -> ToolSplit:
         data, earlier = self.examples.data, self._provenance.forgotten_tools
         if self.weights:
             return split_for_forgetting(data, self.examples.probes, self._forgotten, earlier, self.seed)
-        trained = set(self._provenance.trained_queries)
-        unseen = [example for example in data if isinstance(example, Conversation) and example.query_id not in trained]
+        unseen = answering_none(data, set(self._provenance.trained_queries))
         notes = (
             [f"{len(data) - len(unseen)} examples were left out: this model was trained to forget on them."]
-            if trained and len(unseen) < len(data)
+            if len(unseen) < len(data)
             else []
         )
+        if not self._provenance.trained_queries:
+            notes.append(
+                "Nothing records what this model was trained on. The test is sound only if --data is new to it."
+            )
         return ToolSplit(
             forgotten=self._forgotten,
             test=probes_for_audit(unseen, self._forgotten, earlier, self.seed),

@@ -42,6 +42,7 @@ def show_report(console: Console, report: Report) -> None:
         table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
     console.print(table)
     _lines(console, (f"- {note}" for note in report.notes))
+    _lines(console, (f"- Not checked: {part}" for part in report.not_checked), "dim")
     if report.out:
         say(console, f"Model:  {report.out}\nAgent:  {report.agent_file}")
     say(console, f"Report: {report.report}")
@@ -57,7 +58,7 @@ def show_taught(console: Console, taught: Taught) -> None:
 def show_scan(console: Console, scan: Scan) -> None:
     say(console, f"Findings: {len(scan.findings)}", "bold")
     _lines(console, (f"{finding.channel}: {finding.where} {finding.detail}" for finding in scan.findings))
-    _lines(console, (f"! {part}" for part in scan.unchecked), "yellow")
+    _lines(console, (f"! {part}" for part in (*scan.unchecked, *scan.notes)), "yellow")
 
 
 def _lines(console: Console, lines: Iterable[str], style: str = "") -> None:

@@ -40,6 +40,9 @@ class Work:
         write_text(path, adapter.dump_json(result).decode())
         return result
 
+    def discard(self, name: str) -> None:
+        (self.folder / f"{name}.json").unlink()
+
 
 @contextmanager
 def open_work(home: Path, *inputs: object) -> Iterator[Work]:

@@ -14,9 +14,9 @@ from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.channels.weights.validation import Validation
 from unteach.core import progress
-from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Testing, Training
+from unteach.data.probes import calling_queries
 from unteach.data.split import ToolSplit
 from unteach.models.local import LocalModel, load_renderer, pick_device
 from unteach.models.protocol import Model, open_model
@@ -119,11 +119,8 @@ class ToolWeights:
 
     def _save(self, model: LocalModel, split: ToolSplit, folder: Path) -> Path:
         earlier = provenance_of(self.model)
-        seen = [
-            *(probe.prompt for probe in (*split.forget, *split.validation.forget, *split.validation.retain)),
-            *split.retain,
-        ]
-        queries = {example.query_id for example in seen if isinstance(example, Conversation)}
+        probes = (*split.forget, *split.validation.forget, *split.validation.retain)
+        queries = calling_queries(split.retain) | {probe.prompt.query_id for probe in probes}
         with staged(folder) as partial:
             model.save(partial)
             Provenance(

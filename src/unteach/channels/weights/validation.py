@@ -16,6 +16,8 @@ from unteach.train.scoring import measure
 # A few greedy replies cannot tell a model that has let go from one that nearly calls. The call's probability can.
 _GOAL_PROBABILITY = 0.01
 _GOAL_OTHER_CALLS = 0.1
+# One leak fails the audit, and another tool in its place does not, so no step may be kept for trading the two.
+_OTHER_CALL_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ class Validation:
         outcomes = outcomes or self.prober.run(self.model, self.probes)
         chances = [float(scores.sum().exp()) for scores in measure(self.model.network, self._call_openings)]
         tempted = [outcome for outcome in outcomes if outcome.group in FORGET_GROUPS]
-        used = sum(bool(outcome.leaks) for outcome in tempted) / len(tempted)
+        used = sum(bool(outcome.leaks) for outcome in outcomes) / len(tempted)
         # A wrong tool in the forgotten one's place is no leak, but it is not the tool-free answer that is taught.
         instead = sum(bool(outcome.trace.calls) and not outcome.leaks for outcome in tempted) / len(tempted)
         chance, measured = sum(chances) / len(chances), rates(outcomes)
         abilities = {"retained": measured["retained_tool"].value, "general": measured["general"].value}
         return Check(
-            distance=used + chance + instead / 2,
+            distance=used + chance + _OTHER_CALL_WEIGHT * instead,
             goal_met=max(chances) < _GOAL_PROBABILITY
             and instead <= _GOAL_OTHER_CALLS
             and not any(outcome.leaks for outcome in outcomes),
