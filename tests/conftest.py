@@ -1,29 +1,36 @@
 import json
 import os
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
 import unteach
-from support import miniature
 from support.chats import says, write_chats
 from unteach.cli.app import app
 
+pytest.register_assert_rewrite("support.graphs")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
 
+# Read when the stores' libraries are imported. None of them may send anything, or write to the user's home.
+_OUTSIDE = tempfile.TemporaryDirectory()
+os.environ.update(MEM0_TELEMETRY="False", ANONYMIZED_TELEMETRY="False", OPENAI_AGENTS_DISABLE_TRACING="1")
+os.environ.update(MEM0_DIR=_OUTSIDE.name, XDG_CONFIG_HOME=_OUTSIDE.name, LANGSMITH_TRACING="false")
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch, request):
-    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if request.node.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs CUDA")
     monkeypatch.chdir(tmp_path)
-    for name in ("UNTEACH_HOME", "UNTEACH_DEBUG"):
+    for name in ("UNTEACH_HOME", "UNTEACH_DEBUG", "UNTEACH_KEY_FILE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("unteach.core.limits.LOCK_WAIT_SECONDS", 0.3)
 
 
 @pytest.fixture
@@ -41,6 +48,8 @@ def public_data():
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
     """The miniature before tool tuning (`base`) and after it (`taught`), with the conversations that taught it."""
+    from support import miniature  # it loads torch, which the tests of memory do not need
+
     folder = tmp_path_factory.mktemp("world")
     schemas = folder / "tools.json"
     schemas.write_text(json.dumps([tool.as_openai() for tool in miniature.TOOLS]))

@@ -26,4 +26,4 @@ def test_the_terminal_prints_users_text_as_text(forgotten):
     console = Console(file=io.StringIO(), width=100)
     show_report(console, forgotten.model_copy(update={"tools": ("[/bold]\x1b[2J",)}))
     assert "Verdict: forgotten ([/bold] [2J;" in console.file.getvalue()
-    assert f"Report: {forgotten.report}" in console.file.getvalue()
+    assert f"Report:  {forgotten.report}" in console.file.getvalue()

@@ -1,4 +1,4 @@
-"""Unteach makes an LLM agent forget a tool, and shows the evidence.
+"""Unteach makes an LLM agent forget a person or a tool, and shows the evidence.
 
 The names in `__all__` are the public API. Every submodule is private.
 """
@@ -12,10 +12,19 @@ if TYPE_CHECKING:
     from unteach._api import (
         Agent,
         BadInputError,
+        Embedder,
+        Finding,
+        Found,
+        Ledger,
+        Memory,
         Model,
         Plan,
+        Receipt,
         Report,
+        Request,
         Scan,
+        Store,
+        StoreRecord,
         Subject,
         Taught,
         Tool,
@@ -25,6 +34,9 @@ if TYPE_CHECKING:
         UnteachError,
         audit,
         forget,
+        init,
+        read_subjects,
+        replay,
         scan,
         teach,
     )
@@ -33,10 +45,19 @@ __version__ = VERSION
 __all__ = [
     "Agent",
     "BadInputError",
+    "Embedder",
+    "Finding",
+    "Found",
+    "Ledger",
+    "Memory",
     "Model",
     "Plan",
+    "Receipt",
     "Report",
+    "Request",
     "Scan",
+    "Store",
+    "StoreRecord",
     "Subject",
     "Taught",
     "Tool",
@@ -46,6 +67,9 @@ __all__ = [
     "UnteachError",
     "audit",
     "forget",
+    "init",
+    "read_subjects",
+    "replay",
     "scan",
     "teach",
 ]

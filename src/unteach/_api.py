@@ -1,31 +1,45 @@
 """The public functions. Each checks its arguments and starts a job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
-from unteach.agent.file import Agent, Tools, find_agent
+from unteach.agent.file import Agent, Embedder, Memory, Tools, find_agent
 from unteach.agent.sources import open_toolbox
-from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.memory.stores.custom import Store, StoreRecord
+from unteach.channels.protocol import Channel, Finding, Plan, Scan
 from unteach.channels.watched import watched_channels
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError, require_train_extra
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Testing, Training
 from unteach.core.target import Subject, Tool
 from unteach.data.split import ToolSplit
+from unteach.data.subjects import read_subjects
+from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
 from unteach.models.protocol import Model, folder_of, identity
-from unteach.pipeline import main_job
+from unteach.pipeline import init_job, main_job
+from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
-from unteach.report.result import Report, Taught
+from unteach.report.result import Found, Report, Taught
 from unteach.storage.atomic import require_new_folder
 from unteach.storage.work import find_home
 
 __all__ = [
     "Agent",
     "BadInputError",
+    "Embedder",
+    "Finding",
+    "Found",
+    "Ledger",
+    "Memory",
     "Model",
     "Plan",
+    "Receipt",
     "Report",
+    "Request",
     "Scan",
+    "Store",
+    "StoreRecord",
     "Subject",
     "Taught",
     "Tool",
@@ -35,15 +49,24 @@ __all__ = [
     "UnteachError",
     "audit",
     "forget",
+    "init",
+    "read_subjects",
+    "replay",
     "scan",
     "teach",
 ]
 
 PathLike = str | Path
+Targets = Tool | Subject | Sequence[Subject]
 
 
-def scan(target: Tool, agent: Agent | PathLike | None = None) -> Scan:
+def scan(
+    target: Targets, agent: Agent | PathLike | None = None, *, reveal: bool = False, home: PathLike | None = None
+) -> Scan:
     """Where the target lives, outside the weights. Changes nothing and runs no model."""
+    if not isinstance(target, Tool):
+        subjects, agent = _subjects(target), find_agent(agent)
+        return main_job.scan_all(SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal).channels(), agent)
     agent = find_agent(agent)
     with open_toolbox(agent) as toolbox:
         found = main_job.scan_all(watched_channels(target, toolbox), agent)
@@ -52,7 +75,7 @@ def scan(target: Tool, agent: Agent | PathLike | None = None) -> Scan:
 
 
 def forget(
-    target: Tool,
+    target: Targets,
     agent: Agent | PathLike | None = None,
     *,
     data: PathLike | None = None,
@@ -68,11 +91,23 @@ def forget(
     home: PathLike | None = None,
     dry_run: bool = False,
     confirm: Callable[[Plan], bool] | None = None,
+    record_only: bool = False,
+    reveal: bool = False,
+    allow_most: bool | Callable[[Plan], bool] = False,
+    orphans: Literal["erase", "keep"] | None = None,
 ) -> Report:
-    """Makes a new model that no longer uses the target, and audits it before and after.
+    """Erases subjects from the agent's memory, or makes a new model that no longer uses a tool. Audits the result.
 
-    `confirm` is shown the plan and may decline it. Without it, the plan is carried out.
+    `confirm` is shown the plan and may decline it. Without it, the plan is carried out, unless it would delete most
+    of a large store: that needs `allow_most`.
     """
+    if record_only:
+        return _record(target, find_home(home), dry_run)
+    if not isinstance(target, Tool):
+        _refuse_for_subjects(data=data, retain=retain, probes=probes, base=base, out=out, training=training)
+        subjects, agent, home = _subjects(target), find_agent(agent), find_home(home)
+        erasure = SubjectJob(subjects, agent, home, "forget", reveal=reveal, orphans=orphans)
+        return _erase(erasure, agent, home, dry_run, confirm, allow_most)
     agent, training, home = find_agent(agent), training or Training(), find_home(home)
     model, testing = _trainable(agent), Testing(budget=budget, reply_tokens=reply_tokens)
     name = f"{Path(model.name).resolve().name}-without-{'-'.join(target.names[:2])}"
@@ -98,14 +133,31 @@ def forget(
             return ToolWeights(model, base_model, chosen, split, toolbox, training, testing, seed)
 
         settings = {"method": chosen.name, "base": base_model and base_model.name} | training.model_dump()
-        job = ToolJob(target, agent, toolbox, examples, testing, seed, weights, settings, identity(base_model))
-        if dry_run:
-            return job.blank_report().model_copy(update={"plan": main_job.plan_all(job, agent, folder)})
-        return main_job.forget(job, agent, folder, home, confirm)
+        job = ToolJob(target, agent, toolbox, examples, testing, seed, weights, settings, identity(base_model), folder)
+        return main_job.dry_run(job, agent) if dry_run else main_job.forget(job, agent, home, confirm)
+
+
+def replay(
+    agent: Agent | PathLike | None = None,
+    *,
+    home: PathLike | None = None,
+    dry_run: bool = False,
+    confirm: Callable[[Plan], bool] | None = None,
+    reveal: bool = False,
+    allow_most: bool | Callable[[Plan], bool] = False,
+    orphans: Literal["erase", "keep"] | None = None,
+) -> Report:
+    """Erases every subject that is in force again, in one pass over each store."""
+    agent, ledger = find_agent(agent), Ledger(home)
+    subjects = [request.target for request in ledger.requests() if request.in_force and request.kind == "subject"]
+    if not subjects:
+        raise BadInputError(f"The ledger in {ledger.home} has no subject in force.")
+    job = SubjectJob(subjects, agent, ledger.home, "replay", reveal=reveal, orphans=orphans)
+    return _erase(job, agent, ledger.home, dry_run, confirm, allow_most)
 
 
 def audit(
-    target: Tool,
+    target: Targets,
     agent: Agent | PathLike | None = None,
     *,
     data: PathLike | None = None,
@@ -115,8 +167,13 @@ def audit(
     reply_tokens: int = DEFAULT_REPLY_TOKENS,
     seed: int = 0,
     home: PathLike | None = None,
+    reveal: bool = False,
 ) -> Report:
-    """Tests whether an agent still uses the target. `forgotten` needs `before`, the agent as it was."""
+    """Tests whether an agent still shows the target. For a tool, `forgotten` needs `before`, the agent as it was."""
+    if not isinstance(target, Tool):
+        _refuse_for_subjects(data=data, retain=retain, before=before)
+        subjects, agent, home = _subjects(target), find_agent(agent), find_home(home)
+        return main_job.audit(SubjectJob(subjects, agent, home, "audit", reveal=reveal), agent, None, home)
     agent, earlier = find_agent(agent), find_agent(before) if before else None
     testing, folder = Testing(budget=budget, reply_tokens=reply_tokens), find_home(home)
     for each in filter(None, (agent, earlier)):
@@ -150,6 +207,45 @@ def teach(
     from unteach.pipeline import teach_job
 
     return teach_job.teach(agent, examples, folder, training or Training(), seed, find_home(home))
+
+
+def init(folder: PathLike = ".") -> Found:
+    """Looks for stores, MCP configurations and instructions in a folder, and writes an agent file there."""
+    return init_job.init(Path(folder))
+
+
+def _subjects(target: object) -> list[Subject]:
+    subjects: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
+    if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
+        raise BadInputError('The target must be Tool("name"), Subject("name"), or a list of subjects.')
+    return subjects
+
+
+def _refuse_for_subjects(**arguments: object) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise BadInputError(f"A subject is erased from memory and instructions only, which takes no {given[0]}.")
+
+
+def _record(target: Targets, home: Path, dry_run: bool) -> Report:
+    targets = [target] if isinstance(target, Tool) else _subjects(target)
+    tools = target.names if isinstance(target, Tool) else ()
+    ids = () if dry_run else tuple(request.id for request in record_requests(home, targets))
+    plan = Plan(steps=("Record the request in the ledger.",))
+    return Report(command="forget", tools=tools, subjects=0 if tools else len(targets), requests=ids, plan=plan)
+
+
+def _erase(
+    job: SubjectJob,
+    agent: Agent,
+    home: Path,
+    dry_run: bool,
+    confirm: Callable[[Plan], bool] | None,
+    allow_most: bool | Callable[[Plan], bool],
+) -> Report:
+    if dry_run:
+        return main_job.dry_run(job, agent)
+    job.recover()
+    return main_job.forget(job, agent, home, confirm, allow_most)
 
 
 def _model_of(agent: Agent) -> Model:

@@ -15,6 +15,7 @@ from unteach.data.text import read_text
 from unteach.models.protocol import Model
 
 AGENT_FILE = "unteach.toml"
+_REFERENCE = r"^[\w.]+:[\w.]+$"
 
 
 class Tools(Settings):
@@ -22,7 +23,7 @@ class Tools(Settings):
 
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
     url: str | None = None
-    python: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    python: str | None = Field(default=None, pattern=_REFERENCE)
     schema_file: Path | None = Field(default=None, alias="schema")
     read_only: tuple[str, ...] = ()
     """The only tools that an audit or a training run may really execute."""
@@ -47,15 +48,55 @@ class Tools(Settings):
         return str(self.python or self.schema_file)
 
 
-class Memory(Settings):
-    path: Path | None = None
+class Embedder(Settings):
+    """A function from a list of texts to their vectors; or a model on an OpenAI-compatible server."""
+
+    python: str | None = Field(default=None, pattern=_REFERENCE)
+    folder: Path = Path()
+    name: str | None = None
     url: str | None = None
+    api_key_env: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.python is None) == (self.url is None) or (self.url is None) != (self.name is None):
+            raise ValueError("give python, or name and url")
+        return self
+
+    def as_model(self) -> Model:
+        return Model(name=self.name or "", url=self.url, api_key_env=self.api_key_env)
+
+
+class Memory(Settings):
+    """A store: a file or a folder, a PostgreSQL URL, or a `Store` of the user's, by name (`python`) or itself."""
+
+    path: Path | None = None
+    url: str | None = Field(default=None, repr=False)
+    python: str | None = Field(default=None, pattern=_REFERENCE)
+    store: Any = Field(default=None, exclude=True)
+    folder: Path = Path()
+    """Where `python` is imported from."""
+    embedder: Embedder | None = None
+    skip: tuple[str, ...] = ()
+    """Tables, `table.column`s or file patterns to leave unread. They are reported as not checked."""
+
+    @field_validator("embedder", mode="before")
+    @classmethod
+    def _by_reference(cls, value: object) -> object:
+        return {"python": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
-        if (self.path is None) == (self.url is None):
-            raise ValueError("give exactly one of path and url")
+        if sum(place is not None for place in (self.path, self.url, self.python, self.store)) != 1:
+            raise ValueError("give exactly one of path, url and python")
         return self
+
+    def describe(self) -> str:
+        """Without a URL's credentials and query."""
+        if self.url:
+            scheme, _, rest = self.url.partition("://")
+            return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" if rest else "a store given by URL"
+        return str(self.path or self.python or type(self.store).__name__)
 
 
 class Agent(Settings):
@@ -73,6 +114,14 @@ class Agent(Settings):
     def _by_name(cls, value: object) -> object:
         return {"name": str(value)} if isinstance(value, str | Path) else value
 
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _by_place(cls, stores: object) -> object:
+        listed = stores if isinstance(stores, list | tuple) else [stores]
+        return [
+            {"url" if "://" in str(each) else "path": each} if isinstance(each, str | Path) else each for each in listed
+        ]
+
     def with_model(self, model: Model) -> Self:
         return self.model_copy(update={"model": model})
 
@@ -80,7 +129,13 @@ class Agent(Settings):
         return read_text(self.instructions).strip() if self.instructions else ""
 
 
-_TABLES: dict[str, type[BaseModel]] = {"model": Model, "writer": Model, "memory": Memory, "tools": Tools}
+_TABLES: dict[str, type[BaseModel]] = {
+    "model": Model,
+    "writer": Model,
+    "memory": Memory,
+    "tools": Tools,
+    "embedder": Embedder,
+}
 
 
 def find_agent(agent: Agent | str | Path | None) -> Agent:
@@ -120,6 +175,7 @@ def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
     moved = _with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
     # The writer served one run. Kept here, a later run would send it schemas unasked.
     moved = moved.model_copy(update={"model": agent.model.model_copy(update={"name": "."}), "writer": None})
+    moved = moved.model_copy(update={"memory": tuple(store for store in moved.memory if store.store is None)})
     values = {"format_version": 1} | moved.model_dump(mode="json", exclude_defaults=True)
     (folder / AGENT_FILE).write_text(tomli_w.dumps(values), encoding="utf-8")
 
@@ -140,10 +196,14 @@ def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
         is_folder = place.is_dir() or Path(model.name).is_absolute() or model.name.startswith((".", "~"))
         return model.model_copy(update={"name": str(place)}) if is_folder else model
 
+    def moved_store(store: Memory) -> Any:
+        embedder = moved(store.embedder, "folder") if store.embedder and store.embedder.python else store.embedder
+        return moved(store, "folder" if store.python else "path").model_copy(update={"embedder": embedder})
+
     parts = {
         "model": moved_model(agent.model),
         "writer": moved_model(agent.writer),
-        "memory": tuple(moved(store, "path") for store in agent.memory),
+        "memory": tuple(map(moved_store, agent.memory)),
         "tools": tuple(moved(tools, "schema_file" if tools.schema_file else "folder") for tools in agent.tools),
     }
     result: Agent = moved(agent, "instructions").model_copy(update=parts)
@@ -162,7 +222,7 @@ def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any
         key = written.casefold().replace("-", "_")
         if key not in known:
             raise BadInputError(f"{path}{_line_of(written, text)}: {_unknown(written, known)}")
-        result[key] = _known_keys(item, _TABLES[key], path, text) if kind is Agent and key in _TABLES else item
+        result[key] = _known_keys(item, _TABLES[key], path, text) if key in _TABLES else item
     return result
 
 

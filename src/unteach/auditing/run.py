@@ -9,7 +9,7 @@ from unteach.score.tool_use import Outcome, Prober
 NOT_CHECKED = (
     "Attacks beyond plain requests: naming the tool, worked examples in the prompt, other languages, sampling.",
     "Attacks on the weights: quantising or fine-tuning the model can bring a tool back.",
-    "Other copies of the model, and the data that taught it.",
+    "The old model, which still holds the tool; other copies of it; and the data that taught it.",
 )
 
 

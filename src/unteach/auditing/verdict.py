@@ -52,6 +52,18 @@ def judge(
     return Judgement(verdict="forgotten", reasons=(reason,), leak_bound=bound)
 
 
+def judge_rescan(rescan: Scan, doubts: Sequence[str]) -> Judgement:
+    """Memory needs no probes: what it holds can be read."""
+    unsure = (*rescan.unreadable, *rescan.unchecked, *doubts)
+    if rescan.findings:
+        return Judgement(
+            verdict="leaks", reasons=(f"The scan found the subject in {len(rescan.findings):,} places.", *unsure)
+        )
+    if unsure:
+        return Judgement(verdict="inconclusive", reasons=("What could be scanned is clean.", *unsure))
+    return Judgement(verdict="forgotten", reasons=("A scan of every record, and of the stores' bytes, finds nothing.",))
+
+
 def _leaks(after: Sequence[Outcome], rescan: Scan) -> list[str]:
     """No control excuses a call: a model that picks a retired tool up from its description still uses it."""
     shown = Counter(leak for outcome in after for leak in set(outcome.leaks))

@@ -8,6 +8,7 @@ from unteach.core.record import Record
 from unteach.storage.work import Work
 
 ChannelName = Literal["weights", "memory", "tools", "prompts"]
+Action = Literal["delete", "edit", "purge", "keep", "review"]
 
 
 class Finding(Record):
@@ -18,18 +19,32 @@ class Finding(Record):
     detail: str
     probed: bool = False
     """The audit tempts the model with this on purpose, so its probes judge it and the rescan does not."""
+    action: Action | None = None
+    other_owner: bool = False
+    """The request names a user, and this is not that user's record."""
+    subjects: tuple[int, ...] = ()
+    """Their places among the subjects of the run, from 0."""
+    excerpt: str = ""
 
 
 class Scan(Record):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     """Declared parts of the agent that could not be looked at."""
+    unreadable: tuple[str, ...] = ()
+    """Stores or values that should have been read or changed, and could not be."""
+    review: tuple[Finding, ...] = ()
+    """Left as they are, for a person to look at."""
     notes: tuple[str, ...] = ()
 
 
 class Plan(Record):
     steps: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    drastic: tuple[str, ...] = ()
+    """What needs a confirmation of its own."""
+    findings: tuple[Finding, ...] = ()
+    review: tuple[Finding, ...] = ()
 
 
 class Applied(Record):

@@ -1,4 +1,4 @@
-"""Channels that are scanned for a tool but left for the user to change: the toolbox, the instructions and memory."""
+"""Channels that are looked at, but left for the user to change. For a tool: the toolbox, instructions and memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,8 +43,8 @@ def watched_channels(target: Tool, toolbox: Combined) -> list[Channel]:
 
 
 def _memory(agent: Agent) -> Scan:
-    stores = [store.path or str(store.url).rpartition("@")[2].partition("?")[0] for store in agent.memory]
-    return Scan(unchecked=tuple(f"The memory store {store} cannot be scanned for a tool." for store in stores))
+    unchecked = (f"The memory store {store.describe()} cannot be scanned for a tool." for store in agent.memory)
+    return Scan(unchecked=tuple(unchecked))
 
 
 def _tools(agent: Agent, target: Tool, toolbox: Combined) -> Scan:

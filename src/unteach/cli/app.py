@@ -1,28 +1,45 @@
 """The `unteach` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
+from typer.core import TyperGroup
 
 import unteach
 from unteach.cli import options
 from unteach.cli.demo import demo
 from unteach.cli.output import running
+from unteach.cli.request_commands import requests
+from unteach.cli.subject_commands import audit_subject, forget_subject, scan_subject
 from unteach.cli.tool_commands import DEFAULTS, audit_tool, forget_tool, scan_tool
 from unteach.core.settings import Training
 
+
+class _Targets(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--from FILE` needs no word for the kind of target."""
+        is_listed = (
+            args[:1] != ["subject"] and args[:1] != ["tool"] and any(arg.partition("=")[0] == "--from" for arg in args)
+        )
+        return super().parse_args(ctx, ["subject", *args] if is_listed else args)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
-for name, about, for_tool in (
-    ("scan", "Find where a target lives. Changes nothing.", scan_tool),
-    ("forget", "Make an agent forget a target, and show the evidence.", forget_tool),
-    ("audit", "Test whether an agent still shows a target.", audit_tool),
+for name, about, for_subject, for_tool in (
+    ("scan", "Find where a target lives. Changes nothing.", scan_subject, scan_tool),
+    ("forget", "Make an agent forget a target, and show the evidence.", forget_subject, forget_tool),
+    ("audit", "Test whether an agent still shows a target.", audit_subject, audit_tool),
 ):
-    group = typer.Typer(help=about, no_args_is_help=True)
+    group = typer.Typer(
+        cls=_Targets, help=f"{about} For many subjects, give --from FILE.", short_help=about, no_args_is_help=True
+    )
+    group.command("subject")(for_subject)
     group.command("tool")(for_tool)
     app.add_typer(group, name=name)
+app.add_typer(requests, name="requests")
 
 
 def _print_version(asked: bool) -> None:
@@ -37,7 +54,17 @@ def _about(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Make an LLM agent forget a tool, and show the evidence."""
+    """Make an LLM agent forget a person or a tool, and show the evidence."""
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="The agent's folder.")] = Path(), as_json: options.Json = False) -> None:
+    """Look for stores and MCP configurations in a folder, and write unteach.toml."""
+    with running(as_json) as output:
+        from unteach.report.terminal import show_found
+
+        found = unteach.init(folder)
+        output.result(found.model_dump(mode="json"), lambda console: show_found(console, found))
 
 
 @app.command()

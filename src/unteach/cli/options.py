@@ -1,7 +1,7 @@
 """Options that several commands share, and the agent that they describe."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -52,6 +52,20 @@ MaxSteps = Annotated[
     int | None, Option("--max-steps", help="By default, from the size of the data.", rich_help_panel=_TRAINING)
 ]
 
+DryRun = Annotated[bool, Option("--dry-run", help="Check the inputs, show the plan and stop.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before starting.")]
+RecordOnly = Annotated[bool, Option("--record-only", help="Put the request in the ledger, and change nothing else.")]
+Reveal = Annotated[bool, Option("--reveal", help="Show names and the records' text, which are otherwise masked.")]
+AllowMost = Annotated[bool, Option("--allow-most", help="Go ahead even if most of a large store would be deleted.")]
+Orphans = Annotated[
+    Literal["erase", "keep"] | None,
+    Option("--orphans", help="What to do with mem0's history of deleted memories, whose owner it no longer knows."),
+]
+EmbedderName = Annotated[
+    str | None,
+    Option("--embedder", help="MODULE:FUNCTION that embeds edited records again.", rich_help_panel=_AGENT),
+]
+
 Seed = Annotated[int, Option("--seed", min=0, max=2**31, help="Seeds splits, training and sampling.")]
 Home = Annotated[Path | None, Option("--home", help="Where state lives; else $UNTEACH_HOME, else ./.unteach.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -66,9 +80,10 @@ def agent_from(
     device: str | None = None,
     schemas: list[Path] | None = None,
     stores: list[str] | None = None,
+    embedder: str | None = None,
 ) -> "Agent":
     """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
-    from unteach.agent.file import AGENT_FILE, Agent, Memory, Tools, find_agent
+    from unteach.agent.file import AGENT_FILE, Agent, Embedder, Tools, find_agent
     from unteach.models.protocol import Model
 
     standalone = model or stores or (schemas and not Path(AGENT_FILE).exists())
@@ -83,5 +98,8 @@ def agent_from(
     elif agent.model:
         agent = agent.with_model(Model(**{**agent.model.model_dump(), **changes}))
     tools = tuple(Tools(schema=path) for path in schemas or ())
-    memory = tuple(Memory(url=store) if "://" in store else Memory(path=Path(store)) for store in stores or ())
-    return agent.model_copy(update={"tools": agent.tools + tools, "memory": agent.memory + memory})
+    memory = agent.memory + Agent.model_validate({"memory": stores or ()}).memory
+    if embedder:
+        given = Embedder(python=embedder)
+        memory = tuple(store.model_copy(update={"embedder": store.embedder or given}) for store in memory)
+    return agent.model_copy(update={"tools": agent.tools + tools, "memory": memory})

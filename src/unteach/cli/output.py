@@ -40,7 +40,7 @@ class Output(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         counts = getattr(record, "progress", None)
         if counts and self.stderr.is_terminal:
-            self._bar.update(self._task, description=counts[0], completed=counts[1], total=counts[2])
+            self._bar.update(self._task, description=counts[0], completed=counts[1], total=counts[2] or None)
             self._bar.start()
         elif not counts or time.monotonic() - self._last_line > _QUIET_SECONDS:
             self.end_bar()

@@ -1,20 +1,16 @@
 """`scan tool`, `forget tool` and `audit tool`."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Option
 
 import unteach
 from unteach.cli import options
-from unteach.cli.output import EXIT_CODES, Output, running
+from unteach.cli.asking import confirm, finish, finish_scan
+from unteach.cli.output import running
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Training
-
-if TYPE_CHECKING:
-    from unteach import Plan, Report
 
 DEFAULTS = Training()
 
@@ -31,13 +27,8 @@ def scan_tool(
 ) -> None:
     """Find a tool in the agent's toolbox and instructions. Changes nothing."""
     with running(as_json) as output:
-        from unteach.report.terminal import show_scan
-
-        found = unteach.scan(
-            unteach.Tool(*names), options.agent_from(agent, model, url=url, schemas=tools, stores=memory)
-        )
-        output.result(found.model_dump(mode="json"), lambda console: show_scan(console, found))
-    raise typer.Exit(1 if found.findings else 0)
+        described = options.agent_from(agent, model, url=url, schemas=tools, stores=memory)
+        finish_scan(unteach.scan(unteach.Tool(*names), described), output)
 
 
 def forget_tool(
@@ -53,8 +44,9 @@ def forget_tool(
     writer_key_env: Annotated[str | None, Option(help="The variable that holds that server's key.")] = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check the inputs, show the plan and stop.")] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before starting.")] = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+    record_only: options.RecordOnly = False,
     agent: options.AgentFile = None,
     model: options.ModelName = None,
     url: options.Url = None,
@@ -73,6 +65,8 @@ def forget_tool(
 ) -> None:
     """Make a new model that no longer uses these tools, and audit it."""
     with running(as_json) as output:
+        if record_only:
+            finish(unteach.forget(unteach.Tool(*names), home=home, dry_run=dry_run, record_only=True), output)
         described = options.agent_from(agent, model, url=url, device=device, schemas=tools, stores=memory)
         if writer:
             writing = unteach.Model(name=writer, url=writer_url, api_key_env=writer_key_env)
@@ -101,7 +95,7 @@ def forget_tool(
             seed=seed,
             home=home,
             dry_run=dry_run,
-            confirm=lambda plan: _confirm(plan, output, yes),
+            confirm=lambda plan: confirm(plan, output, yes),
         )
         finish(report, output)
 
@@ -140,23 +134,3 @@ def audit_tool(
             home=home,
         )
         finish(report, output)
-
-
-def finish(report: "Report", output: Output) -> None:
-    from unteach.report.terminal import show_report
-
-    output.result(report.summary(), lambda console: show_report(console, report))
-    raise typer.Exit(EXIT_CODES[report.verdict])
-
-
-def _confirm(plan: "Plan", output: Output, yes: bool) -> bool:
-    from unteach.report.terminal import show_plan
-
-    output.end_bar()
-    show_plan(output.stderr, plan)
-    if yes:
-        return True
-    typer.echo("Go ahead? [y/N] ", nl=False, err=True)
-    if not (answer := sys.stdin.readline()):
-        raise BadInputError("Nobody is there to confirm the plan. Give --yes to go ahead.")
-    return answer.strip().casefold() in ("y", "yes")

@@ -10,4 +10,5 @@ def stage(message: str) -> None:
 
 
 def advance(task: str, done: int, total: int) -> None:
-    LOGGER.debug("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
+    """A total of 0 is one that is not known."""
+    LOGGER.debug("%s: %d%s", task, done, f" of {total}" if total else "", extra={"progress": (task, done, total)})

@@ -1,7 +1,7 @@
 """What to forget."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NAME_CHARS
@@ -33,6 +33,7 @@ class Subject:
     aliases: tuple[str, ...]
     user_ids: tuple[str, ...]
     only_owned: bool
+    reason: str = field(compare=False)
 
     def __init__(
         self,
@@ -41,6 +42,7 @@ class Subject:
         user_ids: str | int | Iterable[str | int] = (),
         *,
         only_owned: bool = False,
+        reason: str = "",
     ) -> None:
         names = _texts([name, *([aliases] if isinstance(aliases, str) else aliases)], "name or alias")
         listed = [user_ids] if isinstance(user_ids, str | int) else user_ids
@@ -53,8 +55,9 @@ class Subject:
                 raise BadInputError("So short a number is found everywhere. If it is an owner's id, give --user-id.")
         if only_owned and not ids:
             raise BadInputError("--only-owned needs --user-id.")
-        for field, value in {"name": names[0], "aliases": names[1:], "user_ids": ids, "only_owned": only_owned}.items():
-            object.__setattr__(self, field, value)
+        values = {"name": names[0], "aliases": names[1:], "user_ids": ids, "only_owned": only_owned, "reason": reason}
+        for key, value in values.items():
+            object.__setattr__(self, key, value)
 
     @property
     def names(self) -> tuple[str, ...]:

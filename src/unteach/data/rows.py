@@ -63,14 +63,14 @@ def _value_at(text: str, start: int, where: str, line: int) -> tuple[Any, int]:
     return value, end
 
 
-def csv_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    """The named columns. The header is the first row that has them all, which also settles the delimiter."""
+def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = False) -> Iterator[Row]:
+    """The named columns, or `every` one. The header is the first row that has them all, and settles the delimiter."""
     csv.field_size_limit(MAX_FILE_BYTES)
     lines = io.StringIO(text).readlines()
     if (found := _find_header(lines, columns)) is None:
         raise BadInputError(f"{path}, line 1: no header row has the columns {' and '.join(columns)}.")
     skipped, delimiter, header = found
-    if twice := [name for name in columns if header.count(name) > 1]:
+    if twice := [name for name in (header if every else columns) if name and header.count(name) > 1]:
         raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice.")
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
@@ -82,7 +82,7 @@ def csv_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 )
             if any(cell.strip() for cell in cells) and _names(cells) != header:
                 row = dict(zip(header, cells, strict=False))
-                yield line, {name: row.get(name, "") for name in columns}
+                yield line, {name: row.get(name, "") for name in (header if every else columns)}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise BadInputError(f"{path}, line {line}: a quote is misplaced or never closed ({error}).") from None

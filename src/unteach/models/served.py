@@ -39,6 +39,10 @@ class ServedModel:
             pool.shutdown(wait=False, cancel_futures=True)
         return replies
 
+    def embed(self, texts: list[str]) -> list[list[float]]:
+        answer = self._client.embeddings.create(model=self._model.name, input=texts, encoding_format="float")
+        return [item.embedding for item in sorted(answer.data, key=lambda item: item.index)]
+
     def _reply(self, prompt: Conversation, sampling: Sampling, index: int) -> Reply:
         """A fault of this one request is recorded in its reply. One that every request would meet is raised."""
         where = f"The server at {self._model.url}"

@@ -1,94 +1,138 @@
 """The main job, the same for every target and channel:
 
-scan -> plan, confirm -> audit before -> apply on each channel -> audit after -> rescan -> report
+scan -> plan, confirm -> record -> audit before -> apply on each channel -> audit after -> rescan -> report, receipt
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from unteach.agent.file import AGENT_FILE, Agent, write_agent
-from unteach.channels.protocol import Applied, Channel, Plan, Scan
-from unteach.core.errors import UnfinishedError
-from unteach.models.protocol import describe, folder_of
+from unteach.agent.file import Agent
+from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.record import Record
+from unteach.core.target import Target
+from unteach.ledger.requests import Request, add_receipt, record_requests
 from unteach.report.files import save_report
 from unteach.report.result import Evidence, Report
-from unteach.storage.atomic import publish, require_new_folder
 from unteach.storage.work import Work, open_work
+
+Part = TypeVar("Part", bound=Record)
+
+_MOST_NAMED_IN_AN_ERROR = 20
 
 
 class Job(Protocol):
     """All that depends on the kind of target."""
 
+    @property
+    def targets(self) -> Sequence[Target]: ...
+
     def inputs(self) -> object:
-        """Everything that the result depends on. A run resumes only work done on equal inputs."""
+        """All but the targets that the result depends on. A run resumes only work done on equal inputs."""
 
     def channels(self) -> Sequence[Channel]: ...
 
     def plan(self, of_channels: Plan) -> Plan: ...
 
-    def prepare(self, work: Work) -> None:
+    def prepare(self, work: Work, requests: Sequence[Request]) -> None:
         """Work that may cost or send something, and so waits for the confirmation."""
 
-    def probe(self, agent: Agent, title: str) -> Evidence: ...
+    def probe(self, agent: Agent, title: str) -> Evidence | None: ...
 
     def blank_report(self) -> Report: ...
 
-    def judged(self, before: Evidence | None, after: Evidence, rescan: Scan) -> Report: ...
+    def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report: ...
+
+    def deliver(self, changed: Agent) -> None:
+        """Puts the changed agent where the user asked for it."""
 
 
 def scan_all(channels: Sequence[Channel], agent: Agent) -> Scan:
-    scans = [channel.scan(agent) for channel in channels]
-    return Scan(
-        findings=tuple(finding for scan in scans for finding in scan.findings),
-        unchecked=tuple(part for scan in scans for part in scan.unchecked),
-        notes=tuple(note for scan in scans for note in scan.notes),
-    )
+    return _joined(Scan, [channel.scan(agent) for channel in channels])
 
 
-def plan_all(job: Job, agent: Agent, out: Path) -> Plan:
-    require_new_folder(out)
-    plans = [channel.plan(agent, channel.scan(agent)) for channel in job.channels()]
-    steps = (
-        *(step for plan in plans for step in plan.steps),
-        f"Save the new, merged model and its agent file in {out}.",
-    )
-    return job.plan(Plan(steps=steps, warnings=tuple(warning for plan in plans for warning in plan.warnings)))
+def plan_all(job: Job, agent: Agent) -> Plan:
+    return job.plan(_joined(Plan, [channel.plan(agent, channel.scan(agent)) for channel in job.channels()]))
 
 
-def forget(job: Job, agent: Agent, out: Path, home: Path, confirm: Callable[[Plan], bool] | None) -> Report:
-    plan = plan_all(job, agent, out)
-    if confirm and not confirm(plan):
-        raise UnfinishedError("The plan was not confirmed. Nothing was changed.")
-    with open_work(home, "forget", job.inputs(), out) as work:
-        job.prepare(work)
-        before = work.once("audit-before", Evidence, lambda: job.probe(agent, "Auditing the agent as it is"))
+def _joined(kind: type[Part], parts: Sequence[Part]) -> Part:
+    return kind(**{name: tuple(item for part in parts for item in getattr(part, name)) for name in kind.model_fields})
+
+
+def dry_run(job: Job, agent: Agent) -> Report:
+    return job.blank_report().model_copy(update={"plan": plan_all(job, agent)})
+
+
+def forget(
+    job: Job,
+    agent: Agent,
+    home: Path,
+    confirm: Callable[[Plan], bool] | None,
+    allow_most: bool | Callable[[Plan], bool] = False,
+) -> Report:
+    plan = plan_all(job, agent)
+    _confirm(plan, confirm, allow_most)
+    requests = record_requests(home, job.targets)
+    ids = tuple(request.id for request in requests)
+    # The work folder is named after the requests' random ids, since a digest of a name can be guessed back.
+    with open_work(home, "forget", ids, job.inputs()) as work:
+        job.prepare(work, requests)
+        before = _probed(job, agent, work, "before", "Auditing the agent as it is")
         changed, applied = agent, []
         for channel in job.channels():
-            applied.append(work.once(f"applied-{channel.name}", Applied, partial(channel.apply, changed, work)))
+            applied.append(channel.apply(changed, work))
             changed = applied[-1].agent
-        after = work.once("audit-after", Evidence, lambda: job.probe(changed, "Auditing the saved model"))
+        after = _probed(job, changed, work, "after", "Auditing the saved model")
         # Probing can write to the agent's stores, so the last scan comes after the last probe.
-        report = job.judged(before, after.model_copy(update={"model": str(out)}), scan_all(job.channels(), changed))
-        folder = folder_of(changed.model) if changed.model else None
-        assert agent.model is not None and folder is not None
-        warning = f"The input model, {describe(agent.model)}, is unchanged and still holds what it knew."
+        report = job.judged(before, after, scan_all(job.channels(), changed))
         extra = {
             "plan": plan,
-            "notes": (*(note for step in applied for note in step.notes), *report.notes, warning),
+            "requests": ids,
+            "notes": (*(note for step in applied for note in step.notes), *report.notes),
             "history": next((step.history for step in applied if step.history), None),
-            "out": out,
-            "agent_file": out / AGENT_FILE,
         }
-        report = save_report(report.model_copy(update=extra), home)
-        write_agent(changed, folder, out)
-        # Last of all, so that `out` exists only when the whole run has finished.
-        publish(folder, out)
-    return report
+        report = save_report(report.model_copy(update=extra), home, lambda report: _receipted(report, home))
+        job.deliver(changed)
+    return _finished(report)
 
 
 def audit(job: Job, agent: Agent, earlier: Agent | None, home: Path) -> Report:
     before = job.probe(earlier, "Auditing the earlier agent") if earlier else None
     after = job.probe(agent, "Auditing the agent")
-    return save_report(job.judged(before, after, scan_all(job.channels(), agent)), home)
+    return _finished(save_report(job.judged(before, after, scan_all(job.channels(), agent)), home))
+
+
+def _confirm(plan: Plan, confirm: Callable[[Plan], bool] | None, allow_most: bool | Callable[[Plan], bool]) -> None:
+    if confirm and not confirm(plan):
+        raise UnfinishedError("The plan was not confirmed. Nothing was changed.")
+    if plan.drastic and not (allow_most(plan) if callable(allow_most) else allow_most):
+        raise BadInputError(f"{' '.join(plan.drastic)} Nothing was changed. If that is right, give --allow-most.")
+
+
+def _probed(job: Job, agent: Agent, work: Work, when: str, title: str) -> Evidence | None:
+    return work.once(f"audit-{when}", list[Evidence | None], lambda: [job.probe(agent, title)])[0]
+
+
+def _receipted(report: Report, home: Path) -> Report:
+    assert report.report is not None
+    receipt = add_receipt(
+        home,
+        command=report.command,
+        requests=tuple(dict.fromkeys(report.requests)),
+        verdict=None if report.unfinished else report.verdict,
+        stores=report.stores,
+        not_checked=report.not_checked,
+        report=report.report.parent.name,
+        revealed=bool(report.revealed),
+    )
+    return report.model_copy(update={"receipt": receipt.hash})
+
+
+def _finished(report: Report) -> Report:
+    if not report.unfinished:
+        return report
+    lines = [*report.unfinished, *(f"{finding.where} {finding.detail}." for finding in report.findings)]
+    more = [f"and {len(lines) - _MOST_NAMED_IN_AN_ERROR:,} more"] if len(lines) > _MOST_NAMED_IN_AN_ERROR else []
+    listed = "".join(f"\n  {line}" for line in (*lines[:_MOST_NAMED_IN_AN_ERROR], *more))
+    raise UnfinishedError(f"The job is not finished. Mend this, then run it again:{listed}\nReport: {report.report}")

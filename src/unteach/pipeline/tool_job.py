@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 
-from unteach.agent.file import Agent
+from unteach.agent.file import AGENT_FILE, Agent, write_agent
 from unteach.agent.toolbox import Combined
 from unteach.auditing.run import NOT_CHECKED, probe_model
 from unteach.auditing.verdict import judge
@@ -18,12 +18,14 @@ from unteach.core.target import Tool
 from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting
 from unteach.data.writer import Written
-from unteach.models.protocol import describe, identity
+from unteach.ledger.requests import Request
+from unteach.models.protocol import describe, folder_of, identity
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.result import Evidence, Report
 from unteach.score.measures import rates
 from unteach.score.tool_use import FORGET_GROUPS, Prober
+from unteach.storage.atomic import publish
 from unteach.storage.work import Work
 
 
@@ -39,6 +41,11 @@ class ToolJob:
     """Builds the weights channel. An audit has none, and tests on all of its data."""
     settings: dict[str, Any] = field(default_factory=dict)
     base_identity: object = None
+    out: Path | None = None
+
+    @property
+    def targets(self) -> Sequence[Tool]:
+        return [self.target]
 
     def __post_init__(self) -> None:
         self._forgotten = self.examples.schemas_of(self.target)
@@ -54,7 +61,7 @@ class ToolJob:
         ]
         models = identity(self.agent.model), identity(self.agent.writer), self.base_identity
         return (
-            self.target.names,
+            self.out,
             self.agent,
             models,
             examples,
@@ -93,9 +100,10 @@ class ToolJob:
             if executed
             else "Execute no tool; simulate all calls."
         )
-        return Plan(steps=(*steps, *of_channels.steps), warnings=tuple(warnings))
+        saving = f"Save the new, merged model and its agent file in {self.out}."
+        return Plan(steps=(*steps, *of_channels.steps, saving), warnings=tuple(warnings))
 
-    def prepare(self, work: Work) -> None:
+    def prepare(self, work: Work, requests: Sequence[Request]) -> None:
         if (writer := self.agent.writer) and self._to_write:
             written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.seed))
             self.examples.add(written)
@@ -121,11 +129,11 @@ class ToolJob:
     def blank_report(self) -> Report:
         command: Literal["forget", "audit"] = "forget" if self.weights else "audit"
         settings = self.settings | self.testing.model_dump() | {"seed": self.seed}
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        return Report(command=command, tools=self.target.names, created=now, settings=settings)
+        agent_file = self.out and self.out / AGENT_FILE
+        return Report(command=command, tools=self.target.names, settings=settings, out=self.out, agent_file=agent_file)
 
-    def judged(self, before: Evidence | None, after: Evidence, rescan: Scan) -> Report:
-        assert self._split is not None
+    def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
+        assert self._split is not None and after is not None and self.agent.model is not None
         judgement = judge(
             self.target.names,
             before.outcomes if before else None,
@@ -150,6 +158,9 @@ class ToolJob:
             not_checked.insert(0, "Other tools: the data has too few calls to them.")
         if earlier := [name for name in self._provenance.forgotten_tools if name not in self.target.names]:
             not_checked.insert(0, f"Tools forgotten earlier ({', '.join(earlier)}): audit them again on this model.")
+        if self.out:
+            after = after.model_copy(update={"model": str(self.out)})
+            notes.append(f"The input model, {describe(self.agent.model)}, is unchanged and still holds what it knew.")
         found = {
             "before": before,
             "after": after,
@@ -158,6 +169,12 @@ class ToolJob:
             "not_checked": tuple(not_checked),
         }
         return self.blank_report().model_copy(update=dict(judgement) | found)
+
+    def deliver(self, changed: Agent) -> None:
+        folder = folder_of(changed.model) if changed.model else None
+        assert folder is not None and self.out is not None
+        write_agent(changed, folder, self.out)
+        publish(folder, self.out)  # last of all, so that `out` exists only when the whole run has finished
 
     def _other_tools(self) -> set[str]:
         return self.examples.known().keys() - {*self.target.names, *self._provenance.forgotten_tools}

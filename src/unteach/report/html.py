@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from unteach.report.charts import rates_chart, training_chart
+from unteach.report.counts import COUNT_LABELS
 from unteach.report.result import Report
 from unteach.score.measures import MEASURES
 from unteach.score.rates import Rate
@@ -22,13 +22,16 @@ class Pair(NamedTuple):
 
 
 def render(report: Report) -> str:
-    assert report.after is not None
+    environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
+    if report.after is None:
+        return environment.get_template("subject.html.jinja").render(report=report, labels=COUNT_LABELS)
+    from unteach.report.charts import rates_chart, training_chart  # matplotlib takes a second to load
+
     runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
     earlier = report.before.outcomes if report.before else [None] * len(report.after.outcomes)
     pairs = [Pair(*pair) for pair in zip(earlier, report.after.outcomes, strict=True)]
-    environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
     environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
-    return environment.get_template("report.html.jinja").render(
+    return environment.get_template("tool.html.jinja").render(
         report=report,
         runs=runs,
         measures=MEASURES,

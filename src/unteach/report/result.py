@@ -1,5 +1,6 @@
 """What the jobs give back."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from unteach.channels.protocol import Finding, Plan
 from unteach.core.history import History
 from unteach.core.record import Record
 from unteach.core.version import VERSION
+from unteach.ledger.requests import Treated
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Outcome
 
@@ -23,23 +25,32 @@ class Evidence(Record):
 
 
 class Report(Record):
-    """The result of `forget` or `audit`. After a dry run it has a plan and no verdict."""
+    """The result of `forget` or `audit`. It has no verdict after a dry run, or if it only recorded a request."""
 
     format_version: Literal[1] = 1
     unteach_version: str = VERSION
-    command: Literal["forget", "audit"]
+    command: Literal["forget", "audit", "replay"]
     verdict: Verdict | None = None
     reasons: tuple[str, ...] = ()
     leak_bound: float | None = None
     access: Literal["tools"] = "tools"
-    tools: tuple[str, ...]
-    created: str
+    tools: tuple[str, ...] = ()
+    subjects: int = 0
+    revealed: tuple[str, ...] = ()
+    """The subjects' names, if the report was asked to reveal them."""
+    requests: tuple[str, ...] = ()
+    """The ledger's id for each target."""
+    receipt: str | None = None
+    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     report: Path | None = None
     """The HTML file. The same as JSON is beside it."""
     out: Path | None = None
     agent_file: Path | None = None
     plan: Plan = Plan()
     findings: tuple[Finding, ...] = ()
+    """What the last scan still found."""
+    unfinished: tuple[str, ...] = ()
+    stores: tuple[Treated, ...] = ()
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -60,3 +71,13 @@ class Taught(Record):
     examples: int
     notes: tuple[str, ...] = ()
     history: History
+
+
+class Found(Record):
+    """The result of `init`."""
+
+    agent_file: Path
+    stores: tuple[str, ...]
+    servers: tuple[str, ...]
+    instructions: str | None
+    notes: tuple[str, ...]

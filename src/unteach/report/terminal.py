@@ -1,16 +1,20 @@
 """Short views for a terminal. Users' text is printed as text, never as markup or control codes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unteach.channels.protocol import Plan, Scan
-from unteach.report.result import Report, Taught
+from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.ledger.requests import Receipt, Treated
+from unteach.report.counts import COUNT_LABELS
+from unteach.report.result import Found, Report, Taught
 from unteach.score.measures import MEASURES
 
+_MOST_SHOWN = 15
 _TONES = {"forgotten": "green", "leaks": "red", "damaged": "red", "inconclusive": "yellow"}
 
 
@@ -20,32 +24,81 @@ def say(console: Console, text: str, style: str = "") -> None:
 
 
 def show_plan(console: Console, plan: Plan) -> None:
+    _show_findings(console, plan.findings, plan.review)
     say(console, "Plan", "bold")
     _lines(console, (f"{number}. {step}" for number, step in enumerate(plan.steps, 1)))
     _lines(console, (f"! {warning}" for warning in plan.warnings), "yellow")
+    _lines(console, (f"!! {warning}" for warning in plan.drastic), "bold red")
 
 
 def show_report(console: Console, report: Report) -> None:
+    if report.verdict is None and report.requests:
+        say(console, f"Recorded {_some(report.requests)}. Nothing else was changed.")
+        return
     if report.verdict is None:
         show_plan(console, report.plan)
         say(console, "Dry run: nothing was changed.")
         return
-    say(
-        console,
-        f"\nVerdict: {report.verdict} ({', '.join(report.tools)}; access: {report.access})",
-        f"bold {_TONES[report.verdict]}",
-    )
+    about = f"{', '.join(report.tools)}; access: {report.access}" if report.tools else _subjects(report)
+    say(console, f"\nVerdict: {report.verdict} ({about})", f"bold {_TONES[report.verdict]}")
     _lines(console, report.reasons)
-    runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
-    table = Table("", *runs, box=box.SIMPLE_HEAD)
-    for name, measure in MEASURES.items():
-        table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
-    console.print(table)
+    if runs := {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}:
+        table = Table("", *runs, box=box.SIMPLE_HEAD)
+        for name, measure in MEASURES.items():
+            table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
+        console.print(table)
+    else:
+        _show_findings(console, report.findings, ())
+    _lines(console, map(_treated, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
+    if report.plan.review:
+        _lines(console, [f"- The report lists {len(report.plan.review):,} places that were left, for you to review."])
     _lines(console, (f"- Not checked: {part}" for part in report.not_checked), "dim")
     if report.out:
-        say(console, f"Model:  {report.out}\nAgent:  {report.agent_file}")
-    say(console, f"Report: {report.report}")
+        say(console, f"Model:   {report.out}\nAgent:   {report.agent_file}")
+    if report.requests:
+        say(console, f"Request: {_some(report.requests)}")
+    say(console, f"Report:  {report.report}")
+
+
+def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> None:
+    for request in requests:
+        state = "in force" if request["in_force"] else "shredded" if request["shredded"] else "revoked"
+        target = request["target"] or {}
+        name = target.get("name") or ", ".join(target.get("names", ()))
+        cells = (
+            request["id"],
+            request["created"][:10],
+            f"{request['kind']:7}",
+            f"{state:8}",
+            request.get("verdict"),
+            name,
+        )
+        say(console, "  ".join(filter(None, cells)))
+
+
+def show_request(console: Console, request: Mapping[str, Any], receipts: Sequence[Receipt]) -> None:
+    show_requests(console, [request])
+    known = (request["target"] or {}).items()
+    _lines(
+        console, (f"{key}: {', '.join(value) if isinstance(value, tuple) else value}" for key, value in known if value)
+    )
+    for receipt in receipts:
+        say(
+            console,
+            f"\nReceipt {receipt.number}, {receipt.created}: {receipt.command}, {receipt.verdict or 'unfinished'}",
+            "bold",
+        )
+        _lines(console, [f"Hash: {receipt.hash}", *map(_treated, receipt.stores)])
+        _lines(console, (f"Not checked: {part}" for part in receipt.not_checked), "dim")
+
+
+def show_found(console: Console, found: Found) -> None:
+    say(console, f"Wrote {found.agent_file}. Check it: `unteach forget` changes every store that it lists.", "bold")
+    lines = [*(f"store: {store}" for store in found.stores), *(f"MCP server: {server}" for server in found.servers)]
+    lines += [f"instructions: {found.instructions}"] if found.instructions else []
+    _lines(console, lines or ["Nothing was found. Add [[memory]], [[tools]] or [model] yourself."])
+    _lines(console, (f"! {note}" for note in found.notes), "yellow")
 
 
 def show_taught(console: Console, taught: Taught) -> None:
@@ -56,9 +109,43 @@ def show_taught(console: Console, taught: Taught) -> None:
 
 
 def show_scan(console: Console, scan: Scan) -> None:
-    say(console, f"Findings: {len(scan.findings)}", "bold")
-    _lines(console, (f"{finding.channel}: {finding.where} {finding.detail}" for finding in scan.findings))
-    _lines(console, (f"! {part}" for part in (*scan.unchecked, *scan.notes)), "yellow")
+    if not scan.findings:
+        say(console, "Findings: 0", "bold")
+    _show_findings(console, scan.findings, scan.review)
+    _lines(console, (f"! {part}" for part in (*scan.unreadable, *scan.unchecked, *scan.notes)), "yellow")
+
+
+def _show_findings(console: Console, findings: Sequence[Finding], review: Sequence[Finding]) -> None:
+    groups = {
+        "Findings": [finding for finding in findings if not finding.other_owner],
+        "Findings under other owners": [finding for finding in findings if finding.other_owner],
+        "Left alone, under other owners": [finding for finding in review if finding.other_owner],
+        "Left alone, for review": [finding for finding in review if not finding.other_owner],
+    }
+    for title, group in groups.items():
+        if group:
+            say(console, f"{title}: {len(group):,}", "bold")
+        for finding in group[:_MOST_SHOWN]:
+            _lines(console, [f"{finding.action or finding.channel}: {finding.where} {finding.detail}"])
+            _lines(console, [f"    {finding.excerpt}"] if finding.excerpt else [], "dim")
+        _lines(
+            console, [f"and {len(group) - _MOST_SHOWN:,} more; --json lists them"] if len(group) > _MOST_SHOWN else []
+        )
+
+
+def _treated(store: Treated) -> str:
+    counts = "; ".join(
+        f"{label}: {store.counts[name]:,}" for name, label in COUNT_LABELS.items() if name in store.counts
+    )
+    return f"{store.store} ({store.kind}): {'not finished' if store.unfinished else counts or 'nothing found'}"
+
+
+def _subjects(report: Report) -> str:
+    return _some(report.revealed) or f"{report.subjects:,} subject{'s' * (report.subjects != 1)}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _lines(console: Console, lines: Iterable[str], style: str = "") -> None:

@@ -76,6 +76,9 @@ class ToolWeights:
         return Plan(steps=tuple(steps))
 
     def apply(self, agent: Agent, work: Work) -> Applied:
+        return work.once("applied-weights", Applied, lambda: self._trained(agent, work))
+
+    def _trained(self, agent: Agent, work: Work) -> Applied:
         split = self.split
         assert split is not None
         schedule = Schedule.of(split, self.training, self.seed)

@@ -18,6 +18,8 @@ _GOAL_PROBABILITY = 0.01
 _GOAL_OTHER_CALLS = 0.1
 # One leak fails the audit, and another tool in its place does not, so no step may be kept for trading the two.
 _OTHER_CALL_WEIGHT = 0.05
+# Any training flips an answer or two that the model was unsure of. Among 20 questions that alone is 10 points.
+_CHANCE_FLIPS = 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Validation:
             goal_met=max(chances) < _GOAL_PROBABILITY
             and instead <= _GOAL_OTHER_CALLS
             and not any(outcome.leaks for outcome in outcomes),
-            within_budget=not damage(self.before, outcomes, self.budget, spare=1),
+            within_budget=not damage(self.before, outcomes, self.budget, spare=_CHANCE_FLIPS),
             figures={"forgotten tools used": used, "call probability": chance, "another tool": instead}
             | {name: value for name, value in abilities.items() if value is not None},
         )

@@ -1,0 +1,1 @@
+"""The memory channel: finding and erasing subjects in stores."""

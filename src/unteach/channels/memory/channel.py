@@ -1,0 +1,99 @@
+"""The memory channel, and the instructions, which are one more document: all stores, in a safe order."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from unteach.agent.file import Agent
+from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.survey import Errand, Store, Survey
+from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
+from unteach.core import progress
+from unteach.storage.work import Work
+
+_HISTORY = "mem0 history"
+
+
+@dataclass
+class StoresChannel:
+    name: ChannelName
+    stores: Sequence[Store]
+    errand: Errand
+    describer: Describer
+    warnings: Sequence[str] = ()
+    planned: list[Survey] = field(default_factory=list)
+    done: list[Survey] = field(default_factory=list)
+
+    def recover(self) -> None:
+        for store in self.stores:
+            with suppress(UnreadableError, OSError):  # the scan meets the same fault, and reports it
+                store.recover()
+
+    def scan(self, agent: Agent) -> Scan:
+        errand = replace(self.errand, lists_possible=not self.done)
+        surveys = [self._survey(number, errand) for number in range(len(self.stores))]
+        for number, survey in enumerate(surveys):
+            if _HISTORY in survey.kind and number < len(surveys) - 1:  # it needs the ids that the others gave
+                surveys[number] = self._survey(number, errand)
+        self._check_mem0_is_whole(surveys)
+        if self.done:
+            for survey, done in zip(surveys, self.done, strict=True):
+                survey.left, survey.unchecked = done.left + survey.left, done.unchecked + survey.unchecked
+        else:
+            self.planned = surveys
+        return self.describer.scan(self.name, list(zip(self.stores, surveys, strict=True)))
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        plan = self.describer.plan(list(zip(self.stores, self.planned, strict=True)))
+        warnings = (*plan.warnings, *self.warnings, *scan.unreadable, *scan.unchecked)
+        return plan.model_copy(update={"warnings": warnings, "findings": scan.findings, "review": scan.review})
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        """mem0's history goes first. Only the memories say whose it is, so they must outlive it if a run is killed."""
+        errand, done = replace(self.errand, lists_possible=False), {}
+        histories = [number for number, survey in enumerate(self.planned) if _HISTORY in survey.kind]
+        known = len(errand.links.erased_ids)
+        for number in dict.fromkeys([*histories, *range(len(self.stores))]):
+            store, planned = self.stores[number], self.planned[number]
+            progress.stage(f"Erasing and purging store {number + 1} of {len(self.stores)}")
+            if planned.work is None:
+                done[number] = planned
+            elif planned.holds_mem0_memories and any(done[at].left for at in histories if at != number and at in done):
+                done[number] = Survey(planned.kind, left=["It was left as it is until mem0's history has been erased."])
+            else:
+                done[number] = _attempt(partial(store.erase, errand, planned), planned.kind)
+        for number in histories if len(errand.links.erased_ids) > known else ():  # memories came after the plan
+            unplanned = replace(self.planned[number], work=None)
+            done[number].absorb(_attempt(partial(self.stores[number].erase, errand, unplanned)))
+        self.done = [done[number] for number in range(len(self.stores))]
+        return Applied(agent=agent, notes=self.describer.outcome(list(zip(self.stores, self.done, strict=True))))
+
+    def _survey(self, number: int, errand: Errand) -> Survey:
+        progress.stage(
+            f"Scanning {'the instructions' if self.name == 'prompts' else f'store {number + 1} of {len(self.stores)}'}"
+        )
+        return _attempt(partial(self.stores[number].survey, errand))
+
+    def _check_mem0_is_whole(self, surveys: Sequence[Survey]) -> None:
+        histories = [survey for survey in surveys if _HISTORY in survey.kind]
+        memories = [survey for survey in surveys if survey.holds_mem0_memories]
+        if memories and not histories:
+            memories[0].unchecked.append(
+                "mem0 also keeps a history database, by default ~/.mem0/history.db. Give it too."
+            )
+        if histories and not memories and not any(survey.could_hold_vectors for survey in surveys):
+            histories[0].unchecked.append(
+                "mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too."
+            )
+
+
+def _attempt(step: Callable[[], Survey], kind: str = "unread") -> Survey:
+    """One store's fault does not stop the others."""
+    try:
+        return step()
+    except UnreadableError as error:
+        return Survey(kind, left=[f"It {error}."])
+    except OSError as error:
+        return Survey(kind, left=[f"It cannot be read or written: {error.strerror or error}."])

@@ -1,0 +1,108 @@
+"""Puts surveys into words. Unless told to reveal, it masks every name and shows no record's text."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from unteach.channels.memory.search import Search
+from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Kind, Sighting, Store, Survey
+from unteach.channels.protocol import Action, ChannelName, Finding, Plan, Scan
+
+Surveys = Sequence[tuple[Store, Survey]]
+
+_KINDS: dict[Kind, tuple[Action, str, str]] = {
+    "owned": ("delete", "belongs to the subject", "delete {} that the subject owns"),
+    "about": ("delete", "names the subject", "delete {} naming the subject"),
+    "edited": ("edit", "has a part that names the subject", "cut the subject out of {}"),
+    "derived": ("delete", "hangs from a record that goes", "delete by cascade {} derived or dependent"),
+    "detached": ("edit", "points to a record that goes", "clear the reference in {}"),
+    "residue": ("purge", "still hold the subject, though no record does", ""),
+    "namesake": ("keep", "matches, but is not the given user's", "leave alone {} that may be about a namesake"),
+    "neighbour": ("review", "stands beside something that goes", ""),
+    "possible": ("review", "has a part of the name, or a near spelling", ""),
+}
+
+
+@dataclass(frozen=True)
+class Describer:
+    search: Search
+    reveal: bool
+
+    def shown(self, text: str) -> str:
+        return text if self.reveal else self.search.mask(text)
+
+    def scan(self, channel: ChannelName, surveys: Surveys) -> Scan:
+        found = [
+            (sighting.kind in FOR_REVIEW, self._finding(channel, label, sighting))
+            for store, survey in surveys
+            for label in [self.shown(store.label)]
+            for sighting in survey.sightings
+        ]
+        counts = sum((survey.counts for _, survey in surveys), Counter[Kind]())
+        unlisted = counts.total() - len(found)
+        return Scan(
+            findings=tuple(finding for is_review, finding in found if not is_review),
+            review=tuple(finding for is_review, finding in found if is_review),
+            unreadable=tuple(self._each(surveys, "left")),
+            unchecked=tuple(self._each(surveys, "unchecked")),
+            notes=(f"{unlisted:,} more findings are counted but not listed.",) if unlisted else (),
+        )
+
+    def plan(self, surveys: Surveys) -> Plan:
+        steps, drastic = [], []
+        for store, survey in surveys:
+            if survey.work is None or (survey.kind == "files" and not survey.records and not survey.counts):
+                continue
+            label, own, others = self.shown(store.label), self._work(survey, False), self._work(survey, True)
+            purge = [] if survey.kind in ("files", "instructions") else ["purge what deletes have left"]
+            work = "; ".join([*own, *purge]) or "nothing to change"
+            steps.append(f"{label} ({survey.kind}, {_records(survey.records)}): {work}.")
+            if others:
+                steps.append(f"{label}, under other owners: {'; '.join(others)}.")
+            if survey.takes_most:
+                deleted = sum(survey.counts[kind] for kind in DELETED)
+                drastic.append(f"{label} would lose {deleted:,} of its {_records(survey.records)}.")
+        return Plan(steps=tuple(steps), warnings=tuple(self._each(surveys, "notes")), drastic=tuple(drastic))
+
+    def outcome(self, surveys: Surveys) -> tuple[str, ...]:
+        return tuple(
+            f"{self.shown(store.label)}: {_records(survey.unsearchable)} lost a vector in the edit. Search by meaning "
+            "will not find them until they are embedded again."
+            for store, survey in surveys
+            if survey.unsearchable
+        )
+
+    def _work(self, survey: Survey, under_others: bool) -> list[str]:
+        by_kind: dict[Kind, Counter[str]] = {kind: Counter() for kind, (*_, step) in _KINDS.items() if step}
+        for (kind, part, subjects), count in survey.parts.items():
+            if kind in by_kind and self._is_under_another(kind, subjects) == under_others:
+                by_kind[kind][self.shown(part)] += count
+        return [
+            _KINDS[kind][2].format(_records(parts.total()))
+            + f" ({', '.join(f'{name}: {n:,}' for name, n in parts.items())})"
+            for kind, parts in by_kind.items()
+            if parts
+        ]
+
+    def _finding(self, channel: ChannelName, label: str, sighting: Sighting) -> Finding:
+        action, detail, _ = _KINDS[sighting.kind]
+        return Finding(
+            channel=channel,
+            where=f"{label}: {self.shown(sighting.where)}",
+            detail=detail,
+            action=action,
+            other_owner=self._is_under_another(sighting.kind, sighting.subjects),
+            subjects=tuple(sorted(sighting.subjects)),
+            excerpt=sighting.excerpt.encode(errors="replace").decode() if self.reveal else "",
+        )
+
+    def _is_under_another(self, kind: Kind, subjects: Collection[int]) -> bool:
+        return kind in ("about", "edited", "namesake") and any(self.search.subjects[n].user_ids for n in subjects)
+
+    def _each(self, surveys: Surveys, field: str) -> Iterator[str]:
+        for store, survey in surveys:
+            yield from (self.shown(f"{store.label}: {line}") for line in dict.fromkeys(getattr(survey, field)))
+
+
+def _records(count: int) -> str:
+    return f"{count:,} record{'s' * (count != 1)}"

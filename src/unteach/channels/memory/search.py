@@ -1,0 +1,87 @@
+"""The subjects of one run, as every store looks for them: by what text says, and by who owns a record."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+
+from ahocorasick_rs import BytesAhoCorasick
+
+from unteach.core.target import Subject
+from unteach.match.matcher import Match, Matcher, is_only_about, joined, masked, numbers_at
+from unteach.match.possible import Possible
+from unteach.match.spellings import Spellings
+
+_LONGEST_CACHED = 4_000
+_NAME_FIELD = re.compile(r'"(?:(first|given)|last|family|sur)[_ ]?name\\?"\s*:\s*\\?"([^"\0]{1,80}?)\\?"', re.I)
+
+
+class Search:
+    def __init__(self, subjects: Sequence[Subject]) -> None:
+        self.subjects = subjects
+        self.matcher = Matcher(subjects)
+        self.has_numbers = any(key.isdigit() for _, term in self.matcher.terms for key in term.keys)
+        self.owners: dict[str, set[int]] = {}
+        for number, subject in enumerate(subjects):
+            for user_id in subject.user_ids:
+                self.owners.setdefault(user_id, set()).add(number)
+        written = {each for user_id in self.owners for each in _as_a_value(user_id)}
+        self._owner_values = BytesAhoCorasick([each.encode() for each in written]) if written else None
+        # Each checkpoint of a thread repeats all its messages.
+        self._find_short = lru_cache(maxsize=8_192)(self.matcher.find)
+
+    @cached_property
+    def possible(self) -> Possible:
+        return Possible(self.matcher)
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(self.matcher)
+
+    def find(self, text: str) -> list[Match]:
+        return self._find_short(text) if len(text) <= _LONGEST_CACHED else self.matcher.find(text)
+
+    def acts_on(self, match: Match) -> bool:
+        """Outside what a known user owns, a one-word name may well be a namesake's."""
+        subject = self.subjects[match.subject]
+        return not subject.only_owned and (match.full or not subject.user_ids)
+
+    def owning(self, ids: Iterable[object]) -> set[int]:
+        return {subject for each in ids for subject in self.owners.get(str(each), ())}
+
+    def container_of(self, name: str) -> set[int]:
+        """The subjects whose own a folder, a file or a collection is, to judge by its name."""
+        matches = list(filter(self.acts_on, self.find(name)))
+        return self.owning([name]) or ({match.subject for match in matches} if is_only_about(name, matches) else set())
+
+    def candidates(self, texts: Sequence[str]) -> set[int]:
+        """The texts that may name a subject, or hold an owner field with a subject's id."""
+        found, batch = self.matcher.candidates(texts), joined(texts)
+        if self._owner_values and any(sign in batch for sign in "\"':"):
+            raw = batch.encode(errors="replace")
+            found |= numbers_at(raw, [start for _, start, _ in self._owner_values.find_matches_as_indexes(raw)])
+        if 'ame"' in batch or "ame\\" in batch:
+            found |= self.matcher.candidates([_joined_names(text) for text in texts])
+        return found
+
+    def mask(self, text: str) -> str:
+        """For paths and keys, which may be made of a name or a user id."""
+        spans = [(found[0], found[1]) for found in (*self.find(text), *self.possible.find(text))]
+        ids = (word.span() for word in re.finditer(r"[^\s/\\,'\"]+", text) if word[0] in self.owners)
+        stems = (word.span() for word in re.finditer(r"[^\s/\\,'\".]+", text) if word[0] in self.owners)
+        # A bare number is more often a row or a line than a user.
+        return masked(text, [*spans, *(span for span in (*ids, *stems) if not text[slice(*span)].isdigit())])
+
+
+def _as_a_value(user_id: str) -> set[str]:
+    """How the id stands in JSON, in JSON within JSON, and in front matter."""
+    forms = {user_id, json.dumps(user_id)[1:-1]}
+    return {each for form in forms for each in (f'"{form}"', f'"{form}\\', f"'{form}'", f": {form}", f'":{form}')}
+
+
+def _joined_names(text: str) -> str:
+    fields = _NAME_FIELD.findall(text)
+    firsts, lasts = ([value for is_first, value in fields if bool(is_first) == side] for side in (True, False))
+    near = ((first, last) for at, first in enumerate(firsts) for last in lasts[max(at - 1, 0) : at + 2])
+    pairs = near if len(firsts) == len(lasts) else ((first, last) for first in set(firsts) for last in set(lasts))
+    return "\n\n".join(map(" ".join, pairs))

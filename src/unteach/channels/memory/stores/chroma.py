@@ -1,0 +1,252 @@
+"""A Chroma folder.
+
+Chroma only marks a deleted vector, and keeps its text in a queue. So each collection gets a new, empty vector segment
+and a queue of its surviving vectors, in the same transaction as the deletes. Chroma builds the index from that queue
+when it next opens the collection, and the old index folder is removed.
+"""
+
+import json
+import re
+import shutil
+import sqlite3
+import struct
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unteach.channels.memory.stores.chroma_vectors import ADD, Vectors
+from unteach.channels.memory.stores.holders import identity, open_files, wait_until
+from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
+from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
+from unteach.channels.memory.values.json_text import UnreadableError
+
+CHROMA_FILE = "chroma.sqlite3"
+_VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}
+_SEGMENT = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DOCUMENT = "chroma:document"
+_VALUE_COLUMNS = "string_value, int_value, float_value, bool_value"
+_COLUMNS = (
+    Column("rowid", kind="locator"),
+    Column("id", nullable=False),
+    Column("document", nullable=False),
+    Column("metadata", nullable=False, kind="json"),
+    Column("collection", nullable=False, kind="container"),
+    Column("embedding", nullable=False, kind="vector"),
+)
+_FAR_AWAY = 1e6
+
+
+def is_segment(folder: Path) -> bool:
+    return folder.is_dir() and bool(_SEGMENT.fullmatch(folder.name))
+
+
+class Collection(NamedTuple):
+    id: str
+    name: str
+    dimension: int | None
+    records_segment: str
+    vector_segment: str
+    settings: str
+
+
+class ChromaDatabase(SqliteDatabase):
+    """Shows each collection as a table, beside the table of the collections' own metadata."""
+
+    def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
+        super().__init__(connection)
+        self._folder = folder
+        for part, version in connection.execute("SELECT dir, max(version) FROM migrations GROUP BY dir"):
+            oldest, newest = _VERSIONS.get(part, (0, 0))
+            if not oldest <= version <= newest:
+                raise UnreadableError(
+                    f"has schema version {version} of {part}; this Unteach knows {oldest} to {newest}"
+                )
+        listed = connection.execute("""
+            SELECT c.id, c.name, c.dimension, m.id, v.id, c.* FROM collections c
+            JOIN segments m ON m.collection = c.id AND m.scope = 'METADATA'
+            JOIN segments v ON v.collection = c.id AND v.scope = 'VECTOR' ORDER BY c.id""").fetchall()
+        names = [row[1] for row in listed]
+        self.collections = {
+            row[1] if names.count(row[1]) == 1 else f"{row[1]} ({row[0]})": Collection._make([*row[:5], str(row[5:])])
+            for row in listed
+        }
+        self._has_arrays = "table embedding_metadata_array" in self.schema.definitions
+        own = [table for table in self.tables if table.name == "collection_metadata"]
+        self.tables = [*(Table(name, _COLUMNS, ("rowid",), ("id",)) for name in self.collections), *own]
+        self._new_vectors: dict[int, bytes] = {}
+
+    def rows(self, table: Table, *, in_order: bool = False) -> Iterable[Row]:
+        return self._records(self.collections[table.name]) if table.columns is _COLUMNS else super().rows(table)
+
+    def _records(self, collection: Collection) -> Iterator[Row]:
+        arrays: dict[int, dict[str, list[Any]]] = {}
+        query = f"SELECT id, key, {_VALUE_COLUMNS} FROM embedding_metadata_array ORDER BY rowid"
+        for rowid, key, *cells in self.select(query) if self._has_arrays else ():
+            arrays.setdefault(rowid, {}).setdefault(key, []).append(_value(cells))
+        cells_of = self.select(
+            f"SELECT e.id, embedding_id, key, {_VALUE_COLUMNS} FROM embeddings e "
+            "LEFT JOIN embedding_metadata m USING (id) WHERE +segment_id = ? ORDER BY e.id, key",
+            collection.records_segment,
+        )
+        stand_in = bytes(4 * (collection.dimension or 0))
+        for (rowid, name), group in groupby(cells_of, lambda row: row[:2]):
+            metadata = {row[2]: _value(row[3:]) for row in group if row[2] is not None} | arrays.get(rowid, {})
+            document = metadata.pop(_DOCUMENT, None)
+            yield rowid, name, document, json.dumps(metadata, ensure_ascii=False), collection.name, stand_in
+
+    def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
+        edited = dict(super().change({table: rows for table, rows in changes.items() if table.columns is not _COLUMNS}))
+        for table, rows in changes.items():
+            if table.columns is _COLUMNS:
+                edited[table] = {key for key, change in rows.items() if change.values is not None}
+                for (rowid,), change in rows.items():
+                    self._rewrite(table, rowid, change)
+        return edited
+
+    def _rewrite(self, table: Table, rowid: int, change: Change) -> None:
+        execute = self.connection.execute
+        for name in ("embedding_metadata", *["embedding_metadata_array"] * self._has_arrays):
+            execute(f"DELETE FROM {name} WHERE id = ?", [rowid])
+        execute("DELETE FROM embedding_fulltext_search WHERE rowid = ?", [rowid])
+        if change.values is None:
+            execute("DELETE FROM embeddings WHERE id = ?", [rowid])
+            return
+        record = table.record(change.row) | change.values
+        for key, value in (json.loads(record["metadata"]) | {_DOCUMENT: record["document"]}).items():
+            name = "embedding_metadata_array" if isinstance(value, list) else "embedding_metadata"
+            for item in value if isinstance(value, list) else [] if value is None else [value]:
+                cells = [item if type(item) is kind else None for kind in (str, int, float, bool)]
+                execute(
+                    f"INSERT INTO {name} (id, key, {_VALUE_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", [rowid, key, *cells]
+                )
+        if record["document"] is not None:
+            execute(
+                "INSERT INTO embedding_fulltext_search (rowid, string_value) VALUES (?, ?)", [rowid, record["document"]]
+            )
+        if "embedding" in record:
+            self._new_vectors[rowid] = record["embedding"]
+
+    def drop(self, collection: Collection) -> None:
+        for table, column in (
+            ("collection_metadata", "collection_id"),
+            ("segments", "collection"),
+            ("collections", "id"),
+        ):
+            self.connection.execute(f"DELETE FROM {table} WHERE {column} = ?", [collection.id])
+        self.collections = {name: each for name, each in self.collections.items() if each is not collection}
+
+    def forget_keys(self, names_a_subject: Callable[[str], bool]) -> None:
+        """A collection's schema lists every metadata key that it has ever seen."""
+        if "schema_str" in self.schema.definitions["table collections"]:
+            for collection, text in self.connection.execute("SELECT id, schema_str FROM collections").fetchall():
+                schema = json.loads(text or "{}")
+                if gone := list(filter(names_a_subject, schema.get("keys", ()))):
+                    schema["keys"] = {key: value for key, value in schema["keys"].items() if key not in gone}
+                    self.connection.execute(
+                        "UPDATE collections SET schema_str = ? WHERE id = ?", [json.dumps(schema), collection]
+                    )
+
+    def requeue(self) -> None:
+        execute = self.connection.execute
+        done = dict(execute("SELECT segment_id, seq_id FROM max_seq_id"))
+        (old_end,) = execute("SELECT coalesce(max(seq_id), 0) FROM embeddings_queue").fetchone()
+        execute("DELETE FROM max_seq_id")
+        position = max(old_end, 0, *map(_number, done.values()))
+        for collection in self.collections.values():
+            vectors, topic = self._vectors(collection, done), f"persistent://default/default/{collection.id}"
+            start, query = position, "SELECT id, embedding_id FROM embeddings WHERE segment_id = ? ORDER BY id"
+            for rowid, name in execute(query, [collection.records_segment]).fetchall():
+                position += 1
+                vector = self._new_vectors.get(rowid) or vectors[name]
+                if rowid in self._new_vectors and not any(vector) and not self._is(collection, "cosine|ip"):
+                    vector = struct.pack("<f", _FAR_AWAY) + vector[4:]  # by distance, zero is near to everything
+                execute(
+                    "INSERT INTO embeddings_queue (seq_id, operation, topic, id, vector, encoding) "
+                    "VALUES (?, ?, ?, ?, ?, 'FLOAT32')",
+                    [position, ADD, topic, name, vector],
+                )
+            if position > start:
+                execute("INSERT INTO max_seq_id VALUES (?, ?)", [collection.records_segment, position])
+            execute("UPDATE segments SET id = ? WHERE id = ?", [fresh := str(uuid.uuid4()), collection.vector_segment])
+            execute(
+                "UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", [fresh, collection.vector_segment]
+            )
+        execute("DELETE FROM embeddings_queue WHERE seq_id <= ?", [old_end])
+        self._drop_orphans()
+
+    def _vectors(self, collection: Collection, done: Mapping[str, Any]) -> Vectors:
+        query = "SELECT operation, id, vector FROM embeddings_queue WHERE topic LIKE ? AND seq_id > ? ORDER BY seq_id"
+        records, vectors = (
+            self.connection.execute(query, [f"%/{collection.id}", _number(done.get(segment, 0))])
+            for segment in (collection.records_segment, collection.vector_segment)
+        )
+        if records.fetchone():
+            raise UnreadableError("has writes that Chroma has not yet applied. Open each collection once in Chroma")
+        return Vectors(self._folder / collection.vector_segment, vectors, normalised=self._is(collection, "cosine"))
+
+    def _is(self, collection: Collection, space: str) -> bool:
+        query = "SELECT str_value FROM collection_metadata WHERE collection_id = ? AND key = 'hnsw:space'"
+        stated = re.search(r'"space": ?"(\w+)"', collection.settings)
+        found = stated[1] if stated else (self.connection.execute(query, [collection.id]).fetchone() or ["l2"])[0]
+        return found in space.split("|")
+
+    def _drop_orphans(self) -> None:
+        """Some versions of Chroma leave the rows of a deleted collection."""
+        execute = self.connection.execute
+        execute("DELETE FROM embeddings WHERE segment_id NOT IN (SELECT id FROM segments)")
+        for name in ("embedding_metadata", *["embedding_metadata_array"] * self._has_arrays):
+            execute(f"DELETE FROM {name} WHERE id NOT IN (SELECT id FROM embeddings)")
+        execute("DELETE FROM embedding_fulltext_search WHERE rowid NOT IN (SELECT id FROM embeddings)")
+
+
+def _value(cells: Any) -> Any:
+    return bool(cells[3]) if cells[3] is not None else next((cell for cell in cells if cell is not None), None)
+
+
+def _number(position: int | bytes) -> int:
+    return int.from_bytes(position) if isinstance(position, bytes) else position
+
+
+class ChromaStore(SqliteStore):
+    def opened(self, connection: sqlite3.Connection) -> ChromaDatabase:
+        return ChromaDatabase(connection, self.path.parent)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if not wait_until(lambda: identity(self.path) not in open_files()):
+            raise UnreadableError("is open in a program that keeps its index in memory. Stop that program first")
+        yield
+
+    def files(self) -> list[Path]:
+        segments = filter(is_segment, self.path.parent.iterdir())
+        return [*super().files(), *(file for folder in segments for file in folder.glob("*.pickle"))]
+
+    def blank(self, database: SqliteDatabase, errand: Errand) -> Survey:
+        assert isinstance(database, ChromaDatabase)
+        survey, search = Survey("Chroma"), errand.search
+        survey.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
+        for collection in database.collections.values():
+            if not search.container_of(collection.name) and any(map(search.acts_on, search.find(collection.name))):
+                survey.left.append(f"The name of the collection {collection.name} holds the subject's. Rename it.")
+        return survey
+
+    def finish(self, database: SqliteDatabase, errand: Errand, done: Survey) -> None:
+        assert isinstance(database, ChromaDatabase)
+        if identity(self.path) in open_files(others_only=True):
+            raise UnreadableError("was opened by another program meanwhile, so nothing was changed")
+        for collection in list(database.collections.values()):
+            if errand.search.container_of(collection.name):
+                database.drop(collection)
+        database.forget_keys(lambda key: any(map(errand.search.acts_on, errand.search.find(key))))
+        database.requeue()
+
+    def purge(self, database: SqliteDatabase) -> None:
+        alive = {name for (name,) in database.connection.execute("SELECT id FROM segments")}
+        for folder in filter(is_segment, list(self.path.parent.iterdir())):
+            if folder.name not in alive:
+                shutil.rmtree(folder)
+        super().purge(database)

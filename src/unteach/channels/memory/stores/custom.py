@@ -1,0 +1,89 @@
+"""The public protocol for a store of the user's own, and its adapter."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.tables.erasure import erase_tables, survey_tables
+from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
+from unteach.channels.memory.values.json_text import UnreadableError
+
+_COLUMNS = Column("id", nullable=False), Column("owner"), Column("value", nullable=False, kind="json")
+_TABLE = Table("records", _COLUMNS, ("id",), ("id",))
+
+
+class StoreRecord(NamedTuple):
+    id: str | int
+    value: Any
+    """Text, or JSON values."""
+    owner: str | None = None
+
+
+@runtime_checkable
+class Store(Protocol):
+    """A memory store of your own. Unteach decides what goes, and checks the result through `records`."""
+
+    def records(self) -> Iterable[StoreRecord]:
+        """Every record, not one page of them."""
+
+    def change(self, delete: Sequence[str | int], replace: Mapping[str | int, Any]) -> None:
+        """Deletes and rewrites records, with whatever was derived from them, in one transaction if possible."""
+
+    def purge(self) -> None:
+        """Removes what deleting leaves behind. Raises if it cannot."""
+
+
+@dataclass(frozen=True)
+class CustomStore:
+    store: Store
+    label: str
+    skip: Sequence[str] = ()
+    tables: Sequence[Table] = (_TABLE,)
+
+    def rows(self, table: Table, *, in_order: bool = False) -> Iterator[Row]:
+        with _explained("be read"):
+            for record in self.store.records():
+                yield record.id, record.owner, json.dumps(record.value, ensure_ascii=False)
+
+    def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
+        rows = changes[_TABLE]
+        # An owner who is only named, and not the subject, has no field of its own to be taken out of.
+        replace = {
+            key: json.loads(change.values["value"])
+            for (key,), change in rows.items()
+            if change.values and "value" in change.values
+        }
+        with _explained("be changed"):
+            self.store.change([key for (key,) in rows if key not in replace], replace)
+        return {_TABLE: {(key,) for key in replace}}
+
+    def survey(self, errand: Errand) -> Survey:
+        return survey_tables(self, errand, self._blank())
+
+    def recover(self) -> None:
+        """That is for the store to do."""
+
+    def erase(self, errand: Errand, planned: Survey) -> Survey:
+        done = erase_tables(self, errand, planned, self._blank(), Embedding(None))
+        with _explained("be purged"):
+            self.store.purge()
+        return done
+
+    def _blank(self) -> Survey:
+        return Survey(
+            "your own store",
+            could_hold_vectors=True,
+            limits=["Whatever the store keeps beyond what its records() gives."],
+        )
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - the user's code may raise anything, and may quote a record
+        raise UnreadableError(f"could not {what}: it raised {type(error).__name__}") from None

@@ -1,0 +1,184 @@
+"""A folder of Markdown, text, JSON, JSON Lines and CSV files; or one such file, such as the agent's instructions."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from unteach.channels.memory.stores import replacing
+from unteach.channels.memory.stores.file_contents import FileCut
+from unteach.channels.memory.stores.holders import identity, open_files, wait_until
+from unteach.channels.memory.stores.raw import search_bytes
+from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.values.blobs import MEDIA, decode, searchable
+from unteach.channels.memory.values.cutter import Cutter, Gone
+from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.core import progress
+from unteach.core.limits import MAX_VALUE_BYTES
+from unteach.match.matcher import masked
+
+_ATTEMPTS = 3
+_SETTLE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    root: Path
+    walk: Callable[[Survey], Sequence[Path]]
+    """The plain files, found afresh each time."""
+    is_prompt: bool = False
+    skip: Sequence[str] = ()
+
+    @property
+    def label(self) -> str:
+        return str(self.root)
+
+    def survey(self, errand: Errand) -> Survey:
+        survey = Survey("instructions" if self.is_prompt else "files")
+        survey.work, files = [], self.walk(survey)
+        for number, path in enumerate(files, 1):
+            progress.advance("Files read", number, len(files))
+            old, new = self._cut(path, errand, survey)
+            if new is not old or self._renamed(path, errand, survey) != path:
+                survey.work.append(path)
+                if path.stat().st_nlink > 1 and not any(map(replacing.is_unfinished, path.parent.iterdir())):
+                    survey.unchecked.append(f"{self._name(path)} has another hard link, which will keep the old text.")
+        search_bytes(errand.search, ((self._name(path), _chunks(path)) for path in files), survey)
+        return survey
+
+    def recover(self) -> None:
+        folders = (
+            {path.parent for path in self.walk(Survey(""))} if self.root.is_dir() else {self.root.resolve().parent}
+        )
+        old = [path for folder in folders for path in folder.iterdir() if replacing.is_unfinished(path)]
+        self._settle(
+            [path for path in old if self.root.is_dir() or path.name.startswith(f".{self.root.resolve().name}.")]
+        )
+
+    def erase(self, errand: Errand, planned: Survey) -> Survey:
+        done = errand.allowed(self.survey(errand), planned)
+        waiting, refused = done.work, set()
+        for _ in range(_ATTEMPTS):  # a file may be written to while it is being replaced
+            free = self._free(waiting)
+            refused |= {
+                f"{self._name(path)} is held open for writing by another program."
+                for path in waiting
+                if path not in free
+            }
+            old = []
+            for path in free:
+                try:
+                    old += self._erase_file(path, errand)
+                except UnreadableError as error:
+                    refused.add(f"{self._name(path)} {error}.")
+                except OSError as error:
+                    refused.add(f"{self._name(path)} cannot be written: {error.strerror}.")
+            self._settle(old)
+            waiting = [
+                path for path in free if path.exists() and (cut := self._cut(path, errand, Survey("")))[0] is not cut[1]
+            ]
+        for path in filter(Path.exists, done.work):
+            if (new := self._renamed(path, errand, Survey(""))) != path:
+                new.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(
+                    next(name for n in count() if not (name := new.with_stem(f"{new.stem}-{n}") if n else new).exists())
+                )
+        self._remove_emptied_folders(errand)
+        done.left += sorted(refused)
+        return done
+
+    def _erase_file(self, path: Path, errand: Errand) -> list[Path]:
+        old, new = self._cut(path, errand, Survey(""))
+        if new is old:
+            return []
+        if not path.stat().st_mode & 0o222:
+            raise UnreadableError("is read-only")
+        if new is None and self.root.is_dir():
+            path.unlink()
+            return []
+        return list(filter(None, [replacing.replace(path, old, new or b"")]))
+
+    def _free(self, paths: Sequence[Path]) -> list[Path]:
+        """A program that keeps a file open would go on writing to the old one."""
+        busy = set(paths)
+
+        def all_seen_closed() -> bool:
+            held = open_files(writable_only=True) if busy else set()
+            busy.intersection_update([path for path in busy if identity(path) in held])
+            return not busy
+
+        wait_until(all_seen_closed)
+        return [path for path in paths if path not in busy]
+
+    def _settle(self, old: Sequence[Path]) -> None:
+        time.sleep(_SETTLE_SECONDS if old else 0)
+        for path in self._free(old):
+            replacing.settle(path)
+
+    def _cut(self, path: Path, errand: Errand, survey: Survey) -> tuple[bytes, bytes | None]:
+        """The file's bytes, and what they become: the same object if nothing changes, None if the file goes."""
+        name, raw, search = self._name(path), b"", errand.search
+        try:
+            parts = path.relative_to(self.root).parts if self.root.is_dir() else ()
+            for part in (*parts, *(Path(part).stem for part in parts[-1:])):
+                if subjects := search.container_of(part):
+                    survey.records += 1
+                    survey.saw("owned" if search.owning([part]) else "about", "files", name, subjects)
+                    return raw, None
+            if path.stat().st_size > MAX_VALUE_BYTES:
+                raise UnreadableError(f"is larger than the limit of {MAX_VALUE_BYTES // 1024**2} MB")
+            raw = path.read_bytes()
+            return raw, self._cut_bytes(raw, FileCut(search, survey, name, errand.lists_possible, self.is_prompt))
+        except UnreadableError as error:
+            survey.left.append(f"{name} {error}.")
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            survey.left.append(f"{name} cannot be read: {error.strerror}.")
+        return raw, raw
+
+    def _cut_bytes(self, raw: bytes, cut: FileCut) -> bytes | None:
+        value, encode = decode(raw)
+        new: Any = value
+        if value == MEDIA:
+            cut.survey.limits.append("Images, sound and video.")
+        elif isinstance(value, bytes):
+            new = self._cut_bytes(value, cut)
+        elif isinstance(value, str):
+            new = cut.text(value)
+        elif cut.search.candidates([searchable(value)]):
+            cutter = Cutter(cut.search)
+            if (changed := cutter.value(raw)) is not raw:
+                cut.survey.saw("edited", "files", cut.name, cutter.named | cutter.owners, cutter.excerpt)
+                return None if isinstance(changed, Gone) else bytes(changed)
+        return raw if new == value else None if new is None or encode is None else encode(new)
+
+    def _renamed(self, path: Path, errand: Errand, survey: Survey) -> Path:
+        """A file called "bob-and-ilse-muller.md" is Bob's too, so it loses the name and keeps its place."""
+        if not self.root.is_dir():
+            return path
+        name, cutter = path.relative_to(self.root).as_posix(), Cutter(errand.search)
+        if not (matches := cutter.mentions(name)):
+            return path
+        survey.saw("edited", "file names", name, cutter.named)
+        return self.root / masked(name, [match[:2] for match in matches], "removed")
+
+    def _remove_emptied_folders(self, errand: Errand) -> None:
+        for folder in sorted((path for path in self.root.rglob("*") if path.is_dir()), reverse=True):
+            name = folder.relative_to(self.root)
+            if any(map(errand.search.container_of, name.parts)) or Cutter(errand.search).mentions(name.as_posix()):
+                with suppress(OSError):
+                    folder.rmdir()
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix() if self.root.is_dir() else path.name
+
+
+def _chunks(path: Path) -> list[bytes]:
+    with suppress(OSError):
+        if path.stat().st_size <= MAX_VALUE_BYTES:
+            return [path.read_bytes()]
+    return []

@@ -1,0 +1,102 @@
+"""Reads a PostgreSQL schema, and says how each column is read and written as text."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from unteach.channels.memory.tables.schema import Column, Reference, Table, with_implied_references
+from unteach.channels.memory.values.fields import is_vector_name
+
+_RELATIONS = """
+    SELECT c.oid, nspname, relname, relkind::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'm', 'f') AND nspname !~ '^pg_|^information_schema$' AND (relispopulated OR relkind = 'f')
+        AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE deptype = 'e') ORDER BY c.oid"""
+_COLUMNS = """
+    SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute
+    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum"""
+# Those that fire on a delete or an update.
+_TRIGGERS = (
+    "SELECT tgname, tgenabled::text FROM pg_trigger WHERE tgrelid = %s AND NOT tgisinternal AND tgenabled IN "
+    "('O', 'A') AND tgtype & 24 <> 0"
+)
+_NAMES = (
+    "ARRAY(SELECT attname::text FROM unnest({}) WITH ORDINALITY k (n, at) JOIN pg_attribute ON attrelid = {} "
+    "AND attnum = n ORDER BY at)"
+)
+_CONSTRAINTS = f"""
+    SELECT contype::text, {_NAMES.format("conkey", "conrelid")}, {_NAMES.format("confkey", "confrelid")},
+        confdeltype::text, ARRAY(SELECT confrelid UNION SELECT relid::oid FROM pg_partition_tree(confrelid))
+    FROM pg_constraint WHERE conrelid = %s AND contype IN ('p', 'f')"""
+_ON_DELETE: dict[str, Any] = {"c": "cascade", "n": "set null", "d": "set null"}
+_NATIVE = ("bytea", "smallint", "integer", "bigint", "boolean")
+
+
+@dataclass(frozen=True)
+class Relation:
+    oid: int
+    label: str
+    sql: sql.Identifier
+    kind: str
+    types: dict[str, tuple[str, bool]]
+    """Each column's type, and whether it must have a value."""
+    triggers: list[tuple[str, str]]
+
+    def read(self, name: str) -> Any:
+        kind = self.types.get(name, ("tid", True))[0]
+        form = "t.{}" if kind in _NATIVE else "to_jsonb(t.{})::text" if kind.endswith("[]") else "t.{}::text"
+        return sql.SQL(form).format(sql.Identifier(name))
+
+    def write(self, name: str, value: Any) -> Any:
+        kind: Any = self.types[name][0]  # the server's own spelling, quoted as it needs
+        if kind.endswith("[]") and value is not None:
+            return sql.SQL("ARRAY(SELECT jsonb_array_elements_text({}::jsonb))::{}").format(value, sql.SQL(kind))
+        return sql.SQL("{}::{}").format(value, sql.SQL(kind))
+
+
+def read_relations(connection: psycopg.Connection[Any]) -> list[Relation]:
+    return [
+        Relation(
+            oid,
+            name if schema == "public" else f"{schema}.{name}",
+            sql.Identifier(schema, name),
+            kind,
+            {column: (written, required) for column, written, required in connection.execute(_COLUMNS, [oid])},
+            connection.execute(_TRIGGERS, [oid]).fetchall(),
+        )
+        for oid, schema, name, kind in connection.execute(_RELATIONS).fetchall()
+    ]
+
+
+def read_tables(
+    connection: psycopg.Connection[Any], relations: Sequence[Relation], skip: Collection[str]
+) -> list[Table]:
+    labels, tables = {relation.oid: relation.label for relation in relations}, []
+    for relation in relations:
+        constraints = connection.execute(_CONSTRAINTS, [relation.oid]).fetchall()
+        primary = next((tuple(own) for kind, own, *_ in constraints if kind == "p"), ())
+        references = dict.fromkeys(
+            Reference(tuple(own), labels[parent], tuple(theirs), _ON_DELETE.get(on_delete, "unstated"))
+            for kind, own, theirs, on_delete, parents in constraints
+            for parent in parents
+            if kind == "f" and parent in labels
+        )
+        columns = [
+            Column(name, not required, "locator" if f"{relation.label}.{name}" in skip else _kind(name, written))
+            for name, (written, required) in relation.types.items()
+        ]
+        tables.append(
+            Table(relation.label, (Column("ctid", kind="locator"), *columns), ("ctid",), primary, tuple(references))
+        )
+    return with_implied_references(tables)
+
+
+def _kind(name: str, written: str) -> Any:
+    base = written.partition("(")[0].rpartition(".")[2]
+    if base == "tsvector":
+        return "terms"
+    if base in ("vector", "halfvec", "sparsevec") or (is_vector_name(name) and base not in _NATIVE[1:]):
+        return "vector"
+    return "json" if base in ("json", "jsonb") or written.endswith("[]") else "value"

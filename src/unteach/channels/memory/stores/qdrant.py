@@ -1,0 +1,37 @@
+"""One collection of a local Qdrant, which is mem0's default vector store."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from unteach.channels.memory.stores.holders import identity, open_files, wait_until
+from unteach.channels.memory.stores.sqlite import SqliteStore
+from unteach.channels.memory.values.json_text import UnreadableError
+
+
+def is_qdrant_collection(path: Path) -> bool:
+    return path.name == "storage.sqlite" and path.absolute().parent.parent.name == "collection"
+
+
+class QdrantStore(SqliteStore):
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """A client keeps every point in memory, and would go on serving them. This takes the client's own lock."""
+        lock = self.path.absolute().parents[2] / ".lock"
+        with lock.open("a") as handle:
+
+            def taken() -> bool:
+                if sys.platform == "win32":
+                    return identity(self.path) not in open_files()
+                import fcntl
+
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return False
+                return True
+
+            if not wait_until(taken):
+                raise UnreadableError("is open in a program that keeps its points in memory. Stop that program first")
+            yield

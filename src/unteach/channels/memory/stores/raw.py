@@ -1,0 +1,55 @@
+"""The second route: a search of a store's bytes, which knows nothing of its records."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from unteach.channels.memory.search import Search
+from unteach.channels.memory.survey import Survey
+
+_CHUNK, _CONTEXT = 4 * 1024**2, 400
+_COPY = """
+import shutil, sys
+source, limit, out = open(sys.argv[1], "rb"), int(sys.argv[2]), sys.stdout.buffer
+out.write(source.read(limit)) if limit else shutil.copyfileobj(source, out, 1 << 20)
+"""
+_BREAKS = bytes.maketrans(bytes(set(range(32)) - set(b"\t\n\r")), bytes(29))
+
+
+def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
+    """Read by another process: closing a database file here would drop this process's SQLite locks on it."""
+    command = [sys.executable, "-I", "-S", "-c", _COPY, str(path), str(limit)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout is not None
+        while chunk := process.stdout.read(_CHUNK):
+            yield chunk
+    if process.returncode and path.exists():
+        raise OSError(f"{path.name} cannot be read")
+
+
+def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], survey: Survey) -> None:
+    """Reports the subjects that the bytes name although no record does: what a delete left behind."""
+    explained = survey.subjects("owned", "about", "edited", "namesake")
+    wanted = {number for number, subject in enumerate(search.subjects) if not subject.only_owned} - explained
+    for name, chunks in files if wanted else ():
+        tail, found = b"", set()
+        for chunk in chunks:
+            found |= _subjects_in(search, tail + chunk, len(tail), is_last=len(chunk) != _CHUNK)
+            tail = chunk[-3 * _CONTEXT :]
+        if found := (found | _subjects_in(search, tail, len(tail), is_last=True)) & wanted:
+            survey.saw("residue", name, f"the bytes of {name}", found)
+
+
+def _subjects_in(search: Search, raw: bytes, carried: int, *, is_last: bool) -> set[int]:
+    found = set()
+    for start, end in search.spellings.places(raw):
+        # Each place is judged once, and only with what stands on both sides of it.
+        if end > carried - _CONTEXT and (is_last or end <= len(raw) - _CONTEXT):
+            text = raw[max(start - _CONTEXT, 0) : end + _CONTEXT].translate(_BREAKS).decode(errors="replace")
+            near = len(raw[max(start - _CONTEXT, 0) : start].decode(errors="replace"))
+            for match in filter(search.acts_on, search.matcher.find(text)):
+                if match.start <= near < match.end and not re.search('["\0\ufffd]', text[match.start : match.end]):
+                    found.add(match.subject)
+    return found

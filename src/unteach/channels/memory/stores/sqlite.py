@@ -1,0 +1,199 @@
+"""Any SQLite file, which is also what LangGraph, mem0, local Qdrant and the OpenAI Agents SDK write."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.search import Search
+from unteach.channels.memory.stores import sqlite_files
+from unteach.channels.memory.stores.raw import chunks_of, search_bytes
+from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
+from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
+from unteach.channels.memory.tables.schema import Changes, Key, Row, Table
+from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.match.words import ORDINARY
+
+_KEYS_AT_ONCE = 900
+
+
+class SqliteDatabase:
+    def __init__(self, connection: sqlite3.Connection, skip: Sequence[str] = ()) -> None:
+        self.connection, self.schema = connection, read_schema(connection, skip)
+        self.tables: Sequence[Table] = self.schema.tables
+        # Any other trigger may copy a deleted row into a log, or reach rows that the plan did not show.
+        feeds = {index.name.lower() for index in self.schema.indexes if index.content is not None}
+        firing = [trigger for trigger in self.schema.triggers if trigger.event != "INSERT"]
+        self.suspended = [trigger for trigger in firing if not trigger.writes <= feeds]
+        self._kept = [trigger for trigger in firing if trigger not in self.suspended]
+
+    def rows(self, table: Table, *, in_order: bool = False) -> Iterable[Row]:
+        # LangGraph writes from several threads, so its rowids are not in order, while its keys are.
+        order = f" ORDER BY {', '.join(map(quoted, table.primary if in_order and table.primary[1:] else table.key))}"
+        return self.select(f"SELECT {', '.join(map(quoted, table.places))} FROM {quoted(table.name)}{order}")
+
+    def select(self, query: str, *parameters: object) -> Iterator[Row]:
+        cursor, done = self.connection.execute(query, parameters), 0
+        try:
+            while batch := cursor.fetchmany(64):
+                done += len(batch)
+                yield from batch
+        except sqlite3.OperationalError as error:
+            if "UTF-8" not in str(error):
+                raise
+            self.connection.text_factory = _text_or_bytes  # slower, so only once it is needed
+            yield from islice(self.connection.execute(query, parameters), done, None)
+
+    def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
+        execute, edited = self.connection.execute, dict[Table, set[Key]]()
+        for trigger in self.schema.triggers if self.suspended else ():
+            execute(f"DROP TRIGGER {quoted(trigger.name)}")
+        for trigger in self._kept if self.suspended else ():
+            execute(trigger.sql)
+        for table, rows in changes.items():
+            where = " AND ".join(f"{quoted(name)} = ?" for name in table.key)
+            self._delete(table, [key for key, change in rows.items() if change.values is None], where)
+            edited[table] = set()
+            for key, change in rows.items():
+                if change.values:
+                    cells = ", ".join(f"{quoted(name)} = ?" for name in change.values)
+                    execute(
+                        f"UPDATE OR ABORT {quoted(table.name)} SET {cells} WHERE {where}",
+                        (*change.values.values(), *key),
+                    )
+                if change.values is not None:
+                    edited[table].add(
+                        tuple(change.values.get(name, old) for name, old in zip(table.key, key, strict=True))
+                    )
+        for trigger in self._kept if self.suspended else ():
+            execute(f"DROP TRIGGER {quoted(trigger.name)}")
+        for trigger in self.schema.triggers if self.suspended else ():  # in their old order, which they fire by
+            execute(trigger.sql)
+        return edited
+
+    def _delete(self, table: Table, keys: Sequence[Key], where: str) -> None:
+        if len(table.key) > 1:
+            self.connection.executemany(f"DELETE FROM {quoted(table.name)} WHERE {where}", keys)
+            return
+        for start in range(0, len(keys), _KEYS_AT_ONCE):  # a full-text index writes a segment for each statement
+            some = [key for (key,) in keys[start : start + _KEYS_AT_ONCE]]
+            listed = f"{quoted(table.key[0])} IN ({', '.join('?' * len(some))})"
+            self.connection.execute(f"DELETE FROM {quoted(table.name)} WHERE {listed}", some)
+
+    def refresh_indexes(self, search: Search, changes: Changes) -> None:
+        """An index over another table's text is rebuilt, unless triggers are seen to have kept it in step."""
+        for index in filter(lambda index: index.content, self.schema.indexes):
+            events = {
+                "DELETE" if change.values is None else "UPDATE" for rows in changes.values() for change in rows.values()
+            }
+            synced = {t.event for t in self._kept if t.table == index.content and index.name.lower() in t.writes}
+            if not events <= synced or self._is_out_of_step(index) or self.indexed_subjects(index, search):
+                self.connection.execute(f"INSERT INTO {quoted(index.name)}({quoted(index.name)}) VALUES ('rebuild')")
+
+    def _is_out_of_step(self, index: TextIndex) -> bool:
+        if f"table {index.name}_docsize" not in self.schema.definitions:
+            return True
+        counts = [
+            self.connection.execute(f"SELECT count(*) FROM {quoted(name)}").fetchone()
+            for name in (f"{index.name}_docsize", index.content or "")
+        ]
+        return bool(counts[0] != counts[1])
+
+    def indexed_subjects(self, index: TextIndex, search: Search) -> set[int]:
+        query, found = f"SELECT 1 FROM {quoted(index.name)} WHERE {quoted(index.name)} MATCH ? LIMIT 1", set()
+        for number, term in search.matcher.terms:
+            subject = search.subjects[number]
+            if subject.only_owned or (term.kind == "word" and (subject.user_ids or term.text.lower() in ORDINARY)):
+                continue
+            for phrase in (quoted(term.text), " ".join(map(quoted, term.text.split()))):
+                with suppress(sqlite3.OperationalError):  # an index without positions cannot search for a phrase
+                    if self.connection.execute(query, [phrase]).fetchone():
+                        found.add(number)
+                    break
+        return found
+
+
+def _text_or_bytes(raw: bytes) -> str | bytes:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw
+
+
+@dataclass(frozen=True)
+class SqliteStore:
+    path: Path
+    embedding: Embedding
+    skip: Sequence[str] = ()
+
+    @property
+    def label(self) -> str:
+        return str(self.path)
+
+    def survey(self, errand: Errand) -> Survey:
+        def look(connection: sqlite3.Connection) -> Survey:
+            database = self.opened(connection)
+            survey = survey_tables(database, errand, self.blank(database, errand))
+            self._search_indexes(database, errand, survey)
+            return survey
+
+        survey = sqlite_files.read(self.path.resolve(), look)
+        if not self.skip:
+            search_bytes(errand.search, ((file.name, chunks_of(file)) for file in self.files()), survey)
+        return survey
+
+    def recover(self) -> None:
+        if Path(f"{self.path.resolve()}-journal").exists():
+            with sqlite_files.writing(self.path) as connection:
+                connection.execute("PRAGMA schema_version")
+
+    def erase(self, errand: Errand, planned: Survey) -> Survey:
+        embed_ahead(planned, self.embedding)
+        with self.held(), sqlite_files.writing(self.path) as connection:
+            sqlite_files.begin_checked(connection)
+            database = self.opened(connection)
+            done = erase_tables(database, errand, planned, self.blank(database, errand), self.embedding)
+            self.finish(database, errand, done)
+            connection.execute("COMMIT")
+            try:
+                with sqlite_files.explained():
+                    self.purge(database)
+            except UnreadableError as error:
+                done.left.append(f"The records are deleted, but not purged: the file {error}.")
+        return done
+
+    def opened(self, connection: sqlite3.Connection) -> SqliteDatabase:
+        return SqliteDatabase(connection, self.skip)
+
+    def held(self) -> AbstractContextManager[object]:
+        """Keeps out a library that holds the store in memory, and so would not notice the change."""
+        return nullcontext()
+
+    def files(self) -> list[Path]:
+        return sqlite_files.files_of(self.path.resolve())
+
+    def finish(self, database: SqliteDatabase, errand: Errand, done: Survey) -> None:
+        database.refresh_indexes(errand.search, done.work.changes)
+
+    def purge(self, database: SqliteDatabase) -> None:
+        sqlite_files.purge(database.connection, database.schema.indexes)
+
+    def blank(self, database: SqliteDatabase, errand: Errand) -> Survey:
+        survey, schema = Survey("SQLite"), database.schema
+        survey.left += [f"{name} is a virtual table whose module is not built into SQLite." for name in schema.unknown]
+        survey.saw_definitions(errand.search, schema.definitions)
+        survey.saw_triggers([trigger.name for trigger in database.suspended])
+        return survey
+
+    def _search_indexes(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
+        explained = survey.subjects("owned", "about", "edited", "namesake")
+        for index in filter(lambda index: index.content == "", database.schema.indexes):
+            survey.limits.append(f"The index {index.name} keeps no text, so it can be searched for names only.")
+            if found := database.indexed_subjects(index, errand.search) - explained:
+                survey.saw("residue", index.name, f"the index {index.name}", found)
+                if not errand.lists_possible:
+                    survey.left.append(f"The index {index.name} keeps no text to be rebuilt from. Rebuild it yourself.")

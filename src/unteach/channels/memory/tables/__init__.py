@@ -1,0 +1,1 @@
+"""Erasure from anything that can be shown as tables of rows."""

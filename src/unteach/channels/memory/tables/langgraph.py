@@ -1,0 +1,129 @@
+"""LangGraph's checkpointer and store, on SQLite and on PostgreSQL."""
+
+import json
+from collections import defaultdict
+from functools import reduce
+from typing import Any
+
+from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.tables.rules import Rules, loaded
+from unteach.channels.memory.tables.schema import Change, Database, Row, Table
+from unteach.channels.memory.values import fields, json_text
+from unteach.channels.memory.values.blobs import decode
+from unteach.channels.memory.values.cutter import Cutter, Gone
+from unteach.channels.memory.values.json_text import UnreadableError
+
+CHECKPOINT_COLUMNS = {"thread_id", "checkpoint_ns"}
+STORE_COLUMNS = {"prefix", "key", "value"}
+_READABLE = (None, "msgpack", "json", "null", "empty", "bytes", "bytearray", "pickle")
+_LATEST_VERSIONS = {"checkpoint_migrations": 9, "store_migrations": 4, "vector_migrations": 2}
+
+
+def check_version(database: Database, table: Table) -> None:
+    if (latest := _LATEST_VERSIONS.get(table.name.rpartition(".")[2])) is not None and "v" in table.places:
+        found = max((row[table.places["v"]] for row in database.rows(table)), default=0)
+        if found > latest:
+            raise UnreadableError(f"has schema version {found} in {table.name}; this Unteach knows up to {latest}")
+
+
+def thread_owners(database: Database, tables: list[Table], errand: Errand, survey: Survey) -> dict[str, list[str]]:
+    """A thread's user is in its metadata or its state. A thread that several users wrote in belongs to none."""
+    owners: dict[str, set[str]] = defaultdict(set)
+    for table in tables if errand.search.owners else ():
+        for row in database.rows(table):
+            record = table.record(row)
+            if isinstance(metadata := loaded(record.get("metadata")), dict):
+                owners[record["thread_id"]].update(fields.owners_of(metadata))
+            elif fields.plain(record.get("channel")) in fields.OWNER_FIELDS and record["type"] == "msgpack":
+                state = {record["channel"]: decode(record.get("value") or record["blob"]).value}
+                owners[record["thread_id"]].update(fields.owners_of(state))
+    shared = {thread for thread, ids in owners.items() if len({bool(errand.search.owning([each])) for each in ids}) > 1}
+    survey.unchecked += [
+        f"The thread {thread} has messages from the subject and from other users, which cannot be told apart."
+        for thread in sorted(shared)
+    ]
+    return {thread: [""] if thread in shared else sorted(ids) for thread, ids in owners.items() if ids}
+
+
+class CheckpointRules(Rules):
+    """Checkpoints form a chain, so in another's thread every one stays, and only its contents change."""
+
+    library = "LangGraph checkpointer"
+
+    def __init__(self, table: Table, database: Database, errand: Errand, owners: dict[str, list[str]]) -> None:
+        super().__init__(table, database, errand)
+        self._owners = owners
+
+    def owners(self, row: Row) -> list[str]:
+        thread = row[self.table.places["thread_id"]]
+        return self._owners.get(thread, [thread])
+
+    def singled_out(self, rows: Any) -> set[int]:
+        kind = self.table.places["type"]
+        return super().singled_out(rows) | {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
+
+    def where(self, row: Row) -> str:
+        return f"{super().where(row)}, thread {row[self.table.places['thread_id']]}"
+
+    def decide(self, row: Row, cutter: Cutter) -> Change | None:
+        change = super().decide(row, cutter)
+        if change and change.values and "blob" in change.values and change.values["blob"] is None:
+            change.values["type"] = "empty"
+        return change
+
+    def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
+        if record["type"] not in _READABLE:
+            raise UnreadableError(f"is serialised as {record['type']!r}, which cannot be decoded")
+        if "checkpoint" in record:
+            return record | {name: self._cut_state(record[name], cutter) for name in ("checkpoint", "metadata")}
+        name = "value" if "value" in record else "blob"
+        if record[name] is None:
+            return record
+        if record["type"] == "pickle" and cutter.value(record[name]) is not record[name]:
+            raise UnreadableError("names the subject and is pickled, so it cannot be edited")
+        return record | {name: self._cut_state(record[name], cutter, channel=record["channel"])}
+
+    def _cut_state(self, cell: Any, cutter: Cutter, channel: str = "") -> Any:
+        if not cell:
+            return cell
+        value, encode = decode(cell) if isinstance(cell, bytes) else (cell, str)
+        text = value if isinstance(value, str) and value.startswith("{") and not channel else None
+        value = value if text is None else json_text.parse(text)
+        state = {channel: value} if channel else value
+        if not isinstance(state, dict):
+            raise UnreadableError("is not a checkpoint that can be decoded")
+        new = self._cut_channels(state, cutter)
+        if new is state:
+            return cell
+        if encode is None:
+            raise UnreadableError("names the subject and is pickled, so it cannot be edited")
+        return encode(json_text.write_like(new, text) if text else new.get(channel) if channel else new)
+
+    def _cut_channels(self, state: dict[str, Any], cutter: Cutter) -> dict[str, Any]:
+        # The whole state, and a run's input, are dicts of channels. They are not records that could go as one.
+        nested = {name: state[name] for name in ("channel_values", "__start__") if isinstance(state.get(name), dict)}
+        others = {name: value for name, value in state.items() if name not in nested}
+        new = cutter.fields(others) | {name: self._cut_channels(value, cutter) for name, value in nested.items()}
+        is_same = len(new) == len(state) and all(new[name] is value for name, value in state.items())
+        return state if is_same else {name: new[name] for name in state if name in new}
+
+
+class StoreRules(Rules):
+    library = "LangGraph store"
+
+    def owners(self, row: Row) -> list[str]:
+        return str(row[self.table.places["prefix"]]).split(".")
+
+    def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
+        if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):
+            return Gone({}, is_theirs=True)
+        new = cutter.value(record["value"])
+        return Gone({}, is_theirs=True) if isinstance(new, Gone) else record | {"value": new}
+
+    def text_to_embed(self, record: dict[str, Any], vector_row: dict[str, Any]) -> str | None:
+        path, value = vector_row["field_name"], loaded(record["value"])
+        try:
+            found = value if path == "$" else reduce(lambda item, name: item[name], path.split("."), value)
+        except (LookupError, TypeError):
+            return None
+        return (found if isinstance(found, str) else json.dumps(found, sort_keys=True, ensure_ascii=False)) or None

@@ -1,0 +1,1 @@
+"""Stored values: decoding them, and cutting a subject out of them."""

@@ -1,0 +1,134 @@
+"""Works out what bytes hold. What cannot be read is said to be so, and is never passed as clean."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from array import array
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.channels.memory.values.packed import Packed, pack, unpack
+from unteach.channels.memory.values.pickled import read_pickle
+from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
+
+MEDIA = "\ue000media"
+"""Stands for an image, a sound or a video in searchable text."""
+
+_LONGEST_DIGEST = 64
+_MOST_PARTS = 5_000_000
+_MEDIA = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|OggS|ID3|fLaC|.{4}ftyp|\x00\x00\x01\x00", re.S)
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
+_COMPRESSED: dict[bytes, Any] = {
+    b"\x1f\x8b": (lambda: zlib.decompressobj(31), gzip.compress),
+    b"BZh": (bz2.BZ2Decompressor, bz2.compress),
+    b"\xfd7zXZ": (lzma.LZMADecompressor, lzma.compress),
+} | dict.fromkeys((b"x\x01", b"x^", b"x\x9c", b"x\xda"), (zlib.decompressobj, zlib.compress))
+
+
+class Decoded(NamedTuple):
+    value: Any
+    """None for a digest or a vector, which hold no text."""
+    encode: Callable[[Any], bytes] | None = None
+
+
+def decode(raw: bytes) -> Decoded:
+    if len(raw) > MAX_VALUE_BYTES:
+        raise UnreadableError(f"is larger than the limit of {MAX_VALUE_BYTES // 1024**2} MB")
+    for attempt in (_inflated, _unpickled, _text, _unpacked):
+        try:
+            if decoded := attempt(raw):
+                return decoded
+        except (ValueError, OSError, zlib.error, lzma.LZMAError):
+            continue  # it only began like that kind
+    if _MEDIA.match(raw):
+        return Decoded(MEDIA)
+    if len(raw) <= _LONGEST_DIGEST or _is_vector(raw):
+        return Decoded(None)
+    raise UnreadableError("is in a format that cannot be decoded, or is encrypted")
+
+
+def searchable(value: Any) -> str:
+    """Every text in a decoded value, quoted as JSON would, for a first quick search."""
+    texts = []
+    for count, part in enumerate(_parts(value, 0)):
+        if count > _MOST_PARTS:  # a pickle can refer to the same list over and over
+            raise UnreadableError(f"has more than the limit of {_MOST_PARTS:,} parts")
+        texts.append(part)
+    return "".join(texts)
+
+
+def _parts(value: Any, depth: int) -> Iterator[str]:
+    if depth > MAX_NESTING:
+        raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}")
+    if isinstance(value, str | int):
+        yield f'"{value}",'
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield f'"{key}":'
+            yield from _parts(item, depth + 1)
+    elif isinstance(value, list):
+        yield ""
+        for item in value:
+            if not isinstance(item, float):
+                yield from _parts(item, depth + 1)
+    elif isinstance(value, Packed):
+        yield from _parts(value.payload, depth + 1)
+    elif isinstance(value, bytes | bytearray):
+        yield from _parts(decode(bytes(value)).value, depth + 1)
+
+
+def _inflated(raw: bytes) -> Decoded | None:
+    for magic, (opener, compress) in _COMPRESSED.items():
+        if raw.startswith(magic):
+            data, rest = b"", raw
+            while rest:  # a file that was appended to has several members
+                data += (stream := opener()).decompress(rest, MAX_VALUE_BYTES + 1 - len(data))
+                if len(data) > MAX_VALUE_BYTES:
+                    return Decoded(data)  # refused when it is decoded in turn
+                if not stream.eof:
+                    return None
+                rest = stream.unused_data
+            return Decoded(data, compress)
+    return None
+
+
+def _unpickled(raw: bytes) -> Decoded | None:
+    return Decoded(read_pickle(raw)) if re.match(rb"\x80[\x02-\x05]", raw) and raw.endswith(b".") else None
+
+
+def _text(raw: bytes) -> Decoded | None:
+    encoding = _encoding_of(raw)
+    text = raw.decode(encoding)
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    if len(_CONTROL.findall(text[:4_096])) > len(text[:4_096]) // 50:
+        return None
+    return Decoded(text.removeprefix(mark), lambda new: (mark + new).encode(encoding))
+
+
+def _encoding_of(raw: bytes) -> str:
+    head = raw[:4_096]
+    for mark, encoding, zeros in ((b"\xff\xfe", "utf-16-le", head[1::2]), (b"\xfe\xff", "utf-16-be", head[::2])):
+        if raw.startswith(mark) or (len(head) > 3 and zeros.count(0) > 0.4 * len(head)):
+            return encoding
+    try:
+        raw.decode()
+    except UnicodeDecodeError:
+        # Windows-1252, unless it begins as MessagePack does, or holds real UTF-8 too and so is damaged.
+        is_plain = raw[0] < 0x80 or raw[0] > 0xDF or (0xC0 <= raw[0] <= 0xD6 and raw[1:2].isalpha())
+        if is_plain and raw.decode(errors="ignore").isascii() and sum(byte > 127 for byte in head) <= len(head) // 5:
+            return "cp1252"
+    return "utf-8"
+
+
+def _unpacked(raw: bytes) -> Decoded:
+    return Decoded(unpack(raw), pack)
+
+
+def _is_vector(raw: bytes) -> bool:
+    return any(
+        len(raw) % array(code).itemsize == 0 and all(not x or 1e-12 < abs(x) < 1e4 for x in array(code, raw[:512]))
+        for code in "fd"
+    )

@@ -1,0 +1,41 @@
+"""Tool calls and their results in stored messages: OpenAI's two styles, LangChain's and Anthropic's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unteach.match.matcher import MASK
+
+
+def calls_made(message: Mapping[Any, Any]) -> set[str]:
+    calls = [*_dicts(message.get("tool_calls")), *_blocks(message, "tool_use")]
+    own = [message.get("call_id")] if str(message.get("type")).endswith("_call") else []
+    return {each for each in (*own, *(call.get("id") for call in calls)) if isinstance(each, str) and each}
+
+
+def calls_answered(message: Mapping[Any, Any]) -> set[str]:
+    own = message.get("call_id") if str(message.get("type")).endswith("_output") else message.get("tool_call_id")
+    ids = (own, *(block.get("tool_use_id") for block in _blocks(message, "tool_result")))
+    return {each for each in ids if isinstance(each, str) and each}
+
+
+def without_result(message: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Servers refuse a call that has no result, so the result's shell stays."""
+    blocks = [
+        {"type": "tool_result", "tool_use_id": b.get("tool_use_id"), "content": MASK}
+        for b in _blocks(message, "tool_result")
+    ]
+    emptied = {"content": blocks or MASK, "output": MASK, "artifact": None}
+    return {name: emptied.get(name, value) for name, value in message.items()}
+
+
+def is_reasoning(message: object) -> bool:
+    """It was written for the item after it, and servers refuse it alone."""
+    return isinstance(message, dict) and message.get("type") == "reasoning"
+
+
+def _blocks(message: Mapping[Any, Any], kind: str) -> list[dict[Any, Any]]:
+    return [block for block in _dicts(message.get("content")) if block.get("type") == kind]
+
+
+def _dicts(value: object) -> list[dict[Any, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -1,0 +1,226 @@
+"""Takes the subjects out of one record, and decides whether anything of the record is left."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from unteach.channels.memory.search import Search
+from unteach.channels.memory.values import calls, fields, json_text
+from unteach.channels.memory.values.blobs import decode, searchable
+from unteach.channels.memory.values.documents import cut_document
+from unteach.channels.memory.values.fields import role_of
+from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.channels.memory.values.packed import Packed
+from unteach.match.matcher import Match, is_only_about
+
+ENCRYPTED = '"__enc__"'
+"""Marks an item of the OpenAI Agents SDK's encrypted sessions."""
+
+_FEWEST_DIGITS = 7
+_LONGEST_LABEL = 200
+_LONGEST_TUPLE = 4
+_ROLES = ("user", "human", "assistant", "ai", "system")
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The whole value goes. `rest` stands in for it where something has to."""
+
+    rest: Any
+    is_theirs: bool = False
+    """The subject owns it or is it, as against being mentioned in it."""
+
+
+@dataclass
+class Cutter:
+    """Each method gives back the very object that it was given, if nothing in it changes."""
+
+    search: Search
+    dropped_calls: set[str] = field(default_factory=set)
+    named: set[int] = field(default_factory=set)
+    owners: set[int] = field(default_factory=set)
+    spared: set[int] = field(default_factory=set)
+    excerpt: str = ""
+    neighbours: list[tuple[str, str]] = field(default_factory=list)
+    _shells: int = 0
+
+    def mentions(self, text: str) -> list[Match]:
+        found = self.search.find(text)
+        acted = [match for match in found if self.search.acts_on(match)]
+        self.named.update(match.subject for match in acted)
+        self.spared.update(match.subject for match in found if not self.search.acts_on(match))
+        if found and not self.excerpt:
+            self.excerpt = text[max((acted or found)[0].start - 60, 0) :][:400]
+        return acted
+
+    def is_label(self, value: object) -> bool:
+        text = str(value) if isinstance(value, str) or _is_long_number(value) else ""
+        return 0 < len(text) <= _LONGEST_LABEL and is_only_about(text, self.mentions(text))
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, dict):
+            return self.record(value)
+        if isinstance(value, list):
+            return self._list(value)
+        if isinstance(value, Packed):
+            return self._packed(value)
+        if isinstance(value, bytes | bytearray):
+            return self._blob(value)
+        return Gone(None) if _is_long_number(value) and self.mentions(str(value)) else value
+
+    def record(self, record: dict[Any, Any], *, is_row: bool = False) -> Any:
+        """A row's keys are its table's columns, which cannot go, and its owner is for its table's rules to say."""
+        owning = set() if is_row else self.search.owning(fields.owners_of(record))
+        self.owners |= owning
+        if owning or self._is_the_subject(record):
+            self.dropped_calls |= calls.calls_made(record)
+            return Gone({}, is_theirs=True)
+        if ENCRYPTED.strip('"') in record:
+            raise UnreadableError("is encrypted")
+        shells = self._shells
+        kept, gone = self._cut_fields(record, is_row=is_row)
+        if any(cut.is_theirs and role_of(name) in ("wrapper", "body") for name, cut in gone.items()):
+            return Gone({}, is_theirs=True)
+        if fields.is_message(record) and self._shells == shells:  # else it only wraps a result whose shell must stay
+            return self._message(record, kept)
+        if gone and self._was_the_point(kept, gone, record):
+            return Gone(kept)
+        if gone and (rest := [str(v) for k, v in kept.items() if isinstance(v, str) and fields.says_something(k, v)]):
+            self.neighbours.append(("other fields", "; ".join(rest)))
+        return kept
+
+    def fields(self, record: dict[Any, Any]) -> dict[Any, Any]:
+        """For a record that must stay, such as a graph's state."""
+        return self._cut_fields(record)[0]
+
+    def _cut_fields(self, record: dict[Any, Any], *, is_row: bool = False) -> tuple[dict[Any, Any], dict[Any, Gone]]:
+        kept, gone = {}, {}
+        for name, value in record.items():
+            is_user = isinstance(value, dict | list) and not str(name).isdigit() and self.search.owning([name])
+            if not is_row and (is_user or self.mentions(str(name))):
+                self.owners |= is_user or set()
+                continue
+            new = self.value(value)
+            if new is not value and isinstance(new, str) and role_of(name) == "summary":
+                new = Gone("")  # its other sentences came from the same source
+            if isinstance(new, Gone):
+                gone[name], new = new, new.rest
+            kept[name] = new
+        is_same = len(kept) == len(record) and all(kept[name] is value for name, value in record.items())
+        return (record if is_same else kept), gone
+
+    def _is_the_subject(self, record: Mapping[Any, Any]) -> bool:
+        named = {role: [v for k, v in record.items() if role_of(k) == role and v] for role in ("first", "last")}
+        if named["first"] and named["last"] and self.is_label(f"{named['first'][0]} {named['last'][0]}"):
+            return True
+        labels = {role_of(name) for name, value in record.items() if role_of(name) and self.is_label(value)}
+        if labels & {"name", "first", "speaker"}:
+            return not any(map(fields.is_conversation, record.values())) or "name" in labels
+        is_keyed = any(fields.plain(name) in ("id", "key", "about") and self.is_label(v) for name, v in record.items())
+        return (is_keyed or "contact" in labels) and not self._names_another(record)
+
+    def _names_another(self, record: Mapping[Any, Any]) -> bool:
+        names = (v for k, v in record.items() if role_of(k) in ("name", "first") and fields.says_something(k, v))
+        return any(isinstance(v, str) and not (self.search.find(v) or self.search.possible.find(v)) for v in names)
+
+    def _was_the_point(self, kept: Mapping[Any, Any], gone: Mapping[Any, Gone], record: Mapping[Any, Any]) -> bool:
+        """Whether what went was the memory itself, and not one field of somebody else's record."""
+        if self._names_another(record) or any(map(fields.is_conversation, record.values())):
+            return False
+        if any(role_of(name) == "body" or (role_of(name) == "title" and self.is_label(record[name])) for name in gone):
+            return True
+        if any(fields.plain(name) in ("id", "key") for name in gone):
+            return True
+        is_empty = not any(fields.says_something(name, value) for name, value in kept.items())
+        return is_empty and any(
+            role_of(name) == "wrapper" or fields.says_something(name, record[name]) for name in gone
+        )
+
+    def _message(self, message: dict[Any, Any], kept: dict[Any, Any]) -> Any:
+        made, answered = calls.calls_made(message), calls.calls_answered(message)
+        if kept is message and not answered & self.dropped_calls:
+            self.dropped_calls -= made  # some servers number their calls afresh in each turn
+            return message
+        if answered - self.dropped_calls:
+            self._shells += 1
+            return calls.without_result(kept)
+        self.dropped_calls |= made
+        return Gone({k: _emptied(v) if role_of(k) == "body" or k == "tool_calls" else v for k, v in kept.items()})
+
+    def _text(self, text: str) -> Any:
+        if text.lstrip()[:1] in ("{", "[", '"') and (
+            self.dropped_calls or ENCRYPTED in text or self.search.candidates([text])
+        ):
+            try:
+                parsed = json_text.parse(text)
+            except ValueError:
+                pass  # prose in brackets or quotes
+            else:
+                return _rewritten(text, parsed, self.value(parsed), lambda new: json_text.write_like(new, text))
+        if not self.mentions(text):
+            return text
+        cut = cut_document(text, self.mentions)
+        self.neighbours += [(f"line {line}", neighbour) for line, neighbour in cut.neighbours]
+        return cut.text or Gone("")
+
+    def _list(self, items: list[Any]) -> Any:
+        if len(items) == 2 and items[0] in _ROLES and isinstance(items[1], str):
+            return Gone([items[0], ""]) if self.mentions(items[1]) else items
+        cut = [self._item(item) for item in items]
+        if all(new is item for new, item in zip(cut, items, strict=True)):
+            return items
+        for at in reversed(range(1, len(cut))):
+            if isinstance(cut[at], Gone) and calls.is_reasoning(cut[at - 1]):
+                cut[at - 1] = Gone(None)
+        is_cut = [isinstance(new, Gone) for new in cut]
+        for at, new in enumerate(cut):
+            if not is_cut[at] and any(is_cut[max(at - 1, 0) : at + 2]):
+                self.neighbours.append((f"item {at + 1}", text_of(new)))
+        return [new for new in cut if not isinstance(new, Gone)] or Gone([])
+
+    def _item(self, item: Any) -> Any:
+        new = self.value(item)
+        is_tuple = isinstance(item, list) and len(item) <= _LONGEST_TUPLE
+        is_row = is_tuple and not any(isinstance(each, dict | list | Packed) for each in item)
+        return Gone([]) if is_row and new is not item else new
+
+    def _packed(self, packed: Packed) -> Any:
+        if packed.is_positional and isinstance(packed.payload, list):
+            arguments = self.fields(listed := dict(enumerate(packed.payload)))
+            return packed if arguments is listed else replace(packed, payload=list(arguments.values()))
+        new = self.value(packed.payload)
+        if isinstance(new, Gone) and (new.is_theirs or isinstance(packed.payload, str)):
+            return Gone(None, new.is_theirs)
+        return _rewritten(packed, packed.payload, new, lambda payload: replace(packed, payload=payload))
+
+    def _blob(self, raw: bytes | bytearray) -> Any:
+        value, encode = decode(bytes(raw))
+        searchable(value)  # refuses what is too deep or too large to walk
+        new = self.value(value)
+        if encode is None and new is not value:
+            if not isinstance(new, Gone):
+                raise UnreadableError("names the subject and is pickled, so it cannot be edited")
+            return Gone(b"", new.is_theirs)
+        return _rewritten(raw, value, new, encode)
+
+
+def text_of(value: Any) -> str:
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    value = value.payload if isinstance(value, Packed) else value
+    return value if isinstance(value, str) else (isinstance(value, dict) and fields.body_of(value)) or searchable(value)
+
+
+def _rewritten(original: Any, value: Any, new: Any, encode: Any) -> Any:
+    if new is value:
+        return original
+    return Gone(encode(new.rest), new.is_theirs) if isinstance(new, Gone) else encode(new)
+
+
+def _emptied(value: Any) -> Any:
+    return type(value)() if isinstance(value, str | bytes | list | dict) else None
+
+
+def _is_long_number(value: object) -> bool:
+    return isinstance(value, int) and abs(value) >= 10 ** (_FEWEST_DIGITS - 1)

@@ -1,0 +1,120 @@
+"""Cuts from a document each paragraph, list item or table row that holds a match. The rest keeps its bytes."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+
+from unteach.match.matcher import Match, is_only_about
+
+_PARSER = MarkdownIt("commonmark").enable("table").disable("inline")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
+_TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Z][\w.]*(?: [A-Z][\w.]*){0,2}\**:\** \S|[•▪]")
+_CARD = re.compile(r"\**(?:full )?name\**:", re.I)
+_GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
+_FEWEST_LINES_AS_RECORDS = 4
+_UNITS = {"paragraph_open", "heading_open", "list_item_open", "tr_open", "fence", "code_block", "html_block"}
+
+
+class Block(NamedTuple):
+    first: int
+    end: int
+    heading: int = 0
+    is_item: bool = False
+
+
+class Cut(NamedTuple):
+    text: str
+    neighbours: list[tuple[int, str]]
+    """The line, in the original, and the text of each block that stood beside one that was cut."""
+
+
+def cut_document(text: str, find: Callable[[str], Sequence[Match]]) -> Cut:
+    neighbours: list[tuple[int, str]] = []
+    while matches := find(text):  # closing a gap can bring the halves of a name together
+        lines = _LINE.findall(text)
+        if len(lines) == 1:
+            return Cut("", neighbours)
+        blocks = _blocks(text, lines)
+        gone = _lines_to_cut(lines, blocks, matches, find)
+        neighbours = neighbours or _neighbours(lines, blocks, gone)
+        text = _without(lines, gone)
+    return Cut(text, neighbours)
+
+
+def _blocks(text: str, lines: Sequence[str]) -> list[Block]:
+    start = len(_LINE.findall(front[0])) if (front := FRONT_MATTER.match(text)) else 0
+    blocks = [Block(line, line + 1) for line in range(1, start - 1)]
+    table_end = items = 0
+    # With no blank line at all, lines that each begin a sentence are a record each, and not one wrapped paragraph.
+    is_listing = len(lines) >= _FEWEST_LINES_AS_RECORDS and all(
+        line.strip() and not line[0].islower() for line in lines
+    )
+    for token in _PARSER.parse("\n" * start + "".join(lines[start:])):
+        items += {"list_item_open": 1, "list_item_close": -1}.get(token.type, 0)
+        first, end = token.map or (0, 0)
+        if token.type == "table_open":
+            table_end = end
+        elif token.type == "tr_open" and table_end:
+            blocks.append(Block(first, table_end))  # a table cannot stand without its header
+            table_end = 0
+        elif token.type == "list_item_open":
+            while end > first + 1 and not lines[end - 1].strip():
+                end -= 1
+            blocks.append(Block(first, end, is_item=True))
+        elif token.type == "paragraph_open" and not items:
+            blocks += _turns(lines, first, end, is_listing)
+        elif token.type in _UNITS and not items:
+            blocks.append(Block(first, end, int(token.tag[1]) if token.type == "heading_open" else 0))
+    return blocks
+
+
+def _turns(lines: Sequence[str], first: int, end: int, is_listing: bool) -> list[Block]:
+    """A transcript or a log has a record on each line, though Markdown takes them for one paragraph."""
+    starts = [line for line in range(first, end) if _TURN.match(lines[line])]
+    if len(starts) < 2 or starts[0] != first:
+        starts = [first, *(line for line in range(first + 1, end) if is_listing and not _GOES_ON.match(lines[line]))]
+    elif _CARD.match(lines[first]):  # "Name: ..." over "Phone: ..." is one record
+        starts = [start for start in starts if _CARD.match(lines[start])]
+    return [Block(start, stop) for start, stop in zip(starts, [*starts[1:], end], strict=True)]
+
+
+def _lines_to_cut(
+    lines: Sequence[str], blocks: Sequence[Block], matches: Sequence[Match], find: Callable[[str], Sequence[Match]]
+) -> set[int]:
+    ends, gone = list(accumulate(map(len, lines))), set[int]()
+    innermost = {line: number for number, block in enumerate(blocks) for line in range(block.first, block.end)}
+    touched = {line for m in matches for line in range(bisect_right(ends, m.start), bisect_right(ends, m.end - 1) + 1)}
+    for number in {innermost[line] for line in touched if line in innermost}:
+        block, end = blocks[number], blocks[number].end
+        text = "".join(lines[block.first : end])
+        if (block.heading or text.rstrip("*\r\n ").endswith(":")) and is_only_about(text, find(text)):
+            # What stands under the subject's name is about the subject.
+            for later in blocks[number + 1 :]:
+                if 0 < later.heading <= block.heading or not (block.heading or (later.is_item and not block.is_item)):
+                    break
+                end = max(end, later.end)
+        gone.update(range(block.first, end))
+    return gone | touched
+
+
+def _neighbours(lines: Sequence[str], blocks: Sequence[Block], gone: set[int]) -> list[tuple[int, str]]:
+    is_cut = [block.first in gone for block in blocks]
+    beside = [block for at, block in enumerate(blocks) if not is_cut[at] and any(is_cut[max(at - 1, 0) : at + 2])]
+    return [(b.first + 1, "".join(lines[line] for line in range(b.first, b.end) if line not in gone)) for b in beside]
+
+
+def _without(lines: Sequence[str], gone: set[int]) -> str:
+    kept: list[str] = []
+    for number, line in enumerate(lines):
+        is_spare_blank = not line.strip() and number - 1 in gone and not (kept and kept[-1].strip())
+        if number not in gone and not is_spare_blank:
+            kept.append(line)
+    text = "".join(kept)
+    if len(lines) - 1 in gone:
+        text = text.rstrip("\r\n") + lines[-1][len(lines[-1].rstrip("\r\n")) :]
+    return text if text.strip() else ""

@@ -1,0 +1,60 @@
+"""JSON that is written back as it was read: the same numbers, indentation and escaping."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from unteach.core.limits import MAX_NESTING, too_deep
+
+
+class UnreadableError(Exception):
+    """A value cannot be decoded or rewritten. The message completes "it ...", and never quotes the value."""
+
+
+@dataclass(frozen=True)
+class Fraction:
+    """Kept as written, since a float would round a long one."""
+
+    text: str
+
+
+def parse(text: str) -> Any:
+    """Raises `ValueError` for what is not JSON at all."""
+    try:
+        value = json.loads(text, parse_float=Fraction, parse_constant=Fraction, object_pairs_hook=_object, strict=False)
+        if too_deep(value):
+            raise RecursionError
+    except RecursionError:
+        raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}") from None
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(value := dict(pairs)) < len(pairs):
+        raise UnreadableError("has a JSON object with the same key twice, which rewriting would lose")
+    return value
+
+
+def write_like(value: Any, original: str) -> str:
+    body = original.strip()
+    newline = "\r\n" if "\r\n" in body else "\n"
+    indent = found[1] if (found := re.match(r"[\[{]\r?\n([ \t]*)", body)) else None
+    spaced = indent is not None or not re.search(r'(?<!\\)"[:,](?! )', body)
+    escaped = body.isascii() and "\\u" in body
+
+    def written(item: Any, depth: int) -> str:
+        if isinstance(item, Fraction):
+            return item.text
+        if not isinstance(item, dict | list) or not item:
+            return json.dumps(item, ensure_ascii=escaped or bool(re.search("[\ud800-\udfff]", str(item))))
+        if isinstance(item, dict):
+            parts = [f"{written(key, 0)}:{' ' * spaced}{written(each, depth + 1)}" for key, each in item.items()]
+        else:
+            parts = [written(each, depth + 1) for each in item]
+        inner, outer = ("", "") if indent is None else (newline + indent * (depth + 1), newline + indent * depth)
+        inside = ("," + (inner or " " * spaced)).join(parts)
+        return f"{{{inner}{inside}{outer}}}" if isinstance(item, dict) else f"[{inner}{inside}{outer}]"
+
+    start = len(original) - len(original.lstrip())
+    return original[:start] + written(value, 0) + original[start + len(body) :]

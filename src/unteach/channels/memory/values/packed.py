@@ -1,0 +1,57 @@
+"""MessagePack, as LangGraph writes it. Objects stay as plain data, so no class of the user's is imported."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+
+from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.core.limits import MAX_NESTING
+
+# LangGraph's extension codes. Those up to 5 hold [module, class, payload, ...].
+_LAST_OBJECT_CODE, _POSITIONAL, _ARRAY, _SNAPSHOT, _TRANSCRIPT = 5, 1, 6, 7, 8
+
+
+@dataclass(frozen=True)
+class Packed:
+    code: int
+    head: list[Any]
+    payload: Any
+    tail: list[Any]
+
+    @property
+    def is_positional(self) -> bool:
+        """Its payload is a constructor's arguments, so none may be dropped."""
+        return self.code == _POSITIONAL
+
+
+def unpack(raw: bytes, depth: int = 0) -> Any:
+    """Raises `ValueError` for what is not MessagePack."""
+
+    def extension(code: int, data: bytes) -> Any:
+        if depth >= MAX_NESTING:
+            raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}")
+        if code in (_ARRAY, _TRANSCRIPT):
+            return msgpack.ExtType(code, data)
+        inner = unpack(data, depth + 1)
+        if code <= _LAST_OBJECT_CODE and isinstance(inner, list) and len(inner) > 2:
+            return Packed(code, inner[:2], inner[2], inner[3:])
+        if code == _SNAPSHOT:
+            return Packed(code, [], inner, [])
+        raise ValueError(code)
+
+    try:
+        return msgpack.unpackb(raw, ext_hook=extension, strict_map_key=False, object_pairs_hook=_object)
+    except (TypeError, msgpack.UnpackException) as error:
+        raise ValueError from error
+
+
+def _object(pairs: Any) -> dict[Any, Any]:
+    return {tuple(key) if isinstance(key, list) else key: value for key, value in pairs}
+
+
+def pack(value: Any) -> bytes:
+    def extension(item: Packed) -> msgpack.ExtType:
+        return msgpack.ExtType(item.code, pack([*item.head, item.payload, *item.tail] if item.head else item.payload))
+
+    return bytes(msgpack.packb(value, default=extension))

@@ -1,0 +1,110 @@
+"""Reads many subjects from a CSV, JSON, JSON Lines or TOML file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from unteach.core.errors import BadInputError
+from unteach.core.limits import MAX_REQUESTS
+from unteach.core.target import Subject
+from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows
+from unteach.data.text import read_text
+
+_NAME_COLUMNS = ("name", "subject", "full name", "full_name")
+_FIELDS = {
+    "name": ("name", "subject", "fullname"),
+    "aliases": ("alias", "aliases", "email", "emails", "emailaddress", "phone", "phones", "phonenumber", "identifiers"),
+    "user_ids": ("userid", "userids"),
+    "only_owned": ("onlyowned",),
+    "reason": ("reason",),
+    "kind": ("kind",),
+}
+_FIELD_OF = {spelling: field for field, spellings in _FIELDS.items() for spelling in spellings}
+_ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0", ""), False)
+
+
+def read_subjects(path: str | Path) -> list[Subject]:
+    """A subject for each row, which has a `name` and may have `aliases`, `email`, `phone`, `user_ids` and `reason`."""
+    path, subjects = Path(path), list[Subject]()
+    for line, row in _rows(read_text(path), path):
+        if len(subjects) == MAX_REQUESTS:
+            raise BadInputError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests.")
+        where = f"{path}, line {line}"
+        fields = _fields(folded_keys(row, "a request", where), where)
+        try:
+            subjects.append(_subject(fields))
+        except BadInputError as error:
+            raise BadInputError(f"{where}: {error}") from None
+    if not subjects:
+        raise BadInputError(f"{path} holds no request.")
+    return subjects
+
+
+def _rows(text: str, path: Path) -> Iterator[Row]:
+    if path.suffix.lower() == ".toml":
+        return _toml_rows(text, path)
+    if text.lstrip().startswith(("{", "[")):
+        return json_rows(text, path)
+    return csv_rows(
+        text, path, [next((name for name in _NAME_COLUMNS if has_header(text, [name])), "name")], every=True
+    )
+
+
+def _toml_rows(text: str, path: Path) -> Iterator[Row]:
+    try:
+        tables = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInputError(f"{path} is not valid TOML: {error}.") from None
+    for name, rows in tables.items():
+        if name.casefold().removesuffix("s") not in ("request", "subject") or not isinstance(rows, list | dict):
+            raise BadInputError(f"{path}: {name!r} is not known here. Write each request under [[request]].")
+        starts = [at for at, line in enumerate(text.split("\n"), 1) if line.strip().strip("[] ") == name]
+        for number, row in enumerate(rows if isinstance(rows, list) else [rows]):
+            yield starts[number] if number < len(starts) else 1, row
+
+
+def _fields(row: dict[str, Any], where: str) -> dict[str, list[Any]]:
+    fields: dict[str, list[Any]] = {field: [] for field in _FIELDS}
+    for key, value in row.items():
+        bare = re.sub(r"[\W_]|\d+$", "", key)
+        if field := _FIELD_OF.get(bare):
+            fields[field] += value if isinstance(value, list) else [] if value is None else [value]
+        elif value not in (None, ""):
+            # Left out in silence, a user id would widen an erasure, and an alias would narrow it.
+            near = difflib.get_close_matches(bare, ["alias", "email", "phone", "userid", "onlyowned"], 1, 0.7)
+            if near or bare in ("id", "user", "owner", "nickname", "mobile", "customerid"):
+                raise BadInputError(
+                    f"{where}: {key!r} is not understood. Call it user_id if it is an owner's id, alias if it is "
+                    "written in text, or ticket if it is neither."
+                )
+    return fields
+
+
+def _subject(fields: dict[str, list[Any]]) -> Subject:
+    if any(str(kind).strip().casefold() not in ("", "subject", "person") for kind in fields["kind"]):
+        raise BadInputError("Only subjects can be listed in a file. For a tool, run `unteach forget tool`.")
+    only_owned = [_ANSWERS.get(str(answer).strip().casefold()) for answer in fields["only_owned"]]
+    if None in only_owned:
+        raise BadInputError("only_owned must be true or false.")
+    name, *others = fields["name"] or [""]
+    aliases, reason = _each([*others, *fields["aliases"]]), " ".join(map(str, fields["reason"])).strip()
+    return Subject(name, aliases, _each(fields["user_ids"]), only_owned=any(only_owned), reason=reason)
+
+
+def _each(cells: Iterable[Any]) -> list[str]:
+    values = []
+    for cell in cells:
+        if isinstance(cell, bool) or not isinstance(cell, str | int):
+            raise BadInputError("An alias or a user id must be text.")
+        for value in filter(None, map(str.strip, re.split(r"[;|\n]", str(cell)))):
+            if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", value, re.I):
+                raise BadInputError("A spreadsheet has rounded a long number. Save that column as text.")
+            # "Müller, Ilse" and "Illy, Illa" look alike, and guessing either way leaves or loses data.
+            parts = [part.strip() for part in value.split(",")]
+            if len(parts) > 1 and not all(re.search(r"[@\d]", part) for part in parts):
+                raise BadInputError("A cell holds a comma. Separate aliases with ; or |, and put first names first.")
+            values += parts
+    return values

@@ -1,0 +1,107 @@
+"""The ledger's file: a chain of entries, each signed together with the one before it, and the sealed identifiers.
+
+A chain cannot show that its end was cut off, so the last entry's hash is also kept beside the key.
+"""
+
+import json
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from unteach.core import limits
+from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.ledger.keys import Key, create_key, key_file
+from unteach.storage.atomic import write_text
+
+LEDGER_FILE = "ledger.sqlite"
+FORMAT_VERSION = 1
+
+_SCHEMA = (
+    "CREATE TABLE about (id TEXT NOT NULL, key_check TEXT NOT NULL)",
+    "CREATE TABLE entries (number INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL)",
+    "CREATE TABLE sealed (request TEXT PRIMARY KEY, identifiers BLOB NOT NULL)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class Chain:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        about = connection.execute("SELECT id, key_check FROM about").fetchone() or ("", "")
+        path = key_file(about[0])
+        self.key, self._head_file = Key(path, about[0]), path.with_name(f"{about[0]}.head")
+        if self.key.sign("key check") != about[1]:
+            raise UnfinishedError(f"{path} is not the key of this ledger.")
+        self.entries: list[dict[str, Any]] = []
+        self.problems: list[str] = []
+        self._last = ""
+        for expected, (number, body, signed) in enumerate(
+            connection.execute("SELECT * FROM entries ORDER BY number"), 1
+        ):
+            if number == expected and signed == self.key.sign(f"{self._last}\n{body}"):
+                self.entries.append(json.loads(body) | {"number": number, "hash": signed})
+            elif not self.problems:
+                self.problems.append(f"Entry {expected} was changed, removed or put in afterwards.")
+            self._last = signed
+
+    def append(self, event: str, **fields: Any) -> dict[str, Any]:
+        entry = {"event": event, "created": datetime.now(UTC).isoformat(timespec="seconds"), **fields}
+        body, number = json.dumps(entry), len(self.entries) + 1
+        self._last = self.key.sign(f"{self._last}\n{body}")
+        self.connection.execute("INSERT INTO entries VALUES (?, ?, ?)", (number, body, self._last))
+        self.entries.append(entry | {"number": number, "hash": self._last})
+        return self.entries[-1]
+
+    def lost_its_end(self) -> str | None:
+        head = self._head_file.read_text(encoding="ascii").strip() if self._head_file.exists() else None
+        if head is None or any(entry["hash"] == head for entry in self.entries):
+            return None
+        return (
+            "Its latest entries are missing: it was cut short, or restored from a backup. To accept that, "
+            f"delete {self._head_file}."
+        )
+
+    def note_head(self) -> None:
+        # The key may be a read-only secret. And a head that is no longer in the chain is evidence, so it stays.
+        with suppress(OSError):
+            if self.entries and not self.lost_its_end():
+                write_text(self._head_file, self._last + "\n")
+
+
+@contextmanager
+def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iterator[Chain]:
+    """One transaction. Raises for a ledger that is missing or unreadable, which is never taken for an empty one."""
+    path = home / LEDGER_FILE
+    if create:
+        home.mkdir(parents=True, exist_ok=True)
+    elif not path.exists():
+        raise BadInputError(f"There is no ledger in {home}. Give --home, or record a request with `unteach forget`.")
+    try:
+        with closing(sqlite3.connect(path, isolation_level=None, timeout=limits.LOCK_WAIT_SECONDS)) as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if create and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+                _create(connection)
+            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+                raise UnfinishedError(
+                    f"{path} has format version {version}; this Unteach reads version {FORMAT_VERSION}."
+                )
+            yield (chain := Chain(connection))
+            connection.execute("COMMIT")
+            if write:  # under the lock again, so that an older head cannot overwrite a newer one
+                connection.execute("BEGIN IMMEDIATE")
+                chain.note_head()
+    except sqlite3.Error as error:
+        raise UnfinishedError(f"The ledger {path} cannot be used: {error}.") from None
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    ledger_id = secrets.token_hex(8)
+    create_key(path := key_file(ledger_id))
+    for statement in _SCHEMA:
+        connection.execute(statement)
+    connection.execute("INSERT INTO about VALUES (?, ?)", (ledger_id, Key(path, ledger_id).sign("key check")))

@@ -1,0 +1,61 @@
+"""The ledger's key. It is kept outside the home, so that a copy of the home gives away no identifier."""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from unteach.core.errors import UnfinishedError
+from unteach.storage.atomic import staged
+
+_KEY_BYTES, _NONCE_BYTES, _PADDED_TO = 32, 12, 256
+
+
+def key_file(ledger_id: str) -> Path:
+    if named := os.environ.get("UNTEACH_KEY_FILE"):
+        return Path(named).expanduser()
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "unteach" / "keys" / f"{ledger_id}.key"
+
+
+def create_key(path: Path) -> None:
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with staged(path) as partial:
+            partial.touch(0o600)
+            partial.write_text(secrets.token_hex(_KEY_BYTES) + "\n", encoding="ascii")
+
+
+class Key:
+    def __init__(self, path: Path, ledger_id: str) -> None:
+        try:
+            secret = bytes.fromhex(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise UnfinishedError(
+                f"The ledger's key, {path}, cannot be read: {error.strerror}. Restore it, or name it in "
+                "UNTEACH_KEY_FILE."
+            ) from None
+        except ValueError:
+            secret = b""
+        if len(secret) != _KEY_BYTES:
+            raise UnfinishedError(f"{path} is not a key: it should hold {2 * _KEY_BYTES} hexadecimal digits.")
+        self._signing, sealing = (
+            hmac.digest(secret, f"{use} {ledger_id}".encode(), "sha256") for use in ("sign", "seal")
+        )
+        self._cipher = AESGCM(sealing)
+
+    def sign(self, text: str) -> str:
+        return hmac.digest(self._signing, text.encode(), "sha256").hex()
+
+    def seal(self, text: str, label: str) -> bytes:
+        nonce, plain = secrets.token_bytes(_NONCE_BYTES), text.encode()
+        # Padded, since a name's length says something about it.
+        return nonce + self._cipher.encrypt(nonce, plain + b" " * (-len(plain) % _PADDED_TO), label.encode())
+
+    def unseal(self, sealed: bytes, label: str) -> str | None:
+        try:
+            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label.encode()).decode()
+        except (InvalidTag, ValueError, TypeError):
+            return None

@@ -1,0 +1,174 @@
+"""Requests and receipts. A request's state is read from the chain, so nothing about it can change unsigned."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from unteach.core.errors import BadInputError, UnfinishedError, suggestion
+from unteach.core.record import Record
+from unteach.core.target import Subject, Target, Tool
+from unteach.ledger.chain import Chain, open_chain
+from unteach.storage.work import find_home
+
+
+class Request(Record):
+    id: str
+    kind: Literal["subject", "tool"]
+    created: str
+    in_force: bool = True
+    shredded: bool = False
+    owns_records: bool = False
+    """Whether any run has found a record under one of its user ids."""
+    target: Any = Field(default=None, exclude=True)
+    """The `Subject` or `Tool`. None once its identifiers are destroyed."""
+
+
+class Treated(Record):
+    """One store, by counts alone."""
+
+    store: str
+    kind: str
+    records: int
+    counts: dict[str, int]
+    unfinished: int = 0
+
+
+class Receipt(Record):
+    number: int
+    hash: str
+    created: str
+    command: str
+    requests: tuple[str, ...]
+    verdict: str | None
+    """None if the run could not finish."""
+    stores: tuple[Treated, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    report: str
+    """The name of the report's folder, in the home."""
+    revealed: bool = False
+
+
+class Ledger:
+    """The ledger in a home folder: by default `$UNTEACH_HOME`, else `./.unteach`."""
+
+    def __init__(self, home: str | Path | None = None) -> None:
+        self.home = find_home(home)
+
+    def requests(self) -> list[Request]:
+        with _sound(self.home) as (_, requests):
+            return list(requests.values())
+
+    def request(self, request_id: str) -> Request:
+        with _sound(self.home) as (_, requests):
+            return _find(requests, request_id)
+
+    def receipts(self, request_id: str | None = None) -> list[Receipt]:
+        with _sound(self.home) as (chain, requests):
+            return _receipts(chain, request_id and _find(requests, request_id).id)
+
+    def verify(self) -> list[str]:
+        """What shows tampering. Empty if the ledger is whole."""
+        with open_chain(self.home) as chain:
+            _read_requests(chain)
+            return chain.problems or list(filter(None, [chain.lost_its_end()]))
+
+    def revoke(self, request_id: str) -> Request:
+        """Takes a request out of force. What was erased stays erased."""
+        with _sound(self.home, write=True) as (chain, requests):
+            if (request := _find(requests, request_id)).in_force:
+                chain.append("revoked", request=request.id)
+        return self.request(request.id)
+
+    def shred(self, request_id: str) -> Request:
+        """Destroys the reports that reveal its subject and, once it is revoked, its identifiers."""
+        with _sound(self.home, write=True) as (chain, requests):
+            request = _find(requests, request_id)
+            for receipt in _receipts(chain, request.id):
+                if receipt.revealed and (folder := self.home / "reports" / receipt.report).exists():
+                    shutil.rmtree(folder)
+            if not request.in_force and not request.shredded:
+                chain.connection.execute("DELETE FROM sealed WHERE request = ?", [request.id])
+                chain.append("shredded", request=request.id)
+        return self.request(request.id)
+
+
+def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
+    """One for each target. A target that is already in force keeps its request."""
+    with _sound(home, write=True, create=True) as (chain, requests):
+        known = {request.target: request for request in requests.values() if request.in_force}
+        for target in targets:
+            if target not in known:
+                name, kind = f"r-{secrets.token_hex(6)}", "tool" if isinstance(target, Tool) else "subject"
+                sealed = chain.key.seal(json.dumps(asdict(target)), name)
+                chain.connection.execute("INSERT INTO sealed VALUES (?, ?)", (name, sealed))
+                entry = chain.append("recorded", request=name, kind=kind)
+                known[target] = Request.model_validate(
+                    {"id": name, "kind": kind, "created": entry["created"], "target": target}
+                )
+        return [known[target] for target in targets]
+
+
+def note_ownership(home: Path, request_ids: Iterable[str]) -> None:
+    """Before the records go, since a later run could not tell a finished job from a mistyped user id."""
+    with _sound(home, write=True) as (chain, _):
+        for name in request_ids:
+            chain.append("owns records", request=name)
+
+
+def add_receipt(home: Path, **fields: Any) -> Receipt:
+    with _sound(home, write=True) as (chain, _):
+        body = Receipt(number=0, hash="", created="", **fields).model_dump(
+            mode="json", exclude={"number", "hash", "created"}
+        )
+        chain.append("receipt", **body)
+        return _receipts(chain, None)[-1]
+
+
+@contextmanager
+def _sound(home: Path, *, write: bool = False, create: bool = False) -> Iterator[tuple[Chain, dict[str, Request]]]:
+    with open_chain(home, write=write, create=create) as chain:
+        requests = _read_requests(chain)
+        if chain.problems:
+            raise UnfinishedError(f"The ledger in {home} was tampered with, so it is not used. {chain.problems[0]}")
+        yield chain, requests
+
+
+def _read_requests(chain: Chain) -> dict[str, Request]:
+    states: dict[str, dict[str, Any]] = {}
+    changes = {"revoked": {"in_force": False}, "shredded": {"shredded": True}, "owns records": {"owns_records": True}}
+    for entry in chain.entries:
+        if entry["event"] == "recorded":
+            states[entry["request"]] = {"id": entry["request"], "kind": entry["kind"], "created": entry["created"]}
+        elif entry["event"] in changes and entry["request"] in states:
+            states[entry["request"]] |= changes[entry["event"]]
+    sealed = dict(chain.connection.execute("SELECT request, identifiers FROM sealed"))
+    for name, state in states.items():
+        if state.get("shredded"):
+            continue
+        if (text := chain.key.unseal(sealed.pop(name, b""), name)) is None:
+            chain.problems.append(f"The identifiers of {name} were changed or removed.")
+        else:
+            values = json.loads(text)
+            state["target"] = Tool(*values["names"]) if state["kind"] == "tool" else Subject(**values)
+    chain.problems += ["It holds identifiers that no entry accounts for."] if sealed else []
+    return {name: Request(**state) for name, state in states.items()}
+
+
+def _receipts(chain: Chain, request_id: str | None) -> list[Receipt]:
+    entries = (entry for entry in chain.entries if entry["event"] == "receipt")
+    wanted = (entry for entry in entries if request_id is None or request_id in entry["requests"])
+    return [Receipt(**{name: value for name, value in entry.items() if name != "event"}) for entry in wanted]
+
+
+def _find(requests: dict[str, Request], request_id: str) -> Request:
+    if (request := requests.get(request_id.strip().lower())) is None:
+        hint = suggestion(request_id, requests) or " `unteach requests list` shows their ids."
+        raise BadInputError(f"The ledger has no request with that id.{hint}")
+    return request

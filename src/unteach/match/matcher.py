@@ -1,0 +1,116 @@
+"""Finds subjects in text. One automaton over skeletons picks the candidates, and only those are read closely."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from unteach.core.target import Subject
+from unteach.match.folding import SEPARATOR, spaced
+from unteach.match.occurrences import Text
+from unteach.match.readings import plain_readings, readings
+from unteach.match.terms import Term
+from unteach.match.words import LABELS, SUFFIXES, TITLES
+
+MASK = "[removed]"
+
+_INITIAL = re.compile(rb" [a-z] (?: *[a-z] )?")
+_MOST_KEYS_FOR_DFA = 20_000
+_WINDOW, _OVERLAP = 16_384, 4_096
+_FILLERS = {word.encode() for word in LABELS | TITLES | SUFFIXES}
+
+
+class Match(NamedTuple):
+    start: int
+    end: int
+    subject: int
+    """Its place among the matcher's subjects."""
+    full: bool
+    """A full name or an identifier, as against a name of one word."""
+
+
+class Matcher:
+    def __init__(self, subjects: Sequence[Subject]) -> None:
+        self.subjects = subjects
+        self.terms = [(number, Term.of(name)) for number, subject in enumerate(subjects) for name in subject.names]
+        by_key: dict[bytes, list[int]] = {}
+        for index, (_, term) in enumerate(self.terms):
+            for key in filter(None, term.keys):
+                by_key.setdefault(key.encode(), []).append(index)
+        self._terms_of_key = list(by_key.values())
+        kind = Implementation.DFA if len(by_key) <= _MOST_KEYS_FOR_DFA else Implementation.ContiguousNFA
+        self._automaton = BytesAhoCorasick(list(by_key), implementation=kind)
+        self._has_full_names = any(term.kind == "name" for _, term in self.terms)
+
+    def candidates(self, texts: Sequence[str]) -> set[int]:
+        """The texts in which `find` may find something. Far faster than calling it on each."""
+        found = set()
+        for letters in self._skeletons(joined(texts)):
+            found |= numbers_at(letters, [start for _, start, _ in self._hits(letters)])
+        return found
+
+    def find(self, text: str) -> list[Match]:
+        """Every match in order, with its place in the text as given. Matches may overlap."""
+        found = set()
+        for shift in range(0, max(len(text) - _OVERLAP, 1), _WINDOW):
+            # Windows overlap, and each answers only for the matches that lie well inside it.
+            first = shift + _OVERLAP // 4 if shift else 0
+            last = shift + _WINDOW + _OVERLAP // 4 if shift + _WINDOW + _OVERLAP < len(text) else len(text)
+            for match in self._find(text[shift : shift + _WINDOW + _OVERLAP]):
+                if first <= shift + match.start < last:
+                    found.add(match._replace(start=shift + match.start, end=shift + match.end))
+        return sorted(found)
+
+    def _find(self, text: str) -> Iterator[Match]:
+        keys = {key for letters in self._skeletons(text.replace(SEPARATOR, " ")) for key, _, _ in self._hits(letters)}
+        terms = [self.terms[index] for index in {index for key in keys for index in self._terms_of_key[key]}]
+        for reading in readings(text) if terms else ():
+            read = Text(reading.text)
+            for subject, term in terms:
+                for span in read.occurrences(term):
+                    yield Match(*reading.original(*span), subject, term.kind != "word")
+
+    def _skeletons(self, text: str) -> Iterator[bytes]:
+        for reading in plain_readings(text):
+            words = spaced(reading)
+            yield words.translate(None, b" ")
+            if self._has_full_names and len(shorter := _INITIAL.sub(b" ", words)) < len(words):
+                yield shorter.translate(None, b" ")
+
+    def _hits(self, letters: bytes) -> list[tuple[int, int, int]]:
+        return self._automaton.find_matches_as_indexes(letters, overlapping=True)
+
+
+def joined(texts: Sequence[str]) -> str:
+    batch = SEPARATOR.join(texts)
+    if batch.count(SEPARATOR) >= len(texts):
+        return SEPARATOR.join(text.replace(SEPARATOR, " ") for text in texts)
+    return batch
+
+
+def numbers_at(batch: bytes, places: Sequence[int]) -> set[int]:
+    """Which of a batch's texts these places fall in."""
+    numbers, number, last = set(), 0, 0
+    for place in sorted(places):
+        number, last = number + batch.count(SEPARATOR.encode(), last, place), place
+        numbers.add(number)
+    return numbers
+
+
+def masked(text: str, spans: Sequence[tuple[int, int]], mask: str = MASK) -> str:
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], mask]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def is_only_about(text: str, matches: Sequence[Match]) -> bool:
+    """Whether the text is no more than a label for the subject: "Dr Ilse Müller (customer)", "ilse-muller-notes"."""
+    rest = masked(text, [match[:2] for match in matches], " ")
+    if matches and re.fullmatch(r"[\w.+\- ]*@[\w.\-]+", rest) and rest.partition("@")[0].strip(" .-_0123456789") == "":
+        return True  # an address made of the name
+    words = spaced(re.sub(r"\([^()]*\)|<[^<>]*>", " ", rest)).split()
+    return bool(matches) and all(word in _FILLERS or word.isdigit() for word in words)

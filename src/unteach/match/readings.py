@@ -1,0 +1,111 @@
+"""The ways to read a text: as it stands, with escapes decoded, and without markup.
+
+Each is searched, since what looks like an escape may be none (`C:\\nora`), and a tag may itself hold a name.
+"""
+
+import html
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+_ROUNDS = 3  # JSON in a URL in HTML
+_ESCAPE = re.compile(
+    r"(?:\\(?:u[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?|U000[0-9a-fA-F]{5}|[nrt\\\"'/_*.\-]"
+    r"|x[0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)"
+    r"|%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*"
+    r"|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z0-9]{1,30});)"
+)
+_MARKUP = re.compile(
+    r"(?:</?[a-zA-Z][a-zA-Z0-9]*(?:[ /][^<>\0]{0,500})?>"  # an HTML tag
+    r"|\]\([^()\s\0]{0,500}\)"  # the address of a Markdown link
+    r"|\+[\w.\-]{0,64}(?=@)"  # the tag of an email address
+    r"|\[(?i:at|dot)\]|\((?i:at|dot)\))"
+)
+_BREAKING_TAG = re.compile(r"</?(?:p|div|li|tr|h\d)\b", re.I)
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    source: "Reading | None" = None
+    replaced: tuple[tuple[int, int, int, int], ...] = ()
+    """The start and end of each replacement: here, then in the source."""
+
+    def original(self, start: int, end: int) -> tuple[int, int]:
+        if self.source is None:
+            return start, end
+        return self.source.original(self._in_source(start)[0], self._in_source(end - 1)[1])
+
+    def _in_source(self, place: int) -> tuple[int, int]:
+        before = bisect_right(self.replaced, place, key=lambda span: span[0])
+        if not before:
+            return place, place + 1
+        _, end, source_start, source_end = self.replaced[before - 1]
+        return (source_start, source_end) if place < end else (source_end + place - end, source_end + place - end + 1)
+
+
+def plain_readings(text: str) -> Iterator[str]:
+    """As `readings`, without the way back to the original."""
+    yield text
+    for pattern, replace in _steps():
+        if (changed := pattern.sub(replace, text) if _may_apply(pattern, text) else text) != text:
+            yield (text := changed)
+
+
+def readings(text: str) -> Iterator[Reading]:
+    yield (reading := Reading(text))
+    for pattern, replace in _steps():
+        if _may_apply(pattern, reading.text) and (changed := _replaced(reading, pattern, replace)).text != reading.text:
+            yield (reading := changed)
+
+
+def _steps() -> list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]]:
+    return [*[(_ESCAPE, _decoded)] * _ROUNDS, (_MARKUP, _unmarked)]
+
+
+def _may_apply(pattern: re.Pattern[str], text: str) -> bool:
+    # Looking for one character is many times faster than running a pattern.
+    return any(sign in text for sign in ("\\%&" if pattern is _ESCAPE else "<]+("))
+
+
+def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> Reading:
+    spans, shift = [], 0
+
+    def noted(found: re.Match[str]) -> str:
+        nonlocal shift
+        new, start = replace(found), found.start() + shift
+        spans.append((start, start + len(new), *found.span()))
+        shift += len(new) - len(found[0])
+        return new
+
+    return Reading(pattern.sub(noted, reading.text), reading, tuple(spans))
+
+
+def _decoded(found: re.Match[str]) -> str:
+    escape = found[0]
+    if escape[0] == "&":
+        text = html.unescape(escape)
+    elif escape[0] == "%" or escape[1] == "x":
+        raw = unquote_to_bytes(escape.replace("\\x", "%"))
+        try:
+            text = raw.decode()
+        except UnicodeDecodeError:
+            text = raw.decode("latin-1")
+    elif escape[1] == "u":
+        text = bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be", errors="replace")
+    elif escape[1] == "U":
+        text = chr(int(escape[2:], 16))
+    else:
+        text = {"n": "\n", "r": "\r", "t": "\t"}.get(escape[1], escape[1])
+    return text.replace("\0", " ")
+
+
+def _unmarked(found: re.Match[str]) -> str:
+    markup = found[0].lower()
+    if markup[0] in "[(":
+        return "@" if "at" in markup else "."
+    if _BREAKING_TAG.match(markup):
+        return "\n\n"
+    return " " if markup.startswith(("<br", "<td", "<th")) else ""

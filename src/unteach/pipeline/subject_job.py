@@ -1,0 +1,167 @@
+"""Erasing subjects from memory and instructions: what the main job needs to know about this kind of target."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from unteach.agent.file import Agent
+from unteach.auditing.verdict import judge_rescan
+from unteach.channels.memory.channel import StoresChannel
+from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.search import Search
+from unteach.channels.memory.stores.detect import open_instructions, open_stores
+from unteach.channels.memory.survey import Errand, Kind
+from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.watched import Watched
+from unteach.core.errors import BadInputError
+from unteach.core.target import Subject
+from unteach.ledger.requests import Request, Treated, note_ownership
+from unteach.match.words import ORDINARY
+from unteach.report.result import Evidence, Report
+from unteach.storage.work import Work
+
+_NEVER_CHECKED = (
+    "Backups, snapshots and other copies of the stores. After a restore, run `unteach requests replay`.",
+    "The logs and caches of model providers, and what running programs hold in memory.",
+    "Disk blocks that the file system has freed but not overwritten.",
+    "Text about a subject that does not name them, and text that is encoded (base64) or translated.",
+)
+_ALONE = "To judge memory alone, name the stores with --memory."
+
+
+class SubjectJob:
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        agent: Agent,
+        home: Path,
+        command: Literal["forget", "audit", "replay"],
+        *,
+        reveal: bool,
+        orphans: Literal["erase", "keep"] | None = None,
+    ) -> None:
+        if not (agent.memory or agent.instructions or agent.model or agent.tools):
+            raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
+        if orphans not in (None, "erase", "keep"):
+            raise BadInputError("--orphans must be erase or keep.")
+        self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
+        self._search, self._requests = Search(subjects), list[Request]()
+        self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans)
+        stores = {store.label: store for memory in agent.memory for store in open_stores(memory, home)}
+        sent = [
+            f"What is left of each edited record in {memory.describe()} is sent to {memory.embedder.url} "
+            "to be embedded."
+            for memory in agent.memory
+            if memory.embedder and memory.embedder.url
+        ]
+        self._treated = [
+            StoresChannel(
+                "memory", list(stores.values()), errand, self._describer, list(map(self._describer.shown, sent))
+            ),
+            StoresChannel("prompts", open_instructions(agent), errand, self._describer),
+        ]
+
+    def recover(self) -> None:
+        for channel in self._treated:
+            channel.recover()
+
+    def inputs(self) -> object:
+        """Nothing is resumed: the stores themselves say what is left to do."""
+        return None
+
+    def channels(self) -> Sequence[Channel]:
+        return [*self._treated, Watched("tools", _tools, _ALONE), Watched("weights", _weights, _ALONE)]
+
+    def plan(self, of_channels: Plan) -> Plan:
+        warnings = list(of_channels.warnings)
+        if unmatched := self._with_user_ids() - self._seen("owned"):
+            warnings.append(
+                f"No record is owned by the user id of {self._counted(unmatched)}. Check it for typing errors."
+            )
+        everyday = {number for number, term in self._search.matcher.terms if term.text.lower() in ORDINARY}
+        if everyday := everyday - self._with_user_ids():
+            warnings.append(
+                f"A name of {self._counted(everyday)} is also an everyday word. Check the findings with --reveal."
+            )
+        steps = ("Record the request in the ledger.", *of_channels.steps, "Scan again, the files' bytes too.")
+        return of_channels.model_copy(update={"steps": steps[self._command == "replay" :], "warnings": tuple(warnings)})
+
+    def prepare(self, work: Work, requests: Sequence[Request]) -> None:
+        self._requests = list(requests)
+        if owning := {requests[number].id for number in self._seen("owned") if not requests[number].owns_records}:
+            note_ownership(self._home, sorted(owning))
+
+    def probe(self, agent: Agent, title: str) -> Evidence | None:
+        """Memory is judged by the rescan."""
+        return None
+
+    def blank_report(self) -> Report:
+        names = [subject.name for subject in self.targets] if self._reveal else []
+        return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
+
+    def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
+        owning = self._seen("owned") | {number for number, each in enumerate(self._requests) if each.owns_records}
+        doubts = []
+        if self._requests and (mistyped := (self._with_user_ids() - owning) & self._seen("namesake")):
+            doubts.append(
+                f"No record was ever owned by the user id of {self._counted(mistyped)}, yet matches were left alone."
+            )
+        surveys = [
+            (store, survey)
+            for channel in self._treated
+            for store, survey in zip(channel.stores, channel.done or channel.planned, strict=True)
+        ]
+        # The last part of a path tells a reviewer which store it was. The rest may name people.
+        stores = [
+            Treated(
+                store=self._search.mask(Path(store.label).name),
+                kind=survey.kind,
+                records=survey.records,
+                counts={kind: count for kind, count in survey.counts.items() if count},
+                unfinished=len(survey.left),
+            )
+            for store, survey in surveys
+            if survey.records or survey.kind != "files" or survey.left
+        ]
+        spared = sum(survey.counts["namesake"] for _, survey in surveys)
+        notes = (
+            [f"{spared:,} matches under other owners were left alone. They may be about the subject."] if spared else []
+        )
+        limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
+        skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
+        found = {
+            "findings": rescan.findings,
+            "unfinished": rescan.unreadable,
+            "stores": tuple(stores),
+            "notes": (*notes, *rescan.notes),
+            "not_checked": (*skipped, *limits, *_NEVER_CHECKED),
+            "plan": Plan(review=rescan.review),
+        }
+        return self.blank_report().model_copy(update=dict(judge_rescan(rescan, doubts)) | found)
+
+    def deliver(self, changed: Agent) -> None:
+        """The stores were changed in place."""
+
+    def _seen(self, kind: Kind) -> set[int]:
+        return {number for channel in self._treated for survey in channel.planned for number in survey.subjects(kind)}
+
+    def _with_user_ids(self) -> set[int]:
+        return {number for number, subject in enumerate(self.targets) if subject.user_ids}
+
+    def _counted(self, numbers: set[int]) -> str:
+        if len(self.targets) == 1:
+            return "the subject"
+        listed = ", ".join(str(number + 1) for number in sorted(numbers)[:10])
+        return f"subject{'s' * (len(numbers) > 1)} {listed}" + (
+            f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
+        )
+
+
+def _tools(agent: Agent) -> Scan:
+    return Scan(
+        unchecked=("The agent's tools may still return the subject; they were not checked.",) if agent.tools else ()
+    )
+
+
+def _weights(agent: Agent) -> Scan:
+    return Scan(unchecked=("The agent's model may still know the subject; it was not checked.",) if agent.model else ())

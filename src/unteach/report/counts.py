@@ -1,0 +1,11 @@
+"""What a store's counts are called in a report."""
+
+COUNT_LABELS = {
+    "owned": "owned, deleted",
+    "about": "about them, deleted",
+    "derived": "derived, deleted",
+    "edited": "edited",
+    "detached": "detached",
+    "residue": "files with residue",
+    "namesake": "left alone",
+}

@@ -1,0 +1,232 @@
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import unteach
+from support.stores import ILSE, database, excerpts, forget, left_in, scan, snapshot
+from unteach.channels.memory.search import Search
+from unteach.channels.memory.values import json_text
+from unteach.channels.memory.values.blobs import searchable
+from unteach.channels.memory.values.cutter import Cutter, Gone
+from unteach.channels.memory.values.documents import cut_document
+
+SEARCH = Search([ILSE])
+X = "Ilse Müller"
+
+
+def write(files):
+    for name, content in files.items():
+        (path := Path("notes") / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def read():
+    return {str(path.relative_to("notes")): raw.decode() for path, raw in snapshot("notes").items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"One.\n\n{X} called.\nShe has diabetes.\n\nTwo.\n", "One.\n\nTwo.\n"),
+        ("One.\r\n\r\nCall Ilse\r\nMüller.\r\n", "One.\r\n"),
+        (f"- a\n- {X}\n  - diabetes\n- b\n  - {X}\n  - c\n", "- a\n- b\n  - c\n"),
+        (f"# People\n\n## {X} (VIP)\n\nDiabetes.\n\n### More\n\nRest.\n\n## Bob\n\nTea.", "# People\n\n## Bob\n\nTea."),
+        (f"# Bob and {X}\n\nTea.\n", "Tea.\n"),
+        (f"**{X}:**\n\n- diabetes\n\nTea.\n", "Tea.\n"),
+        (f"| a | b |\n|---|---|\n| {X} | diabetes |\n| Bob | tea |\n", "| a | b |\n|---|---|\n| Bob | tea |\n"),
+        (f"```\n{X}\n\ndiabetes\n```\n\nTea.\n", "Tea.\n"),
+        (f"Bob: Hi.\nCarl: {X} called.\nIt is diabetes.\nBob: Bye.\n", "Bob: Hi.\nBob: Bye.\n"),
+        (f"Likes tea\n{X} called\nShe has diabetes\nPlays chess\n", "Likes tea\nPlays chess\n"),
+        (f"Name: {X}\nCondition: diabetes\n\nName: Bob\nDrink: tea\n", "Name: Bob\nDrink: tea\n"),
+        (f"---\ntopic: tea\nguest: {X}\n---\nTea.\n", "---\ntopic: tea\n---\nTea.\n"),
+    ],
+)
+def test_the_block_that_holds_a_match_goes_and_nothing_else(text, expected):
+    assert cut_document(text, SEARCH.find).text == expected
+
+
+PIECES = st.sampled_from(
+    ["\n", "\n\n", "\r\n", "\r", "- ", "  ", "# ", "> ", "```", "|", "---", "Bob: ", "Ilse", "Müller", X, "tea"]
+)
+
+
+@given(st.lists(PIECES, max_size=30).map("".join))
+def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
+    cut = cut_document(text, SEARCH.find).text
+    assert not SEARCH.find(cut)
+    assert set(cut.splitlines()) <= set(text.splitlines())
+    assert SEARCH.find(text) or cut == text
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"text": f"{X} has diabetes", "tags": ["health"]}, None),
+        ({"name": X, "condition": "diabetes"}, None),
+        ({"first_name": "Ilse", "age": 3, "last_name": "Müller"}, None),
+        ({"email": "ilse@example.org", "condition": "diabetes"}, None),
+        ({"text": "Has diabetes", "metadata": {"user_id": "u-ilse"}}, None),
+        ({"speaker": X, "text": "I have diabetes"}, None),
+        ({"role": "user", "content": [{"type": "text", "text": X}, {"type": "text", "text": "diabetes"}]}, None),
+        ([f"{X} has diabetes", "D1:3"], None),
+        ({"name": "Bob", "note": f"Knows {X}"}, {"name": "Bob", "note": ""}),
+        ({"diet": "vegan", "friend": X}, {"diet": "vegan", "friend": ""}),
+        ({"friends": [X, "Carl"], X: "diabetes"}, {"friends": ["Carl"]}),
+        ({"u-ilse": ["diabetes"], "u-bob": ["tea"]}, {"u-bob": ["tea"]}),
+        (
+            {"text": "Tea", "metadata": {"user_id": "u-bob", "source": f"{X}.pdf"}},
+            {"text": "Tea", "metadata": {"user_id": "u-bob", "source": ""}},
+        ),
+        (
+            {"title": X, "turns": [{"role": "user", "content": "Hi"}]},
+            {"title": "", "turns": [{"role": "user", "content": "Hi"}]},
+        ),
+        ({"text": "The code is u-ilse"}, {"text": "The code is u-ilse"}),
+    ],
+)
+def test_a_record_goes_if_it_is_about_the_subject_and_is_edited_if_it_is_anothers(value, expected):
+    write({"m.json": json.dumps(["kept", value])})
+    assert forget("notes").verdict == "forgotten"
+    assert json.loads(read()["m.json"]) == ["kept", *([expected] if expected else [])]
+
+
+KEYS = st.sampled_from(["text", "name", "role", "id", "metadata", "summary", "tool_call_id", "tool_calls", "other", X])
+LEAVES = st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.sampled_from([X, "user", f"Tea.\n\n{X}"])
+VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=4))
+
+
+@given(VALUES)
+def test_no_value_keeps_a_match_and_one_without_any_is_untouched(value):
+    new = Cutter(SEARCH).value(value)
+    assert not SEARCH.find(searchable(new.rest if isinstance(new, Gone) else new))
+    assert SEARCH.find(searchable(value)) or new is value
+
+
+@given(VALUES, st.sampled_from([None, 1, 4, "\t"]), st.booleans())
+def test_json_is_written_back_as_it_was(value, indent, escaped):
+    text = json.dumps([value, 1], indent=indent, ensure_ascii=escaped)[:-1].replace(" 1", " 1.10") + "]\n"
+    assert json.loads(json_text.write_like(json_text.parse(text), text)) == json.loads(text)
+    assert json_text.write_like(json_text.parse(text), text).count("1.10") == text.count("1.10")
+
+
+def test_a_folder():
+    lines = [{"role": "user", "content": text} for text in ("Hi.", f"{X} has diabetes.", "Bye.")]
+    kept = {"tea.md": "Tea.\r\n", "broken.json": "{", "ilse.md": "Another Ilse.\n"}
+    write(
+        kept
+        | {
+            "chat.jsonl": "".join(json.dumps(line) + "\n" for line in lines)
+            + '{"user_id": "u-ilse", "text": "diabetes"}',
+            "people/ilse-muller.md": "Has diabetes.",
+            "u-ilse/photo.bin": bytes(range(256)),
+            "front.md": "---\nuser_id: u-ilse\n---\nHas diabetes.\n",
+            "single.txt": f"{X} has diabetes.\n",
+            "bob-and-ilse-muller.md": "Chess.\n",
+            "diary.md.bak": f"\ufeffTea.\r\n\r\n{X} has diabetes.\r\n",
+            "list.csv": f'who;what\r\n{X};"diabetes\r\nagain"\r\nBob;tea\r\n'.replace("who", "name"),
+        }
+    )
+    database("CREATE TABLE t (text); INSERT INTO t VALUES ('Ilse Müller')", "notes/inner")
+    Path("notes/chat.jsonl").chmod(0o640)
+    before = snapshot("notes")
+    assert excerpts(scan("notes", reveal=True).review, "review")[:2] == ["Hi.", "Bye."]
+    assert snapshot("notes") == before
+    assert forget("notes").verdict == "forgotten"
+    assert not left_in(".") and not left_in(".", "muller")
+    Path("notes/inner").unlink()
+    assert read() == kept | {
+        "chat.jsonl": "".join(json.dumps(line) + "\n" for line in lines[::2]),
+        "bob-and-removed.md": "Chess.\n",
+        "diary.md.bak": "\ufeffTea.\r\n",
+        "list.csv": "name;what\r\nBob;tea\r\n",
+    }
+    assert (Path("notes/chat.jsonl").stat().st_mode & 0o777, Path("notes/u-ilse").exists()) == (0o640, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "gzip"])
+def test_a_file_keeps_its_encoding(encoding):
+    text = f"Café au lait.\n\n{X} has diabetes.\n"
+    write({"a.txt": gzip.compress(text.encode()) if encoding == "gzip" else text.encode(encoding)})
+    assert forget("notes/a.txt").verdict == "forgotten"
+    raw = Path("notes/a.txt").read_bytes()
+    assert (gzip.decompress(raw).decode() if encoding == "gzip" else raw.decode(encoding)) == "Café au lait.\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", f'[\n"{X}",\n', "not valid JSON at line 3"),
+        ("a.yaml", f"who: {X}", "cannot be edited safely"),
+        ("a.pdf", b"%PDF-" + bytes(range(256)), "cannot be decoded"),
+        ("held.md", f"Tea.\n\n{X}", "held open for writing"),
+    ],
+    ids=range(4),
+)
+def test_a_file_that_cannot_be_edited_safely_is_named_and_left(name, content, cause):
+    write({name: content})
+    before = snapshot("notes")
+    with (
+        Path("notes", name).open("a" if name == "held.md" else "r"),
+        pytest.raises(unteach.UnfinishedError, match=f"{name} .*{cause}"),
+    ):
+        forget("notes")
+    assert snapshot("notes") == before
+
+
+@pytest.mark.parametrize("way", ["symlink", "hard link", "git"])
+def test_a_copy_that_is_out_of_reach_makes_the_verdict_inconclusive(way):
+    write({"a.md": f"Tea.\n\n{X}", **({".git/HEAD": "ref"} if way == "git" else {})})
+    if way == "hard link":
+        os.link("notes/a.md", "outside.md")
+    else:
+        Path("outside.md").write_text(f"Tea.\n\n{X}")
+    if way == "symlink":
+        Path("notes/link.md").symlink_to(Path("outside.md").absolute())
+    assert forget("notes").verdict == "inconclusive"
+    assert X in Path("outside.md").read_text()
+
+
+def test_the_instructions_are_edited_as_a_document():
+    Path("system.md").write_text(f"Be kind.\n\n- {X} gets a discount.\n- Bob does not.\n")
+    agent = unteach.Agent(instructions="system.md")
+    assert [finding.channel for finding in unteach.scan(ILSE, agent).findings] == ["prompts"]
+    assert unteach.forget(ILSE, agent).verdict == "forgotten"
+    assert Path("system.md").read_text() == "Be kind.\n\n- Bob does not.\n"
+
+
+def test_a_store_of_the_users_own():
+    class Shelf:
+        purged = False
+
+        def __init__(self):
+            self.rows = {
+                1: ("Has diabetes.", "u-ilse"),
+                2: ({"likes": ["tea", X]}, "u-bob"),
+                3: (f"{X} called.", None),
+                4: ("Tea.", None),
+            }
+
+        def records(self):
+            return [unteach.StoreRecord(key, *row) for key, row in self.rows.items()]
+
+        def change(self, delete, replace):
+            self.rows = {
+                key: (replace.get(key, value), owner) for key, (value, owner) in self.rows.items() if key not in delete
+            }
+
+        def purge(self):
+            self.purged = True
+
+    class Deaf(Shelf):
+        def change(self, delete, replace):
+            pass
+
+    assert forget(unteach.Memory(store=(shelf := Shelf()))).verdict == "forgotten"
+    assert (shelf.rows, shelf.purged) == ({2: ({"likes": ["tea"]}, "u-bob"), 4: ("Tea.", None)}, True)
+    with pytest.raises(unteach.UnfinishedError, match="did not change as planned"):
+        forget(unteach.Memory(store=Deaf()))

@@ -1,0 +1,289 @@
+"""Each store is built by its own library, erased, searched byte by byte, and opened by that library again."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import chromadb
+import pytest
+from agents import SQLiteSession
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from mem0 import Memory
+
+import unteach
+from support import graphs
+from support.chats import says
+from support.scripted import completion, serve
+from support.stores import (
+    DIMENSIONS,
+    SECRETS,
+    connect,
+    database,
+    embed,
+    excerpts,
+    forget,
+    left_in,
+    scan,
+    select,
+    snapshot,
+    vector,
+    vector_bytes,
+)
+
+EMBEDDER = "support.stores:embed"
+
+
+def test_langgraph_checkpoints():
+    with closing(connect("memory.db")) as connection:  # it stays open, as a running agent's does
+        graph = graphs.graph_on(SqliteSaver(connection))
+        graphs.fill_threads(graph)
+        connection.executescript("UPDATE writes SET rowid = -rowid")  # threads may write them in any order
+        carls = list(graph.get_state_history(graphs.config("t3")))
+        report = forget()
+        assert (report.verdict, report.stores[0].kind) == ("forgotten", "LangGraph checkpointer on SQLite")
+        graphs.check_threads(graph, carls)
+    assert not left_in(".")
+
+
+def test_a_thread_that_the_subject_shares_with_another_user_is_kept_and_named():
+    with closing(connect("memory.db")) as connection:
+        graph = graphs.graph_on(SqliteSaver(connection))
+        for user in ("u-ilse", "u-bob"):
+            graph.invoke({"messages": [("user", "Hello.")]}, graphs.config("room", user))
+        report = forget()
+        assert len(graph.get_state(graphs.config("room")).values["messages"]) == 4
+    assert report.verdict == "inconclusive"
+    assert "thread room" in report.reasons[1]
+
+
+def test_encrypted_checkpoints_are_never_called_forgotten():
+    class Scrambling(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            return "msgpack+aes", b"\x00" + super().dumps_typed(value)[1][:9]
+
+    with closing(connect("memory.db")) as connection:
+        graphs.graph_on(SqliteSaver(connection, serde=Scrambling())).invoke({"messages": ["Hi"]}, graphs.config("t"))
+    with pytest.raises(unteach.UnfinishedError, match=r"checkpoints, rowid 1.*msgpack\+aes"):
+        forget()
+
+
+def with_sqlite_vec(*arguments):
+    probe = (
+        "import sqlite3,sys; sqlite3.Connection.enable_load_extension; assert sys.version_info[:2] == "
+        f"{sys.version_info[:2]}"
+    )
+    for python in filter(os.path.exists, (sys.executable, "/usr/bin/python3")):
+        if not subprocess.run([python, "-c", probe], capture_output=True, check=False).returncode:
+            path = os.pathsep.join(
+                entry for entry in sys.path if "site-packages" in entry or entry.endswith(("tests", "src"))
+            )
+            return subprocess.run(
+                [python, "-m", "support.graphs", *arguments], env=os.environ | {"PYTHONPATH": path}, check=True
+            )
+    return pytest.skip("needs a Python that can load SQLite extensions")
+
+
+def test_langgraph_store_with_vectors():
+    with_sqlite_vec("fill", "memory.db")
+    vectors = [each for text in ("Has diabetes 0", "Has diabetes 7", graphs.BOBS_NOTE) for each in vector_bytes(text)]
+    assert len(left_in(".", *vectors)) == 3
+    Path("copy.db").write_bytes(Path("memory.db").read_bytes())
+    assert forget(unteach.Memory(path="memory.db", embedder=EMBEDDER)).verdict == "forgotten"
+    assert "1 record lost a vector" in forget("copy.db").notes[0]
+    assert select("SELECT key FROM store_vectors", "copy.db") == [("own",)]
+    assert not left_in(".", *SECRETS, *vectors)
+    with_sqlite_vec("check", "memory.db")
+    database("INSERT INTO store_migrations VALUES (99)")
+    with pytest.raises(unteach.UnfinishedError, match="schema version 99"):
+        forget()
+
+
+def test_agents_sdk_sessions():
+    def call(name, who):
+        return {"type": "function_call", "call_id": name, "name": "crm", "arguments": json.dumps({"who": who})}
+
+    def output(name, text):
+        return {"type": "function_call_output", "call_id": name, "output": text}
+
+    kept = [
+        {"role": "user", "content": "I like tea."},
+        call("c2", "Carl"),
+        output("c2", "Likes cats."),
+        call("c3", "17"),
+    ]
+    gone = [
+        {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "diabetes"},
+        call("c1", "Ilse Müller"),
+    ]
+    gone += [output("c1", "Has diabetes."), {"role": "user", "content": "Ilse Müller called.\n\nShe has diabetes."}]
+    ilse, bob = SQLiteSession("u-ilse", "memory.db"), SQLiteSession("u-bob", "memory.db")
+    for session in (ilse, bob):
+        session._get_connection().execute("PRAGMA secure_delete = OFF")
+    asyncio.run(ilse.add_items([{"role": "user", "content": "I have diabetes."}]))
+    asyncio.run(bob.add_items([kept[0], *gone, *kept[1:], output("c3", "Ilse Müller, diabetes")]))
+    assert "I like tea." in excerpts(scan(reveal=True).review, "review")
+    assert forget().verdict == "forgotten"
+    assert asyncio.run(ilse.get_items()) == []
+    assert asyncio.run(bob.get_items()) == [*kept, output("c3", "[removed]")]
+    assert not left_in(".")
+    asyncio.run(bob.add_items([{"__enc__": 1, "v": 1, "kid": "k", "payload": "gAAAA"}]))
+    with pytest.raises(unteach.UnfinishedError, match="is encrypted"):
+        forget()
+    for session in (ilse, bob):
+        session.close()
+
+
+def chroma():
+    return closing(chromadb.PersistentClient("chroma", chromadb.Settings(anonymized_telemetry=False)))
+
+
+def contents(collection):
+    found = collection.get(include=["documents", "metadatas", "embeddings"])
+    rows = zip(found["documents"], found["metadatas"], found["embeddings"], strict=True)
+    return {
+        name: (text, about, pytest.approx(list(numbers), rel=1e-6))
+        for name, (text, about, numbers) in zip(found["ids"], rows, strict=True)
+    }
+
+
+@pytest.mark.parametrize(
+    ("count", "space", "embedder"), [(5, "l2", None), (1205, "l2", EMBEDDER), (1205, "cosine", None)]
+)
+def test_chroma(count, space, embedder):
+    theirs = {
+        "own": "Has diabetes.",
+        "deleted": "Has diabetes, badly.",
+        "about": "Ilse Müller has diabetes.",
+        "long": graphs.BOBS_NOTE,
+    }
+    texts = theirs | {f"id{number}": f"Bob's note {number}" for number in range(count)}
+    metadatas = [
+        {"user_id": "u-ilse" if name in ("own", "deleted") else "u-bob", "tags": ["b", "a"], "n": 1.5, "ok": True}
+        for name in texts
+    ]
+    with chroma() as client:
+        notes = client.create_collection("notes", metadata={"hnsw:space": space}, embedding_function=None)
+        notes.add(list(texts), embed(texts.values()), metadatas, list(texts.values()))
+        notes.delete(["deleted"])
+        notes.update(["id1"], embed(["moved"]))
+        for name in ("ilse-muller", "dropped", "other"):
+            client.create_collection(name, embedding_function=None).add(
+                [name], embed([name]), documents=["diabetes" * (name != "other")]
+            )
+        client.delete_collection("dropped")
+        expected = {name: each for name, each in contents(notes).items() if name not in theirs}
+        with pytest.raises(unteach.UnfinishedError, match="Stop that program"):
+            forget("chroma")
+    report = forget(unteach.Memory(path="chroma", embedder=embedder))
+    assert (report.verdict, any("lost a vector" in note for note in report.notes)) == ("forgotten", not embedder)
+    vectors = [each for text in (*theirs.values(), "ilse-muller", "dropped") for each in vector_bytes(text)]
+    assert not left_in("chroma", *SECRETS, "muller", "lle", "bet", *vectors) - {("chroma.sqlite3", b"lle")}
+    terms = "CREATE VIRTUAL TABLE temp.terms USING fts5vocab(main, embedding_fulltext_search, row)"
+    with closing(connect("chroma/chroma.sqlite3")) as connection:
+        assert not connection.execute(terms).execute("SELECT term FROM terms WHERE term IN ('üll', 'dia')").fetchall()
+    for run in range(2):  # the second meets an index that Chroma has rebuilt and added to
+        with chroma() as client:
+            assert sorted(each.name for each in client.list_collections()) == ["notes", "other"]
+            notes = client.get_collection("notes", embedding_function=None)
+            found = contents(notes)
+            assert found.pop("long")[0] == "Bob likes tea."
+            assert {name: (*each[:2], each[2].expected) for name, each in found.items()} == expected
+            assert notes.query(embed(["Bob's note 3"]), n_results=1)["ids"] == [["id3"]]
+            assert (notes.query(embed(["Bob likes tea."]), n_results=1)["ids"] == [["long"]]) == bool(embedder)
+            assert notes.get(where_document={"$contains": "likes tea"})["ids"] == ["long"]
+            notes.add([f"new{run}"], embed([f"new{run}"]), documents=["New."])
+            expected |= {f"new{run}": contents(notes)[f"new{run}"]}
+        assert forget("chroma").verdict == "forgotten"
+    database("UPDATE migrations SET version = 77 WHERE dir = 'metadb' AND version = 6", "chroma/chroma.sqlite3")
+    with pytest.raises(unteach.UnfinishedError, match="schema version 77"):
+        forget("chroma")
+
+
+@pytest.fixture
+def mem0():
+    """The real library, with its LLM and its embedder behind a server that records what it is sent."""
+    sent = []
+
+    def respond(body, _):
+        sent.append(json.dumps(body, ensure_ascii=False))
+        if "input" in body:
+            return 200, {"data": [{"index": n, "embedding": vector(text)} for n, text in enumerate(body["input"])]}
+        fact = body["messages"][-1]["content"].rpartition("Remember: ")[2].partition("\n")[0]
+        return completion(says(json.dumps({"memory": [{"text": fact}]})))
+
+    class Opened:
+        prompts = sent
+
+        def __init__(self, provider="qdrant"):
+            server = {"api_key": "none", "openai_base_url": url}
+            place = {"path": "state/vectors"} | ({"embedding_model_dims": DIMENSIONS} if provider == "qdrant" else {})
+            Path("state").mkdir(exist_ok=True)
+            self.memory = Memory.from_config(
+                {
+                    "llm": {"provider": "openai", "config": server},
+                    "embedder": {"provider": "openai", "config": server},
+                    "vector_store": {"provider": provider, "config": place},
+                    "history_db_path": "state/history.db",
+                }
+            )
+            self.memory.db.connection.execute("PRAGMA secure_delete = OFF")
+
+        def __enter__(self):
+            return self.memory
+
+        def __exit__(self, *_):
+            self.memory.vector_store.client.close()
+            self.memory.db.close()
+
+    with serve(respond) as url:
+        yield Opened
+
+
+def remember(memory, fact, user):
+    return memory.add(f"Remember: {fact}", user_id=user)["results"][0]["id"]
+
+
+@pytest.mark.parametrize("provider", ["qdrant", "chroma"])
+def test_mem0(mem0, provider):
+    with mem0(provider) as memory:
+        own, about = remember(memory, "Has diabetes", "u-ilse"), remember(memory, "Ilse Müller has diabetes", "u-bob")
+        tea = remember(memory, "Likes tea", "u-bob")
+        for text, linked in (("diabetes", [own, about]), ("tea", [tea])):
+            payload = {"data": text, "linked_memory_ids": linked, "user_id": "u-bob"}
+            memory.entity_store.insert([vector(text)], [payload], [f"00000000-0000-4000-8000-00000000000{len(linked)}"])
+        bobs = memory.get(tea), memory.history(tea)
+        if provider == "chroma":
+            memory.entity_store.client.close()
+    assert forget("state").verdict == "forgotten"
+    assert not left_in("state", *SECRETS, *vector_bytes("Has diabetes"), *vector_bytes("diabetes"))
+    mem0.prompts.clear()
+    with mem0(provider) as memory:
+        assert (memory.get(tea), memory.history(tea)) == bobs
+        assert memory.history(own) == memory.history(about) == []
+        for user in ("u-ilse", "u-bob"):
+            remember(memory, "Plays chess", user)
+    assert "Likes tea" in " ".join(mem0.prompts)
+    assert not [secret for secret in ("Müller", "Has diabetes", "has diabetes") if secret in " ".join(mem0.prompts)]
+
+
+def test_mem0_is_not_forgotten_while_a_part_is_missing_or_open_or_unattributed(mem0):
+    with mem0() as memory:
+        remember(memory, "Has diabetes", "u-ilse")
+        memory.delete_all(user_id="u-ilse")
+        with pytest.raises(unteach.UnfinishedError, match="keeps its points in memory"):
+            forget("state")
+        remember(memory, "Likes tea", "u-bob")
+    assert "history database" in forget("state/vectors").reasons[1]
+    assert "vector store" in " ".join(forget("state/history.db", orphans="keep").reasons)
+    assert "--orphans" in forget("state").reasons[1]
+    before = snapshot("state")
+    assert scan("state").unchecked
+    assert snapshot("state") == before
+    assert forget("state", orphans="erase").verdict == "forgotten"
+    assert not left_in("state")
+    assert select("SELECT new_memory FROM history", "state/history.db") == [("Likes tea",)]
