@@ -148,6 +148,20 @@ def test_a_folder():
     assert (Path("notes/chat.jsonl").stat().st_mode & 0o777, Path("notes/u-ilse").exists()) == (0o640, False)
 
 
+@pytest.mark.parametrize(
+    ("name", "before", "row"),
+    [
+        ("a.jsonl", '{"text": "tea"}\r', f'{{"text": "{X}"}}\r'),
+        ("a.csv", "People,\rwho,what\rBob,tea\r", f"{X},diabetes\r"),
+        ("a.csv", "sep=;\nwhen;when;name\n1;2;Bob\n", f"diabetes;2;{X}\n"),
+    ],
+)
+def test_rows_are_cut_from_files_as_people_save_them(name, before, row):
+    write({name: before + row})
+    assert forget("notes").verdict == "forgotten"
+    assert read() == {name: before}
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "gzip"])
 def test_a_file_keeps_its_encoding(encoding):
     text = f"Café au lait.\n\n{X} has diabetes.\n"

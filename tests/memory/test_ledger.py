@@ -167,6 +167,8 @@ def test_a_bad_row_stops_the_whole_file(run, content, message):
     ("arguments", "message"),
     [
         (["Ilse Müller"], "There is no agent"),
+        (["Ilse Müller", "--memory", ""], "must not be empty"),
+        (["Ilse Müller\nCarl Ott", "--memory", "."], "holds a line break"),
         (["I", "--memory", "."], "at least two letters"),
         (["Ilse Müller", "--memory", "none.db"], "does not exist"),
         (["Ilse Müller", "--memory", "redis://me:hunter2@127.0.0.1/0"], "redis://127.0.0.1/0 is not a kind"),

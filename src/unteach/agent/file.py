@@ -80,6 +80,13 @@ class Memory(Settings):
     skip: tuple[str, ...] = ()
     """Tables, `table.column`s or file patterns to leave unread. They are reported as not checked."""
 
+    @field_validator("path", mode="before")
+    @classmethod
+    def _is_not_empty(cls, path: object) -> object:
+        if isinstance(path, str) and not path.strip():  # it would mean the whole of the current folder
+            raise ValueError("must not be empty")
+        return path
+
     @field_validator("embedder", mode="before")
     @classmethod
     def _by_reference(cls, value: object) -> object:

@@ -1,5 +1,7 @@
 """The `unteach` command."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -98,4 +100,6 @@ def teach(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not crash a terminal that cannot show it
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="unteach")

@@ -1,5 +1,6 @@
 """What to forget."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -76,6 +77,8 @@ def _texts(values: list[str], what: str) -> tuple[str, ...]:
             raise BadInputError(f"A {what} is empty, or is not text.")
         if len(value) > MAX_NAME_CHARS:
             raise BadInputError(f"A {what} is longer than the limit of {MAX_NAME_CHARS} characters.")
-        if any("\ud800" <= character <= "\udfff" or character in "\0\ufffd" for character in value):
+        if re.search("[\ud800-\udfff\ufffd]", value):
             raise BadInputError(f"A {what} holds a character that was not decoded. Give it as UTF-8.")
+        if re.search(r"[\x00-\x1f]", value.strip()):
+            raise BadInputError(f"A {what} holds a line break, a tab or a control code. Give each one by itself.")
     return tuple(dict.fromkeys(value.strip() for value in values))

@@ -46,7 +46,7 @@ def read_subjects(path: str | Path) -> list[Subject]:
 def _rows(text: str, path: Path) -> Iterator[Row]:
     if path.suffix.lower() == ".toml":
         return _toml_rows(text, path)
-    if text.lstrip().startswith(("{", "[")):
+    if path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("{", "[")):
         return json_rows(text, path)
     return csv_rows(
         text, path, [next((name for name in _NAME_COLUMNS if has_header(text, [name])), "name")], every=True

@@ -4,19 +4,19 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import PurePath
 from typing import Any
 
 from unteach.channels.memory.search import Search
 from unteach.channels.memory.survey import Kind, Survey
-from unteach.channels.memory.values import calls, json_text
+from unteach.channels.memory.values import calls, fields, json_text
 from unteach.channels.memory.values.cutter import ENCRYPTED, Cutter, Gone, text_of
-from unteach.channels.memory.values.documents import FRONT_MATTER, cut_document
+from unteach.channels.memory.values.documents import FRONT_MATTER, LINE, cut_document
 from unteach.channels.memory.values.json_text import UnreadableError
 
 _NOT_THE_FORMAT = re.compile(r"(?:~|\.(?:bak|old|orig|tmp|gz|bz2|xz|\d+))+$")
 _DOCUMENTS = ("", ".md", ".markdown", ".mdx", ".mdc", ".txt", ".text", ".log", ".rst", ".prompt")
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _FIELD = re.compile(r"^([\w\-]+):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
 
 
@@ -35,7 +35,7 @@ class FileCut:
         """The new text, or None if the whole file goes."""
         suffix = PurePath(_NOT_THE_FORMAT.sub("", self.name.lower())).suffix
         if suffix in (".jsonl", ".ndjson") or (suffix == ".json" and re.match(r"\s*\{.*\}\s*\n\s*\{", text)):
-            return self._lines(_LINE.findall(text), self._json_or_line)
+            return self._lines(LINE.findall(text), self._json_or_line)
         if suffix in (".csv", ".tsv"):
             return self._table(text)
         self.survey.records += 1
@@ -73,9 +73,9 @@ class FileCut:
 
     def _document(self, text: str, cutter: Cutter) -> Any:
         if (front := FRONT_MATTER.match(text)) and not self.is_prompt:
-            fields = dict(_FIELD.findall(front[1]))
-            whole = cutter.record(fields)
-            if (isinstance(whole, Gone) and whole.is_theirs) or cutter.is_label(fields.get("title")):
+            about = dict(_FIELD.findall(front[1]))
+            whole = cutter.record(about)
+            if (isinstance(whole, Gone) and whole.is_theirs) or cutter.is_label(about.get("title")):
                 return Gone("", is_theirs=True)
             cutter.neighbours.clear()
         cut = cut_document(text, cutter.mentions)
@@ -89,7 +89,7 @@ class FileCut:
             return line
 
     def _table(self, text: str) -> str:
-        lines = _LINE.findall(text)
+        lines = LINE.findall(text)
         delimiter = max(",;\t", key=lambda sign: max((line.count(sign) for line in lines[:5]), default=0))
         csv.field_size_limit(len(text) + 1_000_000)
         reader, rows, done = csv.reader(lines, delimiter=delimiter), [], 0
@@ -100,9 +100,13 @@ class FileCut:
         except csv.Error:
             raise UnreadableError(f"is not valid CSV at line {reader.line_num}") from None
         cells = {row: next(csv.reader([row], delimiter=delimiter), []) for row in rows}
-        header = max((cells[row] for row in rows[:5]), key=len, default=[])
+        # Under any title rows, the header is the row whose cells are most like the names of fields.
+        header = max((cells[row] for row in rows[:5]), key=_likeness_to_a_header, default=[])
+        # Whatever it is called, a first column says what each row is about.
+        names = ["about" if not at and not fields.role_of(name) else name for at, name in enumerate(header)]
+        names = [at if name in names[:at] else name for at, name in enumerate(names)]
         return self._lines(
-            rows, lambda row: dict(zip([*header, *range(len(cells[row]))], cells[row], strict=False)), delimiter
+            rows, lambda row: dict(zip(chain(names, count(len(names))), cells[row], strict=False)), delimiter
         )
 
     def _lines(self, lines: list[str], parse: Any, delimiter: str = "") -> str:
@@ -153,6 +157,10 @@ class FileCut:
             for line in sorted(self.search.possible.candidates(lines)):
                 if self.survey.has_room_for("possible"):
                     self.survey.saw("possible", "files", f"{self.name}, line {starts[at] + line}", (), lines[line])
+
+
+def _likeness_to_a_header(cells: list[str]) -> tuple[int, int]:
+    return sum(bool(fields.role_of(cell)) and len(cell) < 30 for cell in cells), len(set(cells) - {""})
 
 
 def _written(value: Any, line: str, delimiter: str) -> str:

@@ -103,7 +103,7 @@ def _text(raw: bytes) -> Decoded | None:
     encoding = _encoding_of(raw)
     text = raw.decode(encoding)
     mark = "\ufeff" if text.startswith("\ufeff") else ""
-    if len(_CONTROL.findall(text[:4_096])) > len(text[:4_096]) // 50:
+    if len(_CONTROL.findall(text[:4_096])) > len(text[:4_096]) // 50 + (len(text) > 16):
         return None
     return Decoded(text.removeprefix(mark), lambda new: (mark + new).encode(encoding))
 

@@ -11,12 +11,12 @@ from markdown_it import MarkdownIt
 from unteach.match.matcher import Match, is_only_about
 
 _PARSER = MarkdownIt("commonmark").enable("table").disable("inline")
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
 _TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Z][\w.]*(?: [A-Z][\w.]*){0,2}\**:\** \S|[•▪]")
 _CARD = re.compile(r"\**(?:full )?name\**:", re.I)
 _GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
-_FEWEST_LINES_AS_RECORDS = 4
+_FEWESTLINES_AS_RECORDS = 4
 _UNITS = {"paragraph_open", "heading_open", "list_item_open", "tr_open", "fence", "code_block", "html_block"}
 
 
@@ -36,7 +36,7 @@ class Cut(NamedTuple):
 def cut_document(text: str, find: Callable[[str], Sequence[Match]]) -> Cut:
     neighbours: list[tuple[int, str]] = []
     while matches := find(text):  # closing a gap can bring the halves of a name together
-        lines = _LINE.findall(text)
+        lines = LINE.findall(text)
         if len(lines) == 1:
             return Cut("", neighbours)
         blocks = _blocks(text, lines)
@@ -47,13 +47,11 @@ def cut_document(text: str, find: Callable[[str], Sequence[Match]]) -> Cut:
 
 
 def _blocks(text: str, lines: Sequence[str]) -> list[Block]:
-    start = len(_LINE.findall(front[0])) if (front := FRONT_MATTER.match(text)) else 0
+    start = len(LINE.findall(front[0])) if (front := FRONT_MATTER.match(text)) else 0
     blocks = [Block(line, line + 1) for line in range(1, start - 1)]
     table_end = items = 0
     # With no blank line at all, lines that each begin a sentence are a record each, and not one wrapped paragraph.
-    is_listing = len(lines) >= _FEWEST_LINES_AS_RECORDS and all(
-        line.strip() and not line[0].islower() for line in lines
-    )
+    is_listing = len(lines) >= _FEWESTLINES_AS_RECORDS and all(line.strip() and not line[0].islower() for line in lines)
     for token in _PARSER.parse("\n" * start + "".join(lines[start:])):
         items += {"list_item_open": 1, "list_item_close": -1}.get(token.type, 0)
         first, end = token.map or (0, 0)
