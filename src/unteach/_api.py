@@ -149,6 +149,8 @@ def replay(
 ) -> Report:
     """Erases every subject that is in force again, in one pass over each store."""
     agent, ledger = find_agent(agent), Ledger(home)
+    if problems := ledger.verify():  # an older copy lacks the very requests that a restore has undone
+        raise UnfinishedError(f"The ledger in {ledger.home} cannot be replayed. {problems[0]}")
     subjects = [request.target for request in ledger.requests() if request.in_force and request.kind == "subject"]
     if not subjects:
         raise BadInputError(f"The ledger in {ledger.home} has no subject in force.")

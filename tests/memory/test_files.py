@@ -36,7 +36,18 @@ def read():
         ("One.\r\n\r\nCall Ilse\r\nMüller.\r\n", "One.\r\n"),
         (f"- a\n- {X}\n  - diabetes\n- b\n  - {X}\n  - c\n", "- a\n- b\n  - c\n"),
         (f"# People\n\n## {X} (VIP)\n\nDiabetes.\n\n### More\n\nRest.\n\n## Bob\n\nTea.", "# People\n\n## Bob\n\nTea."),
-        (f"# Bob and {X}\n\nTea.\n", "Tea.\n"),
+        (f"# Bob and {X}\n\nTea.\n", "# [removed]\n\nTea.\n"),
+        (f"## Bob\n\nTea.\n\n## {X} - Health\n\nDiabetes.\n", "## Bob\n\nTea.\n"),
+        (f"| day | {X} | Bob |\n|---|---|---|\n| 1 | ill | tea |\n", "| day | Bob |\n|---|---|\n| 1 | tea |\n"),
+        (f"user: Hi\nuser: {X}\nassistant: Ok\n", "user: Hi\nassistant: Ok\n"),
+        (f"INFO up\nINFO {X} in\nWARN slow\n\n", "INFO up\nWARN slow\n\n"),
+        (f"Bob likes tea.\n{X} is ill.\n", "Bob likes tea.\n"),
+        (
+            "level=info msg=started-the-server-on-time\n" * 2 + f"level=info who={X}\n",
+            "level=info msg=started-the-server-on-time\n" * 2,
+        ),
+        (f"{X} called about her results, which show\nthat she has diabetes.\n", ""),
+        ("First name: Ilse\nLast name: Müller\nIll: yes\n\nTea.\n", "Tea.\n"),
         (f"**{X}:**\n\n- diabetes\n\nTea.\n", "Tea.\n"),
         (f"| a | b |\n|---|---|\n| {X} | diabetes |\n| Bob | tea |\n", "| a | b |\n|---|---|\n| Bob | tea |\n"),
         (f"```\n{X}\n\ndiabetes\n```\n\nTea.\n", "Tea.\n"),
@@ -47,7 +58,7 @@ def read():
     ],
 )
 def test_the_block_that_holds_a_match_goes_and_nothing_else(text, expected):
-    assert cut_document(text, SEARCH.find).text == expected
+    assert cut_document(text, SEARCH.find, is_file=True).text == expected
 
 
 PIECES = st.sampled_from(
@@ -59,7 +70,7 @@ PIECES = st.sampled_from(
 def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
     cut = cut_document(text, SEARCH.find).text
     assert not SEARCH.find(cut)
-    assert set(cut.splitlines()) <= set(text.splitlines())
+    assert all("[removed]" in line or "|" in line for line in set(cut.splitlines()) - set(text.splitlines()))
     assert SEARCH.find(text) or cut == text
 
 
@@ -74,12 +85,22 @@ def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
         ({"speaker": X, "text": "I have diabetes"}, None),
         ({"role": "user", "content": [{"type": "text", "text": X}, {"type": "text", "text": "diabetes"}]}, None),
         ([f"{X} has diabetes", "D1:3"], None),
+        ({"name": {"first": "Ilse", "last": "Müller"}, "condition": "diabetes"}, None),
+        ({"user": {"id": "u-ilse"}, "condition": "diabetes"}, None),
+        ({"text": "Has diabetes", "metadata": {"source": "patients/Ilse_Müller.pdf"}}, None),
+        ({"author": X, "members": [{"name": "Bob"}]}, {"author": "", "members": [{"name": "Bob"}]}),
+        ({"note": f"Knows {X}", "hobby": "tea"}, {"note": "", "hobby": "tea"}),
+        ({"title": "T", "author": "Bob", "body": f"Tea.\n\n{X}"}, {"title": "T", "author": "Bob", "body": "Tea."}),
+        ({"name": "Bob", "contact": X}, {"name": "Bob", "contact": ""}),
+        ({"name": "Bob", "contact": {"name": X, "ill": True}}, {"name": "Bob", "contact": {}}),
+        ({"name": X, "contact": "Bob"}, None),
+        ({"client_name": X, "condition": "diabetes"}, None),
         ({"name": "Bob", "note": f"Knows {X}"}, {"name": "Bob", "note": ""}),
         ({"diet": "vegan", "friend": X}, {"diet": "vegan", "friend": ""}),
         ({"friends": [X, "Carl"], X: "diabetes"}, {"friends": ["Carl"]}),
         ({"u-ilse": ["diabetes"], "u-bob": ["tea"]}, {"u-bob": ["tea"]}),
         (
-            {"text": "Tea", "metadata": {"user_id": "u-bob", "source": f"{X}.pdf"}},
+            {"text": "Tea", "metadata": {"user_id": "u-bob", "source": f"Bob and {X}.pdf"}},
             {"text": "Tea", "metadata": {"user_id": "u-bob", "source": ""}},
         ),
         (
@@ -176,10 +197,11 @@ def test_a_file_keeps_its_encoding(encoding):
     [
         ("a.json", f'[\n"{X}",\n', "not valid JSON at line 3"),
         ("a.yaml", f"who: {X}", "cannot be edited safely"),
+        ("b.yaml", "- user_id: u-ilse\n  ill: true", "cannot be edited safely"),
         ("a.pdf", b"%PDF-" + bytes(range(256)), "cannot be decoded"),
         ("held.md", f"Tea.\n\n{X}", "held open for writing"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_that_cannot_be_edited_safely_is_named_and_left(name, content, cause):
     write({name: content})
@@ -203,6 +225,21 @@ def test_a_copy_that_is_out_of_reach_makes_the_verdict_inconclusive(way):
         Path("notes/link.md").symlink_to(Path("outside.md").absolute())
     assert forget("notes").verdict == "inconclusive"
     assert X in Path("outside.md").read_text()
+
+
+def test_a_number_is_a_users_folder_only_under_users_and_a_title_may_add_a_topic():
+    kept = {"journal/03/17.md": "Tea.", "tickets/17/a.md": "Tea."}
+    write(kept | {"users/17/hiv-test.md": "Ill.", "users/17.chat.jsonl": "{}", f"{X} - medical.md": "Ill."})
+    assert forget("notes", subject=unteach.Subject(X, user_ids=17)).verdict == "forgotten"
+    assert read() == kept and not left_in(".unteach", "hiv")
+
+
+@pytest.mark.parametrize("store", ["notes/u-ilse", "notes/ilse-muller.md", "notes/inner"])
+def test_a_whole_store_that_is_named_after_the_subject_is_never_forgotten(store):
+    write({"u-ilse/a.md": "Ill.", "ilse-muller.md": "Ill.", "inner/a.md": "Tea."})
+    database("CREATE TABLE t (text)", "notes/inner/ilse-muller.db")
+    report = forget(store)
+    assert (report.verdict, "named after the subject" in report.reasons[1]) == ("inconclusive", True)
 
 
 def test_the_instructions_are_edited_as_a_document():

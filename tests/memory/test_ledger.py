@@ -40,6 +40,7 @@ def test_nothing_that_unteach_writes_or_logs_holds_the_subject(cli, caplog, monk
 
 def test_a_request_is_listed_shown_revoked_and_shredded(run):
     database(STORE)
+    audited = unteach.audit(ILSE, unteach.Agent(memory="memory.db"), reveal=True)
     first, again = forget(reveal=True), forget()
     (name,) = first.requests
     assert again.requests == (name,)
@@ -56,6 +57,7 @@ def test_a_request_is_listed_shown_revoked_and_shredded(run):
     sealed = select("SELECT identifiers FROM sealed", LEDGER)[0][0]
     assert not run("requests", "shred", name)["shredded"]
     assert (first.report.exists(), again.report.exists(), unteach.Ledger().request(name).target) == (False, True, ILSE)
+    assert not audited.report.exists()
     assert not run("requests", "revoke", name)["in_force"]
     assert run("requests", "shred", name)["shredded"]
     assert unteach.Ledger().request(name).target is None and not left_in(".unteach", sealed[:40])
@@ -108,12 +110,16 @@ def test_replay_erases_again_what_is_in_force(run):
     Path("memory.db").write_bytes(backup)
     assert run("requests", "replay", "--memory", "memory.db", "--yes")["requests"] == [report.requests[0]]
     assert select("SELECT text FROM notes") == [("Carl Ott sings",), ("Tea",)]
+    earlier = Path(LEDGER).read_bytes()
+    forget(subject=unteach.Subject("Bob Stone"))
+    Path(LEDGER).write_bytes(earlier)
+    assert "restored from a backup" in run("requests", "replay", "--memory", "memory.db", "--yes", code=4)["error"]
 
 
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("r.csv", "name,email,user_id,ticket\nIlse Müller,ilse@example.org,u-ilse,7\nCarl Ott,,,8\n"),
+        ("r.csv", "name,email,user_id,ticket\nIlse Müller,ilse@example.org,u-ilse,7\nCarl Ott,N/A,none,8\n"),
         (
             "r.csv",
             "\ufeffErasure requests;;\r\n\r\nName;Alias;User ID\r\nIlse "
@@ -153,6 +159,7 @@ def test_many_requests_come_from_a_file(run, name, content):
         ('name,aliases\nIlse Müller,"Illy, Illa"\n', "line 2: A cell holds a comma"),
         ("name,phone\nIlse Müller,4.93012E+11\n", "line 2: A spreadsheet has rounded"),
         ("Ilse Müller\n", "no header row"),
+        ("name,email\nIlse Müller,ask Bob\n", "line 2: 'email' holds something else"),
         ("name\n", "holds no request"),
     ],
 )

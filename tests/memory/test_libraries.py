@@ -61,6 +61,17 @@ def test_a_thread_that_the_subject_shares_with_another_user_is_kept_and_named():
     assert "thread room" in report.reasons[1]
 
 
+@pytest.mark.parametrize("app", ["app.db", "memory.db"])
+def test_a_thread_is_owned_through_its_name_or_the_applications_own_table(app):
+    database("CREATE TABLE threads (id PRIMARY KEY, user_id); INSERT INTO threads VALUES ('a', 'u-ilse')", app)
+    with closing(connect("memory.db")) as connection:
+        graph = graphs.graph_on(SqliteSaver(connection))
+        for thread in ("a", "u-ilse:2", "u-ilse2"):
+            graph.invoke({"messages": ["Hello."]}, graphs.config(thread))
+    assert forget(app, "memory.db").verdict == "forgotten"
+    assert select("SELECT DISTINCT thread_id FROM checkpoints") == [("u-ilse2",)]
+
+
 def test_encrypted_checkpoints_are_never_called_forgotten():
     class Scrambling(JsonPlusSerializer):
         def dumps_typed(self, value):
@@ -179,10 +190,13 @@ def test_chroma(count, space, embedder):
         expected = {name: each for name, each in contents(notes).items() if name not in theirs}
         with pytest.raises(unteach.UnfinishedError, match="Stop that program"):
             forget("chroma")
+    (upload := Path("chroma/3f2b8c1e-0000-4000-8000-000000000000/bob.txt")).parent.mkdir()
+    upload.write_text("Tea.")
     report = forget(unteach.Memory(path="chroma", embedder=embedder))
     assert (report.verdict, any("lost a vector" in note for note in report.notes)) == ("forgotten", not embedder)
     vectors = [each for text in (*theirs.values(), "ilse-muller", "dropped") for each in vector_bytes(text)]
     assert not left_in("chroma", *SECRETS, "muller", "lle", "bet", *vectors) - {("chroma.sqlite3", b"lle")}
+    assert upload.exists()
     terms = "CREATE VIRTUAL TABLE temp.terms USING fts5vocab(main, embedding_fulltext_search, row)"
     with closing(connect("chroma/chroma.sqlite3")) as connection:
         assert not connection.execute(terms).execute("SELECT term FROM terms WHERE term IN ('üll', 'dia')").fetchall()

@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+import uuid
 import zlib
 from contextlib import closing
 from pathlib import Path
@@ -277,6 +278,37 @@ def test_a_mistyped_user_id_is_not_forgotten_but_a_finished_job_stays_so():
     database(f"{NOTES} INSERT INTO notes VALUES (1, 'j1', 'John likes tea.'), (2, 'j2', 'John likes chess.')")
     assert forget(subject=unteach.Subject("John", user_ids="J-1")).verdict == "inconclusive"
     assert [forget(subject=unteach.Subject("John", user_ids="j1")).verdict for _ in range(2)] == ["forgotten"] * 2
+
+
+def test_one_message_of_a_conversation_in_a_cell_goes_and_unique_titles_do_not_collide():
+    database("CREATE TABLE sessions (session_id, user_id, title NOT NULL UNIQUE, data)")
+    said = [{"role": "user", "content": text} for text in LIST]
+    for title in ("Trip with Ilse Müller", "Dinner with Ilse Müller"):
+        insert("s", "u-bob", title, json.dumps(said), table="sessions")
+    assert forget().verdict == "forgotten"
+    assert select("SELECT data FROM sessions") == [(json.dumps(said[:1]),)] * 2
+
+
+def test_a_users_number_is_not_a_customers_and_keys_may_begin_with_an_owner():
+    database("""CREATE TABLE users (id INTEGER PRIMARY KEY, plan); INSERT INTO users VALUES (17, 'pro');
+        CREATE TABLE customers (id INTEGER PRIMARY KEY, name); INSERT INTO customers VALUES (17, 'Carl');
+        CREATE TABLE orders (customer_id REFERENCES customers, item); INSERT INTO orders VALUES (17, 'tea');
+        CREATE TABLE kv (k PRIMARY KEY, v) WITHOUT ROWID; INSERT INTO kv VALUES ('user:17:diabetes', 1), ('17', 2);
+        CREATE TABLE visits (visitor, diagnosis); INSERT INTO visits VALUES ('Ilse Müller', 'diabetes')""")
+    assert forget(subject=unteach.Subject("Ilse Müller", user_ids=17)).verdict == "forgotten"
+    tables = ("users", "customers", "orders", "kv", "visits")
+    assert [len(select(f"SELECT * FROM {table}")) for table in tables] == [0, 1, 1, 1, 0]
+    assert not left_in(".", "diabetes")
+
+
+def test_a_uuid_is_one_id_in_any_form_and_a_near_miss_is_not_forgotten():
+    database(NOTES + THREE)
+    name = uuid.UUID(int=2**127 + 0xABC)
+    for number, form in enumerate((name.hex, name.bytes, str(name)), 4):
+        insert(number, form, "Ill.")
+    assert forget(subject=unteach.Subject("Ida Ott", user_ids=str(name).upper())).verdict == "forgotten"
+    assert select("SELECT max(id) FROM notes") == [(3,)]
+    assert forget(subject=unteach.Subject("Ida Ott", user_ids="U_Ilse")).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("served", [False, True])

@@ -23,6 +23,7 @@ _FIELDS = {
     "kind": ("kind",),
 }
 _FIELD_OF = {spelling: field for field, spellings in _FIELDS.items() for spelling in spellings}
+_PLACEHOLDERS = ("", "-", "?", "none", "null", "n/a", "#n/a", "unknown")
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0", ""), False)
 
 
@@ -71,7 +72,12 @@ def _fields(row: dict[str, Any], where: str) -> dict[str, list[Any]]:
     for key, value in row.items():
         bare = re.sub(r"[\W_]|\d+$", "", key)
         if field := _FIELD_OF.get(bare):
-            fields[field] += value if isinstance(value, list) else [] if value is None else [value]
+            cells = value if isinstance(value, list) else [value]
+            cells = [cell for cell in cells if field == "name" or str(cell).strip().casefold() not in _PLACEHOLDERS]
+            sign = "@" if bare.startswith("email") else r"\d" if bare.startswith("phone") else ""
+            if not all(re.search(sign, str(cell)) for cell in cells):
+                raise BadInputError(f"{where}: {key!r} holds something else. Leave it empty if there is none.")
+            fields[field] += cells
         elif value not in (None, ""):
             # Left out in silence, a user id would widen an erasure, and an alias would narrow it.
             near = difflib.get_close_matches(bare, ["alias", "email", "phone", "userid", "onlyowned"], 1, 0.7)

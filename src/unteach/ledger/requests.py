@@ -52,7 +52,6 @@ class Receipt(Record):
     not_checked: tuple[str, ...] = ()
     report: str
     """The name of the report's folder, in the home."""
-    revealed: bool = False
 
 
 class Ledger:
@@ -90,9 +89,9 @@ class Ledger:
         """Destroys the reports that reveal its subject and, once it is revoked, its identifiers."""
         with _sound(self.home, write=True) as (chain, requests):
             request = _find(requests, request_id)
-            for receipt in _receipts(chain, request.id):
-                if receipt.revealed and (folder := self.home / "reports" / receipt.report).exists():
-                    shutil.rmtree(folder)
+            for file in (self.home / "reports").glob("*/report.json"):
+                if _reveals(json.loads(file.read_bytes()), request):
+                    shutil.rmtree(file.parent)
             if not request.in_force and not request.shredded:
                 chain.connection.execute("DELETE FROM sealed WHERE request = ?", [request.id])
                 chain.append("shredded", request=request.id)
@@ -165,6 +164,13 @@ def _receipts(chain: Chain, request_id: str | None) -> list[Receipt]:
     entries = (entry for entry in chain.entries if entry["event"] == "receipt")
     wanted = (entry for entry in entries if request_id is None or request_id in entry["requests"])
     return [Receipt(**{name: value for name, value in entry.items() if name != "event"}) for entry in wanted]
+
+
+def _reveals(report: dict[str, Any], request: Request) -> bool:
+    """An audit has no request, so its report is known by the name."""
+    names = {name.casefold() for name in request.target.names} if request.target else set()
+    revealed = {name.casefold() for name in report.get("revealed", ())}
+    return bool(revealed) and (request.id in report.get("requests", ()) or bool(names & revealed))
 
 
 def _find(requests: dict[str, Request], request_id: str) -> Request:

@@ -114,3 +114,15 @@ def is_only_about(text: str, matches: Sequence[Match]) -> bool:
         return True  # an address made of the name
     words = spaced(re.sub(r"\([^()]*\)|<[^<>]*>", " ", rest)).split()
     return bool(matches) and all(word in _FILLERS or word.isdigit() for word in words)
+
+
+def is_headed_by(title: str, matches: Sequence[Match]) -> bool:
+    """As `is_only_about`, or a full name and then a topic: "Ilse Müller - Finance", "Ilse Müller CV"."""
+    if is_only_about(title, matches):
+        return True
+    if not matches or not matches[0].full or set(spaced(title[: matches[0].start]).split()) - _FILLERS:
+        return False
+    topic = title[matches[0].end :]
+    words = [word for word in spaced(topic).split() if word not in _FILLERS and not word.isdigit()]
+    is_set_off = bool(re.match(r"\W*(?: [-\u2013\u2014] |: )|['\u2019]s ", topic))
+    return not re.search(r"(?i)[&,+]|(?<![a-z])(?:and|with|vs|to)(?![a-z])", topic) and (is_set_off or len(words) == 1)

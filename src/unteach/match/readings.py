@@ -15,12 +15,16 @@ _ESCAPE = re.compile(
     r"(?:\\(?:u[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?|U000[0-9a-fA-F]{5}|[nrt\\\"'/_*.\-]"
     r"|x[0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)"
     r"|%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*"
+    r"|=[C-F][0-9A-F](?:=[89AB][0-9A-F])+"  # quoted-printable
+    r"|[\xc3-\xc5][\x80-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"  # UTF-8 that was read as Windows-1252
     r"|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z0-9]{1,30});)"
 )
+_ESCAPE_SIGNS = ("\\", "%", "&", "=C", "=D", "=E", "\xc3", "\xc4", "\xc5")
 _MARKUP = re.compile(
     r"(?:</?[a-zA-Z][a-zA-Z0-9]*(?:[ /][^<>\0]{0,500})?>"  # an HTML tag
     r"|\]\([^()\s\0]{0,500}\)"  # the address of a Markdown link
     r"|\+[\w.\-]{0,64}(?=@)"  # the tag of an email address
+    r"|\n[^\w\n]{0,4}(?i:last name|surname|family name)\**:"  # the second half of a form
     r"|\[(?i:at|dot)\]|\((?i:at|dot)\))"
 )
 _BREAKING_TAG = re.compile(r"</?(?:p|div|li|tr|h\d)\b", re.I)
@@ -66,8 +70,8 @@ def _steps() -> list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]]:
 
 
 def _may_apply(pattern: re.Pattern[str], text: str) -> bool:
-    # Looking for one character is many times faster than running a pattern.
-    return any(sign in text for sign in ("\\%&" if pattern is _ESCAPE else "<]+("))
+    # Looking for a character or two is many times faster than running a pattern.
+    return any(sign in text for sign in (_ESCAPE_SIGNS if pattern is _ESCAPE else ("<", "]", "+", "(", "ame:", "ame*")))
 
 
 def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> Reading:
@@ -87,8 +91,10 @@ def _decoded(found: re.Match[str]) -> str:
     escape = found[0]
     if escape[0] == "&":
         text = html.unescape(escape)
-    elif escape[0] == "%" or escape[1] == "x":
-        raw = unquote_to_bytes(escape.replace("\\x", "%"))
+    elif not escape.isascii():
+        text = escape.encode("cp1252", errors="ignore").decode(errors="ignore") or escape
+    elif escape[0] in "%=" or escape[1] == "x":
+        raw = unquote_to_bytes(escape.replace("\\x", "%").replace("=", "%"))
         try:
             text = raw.decode()
         except UnicodeDecodeError:

@@ -124,7 +124,6 @@ def _receipted(report: Report, home: Path) -> Report:
         stores=report.stores,
         not_checked=report.not_checked,
         report=report.report.parent.name,
-        revealed=bool(report.revealed),
     )
     return report.model_copy(update={"receipt": receipt.hash})
 

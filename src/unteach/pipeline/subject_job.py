@@ -9,7 +9,7 @@ from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.search import Search
-from unteach.channels.memory.stores.detect import open_instructions, open_stores
+from unteach.channels.memory.stores.detect import named_after_a_subject, open_instructions, open_stores
 from unteach.channels.memory.survey import Errand, Kind
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.watched import Watched
@@ -46,8 +46,12 @@ class SubjectJob:
             raise BadInputError("--orphans must be erase or keep.")
         self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
         self._search, self._requests = Search(subjects), list[Request]()
-        self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans)
-        stores = {store.label: store for memory in agent.memory for store in open_stores(memory, home)}
+        self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans, reveal=reveal)
+        opened = [(memory, open_stores(memory, home)) for memory in agent.memory]
+        stores = {store.label: store for _, each in opened for store in each}
+        doubts = [
+            self._describer.shown(doubt) for each in opened for doubt in named_after_a_subject(*each, self._search)
+        ]
         sent = [
             f"What is left of each edited record in {memory.describe()} is sent to {memory.embedder.url} "
             "to be embedded."
@@ -56,7 +60,7 @@ class SubjectJob:
         ]
         self._treated = [
             StoresChannel(
-                "memory", list(stores.values()), errand, self._describer, list(map(self._describer.shown, sent))
+                "memory", list(stores.values()), errand, self._describer, list(map(self._describer.shown, sent)), doubts
             ),
             StoresChannel("prompts", open_instructions(agent), errand, self._describer),
         ]
@@ -106,6 +110,11 @@ class SubjectJob:
             doubts.append(
                 f"No record was ever owned by the user id of {self._counted(mistyped)}, yet matches were left alone."
             )
+        near = {number for channel in self._treated for survey in channel.planned for number in survey.nearly_owning}
+        if near := near - owning:
+            doubts.append(
+                f"An owner's id differs from that of {self._counted(near)} only in letter case or punctuation."
+            )
         surveys = [
             (store, survey)
             for channel in self._treated
@@ -127,6 +136,11 @@ class SubjectJob:
         notes = (
             [f"{spared:,} matches under other owners were left alone. They may be about the subject."] if spared else []
         )
+        if unowned := self._with_user_ids() - owning if self._requests else set():
+            notes.append(
+                f"No record was owned by the user id of {self._counted(unowned)}. If it is mistyped, "
+                "theirs are still there."
+            )
         limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
         skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
         found = {

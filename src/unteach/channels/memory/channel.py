@@ -23,6 +23,7 @@ class StoresChannel:
     errand: Errand
     describer: Describer
     warnings: Sequence[str] = ()
+    doubts: Sequence[str] = ()
     planned: list[Survey] = field(default_factory=list)
     done: list[Survey] = field(default_factory=list)
 
@@ -33,9 +34,12 @@ class StoresChannel:
 
     def scan(self, agent: Agent) -> Scan:
         errand = replace(self.errand, lists_possible=not self.done)
-        surveys = [self._survey(number, errand) for number in range(len(self.stores))]
+        surveys, known = [], []
+        for number in range(len(self.stores)):
+            known.append(len(errand.links))
+            surveys.append(self._survey(number, errand))
         for number, survey in enumerate(surveys):
-            if _HISTORY in survey.kind and number < len(surveys) - 1:  # it needs the ids that the others gave
+            if survey.follows_links and len(errand.links) > known[number]:
                 surveys[number] = self._survey(number, errand)
         self._check_mem0_is_whole(surveys)
         if self.done:
@@ -43,7 +47,8 @@ class StoresChannel:
                 survey.left, survey.unchecked = done.left + survey.left, done.unchecked + survey.unchecked
         else:
             self.planned = surveys
-        return self.describer.scan(self.name, list(zip(self.stores, surveys, strict=True)))
+        scan = self.describer.scan(self.name, list(zip(self.stores, surveys, strict=True)))
+        return scan.model_copy(update={"unchecked": (*scan.unchecked, *self.doubts)})
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
         plan = self.describer.plan(list(zip(self.stores, self.planned, strict=True)))
@@ -51,20 +56,22 @@ class StoresChannel:
         return plan.model_copy(update={"warnings": warnings, "findings": scan.findings, "review": scan.review})
 
     def apply(self, agent: Agent, work: Work) -> Applied:
-        """mem0's history goes first. Only the memories say whose it is, so they must outlive it if a run is killed."""
+        """A store that follows links goes first. Only the others say whose it is, so they must outlive it."""
         errand, done = replace(self.errand, lists_possible=False), {}
-        histories = [number for number, survey in enumerate(self.planned) if _HISTORY in survey.kind]
-        known = len(errand.links.erased_ids)
-        for number in dict.fromkeys([*histories, *range(len(self.stores))]):
+        followers = [number for number, survey in enumerate(self.planned) if survey.follows_links]
+        known = len(errand.links)
+        for number in dict.fromkeys([*followers, *range(len(self.stores))]):
             store, planned = self.stores[number], self.planned[number]
             progress.stage(f"Erasing and purging store {number + 1} of {len(self.stores)}")
             if planned.work is None:
                 done[number] = planned
-            elif planned.holds_mem0_memories and any(done[at].left for at in histories if at != number and at in done):
-                done[number] = Survey(planned.kind, left=["It was left as it is until mem0's history has been erased."])
+            elif planned.gives_links and any(done[at].left for at in followers if at != number and at in done):
+                done[number] = Survey(
+                    planned.kind, left=["It says whose other records are, so it waits until they are erased."]
+                )
             else:
                 done[number] = _attempt(partial(store.erase, errand, planned), planned.kind)
-        for number in histories if len(errand.links.erased_ids) > known else ():  # memories came after the plan
+        for number in followers if len(errand.links) > known else ():  # records came after the plan
             unplanned = replace(self.planned[number], work=None)
             done[number].absorb(_attempt(partial(self.stores[number].erase, errand, unplanned)))
         self.done = [done[number] for number in range(len(self.stores))]

@@ -7,13 +7,15 @@ from functools import cached_property, lru_cache
 
 from ahocorasick_rs import BytesAhoCorasick
 
+from unteach.channels.memory.owners import ids_in_path, loosely, same_ids
 from unteach.core.target import Subject
-from unteach.match.matcher import Match, Matcher, is_only_about, joined, masked, numbers_at
+from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
 from unteach.match.possible import Possible
 from unteach.match.spellings import Spellings
 
 _LONGEST_CACHED = 4_000
-_NAME_FIELD = re.compile(r'"(?:(first|given)|last|family|sur)[_ ]?name\\?"\s*:\s*\\?"([^"\0]{1,80}?)\\?"', re.I)
+_NAME_FIELD_ENDS = [word + sign for word in ("ame", "AME", "ast", "ily") for sign in '"\\']
+_NAME_FIELD = re.compile(r'"(?:(first|given)|last|family|sur)(?:[_ ]?name)?\\?"\s*:\s*\\?"([^"\0]{1,80}?)\\?"', re.I)
 
 
 class Search:
@@ -23,8 +25,11 @@ class Search:
         self.has_numbers = any(key.isdigit() for _, term in self.matcher.terms for key in term.keys)
         self.owners: dict[str, set[int]] = {}
         for number, subject in enumerate(subjects):
-            for user_id in subject.user_ids:
+            for user_id in (each for given in subject.user_ids for each in same_ids(given)):
                 self.owners.setdefault(user_id, set()).add(number)
+        self._loosely = {
+            loosely(user_id): number for number, subject in enumerate(subjects) for user_id in subject.user_ids
+        }
         written = {each for user_id in self.owners for each in _as_a_value(user_id)}
         self._owner_values = BytesAhoCorasick([each.encode() for each in written]) if written else None
         # Each checkpoint of a thread repeats all its messages.
@@ -49,10 +54,16 @@ class Search:
     def owning(self, ids: Iterable[object]) -> set[int]:
         return {subject for each in ids for subject in self.owners.get(str(each), ())}
 
-    def container_of(self, name: str) -> set[int]:
-        """The subjects whose own a folder, a file or a collection is, to judge by its name."""
-        matches = list(filter(self.acts_on, self.find(name)))
-        return self.owning([name]) or ({match.subject for match in matches} if is_only_about(name, matches) else set())
+    def nearly_owning(self, ids: Iterable[str]) -> set[int]:
+        """The subjects whose id is one of these, but for letter case or punctuation."""
+        others = (loosely(each) for each in ids if each not in self.owners)
+        return {self._loosely[each] for each in others if each in self._loosely}
+
+    def container_of(self, *path: str) -> set[int]:
+        """The subjects whose own a folder, a file or a collection is, to judge by its name and what it is in."""
+        matches = list(filter(self.acts_on, self.find(name := path[-1])))
+        owning = self.owning([name]) if name in ids_in_path(("", *path)[-2:]) else set()
+        return owning or ({match.subject for match in matches} if is_headed_by(name, matches) else set())
 
     def candidates(self, texts: Sequence[str]) -> set[int]:
         """The texts that may name a subject, or hold an owner field with a subject's id."""
@@ -60,7 +71,7 @@ class Search:
         if self._owner_values and any(sign in batch for sign in "\"':"):
             raw = batch.encode(errors="replace")
             found |= numbers_at(raw, [start for _, start, _ in self._owner_values.find_matches_as_indexes(raw)])
-        if 'ame"' in batch or "ame\\" in batch:
+        if '"' in batch and any(end in batch for end in _NAME_FIELD_ENDS):
             found |= self.matcher.candidates([_joined_names(text) for text in texts])
         return found
 
@@ -68,7 +79,7 @@ class Search:
         """For paths and keys, which may be made of a name or a user id."""
         spans = [(found[0], found[1]) for found in (*self.find(text), *self.possible.find(text))]
         ids = (word.span() for word in re.finditer(r"[^\s/\\,'\"]+", text) if word[0] in self.owners)
-        stems = (word.span() for word in re.finditer(r"[^\s/\\,'\".]+", text) if word[0] in self.owners)
+        stems = (word.span() for word in re.finditer(r"[^\s/\\,'\".:|]+", text) if word[0] in self.owners)
         # A bare number is more often a row or a line than a user.
         return masked(text, [*spans, *(span for span in (*ids, *stems) if not text[slice(*span)].isdigit())])
 
@@ -76,7 +87,11 @@ class Search:
 def _as_a_value(user_id: str) -> set[str]:
     """How the id stands in JSON, in JSON within JSON, and in front matter."""
     forms = {user_id, json.dumps(user_id)[1:-1]}
-    return {each for form in forms for each in (f'"{form}"', f'"{form}\\', f"'{form}'", f": {form}", f'":{form}')}
+    return {
+        each
+        for form in forms
+        for each in (f'"{form}"', f'"{form}\\', f'"{form}:', f'":{form}', f"user:{form}", f"'{form}'", f": {form}")
+    }
 
 
 def _joined_names(text: str) -> str:

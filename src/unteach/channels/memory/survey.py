@@ -34,6 +34,10 @@ class Survey:
     counts: Counter[Kind] = field(default_factory=Counter)
     parts: Counter[tuple[Kind, str, frozenset[int]]] = field(default_factory=Counter)
     """By kind, table and subjects."""
+    nearly_owning: set[int] = field(default_factory=set)
+    follows_links: bool = False
+    """Whether what goes here depends on what other stores, or other tables, turn out to lose."""
+    gives_links: bool = False
     holds_mem0_memories: bool = False
     could_hold_vectors: bool = False
     unsearchable: int = 0
@@ -95,6 +99,11 @@ class Links:
     """What the stores of one run tell each other. mem0 keeps a memory in one store, and its history in another."""
 
     erased_ids: dict[str, frozenset[int]] = field(default_factory=dict)
+    thread_owners: dict[str, str] = field(default_factory=dict)
+    """From an application's table of threads, for checkpoints and sessions that record no user."""
+
+    def __len__(self) -> int:
+        return len(self.erased_ids) + len(self.thread_owners)
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,7 @@ class Errand:
     orphans: Literal["erase", "keep"] | None = None
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
     lists_possible: bool = True
+    reveal: bool = False
 
     def allowed(self, now: Survey, planned: Survey) -> Survey:
         """A store may change between the plan and the lock, but not into one that needed its own confirmation."""

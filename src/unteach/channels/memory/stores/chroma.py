@@ -27,6 +27,7 @@ from unteach.channels.memory.values.json_text import UnreadableError
 CHROMA_FILE = "chroma.sqlite3"
 _VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}
 _SEGMENT = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SEGMENT_FILES = ("header.bin", "data_level0.bin", "length.bin", "link_lists.bin", "index_metadata.pickle")
 _DOCUMENT = "chroma:document"
 _VALUE_COLUMNS = "string_value, int_value, float_value, bool_value"
 _COLUMNS = (
@@ -41,7 +42,12 @@ _FAR_AWAY = 1e6
 
 
 def is_segment(folder: Path) -> bool:
-    return folder.is_dir() and bool(_SEGMENT.fullmatch(folder.name))
+    """Others may keep folders named by UUIDs beside Chroma's."""
+    return (
+        folder.is_dir()
+        and bool(_SEGMENT.fullmatch(folder.name))
+        and all(file.name in _SEGMENT_FILES for file in folder.iterdir())
+    )
 
 
 class Collection(NamedTuple):

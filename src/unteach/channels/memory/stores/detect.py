@@ -8,9 +8,10 @@ from pathlib import Path
 from unteach.agent.file import Agent, Memory
 from unteach.agent.imports import import_object
 from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.search import Search
 from unteach.channels.memory.stores import custom
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, ChromaStore, is_segment
-from unteach.channels.memory.stores.folder import FolderStore
+from unteach.channels.memory.stores.folder import FolderStore, container_in
 from unteach.channels.memory.stores.qdrant import QdrantStore, is_qdrant_collection
 from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
@@ -46,6 +47,16 @@ def open_stores(memory: Memory, home: Path) -> list[Store]:
     found = list(files_under(path, home, memory.skip, Survey("")))
     databases = [_database(file, embedding, memory.skip) for file in found if is_database(file)]
     return [*databases, FolderStore(path, walk, skip=memory.skip)]
+
+
+def named_after_a_subject(memory: Memory, stores: Sequence[Store], search: Search) -> Iterator[str]:
+    """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
+    if memory.path is not None:
+        root = memory.path.expanduser().absolute()
+        inner = (store.path.absolute() for store in stores if isinstance(store, SqliteStore))
+        for path in dict.fromkeys([root, *inner]):
+            if container_in(root.parent, path, search):
+                yield f"{path} is named after the subject. If all of it is theirs, delete it; if not, rename it."
 
 
 def open_instructions(agent: Agent) -> list[Store]:

@@ -17,7 +17,7 @@ from unteach.channels.memory.values.json_text import UnreadableError
 
 _NOT_THE_FORMAT = re.compile(r"(?:~|\.(?:bak|old|orig|tmp|gz|bz2|xz|\d+))+$")
 _DOCUMENTS = ("", ".md", ".markdown", ".mdx", ".mdc", ".txt", ".text", ".log", ".rst", ".prompt")
-_FIELD = re.compile(r"^([\w\-]+):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
+_FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
 
 
 @dataclass
@@ -47,7 +47,9 @@ class FileCut:
             new = self._json(text, cutter)
         elif suffix in _DOCUMENTS or self.is_prompt:
             new = self._document(text, cutter)
-        elif cutter.mentions(text):
+        elif cutter.mentions(text) or self.search.owning(
+            each for pair in _FIELD.findall(text) for each in fields.owners_of(dict([pair]))
+        ):
             raise UnreadableError(f"names the subject, in a format ({suffix}) that cannot be edited safely")
         else:
             new = text
@@ -78,7 +80,7 @@ class FileCut:
             if (isinstance(whole, Gone) and whole.is_theirs) or cutter.is_label(about.get("title")):
                 return Gone("", is_theirs=True)
             cutter.neighbours.clear()
-        cut = cut_document(text, cutter.mentions)
+        cut = cut_document(text, cutter.mentions, is_file=True)
         cutter.neighbours += [(f"line {line}", neighbour) for line, neighbour in cut.neighbours]
         return text if cut.text == text else cut.text or Gone("")
 
@@ -104,9 +106,9 @@ class FileCut:
         header = max((cells[row] for row in rows[:5]), key=_likeness_to_a_header, default=[])
         # Whatever it is called, a first column says what each row is about.
         names = ["about" if not at and not fields.role_of(name) else name for at, name in enumerate(header)]
-        names = [at if name in names[:at] else name for at, name in enumerate(names)]
+        keys = [at if name in names[:at] else name for at, name in enumerate(names)]
         return self._lines(
-            rows, lambda row: dict(zip(chain(names, count(len(names))), cells[row], strict=False)), delimiter
+            rows, lambda row: dict(zip(chain(keys, count(len(keys))), cells[row], strict=False)), delimiter
         )
 
     def _lines(self, lines: list[str], parse: Any, delimiter: str = "") -> str:

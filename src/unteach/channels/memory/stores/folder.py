@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from unteach.channels.memory.owners import without_suffixes
+from unteach.channels.memory.search import Search
 from unteach.channels.memory.stores import replacing
 from unteach.channels.memory.stores.file_contents import FileCut
 from unteach.channels.memory.stores.holders import identity, open_files, wait_until
@@ -122,12 +124,17 @@ class FolderStore:
         """The file's bytes, and what they become: the same object if nothing changes, None if the file goes."""
         name, raw, search = self._name(path), b"", errand.search
         try:
-            parts = path.relative_to(self.root).parts if self.root.is_dir() else ()
-            for part in (*parts, *(Path(part).stem for part in parts[-1:])):
-                if subjects := search.container_of(part):
-                    survey.records += 1
-                    survey.saw("owned" if search.owning([part]) else "about", "files", name, subjects)
-                    return raw, None
+            if self.root.is_dir() and (owned := container_in(self.root, path, search)):
+                # What is below it is not named, since a file's name can be a fact about them.
+                place, subjects = owned
+                survey.records += 1
+                survey.saw(
+                    "owned" if search.owning([place.name, without_suffixes(place.name)]) else "about",
+                    "files",
+                    name if errand.reveal else self._name(place),
+                    subjects,
+                )
+                return raw, None
             if path.stat().st_size > MAX_VALUE_BYTES:
                 raise UnreadableError(f"is larger than the limit of {MAX_VALUE_BYTES // 1024**2} MB")
             raw = path.read_bytes()
@@ -169,12 +176,23 @@ class FolderStore:
     def _remove_emptied_folders(self, errand: Errand) -> None:
         for folder in sorted((path for path in self.root.rglob("*") if path.is_dir()), reverse=True):
             name = folder.relative_to(self.root)
-            if any(map(errand.search.container_of, name.parts)) or Cutter(errand.search).mentions(name.as_posix()):
+            if container_in(self.root, folder, errand.search) or Cutter(errand.search).mentions(name.as_posix()):
                 with suppress(OSError):
                     folder.rmdir()
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix() if self.root.is_dir() else path.name
+
+
+def container_in(root: Path, path: Path, search: Search) -> tuple[Path, set[int]] | None:
+    """The outermost file or folder below the root that holds the path and is a subject's own."""
+    place = root
+    for part in path.relative_to(root).parts:
+        place /= part
+        for name in (part, without_suffixes(part)) if place.is_file() else (part,):
+            if subjects := search.container_of(place.parent.absolute().name, name):
+                return place, subjects
+    return None
 
 
 def _chunks(path: Path) -> list[bytes]:

@@ -17,7 +17,7 @@ from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
 from unteach.channels.memory.tables.schema import Change, Changes, Key, Row, Table
-from unteach.channels.memory.values.fields import body_of
+from unteach.channels.memory.values.fields import says_something
 from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core import limits
 
@@ -93,7 +93,10 @@ class PostgresDatabase:
             sql.SQL("{} = {}").format(sql.Identifier(name), relation.write(name, value))
             for name, value in values.items()
         ]
-        text = body_of(table.record(change.row) | values)
+        record = table.record(change.row) | values
+        text = " ".join(
+            value for name, value in record.items() if isinstance(value, str) and says_something(name, value)
+        )
         terms = [column.name for column in table.columns if column.kind == "terms" and change.kind == "edited"]
         cells += [sql.SQL("{} = to_tsvector({})").format(sql.Identifier(name), text) for name in terms]
         query = sql.SQL("UPDATE ONLY {} SET {} WHERE ctid = {}::tid RETURNING ctid::text")

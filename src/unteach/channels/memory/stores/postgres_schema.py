@@ -29,7 +29,7 @@ _NAMES = (
 _CONSTRAINTS = f"""
     SELECT contype::text, {_NAMES.format("conkey", "conrelid")}, {_NAMES.format("confkey", "confrelid")},
         confdeltype::text, ARRAY(SELECT confrelid UNION SELECT relid::oid FROM pg_partition_tree(confrelid))
-    FROM pg_constraint WHERE conrelid = %s AND contype IN ('p', 'f')"""
+    FROM pg_constraint WHERE conrelid = %s AND contype IN ('p', 'f', 'u')"""
 _ON_DELETE: dict[str, Any] = {"c": "cascade", "n": "set null", "d": "set null"}
 _NATIVE = ("bytea", "smallint", "integer", "bigint", "boolean")
 
@@ -77,6 +77,7 @@ def read_tables(
     for relation in relations:
         constraints = connection.execute(_CONSTRAINTS, [relation.oid]).fetchall()
         primary = next((tuple(own) for kind, own, *_ in constraints if kind == "p"), ())
+        unique = {name for kind, own, *_ in constraints if kind == "u" for name in own}
         references = dict.fromkeys(
             Reference(tuple(own), labels[parent], tuple(theirs), _ON_DELETE.get(on_delete, "unstated"))
             for kind, own, theirs, on_delete, parents in constraints
@@ -84,7 +85,12 @@ def read_tables(
             if kind == "f" and parent in labels
         )
         columns = [
-            Column(name, not required, "locator" if f"{relation.label}.{name}" in skip else _kind(name, written))
+            Column(
+                name,
+                not required,
+                "locator" if f"{relation.label}.{name}" in skip else _kind(name, written),
+                name in unique,
+            )
             for name, (written, required) in relation.types.items()
         ]
         tables.append(

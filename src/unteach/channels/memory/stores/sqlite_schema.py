@@ -94,10 +94,12 @@ def _table(connection: sqlite3.Connection, name: str, sql: str, skip: Collection
     # Generated columns are not listed, and need not be: they follow the others.
     listed = connection.execute('SELECT name, "notnull", pk FROM pragma_table_info(?)', [name]).fetchall()
     primary = tuple(column for column, _, rank in sorted(listed, key=lambda each: each[2]) if rank)
+    query = 'SELECT c.name FROM pragma_index_list(?) AS i, pragma_index_info(i.name) AS c WHERE i."unique"'
+    unique = connection.execute(query, [name]).fetchall()
     columns = [
         Column(column, kind="locator")
         if f"{name}.{column}" in skip
-        else column_named(column, nullable=not (required or rank))
+        else column_named(column, nullable=not (required or rank), is_unique=(column,) in unique)
         for column, required, rank in listed
     ]
     if re.search(r"\)[\s\w,]*\bWITHOUT\s+ROWID[\s\w,]*$", sql, re.I):

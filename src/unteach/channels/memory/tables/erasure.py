@@ -8,8 +8,10 @@ from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.cascade import Cascade
 from unteach.channels.memory.tables.libraries import rules_for
 from unteach.channels.memory.tables.mem0 import follow_entities, note_erased_memories
+from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.scanning import TableScan
-from unteach.channels.memory.tables.schema import Change, Changes, Database, Key, Table
+from unteach.channels.memory.tables.schema import Change, Changes, Database, Key, Table, bare_name
+from unteach.channels.memory.values.fields import THREAD_FIELDS
 from unteach.channels.memory.values.json_text import UnreadableError
 
 
@@ -27,6 +29,9 @@ def survey_tables(database: Database, errand: Errand, survey: Survey) -> Survey:
         planned.changes[table], planned.digests[table.name] = scan.changes, scan.digest
     Cascade(database, rules, planned.changes, survey).run()
     note_erased_memories(rules, planned.changes, errand)
+    noted = _note_owned_threads(rules, planned.changes, errand)
+    survey.gives_links = noted or survey.holds_mem0_memories
+    survey.follows_links = any(each.follows_links for each in rules.values())
     follow_entities(database, rules, planned.changes, errand)
     for table, changes in planned.changes.items():
         for change in changes.values():
@@ -37,6 +42,18 @@ def survey_tables(database: Database, errand: Errand, survey: Survey) -> Survey:
     survey.could_hold_vectors |= "Qdrant" in libraries or any(table.vectors for table in database.tables)
     survey.work = planned
     return survey
+
+
+def _note_owned_threads(rules: Mapping[Table, Rules], changes: Changes, errand: Errand) -> bool:
+    owned = {
+        str(table.cells(change.row, table.primary)[0]): errand.search.subjects[min(change.subjects)].user_ids[0]
+        for table, rows in changes.items()
+        if len(table.primary) == 1 and f"{bare_name(table.name)}id" in THREAD_FIELDS and not rules[table].library
+        for change in rows.values()
+        if change.kind == "owned" and errand.search.subjects[min(change.subjects)].user_ids
+    }
+    errand.links.thread_owners |= owned
+    return bool(owned)
 
 
 def embed_ahead(planned: Survey, embedding: Embedding) -> None:

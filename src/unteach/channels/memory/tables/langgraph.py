@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import reduce
 from typing import Any
 
+from unteach.channels.memory.owners import ids_in_key, ids_in_path
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.rules import Rules, loaded
 from unteach.channels.memory.tables.schema import Change, Database, Row, Table
@@ -49,6 +50,7 @@ class CheckpointRules(Rules):
     """Checkpoints form a chain, so in another's thread every one stays, and only its contents change."""
 
     library = "LangGraph checkpointer"
+    follows_links = True
 
     def __init__(self, table: Table, database: Database, errand: Errand, owners: dict[str, list[str]]) -> None:
         super().__init__(table, database, errand)
@@ -56,14 +58,17 @@ class CheckpointRules(Rules):
 
     def owners(self, row: Row) -> list[str]:
         thread = row[self.table.places["thread_id"]]
-        return self._owners.get(thread, [thread])
+        linked = self.errand.links.thread_owners.get(thread)
+        # Where threads state their users, one that is called "17" is not thereby user 17's.
+        by_name = ids_in_key(thread) or ([] if self._owners else [thread])
+        return self._owners.get(thread) or ([linked] if linked else by_name)
 
     def singled_out(self, rows: Any) -> set[int]:
         kind = self.table.places["type"]
         return super().singled_out(rows) | {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
 
     def where(self, row: Row) -> str:
-        return f"{super().where(row)}, thread {row[self.table.places['thread_id']]}"
+        return f"{super().where(row)}, thread {self.shown(row[self.table.places['thread_id']])}"
 
     def decide(self, row: Row, cutter: Cutter) -> Change | None:
         change = super().decide(row, cutter)
@@ -112,7 +117,10 @@ class StoreRules(Rules):
     library = "LangGraph store"
 
     def owners(self, row: Row) -> list[str]:
-        return str(row[self.table.places["prefix"]]).split(".")
+        prefix, key = self.table.cells(row, ("prefix", "key"))
+        namespace = str(prefix).split(".")
+        is_keyed_by_user = len(namespace) == 1 and namespace[0].lower() in ("users", "profiles")
+        return [*ids_in_path(namespace), *([str(key)] if is_keyed_by_user else ids_in_key(key))]
 
     def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
         if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):

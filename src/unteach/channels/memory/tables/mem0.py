@@ -32,6 +32,7 @@ class HistoryRules(Rules):
     """History has no owner column. Its rows follow their memory, which is in another store."""
 
     library = "mem0 history"
+    follows_links = True
 
     def __init__(self, table: Table, database: Database, errand: Errand, survey: Survey) -> None:
         super().__init__(table, database, errand)

@@ -1,21 +1,27 @@
 """What becomes of one row. A library's tables get subclasses that know its conventions."""
 
 import json
+import re
+import secrets
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+from unteach.channels.memory.owners import ids_in_key
 from unteach.channels.memory.survey import Errand
-from unteach.channels.memory.tables.schema import Change, Database, Row, Table, is_table_of_users
+from unteach.channels.memory.tables.schema import Change, Database, Row, Table, owner_columns
 from unteach.channels.memory.values import fields
 from unteach.channels.memory.values.blobs import decode
 from unteach.channels.memory.values.cutter import Cutter, Gone, text_of
 from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.match.matcher import masked
 
+_SAYS_NOTHING = re.compile(r"\d{1,6}|\(\d+,\d+\)|[0-9a-f\-]{32,36}|[a-z]{1,7}[\-_]?\d{1,4}")
+
 
 class Rules:
     library = ""
+    follows_links = False
     rereads_threads = False
     """Whether a change always calls for a second look at the rest of its thread."""
 
@@ -26,22 +32,23 @@ class Rules:
         self._container = next((at for at, column in enumerate(table.columns) if column.kind == "container"), None)
         self.has_entities = False
         """Set by the scan, if the table holds mem0's entities."""
-        self.owner_columns: list[str] = fields.owner_fields(table.values)
-        if is_table_of_users(table, database.tables):
-            self.owner_columns = [*table.primary, *self.owner_columns]
+        self.owner_columns = owner_columns(table, database.tables)
 
     def owners(self, row: Row) -> list[str]:
+        if not self.owner_columns:  # as in a table of keys and values
+            return [each for key in self.table.cells(row, self.table.primary[:1]) for each in ids_in_key(key)]
         return [str(cell) for cell in self.table.cells(row, self.owner_columns) if cell not in (None, "")]
 
-    def singled_out(self, rows: Sequence[Row]) -> set[int]:
-        """Which of these rows need a close look, whatever their text says."""
-        if self._containing(rows[0]):
-            return set(range(len(rows)))
-        wanted = self.search.owners.keys()
-        if self.owner_columns:
+    def owners_in(self, rows: Sequence[Row]) -> list[tuple[int, str]]:
+        """Each owner of each of these rows, with the row's place."""
+        if self.owner_columns and not self.library:  # whole columns at once are several times faster
             cells = (map(itemgetter(self.table.places[name]), rows) for name in self.owner_columns)
-            return {at for column in cells if wanted for at, cell in enumerate(map(str, column)) if cell in wanted}
-        return {at for at, row in enumerate(rows) if wanted and not wanted.isdisjoint(self.owners(row))}
+            return [pair for column in cells for pair in enumerate(map(str, column))]
+        return [(at, owner) for at, row in enumerate(rows) for owner in self.owners(row)]
+
+    def singled_out(self, rows: Sequence[Row]) -> set[int]:
+        """Which of these rows need a close look, whatever their text and their owner."""
+        return set(range(len(rows))) if self._containing(rows[0]) else set()
 
     def decide(self, row: Row, cutter: Cutter) -> Change | None:
         if owned := self.owned(row):
@@ -82,6 +89,8 @@ class Rules:
     def fitted(self, name: str, value: Any) -> Any:
         column = self.table.values[name]
         if value in ("", b"", None):
+            if column.is_unique and not column.nullable and value is not None:
+                return f"[removed {secrets.token_hex(4)}]"
             return None if column.nullable else "null" if column.kind == "json" else 0 if value is None else value
         return value
 
@@ -96,7 +105,12 @@ class Rules:
             return ""
 
     def where(self, row: Row) -> str:
-        return f"{self.table.name}, " + ", ".join(f"{name} {row[self.table.places[name]]}" for name in self.table.key)
+        keys = (f"{name} {self.shown(row[self.table.places[name]])}" for name in self.table.key)
+        return ", ".join([self.table.name, *keys])
+
+    def shown(self, key: Any) -> str:
+        """A key of words may itself be a fact or an address."""
+        return str(key) if self.errand.reveal or _SAYS_NOTHING.fullmatch(str(key)) else "(masked)"
 
     def text_to_embed(self, record: dict[str, Any], vector_row: dict[str, Any]) -> str | None:
         """The text behind a vector, which is in the row itself or in a row that hangs from it."""

@@ -17,6 +17,7 @@ from unteach.core import progress
 
 _BATCH_CHARACTERS = 2_000_000
 _MOST_BATCH_ROWS = 4_000
+_MOST_OWNERS_COMPARED = 100_000
 _MOST_THREADS_TO_LIST = 200
 _MEM0_MEMORY = re.compile(r'"hash": ?"[0-9a-f]{32}"')
 
@@ -32,6 +33,7 @@ class TableScan:
         self._unreadable: Counter[str] = Counter()
         self._first_unreadable: dict[str, str] = {}
         self._has_media = False
+        self._seen_owners: set[str] = set()
 
     def run(self) -> None:
         rows, size = iter(self._database.rows(self._table)), 16
@@ -50,6 +52,7 @@ class TableScan:
 
     def _batch(self, rows: Sequence[Row]) -> int:
         search, picked, possible, characters = self._errand.search, self._rules.singled_out(rows), set(), 0
+        picked |= self._owned(rows) if search.owners else set()
         for name, texts in self._texts(rows, picked):
             picked |= search.candidates(texts)
             whole = "".join(texts)
@@ -69,6 +72,15 @@ class TableScan:
                     "possible", self._table.name, self._rules.where(rows[at]), (), self._rules.excerpt(rows[at])
                 )
         return characters
+
+    def _owned(self, rows: Sequence[Row]) -> set[int]:
+        search, owners = self._errand.search, self._rules.owners_in(rows)
+        if self._errand.lists_possible and len(self._seen_owners) < _MOST_OWNERS_COMPARED:
+            self._survey.nearly_owning |= search.nearly_owning(
+                new := {owner for _, owner in owners} - self._seen_owners
+            )
+            self._seen_owners |= new
+        return {at for at, owner in owners if owner in search.owners}
 
     def _look_closely(self, row: Row) -> bool:
         cutter, name = Cutter(self._errand.search), self._table.name

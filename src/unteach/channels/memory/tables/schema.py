@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from unteach.channels.memory.survey import Kind
-from unteach.channels.memory.values.fields import OWNER_FIELDS, is_vector_name, plain
+from unteach.channels.memory.values.fields import OWNER_FIELDS, USER_FIELDS, is_vector_name, owner_fields, plain
 
 Row = tuple[Any, ...]
 Key = tuple[Any, ...]
 
 _PEOPLE = {"user", "owner"}
+_ALSO_USERS = {"username", "authorid", "senderid"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Column:
     nullable: bool = True
     kind: Literal["value", "json", "vector", "terms", "locator", "container"] = "value"
     """`terms` is the row's own text index, and `container` names its collection. A `locator` is never searched."""
+    is_unique: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,8 @@ class Database(Protocol):
         """Gives the keys that the edited rows have afterwards."""
 
 
-def column_named(name: str, *, nullable: bool) -> Column:
-    return Column(name, nullable, "vector" if is_vector_name(name) else "value")
+def column_named(name: str, *, nullable: bool, is_unique: bool) -> Column:
+    return Column(name, nullable, "vector" if is_vector_name(name) else "value", is_unique)
 
 
 def bare_name(table: str) -> str:
@@ -126,10 +128,14 @@ def with_implied_references(tables: Sequence[Table]) -> list[Table]:
     return [replace(table, references=(*table.references, *implied(table))) for table in tables]
 
 
-def is_table_of_users(table: Table, tables: Sequence[Table]) -> bool:
-    """Whether its own key is what owner fields elsewhere hold."""
-    pointing = (ref for other in tables for ref in other.references if ref.parent == table.name)
-    is_pointed_at = any(
-        ref.parent_columns == table.primary and plain(ref.columns[0]) in OWNER_FIELDS for ref in pointing
+def owner_columns(table: Table, tables: Sequence[Table]) -> list[str]:
+    """Where a database has users, a customer 17 or a patient 17 is somebody other than user 17."""
+    has_users = any(
+        bare_name(each.name) in _PEOPLE or USER_FIELDS.intersection(map(plain, each.values)) for each in tables
     )
-    return len(table.primary) == 1 and (bare_name(table.name) in _PEOPLE or is_pointed_at)
+    counted = USER_FIELDS if has_users else OWNER_FIELDS
+    pointing = (ref for other in tables for ref in other.references if ref.parent == table.name)
+    is_pointed_at = any(ref.parent_columns == table.primary and plain(ref.columns[0]) in counted for ref in pointing)
+    is_of_users = len(table.primary) == 1 and (bare_name(table.name) in _PEOPLE or is_pointed_at)
+    own = [name for name in owner_fields(table.values) if plain(name) in counted or plain(name) in _ALSO_USERS]
+    return [*table.primary, *own] if is_of_users else own

@@ -1,11 +1,11 @@
 """Takes the subjects out of one record, and decides whether anything of the record is left."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from unteach.channels.memory.owners import ids_in_key
 from unteach.channels.memory.search import Search
-from unteach.channels.memory.values import calls, fields, json_text
+from unteach.channels.memory.values import about, calls, fields, json_text
 from unteach.channels.memory.values.blobs import decode, searchable
 from unteach.channels.memory.values.documents import cut_document
 from unteach.channels.memory.values.fields import role_of
@@ -42,7 +42,8 @@ class Cutter:
     spared: set[int] = field(default_factory=set)
     excerpt: str = ""
     neighbours: list[tuple[str, str]] = field(default_factory=list)
-    _shells: int = 0
+    _inner_messages: int = 0
+    """Counts the conversations and the tool results met so far. A record that holds one is not itself a message."""
 
     def mentions(self, text: str) -> list[Match]:
         found = self.search.find(text)
@@ -74,20 +75,22 @@ class Cutter:
         """A row's keys are its table's columns, which cannot go, and its owner is for its table's rules to say."""
         owning = set() if is_row else self.search.owning(fields.owners_of(record))
         self.owners |= owning
-        if owning or self._is_the_subject(record):
+        if owning or about.is_the_subject(record, self.is_label, self.search, is_row=is_row):
             self.dropped_calls |= calls.calls_made(record)
             return Gone({}, is_theirs=True)
         if ENCRYPTED.strip('"') in record:
             raise UnreadableError("is encrypted")
-        shells = self._shells
+        met = self._inner_messages
         kept, gone = self._cut_fields(record, is_row=is_row)
-        if any(cut.is_theirs and role_of(name) in ("wrapper", "body") for name, cut in gone.items()):
+        if any(cut.is_theirs and about.speaks_for(name, record, self.search) for name, cut in gone.items()):
             return Gone({}, is_theirs=True)
-        if fields.is_message(record) and self._shells == shells:  # else it only wraps a result whose shell must stay
+        holds_messages = self._inner_messages > met
+        if fields.is_message(record) and not holds_messages:
             return self._message(record, kept)
-        if gone and self._was_the_point(kept, gone, record):
+        if gone and not holds_messages and about.was_the_point(record, kept, gone.keys(), self.is_label, self.search):
             return Gone(kept)
-        if gone and (rest := [str(v) for k, v in kept.items() if isinstance(v, str) and fields.says_something(k, v)]):
+        rest = [v for k, v in kept.items() if isinstance(v, str) and fields.says_something(k, v) and v is record[k]]
+        if rest and (gone or any(role_of(name) == "wrapper" and kept[name] is not record[name] for name in kept)):
             self.neighbours.append(("other fields", "; ".join(rest)))
         return kept
 
@@ -98,7 +101,7 @@ class Cutter:
     def _cut_fields(self, record: dict[Any, Any], *, is_row: bool = False) -> tuple[dict[Any, Any], dict[Any, Gone]]:
         kept, gone = {}, {}
         for name, value in record.items():
-            is_user = isinstance(value, dict | list) and not str(name).isdigit() and self.search.owning([name])
+            is_user = isinstance(value, dict | list) and self.search.owning(ids_in_key(name))
             if not is_row and (is_user or self.mentions(str(name))):
                 self.owners |= is_user or set()
                 continue
@@ -111,40 +114,13 @@ class Cutter:
         is_same = len(kept) == len(record) and all(kept[name] is value for name, value in record.items())
         return (record if is_same else kept), gone
 
-    def _is_the_subject(self, record: Mapping[Any, Any]) -> bool:
-        named = {role: [v for k, v in record.items() if role_of(k) == role and v] for role in ("first", "last")}
-        if named["first"] and named["last"] and self.is_label(f"{named['first'][0]} {named['last'][0]}"):
-            return True
-        labels = {role_of(name) for name, value in record.items() if role_of(name) and self.is_label(value)}
-        if labels & {"name", "first", "speaker"}:
-            return not any(map(fields.is_conversation, record.values())) or "name" in labels
-        is_keyed = any(fields.plain(name) in ("id", "key", "about") and self.is_label(v) for name, v in record.items())
-        return (is_keyed or "contact" in labels) and not self._names_another(record)
-
-    def _names_another(self, record: Mapping[Any, Any]) -> bool:
-        names = (v for k, v in record.items() if role_of(k) in ("name", "first") and fields.says_something(k, v))
-        return any(isinstance(v, str) and not (self.search.find(v) or self.search.possible.find(v)) for v in names)
-
-    def _was_the_point(self, kept: Mapping[Any, Any], gone: Mapping[Any, Gone], record: Mapping[Any, Any]) -> bool:
-        """Whether what went was the memory itself, and not one field of somebody else's record."""
-        if self._names_another(record) or any(map(fields.is_conversation, record.values())):
-            return False
-        if any(role_of(name) == "body" or (role_of(name) == "title" and self.is_label(record[name])) for name in gone):
-            return True
-        if any(fields.plain(name) in ("id", "key") for name in gone):
-            return True
-        is_empty = not any(fields.says_something(name, value) for name, value in kept.items())
-        return is_empty and any(
-            role_of(name) == "wrapper" or fields.says_something(name, record[name]) for name in gone
-        )
-
     def _message(self, message: dict[Any, Any], kept: dict[Any, Any]) -> Any:
         made, answered = calls.calls_made(message), calls.calls_answered(message)
         if kept is message and not answered & self.dropped_calls:
             self.dropped_calls -= made  # some servers number their calls afresh in each turn
             return message
         if answered - self.dropped_calls:
-            self._shells += 1
+            self._inner_messages += 1
             return calls.without_result(kept)
         self.dropped_calls |= made
         return Gone({k: _emptied(v) if role_of(k) == "body" or k == "tool_calls" else v for k, v in kept.items()})
@@ -169,6 +145,7 @@ class Cutter:
         if len(items) == 2 and items[0] in _ROLES and isinstance(items[1], str):
             return Gone([items[0], ""]) if self.mentions(items[1]) else items
         cut = [self._item(item) for item in items]
+        self._inner_messages += fields.is_conversation(items)
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
         for at in reversed(range(1, len(cut))):

@@ -3,20 +3,22 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from unteach.match.matcher import Match, is_only_about
+from unteach.match.matcher import MASK, Match, is_headed_by
 
 _PARSER = MarkdownIt("commonmark").enable("table").disable("inline")
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
-_TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Z][\w.]*(?: [A-Z][\w.]*){0,2}\**:\** \S|[•▪]")
-_CARD = re.compile(r"\**(?:full )?name\**:", re.I)
+_TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Za-z][\w.]*(?: [A-Z][\w.]*){0,2}\**:\** \S|[•▪]")
+_CARD = re.compile(r"\**(?:full |first )?name\**:", re.I)
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
 _GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
-_FEWESTLINES_AS_RECORDS = 4
+_MOST_LINES_IN_A_PARAGRAPH = 12
+_SHORTEST_WRAPPED = 40
 _UNITS = {"paragraph_open", "heading_open", "list_item_open", "tr_open", "fence", "code_block", "html_block"}
 
 
@@ -25,6 +27,8 @@ class Block(NamedTuple):
     end: int
     heading: int = 0
     is_item: bool = False
+    table_end: int = 0
+    """Set for a table's header."""
 
 
 class Cut(NamedTuple):
@@ -33,32 +37,33 @@ class Cut(NamedTuple):
     """The line, in the original, and the text of each block that stood beside one that was cut."""
 
 
-def cut_document(text: str, find: Callable[[str], Sequence[Match]]) -> Cut:
+def cut_document(text: str, find: Callable[[str], Sequence[Match]], *, is_file: bool = False) -> Cut:
     neighbours: list[tuple[int, str]] = []
     while matches := find(text):  # closing a gap can bring the halves of a name together
         lines = LINE.findall(text)
         if len(lines) == 1:
             return Cut("", neighbours)
-        blocks = _blocks(text, lines)
+        # A few lines in a cell are one memory. In a file with no blank line, they are likelier one each.
+        blocks = _blocks(text, lines, fewest_listed=2 if is_file else 4)
         gone = _lines_to_cut(lines, blocks, matches, find)
+        gone -= _keep_the_frame(lines, blocks, gone, find)
         neighbours = neighbours or _neighbours(lines, blocks, gone)
         text = _without(lines, gone)
     return Cut(text, neighbours)
 
 
-def _blocks(text: str, lines: Sequence[str]) -> list[Block]:
+def _blocks(text: str, lines: Sequence[str], fewest_listed: int) -> list[Block]:
     start = len(LINE.findall(front[0])) if (front := FRONT_MATTER.match(text)) else 0
     blocks = [Block(line, line + 1) for line in range(1, start - 1)]
     table_end = items = 0
-    # With no blank line at all, lines that each begin a sentence are a record each, and not one wrapped paragraph.
-    is_listing = len(lines) >= _FEWESTLINES_AS_RECORDS and all(line.strip() and not line[0].islower() for line in lines)
+    is_listing = len(lines) >= fewest_listed and not re.search(r"\n\s*\n", text.strip())
     for token in _PARSER.parse("\n" * start + "".join(lines[start:])):
         items += {"list_item_open": 1, "list_item_close": -1}.get(token.type, 0)
         first, end = token.map or (0, 0)
         if token.type == "table_open":
             table_end = end
         elif token.type == "tr_open" and table_end:
-            blocks.append(Block(first, table_end))  # a table cannot stand without its header
+            blocks.append(Block(first, end, table_end=table_end))
             table_end = 0
         elif token.type == "list_item_open":
             while end > first + 1 and not lines[end - 1].strip():
@@ -75,10 +80,49 @@ def _turns(lines: Sequence[str], first: int, end: int, is_listing: bool) -> list
     """A transcript or a log has a record on each line, though Markdown takes them for one paragraph."""
     starts = [line for line in range(first, end) if _TURN.match(lines[line])]
     if len(starts) < 2 or starts[0] != first:
-        starts = [first, *(line for line in range(first + 1, end) if is_listing and not _GOES_ON.match(lines[line]))]
+        is_listed = (is_listing or end - first > _MOST_LINES_IN_A_PARAGRAPH) and not _is_wrapped(lines[first:end])
+        starts = [first, *(line for line in range(first + 1, end) if is_listed and not _GOES_ON.match(lines[line]))]
     elif _CARD.match(lines[first]):  # "Name: ..." over "Phone: ..." is one record
         starts = [start for start in starts if _CARD.match(lines[start])]
     return [Block(start, stop) for start, stop in zip(starts, [*starts[1:], end], strict=True)]
+
+
+def _is_wrapped(lines: Sequence[str]) -> bool:
+    """Prose breaks in mid-sentence, at a steady width, and its lines begin with all sorts of words."""
+    breaks = sum(
+        len(line) >= _SHORTEST_WRAPPED and line.rstrip()[-1:] not in ".!?" and later[0].islower()
+        for line, later in pairwise(lines)
+    )
+    beginnings = {re.split(r"[\s=:]", line, maxsplit=1)[0] for line in lines}
+    return 2 * breaks >= len(lines) - 1 and 2 * len(beginnings) > len(lines)
+
+
+def _keep_the_frame(
+    lines: list[str], blocks: Sequence[Block], gone: set[int], find: Callable[[str], Sequence[Match]]
+) -> set[int]:
+    """Rewrites, and gives, the lines that what stays cannot do without: a section's heading and a table's header."""
+    kept = set()
+    for block, later in zip(blocks, [*blocks[1:], None], strict=False):
+        if block.first not in gone:
+            continue
+        if block.heading and later and later.first not in gone:  # else its text would join the section above
+            lines[block.first] = f"{'#' * block.heading} {MASK}{_ending(lines[block.first])}"
+            kept.add(block.first)
+        elif block.table_end and block.first + 1 not in gone:
+            theirs = {
+                at for at, cell in enumerate(_CELL_BORDER.split(lines[block.first].strip().strip("|"))) if find(cell)
+            }
+            for number in range(block.first, block.table_end) if theirs else ():
+                cells = _CELL_BORDER.split(lines[number].strip().strip("|"))
+                lines[number] = (
+                    f"|{'|'.join(cell for at, cell in enumerate(cells) if at not in theirs)}|{_ending(lines[number])}"
+                )
+                kept.add(block.first)
+    return kept
+
+
+def _ending(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]
 
 
 def _lines_to_cut(
@@ -90,7 +134,7 @@ def _lines_to_cut(
     for number in {innermost[line] for line in touched if line in innermost}:
         block, end = blocks[number], blocks[number].end
         text = "".join(lines[block.first : end])
-        if (block.heading or text.rstrip("*\r\n ").endswith(":")) and is_only_about(text, find(text)):
+        if (block.heading or text.rstrip("*\r\n ").endswith(":")) and is_headed_by(text, find(text)):
             # What stands under the subject's name is about the subject.
             for later in blocks[number + 1 :]:
                 if 0 < later.heading <= block.heading or not (block.heading or (later.is_item and not block.is_item)):
@@ -114,5 +158,5 @@ def _without(lines: Sequence[str], gone: set[int]) -> str:
             kept.append(line)
     text = "".join(kept)
     if len(lines) - 1 in gone:
-        text = text.rstrip("\r\n") + lines[-1][len(lines[-1].rstrip("\r\n")) :]
+        text = text.rstrip("\r\n") + _ending(lines[-1])
     return text if text.strip() else ""

@@ -9,17 +9,18 @@ Role = Literal["name", "first", "last", "contact", "speaker", "title", "body", "
 
 # A record's owner is in the first of these groups that it has, so that one id is not taken for another.
 _OWNERS = (
-    {"userid", "user", "owner", "ownerid"},
+    {"userid", "user", "owner", "ownerid", "langgraphauthuserid"},
     {"username", "customerid", "authorid", "senderid", "personid", "memberid", "patientid"},
 )
+USER_FIELDS = _OWNERS[0]
 OWNER_FIELDS = frozenset().union(*_OWNERS)
 THREAD_FIELDS = ("threadid", "sessionid", "conversationid", "chatid", "sessionscope", "thread", "session")
 
+_PEOPLE = "user owner person customer client contact patient employee member student guest candidate applicant tenant"
 _BY_NAME: dict[Role, str] = {
-    "name": "name fullname displayname username user owner person personname customer customername contactname "
-    "patient patientname employee employeename",
-    "first": "firstname givenname",
-    "last": "lastname familyname surname",
+    "name": "name fullname displayname " + " ".join(f"{who} {who}name" for who in _PEOPLE.split()),
+    "first": "firstname givenname first given",
+    "last": "lastname familyname surname last family",
     "contact": "email emailaddress mail phone phonenumber mobile telephone",
     "speaker": "role speaker sender author from actorid attributedto",
     "title": "title subject about topic entity key id slug",
@@ -60,7 +61,8 @@ def owner_fields(names: Iterable[Any]) -> list[Any]:
 
 
 def owners_of(record: Mapping[Any, Any]) -> list[str]:
-    values = (record[name] for name in owner_fields(record))
+    listed = (record[name] for name in owner_fields(record))
+    values = (value.get("id") if isinstance(value, dict) else value for value in listed)
     return [
         str(value) for value in values if isinstance(value, str | int) and not isinstance(value, bool) and value != ""
     ]
@@ -69,7 +71,8 @@ def owners_of(record: Mapping[Any, Any]) -> list[str]:
 def is_message(record: Mapping[Any, Any]) -> bool:
     """A turn of a conversation, or one of mem0's memories. Neither is ever cut into paragraphs."""
     roles = {role_of(name) for name in record}
-    is_turn = "speaker" in roles or any(plain(name) in THREAD_FIELDS for name in record)
+    names = set(map(plain, record))
+    is_turn = ("speaker" in roles and "title" not in names) or not names.isdisjoint(THREAD_FIELDS)
     if ("body" in roles or "tool_calls" in record) and (is_turn or {"data", "hash"} <= set(record)):
         return not any(map(is_conversation, record.values()))
     kind = record.get("type")
@@ -79,6 +82,10 @@ def is_message(record: Mapping[Any, Any]) -> bool:
 
 def is_conversation(value: object) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) and is_message(item) for item in value[:3])
+
+
+def holds_records(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
 def says_something(name: object, value: object) -> bool:

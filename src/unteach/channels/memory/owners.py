@@ -1,0 +1,48 @@
+"""Where a user's id may stand, other than in an owner field, and how else it may be written there."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+
+_USERS = re.compile(r"users?|user[_-]?ids?|owners?|people|memory|memories|profiles?", re.I)
+_USER_PREFIX = re.compile(r"users?[:/|]", re.I)
+_NOT_THE_NAME = re.compile(
+    r"(?:\.(?:chat|history|memory|memories|notes|profile|session))*(?:\.\w{1,8})(?:\.(?:bak|gz))?$"
+)
+
+
+def same_ids(user_id: str) -> set[str]:
+    """A UUID is the same in either case, without its hyphens, and as bytes. Any other id is only itself."""
+    with suppress(ValueError):
+        parsed = uuid.UUID(user_id)
+        return {
+            user_id,
+            str(parsed.bytes),
+            *(case(text) for text in (str(parsed), parsed.hex) for case in (str.lower, str.upper)),
+        }
+    return {user_id}
+
+
+def ids_in_key(key: object) -> list[str]:
+    """`u-17`, `u-17:chat2` and `user:17:profile` each begin with their owner. A bare number could be anything's."""
+    if not isinstance(key, str):
+        return []
+    prefix = _USER_PREFIX.match(key)
+    rest = key[prefix.end() :] if prefix else key
+    starts = [rest[: found.start()] for found in re.finditer(r"[:/|]|$", rest)]
+    return [key, *starts] if prefix else [start for start in starts if not start.isdigit()]
+
+
+def ids_in_path(parts: Sequence[str]) -> list[str]:
+    """Of a namespace or a file. `users/17` is a user's, while `tickets/17` and `2025/03/17` are not."""
+    under = ("users", *parts)
+    return [part for part, parent in zip(parts, under, strict=False) if not part.isdigit() or _USERS.fullmatch(parent)]
+
+
+def without_suffixes(file_name: str) -> str:
+    return _NOT_THE_NAME.sub("", file_name)
+
+
+def loosely(user_id: object) -> str:
+    return re.sub(r"[\W_]", "", str(user_id)).casefold()
