@@ -66,9 +66,11 @@ def test_a_thread_is_owned_through_its_name_or_the_applications_own_table(app):
     database("CREATE TABLE threads (id PRIMARY KEY, user_id); INSERT INTO threads VALUES ('a', 'u-ilse')", app)
     with closing(connect("memory.db")) as connection:
         graph = graphs.graph_on(SqliteSaver(connection))
-        for thread in ("a", "u-ilse:2", "u-ilse2"):
+        for thread in ("a", "u-ilse:2", "u-ilse2", "17"):
             graph.invoke({"messages": ["Hello."]}, graphs.config(thread))
     assert forget(app, "memory.db").verdict == "forgotten"
+    assert forget(subject=unteach.Subject("Ida Ott", user_ids=17)).verdict == "inconclusive"
+    assert forget(subject=unteach.Subject("Ida Ott", user_ids="#17")).stores[0].counts["owned"]
     assert select("SELECT DISTINCT thread_id FROM checkpoints") == [("u-ilse2",)]
 
 

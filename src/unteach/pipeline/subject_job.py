@@ -113,7 +113,8 @@ class SubjectJob:
         near = {number for channel in self._treated for survey in channel.planned for number in survey.nearly_owning}
         if near := near - owning:
             doubts.append(
-                f"An owner's id differs from that of {self._counted(near)} only in letter case or punctuation."
+                f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
+                "letter case or punctuation."
             )
         surveys = [
             (store, survey)

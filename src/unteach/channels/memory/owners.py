@@ -5,8 +5,9 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 
+_MOST_DIGITS_IN_A_COUNT = 8  # a date too
 _USERS = re.compile(r"users?|user[_-]?ids?|owners?|people|memory|memories|profiles?", re.I)
-_USER_PREFIX = re.compile(r"users?[:/|]", re.I)
+_USER_PREFIX = re.compile(r"users?[:/|_-]", re.I)
 _NOT_THE_NAME = re.compile(
     r"(?:\.(?:chat|history|memory|memories|notes|profile|session))*(?:\.\w{1,8})(?:\.(?:bak|gz))?$"
 )
@@ -25,19 +26,17 @@ def same_ids(user_id: str) -> set[str]:
 
 
 def ids_in_key(key: object) -> list[str]:
-    """`u-17`, `u-17:chat2` and `user:17:profile` each begin with their owner. A bare number could be anything's."""
+    """`u-17`, `u-17:chat2` and `user:17:profile` each begin with their owner. A small number could be anything's."""
     if not isinstance(key, str):
         return []
     prefix = _USER_PREFIX.match(key)
-    rest = key[prefix.end() :] if prefix else key
-    starts = [rest[: found.start()] for found in re.finditer(r"[:/|]|$", rest)]
-    return [key, *starts] if prefix else [start for start in starts if not start.isdigit()]
+    return [*_starts(key), *_starts(key[prefix.end() :])] if prefix else [s for s in _starts(key) if not _is_count(s)]
 
 
 def ids_in_path(parts: Sequence[str]) -> list[str]:
     """Of a namespace or a file. `users/17` is a user's, while `tickets/17` and `2025/03/17` are not."""
     under = ("users", *parts)
-    return [part for part, parent in zip(parts, under, strict=False) if not part.isdigit() or _USERS.fullmatch(parent)]
+    return [part for part, parent in zip(parts, under, strict=False) if not _is_count(part) or _USERS.fullmatch(parent)]
 
 
 def without_suffixes(file_name: str) -> str:
@@ -46,3 +45,11 @@ def without_suffixes(file_name: str) -> str:
 
 def loosely(user_id: object) -> str:
     return re.sub(r"[\W_]", "", str(user_id)).casefold()
+
+
+def _starts(key: str) -> list[str]:
+    return [key[: found.start()] for found in re.finditer(r"[:/|]|$", key)]
+
+
+def _is_count(text: str) -> bool:
+    return text.isdigit() and len(text) <= _MOST_DIGITS_IN_A_COUNT

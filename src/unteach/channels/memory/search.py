@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from unteach.channels.memory.owners import ids_in_path, loosely, same_ids
+from unteach.channels.memory.owners import ids_in_key, ids_in_path, loosely, same_ids
 from unteach.core.target import Subject
 from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
 from unteach.match.possible import Possible
@@ -62,7 +62,7 @@ class Search:
     def container_of(self, *path: str) -> set[int]:
         """The subjects whose own a folder, a file or a collection is, to judge by its name and what it is in."""
         matches = list(filter(self.acts_on, self.find(name := path[-1])))
-        owning = self.owning([name]) if name in ids_in_path(("", *path)[-2:]) else set()
+        owning = self.owning([name] if name in ids_in_path(("", *path)[-2:]) else ()) or self.owning(ids_in_key(name))
         return owning or ({match.subject for match in matches} if is_headed_by(name, matches) else set())
 
     def candidates(self, texts: Sequence[str]) -> set[int]:

@@ -12,7 +12,10 @@ from unteach.channels.memory.survey import Survey
 _CHUNK, _CONTEXT = 4 * 1024**2, 400
 _COPY = """
 import shutil, sys
-source, limit, out = open(sys.argv[1], "rb"), int(sys.argv[2]), sys.stdout.buffer
+try:
+    source, limit, out = open(sys.argv[1], "rb"), int(sys.argv[2]), sys.stdout.buffer
+except FileNotFoundError:  # a journal comes and goes
+    sys.exit()
 out.write(source.read(limit)) if limit else shutil.copyfileobj(source, out, 1 << 20)
 """
 _BREAKS = bytes.maketrans(bytes(set(range(32)) - set(b"\t\n\r")), bytes(29))
@@ -25,7 +28,7 @@ def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
         assert process.stdout is not None
         while chunk := process.stdout.read(_CHUNK):
             yield chunk
-    if process.returncode and path.exists():
+    if process.returncode:
         raise OSError(f"{path.name} cannot be read")
 
 

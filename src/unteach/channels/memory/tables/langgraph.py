@@ -59,9 +59,8 @@ class CheckpointRules(Rules):
     def owners(self, row: Row) -> list[str]:
         thread = row[self.table.places["thread_id"]]
         linked = self.errand.links.thread_owners.get(thread)
-        # Where threads state their users, one that is called "17" is not thereby user 17's.
-        by_name = ids_in_key(thread) or ([] if self._owners else [thread])
-        return self._owners.get(thread) or ([linked] if linked else by_name)
+        # The thread "17" is not thereby user 17's. It is the thread of whoever is given the id "#17".
+        return self._owners.get(thread) or ([linked] if linked else ids_in_key(thread) or [f"#{thread}"])
 
     def singled_out(self, rows: Any) -> set[int]:
         kind = self.table.places["type"]

@@ -12,7 +12,7 @@ Row = tuple[Any, ...]
 Key = tuple[Any, ...]
 
 _PEOPLE = {"user", "owner"}
-_ALSO_USERS = {"username", "authorid", "senderid"}
+_ALSO_USERS = {"username", "createdby", "authorid", "senderid"}
 
 
 @dataclass(frozen=True)

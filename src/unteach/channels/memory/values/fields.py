@@ -10,7 +10,7 @@ Role = Literal["name", "first", "last", "contact", "speaker", "title", "body", "
 # A record's owner is in the first of these groups that it has, so that one id is not taken for another.
 _OWNERS = (
     {"userid", "user", "owner", "ownerid", "langgraphauthuserid"},
-    {"username", "customerid", "authorid", "senderid", "personid", "memberid", "patientid"},
+    {"username", "uid", "createdby", "customerid", "authorid", "senderid", "personid", "memberid", "patientid"},
 )
 USER_FIELDS = _OWNERS[0]
 OWNER_FIELDS = frozenset().union(*_OWNERS)
