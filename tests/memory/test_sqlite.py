@@ -59,7 +59,12 @@ def test_a_scan_and_a_dry_run_change_no_byte(state):
         if state != "wal open":
             writer.communicate()
         before = snapshot(".")
-        assert len(scan().findings) == len(forget(dry_run=True).plan.findings) == 2
+        for command in (["scan"], ["forget", "--dry-run"]):
+            target = "subject", "Ilse Müller", "--user-id", "u-ilse", "--memory", "memory.db"
+            done = subprocess.run(
+                [sys.executable, "-m", "unteach", command[0], *target, *command[1:]], capture_output=True, check=False
+            )
+            assert b"rowid 1" in done.stdout and b"rowid 2" in done.stdout
         assert snapshot(".") == before
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -59,11 +60,17 @@ def read(path: Path, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
         option = "immutable=1" if not has_log else "readonly_shm=1" if has_index else "vfs=unix-none"
         # If a program opens or closes the file meanwhile, its side files change anyway, and locks are needed.
         with suppress(sqlite3.Error):
-            seen = _read(path, f"mode=ro&{option}", look)
-            if "readonly_shm" in option or path.stat().st_mtime_ns == changed:
-                return seen
+            if not (has_log and _has_other_threads()):
+                seen = _read(path, f"mode=ro&{option}", look)
+                if "readonly_shm" in option or path.stat().st_mtime_ns == changed:
+                    return seen
     with explained():
         return _read(path, "mode=ro", look)
+
+
+def _has_other_threads() -> bool:
+    """Connections in one process share a file's index, so one that another thread opened would be read-only too."""
+    return sum(not type(thread).__module__.startswith("rich.") for thread in threading.enumerate()) > 1
 
 
 def _read(path: Path, options: str, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
