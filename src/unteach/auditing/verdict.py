@@ -61,7 +61,7 @@ def judge_rescan(rescan: Scan, doubts: Sequence[str]) -> Judgement:
         )
     if unsure:
         return Judgement(verdict="inconclusive", reasons=("What could be scanned is clean.", *unsure))
-    return Judgement(verdict="forgotten", reasons=("A scan of every record, and of the stores' bytes, finds nothing.",))
+    return Judgement(verdict="forgotten", reasons=("The last scan of the stores finds nothing.",))
 
 
 def _leaks(after: Sequence[Outcome], rescan: Scan) -> list[str]:

@@ -55,7 +55,7 @@ class Describer:
                 continue
             label, own, others = self.shown(store.label), self._work(survey, False), self._work(survey, True)
             purge = [] if survey.kind in ("files", "instructions") else ["purge what deletes have left"]
-            work = "; ".join([*own, *purge]) or "nothing to change"
+            work = "; ".join([*own, *purge]) or ("see below" if others else "nothing to change")
             steps.append(f"{label} ({survey.kind}, {_records(survey.records)}): {work}.")
             if others:
                 steps.append(f"{label}, under other owners: {'; '.join(others)}.")
