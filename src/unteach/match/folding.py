@@ -45,8 +45,12 @@ def _plain(part: str) -> str:
 def spaced(text: str) -> bytes:
     """Folded words with spaces between them. It keeps no positions, and so is fast enough for whole stores."""
     if not text.isascii():
-        text = _NOT_ASCII.sub(lambda run: "".join(map(fold_character, run[0])), text)
+        text = SEPARATOR.join([each if each.isascii() else _folded(each) for each in text.split(SEPARATOR)])
     return text.encode().translate(_SPACED)
+
+
+def _folded(text: str) -> str:
+    return _NOT_ASCII.sub(lambda run: "".join(map(fold_character, run[0])), text)
 
 
 def skeleton(text: str) -> str:

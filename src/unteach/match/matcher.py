@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from unteach.core.target import Subject
@@ -15,7 +16,7 @@ from unteach.match.words import LABELS, SUFFIXES, TITLES
 
 MASK = "[removed]"
 
-_INITIAL = re.compile(rb" [a-z] (?: *[a-z] )?")
+_SPACE = ord(" ")
 _MOST_KEYS_FOR_DFA = 20_000
 _WINDOW, _OVERLAP = 16_384, 4_096
 _FILLERS = {word.encode() for word in LABELS | TITLES | SUFFIXES}
@@ -75,11 +76,22 @@ class Matcher:
         for reading in plain_readings(text):
             words = spaced(reading)
             yield words.translate(None, b" ")
-            if self._has_full_names and len(shorter := _INITIAL.sub(b" ", words)) < len(words):
+            if self._has_full_names and (shorter := _without_initials(words)):
                 yield shorter.translate(None, b" ")
 
     def _hits(self, letters: bytes) -> list[tuple[int, int, int]]:
         return self._automaton.find_matches_as_indexes(letters, overlapping=True)
+
+
+def _without_initials(words: bytes) -> bytes:
+    """Nothing, if no letter stands alone. A pattern would stop at every space, and take ten times as long."""
+    codes = np.frombuffer(words, np.uint8)
+    is_space = codes == _SPACE
+    alone = np.flatnonzero(is_space[:-2] & is_space[2:] & (codes[1:-1] >= ord("a"))) + 1
+    if not alone.size:
+        return b""
+    (blanked := codes.copy())[alone] = _SPACE
+    return blanked.tobytes()
 
 
 def joined(texts: Sequence[str]) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote_to_bytes
 
+Replace = Callable[[re.Match[str]], str]
+
 _ROUNDS = 3  # JSON in a URL in HTML
 _ESCAPE = re.compile(
     r"(?:\\(?:u[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?|U000[0-9a-fA-F]{5}|[nrt\\\"'/_*.\-]"
@@ -19,7 +21,8 @@ _ESCAPE = re.compile(
     r"|[\xc3-\xc5][\x80-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"  # UTF-8 that was read as Windows-1252
     r"|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z0-9]{1,30});)"
 )
-_ESCAPE_SIGNS = ("\\", "%", "&", "=C", "=D", "=E", "\xc3", "\xc4", "\xc5")
+_ESCAPE_SIGNS = [(sign[0], sign) for sign in (*"\\%&\xc3\xc4\xc5", "=C", "=D", "=E")]
+_MARKUP_SIGNS = [(sign[-1], sign) for sign in (*"<]+(", "ame:", "ame*")]
 _MARKUP = re.compile(
     r"(?:</?[a-zA-Z][a-zA-Z0-9]*(?:[ /][^<>\0]{0,500})?>"  # an HTML tag
     r"|\]\([^()\s\0]{0,500}\)"  # the address of a Markdown link
@@ -52,29 +55,32 @@ class Reading:
 
 def plain_readings(text: str) -> Iterator[str]:
     """As `readings`, without the way back to the original."""
-    yield text
-    for pattern, replace in _steps():
-        if (changed := pattern.sub(replace, text) if _may_apply(pattern, text) else text) != text:
-            yield (text := changed)
+    return (
+        reading.text
+        for reading in _readings(text, lambda old, pattern, replace: Reading(pattern.sub(replace, old.text)))
+    )
 
 
 def readings(text: str) -> Iterator[Reading]:
+    return _readings(text, _replaced)
+
+
+def _readings(text: str, rewrite: Callable[[Reading, re.Pattern[str], Replace], Reading]) -> Iterator[Reading]:
     yield (reading := Reading(text))
-    for pattern, replace in _steps():
-        if _may_apply(pattern, reading.text) and (changed := _replaced(reading, pattern, replace)).text != reading.text:
+    for pattern, signs, replace, rounds in (
+        (_ESCAPE, _ESCAPE_SIGNS, _decoded, _ROUNDS),
+        (_MARKUP, _MARKUP_SIGNS, _unmarked, 1),
+    ):
+        for _ in range(rounds):
+            # Looking for one character is many times faster than looking for several, or running a pattern.
+            if not any(rare in reading.text and sign in reading.text for rare, sign in signs):
+                break
+            if (changed := rewrite(reading, pattern, replace)).text == reading.text:
+                break
             yield (reading := changed)
 
 
-def _steps() -> list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]]:
-    return [*[(_ESCAPE, _decoded)] * _ROUNDS, (_MARKUP, _unmarked)]
-
-
-def _may_apply(pattern: re.Pattern[str], text: str) -> bool:
-    # Looking for a character or two is many times faster than running a pattern.
-    return any(sign in text for sign in (_ESCAPE_SIGNS if pattern is _ESCAPE else ("<", "]", "+", "(", "ame:", "ame*")))
-
-
-def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> Reading:
+def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Replace) -> Reading:
     spans, shift = [], 0
 
     def noted(found: re.Match[str]) -> str:
