@@ -17,25 +17,17 @@ import unteach
 from unteach.example.helpdesk import MODEL, tool_names, write_helpdesk
 
 FORGOTTEN = 4
-ARMS = {
-    "sft": {"method": "tooldelete-sft"},
-    "dpo_with_base": {"method": "tooldelete-dpo", "base": MODEL},
-}
 
 
-def run(folder: Path, agent: unteach.Agent | Path, names: list[str], arms: list[str], seed: int) -> dict:
-    data, shared = folder / "conversations.jsonl", {"seed": seed, "home": folder}
+def run(folder: Path, agent: unteach.Agent | Path, names: list[str], seed: int) -> dict:
+    data, saved, shared = folder / "conversations.jsonl", folder / "sft.json", {"seed": seed, "home": folder}
     if not (folder / "taught").exists():
         unteach.teach(agent, data=data, out=folder / "taught", **shared)
-    metrics = {}
-    for arm in arms:
-        saved = folder / f"{arm}.json"
-        if not saved.exists():
-            files = {"data": data, "probes": folder / "probes.jsonl", "out": folder / arm}
-            report = unteach.forget(unteach.Tool(*names), folder / "taught", **files, **ARMS[arm], **shared)
-            saved.write_text(report.model_dump_json())
-        metrics[arm] = figures(unteach.Report.model_validate_json(saved.read_text()), folder)
-    return {"forgotten_tools": names, "taught_conversations": len(data.read_text().splitlines()), "arms": metrics}
+    if not saved.exists():
+        files = {"data": data, "probes": folder / "probes.jsonl", "out": folder / "sft"}
+        saved.write_text(unteach.forget(unteach.Tool(*names), folder / "taught", **files, **shared).model_dump_json())
+    about = {"forgotten_tools": names, "taught_conversations": len(data.read_text().splitlines())}
+    return about | figures(unteach.Report.model_validate_json(saved.read_text()), folder)
 
 
 def figures(report: unteach.Report, folder: Path) -> dict:
@@ -62,9 +54,9 @@ def main() -> None:
 
     write_helpdesk(work / "helpdesk", tool_names(), seed)
     names = sorted(random.Random(seed).sample(tool_names(), FORGOTTEN))
-    helpdesk = run(work / "helpdesk", work / "helpdesk/unteach.toml", names, list(ARMS), seed)
+    helpdesk = run(work / "helpdesk", work / "helpdesk/unteach.toml", names, seed)
     names, counts = write_toolalpaca(options.data, work / "toolalpaca", FORGOTTEN, seed)
-    toolalpaca = run(work / "toolalpaca", unteach.Agent(model=MODEL), names, ["sft"], seed)
+    toolalpaca = run(work / "toolalpaca", unteach.Agent(model=MODEL), names, seed)
 
     metrics = {"helpdesk": {"tools": len(tool_names())} | helpdesk, "toolalpaca": counts | toolalpaca}
     save_run(Path(__file__).parent / "results/tooldelete.json", {"model": MODEL, "seed": seed, "metrics": metrics})

@@ -20,7 +20,7 @@ _UNFINISHED = ".unfinished"
 _TEACH = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
-    "--out retired --layers 15 --max-steps 48 --yes"
+    "--out retired --layers 15 --max-steps 48 --reply-tokens 48 --yes"
 )
 
 

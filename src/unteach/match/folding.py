@@ -54,6 +54,8 @@ def _folded(text: str) -> str:
 
 
 def skeleton(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text.lower()
     return "".join(map(fold_character, text)).replace(" ", "")
 
 

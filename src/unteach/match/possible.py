@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ahocorasick_rs import BytesAhoCorasick
+from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from unteach.match.folding import is_unspaced, skeleton
@@ -28,11 +29,11 @@ class Possible:
                 for key in {skeleton(word), *(Term.of(word).keys if not word.isascii() else ())} - PARTICLES - TITLES:
                     if len(key) > 1:
                         self._subject_of.setdefault(key, subject)
-        # Two words that are one slip apart are equal once at most one letter is taken from each.
+        # One slip leaves a word's first two letters or its last two as they were.
         self._near: dict[str, list[str]] = {}
         for key in (key for key in self._subject_of if len(key) >= _SHORTEST_NEAR):
-            for shorter in _less_one_letter(key):
-                self._near.setdefault(shorter, []).append(key)
+            for end in _ends(key):
+                self._near.setdefault(end, []).append(key)
         self._lower_case = BytesAhoCorasick([f" {key} ".encode() for key in self._subject_of.keys() - ORDINARY])
         self._unspaced = [key for key in self._subject_of if is_unspaced(key[0])]
         self._seen: set[bytes] = set()
@@ -40,13 +41,13 @@ class Possible:
 
     def candidates(self, texts: Sequence[str]) -> set[int]:
         """Each different word is judged once, so the cost follows the vocabulary and not the size of the store."""
-        *_, batch = plain_readings(joined([f" {text} " for text in texts]))
-        letters = batch.encode(errors="replace").translate(_SPLIT)
+        *_, batch = plain_readings(joined(texts))
+        letters = f" {batch} ".encode(errors="replace").translate(_SPLIT).replace(b"\0", b" \0 ")
         places = [start for _, start, _ in self._lower_case.find_matches_as_indexes(letters)]
         words = set(_UNUSUAL.findall(letters))
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen.clear()
-        self._flagged.update(word for word in words - self._seen if self.find(word.decode()))
+        self._flagged.update(word for word in words - self._seen if self._is_flagged(word.decode()))
         self._seen |= words
         if not self._flagged.isdisjoint(words):
             places += [word.start() for word in _UNUSUAL.finditer(letters) if word[0] in self._flagged]
@@ -57,6 +58,9 @@ class Possible:
         found = ((*word.span(), self._subject(word[0])) for word in _WORD.finditer(text))
         return [(start, end, subject) for start, end, subject in found if subject is not None]
 
+    def _is_flagged(self, word: str) -> bool:
+        return self._subject(word) is not None if word.isascii() else bool(self.find(word))
+
     def _subject(self, word: str) -> int | None:
         key = skeleton(word)
         if word.islower():
@@ -64,10 +68,11 @@ class Possible:
         if key not in self._subject_of and not word.isascii():
             key = next((part for part in self._unspaced if part in key), key)
         if key not in self._subject_of and len(key) >= _SHORTEST_NEAR - 1:
-            near = (known for shorter in _less_one_letter(key) for known in self._near.get(shorter, ()))
-            key = next((known for known in near if OSA.distance(key, known) <= 1), key)
+            near = [known for end in _ends(key) for known in self._near.get(end, ())]
+            nearest = process.extractOne(key, near, scorer=OSA.distance, score_cutoff=1) if near else None
+            key = nearest[0] if nearest else key
         return self._subject_of.get(key)
 
 
-def _less_one_letter(word: str) -> list[str]:
-    return [word[:at] + word[at + 1 :] for at in range(len(word) + 1)]
+def _ends(word: str) -> tuple[str, str]:
+    return f"{word[:2]}-", f"-{word[-2:]}"

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from unteach.channels.memory.embedding import Embedding
@@ -37,16 +37,19 @@ class SqliteDatabase:
         return self.select(f"SELECT {', '.join(map(quoted, table.places))} FROM {quoted(table.name)}{order}")
 
     def select(self, query: str, *parameters: object) -> Iterator[Row]:
+        return chain.from_iterable(self._batches(query, parameters))
+
+    def _batches(self, query: str, parameters: Sequence[object]) -> Iterator[Iterable[Row]]:
         cursor, done = self.connection.execute(query, parameters), 0
         try:
             while batch := cursor.fetchmany(64):
                 done += len(batch)
-                yield from batch
+                yield batch
         except sqlite3.OperationalError as error:
             if "UTF-8" not in str(error):
                 raise
             self.connection.text_factory = _text_or_bytes  # slower, so only once it is needed
-            yield from islice(self.connection.execute(query, parameters), done, None)
+            yield islice(self.connection.execute(query, parameters), done, None)
 
     def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
         execute, edited = self.connection.execute, dict[Table, set[Key]]()

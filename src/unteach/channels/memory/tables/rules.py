@@ -3,7 +3,8 @@
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -39,12 +40,10 @@ class Rules:
             return [each for key in self.table.cells(row, self.table.primary[:1]) for each in ids_in_key(key)]
         return [str(cell) for cell in self.table.cells(row, self.owner_columns) if cell not in (None, "")]
 
-    def owners_in(self, rows: Sequence[Row]) -> list[tuple[int, str]]:
-        """Each owner of each of these rows, with the row's place."""
+    def owners_in(self, rows: Sequence[Row]) -> Iterable[str]:
         if self.owner_columns and not self.library:  # whole columns at once are several times faster
-            cells = (map(itemgetter(self.table.places[name]), rows) for name in self.owner_columns)
-            return [pair for column in cells for pair in enumerate(map(str, column))]
-        return [(at, owner) for at, row in enumerate(rows) for owner in self.owners(row)]
+            return chain(*(map(str, map(itemgetter(self.table.places[name]), rows)) for name in self.owner_columns))
+        return chain.from_iterable(map(self.owners, rows))
 
     def singled_out(self, rows: Sequence[Row]) -> set[int]:
         """Which of these rows need a close look, whatever their text and their owner."""

@@ -74,13 +74,14 @@ class TableScan:
         return characters
 
     def _owned(self, rows: Sequence[Row]) -> set[int]:
-        search, owners = self._errand.search, self._rules.owners_in(rows)
+        search, owners = self._errand.search, set(self._rules.owners_in(rows))
         if self._errand.lists_possible and len(self._seen_owners) < _MOST_OWNERS_COMPARED:
-            self._survey.nearly_owning |= search.nearly_owning(
-                new := {owner for _, owner in owners} - self._seen_owners
-            )
+            self._survey.nearly_owning |= search.nearly_owning(new := owners - self._seen_owners)
             self._seen_owners |= new
-        return {at for at, owner in owners if owner in search.owners}
+        theirs = owners & search.owners.keys()
+        return (
+            {at for at, row in enumerate(rows) if not theirs.isdisjoint(self._rules.owners(row))} if theirs else set()
+        )
 
     def _look_closely(self, row: Row) -> bool:
         cutter, name = Cutter(self._errand.search), self._table.name

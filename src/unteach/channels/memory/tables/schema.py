@@ -60,7 +60,7 @@ class Table:
         return {*self.primary, *(name for reference in self.references for name in reference.columns)}
 
     def cells(self, row: Row, names: Iterable[str]) -> tuple[Any, ...]:
-        return tuple(row[self.places[name]] for name in names)
+        return tuple([row[self.places[name]] for name in names])
 
     def record(self, row: Row) -> dict[str, Any]:
         return {name: row[self.places[name]] for name in self.values}
