@@ -44,7 +44,7 @@ def test_what_a_plain_delete_left_is_found_and_purged(journal):
     assert select("SELECT * FROM notes") == BOBS
 
 
-@pytest.mark.parametrize("state", ["closed", "wal closed", "wal open", "wal copied"])
+@pytest.mark.parametrize("state", ["closed", "wal closed", "wal open", "wal killed"])
 def test_a_scan_and_a_dry_run_change_no_byte(state):
     script = f"PRAGMA journal_mode = {'wal' if 'wal' in state else 'delete'}; {NOTES} {THREE}"
     program = (
@@ -53,9 +53,8 @@ def test_a_scan_and_a_dry_run_change_no_byte(state):
     )
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        if state == "wal copied":
+        if state == "wal killed":
             writer.kill()
-            Path("memory.db-shm").unlink()
         if state != "wal open":
             writer.communicate()
         before = snapshot(".")
@@ -66,6 +65,13 @@ def test_a_scan_and_a_dry_run_change_no_byte(state):
             )
             assert b"rowid 1" in done.stdout and b"rowid 2" in done.stdout
         assert snapshot(".") == before
+
+
+def test_a_scan_leaves_the_log_that_a_starting_writer_has_just_made():
+    database(f"PRAGMA journal_mode = wal; {NOTES}")
+    Path("memory.db-wal").touch()
+    subprocess.run([sys.executable, "-m", "unteach", "scan", "subject", "Ida Ott", "--memory", "memory.db"], check=True)
+    assert Path("memory.db-wal").exists()
 
 
 def test_a_scan_keeps_this_processs_own_locks():

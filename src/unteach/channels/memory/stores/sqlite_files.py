@@ -57,12 +57,13 @@ def read(path: Path, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
     if os.name == "posix" and b"".join(chunks_of(path, 20))[18:19] == b"\x02":
         changed = path.stat().st_mtime_ns
         has_log, has_index = (Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-shm"))
-        option = "immutable=1" if not has_log else "readonly_shm=1" if has_index else "vfs=unix-none"
         # If a program opens or closes the file meanwhile, its side files change anyway, and locks are needed.
         with suppress(sqlite3.Error):
-            if not (has_log and _has_other_threads()):
-                seen = _read(path, f"mode=ro&{option}", look)
-                if "readonly_shm" in option or path.stat().st_mtime_ns == changed:
+            if has_log and has_index and not _has_other_threads():
+                return _read(path, "mode=ro&readonly_shm=1", look)
+            if not has_log:
+                seen = _read(path, "mode=ro&immutable=1", look)
+                if path.stat().st_mtime_ns == changed:
                     return seen
     with explained():
         return _read(path, "mode=ro", look)
@@ -75,8 +76,6 @@ def _has_other_threads() -> bool:
 
 def _read(path: Path, options: str, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
     with closing(_connect(path, options)) as connection:
-        if "unix-none" in options:
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         connection.execute("BEGIN")
         return look(connection)
 
