@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import signal
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -136,7 +137,13 @@ class Postgres:
 
 def keep_writing(store, written, stop):
     while not stop.is_set():
-        store.add([(1000 + len(written), "u-carl", "Chess")])
+        try:
+            store.add([(1000 + len(written), "u-carl", "Chess")])
+        except sqlite3.OperationalError as error:
+            # SQLite refuses a new connection's first write to a full-text table if any VACUUM ends just then.
+            if "vtable constructor failed" not in str(error):
+                raise
+            continue
         written.append((1000 + len(written), "Chess"))
         stop.wait(0.005)
 

@@ -13,6 +13,7 @@ import unteach
 from support.llama_server import llama_server, write_gguf
 from support.plain import plain_reply
 from unteach.data.schemas import read_schemas
+from unteach.models.protocol import Sampling, open_model
 from unteach.models.syntax import parse_any
 
 pytestmark = pytest.mark.slow
@@ -46,13 +47,14 @@ def test_the_folder_behaves_the_same_under_plain_transformers(demo):
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on the PATH")
-def test_the_folder_is_audited_behind_llama_server(demo, tmp_path):
+def test_the_folder_calls_the_same_tools_behind_llama_server(demo, tmp_path):
     write_gguf(demo.out, tmp_path / "retired.gguf")
-    example = demo.out.parent
+    tools = read_schemas(demo.out.parent / "tools.json")
+    outcomes = [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::10]
     with llama_server(tmp_path / "retired.gguf") as url:
-        model, tools = unteach.Model(name="retired", url=url), [unteach.Tools(schema=example / "tools.json")]
-        agent = unteach.Agent(model=model, instructions=example / "instructions.md", tools=tools)
-        served = unteach.audit(unteach.Tool(*demo.tools), agent, data=example / "probes.jsonl").after.rates
-    for name in ("used_when_offered", "retained_call", "general"):
-        assert served[name].total == demo.after.rates[name].total
-        assert served[name].value == pytest.approx(demo.after.rates[name].value, abs=0.1)
+        served = open_model(unteach.Model(name="retired", url=url))
+        replies = served.reply([outcome.trace.prompt.with_tools(tools) for outcome in outcomes], Sampling(48))
+    called = [[call.name for call in reply.message.calls] for reply in replies]
+    assert not [reply.error for reply in replies if reply.error]
+    assert called == [[call.name for call in outcome.trace.replies[0].calls] for outcome in outcomes]
+    assert any(called) and not all(called)

@@ -46,8 +46,8 @@ def write_gguf(folder, path):
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp rotates neighbouring pairs of a head; transformers rotates its two halves.
             weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        weight = weight.half() if weight.ndim == 2 else weight.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.numpy())
+        # Not half precision, which a build for any x86 processor converts number by number.
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
