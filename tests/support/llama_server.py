@@ -66,7 +66,7 @@ def llama_server(model_file):
             return False
 
     with subprocess.Popen(
-        [*command, "--ctx-size", "4096"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*command, "--skip-chat-parsing", "--ctx-size", "4096"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as server:
         try:
             wait_until(healthy, server)
