@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import unteach
 from support.stores import ILSE, database, excerpts, forget, left_in, scan, snapshot
-from unteach.channels.memory.search import Search
-from unteach.channels.memory.values import json_text
-from unteach.channels.memory.values.blobs import searchable
-from unteach.channels.memory.values.cutter import Cutter, Gone
-from unteach.channels.memory.values.documents import cut_document
+from unteach.values import json_text
+from unteach.values.blobs import searchable
+from unteach.values.cutter import Cutter, Gone
+from unteach.values.documents import cut_document
+from unteach.values.search import Search
 
 SEARCH = Search([ILSE])
 X = "Ilse Müller"

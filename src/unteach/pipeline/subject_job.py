@@ -8,7 +8,6 @@ from unteach.agent.file import Agent
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.stores.detect import named_after_a_subject, open_instructions, open_stores
 from unteach.channels.memory.survey import Errand, Kind
 from unteach.channels.protocol import Channel, Plan, Scan
@@ -19,6 +18,7 @@ from unteach.ledger.requests import Request, Treated, note_ownership
 from unteach.match.words import ORDINARY
 from unteach.report.result import Evidence, Report
 from unteach.storage.work import Work
+from unteach.values.search import Search
 
 _NEVER_CHECKED = (
     "Backups, snapshots and other copies of the stores. After a restore, run `unteach requests replay`.",

@@ -8,10 +8,10 @@ from functools import partial
 from unteach.agent.file import Agent
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.survey import Errand, Store, Survey
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
 from unteach.core import progress
 from unteach.storage.work import Work
+from unteach.values.errors import UnreadableError
 
 _HISTORY = "mem0 history"
 
@@ -33,7 +33,7 @@ class StoresChannel:
                 store.recover()
 
     def scan(self, agent: Agent) -> Scan:
-        errand = replace(self.errand, lists_possible=not self.done)
+        errand = replace(self.errand, is_first_scan=not self.done)
         surveys, known = [], []
         for number in range(len(self.stores)):
             known.append(len(errand.links))
@@ -57,7 +57,7 @@ class StoresChannel:
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         """A store that follows links goes first. Only the others say whose it is, so they must outlive it."""
-        errand, done = replace(self.errand, lists_possible=False), {}
+        errand, done = replace(self.errand, is_first_scan=False), {}
         followers = [number for number, survey in enumerate(self.planned) if survey.follows_links]
         known = len(errand.links)
         for number in dict.fromkeys([*followers, *range(len(self.stores))]):

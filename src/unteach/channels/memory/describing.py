@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Kind, Sighting, Store, Survey
 from unteach.channels.protocol import Action, ChannelName, Finding, Plan, Scan
+from unteach.values.search import Search
 
 Surveys = Sequence[tuple[Store, Survey]]
 

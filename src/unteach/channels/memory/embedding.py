@@ -8,8 +8,8 @@ from typing import Any
 
 from unteach.agent.file import Embedder
 from unteach.agent.imports import import_object
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core.errors import UnteachError
+from unteach.values.errors import UnreadableError
 
 _BATCH = 64
 

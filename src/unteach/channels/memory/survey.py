@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from unteach.channels.memory.search import Search
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core.limits import MAX_LISTED
+from unteach.values.errors import UnreadableError
+from unteach.values.search import Search
 
 Kind = Literal["owned", "about", "edited", "derived", "detached", "residue", "namesake", "neighbour", "possible"]
 DELETED: tuple[Kind, ...] = ("owned", "about", "derived")
@@ -112,7 +112,7 @@ class Errand:
     links: Links = field(default_factory=Links)
     orphans: Literal["erase", "keep"] | None = None
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
-    lists_possible: bool = True
+    is_first_scan: bool = True
     reveal: bool = False
 
     def allowed(self, now: Survey, planned: Survey) -> Survey:

@@ -22,7 +22,7 @@ from unteach.channels.memory.stores.holders import identity, open_files, wait_un
 from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values.errors import UnreadableError
 
 CHROMA_FILE = "chroma.sqlite3"
 _VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}

@@ -10,7 +10,7 @@ from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.erasure import erase_tables, survey_tables
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values.errors import UnreadableError
 
 _COLUMNS = Column("id", nullable=False), Column("owner"), Column("value", nullable=False, kind="json")
 _TABLE = Table("records", _COLUMNS, ("id",), ("id",))

@@ -8,7 +8,6 @@ from pathlib import Path
 from unteach.agent.file import Agent, Memory
 from unteach.agent.imports import import_object
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.stores import custom
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, ChromaStore, is_segment
 from unteach.channels.memory.stores.folder import FolderStore, container_in
@@ -17,6 +16,7 @@ from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
 from unteach.channels.memory.survey import Store, Survey
 from unteach.core.errors import BadInputError
+from unteach.values.search import Search
 
 _DATABASES = (".db", ".sqlite", ".sqlite3", ".db3")
 _TEXT = (".md", ".txt", ".json", ".jsonl", ".csv")

@@ -8,12 +8,12 @@ from itertools import chain, count
 from pathlib import PurePath
 from typing import Any
 
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.survey import Kind, Survey
-from unteach.channels.memory.values import calls, fields, json_text
-from unteach.channels.memory.values.cutter import ENCRYPTED, Cutter, Gone, text_of
-from unteach.channels.memory.values.documents import FRONT_MATTER, LINE, cut_document
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values import calls, fields, json_text
+from unteach.values.cutter import ENCRYPTED, Cutter, Gone, text_of
+from unteach.values.documents import FRONT_MATTER, LINE, cut_document, line_ending
+from unteach.values.errors import UnreadableError
+from unteach.values.search import Search
 
 _NOT_THE_FORMAT = re.compile(r"(?:~|\.(?:bak|old|orig|tmp|gz|bz2|xz|\d+))+$")
 _DOCUMENTS = ("", ".md", ".markdown", ".mdx", ".mdc", ".txt", ".text", ".log", ".rst", ".prompt")
@@ -27,7 +27,7 @@ class FileCut:
     search: Search
     survey: Survey
     name: str
-    lists_possible: bool
+    is_first_scan: bool
     is_prompt: bool = False
     _dropped_calls: set[str] = field(default_factory=set)
 
@@ -152,7 +152,7 @@ class FileCut:
             self.survey.saw("namesake", "files", where, cutter.spared, cutter.excerpt)
 
     def _possible(self, texts: list[str], starts: list[int]) -> None:
-        if not self.lists_possible or not self.survey.has_room_for("possible"):
+        if not self.is_first_scan or not self.survey.has_room_for("possible"):
             return
         for at in sorted(self.search.possible.candidates(texts)):
             lines = texts[at].split("\n")
@@ -172,4 +172,4 @@ def _written(value: Any, line: str, delimiter: str) -> str:
         '"' + cell.replace('"', '""') + '"' if re.search(f'["\r\n{delimiter}]', cell) else cell
         for cell in value.values()
     )
-    return delimiter.join(cells) + line[len(line.rstrip("\r\n")) :]
+    return delimiter.join(cells) + line_ending(line)

@@ -8,19 +8,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from unteach.channels.memory.owners import without_suffixes
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.stores import replacing
 from unteach.channels.memory.stores.file_contents import FileCut
 from unteach.channels.memory.stores.holders import identity, open_files, wait_until
 from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.values.blobs import MEDIA, decode, searchable
-from unteach.channels.memory.values.cutter import Cutter, Gone
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core import progress
 from unteach.core.limits import MAX_VALUE_BYTES
 from unteach.match.matcher import masked
+from unteach.values.blobs import MEDIA, decode, searchable
+from unteach.values.cutter import Cutter, Gone
+from unteach.values.errors import UnreadableError
+from unteach.values.owners import without_suffixes
+from unteach.values.search import Search
 
 _ATTEMPTS = 3
 _SETTLE_SECONDS = 0.1
@@ -138,7 +138,7 @@ class FolderStore:
             if path.stat().st_size > MAX_VALUE_BYTES:
                 raise UnreadableError(f"is larger than the limit of {MAX_VALUE_BYTES // 1024**2} MB")
             raw = path.read_bytes()
-            return raw, self._cut_bytes(raw, FileCut(search, survey, name, errand.lists_possible, self.is_prompt))
+            return raw, self._cut_bytes(raw, FileCut(search, survey, name, errand.is_first_scan, self.is_prompt))
         except UnreadableError as error:
             survey.left.append(f"{name} {error}.")
         except FileNotFoundError:

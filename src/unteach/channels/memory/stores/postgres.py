@@ -17,9 +17,9 @@ from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
 from unteach.channels.memory.tables.schema import Change, Changes, Key, Row, Table
-from unteach.channels.memory.values.fields import says_something
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core import limits
+from unteach.values.errors import UnreadableError
+from unteach.values.fields import says_something
 
 _CHUNK = 4 * 1024**2
 _OLDER_READERS = """

@@ -8,7 +8,7 @@ import psycopg
 from psycopg import sql
 
 from unteach.channels.memory.tables.schema import Column, Reference, Table, with_implied_references
-from unteach.channels.memory.values.fields import is_vector_name
+from unteach.values.fields import is_vector_name
 
 _RELATIONS = """
     SELECT c.oid, nspname, relname, relkind::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from unteach.channels.memory.stores.holders import identity, open_files, wait_until
 from unteach.channels.memory.stores.sqlite import SqliteStore
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values.errors import UnreadableError
 
 
 def is_qdrant_collection(path: Path) -> bool:

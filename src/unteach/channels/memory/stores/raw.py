@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.survey import Survey
+from unteach.values.search import Search
 
 _CHUNK, _CONTEXT = 4 * 1024**2, 400
 _COPY = """

@@ -8,15 +8,15 @@ from itertools import chain, islice
 from pathlib import Path
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.search import Search
 from unteach.channels.memory.stores import sqlite_files
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
 from unteach.channels.memory.tables.schema import Changes, Key, Row, Table
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.match.words import ORDINARY
+from unteach.values.errors import UnreadableError
+from unteach.values.search import Search
 
 _KEYS_AT_ONCE = 900
 
@@ -198,5 +198,5 @@ class SqliteStore:
             survey.limits.append(f"The index {index.name} keeps no text, so it can be searched for names only.")
             if found := database.indexed_subjects(index, errand.search) - explained:
                 survey.saw("residue", index.name, f"the index {index.name}", found)
-                if not errand.lists_possible:
+                if not errand.is_first_scan:
                     survey.left.append(f"The index {index.name} keeps no text to be rebuilt from. Rebuild it yourself.")

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from unteach.channels.memory.stores.raw import chunks_of
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core import limits
+from unteach.values.errors import UnreadableError
 
 Seen = TypeVar("Seen")
 

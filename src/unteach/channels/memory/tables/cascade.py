@@ -6,8 +6,8 @@ from typing import Literal
 from unteach.channels.memory.survey import Survey
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.schema import Change, Changes, Database, Key, Reference, Row, Table, bare_name
-from unteach.channels.memory.values import fields
-from unteach.channels.memory.values.cutter import Cutter
+from unteach.values import fields
+from unteach.values.cutter import Cutter
 
 Fate = Literal["delete", "detach", "stay"]
 

@@ -11,8 +11,8 @@ from unteach.channels.memory.tables.mem0 import follow_entities, note_erased_mem
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.scanning import TableScan
 from unteach.channels.memory.tables.schema import Change, Changes, Database, Key, Table, bare_name
-from unteach.channels.memory.values.fields import THREAD_FIELDS
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values.errors import UnreadableError
+from unteach.values.fields import THREAD_FIELDS
 
 
 @dataclass

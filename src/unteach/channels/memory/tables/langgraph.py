@@ -5,14 +5,14 @@ from collections import defaultdict
 from functools import reduce
 from typing import Any
 
-from unteach.channels.memory.owners import ids_in_key, ids_in_path
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.rules import Rules, loaded
 from unteach.channels.memory.tables.schema import Change, Database, Row, Table
-from unteach.channels.memory.values import fields, json_text
-from unteach.channels.memory.values.blobs import decode
-from unteach.channels.memory.values.cutter import Cutter, Gone
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values import fields, json_text
+from unteach.values.blobs import decode
+from unteach.values.cutter import Cutter, Gone
+from unteach.values.errors import UnreadableError
+from unteach.values.states import cut_channels, ids_in_item, ids_in_thread
 
 CHECKPOINT_COLUMNS = {"thread_id", "checkpoint_ns"}
 STORE_COLUMNS = {"prefix", "key", "value"}
@@ -59,8 +59,7 @@ class CheckpointRules(Rules):
     def owners(self, row: Row) -> list[str]:
         thread = row[self.table.places["thread_id"]]
         linked = self.errand.links.thread_owners.get(thread)
-        # The thread "17" is not thereby user 17's. It is the thread of whoever is given the id "#17".
-        return self._owners.get(thread) or ([linked] if linked else ids_in_key(thread) or [f"#{thread}"])
+        return self._owners.get(thread) or ([linked] if linked else ids_in_thread(thread))
 
     def singled_out(self, rows: Any) -> set[int]:
         kind = self.table.places["type"]
@@ -96,20 +95,12 @@ class CheckpointRules(Rules):
         state = {channel: value} if channel else value
         if not isinstance(state, dict):
             raise UnreadableError("is not a checkpoint that can be decoded")
-        new = self._cut_channels(state, cutter)
+        new = cut_channels(state, cutter)
         if new is state:
             return cell
         if encode is None:
             raise UnreadableError("names the subject and is pickled, so it cannot be edited")
         return encode(json_text.write_like(new, text) if text else new.get(channel) if channel else new)
-
-    def _cut_channels(self, state: dict[str, Any], cutter: Cutter) -> dict[str, Any]:
-        # The whole state, and a run's input, are dicts of channels. They are not records that could go as one.
-        nested = {name: state[name] for name in ("channel_values", "__start__") if isinstance(state.get(name), dict)}
-        others = {name: value for name, value in state.items() if name not in nested}
-        new = cutter.fields(others) | {name: self._cut_channels(value, cutter) for name, value in nested.items()}
-        is_same = len(new) == len(state) and all(new[name] is value for name, value in state.items())
-        return state if is_same else {name: new[name] for name in state if name in new}
 
 
 class StoreRules(Rules):
@@ -117,9 +108,7 @@ class StoreRules(Rules):
 
     def owners(self, row: Row) -> list[str]:
         prefix, key = self.table.cells(row, ("prefix", "key"))
-        namespace = str(prefix).split(".")
-        is_keyed_by_user = len(namespace) == 1 and namespace[0].lower() in ("users", "profiles")
-        return [*ids_in_path(namespace), *([str(key)] if is_keyed_by_user else ids_in_key(key))]
+        return ids_in_item(str(prefix).split("."), key)
 
     def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
         if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):

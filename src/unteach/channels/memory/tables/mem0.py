@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.schema import Change, Changes, Database, Row, Table
-from unteach.channels.memory.values.blobs import decode
-from unteach.channels.memory.values.cutter import Cutter, Gone, text_of
-from unteach.channels.memory.values.json_text import UnreadableError
+from unteach.values.blobs import decode
+from unteach.values.cutter import Cutter, Gone, text_of
+from unteach.values.errors import UnreadableError
 
 HISTORY_COLUMNS = {"memory_id", "old_memory", "new_memory", "is_deleted"}
 MESSAGE_COLUMNS = {"session_scope", "content"}

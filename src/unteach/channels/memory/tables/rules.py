@@ -8,14 +8,14 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from unteach.channels.memory.owners import ids_in_key
 from unteach.channels.memory.survey import Errand
 from unteach.channels.memory.tables.schema import Change, Database, Row, Table, owner_columns
-from unteach.channels.memory.values import fields
-from unteach.channels.memory.values.blobs import decode
-from unteach.channels.memory.values.cutter import Cutter, Gone, text_of
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.match.matcher import masked
+from unteach.values import fields
+from unteach.values.blobs import decode
+from unteach.values.cutter import Cutter, Gone, text_of
+from unteach.values.errors import UnreadableError
+from unteach.values.owners import ids_in_key
 
 _SAYS_NOTHING = re.compile(r"\d{1,6}|\(\d+,\d+\)|[0-9a-f\-]{32,36}|[a-z]{1,7}[\-_]?\d{1,4}")
 

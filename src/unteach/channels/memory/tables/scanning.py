@@ -9,11 +9,11 @@ from typing import Any
 from unteach.channels.memory.survey import Survey
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.schema import Change, Database, Key, Row
-from unteach.channels.memory.values.blobs import MEDIA, searchable
-from unteach.channels.memory.values.cutter import ENCRYPTED, Cutter
-from unteach.channels.memory.values.fields import role_of
-from unteach.channels.memory.values.json_text import UnreadableError
 from unteach.core import progress
+from unteach.values.blobs import MEDIA, searchable
+from unteach.values.cutter import ENCRYPTED, Cutter
+from unteach.values.errors import UnreadableError
+from unteach.values.fields import role_of
 
 _BATCH_CHARACTERS = 2_000_000
 _MOST_BATCH_ROWS = 4_000
@@ -63,7 +63,7 @@ class TableScan:
             self._rules.has_entities |= '"linked_memory_ids"' in whole
             if '"hash"' in whole and _MEM0_MEMORY.search(whole):
                 self._survey.holds_mem0_memories = True
-            if self._errand.lists_possible and self._survey.has_room_for("possible") and role_of(name) != "bookkeeping":
+            if self._errand.is_first_scan and self._survey.has_room_for("possible") and role_of(name) != "bookkeeping":
                 possible |= search.possible.candidates(texts)
         explained = {at for at in sorted(picked) if self._look_closely(rows[at])}
         for at in sorted(possible - explained):
@@ -75,7 +75,7 @@ class TableScan:
 
     def _owned(self, rows: Sequence[Row]) -> set[int]:
         search, owners = self._errand.search, set(self._rules.owners_in(rows))
-        if self._errand.lists_possible and len(self._seen_owners) < _MOST_OWNERS_COMPARED:
+        if self._errand.is_first_scan and len(self._seen_owners) < _MOST_OWNERS_COMPARED:
             self._survey.nearly_owning |= search.nearly_owning(new := owners - self._seen_owners)
             self._seen_owners |= new
         theirs = owners & search.owners.keys()
@@ -129,7 +129,7 @@ class TableScan:
 
     def _reread_threads(self) -> None:
         """In order this time: a dropped call takes its result with it, and the rows beside a cut are listed."""
-        listed = set(islice(self._threads, _MOST_THREADS_TO_LIST if self._errand.lists_possible else 0))
+        listed = set(islice(self._threads, _MOST_THREADS_TO_LIST if self._errand.is_first_scan else 0))
         wanted = listed | {
             thread for thread, has_calls in self._threads.items() if has_calls or self._rules.rereads_threads
         }

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from unteach.channels.memory.survey import Kind
-from unteach.channels.memory.values.fields import OWNER_FIELDS, USER_FIELDS, is_vector_name, owner_fields, plain
+from unteach.values.fields import OWNER_FIELDS, USER_FIELDS, is_vector_name, owner_fields, plain
 
 Row = tuple[Any, ...]
 Key = tuple[Any, ...]

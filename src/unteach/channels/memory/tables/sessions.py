@@ -1,10 +1,10 @@
 """The OpenAI Agents SDK's sessions."""
 
-from unteach.channels.memory.owners import ids_in_key
 from unteach.channels.memory.survey import Errand
 from unteach.channels.memory.tables.rules import Rules, loaded
 from unteach.channels.memory.tables.schema import Database, Row, Table
-from unteach.channels.memory.values.calls import is_reasoning
+from unteach.values.calls import is_reasoning
+from unteach.values.owners import ids_in_key
 
 MESSAGE_COLUMNS = {"session_id", "message_data"}
 

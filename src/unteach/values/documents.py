@@ -106,7 +106,7 @@ def _keep_the_frame(
         if block.first not in gone:
             continue
         if block.heading and later and later.first not in gone:  # else its text would join the section above
-            lines[block.first] = f"{'#' * block.heading} {MASK}{_ending(lines[block.first])}"
+            lines[block.first] = f"{'#' * block.heading} {MASK}{line_ending(lines[block.first])}"
             kept.add(block.first)
         elif block.table_end and block.first + 1 not in gone:
             theirs = {
@@ -114,14 +114,13 @@ def _keep_the_frame(
             }
             for number in range(block.first, block.table_end) if theirs else ():
                 cells = _CELL_BORDER.split(lines[number].strip().strip("|"))
-                lines[number] = (
-                    f"|{'|'.join(cell for at, cell in enumerate(cells) if at not in theirs)}|{_ending(lines[number])}"
-                )
+                others = "|".join(cell for at, cell in enumerate(cells) if at not in theirs)
+                lines[number] = f"|{others}|{line_ending(lines[number])}"
                 kept.add(block.first)
     return kept
 
 
-def _ending(line: str) -> str:
+def line_ending(line: str) -> str:
     return line[len(line.rstrip("\r\n")) :]
 
 
@@ -158,5 +157,5 @@ def _without(lines: Sequence[str], gone: set[int]) -> str:
             kept.append(line)
     text = "".join(kept)
     if len(lines) - 1 in gone:
-        text = text.rstrip("\r\n") + _ending(lines[-1])
+        text = text.rstrip("\r\n") + line_ending(lines[-1])
     return text if text.strip() else ""

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from unteach.channels.memory.owners import without_suffixes
-from unteach.channels.memory.search import Search
-from unteach.channels.memory.values import fields
-from unteach.channels.memory.values.fields import plain, role_of, says_something
+from unteach.values import fields
+from unteach.values.fields import plain, role_of, says_something
+from unteach.values.owners import without_suffixes
+from unteach.values.search import Search
 
 Record = Mapping[Any, Any]
 IsLabel = Callable[[object], bool]

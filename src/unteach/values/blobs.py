@@ -9,10 +9,10 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from unteach.channels.memory.values.json_text import UnreadableError
-from unteach.channels.memory.values.packed import Packed, pack, unpack
-from unteach.channels.memory.values.pickled import read_pickle
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
+from unteach.values.errors import UnreadableError
+from unteach.values.packed import Packed, pack, unpack
+from unteach.values.pickled import read_pickle
 
 MEDIA = "\ue000media"
 """Stands for an image, a sound or a video in searchable text."""

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unteach.core.limits import MAX_NESTING, too_deep
-
-
-class UnreadableError(Exception):
-    """A value cannot be decoded or rewritten. The message completes "it ...", and never quotes the value."""
+from unteach.values.errors import UnreadableError
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from unteach.channels.memory.owners import ids_in_key
-from unteach.channels.memory.search import Search
-from unteach.channels.memory.values import about, calls, fields, json_text
-from unteach.channels.memory.values.blobs import decode, searchable
-from unteach.channels.memory.values.documents import cut_document
-from unteach.channels.memory.values.fields import role_of
-from unteach.channels.memory.values.json_text import UnreadableError
-from unteach.channels.memory.values.packed import Packed
 from unteach.match.matcher import Match, is_only_about
+from unteach.values import about, calls, fields, json_text
+from unteach.values.blobs import decode, searchable
+from unteach.values.documents import cut_document
+from unteach.values.errors import UnreadableError
+from unteach.values.fields import role_of
+from unteach.values.owners import ids_in_key
+from unteach.values.packed import Packed
+from unteach.values.search import Search
 
 ENCRYPTED = '"__enc__"'
 """Marks an item of the OpenAI Agents SDK's encrypted sessions."""

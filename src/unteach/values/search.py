@@ -7,11 +7,11 @@ from functools import cached_property, lru_cache
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from unteach.channels.memory.owners import ids_in_key, ids_in_path, loosely, same_ids
 from unteach.core.target import Subject
 from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
 from unteach.match.possible import Possible
 from unteach.match.spellings import Spellings
+from unteach.values.owners import ids_in_key, ids_in_path, loosely, same_ids
 
 _LONGEST_CACHED = 4_000
 _NAME_FIELD_ENDS = [word + sign for word in ("ame", "AME", "ast", "ily") for sign in '"\\']

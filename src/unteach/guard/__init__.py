@@ -1,0 +1,1 @@
+"""Keeps requests in force at run time: two proxies, and adapters in process."""

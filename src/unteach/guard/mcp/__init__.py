@@ -1,0 +1,1 @@
+"""The proxy in front of an MCP server. It works on JSON-RPC messages, whatever the revision."""

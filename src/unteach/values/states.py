@@ -1,0 +1,26 @@
+"""The state of a LangGraph graph, and who owns a thread or an item of its store."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from unteach.values.cutter import Cutter
+from unteach.values.owners import ids_in_key, ids_in_path
+
+
+def cut_channels(state: dict[str, Any], cutter: Cutter) -> dict[str, Any]:
+    """The whole state, and a run's input, are dicts of channels. They are not records that could go as one."""
+    nested = {name: state[name] for name in ("channel_values", "__start__") if isinstance(state.get(name), dict)}
+    others = {name: value for name, value in state.items() if name not in nested}
+    new = cutter.fields(others) | {name: cut_channels(value, cutter) for name, value in nested.items()}
+    is_same = len(new) == len(state) and all(new[name] is value for name, value in state.items())
+    return state if is_same else {name: new[name] for name in state if name in new}
+
+
+def ids_in_thread(thread: object) -> list[str]:
+    """The thread "17" is not thereby user 17's. It is the thread of whoever is given the id "#17"."""
+    return ids_in_key(thread) or [f"#{thread}"]
+
+
+def ids_in_item(namespace: Sequence[str], key: object) -> list[str]:
+    is_keyed_by_user = len(namespace) == 1 and namespace[0].lower() in ("users", "profiles")
+    return [*ids_in_path(namespace), *([str(key)] if is_keyed_by_user else ids_in_key(key))]
