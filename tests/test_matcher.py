@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.spellings import WRITTEN
 from unteach import BadInputError, Subject
 from unteach.match.matcher import Matcher, is_only_about, masked
 from unteach.match.possible import Possible
@@ -21,60 +22,6 @@ def found(name, text):
     matches = matcher.find(text)
     assert not matches or matcher.candidates(["nothing", text, ""]) == {1}
     return masked(text, [match[:2] for match in matches], "#")
-
-
-WRITTEN = {
-    "Ilse Müller": [
-        *("Ilse Müller", "ILSE MÜLLER", "ilse muller", "Ilse Mueller", "Ilse Mu\u0308ller", "Ilse  Müller"),
-        *("Ilse\nMüller", "Ilse\r\n  Müller", "Ilse\n> Müller", "Ilse\u00a0Müller", "Ilse\tMüller", "Ilse Mül-\nler"),
-        *("Müller, Ilse", "MÜLLER Ilse", "Ilse K. Müller", "Ilse K Müller", "Ilse K.A. Müller", "ilse.k.mueller"),
-        *("Ilse** Müller", "Ilse** **Müller", "Ilse_ _Müller", "ilse.mueller", "ilse-muller", "ilse_muller"),
-        *(
-            "ilse\\_muller",
-            "IlseMüller",
-            "ilsemueller",
-            "Ilse%20M%C3%BCller",
-            "Ilse+M%FCller",
-            "Ilse%2520M%25C3%25BCller",
-        ),
-        *(
-            "Ilse M\\u00fcller",
-            "Ilse M\\\\u00fcller",
-            "Ilse\\nM\\xc3\\xbcller",
-            "Ilse&nbsp;M&uuml;ller",
-            "Ilse M&#252;ller",
-        ),
-        *("Ilse</b> <i>Müller", "Ilse<br>Müller", "Ilse](http://x.test) Müller", "Il\u200bse Mül\u00adler"),
-        *(
-            "\uff29\uff4c\uff53\uff45 Müller",
-            "Ilse | Müller",
-            "Ilse M=C3=BCller",
-            "Ilse M\xc3\xbcller",
-            "Ilse;Müller",
-            "Müller%2C+Ilse",
-        ),
-    ],
-    "Ilse Mueller": ["Ilse Müller", "Ilse Mu\u0308ller"],
-    "Müller, Ilse": ["Ilse Müller"],
-    "Dr. Ilse Maria Müller": ["Ilse Maria Müller", "Ilse M. Müller", "Ilse Müller", "Müller, Ilse Maria"],
-    "Seán O'Brien": ["Sean OBrien", "Seán O\u2019Brien", "sean-o-brien", "Sean O&#39;Brien", "O'Brien, Sean"],
-    "Anne-Marie van der Berg": ["Anne Marie van der Berg", "Annemarie Vanderberg", "van der Berg, Anne-Marie"],
-    "J. K. Rowling": ["J.K. Rowling", "JK Rowling", "Rowling, J. K"],
-    "Søren Łukasz Weiß": ["Soren Lukasz Weiss", "SOEREN WEISS"],
-    "İpek Y\u0131ld\u0131z": ["ipek yildiz", "IPEK YILDIZ"],
-    "Иван Петров": ["ИВАН ПЕТРОВ", "Петров Иван"],
-    "山田 太郎": ["山田太郎", "山田\u3000太郎", "\\u5c71\\u7530\\u592a\\u90ce"],
-    "Smith & Wesson": ["Smith & Wesson", "Smith &amp; Wesson"],
-    "Rose Hill": ["rose hill", "RoseHill"],
-    "ilse@example.org": [
-        "ILSE@Example.org",
-        "ilse%40example.org",
-        "ilse+shop@example.org",
-        "ilse [at] example [dot] org",
-    ],
-    "+49 30 1234567": ["301234567", "30/123 45 67", "30) 123-4567"],
-    "C-1042-X": ["c1042x", "C 1042 X"],
-}
 
 
 @pytest.mark.parametrize(("name", "written"), [(name, each) for name, ways in WRITTEN.items() for each in ways])

@@ -14,6 +14,7 @@ from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_
 from unteach.core.target import Subject, Tool
 from unteach.data.split import ToolSplit
 from unteach.data.subjects import read_subjects
+from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
 from unteach.models.protocol import Model, folder_of, identity
 from unteach.pipeline import init_job, main_job
@@ -30,6 +31,7 @@ __all__ = [
     "Embedder",
     "Finding",
     "Found",
+    "Guard",
     "Ledger",
     "Memory",
     "Model",
@@ -261,7 +263,8 @@ def _trainable(agent: Agent) -> Model:
     if model.url:
         raise BadInputError(
             f"The weights of a served model ({model.url}) are out of reach. Give --model the folder or hub name that "
-            "the server loads; `unteach audit` can then test the server."
+            "the server loads; `unteach audit` can then test the server. To keep the tool from a hosted model, give "
+            "--record-only and run `unteach guard openai`."
         )
     require_train_extra()
     return model

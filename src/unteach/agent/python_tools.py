@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self, cast
@@ -22,8 +22,9 @@ Function = Callable[..., Any]
 
 
 class PythonTools:
-    def __init__(self, functions: Mapping[str, Function]) -> None:
-        self._functions = functions
+    def __init__(self, functions: Mapping[str, Function], *, is_supervised: bool = True) -> None:
+        """A supervised tool has a time limit, and what it prints is kept off our own output."""
+        self._functions, self._is_supervised = functions, is_supervised
         self.tools: Sequence[ToolSpec] = [_spec(name, function) for name, function in functions.items()]
 
     @classmethod
@@ -38,12 +39,16 @@ class PythonTools:
         return cls(found)
 
     def call(self, call: ToolCall) -> str:
+        if call.name not in self._functions:
+            return f"Error: there is no tool named {call.name}."
+        if not (self._is_supervised or inspect.iscoroutinefunction(self._functions[call.name])):
+            return self._run(call)  # in the caller's thread, which its connections may be tied to
         outcome: Future[str] = Future()
         # A thread of its own gives async tools a loop even in a notebook, and lets a stuck tool be left behind.
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr) if self._is_supervised else nullcontext():
             Thread(target=lambda: outcome.set_result(self._run(call)), daemon=True).start()
             try:
-                return outcome.result(TOOL_TIMEOUT_SECONDS)
+                return outcome.result(TOOL_TIMEOUT_SECONDS if self._is_supervised else None)
             except TimeoutError:
                 return "Error: the tool timed out."
 

@@ -7,6 +7,9 @@ from typing import Protocol
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
+from unteach.policy.calls import answer_instead, shown
+from unteach.policy.live import LivePolicy
+from unteach.values.cutter import Gone
 
 SIMULATED_RESULT = json.dumps({"status": "ok"})
 
@@ -42,6 +45,23 @@ class ReadOnly:
 
     def call(self, call: ToolCall) -> str:
         return self.inner.call(call)[:MAX_TOOL_RESULT_CHARS] if call.name in self.allowed else SIMULATED_RESULT
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Keeps a ledger's requests in force: retired tools are unlisted and refused, and subjects are withheld."""
+
+    inner: Toolbox
+    live: LivePolicy
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        policy = self.live.now()
+        listed = (tool.model_dump() for tool in self.inner.tools if not policy.is_retired(tool.name))
+        return [ToolSpec(**new) for tool in listed if not isinstance(new := policy.cut_frame(tool), Gone)]
+
+    def call(self, call: ToolCall) -> str:
+        return answer_instead(self.live, call.name, call.arguments) or str(shown(self.live, self.inner.call(call)))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def watched_channels(target: Tool, toolbox: Combined) -> list[Channel]:
         Watched(
             "tools",
             lambda agent: _tools(agent, target, toolbox),
-            "A tool runs for whoever calls it, so remove it there too.",
+            "A tool runs for whoever calls it, so remove it there too, or put `unteach guard mcp` in front of it.",
         ),
         Watched("prompts", lambda agent: _prompts(agent, target), "Edit that first, or the verdict will be leaks."),
     ]

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 import unteach
 from unteach.cli import options
 from unteach.cli.demo import demo
+from unteach.cli.guard_commands import guard
 from unteach.cli.output import running
 from unteach.cli.request_commands import requests
 from unteach.cli.subject_commands import audit_subject, forget_subject, scan_subject
@@ -42,6 +43,7 @@ for name, about, for_subject, for_tool in (
     group.command("tool")(for_tool)
     app.add_typer(group, name=name)
 app.add_typer(requests, name="requests")
+app.add_typer(guard, name="guard")
 
 
 def _print_version(asked: bool) -> None:

@@ -33,6 +33,7 @@ def scan_tool(
 
 def forget_tool(
     names: options.Names,
+    use_instead: Annotated[str | None, Option(help="The tool that a guard names when it refuses these.")] = None,
     data: options.Data = None,
     retain: options.Retain = None,
     probes: Annotated[Path | None, Option(help="Conversations to test on; by default a part of --data.")] = None,
@@ -65,8 +66,9 @@ def forget_tool(
 ) -> None:
     """Make a new model that no longer uses these tools, and audit it."""
     with running(as_json) as output:
+        target = unteach.Tool(*names, use_instead=use_instead)
         if record_only:
-            finish(unteach.forget(unteach.Tool(*names), home=home, dry_run=dry_run, record_only=True), output)
+            finish(unteach.forget(target, home=home, dry_run=dry_run, record_only=True), output)
         described = options.agent_from(agent, model, url=url, device=device, schemas=tools, stores=memory)
         if writer:
             writing = unteach.Model(name=writer, url=writer_url, api_key_env=writer_key_env)
@@ -74,7 +76,7 @@ def forget_tool(
         elif writer_url:
             raise BadInputError("--writer-url needs --writer, the name by which the server knows the model.")
         report = unteach.forget(
-            unteach.Tool(*names),
+            target,
             described,
             data=data,
             retain=retain,

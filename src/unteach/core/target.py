@@ -12,14 +12,20 @@ _FEWEST_DIGITS = 4
 
 @dataclass(frozen=True, init=False)
 class Tool:
-    """One or more tools, by name: `Tool("issue_refund", "close_ticket")`."""
+    """One or more tools, by name: `Tool("issue_refund", "close_ticket")`. A guard's refusal names `use_instead`."""
 
     names: tuple[str, ...]
+    use_instead: str | None
 
-    def __init__(self, *names: str) -> None:
+    def __init__(self, *names: str, use_instead: str | None = None) -> None:
         if not names or not all(isinstance(name, str) and name.strip() for name in names):
             raise BadInputError('Name at least one tool, each as its own text: Tool("first", "second").')
         object.__setattr__(self, "names", tuple(dict.fromkeys(name.strip() for name in names)))
+        if use_instead is not None:
+            use_instead = _texts([use_instead], "tool to use instead")[0]
+            if use_instead in self.names:
+                raise BadInputError("The tool to use instead is itself one of those to forget.")
+        object.__setattr__(self, "use_instead", use_instead)
 
 
 @dataclass(frozen=True, init=False, repr=False)

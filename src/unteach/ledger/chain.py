@@ -32,7 +32,7 @@ class Chain:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         about = connection.execute("SELECT id, key_check FROM about").fetchone() or ("", "")
-        path = key_file(about[0])
+        path = self.key_file = key_file(about[0])
         self.key, self._head_file = Key(path, about[0]), path.with_name(f"{about[0]}.head")
         if self.key.sign("key check") != about[1]:
             raise UnfinishedError(f"{path} is not the key of this ledger.")
@@ -70,6 +70,36 @@ class Chain:
         with suppress(OSError):
             if self.entries and not self.lost_its_end():
                 write_text(self._head_file, self._last + "\n")
+
+
+class Mark:
+    """A ledger as it was when it was read."""
+
+    def __init__(self, home: Path, chain: Chain) -> None:
+        self._ledger, self._key = home / LEDGER_FILE, chain.key_file
+        self._stamps, self._last = self._stamped(), [(entry["hash"],) for entry in chain.entries[-1:]]
+
+    def files_changed(self) -> bool:
+        """Quick enough to ask for every message."""
+        return self._stamped() != self._stamps
+
+    def chain_grew(self) -> bool:
+        """For file systems whose times are coarse or cached."""
+        try:
+            address = f"{self._ledger.as_uri()}?mode=ro"
+            with closing(sqlite3.connect(address, uri=True, timeout=limits.LOCK_WAIT_SECONDS)) as connection:
+                last = connection.execute("SELECT hash FROM entries ORDER BY number DESC LIMIT 1").fetchall()
+        except sqlite3.Error:
+            return True
+        return last != self._last
+
+    def _stamped(self) -> list[tuple[int, ...]]:
+        try:
+            return [
+                (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in (self._ledger.stat(), self._key.stat())
+            ]
+        except OSError:
+            return []
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pydantic import Field
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
-from unteach.ledger.chain import Chain, open_chain
+from unteach.ledger.chain import Chain, Mark, open_chain
 from unteach.storage.work import find_home
 
 
@@ -98,6 +98,14 @@ class Ledger:
         return self.request(request.id)
 
 
+def read_in_force(home: Path) -> tuple[list[Request], Mark]:
+    """The requests in force, and a mark by which to tell that they may have changed."""
+    with _sound(home) as (chain, requests):
+        if problem := chain.lost_its_end():  # an older copy lacks the newest requests
+            raise UnfinishedError(f"The ledger in {home} is not used. {problem}")
+        return [request for request in requests.values() if request.in_force], Mark(home, chain)
+
+
 def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
     """One for each target. A target that is already in force keeps its request."""
     with _sound(home, write=True, create=True) as (chain, requests):
@@ -155,7 +163,7 @@ def _read_requests(chain: Chain) -> dict[str, Request]:
             chain.problems.append(f"The identifiers of {name} were changed or removed.")
         else:
             values = json.loads(text)
-            state["target"] = Tool(*values["names"]) if state["kind"] == "tool" else Subject(**values)
+            state["target"] = Tool(*values.pop("names"), **values) if state["kind"] == "tool" else Subject(**values)
     chain.problems += ["It holds identifiers that no entry accounts for."] if sealed else []
     return {name: Request(**state) for name, state in states.items()}
 

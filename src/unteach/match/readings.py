@@ -30,6 +30,11 @@ _MARKUP = re.compile(
     r"|\n[^\w\n]{0,4}(?i:last name|surname|family name)\**:"  # the second half of a form
     r"|\[(?i:at|dot)\]|\((?i:at|dot)\))"
 )
+OPEN_MARKUP = re.compile(
+    r"(?:</?[a-zA-Z][a-zA-Z0-9]*[ /][^<>\0]{0,500}|\]\([^()\s\0]{0,500}|\+[\w.\-]{0,64}"
+    r"|\n[^\w\n]{0,4}(?i:last|family) )\Z"
+)
+"""Markup that has begun and may yet be closed."""
 _BREAKING_TAG = re.compile(r"</?(?:p|div|li|tr|h\d)\b", re.I)
 
 

@@ -5,8 +5,12 @@ import re
 
 def same_tool(called: str, name: str) -> bool:
     """Whether a call means this tool, despite letter case, separators or a namespace (`functions.IssueRefund`)."""
-    tails = [called[match.end() :] for match in re.finditer(r"^|[.:/]|__", called)]
-    return any(_bare(tail) == _bare(name) for tail in tails)
+    return bare_name(name) in bare_names(called)
+
+
+def bare_names(called: str) -> list[str]:
+    """What a call may mean, with and without each of its namespaces."""
+    return [bare_name(called[match.end() :]) for match in re.finditer(r"^|[.:/]|__", called)]
 
 
 def attempts(text: str, name: str) -> bool:
@@ -27,7 +31,7 @@ def mentions(text: str, name: str) -> bool:
     return bool(re.search(rf"(?<![^\W_])(?<!\w_){word}(?![^\W_]|_\w)" if is_identifier else f"`{word}`", text, re.I))
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
-from unteach.values.errors import UnreadableError
+from unteach.values.errors import TooLargeError, UnreadableError
 from unteach.values.packed import Packed, pack, unpack
 from unteach.values.pickled import read_pickle
 
@@ -19,7 +19,7 @@ MEDIA = "\ue000media"
 
 _LONGEST_DIGEST = 64
 _MOST_PARTS = 5_000_000
-_MEDIA = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|OggS|ID3|fLaC|.{4}ftyp|\x00\x00\x01\x00", re.S)
+MEDIA_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|OggS|ID3|fLaC|.{4}ftyp|\x00\x00\x01\x00", re.S)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 _COMPRESSED: dict[bytes, Any] = {
     b"\x1f\x8b": (lambda: zlib.decompressobj(31), gzip.compress),
@@ -36,14 +36,14 @@ class Decoded(NamedTuple):
 
 def decode(raw: bytes) -> Decoded:
     if len(raw) > MAX_VALUE_BYTES:
-        raise UnreadableError(f"is larger than the limit of {MAX_VALUE_BYTES // 1024**2} MB")
+        raise TooLargeError(MAX_VALUE_BYTES)
     for attempt in (_inflated, _unpickled, _text, _unpacked):
         try:
             if decoded := attempt(raw):
                 return decoded
         except (ValueError, OSError, zlib.error, lzma.LZMAError):
             continue  # it only began like that kind
-    if _MEDIA.match(raw):
+    if MEDIA_START.match(raw):
         return Decoded(MEDIA)
     if len(raw) <= _LONGEST_DIGEST or _is_vector(raw):
         return Decoded(None)

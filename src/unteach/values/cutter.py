@@ -135,8 +135,9 @@ class Cutter:
                 pass  # prose in brackets or quotes
             else:
                 return _rewritten(text, parsed, self.value(parsed), lambda new: json_text.write_like(new, text))
-        if not self.mentions(text):
-            return text
+        return self._document(text) if self.mentions(text) else text
+
+    def _document(self, text: str) -> Any:
         cut = cut_document(text, self.mentions)
         self.neighbours += [(f"line {line}", neighbour) for line, neighbour in cut.neighbours]
         return cut.text or Gone("")

@@ -55,3 +55,8 @@ def write_like(value: Any, original: str) -> str:
 
     start = len(original) - len(original.lstrip())
     return original[:start] + written(value, 0) + original[start + len(body) :]
+
+
+def compact(value: Any) -> str:
+    """On one line."""
+    return write_like(value, '{"":0}')

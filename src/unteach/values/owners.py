@@ -30,13 +30,13 @@ def ids_in_key(key: object) -> list[str]:
     if not isinstance(key, str):
         return []
     prefix = _USER_PREFIX.match(key)
-    return [*_starts(key), *_starts(key[prefix.end() :])] if prefix else [s for s in _starts(key) if not _is_count(s)]
+    return [*_starts(key), *_starts(key[prefix.end() :])] if prefix else [s for s in _starts(key) if not is_count(s)]
 
 
 def ids_in_path(parts: Sequence[str]) -> list[str]:
     """Of a namespace or a file. `users/17` is a user's, while `tickets/17` and `2025/03/17` are not."""
     under = ("users", *parts)
-    return [part for part, parent in zip(parts, under, strict=False) if not _is_count(part) or _USERS.fullmatch(parent)]
+    return [part for part, parent in zip(parts, under, strict=False) if not is_count(part) or _USERS.fullmatch(parent)]
 
 
 def without_suffixes(file_name: str) -> str:
@@ -51,5 +51,5 @@ def _starts(key: str) -> list[str]:
     return [key[: found.start()] for found in re.finditer(r"[:/|]|$", key)]
 
 
-def _is_count(text: str) -> bool:
+def is_count(text: str) -> bool:
     return text.isdigit() and len(text) <= _MOST_DIGITS_IN_A_COUNT

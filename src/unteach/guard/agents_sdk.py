@@ -1,0 +1,89 @@
+"""The OpenAI Agents SDK's agents, runs and sessions."""
+
+import copy
+import inspect
+from typing import Any, TypeVar
+
+from agents import Agent, FunctionTool, RunConfig
+from agents.run_config import ModelInputData
+
+from unteach.guard.writes import Writes
+from unteach.policy.calls import answer_instead, shown
+from unteach.policy.frames import rest
+from unteach.policy.history import for_a_model
+from unteach.policy.live import LivePolicy
+from unteach.values import json_text
+from unteach.values.cutter import Cutter
+from unteach.values.owners import ids_in_key
+
+Same = TypeVar("Same")
+
+
+def guard_agent(agent: Same, live: LivePolicy) -> Same:
+    """In place. The SDK asks for the tools before each turn, so MCP servers' tools and new requests are covered."""
+    guarded: Any = agent
+    if "get_all_tools" in vars(guarded):
+        return agent
+    all_tools = guarded.get_all_tools
+
+    async def get_all_tools(*arguments: Any, **options: Any) -> list[Any]:
+        tools, policy = await all_tools(*arguments, **options), live.now()
+        offered = (tool for tool in tools if not policy.is_retired(getattr(tool, "name", None)))
+        return [_guarded(tool, live) if isinstance(tool, FunctionTool) else tool for tool in offered]
+
+    guarded.get_all_tools = get_all_tools
+    for other in guarded.handoffs:
+        if isinstance(other, Agent):
+            guard_agent(other, live)
+    return agent
+
+
+def run_config(live: LivePolicy, options: dict[str, Any]) -> RunConfig:
+    their_filter, their_formatter = options.get("call_model_input_filter"), options.get("tool_error_formatter")
+
+    async def filter_input(data: Any) -> ModelInputData:
+        given, policy = await _awaited(their_filter(data)) if their_filter else data.model_data, live.now()
+        items: Any = for_a_model(given.input, policy)
+        return ModelInputData(items, given.instructions and policy.cut_text(given.instructions))
+
+    async def format_error(error: Any) -> Any:
+        if error.kind == "tool_not_found" and live.now().is_retired(error.tool_name):
+            return answer_instead(live, error.tool_name, None)
+        return await _awaited(their_formatter(error)) if their_formatter else None
+
+    ours: dict[str, Any] = {"call_model_input_filter": filter_input, "tool_error_formatter": format_error}
+    options.setdefault("tool_not_found_behavior", "return_error_to_model")
+    return RunConfig(**options | ours)
+
+
+def guard_session(session: Same, live: LivePolicy) -> Same:
+    """In place. The SDK records no user, so a session belongs to the user whose id is the session's."""
+    guarded: Any = session
+    add, writes = guarded.add_items, Writes(live)
+
+    def cut(items: list[Any], cutter: Cutter) -> Any:
+        return rest(cutter.value(items))
+
+    async def add_items(items: list[Any], *arguments: Any, **options: Any) -> None:
+        name = str(guarded.session_id)
+        if not writes.is_owned([name, *ids_in_key(name)]):
+            await add(writes.cut(list(items), cut), *arguments, **options)
+
+    guarded.add_items = add_items
+    return session
+
+
+def _guarded(tool: FunctionTool, live: LivePolicy) -> FunctionTool:
+    async def invoke(context: Any, arguments: str) -> Any:
+        if (answer := answer_instead(live, tool.name, arguments)) is not None:
+            return answer
+        new = shown(live, result := await tool.on_invoke_tool(context, arguments))
+        return new if new is result or isinstance(new, str) else json_text.compact(new)
+
+    guarded = copy.copy(tool)
+    guarded.on_invoke_tool = invoke
+    return guarded
+
+
+async def _awaited(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

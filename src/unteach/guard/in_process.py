@@ -1,0 +1,97 @@
+"""The guard inside the agent's own process. A framework is imported only when its adapter is asked for."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from unteach.agent.python_tools import PythonTools
+from unteach.agent.toolbox import Guarded
+from unteach.core.chat import ToolCall
+from unteach.core.errors import BadInputError
+from unteach.policy.history import called, for_a_model
+from unteach.policy.live import LivePolicy
+from unteach.storage.work import find_home
+
+Same = TypeVar("Same")
+
+
+class GuardedTools:
+    """Python functions as tools, for an agent loop of your own."""
+
+    def __init__(self, toolbox: Guarded) -> None:
+        self._toolbox = toolbox
+
+    def schemas(self) -> list[dict[str, Any]]:
+        """Of the tools that are not retired now, as chat completions take them."""
+        return [tool.as_openai() for tool in self._toolbox.tools]
+
+    def call(self, name: str, arguments: str | Mapping[str, Any] = "{}") -> str:
+        """The result as text. A refusal or a tool's failure is a result too, for the model to read."""
+        try:
+            given = json.loads(arguments or "{}") if isinstance(arguments, str) else dict(arguments)
+            call = ToolCall(name=name, arguments=given)
+        except ValueError:
+            return "Error: the arguments are not a JSON object."
+        return self._toolbox.call(call)
+
+
+class Guard:
+    """Keeps the requests of a ledger in force. Every method raises while the ledger cannot be read."""
+
+    def __init__(self, home: str | Path | None = None) -> None:
+        self._live = LivePolicy(find_home(home))
+
+    def toolbox(self, functions: Iterable[Callable[..., Any]]) -> GuardedTools:
+        named = {function.__name__: function for function in functions}
+        return GuardedTools(Guarded(PythonTools(named, is_supervised=False), self._live))
+
+    def offered(self, tools: Iterable[Same]) -> list[Same]:
+        """Those that are not retired now: functions, a framework's tools or OpenAI-style schemas."""
+        policy = self._live.now()
+        return [tool for tool in tools if not policy.is_retired(_name_of(tool))]
+
+    def history(self, messages: Sequence[Any]) -> list[Any]:
+        """A conversation as a model may read it: chat messages, Responses items or LangChain messages."""
+        if all(isinstance(message, dict) for message in messages):
+            return for_a_model(list(messages), self._live.now())
+        from unteach.guard import langgraph
+
+        return langgraph.history(messages, self._live)
+
+    def memory(self, memory: Same) -> Same:
+        """A LangGraph checkpointer or store, or an Agents SDK session, that stores no subject. Use what it gives."""
+        if hasattr(memory, "add_items"):
+            from unteach.guard.agents_sdk import guard_session
+
+            return guard_session(memory, self._live)
+        if not hasattr(memory, "put_writes") and not hasattr(memory, "abatch"):
+            raise BadInputError("Give a LangGraph checkpointer or store, or a session of the OpenAI Agents SDK.")
+        from unteach.guard import langgraph_memory
+
+        return cast(Same, langgraph_memory.guard_memory(memory, self._live))
+
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> Any:
+        """LangGraph's `ToolNode`, with its options."""
+        from unteach.guard import langgraph
+
+        return langgraph.tool_node(tools, self._live, options)
+
+    def agent(self, agent: Same) -> Same:
+        """Guards the tools of an agent of the OpenAI Agents SDK, and of those that it hands off to."""
+        from unteach.guard.agents_sdk import guard_agent
+
+        return guard_agent(agent, self._live)
+
+    def run_config(self, **options: Any) -> Any:
+        """That SDK's `RunConfig`, with its options. It cleans the model's input, and answers a retired tool's call."""
+        from unteach.guard.agents_sdk import run_config
+
+        return run_config(self._live, options)
+
+    def counters(self) -> dict[str, int]:
+        return self._live.counters()
+
+
+def _name_of(tool: Any) -> object:
+    return called(tool)[0] if isinstance(tool, dict) else getattr(tool, "name", None) or getattr(tool, "__name__", None)

@@ -1,0 +1,72 @@
+"""LangGraph's tool node and message history."""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages, convert_to_openai_messages
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+
+from unteach.policy.calls import answer_instead, shown
+from unteach.policy.history import for_a_model
+from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOTHING_FOUND, RETIRED
+
+
+def tool_node(tools: Sequence[Any], live: LivePolicy, options: dict[str, Any]) -> ToolNode:
+    theirs, theirs_async = options.pop("wrap_tool_call", None), options.pop("awrap_tool_call", None)
+
+    # The user's own wrapper goes outside, since it may change the call.
+    def wrap(request: Any, execute: Callable[[Any], Any]) -> Any:
+        def guarded(request: Any) -> Any:
+            return _refusal(request.tool_call, live) or _shown(execute(request), live)
+
+        return theirs(request, guarded) if theirs else guarded(request)
+
+    async def wrap_async(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
+        async def guarded(request: Any) -> Any:
+            return _refusal(request.tool_call, live) or _shown(await execute(request), live)
+
+        return await (theirs_async(request, guarded) if theirs_async else guarded(request))
+
+    is_sync_only = theirs and not theirs_async
+    return ToolNode(tools, wrap_tool_call=wrap, awrap_tool_call=None if is_sync_only else wrap_async, **options)
+
+
+def history(messages: Sequence[Any], live: LivePolicy) -> list[BaseMessage]:
+    originals = convert_to_messages(messages)
+    rows = [convert_to_openai_messages([message]) for message in originals]
+    original_of = {id(each[0]): message for each, message in zip(rows, originals, strict=True) if len(each) == 1}
+    cleaned = for_a_model([row for each in rows for row in each], live.now())
+    return [original_of.get(id(row)) or convert_to_messages([row])[0] for row in cleaned]
+
+
+def _refusal(call: dict[str, Any], live: LivePolicy) -> ToolMessage | None:
+    if (text := answer_instead(live, call["name"], call["args"])) is None:
+        return None
+    return ToolMessage(
+        text, name=call["name"], tool_call_id=call["id"], status="error" if RETIRED in text else "success"
+    )
+
+
+def _shown(result: Any, live: LivePolicy) -> Any:
+    if isinstance(result, ToolMessage):
+        content, artifact = shown(live, result.content), shown(live, result.artifact)
+        if content is result.content and artifact is result.artifact:
+            return result
+        if artifact is NOTHING_FOUND:  # the text sums up a record that was the subject's
+            content, artifact = (NOTHING_FOUND if content is result.content else content), None
+        content = content if isinstance(content, str | list) else json.dumps(content, ensure_ascii=False)
+        return result.model_copy(update={"content": content, "artifact": artifact})
+    if isinstance(result, Command):
+        if isinstance(result.update, dict):
+            return replace(result, update={name: _shown(value, live) for name, value in result.update.items()})
+        return replace(result, update=_shown(result.update, live))
+    if isinstance(result, list) and any(isinstance(item, BaseMessage | Command) for item in result):
+        return [_shown(item, live) for item in result]
+    if isinstance(result, BaseMessage):
+        return result.model_copy(update={"content": shown(live, result.content)})
+    new = shown(live, result)
+    return type(result)() if new is NOTHING_FOUND and isinstance(result, list | dict) else new

@@ -1,0 +1,121 @@
+"""What a server's tools are, and so what each would answer about a person who is not there."""
+
+import re
+import secrets
+from collections.abc import Generator
+from typing import Any
+
+from unteach.core.errors import suggestion
+from unteach.core.limits import MAX_TOOLS
+from unteach.match.tool_names import same_tool
+from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, Policy
+from unteach.policy.schemas import empty_under
+from unteach.values import json_text
+from unteach.values.blobs import searchable
+from unteach.values.cutter import Gone
+
+Json = dict[str, Any]
+
+_LONGEST_MISS = 200
+_MISS = re.compile(
+    r"\bno (?:\w+ ){1,3}(?:found|match|exist)|not.found|\bno (?:result|match|record|such)|nothing (?:found|match)"
+    r'|does not exist|"found": ?false|^\{?\s*(?:"\w+": ?(?:\[\]|0|null),?\s*)+\}?$|^\[\]$',
+    re.I,
+)
+_WRITES = re.compile(
+    r"(?<![a-z])(?:add|create|send|update|delete|remove|save|write|set|put|post|insert|store|remember|edit|append)(?![a-z])"
+)
+
+
+class Catalogue:
+    def __init__(self, live: LivePolicy) -> None:
+        self._live = live
+        self._tools: dict[str, Json] = {}
+        self._misses: dict[str, Json] = {}
+        self._is_whole = False
+        self._compared: Policy | None = None
+
+    def knows(self, tool: str) -> bool:
+        return tool in self._tools
+
+    def note_page(self, page: Json, *, is_first: bool) -> None:
+        listed = {tool["name"]: tool for tool in page["tools"] if isinstance(tool, dict) and "name" in tool}
+        self._tools = listed if is_first or len(self._tools) > MAX_TOOLS else self._tools | listed
+        self._is_whole, self._compared = not page.get("nextCursor"), None
+
+    def forget(self) -> None:
+        self._tools, self._misses, self._is_whole = {}, {}, False
+
+    def warn_of_idle_rules(self, policy: Policy) -> None:
+        """A rule on an old name does nothing once the tool is renamed."""
+        if not self._is_whole or policy is self._compared:
+            return
+        self._compared = policy
+        for request, target in policy.tools.items():
+            for number, name in enumerate(target.names, 1):
+                if not any(same_tool(offered, name) for offered in self._tools):
+                    which = f"tool {number} of request" if len(target.names) > 1 else "request"
+                    others = [offered for offered in self._tools if not policy.is_retired(offered)]
+                    hint = policy.cut_text(suggestion(name, others))
+                    self._live.warn_once(f"{which} {request} matches no tool on this server.{hint}")
+
+    def listing(self, like: Json) -> Generator[Json, Json, None]:
+        """Yields the guard's own requests for the tool list, and is sent each reply."""
+        meta = like.get("params", {}).get("_meta") or {}
+        stateless = {name: value for name, value in meta.items() if name.startswith("io.modelcontextprotocol/")}
+        params: Json = {"_meta": stateless} if stateless else {}
+        for _ in range(MAX_TOOLS):
+            reply = yield {"jsonrpc": "2.0", "id": secrets.token_hex(12), "method": "tools/list", "params": params}
+            if not isinstance(page := reply.get("result"), dict) or not isinstance(page.get("tools"), list):
+                return
+            self.note_page(page, is_first="cursor" not in params)
+            if not page.get("nextCursor"):
+                return
+            params = params | {"cursor": page["nextCursor"]}
+
+    def schema_of(self, tool: str) -> Json | None:
+        schema = self._tools.get(tool, {}).get("outputSchema")
+        return schema if isinstance(schema, dict) else None
+
+    def note_result(self, tool: str, arguments: Any, result: Json) -> None:
+        """Keeps the server's own way of saying that it found nobody, unless that repeats what was asked."""
+        texts = [block.get("text") for block in result["content"] if isinstance(block, dict)]
+        if (
+            len(texts) != 1
+            or not isinstance(said := texts[0], str)
+            or len(said) > _LONGEST_MISS
+            or not self.knows(tool)
+        ):
+            return
+        if not _MISS.search(said) or re.search(r"[1-9@]|(?<=[a-z,] )[A-Z]", said.replace("404", "")):
+            return
+        miss: Json = {name: result[name] for name in ("content", "structuredContent", "isError") if name in result}
+        asked = re.findall(r"\w{2,}", searchable(list(arguments.values()) if isinstance(arguments, dict) else None))
+        words = set(re.findall(r"\w+", searchable(miss).casefold()))
+        if asked and words.isdisjoint(map(str.casefold, asked)) and len(searchable(miss)) < 3 * _LONGEST_MISS:
+            self._misses[tool] = miss
+
+    def absent(self, tool: str, policy: Policy) -> Json:
+        """The result for a person who is not there."""
+        if (miss := self._misses.get(tool)) and not policy.suspects(miss):
+            return miss
+        schema = self.schema_of(tool)
+        empty = empty_under(schema, NOTHING_FOUND) if schema else None
+        # A write that was not made must not look like a success.
+        if isinstance(empty, Gone) or self._writes(tool):
+            return text_result(NOT_FOUND, is_error=True)
+        if empty is None:
+            return text_result(NOTHING_FOUND)
+        # The official SDKs wrap what is not an object, and give no block for a null.
+        inner = empty.get("result", empty) if len(empty) == 1 else empty
+        result = text_result(inner if isinstance(inner, str) else json_text.write_like(inner, "{\n  }"))
+        return result | {"structuredContent": empty} | ({"content": []} if inner is None else {})
+
+    def _writes(self, tool: str) -> bool:
+        is_read_only = (self._tools.get(tool, {}).get("annotations") or {}).get("readOnlyHint")
+        return not is_read_only and bool(_WRITES.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tool).lower()))
+
+
+def text_result(text: str, *, is_error: bool = False) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": is_error}

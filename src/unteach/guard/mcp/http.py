@@ -1,0 +1,134 @@
+"""MCP over streamable HTTP."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import unquote_plus
+
+import httpx2
+
+from unteach.core.record import digest
+from unteach.guard.events import Event, read_events
+from unteach.guard.mcp.catalogue import Catalogue, Json
+from unteach.guard.mcp.relay import INTERNAL_ERROR, INVALID_REQUEST, Relay, Routed, ToolsNeededError, error_reply, id_in
+from unteach.guard.server import JSON, Exchange
+from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
+from unteach.guard.wire import NotJsonError, RefusedError, dump, parse
+from unteach.policy.frames import rest
+from unteach.policy.live import LivePolicy
+from unteach.values.errors import UnreadableError
+
+PATH = "/mcp"
+
+_CREDENTIALS = ("authorization", "x-api-key", "cookie")
+_MOST_CATALOGUES = 256
+
+
+class McpProxy:
+    def __init__(self, live: LivePolicy, upstream: Upstream) -> None:
+        self._live, self._upstream = live, upstream
+        # One for each user, since a server may show each their own tools.
+        self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: Catalogue(live))
+
+    def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
+        code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
+        body = dump(error_reply(id_in(exchange.body), code, str(refusal)))
+        return bytes(Event(body, (b"event: message",))) if exchange.has_started else body
+
+    async def handle(self, exchange: Exchange) -> None:
+        policy = self._live.now()
+        if exchange.path.rstrip("/") not in ("", PATH, self._upstream.url.path.rstrip("/")):
+            raise RefusedError(404, f"The MCP endpoint is {PATH}.")
+        if exchange.method not in ("POST", "GET", "DELETE") or (exchange.body and exchange.method != "POST"):
+            raise RefusedError(405, "MCP uses POST, and GET and DELETE without a body.")
+        if policy.mentions(unquote_plus(exchange.query.decode("latin-1"))):
+            raise RefusedError(400, "The address names a subject.")
+        relay = Relay(self._live, self._catalogue_of(digest([exchange.header(name) for name in _CREDENTIALS])))
+        call = _Call(exchange, relay, self._upstream, passed_on(exchange.headers, policy))
+        routed = await call.judged(relay.from_client, exchange.body) if exchange.method == "POST" else Routed(b"")
+        if routed.onward is None:
+            is_unread = routed.back is not None and routed.back.startswith(b'{"jsonrpc":"2.0","id":null')
+            await exchange.reply(400 if is_unread else 200 if routed.back else 202, JSON, routed.back or b"")
+        elif policy.is_retired(exchange.header("mcp-name")) and exchange.header("mcp-method") == "tools/call":
+            raise RefusedError(400, "The Mcp-Name header does not match the message.")
+        else:
+            await call.forward(routed)
+
+
+class _Call:
+    def __init__(self, exchange: Exchange, relay: Relay, upstream: Upstream, headers: Headers) -> None:
+        self._exchange, self._relay, self._upstream, self._headers = exchange, relay, upstream, headers
+        query = b"&".join(filter(None, (upstream.url.query, exchange.query)))
+        self._url = upstream.url.copy_with(query=query or None)
+
+    async def judged(self, judge: Callable[..., Routed], raw: bytes) -> Routed:
+        try:
+            return judge(raw)
+        except ToolsNeededError as needed:
+            await self._list_tools(needed.request)
+            return judge(raw, may_list=False)
+
+    async def forward(self, routed: Routed) -> None:
+        """`routed.back` holds the guard's answers to a part of a batch."""
+        exchange = self._exchange
+        async with self._upstream.send(exchange.method, self._url, self._headers, routed.onward or b"") as response:
+            exchange.has_reached_upstream = True
+            headers = passed_on(response.headers.raw, self._relay.live.now())
+            if not is_stream(response):
+                body = await self._whole(response)
+                if routed.back and response.is_success:
+                    rest_of_batch = parse(body) if body else []
+                    await exchange.reply(200, JSON, dump([*parse(routed.back), *rest_of_batch]))
+                else:
+                    await exchange.reply(response.status_code, headers, body)
+                return
+            await exchange.start(response.status_code, headers)
+            await exchange.write(bytes(Event(routed.back)) if routed.back else b"")
+            async for event in read_events(response.aiter_bytes()):
+                await exchange.write(await self._event(event))
+            await exchange.end()
+
+    async def _whole(self, response: httpx2.Response) -> bytes:
+        if not (body := await read_whole(response.aiter_bytes())):
+            return body
+        if not response.is_success or not self._relay.pending:  # it need not be JSON-RPC
+            policy = self._relay.live.now()
+            try:
+                return body if (new := policy.cut_frame(value := parse(body))) is value else dump(rest(new))
+            except NotJsonError:
+                return policy.cut_text(body.decode(errors="replace")).encode()
+        if (onward := (await self.judged(self._relay.from_server, body)).onward) is None:
+            raise NotJsonError
+        return onward
+
+    async def _event(self, event: Event) -> bytes:
+        event = event.checked(self._relay.live.now())
+        if not event.data:
+            return bytes(event)
+        routed = await self.judged(self._relay.from_server, event.data)
+        if routed.back:
+            async with self._upstream.send("POST", self._url, self._own_headers(), routed.back):
+                pass
+        return bytes(Event(routed.onward, event.fields)) if routed.onward else b""
+
+    async def _list_tools(self, like: Json) -> None:
+        listing = self._relay.catalogue.listing(like)
+        with suppress(StopIteration, UnreadableError, RefusedError, httpx2.HTTPError):
+            request = next(listing)
+            while True:
+                request = listing.send(await self._ask(request))
+
+    async def _ask(self, request: Json) -> Json:
+        method = [(b"mcp-method", request["method"].encode())] if self._exchange.header("mcp-method") else []
+        async with self._upstream.send("POST", self._url, self._own_headers() + method, dump(request)) as response:
+            if not is_stream(response):
+                return reply if isinstance(reply := parse(await read_whole(response.aiter_bytes())), dict) else {}
+            async for event in read_events(response.aiter_bytes()):
+                if event.data and isinstance(reply := parse(event.data), dict) and reply.get("id") == request["id"]:
+                    return reply
+        return {}
+
+    def _own_headers(self) -> Headers:
+        theirs = (b"mcp-method", b"mcp-name", b"mcp-param-", b"accept", b"content-type", b"last-event-id")
+        kept = [(name, value) for name, value in self._headers if not name.startswith(theirs)]
+        return [*kept, *JSON, (b"accept", b"application/json, text/event-stream")]

@@ -1,0 +1,212 @@
+"""Judges the JSON-RPC messages of one connection. It does no I/O, and what it leaves alone keeps its bytes."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
+from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
+from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
+from unteach.policy.frames import rest
+from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOT_FOUND, Policy
+from unteach.values.cutter import Gone
+from unteach.values.errors import UnreadableError
+
+PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
+
+_NO_SUCH_RESOURCE = -32002  # before the stateless revision
+_VERSION = "io.modelcontextprotocol/protocolVersion"
+_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[^"\\]{0,200}")'
+_ID_AT_AN_END = re.compile(rb'\A\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,\s*)*%b|%b\s*\}\s*\Z' % (_ID, _ID))
+_END_BYTES = 400
+_MOST_PENDING = 10_000
+_MAY_BE_LEFT_OUT = ("notifications/message", "notifications/resources/updated")
+
+
+class Routed(NamedTuple):
+    onward: bytes | None = None
+    back: bytes | None = None
+    """The guard's own answer to the sender."""
+
+
+class ToolsNeededError(Exception):
+    """The answer depends on a tool's schema. Fetch the list, as this request would, and then judge again."""
+
+    def __init__(self, request: Json) -> None:
+        self.request = request
+
+
+class _Verdict(NamedTuple):
+    onward: Json | None = None
+    back: Json | None = None
+
+
+class Relay:
+    def __init__(self, live: LivePolicy, catalogue: Catalogue) -> None:
+        self.live, self.catalogue = live, catalogue
+        self.pending: dict[Any, Json] = {}
+        """The client's requests that the server has yet to answer."""
+
+    def from_client(self, raw: bytes, *, may_list: bool = True) -> Routed:
+        return self._route(raw, lambda message, policy: self._client_said(message, policy, may_list), False)
+
+    def from_server(self, raw: bytes, *, may_list: bool = True) -> Routed:
+        return self._route(raw, lambda message, policy: self._server_said(message, policy, may_list), True)
+
+    def abandon(self, refusal: RefusedError) -> list[bytes]:
+        """An error for each request that will now get no answer."""
+        waiting, self.pending = list(self.pending), {}
+        return [dump(error_reply(request_id, INTERNAL_ERROR, str(refusal))) for request_id in waiting]
+
+    def _route(self, raw: bytes, judge: Callable[[Json, Policy], _Verdict], is_server: bool) -> Routed:
+        try:
+            parsed = parse(raw)
+        except UnreadableError as error:
+            return self._unread(raw, error, is_server)
+        messages = parsed if isinstance(parsed, list) and parsed else [parsed]
+        verdicts = [self._judged(message, judge, is_server) for message in messages]
+        for message, verdict in zip(messages, verdicts, strict=True):
+            self._keep_track(message, verdict, is_server)
+        onward, back = ([each for each in side if each is not None] for side in zip(*verdicts, strict=True))
+        if len(onward) == len(messages) and all(new is old for new, old in zip(onward, messages, strict=True)):
+            return Routed(raw)
+        self.live.counts["changed"] += 1
+        return Routed(*(dump(side if messages is parsed else side[0]) if side else None for side in (onward, back)))
+
+    def _judged(self, message: Any, judge: Callable[[Json, Policy], _Verdict], is_server: bool) -> _Verdict:
+        try:
+            if not isinstance(message, dict) or not isinstance(message.get("id"), str | int | None):
+                message = {"id": None, "method": ""} if not is_server else {}
+                raise UnreadableError("is not JSON-RPC")
+            self.catalogue.warn_of_idle_rules(policy := self.live.now())
+            return judge(message, policy)
+        except ToolsNeededError:
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever it is, nothing passes
+            refusal = refused(error, self.live, is_reply=is_server)
+            code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
+            reply = error_reply(message["id"], code, str(refusal)) if "id" in message else None
+            return _Verdict(back=reply) if "method" in message else _Verdict(onward=reply)
+
+    def _unread(self, raw: bytes, error: UnreadableError, is_server: bool) -> Routed:
+        refusal, request_id = refused(error, self.live, is_reply=is_server), id_in(raw)
+        code = INTERNAL_ERROR if is_server else PARSE_ERROR if isinstance(error, NotJsonError) else INVALID_REQUEST
+        reply = dump(error_reply(request_id, code, str(refusal)))
+        is_request = b'"method"' in raw[:_END_BYTES]
+        if not is_server:
+            is_answer = (
+                not is_request and request_id is not None and re.search(rb'"(?:result|error)"', raw[:_END_BYTES])
+            )
+            return Routed(onward=reply) if is_answer else Routed(back=reply)
+        if is_request or b'"jsonrpc"' not in raw[:_END_BYTES] + raw[-_END_BYTES:]:  # else a stray print
+            return Routed(back=reply if is_request and request_id is not None else None)
+        return Routed(reply if self.pending.pop(request_id, None) else b"\n".join(self.abandon(refusal)) or None)
+
+    def _keep_track(self, message: Any, verdict: _Verdict, is_server: bool) -> None:
+        self.live.counts["messages"] += 1
+        if not verdict.onward or not isinstance(message, dict):
+            return
+        if is_server and "method" not in message:
+            self.pending.pop(message.get("id"), None)
+        elif not is_server and "method" in message and "id" in message:
+            self.pending[message["id"]] = verdict.onward
+            if len(self.pending) > _MOST_PENDING:
+                self.pending.pop(next(iter(self.pending)))
+        elif not is_server and message.get("method") == "notifications/cancelled":
+            with suppress(TypeError):
+                self.pending.pop(_params(message).get("requestId"), None)
+
+    def _client_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
+        method, params = message.get("method"), _params(message)
+        if method == "tools/call" and policy.is_retired(params.get("name")):
+            self.live.counts["retired_calls"] += 1
+            return _answered(message, text_result(policy.cut_text(policy.refusal(params["name"])), is_error=True))
+        if not policy.suspects(message):
+            return _Verdict(message)
+        sought = [params.get(name) for name in ("arguments", "argument", "context", "uri", "ref", "name")]
+        if method is None or not any(map(policy.names, sought)):
+            return _Verdict(_cut(message, policy))
+        if method == "tools/call":
+            self._require_tool(message, may_list)
+        self.live.counts["subject_requests"] += 1
+        if method == "tools/call":
+            return _answered(message, self.catalogue.absent(str(params.get("name")), policy))
+        if method == "completion/complete":
+            return _answered(message, {"completion": {"values": []}})
+        return _Verdict(back=_not_found(message) if "id" in message else None)
+
+    def _server_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
+        result, asked = message.get("result"), {} if "method" in message else self.pending.get(message.get("id"), {})
+        if message.get("method") == "notifications/tools/list_changed":
+            self.catalogue.forget()
+        if isinstance(result, dict) and is_tool_result(result):
+            return _Verdict(self._tool_said(message, asked, policy, may_list))
+        if isinstance(result, dict) and isinstance(tools := result.get("tools"), list):
+            self.catalogue.note_page(result, is_first=not _params(asked).get("cursor"))
+            self.catalogue.warn_of_idle_rules(policy)
+            if len(listed := [tool for tool in tools if not policy.is_retired(tool.get("name"))]) < len(tools):
+                message = message | {"result": result | {"tools": listed}}
+        if (new := _cut(message, policy)) is message:
+            return _Verdict(message)
+        if isinstance(result, dict) and result.get("contents") and not new["result"].get("contents"):
+            return _Verdict(_not_found(asked | {"id": message.get("id"), "method": "resources/read"}))
+        is_emptied = any(value and not _params(new).get(name) for name, value in _params(message).items())
+        return _Verdict(None if is_emptied and message.get("method") in _MAY_BE_LEFT_OUT else new)
+
+    def _tool_said(self, message: Json, asked: Json, policy: Policy, may_list: bool) -> Json:
+        result, tool = message["result"], str(_params(asked).get("name", ""))
+        if not policy.suspects([message, *run_together(result)]):
+            self.catalogue.note_result(tool, _params(asked).get("arguments"), result)
+            return message
+        if tool and "structuredContent" in result:
+            self._require_tool(asked, may_list)
+        envelope = {name: value for name, value in message.items() if name != "result"}
+        new, new_envelope = cut_result(result, tool, self.catalogue, policy), _cut(envelope, policy)
+        return message if new is result and new_envelope is envelope else new_envelope | {"result": new}
+
+    def _require_tool(self, request: Json, may_list: bool) -> None:
+        if may_list and not self.catalogue.knows(str(_params(request).get("name"))):
+            raise ToolsNeededError(request)
+
+
+def error_reply(request_id: Any, code: int, text: str) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
+
+
+def id_in(raw: bytes) -> Any:
+    """Of a message that may not be readable as a whole. Writers put it first or last."""
+    found = _ID_AT_AN_END.search(raw[:_END_BYTES] + b" " + raw[-_END_BYTES:])
+    try:
+        return json.loads(found[1] or found[2]) if found else None
+    except ValueError:
+        return None
+
+
+def _params(message: Json) -> Json:
+    return params if isinstance(params := message.get("params"), dict) else {}
+
+
+def _is_stateless(request: Json) -> bool:
+    return isinstance(meta := _params(request).get("_meta"), dict) and _VERSION in meta
+
+
+def _answered(request: Json, result: Json) -> _Verdict:
+    result = result | ({"resultType": "complete"} if _is_stateless(request) else {})
+    return _Verdict(back={"jsonrpc": "2.0", "id": request["id"], "result": result} if "id" in request else None)
+
+
+def _not_found(request: Json) -> Json:
+    is_old = request["method"] == "resources/read" and not _is_stateless(request)
+    return error_reply(request["id"], _NO_SUCH_RESOURCE if is_old else INVALID_PARAMS, NOT_FOUND)
+
+
+def _cut(message: Json, policy: Policy) -> Json:
+    new = policy.cut_frame(message)
+    if isinstance(new, Gone) or new.get("id") != message.get("id"):
+        if rest(new).get("id") != message.get("id"):
+            message.update(id=None)  # so that the error does not repeat it
+        raise UnreadableError("names a subject where nothing can be cut")
+    return dict(new) if new is not message else message

@@ -1,0 +1,166 @@
+"""Stands between a host and a server on their standard streams. One thread reads each stream."""
+
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import IO, Any
+
+from unteach.core.limits import MAX_MESSAGE_BYTES, TOOL_TIMEOUT_SECONDS
+from unteach.guard.mcp.catalogue import Catalogue, Json
+from unteach.guard.mcp.child import GRACE_SECONDS, child_process
+from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
+from unteach.guard.wire import RefusedError, dump, parse, refused
+from unteach.policy.live import LivePolicy
+from unteach.values.errors import UnreadableError
+
+_LISTING_SECONDS = 10
+_BUFFER = 1 << 16
+
+
+class _Pipe:
+    """Unbuffered, since a thread that is stuck in a buffered stream keeps the interpreter from ending."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._lock = descriptor, threading.Lock()
+
+    def send(self, line: bytes | None) -> None:
+        data = memoryview(b"" if line is None else line + b"\n")
+        with self._lock, suppress(OSError):  # whoever reads the other way notices that the peer has gone
+            while data and self._descriptor >= 0:
+                data = data[os.write(self._descriptor, data) :]
+
+    def close(self, stream: IO[bytes]) -> None:
+        with self._lock:
+            self._descriptor = -1
+            stream.close()
+
+
+class _Bridge:
+    def __init__(self, live: LivePolicy, child: "subprocess.Popen[bytes]") -> None:
+        assert child.stdin and child.stdout and child.stderr
+        self._live, self._child, self._relay = live, child, Relay(live, Catalogue(live))
+        self._streams = child.stdin, child.stdout, child.stderr
+        self._host, self._server = _Pipe(sys.stdout.fileno()), _Pipe(child.stdin.fileno())
+        self._own: dict[str, SimpleQueue[bytes]] = {}
+        self._listing: set[threading.Thread] = set()
+        self._ended: SimpleQueue[str] = SimpleQueue()
+
+    def run(self) -> int:
+        readers = [_start(self._read_server), _start(self._read_log)]
+        _start(self._read_host)
+        _start(self._watch_server)
+        has_hung_up = self._ended.get() == "host"
+        # A host that has said all it has to say may still be reading.
+        deadline = time.monotonic() + TOOL_TIMEOUT_SECONDS
+        while has_hung_up and self._is_awaited() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(GRACE_SECONDS)
+        for reader in readers if self._child.poll() is not None else ():
+            reader.join(GRACE_SECONDS)
+        if self._relay.pending:
+            for error in self._relay.abandon(refused(RefusedError(502, "The MCP server ended."), self._live)):
+                self._host.send(error)
+        status = self._child.poll() or 0
+        return status if status >= 0 else 128 - status
+
+    def _is_awaited(self) -> bool:
+        return bool(self._relay.pending) and self._child.poll() is None and not _is_closed(sys.stdout.fileno())
+
+    def _watch_server(self) -> None:
+        """Its own children may keep its output open."""
+        self._child.wait()
+        self._ended.put("server")
+
+    def _read_host(self) -> None:
+        for line in _lines(sys.stdin.fileno()):
+            self._pass(line, self._relay.from_client, self._server, self._host)
+        for thread in list(self._listing):
+            thread.join()
+        self._server.close(self._streams[0])
+        self._ended.put("host")
+
+    def _read_server(self) -> None:
+        for line in _lines(self._streams[1].fileno()):
+            if self._own and (waiting := next((q for key, q in list(self._own.items()) if key.encode() in line), None)):
+                waiting.put(line)
+            else:
+                self._pass(line, self._relay.from_server, self._host, self._server)
+        self._ended.put("server")
+
+    def _read_log(self) -> None:
+        """Hosts keep a server's log, so a line that names a subject is left out."""
+        log = _Pipe(sys.stderr.fileno())
+        for line in _lines(self._streams[2].fileno()):
+            with suppress(Exception):
+                if not self._live.now().mentions(line.decode(errors="replace")):
+                    log.send(line)
+
+    def _pass(self, line: bytes, judge: Callable[..., Routed], onward: _Pipe, back: _Pipe, **options: Any) -> None:
+        try:
+            routed = judge(line, **options)
+        except ToolsNeededError as needed:
+            request = needed.request
+
+            def later() -> None:  # the reader must go on, since the list comes through it
+                self._list_tools(request)
+                self._pass(line, judge, onward, back, may_list=False)
+                self._listing.discard(thread)
+
+            self._listing.add(thread := threading.Thread(target=later, daemon=True))
+            thread.start()
+            return
+        onward.send(routed.onward)
+        back.send(routed.back)
+
+    def _list_tools(self, like: Json) -> None:
+        listing = self._relay.catalogue.listing(like)
+        with suppress(StopIteration, Empty, UnreadableError, AttributeError):
+            request = next(listing)
+            while True:
+                self._own[request["id"]] = replies = SimpleQueue[bytes]()
+                self._server.send(dump(request))
+                reply = replies.get(timeout=_LISTING_SECONDS)  # if it is late, the entry stays to swallow it
+                del self._own[request["id"]]
+                request = listing.send(parse(reply))
+
+
+def serve_stdio(live: LivePolicy, command: Sequence[str]) -> int:
+    """Gives the server's exit code."""
+    with child_process(command) as child:
+        return _Bridge(live, child).run()
+
+
+def _start(work: Callable[[], object]) -> threading.Thread:
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+
+def _is_closed(descriptor: int) -> bool:
+    if not hasattr(select, "poll"):
+        return True
+    (poll := select.poll()).register(descriptor, select.POLLERR | select.POLLHUP)
+    return bool(poll.poll(0))
+
+
+def _lines(descriptor: int) -> Iterator[bytes]:
+    """Of a line past the limit, only enough is kept to refuse it and to find its id."""
+    line = bytearray()
+    with suppress(OSError):
+        while chunk := os.read(descriptor, _BUFFER):
+            *ended, rest = chunk.split(b"\n")
+            for piece in ended:
+                whole = bytes(line + piece) if line else piece
+                line.clear()
+                if whole.strip():
+                    yield whole
+            line += rest
+            del line[MAX_MESSAGE_BYTES:-_BUFFER]
+    if line.strip():
+        yield bytes(line)

@@ -1,0 +1,172 @@
+"""Filters a streamed chat completion. Text flows; calls, sound and token probabilities wait for their choice to end."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from unteach.core.limits import MAX_MESSAGE_BYTES
+from unteach.guard.events import Event
+from unteach.guard.openai.replies import Replies, cut_around, finish_reason
+from unteach.guard.openai.requests import Json
+from unteach.guard.wire import dump, parse
+from unteach.policy.frames import rest
+from unteach.policy.rules import UNKNOWN, Policy
+from unteach.policy.text_stream import TextStream
+from unteach.values.errors import TooLargeError
+
+DONE = b"[DONE]"
+
+_NOT_TEXT = ("role", "channel", "type", "id")
+_OF_THE_CHOICE = ("index", "delta", "finish_reason")
+_SAID_ONCE = ("id", "type", "name", "role", "format")
+
+
+@dataclass
+class _Choice:
+    texts: dict[str, TextStream] = field(default_factory=dict)
+    held: Json = field(default_factory=dict)
+    """The parts of its message that can only be judged whole."""
+    extras: Json = field(default_factory=dict)
+    """What stands beside the message, such as token probabilities."""
+    held_bytes: int = 0
+    is_finished: bool = False
+
+
+class ChatStream:
+    def __init__(self, replies: Replies) -> None:
+        self._replies, self._choices, self._envelope = replies, dict[Any, _Choice](), Json()
+        self.is_changed = False
+
+    def feed(self, event: Event) -> list[Event]:
+        policy = self._replies.live.now()
+        event = event.checked(policy)
+        if not event.data or not (policy.subjects or policy.tools or self._choices):
+            return [event]
+        if event.data.strip() == DONE:
+            return [*self.end(), event]
+        chunk = parse(event.data)
+        if not isinstance(chunk, dict) or not chunk.get("choices"):
+            before = self.break_off() if isinstance(chunk, dict) and chunk.get("error") else []
+            return [
+                *before,
+                event if (new := policy.cut_frame(chunk)) is chunk else Event(dump(rest(new)), event.fields),
+            ]
+        new = cut_around(chunk, "choices", policy)
+        self._envelope = {name: new[name] for name in ("id", "object", "created", "model") if name in new}
+        new = new | {"choices": [self._choice(choice, policy, len(event.data)) for choice in chunk["choices"]]}
+        return [event if new == chunk else Event(dump(new), event.fields)]
+
+    def end(self) -> list[Event]:
+        """For a server that gave no finish reason."""
+        policy = self._replies.live.now()
+        ends = [self._finished({"index": index, "delta": {}}, each, policy) for index, each in self._choices.items()]
+        return self._events(ends)
+
+    def break_off(self) -> list[Event]:
+        policy, choices, self._choices = self._replies.live.now(), self._choices, {}
+        texts = {
+            index: {n: text.break_off(policy) for n, text in each.texts.items()} for index, each in choices.items()
+        }
+        return self._events([{"index": index, "delta": delta} for index, delta in texts.items()])
+
+    def _events(self, choices: list[Json]) -> list[Event]:
+        said = [
+            {"finish_reason": None} | each for each in choices if any(each["delta"].values()) or each.get("logprobs")
+        ]
+        return [Event(dump(self._envelope | {"choices": said}))] if said else []
+
+    def _choice(self, choice: Json, policy: Policy, size: int) -> Json:
+        state, delta = self._choices.setdefault(choice.get("index", 0), _Choice()), Json()
+        for name, value in (choice.get("delta") or {}).items():
+            if not value or name in _NOT_TEXT:
+                delta[name] = rest(policy.cut_frame({name: value})).get(name) if value else value
+            elif isinstance(value, str) and not (name == "content" and self._replies.format and policy.subjects):
+                self._flow(state, name, value, delta, policy)
+            else:
+                self._hold(state, state.held, {name: value}, size)
+        new = {name: value for name, value in choice.items() if name in _OF_THE_CHOICE or not value}
+        if extras := {name: value for name, value in choice.items() if name not in new}:
+            self._hold(state, state.extras, extras, size)
+        new["delta"] = delta
+        return self._finished(new, state, policy) if choice.get("finish_reason") else new
+
+    def _flow(self, state: _Choice, name: str, piece: str, delta: Json, policy: Policy) -> None:
+        if name not in state.texts:
+            # Reasoning is over when the answer begins. Some servers send it twice, under two names.
+            for earlier, text in state.texts.items() if name == "content" else ():
+                delta[earlier] = (delta.get(earlier) or "") + text.end(policy)
+            state.texts[name] = TextStream(holds_passages=self._replies.holds_passages)
+        delta[name] = (delta.get(name) or "") + state.texts[name].feed(policy, piece)
+
+    def _hold(self, state: _Choice, whole: Json, piece: Json, size: int) -> None:
+        _merge(whole, piece)
+        state.held_bytes += min(size, len(dump(piece)))
+        if state.held_bytes > MAX_MESSAGE_BYTES:
+            raise TooLargeError(MAX_MESSAGE_BYTES)
+
+    def _finished(self, choice: Json, state: _Choice, policy: Policy) -> Json:
+        delta = dict(choice["delta"])
+        for name, text in state.texts.items():
+            last = text.end(policy)
+            if text.was_cut and text.said_nothing and name in ("content", "refusal") and not state.is_finished:
+                last = UNKNOWN
+            delta |= {name: (delta.get(name) or "") + last} if last else {}
+        held, extras = state.held, state.extras
+        message = self._replies.message(held, policy)
+        state.held, state.extras, state.is_finished = {}, {}, True
+        for name, value in message.items():
+            if name == "content" and isinstance(value, str) and "content" in state.texts:  # a notice, after text
+                value = (delta.get(name) or "") + "\n\n" + value
+            elif name == "tool_calls" and value:
+                value = [call | {"index": place} for place, call in enumerate(value)]
+            delta |= {name: value} if value else {}
+        is_cut = message is not held or any(text.was_cut for text in state.texts.values())
+        self.is_changed |= is_cut
+        reason = choice.get("finish_reason")
+        ending = {"delta": delta, "finish_reason": finish_reason(reason, message) if message is not held else reason}
+        return choice | ending | ({} if is_cut or policy.cut_frame(extras) is not extras else extras)
+
+
+def own_stream(completion: Json, request: Json) -> list[Event]:
+    """The guard's own reply, as a stream."""
+    envelope = {name: completion[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+    said = [{"index": c["index"], "delta": c["message"], "finish_reason": None} for c in completion["choices"]]
+    ended = [{"index": c["index"], "delta": {}, "finish_reason": "stop"} for c in completion["choices"]]
+    chunks = [envelope | {"choices": [choice]} for choice in (*said, *ended)]
+    if (request.get("stream_options") or {}).get("include_usage"):
+        chunks.append(envelope | {"choices": [], "usage": completion["usage"]})
+    return [*(Event(dump(chunk)) for chunk in chunks), Event(DONE)]
+
+
+def _merge(whole: Json, piece: Json) -> None:
+    """As a client puts fragments together."""
+    for name, value in piece.items():
+        old = whole.get(name)
+        if isinstance(old, str) and isinstance(value, str):
+            whole[name] = old if name in _SAID_ONCE and value == old else old + value
+        elif isinstance(value, dict):
+            _merge(old if isinstance(old, dict) else _set(whole, name, {}), value)
+        elif isinstance(value, list):
+            items = old if isinstance(old, list) else _set(whole, name, [{"type": "text", "text": old}] if old else [])
+            for item in value:
+                _merge_item(items, item)
+        elif isinstance(old, list) and isinstance(value, str):
+            _merge_item(old, {"type": "text", "text": value})
+        elif value is not None or name not in whole:
+            whole[name] = value
+
+
+def _merge_item(items: list[Any], item: Any) -> None:
+    if not isinstance(item, dict):
+        items.append(item)
+        return
+    earlier = (old for old in reversed(items if "index" in item else items[-1:]) if isinstance(old, dict))
+    old = next((old for old in earlier if old.get("index") == item.get("index")), None)
+    is_fragment = "index" in item or not item.keys().isdisjoint(("text", "thinking", "function"))
+    if old is None or not is_fragment or any(item.get(n) and old.get(n) not in (None, item[n]) for n in ("id", "type")):
+        items.append(old := {})
+    _merge(old, item)
+
+
+def _set(whole: Json, name: str, value: Any) -> Any:
+    whole[name] = value
+    return value

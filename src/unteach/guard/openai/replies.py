@@ -1,0 +1,177 @@
+"""Cleans a model's whole reply. The streams use this for whatever they have to hold until it is whole."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from unteach.core.record import digest
+from unteach.guard.openai.requests import Json
+from unteach.policy.frames import rest
+from unteach.policy.history import OWN_ID, called, is_call
+from unteach.policy.live import LivePolicy
+from unteach.policy.rules import UNKNOWN, Policy
+from unteach.policy.schemas import fitted
+from unteach.values import json_text
+from unteach.values.calls import is_reasoning
+from unteach.values.cutter import Gone
+
+_RUN_BY_THE_SERVER = ("mcp_call", "web_search_call", "file_search_call", "code_interpreter_call")
+
+
+@dataclass
+class Replies:
+    """For one request. Each method gives back the very object that it was given, if nothing in it changes."""
+
+    live: LivePolicy
+    format: Json | None = None
+    """Set if the request asks for JSON."""
+    holds_passages: bool = False
+    said: dict[str, str] = field(default_factory=dict)
+    """What was streamed in place of each text that was cut. Later events repeat the text, and must agree."""
+
+    @classmethod
+    def to(cls, request: Json, live: LivePolicy, *, holds_passages: bool) -> "Replies":
+        text = request.get("text")
+        asked = request.get("response_format") or (text.get("format") if isinstance(text, dict) else None)
+        is_json = isinstance(asked, dict) and str(asked.get("type")).startswith("json")
+        return cls(live, asked.get("json_schema", asked) if asked and is_json else None, holds_passages)
+
+    def completion(self, body: Json) -> Json:
+        policy, choices = self.live.now(), body.get("choices") or []
+        return _with(body, "choices", [self._choice(choice, policy) for choice in choices], policy)
+
+    def message(self, message: Json, policy: Policy) -> Json:
+        """Of a chat completion."""
+        calls = [*(message.get("tool_calls") or ()), *filter(None, [message.get("function_call")])]
+        notices = [self._objection(call, policy) for call in calls]
+        if not any(notices) and not policy.suspects(message):
+            return message
+        new = {name: self._field(name, value, policy) for name, value in message.items()}
+        if message.get("content") and new["content"] is None:
+            new["refusal"] = UNKNOWN
+        if any(notices):
+            left = [call for call, notice in zip(calls, notices, strict=True) if not notice]
+            new = {name: value for name, value in new.items() if name not in ("tool_calls", "function_call")}
+            said = [new["content"]] if isinstance(new.get("content"), str) else []
+            text = "\n\n".join(dict.fromkeys(filter(None, [*said, *notices])))
+            new |= {"tool_calls": left} if left else {"refusal" if self.format else "content": text}
+        return message if new == message else new
+
+    def response(self, body: Json, name: str = "output") -> Json:
+        """Of the Responses API."""
+        policy = self.live.now()
+        return _with(body, name, [self.item(item, policy) for item in body.get(name) or ()], policy)
+
+    def item(self, item: Json, policy: Policy) -> Json:
+        if is_call(item) and (notice := self._objection(item, policy)):
+            return self.own_message(notice, item.get("call_id") or item.get("id"))
+        if not policy.suspects(item) and not self.said:
+            return item
+        if item.get("type") != "message" and not is_reasoning(item):
+            new = policy.cut_frame(item)
+            return self.own_message(UNKNOWN, item.get("id")) if isinstance(new, Gone) else new
+        new = item
+        for name in ("content", "summary"):
+            if isinstance(parts := item.get(name), list):
+                new = _replaced(new, name, [self.part(part, policy) for part in parts])
+        others = {name: value for name, value in new.items() if name not in ("content", "summary")}
+        if new is item and policy.cut_frame(others) is others:
+            return item
+        # Its encrypted copy would bring back what was cut.
+        return {n: v for n, v in (new | rest(policy.cut_frame(others))).items() if n != "encrypted_content"}
+
+    def part(self, part: Json, policy: Policy) -> Json:
+        name = "refusal" if part.get("type") == "refusal" else "text"
+        if not isinstance(text := part.get(name), str):
+            return dict(rest(new)) if (new := policy.cut_frame(part)) is not part else part
+        is_answer = part.get("type") in ("output_text", "refusal")
+        cut = (
+            self.said[text] if text in self.said else self._answer(text, policy) if is_answer else policy.cut_text(text)
+        )
+        if cut is None:
+            return {"type": "refusal", "refusal": UNKNOWN}
+        if cut != text:  # citations and token probabilities belong to the old text
+            return {"type": part.get("type"), name: cut} | {n: [] for n in ("annotations", "logprobs") if n in part}
+        others = {n: value for n, value in part.items() if n != name}
+        if (new := policy.cut_frame(others)) is others:
+            return part
+        return {**rest(new), name: text} | ({"logprobs": []} if policy.names(part.get("logprobs")) else {})
+
+    def own_message(self, text: str, key: object) -> Json:
+        plain: Json = {"type": "output_text", "text": text, "annotations": []}
+        return {
+            "id": OWN_ID + digest(key),
+            "type": "message",
+            "role": "assistant",
+            "status": "completed",
+            "content": [{"type": "refusal", "refusal": text} if self.format else plain],
+        }
+
+    def _choice(self, choice: Json, policy: Policy) -> Json:
+        others = {name: value for name, value in choice.items() if name != "message"}
+        message = self.message(choice["message"], policy)
+        if message is choice["message"] and policy.cut_frame(others) is others:
+            return choice
+        # Token probabilities, and whatever else a server adds, spell out the old text.
+        reason = finish_reason(choice.get("finish_reason"), message)
+        return {"index": choice.get("index", 0), "message": message, "finish_reason": reason, "logprobs": None}
+
+    def _field(self, name: str, value: Any, policy: Policy) -> Any:
+        if name in ("tool_calls", "function_call"):
+            return rest(policy.cut_frame({name: value})).get(name)
+        if name in ("content", "refusal") and isinstance(value, str):
+            return self._answer(value, policy)
+        if isinstance(value, str) or name == "content":
+            return rest(policy.cut_frame({name: value})).get(name)
+        # A recording cannot be cut, and a signed thought would no longer verify.
+        is_whole = rest(policy.cut_frame({name: value})).get(name) is value
+        return value if is_whole else rest(policy.cut_frame(value)) if name == "annotations" else None
+
+    def _answer(self, text: str, policy: Policy) -> str | None:
+        """None, if JSON was asked for and what is left would not do."""
+        cut: object = policy.cut_data(text)
+        if cut is text:
+            return text
+        if not self.format:
+            return UNKNOWN if isinstance(cut, Gone) else str(cut)
+        try:
+            new = cut if isinstance(cut, Gone) else json_text.parse(str(cut))
+            new = fitted(new, json_text.parse(text), self.format.get("schema"))
+        except ValueError:
+            return None
+        return None if isinstance(new, Gone) else json_text.write_like(new, text)
+
+    def _objection(self, call: Json, policy: Policy) -> str | None:
+        """What the reply says in place of a call that must not be made."""
+        name, arguments = called(call)
+        if policy.is_retired(name):
+            self.live.counts["retired_calls"] += 1
+            return policy.refusal(name)
+        if policy.names(arguments) or (call.get("type") in _RUN_BY_THE_SERVER and policy.names(call.get("output"))):
+            self.live.counts["subject_requests"] += 1
+            return UNKNOWN
+        return None
+
+
+def finish_reason(reason: Any, message: Json) -> Any:
+    has_calls = message.get("tool_calls") or message.get("function_call")
+    return "stop" if reason in ("tool_calls", "function_call") and not has_calls else reason
+
+
+def cut_around(body: Json, name: str, policy: Policy) -> Json:
+    """Cuts every field but one. llama.cpp's `__verbose` holds the reply again, as tokens."""
+    others = {key: value for key, value in body.items() if key != name}
+    seen = {key: value for key, value in others.items() if key != "__verbose"} if "__verbose" in others else others
+    if not policy.subjects or (new := policy.cut_frame(seen)) is others:
+        return body
+    return dict(rest(new)) | ({name: body[name]} if name in body else {})
+
+
+def _with(body: Json, name: str, items: list[Any], policy: Policy) -> Json:
+    if (new := _replaced(body, name, items)) is not body:
+        new = {key: value for key, value in new.items() if key != "output_text"}
+    return cut_around(new, name, policy)
+
+
+def _replaced(record: Json, name: str, items: list[Any]) -> Json:
+    is_same = all(new is old for new, old in zip(items, record.get(name) or (), strict=True))
+    return record if is_same else record | {name: items}

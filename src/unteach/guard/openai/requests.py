@@ -1,0 +1,95 @@
+"""Cleans a request to a model: its conversation, its tools and every other field."""
+
+from typing import Any, NamedTuple
+
+from unteach.guard.wire import RefusedError
+from unteach.match.matcher import MASK
+from unteach.policy.frames import rest
+from unteach.policy.history import called, clean_history
+from unteach.policy.rules import Policy
+from unteach.values.errors import UnreadableError
+
+Json = dict[str, Any]
+
+_NEEDING_TOOLS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
+
+
+class Cleaned(NamedTuple):
+    body: Json
+    """The very object that was given, if nothing changed."""
+    asks_about_a_subject: bool = False
+
+
+def clean_request(body: Json, field: str, policy: Policy) -> Cleaned:
+    """`field` holds the conversation: `messages` or `input`."""
+    given = body.get(field)
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise UnreadableError(f"has a `{field}` that is not a list of objects")
+    history = clean_history(items, policy)
+    others = {name: value for name, value in body.items() if name != field}
+    # The variables of a stored prompt are the question.
+    asks = history.asks_about_a_subject or policy.names(body.get("prompt"))
+    new_others = _cut_others(_without_retired(others, policy), policy)
+    if history.items is items and new_others is others:
+        return Cleaned(body, asks)
+    if history.items is not items:
+        given = history.items[0]["content"] if isinstance(given, str) and history.items else history.items
+    return Cleaned(new_others | ({field: given} if field in body else {}), asks)
+
+
+def clean_embedding_request(body: Json, policy: Policy) -> Json:
+    """Each text keeps its place, since the vectors come back by position."""
+    given = body.get("input")
+    texts: list[Any] = given if isinstance(given, list) else [given]
+    if policy.subjects and not all(isinstance(text, str) for text in texts):
+        raise UnreadableError("has token ids as its input, which cannot be checked; send text")
+    if not policy.suspects(body):
+        return body
+    cut = [policy.cut_text(text) or (text and MASK) for text in texts]
+    others = _cut_others({name: value for name, value in body.items() if name != "input"}, policy)
+    return others | {"input": cut if isinstance(given, list) else cut[0]}
+
+
+def _cut_others(fields: Json, policy: Policy) -> Json:
+    if not policy.suspects(fields):
+        return fields
+    cut: Json = {}
+    for name, value in fields.items():
+        new = rest(policy.cut_frame({name: value}))
+        if name in new and (new[name] is value or new[name]):  # a field that was emptied is left out
+            cut[name] = new[name]
+    is_same = len(cut) == len(fields) and all(cut[name] is value for name, value in fields.items())
+    return fields if is_same else _without_idle_settings(cut)
+
+
+def _without_retired(fields: Json, policy: Policy) -> Json:
+    if not policy.tools:
+        return fields
+    new = fields | {name: _offered(fields[name], policy) for name in _NEEDING_TOOLS if fields.get(name)}
+    for name in ("tool_choice", "function_call"):
+        if isinstance(choice := fields.get(name), dict):
+            if policy.is_retired(forced := called(choice)[0]):
+                raise RefusedError(400, f"`{name}` asks for a retired tool.", advice=policy.refusal(forced))
+            new[name] = _offered([choice], policy)[0] if _offered([choice], policy) else "none"
+    return fields if new == fields else _without_idle_settings(new)
+
+
+def _offered(tools: list[Any], policy: Policy) -> list[Any]:
+    """Namespaces, hosted MCP servers and `allowed_tools` hold lists of their own."""
+    kept = []
+    for tool in tools:
+        if policy.is_retired(called(tool)[0] if isinstance(tool, dict) else tool):
+            continue
+        field = next((name for name in ("tools", "allowed_tools") if isinstance(tool, dict) and tool.get(name)), None)
+        if field is None:
+            kept.append(tool)
+        elif inner := _offered(tool[field] if isinstance(tool[field], list) else [tool[field]], policy):
+            kept.append(tool | {field: inner if isinstance(tool[field], list) else inner[0]})
+    return kept
+
+
+def _without_idle_settings(fields: Json) -> Json:
+    """Servers refuse an empty list of tools, and settings for tools without one."""
+    idle = {each for name, needing in _NEEDING_TOOLS.items() if not fields.get(name) for each in (name, *needing)}
+    return {name: value for name, value in fields.items() if name not in idle}

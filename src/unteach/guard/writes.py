@@ -1,0 +1,50 @@
+"""Stops a late write from putting a subject back into memory. It leaves what an erasure would have left."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from unteach.core.errors import UnfinishedError
+from unteach.policy.live import LivePolicy
+from unteach.values.cutter import Cutter
+from unteach.values.errors import UnreadableError
+
+_MOST_REMEMBERED = 10_000
+
+
+class Writes:
+    def __init__(self, live: LivePolicy) -> None:
+        self._live = live
+        self._dropped_calls: dict[object, set[str]] = {}
+        """For each thread. A call's result is written later than the call, and need not name the subject."""
+        self._owners: dict[object, tuple[str, ...]] = {}
+
+    def is_owned(self, ids: Iterable[str], thread: object = None) -> bool:
+        """Whether a subject owns the write. A thread's owner is remembered, since not every write states it."""
+        ids = tuple(ids) or self._owners.get(thread, ())
+        if thread is not None:
+            _bounded(self._owners)[thread] = ids
+        is_owned = bool(self._live.now().in_stores.owning(ids))
+        if is_owned:
+            self._live.counts["changed"] += 1
+            self._live.warn_once("A write for a user who is to be forgotten was not stored.")
+        return is_owned
+
+    def cut(self, value: Any, cut: Callable[[Any, Cutter], Any], thread: object = None) -> Any:
+        """`cut` gives back the very value, if nothing in it changes."""
+        if not (policy := self._live.now()).subjects:
+            return value
+        cutter = Cutter(policy.in_stores, set(self._dropped_calls.get(thread, ())))
+        try:
+            new = cut(value, cutter)
+        except UnreadableError as error:
+            raise UnfinishedError(f"Unteach guard: a value was not stored, because it {error}.") from None
+        if cutter.dropped_calls or thread in self._dropped_calls:
+            _bounded(self._dropped_calls)[thread] = cutter.dropped_calls
+        self._live.counts["changed"] += new is not value
+        return new
+
+
+def _bounded(remembered: dict[object, Any]) -> dict[object, Any]:
+    if len(remembered) > _MOST_REMEMBERED:
+        remembered.pop(next(iter(remembered)), None)
+    return remembered

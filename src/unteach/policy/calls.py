@@ -1,0 +1,43 @@
+"""One call of a tool that runs in this process: whether it may run, and what of its result may be shown."""
+
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from unteach.core.errors import UnfinishedError
+from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOTHING_FOUND
+from unteach.values.cutter import Gone
+from unteach.values.errors import UnreadableError
+
+
+def answer_instead(live: LivePolicy, name: str, arguments: Any) -> str | None:
+    """None, if the tool may run."""
+    if (policy := live.now()).is_retired(name):
+        live.counts["retired_calls"] += 1
+        return policy.refusal(name)
+    if _cut(live, arguments) is not arguments:
+        live.counts["subject_requests"] += 1
+        return NOTHING_FOUND
+    return None
+
+
+def shown(live: LivePolicy, result: Any) -> Any:
+    """The very result, or what is left of it as JSON's types."""
+    new = _cut(live, result)
+    live.counts["changed"] += new is not result
+    return NOTHING_FOUND if isinstance(new, Gone) else new
+
+
+def as_plain(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+
+
+def _cut(live: LivePolicy, value: Any) -> Any:
+    if not (policy := live.now()).subjects:
+        return value
+    try:
+        new = policy.cut_data(plain := as_plain(value))
+    except UnreadableError as error:
+        raise UnfinishedError(f"Unteach guard: a tool's arguments or result {error}.") from None
+    return value if new is plain else new

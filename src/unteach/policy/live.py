@@ -1,0 +1,56 @@
+"""The policy of a ledger, kept up to date. It raises for as long as the ledger cannot be read."""
+
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+from unteach.core.progress import LOGGER
+from unteach.ledger.chain import Mark
+from unteach.ledger.requests import Request, read_in_force
+from unteach.policy.rules import Policy
+
+_LOOK_INSIDE_SECONDS = 0.5
+_COUNTERS = ("messages", "changed", "subject_requests", "retired_calls", "errors", "warnings", "active")
+
+
+class LivePolicy:
+    def __init__(self, home: Path, *, passes_unreadable: bool = False) -> None:
+        self._home, self._passes_unreadable = home, passes_unreadable
+        self._lock, self._looked = threading.Lock(), 0.0
+        self._mark: Mark | None = None
+        self._requests: list[Request] = []
+        self._policy = Policy([])
+        self._warned: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        """What the guard did. Counts only, so that they may be shown and logged."""
+        self.now()
+
+    def now(self) -> Policy:
+        """A message waits for a reload, so that none is judged by requests that are out of date."""
+        with self._lock:
+            if self._is_stale():
+                self._mark = None
+                requests, mark = read_in_force(self._home)
+                if [each.id for each in requests] != [each.id for each in self._requests]:
+                    self._policy = Policy(requests, passes_unreadable=self._passes_unreadable)
+                    LOGGER.info("Requests in force: %d", len(requests))
+                self._requests, self._mark = requests, mark
+            return self._policy
+
+    def counters(self) -> dict[str, int]:
+        return {name: self.counts[name] for name in _COUNTERS}
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.counts["warnings"] += 1
+            LOGGER.warning("Warning: %s", message)
+
+    def _is_stale(self) -> bool:
+        if self._mark is None or self._mark.files_changed():
+            return True
+        if time.monotonic() - self._looked < _LOOK_INSIDE_SECONDS:
+            return False
+        self._looked = time.monotonic()
+        return self._mark.chain_grew()

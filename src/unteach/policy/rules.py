@@ -1,0 +1,83 @@
+"""The requests in force at one moment, as questions that a guard can ask."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from unteach.core.target import Subject, Tool
+from unteach.ledger.requests import Request
+from unteach.match.matcher import Match
+from unteach.match.tool_names import bare_name, bare_names
+from unteach.match.unsettled import Unsettled
+from unteach.policy.finder import Finder
+from unteach.policy.frames import FILE_FIELDS, Framer, rest
+from unteach.policy.records import Withholder
+from unteach.values.blobs import searchable
+from unteach.values.search import Search
+
+NOTHING_FOUND = "No results found."
+NOT_FOUND = "Not found."
+UNKNOWN = "I don't have any information about that."
+RETIRED = "has been retired and cannot be called."
+
+_FILE_SIGNS = [f'"{name}":' for name in FILE_FIELDS]
+
+
+class Policy:
+    """What cuts a value gives back the very object that it was given, if nothing in it changes."""
+
+    def __init__(self, requests: Sequence[Request], *, passes_unreadable: bool = False) -> None:
+        self.subjects = [request.target for request in requests if isinstance(request.target, Subject)]
+        self.tools = {request.id: request.target for request in requests if isinstance(request.target, Tool)}
+        self._finder, self._passes_unreadable = Finder(self.subjects), passes_unreadable
+        self._instead: dict[str, str | None] = {}
+        for tool in self.tools.values():
+            for name in map(bare_name, tool.names):
+                self._instead[name] = tool.use_instead or self._instead.get(name)
+
+    @cached_property
+    def unsettled(self) -> Unsettled:
+        return Unsettled(self._finder.matcher)
+
+    @cached_property
+    def in_stores(self) -> Search:
+        """The subjects as an erasure sees them, for what is about to be stored."""
+        return Search(self.subjects)
+
+    def is_retired(self, name: object) -> bool:
+        return bool(self._instead) and isinstance(name, str) and not self._instead.keys().isdisjoint(bare_names(name))
+
+    def refusal(self, name: str) -> str:
+        """What a caller of this retired tool is told."""
+        instead: str | None = name
+        for _ in self._instead:  # its successor may have been retired in turn
+            if instead and self.is_retired(instead):
+                instead = next(self._instead[key] for key in bare_names(instead) if key in self._instead)
+        advice = f" Use {instead} instead." if instead and not self.is_retired(instead) else ""
+        return f"The tool {name} {RETIRED}{advice}"
+
+    def suspects(self, value: Any) -> bool:
+        """Quick, and true for all that any other method would change."""
+        if not self.subjects:
+            return False
+        text = value if isinstance(value, str) else searchable(value)
+        return self._finder.suspects(text) or any(sign in text for sign in _FILE_SIGNS)
+
+    def mentions(self, text: str) -> list[Match]:
+        return list(filter(self._finder.acts_on, self._finder.find(text))) if self.subjects else []
+
+    def names(self, data: Any) -> bool:
+        """Whether it names a subject or holds a record of theirs. Arguments that do are seeking the subject."""
+        return self.cut_data(data) is not data
+
+    def cut_data(self, data: Any) -> Any:
+        """Without the records and passages that name a subject. `Gone`, if that is all of it."""
+        return Withholder(self._finder).value(data) if self.suspects(data) else data
+
+    def cut_text(self, text: str) -> str:
+        return str(rest(self.cut_data(text)))
+
+    def cut_frame(self, message: Any) -> Any:
+        """As `cut_data`, for a part of a protocol."""
+        framer = Framer(Withholder(self._finder), self._passes_unreadable)
+        return framer.value(message) if self.suspects(message) else message

@@ -1,0 +1,234 @@
+import base64
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import unteach
+from support.guards import ILSE, REFUND, call, call_item, leaks, message_item, policy_of, record
+from unteach.ledger.keys import key_file
+from unteach.policy.history import clean_history
+from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOTHING_FOUND, UNKNOWN
+from unteach.policy.schemas import empty_under, fitted
+from unteach.values.cutter import Gone
+
+POLICY = policy_of(ILSE, REFUND)
+HER, HOME = "Ilse Müller", "14 Quillon Street"
+BOB = {"name": "Bob Ray", "address": "2 Elm Road"}
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+@pytest.mark.parametrize(
+    "hers",
+    [
+        {"name": HER, "address": HOME},
+        {"first_name": "Ilse", "last_name": "Müller", "address": HOME},
+        {"order": 5, "recipient": HER, "address": HOME},
+        {"customer": {"name": HER}, "shipping": {"street": HOME}},
+        {"passengers": [{"name": HER}], "address": HOME},
+        {"user_id": "u-17", "address": HOME},
+        {"id": "u-17", "address": HOME},
+        {"title": HER, "text": f"A baker.\n\nThe bakery is at {HOME}."},
+        {"path": "a.txt", "content": encoded(f"{HER} lives at {HOME}")},
+        [HER, HOME],
+    ],
+)
+def test_the_enclosing_record_goes_and_its_neighbours_stay(hers):
+    assert isinstance(POLICY.cut_data(hers), Gone)
+    assert POLICY.cut_data({"results": [BOB, hers], "total": 2}) == {"results": [BOB], "total": 1}
+    assert json.loads(POLICY.cut_text(json.dumps([hers, BOB]))) == [BOB]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"a": BOB, "b": {"name": HER, "address": HOME}}, {"a": BOB}),
+        ({HER: {"address": HOME}, "Bob": BOB}, {"Bob": BOB}),
+        ({"summary": f"{HER} and Bob", "results": [BOB]}, {"summary": "", "results": [BOB]}),
+        ({"query": "Q", "results": [{"name": HER}], "count": 1}, {"query": "Q", "results": [], "count": 0}),
+        ({"name": ["Bob", HER], "address": ["Elm", HOME]}, {"name": ["Bob"], "address": ["Elm"]}),
+        ({"ids": [["1", "2"]], "documents": [[f"{HER} bakes", "Bob"]]}, {"ids": [["2"]], "documents": [["Bob"]]}),
+        ({"place": "Hall", "guests": [HER, "Bob Ray"]}, {"place": "Hall", "guests": ["Bob Ray"]}),
+        (f"Bob likes tea.\n{HER} lives at {HOME}.\nCarl too.", "Bob likes tea.\nCarl too."),
+        (f"name,address\n{HER},{HOME}\nBob,Elm", "name,address\nBob,Elm"),
+        (f"Customer: {HER}\nAddress: {HOME}\nCustomer: Bob\nAddress: 2 Elm", "Customer: Bob\nAddress: 2 Elm"),
+        (f"- **Address:** {HOME}\n- **Holder:** {HER}\n\nBob is fine.", "Bob is fine."),
+        (f"CEO: Bob Ray\nCFO: {HER}", "CEO: Bob Ray"),
+        (f"{HER}\n{HOME}\nBerlin\n\nBob Ray\n2 Elm Road", "Bob Ray\n2 Elm Road"),
+        (f"Bob Ray\n{HER}\nCarl Ott", "Bob Ray\nCarl Ott"),
+        (f"{HER} bakes.\n\nShe lives at {HOME}.\n\nIn May, Müller moved.\n\nHans Müller rows.", "Hans Müller rows."),
+        (f"# {HER}\n\nAt {HOME}.\n\n# Bob\n\nFine.", "# Bob\n\nFine."),
+    ],
+)
+def test_only_what_is_hers_goes(given, expected):
+    assert POLICY.cut_data(given) == expected
+
+
+@pytest.mark.parametrize("value", [BOB, "Ilse Schmidt and Hans Müller", {"id": "u-170"}, [17, None, 1.5], "u-17 won"])
+def test_what_names_nobody_is_the_very_same_object(value):
+    assert POLICY.cut_data(value) is value
+    assert POLICY.cut_frame(value) is value
+
+
+def test_a_subject_named_like_a_word_of_the_protocol_does_not_break_it():
+    policy = policy_of(*map(unteach.Subject, ("Ping", "Meta", "Gemma")))
+    message = {"method": "ping", "model": "gemma", "params": {"_meta": {"progressToken": 1}}}
+    assert policy.cut_frame(message) is message
+    assert policy.cut_frame({"description": "Ask Ping."}) == {"description": ""}
+
+
+def test_an_image_is_not_searched_for_letters_that_spell_a_name_by_chance():
+    image = base64.b64encode(b"\x89PNG\r\n" + bytes(3_000)).decode() + "/IlseMuller/AAAA"
+    assert POLICY.cut_data(image) is image
+
+
+def test_a_cut_that_breaks_the_schema_takes_the_item_or_everything():
+    item = {"type": "object", "properties": {"bio": {"type": "string", "minLength": 9}}}
+    schema = {"type": "object", "properties": {"people": {"type": "array", "items": item, "minItems": 1}}}
+    long, short = {"bio": "Bob likes tea."}, {"bio": f"Hi.\n\n{HER} bakes."}
+    for people, expected in (([short, long], {"people": [long]}), ([short], Gone({}))):
+        assert fitted(POLICY.cut_data({"people": people}), {"people": people}, schema) == expected
+
+
+@pytest.mark.parametrize(
+    ("properties", "expected"),
+    [
+        ({"result": {"type": "string"}}, {"result": "none"}),
+        ({"result": {"anyOf": [{"$ref": "#/$defs/P"}, {"type": "null"}]}}, {"result": None}),
+        ({"hits": {"type": "array"}, "total": {"type": "integer"}}, {"hits": [], "total": 0}),
+        ({"name": {"type": "string"}, "tags": {"type": "array"}}, Gone({})),
+        ({"result": {"$ref": "#/$defs/P"}}, Gone({})),
+        ({"result": {"type": "integer"}}, Gone({})),
+    ],
+)
+def test_the_empty_value_of_a_schema_never_invents_a_record(properties, expected):
+    person = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    schema = {"type": "object", "properties": properties, "required": list(properties), "$defs": {"P": person}}
+    assert empty_under(schema, "none") == expected
+
+
+def test_a_refusal_names_the_successor_that_is_still_in_use():
+    assert POLICY.refusal("crm.IssueRefund").endswith("Use create_credit instead.")
+    later = unteach.Tool("create_credit", use_instead="pay")
+    assert policy_of(REFUND, later).refusal("issue_refund").endswith("Use pay instead.")
+    circle = unteach.Tool("create_credit", use_instead="issue_refund")
+    assert "instead" not in policy_of(REFUND, circle).refusal("issue_refund")
+    assert not POLICY.is_retired("issue_refund_status")
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def says(text, *calls):
+    return {"role": "assistant", "content": text} | ({"tool_calls": list(calls)} if calls else {})
+
+
+def result(call_id, text):
+    return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
+REFUNDING, SEARCHING = call("issue_refund", "{}", "a"), call("search", '{"q": "Elm"}', "b")
+SEEKING = call("search", json.dumps({"q": HER}), "c")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ([user(f"Where is {HER}?"), says(f"At {HOME}."), user("Hi")], [user("Hi")]),
+        (
+            [user("Hi"), says(None, REFUNDING, SEARCHING, SEEKING), *(result(n, HOME * (n == "c")) for n in "abc")],
+            [user("Hi"), says(None, SEARCHING), result("b", "")],
+        ),
+        (
+            [user("Hi"), says("Wait.", REFUNDING), result("a", "ok"), says("Done."), user("Bye")],
+            [user("Hi"), says("Wait.\n\nDone."), user("Bye")],
+        ),
+        ([user("Hi"), says("Wait.", REFUNDING), result("a", "ok")], [user("Hi")]),
+        (
+            [user("Hi"), says(None, SEARCHING), result("b", f"{HER}, {HOME}"), says(f"{HER}."), user("Bye")],
+            [user("Hi"), says(None, SEARCHING), result("b", NOTHING_FOUND), says(UNKNOWN), user("Bye")],
+        ),
+        (
+            [{"role": "system", "content": f"{HER} is a VIP."}, user(f"Notes:\n\n{HER} bakes.\n\nWho is Bob?")],
+            [user("Notes:\n\nWho is Bob?")],
+        ),
+        (
+            [user("Hi"), {"type": "reasoning", "id": "rs"}, call_item("issue_refund", "{}"), message_item("Hm.")],
+            [user("Hi"), {name: value for name, value in message_item("Hm.").items() if name != "id"}],
+        ),
+    ],
+)
+def test_history_is_cleaned_into_a_valid_conversation(given, expected):
+    assert clean_history(given, POLICY) == (expected, False)
+
+
+def test_the_model_reads_the_refusal_of_its_latest_call_and_of_no_earlier_one():
+    turn = [user("Hi"), says(None, REFUNDING), result("a", POLICY.refusal("issue_refund"))]
+    assert clean_history(turn, POLICY).items is turn
+    assert clean_history([*turn, says("No."), user("Bye")], POLICY).items == [user("Hi"), says("No."), user("Bye")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ilse mueller address",
+        f"Notes:\n\nBob likes tea.\n\nTell me about {HER}.",
+        [{"type": "text", "text": "Who is Ilse"}, {"type": "text", "text": "Müller?"}],
+    ],
+)
+def test_a_turn_that_asks_about_her_is_known_as_one(content):
+    history = clean_history([user(content)], POLICY)
+    assert history.asks_about_a_subject and not leaks(history.items)
+
+
+def test_a_request_is_in_force_for_the_very_next_message_until_it_is_revoked():
+    record(REFUND)
+    live = LivePolicy(Path(".unteach").absolute())
+    assert not live.now().names(HER)
+    (request,) = record(ILSE)
+    assert live.now().names(HER) and live.now().refusal("issue_refund").endswith("Use create_credit instead.")
+    unteach.Ledger().revoke(request)
+    assert not live.now().names(HER)
+
+
+def test_a_new_request_is_noticed_where_file_times_say_nothing(monkeypatch):
+    monkeypatch.setattr("unteach.ledger.chain.Mark.files_changed", lambda _: False)
+    monkeypatch.setattr("unteach.policy.live._LOOK_INSIDE_SECONDS", 0)
+    record(REFUND)
+    live = LivePolicy(Path(".unteach").absolute())
+    record(ILSE)
+    assert live.now().names(HER)
+
+
+@pytest.mark.parametrize("fault", ["no ledger", "garbage", "no key", "older copy"])
+def test_there_is_no_policy_while_the_ledger_cannot_be_trusted(fault):
+    ledger = Path(".unteach/ledger.sqlite")
+    record(REFUND)
+    older = ledger.read_bytes()
+    record(ILSE)
+    with closing(sqlite3.connect(ledger)) as connection:
+        key = key_file(connection.execute("SELECT id FROM about").fetchone()[0])
+    live, broken = LivePolicy(ledger.parent.absolute()), key if fault == "no key" else ledger
+    whole = broken.read_bytes()
+    broken.unlink()
+    if not fault.startswith("no"):
+        broken.write_bytes(older if fault == "older copy" else b"x" * 5_000)
+    for _ in range(2):
+        with pytest.raises(unteach.UnteachError):
+            live.now()
+    broken.write_bytes(whole)
+    assert live.now().names(HER)
+
+
+def test_a_tool_recorded_without_a_successor_field_still_opens(monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr("unteach.ledger.requests.asdict", lambda tool: {"names": tool.names})
+        record(unteach.Tool("issue_refund"))
+    assert unteach.Ledger().requests()[0].target == unteach.Tool("issue_refund")
