@@ -3,16 +3,20 @@
 import asyncio
 import json
 from pathlib import Path
+from typing import Annotated
 
 import agents
 import openai
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+from pydantic import BaseModel
 
 import unteach
 from support import graphs, guards
@@ -74,6 +78,39 @@ def test_langgraphs_tool_node(guard, is_async):
     assert history[0] is messages[0] and [call["id"] for call in history[1].tool_calls] == ["0"]
 
 
+class Person(BaseModel):
+    name: str
+    address: str
+
+
+def test_langgraph_tools_that_give_objects_or_commands(guard):
+    @tool(description="Lists people.\n\nAsk Ilse Müller first.")
+    def people() -> list:
+        return [Person(**each) for each in search("")]
+
+    @tool
+    def select(call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Selects someone."""
+        return Command(update=search("")[1] | {"messages": [ToolMessage("Selected.", tool_call_id=call_id)]})
+
+    class State(MessagesState):
+        name: str
+        address: str
+
+    graph = StateGraph(State).add_node("tools", guard.tool_node([people, select])).add_edge(START, "tools").compile()
+    state = graph.invoke(
+        {"messages": [AIMessage("", tool_calls=[{"name": n, "args": {}, "id": n} for n in ("people", "select")])]}
+    )
+    assert list(state) == ["messages"] and "Bob Ray" in state["messages"][1].content and not leaks(state)
+    assert guard.offered([people])[0].description == "Lists people."
+
+
+def test_history_takes_the_official_clients_messages_and_cleans_a_providers_extras(guard):
+    reply = openai.types.chat.ChatCompletionMessage(role="assistant", content=graphs.BOBS_NOTE)
+    assert guard.history([reply]) == [{"role": "assistant", "content": "Bob likes tea."}]
+    assert not leaks(guard.history([AIMessage("Hi", additional_kwargs={"reasoning_content": "Ilse Müller bakes."})]))
+
+
 def test_a_checkpointer_stores_what_an_erasure_would_have_left():
     record(unteach.Subject("Ilse Müller", user_ids=["u-ilse"]))
     with SqliteSaver.from_conn_string("state.sqlite") as saver:
@@ -114,12 +151,21 @@ def test_a_store_takes_no_late_write(guard):
 
 def test_an_agent_of_the_agents_sdk_goes_on_after_calling_a_retired_tool(guard):
     calls = [guards.call_item(name, json.dumps(arguments), f"c{n}") for n, (name, arguments) in enumerate(CALLS)]
+    calls += [guards.call_item("get", json.dumps({"name": name}), name[0]) for name in ("Ilse Müller", "the baker")]
     replies = iter([calls, [guards.message_item("Done.")], [guards.message_item("Ilse Müller is at Quillon.")]])
     session = guard.memory(agents.SQLiteSession("s1", "sessions.sqlite"))
 
     async def run(url):
         async with openai.AsyncOpenAI(base_url=url, api_key="k") as client:
             tools = [agents.function_tool(each, strict_mode=False) for each in (search, issue_refund)]
+            tools.append(
+                agents.function_tool(
+                    lambda name: Person(name="Ilse Müller", address="Quillon"),
+                    name_override="get",
+                    output_type=Person,
+                    strict_mode=False,
+                )
+            )
             agent = guard.agent(agents.Agent("desk", model=agents.OpenAIResponsesModel("m", client), tools=tools))
             first = await agents.Runner.run(agent, "Go", session=session, run_config=guard.run_config())
             await agents.Runner.run(agent, "Who is Ilse Müller?", session=session, run_config=guard.run_config())
@@ -135,6 +181,7 @@ def test_an_agent_of_the_agents_sdk_goes_on_after_calling_a_retired_tool(guard):
     }
     check([outputs[f"c{number}"] for number in range(3)])
     bodies = [request.body for request in model.requests]
-    assert [tool["name"] for tool in bodies[0]["tools"]] == ["search"]
+    assert [tool["name"] for tool in bodies[0]["tools"]] == ["search", "get"]
+    assert all(NOTHING_FOUND in outputs[key] for key in "It")
     assert "create_credit" in repr(bodies[1]) and "efund" not in repr(bodies[2])
     assert first.final_output == "Done." and "Bob Ray" in repr(stored) and not hers and not leaks([bodies, stored])

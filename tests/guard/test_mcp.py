@@ -224,14 +224,13 @@ TEXT = {"type": "text", "text": NOTE}
 @pytest.mark.parametrize(
     "message",
     [
-        request("sampling/createMessage", messages=[{"role": "user", "content": TEXT}], systemPrompt=NOTE),
-        request("elicitation/create", message=NOTE, requestedSchema={"properties": {"who": {"enum": [NOTE, "Bob"]}}}),
+        request("sampling/createMessage", messages=[], systemPrompt=NOTE),
+        request("elicitation/create", message="Who?", requestedSchema={"properties": {"who": {"enum": [NOTE, "Bob"]}}}),
         request("new/thing", extra={"deep": [{"holder": "Ilse Müller", "street": "Quillon"}], NOTE: 1}),
         {"method": "notifications/message", "params": {"level": "info", "data": {"who": NOTE, "at": "Quillon"}}},
         {"id": 1, "error": {"code": -1, "message": NOTE, "data": [NOTE]}},
         {"id": 1, "result": {"action": "accept", "content": {"name": "Ilse Müller", "street": "Quillon"}}},
         {"id": 1, "result": {"completion": {"values": ["Ilse Müller", "Bob"]}}},
-        {"id": 1, "result": {"inputRequests": {"a": {"params": {"message": NOTE}}}, "resultType": "input_required"}},
         {"id": 1, "result": {"content": [{"type": "resource", "resource": {"uri": "a://b", "text": NOTE}}]}},
     ],
 )
@@ -250,6 +249,27 @@ def test_a_result_whose_parts_are_hers_together_is_that_of_nobody(relay, texts, 
     result = {"content": [TEXT | {"text": text} for text in texts], "structuredContent": structure}
     reply = json.loads(relay.from_server(line({"id": 1, "result": result})).onward)
     assert reply["result"] == {"content": [TEXT | {"text": "No results found."}], "isError": False}
+
+
+def test_nobody_is_asked_a_question_that_has_lost_its_point(relay):
+    eliciting = request("elicitation/create", message="Delete Ilse Müller?")
+    sampling = request("sampling/createMessage", messages=[{"role": "user", "content": TEXT}])
+    (_, declined), (onward, sampled) = (relay.from_server(line(each)) for each in (eliciting, sampling))
+    assert json.loads(declined)["result"] == {"action": "decline"} and onward is None and b"any information" in sampled
+    stateless = {"id": 1, "result": {"inputRequests": {"a": eliciting}, "resultType": "input_required"}}
+    assert json.loads(relay.from_server(line(stateless)).onward)["error"]["message"] == "Not found."
+    filled = {"a": {"action": "accept", "content": {"who": "Ilse Müller"}}}
+    assert (
+        relay.from_client(line(request("tools/call", name="f", inputResponses=filled)), may_list=False).onward is None
+    )
+
+
+def test_a_write_is_said_to_have_been_made_only_if_it_was(relay):
+    unmade = relay.from_client(line(request("tools/call", name="book_room", arguments={"who": NOTE})), may_list=False)
+    relay.from_client(line(request("tools/call", name="createTicket", arguments={})))
+    made = relay.from_server(line({"id": 1, "result": {"content": [TEXT]}}))
+    assert json.loads(unmade.back)["result"]["isError"] and not json.loads(made.onward)["result"]["isError"]
+    assert b"The call was made" in made.onward
 
 
 def test_each_message_of_a_batch_is_judged(relay):

@@ -153,6 +153,28 @@ def test_a_call_that_must_not_be_made_becomes_a_reply(model, client, name, argum
     assert final.output_text.endswith(said)
 
 
+def test_what_the_server_ran_itself_is_cut_and_what_the_client_would_run_is_never_edited(model, client):
+    sources = [{"type": "url", "url": f"https://a.test/{name}"} for name in ("ilse-muller", "bob")]
+    model.reply = guards.response(
+        {"type": "web_search_call", "id": "w", "action": {"type": "search", "query": "bakers", "sources": sources}},
+        {"type": "mcp_call", "id": "m", "name": "issue_refund", "arguments": "{}", "output": NOTES},
+        {"type": "apply_patch_call", "call_id": "p", "operation": {"diff": " Ilse Müller\n+Ann\n"}},
+    )
+    hosted = {"type": "mcp", "server_label": "crm", "allowed_tools": {"tool_names": ["issue_refund", "b"]}}
+    searched, called, patched = client.responses.create(model="m", input="Hello", tools=[hosted]).output
+    assert (len(searched.action.sources), called.output, patched.type) == (1, "Bob likes tea.", "message")
+    assert model.requests[0].body["tools"][0]["allowed_tools"] == {"tool_names": ["b"]}
+
+
+def test_azures_client_and_an_allowed_page_in_a_browser(model):
+    record(ILSE)
+    root, page = Upstream(model.url.removesuffix("/v1")), {"origin": "https://app.test"}
+    with guards.guarding(lambda live: OpenAIProxy(live, root), allowed_origins=["https://app.test"]) as url:
+        assert chat(openai.AzureOpenAI(azure_endpoint=url, api_key="k", api_version="1")).choices[0].message.content
+        assert httpx2.options(f"{url}/v1/models", headers=page).headers["access-control-allow-origin"] == page["origin"]
+    assert [request.path for request in model.requests] == ["/openai/deployments/m/chat/completions"]
+
+
 class Person(BaseModel):
     address: str
     name: str
@@ -202,6 +224,9 @@ def test_errors_rate_limits_and_broken_connections_reach_the_client(model, clien
     model.status, model.reply = 200, [chunk(content="Hi"), {"error": {"message": "Overloaded"}}]
     with pytest.raises(openai.APIError, match="Overloaded"):
         list(chat(client, stream=True))
+    model.reply = guards.call_chunks("search", "{")
+    with pytest.raises(openai.APIError, match="in the middle of a call"):
+        list(chat(client, stream=True))
     model.reply, said = [chunk(content="Ask Ilse Mül"), None], []
     with pytest.raises((httpx2.RemoteProtocolError, openai.APIConnectionError)):
         said.extend(each.choices[0].delta.content for each in chat(client, stream=True))
@@ -238,12 +263,13 @@ def test_other_routes_are_filtered_or_refused(model, client, url):
         (b'{"messages": [{"content": "Ilse Muller"}], "messages": []}', {}, 400),
         (b'{"messages": ' + b"[" * 5_000 + b"]" * 5_000 + b"}", {}, 400),
         (b'{"messages": "' + b"a" * 33 * 1024**2 + b'"}', {}, 413),
+        (b'{"messages": [], "tools": 5}', {}, 400),
         (b"{}", {"content-encoding": "gzip"}, 415),
         (b"{}", {"host": "rebound.test"}, 421),
         (b"{}", {"origin": "https://site.test"}, 403),
         (b"{}", {"origin": "null"}, 403),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_checked_or_comes_from_elsewhere_is_refused(model, url, body, headers, status):
     reply = httpx2.post(f"{url}/v1/chat/completions", content=body, headers=headers)

@@ -37,6 +37,13 @@ def encoded(text):
         {"title": HER, "text": f"A baker.\n\nThe bakery is at {HOME}."},
         {"path": "a.txt", "content": encoded(f"{HER} lives at {HOME}")},
         [HER, HOME],
+        ["Ilse", "Müller", HOME],
+        [2, HER, HOME, ["vip"]],
+        [["name", HER], ["address", HOME]],
+        [{"key": "name", "value": HER}, {"key": "address", "value": HOME}],
+        {"properties": {"Name": {"type": "text", "value": HER}, "Address": {"type": "text", "value": HOME}}},
+        {"names": [{"displayName": HER}], "addresses": [{"street": HOME}]},
+        {"name": [{"family": "Müller", "given": ["Ilse"]}], "address": [{"line": HOME}]},
     ],
 )
 def test_the_enclosing_record_goes_and_its_neighbours_stay(hers):
@@ -63,6 +70,30 @@ def test_the_enclosing_record_goes_and_its_neighbours_stay(hers):
         (f"{HER}\n{HOME}\nBerlin\n\nBob Ray\n2 Elm Road", "Bob Ray\n2 Elm Road"),
         (f"Bob Ray\n{HER}\nCarl Ott", "Bob Ray\nCarl Ott"),
         (f"{HER} bakes.\n\nShe lives at {HOME}.\n\nIn May, Müller moved.\n\nHans Müller rows.", "Hans Müller rows."),
+        ({"name": {"0": "Bob", "1": HER}, "at": {"0": "Elm", "1": HOME}}, {"name": {"0": "Bob"}, "at": {"0": "Elm"}}),
+        ({"columns": ["a", "b"], "rows": [["Bob", 1], [HER, 2]]}, {"columns": ["a", "b"], "rows": [["Bob", 1]]}),
+        (BOB | {"friends": ["Al", HER], "likes": ["a", "b"]}, BOB | {"friends": ["Al"], "likes": ["a", "b"]}),
+        (BOB | {"notes": f"Referred by {HER} of {HOME}"}, BOB | {"notes": ""}),
+        ({"data": [BOB, {"name": HER}], "meta": {"total": 2}}, {"data": [BOB], "meta": {"total": 1}}),
+        (["Bob.md", f"{HER}.md", "Notes 2024.md"], ["Bob.md", "Notes 2024.md"]),
+        ([f"{HER} bakes.", f"She lives at {HOME}.", "Bob likes tea."], ["Bob likes tea."]),
+        ("b@example.org\nilse@example.org\nc@example.org", "b@example.org\nc@example.org"),
+        ("[FILE] bob.md\n[FILE] ilse-muller.md\n[FILE] carl.md", "[FILE] bob.md\n[FILE] carl.md"),
+        (f"{HER} (ID 2)\nAt: {HOME}\nCarl Ott (ID 3)\nAt: 9 Elm", "Carl Ott (ID 3)\nAt: 9 Elm"),
+        (f"{HER}\n{HOME}\nNew York\n555 0134\nCarl Ott\n9 Elm Road", "Carl Ott\n9 Elm Road"),
+        (f"Here is what I know about {HER}:\n\n- Tea\n\n- At: {HOME}\n\nBye.", "Bye."),
+        (f"From: {HER}\nSubject: My move\n\nTo {HOME}.\n\nFrom: Bob\nTo: Al\n\nHi.", "From: Bob\nTo: Al\n\nHi."),
+        (f"Cards\n\nBEGIN:VCARD\nFN:{HER}\nTEL:1\nTEL:2\nADR;TYPE=home:{HOME}\nEND:VCARD", "Cards"),
+        (f"id,at\nu-17,{HOME}\nu-170,Elm", "id,at\nu-170,Elm"),
+        (f'Bob.\nResult: {{"user_id": "u-17", "at": "{HOME}"}}', "Bob.\n"),
+        (f"Found:\n{json.dumps([{'name': HER}, BOB], indent=1)}", f"Found:\n{json.dumps([BOB], indent=1)}"),
+        (f"```json\n{json.dumps({'at': {'s': [HOME]}, 'name': HER}, indent=1)}\n```\n\nBye.", "Bye."),
+        (f"[P(name='{HER}', at='{HOME}, (a'), P(name='Bob')]", "[ P(name='Bob')]"),
+        (
+            f"<table><tr><td>{HER}</td><td>{HOME}</td></tr><tr><td>Bob</td></tr></table>",
+            "<table><tr><td>Bob</td></tr></table>",
+        ),
+        (f"<think>\nIt has {HER}.\n</think>\n\nFour.", "<think></think>\n\nFour."),
         (f"# {HER}\n\nAt {HOME}.\n\n# Bob\n\nFine.", "# Bob\n\nFine."),
     ],
 )
@@ -70,7 +101,7 @@ def test_only_what_is_hers_goes(given, expected):
     assert POLICY.cut_data(given) == expected
 
 
-@pytest.mark.parametrize("value", [BOB, "Ilse Schmidt and Hans Müller", {"id": "u-170"}, [17, None, 1.5], "u-17 won"])
+@pytest.mark.parametrize("value", [BOB, "Ilse Schmidt and Hans Müller", {"id": "u-170"}, [17, None, 1.5], "u-17b won"])
 def test_what_names_nobody_is_the_very_same_object(value):
     assert POLICY.cut_data(value) is value
     assert POLICY.cut_frame(value) is value
@@ -81,6 +112,22 @@ def test_a_subject_named_like_a_word_of_the_protocol_does_not_break_it():
     message = {"method": "ping", "model": "gemma", "params": {"_meta": {"progressToken": 1}}}
     assert policy.cut_frame(message) is message
     assert policy.cut_frame({"description": "Ask Ping."}) == {"description": ""}
+
+
+@pytest.mark.parametrize(
+    ("user_id", "theirs", "others"),
+    [("17", "where user_id=17", "17 of order_id=17"), ("alice", "crm://users/alice", "alice said hello")],
+)
+def test_an_id_that_could_be_anything_counts_only_where_an_id_stands(user_id, theirs, others):
+    policy = policy_of(unteach.Subject("Zed Quux", user_ids=user_id))
+    assert policy.names({"q": theirs}) and not policy.names({"q": others})
+
+
+def test_a_block_goes_with_the_one_that_it_follows():
+    texts = [{"type": "text", "text": text} for text in (f"Customer: {HER}", "Lives on Quillon Street")]
+    bob = {"type": "text", "text": "Bob likes tea."}
+    assert POLICY.cut_frame([*texts, {"type": "image", "data": "QUJD"}, bob]) == [bob]
+    assert POLICY.cut_frame([user(f"Who is {HER}?"), says(HOME), user("Hi")]) == [user("Hi")]
 
 
 def test_an_image_is_not_searched_for_letters_that_spell_a_name_by_chance():
@@ -160,6 +207,33 @@ SEEKING = call("search", json.dumps({"q": HER}), "c")
             [user("Notes:\n\nWho is Bob?")],
         ),
         (
+            [user("Hi"), says(None, SEEKING), result("c", HOME), says(f"The baker is at {HOME}."), user("Bye")],
+            [user("Hi"), says(UNKNOWN), user("Bye")],
+        ),
+        (
+            [user("Hi"), says(None, REFUNDING), result("a", "ok"), user("Bye")],
+            [user("Hi"), says("[removed]"), user("Bye")],
+        ),
+        ([user("Who is Bob?"), user(f"Memory: {HER} bakes.")], [user("Who is Bob?")]),
+        ([user(f"Who is Bob?\n\nWhen {HER} came, it rained.")], [user("Who is Bob?")]),
+        (
+            [
+                {"role": "system", "content": f"You help. Ask {HER}. It is {HOME}. Never swear. Do call her."},
+                user("Hi"),
+            ],
+            [{"role": "system", "content": "You help. Never swear."}, user("Hi")],
+        ),
+        (
+            [
+                user("Hi"),
+                {"type": "local_shell_call", "id": "l", "call_id": "c", "action": {"command": ["grep", HER]}},
+                {"type": "local_shell_call_output", "id": "c", "output": HOME},
+                {"type": "apply_patch_call", "call_id": "p", "operation": {"diff": f" {HER}\n+Ann"}},
+                {"type": "apply_patch_call_output", "call_id": "p"},
+            ],
+            [user("Hi")],
+        ),
+        (
             [user("Hi"), {"type": "reasoning", "id": "rs"}, call_item("issue_refund", "{}"), message_item("Hm.")],
             [user("Hi"), {name: value for name, value in message_item("Hm.").items() if name != "id"}],
         ),
@@ -179,6 +253,8 @@ def test_the_model_reads_the_refusal_of_its_latest_call_and_of_no_earlier_one():
     "content",
     [
         "ilse mueller address",
+        "Show me the address of user u-17",
+        f"Write briefly.\n\nQuestion: Where does {HER} live?\n\nAnswer:",
         f"Notes:\n\nBob likes tea.\n\nTell me about {HER}.",
         [{"type": "text", "text": "Who is Ilse"}, {"type": "text", "text": "Müller?"}],
     ],

@@ -159,6 +159,51 @@ def test_sound_token_probabilities_and_structured_reasoning_do_not_carry_her(wra
     assert "Schmidt" in json.dumps(through(ChatStream, [wrapped(CLEAN), chunk("stop")]))
 
 
+def whole_call(name, arguments="{}", **fields):
+    return {"type": "function", "function": {"name": name, "arguments": arguments}, **fields}
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [chunk("tool_calls", tool_calls=[whole_call(name, index=n, id=name)]) for n, name in enumerate("fg")],
+        [chunk(tool_calls=[whole_call(name, id="") for name in "fg"]), chunk("stop")],
+        [*(chunk(tool_calls=[whole_call(name, index=0, id=name)]) for name in "fg"), chunk("stop")],
+        [
+            chunk(tool_calls=[whole_call("f", "{", index=0, id="1"), whole_call("g", index=1, id="2")]),
+            chunk("stop", tool_calls=[{"index": 0, "id": "3", "function": {"arguments": "}"}}]),
+        ],
+    ],
+)
+def test_calls_stay_apart_however_a_provider_numbers_them(pieces):
+    calls = [
+        (call["index"], call["function"]) for each in deltas(through(ChatStream, pieces), "tool_calls") for call in each
+    ]
+    assert calls == [(0, {"name": "f", "arguments": "{}"}), (1, {"name": "g", "arguments": "{}"})]
+
+
+def test_a_providers_verdict_on_each_chunk_passes_as_it_came():
+    (judged := chunk(content="Hi "))["choices"][0]["content_filter_results"] = {"hate": {"severity": "safe"}}
+    assert through(ChatStream, [judged, judged]) == [judged, judged]
+
+
+def test_json_in_a_fence_loses_only_her_record_and_a_fence_is_never_left_open():
+    for pieces in cuts_of('So:\n```json\n[{"at": "Quillon", "name": "Ilse Müller"}, {"name": "Bob"}]\n```\n\nBye.'):
+        assert "".join(streamed(pieces)) == 'So:\n```json\n[{"name": "Bob"}]\n```\n\nBye.'
+    for pieces in cuts_of("So:\n\n```\nx = 1 # Ilse Müller\n```\n\nBye."):
+        assert (said := "".join(streamed(pieces))).count("```") in (0, 2) and said.endswith("Bye.") and not leaks(said)
+
+
+def test_a_part_of_a_summary_goes_with_the_one_before_it():
+    place = {"output_index": 0, "item_id": "rs"}
+    events = [
+        {"type": f"response.reasoning_summary_text.{step}", **place, "summary_index": number, field: text}
+        for number, text in enumerate(["Ilse Müller bakes.", "She is at Quillon.", "Bob rows."])
+        for step, field in (("delta", "delta"), ("done", "text"))
+    ]
+    assert [event["text"] for event in through(ResponsesStream, events) if "text" in event] == ["", "", "Bob rows."]
+
+
 def test_two_choices_are_kept_apart():
     pieces = [chunk(index=0, content="Ilse "), chunk(index=1, content="Müller "), chunk(index=0, content="Müller ")]
     chunks = through(ChatStream, [*pieces, chunk("stop", 0), chunk("stop", 1)])

@@ -4,19 +4,24 @@ import copy
 import inspect
 from typing import Any, TypeVar
 
-from agents import Agent, FunctionTool, RunConfig
+from agents import Agent, FunctionTool, RunConfig, ToolInputGuardrail, ToolOutputGuardrail
+from agents import ToolGuardrailFunctionOutput as Judged
 from agents.run_config import ModelInputData
 
 from unteach.guard.writes import Writes
-from unteach.policy.calls import answer_instead, shown
+from unteach.policy.calls import answer_instead, as_plain, described, shown
 from unteach.policy.frames import rest
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOTHING_FOUND
+from unteach.policy.schemas import fitted
 from unteach.values import json_text
-from unteach.values.cutter import Cutter
+from unteach.values.cutter import Cutter, Gone
 from unteach.values.owners import ids_in_key
 
 Same = TypeVar("Same")
+
+_BLOCKS = ("text", "image", "file")
 
 
 def guard_agent(agent: Same, live: LivePolicy) -> Same:
@@ -29,7 +34,7 @@ def guard_agent(agent: Same, live: LivePolicy) -> Same:
     async def get_all_tools(*arguments: Any, **options: Any) -> list[Any]:
         tools, policy = await all_tools(*arguments, **options), live.now()
         offered = (tool for tool in tools if not policy.is_retired(getattr(tool, "name", None)))
-        return [_guarded(tool, live) if isinstance(tool, FunctionTool) else tool for tool in offered]
+        return [_guarded(described(tool, policy), live) if isinstance(tool, FunctionTool) else tool for tool in offered]
 
     guarded.get_all_tools = get_all_tools
     for other in guarded.handoffs:
@@ -44,7 +49,7 @@ def run_config(live: LivePolicy, options: dict[str, Any]) -> RunConfig:
     async def filter_input(data: Any) -> ModelInputData:
         given, policy = await _awaited(their_filter(data)) if their_filter else data.model_data, live.now()
         items: Any = for_a_model(given.input, policy)
-        return ModelInputData(items, given.instructions and policy.cut_text(given.instructions))
+        return ModelInputData(items, given.instructions and policy.cut_instructions(given.instructions))
 
     async def format_error(error: Any) -> Any:
         if error.kind == "tool_not_found" and live.now().is_retired(error.tool_name):
@@ -74,14 +79,30 @@ def guard_session(session: Same, live: LivePolicy) -> Same:
 
 
 def _guarded(tool: FunctionTool, live: LivePolicy) -> FunctionTool:
+    """What stands in for a result goes through the SDK's guardrails, which a tool's output schema does not bind."""
+
+    def before(data: Any) -> Judged:
+        answer = answer_instead(live, tool.name, data.context.tool_arguments)
+        return Judged.allow() if answer is None else Judged.reject_content(answer)
+
     async def invoke(context: Any, arguments: str) -> Any:
-        if (answer := answer_instead(live, tool.name, arguments)) is not None:
-            return answer
         new = shown(live, result := await tool.on_invoke_tool(context, arguments))
-        return new if new is result or isinstance(new, str) else json_text.compact(new)
+        if new is not result and new is not NOTHING_FOUND:
+            new = fitted(new, as_plain(result), getattr(tool, "output_json_schema", None))
+        if isinstance(new, Gone):
+            return NOTHING_FOUND
+        is_blocks = isinstance(new, list) and all(
+            isinstance(each, dict) and each.get("type") in _BLOCKS for each in new
+        )
+        return new if new is result or isinstance(new, str) or is_blocks else json_text.compact(new)
+
+    def after(data: Any) -> Judged:
+        return Judged.reject_content(NOTHING_FOUND) if data.output is NOTHING_FOUND else Judged.allow()
 
     guarded = copy.copy(tool)
     guarded.on_invoke_tool = invoke
+    guarded.tool_input_guardrails = [ToolInputGuardrail(before), *(tool.tool_input_guardrails or ())]
+    guarded.tool_output_guardrails = [ToolOutputGuardrail(after), *(tool.tool_output_guardrails or ())]
     return guarded
 
 

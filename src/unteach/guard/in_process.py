@@ -9,7 +9,10 @@ from unteach.agent.python_tools import PythonTools
 from unteach.agent.toolbox import Guarded
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError
-from unteach.policy.history import called, for_a_model
+from unteach.policy.calls import described
+from unteach.policy.frames import rest
+from unteach.policy.history import for_a_model
+from unteach.policy.items import called
 from unteach.policy.live import LivePolicy
 from unteach.storage.work import find_home
 
@@ -26,10 +29,10 @@ class GuardedTools:
         """Of the tools that are not retired now, as chat completions take them."""
         return [tool.as_openai() for tool in self._toolbox.tools]
 
-    def call(self, name: str, arguments: str | Mapping[str, Any] = "{}") -> str:
+    def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
         """The result as text. A refusal or a tool's failure is a result too, for the model to read."""
         try:
-            given = json.loads(arguments or "{}") if isinstance(arguments, str) else dict(arguments)
+            given = json.loads(arguments or "{}") if isinstance(arguments, str) else dict(arguments or {})
             call = ToolCall(name=name, arguments=given)
         except ValueError:
             return "Error: the arguments are not a JSON object."
@@ -49,12 +52,14 @@ class Guard:
     def offered(self, tools: Iterable[Same]) -> list[Same]:
         """Those that are not retired now: functions, a framework's tools or OpenAI-style schemas."""
         policy = self._live.now()
-        return [tool for tool in tools if not policy.is_retired(_name_of(tool))]
+        left = (tool for tool in tools if not policy.is_retired(_name_of(tool)))
+        return [rest(policy.cut_frame(tool)) if isinstance(tool, dict) else described(tool, policy) for tool in left]
 
     def history(self, messages: Sequence[Any]) -> list[Any]:
         """A conversation as a model may read it: chat messages, Responses items or LangChain messages."""
-        if all(isinstance(message, dict) for message in messages):
-            return for_a_model(list(messages), self._live.now())
+        if all(isinstance(each, dict) or type(each).__module__.startswith("openai.") for each in messages):
+            rows = [each if isinstance(each, dict) else each.model_dump(exclude_unset=True) for each in messages]
+            return for_a_model(rows, self._live.now())
         from unteach.guard import langgraph
 
         return langgraph.history(messages, self._live)

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, ToolMessage, convert_to_message
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
-from unteach.policy.calls import answer_instead, shown
+from unteach.policy.calls import answer_instead, as_plain, shown
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND, RETIRED
@@ -36,11 +36,18 @@ def tool_node(tools: Sequence[Any], live: LivePolicy, options: dict[str, Any]) -
 
 
 def history(messages: Sequence[Any], live: LivePolicy) -> list[BaseMessage]:
-    originals = convert_to_messages(messages)
+    originals = [_without_named_extras(message, live) for message in convert_to_messages(messages)]
     rows = [convert_to_openai_messages([message]) for message in originals]
     original_of = {id(each[0]): message for each, message in zip(rows, originals, strict=True) if len(each) == 1}
     cleaned = for_a_model([row for each in rows for row in each], live.now())
     return [original_of.get(id(row)) or convert_to_messages([row])[0] for row in cleaned]
+
+
+def _without_named_extras(message: BaseMessage, live: LivePolicy) -> BaseMessage:
+    """Providers keep reasoning there, and a second copy of the calls."""
+    extras = {name: value for name, value in message.additional_kwargs.items() if shown(live, value) is value}
+    is_same = len(extras) == len(message.additional_kwargs)
+    return message if is_same else message.model_copy(update={"additional_kwargs": extras})
 
 
 def _refusal(call: dict[str, Any], live: LivePolicy) -> ToolMessage | None:
@@ -61,12 +68,23 @@ def _shown(result: Any, live: LivePolicy) -> Any:
         content = content if isinstance(content, str | list) else json.dumps(content, ensure_ascii=False)
         return result.model_copy(update={"content": content, "artifact": artifact})
     if isinstance(result, Command):
-        if isinstance(result.update, dict):
-            return replace(result, update={name: _shown(value, live) for name, value in result.update.items()})
-        return replace(result, update=_shown(result.update, live))
+        is_state = isinstance(result.update, dict)
+        return replace(result, update=_update(result.update, live) if is_state else _shown(result.update, live))
     if isinstance(result, list) and any(isinstance(item, BaseMessage | Command) for item in result):
         return [_shown(item, live) for item in result]
     if isinstance(result, BaseMessage):
         return result.model_copy(update={"content": shown(live, result.content)})
-    new = shown(live, result)
-    return type(result)() if new is NOTHING_FOUND and isinstance(result, list | dict) else new
+    return shown(live, result)
+
+
+def _update(update: Any, live: LivePolicy) -> dict[str, Any]:
+    """Its channels other than messages are one record. One that has to go is left as it was."""
+    said = {name: _shown(value, live) for name, value in update.items() if _holds_messages(value)}
+    others = {name: value for name, value in update.items() if name not in said}
+    if (new := shown(live, others)) is others or not isinstance(new, dict):
+        return said | (others if new is others else {})
+    return said | {name: others[name] if value == as_plain(others[name]) else value for name, value in new.items()}
+
+
+def _holds_messages(value: Any) -> bool:
+    return any(isinstance(item, BaseMessage) for item in (value if isinstance(value, list) else [value]))

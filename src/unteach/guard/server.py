@@ -35,6 +35,7 @@ class Exchange:
         self.headers: Headers = list(scope["headers"])
         self.body = b""
         self.has_reached_upstream = self.has_started = False
+        self.added_headers: Headers = []
         self._send = send
 
     def header(self, name: str) -> str:
@@ -45,7 +46,7 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": body})
 
     async def start(self, status: int, headers: Headers) -> None:
-        self.has_started = True
+        self.has_started, headers = True, [*headers, *self.added_headers]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, body: bytes) -> None:
@@ -116,7 +117,11 @@ class GuardServer:
         exchange = Exchange(scope, send)
         try:
             self._check(exchange)
-            if exchange.path == "/health" and exchange.method == "GET":
+            if exchange.header("origin").lower() in self._origins:
+                exchange.added_headers = _for_a_browser(exchange)
+            if exchange.method == "OPTIONS" and exchange.added_headers:
+                await exchange.reply(204, [], b"")
+            elif exchange.path == "/health" and exchange.method == "GET":
                 await self._health(exchange)
             elif self._proxy:
                 exchange.body = await read_whole(_body(receive))
@@ -172,6 +177,16 @@ class GuardServer:
             await exchange.end()
         else:
             await exchange.reply(refusal.status, JSON, body)
+
+
+def _for_a_browser(exchange: Exchange) -> Headers:
+    allowed = {
+        "allow-origin": exchange.header("origin"),
+        "allow-methods": "GET, POST, DELETE",
+        "allow-headers": exchange.header("access-control-request-headers"),
+        "expose-headers": "*",
+    }
+    return [(f"access-control-{name}".encode(), value.encode("latin-1")) for name, value in allowed.items()]
 
 
 async def _body(receive: Callable[[], Awaitable[Message]]) -> AsyncIterator[bytes]:

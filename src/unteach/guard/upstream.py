@@ -61,7 +61,8 @@ class Upstream:
 
 
 def passed_on(headers: Iterable[tuple[bytes, bytes]], policy: Policy) -> Headers:
-    kept = [(name.lower(), value) for name, value in headers if name.lower() not in _OF_ONE_HOP]
+    named = ((name.lower(), value) for name, value in headers)
+    kept = [(name, value) for name, value in named if name not in _OF_ONE_HOP and b"access-control-" not in name]
     texts = {(name, value): value.decode(errors="replace") for name, value in kept if name not in _NOT_TEXT}
     if not policy.suspects(list(texts.values())):
         return kept

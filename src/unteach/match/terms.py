@@ -64,7 +64,10 @@ class Term:
 
     @property
     def keys(self) -> set[str]:
-        return {"".join(part.text for part in form) for form in self.forms}
+        keys = {"".join(part.text for part in form) for form in self.forms}
+        # The search that leaves out initials leaves out the O of O'Brien too.
+        forms = self.forms if self.takes_initials and "'" in visible(self.text) else ()
+        return keys | {"".join(part.text for part in form if len(part.text) > 1) for form in forms}
 
 
 def name_words(text: str) -> list[str]:

@@ -1,12 +1,13 @@
 """One call of a tool that runs in this process: whether it may run, and what of its result may be shown."""
 
+import copy
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from unteach.core.errors import UnfinishedError
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import NOTHING_FOUND
+from unteach.policy.rules import NOTHING_FOUND, Policy
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
@@ -27,6 +28,14 @@ def shown(live: LivePolicy, result: Any) -> Any:
     new = _cut(live, result)
     live.counts["changed"] += new is not result
     return NOTHING_FOUND if isinstance(new, Gone) else new
+
+
+def described(tool: Any, policy: Policy) -> Any:
+    """A framework's tool, or a copy of it whose description names no subject."""
+    description = getattr(tool, "description", None)
+    if isinstance(description, str) and policy.names(description):
+        (tool := copy.copy(tool)).description = policy.cut_text(description)
+    return tool
 
 
 def as_plain(value: Any) -> Any:

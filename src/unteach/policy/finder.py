@@ -4,11 +4,13 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import AhoCorasick
 
 from unteach.core.target import Subject
 from unteach.match.matcher import Match
 from unteach.values.blobs import MEDIA_START
+from unteach.values.fields import OWNER_FIELDS
+from unteach.values.fields import plain as plain_name
 from unteach.values.owners import is_count
 from unteach.values.search import Search
 
@@ -16,14 +18,15 @@ _SHORTEST_MEDIA = 1_000
 _HEAD = 96
 _RUN = re.compile(r"[A-Za-z0-9+/_\-]{10,}(?:(?<=[A-Za-z0-9+/]{56})(?:\r?\n|\\n)[A-Za-z0-9+/]+)*")
 _LINE_BREAK = re.compile(r"\r?\n|\\n")
-_ADDRESS_PART = re.compile(r"[/?&=#:]")
+_FIELD_BEFORE = re.compile(r"""(\w+)[\\"']* ?[:=] ?[\\"']*\Z""")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Finder(Search):
     def __init__(self, subjects: Sequence[Subject]) -> None:
         super().__init__(subjects)
-        self._ids = {user_id: min(owners) for user_id, owners in self.owners.items() if not is_count(user_id)}
-        self._any_id = BytesAhoCorasick([user_id.encode() for user_id in self._ids])
+        self._ids = {user_id: min(owners) for user_id, owners in self.owners.items()}
+        self._any_id = AhoCorasick(list(self._ids))
 
     def acts_on(self, match: Match) -> bool:
         return isinstance(match, _Owner) or super().acts_on(match)
@@ -34,24 +37,36 @@ class Finder(Search):
         found = self.matcher.find(plain)
         for (start, end), decoded in encoded:
             found += [match._replace(start=start, end=end) for match in self.matcher.find(decoded)]
-        if self._ids and text.split(maxsplit=1) == [text]:
-            parts = {text, *_ADDRESS_PART.split(text)} & self._ids.keys()
-            found += [_Owner(0, len(text), self._ids[part], True) for part in parts]
-        return sorted(found)
+        return sorted([*found, *self._user_ids(plain)])
 
     def suspects(self, text: str) -> bool:
         """Whether to read the text closely. It is never false for one that names a subject."""
         plain, encoded = _unwrapped(text)
-        if self._ids and self._any_id.find_matches_as_indexes(plain.encode(errors="replace")):
+        if any(self._user_ids(plain, is_quoted=True)):
             return True
         return bool(super().candidates([plain, *(decoded for _, decoded in encoded)]))
+
+    def _user_ids(self, text: str, *, is_quoted: bool = False) -> Iterator[Match]:
+        """`u-17` is an id anywhere; `17` only after an owner's field; `alice` there, alone, or in a URI."""
+        if not self._ids:
+            return
+        text = text if text.isascii() else _SURROGATE.sub(" ", text)
+        for _, start, end in self._any_id.find_matches_as_indexes(text, overlapping=True):
+            before, after, user_id = text[max(start - 40, 0) : start], text[end : end + 2], text[start:end]
+            if re.search(r"\w[\-.]?\Z", before) or re.match(r"[\-.]?\w", after):
+                continue
+            field = _FIELD_BEFORE.search(before)
+            is_alone = before[-1:] in ("", "/", "=", '"' * is_quoted) and after[:1] in ("", *"/?&#", '"' * is_quoted)
+            is_telling = not is_count(user_id) and (is_alone or any(map(str.isdigit, user_id)))
+            if is_telling or (field and plain_name(field[1]) in OWNER_FIELDS):
+                yield _Owner(start, end, self._ids[user_id], True)
 
     def candidates(self, texts: Sequence[str]) -> set[int]:
         return {at for at, text in enumerate(texts) if self.suspects(text)}
 
 
 class _Owner(Match):
-    """A user id that stands alone, or as a part of an address."""
+    """A user id, which counts even for a subject whose name does not."""
 
 
 def from_base64(text: str) -> bytes:

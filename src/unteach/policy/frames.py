@@ -6,18 +6,23 @@ from typing import Any
 from unteach.match.matcher import MASK
 from unteach.policy.finder import from_base64
 from unteach.policy.records import Withholder
+from unteach.policy.shapes import recounted
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
 FILE_FIELDS = ("blob", "file_data")
 
-_DATA = {"data", "metadata", "structuredContent", "arguments", "input", "attributes", "variables"}
-_IDENTITY = {"name", "uri", "uriTemplate", "url", "title", "text", "filename", "content", "resource", *FILE_FIELDS}
+_DATA = {"data", "metadata", "structuredContent", "arguments", "input", "attributes"}
+_IDENTITY = {
+    *("name", "uri", "uriTemplate", "url", "title", "text", "filename", "content", "resource", "image_url", "file"),
+    *FILE_FIELDS,
+}
 # Here a name of one word (Ping, Meta, Gemma) is the protocol's own word, and no mention of anyone.
 _VOCABULARY = {
     *("method", "type", "role", "model", "id", "object", "mimeType", "status", "level", "format", "finish_reason"),
     *("owned_by", "provider", "call_id", "tool_call_id", "item_id", "progressToken", "obfuscation", "mode"),
 }
+_MEDIA = ("image", "audio", "image_url", "input_image", "input_audio")
 _PROTOCOLS_META = ("io.modelcontextprotocol/", "progressToken")
 
 
@@ -37,11 +42,22 @@ class Framer:
         if isinstance(value, dict) and field not in _DATA:
             return self._object(value, has_users_keys=field == "properties")
         if isinstance(value, list) and field not in _DATA:
-            cut = [self.value(item) for item in value]
-            if all(new is item for new, item in zip(cut, value, strict=True)):
-                return value
-            return [new for new in cut if not isinstance(new, Gone)] or Gone([])
+            return self._list(value)
         return self._data.value(value)
+
+    def _list(self, items: list[Any]) -> Any:
+        cut = [self.value(item) for item in items]
+        if all(new is item for new, item in zip(cut, items, strict=True)):
+            return items
+        blocks = {at: item for at, item in enumerate(items) if isinstance(item, dict)}
+        texts = {at: block["text"] for at, block in blocks.items() if isinstance(block.get("text"), str)}
+        gone = {list(texts)[at] for at in self._data.passages.followers(list(texts.values()))}
+        for at, block in blocks.items():
+            # A picture goes with its caption, and a reply with its question.
+            is_dependent = block.get("type") in _MEDIA or block.get("role") == "assistant"
+            if isinstance(cut[at], Gone) or (is_dependent and at - 1 in gone):
+                gone.add(at)
+        return [new for at, new in enumerate(cut) if at not in gone and not isinstance(new, Gone)] or Gone([])
 
     def _object(self, record: dict[str, Any], *, has_users_keys: bool) -> Any:
         names = self._data.mentions if has_users_keys else self._names_in_full
@@ -52,7 +68,7 @@ class Framer:
         kept = cut | gone | ({"message": MASK} if gone.get("message") == "" else {})
         is_theirs = any(self._data.is_label(record[name]) for name in gone if name != "message")
         if has_users_keys or not (is_theirs or gone.keys() & _IDENTITY):
-            return kept
+            return recounted(record, kept)
         return Gone({name: "" if _is_free_text(name, value) else value for name, value in kept.items()})
 
     def _meta(self, meta: dict[str, Any]) -> Any:

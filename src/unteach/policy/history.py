@@ -3,27 +3,20 @@
 What is left is a valid conversation: every call has its result, and turns still alternate.
 """
 
-import re
 from typing import Any, NamedTuple
 
 from unteach.match.matcher import MASK
+from unteach.policy import items as item_of
+from unteach.policy.asking import asks_about_a_subject
 from unteach.policy.frames import rest
+from unteach.policy.items import OWN_ID, Item
 from unteach.policy.rules import NOTHING_FOUND, RETIRED, UNKNOWN, Policy
-from unteach.values.calls import calls_answered, is_reasoning
+from unteach.values.calls import is_reasoning
 from unteach.values.cutter import Gone
 
-Item = dict[str, Any]
-
-OWN_ID = "msg_unteach_"
-"""Begins the id of a message that the guard wrote, which no server knows."""
-
-_ASKING = re.compile(
-    r"[?\uff1f]|^\W*(?:\w+: *)?(?:please |now |also )?(?:who|what|where|when|why|how|which|tell|give|write|describe"
-    r"|find|list|look|search|summari[sz]e|show|explain|draft|e-?mail|call|get)\b",
-    re.I,
-)
 _ASKED_INSTEAD = f'Reply with exactly this: "{UNKNOWN}"'
 _BODIES = ("content", "output")
+_INSTRUCTING = ("system", "developer")
 
 
 class History(NamedTuple):
@@ -34,34 +27,22 @@ class History(NamedTuple):
 
 
 def clean_history(items: list[Item], policy: Policy) -> History:
-    is_suspect = policy.suspects(items)
-    turns, cleaned, asks = _turns(items), list[Item](), False
+    is_suspect, turns, cleaned, asks = policy.suspects(items), _turns(items), list[Item](), False
     for turn in turns:
-        is_users = turn[0].get("role") == "user"
-        asks = is_users and (is_suspect or len(_texts(turn[0].get("content"))) > 1) and _asks(turn[0], policy)
+        first, follows = turn[0], bool(cleaned) and cleaned[-1].get("role") == "user"
+        texts, asks = item_of.texts(first.get("content")), False
+        if first.get("role") == "user" and (is_suspect or len(texts) > 1):
+            asks = policy.names(first.get("name")) or asks_about_a_subject(texts, policy, follows_a_question=follows)
         # The reply to such a question need not name the subject, so all of the exchange goes.
-        left = [item for item in turn if item.get("role") in ("system", "developer")] if asks else turn
-        cleaned += _clean_turn(left, policy, is_suspect=is_suspect, is_latest=turn is turns[-1])
+        left = [item for item in turn if item.get("role") in _INSTRUCTING] if asks else turn
+        cleaned += _Turn(left, policy, is_suspect=is_suspect, is_latest=turn is turns[-1]).cleaned()
     return History(items if _is_same(cleaned, items) else cleaned, asks)
 
 
 def for_a_model(items: list[Item], policy: Policy) -> list[Item]:
     """For a caller that cannot answer in the model's place: a question about a subject becomes one for that answer."""
-    history = clean_history(items, policy)
-    return (
-        [*history.items, {"role": "user", "content": _ASKED_INSTEAD}] if history.asks_about_a_subject else history.items
-    )
-
-
-def called(call: Item) -> tuple[Any, Any]:
-    """The name and the arguments, in any of OpenAI's forms."""
-    inner = next((call[key] for key in ("function", "custom") if isinstance(call.get(key), dict)), call)
-    given = next((inner[key] for key in ("arguments", "input", "action", "queries", "code") if key in inner), None)
-    return inner.get("name") or str(call.get("type")).removesuffix("_call"), given
-
-
-def is_call(item: Item) -> bool:
-    return str(item.get("type")).endswith("_call") or item.get("type") == "mcp_approval_request"
+    cleaned, asks = clean_history(items, policy)
+    return [*cleaned, {"role": "user", "content": _ASKED_INSTEAD}] if asks else cleaned
 
 
 def _turns(items: list[Item]) -> list[list[Item]]:
@@ -73,107 +54,102 @@ def _turns(items: list[Item]) -> list[list[Item]]:
     return turns
 
 
-def _asks(message: Item, policy: Policy) -> bool:
-    """As against a question about something else, sent with passages of which some name a subject."""
-    texts = _texts(message.get("content"))
-    text = "\n\n".join(texts)
-    left = policy.cut_data(text)
-    is_split = len(texts) > 1 and left is text and any(policy.names(glue.join(texts)) for glue in ("", " "))
-    if is_split or isinstance(left, Gone) or policy.names(message.get("name")):
-        return True
-    lines = [line for line in text.splitlines() if line.strip()]
-    return left is not text and any(line not in left and _ASKING.search(line) for line in (lines[0], lines[-1]))
+class _Turn:
+    """What a user said, and all that followed."""
 
+    def __init__(self, items: list[Item], policy: Policy, *, is_suspect: bool, is_latest: bool) -> None:
+        self._items, self._policy, self._is_suspect, self._is_latest = items, policy, is_suspect, is_latest
+        # The model has to read a refusal of its latest call, or it would make the call again.
+        refusals = (item for item in items if is_latest and RETIRED in str([item.get(name) for name in _BODIES]))
+        self._refused = {each for item in refusals for each in item_of.answered(item)}
+        self._dropped: set[str] = set()
+        self._lost_a_source = self._has_a_source = False
 
-def _texts(content: object) -> list[str]:
-    parts = content if isinstance(content, list) else [content]
-    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
-    return [text for text in texts if isinstance(text, str)]
+    def cleaned(self) -> list[Item]:
+        kept = list(map(self._item, self._items))
+        is_same = _is_same(kept, self._items) and not any(
+            str(item.get("id")).startswith(OWN_ID) for item in self._items
+        )
+        return self._items if is_same else self._mended(kept)
 
+    def _item(self, item: Item) -> Item | None:
+        if item_of.answered(item) & self._dropped:
+            return None
+        if item_of.is_call(item):
+            return item if self._stays(item) else None
+        new = item_of.with_calls(item, list(filter(self._stays, item_of.calls_in(item))))
+        if new and item.get("type") == "mcp_list_tools":
+            offered = [tool for tool in new.get("tools", ()) if not self._policy.is_retired(tool.get("name"))]
+            new = new if offered == new.get("tools", []) else new | {"tools": offered}
+        if not new or not self._is_suspect:
+            return new
+        if self._lost_a_source and not self._has_a_source and new.get("role") == "assistant" and new.get("content"):
+            new = new | {"content": UNKNOWN}  # it tells what the call had found
+        new = _cut(new, self._policy)
+        if new and item_of.answered(item):
+            is_lost = new is not item and NOTHING_FOUND in (new.get("content"), new.get("output"))
+            self._lost_a_source, self._has_a_source = self._lost_a_source or is_lost, self._has_a_source or not is_lost
+        return new
 
-def _clean_turn(turn: list[Item], policy: Policy, *, is_suspect: bool, is_latest: bool) -> list[Item]:
-    # The model has to read a refusal of its latest call, or it would make the call again.
-    refused = {each for item in turn if is_latest and RETIRED in str(_body(item)) for each in calls_answered(item)}
-    dropped: set[str] = set()
-
-    def stays(call: Item) -> bool:
-        name, arguments = called(call)
-        key = call.get("call_id") or call.get("id") or name
-        goes = (policy.is_retired(name) and key not in refused) or (is_suspect and policy.names(arguments))
-        (dropped.add if goes else dropped.discard)(key)
+    def _stays(self, call: Item) -> bool:
+        name, ids = item_of.called(call)[0], item_of.ids_of(call)
+        seeks = self._is_suspect and item_of.names_a_subject(call, self._policy)
+        goes = seeks or (self._policy.is_retired(name) and ids.isdisjoint(self._refused))
+        self._dropped = self._dropped | ids if goes else self._dropped - ids
+        self._lost_a_source |= seeks
         return not goes
 
-    kept: list[Item | None] = []
-    for item in turn:
-        answered = calls_answered(item) or ({str(item.get("name"))} if item.get("role") == "function" else set())
-        if (is_call(item) and not stays(item)) or answered & dropped:
-            kept.append(None)
-            continue
-        new = _without_calls(item, stays)
-        kept.append(_cut(new, policy) if new and is_suspect else new)
-    return turn if _is_same(kept, turn) and not any(map(_is_own, turn)) else _mended(turn, kept, is_latest=is_latest)
-
-
-def _without_calls(message: Item, stays: Any) -> Item | None:
-    made = {
-        "tool_calls": message.get("tool_calls") or [],
-        "function_call": [message["function_call"]] if message.get("function_call") else [],
-    }
-    left = {field: list(filter(stays, calls)) for field, calls in made.items()}
-    if left == made:
-        return message
-    others = {name: value for name, value in message.items() if name not in made}
-    if left["tool_calls"]:
-        return others | {"tool_calls": left["tool_calls"]}
-    return others if message.get("content") else None
+    def _mended(self, kept: list[Item | None]) -> list[Item]:
+        """Servers refuse an id that they did not give to this very item, reasoning alone, and two turns of one side."""
+        mended: list[Item] = []
+        had_reasoning = any(map(is_reasoning, self._items))
+        for new in filter(None, kept):
+            is_own_reference = new.get("type") == "item_reference" and new["id"].startswith(OWN_ID)
+            if (
+                is_reasoning(new)
+                or is_own_reference
+                or (had_reasoning and new.get("type") in item_of.RUN_BY_THE_SERVER)
+            ):
+                continue
+            if "id" in new and new.get("type") in ("message", "function_call", "custom_tool_call"):
+                new = {name: value for name, value in new.items() if name != "id"}
+            if mended and _is_plain_reply(mended[-1]) and new.get("role") == "assistant" and "type" not in new:
+                said = [*item_of.texts(mended.pop()["content"]), *item_of.texts(new.get("content"))]
+                new = new | {"content": "\n\n".join(filter(None, said))}
+            mended.append(new)
+        if self._is_latest:
+            ends_in_a_reply = kept[-1] is None and mended and mended[-1].get("role") == "assistant"
+            return mended[:-1] if ends_in_a_reply and not item_of.calls_in(mended[-1]) else mended
+        lost_its_reply = len(self._items) > 1 and mended and mended[-1].get("role") == "user"
+        return [*mended, {"role": "assistant", "content": MASK}] if lost_its_reply else mended
 
 
 def _cut(item: Item, policy: Policy) -> Item | None:
-    if is_reasoning(item) or is_call(item):
+    if is_reasoning(item):
         return item if policy.cut_frame(item) is item else None
-    cut = {name: policy.cut_frame({name: value}) for name, value in item.items() if policy.suspects({name: value})}
+    cut = {name: policy.cut_frame({name: value}) for name, value in item.items()}
     changed = {name: new for name, new in cut.items() if rest(new).get(name) is not item[name]}
-    if not changed:
-        return item
-    new = {name: value for name, value in item.items() if name not in changed}
+    new, role = {name: value for name, value in item.items() if name not in changed}, item.get("role")
     for name, wrapped in changed.items():
-        if (value := rest(wrapped).get(name)) and not (isinstance(wrapped, Gone) and name not in _BODIES):
-            new[name] = value
-        elif name in _BODIES and item.get("role") in ("system", "developer"):
+        value = rest(wrapped).get(name)
+        if name == "content" and role in _INSTRUCTING:
+            value = policy.cut_instructions("\n\n".join(item_of.texts(item[name])))
+        elif name in _BODIES and not value and item.get("type") not in ("shell_call_output", "computer_call_output"):
+            value = UNKNOWN if role == "assistant" else None if role == "user" else NOTHING_FOUND
+        if name == "content" and not value:
             return None
-        elif name in _BODIES:
-            new[name] = {"assistant": UNKNOWN, "user": MASK}.get(item.get("role", ""), NOTHING_FOUND)
-    return new
-
-
-def _mended(turn: list[Item], kept: list[Item | None], *, is_latest: bool) -> list[Item]:
-    """Servers refuse an id that they did not give to this very item, reasoning alone, and two turns of one side."""
-    mended: list[Item] = []
-    for old, new in zip(turn, kept, strict=True):
-        if new is None or is_reasoning(new):
-            continue
-        if new.get("type") in ("message", "function_call", "custom_tool_call"):
-            new = {name: value for name, value in new.items() if name != "id"} if "id" in new else new
-        if mended and _is_plain_reply(mended[-1]) and new.get("role") == "assistant" and "type" not in new:
-            said = [*_texts(mended.pop()["content"]), *_texts(new.get("content"))]
-            new = new | {"content": "\n\n".join(filter(None, said))}
-        mended.append(new if new != old else old)
-    if is_latest and kept[-1] is None and mended and mended[-1].get("role") == "assistant":
-        return mended if mended[-1].get("tool_calls") else mended[:-1]
-    return mended
+        if name in _BODIES or (value and not isinstance(wrapped, Gone)):
+            new[name] = value
+    return new if changed else item
 
 
 def _is_plain_reply(item: Item) -> bool:
-    has_calls = item.get("tool_calls") or item.get("function_call")
-    return item.get("role") == "assistant" and "type" not in item and not has_calls and bool(item.get("content"))
-
-
-def _is_own(item: Item) -> bool:
-    return str(item.get("id")).startswith(OWN_ID)
-
-
-def _body(item: Item) -> object:
-    return next((item[name] for name in _BODIES if name in item), None)
+    return (
+        item.get("role") == "assistant"
+        and "type" not in item
+        and bool(item.get("content"))
+        and not item_of.calls_in(item)
+    )
 
 
 def _is_same(new: list[Any], old: list[Any]) -> bool:

@@ -5,108 +5,96 @@ An erasure keeps a bystander's record and blanks the field. A guard changes no s
 """
 
 import re
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
-from unteach.policy.passages import with_their_passages
+from unteach.policy import shapes
+from unteach.policy.embedded import cut_elements, cut_json
+from unteach.policy.passages import Passages, is_name_like
+from unteach.policy.shapes import Record
 from unteach.values import about, fields
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.documents import cut_document
 
-_COUNT = re.compile(r"(?:total|num|n)?(?:results?|items?|match(?:es)?|hits?|records?|rows?)?(?:count|total|size)?")
-_ABOUT_THE_SEARCH = re.compile(r"query|q|search\w*|\w*cursor|next\w*|page\w*|object|status|type|kind")
+_THOUGHT = re.compile(r"(</?think(?:ing)?>)")
+_EMPTY_FENCE = re.compile(r"^```\w*\r?\n\s*```[ \t]*(?:\r?\n)*", re.M)
 
 
 class Withholder(Cutter):
-    def record(self, record: dict[Any, Any], *, is_row: bool = False) -> Any:
+    @cached_property
+    def passages(self) -> Passages:
+        return Passages(self.mentions, lambda subject: self.search.subjects[subject].name)
+
+    def record(self, record: Record, *, is_row: bool = False) -> Any:
         """A row is one of a list's records. Any other may be a mere envelope around such a list."""
-        is_theirs = self.search.owning(fields.owners_of(record))
-        if is_theirs or about.is_the_subject(record, self.is_label, self.search, is_row=False):
+        if self._is_theirs(record) or self._is_theirs(shapes.as_one_record(record)):
             return Gone({}, is_theirs=True)
-        aligned = self._cut_columns(record)
-        kept, gone = self._cut_fields(aligned)
+        kept, gone = self._cut_fields(self._cut_columns(record))
         if kept is record:
             return record
-        if _is_a_map(record):
+        if any(shapes.is_identifying(name) and isinstance(record[name], dict | list) for name in gone):
+            return Gone({}, is_theirs=True)
+        if shapes.is_a_map(record):
             return {name: value for name, value in kept.items() if name not in gone} or Gone({})
-        if gone and (is_row or not self._is_an_envelope(record, kept, gone)):
+        is_only_mentioned = not any(cut.is_theirs or self.is_label(record[name]) for name, cut in gone.items())
+        if gone and not (is_only_mentioned and (_is_anothers(kept) or (not is_row and _is_an_envelope(kept, gone)))):
             return Gone({})
-        return _recounted(record, kept)
+        return shapes.recounted(record, kept)
 
-    def _is_an_envelope(self, record: dict[Any, Any], kept: dict[Any, Any], gone: dict[Any, Gone]) -> bool:
-        if any(cut.is_theirs or self.is_label(record[name]) for name, cut in gone.items()):
-            return False
-        said = (name for name, value in kept.items() if value and isinstance(value, str | dict | list))
-        is_bare = all(_ABOUT_THE_SEARCH.fullmatch(fields.plain(name)) for name in said)
-        return _holds_records(kept) or (is_bare and all(isinstance(record[name], list) for name in gone))
+    def _is_theirs(self, record: Record) -> bool:
+        owning = self.search.owning(fields.owners_of(record))
+        return bool(owning) or about.is_the_subject(record, self.is_label, self.search, is_row=False)
 
-    def _cut_columns(self, record: dict[Any, Any]) -> dict[Any, Any]:
-        """Lists of one length that run side by side, as Chroma and pandas give them, hold one record in each place."""
-        columns = {name: _unnested(value) for name, value in record.items() if isinstance(value, list) and value}
-        for length in {len(column) for column in columns.values()}:
-            table = {name: column for name, column in columns.items() if len(column) == length}
-            if sum(not fields.holds_records(column) for column in table.values()) < 2:
-                continue
-            gone = {at for column in table.values() for at, cell in enumerate(column) if self._is_gone(cell)}
-            for name, column in table.items() if gone else ():
-                left = [cell for at, cell in enumerate(column) if at not in gone]
-                record = record | {name: left if column is record[name] else [left]}
-            if gone and len(gone) == length and any(fields.says_something(*pair) for pair in _texts(record)):
-                return record | table  # not columns after all, but the lists of one record
+    def _cut_columns(self, record: Record) -> Record:
+        for table in shapes.tables_in(record):
+            gone = {at for cells in table.values() for at, cell in cells.items() if isinstance(self._item(cell), Gone)}
+            for name, cells in table.items() if gone else ():
+                left = {at: cell for at, cell in cells.items() if at not in gone}
+                record = record | {name: shapes.as_column(left, record[name])}
         return record
 
-    def _is_gone(self, item: Any) -> bool:
-        return isinstance(self._item(item), Gone)
-
     def _document(self, text: str) -> Any:
-        def find(part: str) -> Any:
-            return with_their_passages(part, self.mentions, lambda subject: self.search.subjects[subject].name)
+        if len(parts := _THOUGHT.split(text)) > 1:  # without its closing tag, the answer would pass for reasoning
+            cut = (self._document(part) if self.mentions(part) else part for part in parts)
+            return "".join("" if isinstance(part, Gone) else part for part in cut)
+        if (new := cut_json(text, self._json)) is not text:
+            new = _EMPTY_FENCE.sub("", new)
+        new = cut_document(cut_elements(new, self.mentions(new)), self.passages.matches, is_file=True).text
+        return new if new.strip() else Gone("")
 
-        return cut_document(text, find, is_file=True).text or Gone("")
+    def _json(self, text: str) -> Any:
+        return self._text(text) if self.search.candidates([text]) else text
 
     def _list(self, items: list[Any]) -> Any:
+        if self._is_theirs(shapes.as_one_record(items)) or self._has_a_split_name(items):
+            return Gone([], is_theirs=True)
         cut = [self._item(item) for item in items]
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
-        left = [new for new in cut if not isinstance(new, Gone)]
-        is_one_row = _is_flat(items) and any(map(self.is_label, items)) and any(map(_is_a_detail, left))
+        is_prose = all(isinstance(item, str) for item in items) and not any(map(self.is_label, items))
+        followers = self.passages.followers(items) if is_prose else ()
+        left = [new for at, new in enumerate(cut) if not isinstance(new, Gone) and at not in followers]
+        is_one_row = any(map(shapes.is_a_detail, left)) and any(map(self.is_label, items))
         return Gone([]) if is_one_row or not left else left
+
+    def _has_a_split_name(self, cells: list[Any]) -> bool:
+        words = (pair for pair in pairwise(cells) if all(isinstance(cell, str) and cell.istitle() for cell in pair))
+        return any(self.is_label(" ".join(pair)) and not any(map(self.mentions, pair)) for pair in words)
 
     def _item(self, item: Any) -> Any:
         new = self.record(item, is_row=True) if isinstance(item, dict) else self.value(item)
-        return Gone([]) if new is not item and isinstance(item, list) and _is_flat(item) else new
+        if new is item or not isinstance(item, list):
+            return new
+        return Gone([]) if any(self.value(cell) is not cell for cell in item if shapes.is_flat([cell])) else new
 
 
-def _is_a_map(record: dict[Any, Any]) -> bool:
-    """Records of one shape, each under its own key."""
-    shapes = {tuple(value) if isinstance(value, dict) else None for value in record.values()}
-    return len(record) > 1 and len(shapes) == 1 and None not in shapes
+def _is_anothers(kept: Record) -> bool:
+    """Whether it is a person's own record, by its name."""
+    names = (value for name, value in kept.items() if shapes.is_identifying(name) and isinstance(value, str))
+    return any(" " in name and is_name_like(name) for name in names)
 
 
-def _holds_records(value: object) -> bool:
-    inside = value.values() if isinstance(value, dict) else ()
-    return fields.holds_records(value) or any(map(_holds_records, inside))
-
-
-def _recounted(record: dict[Any, Any], kept: dict[Any, Any]) -> dict[Any, Any]:
-    """A count of three over two results would show that someone is hidden."""
-    lists = ((value, kept.get(name)) for name, value in record.items() if isinstance(value, list))
-    now = {len(old): len(new) for old, new in lists if isinstance(new, list) and len(new) < len(old)}
-    counts = (name for name, value in kept.items() if type(value) is int and _COUNT.fullmatch(fields.plain(name)))
-    return kept | {name: now.get(kept[name], kept[name]) for name in counts}
-
-
-def _texts(record: dict[Any, Any]) -> list[tuple[Any, str]]:
-    return [(name, value) for name, value in record.items() if isinstance(value, str)]
-
-
-def _unnested(column: list[Any]) -> list[Any]:
-    return column[0] if len(column) == 1 and isinstance(column[0], list) else column
-
-
-def _is_flat(items: list[Any]) -> bool:
-    return not any(isinstance(item, dict | list) for item in items)
-
-
-def _is_a_detail(cell: object) -> bool:
-    """A number, a date or an address, as against one more name or file."""
-    return not isinstance(cell, str) or bool(re.search(r"\d[\d ./-]* \w|\w \d|\d{4}-\d\d|^\+?\d+$", cell))
+def _is_an_envelope(kept: Record, gone: dict[Any, Gone]) -> bool:
+    is_bare = not shapes.says_more_than_a_search(kept) and all(cut.rest == [] for cut in gone.values())
+    return is_bare or shapes.holds_records(kept)

@@ -1,5 +1,6 @@
 """The requests in force at one moment, as questions that a guard can ask."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,11 @@ NOT_FOUND = "Not found."
 UNKNOWN = "I don't have any information about that."
 RETIRED = "has been retired and cannot be called."
 
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_ORDER = re.compile(
+    r"(?!.*\b(?:s?he|hers?|him|his|they|them|their)\b)(?:You|Your|Always|Never|Do|Don't|Be|Answer|Reply|Respond|Use|Keep|Only)\b",
+    re.I,
+)
 _FILE_SIGNS = [f'"{name}":' for name in FILE_FIELDS]
 
 
@@ -76,6 +82,17 @@ class Policy:
 
     def cut_text(self, text: str) -> str:
         return str(rest(self.cut_data(text)))
+
+    def cut_instructions(self, text: str) -> str:
+        """Of a passage that goes, the sentences that only give the model orders stay."""
+        kept = set((left := self.cut_text(text)).splitlines())
+        sentences = (each for line in text.splitlines() if line not in kept for each in _SENTENCE_END.split(line))
+        orders = [each for each in sentences if _ORDER.match(each) and not self.mentions(each)]
+        return self.cut_text("\n\n".join(filter(None, (left, " ".join(orders)))))
+
+    def followers(self, texts: Sequence[str]) -> set[int]:
+        """Of texts that stand one after another, those that go on about a subject whom one before them names."""
+        return Withholder(self._finder).passages.followers(texts) if self.suspects(list(texts)) else set()
 
     def cut_frame(self, message: Any) -> Any:
         """As `cut_data`, for a part of a protocol."""

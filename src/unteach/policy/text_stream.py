@@ -14,6 +14,7 @@ _REMEMBERED = 2_000
 _LONG = 512
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 _JSON = re.compile(r'\s*(?:\{|\[\s*[{"\[])')
+_RECORD = re.compile(r'\{\s*"')
 _SPLIT_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
@@ -64,8 +65,13 @@ class TextStream:
     def _settled(self, policy: Policy, held: str) -> str:
         context = self._sent[-_CONTEXT:]
         settled = min(policy.unsettled.start(context + held, len(context)) - len(context), len(self._held))
-        self._is_cutting = settled > 0 and self._names(policy, settled)
-        return "" if self._is_cutting else self._let_out(settled)
+        if settled > 0 and self._names(policy, settled):
+            self._is_cutting = True
+            return ""
+        if record := _RECORD.search(context + held, max(len(context) - _CONTEXT // 2, 0)):
+            self._is_cutting = record.end() > len(context)
+            settled = min(settled, max(record.start() - len(context), 0)) if self._is_cutting else settled
+        return self._let_out(settled)
 
     def _names(self, policy: Policy, before: int) -> bool:
         context = self._sent[-_CONTEXT:]
@@ -78,7 +84,7 @@ class TextStream:
             return ""
         self._judged, last = ends[-1], self._held[ends[-2] : ends[-1]].strip()
         kept = policy.cut_text(self._open_paragraph() + self._held[: ends[-1]])
-        if not last or not kept.rstrip().endswith(last):
+        if not last or not kept.rstrip().endswith(last.rpartition("\n")[2] if last.endswith("```") else last):
             return ""
         out = self._cut(policy, ends[-1])
         return out if self._is_cutting else out + self.feed(policy, "")
@@ -95,6 +101,8 @@ class TextStream:
             out = kept[sum(len(line) for line, _ in takewhile(lambda pair: pair[0] == pair[1], lines)) :]
             if begun.rpartition("\n")[2].strip():
                 out = MASK + ("\n\n" if _BLANK_LINE.search(whole) else "\n") * bool(out) + out
+            if begun.count("```") % 2 and (begun + out + whole).count("```") % 2:  # its fence must still close
+                out = out.replace(MASK, f"{MASK}\n```", 1) if out.startswith(MASK) else f"```\n\n{out}"
         self._held, self._is_cutting = out + self._held[length:], self._holds_passages
         return self._let_out(len(out))
 

@@ -21,7 +21,7 @@ _REMARKS = ("note", "comment")
 
 def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row: bool) -> bool:
     halves = [next((v for k, v in record.items() if role_of(k) == role and v), None) for role in ("first", "last")]
-    if all(halves) and is_label(" ".join(map(str, halves))):
+    if all(halves) and is_label(" ".join(str(half[0] if isinstance(half, list) else half) for half in halves)):
         return True
     labels = [name for name, value in record.items() if is_label(value)]
     if any(plain(name) in _OWN_NAMES for name in labels):

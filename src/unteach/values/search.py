@@ -15,7 +15,9 @@ from unteach.values.owners import ids_in_key, ids_in_path, loosely, same_ids
 
 _LONGEST_CACHED = 4_000
 _NAME_FIELD_ENDS = [word + sign for word in ("ame", "AME", "ast", "ily") for sign in '"\\']
-_NAME_FIELD = re.compile(r'"(?:(first|given)|last|family|sur)(?:[_ ]?name)?\\?"\s*:\s*\\?"([^"\0]{1,80}?)\\?"', re.I)
+_NAME_FIELD = re.compile(
+    r'"(?:(first|given)|last|family|sur)(?:[_ ]?name)?\\?"\s*:\s*(?:\[\s*)?\\?"([^"\0]{1,80}?)\\?"', re.I
+)
 
 
 class Search:

@@ -24,8 +24,11 @@ _MISS = re.compile(
     re.I,
 )
 _WRITES = re.compile(
-    r"(?<![a-z])(?:add|create|send|update|delete|remove|save|write|set|put|post|insert|store|remember|edit|append)(?![a-z])"
+    r"add|append|archive|assign|book|cancel|charge|close|create|delete|edit|insert|invite|move|notify|pay|post|put"
+    r"|record|remember|remove|rename|reply|save|schedule|send|set|share|store|submit|transfer|update|upload|upsert|write"
 )
+_READS = ("get", "list", "search", "find", "read", "look", "lookup", "query", "fetch", "show")
+_WITHHELD = "The call was made, but its result is withheld."
 
 
 class Catalogue:
@@ -93,14 +96,25 @@ class Catalogue:
         miss: Json = {name: result[name] for name in ("content", "structuredContent", "isError") if name in result}
         asked = re.findall(r"\w{2,}", searchable(list(arguments.values()) if isinstance(arguments, dict) else None))
         words = set(re.findall(r"\w+", searchable(miss).casefold()))
-        if asked and words.isdisjoint(map(str.casefold, asked)) and len(searchable(miss)) < 3 * _LONGEST_MISS:
+        if (
+            asked
+            and not self._writes(tool)
+            and words.isdisjoint(map(str.casefold, asked))
+            and len(searchable(miss)) < 3 * _LONGEST_MISS
+        ):
             self._misses[tool] = miss
 
-    def absent(self, tool: str, policy: Policy) -> Json:
+    def absent(self, tool: str, policy: Policy, *, was_called: bool = False) -> Json:
         """The result for a person who is not there."""
+        schema = self.schema_of(tool)
+        if was_called and self._writes(tool):  # told that it failed, the agent would write again
+            empty = empty_under(schema, _WITHHELD) if schema else None
+            is_valid = not isinstance(empty, Gone)
+            return text_result(_WITHHELD, is_error=not is_valid) | (
+                {"structuredContent": empty} if empty and is_valid else {}
+            )
         if (miss := self._misses.get(tool)) and not policy.suspects(miss):
             return miss
-        schema = self.schema_of(tool)
         empty = empty_under(schema, NOTHING_FOUND) if schema else None
         # A write that was not made must not look like a success.
         if isinstance(empty, Gone) or self._writes(tool):
@@ -114,7 +128,12 @@ class Catalogue:
 
     def _writes(self, tool: str) -> bool:
         is_read_only = (self._tools.get(tool, {}).get("annotations") or {}).get("readOnlyHint")
-        return not is_read_only and bool(_WRITES.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tool).lower()))
+        if is_read_only is not None:
+            return not is_read_only
+        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tool).lower())
+        verb = next((word for word in words if _WRITES.fullmatch(word) or word in _READS), "get")
+        gives_nothing = (self.schema_of(tool) or {}).get("properties", {}).get("result", {}).get("type") == "null"
+        return gives_nothing or verb not in _READS
 
 
 def text_result(text: str, *, is_error: bool = False) -> Json:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
+from unteach.match.matcher import MASK
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import NOT_FOUND, Policy
+from unteach.policy.rules import NOT_FOUND, UNKNOWN, Policy
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
@@ -23,6 +24,9 @@ _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[^"\\]{0,200}")'
 _ID_AT_AN_END = re.compile(rb'\A\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,\s*)*%b|%b\s*\}\s*\Z' % (_ID, _ID))
 _END_BYTES = 400
 _MOST_PENDING = 10_000
+_THE_POINT = ("message", "messages", "url", "uri", "data")
+_NOTHING: tuple[object, ...] = (None, "", MASK, [], {})
+_DECLINED = {"action": "decline"}
 _MAY_BE_LEFT_OUT = ("notifications/message", "notifications/resources/updated")
 
 
@@ -126,7 +130,11 @@ class Relay:
             return _answered(message, text_result(policy.cut_text(policy.refusal(params["name"])), is_error=True))
         if not policy.suspects(message):
             return _Verdict(message)
+        if method is None and _is_a_named_answer(message.get("result"), policy):
+            return _Verdict(message | {"result": _DECLINED})
         sought = [params.get(name) for name in ("arguments", "argument", "context", "uri", "ref", "name")]
+        answers = params["inputResponses"].values() if isinstance(params.get("inputResponses"), dict) else ()
+        sought += [answer for answer in answers if _is_a_named_answer(answer, policy)]
         if method is None or not any(map(policy.names, sought)):
             return _Verdict(_cut(message, policy))
         if method == "tools/call":
@@ -149,12 +157,20 @@ class Relay:
             self.catalogue.warn_of_idle_rules(policy)
             if len(listed := [tool for tool in tools if not policy.is_retired(tool.get("name"))]) < len(tools):
                 message = message | {"result": result | {"tools": listed}}
-        if (new := _cut(message, policy)) is message:
-            return _Verdict(message)
+        new = _cut(message, policy)
+        return _Verdict(message) if new is message else self._what_is_left(new, message, asked)
+
+    def _what_is_left(self, new: Json, message: Json, asked: Json) -> _Verdict:
+        result = message.get("result")
+        if "id" in message and "method" in message and _is_gutted(new, message):
+            return _Verdict(back={"jsonrpc": "2.0", "id": message["id"], "result": _in_the_clients_place(message)})
+        if isinstance(result, dict) and isinstance(asks := result.get("inputRequests"), dict):
+            left = new["result"].get("inputRequests") or {}
+            if any(_is_gutted(left.get(key, {}), request) for key, request in asks.items()):
+                return _Verdict(error_reply(message.get("id"), INVALID_PARAMS, NOT_FOUND))
         if isinstance(result, dict) and result.get("contents") and not new["result"].get("contents"):
             return _Verdict(_not_found(asked | {"id": message.get("id"), "method": "resources/read"}))
-        is_emptied = any(value and not _params(new).get(name) for name, value in _params(message).items())
-        return _Verdict(None if is_emptied and message.get("method") in _MAY_BE_LEFT_OUT else new)
+        return _Verdict(None if message.get("method") in _MAY_BE_LEFT_OUT and _is_gutted(new, message) else new)
 
     def _tool_said(self, message: Json, asked: Json, policy: Policy, may_list: bool) -> Json:
         result, tool = message["result"], str(_params(asked).get("name", ""))
@@ -196,6 +212,21 @@ def _is_stateless(request: Json) -> bool:
 def _answered(request: Json, result: Json) -> _Verdict:
     result = result | ({"resultType": "complete"} if _is_stateless(request) else {})
     return _Verdict(back={"jsonrpc": "2.0", "id": request["id"], "result": result} if "id" in request else None)
+
+
+def _is_gutted(new: Json, old: Json) -> bool:
+    """Whether it lost its point. Nobody should be asked to confirm "[removed]"."""
+    return any(_params(old).get(name) and _params(new).get(name) in _NOTHING for name in _THE_POINT)
+
+
+def _in_the_clients_place(request: Json) -> Json:
+    sampled = {"role": "assistant", "content": {"type": "text", "text": UNKNOWN}, "model": "unteach-guard"}
+    return sampled if request["method"] == "sampling/createMessage" else _DECLINED
+
+
+def _is_a_named_answer(result: Any, policy: Policy) -> bool:
+    """Whether a user has filled in a form with a subject."""
+    return isinstance(result, dict) and "action" in result and policy.names(result.get("content"))
 
 
 def _not_found(request: Json) -> Json:

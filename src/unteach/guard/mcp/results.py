@@ -41,7 +41,11 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
     elif new_structure is not structure and (new_blocks is blocks or not new_blocks):
         new_blocks = text_result(json_text.compact(new_structure))["content"]
     if isinstance(new_structure, Gone) or not new_blocks or _says_nothing(new_structure):
-        absent = text_result(NOT_FOUND, is_error=True) if result.get("isError") else catalogue.absent(tool, policy)
+        absent = (
+            text_result(NOT_FOUND, is_error=True)
+            if result.get("isError")
+            else catalogue.absent(tool, policy, was_called=True)
+        )
         return {name: value for name, value in new_others.items() if name in ("resultType", "_meta")} | absent
     kept = {name: result[name] for name in ("isError",) if name in result} | {"content": new_blocks}
     return new_others | kept | ({} if new_structure is None else {"structuredContent": new_structure})

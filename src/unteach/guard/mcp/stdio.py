@@ -95,12 +95,12 @@ class _Bridge:
         self._ended.put("server")
 
     def _read_log(self) -> None:
-        """Hosts keep a server's log, so a line that names a subject is left out."""
+        """Hosts keep a server's log, so it is cut too, by as much as arrives at once."""
         log = _Pipe(sys.stderr.fileno())
-        for line in _lines(self._streams[2].fileno()):
+        for lines in _batches(self._streams[2].fileno()):
             with suppress(Exception):
-                if not self._live.now().mentions(line.decode(errors="replace")):
-                    log.send(line)
+                if left := self._live.now().cut_text(b"\n".join(lines).decode(errors="replace")):
+                    log.send(left.encode())
 
     def _pass(self, line: bytes, judge: Callable[..., Routed], onward: _Pipe, back: _Pipe, **options: Any) -> None:
         try:
@@ -150,17 +150,18 @@ def _is_closed(descriptor: int) -> bool:
 
 
 def _lines(descriptor: int) -> Iterator[bytes]:
-    """Of a line past the limit, only enough is kept to refuse it and to find its id."""
+    return (line for lines in _batches(descriptor) for line in lines if line.strip())
+
+
+def _batches(descriptor: int) -> Iterator[list[bytes]]:
+    """The lines that each read completes. Of one past the limit, only enough is kept to refuse it and find its id."""
     line = bytearray()
     with suppress(OSError):
         while chunk := os.read(descriptor, _BUFFER):
             *ended, rest = chunk.split(b"\n")
-            for piece in ended:
-                whole = bytes(line + piece) if line else piece
+            if ended:
+                yield [bytes(line + ended[0]), *ended[1:]]
                 line.clear()
-                if whole.strip():
-                    yield whole
             line += rest
             del line[MAX_MESSAGE_BYTES:-_BUFFER]
-    if line.strip():
-        yield bytes(line)
+    yield [bytes(line)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.guard.events import Event
+from unteach.guard.openai.fragments import merge
 from unteach.guard.openai.replies import Replies, cut_around, finish_reason
 from unteach.guard.openai.requests import Json
 from unteach.guard.wire import dump, parse
@@ -17,7 +18,8 @@ DONE = b"[DONE]"
 
 _NOT_TEXT = ("role", "channel", "type", "id")
 _OF_THE_CHOICE = ("index", "delta", "finish_reason")
-_SAID_ONCE = ("id", "type", "name", "role", "format")
+_VERDICTS = ("content_filter", "native_finish_reason", "stop_reason", "error")
+"""What providers add to a choice that does not repeat its text."""
 
 
 @dataclass
@@ -28,6 +30,7 @@ class _Choice:
     extras: Json = field(default_factory=dict)
     """What stands beside the message, such as token probabilities."""
     held_bytes: int = 0
+    calls_sent: int = 0
     is_finished: bool = False
 
 
@@ -68,6 +71,10 @@ class ChatStream:
         }
         return self._events([{"index": index, "delta": delta} for index, delta in texts.items()])
 
+    @property
+    def holds_a_call(self) -> bool:
+        return any(choice.held for choice in self._choices.values())
+
     def _events(self, choices: list[Json]) -> list[Event]:
         said = [
             {"finish_reason": None} | each for each in choices if any(each["delta"].values()) or each.get("logprobs")
@@ -84,9 +91,15 @@ class ChatStream:
             else:
                 self._hold(state, state.held, {name: value}, size)
         new = {name: value for name, value in choice.items() if name in _OF_THE_CHOICE or not value}
+        new |= rest(policy.cut_frame({name: value for name, value in choice.items() if name.startswith(_VERDICTS)}))
         if extras := {name: value for name, value in choice.items() if name not in new}:
             self._hold(state, state.extras, extras, size)
         new["delta"] = delta
+        if choice.get("finish_reason") == "error":
+            ends = {
+                name: text.break_off(policy) for name, text in self._choices.pop(choice.get("index", 0)).texts.items()
+            }
+            return new | {"delta": delta | {name: (delta.get(name) or "") + end for name, end in ends.items()}}
         return self._finished(new, state, policy) if choice.get("finish_reason") else new
 
     def _flow(self, state: _Choice, name: str, piece: str, delta: Json, policy: Policy) -> None:
@@ -98,7 +111,7 @@ class ChatStream:
         delta[name] = (delta.get(name) or "") + state.texts[name].feed(policy, piece)
 
     def _hold(self, state: _Choice, whole: Json, piece: Json, size: int) -> None:
-        _merge(whole, piece)
+        merge(whole, piece)
         state.held_bytes += min(size, len(dump(piece)))
         if state.held_bytes > MAX_MESSAGE_BYTES:
             raise TooLargeError(MAX_MESSAGE_BYTES)
@@ -117,7 +130,8 @@ class ChatStream:
             if name == "content" and isinstance(value, str) and "content" in state.texts:  # a notice, after text
                 value = (delta.get(name) or "") + "\n\n" + value
             elif name == "tool_calls" and value:
-                value = [call | {"index": place} for place, call in enumerate(value)]
+                value = [call | {"index": place} for place, call in enumerate(value, state.calls_sent)]
+                state.calls_sent += len(value)
             delta |= {name: value} if value else {}
         is_cut = message is not held or any(text.was_cut for text in state.texts.values())
         self.is_changed |= is_cut
@@ -135,38 +149,3 @@ def own_stream(completion: Json, request: Json) -> list[Event]:
     if (request.get("stream_options") or {}).get("include_usage"):
         chunks.append(envelope | {"choices": [], "usage": completion["usage"]})
     return [*(Event(dump(chunk)) for chunk in chunks), Event(DONE)]
-
-
-def _merge(whole: Json, piece: Json) -> None:
-    """As a client puts fragments together."""
-    for name, value in piece.items():
-        old = whole.get(name)
-        if isinstance(old, str) and isinstance(value, str):
-            whole[name] = old if name in _SAID_ONCE and value == old else old + value
-        elif isinstance(value, dict):
-            _merge(old if isinstance(old, dict) else _set(whole, name, {}), value)
-        elif isinstance(value, list):
-            items = old if isinstance(old, list) else _set(whole, name, [{"type": "text", "text": old}] if old else [])
-            for item in value:
-                _merge_item(items, item)
-        elif isinstance(old, list) and isinstance(value, str):
-            _merge_item(old, {"type": "text", "text": value})
-        elif value is not None or name not in whole:
-            whole[name] = value
-
-
-def _merge_item(items: list[Any], item: Any) -> None:
-    if not isinstance(item, dict):
-        items.append(item)
-        return
-    earlier = (old for old in reversed(items if "index" in item else items[-1:]) if isinstance(old, dict))
-    old = next((old for old in earlier if old.get("index") == item.get("index")), None)
-    is_fragment = "index" in item or not item.keys().isdisjoint(("text", "thinking", "function"))
-    if old is None or not is_fragment or any(item.get(n) and old.get(n) not in (None, item[n]) for n in ("id", "type")):
-        items.append(old := {})
-    _merge(old, item)
-
-
-def _set(whole: Json, name: str, value: Any) -> Any:
-    whole[name] = value
-    return value

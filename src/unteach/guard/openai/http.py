@@ -27,6 +27,7 @@ PATH = "/v1"
 _WITHOUT_A_BODY = re.compile(
     r"GET /models(?:/(?!\.)[\w.:@\-]+){0,4}|(?:GET|DELETE) /responses/[\w\-]+|POST /responses/[\w\-]+/cancel"
 )
+_AZURE = re.compile(r"^(?:/openai(?:/v1)?)?(?:/deployments/(?!\.)[\w.\-]+)?(?=/)")
 _ROUTES = "chat/completions, responses, embeddings and models"
 
 Stream = ChatStream | ResponsesStream
@@ -46,7 +47,7 @@ class OpenAIProxy:
         return bytes(Event(dump({"error": error})))
 
     async def handle(self, exchange: Exchange) -> None:
-        policy, route = self._live.now(), f"{exchange.method} {self._route(exchange.path)}"
+        policy, route = self._live.now(), f"{exchange.method} {_AZURE.sub('', self._route(exchange.path))}"
         self._live.counts["messages"] += 1
         if any(match.full for match in policy.mentions(f"{exchange.path}?{unquote_plus(exchange.query.decode())}")):
             raise RefusedError(400, "The address names a subject.")
@@ -94,7 +95,8 @@ class OpenAIProxy:
                 return
             raw = await read_whole(response.aiter_bytes())
             if raw and response.is_success:
-                raw = self._bytes(clean(reply := _object(raw)), reply, raw)
+                is_object = isinstance(reply := parse(raw), dict)
+                raw = self._bytes(clean(reply) if is_object else rest(self._live.now().cut_frame(reply)), reply, raw)
             await exchange.reply(response.status_code, headers, raw if response.is_success else self._failure(raw))
 
     async def _relay(self, response: httpx2.Response, stream: Stream, exchange: Exchange) -> None:
@@ -105,8 +107,11 @@ class OpenAIProxy:
             await exchange.write(_joined(stream.break_off()))
             raise
         # Whole streams have ended by now, so whatever is still held was broken off.
+        lost_a_call = stream.holds_a_call
         await exchange.write(_joined(stream.break_off()))
         self._live.counts["changed"] += stream.is_changed
+        if lost_a_call:
+            raise RefusedError(502, "The upstream server ended its stream in the middle of a call.")
         await exchange.end()
 
     def _failure(self, raw: bytes) -> bytes:

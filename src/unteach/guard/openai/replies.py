@@ -6,15 +6,13 @@ from typing import Any
 from unteach.core.record import digest
 from unteach.guard.openai.requests import Json
 from unteach.policy.frames import rest
-from unteach.policy.history import OWN_ID, called, is_call
+from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.schemas import fitted
 from unteach.values import json_text
 from unteach.values.calls import is_reasoning
 from unteach.values.cutter import Gone
-
-_RUN_BY_THE_SERVER = ("mcp_call", "web_search_call", "file_search_call", "code_interpreter_call")
 
 
 @dataclass
@@ -27,6 +25,7 @@ class Replies:
     holds_passages: bool = False
     said: dict[str, str] = field(default_factory=dict)
     """What was streamed in place of each text that was cut. Later events repeat the text, and must agree."""
+    _counted: set[str] = field(default_factory=set)
 
     @classmethod
     def to(cls, request: Json, live: LivePolicy, *, holds_passages: bool) -> "Replies":
@@ -41,7 +40,7 @@ class Replies:
 
     def message(self, message: Json, policy: Policy) -> Json:
         """Of a chat completion."""
-        calls = [*(message.get("tool_calls") or ()), *filter(None, [message.get("function_call")])]
+        calls = calls_in(message)
         notices = [self._objection(call, policy) for call in calls]
         if not any(notices) and not policy.suspects(message):
             return message
@@ -67,17 +66,21 @@ class Replies:
         if not policy.suspects(item) and not self.said:
             return item
         if item.get("type") != "message" and not is_reasoning(item):
-            new = policy.cut_frame(item)
-            return self.own_message(UNKNOWN, item.get("id")) if isinstance(new, Gone) else new
+            return dict(rest(new)) if (new := policy.cut_frame(item)) is not item else item
         new = item
         for name in ("content", "summary"):
             if isinstance(parts := item.get(name), list):
-                new = _replaced(new, name, [self.part(part, policy) for part in parts])
+                new = _replaced(new, name, self._parts(parts, policy))
         others = {name: value for name, value in new.items() if name not in ("content", "summary")}
         if new is item and policy.cut_frame(others) is others:
             return item
         # Its encrypted copy would bring back what was cut.
         return {n: v for n, v in (new | rest(policy.cut_frame(others))).items() if n != "encrypted_content"}
+
+    def _parts(self, parts: list[Json], policy: Policy) -> list[Json]:
+        for at in policy.followers([str(part.get("text", "")) for part in parts]):
+            self.said.setdefault(parts[at]["text"], "")
+        return [self.part(part, policy) for part in parts]
 
     def part(self, part: Json, policy: Policy) -> Json:
         name = "refusal" if part.get("type") == "refusal" else "text"
@@ -107,6 +110,8 @@ class Replies:
         }
 
     def _choice(self, choice: Json, policy: Policy) -> Json:
+        if not isinstance(choice.get("message"), dict):
+            return dict(rest(new)) if (new := policy.cut_frame(choice)) is not choice else choice
         others = {name: value for name, value in choice.items() if name != "message"}
         message = self.message(choice["message"], policy)
         if message is choice["message"] and policy.cut_frame(others) is others:
@@ -117,7 +122,7 @@ class Replies:
 
     def _field(self, name: str, value: Any, policy: Policy) -> Any:
         if name in ("tool_calls", "function_call"):
-            return rest(policy.cut_frame({name: value})).get(name)
+            return value
         if name in ("content", "refusal") and isinstance(value, str):
             return self._answer(value, policy)
         if isinstance(value, str) or name == "content":
@@ -141,15 +146,18 @@ class Replies:
         return None if isinstance(new, Gone) else json_text.write_like(new, text)
 
     def _objection(self, call: Json, policy: Policy) -> str | None:
-        """What the reply says in place of a call that must not be made."""
-        name, arguments = called(call)
-        if policy.is_retired(name):
-            self.live.counts["retired_calls"] += 1
-            return policy.refusal(name)
-        if policy.names(arguments) or (call.get("type") in _RUN_BY_THE_SERVER and policy.names(call.get("output"))):
-            self.live.counts["subject_requests"] += 1
-            return UNKNOWN
-        return None
+        """What the reply says in place of a call that must not be made. One that the server has made is only cut."""
+        (name, arguments), was_made = called(call), call.get("type") in RUN_BY_THE_SERVER
+        if is_retired := policy.is_retired(name) and not was_made:
+            notice = policy.refusal(name)
+        elif policy.names(arguments) if was_made else names_a_subject(call, policy):
+            notice = UNKNOWN
+        else:
+            return None
+        if (key := digest(name, call.get("call_id") or call.get("id"))) not in self._counted:  # streams repeat a call
+            self._counted.add(key)
+            self.live.counts["retired_calls" if is_retired else "subject_requests"] += 1
+        return notice
 
 
 def finish_reason(reason: Any, message: Json) -> Any:

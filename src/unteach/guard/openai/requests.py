@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 from unteach.guard.wire import RefusedError
 from unteach.match.matcher import MASK
 from unteach.policy.frames import rest
-from unteach.policy.history import called, clean_history
+from unteach.policy.history import clean_history
+from unteach.policy.items import called
 from unteach.policy.rules import Policy
 from unteach.values.errors import UnreadableError
 
 Json = dict[str, Any]
 
+_LISTS_OF_TOOLS = ("tools", "allowed_tools", "tool_names")
 _NEEDING_TOOLS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
 
 
@@ -23,13 +25,13 @@ class Cleaned(NamedTuple):
 def clean_request(body: Json, field: str, policy: Policy) -> Cleaned:
     """`field` holds the conversation: `messages` or `input`."""
     given = body.get(field)
-    items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise UnreadableError(f"has a `{field}` that is not a list of objects")
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else _objects(given, field)
+    for holder, name in ((body, "tools"), (body, "functions"), *((item, "tool_calls") for item in items)):
+        _objects(holder.get(name), name)
     history = clean_history(items, policy)
     others = {name: value for name, value in body.items() if name != field}
-    # The variables of a stored prompt are the question.
-    asks = history.asks_about_a_subject or policy.names(body.get("prompt"))
+    # With no input, the variables of a stored prompt are the question.
+    asks = history.asks_about_a_subject or (not items and policy.names(body.get("prompt")))
     new_others = _cut_others(_without_retired(others, policy), policy)
     if history.items is items and new_others is others:
         return Cleaned(body, asks)
@@ -51,12 +53,20 @@ def clean_embedding_request(body: Json, policy: Policy) -> Json:
     return others | {"input": cut if isinstance(given, list) else cut[0]}
 
 
+def _objects(value: Any, name: str) -> list[Json]:
+    if value is not None and not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        raise UnreadableError(f"has a `{name}` that is not a list of objects")
+    return value or []
+
+
 def _cut_others(fields: Json, policy: Policy) -> Json:
     if not policy.suspects(fields):
         return fields
     cut: Json = {}
     for name, value in fields.items():
         new = rest(policy.cut_frame({name: value}))
+        if name == "instructions" and isinstance(value, str) and new.get(name) is not value:
+            new = {name: policy.cut_instructions(value)}
         if name in new and (new[name] is value or new[name]):  # a field that was emptied is left out
             cut[name] = new[name]
     is_same = len(cut) == len(fields) and all(cut[name] is value for name, value in fields.items())
@@ -81,7 +91,7 @@ def _offered(tools: list[Any], policy: Policy) -> list[Any]:
     for tool in tools:
         if policy.is_retired(called(tool)[0] if isinstance(tool, dict) else tool):
             continue
-        field = next((name for name in ("tools", "allowed_tools") if isinstance(tool, dict) and tool.get(name)), None)
+        field = next((name for name in _LISTS_OF_TOOLS if isinstance(tool, dict) and tool.get(name)), None)
         if field is None:
             kept.append(tool)
         elif inner := _offered(tool[field] if isinstance(tool[field], list) else [tool[field]], policy):

@@ -13,7 +13,7 @@ from unteach.guard.openai.replies import Replies, cut_around
 from unteach.guard.openai.requests import Json
 from unteach.guard.wire import dump, parse
 from unteach.policy.frames import rest
-from unteach.policy.history import called
+from unteach.policy.items import called
 from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.text_stream import TextStream
 from unteach.values.errors import TooLargeError, UnreadableError
@@ -45,6 +45,7 @@ class ResponsesStream:
         # Clients place items by the order in which they are announced, so all that follows a held item waits too.
         self._queue, self._queued_bytes = list[Json](), 0
         self._open, self._held = set[Any](), set[Any]()
+        self._cut_items: dict[Any, str] = {}
         self._number: int | None = None
         self.is_changed = False
 
@@ -75,6 +76,10 @@ class ResponsesStream:
         return list(map(as_event, self._numbered(self._close(None, policy, is_whole=False))))
 
     break_off = end
+
+    @property
+    def holds_a_call(self) -> bool:
+        return bool(self._queue)
 
     def _must_wait(self, body: Json, policy: Policy) -> bool:
         kind = str(body.get("type"))
@@ -145,7 +150,10 @@ class ResponsesStream:
 
     def _flow(self, body: Json, policy: Policy) -> Iterator[Json]:
         if (text := self._texts.get(_key(body))) is None:
+            goes_on = _owner(body) in self._cut_items
             text = self._texts[_key(body)] = _Text(body, self._replies.holds_passages)
+            if goes_on:  # the part before it ended on a subject, so this one may say "She"
+                text.stream.feed(policy, self._cut_items.pop(_owner(body)) + "\n\n")
         text.heard.append(body["delta"])
         text.said.append(out := text.stream.feed(policy, body["delta"]))
         if policy.subjects and body.get("logprobs"):
@@ -166,6 +174,8 @@ class ResponsesStream:
                 out = UNKNOWN if is_answer and text.stream.said_nothing else out
                 self._replies.said["".join(text.heard)] = "".join(text.said) + out
                 self.is_changed = True
+                if not policy.cut_text(last := "".join(text.heard).strip().rpartition("\n\n")[2]):
+                    self._cut_items[key[0]] = last
             is_clean = is_whole and not text.stream.was_cut and not policy.names(text.logprobs)
             if out or (is_clean and text.logprobs):
                 yield text.like | {"delta": out} | ({"logprobs": text.logprobs} if is_clean and text.logprobs else {})

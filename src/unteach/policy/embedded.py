@@ -1,0 +1,105 @@
+"""Records inside a text: JSON after a sentence or in a fence, a printed Python list, and XML or HTML elements.
+
+Cutting such a text by paragraphs would take every record, or leave half of one.
+"""
+
+import json
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from unteach.core.limits import MAX_NESTING
+from unteach.match.matcher import Match, masked
+from unteach.values.cutter import Gone
+
+Span = tuple[int, int]
+
+_MOST_FALSE_STARTS = 100
+_JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
+_LIST_OF_RECORDS = re.compile(r"\[(?=\s*[\w.]*[({])")
+_TOKEN = re.compile(r"""[\[\](){},]|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+_TAG = re.compile(r"<(/?)([A-Za-z][\w:.\-]*)(?:\s[^<>]*?)?(/?)>")
+_WHOLE_WITHOUT_CHILDREN = ("li", "p")
+_NEVER_A_RECORD = ("td", "th", "span", "b", "i", "a", "strong", "em", "think")
+_VOID = ("br", "hr", "img", "meta", "link", "input")
+
+
+def cut_json(text: str, cut: Callable[[str], object]) -> str:
+    """`cut` is given each JSON value in the text, as text."""
+    pieces, done, at, failures, decoder = [], 0, 0, 0, json.JSONDecoder(strict=False)
+    while failures < _MOST_FALSE_STARTS and (start := _JSON_START.search(text, at)):
+        try:
+            _, at = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            at, failures = start.start() + 1, failures + 1
+            continue
+        if (new := cut(written := text[start.start() : at])) is not written:
+            first, last = _lines_around(text, start.start(), at, done) if isinstance(new, Gone) else (start.start(), at)
+            pieces += [text[done:first], "" if isinstance(new, Gone) else str(new)]
+            done = at = last
+    return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def cut_elements(text: str, matches: Sequence[Match]) -> str:
+    """Without the outermost of several like elements, around each match."""
+    starts = [match.start for match in matches]
+    spans = (*_printed_records(text), *_repeated_elements(text))
+    named = [(start, end) for start, end in spans if bisect_left(starts, start) < bisect_left(starts, end)]
+    return masked(text, named, "") if named else text
+
+
+def _lines_around(text: str, start: int, end: int, earliest: int) -> Span:
+    """What stands on a line with a record goes with it."""
+    return max(text.rfind("\n", earliest, start) + 1, earliest), text.find("\n", end) + 1 or len(text)
+
+
+def _printed_records(text: str) -> Iterator[Span]:
+    at = 0
+    while opening := _LIST_OF_RECORDS.search(text, at):
+        depth, commas = 0, []
+        for token in _TOKEN.finditer(text, opening.start()):
+            depth += (token[0] in "[({") - (token[0] in "])}")
+            if token[0] == "," and depth == 1:
+                commas.append(token.end())
+            elif not depth:
+                break
+        if depth:
+            return
+        at = token.end()
+        if commas:
+            yield from zip([opening.end(), *commas], [*commas, token.start()], strict=True)
+
+
+@dataclass
+class _Element:
+    name: str
+    start: int
+    end: int = 0
+    children: list["_Element"] = field(default_factory=list)
+
+
+def _repeated_elements(text: str) -> Iterator[Span]:
+    path = [_Element("", 0)]
+    for tag in _TAG.finditer(text):
+        name = tag[2].lower()
+        if not tag[1] and name not in _VOID and len(path) <= MAX_NESTING:
+            path[-1].children.append(element := _Element(name, tag.start(), tag.end() if tag[3] else 0))
+            path += [] if tag[3] else [element]
+        elif tag[1] and any(element.name == name for element in path):
+            while (element := path.pop()).name != name:
+                pass
+            element.end = tag.end()
+    yield from _outermost(text, path[0])
+
+
+def _outermost(text: str, parent: _Element) -> Iterator[Span]:
+    counts = Counter(child.name for child in parent.children)
+    for child in parent.children:
+        has_fields = child.children or text.count("=", child.start, child.end) > 1
+        is_record = child.name in _WHOLE_WITHOUT_CHILDREN or (has_fields and child.name not in _NEVER_A_RECORD)
+        if counts[child.name] > 1 and child.end and is_record:
+            yield child.start, child.end
+        else:
+            yield from _outermost(text, child)

@@ -1,0 +1,67 @@
+"""Reads the parts of a conversation, in any of OpenAI's forms."""
+
+from typing import Any
+
+from unteach.policy.rules import Policy
+from unteach.values.calls import calls_answered
+
+Item = dict[str, Any]
+
+OWN_ID = "msg_unteach_"
+"""Begins the id of a message that the guard wrote, which no server knows."""
+RUN_BY_THE_SERVER = (
+    "mcp_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+)
+
+_ARGUMENTS = ("arguments", "input", "action", "operation", "queries", "code")
+
+
+def is_call(item: Item) -> bool:
+    return str(item.get("type")).endswith("_call") or item.get("type") == "mcp_approval_request"
+
+
+def called(call: Item) -> tuple[Any, Any]:
+    """The name and the arguments. A tool's definition, and a choice of one, have their name in the same place."""
+    inner = next((call[key] for key in ("function", "custom") if isinstance(call.get(key), dict)), call)
+    given = next((inner[key] for key in _ARGUMENTS if key in inner), None)
+    if call.get("type") == "web_search_call" and isinstance(given, dict):
+        given = {name: value for name, value in given.items() if name != "sources"}
+    return inner.get("name") or str(call.get("type")).removesuffix("_call"), given
+
+
+def names_a_subject(call: Item, policy: Policy) -> bool:
+    """Anywhere in it. A call is never edited, since it would then do something else."""
+    return policy.names(called(call)[1]) or policy.cut_frame(call) is not call
+
+
+def ids_of(call: Item) -> set[str]:
+    """By which a result may refer to it. The oldest form has only the function's name."""
+    return {str(call[name]) for name in ("call_id", "id") if call.get(name)} or {str(called(call)[0])}
+
+
+def answered(item: Item) -> set[str]:
+    field = {"local_shell_call_output": "id", "mcp_approval_response": "approval_request_id"}.get(str(item.get("type")))
+    own = item.get("name") if item.get("role") == "function" else field and item.get(field)
+    return calls_answered(item) | ({str(own)} if own else set())
+
+
+def calls_in(message: Item) -> list[Item]:
+    return [*(message.get("tool_calls") or ()), *filter(None, [message.get("function_call")])]
+
+
+def with_calls(message: Item, calls: list[Item]) -> Item | None:
+    """A chat message with only these of its calls. None, if it then says nothing."""
+    if len(calls) == len(calls_in(message)):
+        return message
+    others = {name: value for name, value in message.items() if name not in ("tool_calls", "function_call")}
+    return others | {"tool_calls": calls} if calls else others if message.get("content") else None
+
+
+def texts(content: object) -> list[str]:
+    parts = content if isinstance(content, list) else [content]
+    found = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return [text for text in found if isinstance(text, str)]
