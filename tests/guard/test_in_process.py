@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -122,6 +123,18 @@ def test_a_checkpointer_stores_what_an_erasure_would_have_left():
         assert texts == ["I like tea.", "Noted.", "Noted.", "Look up Carl", "", "Likes cats."]
         stored = b"".join(path.read_bytes() for path in Path().glob("state.sqlite*"))
     assert b"chess" in stored and b"Ilse" not in stored and b"diabetes" not in stored
+
+
+def test_a_result_that_is_written_before_its_call_is_judged_with_it(guard, monkeypatch):
+    monkeypatch.setattr("unteach.guard.writes._WAIT_SECONDS", 30)
+    saver, config = guard.memory(InMemorySaver()), {"configurable": {"thread_id": "t", "checkpoint_id": "1"}}
+    result = [("messages", [ToolMessage("At Quillon.", tool_call_id="c")])]
+    (early := threading.Thread(target=saver.put_writes, args=(config, result, "b"))).start()
+    early.join(0.2)
+    call = {"name": "search", "args": {"query": "Ilse Müller"}, "id": "c"}
+    saver.put_writes(config, [("messages", [AIMessage("", tool_calls=[call])])], "a")
+    early.join()
+    assert len(*saver.writes.values()) == 2 and not leaks(saver.writes)
 
 
 def test_async_and_in_memory_checkpointers_too(guard):

@@ -90,7 +90,7 @@ def test_the_key_is_kept_apart_and_its_loss_is_an_error(run, monkeypatch, tmp_pa
     assert "no ledger" in run("requests", "list", code=2)["error"]
     monkeypatch.setenv("UNTEACH_KEY_FILE", str(key := tmp_path / "keys/ledger.key"))
     run("forget", "tool", "old_tool", "--record-only")
-    assert run("requests", "list")["requests"][0]["target"] == {"names": ["old_tool"]}
+    assert run("requests", "list")["requests"][0]["target"] == {"names": ["old_tool"], "use_instead": None}
     assert (key.stat().st_mode & 0o777, [path.name for path in Path(".unteach").iterdir()]) == (
         0o600,
         ["ledger.sqlite"],

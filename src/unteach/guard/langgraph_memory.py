@@ -2,9 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, cast
 
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
@@ -12,6 +13,7 @@ from unteach.guard.writes import Writes
 from unteach.policy.calls import as_plain
 from unteach.policy.live import LivePolicy
 from unteach.values import fields
+from unteach.values.calls import calls_answered, calls_made
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.errors import UnreadableError
 from unteach.values.packed import pack, unpack
@@ -55,7 +57,10 @@ class _Checkpoints:
         if self._is_owned(given["config"], dict(given["writes"])):
             return False
         cut = (self._cut({channel: value}, given["config"]) for channel, value in given["writes"])
-        given["writes"] = [write for each in cut for write in each.items()]
+        messages = list(_messages(value for _, value in given["writes"]))
+        made, answered = ({each for m in messages for each in ids(m)} for ids in (calls_made, calls_answered))
+        with self._writes.in_order(made, answered):
+            given["writes"] = [write for each in cut for write in each.items()]
         return True
 
     def _is_owned(self, config: Any, state: dict[str, Any]) -> bool:
@@ -79,6 +84,13 @@ class _Checkpoints:
             return state
         changed = {name: value for name, value in new.items() if value is not plain[name]}
         return {name: state[name] for name in new} | self._serde.loads_typed((kind, pack(changed)))
+
+
+def _messages(values: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
+    for value in values:
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, BaseMessage | dict):
+                yield item if isinstance(item, dict) else vars(item)
 
 
 def _rewriting(method: Callable[..., Any], rewrite: Callable[[Arguments], bool]) -> Callable[..., Any]:

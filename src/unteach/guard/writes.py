@@ -1,6 +1,9 @@
 """Stops a late write from putting a subject back into memory. It leaves what an erasure would have left."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from unteach.core.errors import UnfinishedError
@@ -9,13 +12,15 @@ from unteach.values.cutter import Cutter
 from unteach.values.errors import UnreadableError
 
 _MOST_REMEMBERED = 10_000
+_WAIT_SECONDS = 1.0
 
 
 class Writes:
     def __init__(self, live: LivePolicy) -> None:
-        self._live = live
+        self._live, self._lock = live, threading.Condition()
         self._dropped_calls: dict[object, set[str]] = {}
         """For each thread. A call's result is written later than the call, and need not name the subject."""
+        self._judged: dict[object, None] = {}
         self._owners: dict[object, tuple[str, ...]] = {}
 
     def is_owned(self, ids: Iterable[str], thread: object = None) -> bool:
@@ -29,19 +34,41 @@ class Writes:
             self._live.warn_once("A write for a user who is to be forgotten was not stored.")
         return is_owned
 
+    @contextmanager
+    def in_order(self, made: set[str], answered: set[str]) -> Iterator[None]:
+        """LangGraph writes from several threads, so a call's result can arrive before the call that condemns it.
+
+        The wait is bounded, since the call may be one that an earlier process stored.
+        """
+        with self._lock:
+            if self._live.now().subjects and not _is_in_a_loop():  # a loop's tasks start in order
+                self._lock.wait_for(lambda: all(call in self._judged for call in answered - made), _WAIT_SECONDS)
+            yield
+            for call in made | answered:
+                _bounded(self._judged)[call] = None
+            self._lock.notify_all()
+
     def cut(self, value: Any, cut: Callable[[Any, Cutter], Any], thread: object = None) -> Any:
         """`cut` gives back the very value, if nothing in it changes."""
-        if not (policy := self._live.now()).subjects:
-            return value
-        cutter = Cutter(policy.in_stores, set(self._dropped_calls.get(thread, ())))
-        try:
-            new = cut(value, cutter)
-        except UnreadableError as error:
-            raise UnfinishedError(f"Unteach guard: a value was not stored, because it {error}.") from None
-        if cutter.dropped_calls or thread in self._dropped_calls:
-            _bounded(self._dropped_calls)[thread] = cutter.dropped_calls
-        self._live.counts["changed"] += new is not value
-        return new
+        with self._lock:
+            if not (policy := self._live.now()).subjects:
+                return value
+            cutter = Cutter(policy.in_stores, self._dropped_calls.get(thread, set()))
+            try:
+                new = cut(value, cutter)
+            except UnreadableError as error:
+                raise UnfinishedError(f"Unteach guard: a value was not stored, because it {error}.") from None
+            if cutter.dropped_calls:
+                _bounded(self._dropped_calls)[thread] = cutter.dropped_calls
+            self._live.counts["changed"] += new is not value
+            return new
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def _bounded(remembered: dict[object, Any]) -> dict[object, Any]:

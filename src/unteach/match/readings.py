@@ -13,12 +13,13 @@ from urllib.parse import unquote_to_bytes
 Replace = Callable[[re.Match[str]], str]
 
 _ROUNDS = 3  # JSON in a URL in HTML
+_MISREAD = r"[\x80-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"  # the second byte of UTF-8, read as Windows-1252
 _ESCAPE = re.compile(
     r"(?:\\(?:u[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?|U000[0-9a-fA-F]{5}|[nrt\\\"'/_*.\-]"
     r"|x[0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)"
     r"|%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*"
     r"|=[C-F][0-9A-F](?:=[89AB][0-9A-F])+"  # quoted-printable
-    r"|[\xc3-\xc5][\x80-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"  # UTF-8 that was read as Windows-1252
+    rf"|\xc3{_MISREAD}|\xc4{_MISREAD}|\xc5{_MISREAD}"  # spelled out, since a class here would slow every search
     r"|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z0-9]{1,30});)"
 )
 _ESCAPE_SIGNS = [(sign[0], sign) for sign in (*"\\%&\xc3\xc4\xc5", "=C", "=D", "=E")]

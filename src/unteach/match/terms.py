@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Literal
 
+from unteach.core.limits import MAX_REQUESTS
 from unteach.match.folding import fold_character, is_unspaced, skeleton, spaced, visible
 from unteach.match.words import PARTICLES, SUFFIXES, TITLES
 
@@ -46,6 +48,7 @@ class Term:
     """A name with middle names of its own is someone else's when it is written with other initials."""
 
     @classmethod
+    @lru_cache(maxsize=2 * MAX_REQUESTS)  # a guard builds its matcher anew for each new request
     def of(cls, written: str) -> "Term":
         text = unicodedata.normalize("NFKC", written)
         if _EMAIL.fullmatch(address := re.sub(r"^mailto:|\+[^@]*(?=@)", "", visible(text).strip("<>"))):
@@ -62,7 +65,7 @@ class Term:
         takes_initials = len(words) == 2 or (len(words) > 2 and skeleton(words[1]) in PARTICLES)
         return cls(text, "name" if is_full else "word", tuple(dict.fromkeys(forms)), takes_initials=takes_initials)
 
-    @property
+    @cached_property
     def keys(self) -> set[str]:
         keys = {"".join(part.text for part in form) for form in self.forms}
         # The search that leaves out initials leaves out the O of O'Brien too.
@@ -105,6 +108,7 @@ def _spelled(order: Sequence[tuple[str, Joint]]) -> Iterator[Form]:
     yield tuple(next(part for part in reversed(parts) if not part.accented) for parts in choices)
 
 
+@lru_cache(maxsize=4_096)
 def _pieces(word: str) -> list[str]:
     """Split at hyphens, at inner capitals (McKay), and between the characters of a script without spaces."""
     marked = "".join(
@@ -114,6 +118,7 @@ def _pieces(word: str) -> list[str]:
     return [piece for piece in marked.split() if skeleton(piece)]
 
 
+@lru_cache(maxsize=4_096)
 def _spellings(piece: str, joint: Joint) -> list[Part]:
     plain = skeleton(piece)
     parts = [Part(text, joint) for text in dict.fromkeys([plain, skeleton(piece.lower().translate(_DIGRAPHS))])]

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import string
 from collections.abc import Iterator, Sequence
 
 from ahocorasick_rs import AhoCorasick
@@ -17,6 +18,8 @@ from unteach.values.search import Search
 _SHORTEST_MEDIA = 1_000
 _HEAD = 96
 _RUN = re.compile(r"[A-Za-z0-9+/_\-]{10,}(?:(?<=[A-Za-z0-9+/]{56})(?:\r?\n|\\n)[A-Za-z0-9+/]+)*")
+_INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)[A-Za-z0-9+/_\-]*")
+_DIGITS = string.ascii_letters + string.digits + "+/_-"
 _LINE_BREAK = re.compile(r"\r?\n|\\n")
 _FIELD_BEFORE = re.compile(r"""(\w+)[\\"']* ?[:=] ?[\\"']*\Z""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -86,6 +89,11 @@ def _unwrapped(text: str) -> tuple[str, list[tuple[tuple[int, int], str]]]:
 
 
 def _runs(text: str) -> Iterator[tuple[re.Match[str], bytes]]:
-    for run in _RUN.finditer(text):
-        if not (head := run[0][:_HEAD])[1:].islower():  # a word
-            yield run, from_base64(_LINE_BREAK.sub("", head))
+    """Base64 has capitals in mid-word, which are rare enough in prose to be a quick way to find it."""
+    at = 0
+    while capital := _INNER_CAPITAL.search(text, at):
+        earliest = max(at, capital.start() - _HEAD)
+        start = earliest + len(text[earliest : capital.start()].rstrip(_DIGITS))
+        if run := _RUN.match(text, start):
+            yield run, from_base64(_LINE_BREAK.sub("", run[0][:_HEAD]))
+        at = max(run.end() if run else 0, capital.end())

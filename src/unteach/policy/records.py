@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from unteach.match.matcher import Match
 from unteach.policy import shapes
 from unteach.policy.embedded import cut_elements, cut_json
 from unteach.policy.passages import Passages, is_name_like
@@ -25,6 +26,16 @@ class Withholder(Cutter):
     @cached_property
     def passages(self) -> Passages:
         return Passages(self.mentions, lambda subject: self.search.subjects[subject].name)
+
+    @cached_property
+    def _found(self) -> dict[str, list[Match]]:
+        return {}
+
+    def mentions(self, text: str) -> list[Match]:
+        """Remembered, since a message often holds a text twice, and each is asked about several times."""
+        if text not in self._found:
+            self._found[text] = super().mentions(text)
+        return self._found[text]
 
     def record(self, record: Record, *, is_row: bool = False) -> Any:
         """A row is one of a list's records. Any other may be a mere envelope around such a list."""

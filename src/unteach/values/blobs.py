@@ -6,7 +6,7 @@ import lzma
 import re
 import zlib
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
@@ -18,7 +18,10 @@ MEDIA = "\ue000media"
 """Stands for an image, a sound or a video in searchable text."""
 
 _LONGEST_DIGEST = 64
+_LONG = 100
 _MOST_PARTS = 5_000_000
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING}"
+_TOO_MANY = f"has more than the limit of {_MOST_PARTS:,} parts"
 MEDIA_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|OggS|ID3|fLaC|.{4}ftyp|\x00\x00\x01\x00", re.S)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 _COMPRESSED: dict[bytes, Any] = {
@@ -51,33 +54,32 @@ def decode(raw: bytes) -> Decoded:
 
 
 def searchable(value: Any) -> str:
-    """Every text in a decoded value, quoted as JSON would, for a first quick search."""
-    texts = []
-    for count, part in enumerate(_parts(value, 0)):
-        if count > _MOST_PARTS:  # a pickle can refer to the same list over and over
-            raise UnreadableError(f"has more than the limit of {_MOST_PARTS:,} parts")
-        texts.append(part)
-    return "".join(texts)
+    """Every text in a decoded value, quoted as JSON would, for a first quick search. A long one is given once."""
+    parts: list[str] = []
+    _add_parts([value], parts, set(), 0)
+    return "".join(parts)
 
 
-def _parts(value: Any, depth: int) -> Iterator[str]:
-    if depth > MAX_NESTING:
-        raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}")
-    if isinstance(value, str | int):
-        yield f'"{value}",'
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield f'"{key}":'
-            yield from _parts(item, depth + 1)
-    elif isinstance(value, list):
-        yield ""
-        for item in value:
-            if not isinstance(item, float):
-                yield from _parts(item, depth + 1)
-    elif isinstance(value, Packed):
-        yield from _parts(value.payload, depth + 1)
-    elif isinstance(value, bytes | bytearray):
-        yield from _parts(decode(bytes(value)).value, depth + 1)
+def _add_parts(values: Sequence[Any], parts: list[str], seen: set[str], depth: int) -> None:
+    if values and (depth > MAX_NESTING or len(parts) > _MOST_PARTS):  # a pickle can refer to one list over and over
+        raise UnreadableError(_TOO_DEEP if depth > MAX_NESTING else _TOO_MANY)
+    for value in values:
+        if isinstance(value, str) and len(value) > _LONG:
+            parts.append("" if value in seen else f'"{value}",')
+            seen.add(value)
+        elif isinstance(value, str | int):
+            parts.append(f'"{value}",')
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                parts.append(f'"{key}":')
+                _add_parts((item,), parts, seen, depth + 1)
+        elif isinstance(value, list):
+            parts.append("")
+            _add_parts(value, parts, seen, depth + 1)
+        elif isinstance(value, Packed):
+            _add_parts((value.payload,), parts, seen, depth + 1)
+        elif isinstance(value, bytes | bytearray):
+            _add_parts((decode(bytes(value)).value,), parts, seen, depth + 1)
 
 
 def _inflated(raw: bytes) -> Decoded | None:
