@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 
 import openai
@@ -21,6 +22,7 @@ from mcp.server.mcpserver import MCPServer
 SELF = [sys.executable, __file__]
 GUARD = [sys.executable, "-m", "unteach", "guard"]
 CALLS = {200: 600, 2_000: 600, 20_000: 200, 200_000: 60}
+TURN = 20
 STREAMS, WAVES, WORDS = 200, 10, 60
 
 
@@ -43,18 +45,19 @@ async def _compare(servers):
     async with AsyncExitStack() as stack:
         clients = [await stack.enter_async_context(Client(server)) for server in servers]
         for size, calls in CALLS.items():
-            seconds, altered = ([], []), 0
-            for number in range(-20, calls):  # the first warm up
-                replies = []
-                for client, times in zip(clients, seconds, strict=True):
+            seconds, replies = ([], []), ([], [])
+            # The two take turns, twenty calls each, since the machine's speed drifts. The first turn warms up.
+            for first, side in product(range(-TURN, calls, TURN), (0, 1)):
+                for number in range(first, first + TURN):
                     started = time.perf_counter()
-                    replies.append(await client.call_tool("read", {"start": abs(number) * 397, "size": size}))
-                    times.append(time.perf_counter() - started)
-                altered += number >= 0 and replies[0] != replies[1]
-            direct, guarded = (statistics.median(times[20:]) * 1_000 for times in seconds)
+                    reply = await clients[side].call_tool("read", {"start": abs(number) * 397, "size": size})
+                    seconds[side].append(time.perf_counter() - started)
+                    replies[side].append(hash(reply.content[0].text))
+            altered = sum(one != other for one, other in zip(*replies, strict=True))
+            direct, guarded = (statistics.median(times[TURN:]) * 1_000 for times in seconds)
             ratio = round(guarded / direct, 2)
             results[size] = {"calls": calls, "direct_ms": round(direct, 2), "guarded_ms": round(guarded, 2)}
-            results[size] |= {"ratio": ratio, "results_with_a_match": altered}
+            results[size] |= {"ratio": ratio, "results_altered": altered}
     return results
 
 

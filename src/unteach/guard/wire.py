@@ -28,7 +28,7 @@ def parse(raw: bytes) -> Any:
     if len(raw) > MAX_MESSAGE_BYTES:
         raise TooLargeError(MAX_MESSAGE_BYTES)
     try:
-        return json_text.parse(raw.decode("utf-8-sig"))
+        return json_text.parse(raw.decode().removeprefix("\ufeff"))
     except ValueError:
         raise NotJsonError from None
 

@@ -4,6 +4,7 @@ A chain cannot show that its end was cut off, so the last entry's hash is also k
 """
 
 import json
+import os
 import secrets
 import sqlite3
 from collections.abc import Iterator
@@ -76,7 +77,8 @@ class Mark:
     """A ledger as it was when it was read."""
 
     def __init__(self, home: Path, chain: Chain) -> None:
-        self._ledger, self._key = home / LEDGER_FILE, chain.key_file
+        self._ledger = home / LEDGER_FILE
+        self._files = str(self._ledger), str(chain.key_file)
         self._stamps, self._last = self._stamped(), [(entry["hash"],) for entry in chain.entries[-1:]]
 
     def files_changed(self) -> bool:
@@ -95,9 +97,7 @@ class Mark:
 
     def _stamped(self) -> list[tuple[int, ...]]:
         try:
-            return [
-                (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in (self._ledger.stat(), self._key.stat())
-            ]
+            return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, self._files)]
         except OSError:
             return []
 

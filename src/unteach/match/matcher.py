@@ -19,6 +19,8 @@ MASK = "[removed]"
 _SPACE = ord(" ")
 _MOST_KEYS_FOR_DFA = 20_000
 _WINDOW, _OVERLAP = 16_384, 4_096
+_SHORT = 8_192
+_INITIAL = re.compile(rb" [a-z](?= )")
 _FILLERS = {word.encode() for word in LABELS | TITLES | SUFFIXES}
 
 
@@ -84,7 +86,10 @@ class Matcher:
 
 
 def _without_initials(words: bytes) -> bytes:
-    """Nothing, if no letter stands alone. A pattern would stop at every space, and take ten times as long."""
+    """Nothing, if no letter stands alone. A pattern stops at every space, so it serves only for a short text."""
+    if len(words) < _SHORT:
+        shorter, count = _INITIAL.subn(b"", words)
+        return shorter if count else b""
     codes = np.frombuffer(words, np.uint8)
     is_space = codes == _SPACE
     alone = np.flatnonzero(is_space[:-2] & is_space[2:] & (codes[1:-1] >= ord("a"))) + 1

@@ -22,8 +22,8 @@ _ESCAPE = re.compile(
     rf"|\xc3{_MISREAD}|\xc4{_MISREAD}|\xc5{_MISREAD}"  # spelled out, since a class here would slow every search
     r"|&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z0-9]{1,30});)"
 )
-_ESCAPE_SIGNS = [(sign[0], sign) for sign in (*"\\%&\xc3\xc4\xc5", "=C", "=D", "=E")]
-_MARKUP_SIGNS = [(sign[-1], sign) for sign in (*"<]+(", "ame:", "ame*")]
+_ESCAPE_SIGNS = {**dict.fromkeys("\\%&\xc3\xc4\xc5", ("",)), "=": ("=C", "=D", "=E")}
+_MARKUP_SIGNS = {**dict.fromkeys("<]+", ("",)), "(": ("t)", "T)"), ":": ("ame:",), "*": ("ame*",)}
 _MARKUP = re.compile(
     r"(?:</?[a-zA-Z][a-zA-Z0-9]*(?:[ /][^<>\0]{0,500})?>"  # an HTML tag
     r"|\]\([^()\s\0]{0,500}\)"  # the address of a Markdown link
@@ -79,7 +79,8 @@ def _readings(text: str, rewrite: Callable[[Reading, re.Pattern[str], Replace], 
     ):
         for _ in range(rounds):
             # Looking for one character is many times faster than looking for several, or running a pattern.
-            if not any(rare in reading.text and sign in reading.text for rare, sign in signs):
+            has = reading.text.__contains__
+            if not any(any(map(has, signs[rare])) for rare in filter(has, signs)):
                 break
             if (changed := rewrite(reading, pattern, replace)).text == reading.text:
                 break

@@ -18,7 +18,7 @@ from unteach.values.search import Search
 _SHORTEST_MEDIA = 1_000
 _HEAD = 96
 _RUN = re.compile(r"[A-Za-z0-9+/_\-]{10,}(?:(?<=[A-Za-z0-9+/]{56})(?:\r?\n|\\n)[A-Za-z0-9+/]+)*")
-_INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)[A-Za-z0-9+/_\-]*")
+_INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)(?![a-z]{3})[A-Za-z0-9+/_\-]*")  # but not camel case
 _DIGITS = string.ascii_letters + string.digits + "+/_-"
 _LINE_BREAK = re.compile(r"\r?\n|\\n")
 _FIELD_BEFORE = re.compile(r"""(\w+)[\\"']* ?[:=] ?[\\"']*\Z""")

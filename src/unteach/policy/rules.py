@@ -64,7 +64,7 @@ class Policy:
 
     def suspects(self, value: Any) -> bool:
         """Quick, and true for all that any other method would change."""
-        if not self.subjects:
+        if not (self.subjects and value):
             return False
         text = value if isinstance(value, str) else searchable(value)
         return self._finder.suspects(text) or any(sign in text for sign in _FILE_SIGNS)

@@ -6,7 +6,8 @@ import lzma
 import re
 import zlib
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
@@ -19,6 +20,7 @@ MEDIA = "\ue000media"
 
 _LONGEST_DIGEST = 64
 _LONG = 100
+_SCALARS = (str, int)
 _MOST_PARTS = 5_000_000
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING}"
 _TOO_MANY = f"has more than the limit of {_MOST_PARTS:,} parts"
@@ -56,30 +58,33 @@ def decode(raw: bytes) -> Decoded:
 def searchable(value: Any) -> str:
     """Every text in a decoded value, quoted as JSON would, for a first quick search. A long one is given once."""
     parts: list[str] = []
-    _add_parts([value], parts, set(), 0)
+    _add_parts([("", value)], parts, set(), 0)
     return "".join(parts)
 
 
-def _add_parts(values: Sequence[Any], parts: list[str], seen: set[str], depth: int) -> None:
-    if values and (depth > MAX_NESTING or len(parts) > _MOST_PARTS):  # a pickle can refer to one list over and over
-        raise UnreadableError(_TOO_DEEP if depth > MAX_NESTING else _TOO_MANY)
-    for value in values:
+def _add_parts(values: Iterable[tuple[str, Any]], parts: list[str], seen: set[str], depth: int) -> None:
+    """Each value comes with what stands before it."""
+    for before, value in values:
+        if depth > MAX_NESTING or len(parts) > _MOST_PARTS:  # a pickle can refer to one list over and over
+            raise UnreadableError(_TOO_DEEP if depth > MAX_NESTING else _TOO_MANY)
         if isinstance(value, str) and len(value) > _LONG:
-            parts.append("" if value in seen else f'"{value}",')
+            parts.append(before if value in seen else f'{before}"{value}",')
             seen.add(value)
-        elif isinstance(value, str | int):
-            parts.append(f'"{value}",')
-        elif isinstance(value, dict):
-            for key, item in value.items():
-                parts.append(f'"{key}":')
-                _add_parts((item,), parts, seen, depth + 1)
-        elif isinstance(value, list):
-            parts.append("")
-            _add_parts(value, parts, seen, depth + 1)
-        elif isinstance(value, Packed):
-            _add_parts((value.payload,), parts, seen, depth + 1)
-        elif isinstance(value, bytes | bytearray):
-            _add_parts((decode(bytes(value)).value,), parts, seen, depth + 1)
+        elif isinstance(value, _SCALARS):
+            parts.append(f'{before}"{value}",')
+        elif not isinstance(value, float):
+            parts.append(before)
+            _add_parts(_inside(value), parts, seen, depth + 1)
+
+
+def _inside(value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, dict):
+        return [(f'"{key}":', item) for key, item in value.items()]
+    if isinstance(value, list):
+        return zip(repeat(""), value)
+    if isinstance(value, bytes | bytearray):
+        return [("", decode(bytes(value)).value)]
+    return [("", value.payload)] if isinstance(value, Packed) else []
 
 
 def _inflated(raw: bytes) -> Decoded | None:

@@ -19,8 +19,8 @@ class Fraction:
 def parse(text: str) -> Any:
     """Raises `ValueError` for what is not JSON at all."""
     try:
-        value = json.loads(text, parse_float=Fraction, parse_constant=Fraction, object_pairs_hook=_object, strict=False)
-        if too_deep(value):
+        value = _DECODER.decode(text)
+        if text.count("[") + text.count("{") > MAX_NESTING and too_deep(value):
             raise RecursionError
     except RecursionError:
         raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}") from None
@@ -31,6 +31,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value := dict(pairs)) < len(pairs):
         raise UnreadableError("has a JSON object with the same key twice, which rewriting would lose")
     return value
+
+
+_DECODER = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, object_pairs_hook=_object, strict=False)
 
 
 def write_like(value: Any, original: str) -> str:
@@ -59,4 +62,7 @@ def write_like(value: Any, original: str) -> str:
 
 def compact(value: Any) -> str:
     """On one line."""
-    return write_like(value, '{"":0}')
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode().decode()
+    except (TypeError, UnicodeEncodeError):  # a fraction, or half of a surrogate pair
+        return write_like(value, '{"":0}')

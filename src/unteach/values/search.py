@@ -74,7 +74,8 @@ class Search:
             raw = batch.encode(errors="replace")
             found |= numbers_at(raw, [start for _, start, _ in self._owner_values.find_matches_as_indexes(raw)])
         if '"' in batch and any(end in batch for end in _NAME_FIELD_ENDS):
-            found |= self.matcher.candidates([_joined_names(text) for text in texts])
+            names = [_joined_names(text) for text in texts]
+            found |= self.matcher.candidates(names) if any(names) else set()
         return found
 
     def mask(self, text: str) -> str:
@@ -97,7 +98,8 @@ def _as_a_value(user_id: str) -> set[str]:
 
 
 def _joined_names(text: str) -> str:
-    fields = _NAME_FIELD.findall(text)
+    if not (fields := _NAME_FIELD.findall(text)):
+        return ""
     firsts, lasts = ([value for is_first, value in fields if bool(is_first) == side] for side in (True, False))
     near = ((first, last) for at, first in enumerate(firsts) for last in lasts[max(at - 1, 0) : at + 2])
     pairs = near if len(firsts) == len(lasts) else ((first, last) for first in set(firsts) for last in set(lasts))

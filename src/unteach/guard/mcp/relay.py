@@ -53,6 +53,7 @@ class Relay:
         self.live, self.catalogue = live, catalogue
         self.pending: dict[Any, Json] = {}
         """The client's requests that the server has yet to answer."""
+        self._clean_meta: tuple[Policy, Any] | None = None
 
     def from_client(self, raw: bytes, *, may_list: bool = True) -> Routed:
         return self._route(raw, lambda message, policy: self._client_said(message, policy, may_list), False)
@@ -128,7 +129,10 @@ class Relay:
         if method == "tools/call" and policy.is_retired(params.get("name")):
             self.live.counts["retired_calls"] += 1
             return _answered(message, text_result(policy.cut_text(policy.refusal(params["name"])), is_error=True))
-        if not policy.suspects(message):
+        # In the stateless revision most of a request is a `_meta` that is the same each time.
+        meta = policy, params.get("_meta")
+        if not policy.suspects(message | {"params": params | {"_meta": 0}} if meta == self._clean_meta else message):
+            self._clean_meta = meta if meta[1] else None
             return _Verdict(message)
         if method is None and _is_a_named_answer(message.get("result"), policy):
             return _Verdict(message | {"result": _DECLINED})

@@ -30,7 +30,9 @@ class _Pipe:
         self._descriptor, self._lock = descriptor, threading.Lock()
 
     def send(self, line: bytes | None) -> None:
-        data = memoryview(b"" if line is None else line + b"\n")
+        if line is None:
+            return
+        data = memoryview(line + b"\n")
         with self._lock, suppress(OSError):  # whoever reads the other way notices that the peer has gone
             while data and self._descriptor >= 0:
                 data = data[os.write(self._descriptor, data) :]
