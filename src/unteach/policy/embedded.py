@@ -19,7 +19,7 @@ Span = tuple[int, int]
 _MOST_FALSE_STARTS = 100
 _JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
 _LIST_OF_RECORDS = re.compile(r"\[(?=\s*[\w.]*[({])")
-_TOKEN = re.compile(r"""[\[\](){},]|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+_TOKEN = re.compile(r"""[\[\](){},]|'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?""")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:.\-]*)(?:\s[^<>]*?)?(/?)>")
 _WHOLE_WITHOUT_CHILDREN = ("li", "p")
 _NEVER_A_RECORD = ("td", "th", "span", "b", "i", "a", "strong", "em", "think")

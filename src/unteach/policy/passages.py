@@ -49,8 +49,11 @@ class Passages:
             if not named.keys().isdisjoint(paragraph):
                 taken |= self._cards(lines, paragraph, later, named)
             following = paragraphs[at + 1] if at + 1 < len(paragraphs) else []
+            under: Lines = ()
             for number in (number for number in paragraph if number in named):
-                taken |= dict.fromkeys(self._under(lines, number, paragraph, following), named[number])
+                if not under or number >= under[-1]:
+                    under = self._under(lines, number, paragraph, following)
+                    taken |= dict.fromkeys(under, named[number])
             if following and (match := taken.get(paragraph[-1])):
                 is_their_list = paragraph[0] not in named and all(
                     _ITEM.match(lines[n]) for n in (paragraph[0], following[0])

@@ -10,7 +10,8 @@ import httpx2
 from unteach.core.record import digest
 from unteach.guard.events import Event, read_events
 from unteach.guard.mcp.catalogue import Catalogue, Json
-from unteach.guard.mcp.relay import INTERNAL_ERROR, INVALID_REQUEST, Relay, Routed, ToolsNeededError, error_reply, id_in
+from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_reply, id_in
+from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.server import JSON, Exchange
 from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse

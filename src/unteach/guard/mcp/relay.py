@@ -1,32 +1,36 @@
 """Judges the JSON-RPC messages of one connection. It does no I/O, and what it leaves alone keeps its bytes."""
 
-import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
+from unteach.guard.mcp.messages import (
+    DECLINED,
+    END_BYTES,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    error_reply,
+    id_in,
+    in_the_clients_place,
+    is_a_named_answer,
+    is_gutted,
+    is_stateless,
+    not_found,
+    params_of,
+)
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
-from unteach.match.matcher import MASK
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import NOT_FOUND, UNKNOWN, Policy
+from unteach.policy.rules import NOT_FOUND, Policy
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
-PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
-
-_NO_SUCH_RESOURCE = -32002  # before the stateless revision
-_VERSION = "io.modelcontextprotocol/protocolVersion"
-_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[^"\\]{0,200}")'
-_ID_AT_AN_END = re.compile(rb'\A\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,\s*)*%b|%b\s*\}\s*\Z' % (_ID, _ID))
-_END_BYTES = 400
 _MOST_PENDING = 10_000
-_THE_POINT = ("message", "messages", "url", "uri", "data")
-_NOTHING: tuple[object, ...] = (None, "", MASK, [], {})
-_DECLINED = {"action": "decline"}
 _MAY_BE_LEFT_OUT = ("notifications/message", "notifications/resources/updated")
 
 
@@ -100,13 +104,11 @@ class Relay:
         refusal, request_id = refused(error, self.live, is_reply=is_server), id_in(raw)
         code = INTERNAL_ERROR if is_server else PARSE_ERROR if isinstance(error, NotJsonError) else INVALID_REQUEST
         reply = dump(error_reply(request_id, code, str(refusal)))
-        is_request = b'"method"' in raw[:_END_BYTES]
+        is_request = b'"method"' in raw[:END_BYTES]
         if not is_server:
-            is_answer = (
-                not is_request and request_id is not None and re.search(rb'"(?:result|error)"', raw[:_END_BYTES])
-            )
+            is_answer = not is_request and request_id is not None and re.search(rb'"(?:result|error)"', raw[:END_BYTES])
             return Routed(onward=reply) if is_answer else Routed(back=reply)
-        if is_request or b'"jsonrpc"' not in raw[:_END_BYTES] + raw[-_END_BYTES:]:  # else a stray print
+        if is_request or b'"jsonrpc"' not in raw[:END_BYTES] + raw[-END_BYTES:]:  # else a stray print
             return Routed(back=reply if is_request and request_id is not None else None)
         return Routed(reply if self.pending.pop(request_id, None) else b"\n".join(self.abandon(refusal)) or None)
 
@@ -122,10 +124,10 @@ class Relay:
                 self.pending.pop(next(iter(self.pending)))
         elif not is_server and message.get("method") == "notifications/cancelled":
             with suppress(TypeError):
-                self.pending.pop(_params(message).get("requestId"), None)
+                self.pending.pop(params_of(message).get("requestId"), None)
 
     def _client_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
-        method, params = message.get("method"), _params(message)
+        method, params = message.get("method"), params_of(message)
         if method == "tools/call" and policy.is_retired(params.get("name")):
             self.live.counts["retired_calls"] += 1
             return _answered(message, text_result(policy.cut_text(policy.refusal(params["name"])), is_error=True))
@@ -134,11 +136,11 @@ class Relay:
         if not policy.suspects(message | {"params": params | {"_meta": 0}} if meta == self._clean_meta else message):
             self._clean_meta = meta if meta[1] else None
             return _Verdict(message)
-        if method is None and _is_a_named_answer(message.get("result"), policy):
-            return _Verdict(message | {"result": _DECLINED})
+        if method is None and is_a_named_answer(message.get("result"), policy):
+            return _Verdict(message | {"result": DECLINED})
         sought = [params.get(name) for name in ("arguments", "argument", "context", "uri", "ref", "name")]
         answers = params["inputResponses"].values() if isinstance(params.get("inputResponses"), dict) else ()
-        sought += [answer for answer in answers if _is_a_named_answer(answer, policy)]
+        sought += [answer for answer in answers if is_a_named_answer(answer, policy)]
         if method is None or not any(map(policy.names, sought)):
             return _Verdict(_cut(message, policy))
         if method == "tools/call":
@@ -148,7 +150,7 @@ class Relay:
             return _answered(message, self.catalogue.absent(str(params.get("name")), policy))
         if method == "completion/complete":
             return _answered(message, {"completion": {"values": []}})
-        return _Verdict(back=_not_found(message) if "id" in message else None)
+        return _Verdict(back=not_found(message) if "id" in message else None)
 
     def _server_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
         result, asked = message.get("result"), {} if "method" in message else self.pending.get(message.get("id"), {})
@@ -157,7 +159,7 @@ class Relay:
         if isinstance(result, dict) and is_tool_result(result):
             return _Verdict(self._tool_said(message, asked, policy, may_list))
         if isinstance(result, dict) and isinstance(tools := result.get("tools"), list):
-            self.catalogue.note_page(result, is_first=not _params(asked).get("cursor"))
+            self.catalogue.note_page(result, is_first=not params_of(asked).get("cursor"))
             self.catalogue.warn_of_idle_rules(policy)
             if len(listed := [tool for tool in tools if not policy.is_retired(tool.get("name"))]) < len(tools):
                 message = message | {"result": result | {"tools": listed}}
@@ -166,20 +168,20 @@ class Relay:
 
     def _what_is_left(self, new: Json, message: Json, asked: Json) -> _Verdict:
         result = message.get("result")
-        if "id" in message and "method" in message and _is_gutted(new, message):
-            return _Verdict(back={"jsonrpc": "2.0", "id": message["id"], "result": _in_the_clients_place(message)})
+        if "id" in message and "method" in message and is_gutted(new, message):
+            return _Verdict(back={"jsonrpc": "2.0", "id": message["id"], "result": in_the_clients_place(message)})
         if isinstance(result, dict) and isinstance(asks := result.get("inputRequests"), dict):
             left = new["result"].get("inputRequests") or {}
-            if any(_is_gutted(left.get(key, {}), request) for key, request in asks.items()):
+            if any(is_gutted(left.get(key, {}), request) for key, request in asks.items()):
                 return _Verdict(error_reply(message.get("id"), INVALID_PARAMS, NOT_FOUND))
         if isinstance(result, dict) and result.get("contents") and not new["result"].get("contents"):
-            return _Verdict(_not_found(asked | {"id": message.get("id"), "method": "resources/read"}))
-        return _Verdict(None if message.get("method") in _MAY_BE_LEFT_OUT and _is_gutted(new, message) else new)
+            return _Verdict(not_found(asked | {"id": message.get("id"), "method": "resources/read"}))
+        return _Verdict(None if message.get("method") in _MAY_BE_LEFT_OUT and is_gutted(new, message) else new)
 
     def _tool_said(self, message: Json, asked: Json, policy: Policy, may_list: bool) -> Json:
-        result, tool = message["result"], str(_params(asked).get("name", ""))
+        result, tool = message["result"], str(params_of(asked).get("name", ""))
         if not policy.suspects([message, *run_together(result)]):
-            self.catalogue.note_result(tool, _params(asked).get("arguments"), result)
+            self.catalogue.note_result(tool, params_of(asked).get("arguments"), result)
             return message
         if tool and "structuredContent" in result:
             self._require_tool(asked, may_list)
@@ -188,54 +190,13 @@ class Relay:
         return message if new is result and new_envelope is envelope else new_envelope | {"result": new}
 
     def _require_tool(self, request: Json, may_list: bool) -> None:
-        if may_list and not self.catalogue.knows(str(_params(request).get("name"))):
+        if may_list and not self.catalogue.knows(str(params_of(request).get("name"))):
             raise ToolsNeededError(request)
 
 
-def error_reply(request_id: Any, code: int, text: str) -> Json:
-    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
-
-
-def id_in(raw: bytes) -> Any:
-    """Of a message that may not be readable as a whole. Writers put it first or last."""
-    found = _ID_AT_AN_END.search(raw[:_END_BYTES] + b" " + raw[-_END_BYTES:])
-    try:
-        return json.loads(found[1] or found[2]) if found else None
-    except ValueError:
-        return None
-
-
-def _params(message: Json) -> Json:
-    return params if isinstance(params := message.get("params"), dict) else {}
-
-
-def _is_stateless(request: Json) -> bool:
-    return isinstance(meta := _params(request).get("_meta"), dict) and _VERSION in meta
-
-
 def _answered(request: Json, result: Json) -> _Verdict:
-    result = result | ({"resultType": "complete"} if _is_stateless(request) else {})
+    result = result | ({"resultType": "complete"} if is_stateless(request) else {})
     return _Verdict(back={"jsonrpc": "2.0", "id": request["id"], "result": result} if "id" in request else None)
-
-
-def _is_gutted(new: Json, old: Json) -> bool:
-    """Whether it lost its point. Nobody should be asked to confirm "[removed]"."""
-    return any(_params(old).get(name) and _params(new).get(name) in _NOTHING for name in _THE_POINT)
-
-
-def _in_the_clients_place(request: Json) -> Json:
-    sampled = {"role": "assistant", "content": {"type": "text", "text": UNKNOWN}, "model": "unteach-guard"}
-    return sampled if request["method"] == "sampling/createMessage" else _DECLINED
-
-
-def _is_a_named_answer(result: Any, policy: Policy) -> bool:
-    """Whether a user has filled in a form with a subject."""
-    return isinstance(result, dict) and "action" in result and policy.names(result.get("content"))
-
-
-def _not_found(request: Json) -> Json:
-    is_old = request["method"] == "resources/read" and not _is_stateless(request)
-    return error_reply(request["id"], _NO_SUCH_RESOURCE if is_old else INVALID_PARAMS, NOT_FOUND)
 
 
 def _cut(message: Json, policy: Policy) -> Json:
