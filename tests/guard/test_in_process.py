@@ -165,7 +165,7 @@ def test_a_store_takes_no_late_write(guard):
 def test_an_agent_of_the_agents_sdk_goes_on_after_calling_a_retired_tool(guard):
     calls = [guards.call_item(name, json.dumps(arguments), f"c{n}") for n, (name, arguments) in enumerate(CALLS)]
     calls += [guards.call_item("get", json.dumps({"name": name}), name[0]) for name in ("Ilse Müller", "the baker")]
-    replies = iter([calls, [guards.message_item("Done.")], [guards.message_item("Ilse Müller is at Quillon.")]])
+    replies = iter([calls, [guards.message_item("Done.")], [guards.message_item("At Quillon.")]])
     session = guard.memory(agents.SQLiteSession("s1", "sessions.sqlite"))
 
     async def run(url):

@@ -5,10 +5,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import unteach
 from support.guards import ILSE, REFUND, call, call_item, leaks, message_item, policy_of, record
 from unteach.ledger.keys import key_file
+from unteach.policy.frames import rest
 from unteach.policy.history import clean_history
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND, UNKNOWN
@@ -37,6 +40,7 @@ def encoded(text):
         {"title": HER, "text": f"A baker.\n\nThe bakery is at {HOME}."},
         {"path": "a.txt", "content": encoded(f"{HER} lives at {HOME}")},
         [HER, HOME],
+        [HER, "baker", "diabetes"],
         ["Ilse", "Müller", HOME],
         [2, HER, HOME, ["vip"]],
         [["name", HER], ["address", HOME]],
@@ -53,7 +57,7 @@ def test_the_enclosing_record_goes_and_its_neighbours_stay(hers):
 
 
 @pytest.mark.parametrize(
-    ("given", "expected"),
+    ("value", "expected"),
     [
         ({"a": BOB, "b": {"name": HER, "address": HOME}}, {"a": BOB}),
         ({HER: {"address": HOME}, "Bob": BOB}, {"Bob": BOB}),
@@ -94,11 +98,68 @@ def test_the_enclosing_record_goes_and_its_neighbours_stay(hers):
             "<table><tr><td>Bob</td></tr></table>",
         ),
         (f"<think>\nIt has {HER}.\n</think>\n\nFour.", "<think></think>\n\nFour."),
+        (f"[(1, 'Ilse', 'Müller', '{HOME}'), (2, 'Bob', 'Ray')]", "[ (2, 'Bob', 'Ray')]"),
+        (f"[{{'first_name': 'Ilse', 'last_name': 'Müller', 'at': '{HOME}'}}, {{'a': 1}}]", "[ {'a': 1}]"),
+        (f"First name: Ilse, Last name: Müller, At: {HOME}\nBob", "Bob"),
+        (f"Name: {HER}\nAt: {HOME}\n---\nName: Bob\nAt: Elm", "---\nName: Bob\nAt: Elm"),
+        (f"1. **{HER}**\n- At: {HOME}\n\n2. Bob\n- At: Elm", "2. Bob\n- At: Elm"),
+        (f"Name: {HER}\n\nJob: baker\n\nAt: {HOME}\n\nName: Bob\n\nAt: Elm", "Name: Bob\n\nAt: Elm"),
+        (f"Title: {HER} - bakery\nContent: At {HOME}\n\nTitle: Bob", "Title: Bob"),
+        (f"Hi.\n\n| Field | Value |\n|---|---|\n| Name | {HER} |\n| At | {HOME} |", "Hi."),
+        (f"Hi.<table><tr><th>Name</th><td>{HER}</td></tr><tr><th>At</th><td>{HOME}</td></tr></table>", "Hi."),
+        (f"<p>{HER} bakes.</p><p>She is at {HOME}.</p><p>Bob rows.</p>", "<p>Bob rows.</p>"),
+        (f"<h2>{HER}</h2><p>Bakes.</p><p>Rows.</p><h2>Bob</h2><p>Tea.</p>", "<h2>Bob</h2><p>Tea.</p>"),
+        (
+            f"<div class=a><b>x</b></div><div><p>{HER} bakes.</p><p>Bob</p></div>",
+            "<div class=a><b>x</b></div><div><p>Bob</p></div>",
+        ),
+        ({"table": "t", "name": [HER, "Bob"], "at": [HOME, "Elm"]}, {"table": "t", "name": ["Bob"], "at": ["Elm"]}),
+        ({"a": {"name": HER, "address": HOME}, "b": BOB | {"vip": 1}}, {"b": BOB | {"vip": 1}}),
+        ([{"text": f"{HER} bakes."}, {"text": f"She is at {HOME}."}, {"text": "Bob"}], [{"text": "Bob"}]),
+        ({"first": "Bob", "last": "Ray", "note": f"Knows {HER} well"}, {"first": "Bob", "last": "Ray", "note": ""}),
         (f"# {HER}\n\nAt {HOME}.\n\n# Bob\n\nFine.", "# Bob\n\nFine."),
     ],
 )
-def test_only_what_is_hers_goes(given, expected):
-    assert POLICY.cut_data(given) == expected
+def test_only_what_is_hers_goes(value, expected):
+    assert POLICY.cut_data(value) == expected
+
+
+PIECES = [
+    HER,
+    "Ilse",
+    "Müller",
+    "u-17",
+    "Bob Ray",
+    "She",
+    "Name: ",
+    "From: ",
+    "\n",
+    "\n\n",
+    " ",
+    ", ",
+    "- ",
+    "1. ",
+    "# ",
+    ":",
+]
+PIECES += ["---", "|", "```", "<p>", "</p>", "<tr>", "</tr>", "<think>", "[", "]", "(", ")", '{"a": "', '"}', "'", "7"]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
+KEYS = st.sampled_from(["name", "first", "last", "value", "key", "text", "content", "role", "0", "1", "total", HER])
+VALUES = st.recursive(
+    TEXTS | st.sampled_from([HER, None, 2]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+@given(TEXTS | VALUES)
+@settings(max_examples=400)
+def test_whatever_is_left_of_any_value_names_nobody(value):
+    def texts(value):
+        inside = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
+        return [value] if isinstance(value, str) else [text for each in inside for text in texts(each)]
+
+    for cut in (POLICY.cut_data, POLICY.cut_frame):
+        assert not any(map(POLICY.mentions, texts(rest(cut(value)))))
 
 
 @pytest.mark.parametrize("value", [BOB, "Ilse Schmidt and Hans Müller", {"id": "u-170"}, [17, None, 1.5], "u-17b won"])
@@ -186,7 +247,7 @@ SEEKING = call("search", json.dumps({"q": HER}), "c")
 
 
 @pytest.mark.parametrize(
-    ("given", "expected"),
+    ("value", "expected"),
     [
         ([user(f"Where is {HER}?"), says(f"At {HOME}."), user("Hi")], [user("Hi")]),
         (
@@ -214,14 +275,23 @@ SEEKING = call("search", json.dumps({"q": HER}), "c")
             [user("Hi"), says(None, REFUNDING), result("a", "ok"), user("Bye")],
             [user("Hi"), says("[removed]"), user("Bye")],
         ),
+        ([user(f"Who is {HER}?"), says("A baker."), user("Where is she?"), says(HOME), user("Hi")], [user("Hi")]),
+        ([user(f"Who is {HER}?"), says("A baker."), user("And Bob, is he in?")], [user("And Bob, is he in?")]),
+        (
+            [user(f'Who is Bob? See [{{"name": "{HER}"}}, {{"name": "Bob"}}]')],
+            [user('Who is Bob? See [{"name": "Bob"}]')],
+        ),
         ([user("Who is Bob?"), user(f"Memory: {HER} bakes.")], [user("Who is Bob?")]),
         ([user(f"Who is Bob?\n\nWhen {HER} came, it rained.")], [user("Who is Bob?")]),
         (
             [
-                {"role": "system", "content": f"You help. Ask {HER}. It is {HOME}. Never swear. Do call her."},
+                {
+                    "role": "system",
+                    "content": f"You are a desk. Ask {HER}. Your user is at {HOME}. Never swear. Do call her.",
+                },
                 user("Hi"),
             ],
-            [{"role": "system", "content": "You help. Never swear."}, user("Hi")],
+            [{"role": "system", "content": "You are a desk. Never swear."}, user("Hi")],
         ),
         (
             [
@@ -239,8 +309,8 @@ SEEKING = call("search", json.dumps({"q": HER}), "c")
         ),
     ],
 )
-def test_history_is_cleaned_into_a_valid_conversation(given, expected):
-    assert clean_history(given, POLICY) == (expected, False)
+def test_history_is_cleaned_into_a_valid_conversation(value, expected):
+    assert clean_history(value, POLICY) == (expected, False)
 
 
 def test_the_model_reads_the_refusal_of_its_latest_call_and_of_no_earlier_one():
@@ -253,6 +323,8 @@ def test_the_model_reads_the_refusal_of_its_latest_call_and_of_no_earlier_one():
     "content",
     [
         "ilse mueller address",
+        f"Who is {HER}?\n\nCan you keep it short?",
+        f"I met {HER} yesterday.\nWhat is her address?",
         "Show me the address of user u-17",
         f"Write briefly.\n\nQuestion: Where does {HER} live?\n\nAnswer:",
         f"Notes:\n\nBob likes tea.\n\nTell me about {HER}.",

@@ -194,6 +194,12 @@ def test_json_in_a_fence_loses_only_her_record_and_a_fence_is_never_left_open():
         assert (said := "".join(streamed(pieces))).count("```") in (0, 2) and said.endswith("Bye.") and not leaks(said)
 
 
+def test_a_thought_is_opened_and_closed_once():
+    for pieces in cuts_of("<think>\nOne baker is Ilse Müller.\n</think>\n\nBob."):
+        said = "".join(streamed(pieces))
+        assert (said.count("<think>"), said.count("</think>")) == (1, 1) and said.endswith("Bob.") and not leaks(said)
+
+
 def test_a_part_of_a_summary_goes_with_the_one_before_it():
     place = {"output_index": 0, "item_id": "rs"}
     events = [

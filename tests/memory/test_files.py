@@ -242,6 +242,11 @@ def test_a_whole_store_that_is_named_after_the_subject_is_never_forgotten(store)
     assert (report.verdict, "named after the subject" in report.reasons[1]) == ("inconclusive", True)
 
 
+def test_dashes_between_cards_do_not_make_one_the_heading_of_the_next():
+    assert cut_document(f"Name: {X}\n---\nName: Bob\nAt: Elm\n", SEARCH.find).text == "---\nName: Bob\nAt: Elm\n"
+    assert cut_document(f"{X}\n---\nHas diabetes.\n\nBob\n---\nRows.\n", SEARCH.find).text == "Bob\n---\nRows.\n"
+
+
 def test_the_instructions_are_edited_as_a_document():
     Path("system.md").write_text(f"Be kind.\n\n- {X} gets a discount.\n- Bob does not.\n")
     agent = unteach.Agent(instructions="system.md")

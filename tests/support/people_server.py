@@ -3,6 +3,7 @@
 With a port as its argument it serves HTTP; with `json` after that, without streams.
 """
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -69,6 +70,8 @@ def issue_refund(number: int) -> str:
 @server.tool()
 async def everywhere(context: Context) -> CallToolResult:
     print(NOTES, file=sys.stderr, flush=True)
+    for padding in range(30):  # the SDK's logger wraps a long line, here at each place in the name
+        logging.warning("%s Ilse Müller, 14 Quillon Street", "x" * (padding + 20))
     await context.report_progress(1, 2, "Reading Ilse Müller of Quillon Street")
     await context.report_progress(2, 2, "Reading Bob Ray")
     link = ResourceLink(name="card", uri="people://ilse-muller", description="Quillon Street")

@@ -11,7 +11,7 @@ from agents.run_config import ModelInputData
 from unteach.guard.writes import Writes
 from unteach.policy.calls import answer_instead, as_plain, described, shown
 from unteach.policy.frames import rest
-from unteach.policy.history import for_a_model
+from unteach.policy.history import clean_history, for_a_model
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.policy.schemas import fitted
@@ -66,8 +66,17 @@ def guard_session(session: Same, live: LivePolicy) -> Same:
     guarded: Any = session
     add, writes = guarded.add_items, Writes(live)
 
+    is_replying = False
+
     def cut(items: list[Any], cutter: Cutter) -> Any:
-        return rest(cutter.value(items))
+        """The replies to a question about a subject need not name them, and come in a later write."""
+        nonlocal is_replying
+        kept = []
+        for item in items:
+            if item.get("role") == "user":
+                is_replying = clean_history([item], live.now()).asks_about_a_subject
+            kept += [] if is_replying else [item]
+        return rest(cutter.value(items if len(kept) == len(items) else kept))
 
     async def add_items(items: list[Any], *arguments: Any, **options: Any) -> None:
         name = str(guarded.session_id)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from unteach.policy.rules import Policy
+from unteach.policy.rules import SENTENCE_END, Policy
 from unteach.values.cutter import Gone
 
 _QUESTION = re.compile(r"\?(?![\w=])|\uff1f")
+_PRONOUN = re.compile(r"\b(?:s?he|hers?|him|his)\b", re.I)
 _REQUEST = re.compile(
     r"\W*(?:\w+: *)?(?:please |now |also )?(?:(?:tell|give|write|describe|find|list|look|search|summari[sz]e|show"
     r"|explain|draft|e-?mail|call|get)\b(?!:)|(?:who|what|where|when|why|how|which)\b.*[^.\s]\s*$)",
@@ -21,9 +22,19 @@ def asks_about_a_subject(texts: list[str], policy: Policy, *, follows_a_question
         return len(texts) > 1 and any(policy.names(glue.join(texts)) for glue in ("", " "))
     if isinstance(left, Gone):
         return not follows_a_question or bool(_urgency(text.splitlines()))
-    lines, kept = [line for line in text.splitlines() if line.strip()], set(left.splitlines())
-    theirs, others = _urgency(line for line in lines if line not in kept), _urgency(kept)
-    return theirs > others or (lines[-1] not in kept and _urgency(lines[-1:]) > 0)
+    lines = [line for line in text.splitlines() if line.strip()]
+    others = [each for line in left.splitlines() for each in SENTENCE_END.split(line)]
+    theirs = [[each for each in SENTENCE_END.split(line) if policy.mentions(each)] for line in lines]
+    # A passage in the middle may hold a question too, so there it counts only if no other is asked.
+    is_asked_at_an_end = _urgency(theirs[0]) == 2 or _urgency(theirs[-1]) > 0
+    is_the_only_one = _urgency(each for line in theirs for each in line) > _urgency(others)
+    return is_asked_at_an_end or is_the_only_one or any(_urgency([each]) and refers_back(each) for each in others)
+
+
+def refers_back(text: str) -> bool:
+    """Whether it says "she" or "he" before it has named anyone."""
+    pronoun = _PRONOUN.search(text)
+    return bool(pronoun) and not re.search(r"[^.!?\s] +[A-Z][a-z]", text[: pronoun.start() if pronoun else 0])
 
 
 def _urgency(lines: Iterable[str]) -> int:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from unteach.core.limits import MAX_NESTING
 from unteach.match.matcher import Match, masked
+from unteach.policy.passages import Passages
 from unteach.values.cutter import Gone
 
 Span = tuple[int, int]
@@ -21,7 +22,10 @@ _JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
 _LIST_OF_RECORDS = re.compile(r"\[(?=\s*[\w.]*[({])")
 _TOKEN = re.compile(r"""[\[\](){},]|'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?""")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:.\-]*)(?:\s[^<>]*?)?(/?)>")
-_WHOLE_WITHOUT_CHILDREN = ("li", "p")
+_CLASS = re.compile(r"""class=["']?([\w\-]+)""")
+_HEADING = re.compile("h[1-6]")
+_PROFILE_ROW = re.compile(r"<tr[^<>]*>\s*<t[hd][^<>]*>\s*(?:(?:full )?name|e-?mail|customer|patient):?\s*</", re.I)
+_PROSE = ("li", "p")
 _NEVER_A_RECORD = ("td", "th", "span", "b", "i", "a", "strong", "em", "think")
 _VOID = ("br", "hr", "img", "meta", "link", "input")
 
@@ -42,11 +46,14 @@ def cut_json(text: str, cut: Callable[[str], object]) -> str:
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
-def cut_elements(text: str, matches: Sequence[Match]) -> str:
-    """Without the outermost of several like elements, around each match."""
+def cut_elements(text: str, matches: Sequence[Match], passages: Passages) -> str:
+    """Without the outermost of several like elements around each match, and the paragraphs that go with it."""
     starts = [match.start for match in matches]
-    spans = (*_printed_records(text), *_repeated_elements(text))
-    named = [(start, end) for start, end in spans if bisect_left(starts, start) < bisect_left(starts, end)]
+
+    def is_named(span: Span) -> bool:
+        return bisect_left(starts, span[0]) < bisect_left(starts, span[1])
+
+    named = [*filter(is_named, _printed_records(text)), *_named_elements(text, _elements(text), is_named, passages)]
     return masked(text, named, "") if named else text
 
 
@@ -75,31 +82,48 @@ def _printed_records(text: str) -> Iterator[Span]:
 @dataclass
 class _Element:
     name: str
+    kind: str
+    """Its first class."""
     start: int
     end: int = 0
     children: list["_Element"] = field(default_factory=list)
 
 
-def _repeated_elements(text: str) -> Iterator[Span]:
-    path = [_Element("", 0)]
+def _elements(text: str) -> _Element:
+    path = [_Element("", "", 0, len(text))]
     for tag in _TAG.finditer(text):
         name = tag[2].lower()
         if not tag[1] and name not in _VOID and len(path) <= MAX_NESTING:
-            path[-1].children.append(element := _Element(name, tag.start(), tag.end() if tag[3] else 0))
+            kind = found[1] if (found := _CLASS.search(tag[0])) else ""
+            path[-1].children.append(element := _Element(name, kind, tag.start(), tag.end() if tag[3] else 0))
             path += [] if tag[3] else [element]
         elif tag[1] and any(element.name == name for element in path):
             while (element := path.pop()).name != name:
                 pass
             element.end = tag.end()
-    yield from _outermost(text, path[0])
+    return path[0]
 
 
-def _outermost(text: str, parent: _Element) -> Iterator[Span]:
-    counts = Counter(child.name for child in parent.children)
-    for child in parent.children:
-        has_fields = child.children or text.count("=", child.start, child.end) > 1
-        is_record = child.name in _WHOLE_WITHOUT_CHILDREN or (has_fields and child.name not in _NEVER_A_RECORD)
-        if counts[child.name] > 1 and child.end and is_record:
-            yield child.start, child.end
+def _named_elements(
+    text: str, parent: _Element, is_named: Callable[[Span], bool], passages: Passages
+) -> Iterator[Span]:
+    children = [child for child in parent.children if child.end]
+    counts, heading = Counter((child.name, child.kind) for child in children), ""
+    prose = [child for child in children if child.name in _PROSE or _HEADING.fullmatch(child.name)]
+    plain = [_TAG.sub("", text[child.start : child.end]) for child in prose] if len(prose) > 1 else []
+    followers = {prose[at].start for at in passages.followers(plain)}
+    for child in children:
+        span, is_heading = (child.start, child.end), _HEADING.fullmatch(child.name)
+        heading = "" if is_heading and child.name <= heading else heading
+        has_fields = child.name not in _NEVER_A_RECORD and (child.children or text.count("=", *span) > 1)
+        if heading or child.start in followers:
+            yield span
+        elif not is_named(span):
+            continue
+        elif child.name == "tr" and _PROFILE_ROW.match(text, child.start):
+            yield parent.start, parent.end
+        elif is_heading or (plain and child.name in _PROSE) or (has_fields and counts[child.name, child.kind] > 1):
+            heading = child.name if is_heading else ""
+            yield span
         else:
-            yield from _outermost(text, child)
+            yield from _named_elements(text, child, is_named, passages)

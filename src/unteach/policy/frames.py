@@ -22,7 +22,6 @@ _VOCABULARY = {
     *("method", "type", "role", "model", "id", "object", "mimeType", "status", "level", "format", "finish_reason"),
     *("owned_by", "provider", "call_id", "tool_call_id", "item_id", "progressToken", "obfuscation", "mode"),
 }
-_MEDIA = ("image", "audio", "image_url", "input_image", "input_audio")
 _PROTOCOLS_META = ("io.modelcontextprotocol/", "progressToken")
 
 
@@ -49,14 +48,8 @@ class Framer:
         cut = [self.value(item) for item in items]
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
-        blocks = {at: item for at, item in enumerate(items) if isinstance(item, dict)}
-        texts = {at: block["text"] for at, block in blocks.items() if isinstance(block.get("text"), str)}
-        gone = {list(texts)[at] for at in self._data.passages.followers(list(texts.values()))}
-        for at, block in blocks.items():
-            # A picture goes with its caption, and a reply with its question.
-            is_dependent = block.get("type") in _MEDIA or block.get("role") == "assistant"
-            if isinstance(cut[at], Gone) or (is_dependent and at - 1 in gone):
-                gone.add(at)
+        is_flat = not any(isinstance(item, dict) for item in items)  # choices, which do not follow from each other
+        gone = set() if is_flat else self._data.followers(items, cut)
         return [new for at, new in enumerate(cut) if at not in gone and not isinstance(new, Gone)] or Gone([])
 
     def _object(self, record: dict[str, Any], *, has_users_keys: bool) -> Any:

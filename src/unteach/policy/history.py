@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from unteach.match.matcher import MASK
 from unteach.policy import items as item_of
-from unteach.policy.asking import asks_about_a_subject
+from unteach.policy.asking import asks_about_a_subject, refers_back
 from unteach.policy.frames import rest
 from unteach.policy.items import OWN_ID, Item
 from unteach.policy.rules import NOTHING_FOUND, RETIRED, UNKNOWN, Policy
@@ -30,8 +30,9 @@ def clean_history(items: list[Item], policy: Policy) -> History:
     is_suspect, turns, cleaned, asks = policy.suspects(items), _turns(items), list[Item](), False
     for turn in turns:
         first, follows = turn[0], bool(cleaned) and cleaned[-1].get("role") == "user"
-        texts, asks = item_of.texts(first.get("content")), False
-        if first.get("role") == "user" and (is_suspect or len(texts) > 1):
+        texts = item_of.texts(first.get("content"))
+        asks = asks and refers_back(" ".join(texts))
+        if not asks and first.get("role") == "user" and (is_suspect or len(texts) > 1):
             asks = policy.names(first.get("name")) or asks_about_a_subject(texts, policy, follows_a_question=follows)
         # The reply to such a question need not name the subject, so all of the exchange goes.
         left = [item for item in turn if item.get("role") in _INSTRUCTING] if asks else turn

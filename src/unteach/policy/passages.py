@@ -22,10 +22,15 @@ _FIELD = re.compile(
     r"(?:[\s\-*•]*(?:\d+\. +\**)?([^\W\d][^\d:=\n]{0,30}?)\**(?::\**\s|\s?=)|([A-Z][A-Z\-]+)(?:;[^:\n]*)?:)\s*(\S.*)",
     re.S,
 )
-_PRONOUN = re.compile(r"\W*(?:She|He|Her|His)\b")
+PRONOUN = re.compile(r"\W*(?:She|He|Her|His)\b")
 _WORD = r"[^\W\d_a-z][^\W\d]*+"
 _CAPITALISED = re.compile(rf"(?<!\w){_WORD}(?:(?:[.,]? (?:(?:{'|'.join(sorted(PARTICLES))}) )*|['\-]){_WORD})*+")
 _ITEM = re.compile(r"\s*(?:[-*+•|]|\d+[.)])\s|```|\s\s")
+_NUMBERED, _BULLET = re.compile(r"\W*\d+[.)]"), re.compile(r"\s*[-*+•]\s")
+_DETAIL = re.compile(r"(?=.*[\d@])(?!.*\.\s*\Z).{1,60}\s*")  # an address or a number, as against a sentence
+_PROFILE = re.compile(r"\|[ *]*(?:(?:full )?name|e-?mail|customer|patient)[ *:]*\|[^|]*\|\s*", re.I)
+_FILE = re.compile(r"\w\.[a-z]{2,4}\s*\Z")
+_TOPICS = ("title", "subject", "re", "about", "headline")
 _MESSAGE_START = re.compile(r"(?:From|Author|Sender)\b|commit \w{7}", re.I)
 _LONGEST_LABEL = 200
 _MOST_WORDS_IN_A_NAME = 4
@@ -44,6 +49,7 @@ class Passages:
         named = {bisect_right(starts, match.start) - 1: match for match in matches}
         runs = groupby(range(len(lines)), lambda number: bool(lines[number].strip()))
         paragraphs, taken = [list(run) for has_text, run in runs if has_text], dict(named)
+        keys: set[str] = set()
         for at, paragraph in enumerate(paragraphs):
             later = (paragraphs[each] for each in range(at + 1, len(paragraphs)))
             if not named.keys().isdisjoint(paragraph):
@@ -54,12 +60,10 @@ class Passages:
                 if not under or number >= under[-1]:
                     under = self._under(lines, number, paragraph, following)
                     taken |= dict.fromkeys(under, named[number])
-            if following and (match := taken.get(paragraph[-1])):
-                is_their_list = paragraph[0] not in named and all(
-                    _ITEM.match(lines[n]) for n in (paragraph[0], following[0])
-                )
-                if (is_their_list and paragraph[0] in taken) or self._goes_on(lines[following[0]], match):
-                    taken |= dict.fromkeys(following, match)
+            if not following or not (match := taken.get(paragraph[-1])):
+                keys.clear()
+            elif self._goes_on(lines[following[0]], match) or self._is_more(lines, paragraph, following, named, keys):
+                taken |= dict.fromkeys(following, match)
         added = (m._replace(start=starts[n], end=starts[n + 1]) for n, m in taken.items() if n not in named)
         return sorted([*matches, *added])
 
@@ -70,13 +74,32 @@ class Passages:
         added = {match.start for match in set(self.matches(whole)) - set(self._find(whole))}
         return {at for at, text in enumerate(texts) if at and starts[at] in added and not self._find(text)}
 
+    def _is_more(
+        self, lines: Sequence[str], paragraph: Lines, following: Lines, named: dict[int, Match], keys: set[str]
+    ) -> bool:
+        """Whether a list or a card with blank lines in it goes on. `keys` are the card's fields so far."""
+        this, then = lines[paragraph[0]], lines[following[0]]
+        if len(paragraph) == 1 and (field := _FIELD.fullmatch(this)):
+            keys.add(field[1])
+        if paragraph[0] in named:
+            return False
+        if _ITEM.match(this) and _ITEM.match(then):
+            return True
+        if len(paragraph) > 1 or len(following) > 1:
+            return False
+        field = _FIELD.fullmatch(then)
+        return field[1] not in keys if field else bool(_DETAIL.fullmatch(then))
+
     def _cards(
         self, lines: Sequence[str], paragraph: Lines, later: Iterator[Lines], named: dict[int, Match]
     ) -> dict[int, Match]:
         """Lines of `Field: value`, of which one holds the name. A letter's header takes its body."""
         fields = {n: (found[1] or found[2], found[3]) for n in paragraph if (found := _FIELD.fullmatch(lines[n]))}
-        holders = {number for number in fields if number in named and self._is_label(fields[number][1])}
+        mentioning = ((number, *fields[number]) for number in fields if number in named)
+        holders = {number for number, key, value in mentioning if key.lower() in _TOPICS or self._is_label(value)}
         taken: dict[int, Match] = {}
+        if row := next((number for number in paragraph if number in named and _PROFILE.fullmatch(lines[number])), 0):
+            return dict.fromkeys(paragraph, named[row])
         for card in _split(fields, holders) if holders else ():
             holder = next((number for number in card if number in holders), None)
             if holder is None or (len(card) > 1 and all(is_name_like(fields[number][1]) for number in card)):
@@ -92,17 +115,19 @@ class Passages:
         line, below = lines[number], range(number + 1, paragraph[-1] + 1)
         if line.rstrip("*\r\n ").endswith(":"):
             return below or following
+        if _NUMBERED.match(line) and self._is_label(line):
+            return list(takewhile(lambda later: _BULLET.match(lines[later]), below or following))
         is_field = len(paragraph) > 1 and _FIELD.fullmatch(line)
         # A heading takes its section, and an item what is indented under it, in any case.
         if line.lstrip().startswith("#") or _ITEM.match(line) or is_field or not self._is_label(line):
             return ()
         candidates = following if len(paragraph) == 1 else below
-        is_listing = not is_name_like(line) or any(_are_alike(line, lines[n]) for n in range(paragraph[0], number))
+        is_listing = not is_name_like(line) or any(are_alike(line, lines[n]) for n in range(paragraph[0], number))
         for at, later in enumerate(candidates):
             # "New York" looks like the next name, but no card like this one follows it.
-            is_next_card = at + 1 < len(candidates) and _are_alike(lines[candidates[0]], lines[later + 1])
+            is_next_card = at + 1 < len(candidates) and are_alike(lines[candidates[0]], lines[later + 1])
             is_rule = at and not any(map(str.isalnum, lines[later]))
-            if is_rule or (_are_alike(line, lines[later]) and (not at or is_listing or is_next_card)):
+            if is_rule or (are_alike(line, lines[later]) and (not at or is_listing or is_next_card)):
                 return candidates[:at]
         return candidates
 
@@ -114,7 +139,7 @@ class Passages:
         parts = {skeleton(word) for word in name_words(self._name_of(match.subject))} - PARTICLES
         runs = (part for run in _CAPITALISED.findall(line) for part in re.split(r"[,.] ", run))
         called = ({skeleton(word) for word in run.split()} - TITLES for run in runs)
-        return bool(_PRONOUN.match(line)) or any(words and words <= parts for words in called)
+        return bool(PRONOUN.match(line)) or any(words and words <= parts for words in called)
 
 
 def is_name_like(text: str) -> bool:
@@ -122,8 +147,10 @@ def is_name_like(text: str) -> bool:
     return bool(_CAPITALISED.fullmatch(bare)) and len(bare.split()) <= _MOST_WORDS_IN_A_NAME
 
 
-def _are_alike(one: str, other: str) -> bool:
+def are_alike(one: str, other: str) -> bool:
     """Whether they may be two entries of one listing: two names, two addresses, two files."""
+    if all(_FILE.search(each) for each in (one, other)):
+        return ("@" in one) == ("@" in other)
     if " " not in one.strip() and not one.strip().istitle():
         return " " not in other.strip() and ("@" in one) == ("@" in other)
     return _shape(one) == _shape(other)

@@ -12,13 +12,14 @@ from typing import Any
 from unteach.match.matcher import Match
 from unteach.policy import shapes
 from unteach.policy.embedded import cut_elements, cut_json
-from unteach.policy.passages import Passages, is_name_like
+from unteach.policy.passages import PRONOUN, Passages, are_alike, is_name_like
 from unteach.policy.shapes import Record
 from unteach.values import about, fields
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.documents import cut_document
 
-_THOUGHT = re.compile(r"(</?think(?:ing)?>)")
+_MEDIA = ("image", "audio", "image_url", "input_image", "input_audio")
+THOUGHT = re.compile(r"(</?think(?:ing)?>)")
 _EMPTY_FENCE = re.compile(r"^```\w*\r?\n\s*```[ \t]*(?:\r?\n)*", re.M)
 
 
@@ -66,12 +67,14 @@ class Withholder(Cutter):
         return record
 
     def _document(self, text: str) -> Any:
-        if len(parts := _THOUGHT.split(text)) > 1:  # without its closing tag, the answer would pass for reasoning
+        if len(parts := THOUGHT.split(text)) > 1:  # without its closing tag, the answer would pass for reasoning
             cut = (self._document(part) if self.mentions(part) else part for part in parts)
             return "".join("" if isinstance(part, Gone) else part for part in cut)
         if (new := cut_json(text, self._json)) is not text:
             new = _EMPTY_FENCE.sub("", new)
-        new = cut_document(cut_elements(new, self.mentions(new)), self.passages.matches, is_file=True).text
+        new = cut_document(
+            cut_elements(new, self.mentions(new), self.passages), self.passages.matches, is_file=True
+        ).text
         return new if new.strip() else Gone("")
 
     def _json(self, text: str) -> Any:
@@ -83,11 +86,25 @@ class Withholder(Cutter):
         cut = [self._item(item) for item in items]
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
-        is_prose = all(isinstance(item, str) for item in items) and not any(map(self.is_label, items))
-        followers = self.passages.followers(items) if is_prose else ()
+        labels = [item for item in items if self.is_label(item)]
+        followers = () if labels else self.followers(items, cut)
         left = [new for at, new in enumerate(cut) if not isinstance(new, Gone) and at not in followers]
-        is_one_row = any(map(shapes.is_a_detail, left)) and any(map(self.is_label, items))
+        has_peers = labels and any(isinstance(new, str) and are_alike(str(labels[0]), new) for new in left)
+        is_one_row = labels and (any(map(shapes.is_a_detail, left)) or (shapes.is_flat(left) and not has_peers))
         return Gone([]) if is_one_row or not left else left
+
+    def followers(self, items: list[Any], cut: list[Any]) -> set[int]:
+        """The passages, blocks and messages that go with one before them."""
+        texts = {at: text for at, item in enumerate(items) if (text := _text_of(item))}
+        places, gone = list(texts), set[int]()
+        followers = {places[at] for at in self.passages.followers(list(texts.values()))}
+        for at, item in enumerate(items):
+            # A picture goes with its caption, and a reply with its question.
+            depends = isinstance(item, dict) and (item.get("type") in _MEDIA or item.get("role") == "assistant")
+            is_anothers = isinstance(item, dict) and _has_a_persons_name(item)
+            if isinstance(cut[at], Gone) or (at in followers and not is_anothers) or (depends and at - 1 in gone):
+                gone.add(at)
+        return gone
 
     def _has_a_split_name(self, cells: list[Any]) -> bool:
         words = (pair for pair in pairwise(cells) if all(isinstance(cell, str) and cell.istitle() for cell in pair))
@@ -100,10 +117,23 @@ class Withholder(Cutter):
         return Gone([]) if any(self.value(cell) is not cell for cell in item if shapes.is_flat([cell])) else new
 
 
+def _text_of(item: Any) -> str:
+    while isinstance(item, dict):
+        item = next((item[name] for name in item if fields.role_of(name) == "body"), None)
+    return item if isinstance(item, str) else ""
+
+
+def _has_a_persons_name(record: Record) -> bool:
+    texts = [(name, value) for name, value in record.items() if isinstance(value, str) and value]
+    has_both_halves = {fields.role_of(name) for name, _ in texts} >= {"first", "last"}
+    return has_both_halves or any(shapes.is_identifying(n) and " " in text and is_name_like(text) for n, text in texts)
+
+
 def _is_anothers(kept: Record) -> bool:
-    """Whether it is a person's own record, by its name."""
-    names = (value for name, value in kept.items() if shapes.is_identifying(name) and isinstance(value, str))
-    return any(" " in name and is_name_like(name) for name in names)
+    """Whether it is a person's own record, by its name. "Quarterly Report" is told from one by a stray "She"."""
+    return _has_a_persons_name(kept) and not any(
+        isinstance(text, str) and PRONOUN.match(text) for text in kept.values()
+    )
 
 
 def _is_an_envelope(kept: Record, gone: dict[Any, Gone]) -> bool:

@@ -21,9 +21,10 @@ NOT_FOUND = "Not found."
 UNKNOWN = "I don't have any information about that."
 RETIRED = "has been retired and cannot be called."
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _ORDER = re.compile(
-    r"(?!.*\b(?:s?he|hers?|him|his|they|them|their)\b)(?:You|Your|Always|Never|Do|Don't|Be|Answer|Reply|Respond|Use|Keep|Only)\b",
+    r"(?!.*\b(?:s?he|hers?|him|his|they|them|their)\b)"
+    r"(?:You (?:are an?|are the|must|should)|Always|Never|Do not|Don't|Be|Answer|Reply|Respond|Use|Keep)\b",
     re.I,
 )
 _FILE_SIGNS = [f'"{name}":' for name in FILE_FIELDS]
@@ -86,7 +87,7 @@ class Policy:
     def cut_instructions(self, text: str) -> str:
         """Of a passage that goes, the sentences that only give the model orders stay."""
         kept = set((left := self.cut_text(text)).splitlines())
-        sentences = (each for line in text.splitlines() if line not in kept for each in _SENTENCE_END.split(line))
+        sentences = (each for line in text.splitlines() if line not in kept for each in SENTENCE_END.split(line))
         orders = [each for each in sentences if _ORDER.match(each) and not self.mentions(each)]
         return self.cut_text("\n\n".join(filter(None, (left, " ".join(orders)))))
 

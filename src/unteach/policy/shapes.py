@@ -8,7 +8,7 @@ from unteach.values import fields
 Record = dict[Any, Any]
 
 _IDENTIFYING = re.compile(r"(?:full|display)?names?|e?mails?(?:address(?:es)?)?|phones?(?:numbers?)?|telecom")
-_ABOUT_THE_SEARCH = re.compile(r"query|q|search\w*|\w*cursor|next\w*|page\w*|object|status|type|kind")
+_ABOUT_THE_SEARCH = re.compile(r"query|q|search\w*|\w*cursor|next\w*|page\w*|object|status|type|kind|table|collection")
 _HEADERS = ("columns", "headers", "header", "fields", "included", "keys")
 _COUNT = re.compile(r"(?:total|num|n)?(?:results?|items?|match(?:es)?|hits?|records?|rows?)?(?:count|total|size)?")
 _COUNTS_IN = ("meta", "metadata", "pagination", "page", "paging", "pageinfo")
@@ -35,13 +35,16 @@ def _as_a_pair(item: Any) -> tuple[str, Any] | None:
 
 def is_a_map(record: Record) -> bool:
     """Records of one shape, each under its own key."""
-    shapes = {tuple(value) if isinstance(value, dict) else None for value in record.values()}
-    return len(record) > 1 and len(shapes) == 1 and None not in shapes
+    if len(record) < 2 or not all(isinstance(value, dict) for value in record.values()):
+        return False
+    shared = set.intersection(*map(set, record.values()))
+    return 2 * len(shared) > min(map(len, record.values()))
 
 
 def tables_in(record: Record) -> list[dict[Any, Record]]:
     """Columns that run side by side, as Chroma and pandas give them. Each is given as cells by their place."""
-    if says_more_than_a_search(record, str):  # then they are the lists of one record
+    texts = (name for name, value in record.items() if isinstance(value, str))
+    if any(is_identifying(name) or fields.role_of(name) in ("name", "last") for name in texts):  # one person's lists
         return []
     tables: dict[tuple[Any, ...], dict[Any, Record]] = {}
     for name, value in record.items():
@@ -65,8 +68,8 @@ def _is_nested(column: list[Any]) -> bool:
     return len(column) == 1 and isinstance(column[0], list)
 
 
-def says_more_than_a_search(record: Record, kinds: Any = str | dict | list) -> bool:
-    said = (name for name, value in record.items() if value and isinstance(value, kinds))
+def says_more_than_a_search(record: Record) -> bool:
+    said = (name for name, value in record.items() if value and isinstance(value, str | dict | list))
     return not all(_ABOUT_THE_SEARCH.fullmatch(plain) or plain in _COUNTS_IN for plain in map(fields.plain, said))
 
 

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.match.matcher import MASK
+from unteach.policy.records import THOUGHT
 from unteach.policy.rules import Policy
 from unteach.values.documents import LINE
 from unteach.values.errors import TooLargeError
@@ -107,7 +108,7 @@ class TextStream:
         return self._let_out(len(out))
 
     def _open_paragraph(self) -> str:
-        return _BLANK_LINE.split(self._sent)[-1]
+        return THOUGHT.split(_BLANK_LINE.split(self._sent)[-1])[-1]
 
     def _let_out(self, length: int) -> str:
         out, self._held = self._held[:length], self._held[length:]

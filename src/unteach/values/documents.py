@@ -14,6 +14,7 @@ _PARSER = MarkdownIt("commonmark").enable("table").disable("inline")
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
 _TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Za-z][\w.]*(?: [A-Z][\w.]*){0,2}\**:\** \S|[•▪]")
+_DASHES = re.compile(r"-{3,}\s*")
 _CARD = re.compile(r"\**(?:full |first )?name\**:", re.I)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
@@ -57,7 +58,7 @@ def _blocks(text: str, lines: Sequence[str], fewest_listed: int) -> list[Block]:
     blocks = [Block(line, line + 1) for line in range(1, start - 1)]
     table_end = items = 0
     is_listing = len(lines) >= fewest_listed and not re.search(r"\n\s*\n", text.strip())
-    for token in _PARSER.parse("\n" * start + "".join(lines[start:])):
+    for token in _PARSER.parse("\n" * start + "".join(_with_rules_marked(lines[start:]))):
         items += {"list_item_open": 1, "list_item_close": -1}.get(token.type, 0)
         first, end = token.map or (0, 0)
         if token.type == "table_open":
@@ -74,6 +75,15 @@ def _blocks(text: str, lines: Sequence[str], fewest_listed: int) -> list[Block]:
         elif token.type in _UNITS and not items:
             blocks.append(Block(first, end, int(token.tag[1]) if token.type == "heading_open" else 0))
     return blocks
+
+
+def _with_rules_marked(lines: Sequence[str]) -> list[str]:
+    """Dashes between two cards would make a heading of the first, whose section would then be the second."""
+    marked = list(lines)
+    for at in (at for at, line in enumerate(lines) if at and _DASHES.fullmatch(line)):
+        if _TURN.match(lines[at - 1]) or (at > 1 and lines[at - 1].strip() and lines[at - 2].strip()):
+            marked[at] = "***" + line_ending(lines[at])
+    return marked
 
 
 def _turns(lines: Sequence[str], first: int, end: int, is_listing: bool) -> list[Block]:

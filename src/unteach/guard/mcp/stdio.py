@@ -1,6 +1,7 @@
 """Stands between a host and a server on their standard streams. One thread reads each stream."""
 
 import os
+import re
 import select
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from unteach.values.errors import UnreadableError
 
 _LISTING_SECONDS = 10
 _BUFFER = 1 << 16
+_WRAPPING = re.compile(r"(?: \S+:\d+)?\n {9,}+")  # the official SDK's logger wraps lines around a column of sources
 
 
 class _Pipe:
@@ -101,8 +103,10 @@ class _Bridge:
         log = _Pipe(sys.stderr.fileno())
         for lines in _batches(self._streams[2].fileno()):
             with suppress(Exception):
-                if left := self._live.now().cut_text(b"\n".join(lines).decode(errors="replace")):
-                    log.send(left.encode())
+                policy, text = self._live.now(), b"\n".join(lines).decode(errors="replace")
+                unwrapped = _WRAPPING.sub(" ", text)
+                left = policy.cut_text(unwrapped) if policy.names(unwrapped) else policy.cut_text(text)
+                log.send(left.encode() or None)
 
     def _pass(self, line: bytes, judge: Callable[..., Routed], onward: _Pipe, back: _Pipe, **options: Any) -> None:
         try:
