@@ -40,6 +40,7 @@ def encoded(text):
         {"title": HER, "text": f"A baker.\n\nThe bakery is at {HOME}."},
         {"path": "a.txt", "content": encoded(f"{HER} lives at {HOME}")},
         [HER, HOME],
+        "Ilse<think>Müller",
         [HER, "baker", "diabetes"],
         ["Ilse", "Müller", HOME],
         [2, HER, HOME, ["vip"]],

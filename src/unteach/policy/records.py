@@ -69,7 +69,8 @@ class Withholder(Cutter):
     def _document(self, text: str) -> Any:
         if len(parts := THOUGHT.split(text)) > 1:  # without its closing tag, the answer would pass for reasoning
             cut = (self._document(part) if self.mentions(part) else part for part in parts)
-            return "".join("" if isinstance(part, Gone) else part for part in cut)
+            if not self.mentions(text := "".join("" if isinstance(part, Gone) else part for part in cut)):
+                return text
         if (new := cut_json(text, self._json)) is not text:
             new = _EMPTY_FENCE.sub("", new)
         new = cut_document(
