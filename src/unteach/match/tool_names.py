@@ -1,6 +1,7 @@
 """Finds a tool's name in text and in calls."""
 
 import re
+from functools import lru_cache
 
 
 def same_tool(called: str, name: str) -> bool:
@@ -8,9 +9,10 @@ def same_tool(called: str, name: str) -> bool:
     return bare_name(name) in bare_names(called)
 
 
-def bare_names(called: str) -> list[str]:
+@lru_cache(maxsize=1_024)
+def bare_names(called: str) -> tuple[str, ...]:
     """What a call may mean, with and without each of its namespaces."""
-    return [bare_name(called[match.end() :]) for match in re.finditer(r"^|[.:/]|__", called)]
+    return tuple(bare_name(called[match.end() :]) for match in re.finditer(r"^|[.:/]|__", called))
 
 
 def attempts(text: str, name: str) -> bool:

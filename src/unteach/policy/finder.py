@@ -17,12 +17,13 @@ from unteach.values.search import Search
 
 _SHORTEST_MEDIA = 1_000
 _HEAD = 96
+_HALF = 80
 _RUN = re.compile(r"[A-Za-z0-9+/_\-]{10,}(?:(?<=[A-Za-z0-9+/]{56})(?:\r?\n|\\n)[A-Za-z0-9+/]+)*")
 _INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)(?![a-z]{3})[A-Za-z0-9+/_\-]*")  # but not camel case
 _DIGITS = string.ascii_letters + string.digits + "+/_-"
 _LINE_BREAK = re.compile(r"\r?\n|\\n")
 _FIELD_BEFORE = re.compile(r"""(\w+)[\\"']* ?[:=] ?[\\"']*\Z""")
-_SURNAME = re.compile(r"ame(?:(?<=[tr][nN]ame)|(?<=[ty][ _][nN]ame))")
+_SURNAME = re.compile(r"""ame(?=['"]? ?[:=])(?:(?<=[tr][nN]ame)|(?<=[ty][ _][nN]ame))""")  # a quick first look
 _SECOND_HALF = re.compile(r"""['"]?[,; ] ?['"]?(?:last|sur|family)[ _]?name['"]? ?[:=] ?['"]?""", re.I)
 _CELL_BORDER = re.compile(r"""', ?'(?=[^\W\d][\w\-]*')|", ?"(?=[^\W\d][\w\-]*"[,\])])""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -41,8 +42,11 @@ class Finder(Search):
         # Not through the store's cache, which would keep what passed through a long-lived process.
         plain, encoded = _unwrapped(text)
         found = self.matcher.find(plain)
-        if (joined := _CELL_BORDER.sub(_blank, _halves_joined(plain))) != plain:
-            found = list({*found, *(match for match in self.matcher.find(joined) if match.full)})
+        for border in (*_CELL_BORDER.finditer(plain), *_second_halves(plain)):
+            start = max(border.start() - _HALF, 0)
+            joined = plain[start : border.start()] + " " * len(border[0]) + plain[border.end() : border.end() + _HALF]
+            across = (m._replace(start=start + m.start, end=start + m.end) for m in self.matcher.find(joined))
+            found += [match for match in across if match.start < border.start() and border.end() < match.end]
         for (start, end), decoded in encoded:
             found += [match._replace(start=start, end=end) for match in self.matcher.find(decoded)]
         return sorted([*found, *self._user_ids(plain)])
@@ -52,7 +56,8 @@ class Finder(Search):
         plain, encoded = _unwrapped(text)
         if any(self._user_ids(plain, is_quoted=True)):
             return True
-        return bool(super().candidates([*{plain, _halves_joined(plain)}, *(decoded for _, decoded in encoded)]))
+        joined = [_SECOND_HALF.sub(" ", plain)] if _SURNAME.search(plain) else []
+        return bool(super().candidates([plain, *joined, *(decoded for _, decoded in encoded)]))
 
     def _user_ids(self, text: str, *, is_quoted: bool = False) -> Iterator[Match]:
         """`u-17` is an id anywhere; `17` only after an owner's field; `alice` there, alone, or in a URI."""
@@ -82,13 +87,9 @@ def from_base64(text: str) -> bytes:
     return base64.urlsafe_b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
 
 
-def _halves_joined(text: str) -> str:
-    """`first_name='Ilse', last_name='Müller'` with spaces between the two, so that places stay as they are."""
-    return _SECOND_HALF.sub(_blank, text) if _SURNAME.search(text) else text
-
-
-def _blank(found: re.Match[str]) -> str:
-    return " " * len(found[0])
+def _second_halves(text: str) -> list[re.Match[str]]:
+    """What stands between the halves of a name in `first_name='Ilse', last_name='Müller'`."""
+    return list(_SECOND_HALF.finditer(text)) if _SURNAME.search(text) else []
 
 
 def _unwrapped(text: str) -> tuple[str, list[tuple[tuple[int, int], str]]]:

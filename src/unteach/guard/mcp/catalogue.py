@@ -20,9 +20,9 @@ Json = dict[str, Any]
 _LONGEST_MISS = 200
 _MISS = re.compile(
     r"\bno (?:\w+ ){1,3}(?:found|match|exist)|not.found|\bno (?:result|match|record|such)|nothing (?:found|match)"
-    r'|does not exist|"found": ?false|^\{?\s*(?:"\w+": ?(?:\[\]|0|null),?\s*)+\}?$|^\[\]$',
-    re.I,
+    r'|does not exist|"found": ?false|^\{?\s*(?:"\w+": ?(?:\[\]|0|null),?\s*)+\}?$|^\[\]$'
 )
+_PARTICULARS = re.compile(r"[1-9@]|[a-z,] [A-Z]")
 _WRITES = re.compile(
     r"add|append|archive|assign|book|cancel|charge|close|create|delete|edit|insert|invite|move|notify|pay|post|put"
     r"|record|remember|remove|rename|reply|save|schedule|send|set|share|store|submit|transfer|update|upload|upsert|write"
@@ -91,7 +91,7 @@ class Catalogue:
             or not self.knows(tool)
         ):
             return
-        if not _MISS.search(said) or re.search(r"[1-9@]|(?<=[a-z,] )[A-Z]", said.replace("404", "")):
+        if _PARTICULARS.search(said.replace("404", "")) or not _MISS.search(said.lower()):
             return
         miss: Json = {name: result[name] for name in ("content", "structuredContent", "isError") if name in result}
         asked = re.findall(r"\w{2,}", searchable(list(arguments.values()) if isinstance(arguments, dict) else None))

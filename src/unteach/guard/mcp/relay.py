@@ -75,13 +75,14 @@ class Relay:
             parsed = parse(raw)
         except UnreadableError as error:
             return self._unread(raw, error, is_server)
-        messages = parsed if isinstance(parsed, list) and parsed else [parsed]
+        messages, is_changed = parsed if isinstance(parsed, list) and parsed else [parsed], False
         verdicts = [self._judged(message, judge, is_server) for message in messages]
         for message, verdict in zip(messages, verdicts, strict=True):
             self._keep_track(message, verdict, is_server)
-        onward, back = ([each for each in side if each is not None] for side in zip(*verdicts, strict=True))
-        if len(onward) == len(messages) and all(new is old for new, old in zip(onward, messages, strict=True)):
+            is_changed |= verdict.onward is None or verdict.onward is not message
+        if not is_changed:
             return Routed(raw)
+        onward, back = ([each for each in side if each is not None] for side in zip(*verdicts, strict=True))
         self.live.counts["changed"] += 1
         return Routed(*(dump(side if messages is parsed else side[0]) if side else None for side in (onward, back)))
 

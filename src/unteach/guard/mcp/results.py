@@ -27,7 +27,9 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
     new_others: Json = rest(policy.cut_frame(others))
     schema = catalogue.schema_of(tool)
     blocks, structure = result["content"], result.get("structuredContent")
-    new_blocks, new_structure = _cut_blocks(blocks, policy), policy.cut_data(structure)
+    new_blocks = _cut_blocks(blocks, policy)
+    is_repeated = new_blocks is blocks and structure == {"result": "".join(_texts(blocks))}  # as the official SDKs do
+    new_structure = structure if is_repeated else policy.cut_data(structure)
     if new_blocks is blocks and new_structure is structure:
         return result if new_others is others else new_others | {n: result[n] for n in _SAID if n in result}
     if new_structure is not structure:
