@@ -5,7 +5,9 @@ from typing import Any
 from unteach.core.errors import UnteachError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.core.progress import LOGGER
+from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
+from unteach.policy.rules import Policy
 from unteach.values import json_text
 from unteach.values.errors import TooLargeError, UnreadableError
 
@@ -35,6 +37,14 @@ def parse(raw: bytes) -> Any:
 
 def dump(value: Any) -> bytes:
     return json_text.compact(value).encode()
+
+
+def cut_error_body(raw: bytes, policy: Policy) -> bytes:
+    """It need not be JSON, since a gateway may answer in the server's place."""
+    try:
+        return raw if (new := policy.cut_frame(value := parse(raw))) is value else dump(rest(new))
+    except NotJsonError:
+        return policy.cut_text(text).encode() if policy.names(text := raw.decode(errors="replace")) else raw
 
 
 def refused(error: Exception, live: LivePolicy, *, is_reply: bool = False) -> RefusedError:

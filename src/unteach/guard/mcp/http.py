@@ -14,8 +14,7 @@ from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_re
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.server import JSON, Exchange
 from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
-from unteach.guard.wire import NotJsonError, RefusedError, dump, parse
-from unteach.policy.frames import rest
+from unteach.guard.wire import NotJsonError, RefusedError, cut_error_body, dump, parse
 from unteach.policy.live import LivePolicy
 from unteach.values.errors import UnreadableError
 
@@ -93,11 +92,7 @@ class _Call:
         if not (body := await read_whole(response.aiter_bytes())):
             return body
         if not response.is_success or not self._relay.pending:  # it need not be JSON-RPC
-            policy = self._relay.live.now()
-            try:
-                return body if (new := policy.cut_frame(value := parse(body))) is value else dump(rest(new))
-            except NotJsonError:
-                return policy.cut_text(body.decode(errors="replace")).encode()
+            return cut_error_body(body, self._relay.live.now())
         if (onward := (await self.judged(self._relay.from_server, body)).onward) is None:
             raise NotJsonError
         return onward

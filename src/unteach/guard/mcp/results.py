@@ -4,6 +4,7 @@ from typing import Any
 
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
 from unteach.policy.frames import rest
+from unteach.policy.items import texts
 from unteach.policy.rules import NOT_FOUND, Policy
 from unteach.policy.schemas import empty_under, fitted
 from unteach.values import json_text
@@ -18,8 +19,8 @@ def is_tool_result(result: object) -> bool:
 
 def run_together(result: Json) -> list[str]:
     """A host shows the blocks one after another, so a name may be split between two."""
-    texts = _texts(result["content"])
-    return ["".join(texts), " ".join(texts)] if len(texts) > 1 else []
+    said = texts(result["content"])
+    return ["".join(said), " ".join(said)] if len(said) > 1 else []
 
 
 def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) -> Json:
@@ -28,7 +29,7 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
     schema = catalogue.schema_of(tool)
     blocks, structure = result["content"], result.get("structuredContent")
     new_blocks = _cut_blocks(blocks, policy)
-    is_repeated = new_blocks is blocks and structure == {"result": "".join(_texts(blocks))}  # as the official SDKs do
+    is_repeated = new_blocks is blocks and structure == {"result": "".join(texts(blocks))}  # as the official SDKs do
     new_structure = structure if is_repeated else policy.cut_data(structure)
     if new_blocks is blocks and new_structure is structure:
         return result if new_others is others else new_others | {n: result[n] for n in _SAID if n in result}
@@ -38,7 +39,7 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
         # Blocks that do not name the subject, beside a structure that is all theirs, are about them too.
         is_mixed = new_blocks is not blocks and new_blocks and not new_structure.is_theirs
         new_structure = (
-            (empty_under(schema, "\n".join(_texts(new_blocks))) if schema else None) if is_mixed else Gone({})
+            (empty_under(schema, "\n".join(texts(new_blocks))) if schema else None) if is_mixed else Gone({})
         )
     elif new_structure is not structure and (new_blocks is blocks or not new_blocks):
         new_blocks = text_result(json_text.compact(new_structure))["content"]
@@ -55,7 +56,7 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
 
 def _cut_blocks(blocks: list[Any], policy: Policy) -> list[Any]:
     new: list[Any] = rest(policy.cut_frame(blocks))
-    is_one_record = len(texts := _texts(blocks)) > 1 and isinstance(policy.cut_data(texts), Gone)
+    is_one_record = len(said := texts(blocks)) > 1 and isinstance(policy.cut_data(said), Gone)
     if is_one_record or any(map(policy.mentions, run_together({"content": new}))):
         return []
     return new
@@ -63,7 +64,3 @@ def _cut_blocks(blocks: list[Any], policy: Policy) -> list[Any]:
 
 def _says_nothing(structure: Any) -> bool:
     return isinstance(structure, dict) and list(structure.values()) == [[]]
-
-
-def _texts(blocks: list[Any]) -> list[str]:
-    return [block["text"] for block in blocks if isinstance(block, dict) and isinstance(block.get("text"), str)]

@@ -17,7 +17,7 @@ from unteach.guard.openai.requests import Json, clean_embedding_request, clean_r
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
 from unteach.guard.server import JSON, Exchange
 from unteach.guard.upstream import Upstream, is_stream, passed_on, read_whole
-from unteach.guard.wire import NotJsonError, RefusedError, dump, parse
+from unteach.guard.wire import RefusedError, cut_error_body, dump, parse
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
 from unteach.values.errors import UnreadableError
@@ -97,7 +97,9 @@ class OpenAIProxy:
             if raw and response.is_success:
                 is_object = isinstance(reply := parse(raw), dict)
                 raw = self._bytes(clean(reply) if is_object else rest(self._live.now().cut_frame(reply)), reply, raw)
-            await exchange.reply(response.status_code, headers, raw if response.is_success else self._failure(raw))
+            elif raw:
+                raw = cut_error_body(raw, self._live.now())
+            await exchange.reply(response.status_code, headers, raw)
 
     async def _relay(self, response: httpx2.Response, stream: Stream, exchange: Exchange) -> None:
         try:
@@ -113,13 +115,6 @@ class OpenAIProxy:
         if lost_a_call:
             raise RefusedError(502, "The upstream server ended its stream in the middle of a call.")
         await exchange.end()
-
-    def _failure(self, raw: bytes) -> bytes:
-        policy = self._live.now()
-        try:
-            return self._bytes(rest(policy.cut_frame(error := parse(raw))), error, raw)
-        except NotJsonError:
-            return raw if not policy.names(text := raw.decode(errors="replace")) else policy.cut_text(text).encode()
 
     def _bytes(self, new: Any, old: Any, raw: bytes) -> bytes:
         self._live.counts["changed"] += new is not old
