@@ -189,6 +189,9 @@ def test_a_block_goes_with_the_one_that_it_follows():
     texts = [{"type": "text", "text": text} for text in (f"Customer: {HER}", "Lives on Quillon Street")]
     bob = {"type": "text", "text": "Bob likes tea."}
     assert POLICY.cut_frame([*texts, {"type": "image", "data": "QUJD"}, bob]) == [bob]
+    blocks = [{"type": "text", "text": f'{{"first": "{name}", "last": "Müller"}}'} for name in ("Ilse", "Hans")]
+    named = {"type": "text", "text": f'{{"name": "{HER}"}}'}
+    assert POLICY.cut_frame([named, *blocks[::-1]]) == blocks[1:]
     assert POLICY.cut_frame([user(f"Who is {HER}?"), says(HOME), user("Hi")]) == [user("Hi")]
 
 

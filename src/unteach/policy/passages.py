@@ -118,8 +118,8 @@ class Passages:
         if _NUMBERED.match(line) and self._is_label(line):
             return list(takewhile(lambda later: _BULLET.match(lines[later]), below or following))
         is_field = len(paragraph) > 1 and _FIELD.fullmatch(line)
-        # A heading takes its section, and an item what is indented under it, in any case.
-        if line.lstrip().startswith("#") or _ITEM.match(line) or is_field or not self._is_label(line):
+        # A heading takes its section, and an item what is indented under it, in any case. JSON introduces nothing.
+        if line.lstrip().startswith(("#", "{")) or _ITEM.match(line) or is_field or not self._is_label(line):
             return ()
         candidates = following if len(paragraph) == 1 else below
         is_listing = not is_name_like(line) or any(are_alike(line, lines[n]) for n in range(paragraph[0], number))
@@ -136,6 +136,8 @@ class Passages:
 
     def _goes_on(self, line: str, match: Match) -> bool:
         """Whether it begins with "She" or "He", or calls the subject by a part of their name and no other."""
+        if line.startswith("{"):  # the next record, in which a surname may well stand alone
+            return False
         parts = {skeleton(word) for word in name_words(self._name_of(match.subject))} - PARTICLES
         runs = (part for run in _CAPITALISED.findall(line) for part in re.split(r"[,.] ", run))
         called = ({skeleton(word) for word in run.split()} - TITLES for run in runs)
