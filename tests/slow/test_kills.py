@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import os
 import random
 import shutil
 import signal
@@ -154,7 +153,7 @@ def run_until(seconds, place):
     started = time.monotonic()
     process.join(seconds)
     if process.exitcode is None:
-        os.kill(process.pid, signal.SIGKILL)
+        process.kill()  # it may have ended just now, which this forgives
         process.join()
     assert process.exitcode in (0, -signal.SIGKILL)
     return None if process.exitcode else time.monotonic() - started
