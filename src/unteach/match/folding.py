@@ -13,7 +13,7 @@ _STROKED = re.compile(r"LATIN SMALL LETTER (\w) WITH")
 # Accents, and the vowel points that Hebrew and Arabic mostly leave out. Other scripts' marks are part of the word.
 _OPTIONAL_MARK = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe0f]")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u11ff\u1780-\u17ff\u3005-\u9fff\uac00-\ud7ff\U00020000-\U0003ffff]")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # three times as fast as with a plus
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # with a plus, `re` would not skip ahead to the first one
 _PUNCTUATION = bytes(code for code in range(1, 128) if not chr(code).isalnum())
 _SPACED = bytes.maketrans(
     string.ascii_uppercase.encode() + _PUNCTUATION, string.ascii_lowercase.encode() + b" " * len(_PUNCTUATION)

@@ -55,10 +55,10 @@ class Replies:
             new |= {"tool_calls": left} if left else {"refusal" if self.format else "content": text}
         return message if new == message else new
 
-    def response(self, body: Json, name: str = "output") -> Json:
+    def response(self, body: Json) -> Json:
         """Of the Responses API."""
         policy = self.live.now()
-        return _with(body, name, [self.item(item, policy) for item in body.get(name) or ()], policy)
+        return _with(body, "output", [self.item(item, policy) for item in body.get("output") or ()], policy)
 
     def item(self, item: Json, policy: Policy) -> Json:
         if is_call(item) and (notice := self._objection(item, policy)):
@@ -72,10 +72,11 @@ class Replies:
             if isinstance(parts := item.get(name), list):
                 new = _replaced(new, name, self._parts(parts, policy))
         others = {name: value for name, value in new.items() if name not in ("content", "summary")}
-        if new is item and policy.cut_frame(others) is others:
+        new_others = policy.cut_frame(others)
+        if new is item and new_others is others:
             return item
         # Its encrypted copy would bring back what was cut.
-        return {n: v for n, v in (new | rest(policy.cut_frame(others))).items() if n != "encrypted_content"}
+        return {n: v for n, v in (new | rest(new_others)).items() if n != "encrypted_content"}
 
     def _parts(self, parts: list[Json], policy: Policy) -> list[Json]:
         for at in policy.followers([str(part.get("text", "")) for part in parts]):
@@ -125,11 +126,11 @@ class Replies:
             return value
         if name in ("content", "refusal") and isinstance(value, str):
             return self._answer(value, policy)
-        if isinstance(value, str) or name == "content":
-            return rest(policy.cut_frame({name: value})).get(name)
+        new = rest(policy.cut_frame({name: value})).get(name)
+        if new is value or isinstance(value, str) or name == "content":
+            return new
         # A recording cannot be cut, and a signed thought would no longer verify.
-        is_whole = rest(policy.cut_frame({name: value})).get(name) is value
-        return value if is_whole else rest(policy.cut_frame(value)) if name == "annotations" else None
+        return rest(policy.cut_frame(value)) if name == "annotations" else None
 
     def _answer(self, text: str, policy: Policy) -> str | None:
         """None, if JSON was asked for and what is left would not do."""
@@ -161,8 +162,7 @@ class Replies:
 
 
 def finish_reason(reason: Any, message: Json) -> Any:
-    has_calls = message.get("tool_calls") or message.get("function_call")
-    return "stop" if reason in ("tool_calls", "function_call") and not has_calls else reason
+    return "stop" if reason in ("tool_calls", "function_call") and not calls_in(message) else reason
 
 
 def cut_around(body: Json, name: str, policy: Policy) -> Json:
