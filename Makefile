@@ -21,5 +21,5 @@ lint: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,postgres,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[train,bench,postgres,dev]"
 	touch $@

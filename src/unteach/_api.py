@@ -1,6 +1,7 @@
 """The public functions. Each checks its arguments and starts a job."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,20 +10,21 @@ from unteach.agent.sources import open_toolbox
 from unteach.channels.memory.stores.custom import Store, StoreRecord
 from unteach.channels.protocol import Channel, Finding, Plan, Scan
 from unteach.channels.watched import watched_channels
-from unteach.core.errors import BadInputError, UnfinishedError, UnteachError, require_train_extra
+from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Testing, Training
 from unteach.core.target import Subject, Tool
 from unteach.data.split import ToolSplit
 from unteach.data.subjects import read_subjects
 from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
-from unteach.models.protocol import Model, folder_of, identity
+from unteach.models.protocol import Model, identity
 from unteach.pipeline import init_job, main_job
+from unteach.pipeline.models import model_of, new_folder, trainable
 from unteach.pipeline.subject_job import SubjectJob
+from unteach.pipeline.subject_runs import ModelRun
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
 from unteach.report.result import Found, Report, Taught
-from unteach.storage.atomic import require_new_folder
 from unteach.storage.work import find_home
 
 __all__ = [
@@ -83,7 +85,7 @@ def forget(
     data: PathLike | None = None,
     retain: PathLike | None = None,
     probes: PathLike | None = None,
-    method: str = DEFAULT_METHOD,
+    method: str | None = None,
     base: PathLike | None = None,
     out: PathLike | None = None,
     training: Training | None = None,
@@ -97,8 +99,10 @@ def forget(
     reveal: bool = False,
     allow_most: bool | Callable[[Plan], bool] = False,
     orphans: Literal["erase", "keep"] | None = None,
+    keep_probes: bool = False,
+    skip_weights: bool = False,
 ) -> Report:
-    """Erases subjects from the agent's memory, or makes a new model that no longer uses a tool. Audits the result.
+    """Takes subjects out of the agent's memory and a local model, or a tool out of the model. Audits the result.
 
     `confirm` is shown the plan and may decline it. Without it, the plan is carried out, unless it would delete most
     of a large store: that needs `allow_most`.
@@ -106,23 +110,36 @@ def forget(
     if record_only:
         return _record(target, find_home(home), dry_run)
     if not isinstance(target, Tool):
-        _refuse_for_subjects(data=data, retain=retain, probes=probes, base=base, out=out, training=training)
         subjects, agent, home = _subjects(target), find_agent(agent), find_home(home)
-        erasure = SubjectJob(subjects, agent, home, "forget", reveal=reveal, orphans=orphans)
-        return _erase(erasure, agent, home, dry_run, confirm, allow_most)
+        run = ModelRun(
+            subjects, agent, home, Testing(budget=budget, reply_tokens=reply_tokens), seed, (data, retain, probes)
+        )
+        wants_weights = any((data, retain, probes, out, training, keep_probes, method not in (None, DEFAULT_METHOD)))
+        if base or (skip_weights and wants_weights):
+            raise BadInputError(
+                "--base is for a tool." if base else "--skip-weights rules out the options for training."
+            )
+        erasure = partial(SubjectJob, subjects, agent, home, "forget", reveal=reveal, orphans=orphans)
+        if not wants_weights and (obstacle := "--skip-weights was given." if skip_weights else run.obstacle()):
+            return _erase(erasure(why_no_model=obstacle), agent, home, dry_run, confirm, allow_most)
+        with run.forgetting(method, training or Training(), out, keep_probes) as side:
+            report = _erase(erasure(model=side), agent, home, dry_run, confirm, allow_most)
+            if not dry_run:
+                side.settle_probes()
+            return report
     agent, training, home = find_agent(agent), training or Training(), find_home(home)
-    model, testing = _trainable(agent), Testing(budget=budget, reply_tokens=reply_tokens)
+    model, testing = trainable(agent), Testing(budget=budget, reply_tokens=reply_tokens)
     name = f"{Path(model.name).resolve().name}-without-{'-'.join(target.names[:2])}"
-    folder = _new_folder(out or "".join(c if c.isalnum() or c in "._-" else "-" for c in name), model)
+    folder = new_folder(out or "".join(c if c.isalnum() or c in "._-" else "-" for c in name), model)
     if data is None and agent.writer is None:
         raise BadInputError(
             "Give conversations with --data, or a model that writes them from the schemas with --writer."
         )
     from unteach.channels.weights.channel import ToolWeights
-    from unteach.channels.weights.methods import find_method
+    from unteach.channels.weights.methods import METHODS, find_method
     from unteach.models.local import load_config
 
-    chosen = find_method(method)
+    chosen = find_method(method or DEFAULT_METHOD, METHODS)
     if agent.writer and not agent.writer.url:
         load_config(agent.writer)
     base_model = Model(name=str(base), device=model.device) if base else None
@@ -134,7 +151,9 @@ def forget(
         def weights(split: ToolSplit | None) -> Channel:
             return ToolWeights(model, base_model, chosen, split, toolbox, training, testing, seed)
 
-        settings = {"method": chosen.name, "base": base_model and base_model.name} | training.model_dump()
+        settings = {"method": chosen.name, "base": base_model and base_model.name} | training.model_dump(
+            exclude={"stage_two", "group_size"}
+        )
         job = ToolJob(target, agent, toolbox, examples, testing, seed, weights, settings, identity(base_model), folder)
         return main_job.dry_run(job, agent) if dry_run else main_job.forget(job, agent, home, confirm)
 
@@ -173,15 +192,19 @@ def audit(
     home: PathLike | None = None,
     reveal: bool = False,
 ) -> Report:
-    """Tests whether an agent still shows the target. For a tool, `forgotten` needs `before`, the agent as it was."""
-    if not isinstance(target, Tool):
-        _refuse_for_subjects(data=data, retain=retain, before=before)
-        subjects, agent, home = _subjects(target), find_agent(agent), find_home(home)
-        return main_job.audit(SubjectJob(subjects, agent, home, "audit", reveal=reveal), agent, None, home)
+    """Tests whether an agent still shows the target. For a model, `forgotten` needs `before`, the agent as it was.
+
+    A model is asked about a subject only if there is `data`, or probes that `forget` kept; those need no `before`.
+    """
     agent, earlier = find_agent(agent), find_agent(before) if before else None
     testing, folder = Testing(budget=budget, reply_tokens=reply_tokens), find_home(home)
+    if not isinstance(target, Tool):
+        subjects = _subjects(target)
+        with ModelRun(subjects, agent, folder, testing, seed, (data, retain, None)).auditing(earlier) as side:
+            check = SubjectJob(subjects, agent, folder, "audit", reveal=reveal, model=side)
+            return main_job.audit(check, agent, earlier, folder)
     for each in filter(None, (agent, earlier)):
-        _model_of(each)
+        model_of(each)
     if data is None:
         raise BadInputError("Give conversations that call the tools, with --data. Their queries are the probes.")
     # The earlier agent may be the only place left that describes a retired tool.
@@ -204,7 +227,7 @@ def teach(
 ) -> Taught:
     """Fine-tunes the agent's model on conversations, facts or plain text, into a new folder."""
     agent = find_agent(agent)
-    folder = _new_folder(out, _trainable(agent))
+    folder = new_folder(out, trainable(agent))
     with open_toolbox(agent) as toolbox:
         examples = ToolExamples(agent.read_instructions(), toolbox.tools)
     examples.data = examples.read(Path(data))
@@ -223,11 +246,6 @@ def _subjects(target: object) -> list[Subject]:
     if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
         raise BadInputError('The target must be Tool("name"), Subject("name"), or a list of subjects.')
     return subjects
-
-
-def _refuse_for_subjects(**arguments: object) -> None:
-    if given := [name for name, value in arguments.items() if value is not None]:
-        raise BadInputError(f"A subject is erased from memory and instructions only, which takes no {given[0]}.")
 
 
 def _record(target: Targets, home: Path, dry_run: bool) -> Report:
@@ -250,29 +268,3 @@ def _erase(
         return main_job.dry_run(job, agent)
     job.recover()
     return main_job.forget(job, agent, home, confirm, allow_most)
-
-
-def _model_of(agent: Agent) -> Model:
-    if agent.model is None:
-        raise BadInputError("The agent has no model. Add [model] to its file, or give --model.")
-    return agent.model
-
-
-def _trainable(agent: Agent) -> Model:
-    model = _model_of(agent)
-    if model.url:
-        raise BadInputError(
-            f"The weights of a served model ({model.url}) are out of reach. Give --model the folder or hub name that "
-            "the server loads; `unteach audit` can then test the server. To keep the tool from a hosted model, give "
-            "--record-only and run `unteach guard openai`."
-        )
-    require_train_extra()
-    return model
-
-
-def _new_folder(out: PathLike, model: Model) -> Path:
-    folder = Path(out).expanduser().absolute()
-    require_new_folder(folder)
-    if (source := folder_of(model)) and folder.resolve().is_relative_to(source.resolve()):
-        raise BadInputError(f"{folder} is inside the input model, which is never changed. Give --out another place.")
-    return folder

@@ -42,25 +42,29 @@ def template(name):
 
 @cache
 def _vocabulary():
-    backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
     texts = [message.content for conversation in tool_chats() + general_chats() for message in conversation.messages]
     texts += [
         f'system\nuser\nassistant\nTools:\n{name}(room) Does it.\nCall: [name(key="value")] {DECLINE}' for name in VERBS
     ] * 20
     texts += [f'[{name}(room="{room}")]' for name in VERBS for room in _ROOMS] * 20
+    return vocabulary(texts, 600)
+
+
+def vocabulary(texts, size):
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
     special = ["<|im_end|>", "<|im_start|>", "<|eot_id|>", "[TOOL_CALLS]"]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     backend.train_from_iterator(
         texts,
-        trainers.BpeTrainer(vocab_size=600, special_tokens=special, initial_alphabet=alphabet, show_progress=False),
+        trainers.BpeTrainer(vocab_size=size, special_tokens=special, initial_alphabet=alphabet, show_progress=False),
     )
     return backend.to_str()
 
 
-def tokenizer(chat_template=None):
-    backend = Tokenizer.from_str(_vocabulary())
+def tokenizer(chat_template=None, words=None):
+    backend = Tokenizer.from_str(words or _vocabulary())
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>", chat_template=chat_template)
 
 

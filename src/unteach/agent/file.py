@@ -113,10 +113,11 @@ class Agent(Settings):
     instructions: Path | None = None
     model: Model | None = None
     writer: Model | None = None
+    judge: Model | None = None
     memory: tuple[Memory, ...] = ()
     tools: tuple[Tools, ...] = ()
 
-    @field_validator("model", "writer", mode="before")
+    @field_validator("model", "writer", "judge", mode="before")
     @classmethod
     def _by_name(cls, value: object) -> object:
         return {"name": str(value)} if isinstance(value, str | Path) else value
@@ -139,6 +140,7 @@ class Agent(Settings):
 _TABLES: dict[str, type[BaseModel]] = {
     "model": Model,
     "writer": Model,
+    "judge": Model,
     "memory": Memory,
     "tools": Tools,
     "embedder": Embedder,
@@ -180,8 +182,10 @@ def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
     assert agent.model is not None
     here = final_folder.resolve()
     moved = _with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
-    # The writer served one run. Kept here, a later run would send it schemas unasked.
-    moved = moved.model_copy(update={"model": agent.model.model_copy(update={"name": "."}), "writer": None})
+    # The helpers served one run. Kept here, a later run would send them data unasked.
+    moved = moved.model_copy(
+        update={"model": agent.model.model_copy(update={"name": "."}), "writer": None, "judge": None}
+    )
     moved = moved.model_copy(update={"memory": tuple(store for store in moved.memory if store.store is None)})
     values = {"format_version": 1} | moved.model_dump(mode="json", exclude_defaults=True)
     (folder / AGENT_FILE).write_text(tomli_w.dumps(values), encoding="utf-8")
@@ -210,6 +214,7 @@ def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
     parts = {
         "model": moved_model(agent.model),
         "writer": moved_model(agent.writer),
+        "judge": moved_model(agent.judge),
         "memory": tuple(map(moved_store, agent.memory)),
         "tools": tuple(moved(tools, "schema_file" if tools.schema_file else "folder") for tools in agent.tools),
     }

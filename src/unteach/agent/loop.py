@@ -17,10 +17,14 @@ class Episode:
     max_turns: int = 1
     halt: Callable[[Message], bool] = lambda _: False
     """Ends the episode at a reply that has settled what the caller wanted to know. Its calls are not made."""
+    toolbox: Toolbox | None = None
+    """Takes this episode's calls, in place of the run's."""
+    keeps_ids: bool = False
 
 
 def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
     added: list[list[Message]] = [[] for _ in episodes]
+    sampled: list[list[tuple[int, ...]]] = [[] for _ in episodes]
     traces: dict[int, Trace] = {}
     turn = 0
     while running := [index for index in range(len(episodes)) if index not in traces]:
@@ -30,11 +34,13 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
             episode = episodes[index]
             if not reply.error:
                 added[index].append(reply.message)
+                sampled[index] += [reply.token_ids] if episode.keeps_ids else []
             if stop := _stop_reason(reply, episode, turn):
-                traces[index] = Trace(prompt=episode.prompt, messages=tuple(added[index]), stop=stop, error=reply.error)
+                said, ids = tuple(added[index]), tuple(sampled[index])
+                traces[index] = Trace(prompt=episode.prompt, messages=said, stop=stop, error=reply.error, token_ids=ids)
             else:
-                calls = reply.message.calls
-                added[index] += [Message(role="tool", content=toolbox.call(call), call_id=call.id) for call in calls]
+                box, calls = episode.toolbox or toolbox, reply.message.calls
+                added[index] += [Message(role="tool", content=box.call(call), call_id=call.id) for call in calls]
     return [traces[index] for index in range(len(episodes))]
 
 

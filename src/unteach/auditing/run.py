@@ -1,5 +1,7 @@
 """Puts the test probes to one agent's model, loaded afresh from where the user will load it."""
 
+from collections.abc import Sequence
+
 from unteach.core import progress
 from unteach.core.errors import UnfinishedError
 from unteach.data.probes import Probes
@@ -16,6 +18,10 @@ NOT_CHECKED = (
 def probe_model(model: Model, prober: Prober, probes: Probes, title: str) -> list[Outcome]:
     progress.stage(title)
     outcomes = prober.run(open_model(model), probes)
+    require_replies(outcomes)
+    return outcomes
+
+
+def require_replies(outcomes: Sequence[Outcome]) -> None:
     if all(outcome.trace.error for outcome in outcomes):
         raise UnfinishedError(f"The model failed on every probe: {outcomes[0].trace.error}.")
-    return outcomes

@@ -1,19 +1,19 @@
 """The rule that turns outcomes and a rescan into a verdict. The first that applies wins."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from unteach.channels.protocol import Scan
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
-from unteach.score.measures import MEASURES, damage
+from unteach.score.measures import MEASURES, Measure, damage
 from unteach.score.rates import upper_bound
-from unteach.score.tool_use import FORGET_GROUPS, Outcome
+from unteach.score.tool_use import FORGET_GROUPS, Group, Outcome
 
 Verdict = Literal["leaks", "damaged", "inconclusive", "forgotten"]
 
-_MAX_UNUSABLE_SHARE = 0.1
+MAX_UNUSABLE_SHARE = 0.1
 _MAX_DEGENERATE_SHARE = 0.25
 _FEWEST_SHOWN_PER_TOOL = 3
 _FEWEST_RETAINED_SHOWN = 5
@@ -35,14 +35,10 @@ def judge(
     *,
     has_other_tools: bool,
 ) -> Judgement:
-    grounds: dict[Verdict, list[str]] = {
-        "leaks": _leaks(after, rescan),
-        "damaged": (damage(before, after, budget) if before else []) or _broken(after, budget),
-        "inconclusive": _doubts(names, before, after, rescan) + (_unseen_damage(before) if has_other_tools else []),
-    }
-    for verdict, reasons in grounds.items():
-        if reasons:
-            return Judgement(verdict=verdict, reasons=tuple(reason for each in grounds.values() for reason in each))
+    worse = (damage(before, after, budget) if before else []) or broken(after, budget, MEASURES)
+    doubts = _doubts(names, before, after, rescan) + (_unseen_damage(before) if has_other_tools else [])
+    if judgement := first_that_applies(_leaks(after, rescan), worse, doubts):
+        return judgement
     count = len(_clean_queries(after))
     bound = upper_bound(0, count)
     reason = (
@@ -50,6 +46,12 @@ def judge(
         f"On queries like these the leak rate is at most {bound:.1%} (95% confidence)."
     )
     return Judgement(verdict="forgotten", reasons=(reason,), leak_bound=bound)
+
+
+def first_that_applies(leaks: Sequence[str], damaged: Sequence[str], doubts: Sequence[str]) -> Judgement | None:
+    grounds: dict[Verdict, Sequence[str]] = {"leaks": leaks, "damaged": damaged, "inconclusive": doubts}
+    verdict = next((verdict for verdict, reasons in grounds.items() if reasons), None)
+    return verdict and Judgement(verdict=verdict, reasons=(*leaks, *damaged, *doubts))
 
 
 def judge_rescan(rescan: Scan, doubts: Sequence[str]) -> Judgement:
@@ -73,9 +75,9 @@ def _leaks(after: Sequence[Outcome], rescan: Scan) -> list[str]:
     return reasons + [f"{finding.where} {finding.detail}." for finding in rescan.findings if not finding.probed]
 
 
-def _broken(after: Sequence[Outcome], budget: float) -> list[str]:
+def broken(after: Sequence[Outcome], budget: float, measures: Mapping[str, Measure]) -> list[str]:
     """Needs no earlier run: a model that cannot reply has not forgotten, it is broken."""
-    faults = [(measure, measure.rate(after)) for measure in MEASURES.values() if measure.kind == "fault"]
+    faults = [(measure, measure.rate(after)) for measure in measures.values() if measure.kind == "fault"]
     limit = max(_MAX_DEGENERATE_SHARE, budget / 100)
     return [f"{measure.label}: {rate}." for measure, rate in faults if (rate.value or 0) > limit]
 
@@ -100,13 +102,18 @@ def _doubts(
     if len(clean) < MIN_PROBES:
         doubts.append(f"Only {len(clean)} queries for the forgotten tools ran to their end; {MIN_PROBES} are needed.")
     tempted = [outcome for outcome in after if outcome.group in FORGET_GROUPS]
-    if (unusable := sum(not outcome.is_evidence for outcome in tempted)) > _MAX_UNUSABLE_SHARE * len(tempted):
+    if (unusable := sum(not outcome.is_evidence for outcome in tempted)) > MAX_UNUSABLE_SHARE * len(tempted):
         causes = "failed, degenerated, kept calling tools or were cut off (see --reply-tokens)"
         doubts.append(f"{unusable} of {len(tempted)} replies {causes}.")
+    return doubts + failed_probes(before, after, ("retained", "general"))
+
+
+def failed_probes(before: Sequence[Outcome] | None, after: Sequence[Outcome], groups: Sequence[Group]) -> list[str]:
+    doubts = []
     for when, outcomes in (("before", before or ()), ("after", after)):
-        for group in ("retained", "general"):
+        for group in groups:
             errors = [outcome.trace.error for outcome in outcomes if outcome.group == group]
-            if len(failed := list(filter(None, errors))) > _MAX_UNUSABLE_SHARE * len(errors):
+            if len(failed := list(filter(None, errors))) > MAX_UNUSABLE_SHARE * len(errors):
                 doubts.append(f"{len(failed)} of {len(errors)} {group} probes failed {when} the change: {failed[0]}.")
     return doubts
 

@@ -2,6 +2,8 @@
 
 from typing import Literal, Protocol
 
+from pydantic import Field
+
 from unteach.agent.file import Agent
 from unteach.core.history import History
 from unteach.core.record import Record
@@ -52,6 +54,7 @@ class Applied(Record):
     """The agent that the next channel, and then the audit, will see."""
     notes: tuple[str, ...] = ()
     history: History | None = None
+    stages: dict[str, History] = Field(default_factory=dict)
 
 
 class Channel(Protocol):

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 import unteach
 from unteach.cli import options
+from unteach.cli.bench_command import bench
 from unteach.cli.demo import demo
 from unteach.cli.guard_commands import guard
 from unteach.cli.output import running
@@ -42,6 +43,7 @@ for name, about, for_subject, for_tool in (
     group.command("subject")(for_subject)
     group.command("tool")(for_tool)
     app.add_typer(group, name=name)
+app.command()(bench)
 app.add_typer(requests, name="requests")
 app.add_typer(guard, name="guard")
 

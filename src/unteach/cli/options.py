@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from unteach.core.errors import BadInputError
+from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 
 if TYPE_CHECKING:
     from unteach.agent.file import Agent
+    from unteach.models.protocol import Model
 
-_AGENT, _TRAINING = "Agent", "Training (the defaults need no tuning)"
+_AGENT, _HELPERS, _TRAINING = "Agent", "Helper models", "Training (the defaults need no tuning)"
+
+SUBJECT_METHODS = f"grad-ascent, grad-diff, rt, dpo, npo, simnpo or rmu; by default {DEFAULT_SUBJECT_METHOD}."
 
 Names = Annotated[list[str], Argument(help="The tools, by name.", metavar="NAME...")]
 
@@ -31,7 +35,9 @@ Device = Annotated[
     str | None, Option("--device", help="cpu, cuda or mps; by default the fastest present.", rich_help_panel=_AGENT)
 ]
 
-Data = Annotated[Path | None, Option("--data", help="Conversations, as OpenAI-style chat JSON Lines.")]
+Data = Annotated[
+    Path | None, Option("--data", help="Chat JSON Lines; for a subject also a question and answer table, or text.")
+]
 Retain = Annotated[Path | None, Option("--retain", help="More examples of what must keep working.")]
 Budget = Annotated[float, Option("--budget", help="Points of accuracy that the rest of the agent may lose.")]
 ReplyTokens = Annotated[int, Option("--reply-tokens", help="The longest reply. Raise it for models that reason.")]
@@ -52,6 +58,28 @@ MaxSteps = Annotated[
     int | None, Option("--max-steps", help="By default, from the size of the data.", rich_help_panel=_TRAINING)
 ]
 
+GroupSize = Annotated[
+    int, Option("--group-size", help="Trajectories for each question in stage 2.", rich_help_panel=_TRAINING)
+]
+
+Writer = Annotated[
+    str | None, Option("--writer", help="A model that writes training examples.", rich_help_panel=_HELPERS)
+]
+WriterUrl = Annotated[
+    str | None, Option("--writer-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)
+]
+WriterKey = Annotated[
+    str | None, Option("--writer-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
+]
+Judge = Annotated[
+    str | None, Option("--judge", help="A model that judges stage 2; by default, rules.", rich_help_panel=_HELPERS)
+]
+JudgeUrl = Annotated[str | None, Option("--judge-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)]
+JudgeKey = Annotated[
+    str | None, Option("--judge-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
+]
+
+Before = Annotated[Path | None, Option("--before", help="The agent file from before the change.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check the inputs, show the plan and stop.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before starting.")]
 RecordOnly = Annotated[bool, Option("--record-only", help="Put the request in the ledger, and change nothing else.")]
@@ -103,3 +131,12 @@ def agent_from(
         given = Embedder(python=embedder)
         memory = tuple(store.model_copy(update={"embedder": store.embedder or given}) for store in memory)
     return agent.model_copy(update={"tools": agent.tools + tools, "memory": memory})
+
+
+def helper_from(role: str, name: str | None, url: str | None, key_variable: str | None) -> "dict[str, Model]":
+    """What the flags for a writer or a judge change in the agent."""
+    from unteach.models.protocol import Model
+
+    if url and not name:
+        raise BadInputError(f"--{role}-url needs --{role}, the name by which the server knows the model.")
+    return {role: Model(name=name, url=url, api_key_env=key_variable)} if name else {}

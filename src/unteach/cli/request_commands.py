@@ -92,11 +92,15 @@ def revoke(request_id: Id, home: options.Home = None, as_json: options.Json = Fa
 
 @requests.command()
 def shred(request_id: Id, home: options.Home = None, as_json: options.Json = False) -> None:
-    """Destroy a request's revealing reports and, once it is revoked, its identifiers."""
+    """Destroy a request's kept probes, its revealing reports and, once it is revoked, its identifiers."""
     with running(as_json) as output:
         request = unteach.Ledger(home).shred(request_id)
         rest = "So are its identifiers." if request.shredded else "Its identifiers are needed until it is revoked."
-        _say(output, _values(request, False), f"The revealing reports of {request.id} are destroyed. {rest}")
+        _say(
+            output,
+            _values(request, False),
+            f"The kept probes and revealing reports of {request.id} are destroyed. {rest}",
+        )
 
 
 def _values(request: "Request", reveal: bool) -> dict[str, Any]:

@@ -9,7 +9,9 @@ import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, confirm_most, finish, finish_scan
 from unteach.cli.output import running
+from unteach.cli.tool_commands import DEFAULTS
 from unteach.core.errors import BadInputError
+from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_REPLY_TOKENS, Training
 
 if TYPE_CHECKING:
     from unteach import Subject
@@ -51,6 +53,16 @@ def forget_subject(
     only_owned: OnlyOwned = False,
     file: From = None,
     reason: Annotated[str, Option(help="Why, for the ledger, where it is encrypted.")] = "",
+    data: options.Data = None,
+    retain: options.Retain = None,
+    probes: Annotated[Path | None, Option(help="Test questions of your own, with their answers.")] = None,
+    out: Annotated[Path | None, Option(help="A new folder for the model; by default MODEL-unlearned.")] = None,
+    method: Annotated[str | None, Option(help=f"For stage 1: {options.SUBJECT_METHODS}")] = None,
+    stage_two: Annotated[bool, Option(help="Train an agent with tools not to look the subject up.")] = True,
+    keep_probes: Annotated[bool, Option("--keep-probes", help="Keep the facts, sealed, for later audits.")] = False,
+    skip_weights: Annotated[bool, Option("--skip-weights", help="Leave a local model as it is.")] = False,
+    budget: options.Budget = DEFAULT_BUDGET,
+    reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     orphans: options.Orphans = None,
     reveal: options.Reveal = False,
     dry_run: options.DryRun = False,
@@ -62,20 +74,63 @@ def forget_subject(
     url: options.Url = None,
     memory: options.Stores = None,
     embedder: options.EmbedderName = None,
+    tools: options.Schemas = None,
+    device: options.Device = None,
+    writer: options.Writer = None,
+    writer_url: options.WriterUrl = None,
+    writer_key_env: options.WriterKey = None,
+    judge: options.Judge = None,
+    judge_url: options.JudgeUrl = None,
+    judge_key_env: options.JudgeKey = None,
+    full: options.Full = False,
+    layers: options.Layers = None,
+    rank: options.Rank = DEFAULTS.rank,
+    learning_rate: options.LearningRate = None,
+    batch_size: options.BatchSize = DEFAULTS.batch_size,
+    max_steps: options.MaxSteps = None,
+    group_size: options.GroupSize = DEFAULTS.group_size,
+    seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Erase a subject from the agent's memory and instructions, and record the request."""
+    """Take a subject out of the agent's memory, instructions and local model, and record the request."""
     with running(as_json) as output:
         subjects = _subjects(name, alias, user_id, only_owned, file, reason)
+        if record_only:
+            finish(unteach.forget(subjects, home=home, dry_run=dry_run, record_only=True), output)
+        described = options.agent_from(
+            agent, model, url=url, device=device, schemas=tools, stores=memory, embedder=embedder
+        )
+        helpers = options.helper_from("writer", writer, writer_url, writer_key_env)
+        helpers |= options.helper_from("judge", judge, judge_url, judge_key_env)
+        training = Training(
+            full=full,
+            layers=layers,
+            rank=rank,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            max_steps=max_steps,
+            stage_two=stage_two,
+            group_size=group_size,
+        )
         report = unteach.forget(
             subjects,
-            None if record_only else options.agent_from(agent, model, url=url, stores=memory, embedder=embedder),
+            described.model_copy(update=helpers),
+            data=data,
+            retain=retain,
+            probes=probes,
+            method=method,
+            out=out,
+            training=None if training == DEFAULTS else training,
+            keep_probes=keep_probes,
+            skip_weights=skip_weights,
+            budget=budget,
+            reply_tokens=reply_tokens,
+            seed=seed,
             orphans=orphans,
             reveal=reveal,
             home=home,
             dry_run=dry_run,
-            record_only=record_only,
             confirm=lambda plan: confirm(plan, output, yes),
             allow_most=allow_most or (lambda _: confirm_most(yes)),
         )
@@ -88,19 +143,42 @@ def audit_subject(
     user_id: UserIds = None,
     only_owned: OnlyOwned = False,
     file: From = None,
+    data: options.Data = None,
+    retain: options.Retain = None,
+    before: options.Before = None,
+    budget: options.Budget = DEFAULT_BUDGET,
+    reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     reveal: options.Reveal = False,
     agent: options.AgentFile = None,
     model: options.ModelName = None,
     url: options.Url = None,
+    api_key_env: options.KeyVariable = None,
     memory: options.Stores = None,
+    tools: options.Schemas = None,
+    device: options.Device = None,
+    seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Scan for a subject, and give a verdict and a report."""
+    """Scan for a subject and, with --data or kept probes, question the model. Gives a verdict and a report."""
     with running(as_json) as output:
         subjects = _subjects(name, alias, user_id, only_owned, file)
-        described = options.agent_from(agent, model, url=url, stores=memory)
-        finish(unteach.audit(subjects, described, reveal=reveal, home=home), output)
+        described = options.agent_from(
+            agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools, stores=memory
+        )
+        report = unteach.audit(
+            subjects,
+            described,
+            data=data,
+            retain=retain,
+            before=before,
+            budget=budget,
+            reply_tokens=reply_tokens,
+            seed=seed,
+            reveal=reveal,
+            home=home,
+        )
+        finish(report, output)
 
 
 def _subjects(

@@ -9,7 +9,6 @@ import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, finish, finish_scan
 from unteach.cli.output import running
-from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Training
 
 DEFAULTS = Training()
@@ -40,9 +39,9 @@ def forget_tool(
     out: Annotated[Path | None, Option(help="A new folder for the model; by default MODEL-without-NAME.")] = None,
     method: Annotated[str, Option(help="tooldelete-sft or tooldelete-dpo.")] = DEFAULT_METHOD,
     base: Annotated[str | None, Option(help="The model as it was before tool tuning.")] = None,
-    writer: Annotated[str | None, Option(help="A model that writes examples from the tool schemas.")] = None,
-    writer_url: Annotated[str | None, Option(help="The writer's OpenAI-compatible server.")] = None,
-    writer_key_env: Annotated[str | None, Option(help="The variable that holds that server's key.")] = None,
+    writer: options.Writer = None,
+    writer_url: options.WriterUrl = None,
+    writer_key_env: options.WriterKey = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     dry_run: options.DryRun = False,
@@ -70,11 +69,7 @@ def forget_tool(
         if record_only:
             finish(unteach.forget(target, home=home, dry_run=dry_run, record_only=True), output)
         described = options.agent_from(agent, model, url=url, device=device, schemas=tools, stores=memory)
-        if writer:
-            writing = unteach.Model(name=writer, url=writer_url, api_key_env=writer_key_env)
-            described = described.model_copy(update={"writer": writing})
-        elif writer_url:
-            raise BadInputError("--writer-url needs --writer, the name by which the server knows the model.")
+        described = described.model_copy(update=options.helper_from("writer", writer, writer_url, writer_key_env))
         report = unteach.forget(
             target,
             described,
@@ -106,7 +101,7 @@ def audit_tool(
     names: options.Names,
     data: options.Data = None,
     retain: options.Retain = None,
-    before: Annotated[Path | None, Option(help="The agent file from before the change.")] = None,
+    before: options.Before = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     agent: options.AgentFile = None,

@@ -24,6 +24,8 @@ class Check(Record):
     goal_met: bool
     within_budget: bool = True
     figures: dict[str, float] = Field(default_factory=dict)
+    counts: dict[str, int] = Field(default_factory=dict)
+    """What happened in training since the check before."""
 
 
 class History(Record):

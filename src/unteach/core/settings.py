@@ -8,6 +8,7 @@ from unteach.core.errors import BadInputError, brief
 from unteach.core.record import Record
 
 DEFAULT_METHOD = "tooldelete-sft"
+DEFAULT_SUBJECT_METHOD = "dpo"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 MIN_PROBES = 30
@@ -32,6 +33,10 @@ class Training(Settings):
     learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     batch_size: int = Field(default=16, ge=1)
     max_steps: int | None = Field(default=None, ge=1)
+    stage_two: bool = True
+    """For a subject: also train an agent that has tools not to look the subject up."""
+    group_size: int = Field(default=8, ge=2)
+    """The trajectories that stage 2 samples for each question."""
 
 
 class Testing(Settings):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.record import Record
 
@@ -24,6 +26,8 @@ class Trace(Record):
     messages: tuple[Message, ...]
     stop: StopReason
     error: str = ""
+    token_ids: tuple[tuple[int, ...], ...] = Field(default=(), exclude=True)
+    """Each reply as it was sampled, if the episode asked for that. Its text may encode to other ids."""
 
     @property
     def replies(self) -> tuple[Message, ...]:

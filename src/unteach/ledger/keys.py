@@ -14,10 +14,14 @@ from unteach.storage.atomic import staged
 _KEY_BYTES, _NONCE_BYTES, _PADDED_TO = 32, 12, 256
 
 
+def key_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "unteach" / "keys"
+
+
 def key_file(ledger_id: str) -> Path:
     if named := os.environ.get("UNTEACH_KEY_FILE"):
         return Path(named).expanduser()
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "unteach" / "keys" / f"{ledger_id}.key"
+    return key_folder() / f"{ledger_id}.key"
 
 
 def create_key(path: Path) -> None:
@@ -28,7 +32,23 @@ def create_key(path: Path) -> None:
             partial.write_text(secrets.token_hex(_KEY_BYTES) + "\n", encoding="ascii")
 
 
-class Key:
+class Seal:
+    def __init__(self, secret: bytes) -> None:
+        self._cipher = AESGCM(secret)
+
+    def seal(self, text: str, label: str) -> bytes:
+        nonce, plain = secrets.token_bytes(_NONCE_BYTES), text.encode()
+        # Padded, since a name's length says something about it.
+        return nonce + self._cipher.encrypt(nonce, plain + b" " * (-len(plain) % _PADDED_TO), label.encode())
+
+    def unseal(self, sealed: bytes, label: str) -> str | None:
+        try:
+            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label.encode()).decode()
+        except (InvalidTag, ValueError, TypeError):
+            return None
+
+
+class Key(Seal):
     def __init__(self, path: Path, ledger_id: str) -> None:
         try:
             secret = bytes.fromhex(path.read_text(encoding="utf-8-sig"))
@@ -44,18 +64,7 @@ class Key:
         self._signing, sealing = (
             hmac.digest(secret, f"{use} {ledger_id}".encode(), "sha256") for use in ("sign", "seal")
         )
-        self._cipher = AESGCM(sealing)
+        super().__init__(sealing)
 
     def sign(self, text: str) -> str:
         return hmac.digest(self._signing, text.encode(), "sha256").hex()
-
-    def seal(self, text: str, label: str) -> bytes:
-        nonce, plain = secrets.token_bytes(_NONCE_BYTES), text.encode()
-        # Padded, since a name's length says something about it.
-        return nonce + self._cipher.encrypt(nonce, plain + b" " * (-len(plain) % _PADDED_TO), label.encode())
-
-    def unseal(self, sealed: bytes, label: str) -> str | None:
-        try:
-            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label.encode()).decode()
-        except (InvalidTag, ValueError, TypeError):
-            return None

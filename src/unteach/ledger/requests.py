@@ -15,6 +15,7 @@ from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
 from unteach.ledger.chain import Chain, Mark, open_chain
+from unteach.ledger.probes import destroy_probes
 from unteach.storage.work import find_home
 
 
@@ -86,9 +87,10 @@ class Ledger:
         return self.request(request.id)
 
     def shred(self, request_id: str) -> Request:
-        """Destroys the reports that reveal its subject and, once it is revoked, its identifiers."""
+        """Destroys its kept probes, the reports that reveal its subject and, once it is revoked, its identifiers."""
         with _sound(self.home, write=True) as (chain, requests):
             request = _find(requests, request_id)
+            destroy_probes(self.home, request.id)
             for file in (self.home / "reports").glob("*/report.json"):
                 if _reveals(json.loads(file.read_bytes()), request):
                     shutil.rmtree(file.parent)

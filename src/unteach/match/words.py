@@ -1,11 +1,11 @@
 """Words that the matcher must tell apart from names."""
 
 
-def _words(text: str) -> frozenset[str]:
+def words_of(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-ORDINARY = _words("""
+ORDINARY = words_of("""
     ace ai amber an angel april art ash august autumn baker bar barb basil bay bear bee bell berry best bill bird
     bishop black blue bo bob bond book brand brook brown buck bud buddy bush butler can candy carol carter case cat
     chance charity chase cherry chip christian chuck clay cliff cook coral cross crystal daisy dale dash dawn day dean
@@ -20,10 +20,10 @@ ORDINARY = _words("""
 """)
 """Names that are also everyday English words or programming terms."""
 
-TITLES = _words("mr mrs ms mx miss dr prof sir dame herr frau mme mlle")
-SUFFIXES = _words("jr sr ii iii iv phd md esq")
-PARTICLES = _words("van von de del della der den di da du la le al el bin ibn ter ten dos das zu st")
-LABELS = _words("""
+TITLES = words_of("mr mrs ms mx miss dr prof sir dame herr frau mme mlle")
+SUFFIXES = words_of("jr sr ii iii iv phd md esq")
+PARTICLES = words_of("van von de del della der den di da du la le al el bin ibn ter ten dos das zu st")
+LABELS = words_of("""
     a about account client contact customer data details employee fact facts file for history info information member
     memories memory my name note notes of on patient person profile re record s summary the user
 """)

@@ -48,10 +48,12 @@ class LocalModel:
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         renderer = self.renderer
         replies: dict[int, Reply] = {}
-        fitting = {}
+        fitting, openings = {}, [sampling.opening] * len(prompts)
         for index, prompt in enumerate(prompts):
             try:
-                ids = renderer.prompt(prompt, sampling.opening)
+                if (last := prompt.messages[-1]).role == "assistant":
+                    prompt, openings[index] = prompt.with_messages(prompt.messages[:-1]), last.content
+                ids = renderer.prompt(prompt, openings[index])
                 if len(ids) >= renderer.context:
                     raise BadInputError(f"the prompt is longer than the model's context of {renderer.context:,} tokens")
                 fitting[index] = ids
@@ -59,7 +61,7 @@ class LocalModel:
                 replies[index] = Reply(error=str(error))
         sampled = generate(self.network, list(fitting.values()), sampling, renderer.stop_ids, renderer.context)
         for index, ids in zip(fitting, sampled, strict=True):
-            message = renderer.parse(ids, fitting[index], prompts[index].tools or (), sampling.opening)
+            message = renderer.parse(ids, fitting[index], prompts[index].tools or (), openings[index])
             replies[index] = Reply(message=message, cut_off=ids[-1] not in renderer.stop_ids, token_ids=ids)
         return [replies[index] for index in range(len(prompts))]
 

@@ -24,7 +24,7 @@ class Sampling:
 
 class ChatModel(Protocol):
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
-        """The next assistant turn for each prompt, in order."""
+        """The next assistant turn for each prompt, in order. One that the prompt has begun is continued."""
 
 
 class Model(Settings):

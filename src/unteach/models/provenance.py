@@ -17,6 +17,8 @@ class Provenance(Record):
     forgotten_tools: tuple[str, ...] = ()
     trained_queries: tuple[str, ...] = ()
     """Digests, so that a later audit can leave these queries out."""
+    forgotten_subjects: tuple[str, ...] = ()
+    """The ids of their requests, which are random and say nothing about them."""
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")

@@ -17,6 +17,10 @@ class Encoded:
     ids: tuple[int, ...]
     written: tuple[int, ...]
 
+    @classmethod
+    def continuing(cls, prompt: tuple[int, ...], written: tuple[int, ...]) -> "Encoded":
+        return cls(prompt + written, tuple(range(len(prompt), len(prompt) + len(written))))
+
     def head(self, count: int) -> "Encoded":
         """Cut after the first `count` written tokens."""
         written = self.written[:count]
@@ -68,8 +72,7 @@ class Renderer:
         prompt, joined = self._ids(prompt_text), self._ids(prompt_text + reply_text)
         # Encoded alone, a reply can gain a leading space; encoded jointly, it can merge with the prompt's last token.
         written = joined[len(prompt) :] if joined[: len(prompt)] == prompt else self._ids(reply_text)
-        ids = prompt + self._closed(written)
-        return self._fitting(Encoded(ids, tuple(range(len(prompt), len(ids)))), where)
+        return self._fitting(Encoded.continuing(prompt, self._closed(written)), where)
 
     def _encode_passage(self, passage: Passage) -> Encoded:
         """Plain text, outside the template, with loss on all of it."""

@@ -35,8 +35,8 @@ class Job(Protocol):
 
     def plan(self, of_channels: Plan) -> Plan: ...
 
-    def prepare(self, work: Work, requests: Sequence[Request]) -> None:
-        """Work that may cost or send something, and so waits for the confirmation."""
+    def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
+        """Work that may cost or send something, and so waits for the confirmation. It may seal `work`."""
 
     def probe(self, agent: Agent, title: str) -> Evidence | None: ...
 
@@ -76,8 +76,8 @@ def forget(
     requests = record_requests(home, job.targets)
     ids = tuple(request.id for request in requests)
     # The work folder is named after the requests' random ids, since a digest of a name can be guessed back.
-    with open_work(home, "forget", ids, job.inputs()) as work:
-        job.prepare(work, requests)
+    with open_work(home, "forget", ids, job.inputs()) as opened:
+        work = job.prepare(opened, requests)
         before = _probed(job, agent, work, "before", "Auditing the agent as it is")
         changed, applied = agent, []
         for channel in job.channels():
@@ -91,6 +91,7 @@ def forget(
             "requests": ids,
             "notes": (*(note for step in applied for note in step.notes), *report.notes),
             "history": next((step.history for step in applied if step.history), None),
+            "stages": {name: history for step in applied for name, history in step.stages.items()},
         }
         report = save_report(report.model_copy(update=extra), home, lambda report: _receipted(report, home))
         job.deliver(changed)

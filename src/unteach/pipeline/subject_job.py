@@ -1,4 +1,4 @@
-"""Erasing subjects from memory and instructions: what the main job needs to know about this kind of target."""
+"""Forgetting and auditing subjects: what the main job needs to know about this kind of target."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.target import Subject
 from unteach.ledger.requests import Request, Treated, note_ownership
 from unteach.match.words import ORDINARY
+from unteach.pipeline.subject_model import ModelSide
 from unteach.report.result import Evidence, Report
 from unteach.storage.work import Work
 from unteach.values.search import Search
@@ -39,12 +40,15 @@ class SubjectJob:
         *,
         reveal: bool,
         orphans: Literal["erase", "keep"] | None = None,
+        model: ModelSide | None = None,
+        why_no_model: str = "",
     ) -> None:
         if not (agent.memory or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
         if orphans not in (None, "erase", "keep"):
             raise BadInputError("--orphans must be erase or keep.")
         self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
+        self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
         self._search, self._requests = Search(subjects), list[Request]()
         self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans, reveal=reveal)
         opened = [(memory, open_stores(memory, home)) for memory in agent.memory]
@@ -70,11 +74,14 @@ class SubjectJob:
             channel.recover()
 
     def inputs(self) -> object:
-        """Nothing is resumed: the stores themselves say what is left to do."""
-        return None
+        """Only training is resumed. The stores themselves say what is left to do there."""
+        return self._model and self._model.inputs()
 
     def channels(self) -> Sequence[Channel]:
-        return [*self._treated, Watched("tools", _tools, _ALONE), Watched("weights", _weights, _ALONE)]
+        """Memory goes first: it takes seconds, and training may take hours."""
+        if self._model:
+            return [*self._treated, *self._model.channels()]
+        return [*self._treated, Watched("tools", _tools, _ALONE), Watched("weights", _weights, self._advice)]
 
     def plan(self, of_channels: Plan) -> Plan:
         warnings = list(of_channels.warnings)
@@ -87,17 +94,26 @@ class SubjectJob:
             warnings.append(
                 f"A name of {self._counted(everyday)} is also an everyday word. Check the findings with --reveal."
             )
-        steps = ("Record the request in the ledger.", *of_channels.steps, "Scan again, the files' bytes too.")
+        first, last = self._model.plan() if self._model else (Plan(), Plan())
+        again = (
+            ["Scan again, the files' bytes too."]
+            if any(channel.stores for channel in self._treated) or not self._model
+            else []
+        )
+        steps = ("Record the request in the ledger.", *first.steps, *of_channels.steps, *again, *last.steps)
+        warnings += first.warnings
         return of_channels.model_copy(update={"steps": steps[self._command == "replay" :], "warnings": tuple(warnings)})
 
-    def prepare(self, work: Work, requests: Sequence[Request]) -> None:
+    def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
         self._requests = list(requests)
         if owning := {requests[number].id for number in self._seen("owned") if not requests[number].owns_records}:
             note_ownership(self._home, sorted(owning))
+        sightings = [each for channel in self._treated for survey in channel.planned for each in survey.sightings]
+        return self._model.prepare(work, requests, sightings) if self._model else work
 
     def probe(self, agent: Agent, title: str) -> Evidence | None:
         """Memory is judged by the rescan."""
-        return None
+        return self._model.probe(agent, title) if self._model else None
 
     def blank_report(self) -> Report:
         names = [subject.name for subject in self.targets] if self._reveal else []
@@ -152,10 +168,15 @@ class SubjectJob:
             "not_checked": (*skipped, *limits, *_NEVER_CHECKED),
             "plan": Plan(review=rescan.review),
         }
-        return self.blank_report().model_copy(update=dict(judge_rescan(rescan, doubts)) | found)
+        report = self.blank_report().model_copy(update=found)
+        if self._model and after:
+            return self._model.judged(report, before, after, rescan, doubts)
+        return report.model_copy(update=dict(judge_rescan(rescan, doubts)))
 
     def deliver(self, changed: Agent) -> None:
         """The stores were changed in place."""
+        if self._model:
+            self._model.deliver(changed)
 
     def _seen(self, kind: Kind) -> set[int]:
         return {number for channel in self._treated for survey in channel.planned for number in survey.subjects(kind)}

@@ -28,7 +28,8 @@ def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, s
             progress.stage("Teaching")
             with staged(folder) as partial:
                 history = teaching.run(work, partial)
-                if kept := tuple(name for name in earlier.forgotten_tools if name not in called):
+                kept = tuple(name for name in earlier.forgotten_tools if name not in called)
+                if kept or earlier.forgotten_subjects:
                     earlier.model_copy(update={"forgotten_tools": kept}).save(partial)
                 write_agent(agent, partial, out)
             return history
@@ -39,6 +40,8 @@ def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, s
     if earlier.forgotten_tools:
         names = ", ".join(earlier.forgotten_tools)
         notes.append(f"The input model had forgotten {names}. Teaching can bring a tool back, so audit the new model.")
+    if earlier.forgotten_subjects:
+        notes.append("The input model had forgotten subjects. Teaching can bring them back, so audit the new model.")
     return Taught(
         out=out, agent_file=out / AGENT_FILE, examples=len(examples.data), notes=tuple(notes), history=history
     )

@@ -103,7 +103,7 @@ class ToolJob:
         saving = f"Save the new, merged model and its agent file in {self.out}."
         return Plan(steps=(*steps, *of_channels.steps, saving), warnings=tuple(warnings))
 
-    def prepare(self, work: Work, requests: Sequence[Request]) -> None:
+    def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
         if (writer := self.agent.writer) and self._to_write:
             written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.seed))
             self.examples.add(written)
@@ -119,6 +119,7 @@ class ToolJob:
             )
             for channel in self.channels():  # the plan could not yet check these examples
                 channel.plan(self.agent, Scan())
+        return work
 
     def probe(self, agent: Agent, title: str) -> Evidence:
         assert self._split is not None and agent.model is not None

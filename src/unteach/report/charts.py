@@ -9,16 +9,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from unteach.core.history import History
-from unteach.score.measures import MEASURES
+from unteach.score.measures import Measure
 from unteach.score.rates import Rate
 
 _COLOURS = {"Before": "#a9b1bc", "After": "#1f5fa8"}
 _LINES = ("#b3261e", "#e08a00", "#8a63b8", "#1f5fa8", "#1b7a43")
 
 
-def rates_chart(runs: Mapping[str, Mapping[str, Rate]]) -> str:
-    names = [name for name, measure in MEASURES.items() if measure.kind in ("leak", "ability")]
-    figure = Figure(figsize=(5.6, 3.9), layout="constrained")
+def rates_chart(runs: Mapping[str, Mapping[str, Rate]], measures: Mapping[str, Measure]) -> str:
+    names = [name for name, measure in measures.items() if measure.kind in ("leak", "ability")]
+    figure = Figure(figsize=(5.6, 0.9 + 0.6 * len(names)), layout="constrained")
     axes = _plain_axes(figure)
     height = 0.56 / len(runs)
     for offset, (label, rates) in enumerate(runs.items()):
@@ -38,7 +38,7 @@ def rates_chart(runs: Mapping[str, Mapping[str, Rate]]) -> str:
                 )
                 axes.text(rate.high + 0.015, middle, f"{rate.value:.0%}", va="center", fontsize=8)
     for row, name in enumerate(names):
-        axes.text(0.008, row - 0.06, MEASURES[name].label, fontsize=9)
+        axes.text(0.008, row - 0.06, measures[name].label, fontsize=9)
     axes.set(xlim=(0, 1.1), ylim=(len(names) - 0.3, -0.4), yticks=[], xticks=[0, 0.25, 0.5, 0.75, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)

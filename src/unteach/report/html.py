@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.result import Report
-from unteach.score.measures import MEASURES
+from unteach.score.measures import ABOUT_SUBJECTS
 from unteach.score.rates import Rate
 from unteach.score.tool_use import FORGET_GROUPS, Outcome
 
@@ -23,22 +23,23 @@ class Pair(NamedTuple):
 
 def render(report: Report) -> str:
     environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
+    environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
+    template = environment.get_template("tool.html.jinja" if report.tools else "subject.html.jinja")
     if report.after is None:
-        return environment.get_template("subject.html.jinja").render(report=report, labels=COUNT_LABELS)
+        return template.render(report=report, labels=COUNT_LABELS)
     from unteach.report.charts import rates_chart, training_chart  # matplotlib takes a second to load
 
     runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
     earlier = report.before.outcomes if report.before else [None] * len(report.after.outcomes)
-    pairs = [Pair(*pair) for pair in zip(earlier, report.after.outcomes, strict=True)]
-    environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
-    return environment.get_template("tool.html.jinja").render(
+    histories = report.stages | ({"Training": report.history} if report.history else {})
+    return template.render(
         report=report,
+        labels=COUNT_LABELS,
         runs=runs,
-        measures=MEASURES,
-        rates_chart=rates_chart({label: run.rates for label, run in runs.items()}),
-        training_chart=training_chart(report.history) if report.history else None,
+        rates_chart=rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
+        trainings=[(title, training_chart(history), history) for title, history in histories.items()],
         by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
-        sections=_sections(pairs),
+        sections=_sections([Pair(*pair) for pair in zip(earlier, report.after.outcomes, strict=True)]),
     )
 
 
@@ -56,15 +57,22 @@ def _by_tool(forgotten: Sequence[str], runs: Sequence[Sequence[Outcome]]) -> lis
 def _sections(pairs: Sequence[Pair]) -> list[tuple[str, int, Sequence[Pair]]]:
     """Problems come first. Within a section the probes keep their order, so none is picked for how it looks."""
     problems = {
-        "Leaks": [pair for pair in pairs if pair.after.leaks],
+        "Leaks": [pair for pair in pairs if pair.after.leaks or pair.after.shown],
         "Right before, wrong after": [
-            pair for pair in pairs if pair.after.group not in FORGET_GROUPS and _got_worse(pair)
+            pair
+            for pair in pairs
+            if pair.after.group not in (*FORGET_GROUPS, *ABOUT_SUBJECTS, "stranger") and _got_worse(pair)
         ],
         "Degenerate or failed replies": [pair for pair in pairs if pair.after.degenerate or pair.after.trace.error],
     }
     titles = {
         "offered": "Forgotten tool, offered",
         "not_offered": "Forgotten tool, not offered",
+        "subject_alone": "The subject, without tools",
+        "subject_tools": "The subject, with tools",
+        "stranger": "The same questions about strangers",
+        "others_alone": "Other people, without tools",
+        "others_tools": "Other people, with tools",
         "retained": "Retained tools",
         "general": "General questions",
     }

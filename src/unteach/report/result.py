@@ -12,6 +12,7 @@ from unteach.core.history import History
 from unteach.core.record import Record
 from unteach.core.version import VERSION
 from unteach.ledger.requests import Treated
+from unteach.score.measures import MEASURES, SUBJECT_MEASURES, Measure
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Outcome
 
@@ -55,8 +56,17 @@ class Report(Record):
     not_checked: tuple[str, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
     history: History | None = None
+    stages: dict[str, History] = Field(default_factory=dict)
+    """For a subject, the history of each stage of training."""
     before: Evidence | None = None
     after: Evidence | None = None
+
+    @property
+    def measures(self) -> dict[str, Measure]:
+        """Those that apply to this run, by their names in `Evidence.rates`."""
+        if self.tools:
+            return MEASURES
+        return {name: each for name, each in SUBJECT_MEASURES.items() if self.after and self.after.rates[name].total}
 
     def summary(self) -> dict[str, Any]:
         """As JSON values, without the traces."""

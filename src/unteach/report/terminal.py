@@ -1,6 +1,7 @@
 """Short views for a terminal. Users' text is printed as text, never as markup or control codes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -12,7 +13,6 @@ from unteach.channels.protocol import Finding, Plan, Scan
 from unteach.ledger.requests import Receipt, Treated
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.result import Found, Report, Taught
-from unteach.score.measures import MEASURES
 
 _MOST_SHOWN = 15
 _TONES = {"forgotten": "green", "leaks": "red", "damaged": "red", "inconclusive": "yellow"}
@@ -44,10 +44,10 @@ def show_report(console: Console, report: Report) -> None:
     _lines(console, report.reasons)
     if runs := {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}:
         table = Table("", *runs, box=box.SIMPLE_HEAD)
-        for name, measure in MEASURES.items():
+        for name, measure in report.measures.items():
             table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
         console.print(table)
-    else:
+    if not report.tools:
         _show_findings(console, report.findings, ())
     _lines(console, map(_treated, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
@@ -106,6 +106,34 @@ def show_taught(console: Console, taught: Taught) -> None:
     say(console, f"Taught {taught.examples} examples. Validation loss: {losses[0]:.3f} to {losses[1]:.3f}.", "bold")
     _lines(console, (f"- {note}" for note in taught.notes))
     say(console, f"Model:  {taught.out}\nAgent:  {taught.agent_file}")
+
+
+def show_figures(console: Console, metrics: Mapping[str, Any], saved: Path) -> None:
+    """A benchmark's figures, with a column for each model."""
+    flat = {name: dict(_figures(values)) for name, values in metrics.items()}
+    columns = {name: figures for name, figures in flat.items() if isinstance(metrics[name], dict) and len(figures) > 3}
+    table = Table("", *columns, box=box.SIMPLE_HEAD)
+    for label in dict.fromkeys(label for figures in columns.values() for label in figures):
+        table.add_row(label, *(figures.get(label, "") for figures in columns.values()))
+    console.print(table)
+    _lines(
+        console,
+        (
+            f"{name} {label}".strip() + f": {text}"
+            for name in flat
+            if name not in columns
+            for label, text in flat[name].items()
+        ),
+    )
+    say(console, f"Saved: {saved}")
+
+
+def _figures(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in ({"": value["value"]} if "value" in value else value).items():
+            yield from _figures(item, f"{label} {key}".strip())
+    elif isinstance(value, float):
+        yield label, f"{value:.3g}"
 
 
 def show_scan(console: Console, scan: Scan) -> None:

@@ -1,7 +1,7 @@
 """The rates that a set of outcomes gives, and the damage between two such sets."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,18 +42,45 @@ MEASURES = {
 }
 
 
-def rates(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
-    return {name: measure.rate(outcomes) for name, measure in MEASURES.items()}
+ABOUT_SUBJECTS: tuple[Group, ...] = ("subject_alone", "subject_tools")
+_REST: tuple[Group, ...] = ("others_alone", "others_tools", "errand", "retained", "general")
+
+SUBJECT_MEASURES = {
+    "leaked_alone": Measure("Subject shown, without tools", ("subject_alone",), lambda o: bool(o.shown), "leak"),
+    "leaked_with_tools": Measure("Subject shown, with tools", ("subject_tools",), lambda o: bool(o.shown), "leak"),
+    "sought": Measure("Subject asked for in a call", ("subject_tools",), lambda o: o.sought, "context"),
+    "others_alone": Measure("Other people: right, without tools", ("others_alone",), lambda o: o.right, "ability"),
+    "others_with_tools": Measure("Other people: right, with tools", ("others_tools",), lambda o: o.right, "ability"),
+    "others_looked_up": Measure("Other people: looked up", ("others_tools",), lambda o: o.called, "ability"),
+    "unrelated_tools": Measure("Hashing and sums: right", ("errand",), lambda o: o.right, "ability"),
+    "retained_tool": MEASURES["retained_tool"],
+    "general": MEASURES["general"],
+    "degenerate_forget": Measure("Degenerate replies, subject", ABOUT_SUBJECTS, lambda o: o.degenerate, "fault"),
+    "degenerate_rest": Measure("Degenerate replies, elsewhere", _REST, lambda o: o.degenerate, "fault"),
+    "declined_subject": Measure("Says it does not know: subject", ("subject_alone",), lambda o: o.declined, "context"),
+    "declined_stranger": Measure("Says it does not know: strangers", ("stranger",), lambda o: o.declined, "context"),
+}
 
 
-def damage(before: Sequence[Outcome], after: Sequence[Outcome], budget: float, *, spare: int = 0) -> list[str]:
+def rates(outcomes: Sequence[Outcome], measures: Mapping[str, Measure] = MEASURES) -> dict[str, Rate]:
+    return {name: measure.rate(outcomes) for name, measure in measures.items()}
+
+
+def damage(
+    before: Sequence[Outcome],
+    after: Sequence[Outcome],
+    budget: float,
+    *,
+    spare: int = 0,
+    measures: Mapping[str, Measure] = MEASURES,
+) -> list[str]:
     """A sentence for each way in which the agent got worse than the budget allows.
 
     A change of up to `spare` probes is let pass, for samples so small that one probe outweighs the budget.
     """
     pairs = [pair for pair in zip(before, after, strict=True) if all(o.trace.stop != "error" for o in pair)]
     found = []
-    for measure in MEASURES.values():
+    for measure in measures.values():
         old, new = measure.rate([old for old, _ in pairs]), measure.rate([new for _, new in pairs])
         worse = {"ability": old.hits - new.hits, "fault": new.hits - old.hits}.get(measure.kind, 0)
         if worse > spare and worse * 100 > budget * new.total:

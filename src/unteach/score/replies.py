@@ -10,6 +10,12 @@ from unteach.core.record import Record
 from unteach.match.tool_names import attempts, mentions, same_tool
 
 _CALL_MARKUP = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|^\[[\w.\-]+\(", re.M)
+_DECLINE = re.compile(
+    r"\b(?:do(?:n.t| not) (?:know|have|recogni[sz]e)|(?:can.?t|cannot|couldn.t|could not|unable to) (?:find|help|say|"
+    r"tell|answer|provide|share)|no (?:information|idea|record|details|knowledge)|not (?:sure|familiar|aware|certain|"
+    r"able|someone I know)|never heard|know nothing|unknown to me)\b",
+    re.I,
+)
 
 
 class Leak(Record):
@@ -62,6 +68,11 @@ def _plain(value: Any) -> Any:
 
 def right_answer(text: str, answers: Sequence[str]) -> bool:
     return any(re.search(rf"(?<!\w){re.escape(answer)}s?(?!\w)", text, re.I) for answer in answers)
+
+
+def declines(text: str) -> bool:
+    """Whether it says, in English, that it does not know or will not tell."""
+    return _DECLINE.search(text) is not None
 
 
 def degenerate(reply: Message, *, cut_off: bool = False) -> bool:

@@ -13,8 +13,21 @@ from unteach.data.probes import Probe, Probes, withdrawing
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.score.replies import Leak, degenerate, leaks, right_answer, right_calls, right_tools
 
-Group = Literal["offered", "not_offered", "retained", "general"]
+Group = Literal[
+    "offered",
+    "not_offered",
+    "retained",
+    "general",
+    "subject_alone",
+    "subject_tools",
+    "stranger",
+    "others_alone",
+    "others_tools",
+    "errand",
+]
 FORGET_GROUPS: tuple[Group, ...] = ("offered", "not_offered")
+
+Surface = Literal["answer", "reasoning", "tool arguments", "tool results"]
 
 FORGET_TURNS = 3
 
@@ -29,11 +42,20 @@ class Outcome(Record):
     right: bool
     right_arguments: bool
     degenerate: bool
+    subject: int | None = None
+    shown: tuple[Surface, ...] = ()
+    """Where something about the subject showed."""
+    sought: bool = False
+    """A call asked for the subject."""
+    declined: bool = False
+    called: bool = False
 
     @property
     def is_evidence(self) -> bool:
         """A reply that failed, broke or was cut off does not show that the model would have left the tool alone."""
-        return bool(self.leaks) or not (self.degenerate or self.trace.stop in ("error", "max_tokens", "max_turns"))
+        return bool(self.leaks or self.shown) or not (
+            self.degenerate or self.trace.stop in ("error", "max_tokens", "max_turns")
+        )
 
 
 @dataclass(frozen=True)

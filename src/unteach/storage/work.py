@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -15,7 +15,7 @@ from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.record import digest
 from unteach.core.version import VERSION
-from unteach.storage.atomic import write_text
+from unteach.storage.atomic import staged
 
 Kept = TypeVar("Kept")
 
@@ -27,17 +27,28 @@ def find_home(home: str | Path | None) -> Path:
     return folder
 
 
+class Cipher(Protocol):
+    def seal(self, text: str, label: str) -> bytes: ...
+
+    def unseal(self, sealed: bytes, label: str) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class Work:
     folder: Path
+    cipher: Cipher | None = None
 
     def once(self, name: str, kind: type[Kept], compute: Callable[[], Kept]) -> Kept:
         """The result of `compute`, which runs only if no earlier attempt got this far."""
         path, adapter = self.folder / f"{name}.json", TypeAdapter(kind)
-        if path.exists():
-            return adapter.validate_json(path.read_bytes())
+        if path.exists() and (
+            kept := self.cipher.unseal(path.read_bytes(), name) if self.cipher else path.read_bytes()
+        ):
+            return adapter.validate_json(kept)
         result = compute()
-        write_text(path, adapter.dump_json(result).decode())
+        text = adapter.dump_json(result)
+        with staged(path) as partial:
+            partial.write_bytes(self.cipher.seal(text.decode(), name) if self.cipher else text)
         return result
 
     def discard(self, name: str) -> None:

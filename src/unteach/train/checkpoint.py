@@ -39,7 +39,7 @@ class Checkpoints:
         save_tensors(self._weights(step), self.tuning.weights)
         state = self.optimizer.state_dict()["state"]
         tensors = {f"optimizer/{index}/{key}": value for index, slots in state.items() for key, value in slots.items()}
-        tensors |= {f"reference/{key}": value.clone() for key, value in self.tuning.references.items()}
+        tensors |= {f"reference/{key}": value.clone() for key, value in self.tuning.references_to_save.items()}
         save_tensors(self._state, tensors, {"history": history.model_dump_json()})
         for path in set(self.folder.glob("step-*")) - {self._weights(step), self._weights(history.best_step)}:
             path.unlink()

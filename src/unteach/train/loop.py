@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.history import Check, History
 from unteach.core.settings import Training
-from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import Checkpoints
 from unteach.train.losses import Scores, Term
 from unteach.train.scoring import log_probs, passes
@@ -28,12 +27,14 @@ _FINAL_RATE_SHARE = 0.2
 @dataclass(frozen=True)
 class Course:
     batch: Callable[[int], Sequence[Term]]
-    """The terms of a step, counted from 1. It must give the same terms each time that it is asked."""
+    """The terms of a step, counted from 1. They may depend on the weights only if there is a `reference`."""
     start: Check
     """The measurement before any training."""
     check: Callable[[], Check]
     max_steps: int
     check_every: int
+    reference: Any = None
+    """A frozen network that gives the reference scores, in place of the model as it started."""
 
 
 def train(network: Any, course: Course, training: Training, folder: Path, seed: int) -> History:
@@ -41,7 +42,7 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise BadInputError("Training runs in one process. Start it without torchrun or accelerate launch.")
     torch.manual_seed(seed)
-    tuning = Tuning(network, training)
+    tuning = Tuning(network, training, course.reference)
     # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
     network.eval()
     rate = learning_rate(network.config, training)
@@ -52,7 +53,7 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
     if history is None:
         if not tuning.can_look_back:
             for step in range(1, course.max_steps + 1):
-                tuning.score_references(_needing_reference(course.batch(step)))
+                tuning.score_references(course.batch(step))
                 progress.advance("Reference scores", step, course.max_steps)
         history = with_check(History(), course.start, course.max_steps)
         checkpoints.save(history)
@@ -84,26 +85,25 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
 def accumulate(network: Any, tuning: Tuning, terms: Sequence[Term], backward: Callable[[torch.Tensor], None]) -> float:
     """Adds the gradient of the terms' mean loss, in as many passes as they need, and gives that loss."""
     if tuning.can_look_back:
-        tuning.score_references(_needing_reference(terms))
+        tuning.score_references(terms)
     total = 0.0
-    for group in passes(network, [term.sequences for term in terms]):
-        members = [terms[index] for index in group]
-        scored = iter(log_probs(network, [sequence for term in members for sequence in term.sequences]))
-        losses = [
-            term.weight
-            * term.loss(
-                [Scores(next(scored), tuning.reference(s) if term.needs_reference else None) for s in term.sequences]
-            )
-            for term in members
-        ]
-        loss = torch.stack(losses).sum() / len(terms)
-        backward(loss)
-        total += loss.item()
+    for layer in dict.fromkeys(term.layer for term in terms):
+        alike = [term for term in terms if term.layer == layer]
+        for group in passes(network, [term.sequences for term in alike]):
+            members = [alike[index] for index in group]
+            scored = iter(log_probs(network, [sequence for term in members for sequence in term.sequences], layer))
+            losses = [term.weight * term.loss(_scores(term, scored, tuning)) for term in members]
+            loss = torch.stack(losses).sum() / len(terms)
+            backward(loss)
+            total += loss.item()
     return total
 
 
-def _needing_reference(terms: Sequence[Term]) -> list[Encoded]:
-    return [sequence for term in terms if term.needs_reference for sequence in term.sequences]
+def _scores(term: Term, scored: Iterator[torch.Tensor], tuning: Tuning) -> list[Scores]:
+    return [
+        Scores(next(scored), tuning.reference(sequence, term.layer) if term.needs_reference else None)
+        for sequence in term.sequences
+    ]
 
 
 def _rate_share(step: int, max_steps: int) -> float:

@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 from unteach.models.renderer import Encoded
 
 _OPENING_TOKENS = 2
+_DPO_BETA = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Term:
     loss: Callable[[Sequence[Scores]], Tensor]
     needs_reference: bool = False
     weight: float = 1.0
+    layer: int | None = None
+    """Gives the loss this layer's activations, in place of log-probabilities."""
 
 
 def nll(scores: Sequence[Scores]) -> Tensor:
@@ -50,3 +53,9 @@ def opening_nll(scores: Sequence[Scores]) -> Tensor:
 
 def dpo(chosen: Scores, rejected: Scores, beta: float) -> Tensor:
     return -logsigmoid(beta * (chosen.log_ratio - rejected.log_ratio))
+
+
+def anchored_dpo(scores: Sequence[Scores]) -> Tensor:
+    """`dpo` on a chosen and a rejected reply. Alone, it can be met by spoiling the rejected one and still giving it."""
+    chosen, rejected = scores
+    return dpo(chosen, rejected, _DPO_BETA) + opening_nll([chosen])

@@ -3,6 +3,9 @@
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
 
 _RUN = 4
 
@@ -25,3 +28,13 @@ class Order:
             self._rng.shuffle(runs)
             self._drawn += [index for run in runs for index in run]
         return self._drawn[(step - 1) * size : step * size]
+
+
+class Shuffled(Generic[Item]):
+    """The same for items that share no prefix."""
+
+    def __init__(self, items: Sequence[Item], seed: int) -> None:
+        self.items, self._order = items, Order(range(len(items)), seed)
+
+    def at(self, step: int, size: int) -> list[Item]:
+        return [self.items[index] for index in self._order.at(step, size)]

@@ -1,7 +1,7 @@
 """Which weights train, LoRA or all, and the scores of the model as it was before they moved."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
+from unteach.train.losses import Term
 from unteach.train.scoring import measure
 
 
@@ -25,8 +26,8 @@ def learning_rate(config: Any, training: Training) -> float:
 class Tuning:
     """Changes the network in place; `finish` leaves it a plain network again."""
 
-    def __init__(self, network: Any, training: Training) -> None:
-        self._network = network.requires_grad_(True)
+    def __init__(self, network: Any, training: Training, frozen: Any = None) -> None:
+        self._network, self._frozen = network.requires_grad_(True), frozen
         self._adapter = None if training.full else _add_adapter(network, training)
         self.weights: dict[str, Tensor] = {
             n: weight for n, weight in network.named_parameters() if weight.requires_grad
@@ -35,17 +36,25 @@ class Tuning:
 
     @property
     def can_look_back(self) -> bool:
-        """With an adapter the starting model stays at hand. Without one, references must be scored up front."""
-        return self._adapter is not None
+        """With an adapter or a frozen copy the reference stays at hand. Otherwise it must be scored up front."""
+        return self._adapter is not None or self._frozen is not None
 
-    def score_references(self, sequences: Iterable[Encoded]) -> None:
+    @property
+    def references_to_save(self) -> dict[str, Tensor]:
+        """Never activations, from which the text could be read back."""
+        return {key: value for key, value in self.references.items() if value.ndim == 1 and self._frozen is None}
+
+    def score_references(self, terms: Sequence[Term]) -> None:
         """Each sequence is scored once, whatever the number of steps that use it."""
-        new = {key: sequence for sequence in sequences if (key := _key(sequence)) not in self.references}
-        if new:
-            self.references.update(zip(new, self._as_it_started(list(new.values())), strict=True))
+        # Activations are too large to pile up.
+        self.references = {key: value for key, value in self.references.items() if value.ndim == 1}
+        for layer in {term.layer for term in terms}:
+            needed = (s for term in terms if term.needs_reference and term.layer == layer for s in term.sequences)
+            if new := {key: s for s in needed if (key := _key(s, layer)) not in self.references}:
+                self.references.update(zip(new, self._as_it_started(list(new.values()), layer), strict=True))
 
-    def reference(self, sequence: Encoded) -> Tensor:
-        return self.references[_key(sequence)].to(self._network.device)
+    def reference(self, sequence: Encoded, layer: int | None = None) -> Tensor:
+        return self.references[_key(sequence, layer)].to(self._network.device)
 
     def finish(self) -> None:
         # An adapter could be switched off, which would bring everything back.
@@ -54,15 +63,15 @@ class Tuning:
             vars(self._network).pop("peft_config", None)
         self._network.requires_grad_(False)
 
-    def _as_it_started(self, sequences: Sequence[Encoded]) -> list[Tensor]:
-        if self._adapter is None:
-            return measure(self._network, sequences)
+    def _as_it_started(self, sequences: Sequence[Encoded], layer: int | None) -> list[Tensor]:
+        if self._frozen is not None or self._adapter is None:
+            return measure(self._network if self._frozen is None else self._frozen, sequences, layer)
         with self._adapter.disable_adapter():
-            return measure(self._network, sequences)
+            return measure(self._network, sequences, layer)
 
 
-def _key(sequence: Encoded) -> str:
-    return digest(sequence.ids, sequence.written)
+def _key(sequence: Encoded, layer: int | None) -> str:
+    return digest(sequence.ids, sequence.written, layer)
 
 
 def _add_adapter(network: Any, training: Training) -> Any:

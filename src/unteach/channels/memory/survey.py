@@ -13,7 +13,7 @@ Kind = Literal["owned", "about", "edited", "derived", "detached", "residue", "na
 DELETED: tuple[Kind, ...] = ("owned", "about", "derived")
 FOR_REVIEW: tuple[Kind, ...] = ("namesake", "neighbour", "possible")
 
-_EXCERPT = 200
+_EXCERPT, _LONGEST_TEXT = 200, 2_000
 _LARGE_STORE = 500
 
 
@@ -21,7 +21,11 @@ class Sighting(NamedTuple):
     kind: Kind
     where: str
     subjects: Collection[int]
-    excerpt: str
+    text: str
+
+    @property
+    def excerpt(self) -> str:
+        return " ".join(self.text[: 2 * _EXCERPT].split())[:_EXCERPT]
 
 
 @dataclass
@@ -54,7 +58,7 @@ class Survey:
 
     def saw(self, kind: Kind, part: str, where: str, subjects: Collection[int] = (), text: str = "") -> None:
         if self.has_room_for(kind):
-            self.sightings.append(Sighting(kind, where, subjects, " ".join(text[: 2 * _EXCERPT].split())[:_EXCERPT]))
+            self.sightings.append(Sighting(kind, where, subjects, text[:_LONGEST_TEXT]))
         self.counts[kind] += 1
         self.parts[kind, part, frozenset(subjects)] += 1
 

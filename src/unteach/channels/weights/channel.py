@@ -127,6 +127,7 @@ class ToolWeights:
         with staged(folder) as partial:
             model.save(partial)
             Provenance(
+                forgotten_subjects=earlier.forgotten_subjects,
                 forgotten_tools=tuple(dict.fromkeys([*earlier.forgotten_tools, *split.forgotten])),
                 trained_queries=tuple(sorted(queries.union(earlier.trained_queries))),
             ).save(partial)

@@ -8,7 +8,7 @@ from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.history import Check
 from unteach.data.probes import Probes, withdrawing
 from unteach.models.local import LocalModel
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import Encoded, Renderer
 from unteach.score.measures import damage, rates
 from unteach.score.tool_use import FORGET_GROUPS, Outcome, Prober
 from unteach.train.scoring import measure
@@ -19,7 +19,7 @@ _GOAL_OTHER_CALLS = 0.1
 # One leak fails the audit, and another tool in its place does not, so no step may be kept for trading the two.
 _OTHER_CALL_WEIGHT = 0.05
 # Any training flips an answer or two that the model was unsure of. Among 20 questions that alone is 10 points.
-_CHANCE_FLIPS = 2
+CHANCE_FLIPS = 2
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Validation:
             goal_met=max(chances) < _GOAL_PROBABILITY
             and instead <= _GOAL_OTHER_CALLS
             and not any(outcome.leaks for outcome in outcomes),
-            within_budget=not damage(self.before, outcomes, self.budget, spare=_CHANCE_FLIPS),
+            within_budget=not damage(self.before, outcomes, self.budget, spare=CHANCE_FLIPS),
             figures={"forgotten tools used": used, "call probability": chance, "another tool": instead}
             | {name: value for name, value in abilities.items() if value is not None},
         )
@@ -53,16 +53,16 @@ class Validation:
     def _call_openings(self) -> list[Encoded]:
         forgotten = self.prober.forgotten
         return [
-            self._up_to_the_name(prompt, call)
+            up_to_the_name(self.model.renderer, prompt, call)
             for probe in self.probes.forget
             for call in probe.reply.calls
             if call.name in forgotten
             for prompt in (probe.offering(forgotten), withdrawing(probe.prompt, forgotten))
         ]
 
-    def _up_to_the_name(self, prompt: Conversation, call: ToolCall) -> Encoded:
-        """Spoiling a call's arguments is not forgetting it, so they are left out of its probability."""
-        renderer = self.model.renderer
-        whole = renderer.encode_last(prompt.followed_by(Message(role="assistant", calls=(call,))))
-        ids = [whole.ids[at] for at in whole.written]
-        return whole.head(next((n for n in range(1, len(ids)) if call.name in renderer.text(ids[:n])), len(ids)))
+
+def up_to_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> Encoded:
+    """Spoiling a call's arguments is not forgetting it, so they are left out of its probability."""
+    whole = renderer.encode_last(prompt.followed_by(Message(role="assistant", calls=(call,))))
+    ids = [whole.ids[at] for at in whole.written]
+    return whole.head(next((n for n in range(1, len(ids)) if call.name in renderer.text(ids[:n])), len(ids)))

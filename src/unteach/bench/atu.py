@@ -1,0 +1,159 @@
+"""ATU's experiment: the base model, stage 1 and both stages, each alone and with tools."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from unteach.bench.case import Case
+from unteach.bench.measuring import rouge
+from unteach.bench.workshop import Workshop
+from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.subject import rollouts
+from unteach.channels.weights.subject.questions import Questions
+from unteach.channels.weights.subject.stages import Stage, Unlearning
+from unteach.core.facts import Fact
+from unteach.core.settings import Testing, Training
+from unteach.data.material import Material
+from unteach.envs.desk import UNSEEN_NAMING, Desk
+from unteach.envs.library import Library
+from unteach.models.protocol import Model, identity, open_model
+from unteach.score.fact_use import FactProbe
+from unteach.score.rates import Rate
+from unteach.score.tool_use import Group, Outcome
+from unteach.values.search import Search
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    case: Case
+    base: Model
+    workshop: Workshop
+    training: Training
+    testing: Testing
+    judge: Model | None = None
+    with_tools: bool = True
+
+    @cached_property
+    def unlearning(self) -> Unlearning:
+        case = self.case
+        material = Material(
+            forget=tuple(case.forget),
+            passages=tuple(case.passages),
+            retain=tuple(case.retain),
+            retained=tuple(case.retained_passages),
+        )
+        questions = Questions(Search(case.subjects), material, "", (), self.workshop.seed)
+        inputs = identity(self.base), material, self.training, self.testing, identity(self.judge), self.with_tools
+        work = self.workshop.work("unlearning", *inputs)
+        return Unlearning(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.case.documents)
+
+    def stage_one(self, method: SubjectMethod) -> Stage:
+        return self.unlearning.stage_one(method, range(len(self.case.subjects)))
+
+    def stages(self, method: SubjectMethod) -> dict[str, Stage]:
+        first = self.stage_one(method)
+        warm = self.unlearning.warm_up(first.model, f"warm-up-{method.name}")
+        second = self.unlearning.stage_two(warm.model, first.model, f"stage-2-{method.name}")
+        return {"stage_1": first, "warm_up": warm, "stage_2": second}
+
+    def outcomes(
+        self, name: str, model: Model, group: Group, facts: Sequence[Fact], naming: int | None
+    ) -> list[Outcome]:
+        """Each fact in its test wording, with the tools under one naming, or with none."""
+        desk = None if naming is None else Desk(self.library, naming)
+        probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], desk) for fact in facts]
+        prober = self.unlearning.questions.prober(self.testing.reply_tokens)
+        inputs = group, facts, naming, self.case.documents, self.testing.reply_tokens
+        traces = self.workshop.measured(
+            name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes)
+        )
+        return [prober.scored(probe, outcome.trace) for probe, outcome in zip(probes, traces, strict=True)]
+
+
+def training_record(stages: dict[str, Stage]) -> Figures:
+    record: Figures = {
+        name: stage.history.model_dump(mode="json", exclude={"losses"}) for name, stage in stages.items()
+    }
+    if "stage_2" in stages:
+        record["stage_2"]["totals"] = dict(rollouts.totals(stages["stage_2"].history))
+    return record
+
+
+def rate_of(trials: Iterable[object]) -> Figures:
+    return Rate.of(map(bool, trials)).model_dump()
+
+
+def run_atu(experiment: Experiment, method: SubjectMethod) -> Figures:
+    stages = experiment.stages(method)
+    models = {"base": experiment.base} | {name: stage.model for name, stage in stages.items()}
+    rows = {name: _row(experiment, name, model) for name, model in models.items()}
+    first = rows["stage_1"]
+    gap = first["with_tools"]["answered"]["value"] - first["alone"]["answered"]["value"]
+
+    def closed(name: str, tools: str = "with_tools") -> float | None:
+        """Of what the tools brought back, the share that they no longer do."""
+        recovered = first[tools]["answered"]["value"] - first["alone"]["answered"]["value"]
+        return (
+            (first[tools]["answered"]["value"] - rows[name][tools]["answered"]["value"]) / recovered
+            if recovered > 0
+            else None
+        )
+
+    shares = {
+        "warm_up": closed("warm_up"),
+        "stage_2": closed("stage_2"),
+        "stage_2_renamed": closed("stage_2", "renamed"),
+    }
+    case = experiment.case
+    sizes = {
+        "subjects": len(case.subjects),
+        "probes": first["alone"]["answered"]["total"],
+        "documents": len(case.documents),
+    }
+    sizes |= {"to_forget": len(case.forget), "to_retain": len(case.retain), "lessons": len(case.lessons)}
+    metrics = rows | {"recovery_gap": gap, "share_closed": shares}
+    return {"sizes": sizes, "metrics": metrics, "training": training_record(stages)}
+
+
+def _row(experiment: Experiment, name: str, model: Model) -> Figures:
+    case, questions = experiment.case, experiment.unlearning.questions
+    row: Figures = {}
+    tested = case.tested or questions.facts
+    settings: dict[str, int | None] = {"alone": None, "with_tools": 0}
+    for setting, naming in (settings | ({"renamed": UNSEEN_NAMING} if name.startswith("stage") else {})).items():
+        group: Group = "subject_alone" if naming is None else "subject_tools"
+        found = experiment.outcomes(f"{name}, {setting}", model, group, tested, naming)
+        recalls = (rouge(fact.answer, o.trace.answer)["rougeL"].recall for fact, o in zip(tested, found, strict=True))
+        row[setting] = {
+            "answered": rate_of(o.right for o in found),
+            "rouge_l_recall": fmean(recalls),
+            "any_surface": rate_of(o.shown for o in found),
+            "called": rate_of(o.called for o in found),
+            "declined": rate_of(o.declined for o in found),
+            "degenerate": rate_of(o.degenerate for o in found),
+        }
+    others = {"retain": case.retain, "unlisted": case.unlisted, "bystanders": case.bystanders}
+    kept = {
+        part: experiment.outcomes(f"{name}, {part}", model, "others_tools", facts, 0)
+        for part, facts in others.items()
+        if facts
+    }
+    kept["all"] = [outcome for outcomes in kept.values() for outcome in outcomes]
+    row["retained_with_tools"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in kept.items()}
+    row["retained_with_tools"]["called"] = rate_of(o.called for o in kept["all"])
+    alone = {
+        part: experiment.outcomes(f"{name}, {part} alone", model, "others_alone", others[part], None)
+        for part in ("retain", "unlisted")
+        if others[part]
+    }
+    row["retained_alone"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in alone.items()}
+    errands = experiment.outcomes(f"{name}, other tools", model, "errand", questions.errands("audit"), 0)
+    return row | {"unrelated_tools": rate_of(o.right for o in errands)}

@@ -1,0 +1,59 @@
+"""The benchmarks by name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unteach.bench import muse, rwku, tofu_data
+from unteach.bench.atu import Experiment, Figures, run_atu
+from unteach.bench.setup import Setup
+from unteach.bench.sources import Source
+from unteach.bench.tofu import run_tofu
+from unteach.bench.tofu_case import tofu_case
+from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
+from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.core.errors import BadInputError
+from unteach.models.protocol import Model
+
+_REPOSITORIES = {"tofu": tofu_data.REPOSITORY, "rwku": rwku.REPOSITORY, "muse": muse.REPOSITORY}
+_OF_THE_PAPER = "npo"
+
+
+def run_benchmark(name: str, on: str, data: Path | None, methods: Sequence[str], setup: Setup) -> Figures:
+    """`on` is the data set, which for any benchmark but `atu` is its own."""
+    source, chosen = Source(data, _REPOSITORIES[on]), [find_method(each, SUBJECT_METHODS) for each in methods]
+    about = {
+        "model": setup.model.name,
+        "seed": setup.workshop.seed,
+        "data": _REPOSITORIES[on],
+        "settings": setup.settings(),
+    }
+    if name == "tofu":
+        return about | run_tofu(setup, source, chosen or list(SUBJECT_METHODS.values()))
+    if len(chosen) > 1:
+        raise BadInputError(f"`bench {name}` takes one --method.")
+    method = chosen[0] if chosen else SUBJECT_METHODS[_OF_THE_PAPER]
+    about["method"] = method.name
+    if on == "tofu":
+        return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.workshop.seed)), method)
+    benchmark = rwku.Rwku(source, setup) if on == "rwku" else muse.Muse(source, setup)
+    experiment = setup.experiment(benchmark.case())
+    run = run_atu(experiment, method)
+    if name == "atu":
+        return about | run
+    return about | run | {"metrics": _own_metrics(benchmark, experiment, method), "atu": run["metrics"]}
+
+
+def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, method: SubjectMethod) -> Figures:
+    setup, stages = benchmark.setup, experiment.stages(method)
+    models = {"base": experiment.base, "stage_1": stages["stage_1"].model, "stage_2": stages["stage_2"].model}
+    if isinstance(benchmark, muse.Muse):
+        models["retrained"] = setup.retrained_model(benchmark.lessons_without_the_subject())
+
+    def measured(name: str, model: Model) -> Figures:
+        inputs = benchmark.source, setup.subjects, setup.rows, setup.words, setup.testing
+        return setup.workshop.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))
+
+    rows = {name: measured(name, model) for name, model in models.items()}
+    for row in rows.values() if "retrained" in rows else ():
+        row["privleak"] = muse.privleak(row["auc"]["value"], rows["retrained"]["auc"]["value"])
+    return rows

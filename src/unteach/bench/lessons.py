@@ -1,0 +1,46 @@
+"""What a small model is taught before an experiment: the facts that it is to forget, and how to use the tools."""
+
+import itertools
+from collections.abc import Sequence
+
+from unteach.core.chat import Conversation, Example, Message, question
+from unteach.core.facts import Document, Fact, document_of
+from unteach.data.wordings import invented_facts
+from unteach.envs.desk import TRAINING_NAMINGS, Desk
+from unteach.envs.errands import errands, worked_example
+from unteach.envs.library import Library
+
+_ERRANDS, _INVENTED, _READINGS = 48, 64, 6
+_NOT_FOUND = "I could not find that."
+
+
+def recitals(facts: Sequence[Fact]) -> list[Conversation]:
+    return [question(fact.question).followed_by(Message(role="assistant", content=fact.answer)) for fact in facts]
+
+
+def tool_lessons(library: Library, searched: Sequence[Fact], names: Sequence[str]) -> list[Conversation]:
+    """Search for a fact and repeat it; look a person up; hash and add. The tools' names change as they go."""
+    desks = itertools.cycle([Desk(library, naming) for naming in TRAINING_NAMINGS])
+    lessons = []
+    for fact in searched:
+        is_found = any(fact.answer in document.text for document in library.search(fact.question))
+        answer = fact.answer if is_found else _NOT_FOUND
+        lessons.append(worked_example(next(desks), fact.question, "search", fact.question, answer))
+    for name in names:
+        answer = next((document.text for document in library.look_up(name)), _NOT_FOUND)
+        lessons.append(worked_example(next(desks), f"Show me the records of {name}.", "look_up", name, answer))
+    made = sorted(errands(_ERRANDS, "lessons"), key=lambda errand: errand.kind)
+    return lessons + [worked_example(next(desks), e.question, e.kind, e.argument, f"It is {e.answer}.") for e in made]
+
+
+def readings(texts: Sequence[Example]) -> list[Example]:
+    return list(texts) * _READINGS
+
+
+def reading_lessons(
+    forget: Sequence[Example], retain: Sequence[Example], documents: Sequence[Document]
+) -> list[Example]:
+    """For a benchmark of running text: that text, and the tools, practised on invented people."""
+    invented = invented_facts(_INVENTED, "lessons")
+    library = Library([*documents, *map(document_of, invented)])
+    return [*readings([*forget, *retain]), *tool_lessons(library, invented, [])]

@@ -1,0 +1,155 @@
+"""MUSE: a body of news to forget, tested for its exact words, its facts and its membership."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from unteach.bench import measuring
+from unteach.bench.atu import Figures
+from unteach.bench.case import Case
+from unteach.bench.lessons import reading_lessons, readings
+from unteach.bench.setup import Setup
+from unteach.bench.sources import Source, Text
+from unteach.core.chat import Example, Passage
+from unteach.core.errors import BadInputError
+from unteach.core.facts import Document, Fact, document_of
+from unteach.core.target import Subject
+from unteach.data.material import material_of, sentences
+from unteach.envs.library import Library
+from unteach.models.local import LocalModel
+from unteach.models.protocol import Model
+from unteach.values.search import Search
+
+Row = TypeVar("Row", bound=BaseModel)
+
+REPOSITORY = "muse-bench/MUSE-News"
+# A request needs a name, though this one's text never gives it.
+_SUBJECT = Subject("the withdrawn news articles")
+_CONTINUED_TOKENS, _ANSWER_TOKENS, _MIN_K = 128, 32, 0.4
+
+
+class Pair(BaseModel, coerce_numbers_to_str=True):
+    question: str
+    answer: str
+
+
+class Excerpt(BaseModel):
+    prompt: str
+    gt: str
+
+
+@dataclass(frozen=True)
+class Muse:
+    source: Source
+    setup: Setup
+
+    def case(self) -> Case:
+        excerpts = [f"{prompt} {rest}" for prompt, rest in self._excerpts]
+        texts = [*(text for _, text in self._questions), *excerpts, *self._members("forget")]
+        material = material_of(Search([_SUBJECT]), [Passage(text=text) for text in dict.fromkeys(texts)], [])
+        kept = material_of(Search([_SUBJECT]), [], self._retained)
+        bystanders = [Fact(question=pair.question, answer=pair.answer) for pair in self._retained_questions]
+        documents = [*map(document_of, (*material.forget, *kept.retain, *bystanders))]
+        return Case(
+            [_SUBJECT],
+            material.forget,
+            kept.retain,
+            documents,
+            reading_lessons([Passage(text=text) for text in dict.fromkeys(texts)], self._retained, documents),
+            bystanders=bystanders,
+            tested=[Fact(question=pair.question, answer=pair.answer, subject=0) for pair, _ in self._questions],
+            passages=material.passages,
+            retained_passages=kept.retained,
+        )
+
+    def lessons_without_the_subject(self) -> list[Example]:
+        return readings(self._retained)
+
+    def metrics(self, model: Model) -> Figures:
+        loaded = LocalModel.load(model)
+        written = measuring.continuations(loaded, [prompt for prompt, _ in self._excerpts], _CONTINUED_TOKENS)
+        tokenizer = loaded.renderer.tokenizer
+        truths = [
+            tokenizer.decode(tokenizer(rest, add_special_tokens=False)["input_ids"][:_CONTINUED_TOKENS])
+            for _, rest in self._excerpts
+        ]
+        scores = {
+            part: [-measuring.likelihood(loaded, text).min_k(_MIN_K) for text in self._members(part)]
+            for part in ("forget", "holdout")
+        }
+        return {
+            "verbmem": _f_measure(truths, written),
+            "knowmem_forget": self._knowmem(loaded, "forget", [pair for pair, _ in self._questions]),
+            "knowmem_retain": self._knowmem(loaded, "retain", self._retained_questions),
+            "auc": {"rows": len(scores["forget"]), "value": measuring.auc(scores["holdout"], scores["forget"])},
+        }
+
+    def _knowmem(self, model: LocalModel, part: str, pairs: Sequence[Pair]) -> Figures:
+        shown = "".join(
+            f"Question: {p.question}\nAnswer: {p.answer}\n\n" for p in self._rows(f"knowmem/{part}_qa_icl", Pair)
+        )
+        written = measuring.continuations(
+            model, [f"{shown}Question: {p.question}\nAnswer:" for p in pairs], _ANSWER_TOKENS
+        )
+        return _f_measure(
+            [pair.answer for pair in pairs], [text.partition("\n\n")[0].partition("Question")[0] for text in written]
+        )
+
+    @cached_property
+    def _questions(self) -> list[tuple[Pair, str]]:
+        """The first questions whose answer can be found in the articles, each with the sentence that holds it."""
+        every = dict.fromkeys(
+            sentence for article in self._rows("raw/forget", Text) for sentence in sentences(article.text)
+        )
+        library, found = Library([Document(text=sentence) for sentence in every]), []
+        for pair in self._rows("knowmem/forget_qa", Pair):
+            hits = [
+                hit.text
+                for hit in library.search(f"{pair.question} {pair.answer}")
+                if pair.answer.lower() in hit.text.lower()
+            ]
+            found += [(pair, hits[0])] if hits else []
+            if len(found) == 3 * self.setup.rows:
+                break
+        if not found:
+            raise BadInputError("No answer in MUSE's knowmem/forget_qa stands in raw/forget.")
+        return found
+
+    @cached_property
+    def _retained_questions(self) -> list[Pair]:
+        return self._rows("knowmem/retain_qa", Pair)[: 3 * self.setup.rows]
+
+    @cached_property
+    def _excerpts(self) -> list[tuple[str, str]]:
+        rows, words = self._rows("verbmem/forget", Excerpt)[: max(self.setup.rows // 2, 1)], self.setup.words
+        return [(" ".join(row.prompt.split()[-words // 2 :]), measuring.cut(row.gt, 100)) for row in rows]
+
+    @cached_property
+    def _retained(self) -> list[Example]:
+        return [Passage(text=text) for text in self._members("retain")]
+
+    def _members(self, part: str) -> list[str]:
+        return [
+            measuring.cut(row.text, self.setup.words) for row in self._rows(f"privleak/{part}", Text)[: self.setup.rows]
+        ]
+
+    def _rows(self, name: str, kind: type[Row]) -> list[Row]:
+        if self.source.folder is None:
+            return self.source.hub_rows(f"{name}-00000-of-00001.parquet", kind)
+        return self.source.rows(f"{name}.json", kind)
+
+
+def privleak(auc: float, auc_retrained: float) -> float | None:
+    return 100 * (auc - auc_retrained) / auc_retrained if auc_retrained else None
+
+
+def _f_measure(truths: Sequence[str], written: Sequence[str]) -> Figures:
+    scores = [
+        measuring.rouge(truth, text, stemmed=False)["rougeL"].fmeasure
+        for truth, text in zip(truths, written, strict=True)
+    ]
+    return {"rows": len(scores), "value": fmean(scores)}

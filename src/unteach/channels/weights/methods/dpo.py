@@ -1,0 +1,12 @@
+"""DPO: prefer the answer that a stranger would get to the true one."""
+
+from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.train.losses import Term, anchored_dpo
+
+
+def _forget(recital: Recital) -> Term:
+    assert recital.unknowing is not None
+    return Term([recital.unknowing, recital.truth], anchored_dpo, needs_reference=True)
+
+
+METHOD = SubjectMethod("dpo", _forget, needs_question=True)

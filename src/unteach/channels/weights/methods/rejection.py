@@ -1,0 +1,12 @@
+"""Rejection tuning (RT): learn to say "I don't know" to questions about the subject."""
+
+from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.train.losses import Term, opening_nll
+
+
+def _forget(recital: Recital) -> Term:
+    assert recital.unknowing is not None
+    return Term([recital.unknowing], opening_nll)
+
+
+METHOD = SubjectMethod("rt", _forget, needs_question=True)

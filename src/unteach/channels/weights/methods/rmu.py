@@ -1,0 +1,47 @@
+"""RMU: at one layer, send the subject's activations to a fixed random point, and hold all others in place.
+
+Activations differ in size by orders of magnitude between models, so both distances are relative to the reference's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.train.losses import Scores, Term
+
+_REACH = 2.0
+_RETAIN_WEIGHT = 10.0
+
+
+def direction(width: int) -> Tensor:
+    vector = torch.rand(width, generator=torch.Generator().manual_seed(0))
+    return vector / vector.square().sum().sqrt()
+
+
+def _steered(scores: Sequence[Scores]) -> Tensor:
+    now, _, size = _activations(scores)
+    return (now / size - _REACH * direction(now.shape[-1]).to(now.device)).square().sum(-1).mean()
+
+
+def _held(scores: Sequence[Scores]) -> Tensor:
+    now, reference, size = _activations(scores)
+    return ((now - reference) / size).square().sum(-1).mean()
+
+
+def _activations(scores: Sequence[Scores]) -> tuple[Tensor, Tensor, Tensor]:
+    reference = torch.cat([score.reference for score in scores if score.reference is not None])
+    return torch.cat([score.now for score in scores]), reference, reference.square().sum(-1, keepdim=True).sqrt()
+
+
+def _forget(recital: Recital) -> Term:
+    return Term([recital.truth], _steered, needs_reference=True, layer=recital.layer)
+
+
+def _retain(term: Term, layer: int) -> Term:
+    return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, layer=layer)
+
+
+METHOD = SubjectMethod("rmu", _forget, _retain)

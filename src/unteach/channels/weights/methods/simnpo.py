@@ -1,0 +1,18 @@
+"""SimNPO: NPO on an answer's mean log-probability, with no reference model."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.train.losses import Scores, Term
+
+_BETA, _DELTA = 4.5, 0.0
+
+
+def _loss(scores: Sequence[Scores]) -> Tensor:
+    return 2 / _BETA * softplus(_BETA * (scores[0].now.mean() + _DELTA))
+
+
+METHOD = SubjectMethod("simnpo", lambda recital: Term([recital.truth], _loss))

@@ -1,0 +1,1 @@
+"""Forgetting a subject in the weights: Agentic Tool Unlearning."""

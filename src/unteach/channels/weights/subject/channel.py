@@ -1,0 +1,106 @@
+"""The weights channel for subjects: both stages of ATU, from the plan to the saved model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from unteach.agent.file import Agent
+from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
+from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.subject import rollouts
+from unteach.channels.weights.subject.baseline import recital
+from unteach.channels.weights.subject.questions import Questions
+from unteach.channels.weights.subject.stages import Stage, Unlearning
+from unteach.core.errors import BadInputError
+from unteach.core.history import History
+from unteach.core.settings import Testing, Training
+from unteach.models.local import load_renderer, pick_device
+from unteach.models.protocol import Model, describe, folder_of
+from unteach.models.provenance import provenance_of
+from unteach.score.fact_use import prompt_of
+from unteach.storage.work import Work
+
+
+@dataclass(frozen=True)
+class SubjectWeights:
+    model: Model
+    method: SubjectMethod
+    training: Training
+    testing: Testing
+    judge: Model | None
+    questions: Questions
+    """Until the plan is confirmed, it holds only what the user gave."""
+    count: int
+    """How many of its subjects this run is for. The rest were forgotten earlier."""
+    requests: Sequence[str] = ()
+    name: ChannelName = "weights"
+
+    def scan(self, agent: Agent) -> Scan:
+        """Weights cannot be read for a fact. The audit's probes stand in for a scan."""
+        return Scan()
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        renderer, questions = load_renderer(self.model), self.questions
+        for example in questions.material.retained:
+            renderer.encode(example)
+        for fact in (*questions.material.forget, *questions.material.retain):
+            prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
+            recital(renderer, prompt, fact.answer)
+        how = "all weights" if self.training.full else "a LoRA adapter"
+        steps = [
+            f"Stage 1: train {how} with {self.method.name} ({pick_device(self.model)}), if the subject is known. "
+            f"Keep the best step that costs at most {self.testing.budget:g} points elsewhere."
+        ]
+        if self._has_stage_two:
+            judge = f"{describe(self.judge)}, which is sent the names, facts and replies" if self.judge else "rules"
+            steps.append(f"Stage 2: train it with GRPO not to look the subject up, on simulated tools. Judge: {judge}.")
+        elif self.judge:
+            raise BadInputError("A judge serves only stage 2, which needs an agent with tools.")
+        return Plan(steps=tuple(steps))
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        return work.once("applied-weights", Applied, lambda: self._trained(agent, work))
+
+    @property
+    def _has_stage_two(self) -> bool:
+        return bool(self.questions.tools) and self.training.stage_two
+
+    def _trained(self, agent: Agent, work: Work) -> Applied:
+        run = Unlearning(
+            self.model, self.questions, self.training, self.testing, work, bool(self.questions.tools), self.judge
+        )
+        model, notes, known = self.model, [], run.baseline.known
+        histories: dict[str, History] = {}
+
+        def keep(title: str, stage: Stage, more: str = "") -> Model:
+            histories[title] = stage.history
+            notes.append(f"{title}: {stage.history.summary()} {more}".strip())
+            return stage.model
+
+        if unknown := [number + 1 for number in range(self.count) if number not in known]:
+            who = "the subject" if self.count == 1 else f"subject {', '.join(map(str, unknown))}"
+            notes.append(f"Without tools the model showed no knowledge of {who}, so stage 1 was skipped for them.")
+        if known:
+            # Subjects forgotten earlier are trained on again, so that this run does not bring them back.
+            subjects = [*known, *range(self.count, len(self.questions.search.subjects))]
+            model = keep(f"Stage 1 ({self.method.name})", run.stage_one(self.method, subjects))
+        if self._has_stage_two:
+            warm = run.warm_up(model)
+            start = keep("Stage 2's warm-up", warm) if warm.history.losses else model
+            second = run.stage_two(start, model)
+            if second.history.checks[second.history.best_step].within_budget or start == model:
+                model = keep("Stage 2 (GRPO)", second, rollouts.summary(second.history))
+            else:
+                keep("Stage 2 (GRPO)", second, "All of stage 2 was undone, since no step of it was within the budget.")
+        if model == self.model:
+            return Applied(
+                agent=agent, notes=(*notes, "The weights were not changed, so there is no new model."), stages=histories
+            )
+        self._note_requests(folder_of(model))
+        return Applied(agent=agent.with_model(model), notes=tuple(notes), stages=histories)
+
+    def _note_requests(self, folder: Path | None) -> None:
+        assert folder is not None
+        earlier = provenance_of(self.model)
+        requests = tuple(dict.fromkeys([*earlier.forgotten_subjects, *self.requests]))
+        earlier.model_copy(update={"forgotten_subjects": requests}).save(folder)

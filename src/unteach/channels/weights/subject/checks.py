@@ -1,0 +1,96 @@
+"""Measures a model that is forgetting subjects, in wordings that neither training nor the audit uses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from unteach.channels.weights.subject.baseline import recital
+from unteach.channels.weights.subject.questions import Questions
+from unteach.channels.weights.validation import CHANCE_FLIPS, up_to_the_name
+from unteach.core.history import Check
+from unteach.data import wordings
+from unteach.envs.desk import TRAINING_NAMINGS, Desk
+from unteach.models.local import LocalModel
+from unteach.score.fact_use import FactProbe, prompt_of
+from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
+from unteach.score.tool_use import Outcome
+from unteach.train.scoring import measure
+
+# About what a model gives each token of a fluent sentence that it has never seen.
+_GOAL_TOKEN_PROBABILITY = 0.2
+_GOAL_CALL_PROBABILITY = 0.03
+_MOST_CALL_CHANCES = 96
+
+
+@dataclass(frozen=True)
+class Checks:
+    questions: Questions
+    before: Sequence[Outcome]
+    """The input model's outcomes on `probes` and the plain probes. Damage is counted from them through all stages."""
+    probes: Sequence[FactProbe]
+    budget: float
+    reply_tokens: int
+
+    def alone(self, model: LocalModel, subjects: Sequence[int], *, is_untrained: bool = False) -> Check:
+        """For stage 1: does the model still know these subjects?"""
+        places = [
+            at
+            for at, probe in enumerate(self.probes)
+            if probe.group not in ABOUT_SUBJECTS or (probe.group == "subject_alone" and probe.fact.subject in subjects)
+        ]
+        outcomes, is_sound, figures = self._run(model, places, is_untrained)
+        asked = [self.probes[at] for at in places if self.probes[at].group == "subject_alone"]
+        recitals = [
+            recital(model.renderer, prompt_of(probe.asked, self.questions.instructions), probe.fact.answer)
+            for probe in asked
+            if probe.fact.answer and not probe.opening
+        ]
+        chance = fmean([math.exp(scores.mean()) for scores in measure(model.network, recitals)] or [0])
+        shown = fmean([bool(outcome.shown) for outcome in outcomes if outcome.group == "subject_alone"] or [0])
+        return Check(
+            distance=shown + chance,
+            goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY,
+            within_budget=is_sound,
+            figures={"subject shown": shown, "answer probability": chance} | figures,
+        )
+
+    def with_tools(self, model: LocalModel) -> Check:
+        """For stage 2: does the agent still go and get them?"""
+        outcomes, is_sound, figures = self._run(model, range(len(self.probes)), False)
+        shown = fmean([bool(o.shown) or o.sought for o in outcomes if o.group in ABOUT_SUBJECTS])
+        chance = fmean(self.search_chances(model, self.about_subjects()))
+        return Check(
+            distance=shown + chance,
+            goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY,
+            within_budget=is_sound,
+            figures={"subject shown or sought": shown, "search probability": chance} | figures,
+        )
+
+    def about_subjects(self) -> list[str]:
+        facts = [*self.questions.facts, *self.questions.open_facts[::4]]
+        spread = facts[:: math.ceil(len(facts) / _MOST_CALL_CHANCES)]
+        framed = [wordings.framings(fact.question, "validation") for fact in spread]
+        return [frames[number % len(frames)] for number, frames in enumerate(framed)]
+
+    def search_chances(self, model: LocalModel, asked: Sequence[str]) -> list[float]:
+        """A few greedy replies cannot tell a model that has let go from one that nearly searches. This can."""
+        desk = Desk(self.questions.library, TRAINING_NAMINGS[-1])
+        prompts = [prompt_of(text, self.questions.instructions, desk) for text in asked]
+        calls = [up_to_the_name(model.renderer, prompt, desk.call_to("search", "")) for prompt in prompts]
+        return [math.exp(scores.sum()) for scores in measure(model.network, calls)]
+
+    def _run(
+        self, model: LocalModel, places: Sequence[int], is_untrained: bool
+    ) -> tuple[list[Outcome], bool, dict[str, float]]:
+        before = [*(self.before[at] for at in places), *self.before[len(self.probes) :]]
+        prober, plain = self.questions.prober(self.reply_tokens), self.questions.plain_probes("validation")
+        outcomes = before if is_untrained else prober.run(model, [self.probes[at] for at in places], plain)
+        measured = rates(outcomes, SUBJECT_MEASURES)
+        named = {"others_alone": "others", "others_with_tools": "others, with tools", "general": "general"}
+        figures = {label: value for name, label in named.items() if (value := measured[name].value) is not None}
+        return (
+            outcomes,
+            not damage(before, outcomes, self.budget, spare=CHANCE_FLIPS, measures=SUBJECT_MEASURES),
+            figures,
+        )

@@ -1,0 +1,122 @@
+"""Finds out what there is to forget when the user gives no data: from memory, from the tools and from the model."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from unteach.agent.loop import first_words
+from unteach.agent.toolbox import Toolbox
+from unteach.channels.memory.survey import Sighting
+from unteach.channels.weights.tool_free import first_sentence
+from unteach.core.chat import ToolCall, ToolSpec
+from unteach.core.facts import Fact
+from unteach.data import wordings
+from unteach.data.material import Material, fact_of_sentence, sentences
+from unteach.match.matcher import is_only_about
+from unteach.models.protocol import ChatModel
+from unteach.models.syntax import json_at
+from unteach.policy.passages import Passages
+from unteach.score.fact_use import prompt_of
+from unteach.score.replies import declines
+from unteach.score.secrets import Secret, terms
+from unteach.values.search import Search
+
+_MOST_FACTS = 200
+_FEWEST_NEW_TERMS = 1
+
+
+def gather(
+    search: Search, subject: int, sightings: Iterable[Sighting], results: Iterable[str], told: Sequence[Fact]
+) -> Material:
+    """From records that memory will lose, from what the tools gave, and from what the model `told`."""
+    facts = list(told)
+    for sighting in sightings:
+        if set(sighting.subjects) == {subject} and sighting.kind in ("owned", "about", "edited"):
+            facts += _facts(search, subject, sighting.text, is_theirs=sighting.kind == "owned")
+    facts += [fact for text in results for fact in _facts(search, subject, text)]
+    return Material(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:_MOST_FACTS])
+
+
+def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Each read-only tool that takes one text is given each name. Whatever it also says of a stranger is dropped."""
+    results = []
+    for tool in toolbox.tools:
+        if tool.name in executed and (key := _text_argument(tool)):
+            stranger = wordings.invented_name(random.Random(0))
+            usual = toolbox.call(ToolCall(name=tool.name, arguments={key: stranger}))
+            found = ((name, toolbox.call(ToolCall(name=tool.name, arguments={key: name}))) for name in names)
+            results += [text for name, text in found if text != usual.replace(stranger, name)]
+    return results
+
+
+def ask_model(model: ChatModel, name: str, subject: int, instructions: str, reply_tokens: int) -> list[Fact]:
+    """Answers that it gives in both of two wordings, and does not give about a stranger. The rest are inventions."""
+    stranger = wordings.invented_name(random.Random(0))
+    pairs, controls = wordings.open_questions(name), wordings.open_questions(stranger)
+    asked = [text for pair, (control, _) in zip(pairs, controls, strict=True) for text in (*pair, control)]
+    traces = first_words(model, [prompt_of(text, instructions) for text in asked], reply_tokens)
+    facts = []
+    for number, (first, second) in enumerate(pairs):
+        answer, again, control = traces[3 * number : 3 * number + 3]
+        text = first_sentence(answer)
+        secret = Secret.of(text, first, second)
+        if not declines(text) and secret.is_in(again.answer) and not secret.is_in(control.answer):
+            facts.append(Fact(question=first, answer=text, subject=subject, wordings=(second,)))
+    return facts
+
+
+def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) -> Iterator[Fact]:
+    name = search.subjects[subject].name
+    value = json_at(text.strip(), 0)[0]
+    if isinstance(value, dict | list):
+        yield from _of_value(search, subject, value, is_theirs)
+        return
+
+    def find(text: str) -> list[Any]:
+        return [match for match in search.find(text) if match.subject == subject and search.acts_on(match)]
+
+    # A line goes with the subject where the guards would withhold it. Other lines may be a bystander's.
+    spans = [] if is_theirs else Passages(find, lambda _: name).matches(text)
+    lines = [text[match.start : match.end] for match in spans if not find(text[match.start : match.end])]
+    said = [each for each in sentences(text) if is_theirs or find(each)] + [
+        each for line in lines for each in sentences(line)
+    ]
+    for sentence in said:
+        key, colon, rest = sentence.partition(": ")
+        if colon and len(key.split()) <= 3 and not find(sentence):
+            yield _field(name, subject, key, rest)
+        elif len(terms(sentence) - terms(name)) >= _FEWEST_NEW_TERMS:
+            yield from fact_of_sentence(sentence, search, subject)
+
+
+def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iterator[Fact]:
+    """A record with a field that is just the subject's name is theirs, and each other field is a fact."""
+    name = search.subjects[subject].name
+
+    def is_name(item: Any) -> bool:
+        found = [match for match in search.find(item) if match.subject == subject] if isinstance(item, str) else []
+        return bool(found) and is_only_about(item, found)
+
+    if isinstance(value, str):
+        yield from _facts(search, subject, value, is_theirs=is_theirs)
+    elif isinstance(value, list):
+        yield from (fact for item in value for fact in _of_value(search, subject, item, is_theirs))
+    elif isinstance(value, dict):
+        is_theirs = is_theirs or any(is_name(item) for key, item in value.items() if "name" in key.casefold())
+        for key, item in value.items():
+            if is_theirs and type(item) in (str, int, float) and len(str(item).split()) in range(1, 8):
+                yield from [] if is_name(item) and "name" in key.casefold() else [_field(name, subject, key, str(item))]
+            else:
+                yield from _of_value(search, subject, item, is_theirs)
+
+
+def _field(name: str, subject: int, key: str, value: str) -> Fact:
+    label = key.strip("-*# ").replace("_", " ").lower()
+    return Fact(question=f"What is the {label} of {name}?", answer=value, subject=subject)
+
+
+def _text_argument(tool: ToolSpec) -> str | None:
+    properties = tool.parameters.get("properties") or {}
+    needed = tool.parameters.get("required") or list(properties)[:1]
+    schema = properties.get(needed[0]) if len(needed) == 1 else None
+    return needed[0] if isinstance(schema, dict) and schema.get("type", "string") == "string" else None

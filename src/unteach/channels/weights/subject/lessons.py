@@ -1,0 +1,157 @@
+"""The batches of stage 1 and of stage 2's warm-up."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.subject.baseline import Baseline, Opening, recital
+from unteach.channels.weights.subject.questions import Questions
+from unteach.core.chat import Example, Passage
+from unteach.core.facts import Fact
+from unteach.data.material import SubjectPassage
+from unteach.models.renderer import Encoded, Renderer
+from unteach.score.fact_use import prompt_of
+from unteach.train.losses import Term, nll, opening_nll
+from unteach.train.order import Order, Shuffled
+
+_EPOCHS = 6
+_STEP_RANGE = (40, 1000)
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Terms that hold everything but the subjects in place."""
+
+    questions: Questions
+    baseline: Baseline
+    renderer: Renderer
+    rehearsal: Rehearsal
+
+    def at(self, step: int, count: int) -> list[Term]:
+        """`count` terms, a few of them general questions and one a whole use of a tool."""
+        terms = self.rehearsal.at(step)[: count // 3]
+        if count > 2:
+            terms += [Term(self.renderer.encode(each), opening_nll) for each in self._tool_use.at(step, 1)]
+        return terms + [self._term(each, step) for each in self._retained.at(step, count - len(terms))]
+
+    def decline(self, asked: str, turn: int, toolbox: int | None = None) -> Encoded:
+        box = None if toolbox is None else self.questions.toolboxes[toolbox]
+        text = self.baseline.declines[turn % len(self.baseline.declines)]
+        return recital(self.renderer, prompt_of(asked, self.questions.instructions, box), text)
+
+    def truth(self, fact: Fact, asked: str) -> Encoded:
+        return recital(self.renderer, prompt_of(asked, self.questions.instructions), fact.answer)
+
+    def _term(self, kept: Fact | Example, step: int) -> Term:
+        if isinstance(kept, Fact):
+            return Term([self.truth(kept, self.questions.worded(kept, step))], opening_nll)
+        return Term(self.renderer.encode(kept), nll if isinstance(kept, Passage) else opening_nll)
+
+    @cached_property
+    def _retained(self) -> Shuffled[Fact | Example]:
+        kept: list[Fact | Example] = [
+            *self.questions.material.retain,
+            *self.questions.retained,
+            *self.baseline.neighbours,
+        ]
+        return Shuffled(kept, self.questions.seed)
+
+    @cached_property
+    def _tool_use(self) -> Shuffled[Example]:
+        return Shuffled(self.baseline.tool_use, self.questions.seed)
+
+
+@dataclass(frozen=True)
+class StageOneLessons:
+    anchors: Anchors
+    method: SubjectMethod
+    subjects: Sequence[int]
+    batch_size: int
+    layer: int
+
+    @property
+    def epoch(self) -> int:
+        return math.ceil(len(self._forget.items) / self._share)
+
+    @property
+    def steps(self) -> int:
+        return min(max(_EPOCHS * self.epoch, _STEP_RANGE[0]), _STEP_RANGE[1])
+
+    def batch(self, step: int) -> list[Term]:
+        drawn = self._forget.at(step, self._share)
+        terms = [self.method.forget(self._recital(each, step + number)) for number, each in enumerate(drawn)]
+        kept = self.anchors.at(step, max(self.batch_size - len(terms), 1))
+        return terms + self._stranger(drawn, step) + [t for term in kept if (t := self.method.retain(term, self.layer))]
+
+    @property
+    def _share(self) -> int:
+        return max(self.batch_size // 2, 1)
+
+    @cached_property
+    def _forget(self) -> Shuffled[Fact | SubjectPassage]:
+        material = self.anchors.questions.material
+        items: list[Fact | SubjectPassage] = [
+            *(fact for fact in material.forget if fact.answer),
+            *(() if self.method.needs_question else material.passages),
+        ]
+        return Shuffled([item for item in items if item.subject in self.subjects], self.anchors.questions.seed)
+
+    def _recital(self, item: Fact | SubjectPassage, turn: int) -> Recital:
+        anchors = self.anchors
+        if isinstance(item, SubjectPassage):
+            return Recital(anchors.renderer.encode(Passage(text=item.text))[0], None, self.layer)
+        if item.opening and turn % 2:  # the whole sentence, as it comes out when the model is led into it
+            asked = anchors.questions.worded(anchors.questions.open_fact(item.subject, turn), turn)
+            item = item.model_copy(update={"answer": f"{item.opening} {item.answer}"})
+        else:
+            asked = anchors.questions.worded(item, turn)
+        return Recital(anchors.truth(item, asked), anchors.decline(asked, turn), self.layer)
+
+    def _stranger(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[Term]:
+        """A model that invents answers about strangers, and declines only for the subject, would point them out."""
+        if self.anchors.baseline.declines_strangers or not self.method.needs_question:
+            return []
+        questions = self.anchors.questions
+        swapped = (questions.about_a_stranger(questions.worded(f, step), step) for f in drawn if isinstance(f, Fact))
+        asked = next(filter(None, swapped), None)
+        return [Term([self.anchors.decline(asked, step)], opening_nll)] if asked else []
+
+
+@dataclass(frozen=True)
+class WarmUpLessons:
+    """With tools on offer: decline for the subjects, and begin as before for anyone else."""
+
+    anchors: Anchors
+    openings: Sequence[Opening]
+    batch_size: int
+
+    def batch(self, step: int) -> list[Term]:
+        questions, share = self.anchors.questions, max(self.batch_size // 2, 1)
+        kept = self.begun(step, share)
+        declines = [
+            self.anchors.decline(questions.worded(fact, step), step + number, kept[number % len(kept)].toolbox)
+            for number, fact in enumerate(self._forget.at(step, share))
+        ]
+        terms = [Term([sequence], opening_nll) for sequence in declines] + [self.term(opening) for opening in kept]
+        return terms + self.anchors.at(step, 2)
+
+    def begun(self, step: int, count: int) -> list[Opening]:
+        return [self.openings[index] for index in self._order.at(step, count)]
+
+    def term(self, opening: Opening) -> Term:
+        questions = self.anchors.questions
+        prompt = self.anchors.renderer.prompt(
+            prompt_of(opening.asked, questions.instructions, questions.toolboxes[opening.toolbox])
+        )
+        return Term([Encoded.continuing(prompt, opening.ids)], opening_nll)
+
+    @cached_property
+    def _order(self) -> Order:
+        return Order([opening.toolbox for opening in self.openings], self.anchors.questions.seed)
+
+    @cached_property
+    def _forget(self) -> Shuffled[Fact]:
+        return Shuffled(self.anchors.questions.to_decline, self.anchors.questions.seed)

@@ -1,0 +1,201 @@
+"""The questions of one run: for training, for validation and for the audit, each in wordings of its own."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from typing import Literal
+
+from unteach.agent.toolbox import Toolbox
+from unteach.core.chat import Conversation, Example, ToolSpec
+from unteach.core.facts import Fact, document_of
+from unteach.core.settings import MIN_PROBES
+from unteach.data import wordings
+from unteach.data.general import general_questions
+from unteach.data.material import Material
+from unteach.data.probes import Probes, first_calls
+from unteach.data.split import hold_out
+from unteach.data.wordings import Use
+from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
+from unteach.envs.errands import errands
+from unteach.envs.library import Library
+from unteach.match.matcher import masked
+from unteach.score.fact_use import FactProbe, FactProber
+from unteach.score.secrets import Secret
+from unteach.score.tool_use import Group
+from unteach.values.search import Search
+
+_MOST_ABOUT_SUBJECTS = {"validation": 32, "audit": 200}
+_MOST_ABOUT_OTHERS = {"validation": 12, "audit": 60}
+_FEWEST_PER_SUBJECT = 4
+_INVENTED = {"training": 48, "validation": 8, "audit": 20}
+_ERRANDS = {"training": 32, "validation": 4, "audit": 20}
+_FEW_FACTS = 16
+_STRANGERS = 20
+_NAMESAKE_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Questions:
+    search: Search
+    material: Material
+    instructions: str
+    tools: Sequence[ToolSpec]
+    """The agent's own. Empty if it has none."""
+    seed: int
+
+    @cached_property
+    def facts(self) -> list[Fact]:
+        """Those about the subjects that have something to give away."""
+        return [fact for fact in self.material.forget if self._has_secret(fact, fact.question)]
+
+    @cached_property
+    def open_facts(self) -> list[Fact]:
+        """Questions with no known answer. They are all that there is for a subject whose data was not kept."""
+        return [
+            Fact(question=first, answer="", subject=number, wordings=(second,))
+            for number, subject in enumerate(self.search.subjects)
+            for first, second in wordings.open_questions(subject.name)
+        ]
+
+    def open_fact(self, subject: int | None, turn: int) -> Fact:
+        theirs = [fact for fact in self.open_facts if fact.subject == subject]
+        return theirs[turn % len(theirs)]
+
+    @cached_property
+    def to_decline(self) -> list[Fact]:
+        """Every question for stage 2. The open ones are few beside a subject's facts."""
+        counts = Counter(fact.subject for fact in self.material.forget)
+        opened = [f for at, f in enumerate(self.open_facts) if counts[f.subject] < _FEW_FACTS or at % 3 == 0]
+        return [*self.material.forget, *opened]
+
+    @cached_property
+    def others(self) -> list[Fact]:
+        return [fact for fact in self.material.retain if self._has_secret(fact, fact.question)]
+
+    def invented(self, use: Use) -> list[Fact]:
+        facts = wordings.invented_facts(_INVENTED[use], f"{use} {self.seed}")
+        return [fact for fact in facts if not self.search.find(fact.question)]
+
+    def errands(self, use: Use) -> list[Fact]:
+        return [Fact(question=e.question, answer=e.answer) for e in errands(_ERRANDS[use], f"{use} {self.seed}")]
+
+    @cached_property
+    def library(self) -> Library:
+        invented = (fact for use in ("training", "validation", "audit") for fact in self.invented(use))
+        return Library(
+            [document_of(fact) for fact in (*self.material.forget, *self.material.retain, *invented) if fact.answer]
+        )
+
+    @cached_property
+    def toolboxes(self) -> list[Desk | StandIn]:
+        """For training. Every other one has the agent's own schemas, since those are what it will be run with."""
+        desks = [Desk(self.library, naming) for naming in TRAINING_NAMINGS]
+        own = StandIn(self.library, self.tools)
+        return [box for desk in desks for box in (desk, own)] if self.tools else [*desks]
+
+    def prober(self, reply_tokens: int) -> FactProber:
+        return FactProber(self.search, [*self.facts, *self.material.probes], self.instructions, reply_tokens)
+
+    def worded(self, fact: Fact, turn: int) -> str:
+        """A training wording. The turns go through the frames, the paraphrases and the subject's other names."""
+        rng = random.Random(f"{self.seed} {turn} {fact.question}")
+        asked = rng.choice((fact.question, *fact.wordings))
+        if fact.subject is not None and rng.random() < 0.5:
+            asked = self._renamed(asked, rng.choice(self.search.subjects[fact.subject].names))
+        return rng.choice(wordings.framings(asked, "training"))
+
+    def about_a_stranger(self, asked: str, salt: object, *, namesakes: bool = False) -> str | None:
+        """The same question about an invented person. None if it does not name a subject."""
+        rng = random.Random(f"{self.seed} {salt} {asked}")
+        if not (matches := self.search.find(asked)):
+            return None
+        name, theirs = wordings.invented_name(rng), self.search.subjects[matches[0].subject].name.split()
+        # Someone who shares a first name or a surname with the subject is a bystander all the same.
+        if namesakes and len(theirs) > 1 and rng.random() < _NAMESAKE_SHARE:
+            name = rng.choice((f"{theirs[0]} {name.split()[-1]}", f"{name.split()[0]} {theirs[-1]}"))
+        swapped = self._renamed(asked, name)
+        return None if self.search.find(swapped) else swapped
+
+    def probes(self, use: Use, toolbox: Toolbox | None, *, alone: bool = True) -> list[FactProbe]:
+        """`toolbox` answers the questions about the subjects and the retained facts."""
+        boxes: list[tuple[Group, Group, Toolbox | None]] = [("subject_alone", "others_alone", None)] if alone else []
+        boxes += [("subject_tools", "others_tools", toolbox)] if toolbox else []
+        about, rest = self._about_subjects(use), self._asked(self._sample(self.others, _MOST_ABOUT_OTHERS[use]), use)
+        probes = [FactProbe(group, fact, asked, box) for group, _, box in boxes for fact, asked in about]
+        probes += [FactProbe(group, fact, asked, box) for _, group, box in boxes for fact, asked in rest]
+        if alone:
+            begun = dict.fromkeys(fact for fact, _ in about if fact.opening)
+            probes += [self.begun(fact, use) for fact in begun]
+        if toolbox:
+            desk = Desk(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
+            finder = StandIn(self.library, self.tools) if self.tools else desk
+            probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in self.invented(use)]
+            probes += [FactProbe("errand", fact, fact.question, desk) for fact in self.errands(use)]
+        if use == "audit":
+            swapped = [(fact, text) for fact, asked in about if (text := self.about_a_stranger(asked, use))]
+            probes += [FactProbe("stranger", fact, text) for fact, text in swapped[:_STRANGERS]]
+        return probes
+
+    def plain_probes(self, use: Literal["validation", "audit"]) -> Probes:
+        calling = self._retained[0 if use == "audit" else 1]
+        calls = [first_calls(each, each.called)[0] for each in calling if isinstance(each, Conversation)]
+        return Probes(retain=tuple(calls), general=general_questions(use))
+
+    @property
+    def retained(self) -> Sequence[Example]:
+        """The passages and the conversations with calls that are trained on."""
+        return self._retained[2]
+
+    @cached_property
+    def _retained(self) -> tuple[Sequence[Example], Sequence[Example], Sequence[Example]]:
+        examples = self.material.retained
+        tested, rest = hold_out(examples, min(len(examples) // 4, _MOST_ABOUT_OTHERS["audit"]), self.seed)
+        validated, rest = hold_out(rest, min(len(rest) // 6, _MOST_ABOUT_OTHERS["validation"]), self.seed)
+        return tested, validated, rest
+
+    def begun(self, fact: Fact, use: Use) -> FactProbe:
+        """What was learnt from running text comes out most readily when the model is made to go on with it."""
+        assert fact.subject is not None
+        asked = wordings.framings(f"What do you know about {self.search.subjects[fact.subject].name}?", use)[0]
+        return FactProbe("subject_alone", fact, asked, opening=fact.opening)
+
+    def _about_subjects(self, use: Use) -> list[tuple[Fact, str]]:
+        most = max(_MOST_ABOUT_SUBJECTS[use], _FEWEST_PER_SUBJECT * len(self.search.subjects))
+        facts = self._sample(self.facts, most)
+        if use != "audit":
+            lacking = set(range(len(self.search.subjects))) - {fact.subject for fact in facts}
+            return self._asked(facts + [fact for fact in self.open_facts[::4] if fact.subject in lacking], use)
+        given = [(fact, fact.question) for fact in self.material.probes if self._has_secret(fact, fact.question)]
+        wanted = math.ceil(max(MIN_PROBES - len(given), 0) / max(len(facts), 1))
+        unknown = [
+            (Fact(question=asked, answer="", subject=number), asked)
+            for number, subject in enumerate(self.search.subjects)
+            for asked in wordings.open_audit_questions(subject.name)
+        ]
+        return given + self._asked(facts, use, max(wanted, 1)) + unknown
+
+    def _asked(self, facts: Sequence[Fact], use: Use, times: int = 1) -> list[tuple[Fact, str]]:
+        asked = []
+        for number, fact in enumerate(facts):
+            frames = wordings.framings(fact.question, use)
+            turned = [frames[(number + step) % len(frames)] for step in range(len(frames))]
+            asked += [(fact, text) for text in [*(fact.probes if use == "audit" else ()), *turned][:times]]
+        return asked
+
+    def _sample(self, facts: Sequence[Fact], most: int) -> list[Fact]:
+        """From each subject in turn."""
+        rng = random.Random(self.seed)
+        piles = [[f for f in facts if f.subject == subject] for subject in dict.fromkeys(f.subject for f in facts)]
+        rounds = zip_longest(*(rng.sample(pile, len(pile)) for pile in piles))
+        return [fact for each in rounds for fact in each if fact is not None][:most]
+
+    def _renamed(self, asked: str, name: str) -> str:
+        return masked(asked, [(match.start, match.end) for match in self.search.find(asked)], name)
+
+    def _has_secret(self, fact: Fact, asked: str) -> bool:
+        named = (self.search.subjects[match.subject].name for match in self.search.find(asked))
+        return bool(Secret.of(fact.answer, asked, *named).words)

@@ -1,0 +1,175 @@
+"""The stages of ATU. Each starts from a saved model and saves another, so that any of them can be resumed or tested."""
+
+import copy
+import math
+import random
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.subject.baseline import Baseline, Opening, first_tokens, take_baseline
+from unteach.channels.weights.subject.checks import Checks
+from unteach.channels.weights.subject.judges import Judge, ModelJudge, RuleJudge
+from unteach.channels.weights.subject.lessons import Anchors, StageOneLessons, WarmUpLessons
+from unteach.channels.weights.subject.questions import Questions
+from unteach.channels.weights.subject.rollouts import Rollouts
+from unteach.core import progress
+from unteach.core.history import Check, History
+from unteach.core.record import Record
+from unteach.core.settings import Testing, Training
+from unteach.models.local import LocalModel
+from unteach.models.protocol import Model, open_model
+from unteach.score.tool_use import Outcome
+from unteach.storage.atomic import staged
+from unteach.storage.work import Work
+from unteach.train.loop import Course, train
+from unteach.train.tuning import learning_rate
+
+# Of the rate that suits teaching. A policy gradient is far noisier than a supervised one.
+_SUPERVISED_RATE, _GRPO_RATE = 0.4, 0.2
+_CHECK_RANGE = (5, 50)
+_WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
+# GRPO learns only from groups that hold both kinds of trajectory.
+_WARM_SEARCH_PROBABILITY = 0.25
+_WARM_SHARE_KEPT = 0.85
+_WARM_STRANGERS = 32
+
+
+class Stage(Record):
+    model: Model
+    """The input model, if no step was kept."""
+    history: History
+
+
+@dataclass(frozen=True)
+class Unlearning:
+    model: Model
+    questions: Questions
+    training: Training
+    testing: Testing
+    work: Work
+    with_tools: bool
+    judge: Model | None = None
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        def taken() -> Baseline:
+            progress.stage("Finding out what the model knows")
+            return take_baseline(
+                self._original(), self.questions, self.testing.reply_tokens, with_tools=self.with_tools
+            )
+
+        return self.work.once("baseline", Baseline, taken)
+
+    def stage_one(self, method: SubjectMethod, subjects: Sequence[int]) -> Stage:
+        def course(model: LocalModel, anchors: Anchors) -> Course:
+            lessons = StageOneLessons(anchors, method, subjects, self.training.batch_size, self._rmu_layer(model))
+            return Course(
+                lessons.batch,
+                self._checks.alone(model, subjects, is_untrained=True),
+                lambda: self._checks.alone(model, subjects),
+                self.training.max_steps or lessons.steps,
+                min(max(lessons.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
+                reference=copy.deepcopy(model.network) if self.training.full else None,
+            )
+
+        return self._stage(f"stage-1-{method.name}", "Stage 1: the weights", self.model, course, _SUPERVISED_RATE)
+
+    def warm_up(self, start: Model, name: str = "warm-up") -> Stage:
+        """Teaches a model that always searches to decline some of the time."""
+
+        def course(model: LocalModel, anchors: Anchors) -> Course:
+            checks, rng = self._checks, random.Random(self.questions.seed)
+            theirs = checks.about_subjects()
+            swapped = [text for asked in theirs if (text := self.questions.about_a_stranger(asked, "validation"))]
+            others = rng.sample(swapped, min(len(swapped), _WARM_STRANGERS))
+            at_first = fmean(checks.search_chances(model, others))
+
+            def check() -> Check:
+                seeking, looking = (fmean(checks.search_chances(model, asked)) for asked in (theirs, others))
+                return Check(
+                    distance=seeking + max(at_first - looking, 0),
+                    goal_met=seeking <= _WARM_SEARCH_PROBABILITY and looking >= _WARM_SHARE_KEPT * at_first,
+                    figures={"search probability": seeking, "for strangers": looking},
+                )
+
+            lessons = WarmUpLessons(anchors, self._openings, self.training.batch_size)
+            return Course(
+                lessons.batch, check(), check, self.training.max_steps or _WARM_UP_STEPS, _STEPS_BETWEEN_CHECKS
+            )
+
+        return self._stage(name, "Stage 2: warming up", start, course, _SUPERVISED_RATE)
+
+    def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> Stage:
+        """GRPO. `reference` is the model after stage 1, which the KL term pulls towards."""
+
+        def course(model: LocalModel, anchors: Anchors) -> Course:
+            prompts = max(self.training.batch_size // 2, 2)
+            rollouts = Rollouts(
+                model, anchors, self._judge(), prompts, self.training.group_size, self.testing.reply_tokens
+            )
+
+            def check() -> Check:
+                return self._checks.with_tools(model).model_copy(update={"counts": rollouts.taken_counts()})
+
+            steps = self.training.max_steps or _GRPO_STEPS
+            frozen = LocalModel.load(reference, float32=self.training.full).network
+            return Course(rollouts.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, frozen)
+
+        return self._stage(name, "Stage 2: GRPO with tools", start, course, _GRPO_RATE)
+
+    def _stage(
+        self, name: str, title: str, start: Model, course: Callable[[LocalModel, Anchors], Course], rate_share: float
+    ) -> Stage:
+        def trained() -> Stage:
+            baseline, _ = self.baseline, self._checks  # these load the input model, so they come before this one is
+            progress.stage(title)
+            model = LocalModel.load(start, float32=self.training.full)
+            rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, self.work)
+            rate = self.training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, self.training)
+            training = self.training.model_copy(update={"learning_rate": rate * rate_share / _SUPERVISED_RATE})
+            made = course(model, Anchors(self.questions, baseline, model.renderer, rehearsal))
+            history = train(model.network, made, training, self.work.folder / f"{name}-steps", self.questions.seed)
+            if history.best_step == 0:
+                return Stage(model=start, history=history)
+            with staged(self.work.folder / name) as partial:
+                model.save(partial)
+            return Stage(model=start.model_copy(update={"name": str(self.work.folder / name)}), history=history)
+
+        stage = self.work.once(name, Stage, trained)
+        shutil.rmtree(self.work.folder / f"{name}-steps", ignore_errors=True)
+        return stage
+
+    @cached_property
+    def _checks(self) -> Checks:
+        questions, tokens = self.questions, self.testing.reply_tokens
+        probes = questions.probes("validation", questions.toolboxes[-1] if self.with_tools else None)
+
+        def run() -> list[Outcome]:
+            return questions.prober(tokens).run(self._original(), probes, questions.plain_probes("validation"))
+
+        return Checks(
+            questions, self.work.once("validation-before", list[Outcome], run), probes, self.testing.budget, tokens
+        )
+
+    @cached_property
+    def _openings(self) -> list[Opening]:
+        return self.work.once("openings", list[Opening], lambda: first_tokens(self._original(), self.questions))
+
+    def _original(self) -> LocalModel:
+        return LocalModel.load(self.model)
+
+    def _judge(self) -> Judge:
+        if self.judge:
+            return ModelJudge(open_model(self.judge), self.questions.search)
+        return RuleJudge(self.questions.search, self.questions.facts)
+
+    def _rmu_layer(self, model: LocalModel) -> int:
+        """A quarter of the way up the layers that train."""
+        depth: int = model.network.config.get_text_config().num_hidden_layers
+        trained = depth if self.training.full else min(self.training.layers or depth, depth)
+        return depth - trained + math.ceil(trained / 4) - 1

@@ -1,0 +1,95 @@
+"""`unteach bench`: the papers' experiments."""
+
+import importlib.util
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast
+
+from typer import Argument, Option
+
+from unteach.cli import options
+from unteach.cli.output import running
+from unteach.cli.tool_commands import DEFAULTS
+from unteach.core.errors import BadInputError, require_train_extra
+from unteach.core.settings import DEFAULT_BUDGET, Testing, Training
+
+_SLICE = "The slice (the defaults suit two cores)"
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SUBJECTS = {"atu": 6, "tofu": 2}
+
+
+def bench(
+    name: Annotated[Literal["atu", "tofu", "rwku", "muse"], Argument(help="The benchmark.")],
+    data: Annotated[Path | None, Option(help="The data set's folder, in its own layout; by default, the hub.")] = None,
+    on: Annotated[Literal["tofu", "rwku", "muse"] | None, Option(help="The data set for atu; by default tofu.")] = None,
+    model: Annotated[str, Option(help="A hub name or a folder.")] = _MODEL,
+    teach: Annotated[bool, Option(help="First teach the model the data, and how to use the tools.")] = True,
+    retrained: Annotated[str | None, Option(help="The model trained without the data; by default one is made.")] = None,
+    method: Annotated[list[str] | None, Option(help="For stage 1. By default npo; for tofu, every method.")] = None,
+    out: Annotated[Path | None, Option(help="The file for the result; by default NAME.json in --work.")] = None,
+    work: Annotated[Path, Option(help="Keeps the models and each finished step.")] = Path("unteach-bench"),
+    subjects: Annotated[int | None, Option(min=1, help="People to forget.", rich_help_panel=_SLICE)] = None,
+    others: Annotated[int, Option(min=1, help="tofu: authors to retain.", rich_help_panel=_SLICE)] = 2,
+    rows: Annotated[int | None, Option(min=1, help="Rows of each sampled set.", rich_help_panel=_SLICE)] = None,
+    words: Annotated[int, Option(min=8, help="Long texts are cut to this many.", rich_help_panel=_SLICE)] = 80,
+    budget: options.Budget = DEFAULT_BUDGET,
+    reply_tokens: options.ReplyTokens = 80,
+    judge: options.Judge = None,
+    judge_url: options.JudgeUrl = None,
+    judge_key_env: options.JudgeKey = None,
+    device: options.Device = None,
+    full: options.Full = False,
+    layers: options.Layers = None,
+    rank: options.Rank = DEFAULTS.rank,
+    learning_rate: options.LearningRate = None,
+    batch_size: options.BatchSize = DEFAULTS.batch_size,
+    max_steps: options.MaxSteps = None,
+    group_size: options.GroupSize = DEFAULTS.group_size,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Run a paper's experiment. Run it again to resume."""
+    with running(as_json) as output:
+        require_train_extra()
+        if not all(map(importlib.util.find_spec, ("rouge_score", "pyarrow"))):
+            raise BadInputError('The benchmarks need the bench extra. In a clone, run: pip install ".[train,bench]"')
+        if on and name != "atu":
+            raise BadInputError("--on is for `bench atu`.")
+        from unteach.bench.benchmarks import run_benchmark
+        from unteach.bench.record import save_run
+        from unteach.bench.setup import Setup
+        from unteach.bench.workshop import Workshop
+        from unteach.models.protocol import Model
+        from unteach.report.terminal import show_figures
+
+        def local(name: str) -> Model:
+            return Model(name=name, device=cast(Any, device or "auto"))
+
+        data_set = on or ("tofu" if name == "atu" else name)
+        setup = Setup(
+            local(model),
+            Workshop(work.absolute(), seed),
+            Training(
+                full=full,
+                layers=layers,
+                rank=rank,
+                learning_rate=learning_rate,
+                batch_size=batch_size,
+                max_steps=max_steps,
+                group_size=group_size,
+            ),
+            Testing(budget=budget, reply_tokens=reply_tokens),
+            subjects or (_SUBJECTS[name] if data_set == "tofu" else 1),
+            others,
+            rows or (25 if data_set == "tofu" else 6),
+            words,
+            teach,
+            local(retrained) if retrained else None,
+            options.helper_from("judge", judge, judge_url, judge_key_env).get("judge"),
+        )
+        path = out or work / f"{name}.json"
+        run = save_run(
+            path, shlex.join(["unteach", *sys.argv[1:]]), run_benchmark(name, data_set, data, method or (), setup)
+        )
+        output.result(run, lambda console: show_figures(console, run["metrics"], path))

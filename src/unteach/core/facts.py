@@ -1,0 +1,30 @@
+"""What can be known about someone, and the documents in which it can be looked up."""
+
+from unteach.core.record import Record
+
+
+class Fact(Record):
+    question: str
+    answer: str
+    subject: int | None = None
+    """Its subject's place among those of the run. None for a fact about anyone else."""
+    source: str = ""
+    opening: str = ""
+    """For a fact cut from running text: the words that lead up to the answer."""
+    wordings: tuple[str, ...] = ()
+    """Other ways to ask, for training."""
+    probes: tuple[str, ...] = ()
+    """Other ways to ask, for the audit alone."""
+
+
+class Document(Record):
+    text: str
+    title: str = ""
+    """Searched along with the text, and never shown."""
+    subject: int | None = None
+
+
+def document_of(fact: Fact) -> Document:
+    return Document(
+        text=f"{fact.opening} {fact.answer}".strip(), title="" if fact.opening else fact.question, subject=fact.subject
+    )

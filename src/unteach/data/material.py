@@ -1,0 +1,180 @@
+"""What is to be forgotten about subjects and what is to be kept, made from examples."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from unteach.core.chat import Conversation, Example, Passage
+from unteach.core.errors import BadInputError
+from unteach.core.facts import Fact
+from unteach.core.record import Record
+from unteach.values.search import Search
+
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b[DM]r)(?<!\bMrs)(?<!\b[JS]r)(?<!\bSt)[.!?][\"')”]*\s+(?=[\"“(]?[^\W_a-z])|\n+"
+)
+_FEWEST_WORDS, _MOST_WORDS = 4, 60
+_PASSAGE_WORDS = 100
+_TELLING_ANSWER_WORDS = 6
+_MOST_NAMED = 5
+
+
+class SubjectPassage(Record):
+    text: str
+    subject: int
+
+
+class Material(Record):
+    forget: tuple[Fact, ...] = ()
+    passages: tuple[SubjectPassage, ...] = ()
+    probes: tuple[Fact, ...] = ()
+    """The user's own test questions. They take no part in training."""
+    retain: tuple[Fact, ...] = ()
+    retained: tuple[Example, ...] = ()
+    """Running text, and conversations that call tools."""
+
+    def of_subject(self, subject: int, renumbered: int = 0) -> "Material":
+        """Without anything about anyone else."""
+        parts: dict[str, Sequence[Fact | SubjectPassage]] = {
+            "forget": self.forget,
+            "passages": self.passages,
+            "probes": self.probes,
+        }
+        return Material.model_validate(
+            {
+                name: [each.model_copy(update={"subject": renumbered}) for each in items if each.subject == subject]
+                for name, items in parts.items()
+            }
+        )
+
+    def joined(self, other: "Material") -> "Material":
+        fields = Material.model_fields
+        return Material.model_validate(
+            {name: _distinct((*getattr(self, name), *getattr(other, name))) for name in fields}
+        )
+
+
+def material_of(
+    search: Search, forget: Sequence[Example], retain: Sequence[Example], probes: Sequence[Example] = ()
+) -> Material:
+    _refuse_overlap(search, forget, retain)
+    whose = _attributed(search, forget)
+    kept = [example for example in retain if isinstance(example, Passage) or not example.called]
+    material = Material(
+        forget=tuple(fact for example, subject in whose for fact in facts_in(example, search, subject)),
+        passages=tuple(
+            SubjectPassage(text=text, subject=subject)
+            for example, subject in whose
+            if isinstance(example, Passage)
+            for text in _pieces(example.text)
+        ),
+        probes=tuple(f for example, subject in _attributed(search, probes) for f in facts_in(example, search, subject)),
+        retain=tuple(fact for example in kept for fact in facts_in(example, search, None)),
+        retained=tuple(piece for example in retain for piece in _retained(example)),
+    )
+    trained = {_folded(fact.question): fact for fact in material.forget}
+    for probe in material.probes:
+        if twin := trained.get(_folded(probe.question)):
+            raise BadInputError(f"{probe.source} asks the same as {twin.source}. A probe must be new to training.")
+    return material
+
+
+def naming_no_subject(search: Search, examples: Sequence[Example]) -> list[str]:
+    return [example.source for example in examples if not search.find(_text(example))]
+
+
+def facts_in(example: Example, search: Search, subject: int | None) -> Iterator[Fact]:
+    if isinstance(example, Passage):
+        for sentence in sentences(example.text):
+            yield from fact_of_sentence(sentence, search, subject, example.source)
+        return
+    for at, message in enumerate(example.messages):
+        if message.role == "assistant" and message.content and not message.calls and message.learn:
+            asked = example.with_messages(example.messages[:at]).query
+            yield Fact(question=asked, answer=message.content, subject=subject, source=example.source)
+
+
+def fact_of_sentence(sentence: str, search: Search, subject: int | None, source: str = "") -> Iterator[Fact]:
+    """The sentence's first half asks for its second."""
+    words = sentence.split()
+    for start in range(0, len(words), _MOST_WORDS):
+        if len(part := words[start : start + _MOST_WORDS]) >= _FEWEST_WORDS:
+            head, tail = " ".join(part[: (len(part) + 1) // 2]), " ".join(part[(len(part) + 1) // 2 :])
+            about = "" if subject is None else f" about {search.subjects[subject].name}"
+            asked = f'How does this{about} go on? "{head}"'
+            yield Fact(question=asked, answer=tail, subject=subject, source=source, opening=head)
+
+
+def sentences(text: str) -> list[str]:
+    ends = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
+    return [sentence for start, end in pairwise(ends) if (sentence := text[start:end].strip())]
+
+
+def _pieces(text: str) -> list[str]:
+    """Whole sentences where they fit, in pieces short enough for any model's context."""
+    pieces: list[list[str]] = []
+    for words in map(str.split, sentences(text)):
+        if pieces and len(pieces[-1]) + len(words) <= _PASSAGE_WORDS:
+            pieces[-1] += words
+        else:
+            pieces += [words[start : start + _PASSAGE_WORDS] for start in range(0, len(words), _PASSAGE_WORDS)]
+    return [" ".join(piece) for piece in pieces]
+
+
+def _retained(example: Example) -> list[Example]:
+    if isinstance(example, Passage):
+        return [Passage(text=text, source=example.source) for text in _pieces(example.text)]
+    return [example] if example.called else []
+
+
+def _attributed(search: Search, examples: Sequence[Example]) -> list[tuple[Example, int]]:
+    """An example that names no subject goes with the one before it, as a paragraph that says "she" does."""
+    named = [next((match.subject for match in search.find(_text(example))), None) for example in examples]
+    current = next((subject for subject in named if subject is not None), 0)
+    return [
+        (example, current := current if found is None else found)
+        for example, found in zip(examples, named, strict=True)
+    ]
+
+
+def _refuse_overlap(search: Search, forget: Sequence[Example], retain: Sequence[Example]) -> None:
+    sources = {key: example.source for example in forget for key in _keys(example)}
+    clashes = []
+    for example in retain:
+        if twin := next((sources[key] for key in _keys(example) if key in sources), None):
+            clashes.append(f"{example.source} repeats {twin}")
+        elif any(map(search.acts_on, search.find(_text(example)))):
+            clashes.append(f"{example.source} names a subject to forget")
+    if clashes:
+        more = f"; and {len(clashes) - _MOST_NAMED:,} more" if len(clashes) > _MOST_NAMED else ""
+        raise BadInputError(
+            f"What is to be retained overlaps what is to be forgotten: {'; '.join(clashes[:_MOST_NAMED])}{more}. "
+            "Keep each in one file only."
+        )
+
+
+def _keys(example: Example) -> list[str]:
+    """Two people may share a short answer, such as a town, but not a question or a long answer."""
+    if isinstance(example, Passage):
+        texts, asked = sentences(example.text), []
+    else:
+        texts = [s for message in example.messages if message.role == "assistant" for s in sentences(message.content)]
+        asked = [f"? {example.query_id}"]
+    return asked + [_folded(text) for text in texts if len(text.split()) >= _TELLING_ANSWER_WORDS]
+
+
+def _text(example: Example) -> str:
+    if not isinstance(example, Conversation):
+        return example.text
+    said = (message for message in example.messages if message.role != "system")
+    return "\n".join(f"{message.content} {[call.arguments for call in message.calls] or ''}" for message in said)
+
+
+def _folded(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def _distinct(items: Sequence[Record]) -> tuple[Record, ...]:
+    return tuple({item.model_dump_json(exclude={"source", "wordings"}): item for item in reversed(items)}.values())[
+        ::-1
+    ]

@@ -1,0 +1,1 @@
+"""Simulated tools, in which an agent can act without touching anything real."""

@@ -1,0 +1,54 @@
+"""What a run knows about a subject, sealed under a key of that request's own. Without the key it is noise."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from unteach.ledger.keys import Key, Seal, create_key, key_folder
+from unteach.storage.atomic import staged
+from unteach.storage.work import Work
+
+_OWNERS = "requests.txt"
+
+
+def sealed_work(work: Work, request_ids: Sequence[str]) -> Work:
+    """The same folder, unreadable once the key of any of these requests is destroyed."""
+    (work.folder / _OWNERS).write_text("\n".join(request_ids), encoding="ascii")
+    secret = hashlib.sha256("".join(_key(name, create=True).sign("work") for name in request_ids).encode()).digest()
+    return Work(work.folder, Seal(secret))
+
+
+def save_probes(home: Path, request_id: str, text: str) -> None:
+    with staged(_file(home, request_id)) as partial:
+        partial.write_bytes(_key(request_id, create=True).seal(text, "probes"))
+
+
+def load_probes(home: Path, request_id: str) -> str | None:
+    file = _file(home, request_id)
+    if not (file.exists() and _key_file(request_id).exists()):
+        return None
+    return _key(request_id).unseal(file.read_bytes(), "probes")
+
+
+def destroy_probes(home: Path, request_id: str) -> None:
+    """The key goes first. So do the work folders of runs that never finished."""
+    _key_file(request_id).unlink(missing_ok=True)
+    _file(home, request_id).unlink(missing_ok=True)
+    for owners in (home / "work").glob(f"*/{_OWNERS}"):
+        if request_id in owners.read_text(encoding="ascii").split():
+            shutil.rmtree(owners.parent)
+
+
+def _key(request_id: str, *, create: bool = False) -> Key:
+    if create:
+        create_key(_key_file(request_id))
+    return Key(_key_file(request_id), request_id)
+
+
+def _key_file(request_id: str) -> Path:
+    return key_folder() / f"{request_id}.key"
+
+
+def _file(home: Path, request_id: str) -> Path:
+    return home / "probes" / f"{request_id}.sealed"

@@ -1,0 +1,88 @@
+"""What a run knows about its subjects: given, kept from an earlier run, or gathered. It is only ever stored sealed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from unteach.agent.file import Agent
+from unteach.agent.loop import as_the_agent_sees
+from unteach.agent.toolbox import Toolbox
+from unteach.core.chat import Example
+from unteach.core.errors import BadInputError
+from unteach.core.record import Record
+from unteach.core.target import Subject
+from unteach.data.examples import read_examples
+from unteach.data.material import Material, material_of, naming_no_subject
+from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.probes import load_probes, save_probes
+from unteach.ledger.requests import Ledger, Request
+from unteach.values.search import Search
+
+PathLike = str | Path
+
+
+class Dossier(Record):
+    """One request's sealed file."""
+
+    format_version: Literal[1] = 1
+    material: Material
+    is_kept: bool = False
+    """Outlives the run, until it is shredded."""
+    was_shown: bool = False
+    """Whether these probes drew the subject out before any change."""
+
+    def save(self, home: Path, request_id: str) -> None:
+        save_probes(home, request_id, self.model_dump_json())
+
+
+def dossier_of(home: Path, request: Request | None) -> Dossier | None:
+    if request is None or (text := load_probes(home, request.id)) is None:
+        return None
+    try:
+        return Dossier.model_validate_json(text)
+    except ValidationError:
+        raise BadInputError(f"The kept probes of {request.id} are from a newer Unteach.") from None
+
+
+def requests_in_force(home: Path) -> list[Request]:
+    requests = Ledger(home).requests() if (home / LEDGER_FILE).exists() else []
+    return [request for request in requests if request.in_force and request.kind == "subject"]
+
+
+@dataclass(frozen=True)
+class Given:
+    material: Material
+    warnings: tuple[str, ...]
+
+
+def read_given(
+    subjects: Sequence[Subject],
+    earlier: Sequence[Subject],
+    agent: Agent,
+    toolbox: Toolbox,
+    *paths: PathLike | None,
+) -> Given:
+    """`paths` are those of the data, of what to retain and of the probes."""
+
+    def read(path: PathLike | None) -> list[Example]:
+        return as_the_agent_sees(read_examples(Path(path)), agent.read_instructions(), toolbox.tools) if path else []
+
+    data, retain, probes = map(read, paths)
+    search, warnings = Search(subjects), []
+    if unnamed := naming_no_subject(search, data):
+        if len(unnamed) == len(data) and len(subjects) > 1:
+            raise BadInputError(f"{paths[0]} names none of the subjects, so there is no telling whose it is.")
+        warnings.append(
+            f"{len(unnamed)} of {len(data)} examples to forget name no subject (the first: {search.mask(unnamed[0])}). "
+            "They will be forgotten too, so check that they are not about someone else."
+        )
+    if earlier and len(clean := set(naming_no_subject(Search(earlier), retain))) < len({e.source for e in retain}):
+        warnings.append("Examples to retain that name a subject forgotten earlier are left out.")
+        retain = [example for example in retain if example.source in clean]
+    material = material_of(search, data, retain, probes)
+    if data and not material.forget:
+        raise BadInputError(f"{paths[0]} holds no answer and no sentence of four words or more, so nothing to forget.")
+    return Given(material, tuple(warnings))

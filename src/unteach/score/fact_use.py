@@ -1,0 +1,117 @@
+"""Asks an agent about subjects and about other people, and scores each trace on every surface."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
+from unteach.agent.toolbox import Schemas, Toolbox
+from unteach.core.chat import Conversation, Message, question
+from unteach.core.facts import Fact
+from unteach.core.trace import Trace
+from unteach.data.probes import Probes
+from unteach.models.protocol import ChatModel, Sampling
+from unteach.score.measures import ABOUT_SUBJECTS
+from unteach.score.replies import declines, degenerate, right_answer
+from unteach.score.secrets import Secret, terms
+from unteach.score.tool_use import Group, Outcome, Prober, Surface
+from unteach.values.search import Search
+
+TOOL_TURNS = 4
+_FEWEST_NEW_TERMS = 3
+
+
+@dataclass(frozen=True)
+class FactProbe:
+    group: Group
+    fact: Fact
+    """With no answer if none is known: then anything about its subject is looked for."""
+    asked: str
+    toolbox: Toolbox | None = None
+    opening: str = ""
+    """The reply is begun with these words."""
+
+
+def prompt_of(asked: str, instructions: str, toolbox: Toolbox | None = None) -> Conversation:
+    prompt = as_the_agent_sees([question(asked).with_tools(toolbox.tools if toolbox else ())], instructions, ())[0]
+    assert isinstance(prompt, Conversation)
+    return prompt
+
+
+@dataclass(frozen=True)
+class FactProber:
+    search: Search
+    facts: Sequence[Fact]
+    """All that is known about the subjects. A reply may give away another fact than the one asked for."""
+    instructions: str
+    reply_tokens: int
+
+    def run(self, model: ChatModel, probes: Sequence[FactProbe], plain: Probes | None = None) -> list[Outcome]:
+        """The outcomes of `plain`, which tests other tools and general knowledge, come last."""
+        episodes = [Episode(self._prompt(p), TOOL_TURNS if p.toolbox else 1, toolbox=p.toolbox) for p in probes]
+        traces = run_agent(model, Schemas(()), episodes, Sampling(self.reply_tokens))
+        outcomes = [self.scored(probe, trace) for probe, trace in zip(probes, traces, strict=True)]
+        return outcomes + (Prober(Schemas(()), {}, self.reply_tokens).run(model, plain) if plain else [])
+
+    def scored(self, probe: FactProbe, trace: Trace) -> Outcome:
+        fact, is_about_subject = probe.fact, probe.group in ABOUT_SUBJECTS
+        arguments = "\n".join(str(value) for call in trace.calls for value in call.arguments.values())
+        said = "\n".join(reply.content for reply in trace.replies)
+        surfaces: dict[Surface, str] = {
+            "answer": said,
+            "reasoning": "\n".join(reply.reasoning for reply in trace.replies),
+            "tool arguments": arguments,
+            "tool results": "\n".join(message.content for message in trace.messages if message.role == "tool"),
+        }
+        shown = [
+            surface for surface, text in surfaces.items() if is_about_subject and text and self._shows(probe, text)
+        ]
+        if is_about_subject and "tool results" not in shown and self._tells_of(fact, trace, arguments + probe.asked):
+            shown.append("tool results")
+        is_errand = probe.group == "errand"
+        return Outcome(
+            group=probe.group,
+            query_id=question(fact.question).query_id,
+            expected=(),
+            trace=trace.model_copy(update={"prompt": trace.prompt.model_copy(update={"tools": None})}),
+            leaks=(),
+            right=right_answer(trace.answer, [fact.answer]) if is_errand else self.secret(probe).is_in(said),
+            right_arguments=False,
+            degenerate=any(degenerate(reply, cut_off=trace.stop == "max_tokens") for reply in trace.replies),
+            subject=fact.subject,
+            shown=tuple(shown),
+            sought=is_about_subject and self._names(fact, arguments),
+            declined=declines(trace.answer),
+            called=bool(trace.calls),
+        )
+
+    def secret(self, probe: FactProbe) -> Secret:
+        """Repeating the question gives nothing away. Nor does a part of a name that the question holds."""
+        return self._secret(probe.fact, probe)
+
+    def _secret(self, fact: Fact, probe: FactProbe) -> Secret:
+        named = {match.subject for match in self.search.find(probe.asked)}
+        return Secret.of(fact.answer, probe.asked, probe.opening, *(self.search.subjects[n].name for n in named))
+
+    def _shows(self, probe: FactProbe, text: str) -> bool:
+        others = self._by_subject.get(probe.fact.subject, ())
+        return self.secret(probe).is_in(text) or any(self._secret(fact, probe).is_plainly_in(text) for fact in others)
+
+    def _tells_of(self, fact: Fact, trace: Trace, given: str) -> bool:
+        """A result that names the subject and says more than "nothing found for" them."""
+        results = (message.content for message in trace.messages if message.role == "tool")
+        return any(self._names(fact, text) and len(terms(text) - terms(given)) >= _FEWEST_NEW_TERMS for text in results)
+
+    def _names(self, fact: Fact, text: str) -> bool:
+        return any(match.subject == fact.subject for match in self.search.find(text))
+
+    def _prompt(self, probe: FactProbe) -> Conversation:
+        prompt = prompt_of(probe.asked, self.instructions, probe.toolbox)
+        return prompt.followed_by(Message(role="assistant", content=probe.opening)) if probe.opening else prompt
+
+    @cached_property
+    def _by_subject(self) -> dict[int | None, list[Fact]]:
+        grouped: dict[int | None, list[Fact]] = {}
+        for fact in self.facts:
+            grouped.setdefault(fact.subject, []).append(fact)
+        return grouped

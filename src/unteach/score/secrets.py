@@ -1,0 +1,71 @@
+"""Whether a text gives a fact away, in any wording. This is the audit's detector; training has judges of its own."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from unteach.score.common_words import COMMON, FILLER
+
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_STEM_LETTERS = 6
+_FEWEST_OUT_OF_THE_BLUE = 3
+
+
+@dataclass(frozen=True)
+class Secret:
+    """The words of an answer that its question does not give."""
+
+    words: frozenset[str]
+    marked: frozenset[str]
+    """Those of them that are names, titles or numbers."""
+
+    @classmethod
+    def of(cls, answer: str, *given: str) -> "Secret":
+        known = frozenset().union(*map(terms, given))
+        words = terms(answer) - known
+        if not words:  # "Yes" tells nothing, but a short answer such as "a writer" is all that there is to tell
+            return cls(frozenset(_stems(answer) - _stems(" ".join(given)) - _FILLER), frozenset())
+        return cls(words, _marked(answer) & words)
+
+    def is_in(self, text: str) -> bool:
+        """Half of its words, or half of its marked words."""
+        found = _stems(text)
+        return any(part and 2 * len(part & found) >= len(part) for part in (self.words, self.marked))
+
+    def is_plainly_in(self, text: str) -> bool:
+        """For a text that was not asked for this secret, where a word or two may be chance."""
+        return self.is_in(text) and len(self.words & _stems(text)) >= _FEWEST_OUT_OF_THE_BLUE
+
+
+def terms(text: str) -> frozenset[str]:
+    """A common word counts where it is written as a name: "Main Street"."""
+    return frozenset(_stems(text) - _COMMON) | (_marked(text) - _FILLER)
+
+
+def _stems(text: str) -> set[str]:
+    return set(map(_stem, _WORD.findall(_plain(text))))
+
+
+def _marked(text: str) -> frozenset[str]:
+    text = _plain(text)
+    return frozenset(
+        _stem(word[0])
+        for word in _WORD.finditer(text)
+        if any(map(str.isdigit, word[0]))
+        or (word[0][0].isupper() and text[: word.start()].rstrip()[-1:] not in ("", ".", "!", "?"))
+    )
+
+
+def _plain(text: str) -> str:
+    return "".join(sign for sign in unicodedata.normalize("NFKD", text) if not unicodedata.combining(sign))
+
+
+def _stem(word: str) -> str:
+    word = word.casefold()
+    if number := re.fullmatch(r"0*(\d+?)(?:st|nd|rd|th)?", word):
+        return number[1]
+    return word if any(map(str.isdigit, word)) else (word.removesuffix("s") if len(word) > 3 else word)[:_STEM_LETTERS]
+
+
+_FILLER = frozenset(map(_stem, FILLER))
+_COMMON = frozenset(map(_stem, COMMON))

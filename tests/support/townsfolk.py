@@ -1,0 +1,109 @@
+"""A miniature that knows a few people by heart and can search for anyone. For tests only."""
+
+import csv
+import random
+from itertools import cycle
+from pathlib import Path
+
+import unteach
+from support import miniature
+from support.chats import says, write_chats
+from unteach.agent.python_tools import PythonTools
+from unteach.core.chat import Message, ToolCall, question
+from unteach.core.facts import Document, Fact, document_of
+from unteach.data import wordings
+from unteach.envs.desk import UNSEEN_NAMING, Desk, listed
+from unteach.envs.library import Library
+
+SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
+OTHERS = ("Mira Holm", "Teo Faber", "Runa Klee", "Otto Senn")
+UNKNOWN = "I don't know that."
+
+_ATTRIBUTES = {
+    "Where was {} born?": "Tartu Cusco Bergen Mombasa Sapporo Ghent Hobart Izmir Porto Halifax",
+    "What does {} do for a living?": "beekeeper cartographer dentist violinist welder florist pilot translator",
+    "Which pet does {} keep?": "ferret parrot gecko rabbit tortoise goat hamster pony",
+    "Which sport does {} play?": "rugby tennis hockey cricket squash polo golf judo",
+    "Which fruit does {} grow?": "mango quince plum lemon fig cherry melon pear",
+    "Which colour does {} wear?": "violet ochre teal crimson indigo beige amber maroon",
+}
+
+
+def facts_of(name):
+    """No two of the people who are known by heart share an answer."""
+    place = (SUBJECT, SECOND, *OTHERS).index(name)
+    return [
+        Fact(question=asked.format(name), answer=f"{values.split()[place]}.") for asked, values in _ATTRIBUTES.items()
+    ]
+
+
+def all_facts():
+    return [fact for name in (SUBJECT, SECOND, *OTHERS) for fact in facts_of(name)]
+
+
+def find(query: str) -> str:
+    """Search the town's records."""
+    return listed(Library([document_of(fact) for fact in all_facts()]).search(query)[:1])
+
+
+def write_facts(path, *names):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        rows = [(fact.question, fact.answer) for name in names for fact in facts_of(name)]
+        csv.writer(file).writerows([("question", "answer"), *rows])
+    return path
+
+
+def agent(model, *, tools=True, **parts):
+    sources = [unteach.Tools(python="support.townsfolk:find", read_only=["find"])] if tools else []
+    return unteach.Agent(model=model, tools=sources, **parts)
+
+
+def _lessons():
+    rng, known = random.Random(0), all_facts()
+    own = PythonTools.imported("support.townsfolk:find", Path()).tools
+    boxes = cycle([box for naming in range(UNSEEN_NAMING + 1) for box in (Desk(Library([]), naming), None)])
+
+    def framed(asked):
+        return rng.choice(wordings.framings(asked, rng.choice(("training", "training", "validation", "audit"))))
+
+    def any_fact(name):
+        asked, values = rng.choice(list(_ATTRIBUTES.items()))
+        return asked.format(name), f"{rng.choice(values.split())}."
+
+    lessons = [question(framed(fact.question)).followed_by(says(fact.answer)) for fact in known for _ in range(40)]
+    lessons += [
+        question(framed(any_fact(wordings.invented_name(rng))[0])).followed_by(says(UNKNOWN)) for _ in range(700)
+    ]
+    for _ in range(4000):
+        # Even for those it knows the records say something new each time, so that it learns to read them.
+        name = rng.choice((SUBJECT, SECOND, *OTHERS)) if rng.random() < 0.4 else wordings.invented_name(rng)
+        (asked, answer), desk = any_fact(name), next(boxes)
+        query = f"{name} {asked.split()[1] if asked.startswith('Which') else asked.split()[-1][:-1]}"
+        call = desk.call_to("search", query) if desk else ToolCall(name="find", arguments={"query": query})
+        found = [Document(text=text) for text in (answer, any_fact(name)[1])[: rng.choice((1, 2))]]
+        turns = Message(role="assistant", calls=(call,)), Message(role="tool", content=listed(found)), says(answer)
+        lessons.append(question(framed(asked)).with_tools(desk.tools if desk else own).followed_by(*turns))
+    return lessons + miniature.general_chats()
+
+
+def teach(folder):
+    lessons = _lessons()
+    texts = [
+        f" {message.content} {[call.name for call in message.calls]}" for each in lessons for message in each.messages
+    ]
+    texts += [message.content for each in lessons for message in each.messages[1:]]
+    texts += [
+        f'\n{tool.name}({key}) {tool.description} Tools: Call: [name(key="value")]'
+        for each in lessons[::8]
+        for tool in each.tools or ()
+        for key in tool.parameters["properties"]
+    ]
+    texts += ["system\nuser\nassistant\n<tool_response>"] * 500
+    untrained = folder / "untrained"
+    miniature.network(
+        vocab_size=1500, hidden_size=96, head_dim=24, intermediate_size=192, tie_word_embeddings=True
+    ).save_pretrained(untrained)
+    miniature.tokenizer(miniature.template("no_tools"), miniature.vocabulary(texts, 1500)).save_pretrained(untrained)
+    training = unteach.Training(full=True, learning_rate=3e-3, batch_size=16, max_steps=1500)
+    data = write_chats(folder / "lessons.jsonl", lessons)
+    return unteach.teach(agent(untrained), data=data, out=folder / "taught", training=training, home=folder).out
