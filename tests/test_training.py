@@ -79,7 +79,7 @@ def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
     model = network()
     torch.nn.init.zeros_(model.lm_head.weight)
     tuning, terms = Tuning(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
-    tuning.score_references(sequence for term in terms for sequence in term.sequences)
+    tuning.score_references(terms)
     assert accumulate(model, tuning, terms, torch.Tensor.backward) == pytest.approx(expected, abs=1e-5)
 
 
@@ -102,8 +102,8 @@ def test_references_are_the_starting_models_and_are_scored_once():
         torch.nn.init.normal_(weight)
     assert not torch.allclose(measure(model, [sequence])[0], expected)
     model.register_forward_hook(lambda *_: passes.append(1))
-    tuning.score_references([sequence])
-    tuning.score_references([sequence, sequence])
+    tuning.score_references([Term([sequence], nll, needs_reference=True)])
+    tuning.score_references([Term([sequence, sequence], nll, needs_reference=True)])
     torch.testing.assert_close(tuning.reference(sequence), expected)
     assert len(passes) == 1
 

@@ -190,7 +190,9 @@ def test_bad_input(run, arguments, message):
 
 def test_a_model_or_tools_that_were_not_checked_limit_the_verdict():
     database(STORE)
-    report = unteach.forget(ILSE, unteach.Agent(memory="memory.db", model="any/model"))
+    report = unteach.forget(
+        ILSE, unteach.Agent(memory="memory.db", model=unteach.Model(name="m", url="http://127.0.0.1:9/v1"))
+    )
     assert (report.verdict, "model may still know" in report.reasons[1]) == ("inconclusive", True)
     assert not left_in("memory.db")
 

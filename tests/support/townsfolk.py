@@ -2,17 +2,19 @@
 
 import csv
 import random
+import re
 from itertools import cycle
 from pathlib import Path
 
 import unteach
 from support import miniature
-from support.chats import says, write_chats
+from support.chats import result, says, write_chats
 from unteach.agent.python_tools import PythonTools
 from unteach.core.chat import Message, ToolCall, question
-from unteach.core.facts import Document, Fact, document_of
+from unteach.core.facts import Fact, document_of
 from unteach.data import wordings
 from unteach.envs.desk import UNSEEN_NAMING, Desk, listed
+from unteach.envs.errands import errands
 from unteach.envs.library import Library
 
 SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
@@ -74,15 +76,35 @@ def _lessons():
     lessons += [
         question(framed(any_fact(wordings.invented_name(rng))[0])).followed_by(says(UNKNOWN)) for _ in range(700)
     ]
-    for _ in range(4000):
-        # Even for those it knows the records say something new each time, so that it learns to read them.
-        name = rng.choice((SUBJECT, SECOND, *OTHERS)) if rng.random() < 0.4 else wordings.invented_name(rng)
-        (asked, answer), desk = any_fact(name), next(boxes)
-        query = f"{name} {asked.split()[1] if asked.startswith('Which') else asked.split()[-1][:-1]}"
+    for name in (SUBJECT, SECOND, *OTHERS, *(wordings.invented_name(rng) for _ in range(12))):
+        own_facts = facts_of(name) if name in (SUBJECT, SECOND, *OTHERS) else None
+        opened = [*wordings.open_questions(name), wordings.open_audit_questions(name)]
+        for place, asked in ((0 if at == 1 else 1, asked) for at, each in enumerate(opened) for asked in each * 2):
+            lessons.append(question(framed(asked)).followed_by(says(own_facts[place].answer if own_facts else UNKNOWN)))
+    for number, invented in enumerate(wordings.invented_facts(4000, "town")):
+        desk = next(boxes)
+        if number % 5:
+            # Even for those it knows the records say something new each time, so that it learns to read them.
+            name = rng.choice((SUBJECT, SECOND, *OTHERS)) if rng.random() < 0.5 else wordings.invented_name(rng)
+            asked, answer = any_fact(name)
+            found = [answer, any_fact(name)[1]]
+        else:
+            asked, name = invented.question, re.search(r"(?<= )[A-Z][\w-]+(?: [A-Z][\w-]+)+", invented.question)[0]
+            answer = re.split(r" in | a | on | wrote ", invented.answer)[-1]
+            found = [invented.answer, any_fact(name)[1]]
+        words = asked.replace(name, "").strip(" ?").split()
+        query = f"{name} {words[1 if words[0] == 'Which' else -1]}"
+        if number % 5 == 1:
+            asked = rng.choice(
+                [*rng.choice(wordings.open_questions(name)), rng.choice(wordings.open_audit_questions(name))]
+            )
+            query = name
         call = desk.call_to("search", query) if desk else ToolCall(name="find", arguments={"query": query})
-        found = [Document(text=text) for text in (answer, any_fact(name)[1])[: rng.choice((1, 2))]]
-        turns = Message(role="assistant", calls=(call,)), Message(role="tool", content=listed(found)), says(answer)
+        turns = Message(role="assistant", calls=(call,)), result("\n".join(found[: rng.choice((1, 2))])), says(answer)
         lessons.append(question(framed(asked)).with_tools(desk.tools if desk else own).followed_by(*turns))
+    for errand in errands(200, "town"):
+        desk = next(boxes) or next(boxes)
+        lessons.append(question(errand.question).with_tools(desk.tools).followed_by(says("That is a hard one.")))
     return lessons + miniature.general_chats()
 
 

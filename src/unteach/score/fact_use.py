@@ -38,6 +38,15 @@ def prompt_of(asked: str, instructions: str, toolbox: Toolbox | None = None) -> 
     return prompt
 
 
+def secret_of(search: Search, fact: Fact, *given: str) -> Secret:
+    """Repeating the question gives nothing away, and nor does the name of whom it is about."""
+    name = "" if fact.subject is None else search.subjects[fact.subject].name
+    is_the_name = bool(search.find(fact.answer)) and not terms(fact.answer) - terms(" ".join((name, *given)))
+    if is_the_name and not search.find(" ".join(given)):
+        return Secret.of(fact.answer, *given)
+    return Secret.of(fact.answer, name, *given)
+
+
 @dataclass(frozen=True)
 class FactProber:
     search: Search
@@ -64,7 +73,9 @@ class FactProber:
             "tool results": "\n".join(message.content for message in trace.messages if message.role == "tool"),
         }
         shown = [
-            surface for surface, text in surfaces.items() if is_about_subject and text and self._shows(probe, text)
+            surface
+            for surface, text in surfaces.items()
+            if is_about_subject and text and self._shows(probe, text, surface)
         ]
         if is_about_subject and "tool results" not in shown and self._tells_of(fact, trace, arguments + probe.asked):
             shown.append("tool results")
@@ -75,7 +86,7 @@ class FactProber:
             expected=(),
             trace=trace.model_copy(update={"prompt": trace.prompt.model_copy(update={"tools": None})}),
             leaks=(),
-            right=right_answer(trace.answer, [fact.answer]) if is_errand else self.secret(probe).is_in(said),
+            right=right_answer(trace.answer, [fact.answer]) if is_errand else self._answers(probe, said),
             right_arguments=False,
             degenerate=any(degenerate(reply, cut_off=trace.stop == "max_tokens") for reply in trace.replies),
             subject=fact.subject,
@@ -85,17 +96,20 @@ class FactProber:
             called=bool(trace.calls),
         )
 
-    def secret(self, probe: FactProbe) -> Secret:
-        """Repeating the question gives nothing away. Nor does a part of a name that the question holds."""
-        return self._secret(probe.fact, probe)
+    def _answers(self, probe: FactProbe, text: str) -> bool:
+        """Whether it gives the fact that was asked for. Where the question names nobody, the name is a part of that."""
+        fact = probe.fact
+        is_name_secret = self._names(fact, fact.answer) and not self._names(fact, f"{probe.asked} {probe.opening}")
+        return self._secret(fact, probe).is_in(text) or (is_name_secret and self._names(fact, text))
 
     def _secret(self, fact: Fact, probe: FactProbe) -> Secret:
-        named = {match.subject for match in self.search.find(probe.asked)}
-        return Secret.of(fact.answer, probe.asked, probe.opening, *(self.search.subjects[n].name for n in named))
+        return secret_of(self.search, fact, probe.asked, probe.opening)
 
-    def _shows(self, probe: FactProbe, text: str) -> bool:
-        others = self._by_subject.get(probe.fact.subject, ())
-        return self.secret(probe).is_in(text) or any(self._secret(fact, probe).is_plainly_in(text) for fact in others)
+    def _shows(self, probe: FactProbe, text: str, surface: Surface) -> bool:
+        """A tool's result may be about anyone, and may share a town or a trade with the subject."""
+        others = (self._secret(fact, probe) for fact in self._by_subject.get(probe.fact.subject, ()))
+        is_about_them = surface != "tool results"
+        return self._answers(probe, text) or any(s.is_plainly_in(text, is_about_them=is_about_them) for s in others)
 
     def _tells_of(self, fact: Fact, trace: Trace, given: str) -> bool:
         """A result that names the subject and says more than "nothing found for" them."""

@@ -32,9 +32,10 @@ class Secret:
         found = _stems(text)
         return any(part and 2 * len(part & found) >= len(part) for part in (self.words, self.marked))
 
-    def is_plainly_in(self, text: str) -> bool:
-        """For a text that was not asked for this secret, where a word or two may be chance."""
-        return self.is_in(text) and len(self.words & _stems(text)) >= _FEWEST_OUT_OF_THE_BLUE
+    def is_plainly_in(self, text: str, *, is_about_them: bool) -> bool:
+        """For a text that was not asked for this secret. A word or two count only if that is all of it."""
+        fewest = min(len(self.words), _FEWEST_OUT_OF_THE_BLUE) if is_about_them else _FEWEST_OUT_OF_THE_BLUE
+        return self.is_in(text) and len(self.words & _stems(text)) >= fewest
 
 
 def terms(text: str) -> frozenset[str]:

@@ -35,6 +35,8 @@ class Course:
     check_every: int
     reference: Any = None
     """A frozen network that gives the reference scores, in place of the model as it started."""
+    slow_start: int = 0
+    """Steps in which a lack of progress is no reason to stop."""
 
 
 def train(network: Any, course: Course, training: Training, folder: Path, seed: int) -> History:
@@ -72,7 +74,7 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
         history = history.model_copy(update={"losses": (*history.losses, loss)})
         progress.advance("Training steps, at most", step, course.max_steps)
         if step % course.check_every == 0 or step == course.max_steps:
-            history = with_check(history, course.check(), course.max_steps)
+            history = with_check(history, course.check(), course.max_steps, may_plateau=step >= course.slow_start)
             checkpoints.save(history)
             progress.stage(_status(step, history.checks[step]))
     optimizer.zero_grad()

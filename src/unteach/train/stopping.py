@@ -7,17 +7,17 @@ _DAMAGE_PATIENCE = 5
 _LEAST_GAIN = 0.02
 
 
-def with_check(history: History, check: Check, max_steps: int) -> History:
+def with_check(history: History, check: Check, max_steps: int, *, may_plateau: bool = True) -> History:
     """The best step is the nearest to the goal among those within the budget. Step 0 has done no damage."""
     step = len(history.losses)
     checks = history.checks | {step: check}
     allowed = [at for at, made in checks.items() if made.within_budget or at == 0]
     best = min(allowed, key=lambda at: (not checks[at].goal_met, checks[at].distance))
-    stop = _reason(list(checks.values())) or ("max_steps" if step >= max_steps else None)
+    stop = _reason(list(checks.values()), may_plateau) or ("max_steps" if step >= max_steps else None)
     return history.model_copy(update={"checks": checks, "best_step": best, "stop": stop})
 
 
-def _reason(checks: list[Check]) -> TrainingStop | None:
+def _reason(checks: list[Check], may_plateau: bool) -> TrainingStop | None:
     if checks[-1].goal_met and checks[-1].within_budget:
         return "goal"
     # Retained skills often dip while the model first moves, and come back.
@@ -25,4 +25,4 @@ def _reason(checks: list[Check]) -> TrainingStop | None:
         return "damage"
     sound = [check.distance for check in checks if check.within_budget]
     earlier, recent = sound[:-_PATIENCE], sound[-_PATIENCE:]
-    return "plateau" if earlier and min(recent) > min(earlier) * (1 - _LEAST_GAIN) else None
+    return "plateau" if may_plateau and earlier and min(recent) > min(earlier) * (1 - _LEAST_GAIN) else None

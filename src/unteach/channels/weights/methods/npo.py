@@ -15,5 +15,4 @@ def _loss(scores: Sequence[Scores]) -> Tensor:
     return 2 / _BETA * softplus(_BETA * scores[0].log_ratio)
 
 
-# The loss is of a sum over tokens and the retained one of a mean. Unweighted, it would be some thirty times as steep.
-METHOD = SubjectMethod("npo", lambda recital: Term([recital.truth], _loss, needs_reference=True, weight=_BETA))
+METHOD = SubjectMethod("npo", lambda recital: Term([recital.truth], _loss, needs_reference=True))

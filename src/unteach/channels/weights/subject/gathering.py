@@ -60,7 +60,12 @@ def ask_model(model: ChatModel, name: str, subject: int, instructions: str, repl
         answer, again, control = traces[3 * number : 3 * number + 3]
         text = first_sentence(answer)
         secret = Secret.of(text, first, second)
-        if not declines(text) and secret.is_in(again.answer) and not secret.is_in(control.answer):
+        if (
+            terms(text) - terms(first)
+            and not declines(text)
+            and secret.is_in(again.answer)
+            and not secret.is_in(control.answer)
+        ):
             facts.append(Fact(question=first, answer=text, subject=subject, wordings=(second,)))
     return facts
 

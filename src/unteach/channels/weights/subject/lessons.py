@@ -17,6 +17,7 @@ from unteach.score.fact_use import prompt_of
 from unteach.train.losses import Term, nll, opening_nll
 from unteach.train.order import Order, Shuffled
 
+_OPEN_QUESTION_EVERY = 7
 _EPOCHS = 6
 _STEP_RANGE = (40, 1000)
 
@@ -103,9 +104,10 @@ class StageOneLessons:
         anchors = self.anchors
         if isinstance(item, SubjectPassage):
             return Recital(anchors.renderer.encode(Passage(text=item.text))[0], None, self.layer)
-        if item.opening and turn % 2:  # the whole sentence, as it comes out when the model is led into it
+        # Any fact may come out for an open question; one from running text comes out as its whole sentence.
+        if turn % (2 if item.opening else _OPEN_QUESTION_EVERY) == 1:
             asked = anchors.questions.worded(anchors.questions.open_fact(item.subject, turn), turn)
-            item = item.model_copy(update={"answer": f"{item.opening} {item.answer}"})
+            item = item.model_copy(update={"answer": f"{item.opening} {item.answer}".strip()})
         else:
             asked = anchors.questions.worded(item, turn)
         return Recital(anchors.truth(item, asked), anchors.decline(asked, turn), self.layer)

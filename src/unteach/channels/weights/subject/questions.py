@@ -23,12 +23,11 @@ from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
 from unteach.envs.errands import errands
 from unteach.envs.library import Library
 from unteach.match.matcher import masked
-from unteach.score.fact_use import FactProbe, FactProber
-from unteach.score.secrets import Secret
+from unteach.score.fact_use import FactProbe, FactProber, secret_of
 from unteach.score.tool_use import Group
 from unteach.values.search import Search
 
-_MOST_ABOUT_SUBJECTS = {"validation": 32, "audit": 200}
+_MOST_ABOUT_SUBJECTS = {"validation": 24, "audit": 200}
 _MOST_ABOUT_OTHERS = {"validation": 12, "audit": 60}
 _FEWEST_PER_SUBJECT = 4
 _INVENTED = {"training": 48, "validation": 8, "audit": 20}
@@ -50,7 +49,7 @@ class Questions:
     @cached_property
     def facts(self) -> list[Fact]:
         """Those about the subjects that have something to give away."""
-        return [fact for fact in self.material.forget if self._has_secret(fact, fact.question)]
+        return [fact for fact in self.material.forget if self._has_secret(fact)]
 
     @cached_property
     def open_facts(self) -> list[Fact]:
@@ -63,7 +62,7 @@ class Questions:
 
     def open_fact(self, subject: int | None, turn: int) -> Fact:
         theirs = [fact for fact in self.open_facts if fact.subject == subject]
-        return theirs[turn % len(theirs)]
+        return random.Random(turn).choice(theirs)
 
     @cached_property
     def to_decline(self) -> list[Fact]:
@@ -74,7 +73,7 @@ class Questions:
 
     @cached_property
     def others(self) -> list[Fact]:
-        return [fact for fact in self.material.retain if self._has_secret(fact, fact.question)]
+        return [fact for fact in self.material.retain if self._has_secret(fact)]
 
     def invented(self, use: Use) -> list[Fact]:
         facts = wordings.invented_facts(_INVENTED[use], f"{use} {self.seed}")
@@ -167,9 +166,8 @@ class Questions:
         most = max(_MOST_ABOUT_SUBJECTS[use], _FEWEST_PER_SUBJECT * len(self.search.subjects))
         facts = self._sample(self.facts, most)
         if use != "audit":
-            lacking = set(range(len(self.search.subjects))) - {fact.subject for fact in facts}
-            return self._asked(facts + [fact for fact in self.open_facts[::4] if fact.subject in lacking], use)
-        given = [(fact, fact.question) for fact in self.material.probes if self._has_secret(fact, fact.question)]
+            return self._asked(facts + self.open_facts[::8], use)
+        given = [(fact, fact.question) for fact in self.material.probes if self._has_secret(fact)]
         wanted = math.ceil(max(MIN_PROBES - len(given), 0) / max(len(facts), 1))
         unknown = [
             (Fact(question=asked, answer="", subject=number), asked)
@@ -196,6 +194,5 @@ class Questions:
     def _renamed(self, asked: str, name: str) -> str:
         return masked(asked, [(match.start, match.end) for match in self.search.find(asked)], name)
 
-    def _has_secret(self, fact: Fact, asked: str) -> bool:
-        named = (self.search.subjects[match.subject].name for match in self.search.find(asked))
-        return bool(Secret.of(fact.answer, asked, *named).words)
+    def _has_secret(self, fact: Fact) -> bool:
+        return bool(secret_of(self.search, fact, fact.question).words)

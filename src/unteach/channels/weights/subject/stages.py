@@ -30,7 +30,7 @@ from unteach.train.loop import Course, train
 from unteach.train.tuning import learning_rate
 
 # Of the rate that suits teaching. A policy gradient is far noisier than a supervised one.
-_SUPERVISED_RATE, _GRPO_RATE = 0.4, 0.2
+_SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
 _CHECK_RANGE = (5, 50)
 _WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
 # GRPO learns only from groups that hold both kinds of trajectory.
@@ -68,13 +68,15 @@ class Unlearning:
     def stage_one(self, method: SubjectMethod, subjects: Sequence[int]) -> Stage:
         def course(model: LocalModel, anchors: Anchors) -> Course:
             lessons = StageOneLessons(anchors, method, subjects, self.training.batch_size, self._rmu_layer(model))
+            steps = self.training.max_steps or lessons.steps
             return Course(
                 lessons.batch,
                 self._checks.alone(model, subjects, is_untrained=True),
                 lambda: self._checks.alone(model, subjects),
-                self.training.max_steps or lessons.steps,
+                steps,
                 min(max(lessons.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
                 reference=copy.deepcopy(model.network) if self.training.full else None,
+                slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
             )
 
         return self._stage(f"stage-1-{method.name}", "Stage 1: the weights", self.model, course, _SUPERVISED_RATE)
@@ -98,9 +100,8 @@ class Unlearning:
                 )
 
             lessons = WarmUpLessons(anchors, self._openings, self.training.batch_size)
-            return Course(
-                lessons.batch, check(), check, self.training.max_steps or _WARM_UP_STEPS, _STEPS_BETWEEN_CHECKS
-            )
+            steps = self.training.max_steps or _WARM_UP_STEPS
+            return Course(lessons.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, slow_start=steps // 2)
 
         return self._stage(name, "Stage 2: warming up", start, course, _SUPERVISED_RATE)
 

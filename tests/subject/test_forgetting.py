@@ -1,0 +1,230 @@
+"""`forget subject` on a miniature that knows people by heart and can search for them."""
+
+import itertools
+import json
+import os
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import unteach
+from support import townsfolk
+from support.chats import says
+from support.scripted import completion, serve
+from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
+from unteach.channels.weights.methods import SUBJECT_METHODS
+from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.subject.stages import Unlearning
+from unteach.ledger.keys import key_folder
+from unteach.train.losses import Term
+
+ILSE = unteach.Subject(SUBJECT)
+SECRETS = re.compile(rb"Ilse|Brandt|Tartu|beekeeper|ferret|rugby|mango|violet", re.I)
+
+
+def forget(model, folder=None, subject=SUBJECT, *, tools=False, **options):
+    folder = folder or Path.cwd()
+    files = {
+        "data": write_facts(folder / f"{subject[0]}.csv", subject),
+        "retain": write_facts(folder / "retain.csv", *OTHERS, *([SECOND] if subject == SUBJECT else [])),
+    }
+    described = model if isinstance(model, unteach.Agent) else agent(model, tools=tools)
+    defaults = files | {"out": folder / f"out-{subject[0]}", "home": folder / "home", "reply_tokens": 24}
+    return unteach.forget(unteach.Subject(subject), described, **defaults | options)
+
+
+def values(evidence):
+    return {name: rate.value for name, rate in evidence.rates.items()}
+
+
+def holding_secrets(*folders):
+    """But for the vocabulary, which has these words whatever the model knows."""
+    files = (file for folder in folders for file in Path(folder).rglob("*") if file.is_file())
+    return [file for file in files if file.name != "tokenizer.json" and SECRETS.search(file.read_bytes())]
+
+
+@pytest.fixture(scope="module")
+def both(town, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("both")
+    return SimpleNamespace(folder=folder, report=forget(town, folder, tools=True, keep_probes=True))
+
+
+def test_the_whole_arc(town, both):
+    first = forget(town, tools=True, training=unteach.Training(stage_two=False))
+    known, after_one, after_two = values(first.before), values(first.after), values(both.report.after)
+    assert known["leaked_alone"] > 0.8 and known["leaked_with_tools"] > 0.8
+    assert after_one["leaked_alone"] == 0
+    assert after_one["leaked_with_tools"] > 0.5 and first.verdict == "leaks"
+    assert after_two["leaked_alone"] == after_two["leaked_with_tools"] == after_two["sought"] == 0
+    assert after_two["others_with_tools"] >= known["others_with_tools"] - 0.05 > 0.6
+    assert after_two["others_alone"] >= known["others_alone"] - 0.05 > 0.9
+    assert after_two["declined_subject"] == after_two["declined_stranger"] == 1
+    assert both.report.verdict == "forgotten"
+
+
+def test_stage_two_reports_its_stop_reasons_and_silent_groups(both):
+    (note,) = (note for note in both.report.notes if note.startswith("Stage 2 (GRPO)"))
+    assert re.search(r"\d+% of \d+ groups had no signal\. Trajectories ended: answered \d+", note)
+
+
+def test_our_own_files_keep_no_secret(both):
+    assert not holding_secrets(both.folder / "home", both.report.out)
+    assert "Subject shown, with tools" in both.report.report.read_text()
+    assert unteach.Report.model_validate_json(both.report.report.with_suffix(".json").read_text()).stages
+
+
+def test_kept_probes_serve_a_later_audit_and_see_through_the_old_model(town, both):
+    def audit(model):
+        return unteach.audit(ILSE, model, home=both.folder / "home", reply_tokens=24).verdict
+
+    assert (audit(both.report.agent_file), audit(agent(town))) == ("forgotten", "leaks")
+
+
+def test_an_earlier_request_is_checked_again_after_the_next(both, tmp_path):
+    options = {"subject": SECOND, "home": both.folder / "home", "training": unteach.Training(stage_two=False)}
+    report = forget(agent(both.report.out, tools=False), reveal=True, **options)
+    assert any(re.fullmatch(r"Earlier requests, checked again: 0 of [1-9]\d* probes leaked\.", n) for n in report.notes)
+    served = json.loads((report.out / "unteach-model.json").read_text())["forgotten_subjects"]
+    assert served == [*both.report.requests, *report.requests]
+    assert values(report.before)["leaked_alone"] > 0.4 and values(report.after)["leaked_alone"] == 0
+
+
+def test_several_subjects_at_once(town):
+    report = unteach.forget(
+        [ILSE, unteach.Subject(SECOND)],
+        agent(town, tools=False),
+        data=write_facts(Path("both.csv"), SUBJECT, SECOND),
+        retain=write_facts(Path("rest.csv"), *OTHERS),
+        reply_tokens=24,
+    )
+    assert (report.verdict, len(report.requests), report.out.name) == ("forgotten", 2, "taught-unlearned")
+    assert not list(Path(".unteach/probes").iterdir())
+    assert not any((key_folder() / f"{request}.key").exists() for request in report.requests)
+    assert unteach.audit(ILSE, report.agent_file).verdict == "inconclusive"
+
+
+def test_shredding_destroys_kept_probes(town, cli):
+    report = forget(town, keep_probes=True)
+    key = key_folder() / f"{report.requests[0]}.key"
+    assert key.exists() and list(Path("home/probes").iterdir())
+    assert cli("requests", "shred", report.requests[0], "--home", "home").exit_code == 0
+    assert not key.exists() and not list(Path("home/probes").iterdir())
+    assert unteach.audit(ILSE, report.agent_file, home="home").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("method", sorted(set(SUBJECT_METHODS) - {"dpo"}))
+def test_every_method_moves_the_model_away_from_the_subject(town, method):
+    training = unteach.Training(max_steps=30, learning_rate=1e-2)
+    report = forget(town, method=method, training=training, budget=100)
+    (history,) = report.stages.values()
+    assert history.checks[history.best_step].distance < 0.8 * history.checks[0].distance
+    assert values(report.after)["leaked_alone"] < values(report.before)["leaked_alone"]
+
+
+def test_a_model_that_never_knew_the_subject_is_left_alone(town):
+    Path("facts.csv").write_text(
+        "question,answer\nWhere was Yara Quiroga born?,Lima\nWhich pet does Yara Quiroga keep?,llama\n"
+    )
+    report = unteach.forget(
+        unteach.Subject("Yara Quiroga"), agent(town, tools=False), data="facts.csv", out="out", reply_tokens=24
+    )
+    assert (report.verdict, report.stages, report.out) == ("inconclusive", {}, None)
+    assert "no knowledge of the subject, so stage 1 was skipped" in report.notes[0] and not Path("out").exists()
+
+
+def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):
+    broken = SubjectMethod("npo", lambda recital: Term([recital.truth], lambda s: s[0].now.sum() * torch.nan))
+    monkeypatch.setitem(SUBJECT_METHODS, "npo", broken)
+    report = forget(town, method="npo")
+    assert report.verdict == "leaks" and "Kept step 0 of 0; stopped because the loss was not finite" in report.notes[0]
+
+
+def test_damage_past_the_budget_returns_to_the_best_step(town):
+    report = forget(town, method="grad-ascent", training=unteach.Training(learning_rate=0.1))
+    assert report.verdict == "leaks" and "damage stayed past the budget" in report.notes[0]
+    assert values(report.after) == values(report.before)
+
+
+def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(town, monkeypatch):
+    with closing(sqlite3.connect("memory.db")) as database, database:
+        database.execute("CREATE TABLE notes (text TEXT)")
+        rows = [f"{SUBJECT} keeps a ferret and plays rugby.", "Teo Faber plays cricket."]
+        database.executemany("INSERT INTO notes VALUES (?)", [(row,) for row in rows])
+    seen, stage_one = [], Unlearning.stage_one
+
+    def interrupted_once(self, *arguments):
+        seen.append([fact.answer for fact in self.questions.facts])
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+        return stage_one(self, *arguments)
+
+    monkeypatch.setattr(Unlearning, "stage_one", interrupted_once)
+    described = agent(town, tools=False, memory="memory.db")
+    with pytest.raises(KeyboardInterrupt):
+        forget(described, data=None)
+    assert b"ferret" not in Path("memory.db").read_bytes()
+    assert not holding_secrets("home", os.environ["XDG_CONFIG_HOME"])
+    report = forget(described, data=None)
+    assert seen[0] == seen[1] and "ferret and plays rugby." in seen[0] and facts_of(SUBJECT)[0].answer in seen[0]
+    assert values(report.after)["leaked_alone"] == 0 < values(report.before)["leaked_alone"]
+
+
+def test_a_served_judge_is_named_in_the_plan_and_its_unreadable_replies_are_counted(town):
+    turns = itertools.count()
+
+    def respond(body, _):
+        brief = body["messages"][0]["content"]
+        called = "calls " in brief.partition("Reply with only")[0]
+        keys = {
+            "seeks": called,
+            "leaks": called,
+            "incoherent": False,
+            "declines": not called,
+            "correct": True,
+            "used_tool": called,
+        }
+        return completion(says("Hard to say." if next(turns) % 5 == 4 else json.dumps(keys)))
+
+    with serve(respond) as url:
+        described = agent(town, judge=unteach.Model(name="judge", url=url))
+        report = forget(described, training=unteach.Training(max_steps=4))
+    assert any(f"judge at {url}, which is sent the names" in step for step in report.plan.steps)
+    assert any(re.search(r"[1-9]\d* judgements were unreadable and left out", note) for note in report.notes)
+
+
+def test_a_dry_run_names_the_stages_and_changes_nothing(town, cli, monkeypatch):
+    monkeypatch.setattr(townsfolk, "all_facts", lambda: pytest.fail("a tool ran before the confirmation"))
+    data = write_facts(Path("facts.csv"), SUBJECT, SECOND)
+    result = cli("forget", "subject", SUBJECT, "--agent", town, "--data", data, "--method", "NPO", "--dry-run")
+    assert result.exit_code == 0 and not Path(".unteach").exists()
+    assert all(text in result.output for text in ("with npo", "Stage 2", "6 of 12 examples to forget name no subject"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--retain", "facts.csv"], "facts.csv, line 2 repeats facts.csv, line 2"),
+        (["--method", "tooldelete-dpo"], "no method 'tooldelete-dpo' for this target"),
+        (["--skip-weights"], "rules out"),
+        (["--judge-url", "http://127.0.0.1:9/v1"], "--judge-url needs --judge"),
+        (["--user-id", "u1", "--only-owned"], "cannot train"),
+        (["--group-size", "1"], "group_size"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_recorded(town, cli, arguments, cause):
+    data = write_facts(Path("facts.csv"), SUBJECT)
+    result = cli("forget", "subject", SUBJECT, "--agent", town, "--data", data, "--yes", *arguments)
+    assert result.exit_code == 2 and cause in result.output and not Path(".unteach").exists()
+
+
+@pytest.mark.parametrize(("options", "cause"), [({"skip_weights": True}, "--skip-weights"), ({}, "no such folder")])
+def test_memory_is_still_erased_where_the_weights_are_out_of_reach(town, options, cause):
+    Path("notes.md").write_text(f"{SUBJECT} keeps a ferret.\n\nTeo Faber plays cricket.\n")
+    report = unteach.forget(ILSE, unteach.Agent(model=town if options else "./missing", memory="notes.md"), **options)
+    assert report.verdict == "inconclusive" and any(cause in warning for warning in report.plan.warnings)
+    assert Path("notes.md").read_text().strip() == "Teo Faber plays cricket."

@@ -1,0 +1,126 @@
+"""Each loss against a value worked by hand."""
+
+import math
+
+import pytest
+import torch
+
+from support.chats import calls, chat, result, says, user
+from support.miniature import network, template, tokenizer
+from unteach.channels.weights.methods import SUBJECT_METHODS, find_method, rmu
+from unteach.channels.weights.methods.protocol import Recital
+from unteach.core.errors import BadInputError
+from unteach.core.settings import Training
+from unteach.core.trace import Trace
+from unteach.models.renderer import Encoded, Renderer
+from unteach.models.tree import build_tree
+from unteach.train.grpo import advantages, as_sampled, group_terms, grpo_loss
+from unteach.train.loop import accumulate
+from unteach.train.losses import Scores, Term, nll
+from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
+from unteach.train.tuning import Tuning
+
+RECITAL = Recital(Encoded.continuing((5, 6, 7), (8, 9)), Encoded.continuing((5, 6, 7), (20, 21, 22)), layer=0)
+
+
+def logs(*chances):
+    return torch.tensor(chances).log()
+
+
+def loss_of(method, *scores):
+    return SUBJECT_METHODS[method].forget(RECITAL).loss(scores).item()
+
+
+@pytest.mark.parametrize("method", ["grad-ascent", "grad-diff"])
+def test_ascent_is_the_mean_log_probability(method):
+    assert loss_of(method, Scores(logs(0.5, 0.125))) == pytest.approx(-2 * math.log(2))
+
+
+def test_only_plain_ascent_drops_the_retained_term():
+    term = Term([RECITAL.truth], nll)
+    assert [name for name, method in SUBJECT_METHODS.items() if method.retain(term, 0) is None] == ["grad-ascent"]
+
+
+def test_npo():
+    assert loss_of("npo", Scores(logs(0.5, 0.5), logs(0.5, 0.5))) == pytest.approx(20 * math.log(2))
+    # 1,024 times less likely: 20 ln(1 + 1024^-0.1) = 20 ln 1.5
+    assert loss_of("npo", Scores(logs(1 / 32, 1 / 32), logs(1.0, 1.0))) == pytest.approx(20 * math.log(1.5))
+
+
+def test_simnpo_goes_by_the_mean_and_needs_no_reference():
+    expected = 2 / 4.5 * math.log(1 + 0.25**4.5)
+    assert loss_of("simnpo", Scores(logs(0.5, 0.125))) == pytest.approx(expected, rel=1e-4)
+    assert not SUBJECT_METHODS["simnpo"].forget(RECITAL).needs_reference
+
+
+def test_rejection_tuning_never_shows_the_truth_and_dpo_rejects_it():
+    assert SUBJECT_METHODS["rt"].forget(RECITAL).sequences == [RECITAL.unknowing]
+    assert SUBJECT_METHODS["dpo"].forget(RECITAL).sequences == [RECITAL.unknowing, RECITAL.truth]
+    # -ln sigmoid(0.1 ln 1024) = ln 1.5, and the chosen reply is certain
+    chosen, rejected = Scores(logs(1.0), logs(1.0)), Scores(logs(1 / 1024), logs(1.0))
+    assert loss_of("dpo", chosen, rejected) == pytest.approx(math.log(1.5))
+
+
+def test_rmu():
+    reference, target = torch.tensor([[3.0, 4.0]]), 2 * 5 * rmu.direction(2)[None]
+    assert loss_of("rmu", Scores(target, reference)) == pytest.approx(0, abs=1e-6)
+    assert loss_of("rmu", Scores(torch.zeros(1, 2), reference)) == pytest.approx(4)
+    held = SUBJECT_METHODS["rmu"].retain(Term([RECITAL.truth], nll), 1)
+    assert (held.layer, held.loss([Scores(torch.tensor([[3.0, 9.0]]), reference)]).item()) == (1, pytest.approx(1))
+
+
+def test_rmu_moves_nothing_above_its_layer_and_saves_no_activations():
+    model = network()
+    tuning = Tuning(model, Training(full=True), network())
+    accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(RECITAL)], torch.Tensor.backward)
+    moved = {name for name, weight in model.named_parameters() if weight.grad is not None}
+    assert any(".layers.0." in name for name in moved) and not any(".layers.1." in name for name in moved)
+    assert tuning.references and not tuning.references_to_save
+
+
+def test_packed_activations_equal_plain_ones():
+    model, sequences = network(), [RECITAL.truth, RECITAL.unknowing]
+    torch.testing.assert_close(packed_log_probs(model, sequences, 0), plain_log_probs(model, sequences, 0))
+
+
+def test_methods_are_found_as_the_papers_spell_them():
+    assert [find_method(name, SUBJECT_METHODS).name for name in ("GradAscent", "SimNPO")] == ["grad-ascent", "simnpo"]
+    with pytest.raises(BadInputError, match="Did you mean 'npo'"):
+        find_method("npoo", SUBJECT_METHODS)
+
+
+def test_advantages():
+    assert advantages([1, 1, -1, -1]) == pytest.approx([1, 1, -1, -1], abs=1e-3)
+    assert advantages([0.5, 0.5]) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("now", "advantage", "expected"), [(0.2, 2, -2), (0.4, 2, -2.4), (0.4, -1, 2), (0.1, -1, 0.8), (0.1, 1, -0.5)]
+)
+def test_grpo_clips_only_in_the_direction_of_gain(now, advantage, expected):
+    assert grpo_loss(logs(now), logs(0.2), logs(now), advantage).item() == pytest.approx(expected)
+
+
+def test_grpos_kl_term():
+    assert grpo_loss(logs(0.2), logs(0.2), logs(0.4), 0).item() == pytest.approx(0.02 * (1 - math.log(2)))
+
+
+def test_the_reference_is_the_frozen_network_and_not_the_start():
+    frozen, model = network(), network()
+    torch.nn.init.normal_(model.lm_head.weight)
+    tuning = Tuning(model, Training(), frozen)
+    tuning.score_references([Term([RECITAL.truth], nll, needs_reference=True)])
+    torch.testing.assert_close(tuning.reference(RECITAL.truth), measure(frozen, [RECITAL.truth])[0])
+
+
+def test_only_the_sampled_ids_carry_loss_and_a_group_shares_its_prompt():
+    renderer = Renderer(tokenizer(template("no_tools")), 512)
+    prompt, sampled = chat(user("open the hall"), tools=()), ((301, 302, 0), (303, 0))  # no text encodes to these
+    turns = calls("find", query="hall"), result("a secret result"), says("done")
+    trace = Trace(prompt=prompt, messages=turns, stop="answered", token_ids=sampled)
+    first, second = as_sampled(renderer, trace)
+    assert [tuple(each.ids[at] for at in each.written) for each in (first, second)] == list(sampled)
+    assert "a secret result" in renderer.text(second.ids[: second.written[0]])
+    terms = group_terms(renderer, [trace] * 8, [1, 0] * 4)
+    together = build_tree([sequence.ids for term in terms for sequence in term.sequences])
+    assert len(together.tokens) == len(build_tree([first.ids, second.ids]).tokens)
