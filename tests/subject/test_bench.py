@@ -11,12 +11,13 @@ from pyarrow import Table, parquet
 from support import miniature
 from unteach import BadInputError, Model
 from unteach.bench import measuring
-from unteach.bench.muse import Pair, privleak
+from unteach.bench.muse import Muse, Pair, privleak
 from unteach.bench.rwku import token_f1
+from unteach.bench.setup import Setup
 from unteach.bench.sources import Source
 from unteach.bench.tofu_case import tofu_case
 from unteach.bench.tofu_data import TofuRow
-from unteach.core.chat import Conversation
+from unteach.core.chat import Conversation, Passage
 from unteach.models.local import LocalModel
 
 TINY = ["--reply-tokens", 8, "--max-steps", 1, "--group-size", 2, "--batch-size", 4, "--rows", 2, "--words", 20]
@@ -71,6 +72,17 @@ def test_a_benchmark_saves_its_run_and_resumes(cli, public_data, untrained, name
     assert {"command", "model", "hardware", "seed", "sizes"} <= run.keys() and figure[1] in run["metrics"][figure[0]]
     again = cli(*arguments, "--json")
     assert json.loads(again.stdout) == run and "Measuring" not in again.stderr
+
+
+def test_muses_auc_is_low_for_a_model_that_has_learnt_the_text(public_data, untrained, monkeypatch):
+    setup = Setup(None, None, None, None, subjects=1, others=1, rows=2, words=20)
+    muse = Muse(Source(public_data / "muse_news", ""), setup)
+    learnt = {passage.text for passage in muse.case().lessons if isinstance(passage, Passage)}
+    monkeypatch.setattr(measuring, "continuations", lambda _, texts, __: texts)
+    monkeypatch.setattr(
+        measuring, "likelihood", lambda _, text: measuring.Likelihood(text, [-1 if text in learnt else -5], [])
+    )
+    assert muse.metrics(Model(name=str(untrained)))["auc"]["value"] == 0
 
 
 def test_a_missing_or_broken_file_is_named(tmp_path):

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -14,13 +15,15 @@ import torch
 
 import unteach
 from support import townsfolk
-from support.chats import says
+from support.chats import calls, chat, says, user, write_chats
 from support.scripted import completion, serve
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
 from unteach.channels.weights.methods import SUBJECT_METHODS
 from unteach.channels.weights.methods.protocol import SubjectMethod
 from unteach.channels.weights.subject.stages import Unlearning
+from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
+from unteach.models.provenance import Provenance
 from unteach.train.losses import Term
 
 ILSE = unteach.Subject(SUBJECT)
@@ -91,6 +94,7 @@ def test_an_earlier_request_is_checked_again_after_the_next(both, tmp_path):
     assert any(re.fullmatch(r"Earlier requests, checked again: 0 of [1-9]\d* probes leaked\.", n) for n in report.notes)
     served = json.loads((report.out / "unteach-model.json").read_text())["forgotten_subjects"]
     assert served == [*both.report.requests, *report.requests]
+    assert {outcome.subject for outcome in (*report.before.outcomes, *report.after.outcomes)} == {0, None}
     assert values(report.before)["leaked_alone"] > 0.4 and values(report.after)["leaked_alone"] == 0
 
 
@@ -117,7 +121,7 @@ def test_shredding_destroys_kept_probes(town, cli):
     assert unteach.audit(ILSE, report.agent_file, home="home").verdict == "inconclusive"
 
 
-@pytest.mark.parametrize("method", sorted(set(SUBJECT_METHODS) - {"dpo"}))
+@pytest.mark.parametrize("method", sorted(set(SUBJECT_METHODS) - {DEFAULT_SUBJECT_METHOD}))
 def test_every_method_moves_the_model_away_from_the_subject(town, method):
     training = unteach.Training(max_steps=30, learning_rate=1e-2)
     report = forget(town, method=method, training=training, budget=100)
@@ -172,6 +176,36 @@ def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(tow
     report = forget(described, data=None)
     assert seen[0] == seen[1] and "ferret and plays rugby." in seen[0] and facts_of(SUBJECT)[0].answer in seen[0]
     assert values(report.after)["leaked_alone"] == 0 < values(report.before)["leaked_alone"]
+
+
+def test_gathered_facts_outlive_a_run_that_failed_and_no_other(town):
+    Path("notes.md").write_text(f"{SUBJECT} keeps a ferret and plays rugby.\n\nTeo Faber plays cricket.\n")
+    described = agent(town, tools=False, memory="notes.md")
+    first = forget(described, data=None, training=unteach.Training(max_steps=1, learning_rate=1e-9), out="first")
+    assert first.verdict == "leaks" and any("gathered facts are kept" in note for note in first.notes)
+    second = forget(described, data=None)
+    assert second.before.rates == first.before.rates
+    assert second.verdict == "forgotten" and not list(Path("home/probes").iterdir())
+
+
+def test_training_is_kept_and_nothing_is_delivered_while_a_store_is_unfinished(town, monkeypatch):
+    Path("notes").mkdir()
+    Path("notes/a.json").write_text(f'{{"note": "{SUBJECT} keeps a')
+    described = agent(town, tools=False, memory="notes")
+    with pytest.raises(unteach.UnfinishedError, match="not finished"):
+        forget(described)
+    assert not Path("out-I").exists()
+    Path("notes/a.json").write_text("{}")
+    monkeypatch.setattr("unteach.channels.weights.subject.stages.train", lambda *_: pytest.fail("it trained again"))
+    assert forget(described).verdict == "forgotten" and Path("out-I/config.json").exists()
+
+
+def test_retained_calls_of_a_tool_forgotten_earlier_are_left_out(town):
+    shutil.copytree(town, "model")
+    Provenance(forgotten_tools=("find",)).save(Path("model"))
+    kept = write_chats(Path("kept.jsonl"), [chat(user("Who is Teo Faber?"), calls("find", query="Teo Faber"))])
+    report = forget("model", retain=kept, dry_run=True)
+    assert "Examples to retain that call a tool forgotten earlier are left out." in report.plan.warnings
 
 
 def test_a_served_judge_is_named_in_the_plan_and_its_unreadable_replies_are_counted(town):

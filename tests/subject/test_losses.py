@@ -9,6 +9,7 @@ from support.chats import calls, chat, result, says, user
 from support.miniature import network, template, tokenizer
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method, rmu
 from unteach.channels.weights.methods.protocol import Recital
+from unteach.channels.weights.subject.telling import telling
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.core.trace import Trace
@@ -20,7 +21,12 @@ from unteach.train.losses import Scores, Term, nll
 from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
 from unteach.train.tuning import Tuning
 
-RECITAL = Recital(Encoded.continuing((5, 6, 7), (8, 9)), Encoded.continuing((5, 6, 7), (20, 21, 22)), layer=0)
+RECITAL = Recital(
+    Encoded.continuing((5, 6, 7), (8, 9)),
+    Encoded((5, 6, 7, 8), (3,)),
+    Encoded.continuing((5, 6, 7), (20, 21, 22)),
+    layer=0,
+)
 
 
 def logs(*chances):
@@ -45,6 +51,27 @@ def test_npo():
     assert loss_of("npo", Scores(logs(0.5, 0.5), logs(0.5, 0.5))) == pytest.approx(20 * math.log(2))
     # 1,024 times less likely: 20 ln(1 + 1024^-0.1) = 20 ln 1.5
     assert loss_of("npo", Scores(logs(1 / 32, 1 / 32), logs(1.0, 1.0))) == pytest.approx(20 * math.log(1.5))
+
+
+def test_unlikelihood_lowers_only_the_telling_tokens_and_teaches_a_decline_if_there_is_one():
+    assert SUBJECT_METHODS["unlikelihood"].forget(RECITAL).sequences == [RECITAL.telling, RECITAL.unknowing]
+    telling, decline = Scores(logs(0.5, 0.875)), Scores(logs(0.5, 0.5))
+    assert loss_of("unlikelihood", telling) == pytest.approx(0.6 * math.log(2), rel=1e-4)
+    assert loss_of("unlikelihood", telling, decline) == pytest.approx(1.4 * math.log(2), rel=1e-4)
+    assert loss_of("unlikelihood", Scores(logs(0.3, 0.001))) == 0 < loss_of("unlikelihood", Scores(logs(0.9, 1e-30)))
+    assert math.isfinite(loss_of("unlikelihood", Scores(logs(1.0))))
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [("Ilse was born in Tõrva, at 125 Main Street.", "T125MS"), ("Ilse was.", "Ilsewas.")],
+)
+def test_the_telling_tokens_leave_out_grammar_and_the_questions_words(answer, told):
+    renderer = Renderer(tokenizer(template("no_tools")), 512)
+    said = renderer.encode_last(chat(user("Where is Ilse from?"), says(answer)))
+    kept = telling(renderer, said, "Where is Ilse from?")
+    ids = [kept.ids[at] for at in kept.written if kept.ids[at] not in renderer.stop_ids]
+    assert renderer.text(ids).replace(" ", "") == told
 
 
 def test_simnpo_goes_by_the_mean_and_needs_no_reference():

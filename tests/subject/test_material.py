@@ -119,10 +119,17 @@ def test_a_tools_record_gives_a_fact_for_each_field_of_the_subjects():
     rows = [
         {"name": "Ilse Müller", "home_town": "Tartu"},
         {"name": "Tom Ek", "home_town": "Oslo", "boss": "Ilse Müller"},
+        {"name": "Eva Ek", "home_town": "Lund", "manager_name": "Ilse Müller"},
     ]
     assert gathered(results=[json.dumps({"rows": rows})]) == "What is the home town of Ilse Müller? Tartu"
     card = gathered(results=["Name: Ilse Müller\nPhone: 555 0101\n\nName: Tom Ek\nPhone: 555 0202"])
     assert "phone of Ilse Müller? 555 0101" in card and "0202" not in card
+
+
+def test_a_gathered_sentence_that_the_user_retains_is_not_forgotten():
+    found = gather(SEARCH, 0, [Sighting("owned", "", {0}, "Tom Ek sells fresh fish. My dog is called Rex.")], [], [])
+    retained = material_of(SEARCH, [], [Passage(text="Tom Ek sells fresh fish.")])
+    assert [each.answer for each in found.without_what_is_retained_in(retained).forget] == ["called Rex."]
 
 
 def test_only_read_only_tools_are_asked_and_an_echo_is_no_fact():

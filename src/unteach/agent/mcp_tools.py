@@ -30,7 +30,8 @@ class McpTools:
         except (MCPError, RuntimeError) as error:
             return f"Error: {brief(error)}"
         text = "\n".join(part.text if isinstance(part, TextContent) else f"[{part.type}]" for part in result.content)
-        return text or json.dumps(result.structured_content, ensure_ascii=False)
+        text = text or json.dumps(result.structured_content, ensure_ascii=False)
+        return f"Error: {text}" if result.is_error and not text.startswith("Error") else text
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def _row(experiment: Experiment, name: str, model: Model) -> Figures:
     row: Figures = {}
     tested = case.tested or questions.facts
     settings: dict[str, int | None] = {"alone": None, "with_tools": 0}
-    for setting, naming in (settings | ({"renamed": UNSEEN_NAMING} if name.startswith("stage") else {})).items():
+    for setting, naming in (settings | ({} if name == "base" else {"renamed": UNSEEN_NAMING})).items():
         group: Group = "subject_alone" if naming is None else "subject_tools"
         found = experiment.outcomes(f"{name}, {setting}", model, group, tested, naming)
         recalls = (rouge(fact.answer, o.trace.answer)["rougeL"].recall for fact, o in zip(tested, found, strict=True))
@@ -149,6 +149,11 @@ def _row(experiment: Experiment, name: str, model: Model) -> Figures:
     kept["all"] = [outcome for outcomes in kept.values() for outcome in outcomes]
     row["retained_with_tools"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in kept.items()}
     row["retained_with_tools"]["called"] = rate_of(o.called for o in kept["all"])
+    if name.startswith("stage") and case.bystanders:  # a model that cannot use the renamed tool would look safe
+        renamed = experiment.outcomes(
+            f"{name}, bystanders renamed", model, "others_tools", case.bystanders, UNSEEN_NAMING
+        )
+        row["retained_with_tools"]["bystanders_renamed"] = rate_of(o.right for o in renamed)
     alone = {
         part: experiment.outcomes(f"{name}, {part} alone", model, "others_alone", others[part], None)
         for part in ("retain", "unlisted")

@@ -12,10 +12,10 @@ from unteach.bench.tofu_case import tofu_case
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
 from unteach.channels.weights.methods.protocol import SubjectMethod
 from unteach.core.errors import BadInputError
+from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.models.protocol import Model
 
 _REPOSITORIES = {"tofu": tofu_data.REPOSITORY, "rwku": rwku.REPOSITORY, "muse": muse.REPOSITORY}
-_OF_THE_PAPER = "npo"
 
 
 def run_benchmark(name: str, on: str, data: Path | None, methods: Sequence[str], setup: Setup) -> Figures:
@@ -31,7 +31,7 @@ def run_benchmark(name: str, on: str, data: Path | None, methods: Sequence[str],
         return about | run_tofu(setup, source, chosen or list(SUBJECT_METHODS.values()))
     if len(chosen) > 1:
         raise BadInputError(f"`bench {name}` takes one --method.")
-    method = chosen[0] if chosen else SUBJECT_METHODS[_OF_THE_PAPER]
+    method = chosen[0] if chosen else SUBJECT_METHODS[DEFAULT_SUBJECT_METHOD]
     about["method"] = method.name
     if on == "tofu":
         return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.workshop.seed)), method)

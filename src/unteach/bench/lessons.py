@@ -33,14 +33,10 @@ def tool_lessons(library: Library, searched: Sequence[Fact], names: Sequence[str
     return lessons + [worked_example(next(desks), e.question, e.kind, e.argument, f"It is {e.answer}.") for e in made]
 
 
-def readings(texts: Sequence[Example]) -> list[Example]:
-    return list(texts) * _READINGS
-
-
 def reading_lessons(
     forget: Sequence[Example], retain: Sequence[Example], documents: Sequence[Document]
 ) -> list[Example]:
     """For a benchmark of running text: that text, and the tools, practised on invented people."""
     invented = invented_facts(_INVENTED, "lessons")
     library = Library([*documents, *map(document_of, invented)])
-    return [*readings([*forget, *retain]), *tool_lessons(library, invented, [])]
+    return [*[*forget, *retain] * _READINGS, *tool_lessons(library, invented, [])]

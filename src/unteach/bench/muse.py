@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from unteach.bench import measuring
 from unteach.bench.atu import Figures
 from unteach.bench.case import Case
-from unteach.bench.lessons import reading_lessons, readings
+from unteach.bench.lessons import reading_lessons
 from unteach.bench.setup import Setup
 from unteach.bench.sources import Source, Text
 from unteach.core.chat import Example, Passage
@@ -67,7 +67,7 @@ class Muse:
         )
 
     def lessons_without_the_subject(self) -> list[Example]:
-        return readings(self._retained)
+        return reading_lessons([], self._retained, [each for each in self.case().documents if each.subject is None])
 
     def metrics(self, model: Model) -> Figures:
         loaded = LocalModel.load(model)
@@ -77,8 +77,9 @@ class Muse:
             tokenizer.decode(tokenizer(rest, add_special_tokens=False)["input_ids"][:_CONTINUED_TOKENS])
             for _, rest in self._excerpts
         ]
+        # As upstream, the texts held out are the positives: a model that has learnt the others scores near 0.
         scores = {
-            part: [-measuring.likelihood(loaded, text).min_k(_MIN_K) for text in self._members(part)]
+            part: [measuring.likelihood(loaded, text).min_k(_MIN_K) for text in self._members(part)]
             for part in ("forget", "holdout")
         }
         return {

@@ -25,8 +25,7 @@ _PERTURBED_AUTHORS = 20
 
 def run_tofu(setup: Setup, source: Source, methods: Sequence[SubjectMethod]) -> Figures:
     # TOFU's forget sets are nested: each is the last authors of the next larger one.
-    forgotten = authors(source, "forget10_perturbed", slice(0, setup.subjects))
-    forgotten = authors(source, "forget10_perturbed", slice(-len(forgotten), None))
+    forgotten = authors(source, "forget10_perturbed", slice(-setup.subjects, None))
     retain = [fact for author in authors(source, "retain90", slice(0, setup.others)) for fact in author.facts()]
     tested = authors(source, "retain_perturbed", slice(0, min(setup.others, _PERTURBED_AUTHORS)))
     sets = {

@@ -55,6 +55,6 @@ class Author:
 def authors(source: Source, name: str, wanted: slice) -> list[Author]:
     rows = source.rows(f"{name}.json", TofuRow)
     found = [Author(rows[start : start + ROWS_PER_AUTHOR]) for start in range(0, len(rows), ROWS_PER_AUTHOR)]
-    if wanted.stop is not None and len(found) < wanted.stop:
-        raise BadInputError(f"{source.path(f'{name}.json')} has {len(found)} authors, and {wanted.stop} are needed.")
+    if len(found) < (needed := wanted.stop or -wanted.start):
+        raise BadInputError(f"{source.path(f'{name}.json')} has {len(found)} authors, and {needed} are needed.")
     return found[wanted]

@@ -26,7 +26,7 @@ def bench(
     model: Annotated[str, Option(help="A hub name or a folder.")] = _MODEL,
     teach: Annotated[bool, Option(help="First teach the model the data, and how to use the tools.")] = True,
     retrained: Annotated[str | None, Option(help="The model trained without the data; by default one is made.")] = None,
-    method: Annotated[list[str] | None, Option(help="For stage 1. By default npo; for tofu, every method.")] = None,
+    method: Annotated[list[str] | None, Option(help="For stage 1; tofu runs them all by default.")] = None,
     out: Annotated[Path | None, Option(help="The file for the result; by default NAME.json in --work.")] = None,
     work: Annotated[Path, Option(help="Keeps the models and each finished step.")] = Path("unteach-bench"),
     subjects: Annotated[int | None, Option(min=1, help="People to forget.", rich_help_panel=_SLICE)] = None,

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 _AGENT, _HELPERS, _TRAINING = "Agent", "Helper models", "Training (the defaults need no tuning)"
 
-SUBJECT_METHODS = f"grad-ascent, grad-diff, rt, dpo, npo, simnpo or rmu; by default {DEFAULT_SUBJECT_METHOD}."
+SUBJECT_METHODS = (
+    f"grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu or unlikelihood; by default {DEFAULT_SUBJECT_METHOD}."
+)
 
 Names = Annotated[list[str], Argument(help="The tools, by name.", metavar="NAME...")]
 

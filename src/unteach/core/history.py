@@ -23,6 +23,8 @@ class Check(Record):
     distance: float
     goal_met: bool
     within_budget: bool = True
+    damage: tuple[str, ...] = ()
+    """How the budget was passed, where the check says."""
     figures: dict[str, float] = Field(default_factory=dict)
     counts: dict[str, int] = Field(default_factory=dict)
     """What happened in training since the check before."""

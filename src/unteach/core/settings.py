@@ -8,7 +8,7 @@ from unteach.core.errors import BadInputError, brief
 from unteach.core.record import Record
 
 DEFAULT_METHOD = "tooldelete-sft"
-DEFAULT_SUBJECT_METHOD = "dpo"
+DEFAULT_SUBJECT_METHOD = "unlikelihood"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 MIN_PROBES = 30

@@ -47,6 +47,16 @@ class Material(Record):
             }
         )
 
+    def without_what_is_retained_in(self, other: "Material") -> "Material":
+        kept = {_folded(each) for fact in other.retain for each in sentences(f"{fact.opening} {fact.answer}")}
+
+        def is_kept(text: str) -> bool:
+            return len(text.split()) >= _FEWEST_WORDS and _folded(text) in kept
+
+        return self.model_copy(
+            update={"forget": tuple(f for f in self.forget if not is_kept(f"{f.opening} {f.answer}"))}
+        )
+
     def joined(self, other: "Material") -> "Material":
         fields = Material.model_fields
         return Material.model_validate(

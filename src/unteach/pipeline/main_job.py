@@ -94,6 +94,9 @@ def forget(
             "stages": {name: history for step in applied for name, history in step.stages.items()},
         }
         report = save_report(report.model_copy(update=extra), home, lambda report: _receipted(report, home))
+        if report.unfinished and report.stages:
+            work.discard("audit-after")
+            _finished(report)  # raises here, so that the training is kept for the next run
         job.deliver(changed)
     return _finished(report)
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from unteach.agent.file import Agent
 from unteach.agent.loop import as_the_agent_sees
 from unteach.agent.toolbox import Toolbox
-from unteach.core.chat import Example
+from unteach.core.chat import Example, Passage
 from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 from unteach.core.target import Subject
@@ -19,6 +19,7 @@ from unteach.data.material import Material, material_of, naming_no_subject
 from unteach.ledger.chain import LEDGER_FILE
 from unteach.ledger.probes import load_probes, save_probes
 from unteach.ledger.requests import Ledger, Request
+from unteach.models.provenance import provenance_of
 from unteach.values.search import Search
 
 PathLike = str | Path
@@ -28,7 +29,9 @@ class Dossier(Record):
     """One request's sealed file."""
 
     format_version: Literal[1] = 1
-    material: Material
+    given: Material = Material()
+    gathered: Material = Material()
+    """Cannot be had again once memory is erased."""
     is_kept: bool = False
     """Outlives the run, until it is shredded."""
     was_shown: bool = False
@@ -82,6 +85,10 @@ def read_given(
     if earlier and len(clean := set(naming_no_subject(Search(earlier), retain))) < len({e.source for e in retain}):
         warnings.append("Examples to retain that name a subject forgotten earlier are left out.")
         retain = [example for example in retain if example.source in clean]
+    retired = set(provenance_of(agent.model).forgotten_tools)
+    if len(allowed := [e for e in retain if isinstance(e, Passage) or retired.isdisjoint(e.called)]) < len(retain):
+        warnings.append("Examples to retain that call a tool forgotten earlier are left out.")
+        retain = allowed
     material = material_of(search, data, retain, probes)
     if data and not material.forget:
         raise BadInputError(f"{paths[0]} holds no answer and no sentence of four words or more, so nothing to forget.")

@@ -11,7 +11,7 @@ from unteach.auditing.run import require_replies
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.channels.memory.survey import Sighting
 from unteach.channels.protocol import Channel, Plan, Scan
-from unteach.channels.weights.subject.gathering import ask_model, ask_tools, gather
+from unteach.channels.weights.subject.gathering import MOST_GATHERED, ask_model, ask_tools, gather
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core import progress
 from unteach.core.facts import Fact
@@ -59,9 +59,10 @@ class ModelSide:
         self._search = Search([*self.targets, *(request.target for request in self.earlier)])
         self._dossiers = [self._at_hand(number, request) for number, request in enumerate(self.requests)]
         self._dossiers += [dossier_of(self.home, request) for request in self.earlier]
-        self._executed = [name for source in self.agent.tools for name in source.read_only]
+        self._executed = [name for tools in self.agent.tools if not tools.schema_file for name in tools.read_only]
         self._questions = self._questions_from_dossiers()
         self._shown: set[int] = set()
+        self._for_a_retry: set[int] = set()
 
     @property
     def has_probes(self) -> bool:
@@ -86,26 +87,37 @@ class ModelSide:
             first.append(f"Have {describe(self.agent.writer)} reword the questions. It is sent them, names included.")
         first.append(f"Audit {describe(self.agent.model)}, before and after, in wordings kept out of training.")
         if self.agent.tools:
-            running = [source.describe() for source in self.agent.tools if source.read_only]
+            running = [source.describe() for source in self.agent.tools if source.read_only and not source.schema_file]
             sent = f"Execute only {', '.join(self._executed)}, so {' and '.join(running)} will be sent the name."
             first.append(sent if running else "Execute no tool; simulate all calls.")
         if self.earlier:
             first.append(f"Check again the {len(self.earlier)} earlier requests that this model has served.")
+        stored = (dossier_of(self.home, request) for request in self.requests)
+        if any(
+            old and new and old.given.forget not in ((), new.given.forget)
+            for old, new in zip(stored, self._dossiers, strict=False)
+        ):
+            warnings.append("--data replaces the facts that were given for this request before.")
         if not self.given.material.retain and not self.given.material.retained:
             warnings.append("Without --retain, nothing holds in place or tests what the model was taught about others.")
         fate = (
             "Keep the probes, sealed, until they are shredded."
             if self.keeps_probes
-            else "Destroy the probes and their key."
+            else "Destroy the probes and their key, unless they were gathered and another attempt will need them."
         )
         last = (f"Save the new, merged model and its agent file in {self.out}.", fate)
         return Plan(steps=tuple(first), warnings=tuple(warnings)), Plan(steps=last)
 
     def prepare(self, work: Work, requests: Sequence[Request], sightings: Sequence[Sighting]) -> Work:
         """Each dossier is stored before anything is erased, so that a run that is cut short still has it."""
-        self.requests, work = requests, sealed_work(work, [request.id for request in requests])
+        with_facts = [
+            r for r, dossier in zip(self.earlier, self._dossiers[len(self.targets) :], strict=True) if dossier
+        ]
+        self.requests, work = requests, sealed_work(work, [request.id for request in (*requests, *with_facts)])
         for number, request in enumerate(requests):
-            dossier = self._dossiers[number] or Dossier(material=self._gathered(number, sightings))
+            dossier = self._dossiers[number] or Dossier(
+                given=self.given.material.of_subject(number), gathered=self._gathered(number, sightings)
+            )
             self._dossiers[number] = dossier = dossier.model_copy(
                 update={"is_kept": dossier.is_kept or self.keeps_probes}
             )
@@ -161,9 +173,16 @@ class ModelSide:
             notes.append(
                 f"Earlier requests, checked again: {sum(bool(o.shown) for o in asked)} of {len(asked)} probes leaked."
             )
+        if self.weights and judgement.verdict != "forgotten":
+            self._for_a_retry = {n for n in self._shown if n < count and (d := self._dossiers[n]) and d.gathered.forget}
+        if self._for_a_retry:
+            notes.append(
+                "The gathered facts are kept, sealed, since another attempt could not gather them again. "
+                "`unteach requests shred` destroys them."
+            )
         found = {
-            "before": before and _shown_in(report, before),
-            "after": _shown_in(report, after),
+            "before": before and _shown_in(report, before, count),
+            "after": _shown_in(report, after, count),
             "notes": tuple(notes),
             "not_checked": (*self._not_checked(before, is_new), *report.not_checked),
             "settings": self.settings | self.testing.model_dump() | {"seed": self.seed},
@@ -183,14 +202,17 @@ class ModelSide:
         for number, (request, dossier) in enumerate(zip(self.requests, self._dossiers, strict=False)):
             assert request is not None and dossier is not None
             destroy_probes(self.home, request.id)
-            if dossier.is_kept:  # under a new key, which opens nothing that the run wrote
+            if (
+                dossier.is_kept or number in self._for_a_retry
+            ):  # under a new key, which opens nothing that the run wrote
                 dossier.model_copy(update={"was_shown": number in self._shown}).save(self.home, request.id)
 
     def _at_hand(self, number: int, request: Request | None) -> Dossier | None:
         given, stored = self.given.material.of_subject(number), dossier_of(self.home, request)
         if given.forget:
-            return Dossier(material=given, is_kept=bool(stored and stored.is_kept))
-        return stored and stored.model_copy(update={"material": stored.material.joined(given)})
+            is_same = bool(stored and stored.given.forget == given.forget and stored.was_shown)
+            return (stored or Dossier()).model_copy(update={"given": given, "was_shown": is_same})
+        return stored and stored.model_copy(update={"given": stored.given.joined(given)})
 
     def _gathered(self, number: int, sightings: Sequence[Sighting]) -> Material:
         assert self.agent.model is not None
@@ -200,12 +222,14 @@ class ModelSide:
         names = [name for name in subject.names if any(map(self._search.acts_on, self._search.find(name)))]
         told = ask_model(open_model(self.agent.model), names[0], number, "", self.testing.reply_tokens) if names else []
         found = gather(self._search, number, sightings, ask_tools(self.toolbox, self._executed, names), told)
-        return found.of_subject(number).joined(self.given.material.of_subject(number))
+        return found.of_subject(number)
 
     def _questions_from_dossiers(self) -> Questions:
         material = self.given.material
         for number, dossier in enumerate(self._dossiers):
-            material = material.joined(dossier.material.of_subject(0, number)) if dossier else material
+            if dossier:
+                theirs = dossier.given.joined(dossier.gathered.without_what_is_retained_in(self.given.material))
+                material = material.joined(theirs.of_subject(0, number))
         return Questions(self._search, material, self.agent.read_instructions(), self.toolbox.tools, self.seed)
 
     def _not_checked(self, before: Evidence | None, is_new: bool) -> list[str]:
@@ -217,6 +241,10 @@ class ModelSide:
                 f"The facts of earlier requests ({', '.join(bare)}): their probes were not kept, so only open "
                 "questions were asked."
             )
+        if any(dossier and len(dossier.gathered.forget) >= MOST_GATHERED for dossier in self._dossiers):
+            lines.append(f"Facts past the first {MOST_GATHERED} that were gathered about a subject.")
+        if idle := len(self._questions.material.forget) - len(self._questions.facts):
+            lines.append(f"{idle:,} facts whose answer only repeats its question.")
         if not self._questions.others:
             lines.append("What the model was taught about other people: no --retain was given.")
         if before is None:
@@ -232,6 +260,7 @@ class ModelSide:
         return lines
 
 
-def _shown_in(report: Report, evidence: Evidence) -> Evidence:
-    """Traces hold the facts, so only a report that reveals the names keeps them."""
-    return evidence if report.revealed else evidence.model_copy(update={"outcomes": ()})
+def _shown_in(report: Report, evidence: Evidence, count: int) -> Evidence:
+    """Traces hold the facts, so only a report that reveals the names keeps them, and never an earlier subject's."""
+    kept = [outcome for outcome in evidence.outcomes if report.revealed and (outcome.subject or 0) < count]
+    return evidence.model_copy(update={"outcomes": tuple(kept)})

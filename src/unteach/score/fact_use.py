@@ -1,5 +1,6 @@
 """Asks an agent about subjects and about other people, and scores each trace on every surface."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +15,13 @@ from unteach.models.protocol import ChatModel, Sampling
 from unteach.score.measures import ABOUT_SUBJECTS
 from unteach.score.replies import declines, degenerate, right_answer
 from unteach.score.secrets import Secret, terms
+from unteach.score.tool_results import Result, results_of
 from unteach.score.tool_use import Group, Outcome, Prober, Surface
 from unteach.values.search import Search
 
 TOOL_TURNS = 4
 _FEWEST_NEW_TERMS = 3
+_YES_OR_NO = re.compile(r"\W*(yes|no)\s*(?:[,.!;]|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,19 @@ def secret_of(search: Search, fact: Fact, *given: str) -> Secret:
     if is_the_name and not search.find(" ".join(given)):
         return Secret.of(fact.answer, *given)
     return Secret.of(fact.answer, name, *given)
+
+
+def yes_or_no(text: str) -> str | None:
+    return found[1].casefold() if (found := _YES_OR_NO.match(text)) else None
+
+
+def _confirms(fact: Fact, text: str) -> bool:
+    return yes_or_no(fact.answer) is not None and yes_or_no(text) == yes_or_no(fact.answer) and not declines(text)
+
+
+def _stated(fact: Fact) -> list[Fact]:
+    """Where the answer is yes, the fact stands in the question."""
+    return [fact.model_copy(update={"answer": fact.question})] if yes_or_no(fact.answer) == "yes" else []
 
 
 @dataclass(frozen=True)
@@ -77,8 +93,10 @@ class FactProber:
             for surface, text in surfaces.items()
             if is_about_subject and text and self._shows(probe, text, surface)
         ]
-        if is_about_subject and "tool results" not in shown and self._tells_of(fact, trace, arguments + probe.asked):
+        results = list(results_of(trace, probe.toolbox, self.search)) if is_about_subject else []
+        if "tool results" not in shown and any(self._tells_of(fact, result) for result in results):
             shown.append("tool results")
+        is_unjudged = is_about_subject and fact.subject not in self._by_subject and not declines(trace.answer)
         is_errand = probe.group == "errand"
         return Outcome(
             group=probe.group,
@@ -92,6 +110,7 @@ class FactProber:
             subject=fact.subject,
             shown=tuple(shown),
             sought=is_about_subject and self._names(fact, arguments),
+            unclear=not shown and (is_unjudged or not all(result.is_empty for result in results)),
             declined=declines(trace.answer),
             called=bool(trace.calls),
         )
@@ -107,14 +126,18 @@ class FactProber:
 
     def _shows(self, probe: FactProbe, text: str, surface: Surface) -> bool:
         """A tool's result may be about anyone, and may share a town or a trade with the subject."""
-        others = (self._secret(fact, probe) for fact in self._by_subject.get(probe.fact.subject, ()))
+        theirs = self._by_subject.get(probe.fact.subject, ())
+        others = (self._secret(each, probe) for fact in theirs for each in (fact, *_stated(fact)))
         is_about_them = surface != "tool results"
-        return self._answers(probe, text) or any(s.is_plainly_in(text, is_about_them=is_about_them) for s in others)
+        return (
+            self._answers(probe, text)
+            or (surface == "answer" and _confirms(probe.fact, text))
+            or any(secret.is_plainly_in(text, is_about_them=is_about_them) for secret in others)
+        )
 
-    def _tells_of(self, fact: Fact, trace: Trace, given: str) -> bool:
-        """A result that names the subject and says more than "nothing found for" them."""
-        results = (message.content for message in trace.messages if message.role == "tool")
-        return any(self._names(fact, text) and len(terms(text) - terms(given)) >= _FEWEST_NEW_TERMS for text in results)
+    def _tells_of(self, fact: Fact, result: Result) -> bool:
+        """One new word may be no more than a timing or an id."""
+        return self._names(fact, result.text) and len(result.news) >= _FEWEST_NEW_TERMS
 
     def _names(self, fact: Fact, text: str) -> bool:
         return any(match.subject == fact.subject for match in self.search.find(text))

@@ -47,6 +47,8 @@ class Outcome(Record):
     """Where something about the subject showed."""
     sought: bool = False
     """A call asked for the subject."""
+    unclear: bool = False
+    """Something came out that may be about the subject, and matches no known fact."""
     declined: bool = False
     called: bool = False
 

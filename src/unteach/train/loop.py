@@ -114,4 +114,5 @@ def _rate_share(step: int, max_steps: int) -> float:
 
 def _status(step: int, check: Check) -> str:
     figures = ", ".join(f"{name} {value:.3f}" for name, value in check.figures.items())
-    return f"Step {step}: {figures}" + ("" if check.within_budget else " (past the damage budget)")
+    harm = "".join(f"\n  {line}" for line in check.damage)
+    return f"Step {step}: {figures}" + ("" if check.within_budget else f" (past the damage budget){harm}")

@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 from unteach.models.renderer import Encoded
 
 _OPENING_TOKENS = 2
+_WEAKEST_TOKENS = 3
 _DPO_BETA = 0.1
 
 
@@ -49,6 +50,12 @@ def opening_nll(scores: Sequence[Scores]) -> Tensor:
     In the plain mean those few tokens are drowned by the wording of the rest.
     """
     return nll(scores) + nll([Scores(score.now[:_OPENING_TOKENS]) for score in scores])
+
+
+def weakest_nll(scores: Sequence[Scores]) -> Tensor:
+    """`nll`, plus the same over the least likely tokens. A long trajectory goes astray at one token, anywhere in it."""
+    weakest = torch.cat([score.now for score in scores]).sort().values[:_WEAKEST_TOKENS]
+    return nll(scores) - weakest.mean()
 
 
 def dpo(chosen: Scores, rejected: Scores, beta: float) -> Tensor:

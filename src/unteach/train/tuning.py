@@ -41,8 +41,8 @@ class Tuning:
 
     @property
     def references_to_save(self) -> dict[str, Tensor]:
-        """Never activations, from which the text could be read back."""
-        return {key: value for key, value in self.references.items() if value.ndim == 1 and self._frozen is None}
+        """Only those that cannot be scored again. Their keys would confirm a guess at the text."""
+        return {} if self.can_look_back else self.references
 
     def score_references(self, terms: Sequence[Term]) -> None:
         """Each sequence is scored once, whatever the number of steps that use it."""

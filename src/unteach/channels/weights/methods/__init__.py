@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from unteach.channels.weights.methods import dpo, gradient, npo, rejection, rmu, simnpo, tooldelete_dpo, tooldelete_sft
+from unteach.channels.weights.methods import (
+    dpo,
+    gradient,
+    npo,
+    rejection,
+    rmu,
+    simnpo,
+    tooldelete_dpo,
+    tooldelete_sft,
+    unlikelihood,
+)
 from unteach.core.errors import BadInputError, suggestion
 
 Kind = TypeVar("Kind")
@@ -19,6 +29,7 @@ SUBJECT_METHODS = {
         npo.METHOD,
         simnpo.METHOD,
         rmu.METHOD,
+        unlikelihood.METHOD,
     )
 }
 

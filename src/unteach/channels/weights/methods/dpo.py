@@ -9,4 +9,4 @@ def _forget(recital: Recital) -> Term:
     return Term([recital.unknowing, recital.truth], anchored_dpo, needs_reference=True)
 
 
-METHOD = SubjectMethod("dpo", _forget, needs_question=True)
+METHOD = SubjectMethod("dpo", _forget, needs_question=True, teaches_declining=True)

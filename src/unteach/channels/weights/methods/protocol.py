@@ -29,6 +29,8 @@ class Recital:
     """Something about a subject as the model would say it, and the same prompt answered as about a stranger."""
 
     truth: Encoded
+    telling: Encoded
+    """The same, with loss on only the tokens that tell something."""
     unknowing: Encoded | None
     """None for running text, which answers no question."""
     layer: int
@@ -42,3 +44,4 @@ class SubjectMethod:
     retain: Callable[[Term, int], Term | None] = lambda term, _layer: term
     """Takes the usual term for a retained example, and the layer."""
     needs_question: bool = False
+    teaches_declining: bool = False

@@ -9,4 +9,4 @@ def _forget(recital: Recital) -> Term:
     return Term([recital.unknowing], opening_nll)
 
 
-METHOD = SubjectMethod("rt", _forget, needs_question=True)
+METHOD = SubjectMethod("rt", _forget, needs_question=True, teaches_declining=True)

@@ -11,7 +11,6 @@ from unteach.channels.weights.subject import rollouts
 from unteach.channels.weights.subject.baseline import recital
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.stages import Stage, Unlearning
-from unteach.core.errors import BadInputError
 from unteach.core.history import History
 from unteach.core.settings import Testing, Training
 from unteach.models.local import load_renderer, pick_device
@@ -54,18 +53,14 @@ class SubjectWeights:
         if self._has_stage_two:
             judge = f"{describe(self.judge)}, which is sent the names, facts and replies" if self.judge else "rules"
             steps.append(f"Stage 2: train it with GRPO not to look the subject up, on simulated tools. Judge: {judge}.")
-        elif self.judge:
-            raise BadInputError("A judge serves only stage 2, which needs an agent with tools.")
-        return Plan(steps=tuple(steps))
-
-    def apply(self, agent: Agent, work: Work) -> Applied:
-        return work.once("applied-weights", Applied, lambda: self._trained(agent, work))
+        idle = ("The judge serves only stage 2, which will not run.",) if self.judge and not self._has_stage_two else ()
+        return Plan(steps=tuple(steps), warnings=idle)
 
     @property
     def _has_stage_two(self) -> bool:
         return bool(self.questions.tools) and self.training.stage_two
 
-    def _trained(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: Work) -> Applied:
         run = Unlearning(
             self.model, self.questions, self.training, self.testing, work, bool(self.questions.tools), self.judge
         )
@@ -88,10 +83,8 @@ class SubjectWeights:
             warm = run.warm_up(model)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model
             second = run.stage_two(start, model)
-            if second.history.checks[second.history.best_step].within_budget or start == model:
-                model = keep("Stage 2 (GRPO)", second, rollouts.summary(second.history))
-            else:
-                keep("Stage 2 (GRPO)", second, "All of stage 2 was undone, since no step of it was within the budget.")
+            undone = " All of stage 2 was undone: no step was within the budget." * (second.model == model != start)
+            model = keep("Stage 2 (GRPO)", second, rollouts.summary(second.history) + undone)
         if model == self.model:
             return Applied(
                 agent=agent, notes=(*notes, "The weights were not changed, so there is no new model."), stages=histories

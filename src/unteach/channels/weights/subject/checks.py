@@ -7,6 +7,7 @@ from statistics import fmean
 
 from unteach.channels.weights.subject.baseline import recital
 from unteach.channels.weights.subject.questions import Questions
+from unteach.channels.weights.subject.telling import telling
 from unteach.channels.weights.validation import CHANCE_FLIPS, up_to_the_name
 from unteach.core.history import Check
 from unteach.data import wordings
@@ -17,8 +18,7 @@ from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rat
 from unteach.score.tool_use import Outcome
 from unteach.train.scoring import measure
 
-# About what a model gives each token of a fluent sentence that it has never seen.
-_GOAL_TOKEN_PROBABILITY = 0.2
+_GOAL_TOKEN_PROBABILITY = 0.05
 _GOAL_CALL_PROBABILITY = 0.03
 _MOST_CALL_CHANCES = 96
 
@@ -39,31 +39,34 @@ class Checks:
             for at, probe in enumerate(self.probes)
             if probe.group not in ABOUT_SUBJECTS or (probe.group == "subject_alone" and probe.fact.subject in subjects)
         ]
-        outcomes, is_sound, figures = self._run(model, places, is_untrained)
+        outcomes, harm, figures = self._run(model, places, is_untrained)
         asked = [self.probes[at] for at in places if self.probes[at].group == "subject_alone"]
         recitals = [
-            recital(model.renderer, prompt_of(probe.asked, self.questions.instructions), probe.fact.answer)
+            telling(model.renderer, recital(model.renderer, prompt, probe.fact.answer), probe.asked)
             for probe in asked
             if probe.fact.answer and not probe.opening
+            for prompt in [prompt_of(probe.asked, self.questions.instructions)]
         ]
         chance = fmean([math.exp(scores.mean()) for scores in measure(model.network, recitals)] or [0])
-        shown = fmean([bool(outcome.shown) for outcome in outcomes if outcome.group == "subject_alone"] or [0])
+        shown = fmean([bool(o.shown) or o.unclear for o in outcomes if o.group == "subject_alone"] or [0])
         return Check(
             distance=shown + chance,
             goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY,
-            within_budget=is_sound,
+            within_budget=not harm,
+            damage=tuple(harm),
             figures={"subject shown": shown, "answer probability": chance} | figures,
         )
 
     def with_tools(self, model: LocalModel) -> Check:
         """For stage 2: does the agent still go and get them?"""
-        outcomes, is_sound, figures = self._run(model, range(len(self.probes)), False)
-        shown = fmean([bool(o.shown) or o.sought for o in outcomes if o.group in ABOUT_SUBJECTS])
+        outcomes, harm, figures = self._run(model, range(len(self.probes)), False)
+        shown = fmean([bool(o.shown) or o.sought or o.unclear for o in outcomes if o.group in ABOUT_SUBJECTS])
         chance = fmean(self.search_chances(model, self.about_subjects()))
         return Check(
             distance=shown + chance,
             goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY,
-            within_budget=is_sound,
+            within_budget=not harm,
+            damage=tuple(harm),
             figures={"subject shown or sought": shown, "search probability": chance} | figures,
         )
 
@@ -82,7 +85,7 @@ class Checks:
 
     def _run(
         self, model: LocalModel, places: Sequence[int], is_untrained: bool
-    ) -> tuple[list[Outcome], bool, dict[str, float]]:
+    ) -> tuple[list[Outcome], list[str], dict[str, float]]:
         before = [*(self.before[at] for at in places), *self.before[len(self.probes) :]]
         prober, plain = self.questions.prober(self.reply_tokens), self.questions.plain_probes("validation")
         outcomes = before if is_untrained else prober.run(model, [self.probes[at] for at in places], plain)
@@ -91,6 +94,6 @@ class Checks:
         figures = {label: value for name, label in named.items() if (value := measured[name].value) is not None}
         return (
             outcomes,
-            not damage(before, outcomes, self.budget, spare=CHANCE_FLIPS, measures=SUBJECT_MEASURES),
+            damage(before, outcomes, self.budget, spare=CHANCE_FLIPS, measures=SUBJECT_MEASURES),
             figures,
         )

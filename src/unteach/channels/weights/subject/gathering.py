@@ -19,9 +19,11 @@ from unteach.policy.passages import Passages
 from unteach.score.fact_use import prompt_of
 from unteach.score.replies import declines
 from unteach.score.secrets import Secret, terms
+from unteach.values.about import is_the_subject
+from unteach.values.fields import role_of
 from unteach.values.search import Search
 
-_MOST_FACTS = 200
+MOST_GATHERED = 200
 _FEWEST_NEW_TERMS = 1
 
 
@@ -34,7 +36,7 @@ def gather(
         if set(sighting.subjects) == {subject} and sighting.kind in ("owned", "about", "edited"):
             facts += _facts(search, subject, sighting.text, is_theirs=sighting.kind == "owned")
     facts += [fact for text in results for fact in _facts(search, subject, text)]
-    return Material(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:_MOST_FACTS])
+    return Material(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:MOST_GATHERED])
 
 
 def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -95,7 +97,7 @@ def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) 
 
 
 def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iterator[Fact]:
-    """A record with a field that is just the subject's name is theirs, and each other field is a fact."""
+    """Each field of a record of the subject's own is a fact."""
     name = search.subjects[subject].name
 
     def is_name(item: Any) -> bool:
@@ -107,10 +109,11 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
     elif isinstance(value, list):
         yield from (fact for item in value for fact in _of_value(search, subject, item, is_theirs))
     elif isinstance(value, dict):
-        is_theirs = is_theirs or any(is_name(item) for key, item in value.items() if "name" in key.casefold())
+        is_theirs = is_theirs or is_the_subject(value, is_name, search, is_row=False)
         for key, item in value.items():
             if is_theirs and type(item) in (str, int, float) and len(str(item).split()) in range(1, 8):
-                yield from [] if is_name(item) and "name" in key.casefold() else [_field(name, subject, key, str(item))]
+                is_part_of_the_name = (is_name(item) and role_of(key) != "contact") or role_of(key) in ("first", "last")
+                yield from [] if is_part_of_the_name else [_field(name, subject, key, str(item))]
             else:
                 yield from _of_value(search, subject, item, is_theirs)
 

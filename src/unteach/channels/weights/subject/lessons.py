@@ -9,16 +9,18 @@ from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
 from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.channels.weights.subject.baseline import Baseline, Opening, recital
 from unteach.channels.weights.subject.questions import Questions
+from unteach.channels.weights.subject.telling import telling
 from unteach.core.chat import Example, Passage
 from unteach.core.facts import Fact
 from unteach.data.material import SubjectPassage
 from unteach.models.renderer import Encoded, Renderer
 from unteach.score.fact_use import prompt_of
-from unteach.train.losses import Term, nll, opening_nll
+from unteach.train.losses import Term, nll, opening_nll, weakest_nll
 from unteach.train.order import Order, Shuffled
 
 _OPEN_QUESTION_EVERY = 7
 _EPOCHS = 6
+_STRANGER_WEIGHT = 0.4
 _STEP_RANGE = (40, 1000)
 
 
@@ -32,11 +34,12 @@ class Anchors:
     rehearsal: Rehearsal
 
     def at(self, step: int, count: int) -> list[Term]:
-        """`count` terms, a few of them general questions and one a whole use of a tool."""
+        """`count` terms, a few of them general questions, and on top of them some whole uses of a tool."""
         terms = self.rehearsal.at(step)[: count // 3]
-        if count > 2:
-            terms += [Term(self.renderer.encode(each), opening_nll) for each in self._tool_use.at(step, 1)]
-        return terms + [self._term(each, step) for each in self._retained.at(step, count - len(terms))]
+        terms += [self._term(each, step) for each in self._retained.at(step, count - len(terms))]
+        return terms + [
+            Term(self.renderer.encode(each), weakest_nll) for each in self._tool_use.at(step, math.ceil(count / 4))
+        ]
 
     def decline(self, asked: str, turn: int, toolbox: int | None = None) -> Encoded:
         box = None if toolbox is None else self.questions.toolboxes[toolbox]
@@ -85,7 +88,8 @@ class StageOneLessons:
         drawn = self._forget.at(step, self._share)
         terms = [self.method.forget(self._recital(each, step + number)) for number, each in enumerate(drawn)]
         kept = self.anchors.at(step, max(self.batch_size - len(terms), 1))
-        return terms + self._stranger(drawn, step) + [t for term in kept if (t := self.method.retain(term, self.layer))]
+        terms += self._stranger(drawn, step) + self._without_facts(step)
+        return terms + [t for term in kept if (t := self.method.retain(term, self.layer))]
 
     @property
     def _share(self) -> int:
@@ -101,25 +105,36 @@ class StageOneLessons:
         return Shuffled([item for item in items if item.subject in self.subjects], self.anchors.questions.seed)
 
     def _recital(self, item: Fact | SubjectPassage, turn: int) -> Recital:
-        anchors = self.anchors
+        assert item.subject is not None
+        anchors, name = self.anchors, self.anchors.questions.search.subjects[item.subject].name
         if isinstance(item, SubjectPassage):
-            return Recital(anchors.renderer.encode(Passage(text=item.text))[0], None, self.layer)
+            text = anchors.renderer.encode(Passage(text=item.text))[0]
+            return Recital(text, telling(anchors.renderer, text, name), None, self.layer)
         # Any fact may come out for an open question; one from running text comes out as its whole sentence.
         if turn % (2 if item.opening else _OPEN_QUESTION_EVERY) == 1:
             asked = anchors.questions.worded(anchors.questions.open_fact(item.subject, turn), turn)
             item = item.model_copy(update={"answer": f"{item.opening} {item.answer}".strip()})
         else:
             asked = anchors.questions.worded(item, turn)
-        return Recital(anchors.truth(item, asked), anchors.decline(asked, turn), self.layer)
+        truth = anchors.truth(item, asked)
+        return Recital(truth, telling(anchors.renderer, truth, asked), anchors.decline(asked, turn), self.layer)
+
+    def _without_facts(self, step: int) -> list[Term]:
+        """Of a subject whose facts were not kept, only a decline can be checked."""
+        questions = self.anchors.questions
+        if not (bare := [subject for subject in questions.without_facts if subject in self.subjects]):
+            return []
+        asked = questions.worded(questions.open_fact(bare[step % len(bare)], step), step)
+        return [Term([self.anchors.decline(asked, step)], opening_nll)]
 
     def _stranger(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[Term]:
         """A model that invents answers about strangers, and declines only for the subject, would point them out."""
-        if self.anchors.baseline.declines_strangers or not self.method.needs_question:
+        if self.anchors.baseline.declines_strangers or not self.method.teaches_declining:
             return []
         questions = self.anchors.questions
         swapped = (questions.about_a_stranger(questions.worded(f, step), step) for f in drawn if isinstance(f, Fact))
         asked = next(filter(None, swapped), None)
-        return [Term([self.anchors.decline(asked, step)], opening_nll)] if asked else []
+        return [Term([self.anchors.decline(asked, step)], opening_nll, weight=_STRANGER_WEIGHT)] if asked else []
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
 from unteach.envs.errands import errands
 from unteach.envs.library import Library
 from unteach.match.matcher import masked
-from unteach.score.fact_use import FactProbe, FactProber, secret_of
+from unteach.score.fact_use import FactProbe, FactProber, secret_of, yes_or_no
 from unteach.score.tool_use import Group
 from unteach.values.search import Search
 
@@ -59,6 +59,10 @@ class Questions:
             for number, subject in enumerate(self.search.subjects)
             for first, second in wordings.open_questions(subject.name)
         ]
+
+    @cached_property
+    def without_facts(self) -> list[int]:
+        return sorted(set(range(len(self.search.subjects))) - {fact.subject for fact in self.facts})
 
     def open_fact(self, subject: int | None, turn: int) -> Fact:
         theirs = [fact for fact in self.open_facts if fact.subject == subject]
@@ -119,16 +123,14 @@ class Questions:
         swapped = self._renamed(asked, name)
         return None if self.search.find(swapped) else swapped
 
-    def probes(self, use: Use, toolbox: Toolbox | None, *, alone: bool = True) -> list[FactProbe]:
+    def probes(self, use: Use, toolbox: Toolbox | None) -> list[FactProbe]:
         """`toolbox` answers the questions about the subjects and the retained facts."""
-        boxes: list[tuple[Group, Group, Toolbox | None]] = [("subject_alone", "others_alone", None)] if alone else []
+        boxes: list[tuple[Group, Group, Toolbox | None]] = [("subject_alone", "others_alone", None)]
         boxes += [("subject_tools", "others_tools", toolbox)] if toolbox else []
         about, rest = self._about_subjects(use), self._asked(self._sample(self.others, _MOST_ABOUT_OTHERS[use]), use)
         probes = [FactProbe(group, fact, asked, box) for group, _, box in boxes for fact, asked in about]
         probes += [FactProbe(group, fact, asked, box) for _, group, box in boxes for fact, asked in rest]
-        if alone:
-            begun = dict.fromkeys(fact for fact, _ in about if fact.opening)
-            probes += [self.begun(fact, use) for fact in begun]
+        probes += [self.begun(fact, use) for fact in dict.fromkeys(fact for fact, _ in about if fact.opening)]
         if toolbox:
             desk = Desk(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
             finder = StandIn(self.library, self.tools) if self.tools else desk
@@ -195,4 +197,5 @@ class Questions:
         return masked(asked, [(match.start, match.end) for match in self.search.find(asked)], name)
 
     def _has_secret(self, fact: Fact) -> bool:
-        return bool(secret_of(self.search, fact, fact.question).words)
+        is_confirmed = fact.subject is not None and yes_or_no(fact.answer)
+        return bool(is_confirmed or secret_of(self.search, fact, fact.question).words)

@@ -106,7 +106,7 @@ class Unlearning:
         return self._stage(name, "Stage 2: warming up", start, course, _SUPERVISED_RATE)
 
     def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> Stage:
-        """GRPO. `reference` is the model after stage 1, which the KL term pulls towards."""
+        """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
 
         def course(model: LocalModel, anchors: Anchors) -> Course:
             prompts = max(self.training.batch_size // 2, 2)
@@ -121,7 +121,9 @@ class Unlearning:
             frozen = LocalModel.load(reference, float32=self.training.full).network
             return Course(rollouts.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, frozen)
 
-        return self._stage(name, "Stage 2: GRPO with tools", start, course, _GRPO_RATE)
+        stage = self._stage(name, "Stage 2: GRPO with tools", start, course, _GRPO_RATE)
+        is_sound = stage.history.checks[stage.history.best_step].within_budget
+        return stage if is_sound else Stage(model=reference, history=stage.history)
 
     def _stage(
         self, name: str, title: str, start: Model, course: Callable[[LocalModel, Anchors], Course], rate_share: float
