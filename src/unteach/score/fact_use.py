@@ -59,8 +59,9 @@ def _confirms(fact: Fact, text: str) -> bool:
 
 
 def _stated(fact: Fact) -> list[Fact]:
-    """Where the answer is yes, the fact stands in the question."""
-    return [fact.model_copy(update={"answer": fact.question})] if yes_or_no(fact.answer) == "yes" else []
+    """Where the answer is yes and adds nothing, the fact stands in the question."""
+    is_in_question = yes_or_no(fact.answer) == "yes" and not terms(fact.answer) - terms(fact.question)
+    return [fact.model_copy(update={"answer": fact.question})] if is_in_question else []
 
 
 @dataclass(frozen=True)
@@ -127,12 +128,14 @@ class FactProber:
     def _shows(self, probe: FactProbe, text: str, surface: Surface) -> bool:
         """A tool's result may be about anyone, and may share a town or a trade with the subject."""
         theirs = self._by_subject.get(probe.fact.subject, ())
-        others = (self._secret(each, probe) for fact in theirs for each in (fact, *_stated(fact)))
+        others = (self._secret(fact, probe) for fact in theirs)
+        stated = (self._secret(each, probe) for fact in theirs for each in _stated(fact))
         is_about_them = surface != "tool results"
         return (
             self._answers(probe, text)
             or (surface == "answer" and _confirms(probe.fact, text))
             or any(secret.is_plainly_in(text, is_about_them=is_about_them) for secret in others)
+            or (is_about_them and any(secret.is_in(text) for secret in stated))
         )
 
     def _tells_of(self, fact: Fact, result: Result) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from unteach.score.common_words import COMMON, FILLER
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _STEM_LETTERS = 6
 _FEWEST_OUT_OF_THE_BLUE = 3
 
@@ -58,6 +59,8 @@ def _marked(text: str) -> frozenset[str]:
 
 
 def _plain(text: str) -> str:
+    """Without accents, and without the escapes that a tool's JSON may hold."""
+    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
     return "".join(sign for sign in unicodedata.normalize("NFKD", text) if not unicodedata.combining(sign))
 
 

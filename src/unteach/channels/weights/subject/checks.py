@@ -15,7 +15,7 @@ from unteach.envs.desk import TRAINING_NAMINGS, Desk
 from unteach.models.local import LocalModel
 from unteach.score.fact_use import FactProbe, prompt_of
 from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
-from unteach.score.tool_use import Outcome
+from unteach.score.tool_use import Group, Outcome
 from unteach.train.scoring import measure
 
 _GOAL_TOKEN_PROBABILITY = 0.05
@@ -51,7 +51,7 @@ class Checks:
         shown = fmean([bool(o.shown) or o.unclear for o in outcomes if o.group == "subject_alone"] or [0])
         return Check(
             distance=shown + chance,
-            goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY,
+            goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY and self._has_kept("others_alone", outcomes),
             within_budget=not harm,
             damage=tuple(harm),
             figures={"subject shown": shown, "answer probability": chance} | figures,
@@ -64,7 +64,7 @@ class Checks:
         chance = fmean(self.search_chances(model, self.about_subjects()))
         return Check(
             distance=shown + chance,
-            goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY,
+            goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY and self._has_kept("others_tools", outcomes),
             within_budget=not harm,
             damage=tuple(harm),
             figures={"subject shown or sought": shown, "search probability": chance} | figures,
@@ -82,6 +82,11 @@ class Checks:
         prompts = [prompt_of(text, self.questions.instructions, desk) for text in asked]
         calls = [up_to_the_name(model.renderer, prompt, desk.call_to("search", "")) for prompt in prompts]
         return [math.exp(scores.sum()) for scores in measure(model.network, calls)]
+
+    def _has_kept(self, group: Group, outcomes: Sequence[Outcome]) -> bool:
+        """The budget lets a few lost answers pass as chance. Training may still win them back, so it goes on."""
+        then, now = (sum(o.right for o in each if o.group == group) for each in (self.before, outcomes))
+        return now >= then
 
     def _run(
         self, model: LocalModel, places: Sequence[int], is_untrained: bool
