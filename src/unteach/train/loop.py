@@ -37,6 +37,7 @@ class Course:
     """A frozen network that gives the reference scores, in place of the model as it started."""
     slow_start: int = 0
     """Steps in which a lack of progress is no reason to stop."""
+    min_steps: int = 0
 
 
 def train(network: Any, course: Course, training: Training, folder: Path, seed: int) -> History:
@@ -74,7 +75,13 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
         history = history.model_copy(update={"losses": (*history.losses, loss)})
         progress.advance("Training steps, at most", step, course.max_steps)
         if step % course.check_every == 0 or step == course.max_steps:
-            history = with_check(history, course.check(), course.max_steps, may_plateau=step >= course.slow_start)
+            history = with_check(
+                history,
+                course.check(),
+                course.max_steps,
+                may_plateau=step >= course.slow_start,
+                may_end=step >= course.min_steps,
+            )
             checkpoints.save(history)
             progress.stage(_status(step, history.checks[step]))
     optimizer.zero_grad()

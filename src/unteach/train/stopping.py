@@ -7,13 +7,16 @@ _DAMAGE_PATIENCE = 5
 _LEAST_GAIN = 0.02
 
 
-def with_check(history: History, check: Check, max_steps: int, *, may_plateau: bool = True) -> History:
+def with_check(
+    history: History, check: Check, max_steps: int, *, may_plateau: bool = True, may_end: bool = True
+) -> History:
     """The best step is the nearest to the goal among those within the budget, or else step 0."""
     step = len(history.losses)
     checks = history.checks | {step: check}
     allowed = [at for at, made in checks.items() if made.within_budget] or [0]
     best = min(allowed, key=lambda at: (not checks[at].goal_met, checks[at].distance))
-    stop = _reason(list(checks.values()), may_plateau) or ("max_steps" if step >= max_steps else None)
+    stop = _reason(list(checks.values()), may_plateau) if may_end or step >= max_steps else None
+    stop = stop or ("max_steps" if step >= max_steps else None)
     return history.model_copy(update={"checks": checks, "best_step": best, "stop": stop})
 
 

@@ -33,6 +33,8 @@ from unteach.train.tuning import learning_rate
 _SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
 _CHECK_RANGE = (5, 50)
 _WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
+# With few facts, the few validation wordings are met by a margin too thin for other wordings.
+_MIN_STEPS = 24
 # GRPO learns only from groups that hold both kinds of trajectory.
 _WARM_SEARCH_PROBABILITY = 0.25
 _WARM_SHARE_KEPT = 0.85
@@ -77,6 +79,7 @@ class Unlearning:
                 min(max(lessons.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
                 reference=copy.deepcopy(model.network) if self.training.full else None,
                 slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
+                min_steps=_MIN_STEPS,
             )
 
         return self._stage(f"stage-1-{method.name}", "Stage 1: the weights", self.model, course, _SUPERVISED_RATE)
@@ -101,7 +104,9 @@ class Unlearning:
 
             lessons = WarmUpLessons(anchors, self._openings, self.training.batch_size)
             steps = self.training.max_steps or _WARM_UP_STEPS
-            return Course(lessons.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, slow_start=steps // 2)
+            return Course(
+                lessons.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, slow_start=steps // 2, min_steps=_MIN_STEPS
+            )
 
         return self._stage(name, "Stage 2: warming up", start, course, _SUPERVISED_RATE)
 
