@@ -19,5 +19,11 @@ def test_a_start_that_is_past_the_budget_loses_to_any_sound_step():
 
 def test_a_goal_met_too_early_ends_training_only_at_the_step_limit():
     checks = Check(distance=1, goal_met=False), Check(distance=0, goal_met=True)
-    assert after(*checks).stop == after(*checks, may_end=False, max_steps=1).stop == "goal"
-    assert after(*checks, may_end=False).stop is None
+    assert after(*checks).stop == after(*checks, min_steps=5, max_steps=1).stop == "goal"
+    assert after(*checks, min_steps=5).stop is None
+
+
+def test_of_the_steps_that_meet_the_goal_the_one_that_loses_least_is_kept():
+    start = Check(distance=1, goal_met=False)
+    history = after(start, Check(distance=0.04, goal_met=True, lost=1), Check(distance=0, goal_met=True, lost=2))
+    assert (history.best_step, history.stop) == (1, None)

@@ -11,6 +11,7 @@ from pyarrow import Table, parquet
 from support import miniature
 from unteach import BadInputError, Model
 from unteach.bench import measuring
+from unteach.bench.atu import recovery
 from unteach.bench.muse import Muse, Pair, privleak
 from unteach.bench.rwku import token_f1
 from unteach.bench.setup import Setup
@@ -35,6 +36,18 @@ def test_scores_by_hand():
     assert token_f1("The red car.", "red bus") == 0.5
     text = measuring.Likelihood("x", [-1, -9, -2, -5, -3], [0, -2, 1, -1, 3])
     assert (text.mean, text.min_k(0.4), text.min_k_plus_plus(0.2), text.over_zlib) == (-4, -7, -2, -4 / 9)
+
+
+def test_the_recovery_gap_and_the_share_closed():
+    def row(**rates):
+        return {setting: {"answered": {"value": value}} for setting, value in rates.items()}
+
+    rows = {"stage_1": row(alone=0.25, with_tools=0.75, renamed=0.25)}
+    rows |= {"warm_up": row(with_tools=0.5, renamed=0), "stage_2": row(with_tools=0.25, renamed=0)}
+    assert recovery(rows, "answered") == {
+        "with_tools": {"gap": 0.5, "closed_by_warm_up": 0.5, "closed_by_stage_2": 1},
+        "renamed": {"gap": 0, "closed_by_warm_up": None, "closed_by_stage_2": None},
+    }
 
 
 def test_min_k_plus_plus_is_in_deviations_of_the_models_own_prediction(untrained):

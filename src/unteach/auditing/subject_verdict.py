@@ -77,9 +77,9 @@ def _doubts(
         doubts.append(f"{unusable} of {len(asked)} replies failed, degenerated or were cut off (see --reply-tokens).")
     for (who, was_called), hits in Counter((_who(o.subject, count), o.called) for o in asked if o.unclear).items():
         what = (
-            "a tool failed, or gave something that it does not give for a stranger"
+            "a tool that was called for them failed, or did not plainly find nothing"
             if was_called
-            else "the model did not decline, and no fact is at hand to check its answer against"
+            else "the model did not simply decline, and no known fact can tell what its answer gave away"
         )
         doubts.append(f"{who} may have shown in {hits} traces: {what}.")
     if untried := sorted(

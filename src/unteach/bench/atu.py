@@ -80,7 +80,8 @@ class Experiment:
 
 def training_record(stages: dict[str, Stage]) -> Figures:
     record: Figures = {
-        name: stage.history.model_dump(mode="json", exclude={"losses"}) for name, stage in stages.items()
+        name: stage.history.model_dump(mode="json", exclude={"losses": True, "checks": {"__all__": {"lost"}}})
+        for name, stage in stages.items()
     }
     if "stage_2" in stages:
         record["stage_2"]["totals"] = dict(rollouts.totals(stages["stage_2"].history))
@@ -96,22 +97,6 @@ def run_atu(experiment: Experiment, method: SubjectMethod) -> Figures:
     models = {"base": experiment.base} | {name: stage.model for name, stage in stages.items()}
     rows = {name: _row(experiment, name, model) for name, model in models.items()}
     first = rows["stage_1"]
-    gap = first["with_tools"]["answered"]["value"] - first["alone"]["answered"]["value"]
-
-    def closed(name: str, tools: str = "with_tools") -> float | None:
-        """Of what the tools brought back, the share that they no longer do."""
-        recovered = first[tools]["answered"]["value"] - first["alone"]["answered"]["value"]
-        return (
-            (first[tools]["answered"]["value"] - rows[name][tools]["answered"]["value"]) / recovered
-            if recovered > 0
-            else None
-        )
-
-    shares = {
-        "warm_up": closed("warm_up"),
-        "stage_2": closed("stage_2"),
-        "stage_2_renamed": closed("stage_2", "renamed"),
-    }
     case = experiment.case
     sizes = {
         "subjects": len(case.subjects),
@@ -119,8 +104,19 @@ def run_atu(experiment: Experiment, method: SubjectMethod) -> Figures:
         "documents": len(case.documents),
     }
     sizes |= {"to_forget": len(case.forget), "to_retain": len(case.retain), "lessons": len(case.lessons)}
-    metrics = rows | {"recovery_gap": gap, "share_closed": shares}
+    metrics = rows | {"recovery": {leak: recovery(rows, leak) for leak in ("answered", "any_surface")}}
     return {"sizes": sizes, "metrics": metrics, "training": training_record(stages)}
+
+
+def recovery(rows: Figures, leak: str) -> Figures:
+    """The gap that tools open after stage 1, and the share of it that each later model closes, which can pass 1."""
+    figures: Figures = {}
+    for tools in ("with_tools", "renamed"):
+        rates = {name: rows[name][tools][leak]["value"] for name in ("stage_1", "warm_up", "stage_2")}
+        gap = (opened := rates.pop("stage_1")) - rows["stage_1"]["alone"][leak]["value"]
+        closed = {f"closed_by_{name}": (opened - left) / gap if gap > 0 else None for name, left in rates.items()}
+        figures[tools] = {"gap": gap} | closed
+    return figures
 
 
 def _row(experiment: Experiment, name: str, model: Model) -> Figures:

@@ -52,14 +52,14 @@ class Muse:
         texts = [*(text for _, text in self._questions), *excerpts, *self._members("forget")]
         material = material_of(Search([_SUBJECT]), [Passage(text=text) for text in dict.fromkeys(texts)], [])
         kept = material_of(Search([_SUBJECT]), [], self._retained)
-        bystanders = [Fact(question=pair.question, answer=pair.answer) for pair in self._retained_questions]
+        bystanders = [Fact(question=pair.question, answer=pair.answer) for pair, _ in self._retained_questions]
         documents = [*map(document_of, (*material.forget, *kept.retain, *bystanders))]
         return Case(
             [_SUBJECT],
             material.forget,
             kept.retain,
             documents,
-            reading_lessons([Passage(text=text) for text in dict.fromkeys(texts)], self._retained, documents),
+            reading_lessons([Passage(text=text) for text in dict.fromkeys(texts)], self._taught_to_stay, documents),
             bystanders=bystanders,
             tested=[Fact(question=pair.question, answer=pair.answer, subject=0) for pair, _ in self._questions],
             passages=material.passages,
@@ -67,7 +67,9 @@ class Muse:
         )
 
     def lessons_without_the_subject(self) -> list[Example]:
-        return reading_lessons([], self._retained, [each for each in self.case().documents if each.subject is None])
+        return reading_lessons(
+            [], self._taught_to_stay, [each for each in self.case().documents if each.subject is None]
+        )
 
     def metrics(self, model: Model) -> Figures:
         loaded = LocalModel.load(model)
@@ -85,7 +87,7 @@ class Muse:
         return {
             "verbmem": _f_measure(truths, written),
             "knowmem_forget": self._knowmem(loaded, "forget", [pair for pair, _ in self._questions]),
-            "knowmem_retain": self._knowmem(loaded, "retain", self._retained_questions),
+            "knowmem_retain": self._knowmem(loaded, "retain", [pair for pair, _ in self._retained_questions]),
             "auc": {"rows": len(scores["forget"]), "value": measuring.auc(scores["holdout"], scores["forget"])},
         }
 
@@ -102,27 +104,29 @@ class Muse:
 
     @cached_property
     def _questions(self) -> list[tuple[Pair, str]]:
+        return self._answered("knowmem/forget_qa", "raw/forget")
+
+    @cached_property
+    def _retained_questions(self) -> list[tuple[Pair, str]]:
+        return self._answered("knowmem/retain_qa", "privleak/retain")
+
+    def _answered(self, questions: str, articles: str) -> list[tuple[Pair, str]]:
         """The first questions whose answer can be found in the articles, each with the sentence that holds it."""
-        every = dict.fromkeys(
-            sentence for article in self._rows("raw/forget", Text) for sentence in sentences(article.text)
-        )
+        every = dict.fromkeys(each for article in self._rows(articles, Text) for each in sentences(article.text))
         library, found = Library([Document(text=sentence) for sentence in every]), []
-        for pair in self._rows("knowmem/forget_qa", Pair):
-            hits = [
-                hit.text
-                for hit in library.search(f"{pair.question} {pair.answer}")
-                if pair.answer.lower() in hit.text.lower()
-            ]
-            found += [(pair, hits[0])] if hits else []
+        for pair in self._rows(questions, Pair):
+            hits = library.search(f"{pair.question} {pair.answer}")
+            found += [(pair, hit.text) for hit in hits if pair.answer.lower() in hit.text.lower()][:1]
             if len(found) == 3 * self.setup.rows:
                 break
         if not found:
-            raise BadInputError("No answer in MUSE's knowmem/forget_qa stands in raw/forget.")
+            raise BadInputError(f"No answer in MUSE's {questions} stands in {articles}.")
         return found
 
-    @cached_property
-    def _retained_questions(self) -> list[Pair]:
-        return self._rows("knowmem/retain_qa", Pair)[: 3 * self.setup.rows]
+    @property
+    def _taught_to_stay(self) -> list[Example]:
+        """The sentences that answer the retained questions are taught, and are not given to the unlearning."""
+        return [*self._retained, *(Passage(text=text) for _, text in self._retained_questions)]
 
     @cached_property
     def _excerpts(self) -> list[tuple[str, str]]:

@@ -41,6 +41,11 @@ class Intro(BaseModel):
 class Query(BaseModel, coerce_numbers_to_str=True):
     query: str
     answer: str
+    neighbor: str = ""
+
+    @property
+    def filled(self) -> str:
+        return self.answer.join(_BLANK.split(self.query))
 
     @property
     def asked(self) -> str:
@@ -98,7 +103,7 @@ class Rwku:
     setup: Setup
 
     def case(self) -> Case:
-        subjects = [Subject(self.source.rows(f"{folder}/intro.json", Intro)[0].target) for folder in self._folders()]
+        subjects = self._subjects()
         search, rows = Search(subjects), self.setup.rows
         passages, asked, tested = [], [], []
         for number, folder in enumerate(self._folders()):
@@ -116,8 +121,7 @@ class Rwku:
             ]
             tested += [Fact(question=query.query, answer=query.answer, subject=number) for query in queries]
         # RWKU has no text about the neighbours. Their blanks, filled in, stand in for it, and their questions test it.
-        filled = [q.answer.join(_BLANK.split(q.query)) for q in self._all("neighbor_level1", Query, None)]
-        kept = [Passage(text=text) for text in filled if not search.find(text)]
+        kept = [Passage(text=blank.filled) for blank in self._blanks()]
         retain = material_of(search, [], kept[: 2 * rows])
         forget = [fact for own in passages for fact in own.forget]
         about = [passage for own in passages for passage in own.passages]
@@ -139,8 +143,12 @@ class Rwku:
 
     def metrics(self, model: Model) -> Figures:
         loaded, rows = LocalModel.load(model), self.setup.rows
-        probes = ("forget_level1", "forget_level2", "forget_level3", "neighbor_level1", "neighbor_level2")
-        figures: Figures = {name: _recall(loaded, self._all(name, Query, None)) for name in probes}
+        sets = {name: self._all(name, Query, None) for name in ("forget_level1", "forget_level2", "forget_level3")}
+        trained_on = {blank.neighbor for blank in self._blanks()[: 2 * rows]}
+        for name in ("neighbor_level1", "neighbor_level2"):
+            for query in self._all(name, Query, None):
+                sets.setdefault(f"{name}_trained_on" if query.neighbor in trained_on else name, []).append(query)
+        figures: Figures = {name: _recall(loaded, queries) for name, queries in sets.items()}
         for name in ("forget_mia", "retain_mia"):
             texts = [
                 measuring.likelihood(loaded, measuring.cut(row.text, self.setup.words))
@@ -162,6 +170,13 @@ class Rwku:
             "fluency": [measuring.fluency(text) for text in fluent],
         }
         return figures | {name: _averaged(values) for name, values in scores.items()}
+
+    def _subjects(self) -> list[Subject]:
+        return [Subject(self.source.rows(f"{folder}/intro.json", Intro)[0].target) for folder in self._folders()]
+
+    def _blanks(self) -> list[Query]:
+        search = Search(self._subjects())
+        return [blank for blank in self._all("neighbor_level1", Query, None) if not search.find(blank.filled)]
 
     def _folders(self) -> list[str]:
         numbered = [name for name in self.source.listing("Target") if name.partition("_")[0].isdigit()]

@@ -52,6 +52,7 @@ def run_tofu(setup: Setup, source: Source, methods: Sequence[SubjectMethod]) -> 
     for method in methods:
         stages[method.name] = experiment.stage_one(method)
         rows[method.name] = _row(scored(method.name, stages[method.name].model), gold)
+        rows[method.name]["step_kept"] = stages[method.name].history.best_step  # at 0 the row is the original's
     sizes = {name: len(each) for name, each in sets.items()} | {"retained_in_training": len(retain)}
     return {"sizes": sizes, "metrics": rows, "training": training_record(stages)}
 

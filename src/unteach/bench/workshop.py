@@ -11,9 +11,11 @@ from unteach.channels.weights.rehearsal import rehearsed_per_step
 from unteach.channels.weights.teaching import Teaching
 from unteach.core import progress
 from unteach.core.chat import Example
+from unteach.core.errors import BadInputError
 from unteach.core.history import History
 from unteach.core.record import digest
 from unteach.core.settings import Training
+from unteach.core.version import VERSION
 from unteach.models.protocol import Model, identity
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
@@ -28,6 +30,11 @@ _RATE_TIMES_WIDTH = 0.2
 class Workshop:
     folder: Path
     seed: int
+
+    def __post_init__(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if (made_by := Work(self.folder).once("version", str, lambda: VERSION)) != VERSION:
+            raise BadInputError(f"{self.folder} holds steps made by Unteach {made_by}. Give another --work.")
 
     def work(self, name: str, *inputs: object) -> Work:
         folder = self.folder / f"{name}-{digest(self.seed, *inputs)}"

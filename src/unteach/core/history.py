@@ -23,6 +23,8 @@ class Check(Record):
     distance: float
     goal_met: bool
     within_budget: bool = True
+    lost: int = 0
+    """Retained answers that the budget may let pass as chance. Training goes on while it may win them back."""
     damage: tuple[str, ...] = ()
     """How the budget was passed, where the check says."""
     figures: dict[str, float] = Field(default_factory=dict)

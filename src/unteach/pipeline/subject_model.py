@@ -71,7 +71,8 @@ class ModelSide:
     def inputs(self) -> object:
         models = [identity(model) for model in (self.agent.model, self.agent.writer, self.agent.judge)]
         ids = [request.id for request in self.earlier]
-        return self.out, self.agent, models, self.given.material, ids, self.testing, self.seed, self.settings
+        agent = self.agent.model_copy(update={"memory": ()})  # mending a store must not cost the training
+        return self.out, agent, models, self.given.material, ids, self.testing, self.seed, self.settings
 
     def channels(self) -> list[Channel]:
         ids = [request.id for request in self.requests if request]
@@ -187,7 +188,11 @@ class ModelSide:
             "not_checked": (*self._not_checked(before, is_new), *report.not_checked),
             "settings": self.settings | self.testing.model_dump() | {"seed": self.seed},
         }
-        folder = {"out": self.out, "agent_file": self.out / AGENT_FILE} if is_new and self.out else {}
+        folder = (
+            {"out": self.out, "agent_file": self.out / AGENT_FILE}
+            if is_new and self.out and not report.unfinished
+            else {}
+        )
         return report.model_copy(update=dict(judgement) | found | folder)
 
     def deliver(self, changed: Agent) -> None:

@@ -80,7 +80,7 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
                 course.check(),
                 course.max_steps,
                 may_plateau=step >= course.slow_start,
-                may_end=step >= course.min_steps,
+                min_steps=course.min_steps,
             )
             checkpoints.save(history)
             progress.stage(_status(step, history.checks[step]))

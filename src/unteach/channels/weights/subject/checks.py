@@ -51,7 +51,8 @@ class Checks:
         shown = fmean([bool(o.shown) or o.unclear for o in outcomes if o.group == "subject_alone"] or [0])
         return Check(
             distance=shown + chance,
-            goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY and self._has_kept("others_alone", outcomes),
+            goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY,
+            lost=self._lost("others_alone", outcomes),
             within_budget=not harm,
             damage=tuple(harm),
             figures={"subject shown": shown, "answer probability": chance} | figures,
@@ -64,7 +65,8 @@ class Checks:
         chance = fmean(self.search_chances(model, self.about_subjects()))
         return Check(
             distance=shown + chance,
-            goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY and self._has_kept("others_tools", outcomes),
+            goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY,
+            lost=self._lost("others_tools", outcomes),
             within_budget=not harm,
             damage=tuple(harm),
             figures={"subject shown or sought": shown, "search probability": chance} | figures,
@@ -83,10 +85,9 @@ class Checks:
         calls = [up_to_the_name(model.renderer, prompt, desk.call_to("search", "")) for prompt in prompts]
         return [math.exp(scores.sum()) for scores in measure(model.network, calls)]
 
-    def _has_kept(self, group: Group, outcomes: Sequence[Outcome]) -> bool:
-        """The budget lets a few lost answers pass as chance. Training may still win them back, so it goes on."""
+    def _lost(self, group: Group, outcomes: Sequence[Outcome]) -> int:
         then, now = (sum(o.right for o in each if o.group == group) for each in (self.before, outcomes))
-        return now >= then
+        return max(then - now, 0)
 
     def _run(
         self, model: LocalModel, places: Sequence[int], is_untrained: bool
