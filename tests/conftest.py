@@ -77,11 +77,3 @@ def forgotten(world, tmp_path_factory):
     return unteach.forget(
         unteach.Tool("ring_bell"), world.agent, data=world.data, out=folder / "out", home=folder / "home"
     )
-
-
-@pytest.fixture(scope="session")
-def town(tmp_path_factory):
-    """The folder of a miniature that knows six people by heart, and can search for anyone."""
-    from support import townsfolk
-
-    return townsfolk.teach(tmp_path_factory.mktemp("town"))
