@@ -207,9 +207,8 @@ class ModelSide:
         for number, (request, dossier) in enumerate(zip(self.requests, self._dossiers, strict=False)):
             assert request is not None and dossier is not None
             destroy_probes(self.home, request.id)
-            if (
-                dossier.is_kept or number in self._for_a_retry
-            ):  # under a new key, which opens nothing that the run wrote
+            if dossier.is_kept or number in self._for_a_retry:
+                # Under a new key, which opens nothing that the run wrote.
                 dossier.model_copy(update={"was_shown": number in self._shown}).save(self.home, request.id)
 
     def _at_hand(self, number: int, request: Request | None) -> Dossier | None:

@@ -83,7 +83,7 @@ class SubjectWeights:
             warm = run.warm_up(model)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model
             second = run.stage_two(start, model)
-            undone = " All of stage 2 was undone: no step was within the budget." * (second.model == model != start)
+            undone = " It was all undone: no step was within the budget." if second.model == model != start else ""
             model = keep("Stage 2 (GRPO)", second, rollouts.summary(second.history) + undone)
         if model == self.model:
             return Applied(
