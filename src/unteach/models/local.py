@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, brief
 from unteach.core.trace import Reply
+from unteach.models.cpu_linear import speed_up
 from unteach.models.generation import generate
 from unteach.models.protocol import Model, Sampling, folder_of
 from unteach.models.renderer import Renderer
@@ -43,6 +44,8 @@ class LocalModel:
             network, info = loaded
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
+        if device == "cpu":
+            speed_up(network)
         return cls(torch.nn.Module.to(network, device).eval(), renderer)
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:

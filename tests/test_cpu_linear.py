@@ -1,0 +1,30 @@
+import copy
+
+import pytest
+import torch
+
+from unteach.models import cpu_linear
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize("shape", [(1,), (37,), (3, 5), (2, 0)])
+def test_values_and_gradients_are_those_of_a_plain_layer(monkeypatch, bias, trains, shape):
+    monkeypatch.setattr(cpu_linear, "_pays", lambda: True)
+    torch.manual_seed(0)
+    plain = torch.nn.Linear(300, 400, bias=bias).requires_grad_(trains)
+    quick = copy.deepcopy(plain)
+    cpu_linear.speed_up(quick)
+    assert type(quick) is not type(plain) and list(quick.state_dict()) == list(plain.state_dict())
+    rows = torch.randn(*shape, 600)
+
+    def results(layer):
+        given = rows.clone().requires_grad_()
+        product = layer(given[..., ::2])
+        (product.square().sum() + product.sum()).backward()
+        with torch.no_grad():
+            return [product, layer(given[..., ::2]), given.grad, *(weight.grad for weight in layer.parameters())]
+
+    torch.testing.assert_close(results(quick), results(plain), atol=1e-4, rtol=1e-4)
