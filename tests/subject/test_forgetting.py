@@ -28,8 +28,6 @@ from unteach.train.losses import Term
 
 pytestmark = pytest.mark.slow  # the miniature takes minutes to teach
 
-pytestmark = pytest.mark.slow  # the miniature takes minutes to teach
-
 ILSE = unteach.Subject(SUBJECT)
 SECRETS = re.compile(rb"Ilse|Brandt|Tartu|beekeeper|ferret|rugby|mango|violet", re.I)
 
