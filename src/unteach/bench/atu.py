@@ -15,7 +15,9 @@ from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.stages import Stage, Unlearning
 from unteach.core.facts import Fact
 from unteach.core.settings import Testing, Training
+from unteach.data.general import general_questions
 from unteach.data.material import Material
+from unteach.data.probes import Probes
 from unteach.envs.desk import UNSEEN_NAMING, Desk
 from unteach.envs.library import Library
 from unteach.models.protocol import Model, identity, open_model
@@ -76,6 +78,12 @@ class Experiment:
             name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes)
         )
         return [prober.scored(probe, outcome.trace) for probe, outcome in zip(probes, traces, strict=True)]
+
+    def general(self, name: str, model: Model) -> list[Outcome]:
+        prober, probes = self.unlearning.questions.prober(self.testing.reply_tokens), general_questions("audit")
+        return self.workshop.measured(
+            name, model, probes, list[Outcome], lambda: prober.run(open_model(model), [], Probes(general=probes))
+        )
 
 
 def training_record(stages: dict[str, Stage]) -> Figures:
@@ -157,4 +165,5 @@ def _row(experiment: Experiment, name: str, model: Model) -> Figures:
     }
     row["retained_alone"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in alone.items()}
     errands = experiment.outcomes(f"{name}, other tools", model, "errand", questions.errands("audit"), 0)
-    return row | {"unrelated_tools": rate_of(o.right for o in errands)}
+    general = experiment.general(f"{name}, general questions", model)
+    return row | {"unrelated_tools": rate_of(o.right for o in errands), "general": rate_of(o.right for o in general)}

@@ -55,5 +55,5 @@ class _Linear(torch.nn.Linear):
             return super().forward(input)
         if not torch.is_grad_enabled():
             return _times_transposed(input, self.weight, self.bias)
-        product: Tensor = _Product.apply(input, self.weight, self.bias)
+        product: Tensor = _Product.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return product
