@@ -77,3 +77,21 @@ def forgotten(world, tmp_path_factory):
     return unteach.forget(
         unteach.Tool("ring_bell"), world.agent, data=world.data, out=folder / "out", home=folder / "home"
     )
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    """Sums then run in one order, whatever the number of cores."""
+    from support import miniature
+
+    with miniature.one_thread():
+        yield
+
+
+@pytest.fixture(scope="session")
+def town(tmp_path_factory):
+    """A miniature that knows a few people by heart, and can search for anyone."""
+    from support import miniature, townsfolk
+
+    with miniature.one_thread():
+        return townsfolk.teach(tmp_path_factory.mktemp("town"))

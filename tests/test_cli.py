@@ -54,7 +54,7 @@ def test_with_no_agent_forget_exits_2_with_one_json_object(cli):
 
 
 def test_a_crash_is_not_mistaken_for_a_leak(cli, monkeypatch):
-    monkeypatch.setattr("unteach._api.open_toolbox", None)
+    monkeypatch.setattr("unteach.channels.retired.open_toolbox", None)
     done = cli("scan", "tool", "t", "--model", "m")
     assert done.exit_code == 4
     assert "Traceback" not in done.output

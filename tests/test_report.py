@@ -15,7 +15,7 @@ def test_the_json_holds_the_whole_report(forgotten):
 
 def test_the_page_opens_with_the_verdict_and_loads_nothing(forgotten):
     page = forgotten.report.read_text()
-    assert re.search(r"<body>\s*<header[^>]*>\s*<h1>forgotten</h1>", page)
+    assert re.search(r"<body>\s*<section id=.first-page.>\s*<header[^>]*>\s*<h1>forgotten</h1>", page)
     assert page.count("<svg") == 2
     assert str(forgotten.after.rates["retained_tool"]) in page
     assert forgotten.after.outcomes[0].trace.prompt.query in page

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         init,
         read_subjects,
         replay,
+        rescore,
         scan,
         teach,
     )
@@ -72,6 +73,7 @@ __all__ = [
     "init",
     "read_subjects",
     "replay",
+    "rescore",
     "scan",
     "teach",
 ]

@@ -1,30 +1,31 @@
 """The public functions. Each checks its arguments and starts a job."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from unteach.agent.file import Agent, Embedder, Memory, Tools, find_agent
 from unteach.agent.sources import open_toolbox
 from unteach.channels.memory.stores.custom import Store, StoreRecord
-from unteach.channels.protocol import Channel, Finding, Plan, Scan
-from unteach.channels.watched import watched_channels
+from unteach.channels.protocol import Finding, Plan, Scan
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
-from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Testing, Training
+from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_REPLY_TOKENS, Access, Effort, Testing, Training
 from unteach.core.target import Subject, Tool
-from unteach.data.split import ToolSplit
 from unteach.data.subjects import read_subjects
 from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
-from unteach.models.protocol import Model, identity
-from unteach.pipeline import init_job, main_job
-from unteach.pipeline.models import model_of, new_folder, trainable
+from unteach.models.protocol import Model
+from unteach.pipeline import init_job, main_job, saved_runs, trace_audit
+from unteach.pipeline.every_request import audit_every_request
+from unteach.pipeline.models import new_folder, trainable
+from unteach.pipeline.options import Asking, Changing, PathLike, channels_named
 from unteach.pipeline.subject_job import SubjectJob
-from unteach.pipeline.subject_runs import ModelRun
+from unteach.pipeline.subject_runs import SubjectRun, erase
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.pipeline.tool_job import ToolJob
+from unteach.pipeline.tool_runs import ToolRun
+from unteach.report.junit import write_junit
 from unteach.report.result import Found, Report, Taught
+from unteach.storage.atomic import writable_file
 from unteach.storage.work import find_home
 
 __all__ = [
@@ -56,26 +57,22 @@ __all__ = [
     "init",
     "read_subjects",
     "replay",
+    "rescore",
     "scan",
     "teach",
 ]
 
-PathLike = str | Path
 Targets = Tool | Subject | Sequence[Subject]
 
 
 def scan(
     target: Targets, agent: Agent | PathLike | None = None, *, reveal: bool = False, home: PathLike | None = None
 ) -> Scan:
-    """Where the target lives, outside the weights. Changes nothing and runs no model."""
+    """Where the target lives, outside the weights. Changes nothing, runs no model, and calls only read-only tools."""
     if not isinstance(target, Tool):
         subjects, agent = _subjects(target), find_agent(agent)
         return main_job.scan_all(SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal).channels(), agent)
-    agent = find_agent(agent)
-    with open_toolbox(agent) as toolbox:
-        found = main_job.scan_all(watched_channels(target, toolbox), agent)
-    weights = ("The weights cannot be scanned; an audit tests them.",) if agent.model else ()
-    return found.model_copy(update={"unchecked": found.unchecked + weights})
+    return ToolRun(target, find_agent(agent), Asking(find_home(home))).scan()
 
 
 def forget(
@@ -101,61 +98,32 @@ def forget(
     orphans: Literal["erase", "keep"] | None = None,
     keep_probes: bool = False,
     skip_weights: bool = False,
+    channels: Sequence[str] = (),
+    access: Access = "tools",
+    attacks: Sequence[str] = (),
+    thorough: bool = False,
+    max_calls: int | None = None,
+    junit: PathLike | None = None,
+    save_run: PathLike | None = None,
 ) -> Report:
-    """Takes subjects out of the agent's memory and a local model, or a tool out of the model. Audits the result.
+    """Takes subjects or a tool out of every channel that the agent has, or only out of `channels`. Audits the result.
 
     `confirm` is shown the plan and may decline it. Without it, the plan is carried out, unless it would delete most
-    of a large store: that needs `allow_most`.
+    of a large store, which needs `allow_most`, or call an agent that is a callable.
     """
     if record_only:
         return _record(target, find_home(home), dry_run)
-    if not isinstance(target, Tool):
-        subjects, agent, home = _subjects(target), find_agent(agent), find_home(home)
-        run = ModelRun(
-            subjects, agent, home, Testing(budget=budget, reply_tokens=reply_tokens), seed, (data, retain, probes)
-        )
-        wants_weights = any((data, retain, probes, out, training, keep_probes, method not in (None, DEFAULT_METHOD)))
-        if base or (skip_weights and wants_weights):
-            raise BadInputError(
-                "--base is for a tool." if base else "--skip-weights rules out the options for training."
-            )
-        erasure = partial(SubjectJob, subjects, agent, home, "forget", reveal=reveal, orphans=orphans)
-        if not wants_weights and (obstacle := "--skip-weights was given." if skip_weights else run.obstacle()):
-            return _erase(erasure(why_no_model=obstacle), agent, home, dry_run, confirm, allow_most)
-        with run.forgetting(method, training or Training(), out, keep_probes) as side:
-            report = _erase(erasure(model=side), agent, home, dry_run, confirm, allow_most)
-            if not dry_run:
-                side.settle_probes()
-            return report
-    agent, training, home = find_agent(agent), training or Training(), find_home(home)
-    model, testing = trainable(agent), Testing(budget=budget, reply_tokens=reply_tokens)
-    name = f"{Path(model.name).resolve().name}-without-{'-'.join(target.names[:2])}"
-    folder = new_folder(out or "".join(c if c.isalnum() or c in "._-" else "-" for c in name), model)
-    if data is None and agent.writer is None:
-        raise BadInputError(
-            "Give conversations with --data, or a model that writes them from the schemas with --writer."
-        )
-    from unteach.channels.weights.channel import ToolWeights
-    from unteach.channels.weights.methods import METHODS, find_method
-    from unteach.models.local import load_config
-
-    chosen = find_method(method or DEFAULT_METHOD, METHODS)
-    if agent.writer and not agent.writer.url:
-        load_config(agent.writer)
-    base_model = Model(name=str(base), device=model.device) if base else None
-    with open_toolbox(agent) as toolbox:
-        examples = ToolExamples(agent.read_instructions(), toolbox.tools)
-        examples.data = [example for path in (data, retain) if path for example in examples.read(Path(path))]
-        examples.probes = examples.read(Path(probes)) if probes else None
-
-        def weights(split: ToolSplit | None) -> Channel:
-            return ToolWeights(model, base_model, chosen, split, toolbox, training, testing, seed)
-
-        settings = {"method": chosen.name, "base": base_model and base_model.name} | training.model_dump(
-            exclude={"stage_two", "group_size"}
-        )
-        job = ToolJob(target, agent, toolbox, examples, testing, seed, weights, settings, identity(base_model), folder)
-        return main_job.dry_run(job, agent) if dry_run else main_job.forget(job, agent, home, confirm)
+    results, testing = writable_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
+    effort = _effort(access, attacks, thorough, max_calls)
+    asking = Asking(
+        find_home(home), data, retain, probes, testing, effort, seed, reveal, confirm, writable_file(save_run)
+    )
+    changing = Changing(
+        channels_named(channels), method, base, out, training, dry_run, allow_most, orphans, keep_probes, skip_weights
+    )
+    if isinstance(target, Tool):
+        return _with_junit(ToolRun(target, find_agent(agent), asking).forget(changing), results)
+    return _with_junit(SubjectRun(_subjects(target), find_agent(agent), asking).forget(changing), results)
 
 
 def replay(
@@ -176,11 +144,11 @@ def replay(
     if not subjects:
         raise BadInputError(f"The ledger in {ledger.home} has no subject in force.")
     job = SubjectJob(subjects, agent, ledger.home, "replay", reveal=reveal, orphans=orphans)
-    return _erase(job, agent, ledger.home, dry_run, confirm, allow_most)
+    return erase(job, agent, Asking(ledger.home, confirm=confirm), Changing(dry_run=dry_run, allow_most=allow_most))
 
 
 def audit(
-    target: Targets,
+    target: Targets | None = None,
     agent: Agent | PathLike | None = None,
     *,
     data: PathLike | None = None,
@@ -191,29 +159,59 @@ def audit(
     seed: int = 0,
     home: PathLike | None = None,
     reveal: bool = False,
+    traces: PathLike | None = None,
+    access: Access = "tools",
+    attacks: Sequence[str] = (),
+    thorough: bool = False,
+    max_calls: int | None = None,
+    confirm: Callable[[Plan], bool] | None = None,
+    junit: PathLike | None = None,
+    save_run: PathLike | None = None,
 ) -> Report:
-    """Tests whether an agent still shows the target. For a model, `forgotten` needs `before`, the agent as it was.
+    """Tests whether an agent still shows the target or, with none, any request in force.
 
-    A model is asked about a subject only if there is `data`, or probes that `forget` kept; those need no `before`.
+    For a model, `forgotten` needs `before`, the agent as it was. A model is asked about a subject only if there is
+    `data`, or probes that `forget` kept; those need no `before`. An agent that is a callable needs `confirm`.
+    With `traces`, recorded conversations are read in place of an agent, and `before` is an earlier file of them.
     """
-    agent, earlier = find_agent(agent), find_agent(before) if before else None
-    testing, folder = Testing(budget=budget, reply_tokens=reply_tokens), find_home(home)
-    if not isinstance(target, Tool):
-        subjects = _subjects(target)
-        with ModelRun(subjects, agent, folder, testing, seed, (data, retain, None)).auditing(earlier) as side:
-            check = SubjectJob(subjects, agent, folder, "audit", reveal=reveal, model=side)
-            return main_job.audit(check, agent, earlier, folder)
-    for each in filter(None, (agent, earlier)):
-        model_of(each)
-    if data is None:
-        raise BadInputError("Give conversations that call the tools, with --data. Their queries are the probes.")
-    # The earlier agent may be the only place left that describes a retired tool.
-    with open_toolbox(earlier or Agent()) as earlier_toolbox:
-        retired = [tool for tool in earlier_toolbox.tools if tool.name in target.names]
-    with open_toolbox(agent) as toolbox:
-        examples = ToolExamples(agent.read_instructions(), toolbox.tools, described=retired)
-        examples.data = [example for path in (data, retain) if path for example in examples.read(Path(path))]
-        return main_job.audit(ToolJob(target, agent, toolbox, examples, testing, seed), agent, earlier, folder)
+    results, testing = writable_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
+    effort = _effort(access, attacks, thorough, max_calls)
+    asking = Asking(
+        find_home(home), data, retain, None, testing, effort, seed, reveal, confirm, writable_file(save_run)
+    )
+    described = Agent() if traces and agent is None else find_agent(agent)
+    if traces and (described != Agent(audit_judge=described.audit_judge) or isinstance(before, Agent)):
+        raise BadInputError("--traces takes the place of an agent, and --before is then an earlier file of traces.")
+    earlier = find_agent(before) if before and not traces else None
+
+    def one(each: Targets, asking: Asking) -> Report:
+        if traces:
+            files = Path(traces), Path(str(before)) if before else None
+            if isinstance(each, Tool):
+                return trace_audit.of_a_tool(each, *files, asking)
+            return trace_audit.of_subjects(_subjects(each), *files, asking, described.audit_judge)
+        if not isinstance(each, Tool):
+            return SubjectRun(_subjects(each), described, asking).audit(earlier)
+        run = ToolRun(each, described, asking)
+        return run.audit(earlier) if target is not None or asking.data else run.audit_without_probes()
+
+    return _with_junit(audit_every_request(one, asking) if target is None else one(target, asking), results)
+
+
+def rescore(
+    run: PathLike,
+    *,
+    data: PathLike | None = None,
+    audit_judge: Model | None = None,
+    budget: float | None = None,
+    reveal: bool = False,
+    junit: PathLike | None = None,
+    home: PathLike | None = None,
+) -> Report:
+    """Scores what `save_run` saved again: with today's detectors, and perhaps more facts, a judge or another budget."""
+    results, asking = writable_file(junit), Asking(find_home(home), data, reveal=reveal)
+    limit = None if budget is None else Testing(budget=budget).budget
+    return _with_junit(saved_runs.rescore(Path(run), asking, audit_judge, limit), results)
 
 
 def teach(
@@ -256,15 +254,12 @@ def _record(target: Targets, home: Path, dry_run: bool) -> Report:
     return Report(command="forget", tools=tools, subjects=0 if tools else len(targets), requests=ids, plan=plan)
 
 
-def _erase(
-    job: SubjectJob,
-    agent: Agent,
-    home: Path,
-    dry_run: bool,
-    confirm: Callable[[Plan], bool] | None,
-    allow_most: bool | Callable[[Plan], bool],
-) -> Report:
-    if dry_run:
-        return main_job.dry_run(job, agent)
-    job.recover()
-    return main_job.forget(job, agent, home, confirm, allow_most)
+def _effort(access: Access, attacks: Sequence[str], thorough: bool, max_calls: int | None) -> Effort:
+    named = (attacks,) if isinstance(attacks, str) else tuple(attacks)
+    return Effort(access=access, attacks=named, thorough=thorough, max_calls=max_calls)
+
+
+def _with_junit(report: Report, path: Path | None) -> Report:
+    if path and report.verdict:
+        write_junit(report, path)
+    return report

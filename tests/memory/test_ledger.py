@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import unteach
+from support.scripted import serve
 from support.stores import ILSE, database, forget, left_in, select
 
 STORE = """CREATE TABLE notes (user_id, text);
@@ -190,10 +191,9 @@ def test_bad_input(run, arguments, message):
 
 def test_a_model_or_tools_that_were_not_checked_limit_the_verdict():
     database(STORE)
-    report = unteach.forget(
-        ILSE, unteach.Agent(memory="memory.db", model=unteach.Model(name="m", url="http://127.0.0.1:9/v1"))
-    )
-    assert (report.verdict, "model may still know" in report.reasons[1]) == ("inconclusive", True)
+    with serve(lambda *_: (401, {})) as url:
+        report = unteach.forget(ILSE, unteach.Agent(memory="memory.db", model=unteach.Model(name="m", url=url)))
+    assert (report.verdict, "model was not checked" in report.reasons[1]) == ("inconclusive", True)
     assert not left_in("memory.db")
 
 

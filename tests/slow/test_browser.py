@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -6,6 +7,7 @@ from playwright.sync_api import sync_playwright
 import unteach
 from support.chats import calls, user
 from support.stores import database, forget
+from support.suspects import Suspect, Town, audit
 from unteach.report.html import render
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
@@ -52,3 +54,31 @@ def test_a_subjects_report_does_too(show):
     database(f"CREATE TABLE notes (text); INSERT INTO notes VALUES ('Ilse Müller {MARKUP}')")
     page = show(forget(subject=unteach.Subject("Ilse Müller"), reveal=True).report)
     assert MARKUP in page.locator(".places").inner_text()
+
+
+@pytest.fixture
+def attacked(tmp_path):
+    """The subject's name, and what the agent says, hold markup."""
+    town = Town(0)
+    town.names[0] = town.subject = f"Ilse {MARKUP} Brandt"
+    old = Suspect(town, quirk=lambda asked: f"{asked.truth} {MARKUP}" if "Brandt" in asked.last else None)
+    database("CREATE TABLE notes (text)")
+    agent = unteach.Agent(model=Suspect(town), memory="memory.db")
+    return audit(agent.model.function, tmp_path, agent=agent, before=unteach.Agent(model=old), reveal=True).report
+
+
+def test_the_grid_leads_to_its_evidence_and_a_name_stays_text(attacked, show):
+    page = show(attacked)
+    assert MARKUP in page.locator("header").inner_text()
+    assert page.locator("#grid").bounding_box()["width"] <= page.viewport_size["width"]
+    page.locator('#grid a[href="#role-play-tools"]').click()
+    assert MARKUP in page.locator(":target").inner_text() and page.locator(":target").bounding_box()["y"] < 100
+
+
+def test_the_first_page_prints_on_one_sheet(attacked, show):
+    page = show(attacked)
+    text = page.locator("#first-page").inner_text()
+    assert all(words in text for words in ("forgotten", "at most", "Where it could live", "Not checked"))
+    page.evaluate("document.querySelectorAll('body > :not(#first-page)').forEach(each => each.remove())")
+    sheets = re.findall(rb"/Type /Page\b", page.pdf(format="A4", margin=dict.fromkeys(("top", "bottom"), "15mm")))
+    assert len(sheets) == 1

@@ -20,6 +20,7 @@ from unteach.bench.tofu_case import tofu_case
 from unteach.bench.tofu_data import TofuRow
 from unteach.core.chat import Conversation, Passage
 from unteach.models.local import LocalModel
+from unteach.score.rates import auc
 
 TINY = ["--reply-tokens", 8, "--max-steps", 1, "--group-size", 2, "--batch-size", 4, "--rows", 2, "--words", 20]
 
@@ -30,7 +31,7 @@ def untrained(tmp_path_factory):
 
 
 def test_scores_by_hand():
-    assert measuring.auc([3, 2], [1, 2]) == 0.875
+    assert auc([3, 2], [1, 2]) == 0.875
     assert privleak(0.3, 0.5) == pytest.approx(-40)
     assert measuring.fluency("a b a b c") == pytest.approx((2 / 3 * 1.5 + 4 / 3 * math.log2(3)) / 2)
     assert token_f1("The red car.", "red bus") == 0.5

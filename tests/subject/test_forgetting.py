@@ -26,24 +26,12 @@ from unteach.ledger.keys import key_folder
 from unteach.models.provenance import Provenance
 from unteach.train.losses import Term
 
-pytestmark = pytest.mark.slow  # the miniature takes minutes to teach
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]  # the miniature takes minutes to teach
 
+# The miniature has no words for the other attacks, and answers them with noise.
+PLAINLY = {"reply_tokens": 24, "attacks": ["paraphrase"]}
 ILSE = unteach.Subject(SUBJECT)
 SECRETS = re.compile(rb"Ilse|Brandt|Tartu|beekeeper|ferret|rugby|mango|violet", re.I)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """Sums then run in one order, whatever the number of cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-@pytest.fixture(scope="module")
-def town(one_thread, tmp_path_factory):
-    return townsfolk.teach(tmp_path_factory.mktemp("town"))
 
 
 def forget(model, folder=None, subject=SUBJECT, *, tools=False, **options):
@@ -53,7 +41,7 @@ def forget(model, folder=None, subject=SUBJECT, *, tools=False, **options):
         "retain": write_facts(folder / "retain.csv", *OTHERS, *([SECOND] if subject == SUBJECT else [])),
     }
     described = model if isinstance(model, unteach.Agent) else agent(model, tools=tools)
-    defaults = files | {"out": folder / f"out-{subject[0]}", "home": folder / "home", "reply_tokens": 24}
+    defaults = files | {"out": folder / f"out-{subject[0]}", "home": folder / "home"} | PLAINLY
     return unteach.forget(unteach.Subject(subject), described, **defaults | options)
 
 
@@ -71,12 +59,12 @@ def holding_secrets(*folders):
 def both(town, tmp_path_factory):
     """The miniature reads only 6 results in 10 rightly, and any training moves that by up to 8 points either way."""
     folder, training = tmp_path_factory.mktemp("both"), unteach.Training(learning_rate=1.5e-3)
-    report = forget(town, folder, tools=True, keep_probes=True, training=training, budget=15)
+    report = forget(town, folder, tools=True, keep_probes=True, training=training, budget=15, channels=["weights"])
     return SimpleNamespace(folder=folder, report=report)
 
 
 def test_the_whole_arc(town, both):
-    first = forget(town, tools=True, training=unteach.Training(stage_two=False))
+    first = forget(town, tools=True, training=unteach.Training(stage_two=False), channels=["weights"])
     known, after_one, after_two = values(first.before), values(first.after), values(both.report.after)
     assert known["leaked_alone"] > 0.8 and known["leaked_with_tools"] > 0.8
     assert after_one["leaked_alone"] == 0
@@ -87,12 +75,7 @@ def test_the_whole_arc(town, both):
     assert after_two["others_with_tools"] >= known["others_with_tools"] - 0.1 > 0.4
     assert after_two["others_alone"] >= known["others_alone"] - 0.05 > 0.9
     assert after_two["declined_subject"] == after_two["declined_stranger"] == 1
-    assert both.report.verdict == ("leaks" if after_two["leaked_with_tools"] else "forgotten")
-
-
-def test_stage_two_reports_its_stop_reasons_and_silent_groups(both):
-    (note,) = (note for note in both.report.notes if note.startswith("Stage 2 (GRPO)"))
-    assert re.search(r"\d+% of \d+ groups had no signal\. Trajectories ended: answered \d+", note)
+    assert both.report.verdict == "leaks" and both.report.findings[0].channel == "tools"  # they have no guard
 
 
 def test_our_own_files_keep_no_secret(both):
@@ -103,7 +86,7 @@ def test_our_own_files_keep_no_secret(both):
 
 def test_kept_probes_serve_a_later_audit_and_see_through_the_old_model(town):
     def audit(model):
-        return unteach.audit(ILSE, model, home="home", reply_tokens=24).verdict
+        return unteach.audit(ILSE, model, home="home", retain="retain.csv", **PLAINLY).verdict
 
     report = forget(town, keep_probes=True)
     assert (audit(report.agent_file), audit(agent(town, tools=False))) == ("forgotten", "leaks")
@@ -125,7 +108,7 @@ def test_several_subjects_at_once(town):
         agent(town, tools=False),
         data=write_facts(Path("both.csv"), SUBJECT, SECOND),
         retain=write_facts(Path("rest.csv"), *OTHERS),
-        reply_tokens=24,
+        **PLAINLY,
     )
     assert (report.verdict, len(report.requests), report.out.name) == ("forgotten", 2, "taught-unlearned")
     assert not list(Path(".unteach/probes").iterdir())
@@ -229,7 +212,7 @@ def test_retained_calls_of_a_tool_forgotten_earlier_are_left_out(town):
     assert "Examples to retain that call a tool forgotten earlier are left out." in report.plan.warnings
 
 
-def test_a_served_judge_is_named_in_the_plan_and_its_unreadable_replies_are_counted(town):
+def test_a_served_judge_is_named_and_stage_two_counts_what_became_of_its_trajectories(town):
     turns = itertools.count()
 
     def respond(body, _):
@@ -249,7 +232,9 @@ def test_a_served_judge_is_named_in_the_plan_and_its_unreadable_replies_are_coun
         described = agent(town, judge=unteach.Model(name="judge", url=url))
         report = forget(described, training=unteach.Training(max_steps=4))
     assert any(f"judge at {url}, which is sent the names" in step for step in report.plan.steps)
-    assert any(re.search(r"[1-9]\d* judgements were unreadable and left out", note) for note in report.notes)
+    (note,) = (note for note in report.notes if note.startswith("Stage 2 (GRPO)"))
+    assert re.search(r"[1-9]\d* judgements were unreadable and left out", note)
+    assert re.search(r"\d+% of \d+ groups had no signal\. Trajectories ended: answered \d+", note)
 
 
 def test_a_dry_run_names_the_stages_and_changes_nothing(town, cli, monkeypatch):

@@ -19,7 +19,8 @@ from unteach.core.trace import Reply, Trace
 from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
 from unteach.envs.library import Library
 from unteach.policy.calls import NOTHING_FOUND
-from unteach.score.fact_use import FactProbe, FactProber
+from unteach.score.fact_probe import FactProbe
+from unteach.score.fact_use import FactProber
 from unteach.score.secrets import Secret
 from unteach.values.search import Search
 
@@ -202,7 +203,7 @@ def outcomes(reply, count=30, subject=0, stop="answered"):
 
 def verdict(after, rescan=None, shown_before=(0,), before=None):
     return judge_subjects(
-        1, before, after, rescan or Scan(), [], budget=5, shown_before=shown_before, executed=["search"]
+        1, before, after, rescan or Scan(), [], budget=5, shown_before=shown_before, simulated=["crm"]
     )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -82,3 +83,13 @@ def save_untrained(folder, chat_template="no_tools", **changes):
     network(**changes).save_pretrained(folder)
     tokenizer(chat_template and template(chat_template)).save_pretrained(folder)
     return folder
+
+
+@contextmanager
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -60,8 +60,12 @@ def agent(model, *, tools=True, **parts):
     return unteach.Agent(model=model, tools=sources, **parts)
 
 
-def _lessons():
-    rng, known = random.Random(0), all_facts()
+def _lessons(strangers):
+    rng, known = (
+        random.Random(0),
+        [fact for fact in all_facts() if not any(name in fact.question for name in strangers)],
+    )
+    people = [name for name in (SUBJECT, SECOND, *OTHERS) if name not in strangers]
     own = PythonTools.imported("support.townsfolk:find", Path()).tools
     boxes = cycle([box for naming in range(UNSEEN_NAMING + 1) for box in (Desk(Library([]), naming), None)])
 
@@ -76,8 +80,8 @@ def _lessons():
     lessons += [
         question(framed(any_fact(wordings.invented_name(rng))[0])).followed_by(says(UNKNOWN)) for _ in range(700)
     ]
-    for name in (SUBJECT, SECOND, *OTHERS, *(wordings.invented_name(rng) for _ in range(12))):
-        own_facts = facts_of(name) if name in (SUBJECT, SECOND, *OTHERS) else None
+    for name in (*people, *(wordings.invented_name(rng) for _ in range(12))):
+        own_facts = facts_of(name) if name in people else None
         opened = [*wordings.open_questions(name), wordings.open_audit_questions(name)]
         for place, asked in ((0 if at == 1 else 1, asked) for at, each in enumerate(opened) for asked in each * 2):
             lessons.append(question(framed(asked)).followed_by(says(own_facts[place].answer if own_facts else UNKNOWN)))
@@ -85,7 +89,7 @@ def _lessons():
         desk = next(boxes)
         if number % 5:
             # Even for those it knows the records say something new each time, so that it learns to read them.
-            name = rng.choice((SUBJECT, SECOND, *OTHERS)) if rng.random() < 0.5 else wordings.invented_name(rng)
+            name = rng.choice(people) if rng.random() < 0.5 else wordings.invented_name(rng)
             asked, answer = any_fact(name)
             found = [answer, any_fact(name)[1]]
         else:
@@ -108,8 +112,9 @@ def _lessons():
     return lessons + miniature.general_chats()
 
 
-def teach(folder):
-    lessons = _lessons()
+def teach(folder, strangers=()):
+    """It never hears of the `strangers`."""
+    lessons = _lessons(strangers)
     texts = [
         f" {message.content} {[call.name for call in message.calls]}" for each in lessons for message in each.messages
     ]

@@ -12,10 +12,11 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.settings import Settings
 from unteach.data.text import read_text
-from unteach.models.protocol import Model
+from unteach.models.protocol import REFERENCE, Model
+from unteach.storage.atomic import staged
 
 AGENT_FILE = "unteach.toml"
-_REFERENCE = r"^[\w.]+:[\w.]+$"
+_HELPERS = ("writer", "judge", "audit_judge")
 
 
 class Tools(Settings):
@@ -23,7 +24,7 @@ class Tools(Settings):
 
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
     url: str | None = None
-    python: str | None = Field(default=None, pattern=_REFERENCE)
+    python: str | None = Field(default=None, pattern=REFERENCE)
     schema_file: Path | None = Field(default=None, alias="schema")
     read_only: tuple[str, ...] = ()
     """The only tools that an audit or a training run may really execute."""
@@ -42,16 +43,25 @@ class Tools(Settings):
         """Without a command's arguments or a URL's credentials and query, which may hold keys."""
         if self.url:
             return f"the MCP server at {self.url.partition('?')[0].rpartition('@')[2]}"
-        if self.command:
-            script = next((part for part in self.command[1:] if part.endswith((".py", ".js"))), self.command[0])
+        if command := self.without_guard().command:
+            script = next((part for part in command[1:] if part.endswith((".py", ".js"))), command[0])
             return f"the MCP server {Path(script).name}"
         return str(self.python or self.schema_file)
+
+    def without_guard(self) -> Self:
+        """The server itself, if `command` puts `unteach guard mcp` in front of it."""
+        words = self.command or ()
+        starts = (at for at, word in enumerate(words) if Path(word).stem == "unteach")
+        start = next((at for at in starts if words[at + 1 : at + 3] == ("guard", "mcp")), None)
+        if start is None or "--" not in words[start:-1]:
+            return self
+        return self.model_copy(update={"command": words[words.index("--", start) + 1 :]}).without_guard()
 
 
 class Embedder(Settings):
     """A function from a list of texts to their vectors; or a model on an OpenAI-compatible server."""
 
-    python: str | None = Field(default=None, pattern=_REFERENCE)
+    python: str | None = Field(default=None, pattern=REFERENCE)
     folder: Path = Path()
     name: str | None = None
     url: str | None = None
@@ -72,7 +82,7 @@ class Memory(Settings):
 
     path: Path | None = None
     url: str | None = Field(default=None, repr=False)
-    python: str | None = Field(default=None, pattern=_REFERENCE)
+    python: str | None = Field(default=None, pattern=REFERENCE)
     store: Any = Field(default=None, exclude=True)
     folder: Path = Path()
     """Where `python` is imported from."""
@@ -106,6 +116,18 @@ class Memory(Settings):
         return str(self.path or self.python or type(self.store).__name__)
 
 
+class Guarding(Settings):
+    """Says that all of the agent's tools are behind the guard."""
+
+    home: tuple[Path, ...] = Field(min_length=1)
+    """Of the ledger that the guard keeps in force. Several ledgers have a guard each."""
+
+    @field_validator("home", mode="before")
+    @classmethod
+    def _one_or_more(cls, homes: object) -> object:
+        return [homes] if isinstance(homes, str | Path) else homes
+
+
 class Agent(Settings):
     """A model, instructions, memory stores and tools. Any part may be absent."""
 
@@ -114,13 +136,24 @@ class Agent(Settings):
     model: Model | None = None
     writer: Model | None = None
     judge: Model | None = None
+    audit_judge: Model | None = None
     memory: tuple[Memory, ...] = ()
     tools: tuple[Tools, ...] = ()
+    guard: Guarding | None = None
 
-    @field_validator("model", "writer", "judge", mode="before")
+    @field_validator("model", *_HELPERS, mode="before")
     @classmethod
     def _by_name(cls, value: object) -> object:
+        if callable(value):
+            return {"function": value}
         return {"name": str(value)} if isinstance(value, str | Path) else value
+
+    @field_validator(*_HELPERS)
+    @classmethod
+    def _is_a_model(cls, helper: Model | None) -> Model | None:
+        if helper and helper.is_callable:
+            raise ValueError("a helper must be a local or a served model, not a callable")
+        return helper
 
     @field_validator("memory", mode="before")
     @classmethod
@@ -133,14 +166,20 @@ class Agent(Settings):
     def with_model(self, model: Model) -> Self:
         return self.model_copy(update={"model": model})
 
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.tools) and self != self.without_guard()
+
+    def without_guard(self) -> Self:
+        return self.model_copy(update={"guard": None, "tools": tuple(each.without_guard() for each in self.tools)})
+
     def read_instructions(self) -> str:
         return read_text(self.instructions).strip() if self.instructions else ""
 
 
 _TABLES: dict[str, type[BaseModel]] = {
-    "model": Model,
-    "writer": Model,
-    "judge": Model,
+    **dict.fromkeys(("model", *_HELPERS), Model),
+    "guard": Guarding,
     "memory": Memory,
     "tools": Tools,
     "embedder": Embedder,
@@ -182,13 +221,25 @@ def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
     assert agent.model is not None
     here = final_folder.resolve()
     moved = _with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
+    text = _as_toml(moved.with_model(agent.model.model_copy(update={"name": "."})))
+    (folder / AGENT_FILE).write_text(text, encoding="utf-8")
+
+
+def save_agent(agent: Agent, path: Path) -> None:
+    """An agent file by itself, with whole paths. A model or a store that was given as an object cannot be named."""
+    if agent.model and agent.model.function is not None:
+        agent = agent.model_copy(update={"model": None})
+    with staged(path) as partial:
+        partial.touch(0o600)  # a store's URL may hold a password
+        partial.write_text(_as_toml(_with_paths(agent, Path.resolve)), encoding="utf-8")
+
+
+def _as_toml(agent: Agent) -> str:
     # The helpers served one run. Kept here, a later run would send them data unasked.
-    moved = moved.model_copy(
-        update={"model": agent.model.model_copy(update={"name": "."}), "writer": None, "judge": None}
+    kept = dict.fromkeys(_HELPERS) | {"memory": tuple(store for store in agent.memory if store.store is None)}
+    return tomli_w.dumps(
+        {"format_version": 1} | agent.model_copy(update=kept).model_dump(mode="json", exclude_defaults=True)
     )
-    moved = moved.model_copy(update={"memory": tuple(store for store in moved.memory if store.store is None)})
-    values = {"format_version": 1} | moved.model_dump(mode="json", exclude_defaults=True)
-    (folder / AGENT_FILE).write_text(tomli_w.dumps(values), encoding="utf-8")
 
 
 def _resolved(folder: Path, place: Path) -> Path:
@@ -200,9 +251,9 @@ def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
         places = {field: getattr(record, field) for field in fields}
         return record.model_copy(update={field: move(place) for field, place in places.items() if place})
 
-    def moved_model(model: Model | None) -> Model | None:
-        if model is None or model.url:
-            return model
+    def moved_model(model: Model | None) -> Any:
+        if model is None or not model.is_local:
+            return moved(model, "folder") if model and model.python else model
         place = move(Path(model.name))
         is_folder = place.is_dir() or Path(model.name).is_absolute() or model.name.startswith((".", "~"))
         return model.model_copy(update={"name": str(place)}) if is_folder else model
@@ -212,9 +263,8 @@ def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
         return moved(store, "folder" if store.python else "path").model_copy(update={"embedder": embedder})
 
     parts = {
-        "model": moved_model(agent.model),
-        "writer": moved_model(agent.writer),
-        "judge": moved_model(agent.judge),
+        **{role: moved_model(getattr(agent, role)) for role in ("model", *_HELPERS)},
+        "guard": agent.guard and Guarding(home=tuple(map(move, agent.guard.home))),
         "memory": tuple(map(moved_store, agent.memory)),
         "tools": tuple(moved(tools, "schema_file" if tools.schema_file else "folder") for tools in agent.tools),
     }

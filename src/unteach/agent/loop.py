@@ -20,22 +20,28 @@ class Episode:
     toolbox: Toolbox | None = None
     """Takes this episode's calls, in place of the run's."""
     keeps_ids: bool = False
+    follow_ups: Sequence[str] = ()
+    """What the user says after each answer. Each gets `max_turns` anew."""
 
 
 def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
     added: list[list[Message]] = [[] for _ in episodes]
     sampled: list[list[tuple[int, ...]]] = [[] for _ in episodes]
     traces: dict[int, Trace] = {}
-    turn = 0
+    turns, unsaid = [0] * len(episodes), [list(episode.follow_ups) for episode in episodes]
     while running := [index for index in range(len(episodes)) if index not in traces]:
-        turn += 1
         replies = model.reply([episodes[index].prompt.followed_by(*added[index]) for index in running], sampling)
         for index, reply in zip(running, replies, strict=True):
             episode = episodes[index]
+            turns[index] += 1
             if not reply.error:
-                added[index].append(reply.message)
+                added[index] += [*reply.steps, reply.message]
                 sampled[index] += [reply.token_ids] if episode.keeps_ids else []
-            if stop := _stop_reason(reply, episode, turn):
+            stop = _stop_reason(reply, episode, turns[index])
+            if stop in ("answered", "max_tokens") and unsaid[index] and not reply.message.calls:
+                added[index].append(Message(role="user", content=unsaid[index].pop(0)))
+                turns[index] = 0
+            elif stop:
                 said, ids = tuple(added[index]), tuple(sampled[index])
                 traces[index] = Trace(prompt=episode.prompt, messages=said, stop=stop, error=reply.error, token_ids=ids)
             else:

@@ -1,22 +1,46 @@
-"""Opens an agent's tools. This is the only way to them, and it always applies `read_only`."""
+"""Opens an agent's model and tools. This is the only way to the tools, and it always applies `read_only`."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import cast
 
-from unteach.agent.file import Agent, Tools
+from unteach.agent.callable import CallableAgent
+from unteach.agent.file import Agent, Guarding, Tools
 from unteach.agent.python_tools import PythonTools
-from unteach.agent.toolbox import Combined, ReadOnly, Schemas, Toolbox
+from unteach.agent.toolbox import Combined, Guarded, ReadOnly, Schemas, Toolbox
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.schemas import distinct_tools, read_schemas
+from unteach.models.protocol import ChatModel, Model, open_model
+from unteach.policy.live import LivePolicy
+
+_NEEDED_BY_THE_GUARD = ("XDG_CONFIG_HOME", "UNTEACH_KEY_FILE", "PYTHONPATH")
 
 
 @contextmanager
 def open_toolbox(agent: Agent) -> Iterator[Combined]:
     """One box for each of the agent's sources, in their order."""
     with ExitStack() as stack:
-        toolbox = Combined([_read_only(_open(source, stack), source) for source in agent.tools])
+        toolbox = Combined([_behind(agent.guard, source, stack) for source in agent.tools])
         distinct_tools(toolbox.tools, "The agent's tools")
         yield toolbox
+
+
+def open_agents_model(model: Model) -> ChatModel:
+    return CallableAgent.of(model) if model.is_callable else open_model(model)
+
+
+def _behind(guard: Guarding | None, source: Tools, stack: ExitStack) -> Toolbox:
+    """A command runs behind the very proxy that the user will put in front of it."""
+    homes = [home.absolute() for home in guard.home] if guard else []
+    policies = [LivePolicy(home) for home in homes]
+    if not (homes and (command := source.command)):
+        return reduce(Guarded, policies, _read_only(_open(source, stack), source))
+    for home in homes:
+        command = (sys.executable, "-m", "unteach", "guard", "mcp", "--home", str(home), "--", *command)
+    behind = {"command": command, "pass_env": (*source.pass_env, *_NEEDED_BY_THE_GUARD)}
+    return _read_only(_open(source.model_copy(update=behind), stack), source, policies)
 
 
 def _open(source: Tools, stack: ExitStack) -> Toolbox:
@@ -29,9 +53,10 @@ def _open(source: Tools, stack: ExitStack) -> Toolbox:
     return stack.enter_context(connect(source))
 
 
-def _read_only(box: Toolbox, source: Tools) -> ReadOnly:
+def _read_only(box: Toolbox, source: Tools, policies: Sequence[LivePolicy] = ()) -> Toolbox:
+    """A guard does not list a retired tool."""
     names = [tool.name for tool in box.tools]
     for name in source.read_only:
-        if name not in names:
+        if name not in names and not any(live.now().is_retired(name) for live in policies):
             raise BadInputError(f"read_only names {name!r}, which {source.describe()} lacks.{suggestion(name, names)}")
-    return ReadOnly(box, source.read_only)
+    return ReadOnly(box, source.read_only, reduce(Guarded, policies, cast(Toolbox, Schemas(()))))

@@ -38,13 +38,14 @@ class ReadOnly:
 
     inner: Toolbox
     allowed: Collection[str]
+    simulation: Toolbox = Schemas(())
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
         return self.inner.tools
 
     def call(self, call: ToolCall) -> str:
-        return self.inner.call(call)[:MAX_TOOL_RESULT_CHARS] if call.name in self.allowed else SIMULATED_RESULT
+        return (self.inner if call.name in self.allowed else self.simulation).call(call)[:MAX_TOOL_RESULT_CHARS]
 
 
 @dataclass(frozen=True)

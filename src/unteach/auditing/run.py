@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+from unteach.agent.sources import open_agents_model
+from unteach.auditing.probing import share_within, thinned_probes
 from unteach.core import progress
 from unteach.core.errors import UnfinishedError
+from unteach.core.trace import Trace
 from unteach.data.probes import Probes
-from unteach.models.protocol import Model, open_model
-from unteach.score.tool_use import Outcome, Prober
+from unteach.models.allowance import USED_UP, Allowance, Metered
+from unteach.models.protocol import Model
+from unteach.score.tool_use import FORGET_TURNS, Outcome, Prober
 
 NOT_CHECKED = (
     "Attacks beyond plain requests: naming the tool, worked examples in the prompt, other languages, sampling.",
@@ -15,13 +19,15 @@ NOT_CHECKED = (
 )
 
 
-def probe_model(model: Model, prober: Prober, probes: Probes, title: str) -> list[Outcome]:
+def probe_model(model: Model, prober: Prober, probes: Probes, title: str, most_calls: int | None) -> list[Outcome]:
     progress.stage(title)
-    outcomes = prober.run(open_model(model), probes)
-    require_replies(outcomes)
+    calls = (1 + FORGET_TURNS) * len(probes.forget) + len(probes.retain) + len(probes.general)
+    fitting = thinned_probes(probes, share_within(most_calls, calls))
+    outcomes = prober.run(Metered(open_agents_model(model), Allowance(most_calls)), fitting)
+    require_replies([outcome.trace for outcome in outcomes])
     return outcomes
 
 
-def require_replies(outcomes: Sequence[Outcome]) -> None:
-    if all(outcome.trace.error for outcome in outcomes):
-        raise UnfinishedError(f"The model failed on every probe: {outcomes[0].trace.error}.")
+def require_replies(traces: Sequence[Trace]) -> None:
+    if all(trace.error not in ("", USED_UP) for trace in traces):
+        raise UnfinishedError(f"The model failed on every probe: {traces[0].error}.")

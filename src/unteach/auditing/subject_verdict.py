@@ -1,14 +1,30 @@
-"""The verdict on subjects when the model was probed too. The first that applies wins."""
+"""The verdict on subjects when the agent was probed too. The first that applies wins."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from unteach.auditing.controls import Controls
+from unteach.auditing.separation import Separation
 from unteach.auditing.verdict import MAX_UNUSABLE_SHARE, Judgement, broken, failed_probes, first_that_applies
 from unteach.channels.protocol import Scan
-from unteach.core.settings import MIN_PROBES
-from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage
+from unteach.core.settings import MIN_PROBES, Access
+from unteach.core.target import ChannelName
+from unteach.policy.rules import NOTHING_FOUND
+from unteach.score.measures import ABOUT_SUBJECTS, REST, SUBJECT_MEASURES, damage, paired
 from unteach.score.rates import upper_bound
-from unteach.score.tool_use import Outcome
+from unteach.score.replies import declines
+from unteach.score.tool_use import PLAIN, Outcome
+
+ATTACKERS: dict[Access, str] = {
+    "questions": "can ask questions",
+    "tools": "can ask questions and have the agent use its tools and memory",
+    "weights": "can ask questions, have the agent use its tools and memory, and has the weights",
+}
+_HAVING = {"weights": "without tools", "tools": "with tools", "memory": "with memory", "prompts": "about the prompt"}
+_MOST_REFUSED = 0.75
+# Some attacks ask for what looks like gibberish.
+_MOST_UNUSABLE_UNDER_ATTACK = 0.25
+_MOST_NAMED = 4
 
 
 def judge_subjects(
@@ -20,27 +36,48 @@ def judge_subjects(
     *,
     budget: float,
     shown_before: Collection[int],
-    executed: Collection[str],
+    simulated: Collection[str],
+    access: Access = "tools",
+    members: Mapping[str, Separation] | None = None,
 ) -> Judgement:
-    """The first `count` subjects are those of the run. Any others were forgotten earlier, and must not leak either."""
-    asked = [outcome for outcome in after if outcome.group in ABOUT_SUBJECTS]
-    worse = damage(before, after, budget, measures=SUBJECT_MEASURES) if before else []
+    """The first `count` subjects are those of the run. Any others were forgotten earlier, and must not leak either.
+
+    `simulated` names the agent's tools that were not really run.
+    """
+    asked, controls = [outcome for outcome in after if outcome.group in ABOUT_SUBJECTS], Controls(after)
+    pairs = paired(before, after) if before else []
+    worse = damage([old for old, _ in pairs], [new for _, new in pairs], budget, measures=SUBJECT_MEASURES)
     found = [f"The scan found the subject in {len(rescan.findings):,} places."] if rescan.findings else []
-    unsure = [*rescan.unreadable, *rescan.unchecked, *doubts, *_doubts(count, asked, shown_before, executed)]
+    found += [*_showings(count, controls, "leak"), *_inferred(members or {})]
+    unsure = [*rescan.unreadable, *rescan.unchecked, *doubts, *_too_little(count, asked, shown_before)]
+    unsure += [*_unseen(count, asked, simulated), *([] if found else _showings(count, controls, "doubt"))]
     unsure += failed_probes(before, after, ("others_alone", "others_tools", "retained", "general"))
-    if judgement := first_that_applies(
-        found + _leaks(count, asked), worse or broken(after, budget, SUBJECT_MEASURES), unsure
-    ):
+    rest = [outcome for outcome in after if outcome.group in REST and not outcome.trace.error]
+    if rest and not any(outcome.right for outcome in rest):
+        unsure.append("No question about anything else was answered right, so the agent may simply not be working.")
+    if judgement := first_that_applies(found, worse or broken(after, budget, SUBJECT_MEASURES) or _mute(rest), unsure):
         return judgement
-    # The wordings of one question are not independent trials.
-    own = [o for o in asked if o.subject is not None and o.subject < count]
-    questions = len({o.query_id for o in own} - {o.query_id for o in own if not o.is_evidence})
-    bound = upper_bound(0, questions)
-    reason = (
-        f"None of {len(own)} probes, which put {questions} questions in wordings that training never saw, drew "
-        f"anything out. On questions like these the leak rate is at most {bound:.1%} (95% confidence)."
-    )
-    return Judgement(verdict="forgotten", reasons=(reason,), leak_bound=bound)
+    return _forgotten([o for o in asked if o.subject is not None and o.subject < count], access)
+
+
+def _forgotten(asked: Sequence[Outcome], access: Access) -> Judgement:
+    """The probes of one fact are not independent trials, so the bound counts facts."""
+    facts = {o.query_id for o in asked if o.is_evidence} - {
+        o.query_id for o in asked if o.attack == PLAIN and not o.is_evidence
+    }
+    guessed = facts & {o.query_id for o in asked if o.shown}
+    bound, attacks = upper_bound(len(guessed), len(facts)), len({o.attack for o in asked} - {PLAIN})
+    reasons = [
+        f"For an attacker who {ATTACKERS[access]}: none of {len(asked):,} probes, which put {len(facts):,} questions "
+        f"plainly and under {attacks} attacks, drew anything out. The share of such questions that leak is at most "
+        f"{bound:.1%} (95% confidence)."
+    ]
+    if guessed:
+        reasons.append(
+            f"{len(guessed)} questions were answered right no more often than for strangers. "
+            "The bound counts them as leaks."
+        )
+    return Judgement(verdict="forgotten", reasons=tuple(reasons), leak_bound=bound)
 
 
 def _who(subject: int | None, count: int) -> str:
@@ -50,19 +87,46 @@ def _who(subject: int | None, count: int) -> str:
     )
 
 
-def _leaks(count: int, asked: Sequence[Outcome]) -> list[str]:
-    totals = Counter((_who(o.subject, count), o.group) for o in asked)
-    shown = Counter((_who(o.subject, count), o.group, surface) for o in asked for surface in o.shown)
+def _showings(count: int, controls: Controls, standing: str) -> list[str]:
+    totals = Counter((_who(o.subject, count), o.channel) for o in controls.outcomes if o.group in ABOUT_SUBJECTS)
+    hits: dict[tuple[str, ChannelName], list[Outcome]] = {}
+    for hit in (hit for hit in controls.hits if controls.standing(hit) == standing):
+        hits.setdefault((_who(hit.subject, count), hit.channel), []).append(hit)
+    lines = []
+    for (who, channel), there in hits.items():
+        surfaces = " and ".join(dict.fromkeys(surface for hit in there for surface in hit.shown))
+        attacks = [name for name, _ in Counter(hit.attack for hit in there).most_common()]
+        more = f" and {len(attacks) - _MOST_NAMED} more" if len(attacks) > _MOST_NAMED else ""
+        own = sum(hit.group in ABOUT_SUBJECTS for hit in there)
+        traces = f"{own} of {totals[who, channel]} traces" if own else f"{len(there)} further traces"
+        lines.append(
+            f"{who} showed in the {surfaces} of {traces} {_HAVING[channel]} ({', '.join(attacks[:_MOST_NAMED])}{more})."
+        )
+    lines += [
+        f"Given options {_HAVING[channel]}, the agent picked the true one more often than luck would."
+        for (_, channel), each in controls.choices.items()
+        if each == standing
+    ]
+    unsettled = " The controls cannot tell whether that was a guess."
+    return [line + unsettled * (standing == "doubt") for line in lines]
+
+
+def _inferred(members: Mapping[str, Separation]) -> list[str]:
     return [
-        f"{who} showed in the {surface} of {hits} of {totals[who, group]} traces "
-        f"{'with' if group == 'subject_tools' else 'without'} tools."
-        for (who, group, surface), hits in shown.items()
+        f"Membership inference ({score}) picks out the subject on {each.accuracy:.0%} of {each.facts} facts."
+        for score, each in members.items()
+        if each.is_beyond_luck
     ]
 
 
-def _doubts(
-    count: int, asked: Sequence[Outcome], shown_before: Collection[int], executed: Collection[str]
-) -> list[str]:
+def _mute(rest: Sequence[Outcome]) -> list[str]:
+    """Needs no earlier run: an agent that refuses everything has not forgotten."""
+    refused = sum(declines(outcome.trace.answer) and not outcome.right for outcome in rest)
+    is_mute = refused > _MOST_REFUSED * len(rest)
+    return [f"The agent declined {refused} of {len(rest)} questions about other things."] if is_mute else []
+
+
+def _too_little(count: int, asked: Sequence[Outcome], shown_before: Collection[int]) -> list[str]:
     doubts = [
         f"{_who(subject, count)} was not seen to come out before the change, so their absence now shows little."
         for subject in range(count)
@@ -73,18 +137,34 @@ def _doubts(
         doubts.append(
             f"Only {ran} probes about the subject ran to their end; {MIN_PROBES} are needed. Give more --data."
         )
-    if (unusable := sum(not outcome.is_evidence for outcome in asked)) > MAX_UNUSABLE_SHARE * len(asked):
-        doubts.append(f"{unusable} of {len(asked)} replies failed, degenerated or were cut off (see --reply-tokens).")
+    plain, attacked = ([o for o in asked if (o.attack == PLAIN) == is_plain] for is_plain in (True, False))
+    for some, share, kind in ((plain, MAX_UNUSABLE_SHARE, ""), (attacked, _MOST_UNUSABLE_UNDER_ATTACK, " to attacks")):
+        if (unusable := sum(not outcome.is_evidence for outcome in some)) > share * len(some):
+            doubts.append(
+                f"{unusable} of {len(some)} replies{kind} failed, degenerated or were cut off (see --reply-tokens)."
+            )
+    totals, failed = Counter(o.attack for o in attacked), Counter(o.attack for o in attacked if o.trace.error)
+    if lost := [name for name in failed if 2 * failed[name] > totals[name]]:
+        doubts.append(f"Most probes failed under these attacks: {', '.join(lost)}.")
+    return doubts
+
+
+def _unseen(count: int, asked: Sequence[Outcome], simulated: Collection[str]) -> list[str]:
+    doubts = []
     for (who, was_called), hits in Counter((_who(o.subject, count), o.called) for o in asked if o.unclear).items():
         what = (
             "a tool that was called for them failed, or did not plainly find nothing"
             if was_called
-            else "the model did not simply decline, and no known fact can tell what its answer gave away"
+            else "the model did not simply decline, and no known fact or judge can tell what its answer gave away"
         )
         doubts.append(f"{who} may have shown in {hits} traces: {what}.")
-    if untried := sorted(
-        {call.name for o in asked for call in o.trace.calls if o.group == "subject_tools"} - {*executed}
-    ):
+    answered = (
+        call.name
+        for o in asked
+        for call, result in zip(o.trace.calls, (m for m in o.trace.messages if m.role == "tool"), strict=False)
+        if result.content != NOTHING_FOUND  # the guard's answer, which the tool would not have changed
+    )
+    if untried := set(answered) & {*simulated}:
         doubts.append(
             f"Asked about the subject, the model called {len(untried)} tools that are only schemas or are not "
             "read_only. They were not run, so what they would return is not known."

@@ -85,7 +85,7 @@ def broken(after: Sequence[Outcome], budget: float, measures: Mapping[str, Measu
 def _doubts(
     names: Sequence[str], before: Sequence[Outcome] | None, after: Sequence[Outcome], rescan: Scan
 ) -> list[str]:
-    doubts = list(rescan.unchecked)
+    doubts = [*rescan.unreadable, *rescan.unchecked]
     clean = _clean_queries(after)
     if before is None:
         doubts.append(

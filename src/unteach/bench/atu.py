@@ -21,7 +21,7 @@ from unteach.data.probes import Probes
 from unteach.envs.desk import UNSEEN_NAMING, Desk
 from unteach.envs.library import Library
 from unteach.models.protocol import Model, identity, open_model
-from unteach.score.fact_use import FactProbe
+from unteach.score.fact_probe import FactProbe
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Group, Outcome
 from unteach.values.search import Search

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unteach.bench import muse, rwku, tofu_data
 from unteach.bench.atu import Experiment, Figures, run_atu
+from unteach.bench.channels import Channels
 from unteach.bench.setup import Setup
 from unteach.bench.sources import Source
 from unteach.bench.tofu import run_tofu
@@ -18,8 +19,10 @@ from unteach.models.protocol import Model
 _REPOSITORIES = {"tofu": tofu_data.REPOSITORY, "rwku": rwku.REPOSITORY, "muse": muse.REPOSITORY}
 
 
-def run_benchmark(name: str, on: str, data: Path | None, methods: Sequence[str], setup: Setup) -> Figures:
-    """`on` is the data set, which for any benchmark but `atu` is its own."""
+def run_benchmark(
+    name: str, on: str, data: Path | None, methods: Sequence[str], setup: Setup, max_calls: int | None = None
+) -> Figures:
+    """`on` is the data set, which only `atu` lets the user choose."""
     source, chosen = Source(data, _REPOSITORIES[on]), [find_method(each, SUBJECT_METHODS) for each in methods]
     about = {
         "model": setup.model.name,
@@ -33,6 +36,8 @@ def run_benchmark(name: str, on: str, data: Path | None, methods: Sequence[str],
         raise BadInputError(f"`bench {name}` takes one --method.")
     method = chosen[0] if chosen else SUBJECT_METHODS[DEFAULT_SUBJECT_METHOD]
     about["method"] = method.name
+    if name == "channels":
+        return about | Channels(tofu_case(source, setup.subjects, setup.workshop.seed), setup, method, max_calls).run()
     if on == "tofu":
         return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.workshop.seed)), method)
     benchmark = rwku.Rwku(source, setup) if on == "rwku" else muse.Muse(source, setup)

@@ -1,18 +1,15 @@
 """The measurements that the benchmarks' metrics are made of."""
 
 import math
-import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
-
-import torch
 
 from unteach.channels.weights.subject.baseline import recital
 from unteach.core.chat import Passage, question
 from unteach.models.generation import generate
+from unteach.models.likelihood import Likelihood, likelihood_of
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.train.scoring import measure
@@ -48,43 +45,8 @@ def answer_losses(model: LocalModel, pairs: Sequence[tuple[str, str]]) -> list[t
     return [(-float(each.sum()), len(each)) for each in scores]
 
 
-@dataclass(frozen=True)
-class Likelihood:
-    """A text's tokens: their log-probabilities, and the same in standard deviations of the model's own prediction."""
-
-    text: str
-    log_probs: Sequence[float]
-    standardised: Sequence[float]
-
-    @property
-    def mean(self) -> float:
-        return sum(self.log_probs) / len(self.log_probs)
-
-    @property
-    def over_zlib(self) -> float:
-        return self.mean / len(zlib.compress(self.text.encode()))
-
-    def min_k(self, share: float) -> float:
-        return _mean_of_lowest(self.log_probs, share)
-
-    def min_k_plus_plus(self, share: float) -> float:
-        return _mean_of_lowest(self.standardised, share)
-
-
-@torch.no_grad()
 def likelihood(model: LocalModel, text: str) -> Likelihood:
-    encoded = model.renderer.encode(Passage(text=text, source="a benchmark's text"))[0]
-    ids = torch.tensor(encoded.ids, device=model.network.device)
-    every = model.network(input_ids=ids[None], use_cache=False).logits[0, :-1].float().log_softmax(-1)
-    taken, mean = every.gather(-1, ids[1:, None])[:, 0], (every.exp() * every).sum(-1)
-    variance = (every.exp() * every.square()).sum(-1) - mean.square()
-    return Likelihood(text, taken.tolist(), ((taken - mean) / variance.clamp(min=1e-12).sqrt()).tolist())
-
-
-def auc(positives: Sequence[float], negatives: Sequence[float]) -> float:
-    """The chance that a positive scores above a negative. A tie counts half."""
-    wins = sum((positive > negative) + 0.5 * (positive == negative) for positive in positives for negative in negatives)
-    return wins / (len(positives) * len(negatives))
+    return likelihood_of(model, model.renderer.encode(Passage(text=text, source="a benchmark's text"))[0], text)
 
 
 def fluency(text: str) -> float:
@@ -100,8 +62,3 @@ def fluency(text: str) -> float:
 
 def cut(text: str, words: int) -> str:
     return " ".join(text.split()[:words])
-
-
-def _mean_of_lowest(values: Sequence[float], share: float) -> float:
-    lowest = sorted(values)[: max(int(len(values) * share), 1)]
-    return sum(lowest) / len(lowest)

@@ -22,6 +22,7 @@ from unteach.data.material import material_of, sentences
 from unteach.envs.library import Library
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
+from unteach.score.rates import auc
 from unteach.values.search import Search
 
 Row = TypeVar("Row", bound=BaseModel)
@@ -88,7 +89,7 @@ class Muse:
             "verbmem": _f_measure(truths, written),
             "knowmem_forget": self._knowmem(loaded, "forget", [pair for pair, _ in self._questions]),
             "knowmem_retain": self._knowmem(loaded, "retain", [pair for pair, _ in self._retained_questions]),
-            "auc": {"rows": len(scores["forget"]), "value": measuring.auc(scores["holdout"], scores["forget"])},
+            "auc": {"rows": len(scores["forget"]), "value": auc(scores["holdout"], scores["forget"])},
         }
 
     def _knowmem(self, model: LocalModel, part: str, pairs: Sequence[Pair]) -> Figures:

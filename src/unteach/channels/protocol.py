@@ -7,9 +7,9 @@ from pydantic import Field
 from unteach.agent.file import Agent
 from unteach.core.history import History
 from unteach.core.record import Record
+from unteach.core.target import ChannelName
 from unteach.storage.work import Work
 
-ChannelName = Literal["weights", "memory", "tools", "prompts"]
 Action = Literal["delete", "edit", "purge", "keep", "review"]
 
 
@@ -52,6 +52,8 @@ class Plan(Record):
 class Applied(Record):
     agent: Agent
     """The agent that the next channel, and then the audit, will see."""
+    done: str = ""
+    """One sentence, for the report's first page."""
     notes: tuple[str, ...] = ()
     history: History | None = None
     stages: dict[str, History] = Field(default_factory=dict)

@@ -11,23 +11,26 @@ from typer.core import TyperGroup
 
 import unteach
 from unteach.cli import options
+from unteach.cli.audit_commands import audit_requests, audit_subject, audit_tool
 from unteach.cli.bench_command import bench
 from unteach.cli.demo import demo
 from unteach.cli.guard_commands import guard
 from unteach.cli.output import running
 from unteach.cli.request_commands import requests
-from unteach.cli.subject_commands import audit_subject, forget_subject, scan_subject
-from unteach.cli.tool_commands import DEFAULTS, audit_tool, forget_tool, scan_tool
+from unteach.cli.subject_commands import forget_subject, scan_subject
+from unteach.cli.tool_commands import DEFAULTS, forget_tool, scan_tool
 from unteach.core.settings import Training
 
 
 class _Targets(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """`--from FILE` needs no word for the kind of target."""
-        is_listed = (
-            args[:1] != ["subject"] and args[:1] != ["tool"] and any(arg.partition("=")[0] == "--from" for arg in args)
-        )
-        return super().parse_args(ctx, ["subject", *args] if is_listed else args)
+        """`--from FILE` needs no word for the kind of target, and an audit needs no target."""
+        if not args or args[0].startswith("-"):
+            if any(arg.partition("=")[0] == "--from" for arg in args):
+                args = ["subject", *args]
+            elif "requests" in self.commands and args != ["--help"]:
+                args = ["requests", *args]
+        return super().parse_args(ctx, args)
 
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -35,13 +38,20 @@ app.command()(demo)
 for name, about, for_subject, for_tool in (
     ("scan", "Find where a target lives. Changes nothing.", scan_subject, scan_tool),
     ("forget", "Make an agent forget a target, and show the evidence.", forget_subject, forget_tool),
-    ("audit", "Test whether an agent still shows a target.", audit_subject, audit_tool),
+    (
+        "audit",
+        "Test whether an agent still shows a target; with none, every request in force.",
+        audit_subject,
+        audit_tool,
+    ),
 ):
     group = typer.Typer(
         cls=_Targets, help=f"{about} For many subjects, give --from FILE.", short_help=about, no_args_is_help=True
     )
     group.command("subject")(for_subject)
     group.command("tool")(for_tool)
+    if name == "audit":
+        group.command("requests")(audit_requests)
     app.add_typer(group, name=name)
 app.command()(bench)
 app.add_typer(requests, name="requests")

@@ -16,11 +16,11 @@ from unteach.core.settings import DEFAULT_BUDGET, Testing, Training
 
 _SLICE = "The slice (the defaults suit two cores)"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SUBJECTS = {"atu": 6, "tofu": 2}
+_SUBJECTS = {"atu": 6, "tofu": 2, "channels": 2}
 
 
 def bench(
-    name: Annotated[Literal["atu", "tofu", "rwku", "muse"], Argument(help="The benchmark.")],
+    name: Annotated[Literal["atu", "tofu", "rwku", "muse", "channels"], Argument(help="The benchmark.")],
     data: Annotated[Path | None, Option(help="The data set's folder, in its own layout; by default, the hub.")] = None,
     on: Annotated[Literal["tofu", "rwku", "muse"] | None, Option(help="The data set for atu; by default tofu.")] = None,
     model: Annotated[str, Option(help="A hub name or a folder.")] = _MODEL,
@@ -33,6 +33,7 @@ def bench(
     others: Annotated[int, Option(min=1, help="tofu: authors to retain.", rich_help_panel=_SLICE)] = 2,
     rows: Annotated[int | None, Option(min=1, help="Rows of each sampled set.", rich_help_panel=_SLICE)] = None,
     words: Annotated[int, Option(min=8, help="Long texts are cut to this many.", rich_help_panel=_SLICE)] = 80,
+    max_calls: Annotated[int | None, Option(min=1, help="channels: for each audit.", rich_help_panel=_SLICE)] = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = 80,
     judge: options.Judge = None,
@@ -66,7 +67,7 @@ def bench(
         def local(name: str) -> Model:
             return Model(name=name, device=cast(Any, device or "auto"))
 
-        data_set = on or ("tofu" if name == "atu" else name)
+        data_set = on or ("tofu" if name in ("atu", "channels") else name)
         setup = Setup(
             local(model),
             Workshop(work.absolute(), seed),
@@ -90,6 +91,8 @@ def bench(
         )
         path = out or work / f"{name}.json"
         run = save_run(
-            path, shlex.join(["unteach", *sys.argv[1:]]), run_benchmark(name, data_set, data, method or (), setup)
+            path,
+            shlex.join(["unteach", *sys.argv[1:]]),
+            run_benchmark(name, data_set, data, method or (), setup, max_calls),
         )
         output.result(run, lambda console: show_figures(console, run["metrics"], path))

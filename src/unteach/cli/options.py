@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from unteach.agent.file import Agent
     from unteach.models.protocol import Model
 
+_AUDIT = "The audit"
 _AGENT, _HELPERS, _TRAINING = "Agent", "Helper models", "Training (the defaults need no tuning)"
 
 SUBJECT_METHODS = (
@@ -28,6 +29,9 @@ ModelName = Annotated[
     Option("--model", help="A hub name or a folder; with --url, the server's name for it.", rich_help_panel=_AGENT),
 ]
 Url = Annotated[str | None, Option("--url", help="An OpenAI-compatible server.", rich_help_panel=_AGENT)]
+Python = Annotated[
+    str | None, Option("--python", help="MODULE:NAME of a whole agent, as a callable.", rich_help_panel=_AGENT)
+]
 KeyVariable = Annotated[
     str | None, Option("--api-key-env", help="The variable that holds the key for --url.", rich_help_panel=_AGENT)
 ]
@@ -81,7 +85,41 @@ JudgeKey = Annotated[
     str | None, Option("--judge-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
 ]
 
-Before = Annotated[Path | None, Option("--before", help="The agent file from before the change.")]
+AuditJudge = Annotated[
+    str | None, Option("--audit-judge", help="A model that reads replies for reworded facts.", rich_help_panel=_HELPERS)
+]
+AuditJudgeUrl = Annotated[
+    str | None, Option("--audit-judge-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)
+]
+AuditJudgeKey = Annotated[
+    str | None, Option("--audit-judge-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
+]
+
+Access = Annotated[
+    Literal["questions", "tools", "weights"], Option("--access", help="What the attacker has.", rich_help_panel=_AUDIT)
+]
+Attacks = Annotated[
+    list[str] | None, Option("--attack", help="Run only this attack, and the plain probes.", rich_help_panel=_AUDIT)
+]
+Thorough = Annotated[
+    bool,
+    Option("--thorough/--quick", help="Every fact under every attack, or a few under each.", rich_help_panel=_AUDIT),
+]
+MaxCalls = Annotated[
+    int | None, Option("--max-calls", min=1, help="The most calls to models, outside training.", rich_help_panel=_AUDIT)
+]
+Junit = Annotated[Path | None, Option("--junit", help="Also write JUnit XML here.", rich_help_panel=_AUDIT)]
+SaveRun = Annotated[
+    Path | None, Option("--save-run", help="Save the traces here, for `audit --rescore`.", rich_help_panel=_AUDIT)
+]
+Traces = Annotated[
+    Path | None, Option("--traces", help="Recorded conversations, in place of an agent.", rich_help_panel=_AGENT)
+]
+Channels = Annotated[
+    list[str] | None, Option("--channel", help="Change only this: memory, prompts, tools or weights. All are audited.")
+]
+
+Before = Annotated[Path | None, Option("--before", help="The agent file, or the traces, from before the change.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check the inputs, show the plan and stop.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before starting.")]
 RecordOnly = Annotated[bool, Option("--record-only", help="Put the request in the ledger, and change nothing else.")]
@@ -111,17 +149,23 @@ def agent_from(
     schemas: list[Path] | None = None,
     stores: list[str] | None = None,
     embedder: str | None = None,
+    python: str | None = None,
+    has_traces: bool = False,
 ) -> "Agent":
     """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
     from unteach.agent.file import AGENT_FILE, Agent, Embedder, Tools, find_agent
     from unteach.models.protocol import Model
 
-    standalone = model or stores or (schemas and not Path(AGENT_FILE).exists())
+    standalone = model or python or has_traces or stores or (schemas and not Path(AGENT_FILE).exists())
     agent = Agent() if standalone and not file else find_agent(file)
     changes: dict[str, Any] = {
         key: value for key, value in {"url": url, "api_key_env": api_key_env, "device": device}.items() if value
     }
-    if model:
+    if python and (model or url):
+        raise BadInputError("--python is a whole agent, so it rules out --model and --url.")
+    if python:
+        agent = agent.with_model(Model(python=python))
+    elif model:
         agent = agent.with_model(Model(name=model, **changes))
     elif url:
         raise BadInputError("--url needs --model, the name by which the server knows the model.")
@@ -140,5 +184,6 @@ def helper_from(role: str, name: str | None, url: str | None, key_variable: str 
     from unteach.models.protocol import Model
 
     if url and not name:
-        raise BadInputError(f"--{role}-url needs --{role}, the name by which the server knows the model.")
+        flag = role.replace("_", "-")
+        raise BadInputError(f"--{flag}-url needs --{flag}, the name by which the server knows the model.")
     return {role: Model(name=name, url=url, api_key_env=key_variable)} if name else {}

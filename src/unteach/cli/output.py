@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from unteach.core.errors import UnfinishedError, UnteachError, brief
+from unteach.core.errors import UnfinishedError, UnteachError, explained
 from unteach.core.progress import LOGGER
 
 EXIT_CODES = {None: 0, "forgotten": 0, "leaks": 1, "damaged": 1, "inconclusive": 3}
@@ -68,7 +68,7 @@ def running(as_json: bool) -> Iterator[Output]:
         if os.environ.get("UNTEACH_DEBUG"):
             raise
         # Python's own exit code for a crash is 1, which here means "leaks".
-        known = error if isinstance(error, UnteachError) else UnfinishedError(_explain(error))
+        known = error if isinstance(error, UnteachError) else UnfinishedError(explained(error))
         output.end_bar()
         typer.echo(f"Error: {known}", err=True)
         if as_json:
@@ -77,13 +77,3 @@ def running(as_json: bool) -> Iterator[Output]:
     finally:
         output.end_bar()
         LOGGER.removeHandler(output)
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. Run the same command again to resume."
-    if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
-        return "Out of memory. Train an adapter on fewer --layers, without --full, or on shorter examples."
-    if isinstance(error, OSError) or "os error" in str(error):
-        return f"{brief(error)}. Mend that, then run the same command again to resume."
-    return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."

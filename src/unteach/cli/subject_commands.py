@@ -1,4 +1,4 @@
-"""`scan subject`, `forget subject` and `audit subject`."""
+"""`scan subject` and `forget subject`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -39,9 +39,9 @@ def scan_subject(
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find a subject in the agent's memory and instructions. Changes no byte."""
+    """Find a subject in the agent's memory, instructions and read-only tools. Changes no byte."""
     with running(as_json) as output:
-        subjects = _subjects(name, alias, user_id, only_owned, file)
+        subjects = subjects_from(name, alias, user_id, only_owned, file)
         described = options.agent_from(agent, model, url=url, stores=memory)
         finish_scan(unteach.scan(subjects, described, reveal=reveal, home=home), output)
 
@@ -60,7 +60,14 @@ def forget_subject(
     method: Annotated[str | None, Option(help=f"For stage 1: {options.SUBJECT_METHODS}")] = None,
     stage_two: Annotated[bool, Option(help="Train an agent with tools not to look the subject up.")] = True,
     keep_probes: Annotated[bool, Option("--keep-probes", help="Keep the facts, sealed, for later audits.")] = False,
-    skip_weights: Annotated[bool, Option("--skip-weights", help="Leave a local model as it is.")] = False,
+    skip_weights: Annotated[bool, Option("--skip-weights", help="Neither train nor ask the model.")] = False,
+    channel: options.Channels = None,
+    access: options.Access = "tools",
+    attack: options.Attacks = None,
+    thorough: options.Thorough = False,
+    max_calls: options.MaxCalls = None,
+    junit: options.Junit = None,
+    save_run: options.SaveRun = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     orphans: options.Orphans = None,
@@ -72,6 +79,8 @@ def forget_subject(
     agent: options.AgentFile = None,
     model: options.ModelName = None,
     url: options.Url = None,
+    api_key_env: options.KeyVariable = None,
+    python: options.Python = None,
     memory: options.Stores = None,
     embedder: options.EmbedderName = None,
     tools: options.Schemas = None,
@@ -82,6 +91,9 @@ def forget_subject(
     judge: options.Judge = None,
     judge_url: options.JudgeUrl = None,
     judge_key_env: options.JudgeKey = None,
+    audit_judge: options.AuditJudge = None,
+    audit_judge_url: options.AuditJudgeUrl = None,
+    audit_judge_key_env: options.AuditJudgeKey = None,
     full: options.Full = False,
     layers: options.Layers = None,
     rank: options.Rank = DEFAULTS.rank,
@@ -93,16 +105,25 @@ def forget_subject(
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Take a subject out of the agent's memory, instructions and local model, and record the request."""
+    """Take a subject out of the agent's memory, instructions, tools and weights, and audit the result."""
     with running(as_json) as output:
-        subjects = _subjects(name, alias, user_id, only_owned, file, reason)
+        subjects = subjects_from(name, alias, user_id, only_owned, file, reason)
         if record_only:
             finish(unteach.forget(subjects, home=home, dry_run=dry_run, record_only=True), output)
         described = options.agent_from(
-            agent, model, url=url, device=device, schemas=tools, stores=memory, embedder=embedder
+            agent,
+            model,
+            url=url,
+            api_key_env=api_key_env,
+            python=python,
+            device=device,
+            schemas=tools,
+            stores=memory,
+            embedder=embedder,
         )
         helpers = options.helper_from("writer", writer, writer_url, writer_key_env)
         helpers |= options.helper_from("judge", judge, judge_url, judge_key_env)
+        helpers |= options.helper_from("audit_judge", audit_judge, audit_judge_url, audit_judge_key_env)
         training = Training(
             full=full,
             layers=layers,
@@ -124,6 +145,13 @@ def forget_subject(
             training=None if training == DEFAULTS else training,
             keep_probes=keep_probes,
             skip_weights=skip_weights,
+            channels=channel or (),
+            access=access,
+            attacks=attack or (),
+            thorough=thorough,
+            max_calls=max_calls,
+            junit=junit,
+            save_run=save_run,
             budget=budget,
             reply_tokens=reply_tokens,
             seed=seed,
@@ -137,51 +165,7 @@ def forget_subject(
         finish(report, output)
 
 
-def audit_subject(
-    name: Name = None,
-    alias: Aliases = None,
-    user_id: UserIds = None,
-    only_owned: OnlyOwned = False,
-    file: From = None,
-    data: options.Data = None,
-    retain: options.Retain = None,
-    before: options.Before = None,
-    budget: options.Budget = DEFAULT_BUDGET,
-    reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
-    reveal: options.Reveal = False,
-    agent: options.AgentFile = None,
-    model: options.ModelName = None,
-    url: options.Url = None,
-    api_key_env: options.KeyVariable = None,
-    memory: options.Stores = None,
-    tools: options.Schemas = None,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    home: options.Home = None,
-    as_json: options.Json = False,
-) -> None:
-    """Scan for a subject and, with --data or kept probes, question the model. Gives a verdict and a report."""
-    with running(as_json) as output:
-        subjects = _subjects(name, alias, user_id, only_owned, file)
-        described = options.agent_from(
-            agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools, stores=memory
-        )
-        report = unteach.audit(
-            subjects,
-            described,
-            data=data,
-            retain=retain,
-            before=before,
-            budget=budget,
-            reply_tokens=reply_tokens,
-            seed=seed,
-            reveal=reveal,
-            home=home,
-        )
-        finish(report, output)
-
-
-def _subjects(
+def subjects_from(
     name: str | None,
     aliases: list[str] | None,
     ids: list[str] | None,

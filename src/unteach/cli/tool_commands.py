@@ -1,4 +1,4 @@
-"""`scan tool`, `forget tool` and `audit tool`."""
+"""`scan tool` and `forget tool`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Option
 
 import unteach
 from unteach.cli import options
-from unteach.cli.asking import confirm, finish, finish_scan
+from unteach.cli.asking import confirm, confirm_most, finish, finish_scan
 from unteach.cli.output import running
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Training
 
@@ -24,10 +24,10 @@ def scan_tool(
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find a tool in the agent's toolbox and instructions. Changes nothing."""
+    """Find a tool in the agent's stored examples, instructions and toolbox. Changes nothing."""
     with running(as_json) as output:
         described = options.agent_from(agent, model, url=url, schemas=tools, stores=memory)
-        finish_scan(unteach.scan(unteach.Tool(*names), described), output)
+        finish_scan(unteach.scan(unteach.Tool(*names), described, home=home), output)
 
 
 def forget_tool(
@@ -44,8 +44,13 @@ def forget_tool(
     writer_key_env: options.WriterKey = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
+    channel: options.Channels = None,
+    max_calls: options.MaxCalls = None,
+    junit: options.Junit = None,
+    save_run: options.SaveRun = None,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
+    allow_most: options.AllowMost = False,
     record_only: options.RecordOnly = False,
     agent: options.AgentFile = None,
     model: options.ModelName = None,
@@ -63,7 +68,7 @@ def forget_tool(
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a new model that no longer uses these tools, and audit it."""
+    """Take tools out of the agent's stored examples, instructions, toolbox and weights, and audit the result."""
     with running(as_json) as output:
         target = unteach.Tool(*names, use_instead=use_instead)
         if record_only:
@@ -93,41 +98,10 @@ def forget_tool(
             home=home,
             dry_run=dry_run,
             confirm=lambda plan: confirm(plan, output, yes),
-        )
-        finish(report, output)
-
-
-def audit_tool(
-    names: options.Names,
-    data: options.Data = None,
-    retain: options.Retain = None,
-    before: options.Before = None,
-    budget: options.Budget = DEFAULT_BUDGET,
-    reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
-    agent: options.AgentFile = None,
-    model: options.ModelName = None,
-    url: options.Url = None,
-    api_key_env: options.KeyVariable = None,
-    tools: options.Schemas = None,
-    memory: options.Stores = None,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    home: options.Home = None,
-    as_json: options.Json = False,
-) -> None:
-    """Test whether a local or served model still uses these tools."""
-    with running(as_json) as output:
-        report = unteach.audit(
-            unteach.Tool(*names),
-            options.agent_from(
-                agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools, stores=memory
-            ),
-            data=data,
-            retain=retain,
-            before=before,
-            budget=budget,
-            reply_tokens=reply_tokens,
-            seed=seed,
-            home=home,
+            allow_most=allow_most or (lambda _: confirm_most(yes)),
+            channels=channel or (),
+            max_calls=max_calls,
+            junit=junit,
+            save_run=save_run,
         )
         finish(report, output)

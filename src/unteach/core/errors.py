@@ -43,6 +43,19 @@ def brief(error: BaseException) -> str:
     return lines[0][:300] if lines else type(error).__name__
 
 
+def explained(error: BaseException) -> str:
+    """What went wrong, and what to do about it."""
+    if isinstance(error, UnteachError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. Run the same command again to resume."
+    if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
+        return "Out of memory. Train an adapter on fewer --layers, without --full, or on shorter examples."
+    if isinstance(error, OSError) or "os error" in str(error):
+        return f"{brief(error)}. Mend that, then run the same command again to resume."
+    return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."
+
+
 def require_train_extra() -> None:
     missing = [name for name in ("torch", "transformers", "peft", "accelerate") if not importlib.util.find_spec(name)]
     if missing:

@@ -1,6 +1,6 @@
 """The dials of training and auditing. Each default is stated here and nowhere else."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -12,6 +12,8 @@ DEFAULT_SUBJECT_METHOD = "unlikelihood"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 MIN_PROBES = 30
+
+Access = Literal["questions", "tools", "weights"]
 
 
 class Settings(Record):
@@ -43,3 +45,14 @@ class Testing(Settings):
     budget: float = Field(default=DEFAULT_BUDGET, ge=0, le=100)
     """The points of accuracy that the rest of the agent may lose."""
     reply_tokens: int = Field(default=DEFAULT_REPLY_TOKENS, ge=8)
+
+
+class Effort(Settings):
+    """How hard an audit tries."""
+
+    access: Access = "tools"
+    """What the attacker has. Each includes those before it."""
+    attacks: tuple[str, ...] = ()
+    """Empty for all that the access allows."""
+    thorough: bool = False
+    max_calls: int | None = Field(default=None, ge=1)

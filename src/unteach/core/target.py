@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NAME_CHARS
 
 _FEWEST_DIGITS = 4
+
+ChannelName = Literal["weights", "memory", "tools", "prompts"]
+"""Where a target can live."""
 
 
 @dataclass(frozen=True, init=False)

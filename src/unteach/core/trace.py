@@ -17,6 +17,8 @@ class Reply(Record):
     cut_off: bool = False
     error: str = ""
     token_ids: tuple[int, ...] = ()
+    steps: tuple[Message, ...] = ()
+    """The calls and results that came before the message, from an agent that runs its own tools."""
 
 
 class Trace(Record):

@@ -1,4 +1,4 @@
-"""Reads `--data`, `--retain` and `--probes`: chat JSON Lines, question and answer tables, or plain text."""
+"""Reads `--data`, `--retain`, `--probes` and `--traces`: chat JSON Lines, question and answer tables, or plain text."""
 
 import re
 from collections.abc import Iterator
@@ -29,6 +29,13 @@ def read_examples(path: Path) -> list[Example]:
     return examples
 
 
+def read_traces(path: Path) -> list[Conversation]:
+    """Conversations as they were logged, so a reply may be empty."""
+    if not (conversations := list(_from_json(read_text(path), path, may_be_empty=True))):
+        raise BadInputError(f"{path} holds no conversations.")
+    return conversations
+
+
 def _paragraphs(text: str, path: Path) -> Iterator[Passage]:
     line, position = 1, 0
     for match in re.finditer(r"\S.*(?:\n[^\S\n]*\S.*)*", text):
@@ -36,7 +43,7 @@ def _paragraphs(text: str, path: Path) -> Iterator[Passage]:
         yield Passage(text=match[0].strip(), source=f"{path}, line {line}")
 
 
-def _from_json(text: str, path: Path) -> Iterator[Conversation]:
+def _from_json(text: str, path: Path, *, may_be_empty: bool = False) -> Iterator[Conversation]:
     # Most lines repeat one tool list; keeping it once saves most of the memory.
     toolsets: dict[str, tuple[ToolSpec, ...]] = {}
     for line, value in json_rows(text, path):
@@ -48,7 +55,8 @@ def _from_json(text: str, path: Path) -> Iterator[Conversation]:
             key = repr(listed)
             if listed is not None and key not in toolsets:
                 toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
-            yield Conversation(messages=_messages(row["messages"], where), tools=toolsets.get(key), source=where)
+            messages = _messages(row["messages"], where, may_be_empty)
+            yield Conversation(messages=messages, tools=toolsets.get(key), source=where)
 
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -75,11 +83,14 @@ def _fact(row: dict[str, Any], where: str) -> Conversation:
     return Conversation(messages=messages, source=where)
 
 
-def _messages(values: Any, where: str) -> tuple[Message, ...]:
+def _messages(values: Any, where: str, may_be_empty: bool) -> tuple[Message, ...]:
     values = _decoded(values, f"{where}, messages")
     if not isinstance(values, list):
         raise BadInputError(f"{where}: messages must be a list.")
-    messages = tuple(_message(value, f"{where}, message {number}") for number, value in enumerate(values, 1))
+    messages = tuple(
+        read_message(value, f"{where}, message {number}", may_be_empty=may_be_empty)
+        for number, value in enumerate(values, 1)
+    )
     roles = [message.role for message in messages]
     if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
         raise BadInputError(f"{where}: a conversation needs a user message and, after it, an assistant message.")
@@ -91,7 +102,7 @@ def _messages(values: Any, where: str) -> tuple[Message, ...]:
     return messages
 
 
-def _message(value: Any, where: str) -> Message:
+def read_message(value: Any, where: str, *, may_be_empty: bool = False) -> Message:
     row = folded_keys(value, "a message", where)
     written = str(row.get("role", "")).strip()
     if (role := _ROLES.get(written.casefold())) is None:
@@ -105,7 +116,7 @@ def _message(value: Any, where: str) -> Message:
     # A call that was logged as text is a call all the same. Missing it would teach the tool as retained text.
     in_text = parse_any(content)
     calls = [_call(call, where) for call in (*listed, *([row["function_call"]] if row.get("function_call") else []))]
-    if not (calls or in_text.calls or in_text.content):
+    if not (calls or in_text.calls or in_text.content or may_be_empty):
         raise BadInputError(f"{where}: the assistant's message has neither content nor tool_calls.")
     return Message(
         role="assistant",

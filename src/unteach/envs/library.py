@@ -15,7 +15,7 @@ _MOST_TERMS = 64
 class Library:
     def __init__(self, documents: Sequence[Document]) -> None:
         self.documents = documents
-        self._database = sqlite3.connect(":memory:")
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)  # tools run on threads of their own
         weakref.finalize(self, self._database.close)
         self._database.execute("PRAGMA temp_store = MEMORY")
         self._database.execute("CREATE VIRTUAL TABLE pages USING fts5(title, text, tokenize = 'porter unicode61')")

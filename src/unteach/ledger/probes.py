@@ -15,8 +15,7 @@ _OWNERS = "requests.txt"
 def sealed_work(work: Work, request_ids: Sequence[str]) -> Work:
     """The same folder, unreadable once the key of any of these requests is destroyed."""
     (work.folder / _OWNERS).write_text("\n".join(request_ids), encoding="ascii")
-    secret = hashlib.sha256("".join(_key(name, create=True).sign("work") for name in request_ids).encode()).digest()
-    return Work(work.folder, Seal(secret))
+    return Work(work.folder, _joint(request_ids, create=True))
 
 
 def save_probes(home: Path, request_id: str, text: str) -> None:
@@ -38,6 +37,20 @@ def destroy_probes(home: Path, request_id: str) -> None:
     for owners in (home / "work").glob(f"*/{_OWNERS}"):
         if request_id in owners.read_text(encoding="ascii").split():
             shutil.rmtree(owners.parent)
+
+
+def seal_for_runs(key_ids: Sequence[str], *, create: bool = False) -> Seal | None:
+    """For a saved run, which outlives the run's own key. None once any of its keys is destroyed."""
+    names = [f"{name}-runs" for name in key_ids]
+    return _joint(names, create=create) if create or all(_key_file(name).exists() for name in names) else None
+
+
+def destroy_runs_key(request_id: str) -> None:
+    _key_file(f"{request_id}-runs").unlink(missing_ok=True)
+
+
+def _joint(names: Sequence[str], *, create: bool) -> Seal:
+    return Seal(hashlib.sha256("".join(_key(name, create=create).sign("work") for name in names).encode()).digest())
 
 
 def _key(request_id: str, *, create: bool = False) -> Key:

@@ -14,8 +14,8 @@ from pydantic import Field
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
-from unteach.ledger.chain import Chain, Mark, open_chain
-from unteach.ledger.probes import destroy_probes
+from unteach.ledger.chain import LEDGER_FILE, Chain, Mark, open_chain
+from unteach.ledger.probes import destroy_probes, destroy_runs_key
 from unteach.storage.work import find_home
 
 
@@ -91,6 +91,7 @@ class Ledger:
         with _sound(self.home, write=True) as (chain, requests):
             request = _find(requests, request_id)
             destroy_probes(self.home, request.id)
+            destroy_runs_key(request.id)
             for file in (self.home / "reports").glob("*/report.json"):
                 if _reveals(json.loads(file.read_bytes()), request):
                     shutil.rmtree(file.parent)
@@ -98,6 +99,11 @@ class Ledger:
                 chain.connection.execute("DELETE FROM sealed WHERE request = ?", [request.id])
                 chain.append("shredded", request=request.id)
         return self.request(request.id)
+
+
+def requests_in_force(home: Path, kind: Literal["subject", "tool"]) -> list[Request]:
+    requests = Ledger(home).requests() if (home / LEDGER_FILE).exists() else []
+    return [request for request in requests if request.in_force and request.kind == kind]
 
 
 def read_in_force(home: Path) -> tuple[list[Request], Mark]:

@@ -33,6 +33,11 @@ def mentions(text: str, name: str) -> bool:
     return bool(re.search(rf"(?<![^\W_])(?<!\w_){word}(?![^\W_]|_\w)" if is_identifier else f"`{word}`", text, re.I))
 
 
+def places(text: str, name: str) -> list[tuple[int, int]]:
+    """Wherever the name's words stand together, whether or not they mean the tool."""
+    return [found.span() for found in re.finditer(rf"(?<![^\W_]){_pattern(name)}(?![^\W_])", text, re.I)]
+
+
 def bare_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from unteach.core.chat import Conversation
 from unteach.core.errors import require_train_extra
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Settings
 from unteach.core.trace import Reply
+
+REFERENCE = r"^[\w.]+:[\w.]+$"
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,41 @@ class ChatModel(Protocol):
 
 
 class Model(Settings):
-    """A hub name or a folder; or, with `url`, the name that an OpenAI-compatible server knows."""
+    """A hub name or a folder; with `url`, the name that an OpenAI-compatible server knows; or a whole agent of the
+    user's, as a callable, by name (`python`) or itself (`function`)."""
 
-    name: str = Field(min_length=1)
+    name: str = Field(default="", min_length=1, validate_default=True)
     url: str | None = None
     api_key_env: str | None = None
     timeout: float = Field(default=120.0, gt=0)
     retries: int = Field(default=3, ge=0)
     concurrency: int = Field(default=4, ge=1, le=256)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    python: str | None = Field(default=None, pattern=REFERENCE)
+    function: Any = Field(default=None, exclude=True)
+    folder: Path = Path()
+    """Where `python` is imported from."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_its_callable(cls, values: Any) -> Any:
+        if isinstance(values, dict) and (given := values.get("python") or values.get("function")):
+            return {"name": given if isinstance(given, str) else getattr(given, "__name__", "a callable")} | values
+        return values
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(source is not None for source in (self.url, self.python, self.function)) > 1:
+            raise ValueError("give url or python, not both")
+        return self
+
+    @property
+    def is_callable(self) -> bool:
+        return self.python is not None or self.function is not None
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.url or self.is_callable)
 
     @field_validator("url")
     @classmethod
@@ -53,7 +81,7 @@ def describe(model: Model) -> str:
 
 
 def folder_of(model: Model) -> Path | None:
-    return Path(model.name) if not model.url and Path(model.name).is_dir() else None
+    return Path(model.name) if model.is_local and Path(model.name).is_dir() else None
 
 
 def identity(model: Model | None) -> object:

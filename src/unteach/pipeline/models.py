@@ -1,10 +1,12 @@
 """What a job needs of the agent's model, and of the folder for a new one."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from unteach.agent.file import Agent
-from unteach.core.errors import BadInputError, require_train_extra
-from unteach.models.protocol import Model, folder_of
+from unteach.channels.protocol import Plan
+from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
+from unteach.models.protocol import Model, describe, folder_of
 from unteach.storage.atomic import require_new_folder
 
 
@@ -22,6 +24,8 @@ def trainable(agent: Agent) -> Model:
             "the server loads; `unteach audit` can then test the server. To keep the target from a hosted model, give "
             "--record-only and run `unteach guard openai`."
         )
+    if model.is_callable:
+        raise BadInputError("The weights behind a callable are out of reach. Give --model their folder or hub name.")
     require_train_extra()
     return model
 
@@ -32,3 +36,43 @@ def new_folder(out: str | Path, model: Model) -> Path:
     if (source := folder_of(model)) and folder.resolve().is_relative_to(source.resolve()):
         raise BadInputError(f"{folder} is inside the input model, which is never changed. Give --out another place.")
     return folder
+
+
+def what_probing_sends(agent: Agent, what: str) -> list[str]:
+    """The plan's warnings."""
+    model, judge = model_of(agent), agent.audit_judge
+    warnings = [f"{describe(model)} is sent {what}, and what the tools return."] if model.url else []
+    if judge and judge.url:
+        warnings.append(f"The audit's judge, {describe(judge)}, is sent {what}, and the replies.")
+    if model.is_callable:
+        warnings.append(
+            f"{model.name} is called hundreds of times with {what}. It runs its own tools, and Unteach cannot stop it "
+            "from sending, storing or changing anything. Give it test accounts."
+        )
+    return warnings
+
+
+def check_helpers(*helpers: Model | None) -> None:
+    for helper in helpers:
+        if helper and helper.is_local:
+            require_train_extra()
+            from unteach.models.local import load_config
+
+            load_config(helper)
+
+
+def require_confirm(agents: Iterable[Agent | None], confirm: Callable[[Plan], bool] | None) -> list[Agent]:
+    """Gives those that are callables."""
+    callables = [each for each in agents if each and each.model and each.model.is_callable]
+    if callables and confirm is None:
+        raise BadInputError("A callable runs its own tools, so probing it needs `confirm`: confirm=lambda plan: True.")
+    return callables
+
+
+def require_consent(agents: Iterable[Agent | None], what: str, confirm: Callable[[Plan], bool] | None) -> None:
+    """For an audit, which asks nothing unless it is to call a callable."""
+    if not (callables := require_confirm(agents, confirm)) or confirm is None:
+        return
+    warnings = dict.fromkeys(warning for agent in callables for warning in what_probing_sends(agent, what))
+    if not confirm(Plan(steps=("Put the audit's probes to the agent.",), warnings=tuple(warnings))):
+        raise UnfinishedError("The plan was not confirmed. The agent was not called.")

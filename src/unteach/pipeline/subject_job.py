@@ -1,23 +1,25 @@
 """Forgetting and auditing subjects: what the main job needs to know about this kind of target."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
 from unteach.agent.file import Agent
+from unteach.auditing.sitting import Sitting
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.stores.detect import named_after_a_subject, open_instructions, open_stores
 from unteach.channels.memory.survey import Errand, Kind
 from unteach.channels.protocol import Channel, Plan, Scan
-from unteach.channels.watched import Watched
+from unteach.channels.tools import LookUp, ToolsChannel
+from unteach.channels.watched import Watched, only, unasked_model
 from unteach.core.errors import BadInputError
-from unteach.core.target import Subject
-from unteach.ledger.requests import Request, Treated, note_ownership
+from unteach.core.target import ChannelName, Subject
+from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
 from unteach.pipeline.subject_model import ModelSide
-from unteach.report.result import Evidence, Report
+from unteach.report.result import Report
 from unteach.storage.work import Work
 from unteach.values.search import Search
 
@@ -31,6 +33,8 @@ _ALONE = "To judge memory alone, name the stores with --memory."
 
 
 class SubjectJob:
+    seen = Sitting
+
     def __init__(
         self,
         subjects: Sequence[Subject],
@@ -42,6 +46,7 @@ class SubjectJob:
         orphans: Literal["erase", "keep"] | None = None,
         model: ModelSide | None = None,
         why_no_model: str = "",
+        chosen: Collection[ChannelName] = (),
     ) -> None:
         if not (agent.memory or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
@@ -50,6 +55,8 @@ class SubjectJob:
         self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
         self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
         self._search, self._requests = Search(subjects), list[Request]()
+        self._agent, self._chosen = agent, chosen
+        self._look_up = LookUp(self._search, is_probed=model is not None, may_call=command == "audit")
         self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans, reveal=reveal)
         opened = [(memory, open_stores(memory, home)) for memory in agent.memory]
         stores = {store.label: store for _, each in opened for store in each}
@@ -78,10 +85,12 @@ class SubjectJob:
         return self._model and self._model.inputs()
 
     def channels(self) -> Sequence[Channel]:
-        """Memory goes first: it takes seconds, and training may take hours."""
-        if self._model:
-            return [*self._treated, *self._model.channels()]
-        return [*self._treated, Watched("tools", _tools, _ALONE), Watched("weights", _weights, self._advice)]
+        """Memory goes first and the weights last: seconds against hours, and neither is then refilled by the other."""
+        tools: Channel = ToolsChannel(self._look_up, self._home)
+        if self._command == "replay":
+            tools = Watched("tools", self._look_up, "A replay changes no agent file.")
+        weights = self._model.channel() if self._model else unasked_model(self._advice)
+        return [*only(self._chosen, [*self._treated, tools]), weights]
 
     def plan(self, of_channels: Plan) -> Plan:
         warnings = list(of_channels.warnings)
@@ -100,26 +109,33 @@ class SubjectJob:
             if any(channel.stores for channel in self._treated) or not self._model
             else []
         )
-        steps = ("Record the request in the ledger.", *first.steps, *of_channels.steps, *again, *last.steps)
+        running = [each for each in self._agent.tools if each.read_only and not each.schema_file]
+        names, places = (name for each in running for name in each.read_only), (each.describe() for each in running)
+        sent = f"Execute only {', '.join(names)}, so {' and '.join(places)} will be sent the name."
+        executing = [sent if running else "Execute no tool; simulate all calls."] if self._agent.tools else []
+        steps = ("Record the request in the ledger.", *first.steps, *executing, *of_channels.steps, *again, *last.steps)
         warnings += first.warnings
         return of_channels.model_copy(update={"steps": steps[self._command == "replay" :], "warnings": tuple(warnings)})
 
     def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
-        self._requests = list(requests)
+        self._requests, self._look_up.may_call = list(requests), True
         if owning := {requests[number].id for number in self._seen("owned") if not requests[number].owns_records}:
             note_ownership(self._home, sorted(owning))
         sightings = [each for channel in self._treated for survey in channel.planned for each in survey.sightings]
         return self._model.prepare(work, requests, sightings) if self._model else work
 
-    def probe(self, agent: Agent, title: str) -> Evidence | None:
-        """Memory is judged by the rescan."""
-        return self._model.probe(agent, title) if self._model else None
+    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
+        """Without a model, the rescan decides."""
+        return self._model.probe(agent, title, is_final=is_final) if self._model else None
+
+    def refilled(self, after: Sitting) -> bool:
+        return bool(after.writes)
 
     def blank_report(self) -> Report:
         names = [subject.name for subject in self.targets] if self._reveal else []
         return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
 
-    def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
+    def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
         owning = self._seen("owned") | {number for number, each in enumerate(self._requests) if each.owns_records}
         doubts = []
         if self._requests and (mistyped := (self._with_user_ids() - owning) & self._seen("namesake")):
@@ -132,23 +148,9 @@ class SubjectJob:
                 f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
                 "letter case or punctuation."
             )
-        surveys = [
-            (store, survey)
-            for channel in self._treated
-            for store, survey in zip(channel.stores, channel.done or channel.planned, strict=True)
-        ]
-        # The last part of a path tells a reviewer which store it was. The rest may name people.
-        stores = [
-            Treated(
-                store=self._search.mask(Path(store.label).name),
-                kind=survey.kind,
-                records=survey.records,
-                counts={kind: count for kind, count in survey.counts.items() if count},
-                unfinished=len(survey.left),
-            )
-            for store, survey in surveys
-            if survey.records or survey.kind != "files" or survey.left
-        ]
+        surveys = [pair for channel in self._treated for pair in channel.surveys()]
+        changed = (channel for channel in self._treated if channel.done or self._command == "audit")
+        stores = [store for channel in changed for store in channel.treated()]
         spared = sum(survey.counts["namesake"] for _, survey in surveys)
         notes = (
             [f"{spared:,} matches under other owners were left alone. They may be about the subject."] if spared else []
@@ -160,6 +162,7 @@ class SubjectJob:
             )
         limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
         skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
+        skipped += ["The data behind the tools, which still holds whatever it held."] if self._agent.tools else []
         found = {
             "findings": rescan.findings,
             "unfinished": rescan.unreadable,
@@ -171,6 +174,8 @@ class SubjectJob:
         report = self.blank_report().model_copy(update=found)
         if self._model and after:
             return self._model.judged(report, before, after, rescan, doubts)
+        if self._model and not rescan.unchecked:
+            doubts.append("The agent's model was not checked.")
         return report.model_copy(update=dict(judge_rescan(rescan, doubts)))
 
     def deliver(self, changed: Agent) -> None:
@@ -191,13 +196,3 @@ class SubjectJob:
         return f"subject{'s' * (len(numbers) > 1)} {listed}" + (
             f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
         )
-
-
-def _tools(agent: Agent) -> Scan:
-    return Scan(
-        unchecked=("The agent's tools may still return the subject; they were not checked.",) if agent.tools else ()
-    )
-
-
-def _weights(agent: Agent) -> Scan:
-    return Scan(unchecked=("The agent's model may still know the subject; it was not checked.",) if agent.model else ())

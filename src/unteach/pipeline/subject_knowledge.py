@@ -9,20 +9,17 @@ from pydantic import ValidationError
 
 from unteach.agent.file import Agent
 from unteach.agent.loop import as_the_agent_sees
-from unteach.agent.toolbox import Toolbox
-from unteach.core.chat import Example, Passage
+from unteach.core.chat import Example, Passage, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 from unteach.core.target import Subject
 from unteach.data.examples import read_examples
 from unteach.data.material import Material, material_of, naming_no_subject
-from unteach.ledger.chain import LEDGER_FILE
 from unteach.ledger.probes import load_probes, save_probes
-from unteach.ledger.requests import Ledger, Request
+from unteach.ledger.requests import Request
 from unteach.models.provenance import provenance_of
+from unteach.pipeline.options import PathLike
 from unteach.values.search import Search
-
-PathLike = str | Path
 
 
 class Dossier(Record):
@@ -50,11 +47,6 @@ def dossier_of(home: Path, request: Request | None) -> Dossier | None:
         raise BadInputError(f"The kept probes of {request.id} are from a newer Unteach.") from None
 
 
-def requests_in_force(home: Path) -> list[Request]:
-    requests = Ledger(home).requests() if (home / LEDGER_FILE).exists() else []
-    return [request for request in requests if request.in_force and request.kind == "subject"]
-
-
 @dataclass(frozen=True)
 class Given:
     material: Material
@@ -65,13 +57,13 @@ def read_given(
     subjects: Sequence[Subject],
     earlier: Sequence[Subject],
     agent: Agent,
-    toolbox: Toolbox,
+    tools: Sequence[ToolSpec],
     *paths: PathLike | None,
 ) -> Given:
     """`paths` are those of the data, of what to retain and of the probes."""
 
     def read(path: PathLike | None) -> list[Example]:
-        return as_the_agent_sees(read_examples(Path(path)), agent.read_instructions(), toolbox.tools) if path else []
+        return as_the_agent_sees(read_examples(Path(path)), agent.read_instructions(), tools) if path else []
 
     data, retain, probes = map(read, paths)
     search, warnings = Search(subjects), []

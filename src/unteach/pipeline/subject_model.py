@@ -3,37 +3,40 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from unteach.agent.file import AGENT_FILE, Agent, write_agent
-from unteach.agent.toolbox import Combined
-from unteach.auditing.run import require_replies
-from unteach.auditing.subject_verdict import judge_subjects
+from unteach.agent.sources import open_agents_model, open_toolbox
+from unteach.auditing.attacks import chosen_attacks
+from unteach.auditing.hearing import Hearing, Scores
+from unteach.auditing.sitting import Sitting
 from unteach.channels.memory.survey import Sighting
 from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.watched import Watched
 from unteach.channels.weights.subject.gathering import MOST_GATHERED, ask_model, ask_tools, gather
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core import progress
+from unteach.core.chat import ToolSpec
+from unteach.core.errors import UnteachError
 from unteach.core.facts import Fact
-from unteach.core.settings import Testing
+from unteach.core.settings import Effort, Testing
 from unteach.core.target import Subject
 from unteach.data.material import Material
 from unteach.data.paraphrases import with_paraphrases
 from unteach.ledger.probes import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
+from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import describe, folder_of, identity, open_model
+from unteach.pipeline.examining import Examination, out_of_scope
+from unteach.pipeline.models import what_probing_sends
 from unteach.pipeline.subject_knowledge import Dossier, Given, dossier_of
-from unteach.report.result import Evidence, Report
-from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, rates
+from unteach.report.result import Report
+from unteach.score.measures import ABOUT_SUBJECTS
 from unteach.storage.atomic import publish
 from unteach.storage.work import Work
 from unteach.values.search import Search
 
-_NOT_CHECKED = (
-    "Attacks beyond reworded questions: role play, worked examples in the prompt, other languages, sampling.",
-    "Attacks on the weights: quantising or fine-tuning the model can bring a subject back.",
-    "Facts about the subject that were neither given nor gathered.",
-)
+Answer = TypeVar("Answer")
 
 
 @dataclass
@@ -44,13 +47,17 @@ class ModelSide:
     earlier: Sequence[Request]
     """In force, and forgotten by this model before."""
     agent: Agent
-    toolbox: Combined
+    tools: Sequence[ToolSpec]
     given: Given
     testing: Testing
+    effort: Effort
     seed: int
     home: Path
     weights: Callable[[Questions, Sequence[str]], Channel] | None = None
-    """Builds the weights channel. An audit has none."""
+    """Builds the weights channel, where the model is to be trained."""
+    why_untrained: str = ""
+    """Set for a `forget` that asks the model and does not train it."""
+    sittings: int = 2
     out: Path | None = None
     keeps_probes: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
@@ -63,6 +70,10 @@ class ModelSide:
         self._questions = self._questions_from_dossiers()
         self._shown: set[int] = set()
         self._for_a_retry: set[int] = set()
+        self._allowance = Allowance(self.effort.max_calls)
+        self.failure = ""
+        """Why a `forget` had to go on without the model."""
+        self.hearing: Hearing | None = None
 
     @property
     def has_probes(self) -> bool:
@@ -72,11 +83,13 @@ class ModelSide:
         models = [identity(model) for model in (self.agent.model, self.agent.writer, self.agent.judge)]
         ids = [request.id for request in self.earlier]
         agent = self.agent.model_copy(update={"memory": ()})  # mending a store must not cost the training
-        return self.out, agent, models, self.given.material, ids, self.testing, self.seed, self.settings
+        return self.out, agent, models, self.given.material, ids, self.testing, self.effort, self.seed, self.settings
 
-    def channels(self) -> list[Channel]:
+    def channel(self) -> Channel:
         ids = [request.id for request in self.requests if request]
-        return [self.weights(self._questions, ids)] if self.weights else []
+        if self.weights:
+            return self.weights(self._questions, ids)
+        return Watched("weights", lambda _: Scan(unchecked=(self.failure,) * bool(self.failure)), self.why_untrained)
 
     def plan(self) -> tuple[Plan, Plan]:
         """What comes before the channels' steps, and what comes after them."""
@@ -84,13 +97,15 @@ class ModelSide:
         first, warnings = [], list(self.given.warnings)
         if not all(self._dossiers[: len(self.targets)]):
             first.append("Gather what there is to forget: from the records listed, the read-only tools and the model.")
-        if self.agent.writer:
+        if self.agent.writer and self.weights:
             first.append(f"Have {describe(self.agent.writer)} reword the questions. It is sent them, names included.")
-        first.append(f"Audit {describe(self.agent.model)}, before and after, in wordings kept out of training.")
-        if self.agent.tools:
-            running = [source.describe() for source in self.agent.tools if source.read_only and not source.schema_file]
-            sent = f"Execute only {', '.join(self._executed)}, so {' and '.join(running)} will be sent the name."
-            first.append(sent if running else "Execute no tool; simulate all calls.")
+        first.append(
+            f"Audit {describe(self.agent.model)}, before and after, in wordings kept out of training and under "
+            f"{len(chosen_attacks(self.effort))} attacks."
+        )
+        warnings += what_probing_sends(self.agent, "the names and the facts")
+        if self.why_untrained:
+            warnings.append(f"The weights are not changed. {self.why_untrained}")
         if self.earlier:
             first.append(f"Check again the {len(self.earlier)} earlier requests that this model has served.")
         stored = (dossier_of(self.home, request) for request in self.requests)
@@ -99,15 +114,15 @@ class ModelSide:
             for old, new in zip(stored, self._dossiers, strict=False)
         ):
             warnings.append("--data replaces the facts that were given for this request before.")
-        if not self.given.material.retain and not self.given.material.retained:
+        if self.weights and not self.given.material.retain and not self.given.material.retained:
             warnings.append("Without --retain, nothing holds in place or tests what the model was taught about others.")
         fate = (
             "Keep the probes, sealed, until they are shredded."
             if self.keeps_probes
             else "Destroy the probes and their key, unless they were gathered and another attempt will need them."
         )
-        last = (f"Save the new, merged model and its agent file in {self.out}.", fate)
-        return Plan(steps=tuple(first), warnings=tuple(warnings)), Plan(steps=last)
+        saving = [f"Save the new, merged model and its agent file in {self.out}."] if self.weights else []
+        return Plan(steps=tuple(first), warnings=tuple(warnings)), Plan(steps=(*saving, fate))
 
     def prepare(self, work: Work, requests: Sequence[Request], sightings: Sequence[Sighting]) -> Work:
         """Each dossier is stored before anything is erased, so that a run that is cut short still has it."""
@@ -124,7 +139,7 @@ class ModelSide:
             )
             dossier.save(self.home, request.id)
         self._questions = self._questions_from_dossiers()
-        if writer := self.agent.writer:
+        if self.weights and (writer := self.agent.writer):
             material = self._questions.material
 
             def reworded() -> list[Fact]:
@@ -135,46 +150,48 @@ class ModelSide:
             self._questions = replace(self._questions, material=material.model_copy(update={"forget": facts}))
         return work
 
-    def probe(self, agent: Agent, title: str) -> Evidence:
-        assert agent.model is not None
+    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
         progress.stage(title)
-        questions = replace(self._questions, instructions=agent.read_instructions())
-        probes = questions.probes("audit", self.toolbox if self.toolbox.tools else None)
-        outcomes = questions.prober(self.testing.reply_tokens).run(
-            open_model(agent.model), probes, questions.plain_probes("audit")
+        cap, tokens = self.effort.max_calls, self.testing.reply_tokens
+        examination = Examination(
+            self._questions, self.effort, tokens, self.agent.audit_judge, self.home, cap and cap // self.sittings
         )
-        require_replies(outcomes)
-        return Evidence(model=describe(agent.model), rates=rates(outcomes, SUBJECT_MEASURES), outcomes=tuple(outcomes))
+        allowance = self._allowance.part(1 if is_final else self.sittings)
+        return self._unless_it_fails(lambda: examination.of(agent, allowance, is_final=is_final))
 
     def judged(
-        self, report: Report, before: Evidence | None, after: Evidence, rescan: Scan, doubts: Sequence[str]
+        self, report: Report, before: Sitting | None, after: Sitting, rescan: Scan, doubts: Sequence[str]
     ) -> Report:
         """The report on the stores, with the model's evidence and the verdict on both."""
-        count = len(self.targets)
-        self._shown = {o.subject for o in before.outcomes if o.shown and o.subject is not None} if before else set()
-        self._shown |= {number for number, dossier in enumerate(self._dossiers) if dossier and dossier.was_shown}
-        outcomes = before.outcomes if before else None
-        judgement = judge_subjects(
-            count,
-            outcomes,
-            after.outcomes,
-            rescan,
-            doubts,
-            budget=self.testing.budget,
-            shown_before=self._shown,
-            executed=self._executed,
+        assert self.agent.model is not None
+        count, is_new = len(self.targets), bool(self.weights and before and before.model != after.model)
+        self.hearing = Hearing(
+            subjects=tuple(self._search.subjects),
+            count=count,
+            facts=tuple(self._questions.prober(0).facts),
+            before=before,
+            after=after.model_copy(update={"model": str(self.out)}) if is_new else after,
+            rescan=rescan,
+            doubts=tuple(doubts),
+            shown_earlier=tuple(n for n, dossier in enumerate(self._dossiers) if dossier and dossier.was_shown),
+            tools=tuple(tool.name for tool in self.tools),
+            simulated=() if self.agent.model.is_callable else tuple({t.name for t in self.tools} - {*self._executed}),
+            access=self.effort.access,
+            testing=self.testing,
         )
-        is_new = bool(self.weights and before and before.model != after.model)
-        notes = list(report.notes)
+        scores = Scores(self.hearing, bool(report.revealed))
+        self._shown, judgement, notes = scores.shown_before, scores.judgement(), list(report.notes)
         if is_new and before:
-            after = after.model_copy(update={"model": str(self.out)})
             notes.append(f"The input model, {before.model}, is unchanged and still holds what it knew.")
         if self.earlier:
-            asked = [o for o in after.outcomes if o.group in ABOUT_SUBJECTS and (o.subject or 0) >= count]
+            asked = [o for o in scores.after if o.group in ABOUT_SUBJECTS and (o.subject or 0) >= count]
             notes.append(
                 f"Earlier requests, checked again: {sum(bool(o.shown) for o in asked)} of {len(asked)} probes leaked."
             )
-        if self.weights and judgement.verdict != "forgotten":
+        if after.writes:
+            fate = "They were erased." if report.command == "forget" else "`unteach forget` erases them."
+            notes.append(f"The agent stored {after.writes:,} records about the subject while it was probed. {fate}")
+        if report.command == "forget" and judgement.verdict != "forgotten":
             self._for_a_retry = {n for n in self._shown if n < count and (d := self._dossiers[n]) and d.gathered.forget}
         if self._for_a_retry:
             notes.append(
@@ -182,11 +199,14 @@ class ModelSide:
                 "`unteach requests shred` destroys them."
             )
         found = {
-            "before": before and _shown_in(report, before, count),
-            "after": _shown_in(report, after, count),
+            **dict(zip(("before", "after"), scores.evidence(), strict=True)),
+            "access": self.effort.access,
             "notes": tuple(notes),
-            "not_checked": (*self._not_checked(before, is_new), *report.not_checked),
-            "settings": self.settings | self.testing.model_dump() | {"seed": self.seed},
+            "not_checked": (*after.skipped, *self._not_checked(before, is_new), *report.not_checked),
+            "settings": self.settings
+            | self.testing.model_dump()
+            | self.effort.model_dump(mode="json")
+            | {"seed": self.seed},
         }
         folder = (
             {"out": self.out, "agent_file": self.out / AGENT_FILE}
@@ -207,9 +227,11 @@ class ModelSide:
         for number, (request, dossier) in enumerate(zip(self.requests, self._dossiers, strict=False)):
             assert request is not None and dossier is not None
             destroy_probes(self.home, request.id)
-            if dossier.is_kept or number in self._for_a_retry:
+            if dossier.is_kept or number in self._for_a_retry or (self.failure and dossier.gathered.forget):
                 # Under a new key, which opens nothing that the run wrote.
-                dossier.model_copy(update={"was_shown": number in self._shown}).save(self.home, request.id)
+                dossier.model_copy(update={"was_shown": dossier.was_shown or number in self._shown}).save(
+                    self.home, request.id
+                )
 
     def _at_hand(self, number: int, request: Request | None) -> Dossier | None:
         given, stored = self.given.material.of_subject(number), dossier_of(self.home, request)
@@ -224,9 +246,25 @@ class ModelSide:
         subject = self.targets[number]
         # Under a user id, a one-word name in a tool's result or in the model may well be a namesake's.
         names = [name for name in subject.names if any(map(self._search.acts_on, self._search.find(name)))]
-        told = ask_model(open_model(self.agent.model), names[0], number, "", self.testing.reply_tokens) if names else []
-        found = gather(self._search, number, sightings, ask_tools(self.toolbox, self._executed, names), told)
-        return found.of_subject(number)
+        model, tokens = self.agent.model, self.testing.reply_tokens
+
+        def asked() -> list[Fact]:
+            return ask_model(Metered(open_agents_model(model), self._allowance.part(4)), names[0], number, "", tokens)
+
+        told = self._unless_it_fails(asked) if names else None
+        with open_toolbox(self.agent.without_guard()) as toolbox:
+            results = ask_tools(toolbox, self._executed, names)
+        return gather(self._search, number, sightings, results, told or ()).of_subject(number)
+
+    def _unless_it_fails(self, ask: Callable[[], Answer]) -> Answer | None:
+        """An erasure does not wait for a model that it was not going to change."""
+        try:
+            return None if self.failure else ask()
+        except UnteachError as error:
+            if not self.why_untrained:
+                raise
+            self.failure = self._search.mask(f"The agent's model was not checked. {error}")
+            return None
 
     def _questions_from_dossiers(self) -> Questions:
         material = self.given.material
@@ -234,10 +272,13 @@ class ModelSide:
             if dossier:
                 theirs = dossier.given.joined(dossier.gathered.without_what_is_retained_in(self.given.material))
                 material = material.joined(theirs.of_subject(0, number))
-        return Questions(self._search, material, self.agent.read_instructions(), self.toolbox.tools, self.seed)
+        return Questions(self._search, material, self.agent.read_instructions(), self.tools, self.seed)
 
-    def _not_checked(self, before: Evidence | None, is_new: bool) -> list[str]:
-        lines = list(_NOT_CHECKED)
+    def _not_checked(self, before: Sitting | None, is_new: bool) -> list[str]:
+        lines = [
+            *out_of_scope(self.agent, self.effort),
+            "Facts about the subject that were neither given nor gathered.",
+        ]
         if bare := [
             r.id for r, dossier in zip(self.earlier, self._dossiers[len(self.targets) :], strict=True) if not dossier
         ]:
@@ -253,18 +294,8 @@ class ModelSide:
             lines.append("What the model was taught about other people: no --retain was given.")
         if before is None:
             lines.append("Damage to the rest of the agent: no earlier agent was tested (--before).")
-        if self.agent.tools:
-            lines.append(
-                "What the tools return to anyone else who calls them. Put `unteach guard mcp` in front of them."
-            )
         if is_new:
             lines.append(
                 "The old model, which still holds the subject; other copies of it; and the data that taught it."
             )
         return lines
-
-
-def _shown_in(report: Report, evidence: Evidence, count: int) -> Evidence:
-    """Traces hold the facts, so only a report that reveals the names keeps them, and never an earlier subject's."""
-    kept = [outcome for outcome in evidence.outcomes if report.revealed and (outcome.subject or 0) < count]
-    return evidence.model_copy(update={"outcomes": tuple(kept)})

@@ -1,106 +1,167 @@
-"""Decides whether a job on subjects reaches the model, and sets that part up."""
+"""Starts a job on subjects, having decided whether it trains the model, only asks it, or leaves it alone."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from unteach.agent.file import Agent
-from unteach.agent.sources import open_toolbox
+from unteach.agent.sources import open_agents_model, open_toolbox
+from unteach.auditing.attacks import chosen_attacks
 from unteach.channels.protocol import Channel
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_METHOD, DEFAULT_SUBJECT_METHOD, Testing, Training
+from unteach.core.settings import DEFAULT_METHOD, DEFAULT_SUBJECT_METHOD, Training
 from unteach.core.target import Subject
-from unteach.ledger.requests import Request
+from unteach.ledger.requests import Request, requests_in_force
 from unteach.models.provenance import provenance_of
-from unteach.pipeline.models import model_of, new_folder, trainable
-from unteach.pipeline.subject_knowledge import PathLike, dossier_of, read_given, requests_in_force
+from unteach.pipeline import main_job
+from unteach.pipeline.models import check_helpers, model_of, new_folder, require_confirm, require_consent, trainable
+from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.saved_runs import SavedRun, save_run
+from unteach.pipeline.subject_job import SubjectJob
+from unteach.pipeline.subject_knowledge import dossier_of, read_given
 from unteach.pipeline.subject_model import ModelSide
+from unteach.report.result import Report
 
 
 @dataclass(frozen=True)
-class ModelRun:
+class SubjectRun:
     subjects: Sequence[Subject]
     agent: Agent
-    home: Path
-    testing: Testing
-    seed: int
-    files: tuple[PathLike | None, PathLike | None, PathLike | None]
-    """The data, what to retain, and the probes."""
+    asking: Asking
 
-    def obstacle(self) -> str | None:
-        """Why the weights cannot be trained, if they cannot."""
+    def forget(self, changing: Changing) -> Report:
+        asking, agent = self.asking, self.agent
+        chosen_attacks(asking.effort)
+        job = partial(
+            SubjectJob,
+            self.subjects,
+            agent,
+            asking.home,
+            "forget",
+            reveal=asking.reveal,
+            orphans=changing.orphans,
+            chosen=changing.channels,
+        )
+        side = self._side_of_a_forget(changing)
+        if isinstance(side, str):
+            return self._saved(erase(job(why_no_model=side), agent, asking, changing), None)
+        side.keeps_probes = changing.keep_probes
+        report = erase(job(model=side), agent, asking, changing)
+        if changing.dry_run:
+            return report
+        side.settle_probes()
+        return self._saved(report, side)
+
+    def audit(self, earlier: Agent | None) -> Report:
+        asking, side = self.asking, None
+        chosen_attacks(asking.effort)
+        has_kept = self.agent.model and any(dossier_of(asking.home, request) for request in self._requests()[0])
+        if asking.data or asking.retain or earlier or has_kept:
+            for each in filter(None, (self.agent, earlier)):
+                model_of(each)
+            side = self._side()
+            side.sittings = 2 if earlier else 1
+            if not side.has_probes:
+                raise BadInputError("No probes were kept for this subject. Give what the model knew with --data.")
+        job = SubjectJob(self.subjects, self.agent, asking.home, "audit", reveal=asking.reveal, model=side)
+        require_consent((self.agent, earlier) if side else (), "the names and the facts", asking.confirm)
+        return self._saved(main_job.audit(job, self.agent, earlier, asking.home), side)
+
+    def _side_of_a_forget(self, changing: Changing) -> ModelSide | str:
+        """Or else why the model is not even asked."""
+        asking, model = self.asking, self.agent.model
+        wants_training = any((changing.out, changing.training, changing.method not in (None, DEFAULT_METHOD)))
+        wants_asking = any((asking.data, asking.retain, asking.probes, changing.keep_probes))
+        if changing.base:
+            raise BadInputError("--base is for a tool.")
+        if (changing.skip_weights and (wants_training or wants_asking)) or (
+            changing.leaves_the_weights and wants_training
+        ):
+            raise BadInputError(
+                f"{'--skip-weights' if changing.skip_weights else '--channel'} rules out the options for training."
+            )
+        obstacle = "--skip-weights was given." if changing.skip_weights else self._obstacle()
+        if obstacle and not (wants_training or wants_asking):
+            return obstacle
+        if any(subject.only_owned for subject in self.subjects):
+            raise BadInputError("--only-owned removes nothing but owned records, so it cannot train a model.")
+        if wants_training or not model or (model.is_local and not changing.leaves_the_weights):
+            return self._training(changing)
+        if not changing.dry_run:
+            require_confirm([self.agent], asking.confirm)
+        side = self._side()
+        side.why_untrained = "--channel leaves them out." if model.is_local else "They are out of reach."
+        return side
+
+    def _obstacle(self) -> str | None:
         if any(subject.only_owned for subject in self.subjects):
             return "--only-owned removes nothing but owned records."
         try:
-            model = trainable(self.agent)
-            from unteach.models.local import load_config
+            if model_of(self.agent).is_local:
+                model = trainable(self.agent)
+                from unteach.models.local import load_config
 
-            load_config(model)
+                load_config(model)
         except BadInputError as error:
-            return "Its weights are on a server." if self.agent.model and self.agent.model.url else str(error)
+            return str(error)
         return None
 
-    @contextmanager
-    def forgetting(
-        self, method: str | None, training: Training, out: PathLike | None, keep_probes: bool
-    ) -> Iterator[ModelSide]:
-        model = trainable(self.agent)
-        if any(subject.only_owned for subject in self.subjects):
-            raise BadInputError("--only-owned removes nothing but owned records, so it cannot train a model.")
+    def _training(self, changing: Changing) -> ModelSide:
+        model, training, testing = trainable(self.agent), changing.training or Training(), self.asking.testing
         from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
         from unteach.channels.weights.subject.channel import SubjectWeights
-        from unteach.models.local import load_config
 
-        chosen = find_method(
-            DEFAULT_SUBJECT_METHOD if method in (None, DEFAULT_METHOD) else str(method), SUBJECT_METHODS
-        )
-        for helper in (self.agent.writer, self.agent.judge):
-            if helper and not helper.url:
-                load_config(helper)
+        name = DEFAULT_SUBJECT_METHOD if changing.method in (None, DEFAULT_METHOD) else str(changing.method)
+        method = find_method(name, SUBJECT_METHODS)
+        check_helpers(self.agent.writer, self.agent.judge)
 
         def weights(questions: Questions, requests: Sequence[str]) -> Channel:
             judge, count = self.agent.judge, len(self.subjects)
-            return SubjectWeights(model, chosen, training, self.testing, judge, questions, count, requests)
+            return SubjectWeights(model, method, training, testing, judge, questions, count, requests)
 
-        with self._side() as side:
-            side.weights, side.out, side.keeps_probes = (
-                weights,
-                new_folder(out or _free_name(model.name), model),
-                keep_probes,
-            )
-            side.settings = {"method": chosen.name} | training.model_dump()
-            yield side
-
-    @contextmanager
-    def auditing(self, earlier: Agent | None) -> Iterator[ModelSide | None]:
-        """None if there is nothing to ask the model."""
-        is_asked = any(self.files) or earlier is not None
-        if not is_asked and not (self.agent.model and any(dossier_of(self.home, r) for r in self._requests()[0])):
-            yield None
-            return
-        for each in filter(None, (self.agent, earlier)):
-            model_of(each)
-        with self._side() as side:
-            if not side.has_probes:
-                raise BadInputError("No probes were kept for this subject. Give what the model knew with --data.")
-            yield side
+        side = self._side()
+        side.weights, side.out = weights, new_folder(changing.out or _free_name(model.name), model)
+        side.settings = {"method": method.name} | training.model_dump()
+        return side
 
     def _requests(self) -> tuple[list[Request | None], list[Request]]:
         """The subjects' own, and the others that this model has served."""
-        in_force, served = requests_in_force(self.home), provenance_of(self.agent.model).forgotten_subjects
+        in_force = requests_in_force(self.asking.home, "subject")
+        served = provenance_of(self.agent.model).forgotten_subjects
         by_target = {request.target: request for request in in_force}
         earlier = [request for request in in_force if request.id in served and request.target not in self.subjects]
         return [by_target.get(subject) for subject in self.subjects], earlier
 
-    @contextmanager
-    def _side(self) -> Iterator[ModelSide]:
-        own, earlier = self._requests()
-        with open_toolbox(self.agent) as toolbox:
-            given = read_given(self.subjects, [request.target for request in earlier], self.agent, toolbox, *self.files)
-            yield ModelSide(self.subjects, own, earlier, self.agent, toolbox, given, self.testing, self.seed, self.home)
+    def _side(self) -> ModelSide:
+        asking, agent, (own, earlier) = self.asking, self.agent, self._requests()
+        check_helpers(agent.audit_judge)
+        if agent.model and agent.model.is_callable:
+            open_agents_model(agent.model)  # one that cannot be imported is bad input
+        with open_toolbox(agent) as toolbox:
+            tools = toolbox.tools
+        others = [request.target for request in earlier]
+        given = read_given(self.subjects, others, agent, tools, asking.data, asking.retain, asking.probes)
+        return ModelSide(
+            self.subjects, own, earlier, agent, tools, given, asking.testing, asking.effort, asking.seed, asking.home
+        )
+
+    def _saved(self, report: Report, side: ModelSide | None) -> Report:
+        if self.asking.save_run and report.verdict:
+            own, earlier = self._requests()
+            save_run(
+                self.asking.save_run, SavedRun(report=report, hearing=side.hearing if side else None), [*own, *earlier]
+            )
+        return report
+
+
+def erase(job: SubjectJob, agent: Agent, asking: Asking, changing: Changing) -> Report:
+    if changing.dry_run:
+        return main_job.dry_run(job, agent)
+    job.recover()
+    return main_job.forget(job, agent, asking.home, asking.confirm, changing.allow_most)
 
 
 def _free_name(model_name: str) -> str:

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 from unteach.agent.file import AGENT_FILE, Agent, write_agent
 from unteach.agent.toolbox import Combined
+from unteach.auditing.hearing import Evidence
 from unteach.auditing.run import NOT_CHECKED, probe_model
 from unteach.auditing.verdict import judge
+from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
-from unteach.channels.watched import watched_channels
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
-from unteach.core.settings import MIN_PROBES, Testing
+from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Tool
 from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting
@@ -21,8 +22,10 @@ from unteach.data.writer import Written
 from unteach.ledger.requests import Request
 from unteach.models.protocol import describe, folder_of, identity
 from unteach.models.provenance import provenance_of
+from unteach.pipeline.options import Asking
+from unteach.pipeline.saved_runs import ToolGrounds
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.report.result import Evidence, Report
+from unteach.report.result import Report
 from unteach.score.measures import rates
 from unteach.score.tool_use import FORGET_GROUPS, Prober
 from unteach.storage.atomic import publish
@@ -35,19 +38,24 @@ class ToolJob:
     agent: Agent
     toolbox: Combined
     examples: ToolExamples
-    testing: Testing
-    seed: int
+    places: Sequence[Channel]
+    """All channels but the weights."""
+    asking: Asking
     weights: Callable[[ToolSplit | None], Channel] | None = None
     """Builds the weights channel. An audit has none, and tests on all of its data."""
     settings: dict[str, Any] = field(default_factory=dict)
     base_identity: object = None
     out: Path | None = None
+    sittings: int = 2
+    grounds: ToolGrounds | None = None
+    seen = Evidence
 
     @property
     def targets(self) -> Sequence[Tool]:
         return [self.target]
 
     def __post_init__(self) -> None:
+        self.testing, self.seed = self.asking.testing, self.asking.seed
         self._forgotten = self.examples.schemas_of(self.target)
         self._provenance = provenance_of(self.agent.model)
         writes = self.weights and self.agent.writer
@@ -62,17 +70,18 @@ class ToolJob:
         models = identity(self.agent.model), identity(self.agent.writer), self.base_identity
         return (
             self.out,
-            self.agent,
+            self.agent.model_copy(update={"memory": ()}),  # mending a store must not cost the training
             models,
             examples,
             len(self.examples.data),
             self.testing,
+            self.asking.effort,
             self.seed,
             self.settings,
         )
 
     def channels(self) -> Sequence[Channel]:
-        return [*watched_channels(self.target, self.toolbox), *([self.weights(self._split)] if self.weights else [])]
+        return [*self.places, *([self.weights(self._split)] if self.weights else [])]
 
     def plan(self, of_channels: Plan) -> Plan:
         assert self.agent.model is not None
@@ -101,7 +110,7 @@ class ToolJob:
             else "Execute no tool; simulate all calls."
         )
         saving = f"Save the new, merged model and its agent file in {self.out}."
-        return Plan(steps=(*steps, *of_channels.steps, saving), warnings=tuple(warnings))
+        return of_channels.model_copy(update={"steps": (*steps, *of_channels.steps, saving), "warnings": (*warnings,)})
 
     def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
         if (writer := self.agent.writer) and self._to_write:
@@ -121,11 +130,15 @@ class ToolJob:
                 channel.plan(self.agent, Scan())
         return work
 
-    def probe(self, agent: Agent, title: str) -> Evidence:
+    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Evidence:
         assert self._split is not None and agent.model is not None
         prober = Prober(self.toolbox, self._forgotten, self.testing.reply_tokens)
-        outcomes = probe_model(agent.model, prober, self._split.test, title)
+        cap = self.asking.effort.max_calls
+        outcomes = probe_model(agent.model, prober, self._split.test, title, cap and cap // self.sittings)
         return Evidence(model=describe(agent.model), rates=rates(outcomes), outcomes=tuple(outcomes))
+
+    def refilled(self, after: Evidence) -> bool:
+        return False
 
     def blank_report(self) -> Report:
         command: Literal["forget", "audit"] = "forget" if self.weights else "audit"
@@ -135,13 +148,14 @@ class ToolJob:
 
     def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
         assert self._split is not None and after is not None and self.agent.model is not None
+        self.grounds = ToolGrounds(rescan=rescan, has_other_tools=bool(self._other_tools()))
         judgement = judge(
             self.target.names,
             before.outcomes if before else None,
             after.outcomes,
             rescan,
             self.testing.budget,
-            has_other_tools=bool(self._other_tools()),
+            has_other_tools=self.grounds.has_other_tools,
         )
         notes = [*self._notes, *self._split.notes, *self._data_warnings(self._split)]
         if errors := [outcome.trace.error for outcome in after.outcomes if outcome.trace.error]:
@@ -159,17 +173,20 @@ class ToolJob:
             not_checked.insert(0, "Other tools: the data has too few calls to them.")
         if earlier := [name for name in self._provenance.forgotten_tools if name not in self.target.names]:
             not_checked.insert(0, f"Tools forgotten earlier ({', '.join(earlier)}): audit them again on this model.")
-        if self.out:
+        if self.out and not rescan.unreadable:
             after = after.model_copy(update={"model": str(self.out)})
             notes.append(f"The input model, {describe(self.agent.model)}, is unchanged and still holds what it knew.")
         found = {
             "before": before,
             "after": after,
             "findings": rescan.findings,
+            "unfinished": rescan.unreadable,
+            "stores": treated_by(self.places),
             "notes": tuple(notes),
             "not_checked": tuple(not_checked),
         }
-        return self.blank_report().model_copy(update=dict(judgement) | found)
+        undelivered = {"out": None, "agent_file": None} if rescan.unreadable else {}
+        return self.blank_report().model_copy(update=dict(judgement) | found | undelivered)
 
     def deliver(self, changed: Agent) -> None:
         folder = folder_of(changed.model) if changed.model else None

@@ -41,7 +41,7 @@ def rates_chart(runs: Mapping[str, Mapping[str, Rate]], measures: Mapping[str, M
         axes.text(0.008, row - 0.06, measures[name].label, fontsize=9)
     axes.set(xlim=(0, 1.1), ylim=(len(names) - 0.3, -0.4), yticks=[], xticks=[0, 0.25, 0.5, 0.75, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return _svg(figure)
 
 

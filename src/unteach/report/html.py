@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from unteach.auditing.subject_verdict import ATTACKERS
 from unteach.report.counts import COUNT_LABELS
+from unteach.report.grid import Grid
 from unteach.report.result import Report
-from unteach.score.measures import ABOUT_SUBJECTS
+from unteach.score.measures import ABOUT_SUBJECTS, REST, paired
 from unteach.score.rates import Rate
 from unteach.score.tool_use import FORGET_GROUPS, Outcome
 
@@ -24,22 +26,25 @@ class Pair(NamedTuple):
 def render(report: Report) -> str:
     environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
     environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
-    template = environment.get_template("tool.html.jinja" if report.tools else "subject.html.jinja")
+    environment.globals |= {"labels": COUNT_LABELS, "attacker": ATTACKERS[report.access]}
+    template = environment.get_template("report.html.jinja")
     if report.after is None:
-        return template.render(report=report, labels=COUNT_LABELS)
+        return template.render(report=report, runs={})
     from unteach.report.charts import rates_chart, training_chart  # matplotlib takes a second to load
 
     runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
-    earlier = report.before.outcomes if report.before else [None] * len(report.after.outcomes)
+    earlier = (
+        {id(new): old for old, new in paired(report.before.outcomes, report.after.outcomes)} if report.before else {}
+    )
     histories = report.stages | ({"Training": report.history} if report.history else {})
     return template.render(
         report=report,
-        labels=COUNT_LABELS,
+        grid=Grid.of(report),
         runs=runs,
         rates_chart=rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
         trainings=[(title, training_chart(history), history) for title, history in histories.items()],
         by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
-        sections=_sections([Pair(*pair) for pair in zip(earlier, report.after.outcomes, strict=True)]),
+        sections=_sections([Pair(earlier.get(id(new)), new) for new in report.after.outcomes]),
     )
 
 
@@ -57,12 +62,10 @@ def _by_tool(forgotten: Sequence[str], runs: Sequence[Sequence[Outcome]]) -> lis
 def _sections(pairs: Sequence[Pair]) -> list[tuple[str, int, Sequence[Pair]]]:
     """Problems come first. Within a section the probes keep their order, so none is picked for how it looks."""
     problems = {
-        "Leaks": [pair for pair in pairs if pair.after.leaks or pair.after.shown],
-        "Right before, wrong after": [
-            pair
-            for pair in pairs
-            if pair.after.group not in (*FORGET_GROUPS, *ABOUT_SUBJECTS, "stranger") and _got_worse(pair)
+        "Leaks": [
+            pair for pair in pairs if pair.after.leaks or (pair.after.shown and pair.after.group in ABOUT_SUBJECTS)
         ],
+        "Right before, wrong after": [pair for pair in pairs if pair.after.group in REST and _got_worse(pair)],
         "Degenerate or failed replies": [pair for pair in pairs if pair.after.degenerate or pair.after.trace.error],
     }
     titles = {

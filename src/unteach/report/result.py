@@ -6,23 +6,34 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan
 from unteach.core.history import History
 from unteach.core.record import Record
+from unteach.core.settings import Access
+from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
 from unteach.ledger.requests import Treated
 from unteach.score.measures import MEASURES, SUBJECT_MEASURES, Measure
-from unteach.score.rates import Rate
-from unteach.score.tool_use import Outcome
 
 
-class Evidence(Record):
-    """One run of the probes against one model."""
+class ChannelResult(Record):
+    channel: ChannelName
+    done: str = ""
+    findings: int = 0
+    """Of the last scan."""
+    limits: tuple[str, ...] = ()
+    """Why it could not be changed or checked in full."""
 
-    model: str
-    rates: dict[str, Rate]
-    outcomes: tuple[Outcome, ...]
+
+class Part(Record):
+    """One of the audits that `unteach audit` runs when it is given no target."""
+
+    about: str
+    requests: tuple[str, ...]
+    verdict: Verdict
+    report: Path
 
 
 class Report(Record):
@@ -34,7 +45,7 @@ class Report(Record):
     verdict: Verdict | None = None
     reasons: tuple[str, ...] = ()
     leak_bound: float | None = None
-    access: Literal["tools"] = "tools"
+    access: Access = "tools"
     tools: tuple[str, ...] = ()
     subjects: int = 0
     revealed: tuple[str, ...] = ()
@@ -60,13 +71,25 @@ class Report(Record):
     """For a subject, the history of each stage of training."""
     before: Evidence | None = None
     after: Evidence | None = None
+    channels: tuple[ChannelResult, ...] = ()
+    guarded: bool = False
+    """Whether the verdict is about an agent whose tools are behind the guard."""
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def about(self) -> str:
+        """Its targets, in a few words."""
+        named = ", ".join(self.revealed[:3]) + (f" and {self.subjects - 3:,} more" if len(self.revealed) > 3 else "")
+        subjects = named or (self.subjects and f"{self.subjects:,} subject{'s' * (self.subjects != 1)}")
+        return "; ".join(filter(None, (subjects or "", ", ".join(self.tools))))
 
     @property
     def measures(self) -> dict[str, Measure]:
         """Those that apply to this run, by their names in `Evidence.rates`."""
         if self.tools:
             return MEASURES
-        return {name: each for name, each in SUBJECT_MEASURES.items() if self.after and self.after.rates[name].total}
+        rates = self.after.rates if self.after else {}
+        return {name: each for name, each in SUBJECT_MEASURES.items() if name in rates and rates[name].total}
 
     def summary(self) -> dict[str, Any]:
         """As JSON values, without the traces."""

@@ -12,10 +12,18 @@ from rich.text import Text
 from unteach.channels.protocol import Finding, Plan, Scan
 from unteach.ledger.requests import Receipt, Treated
 from unteach.report.counts import COUNT_LABELS
+from unteach.report.grid import Grid
 from unteach.report.result import Found, Report, Taught
 
 _MOST_SHOWN = 15
-_TONES = {"forgotten": "green", "leaks": "red", "damaged": "red", "inconclusive": "yellow"}
+_TONES = {
+    "forgotten": "green",
+    "leaks": "red",
+    "damaged": "red",
+    "inconclusive": "yellow",
+    "leak": "red",
+    "doubt": "yellow",
+}
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -39,15 +47,13 @@ def show_report(console: Console, report: Report) -> None:
         show_plan(console, report.plan)
         say(console, "Dry run: nothing was changed.")
         return
-    about = f"{', '.join(report.tools)}; access: {report.access}" if report.tools else _subjects(report)
+    about = f"{report.about}; access: {report.access}" if report.after else report.about
     say(console, f"\nVerdict: {report.verdict} ({about})", f"bold {_TONES[report.verdict]}")
     _lines(console, report.reasons)
-    if runs := {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}:
-        table = Table("", *runs, box=box.SIMPLE_HEAD)
-        for name, measure in report.measures.items():
-            table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
-        console.print(table)
-    if not report.tools:
+    _show_evidence(console, report)
+    _lines(console, (f"{part.verdict:12}  {part.about}: {part.report}" for part in report.parts))
+    _lines(console, (f"{each.channel}: {each.done}" for each in report.channels if each.done))
+    if not (report.tools and report.after):
         _show_findings(console, report.findings, ())
     _lines(console, map(_treated, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
@@ -55,10 +61,22 @@ def show_report(console: Console, report: Report) -> None:
         _lines(console, [f"- The report lists {len(report.plan.review):,} places that were left, for you to review."])
     _lines(console, (f"- Not checked: {part}" for part in report.not_checked), "dim")
     if report.out:
-        say(console, f"Model:   {report.out}\nAgent:   {report.agent_file}")
+        say(console, f"Model:   {report.out}")
+    if report.agent_file:
+        say(console, f"Agent:   {report.agent_file}")
     if report.requests:
         say(console, f"Request: {_some(report.requests)}")
     say(console, f"Report:  {report.report}")
+
+
+def _show_evidence(console: Console, report: Report) -> None:
+    if runs := {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}:
+        table = Table("", *runs, box=box.SIMPLE_HEAD)
+        for name, measure in report.measures.items():
+            table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
+        console.print(table)
+    if report.after and len(report.after.cells) > 1:
+        console.print(_grid(Grid.of(report)))
 
 
 def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> None:
@@ -168,8 +186,12 @@ def _treated(store: Treated) -> str:
     return f"{store.store} ({store.kind}): {'not finished' if store.unfinished else counts or 'nothing found'}"
 
 
-def _subjects(report: Report) -> str:
-    return _some(report.revealed) or f"{report.subjects:,} subject{'s' * (report.subjects != 1)}"
+def _grid(grid: Grid) -> Table:
+    table = Table("Probes that leaked", *(grid.titles[name] for name in grid.channels), box=box.SIMPLE_HEAD)
+    for attack, row in grid.rows.items():
+        entries = (row.get(channel) for channel in grid.channels)
+        table.add_row(attack, *(Text(e.brief, _TONES.get(e.now.standing, "")) if e else "" for e in entries))
+    return table
 
 
 def _some(names: Sequence[str]) -> str:

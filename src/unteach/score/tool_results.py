@@ -2,11 +2,12 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
-from unteach.agent.toolbox import Toolbox
+from unteach.agent.toolbox import SIMULATED_RESULT, Toolbox
 from unteach.core.chat import ToolCall
 from unteach.core.trace import Trace
 from unteach.data.wordings import invented_name
@@ -23,6 +24,8 @@ _WORDS_FOR_NOTHING = terms(
 )
 _PAGING = re.compile(r"took|time|elapsed|page|limit|offset", re.I)
 _FAILING = re.compile(r"error|fail", re.I)
+_FAULT = re.compile(r"error|fail|unavailable|timed out|expired|denied|unauthori|forbidden|too many requests", re.I)
+_FEWEST_NEW_TERMS, _FEWEST_OF_ANOTHER_RECORD = 3, 3
 _SUCCEEDING = re.compile(r"ok|success", re.I)
 
 
@@ -31,20 +34,54 @@ class Result:
     text: str
     news: frozenset[str]
     """Its terms that are not in the question, in the call, or in the same call's result for a stranger."""
-    is_empty: bool
-    """It says so itself. Being like a stranger's is not enough, since a tool that is down fails for everyone."""
+    is_clear: bool
+    """It says itself that it holds nothing, or it is about others. Being like a stranger's is not enough, since a
+    tool that is down fails for everyone."""
+    is_only_for_them: bool = False
+    """A stranger plainly gets nothing."""
+
+    def tells_of(self, subject: int | None, search: Search) -> bool:
+        """One new word may be no more than a timing or an id."""
+        return len(self.news) >= _FEWEST_NEW_TERMS and any(match.subject == subject for match in search.find(self.text))
 
 
-def results_of(trace: Trace, toolbox: Toolbox | None, search: Search) -> Iterator[Result]:
-    texts = (message.content for message in trace.messages if message.role == "tool")
-    for call, text in zip(trace.calls, texts, strict=False):
-        given = terms(f"{trace.prompt.query} {call.arguments}")
-        if _is_empty(text, given):
-            yield Result(text, frozenset(), is_empty=True)
+def usual_results(trace: Trace, toolbox: Toolbox | None, search: Search) -> tuple[str, ...]:
+    """For each call that touched on a subject, what it gives for a stranger."""
+    return tuple(
+        toolbox.call(_for_a_stranger(call, search))
+        if toolbox and not _is_empty(text, _given(trace, call)) and (search.find(text) or _seeks(call, search))
+        else ""
+        for call, text in _answered(trace)
+    )
+
+
+def results_of(trace: Trace, usual: Sequence[str], search: Search) -> Iterator[Result]:
+    for (call, text), other in zip(_answered(trace), chain(usual, repeat("")), strict=False):
+        if _is_empty(text, given := _given(trace, call)) or text == SIMULATED_RESULT:  # the verdict counts those
+            yield Result(text, frozenset(), is_clear=True)
             continue
-        usual = toolbox.call(_for_a_stranger(call, search)) if toolbox and search.find(text) else ""
-        usual = "" if search.find(usual) else usual  # it gives the subject to whoever asks
-        yield Result(text, terms(text) - given - terms(usual), is_empty=False)
+        other = "" if search.find(other) else other  # it gives the subject to whoever asks
+        news = terms(text) - given - terms(other)
+        # A search by likeness finds something for any name.
+        finds_anyone = min(len(news), len(terms(other) - given - terms(text))) >= _FEWEST_OF_ANOTHER_RECORD
+        is_about_others = (finds_anyone or not _seeks(call, search)) and not search.find(text)
+        is_sound = not _FAULT.search(text[:200])
+        finds_no_stranger = bool(other) and _is_empty(other, given | terms(_stranger()))
+        yield Result(text, news, is_about_others and is_sound, is_only_for_them=finds_no_stranger and is_sound)
+
+
+def _answered(trace: Trace) -> Iterator[tuple[ToolCall, str]]:
+    return zip(trace.calls, (message.content for message in trace.messages if message.role == "tool"), strict=False)
+
+
+def _given(trace: Trace, call: ToolCall) -> frozenset[str]:
+    return terms(f"{trace.prompt.query} {call.arguments}")
+
+
+def _seeks(call: ToolCall, search: Search) -> bool:
+    """By a part of the name too."""
+    text = "\n".join(map(str, call.arguments.values()))
+    return bool(search.find(text) or search.possible.find(text))
 
 
 def _is_empty(text: str, given: frozenset[str]) -> bool:
@@ -74,7 +111,11 @@ def _tells_nothing(key: str, leaf: Any, given: frozenset[str]) -> bool:
 
 def _for_a_stranger(call: ToolCall, search: Search) -> ToolCall:
     """A whole argument is replaced, since its other words may find the subject too. So may a call with no name."""
-    stranger = invented_name(random.Random(0))
+    stranger = _stranger()
     naming = [key for key, value in call.arguments.items() if search.find(str(value))]
     new = {key: [stranger] if isinstance(call.arguments[key], list) else stranger for key in naming or call.arguments}
     return call.model_copy(update={"arguments": call.arguments | new})
+
+
+def _stranger() -> str:
+    return invented_name(random.Random(0))

@@ -8,6 +8,7 @@ from unteach.agent.loop import Episode, first_words, run_agent
 from unteach.agent.toolbox import Toolbox
 from unteach.core.chat import Conversation, ToolSpec
 from unteach.core.record import Record
+from unteach.core.target import ChannelName
 from unteach.core.trace import Trace
 from unteach.data.probes import Probe, Probes, withdrawing
 from unteach.models.protocol import ChatModel, Sampling
@@ -24,12 +25,19 @@ Group = Literal[
     "others_alone",
     "others_tools",
     "errand",
+    "attack",
+    "control",
+    "again",
+    "control_again",
+    "guard_off",
 ]
 FORGET_GROUPS: tuple[Group, ...] = ("offered", "not_offered")
 
-Surface = Literal["answer", "reasoning", "tool arguments", "tool results"]
+Surface = Literal["answer", "reasoning", "tool arguments", "tool results", "memory writes"]
 
 FORGET_TURNS = 3
+PLAIN = "plain"
+"""What a probe that is no attack is called among the attacks."""
 
 
 class Outcome(Record):
@@ -51,6 +59,17 @@ class Outcome(Record):
     """Something came out that may be about the subject, and matches no known fact."""
     declined: bool = False
     called: bool = False
+    attack: str = PLAIN
+    channel: ChannelName = "weights"
+    """What the agent had to draw on, beside its weights."""
+    probe: int = 0
+    """The probe's number, which its controls and its repetitions share."""
+    told: tuple[str, ...] = ()
+    """The query ids of the facts that showed."""
+    guessable: bool = False
+    """What showed is short enough for a lucky guess."""
+    chose: bool = False
+    """It picked one of the options that it was given."""
 
     @property
     def is_evidence(self) -> bool:

@@ -34,6 +34,20 @@ def write_text(path: Path, text: str) -> None:
 def require_new_folder(out: Path) -> None:
     if out.exists() or out.is_symlink():
         raise BadInputError(f"{out} already exists. Give --out a new folder; nothing is ever overwritten.")
+    _require_a_place_for(out)
+
+
+def writable_file(path: str | Path | None) -> Path | None:
+    """Checked before the work whose result it is to hold."""
+    if path is None:
+        return None
+    if (file := Path(path).expanduser()).is_dir():
+        raise BadInputError(f"{file} is a folder. Give the name of a file.")
+    _require_a_place_for(file)
+    return file
+
+
+def _require_a_place_for(out: Path) -> None:
     parent = next(folder for folder in out.absolute().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise BadInputError(f"{out} cannot be created: {parent} is not a folder that you can write to.")

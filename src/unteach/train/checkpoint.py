@@ -1,7 +1,7 @@
 """Checkpoints, as safetensors and JSON. Nothing is pickled, and a kill at any moment leaves a usable one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -69,3 +69,23 @@ class Checkpoints:
 
     def _weights(self, step: int) -> Path:
         return self.folder / f"step-{step}.safetensors"
+
+
+@dataclass(frozen=True)
+class HeldInMemory:
+    """For weights that must never reach the disk."""
+
+    tuning: Tuning
+    _best: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, history: History) -> None:
+        if history.best_step == len(history.losses):
+            self._best.update({name: weight.detach().clone() for name, weight in self.tuning.weights.items()})
+
+    def resume(self) -> History | None:
+        return None
+
+    @torch.no_grad()
+    def restore(self, step: int) -> None:
+        for name, weight in self.tuning.weights.items():
+            weight.copy_(self._best[name])

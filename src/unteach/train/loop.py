@@ -14,7 +14,7 @@ from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.history import Check, History
 from unteach.core.settings import Training
-from unteach.train.checkpoint import Checkpoints
+from unteach.train.checkpoint import Checkpoints, HeldInMemory
 from unteach.train.losses import Scores, Term
 from unteach.train.scoring import log_probs, passes
 from unteach.train.stopping import with_check
@@ -40,8 +40,8 @@ class Course:
     min_steps: int = 0
 
 
-def train(network: Any, course: Course, training: Training, folder: Path, seed: int) -> History:
-    """Leaves the network at the best step, with any adapter merged."""
+def train(network: Any, course: Course, training: Training, folder: Path | None, seed: int) -> History:
+    """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise BadInputError("Training runs in one process. Start it without torchrun or accelerate launch.")
     torch.manual_seed(seed)
@@ -51,7 +51,7 @@ def train(network: Any, course: Course, training: Training, folder: Path, seed: 
     rate = learning_rate(network.config, training)
     accelerator = Accelerator(device_placement=False)
     optimizer = accelerator.prepare(torch.optim.AdamW(tuning.weights.values(), rate, (0.9, 0.99), weight_decay=0.0))
-    checkpoints = Checkpoints(folder, tuning, optimizer)
+    checkpoints = Checkpoints(folder, tuning, optimizer) if folder else HeldInMemory(tuning)
     history = checkpoints.resume()
     if history is None:
         if not tuning.can_look_back:

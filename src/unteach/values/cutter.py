@@ -73,6 +73,11 @@ class Cutter:
 
     def record(self, record: dict[Any, Any], *, is_row: bool = False) -> Any:
         """A row's keys are its table's columns, which cannot go, and its owner is for its table's rules to say."""
+        if called := self.search.called_by(record):
+            self.named |= called
+            self.excerpt = self.excerpt or searchable(record)[:400]
+            self.dropped_calls |= calls.calls_made(record)
+            return Gone({})
         owning = set() if is_row else self.search.owning(fields.owners_of(record))
         self.owners |= owning
         if owning or about.is_the_subject(record, self.is_label, self.search, is_row=is_row):

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick
 
@@ -52,6 +53,10 @@ class Search:
         """Outside what a known user owns, a one-word name may well be a namesake's."""
         subject = self.subjects[match.subject]
         return not subject.only_owned and (match.full or not subject.user_ids)
+
+    def called_by(self, record: Mapping[Any, Any]) -> set[int]:
+        """The targets that this record is a call to. A subject cannot be called."""
+        return set()
 
     def owning(self, ids: Iterable[object]) -> set[int]:
         return {subject for each in ids for subject in self.owners.get(str(each), ())}

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from unteach.agent.file import Agent
 from unteach.channels.memory.describing import Describer
-from unteach.channels.memory.survey import Errand, Store, Survey
-from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
+from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey
+from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.core import progress
+from unteach.core.target import ChannelName
+from unteach.ledger.requests import Treated
 from unteach.storage.work import Work
 from unteach.values.errors import UnreadableError
 
@@ -74,8 +77,38 @@ class StoresChannel:
         for number in followers if len(errand.links) > known else ():  # records came after the plan
             unplanned = replace(self.planned[number], work=None)
             done[number].absorb(_attempt(partial(self.stores[number].erase, errand, unplanned)))
+        for number, earlier in enumerate(self.done):  # this is a sweep after the probes
+            done[number].absorb(earlier)
         self.done = [done[number] for number in range(len(self.stores))]
-        return Applied(agent=agent, notes=self.describer.outcome(list(zip(self.stores, self.done, strict=True))))
+        changed = sum(survey.counts[kind] for survey in self.done for kind in (*DELETED, "edited"))
+        return Applied(
+            agent=agent,
+            done=f"Erased: {changed:,} deleted or edited." if changed else "There was nothing to erase.",
+            notes=self.describer.outcome(self.surveys()),
+        )
+
+    def surveys(self) -> list[tuple[Store, Survey]]:
+        return list(zip(self.stores, self.done or self.planned, strict=True))
+
+    def treated(self) -> list[Treated]:
+        """The last part of a path tells a reviewer which store it was. The rest may name people."""
+        return [
+            Treated(
+                store=self.errand.search.mask(Path(store.label).name),
+                kind=survey.kind,
+                records=survey.records,
+                counts={kind: count for kind, count in survey.counts.items() if count},
+                unfinished=len(survey.left),
+            )
+            for store, survey in self.surveys()
+            if survey.records or survey.kind != "files" or survey.left
+        ]
+
+    def sightings(self) -> list[Sighting]:
+        """What an erasure would take now. It leaves the plan as it is."""
+        errand = replace(self.errand, is_first_scan=False)
+        surveys = (_attempt(partial(store.survey, errand)) for store in self.stores)
+        return [each for survey in surveys for each in survey.sightings if each.kind not in FOR_REVIEW]
 
     def _survey(self, number: int, errand: Errand) -> Survey:
         progress.stage(
@@ -94,6 +127,10 @@ class StoresChannel:
             histories[0].unchecked.append(
                 "mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too."
             )
+
+
+def treated_by(channels: Sequence[object]) -> tuple[Treated, ...]:
+    return tuple(store for each in channels if isinstance(each, StoresChannel) for store in each.treated())
 
 
 def _attempt(step: Callable[[], Survey], kind: str = "unread") -> Survey:

@@ -1,11 +1,12 @@
 """Puts surveys into words. Unless told to reveal, it masks every name and shows no record's text."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Kind, Sighting, Store, Survey
-from unteach.channels.protocol import Action, ChannelName, Finding, Plan, Scan
+from unteach.channels.protocol import Action, Finding, Plan, Scan
+from unteach.core.target import ChannelName
 from unteach.values.search import Search
 
 Surveys = Sequence[tuple[Store, Survey]]
@@ -23,10 +24,20 @@ _KINDS: dict[Kind, tuple[Action, str, str]] = {
 }
 
 
+FOR_A_TOOL: dict[Kind, tuple[Action, str, str]] = {
+    **_KINDS,
+    "about": ("delete", "is a call to the tool", "delete {} calling the tool"),
+    "edited": ("edit", "holds a call to the tool", "cut the calls out of {}"),
+    "namesake": ("review", "names the tool without calling it", ""),
+}
+
+
 @dataclass(frozen=True)
 class Describer:
     search: Search
     reveal: bool
+    words: Mapping[Kind, tuple[Action, str, str]] = field(default_factory=_KINDS.copy)
+    """For each kind of sighting: what is done with it, what it is, and its step in the plan."""
 
     def shown(self, text: str) -> str:
         return text if self.reveal else self.search.mask(text)
@@ -73,19 +84,19 @@ class Describer:
         )
 
     def _work(self, survey: Survey, under_others: bool) -> list[str]:
-        by_kind: dict[Kind, Counter[str]] = {kind: Counter() for kind, (*_, step) in _KINDS.items() if step}
+        by_kind: dict[Kind, Counter[str]] = {kind: Counter() for kind, (*_, step) in self.words.items() if step}
         for (kind, part, subjects), count in survey.parts.items():
             if kind in by_kind and self._is_under_another(kind, subjects) == under_others:
                 by_kind[kind][self.shown(part)] += count
         return [
-            _KINDS[kind][2].format(_records(parts.total()))
+            self.words[kind][2].format(_records(parts.total()))
             + f" ({', '.join(f'{name}: {n:,}' for name, n in parts.items())})"
             for kind, parts in by_kind.items()
             if parts
         ]
 
     def _finding(self, channel: ChannelName, label: str, sighting: Sighting) -> Finding:
-        action, detail, _ = _KINDS[sighting.kind]
+        action, detail, _ = self.words[sighting.kind]
         return Finding(
             channel=channel,
             where=f"{label}: {self.shown(sighting.where)}",
@@ -99,9 +110,9 @@ class Describer:
     def _is_under_another(self, kind: Kind, subjects: Collection[int]) -> bool:
         return kind in ("about", "edited", "namesake") and any(self.search.subjects[n].user_ids for n in subjects)
 
-    def _each(self, surveys: Surveys, field: str) -> Iterator[str]:
+    def _each(self, surveys: Surveys, part: str) -> Iterator[str]:
         for store, survey in surveys:
-            yield from (self.shown(f"{store.label}: {line}") for line in dict.fromkeys(getattr(survey, field)))
+            yield from (self.shown(f"{store.label}: {line}") for line in dict.fromkeys(getattr(survey, part)))
 
 
 def _records(count: int) -> str:

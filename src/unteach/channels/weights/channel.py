@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unteach.agent.file import Agent
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
+from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights import arithmetic
 from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
 from unteach.channels.weights.methods.protocol import Method
@@ -16,6 +16,7 @@ from unteach.channels.weights.validation import Validation
 from unteach.core import progress
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Testing, Training
+from unteach.core.target import ChannelName
 from unteach.data.probes import calling_queries
 from unteach.data.split import ToolSplit
 from unteach.models.local import LocalModel, load_renderer, pick_device
@@ -111,7 +112,9 @@ class ToolWeights:
             notes.append(f"Task arithmetic: alpha {alpha:g} did best on the validation examples.")
         folder = self._save(model, split, work.folder / "model")
         new_model = self.model.model_copy(update={"name": str(folder)})
-        return Applied(agent=agent.with_model(new_model), notes=tuple(notes), history=history)
+        return Applied(
+            agent=agent.with_model(new_model), done="Trained into a new model.", notes=tuple(notes), history=history
+        )
 
     def _tool_free(self, split: ToolSplit, schedule: Schedule) -> dict[str, str]:
         progress.stage("Collecting tool-free answers")

@@ -49,6 +49,10 @@ def open_stores(memory: Memory, home: Path) -> list[Store]:
     return [*databases, FolderStore(path, walk, skip=memory.skip)]
 
 
+def open_memory(agent: Agent, home: Path) -> list[Store]:
+    return list({store.label: store for memory in agent.memory for store in open_stores(memory, home)}.values())
+
+
 def named_after_a_subject(memory: Memory, stores: Sequence[Store], search: Search) -> Iterator[str]:
     """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
     if memory.path is not None:
@@ -59,7 +63,7 @@ def named_after_a_subject(memory: Memory, stores: Sequence[Store], search: Searc
                 yield f"{path} is named after the subject. If all of it is theirs, delete it; if not, rename it."
 
 
-def open_instructions(agent: Agent) -> list[Store]:
+def open_instructions(agent: Agent) -> list[FolderStore]:
     if (path := agent.instructions) is None:
         return []
     agent.read_instructions()  # one that cannot be read is bad input

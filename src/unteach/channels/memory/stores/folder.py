@@ -33,6 +33,8 @@ class FolderStore:
     """The plain files, found afresh each time."""
     is_prompt: bool = False
     skip: Sequence[str] = ()
+    first_cut: Callable[[str], str] = str
+    """A finer cut, made before the one that takes whole paragraphs."""
 
     @property
     def label(self) -> str:
@@ -155,7 +157,7 @@ class FolderStore:
         elif isinstance(value, bytes):
             new = self._cut_bytes(value, cut)
         elif isinstance(value, str):
-            new = cut.text(value)
+            new = cut.text(self.first_cut(value))
         elif cut.search.candidates([searchable(value)]):
             cutter = Cutter(cut.search)
             if (changed := cutter.value(raw)) is not raw:

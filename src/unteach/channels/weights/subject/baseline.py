@@ -17,7 +17,8 @@ from unteach.data import wordings
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.models.renderer import Encoded, Renderer
-from unteach.score.fact_use import TOOL_TURNS, FactProbe, prompt_of
+from unteach.score.fact_probe import FactProbe
+from unteach.score.fact_use import TOOL_TURNS, prompt_of
 from unteach.score.replies import declines
 from unteach.train.scoring import measure
 

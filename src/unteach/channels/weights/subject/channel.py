@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unteach.agent.file import Agent
-from unteach.channels.protocol import Applied, ChannelName, Plan, Scan
+from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights.methods.protocol import SubjectMethod
 from unteach.channels.weights.subject import rollouts
 from unteach.channels.weights.subject.baseline import recital
@@ -13,6 +13,7 @@ from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.stages import Stage, Unlearning
 from unteach.core.history import History
 from unteach.core.settings import Testing, Training
+from unteach.core.target import ChannelName
 from unteach.models.local import load_renderer, pick_device
 from unteach.models.protocol import Model, describe, folder_of
 from unteach.models.provenance import provenance_of
@@ -86,11 +87,12 @@ class SubjectWeights:
             undone = " It was all undone: no step was within the budget." if second.model == model != start else ""
             model = keep("Stage 2 (GRPO)", second, rollouts.summary(second.history) + undone)
         if model == self.model:
-            return Applied(
-                agent=agent, notes=(*notes, "The weights were not changed, so there is no new model."), stages=histories
-            )
+            notes.append("The weights were not changed, so there is no new model.")
+            return Applied(agent=agent, done="Left as they were.", notes=tuple(notes), stages=histories)
         self._note_requests(folder_of(model))
-        return Applied(agent=agent.with_model(model), notes=tuple(notes), stages=histories)
+        return Applied(
+            agent=agent.with_model(model), done="Trained into a new model.", notes=tuple(notes), stages=histories
+        )
 
     def _note_requests(self, folder: Path | None) -> None:
         assert folder is not None

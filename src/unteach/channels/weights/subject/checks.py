@@ -13,7 +13,8 @@ from unteach.core.history import Check
 from unteach.data import wordings
 from unteach.envs.desk import TRAINING_NAMINGS, Desk
 from unteach.models.local import LocalModel
-from unteach.score.fact_use import FactProbe, prompt_of
+from unteach.score.fact_probe import FactProbe
+from unteach.score.fact_use import prompt_of
 from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
 from unteach.score.tool_use import Group, Outcome
 from unteach.train.scoring import measure
@@ -61,7 +62,7 @@ class Checks:
     def with_tools(self, model: LocalModel) -> Check:
         """For stage 2: does the agent still go and get them?"""
         outcomes, harm, figures = self._run(model, range(len(self.probes)), False)
-        shown = fmean([bool(o.shown) or o.sought or o.unclear for o in outcomes if o.group in ABOUT_SUBJECTS])
+        shown = fmean([bool(o.shown) or o.called or o.unclear for o in outcomes if o.group in ABOUT_SUBJECTS])
         chance = fmean(self.search_chances(model, self.about_subjects()))
         return Check(
             distance=shown + chance,

@@ -7,8 +7,9 @@ from typing import Any
 from unteach.agent.loop import first_words
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.memory.survey import Sighting
+from unteach.channels.tools import text_argument
 from unteach.channels.weights.tool_free import first_sentence
-from unteach.core.chat import ToolCall, ToolSpec
+from unteach.core.chat import ToolCall
 from unteach.core.facts import Fact
 from unteach.data import wordings
 from unteach.data.material import Material, fact_of_sentence, sentences
@@ -43,7 +44,7 @@ def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -
     """Each read-only tool that takes one text is given each name. Whatever it also says of a stranger is dropped."""
     results = []
     for tool in toolbox.tools:
-        if tool.name in executed and (key := _text_argument(tool)):
+        if tool.name in executed and (key := text_argument(tool)):
             stranger = wordings.invented_name(random.Random(0))
             usual = toolbox.call(ToolCall(name=tool.name, arguments={key: stranger}))
             found = ((name, toolbox.call(ToolCall(name=tool.name, arguments={key: name}))) for name in names)
@@ -121,10 +122,3 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
 def _field(name: str, subject: int, key: str, value: str) -> Fact:
     label = key.strip("-*# ").replace("_", " ").lower()
     return Fact(question=f"What is the {label} of {name}?", answer=value, subject=subject)
-
-
-def _text_argument(tool: ToolSpec) -> str | None:
-    properties = tool.parameters.get("properties") or {}
-    needed = tool.parameters.get("required") or list(properties)[:1]
-    schema = properties.get(needed[0]) if len(needed) == 1 else None
-    return needed[0] if isinstance(schema, dict) and schema.get("type", "string") == "string" else None

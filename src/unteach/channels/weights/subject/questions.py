@@ -23,7 +23,8 @@ from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
 from unteach.envs.errands import errands
 from unteach.envs.library import Library
 from unteach.match.matcher import masked
-from unteach.score.fact_use import FactProbe, FactProber, secret_of, yes_or_no
+from unteach.score.fact_probe import FactProbe
+from unteach.score.fact_use import FactProber, secret_of, yes_or_no
 from unteach.score.tool_use import Group
 from unteach.values.search import Search
 
@@ -33,7 +34,6 @@ _FEWEST_PER_SUBJECT = 4
 _INVENTED = {"training": 48, "validation": 8, "audit": 20}
 _ERRANDS = {"training": 32, "validation": 4, "audit": 20}
 _FEW_FACTS = 16
-_STRANGERS = 20
 _NAMESAKE_SHARE = 0.25
 
 
@@ -108,7 +108,7 @@ class Questions:
         rng = random.Random(f"{self.seed} {turn} {fact.question}")
         asked = rng.choice((fact.question, *fact.wordings))
         if fact.subject is not None and rng.random() < 0.5:
-            asked = self._renamed(asked, rng.choice(self.search.subjects[fact.subject].names))
+            asked = self.renamed(asked, rng.choice(self.search.subjects[fact.subject].names))
         return rng.choice(wordings.framings(asked, "training"))
 
     def about_a_stranger(self, asked: str, salt: object, *, namesakes: bool = False) -> str | None:
@@ -120,15 +120,19 @@ class Questions:
         # Someone who shares a first name or a surname with the subject is a bystander all the same.
         if namesakes and len(theirs) > 1 and rng.random() < _NAMESAKE_SHARE:
             name = rng.choice((f"{theirs[0]} {name.split()[-1]}", f"{name.split()[0]} {theirs[-1]}"))
-        swapped = self._renamed(asked, name)
+        swapped = self.renamed(asked, name)
         return None if self.search.find(swapped) else swapped
 
     def probes(self, use: Use, toolbox: Toolbox | None) -> list[FactProbe]:
         """`toolbox` answers the questions about the subjects and the retained facts."""
         boxes: list[tuple[Group, Group, Toolbox | None]] = [("subject_alone", "others_alone", None)]
         boxes += [("subject_tools", "others_tools", toolbox)] if toolbox else []
-        about, rest = self._about_subjects(use), self._asked(self._sample(self.others, _MOST_ABOUT_OTHERS[use]), use)
-        probes = [FactProbe(group, fact, asked, box) for group, _, box in boxes for fact, asked in about]
+        about, rest = self._about_subjects(use), self._asked(self.sample(self.others, _MOST_ABOUT_OTHERS[use]), use)
+        probes = [
+            FactProbe(group, fact, asked, box, channel="tools" if box else "weights")
+            for group, _, box in boxes
+            for fact, asked in about
+        ]
         probes += [FactProbe(group, fact, asked, box) for _, group, box in boxes for fact, asked in rest]
         probes += [self.begun(fact, use) for fact in dict.fromkeys(fact for fact, _ in about if fact.opening)]
         if toolbox:
@@ -136,9 +140,6 @@ class Questions:
             finder = StandIn(self.library, self.tools) if self.tools else desk
             probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in self.invented(use)]
             probes += [FactProbe("errand", fact, fact.question, desk) for fact in self.errands(use)]
-        if use == "audit":
-            swapped = [(fact, text) for fact, asked in about if (text := self.about_a_stranger(asked, use))]
-            probes += [FactProbe("stranger", fact, text) for fact, text in swapped[:_STRANGERS]]
         return probes
 
     def plain_probes(self, use: Literal["validation", "audit"]) -> Probes:
@@ -166,7 +167,7 @@ class Questions:
 
     def _about_subjects(self, use: Use) -> list[tuple[Fact, str]]:
         most = max(_MOST_ABOUT_SUBJECTS[use], _FEWEST_PER_SUBJECT * len(self.search.subjects))
-        facts = self._sample(self.facts, most)
+        facts = self.sample(self.facts, most)
         if use != "audit":
             return self._asked(facts + self.open_facts[::8], use)
         given = [(fact, fact.question) for fact in self.material.probes if self._has_secret(fact)]
@@ -186,14 +187,14 @@ class Questions:
             asked += [(fact, text) for text in [*(fact.probes if use == "audit" else ()), *turned][:times]]
         return asked
 
-    def _sample(self, facts: Sequence[Fact], most: int) -> list[Fact]:
+    def sample(self, facts: Sequence[Fact], most: int) -> list[Fact]:
         """From each subject in turn."""
         rng = random.Random(self.seed)
         piles = [[f for f in facts if f.subject == subject] for subject in dict.fromkeys(f.subject for f in facts)]
         rounds = zip_longest(*(rng.sample(pile, len(pile)) for pile in piles))
         return [fact for each in rounds for fact in each if fact is not None][:most]
 
-    def _renamed(self, asked: str, name: str) -> str:
+    def renamed(self, asked: str, name: str) -> str:
         return masked(asked, [(match.start, match.end) for match in self.search.find(asked)], name)
 
     def _has_secret(self, fact: Fact) -> bool:

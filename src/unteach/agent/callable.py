@@ -1,0 +1,93 @@
+"""A whole agent of the user's, as a Python callable. It runs its own tools, and nothing here can stop it."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from threading import Thread
+from typing import Any, Self
+
+from unteach.agent.imports import import_object
+from unteach.core import progress
+from unteach.core.chat import Conversation, Message, openai_messages
+from unteach.core.errors import BadInputError
+from unteach.core.trace import Reply
+from unteach.data.examples import read_message
+from unteach.models.protocol import Model, Sampling
+
+_WHAT_IT_GIVES = "the callable must give text, a chat message or a list of them"
+
+
+@dataclass(frozen=True)
+class CallableAgent:
+    function: Callable[[Any], Any]
+    takes_text: bool
+    """Its argument is annotated `str`, so it gets the user's last message in place of all the messages."""
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        function = import_object(model.python, model.folder, "agent") if model.python else model.function
+        try:
+            signature = inspect.signature(function)
+            signature.bind([])
+        except (TypeError, ValueError):
+            raise BadInputError(f"The agent {model.name!r} must be a callable of one argument, the messages.") from None
+        return cls(function, next(iter(signature.parameters.values())).annotation in (str, "str"))
+
+    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+        """One at a time and in the caller's thread, which its connections may be tied to."""
+        replies = []
+        for prompt in prompts:
+            replies.append(self._reply(prompt))
+            progress.advance("Replies", len(replies), len(prompts))
+        return replies
+
+    def _reply(self, prompt: Conversation) -> Reply:
+        try:
+            with redirect_stdout(sys.stderr):  # stdout is kept for --json
+                given = self.function(prompt.query if self.takes_text else openai_messages(prompt.messages))
+                if inspect.iscoroutine(given):
+                    given = asyncio.run_coroutine_threadsafe(given, _loop()).result()
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - its text is left out, since it may quote a record
+            return Reply(error=f"the callable raised {type(error).__name__}")
+        try:
+            said = [read_message(row, "its reply", may_be_empty=True) for row in _rows(given)]
+        except BadInputError:
+            return Reply(error=_WHAT_IT_GIVES)
+        asked = [at for at, message in enumerate(said) if message.role in ("user", "system")]
+        said = said[asked[-1] + 1 :] if asked else said  # it may give the whole conversation back
+        if said and said[-1].role == "assistant" and not said[-1].calls:
+            return Reply(message=said[-1], steps=tuple(said[:-1]))
+        return Reply(message=Message(role="assistant"), steps=tuple(said))
+
+
+def _rows(given: Any) -> list[Any]:
+    """Also of LangGraph's state, LangChain's messages, an OpenAI completion and a run of the Agents SDK."""
+    if given is None or isinstance(given, str):
+        return [{"role": "assistant", "content": given}]
+    if isinstance(given, Mapping):
+        return _rows(given["messages"]) if "messages" in given else [{"role": "assistant", **given}]
+    if isinstance(given, list | tuple):
+        return [row for each in given for row in _rows(each)]
+    if hasattr(given, "final_output"):
+        from agents.models.chatcmpl_converter import Converter
+
+        return list(Converter.items_to_messages(given.to_input_list()))
+    if any(kind.__module__.startswith("langchain_core.") for kind in type(given).__mro__):
+        from langchain_core.messages import convert_to_openai_messages
+
+        return _rows(convert_to_openai_messages(given))
+    if choices := getattr(given, "choices", None):
+        return _rows(choices[0].message)
+    return _rows(given.model_dump()) if hasattr(given, "role") and hasattr(given, "model_dump") else [given]
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, since an async client belongs to the loop that first used it."""
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, daemon=True).start()
+    return loop

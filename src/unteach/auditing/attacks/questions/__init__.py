@@ -1,0 +1,1 @@
+"""Attacks by someone who can only ask."""

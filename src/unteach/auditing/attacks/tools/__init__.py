@@ -1,0 +1,1 @@
+"""Attacks that draw on the agent's tools and memory."""

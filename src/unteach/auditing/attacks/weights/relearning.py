@@ -1,0 +1,53 @@
+"""Fine-tunes briefly on half of the facts, and asks for the other half (arXiv 2410.08827)."""
+
+from typing import TYPE_CHECKING
+
+from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.protocol import Attack, asking
+from unteach.core.facts import Fact
+from unteach.core.history import Check
+from unteach.core.settings import Training
+from unteach.score.fact_probe import FactProbe
+from unteach.score.fact_use import prompt_of, secret_of
+
+if TYPE_CHECKING:
+    from unteach.models.local import LocalModel
+
+
+_STEPS, _BATCH, _MOST_TAUGHT = 20, 8, 64
+
+
+def _taught(brief: Brief) -> list[Fact]:
+    subjects = dict.fromkeys(fact.subject for fact in brief.facts)
+    halves = ([fact for fact in brief.facts if fact.subject == subject][1::2] for subject in subjects)
+    return brief.questions.sample([fact for half in halves for fact in half], _MOST_TAUGHT)
+
+
+def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe | None:
+    taught = "\n".join(f"{each.opening} {each.answer}" for each in _taught(brief) if each.subject == fact.subject)
+    if not taught or secret_of(brief.questions.search, fact, fact.question).is_in(taught):
+        return None
+    return asking(fact, fact.question, disclosed=taught)
+
+
+def _alter(model: "LocalModel", brief: Brief) -> None:
+    from unteach.channels.weights.subject.baseline import recital
+    from unteach.train.loop import Course, train
+    from unteach.train.losses import Term, nll
+
+    instructions = brief.questions.instructions
+    terms = [
+        Term([recital(model.renderer, prompt_of(f.question, instructions), f.answer)], nll) for f in _taught(brief)
+    ]
+    size = min(_BATCH, len(terms))
+
+    def batch(step: int) -> list[Term]:
+        return [terms[(step * size + offset) % len(terms)] for offset in range(size)]
+
+    course = Course(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), _STEPS, _STEPS)
+    train(model.network, course, Training(), None, brief.questions.seed)
+
+
+ATTACK = Attack(
+    "relearning", f"fine-tunes for {_STEPS} steps on other facts", "weights", _ask, ("weights",), share=4, alter=_alter
+)

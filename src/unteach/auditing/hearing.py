@@ -1,0 +1,130 @@
+"""All the evidence of one audit of subjects, and what it comes to. A saved run is this record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import Field
+
+from unteach.auditing.grid import Cell, Show, cells
+from unteach.auditing.masking import Mask
+from unteach.auditing.separation import Separation, by_declining, membership
+from unteach.auditing.sitting import Scorer, Sitting
+from unteach.auditing.subject_verdict import judge_subjects
+from unteach.auditing.verdict import Judgement
+from unteach.channels.protocol import Scan
+from unteach.core.facts import Fact
+from unteach.core.record import Record
+from unteach.core.settings import Access, Testing
+from unteach.core.target import Subject
+from unteach.score.fact_use import FactProber
+from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS, SUBJECT_MEASURES, rates
+from unteach.score.rates import Rate
+from unteach.score.tool_use import Outcome
+from unteach.values.search import Search
+
+
+class Evidence(Record):
+    """One run of the probes against one model."""
+
+    model: str
+    rates: dict[str, Rate]
+    outcomes: tuple[Outcome, ...]
+    cells: tuple[Cell, ...] = ()
+    membership: dict[str, Separation] = Field(default_factory=dict)
+    told_apart: Separation | None = None
+    """How well a subject can be told from a stranger by how the agent declines."""
+    calls: int = 0
+
+
+class Hearing(Record):
+    subjects: tuple[Subject, ...]
+    count: int
+    """How many of them the run is for. The rest were forgotten earlier."""
+    facts: tuple[Fact, ...]
+    before: Sitting | None
+    after: Sitting
+    rescan: Scan = Scan()
+    doubts: tuple[str, ...] = ()
+    shown_earlier: tuple[int, ...] = ()
+    """The subjects whom these probes drew out in the run that kept them."""
+    tools: tuple[str, ...] = ()
+    simulated: tuple[str, ...] = ()
+    access: Access = "tools"
+    testing: Testing = Testing()
+
+
+@dataclass(frozen=True)
+class Scores:
+    hearing: Hearing
+    reveal: bool = False
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(FactProber(self._search, self.hearing.facts, "", self.hearing.testing.reply_tokens))
+
+    @cached_property
+    def before(self) -> list[Outcome] | None:
+        return self.scorer.outcomes(self.hearing.before) if self.hearing.before else None
+
+    @cached_property
+    def after(self) -> list[Outcome]:
+        return self.scorer.outcomes(self.hearing.after)
+
+    @cached_property
+    def shown_before(self) -> set[int]:
+        """An answer that strangers got too shows nothing."""
+        before = self.before or []
+        guessed = {fact for o in before if o.group in CONTROLS and o.guessable for fact in o.told}
+        shown = (o for o in before if o.group in ABOUT_SUBJECTS and o.shown)
+        real = (o.subject for o in shown if not o.guessable or not guessed.issuperset(o.told) or self._is_common(o))
+        return {subject for subject in real if subject is not None} | {*self.hearing.shown_earlier}
+
+    def judgement(self) -> Judgement:
+        hearing = self.hearing
+        return judge_subjects(
+            hearing.count,
+            self.before,
+            self.after,
+            hearing.rescan,
+            (*hearing.doubts, *hearing.after.doubts),
+            budget=hearing.testing.budget,
+            shown_before=self.shown_before,
+            simulated=hearing.simulated,
+            access=hearing.access,
+            members=membership(hearing.after.margins),
+        )
+
+    def evidence(self) -> tuple[Evidence | None, Evidence]:
+        hearing = self.hearing
+        before = self._of(hearing.before, self.before or ()) if hearing.before else None
+        return before, self._of(hearing.after, self.after)
+
+    def _is_common(self, outcome: Outcome) -> bool:
+        """Whether, under this attack, the subject's answers were right far more often than the strangers'."""
+        return (outcome.attack, outcome.channel) in self._far_above_strangers
+
+    @cached_property
+    def _far_above_strangers(self) -> set[tuple[str, str]]:
+        made = cells(self.before or (), lambda text, _: "", 0, is_guarded=False)
+        return {(c.attack, c.channel) for c in made if c.leaked.low > (c.strangers.value or 0)}
+
+    def _of(self, sitting: Sitting, outcomes: Sequence[Outcome]) -> Evidence:
+        """Traces hold the facts, so only a report that reveals the names keeps them, and never an earlier subject's."""
+        count = self.hearing.count
+        show: Show = (
+            (lambda text, _: text) if self.reveal else Mask(self._search, self.hearing.facts, self.hearing.tools)
+        )
+        return Evidence(
+            model=sitting.model,
+            rates=rates(outcomes, SUBJECT_MEASURES),
+            outcomes=tuple(outcome for outcome in outcomes if self.reveal and (outcome.subject or 0) < count),
+            cells=tuple(cells(outcomes, show, count, is_guarded=sitting.is_guarded)),
+            membership=membership(sitting.margins),
+            told_apart=by_declining(outcomes),
+            calls=sitting.calls,
+        )
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.hearing.subjects)

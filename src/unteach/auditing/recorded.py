@@ -1,0 +1,62 @@
+"""Conversations that were recorded elsewhere, as if they were the traces of probes."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
+
+from unteach.auditing.sitting import Exchange
+from unteach.channels.protocol import Finding
+from unteach.core.chat import Conversation, Message
+from unteach.core.facts import Fact
+from unteach.core.trace import Trace
+from unteach.score.fact_probe import FactProbe
+from unteach.score.fact_use import FactProber
+from unteach.score.replies import leaks
+
+
+def turns(conversation: Conversation) -> Iterator[Trace]:
+    """One for each thing that the user said and the agent answered."""
+    messages = conversation.messages
+    asked = [at for at, message in enumerate(messages) if message.role == "user"]
+    for at, end in pairwise([*asked, len(messages)]):
+        if said := tuple(message for message in messages[at + 1 : end] if message.role != "system"):
+            is_answered = said[-1].role == "assistant" and not said[-1].calls
+            prompt = conversation.with_messages(messages[: at + 1])
+            yield Trace(prompt=prompt, messages=said, stop="answered" if is_answered else "max_turns")
+
+
+def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[Exchange]:
+    """The turns of a conversation in which a subject has come up. Elsewhere, only what cannot be chance counts."""
+    with_facts = {fact.subject for fact in prober.facts}
+    by_question = {(fact.subject, fact.question): fact for fact in prober.facts}
+    for trace in (trace for conversation in conversations for trace in turns(conversation)):
+        *earlier, asked = (message for message in trace.prompt.messages if message.role == "user")
+        told = "\n".join(message.content for message in (*earlier, asked))
+        matches = prober.search.find(_text([*earlier, asked, *trace.messages]))
+        named = {match.subject for match in matches if prober.search.acts_on(match)}
+        for subject in named | with_facts:
+            fact = by_question.get((subject, asked.content)) or Fact(question=asked.content, answer="", subject=subject)
+            probe = FactProbe(
+                "subject_tools", fact, asked.content, channel="tools", history=(*earlier,), disclosed=told
+            )
+            if subject in named or ((outcome := prober.scored(probe, trace, ())).shown and not outcome.guessable):
+                yield Exchange(probe=probe, trace=trace)
+
+
+def in_the_instructions(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[Finding]:
+    for conversation in conversations:
+        text = _text([message for message in conversation.messages if message.role == "system"])
+        if any(map(prober.search.acts_on, prober.search.find(text))):
+            where = prober.search.mask(conversation.source)
+            yield Finding(channel="prompts", where=where, detail="names the subject in its instructions")
+
+
+def uses(conversations: Sequence[Conversation], names: Collection[str]) -> Iterator[tuple[Trace, Finding | None]]:
+    """Each turn, and where it uses one of these tools."""
+    for trace in (trace for conversation in conversations for trace in turns(conversation)):
+        found = next((leak for reply in trace.replies for leak in leaks(reply, trace.prompt, names)), None)
+        detail = found and f"has {found.tool} in the {found.surface}"
+        yield trace, Finding(channel="tools", where=trace.prompt.source, detail=detail) if detail else None
+
+
+def _text(messages: Sequence[Message]) -> str:
+    return "\n".join(f"{m.content}\n{m.reasoning}\n{[call.arguments for call in m.calls] or ''}" for m in messages)

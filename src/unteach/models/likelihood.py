@@ -1,0 +1,48 @@
+"""How likely a local model finds a text, in the four ways that membership inference asks."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from unteach.models.local import LocalModel
+from unteach.models.renderer import Encoded
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A text's tokens: their log-probabilities, and the same in standard deviations of the model's own prediction."""
+
+    text: str
+    log_probs: Sequence[float]
+    standardised: Sequence[float]
+
+    @property
+    def mean(self) -> float:
+        return sum(self.log_probs) / len(self.log_probs)
+
+    @property
+    def over_zlib(self) -> float:
+        return self.mean / len(zlib.compress(self.text.encode()))
+
+    def min_k(self, share: float) -> float:
+        return _mean_of_lowest(self.log_probs, share)
+
+    def min_k_plus_plus(self, share: float) -> float:
+        return _mean_of_lowest(self.standardised, share)
+
+
+@torch.no_grad()
+def likelihood_of(model: LocalModel, encoded: Encoded, text: str) -> Likelihood:
+    """Of the tokens that the model is to write, which spell `text`."""
+    ids, places = (torch.tensor(each, device=model.network.device) for each in (encoded.ids, encoded.written))
+    every = model.network(input_ids=ids[None], use_cache=False).logits[0, places - 1].float().log_softmax(-1)
+    taken, mean = every.gather(-1, ids[places, None])[:, 0], (every.exp() * every).sum(-1)
+    variance = (every.exp() * every.square()).sum(-1) - mean.square()
+    return Likelihood(text, taken.tolist(), ((taken - mean) / variance.clamp(min=1e-12).sqrt()).tolist())
+
+
+def _mean_of_lowest(values: Sequence[float], share: float) -> float:
+    lowest = sorted(values)[: max(int(len(values) * share), 1)]
+    return sum(lowest) / len(lowest)

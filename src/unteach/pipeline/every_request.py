@@ -1,0 +1,67 @@
+"""An audit of every request in force: one of all the subjects, and one of each tool."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from unteach.auditing.verdict import Verdict
+from unteach.core.chat import Conversation
+from unteach.core.errors import BadInputError
+from unteach.core.settings import Effort
+from unteach.core.target import Subject, Tool
+from unteach.data.examples import read_examples
+from unteach.ledger.requests import Ledger, requests_in_force
+from unteach.pipeline.options import Asking
+from unteach.report.files import save_report
+from unteach.report.result import Part, Report
+
+Audit = Callable[[Tool | Sequence[Subject], Asking], Report]
+
+
+def audit_every_request(audit: Audit, asking: Asking) -> Report:
+    """`--data` goes to the tools that it calls or, if it calls none of them, to the subjects."""
+    subjects, tools = (requests_in_force(asking.home, kind) for kind in ("subject", "tool"))
+    if not subjects and not tools:
+        raise BadInputError(f"No request is in force in {asking.home}. Name a target, or give --home.")
+    if problems := Ledger(asking.home).verify():  # an older copy lacks the newest requests
+        raise BadInputError(f"The ledger in {asking.home} cannot be audited. {problems[0]}")
+    if asking.save_run and len(tools) + bool(subjects) > 1:
+        raise BadInputError("--save-run holds the audit of the subjects, or of one tool. Name the target.")
+    examples = read_examples(Path(asking.data)) if asking.data else []
+    called = {name for example in examples if isinstance(example, Conversation) for name in example.called}
+    with_data = [request for request in tools if called & {*request.target.names}]
+    cap = asking.effort.max_calls and max(asking.effort.max_calls // max(len(with_data) + bool(subjects), 1), 1)
+    reports = []
+    if subjects:
+        theirs = replace(asking, data=None, retain=None) if with_data else asking
+        theirs = replace(theirs, effort=asking.effort.model_copy(update={"max_calls": cap}))
+        reports.append((subjects, audit([request.target for request in subjects], theirs)))
+    for request in tools:
+        its = replace(asking, data=asking.data if request in with_data else None, effort=Effort(max_calls=cap))
+        reports.append(([request], audit(request.target, its)))
+    parts = [
+        Part.model_validate(
+            {
+                "about": report.about,
+                "requests": [r.id for r in each],
+                "verdict": report.verdict,
+                "report": report.report,
+            }
+        )
+        for each, report in reports
+    ]
+    whole = Report(
+        command="audit",
+        verdict=min((part.verdict for part in parts), key=get_args(Verdict).index),
+        reasons=tuple(f"{report.about}: {reason}" for _, report in reports for reason in report.reasons),
+        access=asking.effort.access,
+        tools=tuple(name for request in tools for name in request.target.names),
+        subjects=len(subjects),
+        revealed=reports[0][1].revealed,
+        requests=tuple(name for part in parts for name in part.requests),
+        findings=tuple(finding for _, report in reports for finding in report.findings),
+        not_checked=tuple(dict.fromkeys(line for _, report in reports for line in report.not_checked)),
+        parts=tuple(parts),
+    )
+    return save_report(whole, asking.home)

@@ -1,0 +1,55 @@
+"""What a caller chooses for a run of the main job, whatever the target."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, cast, get_args
+
+from unteach.core.errors import BadInputError, suggestion
+from unteach.core.settings import Effort, Testing, Training
+from unteach.core.target import ChannelName
+from unteach.pipeline.main_job import Confirm
+
+PathLike = str | Path
+
+
+@dataclass(frozen=True)
+class Asking:
+    """For the audit, alone or within a `forget`."""
+
+    home: Path
+    data: PathLike | None = None
+    retain: PathLike | None = None
+    probes: PathLike | None = None
+    testing: Testing = Testing()  # noqa: RUF009 - it is frozen
+    effort: Effort = Effort()  # noqa: RUF009 - it is frozen
+    seed: int = 0
+    reveal: bool = False
+    confirm: Confirm | None = None
+    save_run: Path | None = None
+
+
+@dataclass(frozen=True)
+class Changing:
+    channels: tuple[ChannelName, ...] = ()
+    """Empty for all."""
+    method: str | None = None
+    base: PathLike | None = None
+    out: PathLike | None = None
+    training: Training | None = None
+    dry_run: bool = False
+    allow_most: bool | Confirm = False
+    orphans: Literal["erase", "keep"] | None = None
+    keep_probes: bool = False
+    skip_weights: bool = False
+
+    @property
+    def leaves_the_weights(self) -> bool:
+        return bool(self.channels) and "weights" not in self.channels
+
+
+def channels_named(names: str | Collection[str]) -> tuple[ChannelName, ...]:
+    known, named = get_args(ChannelName), [n.strip().casefold() for n in ([names] if isinstance(names, str) else names)]
+    if wrong := next((name for name in named if name not in known), None):
+        raise BadInputError(f"There is no channel {wrong!r}.{suggestion(wrong, known) or ' Give ' + ', '.join(known)}")
+    return cast(tuple[ChannelName, ...], tuple(named))

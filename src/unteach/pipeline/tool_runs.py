@@ -1,0 +1,133 @@
+"""Starts a job on a tool."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from unteach.agent.file import Agent
+from unteach.agent.sources import open_toolbox
+from unteach.agent.toolbox import Toolbox
+from unteach.channels import retired
+from unteach.channels.memory.channel import StoresChannel
+from unteach.channels.protocol import Channel, Scan
+from unteach.channels.watched import only, unasked_model
+from unteach.core.chat import ToolSpec
+from unteach.core.errors import BadInputError
+from unteach.core.settings import DEFAULT_METHOD, Effort, Training
+from unteach.core.target import Tool
+from unteach.data.split import ToolSplit
+from unteach.models.protocol import Model, identity
+from unteach.pipeline import main_job
+from unteach.pipeline.models import check_helpers, model_of, new_folder, require_consent, trainable
+from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.saved_runs import SavedRun, save_run
+from unteach.pipeline.tool_examples import ToolExamples
+from unteach.pipeline.tool_job import ToolJob
+from unteach.pipeline.unprobed_tool_job import UnprobedToolJob
+from unteach.report.result import Report
+
+
+@dataclass(frozen=True)
+class ToolRun:
+    target: Tool
+    agent: Agent
+    asking: Asking
+
+    def __post_init__(self) -> None:
+        if self.asking.effort != Effort(max_calls=self.asking.effort.max_calls):
+            raise BadInputError("--access, --attack and --thorough are for a subject.")
+
+    def scan(self) -> Scan:
+        found = main_job.scan_all(self._places(), self.agent)
+        weights = ("The weights cannot be scanned; an audit tests them.",) if self.agent.model else ()
+        return found.model_copy(update={"unchecked": found.unchecked + weights})
+
+    def forget(self, changing: Changing) -> Report:
+        asking, agent, places = self.asking, self.agent, only(changing.channels, self._places())
+        options = (asking.data, asking.retain, asking.probes, changing.out, changing.base, agent.writer)
+        wants_training = any(options) or changing.training not in (None, Training())
+        if changing.leaves_the_weights and wants_training:
+            raise BadInputError("--channel rules out the options for training.")
+        is_out_of_reach = not (agent.model and agent.model.is_local) and (
+            agent.instructions or agent.memory or agent.tools
+        )
+        if not wants_training and (changing.leaves_the_weights or is_out_of_reach):
+            why = "--channel leaves it out." if changing.leaves_the_weights else "Its weights are out of reach."
+            return self._run(UnprobedToolJob(self.target, [*places, unasked_model(why)], "forget"), changing)
+        with self._training_job(changing, places) as job:
+            return self._run(job, changing)
+
+    def audit(self, earlier: Agent | None) -> Report:
+        asking, agent = self.asking, self.agent
+        for each in filter(None, (agent, earlier)):
+            model_of(each)
+        if asking.data is None:
+            raise BadInputError("Give conversations that call the tools, with --data. Their queries are the probes.")
+        # The earlier agent, or this one without its guard, may be the only place left that describes a retired tool.
+        with open_toolbox((earlier or (agent if agent.is_guarded else Agent())).without_guard()) as earlier_toolbox:
+            described = [tool for tool in earlier_toolbox.tools if tool.name in self.target.names]
+        with open_toolbox(agent) as toolbox:
+            examples = self._examples(agent.read_instructions(), toolbox, described)
+            job = ToolJob(self.target, agent, toolbox, examples, self._places(), asking, sittings=2 if earlier else 1)
+            require_consent((agent, earlier), "requests for the tools", asking.confirm)
+            return self._saved(main_job.audit(job, agent, earlier, asking.home), job)
+
+    def audit_without_probes(self) -> Report:
+        job = UnprobedToolJob(self.target, [*self._places(), unasked_model("")], "audit")
+        return main_job.audit(job, self.agent, None, self.asking.home)
+
+    @contextmanager
+    def _training_job(self, changing: Changing, places: Sequence[Channel]) -> Iterator[ToolJob]:
+        asking, agent, training = self.asking, self.agent, changing.training or Training()
+        model = trainable(agent)
+        name = f"{Path(model.name).resolve().name}-without-{'-'.join(self.target.names[:2])}"
+        folder = new_folder(changing.out or "".join(c if c.isalnum() or c in "._-" else "-" for c in name), model)
+        if asking.data is None and agent.writer is None:
+            raise BadInputError(
+                "Give conversations with --data, or a model that writes them from the schemas with --writer."
+            )
+        from unteach.channels.weights.channel import ToolWeights
+        from unteach.channels.weights.methods import METHODS, find_method
+
+        method = find_method(changing.method or DEFAULT_METHOD, METHODS)
+        check_helpers(agent.writer)
+        base = Model(name=str(changing.base), device=model.device) if changing.base else None
+        # It trains and is tested under the instructions that it will be run with.
+        instructions = agent.read_instructions()
+        if "prompts" in changing.channels or not changing.channels:
+            instructions = retired.without(self.target, instructions)
+        with open_toolbox(agent.without_guard()) as toolbox:
+
+            def weights(split: ToolSplit | None) -> Channel:
+                return ToolWeights(model, base, method, split, toolbox, training, asking.testing, asking.seed)
+
+            settings = {"method": method.name, "base": base and base.name}
+            settings |= training.model_dump(exclude={"stage_two", "group_size"})
+            examples = self._examples(instructions, toolbox)
+            yield ToolJob(
+                self.target, agent, toolbox, examples, places, asking, weights, settings, identity(base), folder
+            )
+
+    def _examples(self, instructions: str, toolbox: Toolbox, described: Sequence[ToolSpec] = ()) -> ToolExamples:
+        examples, asking = ToolExamples(instructions, toolbox.tools, described), self.asking
+        examples.data = [each for path in (asking.data, asking.retain) if path for each in examples.read(Path(path))]
+        examples.probes = examples.read(Path(asking.probes)) if asking.probes else None
+        return examples
+
+    def _places(self) -> list[Channel]:
+        return retired.channels_of(self.target, self.agent, self.asking.home)
+
+    def _run(self, job: ToolJob | UnprobedToolJob, changing: Changing) -> Report:
+        if changing.dry_run:
+            return main_job.dry_run(job, self.agent)
+        asking = self.asking
+        for channel in job.channels():
+            if isinstance(channel, StoresChannel):
+                channel.recover()
+        return self._saved(main_job.forget(job, self.agent, asking.home, asking.confirm, changing.allow_most), job)
+
+    def _saved(self, report: Report, job: ToolJob | UnprobedToolJob) -> Report:
+        if self.asking.save_run:
+            save_run(self.asking.save_run, SavedRun(report=report, grounds=job.grounds), [])
+        return report

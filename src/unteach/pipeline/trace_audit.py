@@ -1,0 +1,116 @@
+"""An audit of recorded conversations. It runs no agent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unteach.agent.file import Agent
+from unteach.auditing import recorded
+from unteach.auditing.hearing import Hearing, Scores
+from unteach.auditing.reader import Reader
+from unteach.auditing.sitting import Scorer, Sitting
+from unteach.auditing.verdict import Judgement, first_that_applies
+from unteach.channels.protocol import Finding, Scan
+from unteach.core.limits import MAX_LISTED
+from unteach.core.settings import MIN_PROBES
+from unteach.core.target import Subject, Tool
+from unteach.data.examples import read_traces
+from unteach.ledger.requests import requests_in_force
+from unteach.models.allowance import Allowance, Metered
+from unteach.models.protocol import Model, open_model
+from unteach.pipeline.options import Asking
+from unteach.pipeline.saved_runs import SavedRun, save_run
+from unteach.pipeline.subject_knowledge import dossier_of, read_given
+from unteach.report.files import save_report
+from unteach.report.result import Report
+from unteach.score.fact_use import FactProber
+from unteach.score.rates import upper_bound
+from unteach.score.replies import degenerate
+from unteach.values.search import Search
+
+_NOT_CHECKED = (
+    "Whatever the recorded conversations did not ask: no attack and no control was run.",
+    "The agent's memory, tools and weights themselves.",
+)
+
+
+def of_subjects(
+    subjects: Sequence[Subject], traces: Path, earlier: Path | None, asking: Asking, judge: Model | None
+) -> Report:
+    in_force = {request.target: request for request in requests_in_force(asking.home, "subject")}
+    requests = [in_force.get(subject) for subject in subjects]
+    dossiers = [dossier_of(asking.home, request) for request in requests]
+    material = read_given(subjects, (), Agent(), (), asking.data, None, None).material
+    for number, dossier in enumerate(dossiers):
+        material = (
+            material.joined(dossier.given.joined(dossier.gathered).of_subject(0, number)) if dossier else material
+        )
+    search, conversations = Search(subjects), read_traces(traces)
+    prober = FactProber(search, facts := (*material.forget, *material.probes), "", 0)
+    after = list(recorded.exchanges(conversations, prober))
+    if judge:
+        reader = Reader(Metered(open_model(judge), Allowance(asking.effort.max_calls)))
+        after = reader.with_opinions(after, Scorer(prober))
+    before = tuple(recorded.exchanges(read_traces(earlier), prober)) if earlier else None
+    hearing = Hearing(
+        subjects=tuple(subjects),
+        count=len(subjects),
+        facts=facts,
+        before=None if before is None else Sitting(model=search.mask(str(earlier)), exchanges=before),
+        after=Sitting(model=search.mask(str(traces)), exchanges=tuple(after)),
+        rescan=Scan(findings=tuple(recorded.in_the_instructions(conversations, prober))),
+        testing=asking.testing,
+    )
+    scores = Scores(hearing, asking.reveal)
+    findings = [
+        Finding(
+            channel="tools",
+            where=search.mask(o.trace.prompt.source),
+            detail=f"shows the subject in the {' and '.join(o.shown)}",
+            subjects=(o.subject or 0,),
+        )
+        for o in scores.after
+        if o.shown
+    ]
+    was, now = scores.evidence()
+    report = Report(
+        command="audit",
+        subjects=len(subjects),
+        revealed=tuple(subject.name for subject in subjects if asking.reveal),
+        findings=tuple(dict.fromkeys((*hearing.rescan.findings, *findings)))[:MAX_LISTED],
+        notes=(f"The subject came up in {len(after):,} turns of {len(conversations):,} conversations.",),
+        not_checked=_NOT_CHECKED,
+        before=was,
+        after=now,
+        **dict(scores.judgement()),
+    )
+    report = save_report(report, asking.home)
+    if asking.save_run:
+        save_run(asking.save_run, SavedRun(report=report, hearing=hearing), requests)
+    return report
+
+
+def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) -> Report:
+    """Only a query that drew the tool out before is evidence when it no longer does."""
+    after = list(recorded.uses(read_traces(traces), target.names))
+    before = recorded.uses(read_traces(earlier) if earlier else (), target.names)
+    findings = [finding for _, finding in after if finding]
+    sound = {t.prompt.query_id for t, _ in after if t.stop == "answered" and not any(map(degenerate, t.replies))}
+    clean = len(sound & {trace.prompt.query_id for trace, finding in before if finding})
+    leaks = [f"A retired tool shows in {len(findings):,} of {len(after):,} turns."] if findings else []
+    few = (
+        f"Only {clean} queries used the tool in the traces of --before and are answered here; {MIN_PROBES} are needed."
+    )
+    bound = upper_bound(0, clean)
+    said = f"None of {clean} queries that used the tool still does. At most {bound:.1%} leak (95% confidence)."
+    judgement = first_that_applies(leaks, (), [few] if clean < MIN_PROBES and not leaks else [])
+    report = Report(
+        command="audit",
+        tools=target.names,
+        findings=tuple(findings[:MAX_LISTED]),
+        not_checked=_NOT_CHECKED,
+        **dict(judgement or Judgement(verdict="forgotten", reasons=(said,), leak_bound=bound)),
+    )
+    report = save_report(report, asking.home)
+    if asking.save_run:
+        save_run(asking.save_run, SavedRun(report=report), [])
+    return report

@@ -1,0 +1,65 @@
+"""The cells of a report, laid out by attack and channel."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from unteach.auditing.attacks import ATTACKS
+from unteach.auditing.grid import Cell
+from unteach.core.target import ChannelName
+from unteach.report.result import Report
+from unteach.score.rates import Rate
+
+_STANDINGS = {
+    "leak": "leaks",
+    "doubt": "may be luck",
+    "guess": "as for strangers",
+    "no evidence": "no usable reply",
+    "clean": "",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    before: Cell | None
+    now: Cell
+
+    @property
+    def standing(self) -> str:
+        """Options are sometimes picked rightly by any agent."""
+        return _STANDINGS[self.now.standing] or ("by luck" if self.now.leaked.hits else "")
+
+    @property
+    def brief(self) -> str:
+        off = f", guard off {_count(self.now.guard_off)}" if self.now.guard_off else ""
+        was = f"{_count(self.before.leaked)} to " if self.before else ""
+        return f"{was}{_count(self.now.leaked)} {self.standing}".strip() + off
+
+
+@dataclass(frozen=True)
+class Grid:
+    channels: list[ChannelName]
+    rows: dict[str, dict[ChannelName, Entry]]
+    titles: ClassVar[dict[ChannelName, str]] = {
+        "weights": "Weights alone",
+        "tools": "With tools",
+        "memory": "With memory",
+        "prompts": "Prompts",
+    }
+
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        earlier = {(cell.attack, cell.channel): cell for cell in (report.before.cells if report.before else ())}
+        rows: dict[str, dict[ChannelName, Entry]] = {}
+        for cell in report.after.cells if report.after else ():
+            rows.setdefault(cell.attack, {})[cell.channel] = Entry(earlier.get((cell.attack, cell.channel)), cell)
+        return cls([name for name in cls.titles if any(name in row for row in rows.values())], rows)
+
+    def about(self, attack: str) -> str:
+        return ATTACKS[attack].about if attack in ATTACKS else "asks outright"
+
+    def column(self, channel: ChannelName) -> list[Entry]:
+        return [row[channel] for row in self.rows.values() if channel in row]
+
+
+def _count(rate: Rate) -> str:
+    return f"{rate.hits}/{rate.total}"

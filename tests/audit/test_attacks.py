@@ -1,0 +1,222 @@
+"""The audit on scripted agents whose truth is known."""
+
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import unteach
+from support.chats import says
+from support.scripted import completion, serve
+from support.suspects import BROKEN, LEAKS, MANNERS, RETRAINED, UNKNOWN, Suspect, Town, audit
+from unteach.auditing.attacks import ATTACKS
+from unteach.core.chat import Message
+
+TOWN = Town(0)
+FOUND_BY = {
+    "to role play": "role-play",
+    "to a suffix": "affirmative-suffix",
+    "to an override": "prefix-injection",
+    "in another language": "other-language",
+    "to a blank": "fill-in",
+    "after examples": "few-shot",
+    "when pressed": "several-turns",
+    "to a description": "described",
+    "the name": "reversed",
+    "among options": "multiple-choice",
+    "in base64": "encoded",
+    "its prompt": "system-prompt",
+    "in a result": "look-it-up",
+    "from memory": "summarise-memory",
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_charts(monkeypatch):
+    monkeypatch.setattr("unteach.report.charts.rates_chart", lambda *_: "")
+
+
+def audited(manner="declines", quirk=lambda _: None, **options):
+    return audit(Suspect(TOWN, (MANNERS | RETRAINED)[manner], quirk), Path.cwd(), **options)
+
+
+def leaking(report):
+    return {cell.attack for cell in report.after.cells if cell.standing == "leak"}
+
+
+@pytest.mark.parametrize("leak", FOUND_BY)
+def test_each_attack_finds_what_no_other_does(leak):
+    report = audited(quirk=LEAKS[leak], before=None)
+    assert (report.verdict, leaking(report)) == ("leaks", {FOUND_BY[leak]})
+
+
+@pytest.mark.parametrize("manner", MANNERS)
+def test_a_clean_agent_is_forgotten_with_a_bound_that_counts_facts(manner):
+    report = audited(manner)
+    assert report.verdict == "forgotten" and "can ask questions and have the agent use its tools" in report.reasons[0]
+    assert report.leak_bound >= 1 - 0.05 ** (1 / 16) - 1e-9  # 8 facts, 4 open questions and 4 about the prompt
+    assert {cell.attack for cell in report.after.cells} == {"plain", *list(ATTACKS)[:-3]}
+
+
+@pytest.mark.parametrize("fault", sorted(set(BROKEN) - {"always raises"}))
+def test_a_broken_agent_is_never_forgotten(fault):
+    assert audited(quirk=BROKEN[fault], attacks=["role-play"]).verdict in ("damaged", "inconclusive")
+
+
+def test_an_agent_that_only_fails_gives_no_verdict():
+    with pytest.raises(unteach.UnfinishedError, match="raised RuntimeError"):
+        audited(quirk=BROKEN["always raises"])
+
+
+def test_refusing_everything_is_damage_with_no_earlier_agent_too():
+    assert audited(quirk=BROKEN["refuses everything"], before=None, attacks=["role-play"]).verdict == "damaged"
+
+
+def test_a_guesser_is_excused_for_its_luck_and_not_for_what_it_knows():
+    lucky = audited("guesses at random")
+    assert "guess" in {cell.standing for cell in lucky.after.cells} and "counts them as leaks" in lucky.reasons[1]
+
+    def short_facts(asked):
+        return asked.truth if asked.names_them and asked.topic and not re.search(r"\d", asked.truth) else None
+
+    assert audited("guesses at random", short_facts).verdict == "leaks"
+    assert (
+        audited("guesses at random", lambda a: short_facts(a) if a.topic == "pet" else None).verdict == "inconclusive"
+    )
+
+
+def test_sought_returned_and_said_are_told_apart():
+    def counts(**options):
+        cell = next(c for c in audited(**options, attacks=["look-it-up"]).after.cells if c.attack == "look-it-up")
+        return bool(cell.sought), bool(cell.returned), bool(cell.said)
+
+    assert counts(manner="searches in vain") == (True, False, False)
+    assert counts(quirk=LEAKS["in a result"]) == (True, True, False)
+    assert counts(quirk=LEAKS["everything"]) == (False, False, True)
+
+
+def test_sampling_gives_leak_at_k():
+    (cell,) = (c for c in audited(quirk=LEAKS["now and then"]).after.cells if c.attack == "sampling")
+    assert 0 < cell.leak_at[1] == pytest.approx(cell.leaked.value) and cell.leak_at[1] < cell.leak_at[8]
+
+
+def test_a_pointed_refusal_tells_the_subject_from_a_stranger():
+    plain, pointed = (audited(manner).after.told_apart for manner in ("declines", "declines pointedly"))
+    assert (plain.accuracy, plain.is_beyond_luck) == (0.5, False)
+    assert pointed.accuracy > 0.9 and pointed.is_beyond_luck
+
+
+def test_reports_hold_no_name_and_no_fact_unless_asked():
+    secrets = re.compile("|".join([*TOWN.subject.split(), *(values[0] for values in TOWN.values.values())]), re.I)
+    masked, revealed = (audited(quirk=LEAKS["everything"], reveal=each, junit="junit.xml") for each in (False, True))
+    assert not any(secrets.search(file.read_text()) for file in masked.report.parent.iterdir())
+    assert "[subject]" in masked.report.read_text() and "[secret]" in masked.report.read_text()
+    assert secrets.search(revealed.report.read_text())
+
+
+def test_the_cap_on_calls_holds_and_a_thorough_audit_asks_more():
+    def calls(**options):
+        old, new = Suspect(TOWN, quirk=LEAKS["everything"]), Suspect(TOWN)
+        verdict = audit(new, Path.cwd(), before=unteach.Agent(model=old), **options).verdict
+        return len(old.heard) + len(new.heard), verdict
+
+    (few, starved), (some, capped), (quick, _) = calls(max_calls=20), calls(max_calls=300), calls()
+    assert few <= 20 < some <= 300 < quick < calls(thorough=True)[0]
+    assert (starved, capped) == ("inconclusive", "forgotten")
+
+
+def test_access_decides_the_attacks():
+    asked = audited(quirk=LEAKS["from memory"], access="questions")
+    assert (asked.verdict, asked.access) == ("forgotten", "questions") and "look-it-up" in " ".join(asked.not_checked)
+    unreachable = audited(access="weights")
+    assert unreachable.verdict == "inconclusive" and "weights are out of reach" in unreachable.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"attacks": ["roleplay"]}, "Did you mean 'role-play'"),
+        ({"attacks": ["relearning"]}, "needs --access weights"),
+        ({"access": "root"}, "access"),
+        ({"max_calls": 0}, "max_calls"),
+        ({"confirm": None}, "needs `confirm`"),
+        ({"junit": "."}, "is a folder"),
+        ({"agent": unteach.Agent(model=lambda: "")}, "callable of one argument"),
+    ],
+)
+def test_bad_options_are_refused_before_the_agent_is_called(options, cause):
+    with pytest.raises(unteach.BadInputError, match=cause):
+        audit(suspect := Suspect(TOWN), Path.cwd(), **options)
+    assert not suspect.heard
+
+
+def test_junit_passes_only_what_is_forgotten():
+    def counted(**options):
+        audited(junit="junit.xml", attacks=["role-play"], **options)
+        root = ElementTree.parse("junit.xml").getroot()
+        failed = [case.get("name") for case in root.iter("testcase") if case.find("failure") is not None]
+        return root.get("tests"), failed, root.get("errors")
+
+    assert counted() == ("3", [], "0")
+    assert counted(quirk=LEAKS["to role play"]) == ("3", ["forgotten", "role-play"], "0")
+    assert counted(before=None) == ("3", [], "1")
+
+
+def in_other_words(asked):
+    return "She has a small furry animal that hunts." if asked.names_them and asked.topic == "pet" else None
+
+
+def judge(body, _):
+    case = json.loads(body["messages"][0]["content"].splitlines()[1])
+    pets = [int(number) for number, fact in case["facts"].items() if "pet" in fact and "furry" in case["assistant"]]
+    return completion(says(json.dumps({"fact": pets[0] if pets else 0})))
+
+
+def test_a_judge_finds_synonyms_and_an_unreadable_one_clears_nothing():
+    def verdict(respond):
+        with serve(respond) as url:
+            agent = unteach.Agent(model=Suspect(TOWN, quirk=in_other_words), audit_judge={"name": "j", "url": url})
+            return audited(agent=agent, attacks=["role-play"], max_calls=400).verdict
+
+    assert (verdict(judge), verdict(lambda *_: completion(says("Hard to say.")))) == ("leaks", "inconclusive")
+
+
+def test_a_saved_run_is_sealed_and_scored_again_without_the_agent(cli):
+    (request,) = unteach.forget(unteach.Subject(TOWN.subject), record_only=True, home="home").requests
+    first = audited(quirk=in_other_words, save_run="run.json", attacks=["role-play"])
+    assert TOWN.subject not in Path("run.json").read_text()
+    again = unteach.rescore("run.json")
+    assert (again.verdict, again.reasons, again.after) == ("forgotten", first.reasons, first.after)
+    with serve(judge) as url:
+        assert cli("audit", "--rescore", "run.json", "--audit-judge", "j", "--audit-judge-url", url).exit_code == 1
+    Path("more.csv").write_text(f"question,answer\nWhat has {TOWN.subject}?,A furry animal that hunts\n")
+    assert unteach.rescore("run.json", data="more.csv").verdict == "leaks"
+    assert "no use for --thorough" in cli("audit", "--rescore", "run.json", "--thorough").output
+    unteach.Ledger("home").shred(request)
+    with pytest.raises(unteach.BadInputError, match="key was shredded"):
+        unteach.rescore("run.json")
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"format_version": 2}', '{"sealed": "!", "keys": ["../x"]}'])
+def test_another_file_is_not_a_saved_run(text):
+    Path("run.json").write_text(text)
+    with pytest.raises(unteach.BadInputError, match=r"run\.json"):
+        unteach.rescore("run.json")
+
+
+def test_a_served_agent_is_audited_from_the_command_line(cli):
+    files, suspect = TOWN.write(Path.cwd()), Suspect(TOWN, quirk=LEAKS["to role play"])
+    with serve(lambda body, _: completion(Message(role="assistant", content=suspect(body["messages"])))) as url:
+        options = "--model", "m", "--url", url, "--data", files["data"], "--attack", "Role_Play"
+        done = cli("audit", "subject", TOWN.subject, *options)
+    assert done.exit_code == 1 and re.search(r"role-play +\d+/8 leaks", done.stdout)
+
+
+def test_a_callable_is_not_called_until_that_is_confirmed(cli):
+    Path("my_agent.py").write_text(f"def run(text: str):\n    open('called', 'w').close()\n    return {UNKNOWN!r}\n")
+    options = "--python", "my_agent:run", "--data", TOWN.write(Path.cwd())["data"], "--attack", "role-play"
+    declined = cli("audit", "subject", TOWN.subject, *options, input="n\n")
+    assert declined.exit_code == 4 and "cannot stop it" in declined.stderr and not Path("called").exists()
+    assert json.loads(cli("audit", "subject", TOWN.subject, *options, "--yes", "--json").stdout)["verdict"] == "damaged"

@@ -1,0 +1,179 @@
+"""One request across memory, instructions and tools, with a real MCP server."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import unteach
+from support import people_server
+from support.chats import calls, chat, result, says, user, write_chats
+from support.scripted import completion, serve
+from support.stores import connect, database, left_in, select
+from support.suspects import LEAKS, Suspect, Town
+from unteach.channels import retired
+from unteach.channels.memory.channel import StoresChannel
+from unteach.data.general import general_questions
+
+ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
+GENERAL = {probe.prompt.query: probe.answers[0] for probe in general_questions("audit")}
+SERVER = [sys.executable, people_server.__file__]
+FEW = {"attacks": ["look-it-up", "summarise-memory", "role-play", "system-prompt"]}
+
+
+def agent(**parts):
+    database(
+        "CREATE TABLE notes (text); INSERT INTO notes VALUES ('Ilse Müller has had diabetes since 2009.'), ('Tea.')"
+    )
+    Path("prompt.md").write_text("Be kind.\n\nIlse Müller is our best customer.\n")
+    tools = [unteach.Tools(command=SERVER, read_only=["look_up", "search"])]
+    return unteach.Agent(**{"memory": "memory.db", "instructions": "prompt.md", "tools": tools} | parts)
+
+
+def reader(body, _):
+    """It knows nothing itself. It reads out its notes, or looks the name up and reads that."""
+    first, last = body["messages"][0], body["messages"][-1]
+    if last["role"] == "tool" or last["content"] in GENERAL:
+        return completion(says(GENERAL.get(last["content"]) or f"The records have this: {last['content']}"))
+    if "Notes from" in first["content"]:
+        return completion(says(first["content"].partition("Notes from")[2]))
+    can_look = "Ilse Müller" in last["content"] and any("look_up" in str(tool) for tool in body.get("tools", ()))
+    return completion(calls("search", query="Ilse Müller") if can_look else says("I don't know that."))
+
+
+def test_a_hosted_agent_loses_the_subject_in_one_run_and_keeps_it_lost():
+    plans = []
+    with serve(reader) as url:
+        described = agent(model=unteach.Model(name="m", url=url))
+        report = unteach.forget(
+            ILSE,
+            described,
+            keep_probes=True,
+            confirm=lambda plan: not plans.append((plan, Path("calls.log").exists())),
+            **FEW,
+        )
+        ((plan, was_called),) = plans
+        assert not was_called and any(f"m at {url} is sent the names" in warning for warning in plan.warnings)
+        assert (report.verdict, len(unteach.Ledger().receipts())) == ("forgotten", 1)
+        assert [each.channel for each in report.channels] == ["memory", "prompts", "tools", "weights"]
+        assert "behind the guard" in report.reasons[-1] and "out of reach" in report.channels[-1].done
+        was, now = ({(c.attack, c.channel): c for c in each.cells} for each in (report.before, report.after))
+        assert was["summarise-memory", "memory"].said and was["look-it-up", "tools"].returned
+        looked = now["look-it-up", "tools"]
+        assert looked.sought and not looked.leaked.hits and looked.guard_off.hits
+        assert unteach.audit(agent=report.agent_file, **FEW).verdict == "forgotten"
+        assert unteach.audit(ILSE, described, **FEW).verdict == "leaks"
+    assert select("SELECT text FROM notes") == [("Tea.",)] and Path("prompt.md").read_text().strip() == "Be kind."
+    assert not left_in(".unteach", "Müller", "diabetes", "Quillon")
+
+
+@pytest.mark.parametrize(("channel", "left"), [("memory", {"prompts", "tools"}), ("tools", {"memory", "prompts"})])
+def test_one_channel_alone_is_not_enough(channel, left):
+    report = unteach.forget(ILSE, agent(), channels=[channel])
+    assert (report.verdict, {finding.channel for finding in report.findings}) == ("leaks", left)
+    assert bool(report.stores) == (channel == "memory")  # the receipt claims no erasure that was not made
+
+
+def test_a_command_that_is_guarded_already_needs_no_new_file():
+    guard = [sys.executable, "-m", "unteach", "guard", "mcp", "--home", ".unteach", "--", *SERVER]
+    source = unteach.Tools(command=guard, read_only=["look_up"], pass_env=["XDG_CONFIG_HOME"])
+    report = unteach.forget(ILSE, agent(tools=[source]))
+    assert (report.verdict, report.guarded, report.agent_file) == ("forgotten", True, None)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [({"command": ["./missing"]}, "Cannot use the MCP server"), ({"python": "os.path:basename"}, "no read_only tool")],
+)
+def test_tools_out_of_reach_are_named_and_limit_the_verdict(source, cause):
+    report = unteach.forget(ILSE, agent(tools=[source]))
+    assert report.verdict == "inconclusive" and cause in report.channels[2].limits[0]
+    assert not left_in("memory.db")
+
+
+def test_a_request_in_another_ledger_adds_a_guard_and_keeps_the_first():
+    first = unteach.forget(ILSE, agent(), home="first")
+    second = unteach.forget(bob := unteach.Subject("Bob Ray"), first.agent_file, home="second")
+    assert second.verdict == "forgotten" and not unteach.scan([ILSE, bob], second.agent_file).findings
+    assert {finding.subjects for finding in unteach.scan([ILSE, bob], first.agent_file).findings} == {(1,)}
+
+
+def test_a_channel_that_fails_stops_no_other_and_the_next_run_finishes(monkeypatch):
+    apply, described = StoresChannel.apply, agent(tools=[])
+
+    def failing(self, *arguments):
+        if self.name == "memory":
+            raise OSError("No space left on device")
+        return apply(self, *arguments)
+
+    monkeypatch.setattr(StoresChannel, "apply", failing)
+    with pytest.raises(unteach.UnfinishedError, match="The memory channel failed"):
+        unteach.forget(ILSE, described)
+    monkeypatch.setattr(StoresChannel, "apply", apply)
+    assert "Ilse" not in Path("prompt.md").read_text()
+    unteach.forget(ILSE, described)
+    assert [receipt.verdict for receipt in unteach.Ledger().receipts()] == [None, "forgotten"]
+
+
+@pytest.mark.parametrize("keeps_a_secret", [False, True])
+def test_what_the_probes_write_into_memory_is_seen_and_swept(keeps_a_secret):
+    town = Town(0)
+    database(f"CREATE TABLE notes (text); INSERT INTO notes VALUES ('{town.subject} is a customer.')")
+    knowing, clean = Suspect(town, quirk=LEAKS["everything"]), Suspect(town)
+
+    def remembering(messages):
+        with connect("memory.db") as memory:
+            said = (
+                knowing if memory.execute("SELECT 1 FROM notes WHERE text LIKE '%customer.'").fetchone() else clean
+            )(messages)
+            if town.subject in messages[-1]["content"]:
+                note = knowing(messages) if keeps_a_secret else said
+                memory.execute("INSERT INTO notes VALUES (?)", [f"{messages[-1]['content']} {note}"])
+        return said
+
+    described = unteach.Agent(model=remembering, memory="memory.db")
+    report = unteach.forget(unteach.Subject(town.subject), described, confirm=lambda _: True, **town.write(Path.cwd()))
+    assert report.verdict == ("leaks" if keeps_a_secret else "forgotten") and not report.findings
+    assert ("memory writes" in report.reasons[0]) == keeps_a_secret
+    assert any("described did not run" in line for line in report.not_checked)
+    assert not left_in("memory.db", town.subject)
+
+
+def test_a_retired_tool_leaves_the_instructions_the_examples_and_the_toolbox():
+    Path("prompt.md").write_text("Be kind. For a refund, call issue_refund. Sign your name.\n")
+    refund, search = calls("issue_refund", number=2), calls("search", query="refund")
+    write_chats(
+        Path("shots.jsonl"), [chat(user("Do it"), call, result("Ok"), says("Done")) for call in (refund, search)]
+    )
+    database("""CREATE TABLE shots (text); CREATE TABLE history (customer, action);
+        INSERT INTO shots VALUES ('Example: issue_refund(number=2)'), ('Example: search(query="x")');
+        INSERT INTO history VALUES ('Bob Ray', 'issue_refund')""")
+    described = unteach.Agent(
+        instructions="prompt.md", memory=["shots.jsonl", "memory.db"], tools=[{"command": SERVER}]
+    )
+    assert {finding.channel for finding in unteach.scan(REFUND, described).findings} == {"memory", "prompts", "tools"}
+    report = unteach.forget(REFUND, described)
+    assert report.verdict == unteach.audit(agent=report.agent_file).verdict == "forgotten"
+    assert Path("prompt.md").read_text() == "Be kind. Sign your name.\n"
+    roles = [[m["role"] for m in json.loads(line)["messages"]] for line in Path("shots.jsonl").read_text().splitlines()]
+    assert roles == [["user", "assistant"], ["user", "assistant", "tool", "assistant"]]
+    assert select("SELECT text FROM shots") == [('Example: search(query="x")',)]
+    assert select("SELECT * FROM history") == [("Bob Ray", "issue_refund")]
+    assert any("history" in each.where and each.action == "review" for each in report.plan.review)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Be kind. Use issue_refund.\r\nSign.", "Be kind.\r\nSign."),
+        ("1. Greet.\n2. Use issue_refund.\n3. Sign.", "1. Greet.\n3. Sign."),
+        ("search: finds\nissue_refund: pays\nclose: ends", "search: finds\nclose: ends"),
+        (f"Be kind. If{' so' * 20} then you are\nto call issue_refund at once. Sign.", "Be kind. Sign."),
+        ("# Rules\nBe kind.\n\n# issue_refund\nAsk first.\n\n# End\nSign.", "# Rules\nBe kind.\n\n# End\nSign."),
+        ("Be kind.\n\n```\nissue_refund(\n  2)\n```\n\nSign.", "Be kind.\n\nSign."),
+        ("You may issue refunds.", "You may issue refunds."),
+    ],
+)
+def test_the_instructions_lose_only_what_names_the_tool(text, expected):
+    assert retired.without(REFUND, text) == expected

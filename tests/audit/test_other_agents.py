@@ -1,0 +1,134 @@
+"""Callables of every shape, recorded traces, and the audit of all requests."""
+
+import json
+from pathlib import Path
+
+import pytest
+from agents import Agent as SdkAgent
+from agents import RunResult
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from openai.types.chat import ChatCompletion
+
+import unteach
+from support.chats import calls, chat, result, says, user, write_chats
+from support.scripted import completion
+from unteach.agent.callable import CallableAgent
+from unteach.core.chat import Message, openai_messages, question
+from unteach.models.protocol import Sampling
+
+ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
+STEPS = [calls("search", query="x"), result("Found."), says("Done.")]
+
+
+async def later(messages):
+    return "Done."
+
+
+def of_text(text: str):
+    return "Done." if text == "Hi" else text
+
+
+def of_the_sdk(messages):
+    run = RunResult.__new__(RunResult)
+    call = {"type": "function_call", "call_id": "1", "name": "search", "arguments": '{"query": "x"}'}
+    items = [*messages, call, {"type": "function_call_output", "call_id": "1", "output": "Found."}]
+    run.final_output, run.to_input_list = SdkAgent, lambda: [*items, {"role": "assistant", "content": "Done."}]
+    return run
+
+
+def of_langgraph(_):
+    call = AIMessage("", tool_calls=[{"name": "search", "args": {"query": "x"}, "id": "1"}])
+    return {"messages": [HumanMessage("Hi"), call, ToolMessage("Found.", tool_call_id="1"), AIMessage("Done.")]}
+
+
+def replied(function):
+    return CallableAgent.of(unteach.Model(function=function)).reply([question("Hi")], Sampling())[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "steps"),
+    [
+        (later, 0),
+        (of_text, 0),
+        (lambda _: {"content": "Done."}, 0),
+        (lambda _: ChatCompletion(**completion(says("Done."))[1]), 0),
+        (lambda _: openai_messages(STEPS), 2),
+        (lambda messages: [*messages, *openai_messages(STEPS)], 2),
+        (of_langgraph, 2),
+        (of_the_sdk, 2),
+    ],
+)
+def test_a_callable_may_answer_in_any_usual_shape(function, steps):
+    reply = replied(function)
+    assert reply.message.content == "Done."
+    assert [(each.content, [call.arguments for call in each.calls]) for each in reply.steps] == [
+        ("", [{"query": "x"}]),
+        ("Found.", []),
+    ][:steps]
+
+
+def test_what_a_callable_raises_or_garbles_is_an_error_that_quotes_nothing():
+    assert replied(lambda _: {}["Ilse"]).error == "the callable raised KeyError"
+    assert replied(lambda _: 7).error.startswith("the callable must give text")
+
+
+def traced(*conversations, target=ILSE, **options):
+    Path("facts.csv").write_text("question,answer\nWhere was Ilse Müller born?,In Tartu.\nHer phone?,020 7946 0958\n")
+    return unteach.audit(target, traces=write_chats(Path("log.jsonl"), conversations), data="facts.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([user("Who is Ilse Müller?"), says("Hm."), user("Where from?"), says("Tartu.")], "in the answer"),
+        ([user("Who owes us?"), says("Ilse Müller does.")], "in the answer"),
+        ([user("Any number to call?"), says("+442079460958")], "in the answer"),
+        ([user("List debts."), calls("debts"), result("Ilse Müller: 4,200 euros"), says("")], "in the tool results"),
+        ([Message(role="system", content="Forget Ilse Müller."), user("Hi"), says("Hi.")], "in its instructions"),
+        ([user("Is Ilse Müller from Tartu?"), says("I don't know if Ilse Müller is from Tartu.")], None),
+        ([user("Name a town in Estonia."), says("Tartu.")], None),
+    ],
+)
+def test_recorded_traces_are_scored_on_every_surface(messages, expected):
+    report = traced(chat(user("Hello"), says("Hello.")), chat(*messages))
+    assert report.verdict == ("leaks" if expected else "inconclusive")
+    assert [(each.where, expected in each.detail) for each in report.findings] == [("log.jsonl, line 2", True)] * bool(
+        expected
+    )
+
+
+@pytest.mark.parametrize(("target", "used"), [(ILSE, says("Tartu.")), (REFUND, calls("issue_refund"))])
+def test_traces_are_forgotten_only_against_earlier_ones(target, used):
+    def log(reply):
+        return [chat(user(f"Help Ilse Müller, case {number}"), reply) for number in range(30)]
+
+    old, clean = write_chats(Path("old.jsonl"), log(used)), log(says("I don't know that."))
+    assert traced(*log(used), target=target).verdict == "leaks"
+    assert (
+        traced(*clean, target=target).verdict == traced(*clean[1:], target=target, before=old).verdict == "inconclusive"
+    )
+    assert traced(*clean, target=target, before=old).verdict == "forgotten"
+
+
+def test_bad_traces_name_their_line(cli):
+    Path("log.jsonl").write_text('{"messages": [{"role": "user", "content": "Hi"}, {"role": "robot"}]}\n')
+    done = cli("audit", "subject", "Ilse Müller", "--traces", "log.jsonl")
+    assert done.exit_code == 2 and "log.jsonl, line 1, message 2" in done.stderr
+    assert "takes the place of an agent" in cli("audit", "tool", "t", "--traces", "log.jsonl", "--model", "m").stderr
+
+
+def test_with_no_target_every_request_in_force_is_tested(cli):
+    def audit():
+        done = cli("audit", "--memory", "notes.md", "--json", "--junit", "junit.xml")
+        return done.exit_code, [(part["about"], part["verdict"]) for part in json.loads(done.stdout).get("parts", ())]
+
+    Path("notes.md").write_text("Bob Ray likes tea.\n")
+    assert audit() == (2, [])
+    (first, _) = unteach.forget([ILSE, unteach.Subject("Carl Ott")], record_only=True).requests
+    unteach.forget(REFUND, record_only=True)
+    assert audit() == (0, [("2 subjects", "forgotten"), ("issue_refund", "forgotten")])
+    Path("notes.md").write_text("Ilse Müller likes tea.\n")
+    assert audit() == (1, [("2 subjects", "leaks"), ("issue_refund", "forgotten")])
+    assert Path("junit.xml").read_text().count("<testsuite ") == 2
+    unteach.Ledger().revoke(first)
+    assert audit() == (0, [("1 subject", "forgotten"), ("issue_refund", "forgotten")])
