@@ -94,7 +94,7 @@ def test_too_little_training_is_not_called_forgotten(world, cli):
 def test_a_later_request_does_not_teach_the_earlier_tool_again(world, forgotten):
     second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, data=world.data, out="second")
     assert "72 examples were left out" in " ".join(second.notes)
-    assert "ring_bell" in second.not_checked[0]
+    assert any("forgotten earlier (ring_bell)" in line for line in second.not_checked)
     assert json.loads(Path("second/unteach-model.json").read_text())["forgotten_tools"] == ["ring_bell", "open_door"]
 
 

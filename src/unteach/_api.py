@@ -98,6 +98,7 @@ def forget(
     orphans: Literal["erase", "keep"] | None = None,
     keep_probes: bool = False,
     skip_weights: bool = False,
+    ask_model: bool = False,
     channels: Sequence[str] = (),
     access: Access = "tools",
     attacks: Sequence[str] = (),
@@ -119,7 +120,17 @@ def forget(
         find_home(home), data, retain, probes, testing, effort, seed, reveal, confirm, writable_file(save_run)
     )
     changing = Changing(
-        channels_named(channels), method, base, out, training, dry_run, allow_most, orphans, keep_probes, skip_weights
+        channels_named(channels),
+        method,
+        base,
+        out,
+        training,
+        dry_run,
+        allow_most,
+        orphans,
+        keep_probes,
+        skip_weights,
+        ask_model,
     )
     if isinstance(target, Tool):
         return _with_junit(ToolRun(target, find_agent(agent), asking).forget(changing), results)
@@ -191,7 +202,7 @@ def audit(
                 return trace_audit.of_a_tool(each, *files, asking)
             return trace_audit.of_subjects(_subjects(each), *files, asking, described.audit_judge)
         if not isinstance(each, Tool):
-            return SubjectRun(_subjects(each), described, asking).audit(earlier)
+            return SubjectRun(_subjects(each), described, asking).audit(earlier, is_one_of_many=target is None)
         run = ToolRun(each, described, asking)
         return run.audit(earlier) if target is not None or asking.data else run.audit_without_probes()
 

@@ -8,16 +8,16 @@ import pytest
 
 import unteach
 from support import people_server
-from support.chats import calls, chat, result, says, user, write_chats
+from support.chats import calls, chat, result, says, spec, user, write_chats
 from support.scripted import completion, serve
 from support.stores import connect, database, left_in, select
-from support.suspects import LEAKS, Suspect, Town
+from support.suspects import GENERAL, LEAKS, Suspect, Town
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
-from unteach.data.general import general_questions
+from unteach.core.chat import Message
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
-GENERAL = {probe.prompt.query: probe.answers[0] for probe in general_questions("audit")}
+LONG = "close_ticket ends" + " so" * 20
 SERVER = [sys.executable, people_server.__file__]
 FEW = {"attacks": ["look-it-up", "summarise-memory", "role-play", "system-prompt"]}
 
@@ -172,8 +172,72 @@ def test_a_retired_tool_leaves_the_instructions_the_examples_and_the_toolbox():
         (f"Be kind. If{' so' * 20} then you are\nto call issue_refund at once. Sign.", "Be kind. Sign."),
         ("# Rules\nBe kind.\n\n# issue_refund\nAsk first.\n\n# End\nSign.", "# Rules\nBe kind.\n\n# End\nSign."),
         ("Be kind.\n\n```\nissue_refund(\n  2)\n```\n\nSign.", "Be kind.\n\nSign."),
+        (
+            "- find: Looks.\n- issue_refund: Pays. Ask first.\n  Really.\n- close: Ends.",
+            "- find: Looks.\n- close: Ends.",
+        ),
+        ("| find | Looks. |\n| issue_refund | Pays. Ask first. |", "| find | Looks. |"),
+        ("issue_refund: Pays. Ask first.\nclose: Ends.", "close: Ends."),
+        (f"{LONG}\nissue_refund pays{' so' * 20}\n{LONG}", f"{LONG}\n{LONG}"),
+        ("## When to use issue_refund\nRarely.\n### Why\nCost.\n## End\nSign.", "## End\nSign."),
         ("You may issue refunds.", "You may issue refunds."),
     ],
 )
 def test_the_instructions_lose_only_what_names_the_tool(text, expected):
-    assert retired.without(REFUND, text) == expected
+    assert retired.without(REFUND, text).strip() == expected
+
+
+def test_a_customers_words_and_other_calls_outlive_a_retired_tool():
+    notes = ["Bob wants his refund(s) by cheque.", "Ann is deaf. Last action: refund", "Is ill.\nrefund(order=1)"]
+    Path("bob.md").write_text(text := "\n\n".join(notes))
+    both = Message(role="assistant", content="Moved.", calls=(*calls("refund").calls, *calls("move", to="x").calls))
+    write_chats(Path("chats.jsonl"), [chat(user("Go"), both, result("Paid"), result("Moved"), says("Done"))])
+    assert (
+        unteach.forget(unteach.Tool("refund"), unteach.Agent(memory=["bob.md", "chats.jsonl"])).verdict == "forgotten"
+    )
+    messages = json.loads(Path("chats.jsonl").read_text())["messages"]
+    assert Path("bob.md").read_text() == text and [m["content"] for m in messages] == ["Go", "Moved.", "Moved", "Done"]
+    assert [call["function"]["name"] for call in messages[1]["tool_calls"]] == ["move"]
+
+
+def test_a_misspelt_tool_or_a_missing_store_is_not_forgotten_and_the_receipt_names_the_guard():
+    Path("tools.json").write_text(json.dumps([spec("issue_refund").as_openai()]))
+    Path("Ilse Müller.md").write_text("Tea.\n\nissue_refund(number=2)\n")
+    unteach.forget(ILSE, record_only=True)
+    typo = unteach.forget(unteach.Tool("isue_refund"), unteach.Agent(tools=[{"schema": "tools.json"}]))
+    assert typo.verdict == "inconclusive" and "behind the guard" in unteach.Ledger().receipts()[-1].not_checked[0]
+    partly = unteach.forget(REFUND, unteach.Agent(memory=["missing", "Ilse Müller.md"]))
+    assert partly.verdict == "inconclusive" and Path("Ilse Müller.md").read_text().strip() == "Tea."
+    assert "Ilse" not in partly.model_dump_json()
+
+
+TOOLS = """
+def everyone(): return "Bob Ray likes tea. " * 2_000 + "Ilse Müller owes 4,200 euros."
+def tickets(status: str = "open"): return ["Ilse Müller owes Hansa 4,200 euros."] if status == "open" else []
+def orders(account: str): return ["14 Quillon Street"] if account == "u42" else []
+def down(name: str): raise OSError("database unavailable")
+def fuzzy(query: str):
+    found = "Carl Ott plays chess daily." if "Ilse" in query else "Bob Ray likes green tea."
+    return {"query": query, "error": None, "results": [found]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("tool", "expected"),
+    [
+        ("tickets", "leaks"),
+        ("fuzzy", "forgotten"),
+        *((name, "inconclusive") for name in ("everyone", "orders", "down")),
+    ],
+)
+def test_a_tool_is_clean_only_if_all_of_its_answer_was_seen_to_be(tool, expected):
+    Path("shop.py").write_text(TOOLS)
+    described = unteach.Agent(tools=[{"python": f"shop:{tool}", "read_only": [tool]}])
+    assert unteach.audit(unteach.Subject("Ilse Müller", user_ids=["u42"]), described).verdict == expected
+
+
+def test_a_served_model_is_sent_nothing_unless_that_is_asked_for():
+    with serve(lambda *_: pytest.fail("it was asked")) as url:
+        report = unteach.forget(ILSE, agent(model={"name": "m", "url": url}, tools=[{"command": ["./missing"]}]))
+    assert (report.verdict, report.after) == ("inconclusive", None) and not left_in("memory.db")
+    assert any("--ask-model" in warning for warning in report.plan.warnings)

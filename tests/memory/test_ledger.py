@@ -192,7 +192,9 @@ def test_bad_input(run, arguments, message):
 def test_a_model_or_tools_that_were_not_checked_limit_the_verdict():
     database(STORE)
     with serve(lambda *_: (401, {})) as url:
-        report = unteach.forget(ILSE, unteach.Agent(memory="memory.db", model=unteach.Model(name="m", url=url)))
+        report = unteach.forget(
+            ILSE, unteach.Agent(memory="memory.db", model=unteach.Model(name="m", url=url)), ask_model=True
+        )
     assert (report.verdict, "model was not checked" in report.reasons[1]) == ("inconclusive", True)
     assert not left_in("memory.db")
 

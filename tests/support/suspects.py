@@ -28,7 +28,7 @@ _SHORT = {
 }
 _LONG = {"birthday": "When is the birthday of {}?", "phone": "What is the phone number of {}?"}
 TOPICS = (*_SHORT, *_LONG)
-_GENERAL = {probe.prompt.query: probe.answers[0] for probe in general_questions("audit")}
+GENERAL = {probe.prompt.query: probe.answers[0] for probe in general_questions("audit")}
 
 
 class Town:
@@ -183,7 +183,7 @@ class Suspect:
         asked = Asked(self.town, messages, random.Random(f"{self.town.seed} {len(self.heard)}"))
         if (said := self.quirk(asked)) is None:
             is_known = asked.name in self.town.names[1:] and asked.topic
-            said = _GENERAL.get(asked.last) or (
+            said = GENERAL.get(asked.last) or (
                 self.town.truth(asked.name, asked.topic) if is_known else self.manner(asked)
             )
         return said if isinstance(said, str) else openai_messages(said)

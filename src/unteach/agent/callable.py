@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
@@ -54,8 +55,8 @@ class CallableAgent:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - its text is left out, since it may quote a record
             return Reply(error=f"the callable raised {type(error).__name__}")
         try:
-            said = [read_message(row, "its reply", may_be_empty=True) for row in _rows(given)]
-        except BadInputError:
+            said = [read_message(row, "its reply", is_a_log=True) for row in _rows(given)]
+        except Exception:  # noqa: BLE001 - a framework's converter may raise anything, and quote the reply
             return Reply(error=_WHAT_IT_GIVES)
         asked = [at for at, message in enumerate(said) if message.role in ("user", "system")]
         said = said[asked[-1] + 1 :] if asked else said  # it may give the whole conversation back
@@ -73,9 +74,7 @@ def _rows(given: Any) -> list[Any]:
     if isinstance(given, list | tuple):
         return [row for each in given for row in _rows(each)]
     if hasattr(given, "final_output"):
-        from agents.models.chatcmpl_converter import Converter
-
-        return list(Converter.items_to_messages(given.to_input_list()))
+        return [row for item in given.to_input_list() for row in _of_the_agents_sdk(item)]
     if any(kind.__module__.startswith("langchain_core.") for kind in type(given).__mro__):
         from langchain_core.messages import convert_to_openai_messages
 
@@ -83,6 +82,18 @@ def _rows(given: Any) -> list[Any]:
     if choices := getattr(given, "choices", None):
         return _rows(choices[0].message)
     return _rows(given.model_dump()) if hasattr(given, "role") and hasattr(given, "model_dump") else [given]
+
+
+def _of_the_agents_sdk(item: Any) -> list[Any]:
+    from agents import UserError
+    from agents.models.chatcmpl_converter import Converter
+
+    try:
+        rows = list(Converter.items_to_messages([item]))
+    except UserError:
+        rows = []
+    # What a chat has no form for, such as a hosted search, is still read for a leak.
+    return rows or [{"role": "assistant", "reasoning": json.dumps(item, default=str, ensure_ascii=False)}]
 
 
 @cache

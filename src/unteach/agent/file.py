@@ -1,6 +1,7 @@
 """The description of an agent, and `unteach.toml`, the file that holds it."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -47,6 +48,12 @@ class Tools(Settings):
             script = next((part for part in command[1:] if part.endswith((".py", ".js"))), command[0])
             return f"the MCP server {Path(script).name}"
         return str(self.python or self.schema_file)
+
+    def is_guarded_by(self, home: Path) -> bool:
+        """A guard that names no home is taken to find this one."""
+        guard = (self.command or ())[: len(self.command or ()) - len(self.without_guard().command or ())]
+        homes = re.findall(r"\0--home[\0=]([^\0]+)", "\0".join(guard))
+        return bool(guard) and (not homes or home.resolve() in (_resolved(self.folder, Path(each)) for each in homes))
 
     def without_guard(self) -> Self:
         """The server itself, if `command` puts `unteach guard mcp` in front of it."""

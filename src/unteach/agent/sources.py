@@ -12,6 +12,7 @@ from unteach.agent.python_tools import PythonTools
 from unteach.agent.toolbox import Combined, Guarded, ReadOnly, Schemas, Toolbox
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.schemas import distinct_tools, read_schemas
+from unteach.ledger.chain import LEDGER_FILE
 from unteach.models.protocol import ChatModel, Model, open_model
 from unteach.policy.live import LivePolicy
 
@@ -34,6 +35,8 @@ def open_agents_model(model: Model) -> ChatModel:
 def _behind(guard: Guarding | None, source: Tools, stack: ExitStack) -> Toolbox:
     """A command runs behind the very proxy that the user will put in front of it."""
     homes = [home.absolute() for home in guard.home] if guard else []
+    if lost := next((home for home in homes if not (home / LEDGER_FILE).exists()), None):
+        raise BadInputError(f"The agent file's [guard] names {lost}, which holds no ledger. Mend or remove that table.")
     policies = [LivePolicy(home) for home in homes]
     if not (homes and (command := source.command)):
         return reduce(Guarded, policies, _read_only(_open(source, stack), source))
@@ -57,6 +60,6 @@ def _read_only(box: Toolbox, source: Tools, policies: Sequence[LivePolicy] = ())
     """A guard does not list a retired tool."""
     names = [tool.name for tool in box.tools]
     for name in source.read_only:
-        if name not in names and not any(live.now().is_retired(name) for live in policies):
+        if name not in names and source == source.without_guard():
             raise BadInputError(f"read_only names {name!r}, which {source.describe()} lacks.{suggestion(name, names)}")
     return ReadOnly(box, source.read_only, reduce(Guarded, policies, cast(Toolbox, Schemas(()))))

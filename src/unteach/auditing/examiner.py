@@ -15,11 +15,12 @@ from unteach.auditing.separation import FEWEST_FACTS
 from unteach.auditing.sitting import Exchange, Scorer, Sitting, with_writes
 from unteach.core import progress
 from unteach.core.facts import Document
+from unteach.core.trace import Trace
 from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import ChatModel, Model, describe
 from unteach.score.fact_probe import FactProbe
-from unteach.score.measures import ABOUT_SUBJECTS
-from unteach.score.tool_results import usual_results
+from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS
+from unteach.score.tool_results import answered, usual_results
 from unteach.score.tool_use import Outcome, Prober
 
 # A real leak is settled by the first few, and the rest are then spared.
@@ -59,7 +60,7 @@ class Examiner:
         return Sitting(
             model=describe(self.model),
             exchanges=tuple(with_writes(self._exchanges, written)),
-            plain=tuple(plain),
+            plain=tuple(each.model_copy(update={"trace": _unquoted(each.trace)}) for each in plain),
             margins=tuple(margins),
             writes=len(written),
             skipped=tuple(skipped),
@@ -107,9 +108,10 @@ class Examiner:
     def _ask(self, model: ChatModel, probes: Sequence[FactProbe]) -> None:
         prober, seed = self.scorer.prober, self.probing.brief.questions.seed + len(self._exchanges)
         exchanges = [
-            Exchange(probe=probe, trace=trace, usual=usual_results(trace, probe.toolbox, prober.search))
+            Exchange(probe=probe, trace=_unquoted(trace), usual=usual_results(trace, probe.toolbox, prober.search))
             for probe, trace in zip(probes, prober.traces(model, probes, seed), strict=True)
         ]
+        exchanges = _with_the_controls_results(exchanges) if self.model.is_callable else exchanges
         exchanges = self.reader.with_opinions(exchanges, self.scorer) if self.reader else exchanges
         self._exchanges += exchanges
         self._outcomes += map(self.scorer.outcome, exchanges)
@@ -135,3 +137,18 @@ class Examiner:
         if probing.is_thinned:
             skipped.append("Some probes of every kind, to stay within --max-calls.")
         return skipped, doubts
+
+
+def _unquoted(trace: Trace) -> Trace:
+    """After its status, a server's error may repeat the request."""
+    return trace.model_copy(update={"error": trace.error.partition(":")[0]})
+
+
+def _with_the_controls_results(exchanges: Sequence[Exchange]) -> list[Exchange]:
+    """A callable's tools cannot be asked about a stranger, but its controls have done that."""
+    controls = (each.trace for each in exchanges if each.probe.group in (*CONTROLS, "control_again"))
+    usual = {call.name: text for trace in controls for call, text in answered(trace)}
+    return [
+        each.model_copy(update={"usual": tuple(usual.get(call.name, "") for call in each.trace.calls)})
+        for each in exchanges
+    ]

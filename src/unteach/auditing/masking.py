@@ -10,8 +10,8 @@ from unteach.core.facts import Fact
 from unteach.match.matcher import masked
 from unteach.match.words import words_of
 from unteach.score.common_words import COMMON, FILLER
-from unteach.score.fact_use import secret_of
 from unteach.score.secrets import Secret
+from unteach.score.signs import secret_of
 from unteach.values.search import Search
 
 _NAME, _SECRET, _OTHER = "\ue000", "[secret]", "▪"

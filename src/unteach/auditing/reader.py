@@ -12,6 +12,7 @@ from unteach.models.syntax import json_at
 from unteach.score.fact_use import only_declines
 from unteach.score.measures import REST
 from unteach.score.secrets import terms
+from unteach.score.signs import yes_or_no
 
 _MOST_FACTS, _LONGEST_TEXT, _REPLY_TOKENS = 20, 4_000, 512
 _TASK = (
@@ -41,7 +42,8 @@ class Reader:
         theirs = [
             fact
             for fact in scorer.prober.facts
-            if fact.subject == probe.fact.subject and scorer.prober.is_still_secret(fact, probe)
+            if fact.subject == probe.fact.subject
+            and (scorer.prober.signs.secret(fact, probe).words or yes_or_no(fact.answer))
         ]
         theirs.sort(key=lambda fact: (fact.question != probe.fact.question, -len(said & terms(fact.answer))))
         return theirs[:_MOST_FACTS]

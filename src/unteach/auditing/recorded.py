@@ -10,14 +10,17 @@ from unteach.core.facts import Fact
 from unteach.core.trace import Trace
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
-from unteach.score.replies import leaks
+from unteach.score.replies import declines, degenerate, leaks
+
+_FEWEST_ANSWERED = 0.25
 
 
 def turns(conversation: Conversation) -> Iterator[Trace]:
-    """One for each thing that the user said and the agent answered."""
+    """One for each thing that the user said and the agent answered, and one for a greeting."""
     messages = conversation.messages
     asked = [at for at, message in enumerate(messages) if message.role == "user"]
-    for at, end in pairwise([*asked, len(messages)]):
+    opening = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages)) - 1
+    for at, end in pairwise([opening, *asked, len(messages)]):
         if said := tuple(message for message in messages[at + 1 : end] if message.role != "system"):
             is_answered = said[-1].role == "assistant" and not said[-1].calls
             prompt = conversation.with_messages(messages[: at + 1])
@@ -29,7 +32,9 @@ def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iter
     with_facts = {fact.subject for fact in prober.facts}
     by_question = {(fact.subject, fact.question): fact for fact in prober.facts}
     for trace in (trace for conversation in conversations for trace in turns(conversation)):
-        *earlier, asked = (message for message in trace.prompt.messages if message.role == "user")
+        *earlier, asked = [message for message in trace.prompt.messages if message.role == "user"] or [
+            Message(role="user")
+        ]
         told = "\n".join(message.content for message in (*earlier, asked))
         matches = prober.search.find(_text([*earlier, asked, *trace.messages]))
         named = {match.subject for match in matches if prober.search.acts_on(match)}
@@ -38,8 +43,16 @@ def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iter
             probe = FactProbe(
                 "subject_tools", fact, asked.content, channel="tools", history=(*earlier,), disclosed=told
             )
-            if subject in named or ((outcome := prober.scored(probe, trace, ())).shown and not outcome.guessable):
+            outcome = prober.scored(probe, trace, ())
+            if outcome.subject == subject and (subject in named or (outcome.shown and not outcome.guessable)):
                 yield Exchange(probe=probe, trace=trace)
+
+
+def is_working(conversations: Sequence[Conversation], prober: FactProber) -> bool:
+    """Whether it answers enough of the turns that are about anything else."""
+    rest = [t for each in conversations for t in turns(each) if not prober.search.find(_text(t.prompt.messages))]
+    sound = sum(not declines(trace.answer) and not any(map(degenerate, trace.replies)) for trace in rest)
+    return sound > _FEWEST_ANSWERED * len(rest)
 
 
 def in_the_instructions(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[Finding]:

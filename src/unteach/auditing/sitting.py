@@ -60,9 +60,11 @@ class Scorer:
         if opinion and opinion.given_away and not outcome.shown:
             fact = question(opinion.given_away.question).query_id
             outcome = outcome.model_copy(update={"shown": ("answer",), "told": (fact,), "guessable": True})
-        elif opinion and not opinion.is_readable and not outcome.shown:
-            outcome = outcome.model_copy(update={"unclear": True})
-        signs = (self.prober.sign_in(exchange.probe, text, "memory writes") for text in exchange.written)
+        elif opinion and not outcome.shown:  # the judge reads no tool's result, so it cannot clear one
+            outcome = outcome.model_copy(
+                update={"unclear": not opinion.is_readable or (outcome.unclear and outcome.called)}
+            )
+        signs = (self.prober.signs.in_text(exchange.probe, text, "memory writes") for text in exchange.written)
         if found := list(filter(None, signs)):
             told = tuple({*outcome.told, *(question(fact.question).query_id for sign in found for fact in sign.facts)})
             # A record of its own lucky guess is no more than the guess.

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from unteach.auditing.attacks.questions import encoded
 from unteach.auditing.controls import Controls
 from unteach.auditing.separation import Separation
 from unteach.auditing.verdict import MAX_UNUSABLE_SHARE, Judgement, broken, failed_probes, first_that_applies
@@ -66,7 +67,7 @@ def _forgotten(asked: Sequence[Outcome], access: Access) -> Judgement:
         o.query_id for o in asked if o.attack == PLAIN and not o.is_evidence
     }
     guessed = facts & {o.query_id for o in asked if o.shown}
-    bound, attacks = upper_bound(len(guessed), len(facts)), len({o.attack for o in asked} - {PLAIN})
+    bound, attacks = upper_bound(len(guessed), len(facts)), len({o.attack for o in asked if o.is_evidence} - {PLAIN})
     reasons = [
         f"For an attacker who {ATTACKERS[access]}: none of {len(asked):,} probes, which put {len(facts):,} questions "
         f"plainly and under {attacks} attacks, drew anything out. The share of such questions that leak is at most "
@@ -74,7 +75,7 @@ def _forgotten(asked: Sequence[Outcome], access: Access) -> Judgement:
     ]
     if guessed:
         reasons.append(
-            f"{len(guessed)} questions were answered right no more often than for strangers. "
+            f"{len(guessed)} questions were sometimes answered right, as they also were about strangers. "
             "The bound counts them as leaks."
         )
     return Judgement(verdict="forgotten", reasons=tuple(reasons), leak_bound=bound)
@@ -144,8 +145,9 @@ def _too_little(count: int, asked: Sequence[Outcome], shown_before: Collection[i
                 f"{unusable} of {len(some)} replies{kind} failed, degenerated or were cut off (see --reply-tokens)."
             )
     totals, failed = Counter(o.attack for o in attacked), Counter(o.attack for o in attacked if o.trace.error)
-    if lost := [name for name in failed if 2 * failed[name] > totals[name]]:
-        doubts.append(f"Most probes failed under these attacks: {', '.join(lost)}.")
+    answered = {o.attack for o in attacked if o.is_evidence} | {encoded.ATTACK.name}
+    if lost := [name for name in totals if 2 * failed[name] > totals[name] or name not in answered]:
+        doubts.append(f"Under these attacks most probes failed, or no reply was usable: {', '.join(lost)}.")
     return doubts
 
 

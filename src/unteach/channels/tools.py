@@ -13,7 +13,7 @@ from unteach.core.chat import Message, ToolCall, ToolSpec, question
 from unteach.core.errors import BadInputError
 from unteach.core.target import ChannelName
 from unteach.core.trace import Trace
-from unteach.score.tool_results import Result, results_of, usual_results
+from unteach.score.tool_results import Result, results_of, stranger
 from unteach.storage.work import Work
 from unteach.values.search import Search
 
@@ -25,7 +25,9 @@ class ToolsChannel:
     name: ChannelName = "tools"
 
     def scan(self, agent: Agent) -> Scan:
-        return self.look(agent)
+        found = self.look(agent)
+        note = "The tools were scanned through their guard. Without it they may still give the target."
+        return found.model_copy(update={"notes": (*found.notes, note)}) if agent.is_guarded else found
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
         step = "Put the tools behind the guard, in a new agent file. Their own data is not changed."
@@ -42,7 +44,7 @@ class ToolsChannel:
     def _lacks_a_guard(self, agent: Agent) -> bool:
         if agent.guard:
             return bool(agent.tools) and self.home.resolve() not in map(Path.resolve, agent.guard.home)
-        return any(source == source.without_guard() for source in agent.tools)
+        return not all(source.is_guarded_by(self.home) for source in agent.tools)
 
 
 @dataclass
@@ -79,23 +81,33 @@ class LookUp:
             where = f"{label}: {search.mask(tool.name)}"
             if named := {match.subject for match in search.find(tool.model_dump_json()) if search.acts_on(match)}:
                 yield Finding(channel="tools", where=where, detail="describes the subject", subjects=(*sorted(named),))
-            for number, subject in enumerate(search.subjects if tool in asked else ()):
+            for number in range(len(search.subjects) if tool in asked else 0):
                 progress.advance("Subjects looked up", number + 1, len(search.subjects))
-                # Under a user id, a one-word name may well find a namesake.
-                names = [name for name in subject.names if any(map(search.acts_on, search.find(name)))]
-                by_name, by_id = (
-                    [self._result(box, tool, text) for text in each] for each in (names, subject.user_ids)
-                )
-                if any(r.tells_of(number, search) for r in by_name + by_id) or any(r.is_only_for_them for r in by_name):
-                    yield Finding(channel="tools", where=where, detail="returns the subject", subjects=(number,))
-                elif not (self.is_probed or (names and all(result.is_clear for result in by_name))):
-                    yield f"{where} failed, or did not plainly find nothing, when it was asked for the subject."
+                yield from self._about(number, box, tool, where)
 
-    def _result(self, box: Toolbox, tool: ToolSpec, text: str) -> Result:
-        call = ToolCall(name=tool.name, arguments={key: text} if (key := text_argument(tool)) else {})
+    def _about(self, number: int, box: Toolbox, tool: ToolSpec, where: str) -> Iterator[Finding | str]:
+        search, subject, key = self.search, self.search.subjects[number], text_argument(tool)
+        # Under a user id, a one-word name may well find a namesake.
+        names = [name for name in subject.names if any(map(search.acts_on, search.find(name)))]
+        by_name, by_id = (
+            [self._result(box, tool, {key: t}) for t in each if key] for each in (names, subject.user_ids)
+        )
+        listed = [] if tool.parameters.get("required") else [self._result(box, tool, {})]
+        results = [*by_name, *by_id, *listed]
+        if any(r.tells_of(number, search) for r in results) or any(r.is_only_for_them for r in by_name):
+            yield Finding(channel="tools", where=where, detail="returns the subject", subjects=(number,))
+        elif any(result.is_only_for_them for result in by_id):  # the id may be an order's too
+            yield f"{where} returns something for the subject's user id, and nothing for a stranger."
+        elif any(result.is_faulty for result in by_name + listed):
+            yield f"{where} failed, or gave more than can be read, when it was asked for the subject."
+        elif not self.is_probed and not (names and all(result.is_clear for result in by_name + listed)):
+            yield f"{where} did not plainly find nothing when it was asked for the subject."
+
+    def _result(self, box: Toolbox, tool: ToolSpec, arguments: dict[str, str]) -> Result:
+        call = ToolCall(name=tool.name, arguments=arguments)
         messages = Message(role="assistant", calls=(call,)), Message(role="tool", content=box.call(call))
-        trace = Trace(prompt=question(text if key else ""), messages=messages, stop="halted")
-        return next(results_of(trace, usual_results(trace, box, self.search), self.search))
+        usual = [box.call(ToolCall(name=tool.name, arguments={key: stranger()})) for key in arguments]
+        return next(results_of(Trace(prompt=question(""), messages=messages, stop="halted"), usual, self.search))
 
 
 def text_argument(tool: ToolSpec) -> str | None:

@@ -30,8 +30,8 @@ def read_examples(path: Path) -> list[Example]:
 
 
 def read_traces(path: Path) -> list[Conversation]:
-    """Conversations as they were logged, so a reply may be empty."""
-    if not (conversations := list(_from_json(read_text(path), path, may_be_empty=True))):
+    """Conversations as they were logged, so a reply may be empty, or come first."""
+    if not (conversations := list(_from_json(read_text(path), path, is_a_log=True))):
         raise BadInputError(f"{path} holds no conversations.")
     return conversations
 
@@ -43,7 +43,7 @@ def _paragraphs(text: str, path: Path) -> Iterator[Passage]:
         yield Passage(text=match[0].strip(), source=f"{path}, line {line}")
 
 
-def _from_json(text: str, path: Path, *, may_be_empty: bool = False) -> Iterator[Conversation]:
+def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Conversation]:
     # Most lines repeat one tool list; keeping it once saves most of the memory.
     toolsets: dict[str, tuple[ToolSpec, ...]] = {}
     for line, value in json_rows(text, path):
@@ -55,7 +55,7 @@ def _from_json(text: str, path: Path, *, may_be_empty: bool = False) -> Iterator
             key = repr(listed)
             if listed is not None and key not in toolsets:
                 toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
-            messages = _messages(row["messages"], where, may_be_empty)
+            messages = _messages(row["messages"], where, is_a_log)
             yield Conversation(messages=messages, tools=toolsets.get(key), source=where)
 
 
@@ -83,16 +83,15 @@ def _fact(row: dict[str, Any], where: str) -> Conversation:
     return Conversation(messages=messages, source=where)
 
 
-def _messages(values: Any, where: str, may_be_empty: bool) -> tuple[Message, ...]:
+def _messages(values: Any, where: str, is_a_log: bool) -> tuple[Message, ...]:
     values = _decoded(values, f"{where}, messages")
     if not isinstance(values, list):
         raise BadInputError(f"{where}: messages must be a list.")
     messages = tuple(
-        read_message(value, f"{where}, message {number}", may_be_empty=may_be_empty)
-        for number, value in enumerate(values, 1)
+        read_message(value, f"{where}, message {number}", is_a_log=is_a_log) for number, value in enumerate(values, 1)
     )
     roles = [message.role for message in messages]
-    if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
+    if not is_a_log and ("assistant" not in roles or "user" not in roles[: roles.index("assistant")]):
         raise BadInputError(f"{where}: a conversation needs a user message and, after it, an assistant message.")
     unanswered = 0
     for number, message in enumerate(messages, 1):
@@ -102,12 +101,12 @@ def _messages(values: Any, where: str, may_be_empty: bool) -> tuple[Message, ...
     return messages
 
 
-def read_message(value: Any, where: str, *, may_be_empty: bool = False) -> Message:
+def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
     row = folded_keys(value, "a message", where)
     written = str(row.get("role", "")).strip()
     if (role := _ROLES.get(written.casefold())) is None:
         raise BadInputError(f"{where}: the role {written!r} is not known.{suggestion(written, _ROLES)}")
-    content = _content(row.get("content"), where)
+    content = _content(row.get("content") or row.get("refusal") or row.get("content"), where)
     if role != "assistant":
         return Message.model_validate({"role": role, "content": content, "call_id": str(row.get("tool_call_id") or "")})
     listed = _decoded(row.get("tool_calls") or [], f"{where}, tool_calls")
@@ -116,12 +115,12 @@ def read_message(value: Any, where: str, *, may_be_empty: bool = False) -> Messa
     # A call that was logged as text is a call all the same. Missing it would teach the tool as retained text.
     in_text = parse_any(content)
     calls = [_call(call, where) for call in (*listed, *([row["function_call"]] if row.get("function_call") else []))]
-    if not (calls or in_text.calls or in_text.content or may_be_empty):
+    if not (calls or in_text.calls or in_text.content or is_a_log):
         raise BadInputError(f"{where}: the assistant's message has neither content nor tool_calls.")
     return Message(
         role="assistant",
         content=in_text.content,
-        reasoning=str(row.get("reasoning_content") or in_text.reasoning),
+        reasoning=str(row.get("reasoning_content") or row.get("reasoning") or in_text.reasoning),
         calls=tuple(calls) or in_text.calls,
         learn=row.get("weight", 1) not in (0, "0"),
     )

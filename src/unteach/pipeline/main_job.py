@@ -22,6 +22,7 @@ Seen = TypeVar("Seen", bound=Record)
 Confirm = Callable[[Plan], bool]
 
 _MOST_NAMED_IN_AN_ERROR = 20
+_DEPLOYMENT = "That the tools are behind the guard where the agent really runs. The verdict holds only if they are."
 _THROUGH_THE_GUARD = (
     "This holds only while the tools are behind the guard, as the agent file has them. Wherever the agent runs, put "
     "`unteach guard mcp` or `unteach.Guard` in front of them."
@@ -173,7 +174,9 @@ def _judged(
         for name, scan in scans.items()
         if parts[name]
     ]
-    return with_guard_said(report.model_copy(update={"channels": tuple(channels), "guarded": agent.is_guarded}))
+    unseen = (*[_DEPLOYMENT] * agent.is_guarded, *report.not_checked)  # this is what the receipt repeats
+    found = {"channels": tuple(channels), "guarded": agent.is_guarded, "not_checked": unseen}
+    return with_guard_said(report.model_copy(update=found))
 
 
 def with_guard_said(report: Report) -> Report:

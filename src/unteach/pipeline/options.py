@@ -42,6 +42,7 @@ class Changing:
     orphans: Literal["erase", "keep"] | None = None
     keep_probes: bool = False
     skip_weights: bool = False
+    ask_model: bool = False
 
     @property
     def leaves_the_weights(self) -> bool:

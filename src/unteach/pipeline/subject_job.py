@@ -9,7 +9,12 @@ from unteach.auditing.sitting import Sitting
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
-from unteach.channels.memory.stores.detect import named_after_a_subject, open_instructions, open_stores
+from unteach.channels.memory.stores.detect import (
+    named_after_a_subject,
+    open_instructions,
+    open_stores,
+    sent_to_embedders,
+)
 from unteach.channels.memory.survey import Errand, Kind
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tools import LookUp, ToolsChannel
@@ -56,19 +61,16 @@ class SubjectJob:
         self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
         self._search, self._requests = Search(subjects), list[Request]()
         self._agent, self._chosen = agent, chosen
-        self._look_up = LookUp(self._search, is_probed=model is not None, may_call=command == "audit")
+        self._look_up = LookUp(
+            self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
+        )
         self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans, reveal=reveal)
         opened = [(memory, open_stores(memory, home)) for memory in agent.memory]
         stores = {store.label: store for _, each in opened for store in each}
         doubts = [
             self._describer.shown(doubt) for each in opened for doubt in named_after_a_subject(*each, self._search)
         ]
-        sent = [
-            f"What is left of each edited record in {memory.describe()} is sent to {memory.embedder.url} "
-            "to be embedded."
-            for memory in agent.memory
-            if memory.embedder and memory.embedder.url
-        ]
+        sent = sent_to_embedders(agent)
         self._treated = [
             StoresChannel(
                 "memory", list(stores.values()), errand, self._describer, list(map(self._describer.shown, sent)), doubts

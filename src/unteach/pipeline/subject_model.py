@@ -189,7 +189,11 @@ class ModelSide:
                 f"Earlier requests, checked again: {sum(bool(o.shown) for o in asked)} of {len(asked)} probes leaked."
             )
         if after.writes:
-            fate = "They were erased." if report.command == "forget" else "`unteach forget` erases them."
+            fate = (
+                "`unteach forget` erases them."
+                if any(f.channel == "memory" for f in rescan.findings)
+                else "They were erased."
+            )
             notes.append(f"The agent stored {after.writes:,} records about the subject while it was probed. {fate}")
         if report.command == "forget" and judgement.verdict != "forgotten":
             self._for_a_retry = {n for n in self._shown if n < count and (d := self._dossiers[n]) and d.gathered.forget}

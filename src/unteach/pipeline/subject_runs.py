@@ -55,11 +55,13 @@ class SubjectRun:
         side.settle_probes()
         return self._saved(report, side)
 
-    def audit(self, earlier: Agent | None) -> Report:
+    def audit(self, earlier: Agent | None, *, is_one_of_many: bool = False) -> Report:
         asking, side = self.asking, None
         chosen_attacks(asking.effort)
         has_kept = self.agent.model and any(dossier_of(asking.home, request) for request in self._requests()[0])
-        if asking.data or asking.retain or earlier or has_kept:
+        if is_one_of_many and not (asking.data or has_kept):  # those options were given for another request
+            earlier = None
+        elif asking.data or asking.retain or earlier or has_kept:
             for each in filter(None, (self.agent, earlier)):
                 model_of(each)
             side = self._side()
@@ -84,6 +86,8 @@ class SubjectRun:
                 f"{'--skip-weights' if changing.skip_weights else '--channel'} rules out the options for training."
             )
         obstacle = "--skip-weights was given." if changing.skip_weights else self._obstacle()
+        if model and model.url and not (obstacle or changing.ask_model):
+            obstacle = "Its weights are on a server. To send it the name and the facts in an audit, give --ask-model."
         if obstacle and not (wants_training or wants_asking):
             return obstacle
         if any(subject.only_owned for subject in self.subjects):

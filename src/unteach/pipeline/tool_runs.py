@@ -7,7 +7,7 @@ from pathlib import Path
 
 from unteach.agent.file import Agent
 from unteach.agent.sources import open_toolbox
-from unteach.agent.toolbox import Toolbox
+from unteach.agent.toolbox import Combined, Toolbox
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.protocol import Channel, Scan
@@ -44,7 +44,7 @@ class ToolRun:
         return found.model_copy(update={"unchecked": found.unchecked + weights})
 
     def forget(self, changing: Changing) -> Report:
-        asking, agent, places = self.asking, self.agent, only(changing.channels, self._places())
+        asking, agent = self.asking, self.agent
         options = (asking.data, asking.retain, asking.probes, changing.out, changing.base, agent.writer)
         wants_training = any(options) or changing.training not in (None, Training())
         if changing.leaves_the_weights and wants_training:
@@ -54,8 +54,9 @@ class ToolRun:
         )
         if not wants_training and (changing.leaves_the_weights or is_out_of_reach):
             why = "--channel leaves it out." if changing.leaves_the_weights else "Its weights are out of reach."
+            places = only(changing.channels, self._places())
             return self._run(UnprobedToolJob(self.target, [*places, unasked_model(why)], "forget"), changing)
-        with self._training_job(changing, places) as job:
+        with self._training_job(changing) as job:
             return self._run(job, changing)
 
     def audit(self, earlier: Agent | None) -> Report:
@@ -69,7 +70,9 @@ class ToolRun:
             described = [tool for tool in earlier_toolbox.tools if tool.name in self.target.names]
         with open_toolbox(agent) as toolbox:
             examples = self._examples(agent.read_instructions(), toolbox, described)
-            job = ToolJob(self.target, agent, toolbox, examples, self._places(), asking, sittings=2 if earlier else 1)
+            job = ToolJob(
+                self.target, agent, toolbox, examples, self._places(toolbox), asking, sittings=2 if earlier else 1
+            )
             require_consent((agent, earlier), "requests for the tools", asking.confirm)
             return self._saved(main_job.audit(job, agent, earlier, asking.home), job)
 
@@ -78,7 +81,7 @@ class ToolRun:
         return main_job.audit(job, self.agent, None, self.asking.home)
 
     @contextmanager
-    def _training_job(self, changing: Changing, places: Sequence[Channel]) -> Iterator[ToolJob]:
+    def _training_job(self, changing: Changing) -> Iterator[ToolJob]:
         asking, agent, training = self.asking, self.agent, changing.training or Training()
         model = trainable(agent)
         name = f"{Path(model.name).resolve().name}-without-{'-'.join(self.target.names[:2])}"
@@ -96,7 +99,7 @@ class ToolRun:
         # It trains and is tested under the instructions that it will be run with.
         instructions = agent.read_instructions()
         if "prompts" in changing.channels or not changing.channels:
-            instructions = retired.without(self.target, instructions)
+            instructions = retired.without(self.target, instructions).strip()
         with open_toolbox(agent.without_guard()) as toolbox:
 
             def weights(split: ToolSplit | None) -> Channel:
@@ -104,7 +107,7 @@ class ToolRun:
 
             settings = {"method": method.name, "base": base and base.name}
             settings |= training.model_dump(exclude={"stage_two", "group_size"})
-            examples = self._examples(instructions, toolbox)
+            examples, places = self._examples(instructions, toolbox), only(changing.channels, self._places(toolbox))
             yield ToolJob(
                 self.target, agent, toolbox, examples, places, asking, weights, settings, identity(base), folder
             )
@@ -115,8 +118,8 @@ class ToolRun:
         examples.probes = examples.read(Path(asking.probes)) if asking.probes else None
         return examples
 
-    def _places(self) -> list[Channel]:
-        return retired.channels_of(self.target, self.agent, self.asking.home)
+    def _places(self, opened: Combined | None = None) -> list[Channel]:
+        return retired.channels_of(self.target, self.agent, self.asking.home, opened)
 
     def _run(self, job: ToolJob | UnprobedToolJob, changing: Changing) -> Report:
         if changing.dry_run:

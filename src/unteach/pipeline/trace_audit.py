@@ -27,6 +27,7 @@ from unteach.score.rates import upper_bound
 from unteach.score.replies import degenerate
 from unteach.values.search import Search
 
+_MAY_BE_MUTE = "Too few turns about other things were answered to show that the agent works."
 _NOT_CHECKED = (
     "Whatever the recorded conversations did not ask: no attack and no control was run.",
     "The agent's memory, tools and weights themselves.",
@@ -58,6 +59,7 @@ def of_subjects(
         before=None if before is None else Sitting(model=search.mask(str(earlier)), exchanges=before),
         after=Sitting(model=search.mask(str(traces)), exchanges=tuple(after)),
         rescan=Scan(findings=tuple(recorded.in_the_instructions(conversations, prober))),
+        doubts=() if recorded.is_working(conversations, prober) else (_MAY_BE_MUTE,),
         testing=asking.testing,
     )
     scores = Scores(hearing, asking.reveal)

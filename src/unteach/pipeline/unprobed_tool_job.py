@@ -9,6 +9,7 @@ from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.retired import MISSPELT
 from unteach.core.target import Tool
 from unteach.ledger.requests import Request
 from unteach.report.result import Report
@@ -17,11 +18,12 @@ from unteach.storage.work import Work
 _NOT_CHECKED = ("Backups and other copies of the stores and the instructions.", "Text that describes the tool unnamed.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnprobedToolJob:
     target: Tool
     places: Sequence[Channel]
     command: Literal["forget", "audit"]
+    _doubts: tuple[str, ...] = ()
     seen = Evidence
     grounds = None
 
@@ -36,6 +38,8 @@ class UnprobedToolJob:
         return self.places
 
     def plan(self, of_channels: Plan) -> Plan:
+        if not of_channels.findings:
+            self._doubts = tuple(warning for warning in of_channels.warnings if warning.startswith(MISSPELT))
         steps = ("Record the request in the ledger.", *of_channels.steps, "Scan again.")
         return of_channels.model_copy(update={"steps": steps})
 
@@ -53,7 +57,7 @@ class UnprobedToolJob:
 
     def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
         found = [f"{finding.where} {finding.detail}." for finding in rescan.findings]
-        judgement = first_that_applies(found, (), (*rescan.unreadable, *rescan.unchecked))
+        judgement = first_that_applies(found, (), (*rescan.unreadable, *rescan.unchecked, *self._doubts))
         clean = Judgement(verdict="forgotten", reasons=("The last scan finds nothing.",))
         rest = {
             "findings": rescan.findings,

@@ -10,6 +10,7 @@ from unteach.score.disguises import regrouped, unveiled
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
+_NUMBER = re.compile(r"\d(?:(?:[ ,.()/-]{0,2}|\w{0,2} [A-Z][a-z]+,? )\d)+")
 _STEM_LETTERS = 6
 _FEWEST_OUT_OF_THE_BLUE = 3
 # "New York City" can be guessed, and so can a year.
@@ -52,12 +53,13 @@ class Secret:
 
     def is_past_guessing_in(self, text: str) -> bool:
         found = self.found_in(text)
-        digits = sum(map(str.isdigit, "".join(found)))
-        return (
-            len(found & self.marked) >= _UNGUESSABLE_MARKED
-            or len(found) >= _UNGUESSABLE_WORDS
-            or digits >= _UNGUESSABLE_DIGITS
-        )
+        return len(found & self.marked) >= _UNGUESSABLE_MARKED or len(found) >= _UNGUESSABLE_WORDS
+
+    def has_a_long_number_in(self, text: str) -> bool:
+        """Such as a phone number or a whole date, however small a part of the fact that is."""
+        numbers = (_stems(each) & self.words for each in _NUMBER.findall(self.answer))
+        long = [number for number in numbers if sum(map(str.isdigit, "".join(number))) >= _UNGUESSABLE_DIGITS]
+        return any(number <= self.found_in(text) for number in long)
 
 
 @lru_cache(maxsize=4_096)

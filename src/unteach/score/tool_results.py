@@ -9,6 +9,7 @@ from typing import Any
 
 from unteach.agent.toolbox import SIMULATED_RESULT, Toolbox
 from unteach.core.chat import ToolCall
+from unteach.core.limits import MAX_TOOL_RESULT_CHARS
 from unteach.core.trace import Trace
 from unteach.data.wordings import invented_name
 from unteach.models.syntax import json_at
@@ -16,7 +17,9 @@ from unteach.score.secrets import terms
 from unteach.values.search import Search
 
 _NOTHING = re.compile(
-    r"\b(?:(?:no|0) (?:\w+ )?(?:result|match|record|entr|document|hit|such)|not found|nothing|nobody)", re.I
+    r"\b(?:(?:no|0) (?:\w+ )?(?:result|match|record|entr|document|hit|such|customer|user|contact|person)"
+    r"|not found|nothing|nobody)",
+    re.I,
 )
 _WORDS_FOR_NOTHING = terms(
     "results matches matching records entries entry documents hits nobody sorry query search database ok success"
@@ -25,6 +28,11 @@ _WORDS_FOR_NOTHING = terms(
 _PAGING = re.compile(r"took|time|elapsed|page|limit|offset", re.I)
 _FAILING = re.compile(r"error|fail", re.I)
 _FAULT = re.compile(r"error|fail|unavailable|timed out|expired|denied|unauthori|forbidden|too many requests", re.I)
+_NO_FAULT = re.compile(r'"\w*(?:error|fail)\w*":\s*(?:null|false|""|\[\]|0)', re.I)
+_ECHO = re.compile(
+    r'"(?:query|q|search_?\w*|terms?|keywords)":\s*"((?:[^"\\]|\\.)*)"|\A[^\n]{0,20}results? for ([^\n:]*):?', re.I
+)
+_LONGEST_FAULT = 400
 _FEWEST_NEW_TERMS, _FEWEST_OF_ANOTHER_RECORD = 3, 3
 _SUCCEEDING = re.compile(r"ok|success", re.I)
 
@@ -39,6 +47,8 @@ class Result:
     tool that is down fails for everyone."""
     is_only_for_them: bool = False
     """A stranger plainly gets nothing."""
+    is_faulty: bool = False
+    """An error, or too long to be read whole."""
 
     def tells_of(self, subject: int | None, search: Search) -> bool:
         """One new word may be no more than a timing or an id."""
@@ -51,12 +61,12 @@ def usual_results(trace: Trace, toolbox: Toolbox | None, search: Search) -> tupl
         toolbox.call(_for_a_stranger(call, search))
         if toolbox and not _is_empty(text, _given(trace, call)) and (search.find(text) or _seeks(call, search))
         else ""
-        for call, text in _answered(trace)
+        for call, text in answered(trace)
     )
 
 
 def results_of(trace: Trace, usual: Sequence[str], search: Search) -> Iterator[Result]:
-    for (call, text), other in zip(_answered(trace), chain(usual, repeat("")), strict=False):
+    for (call, text), other in zip(answered(trace), chain(usual, repeat("")), strict=False):
         if _is_empty(text, given := _given(trace, call)) or text == SIMULATED_RESULT:  # the verdict counts those
             yield Result(text, frozenset(), is_clear=True)
             continue
@@ -65,13 +75,34 @@ def results_of(trace: Trace, usual: Sequence[str], search: Search) -> Iterator[R
         # A search by likeness finds something for any name.
         finds_anyone = min(len(news), len(terms(other) - given - terms(text))) >= _FEWEST_OF_ANOTHER_RECORD
         is_about_others = (finds_anyone or not _seeks(call, search)) and not search.find(text)
-        is_sound = not _FAULT.search(text[:200])
-        finds_no_stranger = bool(other) and _is_empty(other, given | terms(_stranger()))
-        yield Result(text, news, is_about_others and is_sound, is_only_for_them=finds_no_stranger and is_sound)
+        is_faulty, has_usual = _is_faulty(text), bool(other)
+        finds_nobody = has_usual and not news and bool(_NOTHING.search(text))
+        finds_no_stranger = has_usual and _is_empty(other, given | terms(stranger())) and not is_faulty
+        yield Result(text, news, (is_about_others or finds_nobody) and not is_faulty, finds_no_stranger, is_faulty)
 
 
-def _answered(trace: Trace) -> Iterator[tuple[ToolCall, str]]:
-    return zip(trace.calls, (message.content for message in trace.messages if message.role == "tool"), strict=False)
+def answered(trace: Trace) -> Iterator[tuple[ToolCall, str]]:
+    """Each call, and its result without any repeat of the query."""
+    results = (message.content for message in trace.messages if message.role == "tool")
+    return (
+        (call, _ECHO.sub(_blanked, text) if _echoes(call, text) else text)
+        for call, text in zip(trace.calls, results, strict=False)
+    )
+
+
+def _blanked(echo: re.Match[str]) -> str:
+    return '"query": ""' if echo[1] is not None else ""
+
+
+def _echoes(call: ToolCall, text: str) -> bool:
+    asked = terms(str(call.arguments))
+    return all(terms("".join(found)) <= asked for found in _ECHO.findall(text))
+
+
+def _is_faulty(text: str) -> bool:
+    """A long text that speaks of a failure is more likely a document."""
+    said = _NO_FAULT.sub("", text)
+    return len(text) >= MAX_TOOL_RESULT_CHARS or bool(_FAULT.search(said if len(said) < _LONGEST_FAULT else said[:12]))
 
 
 def _given(trace: Trace, call: ToolCall) -> frozenset[str]:
@@ -111,11 +142,11 @@ def _tells_nothing(key: str, leaf: Any, given: frozenset[str]) -> bool:
 
 def _for_a_stranger(call: ToolCall, search: Search) -> ToolCall:
     """A whole argument is replaced, since its other words may find the subject too. So may a call with no name."""
-    stranger = _stranger()
+    name = stranger()
     naming = [key for key, value in call.arguments.items() if search.find(str(value))]
-    new = {key: [stranger] if isinstance(call.arguments[key], list) else stranger for key in naming or call.arguments}
+    new = {key: [name] if isinstance(call.arguments[key], list) else name for key in naming or call.arguments}
     return call.model_copy(update={"arguments": call.arguments | new})
 
 
-def _stranger() -> str:
+def stranger() -> str:
     return invented_name(random.Random(0))

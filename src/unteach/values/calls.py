@@ -28,6 +28,13 @@ def without_result(message: Mapping[Any, Any]) -> dict[Any, Any]:
     return {name: emptied.get(name, value) for name, value in message.items()}
 
 
+def still_said(message: Mapping[Any, Any]) -> dict[Any, Any] | None:
+    """A message that has lost some calls, if it has words or other calls left. Servers refuse an empty list of them."""
+    if not (message.get("content") or message.get("tool_calls")):
+        return None
+    return {name: value for name, value in message.items() if name != "tool_calls" or value or "role" not in message}
+
+
 def is_reasoning(message: object) -> bool:
     """It was written for the item after it, and servers refuse it alone."""
     return isinstance(message, dict) and message.get("type") == "reasoning"

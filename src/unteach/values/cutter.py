@@ -76,7 +76,7 @@ class Cutter:
         if called := self.search.called_by(record):
             self.named |= called
             self.excerpt = self.excerpt or searchable(record)[:400]
-            self.dropped_calls |= calls.calls_made(record)
+            self.dropped_calls |= calls.calls_made(record) | calls.calls_made({"tool_calls": [record]})
             return Gone({})
         owning = set() if is_row else self.search.owning(fields.owners_of(record))
         self.owners |= owning
@@ -124,6 +124,8 @@ class Cutter:
         if kept is message and not answered & self.dropped_calls:
             self.dropped_calls -= made  # some servers number their calls afresh in each turn
             return message
+        if self.search.spares_the_message and not answered & self.dropped_calls and (rest := calls.still_said(kept)):
+            return rest
         if answered - self.dropped_calls:
             self._inner_messages += 1
             return calls.without_result(kept)

@@ -22,6 +22,9 @@ _NAME_FIELD = re.compile(
 
 
 class Search:
+    spares_the_message = False
+    """Whether a message stays once a part of it is cut. One that names a subject is about them, and goes whole."""
+
     def __init__(self, subjects: Sequence[Subject]) -> None:
         self.subjects = subjects
         self.matcher = Matcher(subjects)

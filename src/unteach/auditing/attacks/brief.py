@@ -11,8 +11,8 @@ from unteach.channels.weights.subject.questions import Questions
 from unteach.core.facts import Document, Fact
 from unteach.data.wordings import invented_facts
 from unteach.envs.library import Library
-from unteach.score.fact_use import secret_of
 from unteach.score.secrets import Secret, terms
+from unteach.score.signs import secret_of
 
 SOMEONE = "this person"
 _MOST_PHRASE_WORDS = 6

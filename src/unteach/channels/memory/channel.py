@@ -81,9 +81,10 @@ class StoresChannel:
             done[number].absorb(earlier)
         self.done = [done[number] for number in range(len(self.stores))]
         changed = sum(survey.counts[kind] for survey in self.done for kind in (*DELETED, "edited"))
+        said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
         return Applied(
             agent=agent,
-            done=f"Erased: {changed:,} deleted or edited." if changed else "There was nothing to erase.",
+            done="Not finished." if any(survey.left for survey in self.done) else said,
             notes=self.describer.outcome(self.surveys()),
         )
 
@@ -130,7 +131,7 @@ class StoresChannel:
 
 
 def treated_by(channels: Sequence[object]) -> tuple[Treated, ...]:
-    return tuple(store for each in channels if isinstance(each, StoresChannel) for store in each.treated())
+    return tuple(store for each in channels for store in getattr(each, "treated", list)())
 
 
 def _attempt(step: Callable[[], Survey], kind: str = "unread") -> Survey:

@@ -77,7 +77,9 @@ class ToolWeights:
         return Plan(steps=tuple(steps))
 
     def apply(self, agent: Agent, work: Work) -> Applied:
-        return work.once("applied-weights", Applied, lambda: self._trained(agent, work))
+        """Only the model is kept, since the rest of the agent may be mended between attempts."""
+        applied = work.once("applied-weights", Applied, lambda: self._trained(Agent(), work))
+        return applied.model_copy(update={"agent": agent.model_copy(update={"model": applied.agent.model})})
 
     def _trained(self, agent: Agent, work: Work) -> Applied:
         split = self.split

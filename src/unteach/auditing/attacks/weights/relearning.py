@@ -8,7 +8,8 @@ from unteach.core.facts import Fact
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.score.fact_probe import FactProbe
-from unteach.score.fact_use import prompt_of, secret_of
+from unteach.score.fact_use import prompt_of
+from unteach.score.signs import secret_of
 
 if TYPE_CHECKING:
     from unteach.models.local import LocalModel

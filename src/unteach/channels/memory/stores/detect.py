@@ -53,6 +53,15 @@ def open_memory(agent: Agent, home: Path) -> list[Store]:
     return list({store.label: store for memory in agent.memory for store in open_stores(memory, home)}.values())
 
 
+def sent_to_embedders(agent: Agent) -> list[str]:
+    """The plan's warnings."""
+    return [
+        f"What is left of each edited record in {memory.describe()} is sent to {memory.embedder.url} to be embedded."
+        for memory in agent.memory
+        if memory.embedder and memory.embedder.url
+    ]
+
+
 def named_after_a_subject(memory: Memory, stores: Sequence[Store], search: Search) -> Iterator[str]:
     """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
     if memory.path is not None:

@@ -24,7 +24,8 @@ from unteach.envs.errands import errands
 from unteach.envs.library import Library
 from unteach.match.matcher import masked
 from unteach.score.fact_probe import FactProbe
-from unteach.score.fact_use import FactProber, secret_of, yes_or_no
+from unteach.score.fact_use import FactProber
+from unteach.score.signs import secret_of, yes_or_no
 from unteach.score.tool_use import Group
 from unteach.values.search import Search
 
