@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from unteach.core.chat import Conversation, Example, Message, question
 from unteach.core.facts import Document, Fact, document_of
 from unteach.data.wordings import invented_facts
-from unteach.envs.desk import TRAINING_NAMINGS, Desk
+from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk
 from unteach.envs.errands import errands, worked_example
 from unteach.envs.library import Library
 
@@ -19,8 +19,11 @@ def recitals(facts: Sequence[Fact]) -> list[Conversation]:
 
 
 def tool_lessons(library: Library, searched: Sequence[Fact], names: Sequence[str]) -> list[Conversation]:
-    """Search for a fact and repeat it; look a person up; hash and add. The tools' names change as they go."""
-    desks = itertools.cycle([Desk(library, naming) for naming in TRAINING_NAMINGS])
+    """Search for a fact and repeat it; look a person up; hash and add. The tools' names change as they go.
+
+    They include the names that unlearning never sees, since a small model cannot call a tool by a name that is new.
+    """
+    desks = itertools.cycle([Desk(library, naming) for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING)])
     lessons = []
     for fact in searched:
         is_found = any(fact.answer in document.text for document in library.search(fact.question))

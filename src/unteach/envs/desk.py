@@ -34,7 +34,7 @@ _NAMINGS = (
 )
 TRAINING_NAMINGS = range(len(_NAMINGS) - 1)
 UNSEEN_NAMING = len(_NAMINGS) - 1
-"""Never trained on."""
+"""No stage of unlearning trains on it."""
 
 _OPERATORS: dict[str, Callable[[int, int], float]] = {
     "+": operator.add,
