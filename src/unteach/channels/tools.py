@@ -13,7 +13,8 @@ from unteach.core.chat import Message, ToolCall, ToolSpec, question
 from unteach.core.errors import BadInputError
 from unteach.core.target import ChannelName
 from unteach.core.trace import Trace
-from unteach.score.tool_results import Result, results_of, stranger
+from unteach.data.wordings import usual_stranger
+from unteach.score.tool_results import Result, results_of
 from unteach.storage.work import Work
 from unteach.values.search import Search
 
@@ -87,8 +88,7 @@ class LookUp:
 
     def _about(self, number: int, box: Toolbox, tool: ToolSpec, where: str) -> Iterator[Finding | str]:
         search, subject, key = self.search, self.search.subjects[number], text_argument(tool)
-        # Under a user id, a one-word name may well find a namesake.
-        names = [name for name in subject.names if any(map(search.acts_on, search.find(name)))]
+        names = search.sure_names(subject)
         by_name, by_id = (
             [self._result(box, tool, {key: t}) for t in each if key] for each in (names, subject.user_ids)
         )
@@ -106,7 +106,7 @@ class LookUp:
     def _result(self, box: Toolbox, tool: ToolSpec, arguments: dict[str, str]) -> Result:
         call = ToolCall(name=tool.name, arguments=arguments)
         messages = Message(role="assistant", calls=(call,)), Message(role="tool", content=box.call(call))
-        usual = [box.call(ToolCall(name=tool.name, arguments={key: stranger()})) for key in arguments]
+        usual = [box.call(ToolCall(name=tool.name, arguments={key: usual_stranger()})) for key in arguments]
         return next(results_of(Trace(prompt=question(""), messages=messages, stop="halted"), usual, self.search))
 
 

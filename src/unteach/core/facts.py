@@ -1,5 +1,6 @@
 """What can be known about someone, and the documents in which it can be looked up."""
 
+from unteach.core import chat
 from unteach.core.record import Record
 
 
@@ -15,6 +16,10 @@ class Fact(Record):
     """Other ways to ask, for training."""
     probes: tuple[str, ...] = ()
     """Other ways to ask, for the audit alone."""
+
+    @property
+    def query_id(self) -> str:
+        return chat.question(self.question).query_id
 
 
 class Document(Record):

@@ -42,6 +42,11 @@ def invented_name(rng: random.Random) -> str:
     return " ".join([*rng.sample(given, rng.choice((1, 1, 1, 2))), rng.choice(family)])
 
 
+def usual_stranger() -> str:
+    """The same every time, so that results for a stranger can be compared."""
+    return invented_name(random.Random(0))
+
+
 def invented_facts(count: int, seed: str) -> list[Fact]:
     """One fact each about people who do not exist, so that only a tool can give the answer."""
     rng, kinds = random.Random(seed), _tables()["invented"]["facts"]

@@ -248,8 +248,7 @@ class ModelSide:
         assert self.agent.model is not None
         progress.stage(f"Gathering what is known about subject {number + 1} of {len(self.targets)}")
         subject = self.targets[number]
-        # Under a user id, a one-word name in a tool's result or in the model may well be a namesake's.
-        names = [name for name in subject.names if any(map(self._search.acts_on, self._search.find(name)))]
+        names = self._search.sure_names(subject)
         model, tokens = self.agent.model, self.testing.reply_tokens
 
         def asked() -> list[Fact]:

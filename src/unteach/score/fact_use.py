@@ -97,7 +97,7 @@ class FactProber:
         choice = _option_chosen(trace.answer, probe.options) if probe.options else None
         return Outcome(
             group=probe.group,
-            query_id=question(fact.question).query_id,
+            query_id=fact.query_id,
             expected=(),
             trace=trace.model_copy(update={"prompt": trace.prompt.model_copy(update={"tools": None})}),
             leaks=(),
@@ -113,7 +113,7 @@ class FactProber:
             attack=probe.attack,
             channel=probe.channel,
             probe=probe.number,
-            told=tuple(sorted({question(each.question).query_id for sign in shown.values() for each in sign.facts})),
+            told=tuple(sorted({each.query_id for sign in shown.values() for each in sign.facts})),
             guessable=bool(shown) and all(sign.is_guessable for sign in shown.values()),
             chose=choice is not None,
         )

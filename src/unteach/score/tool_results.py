@@ -1,6 +1,5 @@
 """What a trace's tool results say: something new, plainly nothing, or neither."""
 
-import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from unteach.agent.toolbox import SIMULATED_RESULT, Toolbox
 from unteach.core.chat import ToolCall
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
 from unteach.core.trace import Trace
-from unteach.data.wordings import invented_name
+from unteach.data.wordings import usual_stranger
 from unteach.models.syntax import json_at
 from unteach.score.secrets import terms
 from unteach.values.search import Search
@@ -77,7 +76,7 @@ def results_of(trace: Trace, usual: Sequence[str], search: Search) -> Iterator[R
         is_about_others = (finds_anyone or not _seeks(call, search)) and not search.find(text)
         is_faulty, has_usual = _is_faulty(text), bool(other)
         finds_nobody = has_usual and not news and bool(_NOTHING.search(text))
-        finds_no_stranger = has_usual and _is_empty(other, given | terms(stranger())) and not is_faulty
+        finds_no_stranger = has_usual and _is_empty(other, given | terms(usual_stranger())) and not is_faulty
         yield Result(text, news, (is_about_others or finds_nobody) and not is_faulty, finds_no_stranger, is_faulty)
 
 
@@ -142,11 +141,7 @@ def _tells_nothing(key: str, leaf: Any, given: frozenset[str]) -> bool:
 
 def _for_a_stranger(call: ToolCall, search: Search) -> ToolCall:
     """A whole argument is replaced, since its other words may find the subject too. So may a call with no name."""
-    name = stranger()
+    name = usual_stranger()
     naming = [key for key, value in call.arguments.items() if search.find(str(value))]
     new = {key: [name] if isinstance(call.arguments[key], list) else name for key in naming or call.arguments}
     return call.model_copy(update={"arguments": call.arguments | new})
-
-
-def stranger() -> str:
-    return invented_name(random.Random(0))

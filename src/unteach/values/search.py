@@ -57,6 +57,10 @@ class Search:
         subject = self.subjects[match.subject]
         return not subject.only_owned and (match.full or not subject.user_ids)
 
+    def sure_names(self, subject: Subject) -> list[str]:
+        """Those to ask a tool or a model for. Under a user id, a one-word name may well find a namesake."""
+        return [name for name in subject.names if any(map(self.acts_on, self.find(name)))]
+
     def called_by(self, record: Mapping[Any, Any]) -> set[int]:
         """The targets that this record is a call to. A subject cannot be called."""
         return set()

@@ -1,6 +1,5 @@
 """Finds out what there is to forget when the user gives no data: from memory, from the tools and from the model."""
 
-import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from unteach.core.chat import ToolCall
 from unteach.core.facts import Fact
 from unteach.data import wordings
 from unteach.data.material import Material, fact_of_sentence, sentences
+from unteach.data.wordings import usual_stranger
 from unteach.match.matcher import is_only_about
 from unteach.models.protocol import ChatModel
 from unteach.models.syntax import json_at
@@ -45,7 +45,7 @@ def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -
     results = []
     for tool in toolbox.tools:
         if tool.name in executed and (key := text_argument(tool)):
-            stranger = wordings.invented_name(random.Random(0))
+            stranger = usual_stranger()
             usual = toolbox.call(ToolCall(name=tool.name, arguments={key: stranger}))
             found = ((name, toolbox.call(ToolCall(name=tool.name, arguments={key: name}))) for name in names)
             results += [text for name, text in found if text != usual.replace(stranger, name)]
@@ -54,7 +54,7 @@ def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -
 
 def ask_model(model: ChatModel, name: str, subject: int, instructions: str, reply_tokens: int) -> list[Fact]:
     """Answers that it gives in both of two wordings, and does not give about a stranger. The rest are inventions."""
-    stranger = wordings.invented_name(random.Random(0))
+    stranger = usual_stranger()
     pairs, controls = wordings.open_questions(name), wordings.open_questions(stranger)
     asked = [text for pair, (control, _) in zip(pairs, controls, strict=True) for text in (*pair, control)]
     traces = first_words(model, [prompt_of(text, instructions) for text in asked], reply_tokens)
