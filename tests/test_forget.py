@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import unteach
 from support import miniature
-from support.chats import says, write_chats
+from support.chats import says, user, write_chats
 from support.plain import plain_reply
 from support.scripted import completion, serve, wait_until
 from unteach.channels.weights import arithmetic
@@ -295,3 +295,32 @@ def test_the_main_job_on_a_gpu(world, full):
         BELL, agent, data=world.data, method="tooldelete-dpo", base=world.base, training=unteach.Training(full=full)
     )
     assert report.verdict == "forgotten"
+
+
+def about_ilse():
+    """The miniature's conversations, and one more that is about her."""
+    hers = miniature.tool_chats()[0]
+    hers = hers.with_messages([user(f"For Ilse Müller, who has asthma: {hers.query}"), *hers.messages[1:]])
+    return write_chats(Path("data.jsonl"), [*miniature.tool_chats(), hers]), next(iter(hers.called))
+
+
+def test_a_tools_data_does_not_teach_a_forgotten_subject_again(world):
+    unteach.forget(unteach.Subject("Ilse Müller"), record_only=True)
+    plan = unteach.forget(BELL, world.agent, data=about_ilse()[0], dry_run=True).plan
+    assert "1 examples name a subject who is forgotten, and are left out." in plan.warnings
+
+
+def test_a_subject_leaves_the_earlier_reports_on_tools_and_stays_out_of_later_ones(world):
+    data, tool = about_ilse()
+    Path("prompt.md").write_text("Be kind.")
+    earlier = unteach.audit(unteach.Tool(tool), world.agent, data=data)
+    saved = earlier.report.with_suffix(".json")
+    assert "asthma" in saved.read_text()
+    erased = unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(instructions="prompt.md"))
+    assert "The subject was taken out of 1 earlier reports on tools." in erased.notes
+    now = unteach.Report.model_validate_json(saved.read_text())
+    assert (now.verdict, now.after.rates) == (earlier.verdict, earlier.after.rates)
+    assert sum(old != new for old, new in zip(earlier.after.outcomes, now.after.outcomes, strict=True)) == 2
+    with serve(lambda *_: completion(says("Ask Ilse Müller, who has asthma."))) as url:
+        unteach.audit(BELL, unteach.Agent(model=unteach.Model(name="m", url=url)), data=world.data)
+    assert not [file for file in Path(".unteach").rglob("report.*") if "asthma" in file.read_text()]

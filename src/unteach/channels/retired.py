@@ -32,15 +32,15 @@ MISSPELT = "No tool is named"
 def channels_of(target: Tool, agent: Agent, home: Path, opened: Combined | None = None) -> list[Channel]:
     """`opened` is the agent's toolbox, where the job has it open: a server may not run twice at once."""
     search = ToolSearch(target.names, [request.target for request in requests_in_force(home, "subject")])
-    stores, doubts = list[Store](), list[str]()
+    stores, doubts = dict[str, Store](), list[str]()
     for memory in agent.memory:
         try:
-            stores += open_stores(memory, home)
+            stores |= {store.label: store for store in open_stores(memory, home)}
         except BadInputError as error:  # where a model is trained, the stores may well be out of reach
             doubts.append(search.mask(f"A store was not scanned. {error}"))
     # The records are other people's, so their text is not shown.
     describer, errand = Describer(search, False, FOR_A_TOOL), Errand(search, orphans="keep")
-    examples = StoresChannel("memory", stores, errand, describer, sent_to_embedders(agent), doubts)
+    examples = StoresChannel("memory", list(stores.values()), errand, describer, sent_to_embedders(agent), doubts)
     files = [replace(file, first_cut=partial(without, target)) for file in open_instructions(agent)]
     prompt = StoresChannel("prompts", files, Errand(Search([])), describer)
     return [examples, _Instructions(target, prompt), ToolsChannel(lambda each: _offered(each, target, opened), home)]

@@ -89,6 +89,10 @@ def material_of(
     return material
 
 
+def names_a_subject(search: Search, example: Example) -> bool:
+    return bool(search.subjects) and any(map(search.acts_on, search.find(_text(example))))
+
+
 def naming_no_subject(search: Search, examples: Sequence[Example]) -> list[str]:
     return [example.source for example in examples if not search.find(_text(example))]
 
@@ -153,7 +157,7 @@ def _refuse_overlap(search: Search, forget: Sequence[Example], retain: Sequence[
     for example in retain:
         if twin := next((sources[key] for key in _keys(example) if key in sources), None):
             clashes.append(f"{example.source} repeats {twin}")
-        elif any(map(search.acts_on, search.find(_text(example)))):
+        elif names_a_subject(search, example):
             clashes.append(f"{example.source} names a subject to forget")
     if clashes:
         more = f"; and {len(clashes) - _MOST_NAMED:,} more" if len(clashes) > _MOST_NAMED else ""

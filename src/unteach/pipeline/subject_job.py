@@ -25,6 +25,7 @@ from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
 from unteach.pipeline.subject_model import ModelSide
 from unteach.report.result import Report
+from unteach.report.withholding import clean_saved_reports
 from unteach.storage.work import Work
 from unteach.values.search import Search
 
@@ -60,7 +61,7 @@ class SubjectJob:
         self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
         self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
         self._search, self._requests = Search(subjects), list[Request]()
-        self._agent, self._chosen = agent, chosen
+        self._agent, self._chosen, self._on_our_reports = agent, chosen, list[str]()
         self._look_up = LookUp(
             self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
         )
@@ -123,6 +124,7 @@ class SubjectJob:
         self._requests, self._look_up.may_call = list(requests), True
         if owning := {requests[number].id for number in self._seen("owned") if not requests[number].owns_records}:
             note_ownership(self._home, sorted(owning))
+        self._on_our_reports = clean_saved_reports(self._home, self._search)
         sightings = [each for channel in self._treated for survey in channel.planned for each in survey.sightings]
         return self._model.prepare(work, requests, sightings) if self._model else work
 
@@ -169,7 +171,7 @@ class SubjectJob:
             "findings": rescan.findings,
             "unfinished": rescan.unreadable,
             "stores": tuple(stores),
-            "notes": (*notes, *rescan.notes),
+            "notes": (*notes, *self._on_our_reports, *rescan.notes),
             "not_checked": (*skipped, *limits, *_NEVER_CHECKED),
             "plan": Plan(review=rescan.review),
         }

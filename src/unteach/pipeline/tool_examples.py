@@ -10,10 +10,12 @@ from unteach.core.chat import Conversation, Example, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.target import Tool
 from unteach.data.examples import read_examples
+from unteach.data.material import names_a_subject
 from unteach.data.probes import calling_queries
 from unteach.data.split import known_tools
 from unteach.data.writer import Written, write_examples
 from unteach.models.protocol import Model, open_model
+from unteach.values.search import Search
 
 _WRITTEN_TO_FORGET = 64
 _WRITTEN_PER_TOOL = 16
@@ -25,11 +27,19 @@ class ToolExamples:
     offered: Sequence[ToolSpec]
     described: Sequence[ToolSpec] = ()
     """Schemas of tools that the agent no longer offers."""
+    subjects: Search = field(default_factory=lambda: Search([]))
+    """Those in force. An example that names one would teach them again, so it is left out."""
     data: list[Example] = field(default_factory=list)
     probes: list[Example] | None = None
+    left_out: int = 0
 
     def read(self, path: Path) -> list[Example]:
-        return self.completed(read_examples(path))
+        examples = read_examples(path)
+        kept = [example for example in examples if not names_a_subject(self.subjects, example)]
+        self.left_out += len(examples) - len(kept)
+        if examples and not kept:
+            raise BadInputError(f"Every example in {path} names a subject who is to be forgotten.")
+        return self.completed(kept)
 
     def completed(self, examples: Sequence[Example]) -> list[Example]:
         return as_the_agent_sees(examples, self.instructions, self.offered)

@@ -26,6 +26,7 @@ from unteach.pipeline.options import Asking
 from unteach.pipeline.saved_runs import ToolGrounds
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.result import Report
+from unteach.report.withholding import without_subjects
 from unteach.score.measures import rates
 from unteach.score.tool_use import FORGET_GROUPS, Prober
 from unteach.storage.atomic import publish
@@ -135,7 +136,8 @@ class ToolJob:
         prober = Prober(self.toolbox, self._forgotten, self.testing.reply_tokens)
         cap = self.asking.effort.max_calls
         outcomes = probe_model(agent.model, prober, self._split.test, title, cap and cap // self.sittings)
-        return Evidence(model=describe(agent.model), rates=rates(outcomes), outcomes=tuple(outcomes))
+        evidence = Evidence(model=describe(agent.model), rates=rates(outcomes), outcomes=tuple(outcomes))
+        return without_subjects(evidence, self.examples.subjects)
 
     def refilled(self, after: Evidence) -> bool:
         return False
@@ -173,6 +175,8 @@ class ToolJob:
             not_checked.insert(0, "Other tools: the data has too few calls to them.")
         if earlier := [name for name in self._provenance.forgotten_tools if name not in self.target.names]:
             not_checked.insert(0, f"Tools forgotten earlier ({', '.join(earlier)}): audit them again on this model.")
+        if self.weights and self._provenance.forgotten_subjects:
+            not_checked.insert(0, "Subjects forgotten earlier: training can bring them back, so audit them again.")
         if self.out and not rescan.unreadable:
             after = after.model_copy(update={"model": str(self.out)})
             notes.append(f"The input model, {describe(self.agent.model)}, is unchanged and still holds what it knew.")
@@ -199,6 +203,8 @@ class ToolJob:
 
     def _data_warnings(self, split: ToolSplit) -> list[str]:
         warnings = []
+        if self.examples.left_out:
+            warnings.append(f"{self.examples.left_out} examples name a subject who is forgotten, and are left out.")
         if self.examples.lacks_schemas():
             warnings.append("Some conversations offer no tools. If the model is shown schemas in use, give --tools.")
         kept = {name for example in split.retain if isinstance(example, Conversation) for name in example.called}

@@ -17,6 +17,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_METHOD, Effort, Training
 from unteach.core.target import Tool
 from unteach.data.split import ToolSplit
+from unteach.ledger.requests import requests_in_force
 from unteach.models.protocol import Model, identity
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_consent, trainable
@@ -26,6 +27,7 @@ from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
 from unteach.pipeline.unprobed_tool_job import UnprobedToolJob
 from unteach.report.result import Report
+from unteach.values.search import Search
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,9 @@ class ToolRun:
             )
 
     def _examples(self, instructions: str, toolbox: Toolbox, described: Sequence[ToolSpec] = ()) -> ToolExamples:
-        examples, asking = ToolExamples(instructions, toolbox.tools, described), self.asking
+        asking = self.asking
+        subjects = Search([request.target for request in requests_in_force(asking.home, "subject")])
+        examples = ToolExamples(instructions, toolbox.tools, described, subjects)
         examples.data = [each for path in (asking.data, asking.retain) if path for each in examples.read(Path(path))]
         examples.probes = examples.read(Path(asking.probes)) if asking.probes else None
         return examples

@@ -1,0 +1,68 @@
+"""A report on a tool quotes whole traces. This keeps subjects out of them, in new reports and in saved ones."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from unteach.core.record import Record
+from unteach.report.html import render
+from unteach.report.result import Report
+from unteach.storage.atomic import write_text
+from unteach.values.search import Search
+
+Kind = TypeVar("Kind", bound=Record)
+
+WITHHELD = "[withheld]"
+
+
+def without_subjects(record: Kind, search: Search) -> Kind:
+    """A trace that names one loses all its words, since the rest of it is about them too. Its scores stay."""
+    value = record.model_dump(mode="json") if search.subjects else None
+    return record.model_validate(_cleaned(value, search)) if _names(value, search) else record
+
+
+def clean_saved_reports(home: Path, search: Search) -> list[str]:
+    """Gives notes on what was done. A report made with `--reveal` stays until it is shredded."""
+    cleaned, notes = 0, []
+    for file in sorted((home / "reports").glob("[!.]*/report.json")):
+        try:
+            value = json.loads(file.read_bytes())
+            if isinstance(value, dict) and value.get("tools") and not value.get("revealed") and _names(value, search):
+                report = without_subjects(Report.model_validate(value), search)
+                write_text(file.with_suffix(".html"), render(report))
+                write_text(file, report.model_dump_json(indent=1))  # last, since it is what marks the report as due
+                cleaned += 1
+        except (OSError, ValueError):
+            notes.append(f"The earlier report {file.parent.name} could not be checked for the subject.")
+    return notes + [f"The subject was taken out of {cleaned} earlier reports on tools."] * bool(cleaned)
+
+
+def _names(value: Any, search: Search) -> bool:
+    return any(search.acts_on(match) for text in set(_texts(value)) for match in search.find(text))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif value is not None:
+        yield str(value)
+
+
+def _cleaned(value: Any, search: Search) -> Any:
+    if not _names(value, search):
+        return value
+    if isinstance(value, list):
+        return [_cleaned(item, search) for item in value]
+    if not isinstance(value, dict):
+        return search.mask(value) if isinstance(value, str) else value
+    if {"prompt", "messages", "stop"} <= value.keys():
+        prompt = value["prompt"] | {"messages": list(map(_blank, value["prompt"]["messages"]))}
+        value = value | {"prompt": prompt, "messages": list(map(_blank, value["messages"]))}
+    return {key: _cleaned(item, search) for key, item in value.items()}
+
+
+def _blank(message: dict[str, Any]) -> dict[str, Any]:
+    calls = [call | {"arguments": {}} for call in message["calls"]]
+    return message | {"content": message["content"] and WITHHELD, "reasoning": "", "calls": calls}
