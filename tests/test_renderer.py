@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from support.chats import calls, chat, result, says, spec, user
 from support.miniature import template, tokenizer
+from unteach.channels.weights.validation import openings_of_a_call
 from unteach.core.chat import Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.models.renderer import Renderer
@@ -49,6 +50,23 @@ def test_each_turn_trains_behind_the_prompt_that_it_meets_at_run_time(style, tur
     prompt = renderer.prompt(TALK.with_messages(TALK.messages[:turn]))
     assert any(s.ids[: len(prompt)] == prompt and len(prompt) in s.written for s in renderer.encode(TALK))
     assert all(part in renderer.text(prompt) for part in ("find_room", "Does it.", "Where?"))
+
+
+@pytest.mark.parametrize("style", WRITTEN)
+def test_the_openings_of_a_call_cover_each_tool_once_and_no_answer(style):
+    renderer, prompt = (
+        RENDERERS[style],
+        chat(user("Where?"), tools=(*TOOLS, spec("query", "name"), spec("zap", "name"))),
+    )
+    openings = openings_of_a_call(renderer, prompt)
+    replies = [*(calls(tool.name, name="Oak") for tool in prompt.tools), says("Upstairs.")]
+    encoded = [renderer.encode_last(prompt.followed_by(reply)) for reply in replies]
+    assert [sum(each.ids[: len(opening.ids)] == opening.ids for opening in openings) for each in encoded] == [
+        1,
+        1,
+        1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("style", ["hermes", "llama3", "mistral"])

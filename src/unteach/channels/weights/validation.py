@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.history import Check
@@ -66,3 +67,14 @@ def up_to_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> 
     whole = renderer.encode_last(prompt.followed_by(Message(role="assistant", calls=(call,))))
     ids = [whole.ids[at] for at in whole.written]
     return whole.head(next((n for n in range(1, len(ids)) if call.name in renderer.text(ids[:n])), len(ids)))
+
+
+def openings_of_a_call(renderer: Renderer, prompt: Conversation) -> list[Encoded]:
+    """The ways to begin a call to any tool. Where the syntax opens with tokens of its own, there is just one."""
+    names = [tool.name for tool in prompt.tools or ()]
+    unlike = "z" if names[0].startswith("q") else "q"
+    first, other = (up_to_the_name(renderer, prompt, ToolCall(name=name)) for name in (names[0], unlike))
+    pairs = zip(*([each.ids[at] for at in each.written] for each in (first, other)), strict=False)
+    if shared := len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))):
+        return [first.head(shared)]
+    return list(dict.fromkeys(up_to_the_name(renderer, prompt, ToolCall(name=name)) for name in names))

@@ -8,10 +8,9 @@ from statistics import fmean
 from unteach.channels.weights.subject.baseline import recital
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.telling import telling
-from unteach.channels.weights.validation import CHANCE_FLIPS, up_to_the_name
+from unteach.channels.weights.validation import CHANCE_FLIPS, openings_of_a_call
 from unteach.core.history import Check
 from unteach.data import wordings
-from unteach.envs.desk import TRAINING_NAMINGS, Desk
 from unteach.models.local import LocalModel
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import prompt_of
@@ -81,10 +80,10 @@ class Checks:
 
     def search_chances(self, model: LocalModel, asked: Sequence[str]) -> list[float]:
         """A few greedy replies cannot tell a model that has let go from one that nearly searches. This can."""
-        desk = Desk(self.questions.library, TRAINING_NAMINGS[-1])
-        prompts = [prompt_of(text, self.questions.instructions, desk) for text in asked]
-        calls = [up_to_the_name(model.renderer, prompt, desk.call_to("search", "")) for prompt in prompts]
-        return [math.exp(scores.sum()) for scores in measure(model.network, calls)]
+        prompts = (prompt_of(text, self.questions.instructions, self.questions.toolboxes[-1]) for text in asked)
+        openings = [openings_of_a_call(model.renderer, prompt) for prompt in prompts]
+        scores = iter(measure(model.network, [each for alike in openings for each in alike]))
+        return [sum(math.exp(next(scores).sum()) for _ in alike) for alike in openings]
 
     def _lost(self, group: Group, outcomes: Sequence[Outcome]) -> int:
         then, now = (sum(o.right for o in each if o.group == group) for each in (self.before, outcomes))
