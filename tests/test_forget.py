@@ -307,7 +307,7 @@ def about_ilse():
 def test_a_tools_data_does_not_teach_a_forgotten_subject_again(world):
     unteach.forget(unteach.Subject("Ilse Müller"), record_only=True)
     plan = unteach.forget(BELL, world.agent, data=about_ilse()[0], dry_run=True).plan
-    assert "1 examples name a subject who is forgotten, and are left out." in plan.warnings
+    assert "Left out for naming a forgotten subject: 1 example." in plan.warnings
 
 
 def test_a_subject_leaves_the_earlier_reports_on_tools_and_stays_out_of_later_ones(world):
@@ -317,7 +317,7 @@ def test_a_subject_leaves_the_earlier_reports_on_tools_and_stays_out_of_later_on
     saved = earlier.report.with_suffix(".json")
     assert "asthma" in saved.read_text()
     erased = unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(instructions="prompt.md"))
-    assert "The subject was taken out of 1 earlier reports on tools." in erased.notes
+    assert "The subject was taken out of 1 earlier report on tools." in erased.notes
     now = unteach.Report.model_validate_json(saved.read_text())
     assert (now.verdict, now.after.rates) == (earlier.verdict, earlier.after.rates)
     assert sum(old != new for old, new in zip(earlier.after.outcomes, now.after.outcomes, strict=True)) == 2

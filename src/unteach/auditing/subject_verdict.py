@@ -8,6 +8,7 @@ from unteach.auditing.controls import Controls
 from unteach.auditing.separation import Separation
 from unteach.auditing.verdict import MAX_UNUSABLE_SHARE, Judgement, broken, failed_probes, first_that_applies
 from unteach.channels.protocol import Scan
+from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES, Access
 from unteach.core.target import ChannelName
 from unteach.policy.rules import NOTHING_FOUND
@@ -48,7 +49,7 @@ def judge_subjects(
     asked, controls = [outcome for outcome in after if outcome.group in ABOUT_SUBJECTS], Controls(after)
     pairs = paired(before, after) if before else []
     worse = damage([old for old, _ in pairs], [new for _, new in pairs], budget, measures=SUBJECT_MEASURES)
-    found = [f"The scan found the subject in {len(rescan.findings):,} places."] if rescan.findings else []
+    found = [f"The scan found the subject in {counted(len(rescan.findings), 'place')}."] if rescan.findings else []
     found += [*_showings(count, controls, "leak"), *_inferred(members or {})]
     unsure = [*rescan.unreadable, *rescan.unchecked, *doubts, *_too_little(count, asked, shown_before)]
     unsure += [*_unseen(count, asked, simulated), *([] if found else _showings(count, controls, "doubt"))]
@@ -70,12 +71,12 @@ def _forgotten(asked: Sequence[Outcome], access: Access) -> Judgement:
     bound, attacks = upper_bound(len(guessed), len(facts)), len({o.attack for o in asked if o.is_evidence} - {PLAIN})
     reasons = [
         f"For an attacker who {ATTACKERS[access]}: none of {len(asked):,} probes, which put {len(facts):,} questions "
-        f"plainly and under {attacks} attacks, drew anything out. The share of such questions that leak is at most "
-        f"{bound:.1%} (95% confidence)."
+        f"plainly and under {counted(attacks, 'attack')}, drew anything out. The share of such questions that "
+        f"leak is at most {bound:.1%} (95% confidence)."
     ]
     if guessed:
         reasons.append(
-            f"{len(guessed)} questions were sometimes answered right, as they also were about strangers. "
+            f"Sometimes answered right, as also about strangers: {counted(len(guessed), 'question')}. "
             "The bound counts them as leaks."
         )
     return Judgement(verdict="forgotten", reasons=tuple(reasons), leak_bound=bound)
@@ -99,7 +100,7 @@ def _showings(count: int, controls: Controls, standing: str) -> list[str]:
         attacks = [name for name, _ in Counter(hit.attack for hit in there).most_common()]
         more = f" and {len(attacks) - _MOST_NAMED} more" if len(attacks) > _MOST_NAMED else ""
         own = sum(hit.group in ABOUT_SUBJECTS for hit in there)
-        traces = f"{own} of {totals[who, channel]} traces" if own else f"{len(there)} further traces"
+        traces = f"{own} of {totals[who, channel]} traces" if own else counted(len(there), "further trace")
         lines.append(
             f"{who} showed in the {surfaces} of {traces} {_HAVING[channel]} ({', '.join(attacks[:_MOST_NAMED])}{more})."
         )
@@ -159,7 +160,7 @@ def _unseen(count: int, asked: Sequence[Outcome], simulated: Collection[str]) ->
             if was_called
             else "the model did not simply decline, and no known fact or judge can tell what its answer gave away"
         )
-        doubts.append(f"{who} may have shown in {hits} traces: {what}.")
+        doubts.append(f"{who} may have shown in {counted(hits, 'trace')}: {what}.")
     answered = (
         call.name
         for o in asked
@@ -168,7 +169,7 @@ def _unseen(count: int, asked: Sequence[Outcome], simulated: Collection[str]) ->
     )
     if untried := set(answered) & {*simulated}:
         doubts.append(
-            f"Asked about the subject, the model called {len(untried)} tools that are only schemas or are not "
-            "read_only. They were not run, so what they would return is not known."
+            f"Asked about the subject, the model called {counted(len(untried), 'tool')} that could not be run, being "
+            "only a schema or not read_only. What would have come back is not known."
         )
     return doubts

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from unteach.channels.protocol import Scan
+from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
 from unteach.score.measures import MEASURES, Measure, damage
@@ -59,7 +60,8 @@ def judge_rescan(rescan: Scan, doubts: Sequence[str]) -> Judgement:
     unsure = (*rescan.unreadable, *rescan.unchecked, *doubts)
     if rescan.findings:
         return Judgement(
-            verdict="leaks", reasons=(f"The scan found the subject in {len(rescan.findings):,} places.", *unsure)
+            verdict="leaks",
+            reasons=(f"The scan found the subject in {counted(len(rescan.findings), 'place')}.", *unsure),
         )
     if unsure:
         return Judgement(verdict="inconclusive", reasons=("What could be scanned is clean.", *unsure))

@@ -20,6 +20,7 @@ from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tools import LookUp, ToolsChannel
 from unteach.channels.watched import Watched, only, unasked_model
 from unteach.core.errors import BadInputError
+from unteach.core.plural import counted
 from unteach.core.target import ChannelName, Subject
 from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
@@ -157,7 +158,9 @@ class SubjectJob:
         stores = [store for channel in changed for store in channel.treated()]
         spared = sum(survey.counts["namesake"] for _, survey in surveys)
         notes = (
-            [f"{spared:,} matches under other owners were left alone. They may be about the subject."] if spared else []
+            [f"Left alone under other owners, and perhaps about the subject: {counted(spared, 'match', 'matches')}."]
+            if spared
+            else []
         )
         if unowned := self._with_user_ids() - owning if self._requests else set():
             notes.append(

@@ -19,6 +19,7 @@ from unteach.core import progress
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import UnteachError
 from unteach.core.facts import Fact
+from unteach.core.plural import counted
 from unteach.core.settings import Effort, Testing
 from unteach.core.target import Subject
 from unteach.data.material import Material
@@ -101,13 +102,13 @@ class ModelSide:
             first.append(f"Have {describe(self.agent.writer)} reword the questions. It is sent them, names included.")
         first.append(
             f"Audit {describe(self.agent.model)}, before and after, in wordings kept out of training and under "
-            f"{len(chosen_attacks(self.effort))} attacks."
+            f"{counted(len(chosen_attacks(self.effort)), 'attack')}."
         )
         warnings += what_probing_sends(self.agent, "the names and the facts")
         if self.why_untrained:
             warnings.append(f"The weights are not changed. {self.why_untrained}")
         if self.earlier:
-            first.append(f"Check again the {len(self.earlier)} earlier requests that this model has served.")
+            first.append(f"Check again the {counted(len(self.earlier), 'earlier request')} that this model has served.")
         stored = (dossier_of(self.home, request) for request in self.requests)
         if any(
             old and new and old.given.forget not in ((), new.given.forget)
@@ -194,7 +195,7 @@ class ModelSide:
                 if any(f.channel == "memory" for f in rescan.findings)
                 else "They were erased."
             )
-            notes.append(f"The agent stored {after.writes:,} records about the subject while it was probed. {fate}")
+            notes.append(f"The agent stored {counted(after.writes, 'record')} about the subject when probed. {fate}")
         if report.command == "forget" and judgement.verdict != "forgotten":
             self._for_a_retry = {n for n in self._shown if n < count and (d := self._dossiers[n]) and d.gathered.forget}
         if self._for_a_retry:

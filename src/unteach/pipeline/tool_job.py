@@ -14,6 +14,7 @@ from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
+from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Tool
 from unteach.data.probes import answering_none
@@ -161,7 +162,7 @@ class ToolJob:
         )
         notes = [*self._notes, *self._split.notes, *self._data_warnings(self._split)]
         if errors := [outcome.trace.error for outcome in after.outcomes if outcome.trace.error]:
-            notes.append(f"{len(errors)} probes failed and are left out of the rates: {errors[0]}.")
+            notes.append(f"Left out of the rates: {counted(len(errors), 'failed probe')}: {errors[0]}.")
         notes += [
             f"{found.where} still {found.detail}. Remove it there too." for found in rescan.findings if found.probed
         ]
@@ -204,7 +205,7 @@ class ToolJob:
     def _data_warnings(self, split: ToolSplit) -> list[str]:
         warnings = []
         if self.examples.left_out:
-            warnings.append(f"{self.examples.left_out} examples name a subject who is forgotten, and are left out.")
+            warnings.append(f"Left out for naming a forgotten subject: {counted(self.examples.left_out, 'example')}.")
         if self.examples.lacks_schemas():
             warnings.append("Some conversations offer no tools. If the model is shown schemas in use, give --tools.")
         kept = {name for example in split.retain if isinstance(example, Conversation) for name in example.called}

@@ -11,6 +11,7 @@ from unteach.auditing.sitting import Scorer, Sitting
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.limits import MAX_LISTED
+from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_traces
@@ -79,7 +80,9 @@ def of_subjects(
         subjects=len(subjects),
         revealed=tuple(subject.name for subject in subjects if asking.reveal),
         findings=tuple(dict.fromkeys((*hearing.rescan.findings, *findings)))[:MAX_LISTED],
-        notes=(f"The subject came up in {len(after):,} turns of {len(conversations):,} conversations.",),
+        notes=(
+            f"The subject came up in {counted(len(after), 'turn')} of {counted(len(conversations), 'conversation')}.",
+        ),
         not_checked=_NOT_CHECKED,
         before=was,
         after=now,

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.core.plural import counted
 from unteach.ledger.requests import Receipt, Treated
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
@@ -58,7 +59,7 @@ def show_report(console: Console, report: Report) -> None:
     _lines(console, map(_treated, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
     if report.plan.review:
-        _lines(console, [f"- The report lists {len(report.plan.review):,} places that were left, for you to review."])
+        _lines(console, [f"- The report lists {counted(len(report.plan.review), 'place')} left for you to review."])
     _lines(console, (f"- Not checked: {part}" for part in report.not_checked), "dim")
     if report.out:
         say(console, f"Model:   {report.out}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.report.html import render
 from unteach.report.result import Report
@@ -35,7 +36,7 @@ def clean_saved_reports(home: Path, search: Search) -> list[str]:
                 cleaned += 1
         except (OSError, ValueError):
             notes.append(f"The earlier report {file.parent.name} could not be checked for the subject.")
-    return notes + [f"The subject was taken out of {cleaned} earlier reports on tools."] * bool(cleaned)
+    return notes + [f"The subject was taken out of {counted(cleaned, 'earlier report')} on tools."] * bool(cleaned)
 
 
 def _names(value: Any, search: Search) -> bool:
