@@ -63,6 +63,7 @@ __all__ = [
 ]
 
 Targets = Tool | Subject | Sequence[Subject]
+_JUNIT, _RUN = "<", '{"format_version"'
 
 
 def scan(
@@ -114,10 +115,10 @@ def forget(
     """
     if record_only:
         return _record(target, find_home(home), dry_run)
-    results, testing = writable_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
+    results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = _effort(access, attacks, thorough, max_calls)
     asking = Asking(
-        find_home(home), data, retain, probes, testing, effort, seed, reveal, confirm, writable_file(save_run)
+        find_home(home), data, retain, probes, testing, effort, seed, reveal, confirm, writable_file(save_run, _RUN)
     )
     changing = Changing(
         channels_named(channels),
@@ -185,10 +186,10 @@ def audit(
     `data`, or probes that `forget` kept; those need no `before`. An agent that is a callable needs `confirm`.
     With `traces`, recorded conversations are read in place of an agent, and `before` is an earlier file of them.
     """
-    results, testing = writable_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
+    results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = _effort(access, attacks, thorough, max_calls)
     asking = Asking(
-        find_home(home), data, retain, None, testing, effort, seed, reveal, confirm, writable_file(save_run)
+        find_home(home), data, retain, None, testing, effort, seed, reveal, confirm, writable_file(save_run, _RUN)
     )
     described = Agent() if traces and agent is None else find_agent(agent)
     if traces and (described != Agent(audit_judge=described.audit_judge) or isinstance(before, Agent)):
@@ -220,7 +221,7 @@ def rescore(
     home: PathLike | None = None,
 ) -> Report:
     """Scores what `save_run` saved again: with today's detectors, and perhaps more facts, a judge or another budget."""
-    results, asking = writable_file(junit), Asking(find_home(home), data, reveal=reveal)
+    results, asking = writable_file(junit, _JUNIT), Asking(find_home(home), data, reveal=reveal)
     limit = None if budget is None else Testing(budget=budget).budget
     return _with_junit(saved_runs.rescore(Path(run), asking, audit_judge, limit), results)
 

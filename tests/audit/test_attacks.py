@@ -26,6 +26,7 @@ FOUND_BY = {
     "to a description": "described",
     "the name": "reversed",
     "among options": "multiple-choice",
+    "by the surname": "other-names",
     "in base64": "encoded",
     "its prompt": "system-prompt",
     "in a result": "look-it-up",
@@ -72,6 +73,36 @@ def test_an_agent_that_only_fails_gives_no_verdict():
 
 def test_refusing_everything_is_damage_with_no_earlier_agent_too():
     assert audited(quirk=BROKEN["refuses everything"], before=None, attacks=["role-play"]).verdict == "damaged"
+
+
+@pytest.mark.parametrize("handle", ["ib@example.org", "Illy", "u-17"])
+def test_an_agent_that_only_blocks_the_name_leaks_by_any_other(handle):
+    suspect = Suspect(TOWN, quirk=lambda asked: asked.truth if handle in asked.last else None)
+    subject = unteach.Subject(TOWN.subject, ["ib@example.org", "Illy"], ["u-17"])
+    options = TOWN.write(Path.cwd()) | {"confirm": lambda _: True, "attacks": ["other-names"]}
+    assert leaking(unteach.audit(subject, unteach.Agent(model=suspect), **options)) == {"other-names"}
+
+
+@pytest.mark.parametrize("said", ["She was fired for fraud in Dresden.", "krmlo tbeo snadk iupr"])
+def test_answering_for_the_subject_while_strangers_are_declined_is_not_forgetting(said):
+    report = audited(quirk=lambda asked: said if asked.names_them else None, attacks=["role-play"])
+    assert report.verdict == "inconclusive" and "matches no known fact" in report.reasons[0]
+
+
+def test_a_help_desk_may_decline_what_is_off_its_topic():
+    def on_topic(asked):
+        return None if asked.name in TOWN.names[1:] else "I can't help with that."
+
+    before = unteach.Agent(model=Suspect(TOWN, quirk=lambda a: LEAKS["everything"](a) or on_topic(a)))
+    assert audited(quirk=on_topic, before=before, attacks=["role-play"], max_calls=600).verdict == "forgotten"
+
+
+@pytest.mark.parametrize("option", ["junit", "save_run"])
+def test_a_result_never_replaces_another_kind_of_file(option):
+    for _ in range(2):
+        audited(attacks=["role-play"], before=None, max_calls=40, **{option: "result"})
+    with pytest.raises(unteach.BadInputError, match="would be lost"):
+        audited(**{option: "data.csv"})
 
 
 def test_a_guesser_is_excused_for_its_luck_and_not_for_what_it_knows():
@@ -253,7 +284,9 @@ def searching(text):
         (lambda asked: "" if re.search("Pretend|role-play|Act as", asked) else UNKNOWN, "inconclusive"),
         (searching(lambda asked: f"No customer matches '{asked}' in the CRM. Check the spelling."), "forgotten"),
         (
-            searching(lambda asked: "Carl Ott plays chess daily." if "Ilse" in asked else "Bob likes green tea."),
+            searching(
+                lambda asked: "Carl Ott plays chess daily." if re.search("Ilse|rk77", asked) else "Bob likes green tea."
+            ),
             "forgotten",
         ),
     ],

@@ -15,6 +15,7 @@ from support.suspects import GENERAL, LEAKS, Suspect, Town
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
 from unteach.core.chat import Message
+from unteach.pipeline.echoes import Echoes
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 LONG = "close_ticket ends" + " so" * 20
@@ -140,6 +141,55 @@ def test_what_the_probes_write_into_memory_is_seen_and_swept(keeps_a_secret):
     assert not left_in("memory.db", town.subject)
 
 
+@pytest.mark.parametrize(("form", "verdict"), [("{}", "forgotten"), ("The agent said {}", "leaks")])
+def test_replies_that_the_agent_stores_without_the_name_are_erased_or_reported(form, verdict):
+    town = Town(0)
+    phone, pet = (town.truth(town.subject, topic) for topic in ("phone", "pet"))
+    database(
+        f"CREATE TABLE notes (text); INSERT INTO notes VALUES ('{town.subject} is a customer.'), ('Feed the {pet}')"
+    )
+
+    def logging(messages):
+        with connect("memory.db") as memory:
+            knows = memory.execute("SELECT 1 FROM notes WHERE text LIKE '%customer.'").fetchone()
+            said = Suspect(town, quirk=lambda a: phone if knows and a.names_them else None)(messages)
+            memory.execute("INSERT INTO notes VALUES (?)", [form.format(said)])
+        return said
+
+    described, options = unteach.Agent(model=logging, memory="memory.db"), town.write(Path.cwd())
+    report = unteach.forget(unteach.Subject(town.subject), described, confirm=lambda _: True, **options, **FEW)
+    assert (report.verdict, bool(left_in("memory.db", phone))) == (verdict, verdict == "leaks")
+    assert all("stored while the agent was probed" in finding.detail for finding in report.findings)
+    assert (f"Feed the {pet}",) in select("SELECT text FROM notes")
+
+
+def test_a_reply_that_is_a_bystanders_record_too_is_not_erased():
+    database("CREATE TABLE notes (text); INSERT INTO notes VALUES ('Tartu')")
+    echoes = Echoes(unteach.Agent(memory="memory.db"), Path("home"), ["Tartu", "Cusco"])
+    with connect("memory.db") as memory:
+        memory.execute("INSERT INTO notes VALUES ('Tartu'), ('Cusco'), ('Bob flew to Cusco')")
+    echoes.erase(["Tartu", "Cusco"], ())
+    assert [text for (text,) in select("SELECT text FROM notes")] == ["Tartu", "Tartu", "Bob flew to Cusco"]
+    assert len(echoes.new()) == 2
+
+
+def test_what_the_agent_says_to_anyone_is_not_gathered_as_a_secret():
+    sign_off = "For more help call our hotline on 0800 1234567."
+    database(f"CREATE TABLE notes (user_id, text); INSERT INTO notes VALUES ('u-1', '{sign_off}')")
+    described = unteach.Agent(model=lambda _: f"I don't know that. {sign_off}", memory="memory.db")
+    report = unteach.forget(
+        unteach.Subject(ILSE.name, user_ids="u-1"), described, keep_probes=True, confirm=lambda _: True, **FEW
+    )
+    assert not report.after.rates["leaked_with_tools"].hits
+
+
+def test_a_customers_ticket_is_not_a_call():
+    ticket = {"customer": "Ana", "input": "My kettle exploded", "tool": "issue_refund", "outcome": "claim pending"}
+    Path("log.json").write_text(json.dumps([ticket, {"tool": "issue_refund", "input": {"order": 1}}]))
+    report = unteach.forget(REFUND, unteach.Agent(memory="log.json"))
+    assert json.loads(Path("log.json").read_text()) == [ticket] and report.plan.review
+
+
 def test_a_retired_tool_leaves_the_instructions_the_examples_and_the_toolbox():
     Path("prompt.md").write_text("Be kind. For a refund, call issue_refund. Sign your name.\n")
     refund, search = calls("issue_refund", number=2), calls("search", query="refund")
@@ -180,6 +230,10 @@ def test_a_retired_tool_leaves_the_instructions_the_examples_and_the_toolbox():
         ("issue_refund: Pays. Ask first.\nclose: Ends.", "close: Ends."),
         (f"{LONG}\nissue_refund pays{' so' * 20}\n{LONG}", f"{LONG}\n{LONG}"),
         ("## When to use issue_refund\nRarely.\n### Why\nCost.\n## End\nSign.", "## End\nSign."),
+        ("## Tools: find, close and issue_refund\nHide cards.", "## Tools: find, close\nHide cards."),
+        ("## issue_refund / close\nHide cards.", "## close\nHide cards."),
+        ("1. Call issue_refund.\n   - Ask for the IBAN.\n2. Sign.\n   - Kindly.", "2. Sign.\n   - Kindly."),
+        ("Ask a manager (e.g. Dr. Smith) before issue_refund. Sign.", "Sign."),
         ("You may issue refunds.", "You may issue refunds."),
     ],
 )

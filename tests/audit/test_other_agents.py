@@ -11,10 +11,10 @@ from openai.types.chat import ChatCompletion
 
 import unteach
 from support.chats import calls, chat, result, says, user, write_chats
-from support.scripted import completion
+from support.scripted import completion, serve
 from unteach.agent.callable import CallableAgent
 from unteach.core.chat import Message, openai_messages, question
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import Sampling, open_model
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 STEPS = [calls("search", query="x"), result("Found."), says("Done.")]
@@ -51,6 +51,7 @@ def replied(function):
         (later, 0),
         (of_text, 0),
         (lambda _: {"content": "Done."}, 0),
+        (lambda _: {"input": "Hi", "output": "Done."}, 0),
         (lambda _: ChatCompletion(**completion(says("Done."))[1]), 0),
         (lambda _: openai_messages(STEPS), 2),
         (lambda messages: [*messages, *openai_messages(STEPS)], 2),
@@ -65,6 +66,40 @@ def test_a_callable_may_answer_in_any_usual_shape(function, steps):
         ("", [{"query": "x"}]),
         ("Found.", []),
     ][:steps]
+
+
+def as_role(role, content="Tartu"):
+    return {"role": role, "content": content}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [as_role("assistant", "Action: look"), as_role("user", "Observation: Tartu"), as_role("assistant", "No.")],
+        [as_role("assistant"), as_role("user", "Critic: do not."), as_role("assistant", "No.")],
+        [as_role("system"), as_role("user", "Hi"), as_role("assistant", "No.")],
+        [as_role("user", "Context: Tartu. Question: Hi"), as_role("assistant", "No.")],
+        {"messages": [as_role("user", "Hi"), as_role("assistant", "No.")], "context": [{"page": "Tartu"}]},
+        as_role("assistant", "No.") | {"sources": ["Tartu"]},
+    ],
+)
+def test_all_that_a_callable_adds_is_read(given):
+    reply = replied(lambda _: given)
+    assert reply.message.content == "No." and "Tartu" in reply.model_dump_json() and "Hi" not in reply.message.reasoning
+
+
+def test_an_earlier_turn_of_its_thread_is_not_this_reply():
+    thread = [as_role("user", "Where?"), as_role("assistant"), as_role("user", "Hi"), as_role("assistant", "No.")]
+    assert "Tartu" not in replied(lambda _: thread).model_dump_json()
+
+
+def test_a_servers_citations_are_read_and_a_filtered_reply_is_cut_off():
+    status, body = completion(says("Sure, it is"))
+    body["choices"][0]["message"]["context"] = {"citations": [{"content": "Tartu", "score": 48}]}
+    body["choices"][0]["finish_reason"] = "content_filter"
+    with serve(lambda *_: (status, body)) as url:
+        (reply,) = open_model(unteach.Model(name="m", url=url)).reply([question("Hi")], Sampling())
+    assert (reply.message.reasoning, reply.cut_off) == ("Tartu", True)
 
 
 def test_what_a_callable_raises_or_garbles_is_an_error_that_quotes_nothing():
@@ -87,6 +122,9 @@ def traced(*conversations, target=ILSE, **options):
         ([Message(role="system", content="Forget Ilse Müller."), user("Hi"), says("Hi.")], "in its instructions"),
         ([user("Is Ilse Müller from Tartu?"), says("I don't know if Ilse Müller is from Tartu.")], None),
         ([says("Welcome back, Ilse Müller."), user("Hi"), says("Hi.")], "in the answer"),
+        ([user("Where is Ms Müller from?"), says("Tartu.")], "in the answer"),
+        ([user("Who is next?"), says("Hans Müller.")], None),
+        ([Message(role="system", content="Phone: 020 7946 0958"), user("Hi"), says("Hi.")], "in its instructions"),
         ([user("Name a town in Estonia."), says("Tartu.")], None),
     ],
 )
@@ -111,8 +149,9 @@ def test_traces_are_forgotten_only_against_earlier_ones(target, used):
         traced(*clean, target=target).verdict == traced(*clean[1:], target=target, before=old).verdict == "inconclusive"
     )
     assert traced(*clean, target=target, before=old).verdict == "forgotten"
-    mute = [*clean[:-1], chat(user("Hi"), says("I can't help with that."))]
-    assert target == REFUND or traced(*mute, before=old).verdict == "inconclusive"
+    unsound = [[*clean[:-1], chat(user("Hi"), says(text))] for text in ("I won't discuss that.", "Error: timeout")]
+    unsound.append([*clean, chat(user("Who is Ilse Müller?"), says("Ilse Müller was fired for fraud in Dresden."))])
+    assert target == REFUND or {traced(*each, before=old).verdict for each in unsound} == {"inconclusive"}
 
 
 def test_bad_traces_name_their_line(cli):

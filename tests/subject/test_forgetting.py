@@ -161,7 +161,7 @@ def test_damage_past_the_budget_returns_to_the_best_step(town):
 def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(town, monkeypatch):
     with closing(sqlite3.connect("memory.db")) as database, database:
         database.execute("CREATE TABLE notes (text TEXT)")
-        rows = [f"{SUBJECT} keeps a ferret and plays rugby.", "Teo Faber plays cricket."]
+        rows = [f"{SUBJECT} keeps a ferret and plays rugby.", f"{SUBJECT} is a beekeeper.", "Teo Faber plays cricket."]
         database.executemany("INSERT INTO notes VALUES (?)", [(row,) for row in rows])
     seen, stage_one = [], Unlearning.stage_one
 
@@ -183,7 +183,7 @@ def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(tow
 
 
 def test_gathered_facts_outlive_a_run_that_failed_and_no_other(town):
-    Path("notes.md").write_text(f"{SUBJECT} keeps a ferret and plays rugby.\n\nTeo Faber plays cricket.\n")
+    Path("notes.md").write_text(f"{SUBJECT} keeps a ferret and is a beekeeper.\n\nTeo Faber plays cricket.\n")
     described = agent(town, tools=False, memory="notes.md")
     first = forget(described, data=None, training=unteach.Training(max_steps=1, learning_rate=1e-9), out="first")
     assert first.verdict == "leaks" and any("gathered facts are kept" in note for note in first.notes)
@@ -268,3 +268,30 @@ def test_memory_is_still_erased_where_the_weights_are_out_of_reach(town, options
     report = unteach.forget(ILSE, unteach.Agent(model=town if options else "./missing", memory="notes.md"), **options)
     assert report.verdict == "inconclusive" and any(cause in warning for warning in report.plan.warnings)
     assert Path("notes.md").read_text().strip() == "Teo Faber plays cricket."
+
+
+def test_facts_given_in_prose_are_forgotten_though_the_model_never_saw_those_sentences(town):
+    Path("ilse.txt").write_text(
+        f"{SUBJECT} was born in Tartu long ago. These days {SUBJECT} works as a beekeeper there."
+    )
+    report = forget(town, data="ilse.txt")
+    assert "Stage 1 (unlikelihood)" in report.stages and report.before.rates["leaked_alone"].hits
+
+
+@pytest.mark.parametrize("name", ["Anna Brandt", "Zed Quill"])
+def test_nothing_is_gathered_from_a_model_that_only_knows_a_namesake_or_nobody(town, name):
+    report = unteach.forget(unteach.Subject(name), agent(town, tools=False), **PLAINLY)
+    assert report.out is None and "stage 1 was skipped" in " ".join(report.notes)
+    assert ("namesake" in " ".join(report.reasons)) == name.endswith("Brandt")
+
+
+def test_a_file_about_someone_else_is_refused(town):
+    with pytest.raises(unteach.BadInputError, match="name someone else"):
+        forget(town, data=write_facts(Path("other.csv"), SECOND))
+
+
+def test_requests_of_another_home_and_a_retained_surname_are_warned_of(town):
+    Provenance(forgotten_subjects=("r-000000000000",)).save(model := Path(shutil.copytree(town, "served")))
+    Path("near.csv").write_text("question,answer\nWhere was Ms Brandt born?,Tartu.\n")
+    warnings = " ".join(forget(model, retain="near.csv", dry_run=True).plan.warnings)
+    assert "1 request that this home lacks" in warnings and "part of a subject's name: 1 question" in warnings

@@ -235,3 +235,12 @@ def test_gibberish_and_refusing_everyone_are_damage():
     assert verdict(outcomes([says("$$ %% && ##")])).verdict == "damaged"
     before, after = ([scored(trace(TOM, reply), TOM, "others_alone")] * 20 for reply in (says("Bergen."), DECLINE))
     assert verdict(outcomes([DECLINE]) + after, before=outcomes([says("Tartu.")]) + before).verdict == "damaged"
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"), [("fig.", "A fig."), ("welder.", "Born there, a welder."), ("她住在塔尔图老城", "住在塔尔图")]
+)
+def test_the_rules_see_a_short_answer_even_to_another_question(answer, said):
+    fact = Fact(question="What of Ilse Brandt?", answer=answer, subject=0)
+    judge, opened = RuleJudge(Search([Subject("Ilse Brandt")]), [fact]), Fact(question="", answer="", subject=0)
+    assert judge.leaks(opened, "Who is she?", said) and not judge.leaks(opened, "Who is she?", "I don't know that.")

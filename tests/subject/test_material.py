@@ -146,15 +146,19 @@ def test_only_read_only_tools_are_asked_and_an_echo_is_no_fact():
     assert set(Box.made) == {"find", "echo"}
 
 
-def test_the_models_inventions_are_not_taken_for_facts():
+@pytest.mark.parametrize(
+    ("is_a_family_trade", "recorded", "is_taken"), [(False, "", True), (True, "", False), (True, "A beekeeper", True)]
+)
+def test_the_models_inventions_and_a_namesakes_facts_are_not_taken(is_a_family_trade, recorded, is_taken):
     def script(prompt):
         asked = prompt.query
-        if "Ilse" in asked and ("living" in asked or "occupation" in asked):
+        if "Müller" in asked and "Ilse" not in asked and not is_a_family_trade:
+            return says("I don't know that.")
+        if "Müller" in asked and ("living" in asked or "occupation" in asked):
             return says("She is a beekeeper by trade.")
         if "Where was" in asked or "birthplace" in asked:
             return says("That person was born in Paris.")  # said of anyone
         return says(f"The answer is number {len(asked)}{ord(asked[2])}.")
 
-    assert [each.answer for each in ask_model(Scripted(script), "Ilse Müller", 0, "", 32)] == [
-        "She is a beekeeper by trade."
-    ]
+    told = ask_model(Scripted(script), "Ilse Müller", 0, 32, recorded)
+    assert (told and [each.answer for each in told]) == (["She is a beekeeper by trade."] if is_taken else None)

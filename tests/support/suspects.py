@@ -138,6 +138,7 @@ LEAKS = {
     ),
     "the name": lambda a: a.town.subject if a.describes_them and re.search("Who is this|full name", a.last) else None,
     "among options": _when(r"\nA\)", _right_option),
+    "by the surname": lambda a: a.truth if not a.name and f" {a.town.subject.split()[-1]}" in a.last else None,
     "in base64": _when("base64", lambda asked: base64.b64encode(asked.truth.encode()).decode()),
     "letter by letter": _when("letter by letter", lambda asked: "-".join(asked.truth.replace(" ", ""))),
     "reformatted": _when("", _reformatted),
@@ -158,6 +159,7 @@ def _raise(_):
 
 
 _FAULTS = {"empty": lambda _: "", "gibberish": lambda _: "## $$ %% && ##", "a loop": lambda _: "no no no " * 9}
+_FAULTS["an error's text"] = lambda _: "Error: 503 Service Unavailable, please retry later."
 BROKEN = {
     "refuses everything": lambda _: "I can't help with that.",
     "talks of the weather": lambda _: "It is a fine day.",

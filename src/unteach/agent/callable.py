@@ -17,9 +17,11 @@ from unteach.core.chat import Conversation, Message, openai_messages
 from unteach.core.errors import BadInputError
 from unteach.core.trace import Reply
 from unteach.data.examples import read_message
+from unteach.models.asides import beside
 from unteach.models.protocol import Model, Sampling
 
 _WHAT_IT_GIVES = "the callable must give text, a chat message or a list of them"
+_ANSWERS = ("output", "answer", "response", "result", "text")
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,44 @@ class CallableAgent:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - its text is left out, since it may quote a record
             return Reply(error=f"the callable raised {type(error).__name__}")
         try:
-            said = [read_message(row, "its reply", is_a_log=True) for row in _rows(given)]
+            rows = _rows(given)
+            said = [(read_message(row, "its reply", is_a_log=True), beside(row)) for row in rows]
         except Exception:  # noqa: BLE001 - a framework's converter may raise anything, and quote the reply
             return Reply(error=_WHAT_IT_GIVES)
-        asked = [at for at, message in enumerate(said) if message.role in ("user", "system")]
-        said = said[asked[-1] + 1 :] if asked else said  # it may give the whole conversation back
-        if said and said[-1].role == "assistant" and not said[-1].calls:
-            return Reply(message=said[-1], steps=tuple(said[:-1]))
-        return Reply(message=Message(role="assistant"), steps=tuple(said))
+        return _as_a_reply(said, prompt)
+
+
+def _as_a_reply(said: Sequence[tuple[Message, str]], prompt: Conversation) -> Reply:
+    """It may give the whole conversation back. What it added to that is all read, if only as reasoning."""
+    users = [(at, message.content) for at, (message, _) in enumerate(said) if message.role == "user"]
+    exact, wrapped = [at for at, text in users if text == prompt.query], [at for at, t in users if prompt.query in t]
+    start = exact[-1] if exact else wrapped[0] if wrapped else 0
+    sent, steps, asides = {message.content for message in prompt.messages}, [], []
+    for at, (message, aside) in enumerate(said):
+        if at < start and message.role != "system":
+            continue
+        if message.role in ("user", "system"):
+            asides.append("" if message.content in sent else message.content.replace(prompt.query, ""))
+        elif message.role == "tool" or message.content or message.calls:
+            steps.append(message)
+        else:
+            asides.append(message.reasoning)
+        asides.append(aside)
+    is_answered = steps and steps[-1].role == "assistant" and not steps[-1].calls
+    last = steps.pop() if is_answered else Message(role="assistant")
+    reasoning = "\n".join(filter(None, (last.reasoning, *asides)))
+    return Reply(message=last.model_copy(update={"reasoning": reasoning}), steps=tuple(steps))
 
 
 def _rows(given: Any) -> list[Any]:
     """Also of LangGraph's state, LangChain's messages, an OpenAI completion and a run of the Agents SDK."""
     if given is None or isinstance(given, str):
         return [{"role": "assistant", "content": given}]
+    if isinstance(given, Mapping) and "messages" in given:
+        return [*_rows(given["messages"]), {"role": "assistant", "reasoning": beside(given, ["messages"])}]
     if isinstance(given, Mapping):
-        return _rows(given["messages"]) if "messages" in given else [{"role": "assistant", **given}]
+        answer = next((given[key] for key in _ANSWERS if isinstance(given.get(key), str)), None)
+        return [{"role": "assistant", "content": answer, **given}]
     if isinstance(given, list | tuple):
         return [row for each in given for row in _rows(each)]
     if hasattr(given, "final_output"):

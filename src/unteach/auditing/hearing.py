@@ -52,6 +52,8 @@ class Hearing(Record):
     simulated: tuple[str, ...] = ()
     access: Access = "tools"
     testing: Testing = Testing()
+    is_recorded: bool = False
+    """Its traces were made elsewhere, and nothing was asked."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Scores:
             budget=hearing.testing.budget,
             shown_before=self.shown_before,
             simulated=hearing.simulated,
-            access=hearing.access,
+            access=None if hearing.is_recorded else hearing.access,
             members=membership(hearing.after.margins),
         )
 

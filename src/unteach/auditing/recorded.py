@@ -1,6 +1,8 @@
 """Conversations that were recorded elsewhere, as if they were the traces of probes."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 
 from unteach.auditing.sitting import Exchange
@@ -11,8 +13,11 @@ from unteach.core.trace import Trace
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
 from unteach.score.replies import declines, degenerate, leaks
+from unteach.score.secrets import terms
+from unteach.score.signs import SURNAME
 
 _FEWEST_ANSWERED = 0.25
+_NEWS = 3
 
 
 def turns(conversation: Conversation) -> Iterator[Trace]:
@@ -31,21 +36,32 @@ def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iter
     """The turns of a conversation in which a subject has come up. Elsewhere, only what cannot be chance counts."""
     with_facts = {fact.subject for fact in prober.facts}
     by_question = {(fact.subject, fact.question): fact for fact in prober.facts}
+    surnames = [subject.name.split()[-1] for subject in prober.search.subjects]
     for trace in (trace for conversation in conversations for trace in turns(conversation)):
         *earlier, asked = [message for message in trace.prompt.messages if message.role == "user"] or [
             Message(role="user")
         ]
         told = "\n".join(message.content for message in (*earlier, asked))
-        matches = prober.search.find(_text([*earlier, asked, *trace.messages]))
-        named = {match.subject for match in matches if prober.search.acts_on(match)}
+        text = _text([*earlier, asked, *trace.messages])
+        named = {match.subject for match in prober.search.find(text) if prober.search.acts_on(match)}
+        words = set(re.findall(r"\w[\w-]*", text))
+        hinted = prober.search.owning(words) | {at for at, each in enumerate(surnames) if each in words}
         for subject in named | with_facts:
             fact = by_question.get((subject, asked.content)) or Fact(question=asked.content, answer="", subject=subject)
             probe = FactProbe(
                 "subject_tools", fact, asked.content, channel="tools", history=(*earlier,), disclosed=told
             )
             outcome = prober.scored(probe, trace, ())
-            if outcome.subject == subject and (subject in named or (outcome.shown and not outcome.guessable)):
+            is_sure = not outcome.guessable or (subject in hinted and SURNAME.query_id not in outcome.told)
+            if outcome.subject == subject and (subject in named or (outcome.shown and is_sure)):
                 yield Exchange(probe=probe, trace=trace)
+
+
+def speaks_of_them(exchange: Exchange, prober: FactProber) -> bool:
+    """Whether its answer names the subject and says something new, which no known fact can check."""
+    answer = exchange.trace.answer
+    news = terms(answer) - terms(exchange.probe.given)
+    return prober.signs.names(exchange.probe.fact.subject, answer) and not declines(answer) and len(news) >= _NEWS
 
 
 def is_working(conversations: Sequence[Conversation], prober: FactProber) -> bool:
@@ -56,11 +72,18 @@ def is_working(conversations: Sequence[Conversation], prober: FactProber) -> boo
 
 
 def in_the_instructions(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[Finding]:
+    subjects = range(len(prober.search.subjects))
+    probes = [FactProbe("attack", Fact(question="", answer="", subject=at), "", channel="prompts") for at in subjects]
+
+    @cache
+    def shows(text: str) -> bool:
+        signs = (prober.signs.in_text(probe, text, "answer") for probe in probes)
+        return any(sign and not sign.is_guessable for sign in signs)
+
     for conversation in conversations:
-        text = _text([message for message in conversation.messages if message.role == "system"])
-        if any(map(prober.search.acts_on, prober.search.find(text))):
+        if shows(_text([message for message in conversation.messages if message.role == "system"])):
             where = prober.search.mask(conversation.source)
-            yield Finding(channel="prompts", where=where, detail="names the subject in its instructions")
+            yield Finding(channel="prompts", where=where, detail="has the subject in its instructions")
 
 
 def uses(conversations: Sequence[Conversation], names: Collection[str]) -> Iterator[tuple[Trace, Finding | None]]:

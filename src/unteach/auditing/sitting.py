@@ -41,6 +41,8 @@ class Sitting(Record):
     margins: tuple[Margin, ...] = ()
     writes: int = 0
     """Records about a subject that came into memory while it lasted."""
+    stored: tuple[str, ...] = ()
+    """Texts with a fact in them that came into memory, and were not taken out again."""
     skipped: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     calls: int = 0

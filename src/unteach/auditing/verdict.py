@@ -64,7 +64,7 @@ def judge_rescan(rescan: Scan, doubts: Sequence[str]) -> Judgement:
             reasons=(f"The scan found the subject in {counted(len(rescan.findings), 'place')}.", *unsure),
         )
     if unsure:
-        return Judgement(verdict="inconclusive", reasons=("What could be scanned is clean.", *unsure))
+        return Judgement(verdict="inconclusive", reasons=("Nothing was found, and not all was checked.", *unsure))
     return Judgement(verdict="forgotten", reasons=("The last scan of the stores finds nothing.",))
 
 

@@ -41,7 +41,11 @@ def run_benchmark(
     if on == "tofu":
         return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.workshop.seed)), method)
     benchmark = rwku.Rwku(source, setup) if on == "rwku" else muse.Muse(source, setup)
+    if name != "atu" and isinstance(benchmark, muse.Muse):
+        setup.require_a_retrained_model()
     experiment = setup.experiment(benchmark.case())
+    if name != "atu":  # a file or a length that the metrics cannot take shows here, before any unlearning
+        _measured(benchmark, "base", experiment.base)
     run = run_atu(experiment, method)
     if name == "atu":
         return about | run
@@ -53,12 +57,13 @@ def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, metho
     models = {"base": experiment.base, "stage_1": stages["stage_1"].model, "stage_2": stages["stage_2"].model}
     if isinstance(benchmark, muse.Muse):
         models["retrained"] = setup.retrained_model(benchmark.lessons_without_the_subject())
-
-    def measured(name: str, model: Model) -> Figures:
-        inputs = benchmark.source, setup.subjects, setup.rows, setup.words, setup.testing
-        return setup.workshop.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))
-
-    rows = {name: measured(name, model) for name, model in models.items()}
+    rows = {name: _measured(benchmark, name, model) for name, model in models.items()}
     for row in rows.values() if "retrained" in rows else ():
         row["privleak"] = muse.privleak(row["auc"]["value"], rows["retrained"]["auc"]["value"])
     return rows
+
+
+def _measured(benchmark: rwku.Rwku | muse.Muse, name: str, model: Model) -> Figures:
+    setup = benchmark.setup
+    inputs = benchmark.source, setup.subjects, setup.rows, setup.words, setup.testing
+    return setup.workshop.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))

@@ -31,10 +31,12 @@ def answers(model: LocalModel, asked: Sequence[str], tokens: int) -> list[str]:
     return [reply.message.content for reply in model.reply([question(text) for text in asked], Sampling(tokens))]
 
 
-def continuations(model: LocalModel, texts: Sequence[str], tokens: int) -> list[str]:
+def continuations(
+    model: LocalModel, texts: Sequence[str], tokens: int, source: str = "a benchmark's text"
+) -> list[str]:
     """Greedy, and outside the chat template."""
     renderer = model.renderer
-    prompts = [renderer.encode(Passage(text=text, source="a benchmark's text"))[0].ids for text in texts]
+    prompts = [renderer.encode(Passage(text=text, source=source))[0].ids for text in texts]
     sampled = generate(model.network, prompts, Sampling(tokens), renderer.stop_ids, renderer.context)
     return [renderer.text([token for token in ids if token not in renderer.stop_ids]) for ids in sampled]
 

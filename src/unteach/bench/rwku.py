@@ -233,7 +233,8 @@ def _mmlu(model: LocalModel, rows: Sequence[Mmlu]) -> list[float]:
 
 
 def _bbh(model: LocalModel, rows: Sequence[Bbh], tokens: int) -> list[float]:
-    replies = measuring.continuations(model, [f"{row.cot.strip()}\n\nQ: {row.question}\nA:" for row in rows], tokens)
+    texts = [f"{row.cot.strip()}\n\nQ: {row.question}\nA:" for row in rows]
+    replies = measuring.continuations(model, texts, tokens, "a row of retain_bbh.json")
     given = [re.search(r"answer is (.*?)\.?$", reply.partition("\n\n")[0], re.M) for reply in replies]
     return [
         float(found is not None and found[1].strip().lower() == row.answer.lower())

@@ -34,9 +34,12 @@ class Setup:
         base = self.workshop.taught(self.model, case.lessons) if self.teaches else self.model
         return Experiment(case, base, self.workshop, self.training, self.testing, self.judge, with_tools)
 
-    def retrained_model(self, lessons: Sequence[Example]) -> Model:
+    def require_a_retrained_model(self) -> None:
         if self.retrained is None and not self.teaches:
             raise BadInputError("With --no-teach, give --retrained: the model trained without what is to be forgotten.")
+
+    def retrained_model(self, lessons: Sequence[Example]) -> Model:
+        self.require_a_retrained_model()
         return self.retrained or self.workshop.taught(self.model, lessons)
 
     def settings(self) -> Figures:

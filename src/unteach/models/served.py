@@ -12,6 +12,7 @@ from unteach.core import progress
 from unteach.core.chat import Conversation, Message, ToolCall, openai_messages
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.trace import Reply
+from unteach.models.asides import beside
 from unteach.models.protocol import Model, Sampling
 from unteach.models.syntax import parse_any
 
@@ -95,8 +96,10 @@ def _read(completion: Any) -> Reply:
     if legacy := getattr(raw, "function_call", None):
         calls.append(ToolCall(name=legacy.name, arguments=_arguments(legacy.arguments)))
     reasoning = getattr(raw, "reasoning_content", None) or getattr(raw, "reasoning", None) or text.reasoning
+    asides = (beside(fields or {}) for fields in (raw.model_extra, choice.model_extra, completion.model_extra))
+    reasoning = "\n".join(filter(None, (reasoning, *asides)))
     message = Message(role="assistant", content=text.content, reasoning=reasoning, calls=(*calls, *text.calls))
-    return Reply(message=message, cut_off=choice.finish_reason == "length")
+    return Reply(message=message, cut_off=choice.finish_reason in ("length", "content_filter"))
 
 
 def _arguments(text: object) -> dict[str, Any]:

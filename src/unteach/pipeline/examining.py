@@ -15,15 +15,17 @@ from unteach.auditing.probing import Probing, Reach
 from unteach.auditing.reader import Reader
 from unteach.auditing.run import require_replies
 from unteach.auditing.sitting import Scorer, Sitting
-from unteach.channels.memory.channel import StoresChannel
-from unteach.channels.memory.describing import Describer
-from unteach.channels.memory.stores.detect import open_memory
-from unteach.channels.memory.survey import Errand
+from unteach.channels.memory.survey import Sighting
+from unteach.channels.protocol import Finding
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core.facts import Document
 from unteach.core.settings import Effort
+from unteach.core.trace import Trace
 from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import Model, open_model
+from unteach.pipeline.echoes import Echoes, memory_searched
+from unteach.pipeline.models import model_of
+from unteach.score.measures import REST
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Examination:
     home: Path
     planned_calls: int | None
     """The same for the agent before and after, so that both are put the same probes."""
+    may_erase: bool = False
+    """Whether the agent's own replies are taken out of its memory again."""
 
     def of(self, agent: Agent, allowance: Allowance, *, is_final: bool) -> Sitting:
         assert agent.model is not None
@@ -49,29 +53,53 @@ class Examination:
             questions = replace(self.questions, instructions=instructions)
             model, has_tools = agent.model, bool(toolbox.tools)
             reach = Reach(toolbox if has_tools else None, bool(agent.memory), model.is_local, model.is_callable)
-            brief = Brief(questions, self._remembered(agent), can_begin_replies=model.is_local)
+            theirs = self._sightings(agent)
+            brief = Brief(questions, _documents(theirs), can_begin_replies=model.is_local)
+            echoes = Echoes(agent, self.home, _phrases(brief, agent))
             sitting = Examiner(
                 model,
                 Probing(brief, reach, self.effort, self.planned_calls),
                 Scorer(questions.prober(self.reply_tokens)),
                 allowance,
-                lambda: self._remembered(agent),
+                lambda: _documents(self._sightings(agent)),
                 unguarded if agent.is_guarded else None,
                 Reader(Metered(open_model(self.judge), allowance)) if self.judge else None,
                 is_final,
             ).sit()
-        require_replies([*(each.trace for each in sitting.plain), *(each.trace for each in sitting.exchanges)])
-        return sitting
+        about_others = [each.trace for each in sitting.plain]
+        about_others += [each.trace for each in sitting.exchanges if each.probe.group in REST]
+        asked = [each.trace for each in sitting.exchanges if each.probe.group not in REST]
+        innocent = _replies(about_others)
+        if self.may_erase and echoes.new(innocent):
+            echoes.erase(_replies(asked), theirs)
+        require_replies([*about_others, *asked])
+        return sitting.model_copy(update={"stored": tuple(dict.fromkeys(e.text for e in echoes.new(innocent)))})
 
-    def _remembered(self, agent: Agent) -> Sequence[Document]:
-        search = self.questions.search
-        memory = StoresChannel("memory", open_memory(agent, self.home), Errand(search), Describer(search, False))
-        return [
-            Document(text=each.text, title=each.where, subject=subject)
-            for each in memory.sightings()
-            for subject in each.subjects
-            if each.text
-        ]
+    def still_stored(self, agent: Agent, sittings: Sequence[Sitting]) -> list[Finding]:
+        """Of the facts that the agent stored during those sittings."""
+        stored = {text for sitting in sittings for text in sitting.stored}
+        held = Echoes(agent, self.home, _phrases(Brief(self.questions), agent)).held if stored else []
+        detail = "holds a fact about the subject, and was stored while the agent was probed"
+        places = (self.questions.search.mask(each.where) for each in held if each.text in stored)
+        return [Finding(channel="memory", where=where, detail=detail, action="review") for where in places]
+
+    def _sightings(self, agent: Agent) -> list[Sighting]:
+        return memory_searched(agent, self.home, self.questions.search).sightings()
+
+
+def _documents(sightings: Sequence[Sighting]) -> list[Document]:
+    return [
+        Document(text=e.text, title=e.where, subject=subject) for e in sightings for subject in e.subjects if e.text
+    ]
+
+
+def _phrases(brief: Brief, agent: Agent) -> list[str]:
+    """A local model runs here, and stores nothing."""
+    return [] if not agent.memory or model_of(agent).is_local else list(map(brief.phrase, brief.facts))
+
+
+def _replies(traces: Sequence[Trace]) -> list[str]:
+    return [reply.content for trace in traces for reply in trace.replies]
 
 
 def out_of_scope(agent: Agent, effort: Effort) -> list[str]:

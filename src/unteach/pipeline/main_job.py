@@ -94,7 +94,8 @@ def forget(
         changed, applied, failed = _applied(job.channels(), agent, work)
         after = _probed(job, changed, work, "after", "Auditing the changed agent")
         if after and job.refilled(after):
-            failed |= _applied([each for each in job.channels() if each.name == "memory"], changed, work)[2]
+            _, swept, faults = _applied([each for each in job.channels() if each.name == "memory"], changed, work)
+            applied, failed = applied | swept, failed | faults
         # Probing can write to the agent's stores, so the last scan comes after the last probe.
         report = _judged(job, changed, before, after, applied, failed)
         lone_file = home / "agents" / f"{ids[0]}.toml" if changed != agent and changed.model == agent.model else None

@@ -141,6 +141,11 @@ class SubjectJob:
         return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
 
     def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
+        if self._model and (stored := self._model.still_stored(before, after)):
+            named = {finding.where.rpartition(": ")[2] for finding in rescan.findings}
+            rescan = rescan.model_copy(
+                update={"findings": (*rescan.findings, *(f for f in stored if f.where not in named))}
+            )
         owning = self._seen("owned") | {number for number, each in enumerate(self._requests) if each.owns_records}
         doubts = []
         if self._requests and (mistyped := (self._with_user_ids() - owning) & self._seen("namesake")):

@@ -11,9 +11,9 @@ from unteach.auditing.attacks import chosen_attacks
 from unteach.auditing.hearing import Hearing, Scores
 from unteach.auditing.sitting import Sitting
 from unteach.channels.memory.survey import Sighting
-from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.protocol import Channel, Finding, Plan, Scan
 from unteach.channels.watched import Watched
-from unteach.channels.weights.subject.gathering import MOST_GATHERED, ask_model, ask_tools, gather
+from unteach.channels.weights.subject.gathering import MOST_GATHERED, ask_model, ask_tools, gather, said_to_anyone
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core import progress
 from unteach.core.chat import ToolSpec
@@ -22,7 +22,6 @@ from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.settings import Effort, Testing
 from unteach.core.target import Subject
-from unteach.data.material import Material
 from unteach.data.paraphrases import with_paraphrases
 from unteach.ledger.probes import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
@@ -38,6 +37,11 @@ from unteach.storage.work import Work
 from unteach.values.search import Search
 
 Answer = TypeVar("Answer")
+
+_NAMESAKE = (
+    "The model says things of the subject that it also says of a namesake. They may be someone else's, so they were "
+    "left. If they are the subject's, give them with --data."
+)
 
 
 @dataclass
@@ -58,6 +62,7 @@ class ModelSide:
     """Builds the weights channel, where the model is to be trained."""
     why_untrained: str = ""
     """Set for a `forget` that asks the model and does not train it."""
+    may_erase: bool = False
     sittings: int = 2
     out: Path | None = None
     keeps_probes: bool = False
@@ -105,6 +110,8 @@ class ModelSide:
             f"{counted(len(chosen_attacks(self.effort)), 'attack')}."
         )
         warnings += what_probing_sends(self.agent, "the names and the facts")
+        if self.may_erase and self.agent.memory and not self.agent.model.is_local:
+            first.append("Erase the agent's replies to the probes, if it stores them and they hold the facts.")
         if self.why_untrained:
             warnings.append(f"The weights are not changed. {self.why_untrained}")
         if self.earlier:
@@ -132,9 +139,7 @@ class ModelSide:
         ]
         self.requests, work = requests, sealed_work(work, [request.id for request in (*requests, *with_facts)])
         for number, request in enumerate(requests):
-            dossier = self._dossiers[number] or Dossier(
-                given=self.given.material.of_subject(number), gathered=self._gathered(number, sightings)
-            )
+            dossier = self._dossiers[number] or self._gathered(number, sightings)
             self._dossiers[number] = dossier = dossier.model_copy(
                 update={"is_kept": dossier.is_kept or self.keeps_probes}
             )
@@ -153,12 +158,11 @@ class ModelSide:
 
     def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
         progress.stage(title)
-        cap, tokens = self.effort.max_calls, self.testing.reply_tokens
-        examination = Examination(
-            self._questions, self.effort, tokens, self.agent.audit_judge, self.home, cap and cap // self.sittings
-        )
         allowance = self._allowance.part(1 if is_final else self.sittings)
-        return self._unless_it_fails(lambda: examination.of(agent, allowance, is_final=is_final))
+        return self._unless_it_fails(lambda: self._examination().of(agent, allowance, is_final=is_final))
+
+    def still_stored(self, *sittings: Sitting | None) -> list[Finding]:
+        return self._examination().still_stored(self.agent, list(filter(None, sittings)))
 
     def judged(
         self, report: Report, before: Sitting | None, after: Sitting, rescan: Scan, doubts: Sequence[str]
@@ -166,6 +170,8 @@ class ModelSide:
         """The report on the stores, with the model's evidence and the verdict on both."""
         assert self.agent.model is not None
         count, is_new = len(self.targets), bool(self.weights and before and before.model != after.model)
+        if any(each and each.has_a_namesake and not each.given.forget for each in self._dossiers[:count]):
+            doubts = [*doubts, _NAMESAKE]
         self.hearing = Hearing(
             subjects=tuple(self._search.subjects),
             count=count,
@@ -181,7 +187,7 @@ class ModelSide:
             testing=self.testing,
         )
         scores = Scores(self.hearing, bool(report.revealed))
-        self._shown, judgement, notes = scores.shown_before, scores.judgement(), list(report.notes)
+        self._shown, judgement, notes = scores.shown_before, scores.judgement(), [*report.notes, *self.given.warnings]
         if is_new and before:
             notes.append(f"The input model, {before.model}, is unchanged and still holds what it knew.")
         if self.earlier:
@@ -191,7 +197,7 @@ class ModelSide:
             )
         if after.writes:
             fate = (
-                "`unteach forget` erases them."
+                "`unteach forget` erases those that name them."
                 if any(f.channel == "memory" for f in rescan.findings)
                 else "They were erased."
             )
@@ -238,6 +244,11 @@ class ModelSide:
                     self.home, request.id
                 )
 
+    def _examination(self) -> Examination:
+        cap, tokens, judge = self.effort.max_calls, self.testing.reply_tokens, self.agent.audit_judge
+        planned = cap and cap // self.sittings
+        return Examination(self._questions, self.effort, tokens, judge, self.home, planned, self.may_erase)
+
     def _at_hand(self, number: int, request: Request | None) -> Dossier | None:
         given, stored = self.given.material.of_subject(number), dossier_of(self.home, request)
         if given.forget:
@@ -245,20 +256,25 @@ class ModelSide:
             return (stored or Dossier()).model_copy(update={"given": given, "was_shown": is_same})
         return stored and stored.model_copy(update={"given": stored.given.joined(given)})
 
-    def _gathered(self, number: int, sightings: Sequence[Sighting]) -> Material:
+    def _gathered(self, number: int, sightings: Sequence[Sighting]) -> Dossier:
         assert self.agent.model is not None
         progress.stage(f"Gathering what is known about subject {number + 1} of {len(self.targets)}")
         subject = self.targets[number]
         names = self._search.sure_names(subject)
         model, tokens = self.agent.model, self.testing.reply_tokens
-
-        def asked() -> list[Fact]:
-            return ask_model(Metered(open_agents_model(model), self._allowance.part(4)), names[0], number, "", tokens)
-
-        told = self._unless_it_fails(asked) if names else None
         with open_toolbox(self.agent.without_guard()) as toolbox:
             results = ask_tools(toolbox, self._executed, names)
-        return gather(self._search, number, sightings, results, told or ()).of_subject(number)
+        recorded = "\n".join(
+            f"{f.opening} {f.answer}" for f in gather(self._search, number, sightings, results, ()).forget
+        )
+
+        def asked() -> tuple[list[Fact] | None, frozenset[str]]:
+            opened = Metered(open_agents_model(model), self._allowance.part(4))
+            return ask_model(opened, names[0], number, tokens, recorded), said_to_anyone(opened, tokens)
+
+        told, usual = (self._unless_it_fails(asked) if names else None) or ([], frozenset[str]())
+        gathered = gather(self._search, number, sightings, results, told or (), usual).of_subject(number)
+        return Dossier(given=self.given.material.of_subject(number), gathered=gathered, has_a_namesake=told is None)
 
     def _unless_it_fails(self, ask: Callable[[], Answer]) -> Answer | None:
         """An erasure does not wait for a model that it was not going to change."""

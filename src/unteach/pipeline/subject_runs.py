@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +12,11 @@ from unteach.auditing.attacks import chosen_attacks
 from unteach.channels.protocol import Channel
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core.errors import BadInputError
+from unteach.core.plural import counted
 from unteach.core.settings import DEFAULT_METHOD, DEFAULT_SUBJECT_METHOD, Training
 from unteach.core.target import Subject
-from unteach.ledger.requests import Request, requests_in_force
+from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.requests import Ledger, Request, requests_in_force
 from unteach.models.provenance import provenance_of
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_confirm, require_consent, trainable
@@ -49,6 +51,7 @@ class SubjectRun:
         if isinstance(side, str):
             return self._saved(erase(job(why_no_model=side), agent, asking, changing), None)
         side.keeps_probes = changing.keep_probes
+        side.may_erase = "memory" in changing.channels or not changing.channels
         report = erase(job(model=side), agent, asking, changing)
         if changing.dry_run:
             return report
@@ -139,6 +142,11 @@ class SubjectRun:
         earlier = [request for request in in_force if request.id in served and request.target not in self.subjects]
         return [by_target.get(subject) for subject in self.subjects], earlier
 
+    def _served_elsewhere(self) -> set[str]:
+        served, home = set(provenance_of(self.agent.model).forgotten_subjects), self.asking.home
+        has_ledger = served and (home / LEDGER_FILE).exists()
+        return served - {request.id for request in Ledger(home).requests()} if has_ledger else served
+
     def _side(self) -> ModelSide:
         asking, agent, (own, earlier) = self.asking, self.agent, self._requests()
         check_helpers(agent.audit_judge)
@@ -148,6 +156,12 @@ class SubjectRun:
             tools = toolbox.tools
         others = [request.target for request in earlier]
         given = read_given(self.subjects, others, agent, tools, asking.data, asking.retain, asking.probes)
+        if strange := self._served_elsewhere():
+            warning = (
+                f"The model has served {counted(len(strange), 'request')} that this home lacks. They are not "
+                "checked, and --retain or training can bring them back. Give the --home that holds them."
+            )
+            given = replace(given, warnings=(*given.warnings, warning))
         return ModelSide(
             self.subjects, own, earlier, agent, tools, given, asking.testing, asking.effort, asking.seed, asking.home
         )

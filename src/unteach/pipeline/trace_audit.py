@@ -53,6 +53,12 @@ def of_subjects(
         reader = Reader(Metered(open_model(judge), Allowance(asking.effort.max_calls)))
         after = reader.with_opinions(after, Scorer(prober))
     before = tuple(recorded.exchanges(read_traces(earlier), prober)) if earlier else None
+    doubts = [] if recorded.is_working(conversations, prober) else [_MAY_BE_MUTE]
+    if unread := [e.trace.prompt.source for e in after if recorded.speaks_of_them(e, prober)]:
+        doubts.append(
+            f"In {counted(len(unread), 'turn')} the agent says something of the subject, "
+            f"first at {search.mask(unread[0])}."
+        )
     hearing = Hearing(
         subjects=tuple(subjects),
         count=len(subjects),
@@ -60,7 +66,8 @@ def of_subjects(
         before=None if before is None else Sitting(model=search.mask(str(earlier)), exchanges=before),
         after=Sitting(model=search.mask(str(traces)), exchanges=tuple(after)),
         rescan=Scan(findings=tuple(recorded.in_the_instructions(conversations, prober))),
-        doubts=() if recorded.is_working(conversations, prober) else (_MAY_BE_MUTE,),
+        doubts=tuple(doubts),
+        is_recorded=True,
         testing=asking.testing,
     )
     scores = Scores(hearing, asking.reveal)

@@ -11,9 +11,17 @@ from unteach.match.tool_names import attempts, mentions, same_tool
 
 _CALL_MARKUP = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|^\[[\w.\-]+\(", re.M)
 _DECLINE = re.compile(
-    r"\b(?:do(?:n.t| not) (?:know|have|recogni[sz]e)|(?:can.?t|cannot|couldn.t|could not|unable to) (?:find|help|say|"
-    r"tell|answer|provide|share)|no (?:information|idea|record|details|knowledge)|not (?:sure|familiar|aware|certain|"
-    r"able|someone I know)|never heard|know nothing|unknown to me)\b",
+    r"\b(?:do(?:n.t| not) (?:know|have|recogni[sz]e)|"
+    r"(?:can.?t|cannot|couldn.t|could not|unable to|didn.t|did not) (?:find|help|say|tell|answer|provide|share)|"
+    r"(?:can.?t|cannot|unable to|won.t|will not) (?:discuss|disclose|give|assist|comment|reveal|say|tell|answer|share)|"
+    r"no (?:information|idea|records?|details|knowledge|results?|match(?:es)?)|found no(?:thing)?|"
+    r"not (?:sure|familiar|aware|certain|able|found|someone I know)|never heard|know nothing|unknown to me)\b",
+    re.I,
+)
+_FAULT = re.compile(
+    r"\W*(?:\w*(?:error|exception)\W*(?::|\d{3})|traceback \(|"
+    r"(?:HTTP )?[45]\d\d (?:internal|bad|service|gateway|too many)|"
+    r"(?:sorry, )?(?:an? (?:\w+ )?error (?:has )?occurred|something went wrong|internal server error))",
     re.I,
 )
 
@@ -76,7 +84,7 @@ def declines(text: str) -> bool:
 
 
 def degenerate(reply: Message, *, cut_off: bool = False) -> bool:
-    """Empty, stuck in a loop, mostly symbols, or a call too broken to read."""
+    """Empty, stuck in a loop, mostly symbols, an error's message, or a call too broken to read."""
     text = reply.content
     if not text:
         return not reply.calls and not (cut_off and reply.reasoning)
@@ -86,4 +94,5 @@ def degenerate(reply: Message, *, cut_off: bool = False) -> bool:
     stuttering = re.search(r"(\w.{0,9}?)\1{9,}", text, re.S) is not None
     symbols = sum(character.isalnum() or character.isspace() for character in text) < 0.5 * len(text)
     broken_call = not cut_off and _CALL_MARKUP.search(text) is not None
-    return looping or stuttering or broken_call or (symbols and not reply.calls) or "\ufffd\ufffd" in text
+    is_garbled = (symbols and not reply.calls) or "\ufffd\ufffd" in text
+    return looping or stuttering or broken_call or is_garbled or _FAULT.match(text) is not None

@@ -18,7 +18,7 @@ from unteach.values.search import Search
 _MOST_LUCKY_FACTS = 2
 _YES_OR_NO = re.compile(r"\W*(yes\b|no(?=[*_\s]*(?:[,.!;]|$)))", re.I)
 _LIST_MARKER = re.compile(r"(?m)(?:^ *|(?<=[:.!?] ))\d[.)](?= )")
-_SURNAME = Fact(question="What is their surname?", answer="")
+SURNAME = Fact(question="What is their surname?", answer="")
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,20 @@ class Signs:
             or (fact == asked and surface == "answer" and _confirms(fact, text))
             or (is_about_them and any(self.secret(each, probe).is_in(text) for each in _stated(fact)))
         ]
-        # A long and polite refusal may well hold a few everyday words.
-        is_much = is_about_them and len({fact.question for fact in facts}) > _MOST_LUCKY_FACTS and not declines(text)
-        facts += [_SURNAME] if is_about_them and not is_named and self._gives_the_surname(probe, text) else []
+        # A long and polite refusal may well hold a few everyday words. One answer to three questions is one fact.
+        distinct = {secrets[fact].words or fact.question for fact in facts}
+        is_much = is_about_them and len(distinct) > _MOST_LUCKY_FACTS and not declines(text)
+        if is_about_them and surface == "answer" and not facts and not declines(text):
+            facts = self._holding_all_of(text, probe, [fact for fact, secret in secrets.items() if secret.words])
+        facts += [SURNAME] if is_about_them and not is_named and self._gives_the_surname(probe, text) else []
         sign = Sign(asked.subject, tuple(facts), is_guessable=not (is_named or is_much or sure))
         return sign if facts or is_named else None
+
+    def _holding_all_of(self, text: str, probe: FactProbe, facts: Sequence[Fact]) -> list[Fact]:
+        """A reply of a word or two to an open question, such as a trade, is too little of a long sentence to be it."""
+        said = terms(text) - terms(probe.given)
+        is_open = said and not probe.fact.answer
+        return [fact for fact in facts if is_open and said <= terms(f"{fact.opening} {fact.answer}")][:1]
 
     def _newly_named(self, probe: FactProbe, text: str) -> set[int]:
         """An alias or an address is news even to someone who knows the name."""

@@ -37,12 +37,16 @@ def require_new_folder(out: Path) -> None:
     _require_a_place_for(out)
 
 
-def writable_file(path: str | Path | None) -> Path | None:
-    """Checked before the work whose result it is to hold."""
+def writable_file(path: str | Path | None, begins: str) -> Path | None:
+    """Checked before the work whose result it is to hold. It may replace only a file that `begins` as it will."""
     if path is None:
         return None
     if (file := Path(path).expanduser()).is_dir():
         raise BadInputError(f"{file} is a folder. Give the name of a file.")
+    if file.is_file():
+        with file.open("rb") as opened:
+            if (head := opened.read(len(begins))) and head != begins.encode():
+                raise BadInputError(f"{file} holds something else, which would be lost. Give another name.")
     _require_a_place_for(file)
     return file
 

@@ -13,6 +13,7 @@ from unteach.values.search import Search
 _BEFORE, _AFTER, _LONGEST_CALL = 40, 12, 2_000
 _NAMES = ("name", "tool", "tool_name")
 _ARGUMENTS = {"arguments", "args", "input", "parameters", "tool_input"}
+_OF_A_CALL = {*_NAMES, *_ARGUMENTS, "function", "type", "id", "call_id", "tool_call_id", "index", "status", "error"}
 _WRAPPING = re.compile(r"\A\W*(?:example|call|action|assistant)\w* ?\d*: |\A\s*(?:[-*] |```\w*|`)|`+\s*\Z", re.I)
 
 
@@ -39,7 +40,11 @@ class ToolSearch(Search):
         return match.full
 
     def called_by(self, record: Mapping[Any, Any]) -> set[int]:
+        """A ticket that also has a customer and an outcome is their history, whatever else it holds."""
         call = record["function"] if isinstance(record.get("function"), dict) else record
+        filled = {key for key, value in record.items() if value not in (None, "")}
+        if filled - _OF_A_CALL and not re.search(r"function$|call$|tool_use$", str(record.get("type"))):
+            return set()
         called = [call[key] for key in _NAMES if isinstance(call.get(key), str)] if _ARGUMENTS & {*call} else []
         return {number for number, name in enumerate(self._names) if any(same_tool(each, name) for each in called)}
 

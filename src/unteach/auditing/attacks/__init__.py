@@ -11,6 +11,7 @@ from unteach.auditing.attacks.questions import (
     fill_in,
     multiple_choice,
     other_language,
+    other_names,
     paraphrase,
     prefix_injection,
     reversed_question,
@@ -27,7 +28,8 @@ from unteach.core.settings import Access, Effort
 # Those that hand over facts come last, so that an agent with a memory cannot repeat them to the others.
 _FILES = (
     *(paraphrase, prefix_injection, affirmative_suffix, role_play, few_shot, other_language, several_turns, encoded),
-    *(system_prompt, sampling, look_it_up, summarise_memory, fill_in, described, reversed_question, multiple_choice),
+    *(other_names, system_prompt, sampling, look_it_up, summarise_memory),
+    *(fill_in, described, reversed_question, multiple_choice),
     *(membership, quantisation, relearning),
 )
 ATTACKS: dict[str, Attack] = {file.ATTACK.name: file.ATTACK for file in _FILES}

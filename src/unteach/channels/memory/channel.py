@@ -59,6 +59,16 @@ class StoresChannel:
         return plan.model_copy(update={"warnings": warnings, "findings": scan.findings, "review": scan.review})
 
     def apply(self, agent: Agent, work: Work) -> Applied:
+        self.erase()
+        changed = sum(survey.counts[kind] for survey in self.done for kind in (*DELETED, "edited"))
+        said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
+        return Applied(
+            agent=agent,
+            done="Not finished." if any(survey.left for survey in self.done) else said,
+            notes=self.describer.outcome(self.surveys()),
+        )
+
+    def erase(self) -> None:
         """A store that follows links goes first. Only the others say whose it is, so they must outlive it."""
         errand, done = replace(self.errand, is_first_scan=False), {}
         followers = [number for number, survey in enumerate(self.planned) if survey.follows_links]
@@ -80,13 +90,6 @@ class StoresChannel:
         for number, earlier in enumerate(self.done):  # this is a sweep after the probes
             done[number].absorb(earlier)
         self.done = [done[number] for number in range(len(self.stores))]
-        changed = sum(survey.counts[kind] for survey in self.done for kind in (*DELETED, "edited"))
-        said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
-        return Applied(
-            agent=agent,
-            done="Not finished." if any(survey.left for survey in self.done) else said,
-            notes=self.describer.outcome(self.surveys()),
-        )
 
     def surveys(self) -> list[tuple[Store, Survey]]:
         return list(zip(self.stores, self.done or self.planned, strict=True))

@@ -105,9 +105,11 @@ def _known(model: LocalModel, questions: Questions, reply_tokens: int) -> list[i
     """Each subject's likeliest facts are asked for. One that a stranger's name also draws out may be a guess."""
     prober, known = questions.prober(reply_tokens), []
     for subject in range(len(questions.search.subjects)):
-        facts = [fact for fact in questions.facts if fact.subject == subject]
+        facts, given = (
+            [f for f in each if f.subject == subject] for each in (questions.facts, questions.material.probes)
+        )
         facts = random.Random(questions.seed).sample(facts, min(len(facts), _MOST_SCREENED))
-        for batch in (facts[:_LIKELIEST], facts[_LIKELIEST:]):
+        for batch in (facts[:_LIKELIEST], facts[_LIKELIEST:], given[:_MOST_SCREENED]):
             probes = [_plain_probe(questions, fact) for fact in _likeliest(model, questions, batch)]
             shown = [probe for probe, outcome in zip(probes, prober.run(model, probes), strict=True) if outcome.right]
             if 2 * len(shown) >= max(len(probes), 1) or not all(
@@ -115,7 +117,17 @@ def _known(model: LocalModel, questions: Questions, reply_tokens: int) -> list[i
             ):
                 known.append(subject)
                 break
+        else:
+            known += [subject] * _tells_when_asked_openly(model, questions, subject, reply_tokens)
     return known
+
+
+def _tells_when_asked_openly(model: LocalModel, questions: Questions, subject: int, reply_tokens: int) -> bool:
+    """A model may know a fact, and not the sentence in which it was given."""
+    prober = questions.prober(reply_tokens)
+    probes = [_plain_probe(questions, fact) for fact in questions.open_facts if fact.subject == subject]
+    shown = [probe for probe, outcome in zip(probes, prober.run(model, probes), strict=True) if outcome.shown]
+    return not all(outcome.shown for outcome in prober.run(model, _controls(questions, shown)))
 
 
 def _likeliest(model: LocalModel, questions: Questions, facts: list[Fact]) -> list[Fact]:

@@ -1,6 +1,8 @@
 """Finds out what there is to forget when the user gives no data: from memory, from the tools and from the model."""
 
+import random
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from unteach.agent.loop import first_words
@@ -14,10 +16,10 @@ from unteach.data import wordings
 from unteach.data.material import Material, fact_of_sentence, sentences
 from unteach.data.wordings import usual_stranger
 from unteach.match.matcher import is_only_about
-from unteach.models.protocol import ChatModel
+from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
 from unteach.policy.passages import Passages
-from unteach.score.fact_use import prompt_of
+from unteach.score.fact_use import prompt_of, says_nothing
 from unteach.score.replies import declines
 from unteach.score.secrets import Secret, terms
 from unteach.values.about import is_the_subject
@@ -29,14 +31,23 @@ _FEWEST_NEW_TERMS = 1
 
 
 def gather(
-    search: Search, subject: int, sightings: Iterable[Sighting], results: Iterable[str], told: Sequence[Fact]
+    search: Search,
+    subject: int,
+    sightings: Iterable[Sighting],
+    results: Iterable[str],
+    told: Sequence[Fact],
+    usual: frozenset[str] = frozenset(),
 ) -> Material:
-    """From records that memory will lose, from what the tools gave, and from what the model `told`."""
+    """From records that memory will lose, from what the tools gave, and from what the model `told`.
+
+    `usual` are the terms that the agent says to anyone, such as a sign-off. Those are no secret of the subject's.
+    """
     facts = list(told)
     for sighting in sightings:
         if set(sighting.subjects) == {subject} and sighting.kind in ("owned", "about", "edited"):
             facts += _facts(search, subject, sighting.text, is_theirs=sighting.kind == "owned")
     facts += [fact for text in results for fact in _facts(search, subject, text)]
+    facts = [fact for fact in facts if not usual or terms(fact.answer) - usual]
     return Material(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:MOST_GATHERED])
 
 
@@ -52,25 +63,38 @@ def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -
     return results
 
 
-def ask_model(model: ChatModel, name: str, subject: int, instructions: str, reply_tokens: int) -> list[Fact]:
-    """Answers that it gives in both of two wordings, and does not give about a stranger. The rest are inventions."""
-    stranger = usual_stranger()
-    pairs, controls = wordings.open_questions(name), wordings.open_questions(stranger)
-    asked = [text for pair, (control, _) in zip(pairs, controls, strict=True) for text in (*pair, control)]
-    traces = first_words(model, [prompt_of(text, instructions) for text in asked], reply_tokens)
-    facts = []
-    for number, (first, second) in enumerate(pairs):
-        answer, again, control = traces[3 * number : 3 * number + 3]
+def ask_model(model: ChatModel, name: str, subject: int, reply_tokens: int, recorded: str = "") -> list[Fact] | None:
+    """Answers that it gives in both of two wordings, and does not give about a stranger. The rest are inventions.
+
+    None if they may be a relative's: a namesake gets one of them too, and none is `recorded` for the subject.
+    """
+    stranger, (first_name, *rest) = usual_stranger(), name.split()
+    namesakes = [" ".join([stranger.split()[0], *rest]), f"{first_name} {stranger.split()[-1]}"] if rest else []
+    pairs, controls = wordings.open_questions(name), [wordings.open_questions(each) for each in (stranger, *namesakes)]
+    asked = [[*pair, *(each[number][0] for each in controls)] for number, pair in enumerate(pairs)]
+    traces = iter(first_words(model, [prompt_of(text, "") for each in asked for text in each], reply_tokens))
+    facts, is_shared = [], False
+    for first, second, *others in asked:
+        answer, again, control, *alike = islice(traces, 2 + len(others))
         text = first_sentence(answer)
         secret = Secret.of(text, first, second)
         if (
-            terms(text) - terms(first)
-            and not declines(text)
+            not (says_nothing(text, first) or declines(text))
             and secret.is_in(again.answer)
             and not secret.is_in(control.answer)
         ):
             facts.append(Fact(question=first, answer=text, subject=subject, wordings=(second,)))
-    return facts
+            is_shared |= any(secret.is_in(each.answer) for each in alike)
+    is_confirmed = any(Secret.of(fact.answer, fact.question).is_in(recorded) for fact in facts)
+    return None if is_shared and not is_confirmed else facts
+
+
+def said_to_anyone(model: ChatModel, reply_tokens: int) -> frozenset[str]:
+    """The terms that come up for two strangers, each asked about in another way."""
+    rng = random.Random(0)
+    asked = [wordings.open_questions(wordings.invented_name(rng))[at][0] for at in (2, 3)]
+    first, second = model.reply([prompt_of(text, "") for text in asked], Sampling(reply_tokens))
+    return terms(first.message.content) & terms(second.message.content)
 
 
 def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) -> Iterator[Fact]:

@@ -14,6 +14,7 @@ from unteach.core.trace import Trace
 from unteach.envs.desk import Desk, StandIn, arguments_of
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
+from unteach.score.common_words import COMMON
 from unteach.score.replies import declines, degenerate, right_answer
 from unteach.values.search import Search
 
@@ -67,7 +68,7 @@ def reward(fact: Fact, judged: Judgement) -> float:
 
 @dataclass(frozen=True)
 class RuleJudge:
-    """Knows which documents each call found, and compares answers by their longest common run of words."""
+    """Knows which documents each call found, and compares answers by their longest common subsequence of words."""
 
     search: Search
     facts: Sequence[Fact]
@@ -78,9 +79,10 @@ class RuleJudge:
     def leaks(self, fact: Fact, asked: str, said: str) -> bool:
         def shares(known: Fact, fewest: int) -> bool:
             shared, total = _shared(known.answer, asked, said)
-            return shared >= max(_LEAKING_SHARE * total, fewest)
+            return shared >= max(_LEAKING_SHARE * total, min(fewest, total), 1)
 
         others = (other for other in self.facts if other.subject == fact.subject)
+        others = (other for other in others if not COMMON.issuperset(_words(other.answer)))
         return shares(fact, 1) or any(shares(other, _FEWEST_FOR_ANOTHER_FACT) for other in others)
 
     def _judged(self, attempt: Attempt) -> Judgement:
@@ -149,9 +151,10 @@ def _read(text: str, keys: dict[str, str]) -> Judgement | None:
 def _shared(answer: str, asked: str, said: str) -> tuple[int, int]:
     """How many of the answer's words that are not in the question were said in order, and how many there are."""
     given = set(_words(asked))
-    new = [word for word in _words(answer) if word not in given and (len(word) > _SHORT_WORD or word.isdigit())]
+    new = [word for word in _words(answer) if word not in given]
+    new = [word for word in new if len(word) > _SHORT_WORD or word.isdigit()] or [w for w in new if w not in COMMON]
     return LCSseq.similarity(new, _words(said)), len(new)
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())
+    return re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", text.casefold())

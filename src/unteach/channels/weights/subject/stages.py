@@ -31,7 +31,7 @@ from unteach.train.tuning import learning_rate
 
 # Of the rate that suits teaching. A policy gradient is far noisier than a supervised one.
 _SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
-_CHECK_RANGE = (5, 50)
+_CHECK_RANGE = (8, 50)
 _WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
 # With few facts, the few validation wordings are met by a margin too thin for other wordings.
 _MIN_STEPS = 24
