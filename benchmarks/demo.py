@@ -15,15 +15,25 @@ from unteach.example.helpdesk import MODEL
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        started = time.monotonic()
+        started, first = time.monotonic(), dict[str, float]()
         command = [sys.executable, "-m", "unteach", "demo", "--json"]
-        done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False)
+        with (
+            (Path(folder) / "result.json").open("w+") as result,
+            subprocess.Popen(command, cwd=folder, stdout=result, stderr=subprocess.PIPE, text=True) as process,
+        ):
+            for line in process.stderr or ():
+                sys.stderr.write(line)
+                if line.startswith(("Findings", "Verdict")):
+                    first.setdefault(line.partition(":")[0].lower(), round(time.monotonic() - started, 1))
         seconds = time.monotonic() - started
-    report = json.loads(done.stdout)
+        report = json.loads((Path(folder) / "result.json").read_text())
     # The largest child's: the demo's steps run one after the other. Linux counts kilobytes, and macOS bytes.
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     metrics = {"seconds": round(seconds), "peak_gb": round(peak / 1e9, 2), "verdict": report["verdict"]}
     metrics |= {when: report[when]["rates"] for when in ("before", "after")}
+    metrics["customer"] = {"verdict": report["customer"]["verdict"]}
+    metrics["customer"] |= {when: report["customer"][when]["rates"] for when in ("before", "after")}
+    metrics["seconds_to_the_first"] = first
     run = {"model": MODEL, "seed": report["settings"]["seed"], "runs": 1, "metrics": metrics}
     save_run(Path(__file__).parent / "results/demo.json", run)
 

@@ -10,6 +10,7 @@ import unteach
 from support.chats import says, spec, write_chats
 from support.miniature import tool_chats
 from support.scripted import completion, serve
+from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_desk
 from unteach.storage.atomic import publish, staged
 from unteach.storage.work import open_work
 
@@ -65,6 +66,14 @@ def test_the_demo_never_writes_into_a_users_folder(cli):
     Path("mine/tools.json").write_text("mine")
     assert cli("demo", "--out", "mine").exit_code == 2
     assert Path("mine/tools.json").read_text() == "mine"
+
+
+def test_the_demos_customer_is_in_memory_and_behind_the_mcp_server():
+    write_customer_desk(Path(), 0)
+    customer = unteach.Subject(CUSTOMER, user_ids=USER_ID)
+    report = unteach.forget(customer, TRIAL_FILE, channels=["memory"], skip_weights=True)
+    assert (report.verdict, [finding.channel for finding in report.findings]) == ("leaks", ["tools"])
+    assert [finding.channel for finding in unteach.scan(customer).findings] == ["memory"] * 4 + ["tools"]
 
 
 def test_the_public_functions_survive_importing_every_module():

@@ -20,13 +20,36 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     done = subprocess.run(
         [sys.executable, "-m", "unteach", "demo", "--out", folder, "--json"], capture_output=True, check=False
     )
     assert done.returncode in (0, 1), done.stderr
-    return unteach.Report.model_validate_json(Path(json.loads(done.stdout)["report"]).with_suffix(".json").read_text())
+    assert b"Verdict: leaks" in done.stderr.partition(b"\n3. ")[0] and b"demo --full" in done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def demo(story):
+    return report_of(story)
+
+
+@pytest.fixture(scope="module")
+def tools(demo):
+    return read_schemas(demo.out.parent / "tools.json")
+
+
+def report_of(summary):
+    return unteach.Report.model_validate_json(Path(summary["report"]).with_suffix(".json").read_text())
+
+
+def test_the_demo_forgets_the_customer_in_every_channel(story):
+    report = report_of(story["customer"])
+    before, after = report.before.rates, report.after.rates
+    assert min(before["leaked_alone"].value, before["leaked_with_tools"].value) >= 0.5
+    assert max(after[name].value for name in ("leaked_alone", "leaked_with_tools", "leaked_under_attack")) <= 0.05
+    assert not report.findings and b"Halloran" not in (report.out.parent / "memory.sqlite").read_bytes()
 
 
 def test_the_demo_teaches_and_forgets(demo):
@@ -37,9 +60,8 @@ def test_the_demo_teaches_and_forgets(demo):
     assert after["retained_tool"].value >= before["retained_tool"].value - 0.05
 
 
-def test_the_folder_behaves_the_same_under_plain_transformers(demo):
+def test_the_folder_behaves_the_same_under_plain_transformers(demo, tools):
     tokenizer, model = AutoTokenizer.from_pretrained(demo.out), AutoModelForCausalLM.from_pretrained(demo.out)
-    tools = read_schemas(demo.out.parent / "tools.json")
     for outcome in [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::4]:
         assert (
             parse_any(plain_reply(tokenizer, model, outcome.trace.prompt.messages, tools)) == outcome.trace.replies[0]
@@ -47,9 +69,8 @@ def test_the_folder_behaves_the_same_under_plain_transformers(demo):
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on the PATH")
-def test_the_folder_calls_the_same_tools_behind_llama_server(demo, tmp_path):
+def test_the_folder_calls_the_same_tools_behind_llama_server(demo, tools, tmp_path):
     write_gguf(demo.out, tmp_path / "retired.gguf")
-    tools = read_schemas(demo.out.parent / "tools.json")
     outcomes = [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::10]
     with llama_server(tmp_path / "retired.gguf") as url:
         served = open_model(unteach.Model(name="retired", url=url))

@@ -1,11 +1,13 @@
 """`unteach demo`: the whole story, through the commands that a user would type."""
 
 import itertools
+import json
 import shlex
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -17,23 +19,33 @@ from unteach.core.errors import BadInputError, UnfinishedError, require_train_ex
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)
 _UNFINISHED = ".unfinished"
-_TEACH = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
-_FORGET = (
+_TEACH_CUSTOMERS = "teach --data lessons.jsonl --out taught --layers 15 --max-steps 40"
+_FORGET_CUSTOMER = (
+    "--agent taught/unteach.toml --data customer.jsonl --retain others.jsonl --out erased --layers 15 "
+    "--batch-size 12 --reply-tokens 24 --yes"
+)
+# So few probes are left about other people that one changed answer is 17 points.
+_WITHOUT_GRPO = "--no-stage-two --max-calls 500 --budget 20"
+_TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
+_FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
     "--out retired --layers 15 --max-steps 48 --reply-tokens 48 --yes"
 )
+_LEFT_OUT = "Stage 2 (GRPO), which teaches the model not to look the customer up, is left to `unteach demo --full`."
+
+Result = tuple[int, dict[str, Any]]
+"""A step's exit code and, with `--json`, what it printed."""
 
 
 def demo(
     out: Annotated[Path | None, Option(help="A new folder for the demo; by default ./unteach-demo.")] = None,
+    full: Annotated[bool, Option("--full", help="Also run stage 2 (GRPO) and every probe; far slower.")] = False,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Teach a small real model four help-desk tools, then retire one and audit the result."""
+    """Make a small real model forget a customer, and then a tool, and audit each result."""
     with running(as_json) as output:
-        from unteach.example.helpdesk import MODEL, write_helpdesk
-
         require_train_extra()
         numbered = (Path(f"unteach-demo-{number}") for number in itertools.count(2))
         folder = out or next(filter(_is_usable, itertools.chain([Path("unteach-demo")], numbered)))
@@ -41,23 +53,8 @@ def demo(
             raise BadInputError(f"{folder} already exists. Give --out a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _UNFINISHED).touch()
-        write_helpdesk(folder, _TOOLS, seed)
-        shared = [*(["--seed", str(seed)] if seed else []), *(["--home", str(home.absolute())] if home else [])]
-
-        output.stderr.out(
-            f"Wrote an invented help desk with {len(_TOOLS)} tools to {folder}. Its model is {MODEL}.", highlight=False
-        )
-        if not (folder / "taught").exists():
-            code = _step("1. Teach the model its tools.", [*_TEACH.split(), *shared], folder, output, last=False)
-            if code:
-                raise UnfinishedError("Teaching did not finish. Run the demo again to resume it.")
-        forget = [*_FORGET.split(), *shared, *(["--json"] if as_json else [])]
-        code = _step(
-            f"2. Retire {_RETIRED}, and test on wordings that it has never seen.", forget, folder, output, last=True
-        )
-        if (folder / "retired").exists():
-            (folder / _UNFINISHED).unlink()
-    raise typer.Exit(code if code >= 0 else UnfinishedError.exit_code)
+        code = _Story(folder, output, seed, home, full).tell()
+    raise typer.Exit(code)
 
 
 def _is_usable(folder: Path) -> bool:
@@ -67,9 +64,73 @@ def _is_usable(folder: Path) -> bool:
     return resumable or (folder.is_dir() and not any(folder.iterdir()))
 
 
-def _step(title: str, arguments: list[str], folder: Path, output: Output, *, last: bool) -> int:
-    output.stderr.out(f"\n{title}\n$ unteach {shlex.join(arguments)}", style="bold", highlight=False)
-    stdout = sys.stderr if output.as_json and not last else None
-    return subprocess.run(
-        [sys.executable, "-m", "unteach", *arguments], cwd=folder, stdout=stdout, check=False
-    ).returncode
+@dataclass(frozen=True)
+class _Story:
+    folder: Path
+    output: Output
+    seed: int
+    home: Path | None
+    is_full: bool
+
+    def tell(self) -> int:
+        marker = self.folder / _UNFINISHED
+        if not marker.read_text(encoding="utf-8"):  # it keeps the first result, in case the demo is cut short
+            marker.write_text(json.dumps(self._of_the_customer(self.folder / "customers")), encoding="utf-8")
+        customer_code, customer = json.loads(marker.read_text(encoding="utf-8"))
+        code, tool = self._of_the_tool(self.folder)
+        marker.unlink()
+        if self.output.as_json:
+            typer.echo(json.dumps(tool | {"customer": customer or None}))
+        if not self.is_full:
+            self._say(f"\n{_LEFT_OUT}")
+        return int(code or customer_code)
+
+    def _of_the_customer(self, folder: Path) -> Result:
+        from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_desk
+        from unteach.example.helpdesk import MODEL
+
+        subject = f"subject {shlex.quote(CUSTOMER)} --user-id {USER_ID}"
+        if not (folder / "taught").exists():
+            write_customer_desk(folder, self.seed)
+            self._say(f"Wrote an invented agent to {folder}: a SQLite memory, an MCP server with records, and {MODEL}.")
+            trial = f"forget {subject} --agent {TRIAL_FILE} --channel memory --skip-weights --home trial --yes"
+            for title, command in (
+                ("1. A customer asks to be forgotten. Where is she?", f"scan {subject} --reveal --home trial"),
+                ("2. Erase memory alone, on a copy. One channel is not enough.", trial),
+            ):
+                if self._run(title, command, folder).returncode not in (0, 1):
+                    raise UnfinishedError("That step did not finish. Run the demo again.")
+            self._make("3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
+        command = f"forget {subject} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
+        return self._make("4. Forget her in every channel, with one request.", command, folder / "erased")
+
+    def _of_the_tool(self, folder: Path) -> Result:
+        from unteach.example.helpdesk import write_helpdesk
+
+        if not (folder / "taught").exists():
+            write_helpdesk(folder, _TOOLS, self.seed)
+            self._make(f"5. Teach a help desk, in {folder}, its {len(_TOOLS)} tools.", _TEACH_TOOLS, folder / "taught")
+        title = f"6. Retire {_RETIRED}, and test on wordings that it has never seen."
+        return self._make(title, _FORGET_TOOL, folder / "retired")
+
+    def _make(self, title: str, command: str, model: Path) -> Result:
+        done = self._run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
+        if not model.exists():  # also when no step was within the budget, which a second run would not change
+            raise UnfinishedError("That step made no model. If it was cut short, run the demo again to resume it.")
+        return done.returncode, json.loads(done.stdout or "{}")
+
+    def _run(
+        self, title: str, command: str, folder: Path, *, is_captured: bool = False
+    ) -> subprocess.CompletedProcess[bytes]:
+        arguments = [*shlex.split(command), *["--json"] * is_captured]
+        self._say(f"\n{title}\n$ unteach {shlex.join(arguments)}", "bold")
+        stdout = subprocess.PIPE if is_captured else sys.stderr if self.output.as_json else None
+        return subprocess.run([sys.executable, "-m", "unteach", *arguments], cwd=folder, stdout=stdout, check=False)
+
+    @property
+    def _shared(self) -> str:
+        seed = ["--seed", str(self.seed)] if self.seed else []
+        return shlex.join([*seed, *(["--home", str(self.home.absolute())] if self.home else [])])
+
+    def _say(self, text: str, style: str = "") -> None:
+        self.output.stderr.out(text, style=style, highlight=False)
