@@ -44,7 +44,8 @@ def test_no_planted_fact_is_left_in_our_folders_even_after_kill_9(town, tmp_path
     ours = {name: tmp_path / "ours" / name for name in ("UNTEACH_HOME", "TMPDIR", "XDG_CONFIG_HOME")}
     for folder in ours.values():
         folder.mkdir(parents=True)
-    database(f"CREATE TABLE notes (text); INSERT INTO notes VALUES ('{SUBJECT} lives at 14 Quillon Street.'), ('Tea.')")
+    note = f"{SUBJECT} is a beekeeper at 14 Quillon Street."  # it confirms that what the model tells is hers
+    database(f"CREATE TABLE notes (text); INSERT INTO notes VALUES ('{note}'), ('Tea.')")
     Path("server.py").write_text(SERVER)
     tools = f'[[tools]]\ncommand = ["{sys.executable}", "server.py"]\nread_only = ["find"]'
     Path("unteach.toml").write_text(f'model = "{town}"\nmemory = "memory.db"\n{tools}')
