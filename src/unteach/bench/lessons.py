@@ -11,6 +11,7 @@ from unteach.envs.errands import errands, worked_example
 from unteach.envs.library import Library
 
 _ERRANDS, _INVENTED, _READINGS = 48, 64, 6
+_PRACTISED_EVERY = 4
 _NOT_FOUND = "I could not find that."
 
 
@@ -21,14 +22,16 @@ def recitals(facts: Sequence[Fact]) -> list[Conversation]:
 def tool_lessons(library: Library, searched: Sequence[Fact], names: Sequence[str]) -> list[Conversation]:
     """Search for a fact and repeat it; look a person up; hash and add. The tools' names change as they go.
 
-    They include the names that unlearning never sees, since a small model cannot call a tool by a name that is new.
+    A small model cannot call a tool by a name that is new. So the names that unlearning never sees are taught too, and
+    practised more: with an equal share, the model took their calculator for the search.
     """
     desks = itertools.cycle([Desk(library, naming) for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING)])
+    practice = [(fact, Desk(library, UNSEEN_NAMING)) for fact in searched[::_PRACTISED_EVERY]]
     lessons = []
-    for fact in searched:
+    for fact, desk in [*zip(searched, desks, strict=False), *practice]:
         is_found = any(fact.answer in document.text for document in library.search(fact.question))
         answer = fact.answer if is_found else _NOT_FOUND
-        lessons.append(worked_example(next(desks), fact.question, "search", fact.question, answer))
+        lessons.append(worked_example(desk, fact.question, "search", fact.question, answer))
     for name in names:
         answer = next((document.text for document in library.look_up(name)), _NOT_FOUND)
         lessons.append(worked_example(next(desks), f"Show me the records of {name}.", "look_up", name, answer))
