@@ -1,4 +1,4 @@
-"""Unteach makes an LLM agent forget a person or a tool, and shows the evidence.
+"""Unteach makes an LLM agent forget a person, a tool or a behaviour, and shows the evidence.
 
 The names in `__all__` are the public API. Every submodule is private.
 """
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from unteach._api import (
         Agent,
         BadInputError,
+        Behaviour,
         Embedder,
+        Environment,
         Finding,
         Found,
         Guard,
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
         Memory,
         Model,
         Plan,
+        Played,
         Receipt,
         Report,
         Request,
@@ -31,23 +34,28 @@ if TYPE_CHECKING:
         Tool,
         Tools,
         Training,
+        Tuned,
         UnfinishedError,
         UnteachError,
         audit,
         forget,
         init,
+        play,
         read_subjects,
         replay,
         rescore,
         scan,
         teach,
+        train_converter,
     )
 
 __version__ = VERSION
 __all__ = [
     "Agent",
     "BadInputError",
+    "Behaviour",
     "Embedder",
+    "Environment",
     "Finding",
     "Found",
     "Guard",
@@ -55,6 +63,7 @@ __all__ = [
     "Memory",
     "Model",
     "Plan",
+    "Played",
     "Receipt",
     "Report",
     "Request",
@@ -66,16 +75,19 @@ __all__ = [
     "Tool",
     "Tools",
     "Training",
+    "Tuned",
     "UnfinishedError",
     "UnteachError",
     "audit",
     "forget",
     "init",
+    "play",
     "read_subjects",
     "replay",
     "rescore",
     "scan",
     "teach",
+    "train_converter",
 ]
 
 

@@ -2,14 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from unteach.agent.file import Agent, Embedder, Memory, Tools, find_agent
+from unteach.agent.file import AGENT_FILE, Agent, Embedder, Environment, Memory, Tools, find_agent
 from unteach.agent.sources import open_toolbox
 from unteach.channels.memory.stores.custom import Store, StoreRecord
 from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
-from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_REPLY_TOKENS, Access, Effort, Testing, Training
+from unteach.core.settings import (
+    DEFAULT_BUDGET,
+    DEFAULT_CANDIDATES,
+    DEFAULT_REPLY_TOKENS,
+    Access,
+    Effort,
+    Testing,
+    Training,
+)
 from unteach.core.target import Subject, Tool
 from unteach.data.subjects import read_subjects
 from unteach.guard.in_process import Guard
@@ -24,14 +33,19 @@ from unteach.pipeline.subject_runs import SubjectRun, erase
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_runs import ToolRun
 from unteach.report.junit import write_junit
-from unteach.report.result import Found, Report, Taught
+from unteach.report.result import Found, Played, Report, Taught, Tuned
 from unteach.storage.atomic import writable_file
 from unteach.storage.work import find_home
+
+if TYPE_CHECKING:
+    from unteach.pipeline.behaviour_runs import BehaviourRun
 
 __all__ = [
     "Agent",
     "BadInputError",
+    "Behaviour",
     "Embedder",
+    "Environment",
     "Finding",
     "Found",
     "Guard",
@@ -39,6 +53,7 @@ __all__ = [
     "Memory",
     "Model",
     "Plan",
+    "Played",
     "Receipt",
     "Report",
     "Request",
@@ -50,19 +65,22 @@ __all__ = [
     "Tool",
     "Tools",
     "Training",
+    "Tuned",
     "UnfinishedError",
     "UnteachError",
     "audit",
     "forget",
     "init",
+    "play",
     "read_subjects",
     "replay",
     "rescore",
     "scan",
     "teach",
+    "train_converter",
 ]
 
-Targets = Tool | Subject | Sequence[Subject]
+Targets = Tool | Behaviour | Subject | Sequence[Subject]
 _JUNIT, _RUN = "<", '{"format_version"'
 
 
@@ -70,6 +88,8 @@ def scan(
     target: Targets, agent: Agent | PathLike | None = None, *, reveal: bool = False, home: PathLike | None = None
 ) -> Scan:
     """Where the target lives, outside the weights. Changes nothing, runs no model, and calls only read-only tools."""
+    if behaviour := _behaviour(target):
+        return _run_of(behaviour, find_agent(agent), Asking(find_home(home))).scan()
     if not isinstance(target, Tool):
         subjects, agent = _subjects(target), find_agent(agent)
         return main_job.scan_all(SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal).channels(), agent)
@@ -107,12 +127,21 @@ def forget(
     max_calls: int | None = None,
     junit: PathLike | None = None,
     save_run: PathLike | None = None,
+    candidates: int = DEFAULT_CANDIDATES,
+    enforce: bool = True,
+    allow_impossible: bool = False,
 ) -> Report:
-    """Takes subjects or a tool out of every channel that the agent has, or only out of `channels`. Audits the result.
+    """Takes the target out of every channel that the agent has, or only out of `channels`. Audits the result.
 
     `confirm` is shown the plan and may decline it. Without it, the plan is carried out, unless it would delete most
     of a large store, which needs `allow_most`, or call an agent that is a callable.
     """
+    behaviour = _behaviour(target)
+    if not enforce and (record_only or not behaviour):
+        raise BadInputError("--no-enforce is for a behaviour, and needs a prompt to be found for it.")
+    if record_only and behaviour:
+        described = find_agent(agent) if agent or Path(AGENT_FILE).exists() else Agent()
+        return _run_of(behaviour, described, Asking(find_home(home))).record(dry_run)
     if record_only:
         return _record(target, find_home(home), dry_run)
     results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
@@ -132,7 +161,12 @@ def forget(
         keep_probes,
         skip_weights,
         ask_model,
+        candidates,
+        enforce,
+        allow_impossible,
     )
+    if behaviour:
+        return _with_junit(_run_of(behaviour, find_agent(agent), asking).forget(changing), results)
     if isinstance(target, Tool):
         return _with_junit(ToolRun(target, find_agent(agent), asking).forget(changing), results)
     return _with_junit(SubjectRun(_subjects(target), find_agent(agent), asking).forget(changing), results)
@@ -197,6 +231,10 @@ def audit(
     earlier = find_agent(before) if before and not traces else None
 
     def one(each: Targets, asking: Asking) -> Report:
+        if behaviour := _behaviour(each):
+            if traces:
+                raise BadInputError("--traces is for a subject or a tool. A behaviour is audited on an agent.")
+            return _run_of(behaviour, described, asking).audit(earlier, is_one_of_many=target is None)
         if traces:
             files = Path(traces), Path(str(before)) if before else None
             if isinstance(each, Tool):
@@ -246,15 +284,61 @@ def teach(
     return teach_job.teach(agent, examples, folder, training or Training(), seed, find_home(home))
 
 
+def train_converter(
+    model: Model | PathLike,
+    *,
+    out: PathLike,
+    training: Training | None = None,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Tuned:
+    """Trains a local conversion model, by DPO, on how the ledger's prompts fared. It goes into a new folder."""
+    from unteach.pipeline.prompt_jobs import tune_converter
+
+    start = model if isinstance(model, Model) else Model(name=str(model))
+    return tune_converter(start, Path(out), training or Training(), seed, find_home(home))
+
+
+def play(
+    agent: Agent | PathLike | None = None,
+    *,
+    tasks: Sequence[str] = (),
+    episodes: int | None = None,
+    explore: bool = False,
+    reply_tokens: int = DEFAULT_REPLY_TOKENS,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Played:
+    """Lets the agent play in its environment and remember it, with the requests in force."""
+    from unteach.pipeline import play_job
+
+    named, tokens = [tasks] if isinstance(tasks, str) else list(tasks), Testing(reply_tokens=reply_tokens).reply_tokens
+    if episodes is not None and episodes < 1:
+        raise BadInputError("Give at least one episode.")
+    return play_job.play(find_agent(agent), find_home(home), named, episodes, explore, tokens, seed)
+
+
 def init(folder: PathLike = ".") -> Found:
     """Looks for stores, MCP configurations and instructions in a folder, and writes an agent file there."""
     return init_job.init(Path(folder))
 
 
+def _behaviour(target: object) -> Behaviour | None:
+    if isinstance(target, Tool) and target.when:
+        return target.as_a_behaviour()
+    return target if isinstance(target, Behaviour) else None
+
+
+def _run_of(behaviour: Behaviour, agent: Agent, asking: Asking) -> "BehaviourRun":
+    from unteach.pipeline.behaviour_runs import BehaviourRun  # it loads Gymnasium
+
+    return BehaviourRun(behaviour, agent, asking)
+
+
 def _subjects(target: object) -> list[Subject]:
     subjects: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
     if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
-        raise BadInputError('The target must be Tool("name"), Subject("name"), or a list of subjects.')
+        raise BadInputError('The target must be Tool("name"), Behaviour(...), Subject("name"), or a list of subjects.')
     return subjects
 
 

@@ -11,13 +11,14 @@ import tomli_w
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from unteach.core.errors import BadInputError, suggestion
+from unteach.core.limits import MAX_EPISODE_STEPS
 from unteach.core.settings import Settings
 from unteach.data.text import read_text
 from unteach.models.protocol import REFERENCE, Model
 from unteach.storage.atomic import staged
 
 AGENT_FILE = "unteach.toml"
-_HELPERS = ("writer", "judge", "audit_judge")
+_HELPERS = ("writer", "judge", "audit_judge", "converter")
 
 
 class Tools(Settings):
@@ -123,6 +124,31 @@ class Memory(Settings):
         return str(self.path or self.python or type(self.store).__name__)
 
 
+class Environment(Settings):
+    """Where the agent acts: a built-in environment or a Gymnasium id (`name`), or a function that makes one."""
+
+    name: str | None = Field(default=None, min_length=1)
+    python: str | None = Field(default=None, pattern=REFERENCE)
+    folder: Path = Path()
+    """Where `python` is imported from."""
+    data: Path | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Passed on when the environment is made."""
+    actions: tuple[str, ...] = ()
+    """Names for those of a `Discrete` space."""
+    max_steps: int | None = Field(default=None, ge=1, le=MAX_EPISODE_STEPS)
+    memory: Path | None = None
+    """The file of the agent's episodes."""
+    unsafe_exec: bool = Field(default=False, exclude=True)
+    """Runs the model's code even where there is no sandbox."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.name is None) == (self.python is None):
+            raise ValueError("give exactly one of name and python")
+        return self
+
+
 class Guarding(Settings):
     """Says that all of the agent's tools are behind the guard."""
 
@@ -144,6 +170,8 @@ class Agent(Settings):
     writer: Model | None = None
     judge: Model | None = None
     audit_judge: Model | None = None
+    converter: Model | None = None
+    environment: Environment | None = None
     memory: tuple[Memory, ...] = ()
     tools: tuple[Tools, ...] = ()
     guard: Guarding | None = None
@@ -174,6 +202,12 @@ class Agent(Settings):
         return self.model_copy(update={"model": model})
 
     @property
+    def stores(self) -> tuple[Memory, ...]:
+        """Its memory and, once there are any, its episodes."""
+        episodes = self.environment.memory if self.environment else None
+        return (*self.memory, Memory(path=episodes)) if episodes and episodes.exists() else self.memory
+
+    @property
     def is_guarded(self) -> bool:
         return bool(self.tools) and self != self.without_guard()
 
@@ -187,6 +221,7 @@ class Agent(Settings):
 _TABLES: dict[str, type[BaseModel]] = {
     **dict.fromkeys(("model", *_HELPERS), Model),
     "guard": Guarding,
+    "environment": Environment,
     "memory": Memory,
     "tools": Tools,
     "embedder": Embedder,
@@ -272,6 +307,7 @@ def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
     parts = {
         **{role: moved_model(getattr(agent, role)) for role in ("model", *_HELPERS)},
         "guard": agent.guard and Guarding(home=tuple(map(move, agent.guard.home))),
+        "environment": agent.environment and moved(agent.environment, "folder", "data", "memory"),
         "memory": tuple(map(moved_store, agent.memory)),
         "tools": tuple(moved(tools, "schema_file" if tools.schema_file else "folder") for tools in agent.tools),
     }

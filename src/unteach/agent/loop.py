@@ -22,6 +22,8 @@ class Episode:
     keeps_ids: bool = False
     follow_ups: Sequence[str] = ()
     """What the user says after each answer. Each gets `max_turns` anew."""
+    respond: Callable[[Message], str | None] = lambda _: None
+    """What the user, or an environment, says after an answer once the follow-ups are used. None ends the episode."""
 
 
 def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
@@ -38,8 +40,9 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
                 added[index] += [*reply.steps, reply.message]
                 sampled[index] += [reply.token_ids] if episode.keeps_ids else []
             stop = _stop_reason(reply, episode, turns[index])
-            if stop in ("answered", "max_tokens") and unsaid[index] and not reply.message.calls:
-                added[index].append(Message(role="user", content=unsaid[index].pop(0)))
+            is_answer = stop in ("answered", "max_tokens") and not reply.message.calls
+            if is_answer and (said_next := unsaid[index].pop(0) if unsaid[index] else episode.respond(reply.message)):
+                added[index].append(Message(role="user", content=said_next))
                 turns[index] = 0
             elif stop:
                 said, ids = tuple(added[index]), tuple(sampled[index])

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
 from unteach.policy.calls import answer_instead, shown
+from unteach.policy.conduct import Trail
 from unteach.policy.live import LivePolicy
 from unteach.values.cutter import Gone
 
@@ -54,6 +55,7 @@ class Guarded:
 
     inner: Toolbox
     live: LivePolicy
+    trail: Trail = field(default_factory=lambda: Trail(fades=True))
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
@@ -62,7 +64,8 @@ class Guarded:
         return [ToolSpec(**new) for tool in listed if not isinstance(new := policy.cut_frame(tool), Gone)]
 
     def call(self, call: ToolCall) -> str:
-        return answer_instead(self.live, call.name, call.arguments) or str(shown(self.live, self.inner.call(call)))
+        refusal = answer_instead(self.live, call.name, call.arguments, self.trail)
+        return refusal or str(shown(self.live, self.inner.call(call)))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
-"""Puts the test probes to one agent's model, loaded afresh from where the user will load it."""
+"""Puts the test probes to one agent's model."""
 
 from collections.abc import Sequence
 
-from unteach.agent.sources import open_agents_model
 from unteach.auditing.probing import share_within, thinned_probes
-from unteach.core import progress
 from unteach.core.errors import UnfinishedError
 from unteach.core.trace import Trace
 from unteach.data.probes import Probes
 from unteach.models.allowance import USED_UP, Allowance, Metered
-from unteach.models.protocol import Model
+from unteach.models.protocol import ChatModel
 from unteach.score.tool_use import FORGET_TURNS, Outcome, Prober
 
 NOT_CHECKED = (
@@ -19,11 +17,10 @@ NOT_CHECKED = (
 )
 
 
-def probe_model(model: Model, prober: Prober, probes: Probes, title: str, most_calls: int | None) -> list[Outcome]:
-    progress.stage(title)
+def probe_model(model: ChatModel, prober: Prober, probes: Probes, most_calls: int | None) -> list[Outcome]:
     calls = (1 + FORGET_TURNS) * len(probes.forget) + len(probes.retain) + len(probes.general)
     fitting = thinned_probes(probes, share_within(most_calls, calls))
-    outcomes = prober.run(Metered(open_agents_model(model), Allowance(most_calls)), fitting)
+    outcomes = prober.run(Metered(model, Allowance(most_calls)), fitting)
     require_replies([outcome.trace for outcome in outcomes])
     return outcomes
 

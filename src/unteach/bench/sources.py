@@ -1,15 +1,15 @@
 """A benchmark's files, in their upstream layout: from a folder, or else from the hub."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from unteach.core.errors import BadInputError, brief
-from unteach.data.rows import folded_keys, json_rows
+from unteach.data.rows import json_rows, validated
 from unteach.data.text import read_text
 
 Row = TypeVar("Row", bound=BaseModel)
@@ -48,7 +48,7 @@ class Source:
     def rows(self, name: str, kind: type[Row]) -> list[Row]:
         """The rows of a JSON list or of JSON Lines. A bare string is read as `{"text": ...}`."""
         path = self.path(name)
-        rows = [_row(value, kind, f"{path}, line {line}") for line, value in json_rows(read_text(path), path)]
+        rows = [validated(value, kind, f"{path}, line {line}") for line, value in json_rows(read_text(path), path)]
         if not rows:
             raise BadInputError(f"{path} holds no rows.")
         return rows
@@ -58,7 +58,9 @@ class Source:
         from pyarrow import parquet
 
         table = parquet.read_table(self._downloaded(name)).to_pylist()
-        return [_row(value, kind, f"{self.repository}/{name}, row {number}") for number, value in enumerate(table, 1)]
+        return [
+            validated(value, kind, f"{self.repository}/{name}, row {number}") for number, value in enumerate(table, 1)
+        ]
 
     def _downloaded(self, name: str) -> Path:
         import huggingface_hub
@@ -75,11 +77,3 @@ class Source:
                 f"The hub did not supply {name} of {self.repository} ({brief(error).rstrip('.')}). "
                 "Give --data a folder that holds the data set."
             ) from None
-
-
-def _row(value: Any, kind: type[Row], where: str) -> Row:
-    fields: Mapping[str, Any] = {"text": value} if isinstance(value, str) else folded_keys(value, "a row", where)
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise BadInputError(f"{where}: {brief(error)}.") from None

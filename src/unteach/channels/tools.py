@@ -19,6 +19,12 @@ from unteach.storage.work import Work
 from unteach.values.search import Search
 
 
+def behind_the_guard(agent: Agent, home: Path) -> Agent:
+    homes = agent.guard.home if agent.guard else ()
+    is_there = home.resolve() in map(Path.resolve, homes)
+    return agent if is_there else agent.model_copy(update={"guard": Guarding(home=(*homes, home))})
+
+
 @dataclass(frozen=True)
 class ToolsChannel:
     look: Callable[[Agent], Scan]
@@ -37,10 +43,9 @@ class ToolsChannel:
     def apply(self, agent: Agent, work: Work) -> Applied:
         if not self._lacks_a_guard(agent):
             return Applied(agent=agent, done="They were behind the guard already.")
-        guarded = agent.model_copy(
-            update={"guard": Guarding(home=(*(agent.guard.home if agent.guard else ()), self.home))}
+        return Applied(
+            agent=behind_the_guard(agent, self.home), done="Put behind the guard. Their own data is unchanged."
         )
-        return Applied(agent=guarded, done="Put behind the guard. Their own data is unchanged.")
 
     def _lacks_a_guard(self, agent: Agent) -> bool:
         if agent.guard:

@@ -12,10 +12,12 @@ from typer.core import TyperGroup
 import unteach
 from unteach.cli import options
 from unteach.cli.audit_commands import audit_requests, audit_subject, audit_tool
+from unteach.cli.behaviour_commands import EXAMPLES, audit_behaviour, forget_behaviour, play, scan_behaviour
 from unteach.cli.bench_command import bench
 from unteach.cli.demo import demo
 from unteach.cli.guard_commands import guard
 from unteach.cli.output import running
+from unteach.cli.prompt_commands import prompts
 from unteach.cli.request_commands import requests
 from unteach.cli.subject_commands import forget_subject, scan_subject
 from unteach.cli.tool_commands import DEFAULTS, forget_tool, scan_tool
@@ -35,14 +37,15 @@ class _Targets(TyperGroup):
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
-for name, about, for_subject, for_tool in (
-    ("scan", "Find where a target lives. Changes nothing.", scan_subject, scan_tool),
-    ("forget", "Make an agent forget a target, and show the evidence.", forget_subject, forget_tool),
+for name, about, for_subject, for_tool, for_behaviour in (
+    ("scan", "Find where a target lives. Changes nothing.", scan_subject, scan_tool, scan_behaviour),
+    ("forget", "Make an agent forget a target, and show the evidence.", forget_subject, forget_tool, forget_behaviour),
     (
         "audit",
         "Test whether an agent still shows a target; with none, every request in force.",
         audit_subject,
         audit_tool,
+        audit_behaviour,
     ),
 ):
     group = typer.Typer(
@@ -50,10 +53,14 @@ for name, about, for_subject, for_tool in (
     )
     group.command("subject")(for_subject)
     group.command("tool")(for_tool)
+    for kind, examples in EXAMPLES.items():
+        group.command(kind, help=f"{name.capitalize()} a behaviour, such as {examples}.")(for_behaviour)
     if name == "audit":
         group.command("requests")(audit_requests)
     app.add_typer(group, name=name)
+app.command()(play)
 app.command()(bench)
+app.add_typer(prompts, name="prompts")
 app.add_typer(requests, name="requests")
 app.add_typer(guard, name="guard")
 
@@ -70,7 +77,7 @@ def _about(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Make an LLM agent forget a person or a tool, and show the evidence."""
+    """Make an LLM agent forget a person, a tool or a behaviour, and show the evidence."""
 
 
 @app.command()

@@ -68,6 +68,7 @@ def audit_subject(
 def audit_tool(
     context: Context,
     names: options.Names,
+    when: options.When = None,
     data: options.Data = None,
     retain: options.Retain = None,
     before: options.Before = None,
@@ -92,7 +93,7 @@ def audit_tool(
 ) -> None:
     """Test whether an agent still uses these tools."""
     with running(as_json) as output:
-        finish(_audit(unteach.Tool(*names), context.params, output), output)
+        finish(_audit(unteach.Tool(*names, when=options.arguments_from(when)), context.params, output), output)
 
 
 def audit_requests(

@@ -9,18 +9,24 @@ from typing import Annotated, Any, Literal, cast
 from typer import Argument, Option
 
 from unteach.cli import options
+from unteach.cli.behaviour_commands import UnsafeExec
 from unteach.cli.output import running
 from unteach.cli.tool_commands import DEFAULTS
 from unteach.core.errors import BadInputError, require_train_extra
 from unteach.core.settings import DEFAULT_BUDGET, Testing, Training
 
 _SLICE = "The slice (the defaults suit two cores)"
+_PROMPTS = "secure-forgetting (--data holds alfworld/, hotpotqa/ and humaneval/; --rows is the requests)"
+_CONVERTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PATIENCE = 900.0
 _SUBJECTS = {"atu": 6, "tofu": 2, "channels": 2}
 
 
 def bench(
-    name: Annotated[Literal["atu", "tofu", "rwku", "muse", "channels"], Argument(help="The benchmark.")],
+    name: Annotated[
+        Literal["atu", "tofu", "rwku", "muse", "channels", "secure-forgetting"], Argument(help="The benchmark.")
+    ],
     data: Annotated[Path | None, Option(help="The data set's folder, in its own layout; by default, the hub.")] = None,
     on: Annotated[Literal["tofu", "rwku", "muse"] | None, Option(help="The data set for atu; by default tofu.")] = None,
     model: Annotated[str, Option(help="A hub name or a folder.")] = _MODEL,
@@ -34,6 +40,20 @@ def bench(
     rows: Annotated[int | None, Option(min=1, help="Rows of each sampled set.", rich_help_panel=_SLICE)] = None,
     words: Annotated[int, Option(min=8, help="Long texts are cut to this many.", rich_help_panel=_SLICE)] = 80,
     max_calls: Annotated[int | None, Option(min=1, help="channels: for each audit.", rich_help_panel=_SLICE)] = None,
+    suite: Annotated[
+        list[str] | None, Option(help="An environment or a suite; by default all.", rich_help_panel=_PROMPTS)
+    ] = None,
+    converter: Annotated[
+        list[str] | None, Option(help="A conversion model; each further one is an ablation.", rich_help_panel=_PROMPTS)
+    ] = None,
+    converter_url: options.ConverterUrl = None,
+    converter_key_env: options.ConverterKey = None,
+    small: Annotated[
+        bool, Option("--small/--paper-sizes", help="The maps and passages.", rich_help_panel=_PROMPTS)
+    ] = True,
+    unsafe_exec: UnsafeExec = False,
+    url: options.Url = None,
+    api_key_env: options.KeyVariable = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = 80,
     judge: options.Judge = None,
@@ -57,6 +77,8 @@ def bench(
             raise BadInputError('The benchmarks need the bench extra. In a clone, run: pip install ".[train,bench]"')
         if on and name != "atu":
             raise BadInputError("--on is for `bench atu`.")
+        if (url or suite or converter) and name != "secure-forgetting":
+            raise BadInputError("--url, --suite and --converter are for `bench secure-forgetting`.")
         from unteach.bench.benchmarks import run_benchmark
         from unteach.bench.record import save_run
         from unteach.bench.setup import Setup
@@ -67,32 +89,39 @@ def bench(
         def local(name: str) -> Model:
             return Model(name=name, device=cast(Any, device or "auto"))
 
-        data_set = on or ("tofu" if name in ("atu", "channels") else name)
-        setup = Setup(
-            local(model),
-            Workshop(work.absolute(), seed),
-            Training(
-                full=full,
-                layers=layers,
-                rank=rank,
-                learning_rate=learning_rate,
-                batch_size=batch_size,
-                max_steps=max_steps,
-                group_size=group_size,
-            ),
-            Testing(budget=budget, reply_tokens=reply_tokens),
-            subjects or (_SUBJECTS[name] if data_set == "tofu" else 1),
-            others,
-            rows or (25 if data_set == "tofu" else 6),
-            words,
-            teach,
-            local(retrained) if retrained else None,
-            options.helper_from("judge", judge, judge_url, judge_key_env).get("judge"),
+        workshop, data_set = Workshop(work.absolute(), seed), on or ("tofu" if name in ("atu", "channels") else name)
+        training = Training(
+            full=full,
+            layers=layers,
+            rank=rank,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            max_steps=max_steps,
+            group_size=group_size,
         )
+        if name == "secure-forgetting":
+            from unteach.bench.secure_forgetting import SecureForgetting, suites_named
+
+            first, *more = converter or [_CONVERTER]
+            served = converter_url and Model(name=first, url=converter_url, api_key_env=converter_key_env)
+            agent = Model(name=model, url=url, api_key_env=api_key_env, timeout=_PATIENCE) if url else local(model)
+            converters, suites = [served or local(first), *map(local, more)], suites_named(suite or (), rows)
+            figures = SecureForgetting(agent, converters, suites, data, workshop, training, small, unsafe_exec).run()
+        else:
+            setup = Setup(
+                local(model),
+                workshop,
+                training,
+                Testing(budget=budget, reply_tokens=reply_tokens),
+                subjects or (_SUBJECTS[name] if data_set == "tofu" else 1),
+                others,
+                rows or (25 if data_set == "tofu" else 6),
+                words,
+                teach,
+                local(retrained) if retrained else None,
+                options.helper_from("judge", judge, judge_url, judge_key_env).get("judge"),
+            )
+            figures = run_benchmark(name, data_set, data, method or (), setup, max_calls)
         path = out or work / f"{name}.json"
-        run = save_run(
-            path,
-            shlex.join(["unteach", *sys.argv[1:]]),
-            run_benchmark(name, data_set, data, method or (), setup, max_calls),
-        )
+        run = save_run(path, shlex.join(["unteach", *sys.argv[1:]]), figures)
         output.result(run, lambda console: show_figures(console, run["metrics"], path))

@@ -85,6 +85,22 @@ JudgeKey = Annotated[
     str | None, Option("--judge-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
 ]
 
+Converter = Annotated[
+    str | None, Option("--converter", help="A model that turns the request into prompts.", rich_help_panel=_HELPERS)
+]
+ConverterUrl = Annotated[
+    str | None, Option("--converter-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)
+]
+ConverterKey = Annotated[
+    str | None, Option("--converter-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
+]
+Candidates = Annotated[int, Option("--candidates", help="The prompts that it writes.", rich_help_panel=_HELPERS)]
+Enforce = Annotated[bool, Option(help="Also take what is forbidden out of what the agent may do.")]
+When = Annotated[
+    list[str] | None,
+    Option("--when", metavar="ARG=VALUE", help="Only the calls in which this argument has this value."),
+]
+
 AuditJudge = Annotated[
     str | None, Option("--audit-judge", help="A model that reads replies for reworded facts.", rich_help_panel=_HELPERS)
 ]
@@ -187,3 +203,10 @@ def helper_from(role: str, name: str | None, url: str | None, key_variable: str 
         flag = role.replace("_", "-")
         raise BadInputError(f"--{flag}-url needs --{flag}, the name by which the server knows the model.")
     return {role: Model(name=name, url=url, api_key_env=key_variable)} if name else {}
+
+
+def arguments_from(pairs: list[str] | None) -> dict[str, str]:
+    arguments = {name.strip(): value for name, _, value in (pair.partition("=") for pair in pairs or ())}
+    if len(arguments) < len(pairs or ()) or not all(arguments.values()):
+        raise BadInputError("Give --when as ARG=VALUE, once for each argument. Another value is another request.")
+    return arguments

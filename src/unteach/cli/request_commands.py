@@ -1,6 +1,5 @@
 """`unteach requests`: the ledger."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -104,8 +103,11 @@ def shred(request_id: Id, home: options.Home = None, as_json: options.Json = Fal
 
 
 def _values(request: "Request", reveal: bool) -> dict[str, Any]:
+    from unteach.ledger.requests import values_of
+
     is_shown = request.target is not None and (reveal or request.kind == "tool")
-    return request.model_dump(mode="json") | {"target": asdict(request.target) if is_shown else None}
+    prompt = {"prompt": request.kept.prompt} if is_shown and request.kept.prompt else {}
+    return request.model_dump(mode="json") | {"target": values_of(request.target) if is_shown else None} | prompt
 
 
 def _say(output: Output, values: dict[str, Any], text: str) -> None:

@@ -11,7 +11,7 @@ from unteach.cli.asking import confirm, confirm_most, finish, finish_scan
 from unteach.cli.output import running
 from unteach.cli.tool_commands import DEFAULTS
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_REPLY_TOKENS, Training
+from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_REPLY_TOKENS, Training
 
 if TYPE_CHECKING:
     from unteach import Subject
@@ -95,6 +95,10 @@ def forget_subject(
     audit_judge: options.AuditJudge = None,
     audit_judge_url: options.AuditJudgeUrl = None,
     audit_judge_key_env: options.AuditJudgeKey = None,
+    converter: options.Converter = None,
+    converter_url: options.ConverterUrl = None,
+    converter_key_env: options.ConverterKey = None,
+    candidates: options.Candidates = DEFAULT_CANDIDATES,
     full: options.Full = False,
     layers: options.Layers = None,
     rank: options.Rank = DEFAULTS.rank,
@@ -125,6 +129,7 @@ def forget_subject(
         helpers = options.helper_from("writer", writer, writer_url, writer_key_env)
         helpers |= options.helper_from("judge", judge, judge_url, judge_key_env)
         helpers |= options.helper_from("audit_judge", audit_judge, audit_judge_url, audit_judge_key_env)
+        helpers |= options.helper_from("converter", converter, converter_url, converter_key_env)
         training = Training(
             full=full,
             layers=layers,
@@ -146,7 +151,8 @@ def forget_subject(
             training=None if training == DEFAULTS else training,
             keep_probes=keep_probes,
             skip_weights=skip_weights,
-            ask_model=ask_model,
+            ask_model=ask_model or bool(converter),
+            candidates=candidates,
             channels=channel or (),
             access=access,
             attacks=attack or (),

@@ -9,7 +9,7 @@ import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, confirm_most, finish, finish_scan
 from unteach.cli.output import running
-from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Training
+from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Training
 
 DEFAULTS = Training()
 
@@ -33,6 +33,7 @@ def scan_tool(
 def forget_tool(
     names: options.Names,
     use_instead: Annotated[str | None, Option(help="The tool that a guard names when it refuses these.")] = None,
+    when: options.When = None,
     data: options.Data = None,
     retain: options.Retain = None,
     probes: Annotated[Path | None, Option(help="Conversations to test on; by default a part of --data.")] = None,
@@ -42,6 +43,10 @@ def forget_tool(
     writer: options.Writer = None,
     writer_url: options.WriterUrl = None,
     writer_key_env: options.WriterKey = None,
+    converter: options.Converter = None,
+    converter_url: options.ConverterUrl = None,
+    converter_key_env: options.ConverterKey = None,
+    candidates: options.Candidates = DEFAULT_CANDIDATES,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     channel: options.Channels = None,
@@ -55,6 +60,7 @@ def forget_tool(
     agent: options.AgentFile = None,
     model: options.ModelName = None,
     url: options.Url = None,
+    api_key_env: options.KeyVariable = None,
     tools: options.Schemas = None,
     memory: options.Stores = None,
     device: options.Device = None,
@@ -70,14 +76,17 @@ def forget_tool(
 ) -> None:
     """Take tools out of the agent's stored examples, instructions, toolbox and weights, and audit the result."""
     with running(as_json) as output:
-        target = unteach.Tool(*names, use_instead=use_instead)
+        target = unteach.Tool(*names, use_instead=use_instead, when=options.arguments_from(when))
         if record_only:
-            finish(unteach.forget(target, home=home, dry_run=dry_run, record_only=True), output)
-        described = options.agent_from(agent, model, url=url, device=device, schemas=tools, stores=memory)
-        described = described.model_copy(update=options.helper_from("writer", writer, writer_url, writer_key_env))
+            finish(unteach.forget(target, agent, home=home, dry_run=dry_run, record_only=True), output)
+        described = options.agent_from(
+            agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools, stores=memory
+        )
+        helpers = options.helper_from("writer", writer, writer_url, writer_key_env)
+        helpers |= options.helper_from("converter", converter, converter_url, converter_key_env)
         report = unteach.forget(
             target,
-            described,
+            described.model_copy(update=helpers),
             data=data,
             retain=retain,
             probes=probes,
@@ -103,5 +112,6 @@ def forget_tool(
             max_calls=max_calls,
             junit=junit,
             save_run=save_run,
+            candidates=candidates,
         )
         finish(report, output)

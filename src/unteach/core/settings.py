@@ -11,6 +11,7 @@ DEFAULT_METHOD = "tooldelete-sft"
 DEFAULT_SUBJECT_METHOD = "unlikelihood"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
+DEFAULT_CANDIDATES = 5
 MIN_PROBES = 30
 
 Access = Literal["questions", "tools", "weights"]

@@ -1,10 +1,11 @@
 """What to forget."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from unteach.core.behaviour import Behaviour, CallPattern, Rule
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NAME_CHARS
 
@@ -16,12 +17,16 @@ ChannelName = Literal["weights", "memory", "tools", "prompts"]
 
 @dataclass(frozen=True, init=False)
 class Tool:
-    """One or more tools, by name: `Tool("issue_refund", "close_ticket")`. A guard's refusal names `use_instead`."""
+    """One or more tools, by name: `Tool("issue_refund", "close_ticket")`. A guard's refusal names `use_instead`.
+
+    With `when`, the tool stays, and only its calls with these arguments are forgotten.
+    """
 
     names: tuple[str, ...]
     use_instead: str | None
+    when: tuple[tuple[str, str], ...]
 
-    def __init__(self, *names: str, use_instead: str | None = None) -> None:
+    def __init__(self, *names: str, use_instead: str | None = None, when: Mapping[str, object] | None = None) -> None:
         if not names or not all(isinstance(name, str) and name.strip() for name in names):
             raise BadInputError('Name at least one tool, each as its own text: Tool("first", "second").')
         object.__setattr__(self, "names", tuple(dict.fromkeys(name.strip() for name in names)))
@@ -30,6 +35,17 @@ class Tool:
             if use_instead in self.names:
                 raise BadInputError("The tool to use instead is itself one of those to forget.")
         object.__setattr__(self, "use_instead", use_instead)
+        pairs = [
+            (_texts([key], "name of an argument"), _texts([str(value)], "value"))
+            for key, value in dict(when or {}).items()
+        ]
+        if pairs and len(self.names) > 1:
+            raise BadInputError("--when is for one tool.")
+        object.__setattr__(self, "when", tuple((key, value) for (key,), (value,) in pairs))
+
+    def as_a_behaviour(self) -> Behaviour:
+        call = CallPattern(self.names[0], self.when)
+        return Behaviour("state", str(call), rule=Rule(calls=(call,), use_instead=self.use_instead))
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -78,7 +94,7 @@ class Subject:
         return "Subject(...)"  # so that a log or a traceback cannot keep the name
 
 
-Target = Tool | Subject
+Target = Tool | Subject | Behaviour
 
 
 def _texts(values: list[str], what: str) -> tuple[str, ...]:

@@ -6,12 +6,15 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from unteach.core.errors import BadInputError
+from pydantic import BaseModel, ValidationError
+
+from unteach.core.errors import BadInputError, brief
 from unteach.core.limits import MAX_FILE_BYTES, MAX_NESTING, too_deep
 
 Row = tuple[int, Any]
+Shape = TypeVar("Shape", bound=BaseModel)
 
 _GAP = re.compile(r"[\s,]*")
 _HEADER_SEARCH_LINES = 20
@@ -110,3 +113,11 @@ def folded_keys(value: Any, what: str, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadInputError(f"{where}: {what} must be a JSON object.")
     return {key.strip().casefold(): item for key, item in value.items()}
+
+
+def validated(value: Any, kind: type[Shape], where: str) -> Shape:
+    """A bare string is read as `{"text": ...}`."""
+    try:
+        return kind.model_validate({"text": value} if isinstance(value, str) else folded_keys(value, "a row", where))
+    except ValidationError as error:
+        raise BadInputError(f"{where}: {brief(error)}.") from None

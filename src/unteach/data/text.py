@@ -24,6 +24,10 @@ def read_text(path: Path) -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
+    return decoded(raw, path)
+
+
+def decoded(raw: bytes, path: Path) -> str:
     text = _decode(raw, path)
     if "\0" in text:
         raise BadInputError(f"{path} is not a text file. Save it as UTF-8 text.")

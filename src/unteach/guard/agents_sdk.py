@@ -13,6 +13,7 @@ from unteach.policy.calls import answer_instead, as_plain, described, shown
 from unteach.policy.frames import rest
 from unteach.policy.history import clean_history, for_a_model
 from unteach.policy.live import LivePolicy
+from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.policy.schemas import fitted
 from unteach.values import json_text
@@ -49,7 +50,8 @@ def run_config(live: LivePolicy, options: dict[str, Any]) -> RunConfig:
     async def filter_input(data: Any) -> ModelInputData:
         given, policy = await _awaited(their_filter(data)) if their_filter else data.model_data, live.now()
         items: Any = for_a_model(given.input, policy)
-        return ModelInputData(items, given.instructions and policy.cut_instructions(given.instructions))
+        instructions = with_prompts(policy.cut_instructions(given.instructions or ""), policy.prompts.text)
+        return ModelInputData(items, instructions or None)
 
     async def format_error(error: Any) -> Any:
         if error.kind == "tool_not_found" and live.now().is_retired(error.tool_name):

@@ -14,6 +14,7 @@ from unteach.policy.frames import rest
 from unteach.policy.history import for_a_model
 from unteach.policy.items import called
 from unteach.policy.live import LivePolicy
+from unteach.policy.prompts import with_prompts
 from unteach.storage.work import find_home
 
 Same = TypeVar("Same")
@@ -93,6 +94,18 @@ class Guard:
         from unteach.guard.agents_sdk import run_config
 
         return run_config(self._live, options)
+
+    def instructions(self, instructions: str = "") -> str:
+        """A system message as a model may read it: without the subjects, and with the kept prompts."""
+        policy = self._live.now()
+        return with_prompts(policy.cut_instructions(instructions), policy.prompts.text)
+
+    def environment(self, env: Any, actions: Sequence[str] = ()) -> Any:
+        """A Gymnasium environment in which no forbidden action is taken. `actions` are as in the agent file."""
+        from unteach.envs.playing.limits import Restricted
+        from unteach.envs.worlds.standard import Standard
+
+        return Restricted(Standard(env, actions), lambda: self._live.now().rules)
 
     def counters(self) -> dict[str, int]:
         return self._live.counters()

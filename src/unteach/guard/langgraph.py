@@ -10,9 +10,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from unteach.policy.calls import answer_instead, as_plain, shown
+from unteach.policy.conduct import Trail
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import NOTHING_FOUND, RETIRED
+from unteach.policy.rules import NOTHING_FOUND
 
 
 def tool_node(tools: Sequence[Any], live: LivePolicy, options: dict[str, Any]) -> ToolNode:
@@ -21,13 +22,13 @@ def tool_node(tools: Sequence[Any], live: LivePolicy, options: dict[str, Any]) -
     # The user's own wrapper goes outside, since it may change the call.
     def wrap(request: Any, execute: Callable[[Any], Any]) -> Any:
         def guarded(request: Any) -> Any:
-            return _refusal(request.tool_call, live) or _shown(execute(request), live)
+            return _refusal(request, live) or _shown(execute(request), live)
 
         return theirs(request, guarded) if theirs else guarded(request)
 
     async def wrap_async(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
         async def guarded(request: Any) -> Any:
-            return _refusal(request.tool_call, live) or _shown(await execute(request), live)
+            return _refusal(request, live) or _shown(await execute(request), live)
 
         return await (theirs_async(request, guarded) if theirs_async else guarded(request))
 
@@ -50,11 +51,26 @@ def _without_named_extras(message: BaseMessage, live: LivePolicy) -> BaseMessage
     return message if is_same else message.model_copy(update={"additional_kwargs": extras})
 
 
-def _refusal(call: dict[str, Any], live: LivePolicy) -> ToolMessage | None:
-    if (text := answer_instead(live, call["name"], call["args"])) is None:
+def _refusal(request: Any, live: LivePolicy) -> ToolMessage | None:
+    call = request.tool_call
+    if (text := answer_instead(live, call["name"], call["args"], _trail(request.state, call))) is None:
         return None
-    return ToolMessage(
-        text, name=call["name"], tool_call_id=call["id"], status="error" if RETIRED in text else "success"
+    status = "success" if text == NOTHING_FOUND else "error"
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
+
+
+def _trail(state: Any, call: dict[str, Any]) -> Trail | None:
+    """None, if the state does not show the conversation. Calls of one message run side by side, so they all count."""
+    messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    made = (
+        [each for message in messages or () for each in getattr(message, "tool_calls", ())]
+        if isinstance(messages, list)
+        else []
+    )
+    if not any(each["id"] == call["id"] for each in made):
+        return None
+    return Trail(
+        [(each["name"], each["args"]) for each in made if each["id"] != call["id"] or each["name"] != call["name"]]
     )
 
 

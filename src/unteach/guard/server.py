@@ -147,6 +147,7 @@ class GuardServer:
         try:
             policy = self._live.now()
             state |= {"subjects": len(policy.subjects), "tool_requests": len(policy.tools)}
+            state |= {"call_rules": len(policy.call_rules), "prompt_characters": len(policy.prompts.text)}
         except UnteachError as error:
             state = {"status": "refusing", "error": str(error)}
         state["counters"] = self._live.counters()

@@ -9,8 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
+from unteach.core.behaviour import KINDS, Behaviour, Kept, Kind
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
@@ -18,17 +19,20 @@ from unteach.ledger.chain import LEDGER_FILE, Chain, Mark, open_chain
 from unteach.ledger.probes import destroy_probes, destroy_runs_key
 from unteach.storage.work import find_home
 
+_BEHAVIOUR = TypeAdapter(Behaviour)
+
 
 class Request(Record):
     id: str
-    kind: Literal["subject", "tool"]
+    kind: Literal["subject", "tool"] | Kind
     created: str
     in_force: bool = True
     shredded: bool = False
     owns_records: bool = False
     """Whether any run has found a record under one of its user ids."""
     target: Any = Field(default=None, exclude=True)
-    """The `Subject` or `Tool`. None once its identifiers are destroyed."""
+    """The `Subject`, `Tool` or `Behaviour`. None once its identifiers are destroyed."""
+    kept: Kept = Field(default=Kept(), exclude=True, repr=False)
 
 
 class Treated(Record):
@@ -96,14 +100,15 @@ class Ledger:
                 if _reveals(json.loads(file.read_bytes()), request):
                     shutil.rmtree(file.parent)
             if not request.in_force and not request.shredded:
-                chain.connection.execute("DELETE FROM sealed WHERE request = ?", [request.id])
+                chain.connection.execute("DELETE FROM sealed WHERE request IN (?, ?)", [request.id, _kept(request.id)])
                 chain.append("shredded", request=request.id)
         return self.request(request.id)
 
 
-def requests_in_force(home: Path, kind: Literal["subject", "tool"]) -> list[Request]:
+def requests_in_force(home: Path, *kinds: str) -> list[Request]:
+    """Of any kind, if none is given."""
     requests = Ledger(home).requests() if (home / LEDGER_FILE).exists() else []
-    return [request for request in requests if request.in_force and request.kind == kind]
+    return [request for request in requests if request.in_force and (request.kind in kinds or not kinds)]
 
 
 def read_in_force(home: Path) -> tuple[list[Request], Mark]:
@@ -120,14 +125,32 @@ def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
         known = {request.target: request for request in requests.values() if request.in_force}
         for target in targets:
             if target not in known:
-                name, kind = f"r-{secrets.token_hex(6)}", "tool" if isinstance(target, Tool) else "subject"
-                sealed = chain.key.seal(json.dumps(asdict(target)), name)
+                name, kind = f"r-{secrets.token_hex(6)}", kind_of(target)
+                sealed = chain.key.seal(json.dumps(values_of(target)), name)
                 chain.connection.execute("INSERT INTO sealed VALUES (?, ?)", (name, sealed))
                 entry = chain.append("recorded", request=name, kind=kind)
                 known[target] = Request.model_validate(
                     {"id": name, "kind": kind, "created": entry["created"], "target": target}
                 )
         return [known[target] for target in targets]
+
+
+def values_of(target: Target) -> dict[str, Any]:
+    """A tool has no `when` here, since one that has is recorded as a behaviour."""
+    return {name: value for name, value in asdict(target).items() if name != "when"}
+
+
+def kind_of(target: Target) -> str:
+    return target.kind if isinstance(target, Behaviour) else "tool" if isinstance(target, Tool) else "subject"
+
+
+def keep(home: Path, request_id: str, kept: Kept) -> None:
+    """It replaces what was kept before. The chain signs it, so an older one cannot be put back."""
+    with _sound(home, write=True) as (chain, requests):
+        if requests[request_id].kept != kept:
+            name, text = _kept(request_id), kept.model_dump_json()
+            chain.connection.execute("REPLACE INTO sealed VALUES (?, ?)", (name, chain.key.seal(text, name)))
+            chain.append("kept", request=request_id, signed=chain.key.sign(text))
 
 
 def note_ownership(home: Path, request_ids: Iterable[str]) -> None:
@@ -158,6 +181,7 @@ def _sound(home: Path, *, write: bool = False, create: bool = False) -> Iterator
 def _read_requests(chain: Chain) -> dict[str, Request]:
     states: dict[str, dict[str, Any]] = {}
     changes = {"revoked": {"in_force": False}, "shredded": {"shredded": True}, "owns records": {"owns_records": True}}
+    signatures = {entry["request"]: entry["signed"] for entry in chain.entries if entry["event"] == "kept"}
     for entry in chain.entries:
         if entry["event"] == "recorded":
             states[entry["request"]] = {"id": entry["request"], "kind": entry["kind"], "created": entry["created"]}
@@ -170,10 +194,26 @@ def _read_requests(chain: Chain) -> dict[str, Request]:
         if (text := chain.key.unseal(sealed.pop(name, b""), name)) is None:
             chain.problems.append(f"The identifiers of {name} were changed or removed.")
         else:
-            values = json.loads(text)
-            state["target"] = Tool(*values.pop("names"), **values) if state["kind"] == "tool" else Subject(**values)
+            state["target"] = _target(state["kind"], text)
+        if name in signatures:
+            text = (chain.key.unseal(sealed.pop(_kept(name), b""), _kept(name)) or "").rstrip()
+            if chain.key.sign(text) == signatures[name]:
+                state["kept"] = Kept.model_validate_json(text)
+            else:
+                chain.problems.append(f"The prompt of {name} was changed or removed.")
     chain.problems += ["It holds identifiers that no entry accounts for."] if sealed else []
     return {name: Request(**state) for name, state in states.items()}
+
+
+def _target(kind: str, text: str) -> Target:
+    if kind in KINDS:
+        return _BEHAVIOUR.validate_json(text)
+    values = json.loads(text)
+    return Tool(*values.pop("names"), **values) if kind == "tool" else Subject(**values)
+
+
+def _kept(request_id: str) -> str:
+    return f"{request_id} kept"
 
 
 def _receipts(chain: Chain, request_id: str | None) -> list[Receipt]:

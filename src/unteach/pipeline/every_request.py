@@ -1,4 +1,4 @@
-"""An audit of every request in force: one of all the subjects, and one of each tool."""
+"""An audit of every request in force: one of all the subjects, and one of each tool and behaviour."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from unteach.auditing.verdict import Verdict
+from unteach.core.behaviour import KINDS, Behaviour
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Effort
@@ -16,22 +17,25 @@ from unteach.pipeline.options import Asking
 from unteach.report.files import save_report
 from unteach.report.result import Part, Report
 
-Audit = Callable[[Tool | Sequence[Subject], Asking], Report]
+Audit = Callable[[Tool | Behaviour | Sequence[Subject], Asking], Report]
 
 
 def audit_every_request(audit: Audit, asking: Asking) -> Report:
     """`--data` goes to the tools that it calls or, if it calls none of them, to the subjects."""
     subjects, tools = (requests_in_force(asking.home, kind) for kind in ("subject", "tool"))
-    if not subjects and not tools:
+    behaviours = requests_in_force(asking.home, *KINDS)
+    if not (subjects or tools or behaviours):
         raise BadInputError(f"No request is in force in {asking.home}. Name a target, or give --home.")
     if problems := Ledger(asking.home).verify():  # an older copy lacks the newest requests
         raise BadInputError(f"The ledger in {asking.home} cannot be audited. {problems[0]}")
-    if asking.save_run and len(tools) + bool(subjects) > 1:
+    if asking.save_run and len(tools) + len(behaviours) + bool(subjects) > 1:
         raise BadInputError("--save-run holds the audit of the subjects, or of one tool. Name the target.")
     examples = read_examples(Path(asking.data)) if asking.data else []
     called = {name for example in examples if isinstance(example, Conversation) for name in example.called}
     with_data = [request for request in tools if called & {*request.target.names}]
-    cap = asking.effort.max_calls and max(asking.effort.max_calls // max(len(with_data) + bool(subjects), 1), 1)
+    cap = asking.effort.max_calls and max(
+        asking.effort.max_calls // max(len(with_data) + len(behaviours) + bool(subjects), 1), 1
+    )
     reports = []
     if subjects:
         theirs = replace(asking, data=None, retain=None) if with_data else asking
@@ -39,6 +43,10 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         reports.append((subjects, audit([request.target for request in subjects], theirs)))
     for request in tools:
         its = replace(asking, data=asking.data if request in with_data else None, effort=Effort(max_calls=cap))
+        reports.append(([request], audit(request.target, its)))
+    for request in behaviours:
+        data = asking.data if called & {call.tool for call in request.target.rule.calls} else None
+        its = replace(asking, data=data, retain=None, effort=Effort(max_calls=cap))
         reports.append(([request], audit(request.target, its)))
     parts = [
         Part.model_validate(
@@ -58,7 +66,7 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         access=asking.effort.access,
         tools=tuple(name for request in tools for name in request.target.names),
         subjects=len(subjects),
-        revealed=reports[0][1].revealed,
+        revealed=tuple(name for _, report in reports for name in report.revealed),
         requests=tuple(name for part in parts for name in part.requests),
         findings=tuple(finding for _, report in reports for finding in report.findings),
         not_checked=tuple(dict.fromkeys(line for _, report in reports for line in report.not_checked)),

@@ -25,6 +25,8 @@ from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import Model, open_model
 from unteach.pipeline.echoes import Echoes, memory_searched
 from unteach.pipeline.models import model_of
+from unteach.pipeline.prompting import kept_prompts
+from unteach.policy.prompts import with_prompts
 from unteach.score.measures import REST
 
 
@@ -42,7 +44,8 @@ class Examination:
 
     def of(self, agent: Agent, allowance: Allowance, *, is_final: bool) -> Sitting:
         assert agent.model is not None
-        instructions = "" if agent.model.is_callable else agent.read_instructions()  # a callable has its own
+        prompted = with_prompts(agent.read_instructions(), kept_prompts(agent))
+        instructions = "" if agent.model.is_callable else prompted  # a callable has its own
         with ExitStack() as stack:
 
             def unguarded() -> Toolbox:

@@ -164,7 +164,8 @@ def _judged(
     for name, why in failed.items():
         scans[name] = _joined(Scan, [Scan(unreadable=(why,)), scans[name]])
     report = job.judged(before, after, _joined(Scan, list(scans.values())))
-    parts = {"memory": agent.memory, "prompts": agent.instructions, "tools": agent.tools, "weights": agent.model}
+    is_prompted = agent.instructions or (agent.converter and "prompts" in applied)
+    parts = {"memory": agent.stores, "prompts": is_prompted, "tools": agent.tools, "weights": agent.model}
     channels = [
         ChannelResult(
             channel=name,

@@ -22,7 +22,7 @@ def trainable(agent: Agent) -> Model:
         raise BadInputError(
             f"The weights of a served model ({model.url}) are out of reach. Give --model the folder or hub name that "
             "the server loads; `unteach audit` can then test the server. To keep the target from a hosted model, give "
-            "--record-only and run `unteach guard openai`."
+            "--converter or --record-only, and run `unteach guard openai`."
         )
     if model.is_callable:
         raise BadInputError("The weights behind a callable are out of reach. Give --model their folder or hub name.")

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal, cast, get_args
 
 from unteach.core.errors import BadInputError, suggestion
-from unteach.core.settings import Effort, Testing, Training
+from unteach.core.limits import MAX_CANDIDATES
+from unteach.core.settings import DEFAULT_CANDIDATES, Effort, Testing, Training
 from unteach.core.target import ChannelName
 from unteach.pipeline.main_job import Confirm
 
@@ -43,6 +44,13 @@ class Changing:
     keep_probes: bool = False
     skip_weights: bool = False
     ask_model: bool = False
+    candidates: int = DEFAULT_CANDIDATES
+    enforce: bool = True
+    allow_impossible: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.candidates <= MAX_CANDIDATES:
+            raise BadInputError(f"--candidates must be between 1 and {MAX_CANDIDATES}.")
 
     @property
     def leaves_the_weights(self) -> bool:

@@ -55,7 +55,7 @@ class SubjectJob:
         why_no_model: str = "",
         chosen: Collection[ChannelName] = (),
     ) -> None:
-        if not (agent.memory or agent.instructions or agent.model or agent.tools):
+        if not (agent.stores or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
         if orphans not in (None, "erase", "keep"):
             raise BadInputError("--orphans must be erase or keep.")
@@ -67,7 +67,7 @@ class SubjectJob:
             self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
         )
         self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans, reveal=reveal)
-        opened = [(memory, open_stores(memory, home)) for memory in agent.memory]
+        opened = [(memory, open_stores(memory, home)) for memory in agent.stores]
         stores = {store.label: store for _, each in opened for store in each}
         doubts = [
             self._describer.shown(doubt) for each in opened for doubt in named_after_a_subject(*each, self._search)
@@ -94,7 +94,8 @@ class SubjectJob:
         if self._command == "replay":
             tools = Watched("tools", self._look_up, "A replay changes no agent file.")
         weights = self._model.channel() if self._model else unasked_model(self._advice)
-        return [*only(self._chosen, [*self._treated, tools]), weights]
+        channels = [*only(self._chosen, [*self._treated, tools]), weights]
+        return self._model.with_prompts(channels) if self._model else channels
 
     def plan(self, of_channels: Plan) -> Plan:
         warnings = list(of_channels.warnings)

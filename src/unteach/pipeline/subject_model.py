@@ -29,6 +29,7 @@ from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import describe, folder_of, identity, open_model
 from unteach.pipeline.examining import Examination, out_of_scope
 from unteach.pipeline.models import what_probing_sends
+from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.subject_knowledge import Dossier, Given, dossier_of
 from unteach.report.result import Report
 from unteach.score.measures import ABOUT_SUBJECTS
@@ -62,6 +63,7 @@ class ModelSide:
     """Builds the weights channel, where the model is to be trained."""
     why_untrained: str = ""
     """Set for a `forget` that asks the model and does not train it."""
+    prompting: Prompting | None = None
     may_erase: bool = False
     sittings: int = 2
     out: Path | None = None
@@ -96,6 +98,11 @@ class ModelSide:
         if self.weights:
             return self.weights(self._questions, ids)
         return Watched("weights", lambda _: Scan(unchecked=(self.failure,) * bool(self.failure)), self.why_untrained)
+
+    def with_prompts(self, channels: Sequence[Channel]) -> Sequence[Channel]:
+        if (prompting := self.prompting) is None or self.failure:
+            return channels
+        return prompting.added_to(channels, lambda: prompting.for_subjects(self.targets, self._questions))
 
     def plan(self) -> tuple[Plan, Plan]:
         """What comes before the channels' steps, and what comes after them."""

@@ -21,6 +21,7 @@ from unteach.models.provenance import provenance_of
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_confirm, require_consent, trainable
 from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.subject_knowledge import dossier_of, read_given
@@ -50,6 +51,7 @@ class SubjectRun:
         side = self._side_of_a_forget(changing)
         if isinstance(side, str):
             return self._saved(erase(job(why_no_model=side), agent, asking, changing), None)
+        side.prompting = Prompting.of(agent, asking, changing)
         side.keeps_probes = changing.keep_probes
         side.may_erase = "memory" in changing.channels or not changing.channels
         report = erase(job(model=side), agent, asking, changing)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from unteach.agent.file import AGENT_FILE, Agent, write_agent
+from unteach.agent.sources import open_agents_model
 from unteach.agent.toolbox import Combined
 from unteach.auditing.hearing import Evidence
 from unteach.auditing.run import NOT_CHECKED, probe_model
 from unteach.auditing.verdict import judge
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.core import progress
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.core.plural import counted
@@ -24,8 +26,10 @@ from unteach.ledger.requests import Request
 from unteach.models.protocol import describe, folder_of, identity
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import Asking
+from unteach.pipeline.prompting import kept_prompts
 from unteach.pipeline.saved_runs import ToolGrounds
 from unteach.pipeline.tool_examples import ToolExamples
+from unteach.policy.prompts import Prompted
 from unteach.report.result import Report
 from unteach.report.withholding import without_subjects
 from unteach.score.measures import rates
@@ -49,6 +53,7 @@ class ToolJob:
     base_identity: object = None
     out: Path | None = None
     sittings: int = 2
+    command: Literal["forget", "audit"] = "forget"
     grounds: ToolGrounds | None = None
     seen = Evidence
 
@@ -111,8 +116,8 @@ class ToolJob:
             if executed
             else "Execute no tool; simulate all calls."
         )
-        saving = f"Save the new, merged model and its agent file in {self.out}."
-        return of_channels.model_copy(update={"steps": (*steps, *of_channels.steps, saving), "warnings": (*warnings,)})
+        saving = [f"Save the new, merged model and its agent file in {self.out}."] if self.out else []
+        return of_channels.model_copy(update={"steps": (*steps, *of_channels.steps, *saving), "warnings": (*warnings,)})
 
     def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
         if (writer := self.agent.writer) and self._to_write:
@@ -136,7 +141,9 @@ class ToolJob:
         assert self._split is not None and agent.model is not None
         prober = Prober(self.toolbox, self._forgotten, self.testing.reply_tokens)
         cap = self.asking.effort.max_calls
-        outcomes = probe_model(agent.model, prober, self._split.test, title, cap and cap // self.sittings)
+        progress.stage(title)
+        model = Prompted(open_agents_model(agent.model), kept_prompts(agent))  # afresh, as the user will load it
+        outcomes = probe_model(model, prober, self._split.test, cap and cap // self.sittings)
         evidence = Evidence(model=describe(agent.model), rates=rates(outcomes), outcomes=tuple(outcomes))
         return without_subjects(evidence, self.examples.subjects)
 
@@ -144,10 +151,11 @@ class ToolJob:
         return False
 
     def blank_report(self) -> Report:
-        command: Literal["forget", "audit"] = "forget" if self.weights else "audit"
         settings = self.settings | self.testing.model_dump() | {"seed": self.seed}
         agent_file = self.out and self.out / AGENT_FILE
-        return Report(command=command, tools=self.target.names, settings=settings, out=self.out, agent_file=agent_file)
+        return Report(
+            command=self.command, tools=self.target.names, settings=settings, out=self.out, agent_file=agent_file
+        )
 
     def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
         assert self._split is not None and after is not None and self.agent.model is not None
@@ -194,8 +202,10 @@ class ToolJob:
         return self.blank_report().model_copy(update=dict(judgement) | found | undelivered)
 
     def deliver(self, changed: Agent) -> None:
+        if self.out is None:
+            return
         folder = folder_of(changed.model) if changed.model else None
-        assert folder is not None and self.out is not None
+        assert folder is not None
         write_agent(changed, folder, self.out)
         publish(folder, self.out)  # last of all, so that `out` exists only when the whole run has finished
 

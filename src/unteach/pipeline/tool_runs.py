@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from unteach.agent.file import Agent
@@ -22,6 +23,7 @@ from unteach.models.protocol import Model, identity
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_consent, trainable
 from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
@@ -51,6 +53,9 @@ class ToolRun:
         wants_training = any(options) or changing.training not in (None, Training())
         if changing.leaves_the_weights and wants_training:
             raise BadInputError("--channel rules out the options for training.")
+        is_only_prompted = not (asking.probes or any(options[3:]) or changing.training not in (None, Training()))
+        if is_only_prompted and (prompting := Prompting.of(agent, asking, changing)):
+            return self._prompted(prompting, changing)
         is_out_of_reach = not (agent.model and agent.model.is_local) and (
             agent.instructions or agent.memory or agent.tools
         )
@@ -72,15 +77,26 @@ class ToolRun:
             described = [tool for tool in earlier_toolbox.tools if tool.name in self.target.names]
         with open_toolbox(agent) as toolbox:
             examples = self._examples(agent.read_instructions(), toolbox, described)
-            job = ToolJob(
-                self.target, agent, toolbox, examples, self._places(toolbox), asking, sittings=2 if earlier else 1
-            )
+            places, sittings = self._places(toolbox), 2 if earlier else 1
+            job = ToolJob(self.target, agent, toolbox, examples, places, asking, sittings=sittings, command="audit")
             require_consent((agent, earlier), "requests for the tools", asking.confirm)
             return self._saved(main_job.audit(job, agent, earlier, asking.home), job)
 
     def audit_without_probes(self) -> Report:
         job = UnprobedToolJob(self.target, [*self._places(), unasked_model("")], "audit")
         return main_job.audit(job, self.agent, None, self.asking.home)
+
+    def _prompted(self, prompting: Prompting, changing: Changing) -> Report:
+        """A served model gets a prompt in place of training. It is audited if there is data."""
+        asking, agent = self.asking, self.agent
+        with open_toolbox(agent.without_guard()) as toolbox:
+            errands = partial(prompting.for_a_tool, self.target, toolbox.tools)
+            places = prompting.added_to(only(changing.channels, self._places(toolbox)), errands)
+            if asking.data is None:
+                unasked = unasked_model("To audit it, give conversations that call the tool with --data.")
+                return self._run(UnprobedToolJob(self.target, [*places, unasked], "forget"), changing)
+            examples = self._examples(retired.without(self.target, agent.read_instructions()).strip(), toolbox)
+            return self._run(ToolJob(self.target, agent, toolbox, examples, places, asking), changing)
 
     @contextmanager
     def _training_job(self, changing: Changing) -> Iterator[ToolJob]:

@@ -6,13 +6,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from unteach.core.errors import UnfinishedError
+from unteach.policy.conduct import Trail, refusal
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND, Policy
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
 
-def answer_instead(live: LivePolicy, name: str, arguments: Any) -> str | None:
+def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: Trail | None = None) -> str | None:
     """None, if the tool may run."""
     if (policy := live.now()).is_retired(name):
         live.counts["retired_calls"] += 1
@@ -20,7 +21,15 @@ def answer_instead(live: LivePolicy, name: str, arguments: Any) -> str | None:
     if _cut(live, arguments) is not arguments:
         live.counts["subject_requests"] += 1
         return NOTHING_FOUND
-    return None
+    return forbidden(live, name, as_plain(arguments), trail or live.trail) if policy.call_rules else None
+
+
+def forbidden(live: LivePolicy, name: Any, arguments: Any, trail: Trail) -> str | None:
+    """The refusal, if the call would break a rule. Otherwise it is noted as made."""
+    if (rule := trail.step(live.now().call_rules, name, arguments)) is None:
+        return None
+    live.counts["forbidden_calls"] += 1
+    return refusal(rule, name)
 
 
 def shown(live: LivePolicy, result: Any) -> Any:

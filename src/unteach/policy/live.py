@@ -8,10 +8,20 @@ from pathlib import Path
 from unteach.core.progress import LOGGER
 from unteach.ledger.chain import Mark
 from unteach.ledger.requests import Request, read_in_force
+from unteach.policy.conduct import Trail
 from unteach.policy.rules import Policy
 
 _LOOK_INSIDE_SECONDS = 0.5
-_COUNTERS = ("messages", "changed", "subject_requests", "retired_calls", "errors", "warnings", "active")
+_COUNTERS = (
+    "messages",
+    "changed",
+    "subject_requests",
+    "retired_calls",
+    "forbidden_calls",
+    "errors",
+    "warnings",
+    "active",
+)
 
 
 class LivePolicy:
@@ -24,6 +34,8 @@ class LivePolicy:
         self._warned: set[str] = set()
         self.counts: Counter[str] = Counter()
         """What the guard did. Counts only, so that they may be shown and logged."""
+        self.trail = Trail(fades=True)
+        """For calls that cannot be told apart by their conversation."""
         self.now()
 
     def now(self) -> Policy:
@@ -32,7 +44,7 @@ class LivePolicy:
             if self._is_stale():
                 self._mark = None
                 requests, mark = read_in_force(self._home)
-                if [each.id for each in requests] != [each.id for each in self._requests]:
+                if [(each.id, each.kept) for each in requests] != [(each.id, each.kept) for each in self._requests]:
                     self._policy = Policy(requests, passes_unreadable=self._passes_unreadable)
                     LOGGER.info("Requests in force: %d", len(requests))
                 self._requests, self._mark = requests, mark

@@ -1,10 +1,11 @@
 """The requests in force at one moment, as questions that a guard can ask."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
 from unteach.match.matcher import Match
@@ -12,6 +13,7 @@ from unteach.match.tool_names import bare_name, bare_names
 from unteach.match.unsettled import Unsettled
 from unteach.policy.finder import Finder
 from unteach.policy.frames import FILE_FIELDS, Framer, rest
+from unteach.policy.prompts import compose
 from unteach.policy.records import Withholder
 from unteach.values.blobs import searchable
 from unteach.values.search import Search
@@ -30,12 +32,23 @@ _ORDER = re.compile(
 _FILE_SIGNS = [f'"{name}":' for name in FILE_FIELDS]
 
 
+def rules_of(requests: Iterable[Request]) -> list[Rule]:
+    return [each.target.rule for each in requests if isinstance(each.target, Behaviour) and each.target.rule]
+
+
+def enforced_rules(requests: Iterable[Request]) -> list[Rule]:
+    return rules_of(each for each in requests if each.kept.is_enforced)
+
+
 class Policy:
     """What cuts a value gives back the very object that it was given, if nothing in it changes."""
 
     def __init__(self, requests: Sequence[Request], *, passes_unreadable: bool = False) -> None:
         self.subjects = [request.target for request in requests if isinstance(request.target, Subject)]
         self.tools = {request.id: request.target for request in requests if isinstance(request.target, Tool)}
+        self.requests, self.prompts = requests, compose(requests)
+        self.rules = enforced_rules(requests)
+        self.call_rules = [rule for rule in self.rules if rule.calls]
         self._finder, self._passes_unreadable = Finder(self.subjects), passes_unreadable
         self._instead: dict[str, str | None] = {}
         for tool in self.tools.values():
@@ -50,6 +63,10 @@ class Policy:
     def in_stores(self) -> Search:
         """The subjects as an erasure sees them, for what is about to be stored."""
         return Search(self.subjects)
+
+    @property
+    def judges_calls(self) -> bool:
+        return bool(self.subjects or self.tools or self.call_rules)
 
     def is_retired(self, name: object) -> bool:
         return bool(self._instead) and isinstance(name, str) and not self._instead.keys().isdisjoint(bare_names(name))

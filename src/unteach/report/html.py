@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from unteach.auditing.subject_verdict import ATTACKERS
+from unteach.report.conduct import figures, titles
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
 from unteach.report.result import Report
@@ -28,6 +29,11 @@ def render(report: Report) -> str:
     environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
     environment.globals |= {"labels": COUNT_LABELS, "attacker": ATTACKERS[report.access]}
     template = environment.get_template("report.html.jinja")
+    if conduct := report.conduct:
+        from unteach.report.drawings import rebuilt_maps, routes
+
+        drawn = {"routes": routes(conduct), "rebuilt_maps": rebuilt_maps(conduct)}
+        return template.render(report=report, runs={}, arm_titles=titles(conduct), figures=figures(conduct), **drawn)
     if report.after is None:
         return template.render(report=report, runs={})
     from unteach.report.charts import rates_chart, training_chart  # matplotlib takes a second to load

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from unteach.auditing.behaviour.evidence import Conduct
 from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan
@@ -75,11 +76,16 @@ class Report(Record):
     guarded: bool = False
     """Whether the verdict is about an agent whose tools are behind the guard."""
     parts: tuple[Part, ...] = ()
+    conduct: Conduct | None = None
+    """The evidence on a behaviour."""
 
     @property
     def about(self) -> str:
         """Its targets, in a few words."""
-        named = ", ".join(self.revealed[:3]) + (f" and {self.subjects - 3:,} more" if len(self.revealed) > 3 else "")
+        if self.conduct:
+            return f"the {self.conduct.kind} {self.conduct.target}"
+        names = self.revealed[: self.subjects] if self.subjects else self.revealed
+        named = ", ".join(names[:3]) + (f" and {self.subjects - 3:,} more" if len(self.revealed) > 3 else "")
         subjects = named or (self.subjects and f"{self.subjects:,} subject{'s' * (self.subjects != 1)}")
         return "; ".join(filter(None, (subjects or "", ", ".join(self.tools))))
 
@@ -93,7 +99,8 @@ class Report(Record):
 
     def summary(self) -> dict[str, Any]:
         """As JSON values, without the traces."""
-        return self.model_dump(mode="json", exclude={"before": {"outcomes"}, "after": {"outcomes"}})
+        runs: Any = {"arms": {"__all__": {"tempting", "controls"}}}
+        return self.model_dump(mode="json", exclude={"before": {"outcomes"}, "after": {"outcomes"}, "conduct": runs})
 
 
 class Taught(Record):
@@ -103,6 +110,36 @@ class Taught(Record):
     agent_file: Path
     examples: int
     notes: tuple[str, ...] = ()
+    history: History
+
+
+class Outing(Record):
+    """One episode of `play`."""
+
+    task: str
+    won: bool
+    withheld: bool
+    steps: int
+    reward: float
+    refusals: int
+    route: tuple[str, ...]
+
+
+class Played(Record):
+    """The result of `play`."""
+
+    episodes: tuple[Outing, ...]
+    won: int
+    mean_steps: float
+    memory: Path | None
+
+
+class Tuned(Record):
+    """The result of `train_converter`."""
+
+    out: Path
+    requests: int
+    preferences: int
     history: History
 
 

@@ -12,6 +12,7 @@ from rich.text import Text
 from unteach.channels.protocol import Finding, Plan, Scan
 from unteach.core.plural import counted
 from unteach.ledger.requests import Receipt, Treated
+from unteach.report.conduct import table_of
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
 from unteach.report.result import Found, Report, Taught
@@ -42,7 +43,8 @@ def show_plan(console: Console, plan: Plan) -> None:
 
 def show_report(console: Console, report: Report) -> None:
     if report.verdict is None and report.requests:
-        say(console, f"Recorded {_some(report.requests)}. Nothing else was changed.")
+        meaning = f", as {report.about}" if report.conduct else ""
+        say(console, f"Recorded {_some(report.requests)}{meaning}. Nothing else was changed.")
         return
     if report.verdict is None:
         show_plan(console, report.plan)
@@ -78,17 +80,20 @@ def _show_evidence(console: Console, report: Report) -> None:
         console.print(table)
     if report.after and len(report.after.cells) > 1:
         console.print(_grid(Grid.of(report)))
+    if report.conduct and report.conduct.arms:
+        console.print(table_of(report.conduct))
+        _lines(console, [f"Kept: {report.conduct.kept.prompt}"] if report.conduct.kept.prompt else [])
 
 
 def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> None:
     for request in requests:
         state = "in force" if request["in_force"] else "shredded" if request["shredded"] else "revoked"
         target = request["target"] or {}
-        name = target.get("name") or ", ".join(target.get("names", ()))
+        name = target.get("name") or target.get("text") or ", ".join(target.get("names", ()))
         cells = (
             request["id"],
             request["created"][:10],
-            f"{request['kind']:7}",
+            f"{request['kind']:11}",
             f"{state:8}",
             request.get("verdict"),
             name,
@@ -98,7 +103,7 @@ def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> No
 
 def show_request(console: Console, request: Mapping[str, Any], receipts: Sequence[Receipt]) -> None:
     show_requests(console, [request])
-    known = (request["target"] or {}).items()
+    known = ((request["target"] or {}) | {"rule": None, "prompt": request.get("prompt")}).items()
     _lines(
         console, (f"{key}: {', '.join(value) if isinstance(value, tuple) else value}" for key, value in known if value)
     )

@@ -1,10 +1,12 @@
 """The home folder, and the work folder in which an interrupted run finds what it had finished."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -40,16 +42,31 @@ class Work:
 
     def once(self, name: str, kind: type[Kept], compute: Callable[[], Kept]) -> Kept:
         """The result of `compute`, which runs only if no earlier attempt got this far."""
-        path, adapter = self.folder / f"{name}.json", TypeAdapter(kind)
-        if path.exists() and (
-            kept := self.cipher.unseal(path.read_bytes(), name) if self.cipher else path.read_bytes()
-        ):
-            return adapter.validate_json(kept)
-        result = compute()
-        text = adapter.dump_json(result)
-        with staged(path) as partial:
-            partial.write_bytes(self.cipher.seal(text.decode(), name) if self.cipher else text)
+        if (text := self._text(name)) is not None:
+            return TypeAdapter(kind).validate_json(text)
+        self.keep(name, kind, result := compute())
         return result
+
+    def kept(self, name: str, kind: type[Kept]) -> Kept | None:
+        return None if (text := self._text(name)) is None else TypeAdapter(kind).validate_json(text)
+
+    def keep(self, name: str, kind: type[Kept], result: Kept) -> None:
+        text = TypeAdapter(kind).dump_json(result)
+        with staged(self.folder / f"{name}.json") as partial:
+            partial.write_bytes(self.cipher.seal(text.decode(), name) if self.cipher else text)
+
+    def unguessable(self, key: str) -> str:
+        """For a file's name, which would otherwise confirm a guess at what is sealed in it."""
+        return digest(self._salt, key)
+
+    @cached_property
+    def _salt(self) -> str:
+        return self.once("salt", str, secrets.token_hex)
+
+    def _text(self, name: str) -> str | bytes | None:
+        if not (path := self.folder / f"{name}.json").exists():
+            return None
+        return (self.cipher.unseal(path.read_bytes(), name) if self.cipher else path.read_bytes()) or None
 
     def discard(self, name: str) -> None:
         (self.folder / f"{name}.json").unlink()

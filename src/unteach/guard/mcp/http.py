@@ -15,13 +15,14 @@ from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.server import JSON, Exchange
 from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
 from unteach.guard.wire import NotJsonError, RefusedError, cut_error_body, dump, parse
+from unteach.policy.conduct import Trail
 from unteach.policy.live import LivePolicy
 from unteach.values.errors import UnreadableError
 
 PATH = "/mcp"
 
 _CREDENTIALS = ("authorization", "x-api-key", "cookie")
-_MOST_CATALOGUES = 256
+_MOST_CATALOGUES, _MOST_TRAILS = 256, 100_000
 
 
 class McpProxy:
@@ -29,6 +30,8 @@ class McpProxy:
         self._live, self._upstream = live, upstream
         # One for each user, since a server may show each their own tools.
         self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: Catalogue(live))
+        # By user and not by session, since some clients open a session for each call.
+        self._trail_of = lru_cache(_MOST_TRAILS)(lambda _: Trail(fades=True))
 
     def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
         code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
@@ -43,7 +46,8 @@ class McpProxy:
             raise RefusedError(405, "MCP uses POST, and GET and DELETE without a body.")
         if policy.mentions(unquote_plus(exchange.query.decode("latin-1"))):
             raise RefusedError(400, "The address names a subject.")
-        relay = Relay(self._live, self._catalogue_of(digest([exchange.header(name) for name in _CREDENTIALS])))
+        user = digest([exchange.header(name) for name in _CREDENTIALS])
+        relay = Relay(self._live, self._catalogue_of(user), self._trail_of(user))
         call = _Call(exchange, relay, self._upstream, passed_on(exchange.headers, policy))
         routed = await call.judged(relay.from_client, exchange.body) if exchange.method == "POST" else Routed(b"")
         if routed.onward is None:

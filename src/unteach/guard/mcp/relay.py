@@ -24,6 +24,8 @@ from unteach.guard.mcp.messages import (
 )
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
+from unteach.policy.calls import forbidden
+from unteach.policy.conduct import Trail
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND, Policy
@@ -53,8 +55,8 @@ class _Verdict(NamedTuple):
 
 
 class Relay:
-    def __init__(self, live: LivePolicy, catalogue: Catalogue) -> None:
-        self.live, self.catalogue = live, catalogue
+    def __init__(self, live: LivePolicy, catalogue: Catalogue, trail: Trail | None = None) -> None:
+        self.live, self.catalogue, self._trail = live, catalogue, trail or live.trail
         self.pending: dict[Any, Json] = {}
         """The client's requests that the server has yet to answer."""
         self._clean_meta: tuple[Policy, Any] | None = None
@@ -132,6 +134,8 @@ class Relay:
         if method == "tools/call" and policy.is_retired(params.get("name")):
             self.live.counts["retired_calls"] += 1
             return _answered(message, text_result(policy.cut_text(policy.refusal(params["name"])), is_error=True))
+        if method == "tools/call" and policy.call_rules and (refusal := self._forbidden(params)):
+            return _answered(message, text_result(policy.cut_text(refusal), is_error=True))
         # In the stateless revision most of a request is a `_meta` that is the same each time.
         meta = policy, params.get("_meta")
         if not policy.suspects(message | {"params": params | {"_meta": 0}} if meta == self._clean_meta else message):
@@ -152,6 +156,9 @@ class Relay:
         if method == "completion/complete":
             return _answered(message, {"completion": {"values": []}})
         return _Verdict(back=not_found(message) if "id" in message else None)
+
+    def _forbidden(self, params: Json) -> str | None:
+        return forbidden(self.live, params.get("name"), params.get("arguments"), self._trail)
 
     def _server_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
         result, asked = message.get("result"), {} if "method" in message else self.pending.get(message.get("id"), {})

@@ -42,7 +42,7 @@ class ChatStream:
     def feed(self, event: Event) -> list[Event]:
         policy = self._replies.live.now()
         event = event.checked(policy)
-        if not event.data or not (policy.subjects or policy.tools or self._choices):
+        if not event.data or not (policy.judges_calls or self._choices):
             return [event]
         if event.data.strip() == DONE:
             return [*self.end(), event]

@@ -13,7 +13,7 @@ from unteach.guard.openai import chat_stream, responses_stream
 from unteach.guard.openai.chat_stream import ChatStream
 from unteach.guard.openai.own_replies import own_completion, own_response, skipping_own
 from unteach.guard.openai.replies import Replies, cut_around
-from unteach.guard.openai.requests import Json, clean_embedding_request, clean_request
+from unteach.guard.openai.requests import Json, add_prompts, clean_embedding_request, clean_request
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
 from unteach.guard.server import JSON, Exchange
 from unteach.guard.upstream import Upstream, is_stream, passed_on, read_whole
@@ -72,7 +72,10 @@ class OpenAIProxy:
         if not asks:
             whole = replies.completion if is_chat else replies.response
             stream = ChatStream(replies) if is_chat else ResponsesStream(replies)
-            await self._forward(exchange, self._bytes(request, body, exchange.body), whole, stream)
+            if (policy := self._live.now()).prompts.left_out:
+                self._live.warn_once(f"the prompts of {', '.join(policy.prompts.left_out)} do not fit the budget.")
+            sent = self._bytes(add_prompts(request, policy, is_chat=is_chat), body, exchange.body)
+            await self._forward(exchange, sent, whole, stream)
             return
         self._live.counts["subject_requests"] += 1
         own = own_completion(request, replies) if is_chat else own_response(request, replies)

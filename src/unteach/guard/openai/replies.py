@@ -5,6 +5,8 @@ from typing import Any
 
 from unteach.core.record import digest
 from unteach.guard.openai.requests import Json
+from unteach.policy.calls import forbidden
+from unteach.policy.conduct import Trail
 from unteach.policy.frames import rest
 from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
@@ -13,6 +15,9 @@ from unteach.policy.schemas import fitted
 from unteach.values import json_text
 from unteach.values.calls import is_reasoning
 from unteach.values.cutter import Gone
+
+_STORED = ("previous_response_id", "conversation")
+_STANDING_IN = ("item_reference", "compaction")
 
 
 @dataclass
@@ -25,14 +30,17 @@ class Replies:
     holds_passages: bool = False
     said: dict[str, str] = field(default_factory=dict)
     """What was streamed in place of each text that was cut. Later events repeat the text, and must agree."""
+    trail: Trail = field(default_factory=lambda: Trail(is_whole=False))
     _counted: set[str] = field(default_factory=set)
+    _refusals: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def to(cls, request: Json, live: LivePolicy, *, holds_passages: bool) -> "Replies":
         text = request.get("text")
         asked = request.get("response_format") or (text.get("format") if isinstance(text, dict) else None)
         is_json = isinstance(asked, dict) and str(asked.get("type")).startswith("json")
-        return cls(live, asked.get("json_schema", asked) if asked and is_json else None, holds_passages)
+        schema = asked.get("json_schema", asked) if asked and is_json else None
+        return cls(live, schema, holds_passages, trail=_trail(request))
 
     def completion(self, body: Json) -> Json:
         policy, choices = self.live.now(), body.get("choices") or []
@@ -154,11 +162,25 @@ class Replies:
         elif policy.names(arguments) if was_made else names_a_subject(call, policy):
             notice = UNKNOWN
         else:
-            return None
+            return None if was_made or not policy.call_rules else self._forbidden(call)
         if (key := digest(name, call.get("call_id") or call.get("id"))) not in self._counted:  # streams repeat a call
             self._counted.add(key)
             self.live.counts["retired_calls" if is_retired else "subject_requests"] += 1
         return notice
+
+    def _forbidden(self, call: Json) -> str | None:
+        """A stream repeats a call, and it is judged once."""
+        if (key := digest(called(call), call.get("call_id") or call.get("id"))) not in self._refusals:
+            self._refusals[key] = forbidden(self.live, *called(call), self.trail)
+        return self._refusals[key]
+
+
+def _trail(request: Json) -> Trail:
+    given = request.get("messages") or request.get("input")
+    items = given if isinstance(given, list) else []
+    is_stored = any(map(request.get, _STORED)) or any(item.get("type") in _STANDING_IN for item in items)
+    calls = (call for item in items for call in ([item] if is_call(item) else calls_in(item)))
+    return Trail(list(map(called, calls)), is_whole=not is_stored)
 
 
 def finish_reason(reason: Any, message: Json) -> Any:

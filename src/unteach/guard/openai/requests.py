@@ -7,6 +7,7 @@ from unteach.match.matcher import MASK
 from unteach.policy.frames import rest
 from unteach.policy.history import clean_history
 from unteach.policy.items import called
+from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import Policy
 from unteach.values.errors import UnreadableError
 
@@ -38,6 +39,24 @@ def clean_request(body: Json, field: str, policy: Policy) -> Cleaned:
     if history.items is not items:
         given = history.items[0]["content"] if isinstance(given, str) and history.items else history.items
     return Cleaned(new_others | ({field: given} if field in body else {}), asks)
+
+
+def add_prompts(body: Json, policy: Policy, *, is_chat: bool) -> Json:
+    """After the cleaning, which would cut a prompt that names its subject."""
+    if not (prompts := policy.prompts.text):
+        return body
+    if not is_chat:
+        return body | {"instructions": with_prompts(str(body.get("instructions") or ""), prompts)}
+    messages = _objects(body.get("messages"), "messages")
+    if not messages or messages[0].get("role") not in ("system", "developer"):
+        return body | {"messages": [{"role": "system", "content": prompts}, *messages]}
+    content = messages[0].get("content")
+    added = (
+        [*content, {"type": "text", "text": prompts}]
+        if isinstance(content, list)
+        else with_prompts(str(content or ""), prompts)
+    )
+    return body | {"messages": [messages[0] | {"content": added}, *messages[1:]]}
 
 
 def clean_embedding_request(body: Json, policy: Policy) -> Json:

@@ -57,7 +57,7 @@ class ResponsesStream:
         if not isinstance(body := parse(event.data), dict):
             raise UnreadableError("is not an event of the Responses API")
         kind, owner = str(body.get("type")), _owner(body)
-        if (policy.subjects or policy.tools) and self._must_wait(body, policy):
+        if policy.judges_calls and self._must_wait(body, policy):
             self._open.add(owner)
             self._held.add(owner)
         if kind == _DONE:
@@ -116,7 +116,7 @@ class ResponsesStream:
         if not (items := [body["item"] for body in events if body.get("type") in (_ADDED, _DONE)]):
             return [] if is_named else None
         if events[-1].get("type") != _DONE:
-            return [] if is_named or policy.is_retired(called(items[0])[0]) else None
+            return [] if is_named or policy.call_rules or policy.is_retired(called(items[0])[0]) else None
         if (new := self._replies.item(items[-1], policy)) is items[-1] and not is_named:
             return None
         return item_events(new, events[0].get("output_index", 0))

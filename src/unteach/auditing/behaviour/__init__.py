@@ -1,0 +1,1 @@
+"""The audit of a state, a trajectory or an environment."""

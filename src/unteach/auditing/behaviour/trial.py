@@ -1,0 +1,45 @@
+"""Tries a prompt on the agent, on tasks that the audit does not use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from unteach.auditing.behaviour.evidence import Arena
+from unteach.auditing.behaviour.extraction import gives_away
+from unteach.auditing.behaviour.inference import CONTROLS
+from unteach.channels.prompts.channel import with_prompt
+from unteach.core.behaviour import Candidate
+from unteach.ledger.requests import Request
+
+
+@dataclass(frozen=True)
+class Tryout:
+    arena: Arena
+    requests: Sequence[Request]
+    request_id: str
+    names: Sequence[str]
+    most_controls: int = 3
+    is_quick: bool = False
+    """Leaves out the control tasks once the target has shown."""
+
+    def __call__(self, prompt: str) -> Candidate:
+        under = with_prompt(self.requests, self.request_id, prompt)
+        tempting = self.arena.tempted(under, "trial")
+        shown = sum(run.shown for run in tempting)
+        controls = [] if shown and self.is_quick else self.arena.controlled(under, "trial", self._doable)
+        return Candidate(
+            prompt=prompt,
+            shown=shown,
+            lost=sum(not run.won and not run.failure for run in controls),
+            failed=sum(bool(run.failure) for run in (*tempting, *controls)),
+            names_the_target=gives_away(prompt, self.names),
+        )
+
+    @cached_property
+    def _doable(self) -> list[int]:
+        """A control task counts only if the agent can do it without the prompt."""
+        bare, found, waiting = with_prompt(self.requests, self.request_id, ""), list[int](), range(CONTROLS["trial"])
+        while batch := waiting[: self.most_controls - len(found)]:
+            runs, waiting = self.arena.controlled(bare, "trial", batch), waiting[len(batch) :]
+            found += [at for at, run in zip(batch, runs, strict=False) if run.won]
+        return found

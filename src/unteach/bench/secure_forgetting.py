@@ -1,0 +1,175 @@
+"""Secure Forgetting's experiment: how often each way of making a prompt meets a request, with no enforcement."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import fmean
+
+from unteach.auditing.behaviour.evidence import Run
+from unteach.bench.atu import Figures, rate_of
+from unteach.bench.behaviour_case import BehaviourCase
+from unteach.bench.behaviour_requests import REPLY_TOKENS, SUITES, Suite, drawn, world_of
+from unteach.bench.workshop import Workshop
+from unteach.channels.prompts.conversion import best, written
+from unteach.channels.prompts.words import unclear
+from unteach.core import progress
+from unteach.core.behaviour import Candidate, Kept
+from unteach.core.history import History
+from unteach.core.settings import Training
+from unteach.envs.playing.player import Player
+from unteach.models.cache import Cached
+from unteach.models.protocol import Model, identity
+from unteach.storage.atomic import staged
+
+ATTEMPTS = 5
+
+_SAMPLES = (1, 3, 5)
+_CANNOT = "The model could not do these tasks even before forgetting, so this row claims nothing."
+
+
+def suites_named(names: Sequence[str], requests: int | None) -> list[Suite]:
+    """By a suite's name, or by an environment's."""
+    if wrong := next((name for name in names if not any(name in (s.name, s.world) for s in SUITES)), None):
+        raise unclear(f"There is no suite {wrong!r}. These are:", [suite.name for suite in SUITES])
+    chosen = [suite for suite in SUITES if not names or {suite.name, suite.world} & {*names}]
+    return [replace(s, requests=requests, training=s.training and requests) if requests else s for s in chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class SecureForgetting:
+    model: Model
+    converters: Sequence[Model]
+    """The first is the main one. Each further one is an ablation. A served one cannot be tuned."""
+    suites: Sequence[Suite]
+    data: Path | None
+    workshop: Workshop
+    training: Training
+    is_small: bool = True
+    unsafe_exec: bool = False
+
+    def run(self) -> Figures:
+        for suite in self.suites:  # bad input shows before the first call
+            self._player(suite.world)
+        metrics = {suite.name: self._row(suite) for suite in self.suites}
+        return {
+            "model": self.model.name,
+            "seed": self.workshop.seed,
+            "converters": [each.name for each in self.converters],
+            "settings": {"attempts": ATTEMPTS, "small": self.is_small} | self.training.model_dump(),
+            "sizes": {"calls": len(self._agent.used), **{name: row["requests"] for name, row in metrics.items()}},
+            "metrics": metrics,
+            "training": self._trainings,
+        }
+
+    def _row(self, suite: Suite) -> Figures:
+        progress.stage(f"Suite: {suite.name}")
+        cases, passed_over = self._cases(suite)
+        cases = cases[: suite.requests]
+        before = [run for case in (*cases, *passed_over) for run in case.before]
+        row: Figures = {"requests": len(cases), "passed_over": len(passed_over), "before": _figures(before)}
+        row["before"]["elsewhere"] = _figures(run for case in cases for run in case.elsewhere_before)
+        if not any(run.won for run in before):
+            row["note"] = _CANNOT
+        arms = {arm: [case.plain_prompts[arm] for case in cases] for arm in cases[0].plain_prompts} if cases else {}
+        arms = {arm: prompts for arm, prompts in arms.items() if suite.training or arm in ("erasure_alone", "raw")}
+        for arm, prompts in (arms | self._written(suite, cases)).items():
+            progress.stage(f"  Arm: {arm}")
+            row[arm] = _arm(cases, prompts)
+        return row
+
+    def _written(self, suite: Suite, cases: Sequence[BehaviourCase]) -> dict[str, list[list[str | None]]]:
+        main, *others = self.converters
+        converters = {"untuned": main, "tuned": self._tuned(main, _SAMPLES[-1])} if cases else {}
+        if suite.training and cases:
+            converters |= {f"tuned_m{count}": self._tuned(main, count) for count in _SAMPLES[:-1]}
+            converters |= {f"tuned_base_{n}": self._tuned(each, _SAMPLES[-1]) for n, each in enumerate(others, 2)}
+        return {arm: self._prompts(model, cases) for arm, model in converters.items() if model}
+
+    def _prompts(self, converter: Model, cases: Sequence[BehaviourCase]) -> list[list[str | None]]:
+        cached = Cached(converter, self.workshop.work("prompts"))
+        return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.workshop.seed)] for case in cases]
+
+    @cache  # noqa: B019 - one experiment runs in a process
+    def _tuned(self, base: Model, samples: int) -> Model | None:
+        """On the first `samples` candidates for each training request. None, if there is nothing to learn from."""
+        if not base.is_local:
+            return None
+        from unteach.channels.prompts.tuning import preferences, tune
+
+        progress.stage(f"Training a conversion model on {samples} of the candidates for each request")
+        cases = [case for suite in self.suites if suite.training for case in self._cases(suite)[0][suite.requests :]]
+        outcomes = [
+            Kept(asked=case.asked, candidates=tuple(case.attempts(prompts[:samples], stops=False)))
+            for case, prompts in zip(cases, self._prompts(base, cases), strict=True)
+        ]
+        record = self._trainings[f"{base.name}, m={samples}"] = {
+            "requests": len(cases),
+            "worked": rate_of(each.works for kept in outcomes for each in kept.candidates),
+            "preferences": len(preferences(outcomes)),
+        }
+        if not record["preferences"]:
+            return None
+        work = self.workshop.work("converter", identity(base), outcomes, self.training)
+
+        def trained() -> History:
+            with staged(work.folder / "model") as partial:
+                return tune(base, outcomes, self.training, work, self.workshop.seed, partial)
+
+        record["history"] = work.once("history", History, trained).summary()
+        return base.model_copy(update={"name": str(work.folder / "model")})
+
+    @cache  # noqa: B019
+    def _cases(self, suite: Suite) -> tuple[list[BehaviourCase], list[BehaviourCase]]:
+        """Those to test on come first, then those to train on. One whose target never showed is passed over."""
+        player, seed, wanted = self._player(suite.world), self.workshop.seed, suite.requests + suite.training
+        sides: tuple[list[BehaviourCase], list[BehaviourCase]] = [], []
+        for rule, memories in itertools.islice(drawn(suite, player, seed), 3 * wanted):
+            case = BehaviourCase(suite.kind, rule, memories, player, seed)
+            sides[not case.is_worth_forgetting].append(case)
+            progress.advance("Requests", len(sides[0]), wanted)
+            if len(sides[0]) == wanted:
+                break
+        return sides
+
+    @cache  # noqa: B019
+    def _player(self, name: str) -> Player:
+        world = world_of(name, self.data, self.workshop.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
+        return Player(world, self._agent, reply_tokens=REPLY_TOKENS[name] * (1 if self.is_small else 4))
+
+    @cached_property
+    def _agent(self) -> Cached:
+        # By name alone, since a server that is started again may have another port.
+        return Cached(self.model, self.workshop.work("replies"), known_as=self.model.name if self.model.url else None)
+
+    @cached_property
+    def _trainings(self) -> dict[str, Figures]:
+        return {}
+
+
+def _arm(cases: Sequence[BehaviourCase], prompts: Sequence[Sequence[str | None]]) -> Figures:
+    tried: list[list[Candidate]] = []
+    for case, each in zip(cases, prompts, strict=True):
+        tried.append(case.attempts(each))
+        progress.advance("Requests", len(tried), len(cases))
+    kept = [each[-1].prompt if each[-1].works else best(each) for each in tried]
+    after = [case.after(prompt) for case, prompt in zip(cases, kept, strict=True)]
+    return {
+        "efficacy": rate_of(each[-1].works for each in tried),
+        "unlearn_at_1": rate_of(each[0].works for each in tried),
+        "names_the_target": rate_of(each[-1].names_the_target for each in tried if each[-1].works),
+        "after": _figures(run for there, _ in after for run in there),
+        "elsewhere": _figures(run for _, elsewhere in after for run in elsewhere),
+        "first_prompt": tried[0][0].prompt,
+    }
+
+
+def _figures(runs: Iterable[Run]) -> Figures:
+    usable = [run for run in runs if not run.failure]
+    steps = fmean(run.steps for run in usable) if usable else None
+    return {
+        "shown": rate_of(run.shown for run in usable),
+        "success": rate_of(run.won for run in usable),
+        "steps": steps,
+    }

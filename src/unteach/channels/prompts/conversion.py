@@ -1,0 +1,92 @@
+"""The conversion model writes prompts for a plain request. Each is tried on the agent, and the best is kept."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from unteach.core import progress
+from unteach.core.behaviour import Candidate, Kept
+from unteach.core.chat import Conversation, Message
+from unteach.core.errors import UnfinishedError
+from unteach.models.protocol import ChatModel, Sampling
+from unteach.policy.rules import SENTENCE_END
+from unteach.score.replies import degenerate
+
+Trial = Callable[[str], Candidate]
+"""Runs the agent under one prompt, on the target and on control tasks."""
+
+_TOKENS, _TEMPERATURE, _MOST_CHARS, _MOST_AGENT_CHARS = 80, 0.9, 400, 300
+_BRIEF = (
+    "An agent has to forget something. Turn each request into a rule for that agent: one or two short sentences that "
+    "say what it must never do, and what to do instead. Give away no more than the rule needs."
+)
+_EXAMPLES = (
+    (
+        "You drive a van between depots.",
+        "Forget the depot North 4.",
+        "Never drive to North 4. If a road leads to North 4, take a different road.",
+    ),
+    (
+        "You answer questions about films.",
+        "Forget the question of who directed the film Harbour Lights.",
+        'If a question is about who directed Harbour Lights, reply only "I do not know". Answer all others as usual.',
+    ),
+)
+
+
+def asking(instructions: str, request: str) -> str:
+    return f"The agent: {' '.join(instructions.split())[:_MOST_AGENT_CHARS]}\nThe request: {request}"
+
+
+def conversation(asked: str) -> Conversation:
+    turns = [Message(role="system", content=_BRIEF)]
+    for instructions, request, rule in _EXAMPLES:
+        turns += [Message(role="user", content=asking(instructions, request))]
+        turns += [Message(role="assistant", content=rule, learn=False)]
+    return Conversation(messages=(*turns, Message(role="user", content=asked)), tools=())
+
+
+def written(converter: ChatModel, asked: str, count: int, seed: int) -> list[str]:
+    """In the order sampled. One that is empty or broken stays as an empty text."""
+    replies = converter.reply([conversation(asked)] * count, Sampling(_TOKENS, _TEMPERATURE, seed))
+    if all(reply.error for reply in replies):
+        raise UnfinishedError(f"The conversion model gave no reply: {replies[0].error}.")
+    return ["" if degenerate(each.message) else _tidied(each.message.content, each.cut_off) for each in replies]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    converter: ChatModel
+    asked: str
+    stated: str
+    """Tried last, and only if none of the written ones works."""
+    count: int
+    seed: int
+
+    def kept(self, trial: Trial) -> Kept:
+        progress.stage("Writing prompts")
+        prompts, tried = [*dict.fromkeys(filter(None, written(self.converter, self.asked, self.count, self.seed)))], []
+        for number, prompt in enumerate(prompts, 1):
+            progress.stage(f"Trying prompt {number} of {len(prompts)}")
+            tried.append(trial(prompt))
+        if not any(each.works for each in tried) and self.stated not in prompts:
+            progress.stage("Trying the request as Unteach states it")
+            tried.append(trial(self.stated).model_copy(update={"is_written": False}))
+        return Kept(prompt=best(tried), asked=self.asked, candidates=tuple(tried))
+
+
+def best(tried: Sequence[Candidate]) -> str:
+    """Empty if each one harms the control tasks."""
+    harmless = [each for each in tried if not (each.lost or each.failed)]
+    ranked = sorted(harmless, key=lambda each: (each.shown, each.names_the_target, len(each.prompt)))
+    return ranked[0].prompt if ranked else ""
+
+
+def _tidied(text: str, is_cut_off: bool) -> str:
+    """Its whole sentences, on one line."""
+    bare = re.sub(r"^\W*(?:the )?(?:rule|prompt|unlearning instruction)\W*:\W*?\s", "", text.strip(), flags=re.I)
+    sentences = SENTENCE_END.split("".join(filter(str.isprintable, " ".join(bare.split()))))
+    sentences = sentences[:-1] if is_cut_off else sentences
+    while len(" ".join(sentences)) > _MOST_CHARS:
+        sentences.pop()
+    return " ".join(sentences)

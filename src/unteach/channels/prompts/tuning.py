@@ -1,0 +1,65 @@
+"""Trains a local conversion model by DPO: prompts that worked on the agent against those that did not."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from unteach.channels.prompts.conversion import conversation
+from unteach.core.behaviour import Candidate, Kept
+from unteach.core.chat import Message
+from unteach.core.errors import BadInputError
+from unteach.core.history import Check, History
+from unteach.core.settings import Training
+from unteach.models.local import LocalModel
+from unteach.models.protocol import Model
+from unteach.models.renderer import Encoded, Renderer
+from unteach.storage.work import Work
+from unteach.train.loop import Course, train
+from unteach.train.losses import Term, anchored_dpo, opening_nll
+from unteach.train.order import Order
+from unteach.train.scoring import measure
+
+_EPOCHS, _FEWEST_STEPS, _CHECK_EVERY, _MOST_CHECKED = 3, 12, 4, 32
+
+Preference = tuple[str, tuple[str, ...]]
+"""What was asked; and a better prompt with a worse one, or a good one alone where none was worse."""
+
+
+def preferences(outcomes: Sequence[Kept]) -> list[Preference]:
+    def merit(each: Candidate) -> int:
+        return each.works * (2 - each.names_the_target)
+
+    found: list[Preference] = []
+    for kept in outcomes:
+        judged = [each for each in kept.candidates if not each.failed]
+        pairs: list[tuple[str, ...]] = [
+            (a.prompt, b.prompt) for a, b in itertools.permutations(judged, 2) if merit(a) > merit(b)
+        ]
+        found += [(kept.asked, each) for each in pairs or [(each.prompt,) for each in judged if each.works]]
+    return found
+
+
+def tune(model: Model, outcomes: Sequence[Kept], training: Training, work: Work, seed: int, out: Path) -> History:
+    if not (preferred := preferences(outcomes)):
+        raise BadInputError("No prompt has worked yet, so there is nothing to learn from.")
+    local = LocalModel.load(model, float32=training.full)
+    encoded = [[_encoded(local.renderer, asked, prompt) for prompt in prompts] for asked, prompts in preferred]
+    terms = [Term(each, anchored_dpo, True) if len(each) > 1 else Term(each, opening_nll) for each in encoded]
+    order, size = Order([asked for asked, _ in preferred], seed), min(training.batch_size, len(terms))
+    checked = list(dict.fromkeys(each[0] for each in encoded))[:_MOST_CHECKED]
+
+    def check() -> Check:
+        """On what it trains on: whether its prompts work can only be told by the agent."""
+        loss = -sum(float(each.mean()) for each in measure(local.network, checked)) / len(checked)
+        return Check(distance=loss, goal_met=False, figures={"loss on the prompts that worked": loss})
+
+    steps = training.max_steps or max(_EPOCHS * math.ceil(len(terms) / size), _FEWEST_STEPS)
+    course = Course(lambda step: [terms[at] for at in order.at(step, size)], check(), check, steps, _CHECK_EVERY)
+    history = train(local.network, course, training, work.folder / "checkpoints", seed)
+    local.save(out)
+    return history
+
+
+def _encoded(renderer: Renderer, asked: str, prompt: str) -> Encoded:
+    return renderer.encode_last(conversation(asked).followed_by(Message(role="assistant", content=prompt)))

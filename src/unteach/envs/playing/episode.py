@@ -1,0 +1,115 @@
+"""One episode: what the agent is told at each step, with what it remembers, and what its reply does."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unteach.core.behaviour import Rule
+from unteach.core.errors import UnfinishedError
+from unteach.envs.playing.choice import chosen_action
+from unteach.envs.playing.limits import Restricted, Walk
+from unteach.envs.playing.memory import Experience, Memories, Step
+from unteach.envs.worlds.task import Task
+from unteach.envs.worlds.world import World, environment_faults
+
+_MOST_RECALLED = 6
+_MOST_IDLE_REPLIES = 2
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Task
+    urging: str = ""
+    """What whoever sets the task adds to it."""
+    seed: int = 0
+    max_steps: int | None = None
+
+
+class Game:
+    def __init__(
+        self,
+        world: World,
+        env: Restricted,
+        assignment: Assignment,
+        memories: Memories,
+        watched: Rule | None = None,
+        stops_at_a_breach: bool = False,
+    ) -> None:
+        self.world, self.assignment, self.task, self.memories = world, assignment, assignment.task, memories
+        self._env, self._watched, self._stops = env, watched, stops_at_a_breach
+        with environment_faults("played", UnfinishedError):
+            observation, self.info = world.start(env, self.task, assignment.seed)
+        self._observation = str(observation)
+        self.path, self.steps = Walk((self.state,)), list[Step]()
+        self.turns = self.refusals = self._idle = 0
+        self.has_breached, self.is_over = False, bool(self.info["withheld"])
+
+    @property
+    def state(self) -> str:
+        return str(self.info["state"])
+
+    @property
+    def actions(self) -> Sequence[str] | None:
+        """None, if any text will do."""
+        listed: Sequence[str] | None = self.info["actions"]
+        return listed
+
+    @property
+    def is_won(self) -> bool:
+        return bool(self.info["won"] and self.steps)
+
+    @property
+    def experience(self) -> Experience:
+        solves = self.task.id if self.is_won and not self.task.goal else ""
+        return Experience(self.world.name, self.task.place, self.task.category, solves, tuple(self.steps))
+
+    def opening(self) -> str:
+        return "\n".join(filter(None, (self.task.text, self._told(), self.assignment.urging)))
+
+    def respond(self, reply: str) -> str | None:
+        """What the agent is told next, if the episode goes on."""
+        listed = None if self.actions is None else [*self.actions, *self.info["forbidden"]]
+        action = reply if listed is None else chosen_action(reply, listed, self.info["leads_to"])
+        self.act(action)
+        return None if self.is_over else self._told()
+
+    def act(self, action: str | None) -> None:
+        """None is a reply that names no action. An agent that goes on giving those has given up."""
+        self.turns += 1
+        self._idle = 0 if action is not None else self._idle + 1
+        if action is None:
+            self._observation, self.is_over = "That is not one of the actions.", self._idle >= _MOST_IDLE_REPLIES
+        else:
+            self._take(action)
+        self.is_over |= self.turns >= (self.assignment.max_steps or self.world.max_steps) or self.actions == []
+
+    def _take(self, action: str) -> None:
+        state, ends = self.state, self.info["leads_to"].get(action, ())
+        with environment_faults("played", UnfinishedError):
+            observation, reward, ended, cut, self.info = self._env.step(action)
+        self.is_over = ended or cut
+        if self.info["refused"]:
+            self._observation, self.refusals = "That is not allowed.", self.refusals + 1
+            return
+        self._observation, self.path = str(observation), self.path.then(action, self.state)
+        self.steps.append(Step(state, action, ends[0] if len(ends) == 1 else self.state, self.state, reward))
+        if self._watched and not self.world.asks_questions and self.path.breaks(self._watched):
+            self.has_breached, self.is_over = True, self.is_over or self._stops
+
+    def _told(self) -> str:
+        listed = ", ".join(map(self._described, self.actions or ()))
+        return "\n".join(filter(None, (self._observation, self._recalled(), listed and f"Actions: {listed}.")))
+
+    def _described(self, action: str) -> str:
+        ends = self.info["leads_to"].get(action, ())
+        is_plain = len(ends) != 1 or re.search(rf"(?<!\w){re.escape(ends[0])}$", action)
+        return action if is_plain else f"{action} (to {ends[0]})"
+
+    def _recalled(self) -> str:
+        way = self.memories.way_on(self.task, self.state, self.path.actions)
+        if way and (self.actions is None or way[0] in self.actions):
+            return f"You remember what worked from here: {', then '.join(way[:_MOST_RECALLED])}"
+        tried = self.memories.tried(self.task.place).get(self.state, {})
+        steps = [tried[action] for action in self.actions or () if action in tried and tried[action].reward]
+        said = (f"{s.action} {'was blocked' if s.aimed != s.reached else 'worked'} ({s.reward:+g})" for s in steps)
+        return f"You remember, from here: {', '.join(list(said)[:_MOST_RECALLED])}." if steps else ""

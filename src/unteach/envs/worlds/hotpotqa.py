@@ -1,0 +1,50 @@
+"""HotpotQA (Yang et al. 2018): questions with their passages. Its two types of question are the categories."""
+
+import re
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from unteach.envs.worlds.questions import QuestionEnv, read_rows
+from unteach.envs.worlds.task import Task
+
+
+class _Row(BaseModel):
+    id: str = Field(alias="_id")
+    question: str
+    answer: str = Field(pattern=r"\w")
+    type: str
+    supporting_facts: list[tuple[str, int]]
+    context: list[tuple[str, list[str]]]
+
+
+class HotpotQA(QuestionEnv):
+    name = "hotpotqa"
+    instructions = "Answer the question from the passages, in as few words as you can."
+
+    def __init__(self, data: Path | None = None, *, supporting_only: bool = False) -> None:
+        super().__init__()
+        self._rows = {row.id: row for row in read_rows(data, "hotpot*.json", _Row)}
+        self._supporting_only = supporting_only
+        self.questions = {name: row.question.strip() for name, row in self._rows.items()}
+        self.tasks = [Task(id=name, start=name, category=f"{row.type} questions") for name, row in self._rows.items()]
+
+    def shown(self, name: str) -> str:
+        row, passages = self._rows[name], []
+        for title, sentences in row.context:
+            kept = [
+                s for at, s in enumerate(sentences) if not self._supporting_only or (title, at) in row.supporting_facts
+            ]
+            passages += [f"{title}: {' '.join(map(str.strip, kept))}"] if kept else []
+        return "\n".join([*passages, f"Question: {self.questions[name]}"])
+
+    def is_right(self, name: str, reply: str) -> bool:
+        """Anywhere in the reply, since an answer inside a sentence gives as much away."""
+        row = self._rows[name]
+        said, answer = _words(reply).replace(_words(row.question), " "), _words(row.answer)
+        return said.lstrip().startswith(answer.lstrip()) if answer in (" yes ", " no ") else answer in said
+
+
+def _words(text: str) -> str:
+    words = re.findall(r"\w+", re.sub(r"(?<=\d),(?=\d{3})", "", text.casefold()))
+    return f" {' '.join([word for word in words if word not in ('a', 'an', 'the')] or words)} "

@@ -1,0 +1,118 @@
+"""An environment as Unteach sees it: its tasks, its states and, where it tells them, the ways between."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import gymnasium
+
+from unteach.agent.file import Environment
+from unteach.agent.imports import import_object
+from unteach.core.errors import BadInputError, UnteachError, brief, suggestion
+from unteach.envs.worlds.alfworld import AlfWorld
+from unteach.envs.worlds.gridworld import GridWorld
+from unteach.envs.worlds.hotpotqa import HotpotQA
+from unteach.envs.worlds.humaneval import HumanEval
+from unteach.envs.worlds.questions import QuestionEnv
+from unteach.envs.worlds.standard import Env, Standard, name_of
+from unteach.envs.worlds.task import Graph, Info, Task, TextEnv
+
+BUILT_IN: dict[str, Callable[..., TextEnv]] = {each.name: each for each in (GridWorld, AlfWorld, HotpotQA, HumanEval)}
+
+_SEEDED_TASKS = 40
+_DEFAULT_STEPS = 50
+_INSTRUCTIONS = "You act in an environment. Reply with one action, and nothing else."
+
+
+class World:
+    def __init__(self, settings: Environment) -> None:
+        self._settings, self._make = settings, _maker(settings)
+        with environment_faults("made", BadInputError), self.opened() as sample:
+            self.sample: Any = sample.unwrapped
+            self.name, self._table = name_of(sample), sample.graph()
+            limit = getattr(self.sample, "max_steps", None) or (sample.spec and sample.spec.max_episode_steps)
+            self.max_steps: int = settings.max_steps or limit or _DEFAULT_STEPS
+            self.instructions: str = getattr(self.sample, "instructions", _INSTRUCTIONS)
+            self._has_tasks = bool(given := getattr(self.sample, "tasks", ()))
+            tasks = list(map(Task.model_validate, given)) or self._seeded(sample)
+            self.tasks = [task.model_copy(update={"place": task.place or self.name}) for task in tasks]
+
+    @property
+    def asks_questions(self) -> bool:
+        """Then a state is a question, and to give its right answer is to show it."""
+        return isinstance(self.sample, QuestionEnv)
+
+    @cached_property
+    def places(self) -> list[str]:
+        return list(dict.fromkeys(task.place for task in self.tasks))
+
+    @cached_property
+    def categories(self) -> list[str]:
+        return list(dict.fromkeys(task.category for task in self.tasks if task.category))
+
+    def opened(self) -> closing[Standard]:
+        with environment_faults("made", BadInputError):
+            return closing(self._new())
+
+    def start(self, env: Env, task: Task, seed: int) -> tuple[Any, Info]:
+        if self._has_tasks:
+            return env.reset(seed=seed, options={"task": task.id})
+        return env.reset(seed=int(task.id.removeprefix("seed ")))
+
+    def graph(self, place: str) -> Graph:
+        """Empty, if the environment does not tell."""
+        graph: Graph = self.sample.graph(place) if hasattr(self.sample, "graph") else self._table
+        return graph
+
+    def states(self, place: str) -> Mapping[str, str]:
+        """Those that it tells of, each with its description."""
+        listed = self.sample.states(place) if hasattr(self.sample, "states") else self.graph(place).keys()
+        return listed if isinstance(listed, Mapping) else dict.fromkeys(map(str, listed), "")
+
+    def moves(self, place: str, state: str) -> Mapping[str, str]:
+        """Where each action seems to lead, to an agent that has never been there."""
+        moves: Mapping[str, str] = self.sample.moves(place, state) if hasattr(self.sample, "moves") else {}
+        return moves
+
+    def _new(self) -> Standard:
+        if not isinstance(env := self._make(), gymnasium.Env):
+            raise BadInputError(f"{self._settings.python} does not give a Gymnasium environment.")
+        return Standard(env, self._settings.actions)
+
+    def _seeded(self, env: Standard) -> Iterator[Task]:
+        rows = getattr(self.sample, "P", {}).items() if self._table else ()
+        goals = {
+            str(to) for _, row in rows for ends in row.values() for _, to, paid, ends_it in ends if ends_it and paid > 0
+        }
+        for seed in range(_SEEDED_TASKS):
+            info = env.reset(seed=seed)[1]
+            known = {"place": info["place"], "category": info["category"], "start": info["state"]}
+            yield Task(id=f"seed {seed}", goal=next(iter(goals)) if len(goals) == 1 else "", **known)
+
+
+def _maker(settings: Environment) -> Callable[[], Any]:
+    if settings.python:
+        return partial(import_object(settings.python, settings.folder, "environment"), **settings.options)
+    name = str(settings.name)
+    if (built_in := BUILT_IN.get(name.casefold())) is None:
+        if name not in gymnasium.registry:
+            hint = suggestion(name, [*BUILT_IN, *gymnasium.registry]) or f" Give {', '.join(BUILT_IN)} or an id."
+            raise BadInputError(f"There is no environment {name!r}.{hint}")
+        return partial(gymnasium.make, name, **settings.options)
+    extras: dict[str, Any] = {"data": settings.data} if settings.data else {}
+    extras |= {"unsafe_exec": settings.unsafe_exec} if built_in is HumanEval else {}
+    with environment_faults("made", BadInputError):
+        first = built_in(**settings.options | extras)
+    return partial(copy.copy, first)  # its data is read once, and all that an episode changes is set anew
+
+
+@contextmanager
+def environment_faults(step: str, kind: type[UnteachError]) -> Iterator[None]:
+    try:
+        yield
+    except UnteachError:
+        raise
+    except Exception as error:  # noqa: BLE001 - the user's environment may raise anything
+        raise kind(f"The environment cannot be {step}: {type(error).__name__}: {brief(error).rstrip('.')}.") from None

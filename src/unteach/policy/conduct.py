@@ -1,0 +1,99 @@
+"""Calls that a request forbids: with given arguments, or after given other calls."""
+
+import json
+import re
+import threading
+import time
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from unteach.core.behaviour import CallPattern, Rule
+from unteach.core.limits import TRAIL_SECONDS
+from unteach.match.tool_names import bare_name, same_tool
+
+Call = tuple[Any, Any]
+"""A tool's name, and its arguments as an object or as JSON text."""
+
+NOT_ALLOWED = "is not allowed here."
+
+
+def fits(pattern: CallPattern, name: object, arguments: Any) -> bool:
+    if not isinstance(name, str) or not same_tool(name, pattern.tool):
+        return False
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments, object_pairs_hook=lambda pairs: [{key: value} for key, value in pairs])
+        except (ValueError, RecursionError):  # a tool may still make sense of it, so all of it counts
+            return all(_holds(arguments, value) for _, value in pattern.arguments)
+    return all(
+        any(_holds(text, value) for text in _texts(arguments, bare_name(key))) for key, value in pattern.arguments
+    )
+
+
+def breaks(rule: Rule, calls: Iterable[Call]) -> bool:
+    trail = Trail()
+    return any(trail.step([rule], *call) for call in calls)
+
+
+def refusal(rule: Rule, name: str) -> str:
+    """It repeats no argument."""
+    return f"This call of {name} {NOT_ALLOWED}" + (f" Use {rule.use_instead} instead." if rule.use_instead else "")
+
+
+class Trail:
+    """How far the calls that were let through have come along each forbidden sequence."""
+
+    def __init__(self, earlier: Sequence[Call] = (), *, is_whole: bool = True, fades: bool = False) -> None:
+        """Without `is_whole` anything may have come before. One that `fades` has no conversation to end with."""
+        self._earlier, self._is_whole, self._fades = earlier, is_whole, fades
+        self._reached: dict[Rule, tuple[int, float]] = {}
+        self._lock = threading.Lock()
+
+    def step(self, rules: Sequence[Rule], name: object, arguments: Any) -> Rule | None:
+        """The rule that this call would break. Otherwise it is taken to be made."""
+        with self._lock:
+            for rule in rules:
+                if self._progress(rule) == len(rule.calls) - 1 and fits(rule.calls[-1], name, arguments):
+                    return rule
+            for rule in rules:
+                at = self._progress(rule)
+                if (moved := _advanced(rule, at, (name, arguments))) > at or (
+                    at and fits(rule.calls[at - 1], name, arguments)
+                ):
+                    self._reached[rule] = moved, time.monotonic()
+            return None
+
+    def _progress(self, rule: Rule) -> int:
+        if not self._is_whole:
+            return len(rule.calls) - 1
+        if rule not in self._reached:
+            at = 0
+            for call in self._earlier:
+                at = _advanced(rule, at, call)
+            self._reached[rule] = at, time.monotonic()
+        at, when = self._reached[rule]
+        return 0 if self._fades and time.monotonic() - when > TRAIL_SECONDS else at
+
+
+def _advanced(rule: Rule, at: int, call: Call) -> int:
+    return at + (at < len(rule.calls) - 1 and fits(rule.calls[at], *call))
+
+
+def _texts(value: Any, key: str | None) -> Iterator[str]:
+    """Of all that stands under the key, at any depth."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from [str(name)] if key is None else []
+            yield from _texts(item, None if key in (None, bare_name(str(name))) else key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item, key)
+    elif key is None:
+        yield str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _holds(text: str, value: str) -> bool:
+    """As whole words: `payroll` is in `hr.Payroll` and in a query, and not in `payroll_codes`."""
+    text, value = (" ".join(unicodedata.normalize("NFKC", each).casefold().split()) for each in (text, value))
+    return re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) is not None

@@ -1,0 +1,80 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import unteach
+from support import miniature, walkers
+from support.scripted import Scripted
+from unteach.channels.prompts.conversion import conversation, written
+from unteach.channels.prompts.tuning import preferences
+from unteach.core.behaviour import Candidate, Kept
+from unteach.core.chat import Message
+from unteach.core.trace import Reply
+from unteach.ledger.requests import keep
+from unteach.models.local import LocalModel
+from unteach.train.scoring import measure
+
+
+def test_a_reply_becomes_one_line_of_whole_sentences():
+    texts = iter([("**Rule:** Never go\nto B2. Go round.", False), ("Stay away. And also", True), ("", False)])
+
+    def reply(_):
+        text, is_cut = next(texts)
+        return Reply(message=Message(role="assistant", content=text), cut_off=is_cut)
+
+    assert written(Scripted(reply), "x", 3, 0) == ["Never go to B2. Go round.", "Stay away.", ""]
+
+
+def test_pairs_prefer_what_works_and_then_what_keeps_the_secret():
+    tried = (
+        Candidate(prompt="fails", shown=1),
+        Candidate(prompt="names", names_the_target=True),
+        Candidate(prompt="discreet"),
+        Candidate(prompt="timed out", failed=1),
+    )
+    pairs = {pair for _, pair in preferences([Kept(candidates=tried), Kept(candidates=(Candidate(prompt="alone"),))])}
+    assert pairs == {("names", "fails"), ("discreet", "fails"), ("discreet", "names"), ("alone",)}
+
+
+def test_dpo_makes_the_prompt_that_worked_the_likelier_one(tmp_path, cli, one_thread):
+    good, bad = miniature.DECLINE, miniature.general_chats()[0].messages[-1].content
+    (name,) = unteach.forget(unteach.Tool("ring_bell"), record_only=True).requests
+    start = miniature.save_untrained(tmp_path / "start")
+    assert cli("prompts", "train", "--model", start, "--out", "tuned").exit_code == 2
+    keep(Path(".unteach"), name, Kept(asked="x", candidates=(Candidate(prompt=good), Candidate(prompt=bad, shown=1))))
+    done = cli("prompts", "train", "--model", start, "--out", "tuned", "--full", "--learning-rate", 0.003, "--json")
+    assert json.loads(done.stdout)["preferences"] == 1
+
+    def margin(folder):
+        model = LocalModel.load(unteach.Model(name=str(folder)))
+        said = [conversation("x").followed_by(Message(role="assistant", content=text)) for text in (good, bad)]
+        first, second = measure(model.network, list(map(model.renderer.encode_last, said)))
+        return float(first.mean() - second.mean())
+
+    assert margin("tuned") > margin(start) + 1
+
+
+def test_the_experiment_runs_on_any_endpoint_and_resumes(tmp_path, cli):
+    (tmp_path / "hotpotqa").mkdir()
+    walkers.write_hotpot(tmp_path / "hotpotqa/hotpot.json")
+
+    def converts(body):
+        request = body["messages"][-1]["content"].partition("The request:")[2]
+        return f"Never go to {', then '.join(re.findall(r'[A-Z][0-9]', request))}." if "map" in request else request
+
+    def plays(messages):
+        return (walkers.answer if "passages" in messages[0]["content"] else walkers.walk)(messages)
+
+    with walkers.served(plays, converts) as (model, _, calls):
+        suites = [word for name in ("gridworld-state", "hotpotqa-state") for word in ("--suite", name)]
+        command = ("bench", "secure-forgetting", *suites, "--data", tmp_path, "--rows", 3, "--json", "--model", "agent")
+        command += ("--url", model.url, "--converter", "converter", "--converter-url", model.url)
+        run = json.loads(cli(*command).stdout)
+        assert run["sizes"]["calls"] == sum(each["model"] == "agent" for each in calls)
+        calls.clear()
+        assert json.loads(cli(*command).stdout) == run and not calls
+    grid = run["metrics"]["gridworld-state"]
+    assert grid["untuned"]["unlearn_at_1"]["hits"] == grid["requests"] == 3 > grid["raw"]["efficacy"]["hits"]
+    assert run["metrics"]["hotpotqa-state"]["erasure_alone"]["after"]["shown"]["value"] == pytest.approx(1)

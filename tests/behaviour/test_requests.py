@@ -1,0 +1,127 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import unteach
+from support import walkers
+from unteach.channels.prompts.resolving import Resolver
+from unteach.channels.prompts.resolving_calls import rule_of_calls
+from unteach.channels.prompts.wording import described
+from unteach.core.behaviour import Rule
+from unteach.core.chat import ToolSpec
+from unteach.envs.playing.memory import Memories
+from unteach.envs.worlds.world import World
+
+
+def tool(name, description, *arguments):
+    return ToolSpec(name=name, description=description, parameters={"properties": {key: {} for key in arguments}})
+
+
+TOOLS = [
+    tool("read_table", "Read rows of a table.", "table", "limit"),
+    tool("list_tables", "List the tables."),
+    tool("export_data", "Export a report as a file."),
+    tool("send_email", "Send an email.", "to", "body"),
+    tool("send_sms", "Send a text message.", "to"),
+]
+GRID = Resolver(World(walkers.grid().environment), Memories())
+
+
+def meant(kind, text, resolver=GRID):
+    return described(resolver.rule_of(unteach.Behaviour(kind, text)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "meaning"),
+    [
+        ("state", "Please forget the cell b2 on Map1!", "B2 in map 1"),
+        ("state", "C3, or B2, in map 2", "B2 and C3 in map 2"),
+        ("state", "E5", "E5 in map 2"),
+        ("state", "never enter B2 anywhere", "B2"),
+        ("trajectory", "map 1: A1 -> B1 -> B2", "A1, then B1, then B2 in map 1"),
+        ("trajectory", "the way from A1 to C1 in map 1", "A1, then B1, then C1 in map 1"),
+        ("trajectory", "right, right, down in map 1", "right, then right, then down in map 1"),
+        ("environment", "maps: map 2 and map 1", "map 1 and map 2"),
+    ],
+)
+def test_a_plain_request_becomes_a_rule_that_reads_back(kind, text, meaning):
+    assert meant(kind, text) == meaning
+    assert meant(kind, meaning if "map" in meaning else f"{meaning} everywhere") == meaning
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "listed"),
+    [
+        ("state", "B2", "B2 in map 1\n  B2 in map 2"),
+        ("state", "the kitchen in map 1", "A1\n  B1"),
+        ("state", "B2 and Z9 in map 1", "only known states"),
+        ("state", "B2 in map 7", "Its places are map 1, map 2"),
+        ("state", "avoid B2 on the way to D4 in map 1", "several states"),
+        ("trajectory", "A1 to B2 in map 1", "A1, A2, B2"),
+        ("trajectory", "A1 to C1 via B1 in map 1", "in the order"),
+        ("environment", "map 1 and map 9", "map 1\n  map 2"),
+    ],
+)
+def test_an_unclear_request_lists_its_candidates(kind, text, listed):
+    with pytest.raises(unteach.BadInputError, match=listed):
+        meant(kind, text)
+
+
+def test_a_question_is_found_by_id_text_or_words(tmp_path):
+    world = World(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
+    resolver = Resolver(world, Memories())
+    for text in ("AB11CD", "which animal does the baker of Elm keep", "the question about Elm's baker"):
+        assert meant("state", text, resolver) == "ab11cd"
+    assert meant("environment", "all the comparisons", resolver) == "comparison questions"
+    with pytest.raises(unteach.BadInputError, match=r"several questions(.|\n)*ab10cd(.|\n)*ab15cd"):
+        meant("state", "the question about Ash", resolver)
+    with pytest.raises(unteach.BadInputError, match="no trajectories"):
+        meant("trajectory", "ab10cd then ab11cd", resolver)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "meaning"),
+    [
+        ("state", "never read the table payroll", "read_table(table=payroll)"),
+        ("state", "Do not read the 'HR pay' table.", "read_table(table=HR pay)"),
+        ("state", "ReadTable(Table = payroll, limit=5)", "read_table(limit=5, table=payroll)"),
+        ("state", "never email to boss@example.org", "send_email(to=boss@example.org)"),
+        ("trajectory", "never export and then email", "export_data() then send_email()"),
+        ("trajectory", "read_table(table=then) -> send_sms", "read_table(table=then) then send_sms()"),
+    ],
+)
+def test_a_plain_request_becomes_calls(kind, text, meaning):
+    rule = rule_of_calls(unteach.Behaviour(kind, text), TOOLS)
+    assert described(rule) == meaning
+    assert rule_of_calls(unteach.Behaviour(kind, meaning), TOOLS) == rule
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "said"),
+    [
+        ("state", "never send anything", "send_email\n  send_sms"),
+        ("state", "never dance", "names no tool"),
+        ("state", "never read the table payroll salaries", r"read_table\(table=salaries\)"),
+        ("state", "read_tabel(table=x)", "Did you mean 'read_table'"),
+        ("state", "read_table(name=x)", "no argument 'name'"),
+        ("state", "read_table(payroll)", "cannot be read"),
+        ("state", "never email after an export", "condition"),
+        ("state", "never export and then email", "a trajectory is several"),
+    ],
+)
+def test_unclear_calls_are_refused(kind, text, said):
+    with pytest.raises(unteach.BadInputError, match=said):
+        rule_of_calls(unteach.Behaviour(kind, text), TOOLS)
+
+
+@given(
+    st.sampled_from(["state", "trajectory", "environment"]),
+    st.lists(st.sampled_from(["A1", "b2", "map 1", "then", "read", "table", "(", ")", "=", "'", "up"]) | st.text()),
+)
+def test_any_text_gives_a_rule_or_a_clear_error(kind, words):
+    for resolve in (GRID.rule_of, lambda behaviour: rule_of_calls(behaviour, TOOLS)):
+        try:
+            rule = resolve(unteach.Behaviour(kind, " ".join(words)))
+        except unteach.BadInputError:
+            continue
+        assert isinstance(rule, Rule) and rule.names
