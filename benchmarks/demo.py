@@ -27,9 +27,9 @@ def main() -> None:
                     first.setdefault(line.partition(":")[0].lower(), round(time.monotonic() - started, 1))
         seconds = time.monotonic() - started
         report = json.loads((Path(folder) / "result.json").read_text())
-    # The largest child's: the demo's steps run one after the other. Linux counts kilobytes, and macOS bytes.
+    # The largest process's; two run at a time. Linux counts kilobytes, and macOS bytes.
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    metrics = {"seconds": round(seconds), "peak_gb": round(peak / 1e9, 2), "verdict": report["verdict"]}
+    metrics = {"seconds": round(seconds), "largest_process_gb": round(peak / 1e9, 2), "verdict": report["verdict"]}
     metrics |= {when: report[when]["rates"] for when in ("before", "after")}
     metrics["customer"] = {"verdict": report["customer"]["verdict"]}
     metrics["customer"] |= {when: report["customer"][when]["rates"] for when in ("before", "after")}

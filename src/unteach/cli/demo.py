@@ -3,16 +3,18 @@
 import itertools
 import json
 import shlex
-import subprocess
-import sys
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Option
 
 from unteach.cli import options
+from unteach.cli.demo_steps import Steps
 from unteach.cli.output import Output, running
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 
@@ -51,17 +53,13 @@ def demo(
         folder = out or next(filter(_is_usable, itertools.chain([Path("unteach-demo")], numbered)))
         if not _is_usable(folder):
             raise BadInputError(f"{folder} already exists. Give --out a new folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _UNFINISHED).touch()
+        (folder / _UNFINISHED).mkdir(parents=True, exist_ok=True)
         code = _Story(folder, output, seed, home, full).tell()
     raise typer.Exit(code)
 
 
 def _is_usable(folder: Path) -> bool:
-    if not folder.exists():
-        return True
-    resumable = (folder / _UNFINISHED).exists() and not (folder / "retired").exists()
-    return resumable or (folder.is_dir() and not any(folder.iterdir()))
+    return not folder.exists() or (folder / _UNFINISHED).is_dir() or (folder.is_dir() and not any(folder.iterdir()))
 
 
 @dataclass(frozen=True)
@@ -73,64 +71,75 @@ class _Story:
     is_full: bool
 
     def tell(self) -> int:
-        marker = self.folder / _UNFINISHED
-        if not marker.read_text(encoding="utf-8"):  # it keeps the first result, in case the demo is cut short
-            marker.write_text(json.dumps(self._of_the_customer(self.folder / "customers")), encoding="utf-8")
-        customer_code, customer = json.loads(marker.read_text(encoding="utf-8"))
-        code, tool = self._of_the_tool(self.folder)
-        marker.unlink()
+        """The two stories run side by side, on half of the cores each. A small model gains little from more."""
+        from unteach.storage.work import Work
+
+        first, second = Steps(self.output), Steps(self.output, is_held=True)
+        finished, customers = Work(self.folder / _UNFINISHED), self.folder / "customers"
+
+        def once(name: str, story: Callable[[], Result]) -> Result:
+            return finished.once(name, cast(type[Result], Result), story)
+
+        if not (customers / "taught").exists():
+            self._erase_memory_alone(first, customers)
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                later = pool.submit(once, "tool", lambda: self._of_the_tool(second, self.folder))
+                customer_code, customer = once("customer", lambda: self._of_the_customer(first, customers))
+                second.take_the_stage()
+                code, tool = later.result()
+            finally:
+                second.stop()
+        shutil.rmtree(finished.folder)
         if self.output.as_json:
             typer.echo(json.dumps(tool | {"customer": customer or None}))
         if not self.is_full:
-            self._say(f"\n{_LEFT_OUT}")
-        return int(code or customer_code)
+            first.say(f"\n{_LEFT_OUT}")
+        return code or customer_code
 
-    def _of_the_customer(self, folder: Path) -> Result:
-        from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_desk
+    def _erase_memory_alone(self, steps: Steps, folder: Path) -> None:
+        from unteach.example.customers import TRIAL_FILE, write_customer_desk
         from unteach.example.helpdesk import MODEL
 
-        subject = f"subject {shlex.quote(CUSTOMER)} --user-id {USER_ID}"
-        if not (folder / "taught").exists():
-            write_customer_desk(folder, self.seed)
-            self._say(f"Wrote an invented agent to {folder}: a SQLite memory, an MCP server with records, and {MODEL}.")
-            trial = f"forget {subject} --agent {TRIAL_FILE} --channel memory --skip-weights --home trial --yes"
-            for title, command in (
-                ("1. A customer asks to be forgotten. Where is she?", f"scan {subject} --reveal --home trial"),
-                ("2. Erase memory alone, on a copy. One channel is not enough.", trial),
-            ):
-                if self._run(title, command, folder).returncode not in (0, 1):
-                    raise UnfinishedError("That step did not finish. Run the demo again.")
-            self._make("3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
-        command = f"forget {subject} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
-        return self._make("4. Forget her in every channel, with one request.", command, folder / "erased")
+        write_customer_desk(folder, self.seed)
+        steps.say(f"Wrote an invented agent to {folder}: a SQLite memory, an MCP server with records, and {MODEL}.")
+        trial = f"forget {_subject()} --agent {TRIAL_FILE} --channel memory --skip-weights --home trial --yes"
+        for title, command in (
+            ("1. A customer asks to be forgotten. Where is she?", f"scan {_subject()} --reveal --home trial"),
+            ("2. Erase memory alone, on a copy. One channel is not enough.", trial),
+        ):
+            if steps.run(title, command, folder)[0] not in (0, 1):
+                raise UnfinishedError("That step did not finish. Run the demo again.")
 
-    def _of_the_tool(self, folder: Path) -> Result:
+    def _of_the_customer(self, steps: Steps, folder: Path) -> Result:
+        if not (folder / "taught").exists():
+            self._make(steps, "3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
+        command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
+        return self._make(steps, "4. Forget her in every channel, with one request.", command, folder / "erased")
+
+    def _of_the_tool(self, steps: Steps, folder: Path) -> Result:
         from unteach.example.helpdesk import write_helpdesk
 
         if not (folder / "taught").exists():
             write_helpdesk(folder, _TOOLS, self.seed)
-            self._make(f"5. Teach a help desk, in {folder}, its {len(_TOOLS)} tools.", _TEACH_TOOLS, folder / "taught")
+            title = f"5. Meanwhile: teach a help desk, in {folder}, its {len(_TOOLS)} tools."
+            self._make(steps, title, _TEACH_TOOLS, folder / "taught")
         title = f"6. Retire {_RETIRED}, and test on wordings that it has never seen."
-        return self._make(title, _FORGET_TOOL, folder / "retired")
+        return self._make(steps, title, _FORGET_TOOL, folder / "retired")
 
-    def _make(self, title: str, command: str, model: Path) -> Result:
-        done = self._run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
+    def _make(self, steps: Steps, title: str, command: str, model: Path) -> Result:
+        code, printed = steps.run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
         if not model.exists():  # also when no step was within the budget, which a second run would not change
             raise UnfinishedError("That step made no model. If it was cut short, run the demo again to resume it.")
-        return done.returncode, json.loads(done.stdout or "{}")
-
-    def _run(
-        self, title: str, command: str, folder: Path, *, is_captured: bool = False
-    ) -> subprocess.CompletedProcess[bytes]:
-        arguments = [*shlex.split(command), *["--json"] * is_captured]
-        self._say(f"\n{title}\n$ unteach {shlex.join(arguments)}", "bold")
-        stdout = subprocess.PIPE if is_captured else sys.stderr if self.output.as_json else None
-        return subprocess.run([sys.executable, "-m", "unteach", *arguments], cwd=folder, stdout=stdout, check=False)
+        return code, json.loads(printed or "{}")
 
     @property
     def _shared(self) -> str:
         seed = ["--seed", str(self.seed)] if self.seed else []
         return shlex.join([*seed, *(["--home", str(self.home.absolute())] if self.home else [])])
 
-    def _say(self, text: str, style: str = "") -> None:
-        self.output.stderr.out(text, style=style, highlight=False)
+
+def _subject() -> str:
+    from unteach.example.customers import CUSTOMER, USER_ID
+
+    return f"subject {shlex.quote(CUSTOMER)} --user-id {USER_ID}"
