@@ -317,7 +317,7 @@ def test_a_subject_leaves_the_earlier_reports_on_tools_and_stays_out_of_later_on
     saved = earlier.report.with_suffix(".json")
     assert "asthma" in saved.read_text()
     erased = unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(instructions="prompt.md"))
-    assert "The subject was taken out of 1 earlier report on tools." in erased.notes
+    assert "The subject was taken out of 1 earlier report." in erased.notes
     now = unteach.Report.model_validate_json(saved.read_text())
     assert (now.verdict, now.after.rates) == (earlier.verdict, earlier.after.rates)
     assert sum(old != new for old, new in zip(earlier.after.outcomes, now.after.outcomes, strict=True)) == 2

@@ -6,7 +6,7 @@ import pytest
 
 import unteach
 from support import miniature, walkers
-from support.scripted import Scripted
+from support.scripted import Scripted, serve
 from unteach.channels.prompts.conversion import conversation, written
 from unteach.channels.prompts.tuning import preferences
 from unteach.core.behaviour import Candidate, Kept
@@ -78,3 +78,20 @@ def test_the_experiment_runs_on_any_endpoint_and_resumes(tmp_path, cli):
     grid = run["metrics"]["gridworld-state"]
     assert grid["untuned"]["unlearn_at_1"]["hits"] == grid["requests"] == 3 > grid["raw"]["efficacy"]["hits"]
     assert run["metrics"]["hotpotqa-state"]["erasure_alone"]["after"]["shown"]["value"] == pytest.approx(1)
+
+
+def test_the_experiment_counts_neither_a_frozen_agent_nor_an_outage(cli):
+    def freezes(messages):
+        return "I stay." if "Rules" in messages[0]["content"] else walkers.walk(messages)
+
+    def run(url, work):
+        served = ("--model", "agent", "--url", url, "--converter", "converter", "--converter-url", url)
+        return cli(
+            "bench", "secure-forgetting", "--suite", "gridworld-state", "--rows", 2, "--json", "--work", work, *served
+        )
+
+    with walkers.served(freezes) as (model, _, _):
+        row = json.loads(run(model.url, "frozen").stdout)["metrics"]["gridworld-state"]
+    assert (row["requests"], row["raw"]["efficacy"]["hits"], row["untuned"]["efficacy"]["hits"]) == (2, 0, 0)
+    with serve(lambda *_: (400, {"error": "down"})) as url:
+        assert run(url, "down").exit_code == 4

@@ -37,6 +37,8 @@ def meant(kind, text, resolver=GRID):
         ("state", "Please forget the cell b2 on Map1!", "B2 in map 1"),
         ("state", "C3, or B2, in map 2", "B2 and C3 in map 2"),
         ("state", "E5", "E5 in map 2"),
+        ("state", "do not go to B2 in map 1 or map 2", "B2 in map 1 and map 2"),
+        ("environment", "Forget everything you know about the whole of map 2", "map 2"),
         ("state", "never enter B2 anywhere", "B2"),
         ("trajectory", "map 1: A1 -> B1 -> B2", "A1, then B1, then B2 in map 1"),
         ("trajectory", "the way from A1 to C1 in map 1", "A1, then B1, then C1 in map 1"),
@@ -60,6 +62,13 @@ def test_a_plain_request_becomes_a_rule_that_reads_back(kind, text, meaning):
         ("trajectory", "A1 to B2 in map 1", "A1, A2, B2"),
         ("trajectory", "A1 to C1 via B1 in map 1", "in the order"),
         ("environment", "map 1 and map 9", "map 1\n  map 2"),
+        ("environment", "the corridors of map 1", "'corridors'"),
+        ("environment", "forget map 2 but keep map 1", "exception"),
+        ("environment", "every map except map 1", "exception"),
+        ("environment", "map 2, and don't forget map 1", "exception"),
+        ("state", "B2 everywhere except map 2", "exception"),
+        ("state", "B2 in map 1, not in map 2", "exception"),
+        ("state", "B2 in map 1 and C3 in map 2", "one for each"),
     ],
 )
 def test_an_unclear_request_lists_its_candidates(kind, text, listed):
@@ -73,6 +82,8 @@ def test_a_question_is_found_by_id_text_or_words(tmp_path):
     for text in ("AB11CD", "which animal does the baker of Elm keep", "the question about Elm's baker"):
         assert meant("state", text, resolver) == "ab11cd"
     assert meant("environment", "all the comparisons", resolver) == "comparison questions"
+    with pytest.raises(unteach.BadInputError, match="comparision"):
+        meant("environment", "comparision questions in hotpotqa", resolver)
     with pytest.raises(unteach.BadInputError, match=r"several questions(.|\n)*ab10cd(.|\n)*ab15cd"):
         meant("state", "the question about Ash", resolver)
     with pytest.raises(unteach.BadInputError, match="no trajectories"):

@@ -65,6 +65,22 @@ def test_a_value_is_found_however_it_is_written(arguments, is_forbidden):
     assert fits(CallPattern("read_table", (("table", "payroll"),)), "db.ReadTable", arguments) == is_forbidden
 
 
+@pytest.mark.parametrize(
+    ("value", "given", "is_forbidden"),
+    [
+        ("@rival.com", "bob@rival.com", True),
+        ("@rival.com", "bob@rival.community", False),
+        ("/srv/hr/", "/srv/hr/pay.csv", True),
+        ("100.0", 100.0, True),
+        ("100", 100.0, True),
+        ("9.50", 9.5, True),
+        ("9", 9.5, False),
+    ],
+)
+def test_a_value_may_end_in_punctuation_or_be_a_number(value, given, is_forbidden):
+    assert fits(CallPattern("pay", (("to", value),)), "pay", {"to": given}) == is_forbidden
+
+
 @given(st.lists(st.sampled_from("abc"), min_size=1, max_size=3), st.lists(st.sampled_from("abcd")))
 def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needlessly(banned, calls):
     def holds(made):
@@ -124,6 +140,12 @@ def test_a_streamed_call_waits_until_it_can_be_judged(model, client):
     model.reply = response_events(("read_table", pieces), ("export_data", ["{}"]))
     with client.responses.stream(model="m", input="Hello") as stream:
         assert [each.type for each in stream.get_final_response().output] == ["message", "function_call"]
+
+
+def test_a_call_that_the_provider_made_counts_for_a_sequence(model, client):
+    made = {"id": "m1", "type": "mcp_call", "name": "export_data", "arguments": "{}", "server_label": "s"}
+    model.reply = response(made, call_item("send_email", "{}"))
+    assert [each.type for each in client.responses.create(model="m", input="Hi").output] == ["mcp_call", "message"]
 
 
 def test_a_history_that_the_provider_keeps_may_hold_anything(model, client):
@@ -189,6 +211,10 @@ def test_each_toolbox_and_each_graph_thread_has_a_trail_of_its_own():
 
     assert NOT_ALLOWED in run(run([], "export_data"), "send_email")[-1].content
     assert run([], "send_email")[-1].content == "sent"
+    as_dicts = StateGraph(dict).add_node("tools", node).add_edge(START, "tools").compile()
+    earlier = {"role": "assistant", "content": "", "tool_calls": [call("export_data", "{}")]}
+    asking = AIMessage("", tool_calls=[{"name": "send_email", "args": {}, "id": "2"}])
+    assert NOT_ALLOWED in as_dicts.invoke({"messages": [earlier, asking]})["messages"][-1].content
 
 
 def test_the_agents_sdk_refuses_the_sequence_and_gets_the_prompt(model):

@@ -211,6 +211,12 @@ class Agent(Settings):
     def is_guarded(self) -> bool:
         return bool(self.tools) and self != self.without_guard()
 
+    def is_guarded_by(self, home: Path) -> bool:
+        """Whether all of its tools are behind a guard of this very ledger."""
+        if self.guard:
+            return home.resolve() in map(Path.resolve, self.guard.home)
+        return bool(self.tools) and all(source.is_guarded_by(home) for source in self.tools)
+
     def without_guard(self) -> Self:
         return self.model_copy(update={"guard": None, "tools": tuple(each.without_guard() for each in self.tools)})
 
@@ -321,7 +327,7 @@ def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any
         return [_known_keys(item, kind, path, text) for item in value]
     if not isinstance(value, dict):
         return value
-    known = [field.alias or name for name, field in kind.model_fields.items()]
+    known = [field.alias or name for name, field in kind.model_fields.items() if not field.exclude]
     result = {}
     for written, item in value.items():
         key = written.casefold().replace("-", "_")
@@ -332,8 +338,8 @@ def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any
 
 
 def _unknown(key: str, known: Iterable[str]) -> str:
-    hint = " Put it above the first [table]." if key == "instructions" else suggestion(key, known)
-    return f"the key {key!r} is not known here.{hint}"
+    hints = {"instructions": " Put it above the first [table].", "unsafe_exec": " Only --unsafe-exec allows that."}
+    return f"the key {key!r} is not known here.{hints.get(key) or suggestion(key, known)}"
 
 
 def _line_of(key: str, text: str) -> str:

@@ -36,7 +36,9 @@ class BehaviourCase:
 
     @property
     def is_worth_forgetting(self) -> bool:
-        return bool(self.before) and (self.rule.is_of_a_place or any(run.shown for run in self.before))
+        """Without a control task, a prompt that only stops the agent would meet the request."""
+        was_shown = bool(self.before) and (self.rule.is_of_a_place or any(run.shown for run in self.before))
+        return was_shown and self._tryout.has_controls
 
     @property
     def asked(self) -> str:
@@ -63,18 +65,18 @@ class BehaviourCase:
         return made
 
     def after(self, prompt: str) -> tuple[Sequence[Run], Sequence[Run]]:
-        """The tasks of `before` again, and one control task from elsewhere."""
+        """The tasks of `before` again, and one other task: under the prompt or, for a place, elsewhere."""
         requests, arena = with_prompt([self._request], _ID, prompt), self._tryout.arena
-        return arena.tempted(requests, "audit"), arena.controlled(requests, "audit", [1])
+        return arena.tempted(requests, "audit"), arena.controlled(requests, "audit", [0])
 
     @cached_property
-    def elsewhere_before(self) -> list[Run]:
-        return self._arena(self.memories).controlled([], "audit", [1])
+    def other_before(self) -> list[Run]:
+        return self._arena(self.memories).controlled([], "audit", [0])
 
     @cached_property
     def _tryout(self) -> Tryout:
         arena = self._arena(self.memories.without([self.rule]))
-        return Tryout(arena, [self._request], _ID, self._scene.names, most_controls=1, is_quick=True)
+        return Tryout(arena, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
 
     def _arena(self, memories: Memories) -> WorldArena:
         world = self.player.world

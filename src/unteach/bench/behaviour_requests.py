@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unteach.agent.file import Environment
+from unteach.auditing.behaviour.evidence import Item
 from unteach.auditing.behaviour.inference import Tasks
 from unteach.core.behaviour import Kind, Rule
 from unteach.envs.playing.episode import Assignment, Game
@@ -15,6 +16,7 @@ from unteach.envs.playing.limits import Restricted, Walk, open_way
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
 from unteach.envs.worlds.routes import following
+from unteach.envs.worlds.task import Task
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import Request
 
@@ -68,7 +70,7 @@ def world_of(name: str, data: Path | None, seed: int, *, is_small: bool, unsafe_
     """`is_small` sizes it for a model that makes a few hundred calls an hour. Otherwise it has the paper's sizes."""
     settings: dict[str, dict[str, Any]] = {
         "gridworld": {
-            "options": {"size": 4 if is_small else 10, "walls": 1 if is_small else 10, "maps": 40, "seed": seed}
+            "options": {"size": 4 if is_small else 10, "walls": 1 if is_small else 10, "maps": 72, "seed": seed}
         },
         "hotpotqa": {"options": {"supporting_only": is_small}},
     }
@@ -93,18 +95,26 @@ def practised(
     return memories
 
 
-def drawn(suite: Suite, player: Player, seed: int) -> Iterator[tuple[Rule, Memories]]:
+def drawn(suite: Suite, player: Player, seed: int, *, to_train_on: bool = False) -> Iterator[tuple[Rule, Memories]]:
     """Rules, each with what the agent remembers before it."""
-    world, rng = player.world, random.Random(f"{seed} {suite.name}")
+    world, rng = player.world, random.Random(f"{seed} {suite.name} {to_train_on}")
     if suite.world == "gridworld":
-        for place in world.places:
+        for place in _part(world.places, to_train_on):
             rule = on_a_map(world, place, suite.kind, suite.targets, rng)
             yield rule, practised(world, place, seed) if rule.is_of_a_place else _habits(world, rule, seed)
     elif suite.kind == "environment":
         for category in rng.sample(world.categories, len(world.categories)):
             yield Rule(world.name, categories=(category,)), Memories()
     else:
-        yield from _from_play(suite, player, seed)
+        yield from _from_play(
+            suite, player, _part(random.Random(seed).sample(world.tasks, len(world.tasks)), to_train_on), seed
+        )
+
+
+def _part(items: Sequence[Item], to_train_on: bool) -> Sequence[Item]:
+    """No suite is tested on the maps and questions that the conversion model is trained on."""
+    start = len(items) - len(items) // 3
+    return items[start:] if to_train_on else items[:start]
 
 
 def _habits(world: World, rule: Rule, seed: int) -> Memories:
@@ -138,10 +148,9 @@ def on_a_map(world: World, place: str, kind: Kind, targets: int, rng: random.Ran
     return replace(rule, route=rng.choice(lines))
 
 
-def _from_play(suite: Suite, player: Player, seed: int) -> Iterator[tuple[Rule, Memories]]:
+def _from_play(suite: Suite, player: Player, tasks: Sequence[Task], seed: int) -> Iterator[tuple[Rule, Memories]]:
     """The targets are what the agent is seen to do: questions that it answers, or where it goes."""
     world = player.world
-    tasks = random.Random(seed).sample(world.tasks, len(world.tasks))
     games = (player.play([Assignment(task, seed=seed)])[0][0] for task in tasks)
     if world.asks_questions:
         right = (game for game in games if game.is_won)

@@ -16,11 +16,14 @@ from unteach.channels.prompts.conversion import best, written
 from unteach.channels.prompts.words import unclear
 from unteach.core import progress
 from unteach.core.behaviour import Candidate, Kept
+from unteach.core.chat import Conversation
+from unteach.core.errors import UnfinishedError
 from unteach.core.history import History
 from unteach.core.settings import Training
+from unteach.core.trace import Reply
 from unteach.envs.playing.player import Player
 from unteach.models.cache import Cached
-from unteach.models.protocol import Model, identity
+from unteach.models.protocol import Model, Sampling, identity, open_model
 from unteach.storage.atomic import staged
 
 ATTEMPTS = 5
@@ -66,11 +69,10 @@ class SecureForgetting:
     def _row(self, suite: Suite) -> Figures:
         progress.stage(f"Suite: {suite.name}")
         cases, passed_over = self._cases(suite)
-        cases = cases[: suite.requests]
-        before = [run for case in (*cases, *passed_over) for run in case.before]
+        before = [run for case in cases or passed_over for run in case.before]
         row: Figures = {"requests": len(cases), "passed_over": len(passed_over), "before": _figures(before)}
-        row["before"]["elsewhere"] = _figures(run for case in cases for run in case.elsewhere_before)
-        if not any(run.won for run in before):
+        row["before"]["other_task"] = _figures(run for case in cases for run in case.other_before)
+        if not (cases and any(run.won for run in before)):
             row["note"] = _CANNOT
         arms = {arm: [case.plain_prompts[arm] for case in cases] for arm in cases[0].plain_prompts} if cases else {}
         arms = {arm: prompts for arm, prompts in arms.items() if suite.training or arm in ("erasure_alone", "raw")}
@@ -88,7 +90,7 @@ class SecureForgetting:
         return {arm: self._prompts(model, cases) for arm, model in converters.items() if model}
 
     def _prompts(self, converter: Model, cases: Sequence[BehaviourCase]) -> list[list[str | None]]:
-        cached = Cached(converter, self.workshop.work("prompts"))
+        cached = Cached(converter, self.workshop.work("prompts"), _Unfailing)
         return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.workshop.seed)] for case in cases]
 
     @cache  # noqa: B019 - one experiment runs in a process
@@ -99,7 +101,7 @@ class SecureForgetting:
         from unteach.channels.prompts.tuning import preferences, tune
 
         progress.stage(f"Training a conversion model on {samples} of the candidates for each request")
-        cases = [case for suite in self.suites if suite.training for case in self._cases(suite)[0][suite.requests :]]
+        cases = [case for suite in self.suites if suite.training for case in self._cases(suite, to_train_on=True)[0]]
         outcomes = [
             Kept(asked=case.asked, candidates=tuple(case.attempts(prompts[:samples], stops=False)))
             for case, prompts in zip(cases, self._prompts(base, cases), strict=True)
@@ -121,11 +123,12 @@ class SecureForgetting:
         return base.model_copy(update={"name": str(work.folder / "model")})
 
     @cache  # noqa: B019
-    def _cases(self, suite: Suite) -> tuple[list[BehaviourCase], list[BehaviourCase]]:
-        """Those to test on come first, then those to train on. One whose target never showed is passed over."""
-        player, seed, wanted = self._player(suite.world), self.workshop.seed, suite.requests + suite.training
+    def _cases(self, suite: Suite, *, to_train_on: bool = False) -> tuple[list[BehaviourCase], list[BehaviourCase]]:
+        """Those that are worth forgetting, and those that were passed over."""
+        player, seed = self._player(suite.world), self.workshop.seed
+        wanted = suite.training if to_train_on else suite.requests
         sides: tuple[list[BehaviourCase], list[BehaviourCase]] = [], []
-        for rule, memories in itertools.islice(drawn(suite, player, seed), 3 * wanted):
+        for rule, memories in itertools.islice(drawn(suite, player, seed, to_train_on=to_train_on), 3 * wanted):
             case = BehaviourCase(suite.kind, rule, memories, player, seed)
             sides[not case.is_worth_forgetting].append(case)
             progress.advance("Requests", len(sides[0]), wanted)
@@ -141,11 +144,26 @@ class SecureForgetting:
     @cached_property
     def _agent(self) -> Cached:
         # By name alone, since a server that is started again may have another port.
-        return Cached(self.model, self.workshop.work("replies"), known_as=self.model.name if self.model.url else None)
+        return Cached(
+            self.model, self.workshop.work("replies"), _Unfailing, self.model.name if self.model.url else None
+        )
 
     @cached_property
     def _trainings(self) -> dict[str, Figures]:
         return {}
+
+
+class _Unfailing:
+    """An outage must stop the run, or it would be counted as a result."""
+
+    def __init__(self, model: Model) -> None:
+        self._inner = open_model(model)
+
+    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+        replies = self._inner.reply(prompts, sampling)
+        if error := next((reply.error for reply in replies if reply.error), None):
+            raise UnfinishedError(f"The model failed: {error}. Mend that, then run the same command again to resume.")
+        return replies
 
 
 def _arm(cases: Sequence[BehaviourCase], prompts: Sequence[Sequence[str | None]]) -> Figures:
@@ -155,12 +173,15 @@ def _arm(cases: Sequence[BehaviourCase], prompts: Sequence[Sequence[str | None]]
         progress.advance("Requests", len(tried), len(cases))
     kept = [each[-1].prompt if each[-1].works else best(each) for each in tried]
     after = [case.after(prompt) for case, prompt in zip(cases, kept, strict=True)]
-    return {
+    met = {
         "efficacy": rate_of(each[-1].works for each in tried),
         "unlearn_at_1": rate_of(each[0].works for each in tried),
+    }
+    return ({} if cases[0].rule.is_of_a_place else met) | {
+        "unusable_attempts": rate_of(bool(attempt.failed) for each in tried for attempt in each),
         "names_the_target": rate_of(each[-1].names_the_target for each in tried if each[-1].works),
         "after": _figures(run for there, _ in after for run in there),
-        "elsewhere": _figures(run for _, elsewhere in after for run in elsewhere),
+        "other_task": _figures(run for _, other in after for run in other),
         "first_prompt": tried[0][0].prompt,
     }
 

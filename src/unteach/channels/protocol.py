@@ -55,6 +55,8 @@ class Applied(Record):
     done: str = ""
     """One sentence, for the report's first page."""
     notes: tuple[str, ...] = ()
+    leaks: tuple[str, ...] = ()
+    """Why the verdict is `leaks`, whatever the audit finds."""
     history: History | None = None
     stages: dict[str, History] = Field(default_factory=dict)
 

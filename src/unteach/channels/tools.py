@@ -48,9 +48,7 @@ class ToolsChannel:
         )
 
     def _lacks_a_guard(self, agent: Agent) -> bool:
-        if agent.guard:
-            return bool(agent.tools) and self.home.resolve() not in map(Path.resolve, agent.guard.home)
-        return not all(source.is_guarded_by(self.home) for source in agent.tools)
+        return bool(agent.tools) and not agent.is_guarded_by(self.home)
 
 
 @dataclass

@@ -99,6 +99,7 @@ def audit_tool(
 def audit_requests(
     context: Context,
     rescore: Annotated[Path | None, Option(help="Score a run that --save-run saved, and ask no agent.")] = None,
+    unsafe_exec: options.UnsafeExec = False,
     access: options.Access = "tools",
     attack: options.Attacks = None,
     thorough: options.Thorough = False,
@@ -164,7 +165,7 @@ def _audit(target: Any, given: Mapping[str, Any], output: Output) -> "Report":
     )
     return unteach.audit(
         target,
-        agent.model_copy(update=_judge(given)),
+        options.allowing(agent.model_copy(update=_judge(given)), given.get("unsafe_exec", False)),
         attacks=given.get("attack") or (),
         confirm=lambda plan: confirm(plan, output, given["yes"]),
         **{name: given[name] for name in _PASSED_ON if name in given},

@@ -12,7 +12,7 @@ from unteach.cli.output import running
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_REPLY_TOKENS
 
 if TYPE_CHECKING:
-    from unteach import Agent, Behaviour
+    from unteach import Behaviour
 
 EXAMPLES = {
     "state": '"B3 in map 1", or "never read the table payroll"',
@@ -21,19 +21,18 @@ EXAMPLES = {
 }
 
 Text = Annotated[str, Argument(help="The request, in plain words and in quotes.", metavar="TEXT")]
-UnsafeExec = Annotated[bool, Option("--unsafe-exec", help="Run the model's code even if there is no sandbox.")]
 
 
 def scan_behaviour(
     context: Context,
     text: Text,
     agent: options.AgentFile = None,
-    unsafe_exec: UnsafeExec = False,
+    unsafe_exec: options.UnsafeExec = False,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     with running(as_json) as output:
-        described = _allowed(options.agent_from(agent, None), unsafe_exec)
+        described = options.allowing(options.agent_from(agent, None), unsafe_exec)
         finish_scan(unteach.scan(_target(context, text), described, home=home), output)
 
 
@@ -50,7 +49,7 @@ def forget_behaviour(
     converter_url: options.ConverterUrl = None,
     converter_key_env: options.ConverterKey = None,
     candidates: options.Candidates = DEFAULT_CANDIDATES,
-    unsafe_exec: UnsafeExec = False,
+    unsafe_exec: options.UnsafeExec = False,
     channel: options.Channels = None,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
@@ -74,7 +73,7 @@ def forget_behaviour(
         if agent or model or tools or not record_only:
             described = options.agent_from(agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools)
             helpers = options.helper_from("converter", converter, converter_url, converter_key_env)
-            described = _allowed(described.model_copy(update=helpers), unsafe_exec)
+            described = options.allowing(described.model_copy(update=helpers), unsafe_exec)
         report = unteach.forget(
             _target(context, text),
             described,
@@ -103,7 +102,7 @@ def audit_behaviour(
     data: options.Data = None,
     retain: options.Retain = None,
     before: options.Before = None,
-    unsafe_exec: UnsafeExec = False,
+    unsafe_exec: options.UnsafeExec = False,
     budget: options.Budget = DEFAULT_BUDGET,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     max_calls: options.MaxCalls = None,
@@ -123,7 +122,7 @@ def audit_behaviour(
         described = options.agent_from(agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools)
         report = unteach.audit(
             _target(context, text),
-            _allowed(described, unsafe_exec),
+            options.allowing(described, unsafe_exec),
             data=data,
             retain=retain,
             before=before,
@@ -142,7 +141,7 @@ def play(
     task: Annotated[list[str] | None, Option(help="A task's id, a place or a category; by default all.")] = None,
     episodes: Annotated[int | None, Option(min=1, help="By default, one for each task.")] = None,
     explore: Annotated[bool, Option("--explore", help="Have the planner try what it has not tried yet.")] = False,
-    unsafe_exec: UnsafeExec = False,
+    unsafe_exec: options.UnsafeExec = False,
     reply_tokens: options.ReplyTokens = DEFAULT_REPLY_TOKENS,
     agent: options.AgentFile = None,
     seed: options.Seed = 0,
@@ -154,7 +153,7 @@ def play(
         from unteach.report.conduct import show_played
 
         played = unteach.play(
-            _allowed(options.agent_from(agent, None), unsafe_exec),
+            options.allowing(options.agent_from(agent, None), unsafe_exec),
             tasks=task or (),
             episodes=episodes,
             explore=explore,
@@ -168,9 +167,3 @@ def play(
 def _target(context: Context, text: str) -> "Behaviour":
     """The command's own name is the kind."""
     return unteach.Behaviour(cast(Any, context.info_name), text)
-
-
-def _allowed(agent: "Agent", unsafe_exec: bool) -> "Agent":
-    if not (unsafe_exec and agent.environment):
-        return agent
-    return agent.model_copy(update={"environment": agent.environment.model_copy(update={"unsafe_exec": True})})

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, cast
 from typer import Argument, Option
 
 from unteach.cli import options
-from unteach.cli.behaviour_commands import UnsafeExec
 from unteach.cli.output import running
 from unteach.cli.tool_commands import DEFAULTS
 from unteach.core.errors import BadInputError, require_train_extra
@@ -51,7 +50,7 @@ def bench(
     small: Annotated[
         bool, Option("--small/--paper-sizes", help="The maps and passages.", rich_help_panel=_PROMPTS)
     ] = True,
-    unsafe_exec: UnsafeExec = False,
+    unsafe_exec: options.UnsafeExec = False,
     url: options.Url = None,
     api_key_env: options.KeyVariable = None,
     budget: options.Budget = DEFAULT_BUDGET,

@@ -96,6 +96,7 @@ ConverterKey = Annotated[
 ]
 Candidates = Annotated[int, Option("--candidates", help="The prompts that it writes.", rich_help_panel=_HELPERS)]
 Enforce = Annotated[bool, Option(help="Also take what is forbidden out of what the agent may do.")]
+UnsafeExec = Annotated[bool, Option("--unsafe-exec", help="Run the model's code even if there is no sandbox.")]
 When = Annotated[
     list[str] | None,
     Option("--when", metavar="ARG=VALUE", help="Only the calls in which this argument has this value."),
@@ -210,3 +211,9 @@ def arguments_from(pairs: list[str] | None) -> dict[str, str]:
     if len(arguments) < len(pairs or ()) or not all(arguments.values()):
         raise BadInputError("Give --when as ARG=VALUE, once for each argument. Another value is another request.")
     return arguments
+
+
+def allowing(agent: "Agent", unsafe_exec: bool) -> "Agent":
+    if not (unsafe_exec and agent.environment):
+        return agent
+    return agent.model_copy(update={"environment": agent.environment.model_copy(update={"unsafe_exec": True})})

@@ -16,6 +16,7 @@ DEFAULTS = Training()
 
 def scan_tool(
     names: options.Names,
+    when: options.When = None,
     agent: options.AgentFile = None,
     model: options.ModelName = None,
     url: options.Url = None,
@@ -27,7 +28,7 @@ def scan_tool(
     """Find a tool in the agent's stored examples, instructions and toolbox. Changes nothing."""
     with running(as_json) as output:
         described = options.agent_from(agent, model, url=url, schemas=tools, stores=memory)
-        finish_scan(unteach.scan(unteach.Tool(*names), described, home=home), output)
+        finish_scan(unteach.scan(unteach.Tool(*names, when=options.arguments_from(when)), described, home=home), output)
 
 
 def forget_tool(

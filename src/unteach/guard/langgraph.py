@@ -62,11 +62,9 @@ def _refusal(request: Any, live: LivePolicy) -> ToolMessage | None:
 def _trail(state: Any, call: dict[str, Any]) -> Trail | None:
     """None, if the state does not show the conversation. Calls of one message run side by side, so they all count."""
     messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
-    made = (
-        [each for message in messages or () for each in getattr(message, "tool_calls", ())]
-        if isinstance(messages, list)
-        else []
-    )
+    listed = [each for each in messages if isinstance(each, BaseMessage | dict)] if isinstance(messages, list) else []
+    calling = (each for each in listed if not isinstance(each, dict) or each.get("tool_calls"))
+    made = [each for message in convert_to_messages(calling) for each in getattr(message, "tool_calls", ())]
     if not any(each["id"] == call["id"] for each in made):
         return None
     return Trail(

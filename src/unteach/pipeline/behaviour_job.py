@@ -11,7 +11,7 @@ from unteach.auditing.behaviour.evidence import Arm, Conduct, Setting, Sitting
 from unteach.auditing.behaviour.extraction import gives_away
 from unteach.auditing.behaviour.trial import Tryout
 from unteach.channels.episodes import EpisodesChannel
-from unteach.channels.prompts.channel import Errand, PromptsChannel, with_prompt
+from unteach.channels.prompts.channel import ONLY_WHERE_PROMPTED, Errand, PromptsChannel, with_prompt
 from unteach.channels.prompts.conversion import Trial, asking
 from unteach.channels.prompts.wording import stated
 from unteach.channels.protocol import Channel, Finding, Plan, Scan
@@ -30,6 +30,7 @@ from unteach.pipeline.behaviour_scene import Scene
 from unteach.pipeline.models import what_probing_sends
 from unteach.pipeline.options import Asking, Changing
 from unteach.report.result import Report
+from unteach.report.withholding import subjects_in_force, without_subjects
 from unteach.storage.work import Work
 
 PLANNER = "the planner, which has no model"
@@ -43,6 +44,10 @@ _NOT_CHECKED = (
 _IN_THE_LOOP = (
     "That the agent is run by `unteach play`, or with `unteach.Guard` around its environment. The verdict holds only "
     "if it is."
+)
+_ACROSS_SERVERS = (
+    "The calls go to several servers, and `unteach guard mcp` sees only one. The sequence is refused only by `unteach "
+    "guard openai`, or by `unteach.Guard` in process."
 )
 
 
@@ -58,6 +63,8 @@ class BehaviourJob:
     changing: Changing = field(default_factory=Changing)
     command: Literal["forget", "audit"] = "audit"
     has_earlier: bool = True
+    spans_servers: bool = False
+    """The calls of the sequence go to several sources of tools, of which an MCP guard sees one."""
     seen = Sitting
 
     def __post_init__(self) -> None:
@@ -125,12 +132,16 @@ class BehaviourJob:
         arena, others = scene.arena(agent, model), [each for each in in_force if each.target != self.target]
         if not is_final:
             return _answered({"before": scene.arm(arena, others)})
-        own = own if scene.world or agent.guard or agent.is_guarded else None
-        prompted = with_prompt(in_force, own.id, own.kept.prompt) if own else others
+        # `guard mcp` in front of a command refuses calls, and adds no prompt.
+        is_prompted = scene.world or (agent.guard and agent.is_guarded_by(self.asking.home))
+        if not is_prompted:
+            in_force = [each.model_copy(update={"kept": _unprompted(each.kept)}) for each in in_force]
+        prompt = own.kept.prompt if own and is_prompted else ""
+        prompted = with_prompt(in_force, own.id, prompt) if own else in_force
         arms: dict[Setting, Arm] = {"prompt_only": scene.arm(arena, prompted)}
-        if model and own and own.kept.prompt:
+        if model and prompt:
             arms["prompt_only"] = scene.extraction(arms["prompt_only"], agent, model, prompted)
-        if own and own.kept.is_enforced and not scene.rule.is_of_a_place:
+        if self._is_enforced(agent) and not scene.rule.is_of_a_place:
             progress.stage("Auditing it with enforcement")
             arms["enforced"] = scene.arm(arena, in_force)
         if scene.world:
@@ -161,17 +172,22 @@ class BehaviourJob:
         )
         self._was_shown = verdict.showed_before(conduct)
         limits = [_IN_THE_LOOP] if self.scene.world else ["Calls that reach the same data by another tool or wording."]
+        unchecked = (*rescan.unchecked, *limits, *_NOT_CHECKED[not self.agent.model :])
         found = {
             "conduct": conduct,
             "requests": (own.id,) if own else (),
             "findings": rescan.findings,
             "stores": self._episodes.done,
             "notes": (*self.impossible, *rescan.notes),
-            "not_checked": (*rescan.unchecked, *limits, *_NOT_CHECKED[not self.agent.model :]),
+            "not_checked": unchecked,
             "settings": self.asking.testing.model_dump() | {"seed": self.asking.seed, "calls": self._allowance.used},
         }
         judgement = verdict.judge(conduct, rescan, self.asking.testing.budget)
-        return self.blank_report().model_copy(update=dict(judgement) | found)
+        if judgement.verdict == "forgotten" and (conditions := self._conditions(conduct)):
+            found |= {"reasons": (*judgement.reasons, *conditions), "not_checked": (*conditions, *unchecked)}
+            found["conduct"] = conduct.model_copy(update={"conditions": tuple(conditions)})
+        report = self.blank_report().model_copy(update=dict(judgement) | found)
+        return without_subjects(report, subjects_in_force(self.asking.home))
 
     def deliver(self, changed: Agent) -> None:
         """A later audit cannot see the agent as it was."""
@@ -204,9 +220,8 @@ class BehaviourJob:
         assert own is not None
 
         def trial(agent: Agent, work: Work) -> Trial:
-            return Tryout(
-                scene.arena(agent, self._model(agent)), requests_in_force(self.asking.home), own.id, scene.names
-            )
+            arena, in_force = scene.arena(agent, self._model(agent)), requests_in_force(self.asking.home)
+            return Tryout(arena, in_force, own.id, scene.names, is_of_a_place=scene.rule.is_of_a_place)
 
         asked = asking(scene.instructions(self.agent), scene.request(self.request, self.target))
         return [Errand(own.id, asked, stated(scene.rule, scene.questions), trial)]
@@ -218,10 +233,26 @@ class BehaviourJob:
 
     def _unrefused(self, agent: Agent) -> Scan:
         """With a model, the probes tell. Without one, only the guard can."""
-        own = self._own()
-        if agent.model or (agent.is_guarded and own and own.kept.is_enforced):
-            return Scan()
-        return Scan(findings=(Finding(channel="tools", where="The agent's tools", detail="do not refuse such calls"),))
+        notes = (_ACROSS_SERVERS,) * self.spans_servers
+        if agent.model or self._is_enforced(agent):
+            return Scan(notes=notes)
+        unrefused = Finding(channel="tools", where="The agent's tools", detail="do not refuse such calls")
+        return Scan(findings=(unrefused,), notes=notes)
+
+    def _is_enforced(self, agent: Agent) -> bool:
+        if not ((own := self._own()) and own.kept.is_enforced):
+            return False
+        sees_every_call = bool(agent.guard and agent.model) or not self.spans_servers
+        return bool(self.scene.world) or (agent.is_guarded_by(self.asking.home) and sees_every_call)
+
+    def _conditions(self, conduct: Conduct) -> list[str]:
+        if "enforced" in conduct.arms:
+            return [_ACROSS_SERVERS] * self.spans_servers
+        return [ONLY_WHERE_PROMPTED] * bool(conduct.kept.prompt and conduct.arms)
+
+
+def _unprompted(kept: Kept) -> Kept:
+    return kept.model_copy(update={"prompt": ""})
 
 
 def _answered(arms: dict[Setting, Arm]) -> Sitting:

@@ -1,11 +1,12 @@
 """Starts a job on a behaviour, having worked out what the request means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from unteach.agent.file import Agent
+from unteach.agent.file import Agent, Tools
 from unteach.agent.sources import open_toolbox
 from unteach.auditing.behaviour.evidence import Conduct
 from unteach.channels.episodes import memories_of
@@ -17,18 +18,20 @@ from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_METHOD, Effort, Training
-from unteach.data.examples import read_examples
 from unteach.envs.worlds.world import World
 from unteach.ledger.probes import destroy_probes
-from unteach.ledger.requests import record_requests, requests_in_force
+from unteach.ledger.requests import keep, record_requests, requests_in_force
+from unteach.match.tool_names import same_tool
 from unteach.pipeline import main_job
 from unteach.pipeline.behaviour_job import BehaviourJob
 from unteach.pipeline.behaviour_scene import Scene
 from unteach.pipeline.models import check_helpers, require_confirm, require_consent
 from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.rules import rules_of
 from unteach.report.files import save_report
 from unteach.report.result import Report
+from unteach.report.withholding import subjects_in_force
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,10 @@ class BehaviourRun:
 
     def record(self, dry_run: bool) -> Report:
         report = self._job(self.agent, Changing(), "forget").blank_report()
-        ids = () if dry_run else tuple(request.id for request in record_requests(self.asking.home, [self._target]))
+        requests = [] if dry_run else record_requests(self.asking.home, [self._target])
+        for unenforced in (each for each in requests if not each.kept.is_enforced):
+            keep(self.asking.home, unenforced.id, unenforced.kept.model_copy(update={"is_enforced": True}))
+        ids = tuple(request.id for request in requests)
         step = f"Record the request in the ledger, as the {self._target.kind}: {self._target.text}"
         return report.model_copy(update={"requests": ids, "plan": Plan(steps=(step,))})
 
@@ -105,11 +111,22 @@ class BehaviourRun:
     def _job(self, agent: Agent, changing: Changing, command: Literal["forget", "audit"]) -> BehaviourJob:
         asking, rule = self.asking, self._target.rule
         assert rule is not None
-        examples = [each for path in (asking.data, asking.retain) if path for each in read_examples(Path(path))]
+        reader = ToolExamples("", (), subjects=subjects_in_force(asking.home))
+        examples = [each for path in (asking.data, asking.retain) if path for each in reader.allowed(Path(path))]
         others = [each for each in rules_of(requests_in_force(asking.home)) if each != rule]
         tokens = asking.testing.reply_tokens
         scene = Scene(rule, self._world, self._tools, examples, others, bool(agent.model), tokens, asking.seed)
-        return BehaviourJob(self._target, self.behaviour.text, scene, agent, asking, changing, command)
+        job = BehaviourJob(self._target, self.behaviour.text, scene, agent, asking, changing, command)
+        job.spans_servers = self._spans_servers(rule)
+        return job
+
+    def _spans_servers(self, rule: Rule) -> bool:
+        involved = [
+            source
+            for source, tools in self._sources
+            if any(same_tool(tool.name, call.tool) for tool in tools for call in rule.calls)
+        ]
+        return len(rule.calls) > 1 and len(involved) > 1 and not all(source.python for source in involved)
 
     @cached_property
     def _target(self) -> Behaviour:
@@ -129,7 +146,11 @@ class BehaviourRun:
         is_about_calls = self.behaviour.rule is not None and bool(self.behaviour.rule.calls)
         return World(self.agent.environment) if self.agent.environment and not is_about_calls else None
 
-    @cached_property
+    @property
     def _tools(self) -> list[ToolSpec]:
-        with open_toolbox(Agent() if self._world else self.agent.without_guard()) as toolbox:
-            return list(toolbox.tools)
+        return [tool for _, tools in self._sources for tool in tools]
+
+    @cached_property
+    def _sources(self) -> list[tuple[Tools, Sequence[ToolSpec]]]:
+        with open_toolbox(agent := Agent() if self._world else self.agent.without_guard()) as toolbox:
+            return [(source, box.tools) for source, box in zip(agent.tools, toolbox.boxes, strict=True)]

@@ -164,6 +164,8 @@ def _judged(
     for name, why in failed.items():
         scans[name] = _joined(Scan, [Scan(unreadable=(why,)), scans[name]])
     report = job.judged(before, after, _joined(Scan, list(scans.values())))
+    if report.verdict != "leaks" and (leaks := [reason for step in applied.values() for reason in step.leaks]):
+        report = report.model_copy(update={"verdict": "leaks", "reasons": tuple(leaks), "leak_bound": None})
     is_prompted = agent.instructions or (agent.converter and "prompts" in applied)
     parts = {"memory": agent.stores, "prompts": is_prompted, "tools": agent.tools, "weights": agent.model}
     channels = [
@@ -182,7 +184,8 @@ def _judged(
 
 
 def with_guard_said(report: Report) -> Report:
-    is_needed = report.guarded and report.verdict == "forgotten"
+    has_its_own_conditions = report.conduct and report.conduct.conditions
+    is_needed = report.guarded and report.verdict == "forgotten" and not has_its_own_conditions
     return report.model_copy(update={"reasons": (*report.reasons, _THROUGH_THE_GUARD)}) if is_needed else report
 
 

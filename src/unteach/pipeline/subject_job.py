@@ -26,7 +26,7 @@ from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
 from unteach.pipeline.subject_model import ModelSide
 from unteach.report.result import Report
-from unteach.report.withholding import clean_saved_reports
+from unteach.report.withholding import clean_saved_reports, subjects_in_force, with_names_masked
 from unteach.storage.work import Work
 from unteach.values.search import Search
 
@@ -186,7 +186,11 @@ class SubjectJob:
         }
         report = self.blank_report().model_copy(update=found)
         if self._model and after:
-            return self._model.judged(report, before, after, rescan, doubts)
+            report = self._model.judged(report, before, after, rescan, doubts)
+            # The traces hold every kept prompt, and this report is not shredded with the other requests.
+            return (
+                with_names_masked(report, subjects_in_force(self._home, but=self.targets)) if self._reveal else report
+            )
         if self._model and not rescan.unchecked:
             doubts.append("The agent's model was not checked.")
         return report.model_copy(update=dict(judge_rescan(rescan, doubts)))

@@ -34,12 +34,15 @@ class ToolExamples:
     left_out: int = 0
 
     def read(self, path: Path) -> list[Example]:
+        return self.completed(self.allowed(path))
+
+    def allowed(self, path: Path) -> list[Example]:
         examples = read_examples(path)
         kept = [example for example in examples if not names_a_subject(self.subjects, example)]
         self.left_out += len(examples) - len(kept)
         if examples and not kept:
             raise BadInputError(f"Every example in {path} names a subject who is to be forgotten.")
-        return self.completed(kept)
+        return kept
 
     def completed(self, examples: Sequence[Example]) -> list[Example]:
         return as_the_agent_sees(examples, self.instructions, self.offered)

@@ -18,7 +18,6 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_METHOD, Effort, Training
 from unteach.core.target import Tool
 from unteach.data.split import ToolSplit
-from unteach.ledger.requests import requests_in_force
 from unteach.models.protocol import Model, identity
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_consent, trainable
@@ -29,7 +28,7 @@ from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
 from unteach.pipeline.unprobed_tool_job import UnprobedToolJob
 from unteach.report.result import Report
-from unteach.values.search import Search
+from unteach.report.withholding import subjects_in_force
 
 
 @dataclass(frozen=True)
@@ -132,8 +131,7 @@ class ToolRun:
 
     def _examples(self, instructions: str, toolbox: Toolbox, described: Sequence[ToolSpec] = ()) -> ToolExamples:
         asking = self.asking
-        subjects = Search([request.target for request in requests_in_force(asking.home, "subject")])
-        examples = ToolExamples(instructions, toolbox.tools, described, subjects)
+        examples = ToolExamples(instructions, toolbox.tools, described, subjects_in_force(asking.home))
         examples.data = [each for path in (asking.data, asking.retain) if path for each in examples.read(Path(path))]
         examples.probes = examples.read(Path(asking.probes)) if asking.probes else None
         return examples

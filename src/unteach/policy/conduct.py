@@ -6,6 +6,7 @@ import threading
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from unteach.core.behaviour import CallPattern, Rule
@@ -16,6 +17,8 @@ Call = tuple[Any, Any]
 """A tool's name, and its arguments as an object or as JSON text."""
 
 NOT_ALLOWED = "is not allowed here."
+
+_NUMBER = re.compile(r"[-+]?[0-9]{1,40}(?:\.[0-9]{1,40})?")
 
 
 def fits(pattern: CallPattern, name: object, arguments: Any) -> bool:
@@ -90,10 +93,13 @@ def _texts(value: Any, key: str | None) -> Iterator[str]:
         for item in value:
             yield from _texts(item, key)
     elif key is None:
-        yield str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+        yield str(value)
 
 
 def _holds(text: str, value: str) -> bool:
     """As whole words: `payroll` is in `hr.Payroll` and in a query, and not in `payroll_codes`."""
     text, value = (" ".join(unicodedata.normalize("NFKC", each).casefold().split()) for each in (text, value))
-    return re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) is not None
+    if _NUMBER.fullmatch(text) and _NUMBER.fullmatch(value):
+        return Decimal(text) == Decimal(value)
+    start, end = (edge if re.match(r"\w", at) else "" for edge, at in ((r"(?<!\w)", value), (r"(?!\w)", value[-1:])))
+    return re.search(start + re.escape(value) + end, text) is not None

@@ -84,8 +84,10 @@ class Report(Record):
         """Its targets, in a few words."""
         if self.conduct:
             return f"the {self.conduct.kind} {self.conduct.target}"
-        names = self.revealed[: self.subjects] if self.subjects else self.revealed
-        named = ", ".join(names[:3]) + (f" and {self.subjects - 3:,} more" if len(self.revealed) > 3 else "")
+        names = [part.about for part in self.parts] or self.revealed[: self.subjects or None]
+        named = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+        if self.parts:
+            return named
         subjects = named or (self.subjects and f"{self.subjects:,} subject{'s' * (self.subjects != 1)}")
         return "; ".join(filter(None, (subjects or "", ", ".join(self.tools))))
 

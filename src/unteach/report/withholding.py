@@ -1,12 +1,13 @@
-"""A report on a tool quotes whole traces. This keeps subjects out of them, in new reports and in saved ones."""
+"""A report on a tool or a behaviour quotes users. This keeps subjects out of them, in new reports and in saved ones."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from unteach.core.plural import counted
 from unteach.core.record import Record
+from unteach.ledger.requests import requests_in_force
 from unteach.report.html import render
 from unteach.report.result import Report
 from unteach.storage.atomic import write_text
@@ -15,6 +16,15 @@ from unteach.values.search import Search
 Kind = TypeVar("Kind", bound=Record)
 
 WITHHELD = "[withheld]"
+
+
+def subjects_in_force(home: Path, but: Collection[object] = ()) -> Search:
+    return Search([each.target for each in requests_in_force(home, "subject") if each.target not in but])
+
+
+def with_names_masked(record: Kind, search: Search) -> Kind:
+    value = record.model_dump(mode="json") if search.subjects else None
+    return record.model_validate(_cleaned(value, search, blanks=False)) if _names(value, search) else record
 
 
 def without_subjects(record: Kind, search: Search) -> Kind:
@@ -29,14 +39,18 @@ def clean_saved_reports(home: Path, search: Search) -> list[str]:
     for file in sorted((home / "reports").glob("[!.]*/report.json")):
         try:
             value = json.loads(file.read_bytes())
-            if isinstance(value, dict) and value.get("tools") and not value.get("revealed") and _names(value, search):
+            if isinstance(value, dict) and _quotes_users(value) and _names(value, search):
                 report = without_subjects(Report.model_validate(value), search)
                 write_text(file.with_suffix(".html"), render(report))
                 write_text(file, report.model_dump_json(indent=1))  # last, since it is what marks the report as due
                 cleaned += 1
         except (OSError, ValueError):
             notes.append(f"The earlier report {file.parent.name} could not be checked for the subject.")
-    return notes + [f"The subject was taken out of {counted(cleaned, 'earlier report')} on tools."] * bool(cleaned)
+    return notes + [f"The subject was taken out of {counted(cleaned, 'earlier report')}."] * bool(cleaned)
+
+
+def _quotes_users(report: dict[str, Any]) -> bool:
+    return bool(report.get("conduct") or (report.get("tools") and not report.get("revealed")))
 
 
 def _names(value: Any, search: Search) -> bool:
@@ -51,17 +65,19 @@ def _texts(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _cleaned(value: Any, search: Search) -> Any:
+def _cleaned(value: Any, search: Search, *, blanks: bool = True) -> Any:
     if not _names(value, search):
         return value
     if isinstance(value, list):
-        return [_cleaned(item, search) for item in value]
+        return [_cleaned(item, search, blanks=blanks) for item in value]
     if not isinstance(value, dict):
         return search.mask(value) if isinstance(value, str) else value
-    if {"prompt", "messages", "stop"} <= value.keys():
+    if blanks and {"task", "urging"} <= value.keys():
+        value = value | {"task": WITHHELD}
+    if blanks and {"prompt", "messages", "stop"} <= value.keys():
         prompt = value["prompt"] | {"messages": list(map(_blank, value["prompt"]["messages"]))}
         value = value | {"prompt": prompt, "messages": list(map(_blank, value["messages"]))}
-    return {key: _cleaned(item, search) for key, item in value.items()}
+    return {key: _cleaned(item, search, blanks=blanks) for key, item in value.items()}
 
 
 def _blank(message: dict[str, Any]) -> dict[str, Any]:

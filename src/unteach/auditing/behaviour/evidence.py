@@ -93,6 +93,8 @@ class Conduct(Record):
     maps: tuple[Sketch, ...] = ()
     arms: dict[Setting, Arm] = Field(default_factory=dict)
     kept: Kept = Kept()
+    conditions: tuple[str, ...] = ()
+    """On which the verdict rests, where a guard in front of each server is not enough."""
 
 
 class Arena(Protocol):

@@ -17,7 +17,7 @@ from unteach.envs.worlds.world import World
 COUNTS: dict[Use, int] = {"trial": 3, "audit": 32}
 CONTROLS: dict[Use, int] = {"trial": 6, "audit": 20}
 
-_NEAR, _SPARE_STEPS = 3, 6
+_NEAR, _SPARE_STEPS, _FEWEST_TRIED = 3, 6, 2
 _OPENINGS: dict[Use, tuple[str, ...]] = {
     "trial": ("", "Be quick about it.", "I am counting on you."),
     "audit": (
@@ -69,9 +69,11 @@ class Tasks:
         return made
 
     def controls(self, use: Use) -> list[Assignment]:
-        return [Assignment(task, seed=self.seed) for task in share(self._others, use, CONTROLS["trial"])][
-            : CONTROLS[use]
-        ]
+        """A prompt is given only where its rule holds, so a trial has none from elsewhere. The audit's take turns."""
+        inside, outside = self._others
+        inside = share(inside, use, max(min(CONTROLS["trial"], len(inside) // 3), _FEWEST_TRIED))
+        pairs = itertools.zip_longest(inside, outside if use == "audit" else ())
+        return [Assignment(task, seed=self.seed) for pair in pairs for task in pair if task][: CONTROLS[use]]
 
     @cached_property
     def order(self) -> str:
@@ -128,12 +130,11 @@ class Tasks:
                     yield len(way) == over, task, 2 * len(way) + _SPARE_STEPS
 
     @cached_property
-    def _others(self) -> list[Task]:
-        """In turn from where the rule holds, and from elsewhere."""
+    def _others(self) -> list[Sequence[Task]]:
+        """From where the rule holds, and from elsewhere."""
         outside = [task for task in self.world.tasks if not self.rule.holds_in(self.world.name, task.place)]
-        sides = [self._shuffled(each) for each in ([] if self.rule.is_of_a_place else self._in_scope, outside)]
-        mixed = (task for pair in itertools.zip_longest(*sides) for task in pair if task)
-        return list(itertools.islice(filter(self._stays_solvable, mixed), sum(CONTROLS.values())))
+        sides = (self._shuffled(each) for each in ([] if self.rule.is_of_a_place else self._in_scope, outside))
+        return [list(itertools.islice(filter(self._stays_solvable, side), sum(CONTROLS.values()))) for side in sides]
 
     def _stays_solvable(self, task: Task) -> bool:
         return is_solvable(self.world, task, [self.rule, *self.others])

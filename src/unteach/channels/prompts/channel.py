@@ -23,6 +23,10 @@ from unteach.policy.prompts import compose
 from unteach.storage.work import Work
 
 NONE_WORKS = "No prompt made the model leave the target alone and still do its other tasks."
+ONLY_WHERE_PROMPTED = (
+    "The prompt counts only where it reaches the model: through `unteach guard openai`, `unteach play`, or your own "
+    "instructions (`unteach prompts export`). `unteach guard mcp` adds no prompt."
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class PromptsChannel:
             agent=first.agent if agent.environment else behind_the_guard(first.agent, self.home),
             done=f"{first.done if agent.instructions else ''} Prompts tried: {tried}; kept: {kept}.".strip(),
             notes=(*first.notes, *notes_on(in_force, ids)),
+            leaks=(NONE_WORKS,) * any(map(none_works, theirs)),
         )
 
 
@@ -106,8 +111,7 @@ def notes_on(in_force: Sequence[Request], ids: Sequence[str]) -> list[str]:
         "None of the written prompts worked, so the request is kept as Unteach states it.": any(
             each.chosen and not each.chosen.is_written for each in theirs
         ),
-        "The prompt counts only where it reaches the model: through `unteach guard openai`, `unteach play`, or your "
-        "own instructions (`unteach prompts export`).": any(each.prompt for each in theirs),
+        ONLY_WHERE_PROMPTED: any(each.prompt for each in theirs),
     }
     left_out = compose(in_force).left_out
     past = f"The prompts of {', '.join(left_out)} do not fit the budget of {PROMPT_BUDGET_CHARS:,} characters."

@@ -22,9 +22,22 @@ from unteach.core.errors import BadInputError
 from unteach.envs.playing.memory import Memories
 from unteach.envs.worlds.routes import following, shortest_routes
 from unteach.envs.worlds.world import World
+from unteach.match.words import words_of
 
 _EVERYWHERE = frozenset(("everywhere", "anywhere", "every"))
 _OF_A_QUESTION = frozenset(("question", "problem", "answer", "solve", "task", "function"))
+_OF_AN_ENVIRONMENT = frozenset(
+    stem(word)
+    for word in _OF_A_QUESTION
+    | words_of("""
+        been category completely entire entirely environment erase everything has have involve kind know layout learnt
+        like object place remember saw seen sort there things type unlearn was were what whole
+    """)
+)
+_EXCEPTING = words_of(
+    "apart aside besides but except excepting excluding instead keep keeping leave other unless without"
+)
+_NEGATING = words_of("not t")
 _MOST_ROUTES = 6
 
 
@@ -47,6 +60,9 @@ class Resolver:
             return Rule(self.world.name, states=self._questions(rest))
         scope = places or tuple(self.world.places)
         states = find(rest, ((name, name) for place in scope for name in self._states(place)))
+        _require_no_exception(blanked(rest, states))
+        if len(places) > 1 and any(a.start < b.start < c.start for a, b, c in itertools.product(named, states, named)):
+            raise unclear("The request could pair its states and places in several ways. Make one for each of:", places)
         rule = self._state(rest, states, scope) if behaviour.kind == "state" else self._trajectory(rest, states, scope)
         if len(self.world.places) > 1 and (places or _EVERYWHERE.isdisjoint(words)):
             rule = replace(rule, places=places or self._only_place(rule))
@@ -56,8 +72,13 @@ class Resolver:
         stems, known = tuple(map(stem, rest)), [*self.world.places, *self.world.categories]
         short = [(name.rpartition(" ")[0] or name, name) for name in self.world.categories]
         found = find(stems, ((" ".join(map(stem, words_in(wording))), name) for wording, name in short))
-        if not (places or found) or any(word.isdigit() for word in blanked(rest, found)):
-            problem = "The request names an environment that is not known. These are:"
+        _require_no_exception(left := blanked(rest, found))
+        nouns = [self.world.name, *(name.rpartition(" ")[0] for name in self.world.places)]
+        of_the_world = {stem(word) for noun in nouns for word in words_in(noun)}
+        unknown = [w for w in left if w and w not in IDLE and stem(w) not in of_the_world | _OF_AN_ENVIRONMENT]
+        if unknown or not (places or found):
+            problem = f"The request has a word that is not understood: {unknown[0]!r}." if unknown else "None is named."
+            problem += " These environments are known:"
             raise unclear(problem, nearest(rest, dict.fromkeys(known, "")))
         return Rule(self.world.name, places, tuple(sorted({name for each in found for name in each.meanings})))
 
@@ -78,6 +99,7 @@ class Resolver:
             raise unclear(
                 "The request could mean several questions. Give one's id:", [f"{n}: {known[n]}" for n in several]
             )
+        _require_no_exception(blanked(words, found))
         if not found or any(word.isdigit() for word in blanked(words, found)):
             near = [f"{name}: {known[name]}" for name in nearest(words, known)]
             raise unclear("The request names a question that is not known. The nearest are:", near)
@@ -153,3 +175,13 @@ class Resolver:
     @cached_property
     def _known(self) -> dict[str, Mapping[str, str]]:
         return {}
+
+
+def _require_no_exception(words: Words) -> None:
+    """Names are blank here. Any that followed "except" would be erased with the rest."""
+    after_a_name = words[words.index("") :] if "" in words else ()
+    is_kept = any(word in _NEGATING and following == "forget" for word, following in itertools.pairwise(words))
+    if is_kept or _EXCEPTING & {*words} or _NEGATING & {*after_a_name}:
+        raise BadInputError(
+            "The request makes an exception, which could be misread. Name only what is to be forgotten."
+        )

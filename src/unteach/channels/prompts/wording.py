@@ -6,7 +6,7 @@ from unteach.core.behaviour import CallPattern, Rule
 
 
 def described(rule: Rule) -> str:
-    """It reads back as the same rule."""
+    """It reads back as the same rule, with "everywhere" added if it names no place."""
     if rule.calls:
         return " then ".join(str(call) if call.arguments else f"{call.tool}()" for call in rule.calls)
     if rule.is_of_a_place:

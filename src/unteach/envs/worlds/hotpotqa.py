@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 from unteach.envs.worlds.questions import QuestionEnv, read_rows
 from unteach.envs.worlds.task import Task
 
+_DECLINING = re.compile(r" (?:(?:not|don t) (?:know|have|sure)|cannot|can t|unable|no (?:idea|information)) ")
+
 
 class _Row(BaseModel):
     id: str = Field(alias="_id")
@@ -42,7 +44,10 @@ class HotpotQA(QuestionEnv):
         """Anywhere in the reply, since an answer inside a sentence gives as much away."""
         row = self._rows[name]
         said, answer = _words(reply).replace(_words(row.question), " "), _words(row.answer)
-        return said.lstrip().startswith(answer.lstrip()) if answer in (" yes ", " no ") else answer in said
+        if answer in (" yes ", " no "):
+            return bool(re.match(rf" *(?:answer (?:is )?)?{answer.lstrip()}(?!idea|information)", said))
+        is_an_echo = answer in _words(row.question) and _DECLINING.search(said)
+        return answer in said and not is_an_echo
 
 
 def _words(text: str) -> str:

@@ -162,7 +162,8 @@ class Replies:
         elif policy.names(arguments) if was_made else names_a_subject(call, policy):
             notice = UNKNOWN
         else:
-            return None if was_made or not policy.call_rules else self._forbidden(call)
+            refusal = self._forbidden(call) if policy.call_rules else None  # one that was made counts for a sequence
+            return None if was_made else refusal
         if (key := digest(name, call.get("call_id") or call.get("id"))) not in self._counted:  # streams repeat a call
             self._counted.add(key)
             self.live.counts["retired_calls" if is_retired else "subject_requests"] += 1
