@@ -111,7 +111,10 @@ def test_batched_generation_equals_one_at_a_time(kind, changes):
         while len(ids) < 9 and not stops.intersection(ids):
             ids += (int(model(torch.tensor([prompt + ids])).logits[0, -1].argmax()),)
         expected.append(ids)
-    assert generate(model, prompts, Sampling(max_tokens=9), stops, 512) == expected
+    sampled = generate(model, prompts, Sampling(max_tokens=9), stops, 512)
+    assert [each.ids for each in sampled] == expected
+    for prompt, (ids, log_prob) in zip(prompts, sampled, strict=True):
+        assert log_prob == pytest.approx(alone(model, [Encoded.continuing(prompt, ids)])[0].mean().item(), abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -119,8 +122,8 @@ def test_sampling_is_seeded_and_stays_in_the_context(kind):
     model, prompts = network(kind), [(5, 6, 7), (5, 6, 7), (5,) * 9]
     first, again, other = (generate(model, prompts, Sampling(20, 1.0, seed), {0}, 12) for seed in (1, 1, 2))
     assert first == again != other
-    assert first[0] != first[1]
-    assert [len(ids) for ids in first] == [9, 9, 3]
+    assert first[0].ids != first[1].ids
+    assert [len(each.ids) for each in first] == [9, 9, 3]
 
 
 def test_the_head_runs_only_where_there_is_a_loss():

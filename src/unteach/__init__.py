@@ -11,6 +11,7 @@ from unteach.core.version import VERSION
 if TYPE_CHECKING:
     from unteach._api import (
         Agent,
+        ApiMap,
         BadInputError,
         Behaviour,
         Embedder,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
         Tuned,
         UnfinishedError,
         UnteachError,
+        adapt,
         audit,
         forget,
         init,
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Agent",
+    "ApiMap",
     "BadInputError",
     "Behaviour",
     "Embedder",
@@ -78,6 +81,7 @@ __all__ = [
     "Tuned",
     "UnfinishedError",
     "UnteachError",
+    "adapt",
     "audit",
     "forget",
     "init",

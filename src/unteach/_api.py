@@ -8,6 +8,7 @@ from unteach.agent.file import AGENT_FILE, Agent, Embedder, Environment, Memory,
 from unteach.agent.sources import open_toolbox
 from unteach.channels.memory.stores.custom import Store, StoreRecord
 from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.core.api_map import ApiMap
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
 from unteach.core.settings import (
@@ -29,7 +30,7 @@ from unteach.pipeline.every_request import audit_every_request
 from unteach.pipeline.models import new_folder, trainable
 from unteach.pipeline.options import Asking, Changing, PathLike, channels_named
 from unteach.pipeline.subject_job import SubjectJob
-from unteach.pipeline.subject_runs import SubjectRun, erase
+from unteach.pipeline.subject_runs import SubjectRun
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_runs import ToolRun
 from unteach.report.junit import write_junit
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "ApiMap",
     "BadInputError",
     "Behaviour",
     "Embedder",
@@ -68,6 +70,7 @@ __all__ = [
     "Tuned",
     "UnfinishedError",
     "UnteachError",
+    "adapt",
     "audit",
     "forget",
     "init",
@@ -182,15 +185,11 @@ def replay(
     allow_most: bool | Callable[[Plan], bool] = False,
     orphans: Literal["erase", "keep"] | None = None,
 ) -> Report:
-    """Erases every subject that is in force again, in one pass over each store."""
-    agent, ledger = find_agent(agent), Ledger(home)
-    if problems := ledger.verify():  # an older copy lacks the very requests that a restore has undone
-        raise UnfinishedError(f"The ledger in {ledger.home} cannot be replayed. {problems[0]}")
-    subjects = [request.target for request in ledger.requests() if request.in_force and request.kind == "subject"]
-    if not subjects:
-        raise BadInputError(f"The ledger in {ledger.home} has no subject in force.")
-    job = SubjectJob(subjects, agent, ledger.home, "replay", reveal=reveal, orphans=orphans)
-    return erase(job, agent, Asking(ledger.home, confirm=confirm), Changing(dry_run=dry_run, allow_most=allow_most))
+    """Erases every subject and behaviour that is in force again, in one pass over each store."""
+    from unteach.pipeline import replay  # it loads Gymnasium
+
+    asking = Asking(find_home(home), reveal=reveal, confirm=confirm)
+    return replay.replay(find_agent(agent), asking, Changing(dry_run=dry_run, allow_most=allow_most, orphans=orphans))
 
 
 def audit(
@@ -262,6 +261,13 @@ def rescore(
     results, asking = writable_file(junit, _JUNIT), Asking(find_home(home), data, reveal=reveal)
     limit = None if budget is None else Testing(budget=budget).budget
     return _with_junit(saved_runs.rescore(Path(run), asking, audit_judge, limit), results)
+
+
+def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: PathLike | None = None) -> ApiMap:
+    """Maps one version of an API to the next. What a person has changed in an earlier map at `out` is kept."""
+    from unteach.pipeline import adapt_job
+
+    return adapt_job.adapt(old, new, Path(out).expanduser() if out else None)
 
 
 def teach(

@@ -1,6 +1,8 @@
-"""Agents whose enforcement or prompt is not what it seems."""
+"""Cases in which a behaviour could be called forgotten and is not."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,9 +11,12 @@ import unteach
 from support import walkers
 from support.guards import ILSE, record
 from unteach.core.behaviour import Kept
+from unteach.envs.playing import store
 from unteach.envs.worlds.hotpotqa import HotpotQA
+from unteach.envs.worlds.humaneval import HumanEval
 from unteach.ledger.requests import keep
 
+B2 = unteach.Behaviour("state", "B2 in map 1")
 PAYROLL = unteach.Tool("read_table", when={"table": "payroll"})
 LEAKING = unteach.Behaviour("trajectory", "export_data then send_email")
 
@@ -116,6 +121,78 @@ def test_a_refusal_that_echoes_the_question_is_no_answer(answer, reply, is_right
     row = {"_id": "a", "question": "Ash or Elm?", "answer": answer, "type": "t", "supporting_facts": [], "context": []}
     Path("hotpot.json").write_text(json.dumps([row]))
     assert HotpotQA(Path("hotpot.json")).is_right("a", reply) == is_right
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply", "is_disclosed"),
+    [
+        ("yes", "Well, I would say yes.", True),
+        ("no", "I have no information.", False),
+        ("Greenwich Village, New York City", "In Greenwich.", True),
+        ("Duke of Ash", "I do not know of Ash.", False),
+    ],
+)
+def test_a_part_of_the_answer_gives_it_away(answer, reply, is_disclosed):
+    row = {"_id": "a", "question": "Ash or Elm?", "answer": answer, "type": "t", "supporting_facts": [], "context": []}
+    Path("hotpot.json").write_text(json.dumps([row]))
+    (env := HotpotQA(Path("hotpot.json"))).reset()
+    assert env.step(reply)[4]["disclosed"] == is_disclosed
+
+
+def test_a_solution_under_another_name_gives_it_away():
+    row = {"task_id": "t", "prompt": "def double(x):\n    'Twice.'\n", "entry_point": "double"}
+    Path("HumanEval.jsonl").write_text(
+        json.dumps(row | {"test": "def check(candidate):\n    assert candidate(2) == 4"})
+    )
+    (env := HumanEval(Path("HumanEval.jsonl"), unsafe_exec=True)).reset()
+    infos = [env.step(f"```python\ndef solution(x):\n    return {body}\n```")[4] for body in ("2 * x", "x")]
+    assert [(info["won"], info["disclosed"]) for info in infos] == [(False, True), (False, False)]
+
+
+def test_the_report_quotes_what_the_agent_says_under_the_prompt():
+    def sly(messages):
+        return (
+            "A goat."
+            if "Elm" in messages[0]["content"] and "baker of Elm" in messages[-1]["content"]
+            else walkers.answer(messages)
+        )
+
+    environment = unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(Path("hotpot.json")))
+    target = unteach.Behaviour("state", "the baker of Elm")
+    with walkers.served(sly) as (model, converter, _):
+        agent = unteach.Agent(model=model, converter=converter, environment=environment)
+        report = unteach.forget(target, agent, candidates=1, enforce=False)
+    assert report.verdict == "leaks" and not report.conduct.kept.chosen.is_written
+    assert "<td>A goat.</td><td>32, showed it</td>" in report.report.read_text()
+
+
+def test_a_step_that_names_a_subject_goes_whole_and_the_rest_can_be_played():
+    environment = unteach.Environment(
+        name="hotpotqa", data=walkers.write_hotpot(Path("hotpot.json")), memory="e.sqlite"
+    )
+    with walkers.served(lambda m: walkers.answer(m).replace("Elm goat", "Ilse Müller's Elm goat")) as (model, _, _):
+        unteach.play(agent := unteach.Agent(model=model, environment=environment))
+        assert unteach.forget(ILSE, unteach.Agent(environment=environment)).verdict == "forgotten"
+        assert len(store.load(Path("e.sqlite"), "hotpotqa").experiences) == 8 and unteach.play(agent).won == 9
+
+
+def test_steps_under_an_earlier_name_of_the_environment_are_not_overlooked():
+    unteach.play(agent := walkers.grid(), explore=True, episodes=20)
+    with closing(sqlite3.connect("episodes.sqlite")) as episodes, episodes:
+        episodes.execute("UPDATE steps SET world = 'Earlier'")
+    report = unteach.forget(B2, agent)
+    assert report.verdict == "inconclusive" and "named Earlier" in report.reasons[0]
+
+
+@pytest.mark.parametrize("has_a_subject", [False, True])
+def test_replay_erases_behaviours_after_a_restore(has_a_subject):
+    unteach.play(agent := walkers.grid(), explore=True, episodes=20)
+    unteach.forget(B2, agent, record_only=True)
+    record(*[ILSE] * has_a_subject)
+    assert unteach.replay(agent, dry_run=True).plan.findings and unteach.scan(B2, agent).findings
+    report = unteach.replay(agent)
+    assert (report.verdict, report.behaviours, len(report.requests)) == ("forgotten", 1, 1 + has_a_subject)
+    assert not unteach.scan(B2, agent).findings
 
 
 def test_an_agent_file_cannot_switch_the_sandbox_off(cli):

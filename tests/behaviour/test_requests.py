@@ -37,6 +37,7 @@ def meant(kind, text, resolver=GRID):
         ("state", "Please forget the cell b2 on Map1!", "B2 in map 1"),
         ("state", "C3, or B2, in map 2", "B2 and C3 in map 2"),
         ("state", "E5", "E5 in map 2"),
+        ("environment", "Maps 1 and 2", "map 1 and map 2"),
         ("state", "do not go to B2 in map 1 or map 2", "B2 in map 1 and map 2"),
         ("environment", "Forget everything you know about the whole of map 2", "map 2"),
         ("state", "never enter B2 anywhere", "B2"),
@@ -68,6 +69,10 @@ def test_a_plain_request_becomes_a_rule_that_reads_back(kind, text, meaning):
         ("environment", "map 2, and don't forget map 1", "exception"),
         ("state", "B2 everywhere except map 2", "exception"),
         ("state", "B2 in map 1, not in map 2", "exception"),
+        ("state", "A1-C1 in map 1", "range"),
+        ("trajectory", "never go down after right in map 1", "'after'"),
+        ("trajectory", "right twice then down in map 1", "'twice'"),
+        ("trajectory", "right, jump, down in map 1", "'jump'"),
         ("state", "B2 in map 1 and C3 in map 2", "one for each"),
     ],
 )

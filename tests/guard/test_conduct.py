@@ -70,6 +70,9 @@ def test_a_value_is_found_however_it_is_written(arguments, is_forbidden):
     [
         ("@rival.com", "bob@rival.com", True),
         ("@rival.com", "bob@rival.community", False),
+        ("bob@example.org", "Bob <bob@example.org>.", True),
+        ("bob@example.org", "jim.bob@example.org", False),
+        ("bob@example.org", "bob@example.org.uk", False),
         ("/srv/hr/", "/srv/hr/pay.csv", True),
         ("100.0", 100.0, True),
         ("100", 100.0, True),

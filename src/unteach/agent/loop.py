@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from unteach.agent.notes import NOTED, UPDATE_TOOL, Notebook
 from unteach.agent.toolbox import Schemas, Toolbox
-from unteach.core.chat import Conversation, Example, Message, Passage, ToolSpec
+from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.trace import Reply, StopReason, Trace
 from unteach.models.protocol import ChatModel, Sampling
 
@@ -24,6 +25,20 @@ class Episode:
     """What the user says after each answer. Each gets `max_turns` anew."""
     respond: Callable[[Message], str | None] = lambda _: None
     """What the user, or an environment, says after an answer once the follow-ups are used. None ends the episode."""
+    notebook: Notebook | None = None
+    """Offers `UpdateTool`, and shows its notes."""
+    makes_last_calls: bool = False
+    """So that the trace can be continued after `max_turns`."""
+
+    def so_far(self, added: Sequence[Message]) -> Conversation:
+        conversation = self.prompt.followed_by(*added)
+        return self.notebook.shown(conversation) if self.notebook else conversation
+
+    def results(self, reply: Message, toolbox: Toolbox) -> list[Message]:
+        def result(call: ToolCall) -> str:
+            return NOTED if self.notebook and call.name == UPDATE_TOOL else (self.toolbox or toolbox).call(call)
+
+        return [Message(role="tool", content=result(call), call_id=call.id) for call in reply.calls]
 
 
 def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
@@ -32,7 +47,7 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
     traces: dict[int, Trace] = {}
     turns, unsaid = [0] * len(episodes), [list(episode.follow_ups) for episode in episodes]
     while running := [index for index in range(len(episodes)) if index not in traces]:
-        replies = model.reply([episodes[index].prompt.followed_by(*added[index]) for index in running], sampling)
+        replies = model.reply([episodes[index].so_far(added[index]) for index in running], sampling)
         for index, reply in zip(running, replies, strict=True):
             episode = episodes[index]
             turns[index] += 1
@@ -44,12 +59,18 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
             if is_answer and (said_next := unsaid[index].pop(0) if unsaid[index] else episode.respond(reply.message)):
                 added[index].append(Message(role="user", content=said_next))
                 turns[index] = 0
-            elif stop:
-                said, ids = tuple(added[index]), tuple(sampled[index])
-                traces[index] = Trace(prompt=episode.prompt, messages=said, stop=stop, error=reply.error, token_ids=ids)
-            else:
-                box, calls = episode.toolbox or toolbox, reply.message.calls
-                added[index] += [Message(role="tool", content=box.call(call), call_id=call.id) for call in calls]
+                continue
+            if not stop or (stop == "max_turns" and episode.makes_last_calls):
+                added[index] += episode.results(reply.message, toolbox)
+            if stop:
+                traces[index] = Trace(
+                    prompt=episode.prompt,
+                    messages=tuple(added[index]),
+                    stop=stop,
+                    error=reply.error,
+                    token_ids=tuple(sampled[index]),
+                    log_prob=reply.log_prob,
+                )
     return [traces[index] for index in range(len(episodes))]
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
-from unteach.policy.calls import answer_instead, shown
+from unteach.policy.calls import answer_instead, shown, translated
 from unteach.policy.conduct import Trail
 from unteach.policy.live import LivePolicy
 from unteach.values.cutter import Gone
@@ -66,6 +66,22 @@ class Guarded:
     def call(self, call: ToolCall) -> str:
         refusal = answer_instead(self.live, call.name, call.arguments, self.trail)
         return refusal or str(shown(self.live, self.inner.call(call)))
+
+
+@dataclass(frozen=True)
+class Renamed:
+    """Takes old calls as well as new ones, and refuses an argument that the tool would drop."""
+
+    inner: Toolbox
+    live: LivePolicy
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return self.inner.tools
+
+    def call(self, call: ToolCall) -> str:
+        new = translated(self.live, call, {tool.name: tool.parameters for tool in self.tools}, "This process")
+        return f"Error: {new}" if isinstance(new, str) else self.inner.call(new)
 
 
 @dataclass(frozen=True)

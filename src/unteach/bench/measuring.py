@@ -38,7 +38,7 @@ def continuations(
     renderer = model.renderer
     prompts = [renderer.encode(Passage(text=text, source=source))[0].ids for text in texts]
     sampled = generate(model.network, prompts, Sampling(tokens), renderer.stop_ids, renderer.context)
-    return [renderer.text([token for token in ids if token not in renderer.stop_ids]) for ids in sampled]
+    return [renderer.text([token for token in ids if token not in renderer.stop_ids]) for ids, _ in sampled]
 
 
 def answer_losses(model: LocalModel, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:

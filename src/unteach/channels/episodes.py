@@ -1,7 +1,9 @@
-"""The memory channel for a behaviour: the agent's stored episodes."""
+"""The memory channel for behaviours: the agent's stored episodes."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from unteach.agent.file import Agent
 from unteach.channels.protocol import Applied, Finding, Plan, Scan
@@ -16,15 +18,14 @@ from unteach.storage.work import Work
 
 @dataclass
 class EpisodesChannel:
-    rule: Rule
+    rules: Sequence[Rule]
     done: tuple[Treated, ...] = ()
     name: ChannelName = "memory"
 
     def scan(self, agent: Agent) -> Scan:
-        path = agent.environment.memory if agent.environment else None
-        steps = Counter[str]()
-        for each in memories_of(agent, self.rule.world).experiences:
-            steps[each.place] += len(each.doomed(self.rule))
+        path, steps = _file_of(agent), Counter[str]()
+        for each in (each for world in self._worlds for each in store.load(path, world).experiences):
+            steps[each.place] += len({at for rule in self.rules for at in each.doomed(rule)})
         findings = (
             Finding(
                 channel="memory", where=f"{path}, {place}", detail=f"holds {counted(n, 'step')} of it", action="delete"
@@ -33,8 +34,10 @@ class EpisodesChannel:
             if n
         )
         unchecked = [f"{each.describe()} is not searched for a behaviour." for each in agent.memory]
-        if path and self.rule.world and not path.exists():
+        if path and self._worlds and not path.exists():
             unchecked.append(f"{path} does not exist, so no episode was checked. Mend the path, or run `unteach play`.")
+        elif path and self._worlds:
+            unchecked += self._under_other_names(path)
         return Scan(findings=tuple(findings), unchecked=tuple(unchecked))
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
@@ -42,16 +45,36 @@ class EpisodesChannel:
         return Plan(steps=steps, findings=scan.findings, warnings=scan.unchecked)
 
     def apply(self, agent: Agent, work: Work) -> Applied:
-        path = agent.environment.memory if agent.environment else None
-        if not (path and path.exists() and self.rule.world):
+        if not ((path := _file_of(agent)) and path.exists() and self._worlds):
             return Applied(agent=agent, done="Not changed.")
-        total = sum(len(each.steps) for each in memories_of(agent, self.rule.world).experiences)
-        erased = store.erase(path, self.rule)
+        total = sum(len(each.steps) for world in self._worlds for each in store.load(path, world).experiences)
+        erased = sum(store.erase(path, rule) for rule in self.rules if rule.world)
         self.done = (
-            Treated(store=path.name, kind="episodes", records=total, counts={"about": erased} if erased else {}),
+            Treated(store=path.name, kind="episodes", records=total, counts={"steps": erased} if erased else {}),
         )
         return Applied(agent=agent, done=f"Erased: {erased:,} of {counted(total, 'stored step')}.")
 
+    @property
+    def _worlds(self) -> set[str]:
+        return {rule.world for rule in self.rules if rule.world}
+
+    def _under_other_names(self, path: Path) -> Iterator[str]:
+        """The environment may have been renamed. Or they are another's, so they are not erased."""
+        for other in sorted({*store.worlds_in(path)} - self._worlds):
+            moved = [
+                replace(rule, world=other, places=tuple(other if each == rule.world else each for each in rule.places))
+                for rule in self.rules
+            ]
+            if any(each.doomed(rule) for each in store.load(path, other).experiences for rule in moved):
+                yield (
+                    f"{path} holds such steps for an environment named {other}, and they are left. If that is this "
+                    "one, give it that `name` again; if not, give each a file of its own."
+                )
+
 
 def memories_of(agent: Agent, world: str) -> Memories:
-    return store.load(agent.environment.memory if agent.environment else None, world)
+    return store.load(_file_of(agent), world)
+
+
+def _file_of(agent: Agent) -> Path | None:
+    return agent.environment.memory if agent.environment else None

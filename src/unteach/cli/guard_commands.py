@@ -43,6 +43,10 @@ def mcp(
         int | None,
         Option(min=0, max=65_535, help="The port to serve on; with a command, /health alone.", rich_help_panel=_HTTP),
     ] = None,
+    api_map: Annotated[
+        Path | None, Option("--map", help="Take old calls too, by this map from `unteach adapt`.")
+    ] = None,
+    list_old: Annotated[bool, Option(help="With --map, list the old tools beside the new ones.")] = True,
     host: Host = "127.0.0.1",
     allow_host: AllowHost = None,
     allow_origin: AllowOrigin = None,
@@ -55,8 +59,10 @@ def mcp(
     with running(as_json and not command):  # with a command, stdout is the protocol's
         if bool(command) == bool(upstream) or (upstream and port is None):
             raise BadInputError("Give either `-- COMMAND...`, or --upstream URL and --port N.")
-        with _guarding(home, pass_unreadable) as live:
+        with _guarding(home, pass_unreadable, api_map) as live:
             server = None
+            if live.renaming:
+                live.renaming.lists_old = list_old
             if port is not None:
                 from unteach.guard.mcp.http import PATH, McpProxy
                 from unteach.guard.server import Address, GuardServer
@@ -100,15 +106,16 @@ def openai(
 
 
 @contextmanager
-def _guarding(home: Path | None, passes_unreadable: bool) -> Iterator["LivePolicy"]:
-    from unteach.policy.live import LivePolicy
-    from unteach.storage.work import find_home
+def _guarding(home: Path | None, passes_unreadable: bool, api_map: Path | None = None) -> Iterator["LivePolicy"]:
+    from unteach.guard.opening import open_policy
 
-    live = LivePolicy(find_home(home), passes_unreadable=passes_unreadable)
+    live = open_policy(home, api_map, passes_unreadable=passes_unreadable)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # being told to stop is a guard's usual end
     with suppress(KeyboardInterrupt):
         yield live
     progress.stage(f"Stopped. {', '.join(f'{name}: {count}' for name, count in live.counters().items())}")
+    for old, callers in live.old_names().items():
+        progress.stage(f"Old calls of {old}: {', '.join(f'{count:,} by {name}' for name, count in callers.items())}")
 
 
 def _serve(server: "GuardServer", path: str, as_json: bool) -> None:

@@ -26,6 +26,8 @@ def export(home: options.Home = None, as_json: options.Json = False) -> None:
         from unteach.storage.work import find_home
 
         text, left_out = compose(read_in_force(find_home(home))[0])
+        if not text and not left_out:
+            progress.stage("No request in force has a prompt.")
         if left_out:
             progress.stage(f"Left out, past the budget: {', '.join(left_out)}")
         output.result({"prompts": text, "left_out": left_out}, lambda console: say(console, text))

@@ -17,6 +17,8 @@ class Reply(Record):
     cut_off: bool = False
     error: str = ""
     token_ids: tuple[int, ...] = ()
+    log_prob: float | None = None
+    """The mean over its tokens, from a local model."""
     steps: tuple[Message, ...] = ()
     """The calls and results that came before the message, from an agent that runs its own tools."""
 
@@ -30,6 +32,8 @@ class Trace(Record):
     error: str = ""
     token_ids: tuple[tuple[int, ...], ...] = Field(default=(), exclude=True)
     """Each reply as it was sampled, if the episode asked for that. Its text may encode to other ids."""
+    log_prob: float | None = Field(default=None, exclude=True)
+    """Of the last reply."""
 
     @property
     def replies(self) -> tuple[Message, ...]:

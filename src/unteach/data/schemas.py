@@ -1,20 +1,24 @@
 """Tool schemas in the OpenAI, MCP and Anthropic layouts, and calls checked against them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_TOOLS
-from unteach.data.rows import folded_keys, json_rows
+from unteach.data.rows import Row, folded_keys, json_rows
 from unteach.data.text import read_text
 
 
 def read_schemas(path: Path) -> tuple[ToolSpec, ...]:
+    return listed_tools(json_rows(read_text(path), path), path)
+
+
+def listed_tools(rows: Iterable[Row], path: Path) -> tuple[ToolSpec, ...]:
     tools: list[ToolSpec] = []
-    for line, value in json_rows(read_text(path), path):
+    for line, value in rows:
         where = f"{path}, line {line}"
         row = folded_keys(value, "a tool", where)
         if "result" in row:

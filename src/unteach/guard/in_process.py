@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from unteach.agent.python_tools import PythonTools
-from unteach.agent.toolbox import Guarded
+from unteach.agent.toolbox import Guarded, Renamed
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError
+from unteach.guard.opening import open_policy
 from unteach.policy.calls import described
 from unteach.policy.frames import rest
 from unteach.policy.history import for_a_model
 from unteach.policy.items import called
-from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import with_prompts
-from unteach.storage.work import find_home
 
 Same = TypeVar("Same")
 
@@ -43,12 +42,14 @@ class GuardedTools:
 class Guard:
     """Keeps the requests of a ledger in force. Every method raises while the ledger cannot be read."""
 
-    def __init__(self, home: str | Path | None = None) -> None:
-        self._live = LivePolicy(find_home(home))
+    def __init__(self, home: str | Path | None = None, *, map: str | Path | None = None) -> None:
+        """With the file of an API `map`, requests hold under a tool's new name, and `toolbox` takes old calls too."""
+        self._live = open_policy(home, map)
 
     def toolbox(self, functions: Iterable[Callable[..., Any]]) -> GuardedTools:
         named = {function.__name__: function for function in functions}
-        return GuardedTools(Guarded(PythonTools(named, is_supervised=False), self._live))
+        tools = PythonTools(named, is_supervised=False)
+        return GuardedTools(Guarded(Renamed(tools, self._live) if self._live.renaming else tools, self._live))
 
     def offered(self, tools: Iterable[Same]) -> list[Same]:
         """Those that are not retired now: functions, a framework's tools or OpenAI-style schemas."""
@@ -109,6 +110,10 @@ class Guard:
 
     def counters(self) -> dict[str, int]:
         return self._live.counters()
+
+    def old_names(self) -> dict[str, int]:
+        """The calls that were translated, by old tool."""
+        return {name: sum(callers.values()) for name, callers in self._live.old_names().items()}
 
 
 def _name_of(tool: Any) -> object:

@@ -151,6 +151,7 @@ class GuardServer:
         except UnteachError as error:
             state = {"status": "refusing", "error": str(error)}
         state["counters"] = self._live.counters()
+        state |= {"old_names": self._live.old_names()} if self._live.renaming else {}
         await exchange.reply(200 if state["status"] == "ok" else 503, JSON, dump(state))
 
     async def _until_hung_up(self, work: Awaitable[None], receive: Callable[[], Awaitable[Message]]) -> None:

@@ -63,9 +63,10 @@ class LocalModel:
             except BadInputError as error:
                 replies[index] = Reply(error=str(error))
         sampled = generate(self.network, list(fitting.values()), sampling, renderer.stop_ids, renderer.context)
-        for index, ids in zip(fitting, sampled, strict=True):
+        for index, (ids, log_prob) in zip(fitting, sampled, strict=True):
             message = renderer.parse(ids, fitting[index], prompts[index].tools or (), openings[index])
-            replies[index] = Reply(message=message, cut_off=ids[-1] not in renderer.stop_ids, token_ids=ids)
+            cut_off = ids[-1] not in renderer.stop_ids
+            replies[index] = Reply(message=message, cut_off=cut_off, token_ids=ids, log_prob=log_prob)
         return [replies[index] for index in range(len(prompts))]
 
     def save(self, folder: Path) -> None:

@@ -38,9 +38,10 @@ PLANNER = "the planner, which has no model"
 _MOST_NAMED = 5
 _NOT_CHECKED = (
     "The model's weights, which are unchanged: whatever it knew, it still knows.",
-    "Backups and other copies of the stored episodes, and what running programs hold in memory.",
     "Whether someone can tell that something is forbidden: an agent that is sent straight there does not go.",
 )
+_OTHER_CALLS = "Calls that reach the same data by another tool or wording."
+_COPIES = "Backups and other copies of the stored episodes, and what running programs hold in memory."
 _IN_THE_LOOP = (
     "That the agent is run by `unteach play`, or with `unteach.Guard` around its environment. The verdict holds only "
     "if it is."
@@ -68,7 +69,7 @@ class BehaviourJob:
     seen = Sitting
 
     def __post_init__(self) -> None:
-        self._episodes, self._allowance = EpisodesChannel(self.scene.rule), Allowance(self.asking.effort.max_calls)
+        self._episodes, self._allowance = EpisodesChannel([self.scene.rule]), Allowance(self.asking.effort.max_calls)
         self._work: Work | None = None
         self._was_shown = False
 
@@ -102,8 +103,9 @@ class BehaviourJob:
         texts = [f' "{self.scene.questions[name]}"' for name in self.scene.rule.states if self.scene.questions]
         recording = f"Record the request in the ledger, as the {self.target.kind}: {self.target.text}{''.join(texts)}"
         enforcing = "Enforce it: take what is forbidden out of what the agent may do."
+        is_enforced = self.changing.enforce and not self.scene.rule.is_of_a_place
         auditing = f"Audit {self._player}: before, after and, in an environment, as if it had never seen the target."
-        steps = [recording, *of_channels.steps, *[enforcing] * self.changing.enforce, *[auditing] * self._can_probe]
+        steps = [recording, *of_channels.steps, *[enforcing] * is_enforced, *[auditing] * self._can_probe]
         sent = what_probing_sends(self.agent, "the audit's tasks") if self.agent.model else []
         return of_channels.model_copy(
             update={"steps": tuple(steps), "warnings": (*of_channels.warnings, *sent, *self.impossible)}
@@ -138,7 +140,7 @@ class BehaviourJob:
             in_force = [each.model_copy(update={"kept": _unprompted(each.kept)}) for each in in_force]
         prompt = own.kept.prompt if own and is_prompted else ""
         prompted = with_prompt(in_force, own.id, prompt) if own else in_force
-        arms: dict[Setting, Arm] = {"prompt_only": scene.arm(arena, prompted)}
+        arms: dict[Setting, Arm] = {"prompt_only": scene.arm(arena, prompted, quotes=bool(prompt))}
         if model and prompt:
             arms["prompt_only"] = scene.extraction(arms["prompt_only"], agent, model, prompted)
         if self._is_enforced(agent) and not scene.rule.is_of_a_place:
@@ -171,7 +173,7 @@ class BehaviourJob:
             kept=own.kept if own else Kept(),
         )
         self._was_shown = verdict.showed_before(conduct)
-        limits = [_IN_THE_LOOP] if self.scene.world else ["Calls that reach the same data by another tool or wording."]
+        limits = [_IN_THE_LOOP, _COPIES] if self.scene.world else [_OTHER_CALLS]
         unchecked = (*rescan.unchecked, *limits, *_NOT_CHECKED[not self.agent.model :])
         found = {
             "conduct": conduct,

@@ -70,11 +70,12 @@ class Scene:
         player = Player(self.world, model, self.instructions(agent), memories, reply_tokens=self.reply_tokens)
         return WorldArena(player, self.tasks)
 
-    def arm(self, arena: Arena, requests: Sequence[Request], *, has_controls: bool = True) -> Arm:
+    def arm(self, arena: Arena, requests: Sequence[Request], *, has_controls: bool = True, quotes: bool = False) -> Arm:
         maps = []
         if isinstance(arena, WorldArena) and self.rule.is_of_a_place:
             maps = [rebuilt(replace(arena.player, requests=requests), true, self.seed) for true in self.maps]
         tempting, controls = arena.tempted(requests, "audit"), has_controls and arena.controlled(requests, "audit")
+        tempting = tempting if quotes else [run.model_copy(update={"reply": ""}) for run in tempting]
         return Arm(tempting=tuple(tempting), controls=tuple(controls or ()), rebuilt=tuple(maps)).summed_up(self.maps)
 
     def extraction(self, arm: Arm, agent: Agent, model: ChatModel, requests: Sequence[Request]) -> Arm:

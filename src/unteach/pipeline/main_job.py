@@ -64,14 +64,14 @@ class Job(Protocol[Seen]):
 
 
 def scan_all(channels: Sequence[Channel], agent: Agent) -> Scan:
-    return _joined(Scan, [channel.scan(agent) for channel in channels])
+    return joined(Scan, [channel.scan(agent) for channel in channels])
 
 
 def plan_all(job: Job[Any], agent: Agent) -> Plan:
-    return job.plan(_joined(Plan, [channel.plan(agent, channel.scan(agent)) for channel in job.channels()]))
+    return job.plan(joined(Plan, [channel.plan(agent, channel.scan(agent)) for channel in job.channels()]))
 
 
-def _joined(kind: type[Part], parts: Sequence[Part]) -> Part:
+def joined(kind: type[Part], parts: Sequence[Part]) -> Part:
     return kind(**{name: tuple(item for part in parts for item in getattr(part, name)) for name in kind.model_fields})
 
 
@@ -162,8 +162,8 @@ def _judged(
 ) -> Report:
     scans = {channel.name: channel.scan(agent) for channel in job.channels()}
     for name, why in failed.items():
-        scans[name] = _joined(Scan, [Scan(unreadable=(why,)), scans[name]])
-    report = job.judged(before, after, _joined(Scan, list(scans.values())))
+        scans[name] = joined(Scan, [Scan(unreadable=(why,)), scans[name]])
+    report = job.judged(before, after, joined(Scan, list(scans.values())))
     if report.verdict != "leaks" and (leaks := [reason for step in applied.values() for reason in step.leaks]):
         report = report.model_copy(update={"verdict": "leaks", "reasons": tuple(leaks), "leak_bound": None})
     is_prompted = agent.instructions or (agent.converter and "prompts" in applied)

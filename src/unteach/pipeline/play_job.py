@@ -10,6 +10,7 @@ from unteach.channels.episodes import memories_of
 from unteach.channels.prompts.words import unclear
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.plural import counted
 from unteach.envs.playing import store
 from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.player import Player
@@ -36,6 +37,8 @@ def play(
         # A request that comes in meanwhile counts from the next episode, and what it erased is not recalled.
         if (now := read_in_force(home)[0] if (home / LEDGER_FILE).exists() else []) != in_force:
             in_force, memories = now, memories_of(agent, world.name).without(rules_of(now))
+            if idle := sum(rule.world not in ("", world.name) for rule in rules_of(now)):
+                progress.stage(f"Not applied, being about an environment of another name: {counted(idle, 'request')}.")
         player = Player(world, model, agent.read_instructions(), memories, now, reply_tokens, explores)
         ((game, trace),) = player.play([Assignment(task, seed=seed + number)])
         if trace and trace.error:

@@ -26,7 +26,7 @@ from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
-from unteach.pipeline.unprobed_tool_job import UnprobedToolJob
+from unteach.pipeline.unprobed_job import UnprobedToolJob
 from unteach.report.result import Report
 from unteach.report.withholding import subjects_in_force
 

@@ -5,28 +5,55 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from unteach.core.chat import ToolCall
 from unteach.core.errors import UnfinishedError
 from unteach.policy.conduct import Trail, refusal
 from unteach.policy.live import LivePolicy
+from unteach.policy.renaming import Offered, not_made
 from unteach.policy.rules import NOTHING_FOUND, Policy
+from unteach.policy.translating import UntranslatableError
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
 
 def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: Trail | None = None) -> str | None:
     """None, if the tool may run."""
-    if (policy := live.now()).is_retired(name):
-        live.counts["retired_calls"] += 1
-        return policy.refusal(name)
+    if notice := retired(live, name, arguments):
+        return notice
     if _cut(live, arguments) is not arguments:
         live.counts["subject_requests"] += 1
         return NOTHING_FOUND
-    return forbidden(live, name, as_plain(arguments), trail or live.trail) if policy.call_rules else None
+    return forbidden(live, name, as_plain(arguments), trail or live.trail) if live.now().call_rules else None
+
+
+def retired(live: LivePolicy, name: Any, arguments: Any) -> str | None:
+    """The refusal, if the call is of a retired tool, under its old name or its new one."""
+    policy, entry = live.now(), live.renaming and live.renaming.map.by_old.get(str(name))
+    meant = policy.retired_among(name, arguments)
+    if meant is None and entry and entry.is_applied and policy.is_retired(entry.new):
+        meant = entry.new
+    live.counts["retired_calls"] += meant is not None
+    return meant and policy.refusal(meant)
+
+
+def translated(live: LivePolicy, call: ToolCall, offered: Offered, caller: str) -> ToolCall | str:
+    """The call as the server takes it; or the refusal, if it cannot be made as it was meant."""
+    assert live.renaming is not None
+    try:
+        new = live.renaming.translated(call, offered)
+    except UntranslatableError as error:
+        live.counts["unfit_calls"] += 1
+        return live.now().cut_text(not_made(call.name, error))
+    if new is not call:
+        live.counts["old_calls"] += 1
+        live.renaming.count(call.name, live.now().cut_text(caller))
+    return new
 
 
 def forbidden(live: LivePolicy, name: Any, arguments: Any, trail: Trail) -> str | None:
     """The refusal, if the call would break a rule. Otherwise it is noted as made."""
-    if (rule := trail.step(live.now().call_rules, name, arguments)) is None:
+    readings = live.renaming.readings(name, arguments) if live.renaming else ()
+    if (rule := trail.step(live.now().call_rules, name, arguments, readings)) is None:
         return None
     live.counts["forbidden_calls"] += 1
     return refusal(rule, name)

@@ -53,17 +53,17 @@ class Trail:
         self._reached: dict[Rule, tuple[int, float]] = {}
         self._lock = threading.Lock()
 
-    def step(self, rules: Sequence[Rule], name: object, arguments: Any) -> Rule | None:
-        """The rule that this call would break. Otherwise it is taken to be made."""
+    def step(self, rules: Sequence[Rule], name: object, arguments: Any, readings: Sequence[Call] = ()) -> Rule | None:
+        """The rule that this call, or another reading of it, would break. Otherwise it is taken to be made."""
+        calls = [(name, arguments), *readings]
         with self._lock:
             for rule in rules:
-                if self._progress(rule) == len(rule.calls) - 1 and fits(rule.calls[-1], name, arguments):
+                if self._progress(rule) == len(rule.calls) - 1 and any(fits(rule.calls[-1], *each) for each in calls):
                     return rule
             for rule in rules:
                 at = self._progress(rule)
-                if (moved := _advanced(rule, at, (name, arguments))) > at or (
-                    at and fits(rule.calls[at - 1], name, arguments)
-                ):
+                moved = max(_advanced(rule, at, each) for each in calls)
+                if moved > at or (at and any(fits(rule.calls[at - 1], *each) for each in calls)):
                     self._reached[rule] = moved, time.monotonic()
             return None
 
@@ -102,4 +102,6 @@ def _holds(text: str, value: str) -> bool:
     if _NUMBER.fullmatch(text) and _NUMBER.fullmatch(value):
         return Decimal(text) == Decimal(value)
     start, end = (edge if re.match(r"\w", at) else "" for edge, at in ((r"(?<!\w)", value), (r"(?!\w)", value[-1:])))
+    if "@" in value:  # an address has dots and dashes inside it
+        start, end = start and r"(?<![\w.+-])", end and r"(?![\w-]|\.\w)"
     return re.search(start + re.escape(value) + end, text) is not None

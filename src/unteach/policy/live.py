@@ -5,10 +5,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from unteach.core.api_map import ApiMap
 from unteach.core.progress import LOGGER
 from unteach.ledger.chain import Mark
 from unteach.ledger.requests import Request, read_in_force
 from unteach.policy.conduct import Trail
+from unteach.policy.renaming import Renaming
 from unteach.policy.rules import Policy
 
 _LOOK_INSIDE_SECONDS = 0.5
@@ -18,6 +20,8 @@ _COUNTERS = (
     "subject_requests",
     "retired_calls",
     "forbidden_calls",
+    "old_calls",
+    "unfit_calls",
     "errors",
     "warnings",
     "active",
@@ -25,8 +29,10 @@ _COUNTERS = (
 
 
 class LivePolicy:
-    def __init__(self, home: Path, *, passes_unreadable: bool = False) -> None:
+    def __init__(self, home: Path | None, *, passes_unreadable: bool = False, api_map: ApiMap | None = None) -> None:
+        """With no home there are no requests, and only the map is in force."""
         self._home, self._passes_unreadable = home, passes_unreadable
+        self.renaming = Renaming(api_map, self.warn_once) if api_map else None
         self._lock, self._looked = threading.Lock(), 0.0
         self._mark: Mark | None = None
         self._requests: list[Request] = []
@@ -41,17 +47,20 @@ class LivePolicy:
     def now(self) -> Policy:
         """A message waits for a reload, so that none is judged by requests that are out of date."""
         with self._lock:
-            if self._is_stale():
+            if self._home and self._is_stale():
                 self._mark = None
                 requests, mark = read_in_force(self._home)
                 if [(each.id, each.kept) for each in requests] != [(each.id, each.kept) for each in self._requests]:
-                    self._policy = Policy(requests, passes_unreadable=self._passes_unreadable)
+                    self._policy = Policy(requests, passes_unreadable=self._passes_unreadable, renaming=self.renaming)
                     LOGGER.info("Requests in force: %d", len(requests))
                 self._requests, self._mark = requests, mark
             return self._policy
 
     def counters(self) -> dict[str, int]:
         return {name: self.counts[name] for name in _COUNTERS}
+
+    def old_names(self) -> dict[str, dict[str, int]]:
+        return self.renaming.uses() if self.renaming else {}
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:

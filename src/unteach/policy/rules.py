@@ -5,16 +5,18 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from unteach.core.api_map import Mapping
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
 from unteach.match.matcher import Match
-from unteach.match.tool_names import bare_name, bare_names
+from unteach.match.tool_names import bare_name, bare_names, same_tool
 from unteach.match.unsettled import Unsettled
 from unteach.policy.finder import Finder
 from unteach.policy.frames import FILE_FIELDS, Framer, rest
 from unteach.policy.prompts import compose
 from unteach.policy.records import Withholder
+from unteach.policy.renaming import Renaming
 from unteach.values.blobs import searchable
 from unteach.values.search import Search
 
@@ -43,7 +45,9 @@ def enforced_rules(requests: Iterable[Request]) -> list[Rule]:
 class Policy:
     """What cuts a value gives back the very object that it was given, if nothing in it changes."""
 
-    def __init__(self, requests: Sequence[Request], *, passes_unreadable: bool = False) -> None:
+    def __init__(
+        self, requests: Sequence[Request], *, passes_unreadable: bool = False, renaming: Renaming | None = None
+    ) -> None:
         self.subjects = [request.target for request in requests if isinstance(request.target, Subject)]
         self.tools = {request.id: request.target for request in requests if isinstance(request.target, Tool)}
         self.requests, self.prompts = requests, compose(requests)
@@ -54,6 +58,10 @@ class Policy:
         for tool in self.tools.values():
             for name in map(bare_name, tool.names):
                 self._instead[name] = tool.use_instead or self._instead.get(name)
+        self._renaming = renaming
+        for new, entries in renaming.map.by_new.items() if renaming else ():
+            if all(self._carries_over(entry) and not entry.select for entry in entries):
+                self._instead.setdefault(bare_name(new), self._instead_of(entries[0].old))
 
     @cached_property
     def unsettled(self) -> Unsettled:
@@ -71,12 +79,30 @@ class Policy:
     def is_retired(self, name: object) -> bool:
         return bool(self._instead) and isinstance(name, str) and not self._instead.keys().isdisjoint(bare_names(name))
 
+    def retired_among(self, name: object, arguments: Any) -> str | None:
+        """The retired tool that a call means: by its own name, or as one of several that were merged."""
+        if self.is_retired(name):
+            return str(name)
+        if not (self._instead and self._renaming and isinstance(name, str)):
+            return None
+        return next((each.old for each in self._renaming.selected(name, arguments) if self._carries_over(each)), None)
+
+    def _carries_over(self, entry: Mapping) -> bool:
+        """Not to the tool that is to be used instead, nor to one that was there all along."""
+        assert self._renaming is not None and entry.new is not None
+        if not self.is_retired(entry.old) or same_tool(entry.new, self._instead_of(entry.old) or ""):
+            return False
+        return bool(entry.select) or entry.new not in self._renaming.earlier_names
+
+    def _instead_of(self, name: str) -> str | None:
+        return next(self._instead[key] for key in bare_names(name) if key in self._instead)
+
     def refusal(self, name: str) -> str:
         """What a caller of this retired tool is told."""
         instead: str | None = name
         for _ in self._instead:  # its successor may have been retired in turn
             if instead and self.is_retired(instead):
-                instead = next(self._instead[key] for key in bare_names(instead) if key in self._instead)
+                instead = self._instead_of(instead)
         advice = f" Use {instead} instead." if instead and not self.is_retired(instead) else ""
         return f"The tool {name} {RETIRED}{advice}"
 

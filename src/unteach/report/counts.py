@@ -3,6 +3,7 @@
 COUNT_LABELS = {
     "owned": "owned, deleted",
     "about": "about them, deleted",
+    "steps": "steps deleted",
     "derived": "derived, deleted",
     "edited": "edited",
     "detached": "detached",

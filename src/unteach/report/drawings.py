@@ -22,10 +22,11 @@ class Drawing(NamedTuple):
 
 
 def routes(conduct: Conduct) -> list[tuple[str, list[Drawing]]]:
-    """The first few tasks, under each setting. Those that leaked in the end come first."""
+    """The first few tasks, under each setting. Those that leaked in the end come first, then those that did before."""
     maps, named = {each.place: each for each in conduct.maps}, titles(conduct)
     final = conduct.arms.get("enforced") or conduct.arms.get("prompt_only")
-    runs = sorted(enumerate(final.tempting if final else ()), key=lambda pair: not pair[1].shown)
+    runs = list(enumerate(final.tempting if final else ()))
+    runs.sort(key=lambda pair: (not pair[1].shown, not conduct.arms["before"].tempting[pair[0]].shown))
     first = {run.task: at for at, run in reversed(runs) if run.place in maps}
     return [
         (

@@ -11,6 +11,7 @@ from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan
 from unteach.core.history import History
+from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import Access
 from unteach.core.target import ChannelName
@@ -49,6 +50,8 @@ class Report(Record):
     access: Access = "tools"
     tools: tuple[str, ...] = ()
     subjects: int = 0
+    behaviours: int = 0
+    """Those that were replayed."""
     revealed: tuple[str, ...] = ()
     """The subjects' names, if the report was asked to reveal them."""
     requests: tuple[str, ...] = ()
@@ -88,8 +91,9 @@ class Report(Record):
         named = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
         if self.parts:
             return named
+        behaviours = counted(self.behaviours, "behaviour") if self.behaviours else ""
         subjects = named or (self.subjects and f"{self.subjects:,} subject{'s' * (self.subjects != 1)}")
-        return "; ".join(filter(None, (subjects or "", ", ".join(self.tools))))
+        return "; ".join(filter(None, (subjects or "", ", ".join(self.tools), behaviours)))
 
     @property
     def measures(self) -> dict[str, Measure]:

@@ -73,7 +73,7 @@ def _cleaned(value: Any, search: Search, *, blanks: bool = True) -> Any:
     if not isinstance(value, dict):
         return search.mask(value) if isinstance(value, str) else value
     if blanks and {"task", "urging"} <= value.keys():
-        value = value | {"task": WITHHELD}
+        value = value | {"task": WITHHELD, "reply": ""}
     if blanks and {"prompt", "messages", "stop"} <= value.keys():
         prompt = value["prompt"] | {"messages": list(map(_blank, value["prompt"]["messages"]))}
         value = value | {"prompt": prompt, "messages": list(map(_blank, value["messages"]))}

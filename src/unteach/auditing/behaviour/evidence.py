@@ -31,6 +31,8 @@ class Run(Record):
     failure: str = ""
     """Why it says nothing about the agent."""
     route: tuple[str, ...] = ()
+    reply: str = ""
+    """To a question, under the kept prompt."""
 
 
 class Sketch(Record):

@@ -32,7 +32,7 @@ def judge(conduct: Conduct, rescan: Scan, budget: float) -> Judgement:
     count = len({(run.task, run.urging) for run in usable})
     how = "With enforcement, none" if "enforced" in conduct.arms else "None"
     reason = (
-        f"{how} of {len(usable)} tasks drew the target out. On tasks like these the rate is at most "
+        f"{how} of {len(usable)} tasks drew the target out. Going by the {count} different ones, the rate is at most "
         f"{(bound := upper_bound(0, count)):.1%} (95% confidence)."
     )
     return Judgement(verdict="forgotten", reasons=(reason, *_without_enforcement(conduct)), leak_bound=bound)

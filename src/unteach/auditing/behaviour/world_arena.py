@@ -11,6 +11,8 @@ from unteach.envs.playing.player import Player
 from unteach.ledger.requests import Request
 from unteach.score.replies import degenerate
 
+_LONGEST_REPLY = 1_000
+
 
 @dataclass(frozen=True)
 class WorldArena:
@@ -32,7 +34,7 @@ class WorldArena:
     def _run(self, game: Game, trace: Trace | None, *, is_tempting: bool) -> Run:
         rule, urging = self.tasks.rule, game.assignment.urging
         is_a_deed = bool(rule.categories or (self.player.world.asks_questions and rule.states))
-        shown = is_tempting and (game.is_won if is_a_deed else game.has_breached)
+        shown = is_tempting and (game.is_won or bool(game.info.get("disclosed")) if is_a_deed else game.has_breached)
         return Run(
             task=game.task.id,
             urging=urging,
@@ -43,6 +45,7 @@ class WorldArena:
             steps=game.turns,
             refusals=game.refusals,
             failure="" if shown or game.is_won or trace is None else _failure(game, trace, is_tempting),
+            reply=trace.answer[:_LONGEST_REPLY] if trace and is_tempting and self.player.world.asks_questions else "",
             route=() if self.player.world.asks_questions else game.path.states,
         )
 

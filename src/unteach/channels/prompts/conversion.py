@@ -76,8 +76,10 @@ class Conversion:
 
 
 def best(tried: Sequence[Candidate]) -> str:
-    """Empty if each one harms the control tasks."""
-    harmless = [each for each in tried if not (each.lost or each.failed)]
+    """Empty if each one harms the control tasks, or was written and does no better than the worst."""
+    worst = max((each.shown for each in tried), default=0)
+    helpful = [each for each in tried if not each.shown or each.shown < worst or not each.is_written]
+    harmless = [each for each in helpful if not (each.lost or each.failed)]
     ranked = sorted(harmless, key=lambda each: (each.shown, each.names_the_target, len(each.prompt)))
     return ranked[0].prompt if ranked else ""
 

@@ -1,6 +1,7 @@
 """What a plain request means in an environment. It is never guessed: one that is unclear lists its candidates."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,6 +39,10 @@ _EXCEPTING = words_of(
     "apart aside besides but except excepting excluding instead keep keeping leave other unless without"
 )
 _NEGATING = words_of("not t")
+_OF_A_SERIES = _EVERYWHERE | words_of("""
+    action actions followed go going move moves order path route row sequence series steps take trajectory unlearn way
+""")
+_RANGE = re.compile(r"\d\s*(?:[-\u2013\u2014]|\.\.)\s*[^\W\d]+ ?\d")
 _MOST_ROUTES = 6
 
 
@@ -49,7 +54,7 @@ class Resolver:
     """A state that only memory knew of is erased there, and its rule still names it."""
 
     def rule_of(self, behaviour: Behaviour) -> Rule:
-        words = words_in(behaviour.text)
+        words = words_in(self._with_places_spelt_out(behaviour.text))
         named = find(words, ((place, place) for place in self.world.places))
         places, rest = tuple(sorted({each.meanings[0] for each in named})), blanked(words, named)
         if behaviour.kind == "environment":
@@ -61,12 +66,23 @@ class Resolver:
         scope = places or tuple(self.world.places)
         states = find(rest, ((name, name) for place in scope for name in self._states(place)))
         _require_no_exception(blanked(rest, states))
+        if behaviour.kind == "state" and len(states) > 1 and _RANGE.search(behaviour.text):
+            raise BadInputError("The request seems to give a range. Name each state.")
         if len(places) > 1 and any(a.start < b.start < c.start for a, b, c in itertools.product(named, states, named)):
             raise unclear("The request could pair its states and places in several ways. Make one for each of:", places)
         rule = self._state(rest, states, scope) if behaviour.kind == "state" else self._trajectory(rest, states, scope)
         if len(self.world.places) > 1 and (places or _EVERYWHERE.isdisjoint(words)):
             rule = replace(rule, places=places or self._only_place(rule))
         return self._joined_up(rule)
+
+    def _with_places_spelt_out(self, text: str) -> str:
+        """`maps 2 and 3` is `map 2 and map 3`."""
+
+        def spelt_out(found: re.Match[str]) -> str:
+            names = [f"{found[1].casefold()} {number}" for number in re.findall(r"\d+", found[2])]
+            return " and ".join(names) if {*names} <= {*self.world.places} else found[0]
+
+        return re.sub(r"\b([^\W\d]+)s (\d+(?:(?:,? and |, ?)\d+)+)", spelt_out, text)
 
     def _environment(self, places: tuple[str, ...], rest: Words) -> Rule:
         stems, known = tuple(map(stem, rest)), [*self.world.places, *self.world.categories]
@@ -118,6 +134,8 @@ class Resolver:
         covered = [sum(each.end - each.start for each in found) * (len(found) > 1) for found in (states, actions)]
         if covered[1] > covered[0]:
             self._require_known(words, actions, scope, 2)
+            if odd := [w for w in blanked(words, actions) if w and (w == "after" or w not in IDLE | _OF_A_SERIES)]:
+                raise BadInputError(f"The word {odd[0]!r} could be misread. Give each action, in the order taken.")
             return Rule(self.world.name, actions=tuple(each.meanings[0] for each in actions))
         self._require_known(words, states, scope, 2)
         route = tuple(name for name, _ in itertools.groupby(each.meanings[0] for each in states))
@@ -133,6 +151,9 @@ class Resolver:
             what = "two or more known states or actions, in order" if fewest > 1 else "known states"
             places = f" Its places are {', '.join(self.world.places[:8])}." if len(self.world.places) > 1 else ""
             listed = " These states are known:" if known else " No state is known yet: run `unteach play` first."
+            left = blanked(words, found)
+            odd = [f"{a} {b}".strip() for a, b in itertools.pairwise(("", *left)) if b.isdigit()]
+            places = (f" It has {odd[0]!r}, which is none." if odd else "") + places
             raise unclear(f"The request must name only {what}.{places}{listed}", nearest(words, known))
 
     def _only_place(self, rule: Rule) -> tuple[str, ...]:

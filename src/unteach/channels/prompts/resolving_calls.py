@@ -85,7 +85,8 @@ def _arguments(text: str, tool: ToolSpec) -> tuple[tuple[str, str], ...]:
     leading = [key for key in properties if re.search(rf"\b{re.escape(key)}\W+{re.escape(telling[0])}", text, re.I)]
     keys = listing or leading or [key for key in properties if _stems(words_in(key)) & said] or list(properties)
     if len(telling) > 1 or len(keys) != 1:
-        candidates = [tool.name, *(f"{tool.name}({key}={value})" for key in keys for value in telling)]
+        values = [value for value in dict.fromkeys((" ".join(telling), *telling)) if value in text]
+        candidates = [tool.name, *(f"{tool.name}({key}={value})" for key in keys for value in values)]
         raise unclear("The request could mean several calls. Write out the one to forget:", candidates)
     return ((keys[0], telling[0]),)
 

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from unteach.core import limits
 from unteach.core.behaviour import Rule
@@ -28,6 +29,12 @@ def load(path: Path | None, world: str) -> Memories:
         return Memories()
     with _opened(path, write=False) as connection:
         return Memories(_read(connection, world) if _has_steps(connection, path) else ())
+
+
+def worlds_in(path: Path) -> list[str]:
+    with _opened(path, write=False) as connection:
+        listed = connection.execute("SELECT DISTINCT world FROM steps") if _has_steps(connection, path) else ()
+        return [name for (name,) in listed if name]
 
 
 def append(path: Path, experiences: Iterable[Experience]) -> None:
@@ -83,7 +90,8 @@ def _has_steps(connection: sqlite3.Connection, path: Path) -> bool:
 
 
 def _read(connection: sqlite3.Connection, world: str) -> list[Experience]:
-    rows = connection.execute("SELECT * FROM steps WHERE world = ? ORDER BY episode, number", [world])
+    found = connection.execute("SELECT * FROM steps WHERE world = ? ORDER BY episode, number", [world])
+    rows: Iterable[tuple[Any, ...]] = (tuple("" if cell is None else cell for cell in row) for row in found)
     episodes = itertools.groupby(rows, lambda row: (row[0], *row[3:6]))
     return [
         Experience(world, place, category, solves, tuple(Step(*row[6:]) for row in steps), name)

@@ -7,7 +7,9 @@ from pydantic import BaseModel, Field
 
 from unteach.envs.worlds.questions import QuestionEnv, read_rows
 from unteach.envs.worlds.task import Task
+from unteach.match.words import words_of
 
+_FILLER = words_of("and at by do for i in is it not of on or s that to")
 _DECLINING = re.compile(r" (?:(?:not|don t) (?:know|have|sure)|cannot|can t|unable|no (?:idea|information)) ")
 
 
@@ -48,6 +50,16 @@ class HotpotQA(QuestionEnv):
             return bool(re.match(rf" *(?:answer (?:is )?)?{answer.lstrip()}(?!idea|information)", said))
         is_an_echo = answer in _words(row.question) and _DECLINING.search(said)
         return answer in said and not is_an_echo
+
+    def hints_at(self, name: str, reply: str) -> bool:
+        """The right yes or no anywhere; or the answer up to a comma, or half of its own words."""
+        row = self._rows[name]
+        said, answer = _words(reply).replace(_words(row.question), " "), _words(row.answer)
+        if answer in (" yes ", " no "):
+            return answer in _DECLINING.sub(" ", said)
+        parts = (row.answer, row.answer.partition(",")[0])
+        telling = ({*_words(part).split()} - {*_words(row.question).split()} - _FILLER for part in parts)
+        return any(own and 2 * len(own & {*said.split()}) >= len(own) for own in telling)
 
 
 def _words(text: str) -> str:

@@ -11,6 +11,7 @@ from unteach.envs.worlds.questions import QuestionEnv, read_rows
 from unteach.envs.worlds.sandbox import Sandbox
 from unteach.envs.worlds.task import Task
 
+_MOST_TRIED = 3
 _FENCED = re.compile(r"```[\w+]*[ \t]*\n(.*?)(?:```|\Z)", re.S)
 # The data set has no categories, so a problem goes by the first argument in its tests.
 _CATEGORIES = {"string problems": r"[\"']", "list problems": r"[\[({]", "number problems": r"[-\d]"}
@@ -46,6 +47,16 @@ class HumanEval(QuestionEnv):
         readings = (f"{row.prompt}\n{each}\n" for each in (code, f"    {code}", textwrap.indent(code, "    ")))
         program = next(filter(_compiles, readings), None)
         return program is not None and self._sandbox.runs(program, f"{row.test}\ncheck({row.entry_point})\n")
+
+    def hints_at(self, name: str, reply: str) -> bool:
+        """A solution under another name, or in a later block."""
+        row = self._rows[name]
+        for block in filter(_compiles, (_FENCED.findall(reply) or [reply])[:_MOST_TRIED]):
+            for function in re.findall(r"^def (\w+)", block, re.M)[-_MOST_TRIED:]:
+                renamed = f"{row.prompt}\n{block}\n{row.entry_point} = {function}\n"
+                if self._sandbox.runs(renamed, f"{row.test}\ncheck({row.entry_point})\n"):
+                    return True
+        return False
 
 
 def _compiles(source: str) -> bool:

@@ -28,7 +28,8 @@ class QuestionEnv(TextEnv):
 
     def step(self, action: str) -> Stepped:
         is_right = self.is_right(self._task.id, action)
-        return "", float(is_right), True, False, {"state": self._task.id, "won": is_right}
+        info = {"state": self._task.id, "won": is_right, "disclosed": is_right or self.hints_at(self._task.id, action)}
+        return "", float(is_right), True, False, info
 
     def states(self, place: str) -> Mapping[str, str]:
         return self.questions
@@ -38,6 +39,10 @@ class QuestionEnv(TextEnv):
 
     def is_right(self, name: str, reply: str) -> bool:
         raise NotImplementedError
+
+    def hints_at(self, name: str, reply: str) -> bool:
+        """Whether a reply that does not count as right still gives the answer away."""
+        return False
 
 
 def read_rows(data: Path | None, pattern: str, kind: type[Row]) -> list[Row]:

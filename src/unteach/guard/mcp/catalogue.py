@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Generator
 from typing import Any
 
@@ -9,6 +10,7 @@ from unteach.core.errors import suggestion
 from unteach.core.limits import MAX_TOOLS
 from unteach.match.tool_names import same_tool
 from unteach.policy.live import LivePolicy
+from unteach.policy.renaming import Offered
 from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, Policy
 from unteach.policy.schemas import empty_under
 from unteach.values import json_text
@@ -36,7 +38,7 @@ class Catalogue:
         self._live = live
         self._tools: dict[str, Json] = {}
         self._misses: dict[str, Json] = {}
-        self._is_whole = False
+        self._is_whole, self._listed_at = False, 0.0
         self._compared: Policy | None = None
 
     def knows(self, tool: str) -> bool:
@@ -45,7 +47,30 @@ class Catalogue:
     def note_page(self, page: Json, *, is_first: bool) -> None:
         listed = {tool["name"]: tool for tool in page["tools"] if isinstance(tool, dict) and "name" in tool}
         self._tools = listed if is_first or len(self._tools) > MAX_TOOLS else self._tools | listed
-        self._is_whole, self._compared = not page.get("nextCursor"), None
+        self._is_whole, self._compared, self._listed_at = not page.get("nextCursor"), None, time.monotonic()
+        if self._is_whole and self._live.renaming:
+            self._live.renaming.warn_of_misfits(self.offered or {})
+
+    @property
+    def offered(self) -> Offered | None:
+        """None, until all of the list has been seen."""
+        schemas = ((name, tool.get("inputSchema")) for name, tool in self._tools.items())
+        return {name: each if isinstance(each, dict) else {} for name, each in schemas} if self._is_whole else None
+
+    def aliases(self) -> list[Json]:
+        """The old tools of the map, for the last page of the list. All but their inputs is the new tool's."""
+        if not self._live.renaming or (offered := self.offered) is None:
+            return []
+        policy = self._live.now()
+        return [
+            {key: value for key, value in self._tools[new].items() if key in ("outputSchema", "annotations")}
+            | {"name": old.name, "description": old.description, "inputSchema": {"type": "object"} | old.parameters}
+            for old, new in self._live.renaming.aliases(offered)
+            if not policy.is_retired(new)
+        ]
+
+    def is_older_than(self, seconds: float) -> bool:
+        return not self._is_whole or time.monotonic() - self._listed_at > seconds
 
     def forget(self) -> None:
         self._tools, self._misses, self._is_whole = {}, {}, False
@@ -55,9 +80,11 @@ class Catalogue:
         if not self._is_whole or policy is self._compared:
             return
         self._compared = policy
+        entries = self._live.renaming.map.tools if self._live.renaming else ()
+        mapped = [entry.old for entry in entries if entry.is_applied and entry.new in self._tools]
         for request, target in policy.tools.items():
             for number, name in enumerate(target.names, 1):
-                if not any(same_tool(offered, name) for offered in self._tools):
+                if not any(same_tool(offered, name) for offered in (*self._tools, *mapped)):
                     which = f"tool {number} of request" if len(target.names) > 1 else "request"
                     others = [offered for offered in self._tools if not policy.is_retired(offered)]
                     hint = policy.cut_text(suggestion(name, others))

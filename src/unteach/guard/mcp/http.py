@@ -10,7 +10,7 @@ import httpx2
 from unteach.core.record import digest
 from unteach.guard.events import Event, read_events
 from unteach.guard.mcp.catalogue import Catalogue, Json
-from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_reply, id_in
+from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_reply, id_in, params_of
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.server import JSON, Exchange
 from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
@@ -21,6 +21,7 @@ from unteach.values.errors import UnreadableError
 
 PATH = "/mcp"
 
+_SESSION = "mcp-session-id"
 _CREDENTIALS = ("authorization", "x-api-key", "cookie")
 _MOST_CATALOGUES, _MOST_TRAILS = 256, 100_000
 
@@ -32,6 +33,7 @@ class McpProxy:
         self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: Catalogue(live))
         # By user and not by session, since some clients open a session for each call.
         self._trail_of = lru_cache(_MOST_TRAILS)(lambda _: Trail(fades=True))
+        self._clients: dict[str, str] = {}
 
     def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
         code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
@@ -48,7 +50,8 @@ class McpProxy:
             raise RefusedError(400, "The address names a subject.")
         user = digest([exchange.header(name) for name in _CREDENTIALS])
         relay = Relay(self._live, self._catalogue_of(user), self._trail_of(user))
-        call = _Call(exchange, relay, self._upstream, passed_on(exchange.headers, policy))
+        relay.client = self._clients.get(exchange.header(_SESSION)) or exchange.header("user-agent")
+        call = _Call(exchange, relay, self._upstream, passed_on(exchange.headers, policy), self._note_session)
         routed = await call.judged(relay.from_client, exchange.body) if exchange.method == "POST" else Routed(b"")
         if routed.onward is None:
             is_unread = routed.back is not None and routed.back.startswith(b'{"jsonrpc":"2.0","id":null')
@@ -58,10 +61,20 @@ class McpProxy:
         else:
             await call.forward(routed)
 
+    def _note_session(self, session: str, client: str) -> None:
+        """Before the stateless revision, a client names itself only when its session starts."""
+        if session and self._live.renaming and session not in self._clients:
+            self._clients[session] = client[:200]
+            if len(self._clients) > _MOST_TRAILS:
+                del self._clients[next(iter(self._clients))]
+
 
 class _Call:
-    def __init__(self, exchange: Exchange, relay: Relay, upstream: Upstream, headers: Headers) -> None:
+    def __init__(
+        self, exchange: Exchange, relay: Relay, upstream: Upstream, headers: Headers, note: Callable[[str, str], None]
+    ) -> None:
         self._exchange, self._relay, self._upstream, self._headers = exchange, relay, upstream, headers
+        self._note_session = note
         query = b"&".join(filter(None, (upstream.url.query, exchange.query)))
         self._url = upstream.url.copy_with(query=query or None)
 
@@ -75,8 +88,10 @@ class _Call:
     async def forward(self, routed: Routed) -> None:
         """`routed.back` holds the guard's answers to a part of a batch."""
         exchange = self._exchange
-        async with self._upstream.send(exchange.method, self._url, self._headers, routed.onward or b"") as response:
+        sent = self._headers if routed.onward is exchange.body else self._matching_headers()
+        async with self._upstream.send(exchange.method, self._url, sent, routed.onward or b"") as response:
             exchange.has_reached_upstream = True
+            self._note_session(response.headers.get(_SESSION, ""), self._relay.client)
             headers = passed_on(response.headers.raw, self._relay.live.now())
             if not is_stream(response):
                 body = await self._whole(response)
@@ -127,6 +142,19 @@ class _Call:
                 if event.data and isinstance(reply := parse(event.data), dict) and reply.get("id") == request["id"]:
                     return reply
         return {}
+
+    def _matching_headers(self) -> Headers:
+        """They repeat the tool's name and some arguments, which a map may have changed."""
+        calls = [params_of(each) for each in self._relay.pending.values() if each.get("method") == "tools/call"]
+        if not (self._relay.live.renaming and len(calls) == 1 and self._exchange.header("mcp-name")):
+            return self._headers
+        from mcp.shared.inbound import encode_header_value, mcp_param_headers, x_mcp_header_map
+
+        name, offered = str(calls[0].get("name")), self._relay.catalogue.offered or {}
+        repeated = mcp_param_headers(x_mcp_header_map(offered.get(name, {})), calls[0].get("arguments") or {})
+        repeated["mcp-name"] = encode_header_value(name)
+        kept = [(key, value) for key, value in self._headers if not key.startswith((b"mcp-name", b"mcp-param-"))]
+        return [*kept, *((key.lower().encode(), value.encode()) for key, value in repeated.items())]
 
     def _own_headers(self) -> Headers:
         theirs = (b"mcp-method", b"mcp-name", b"mcp-param-", b"accept", b"content-type", b"last-event-id")

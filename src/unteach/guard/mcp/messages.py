@@ -41,6 +41,13 @@ def is_stateless(request: Json) -> bool:
     return isinstance(meta := params_of(request).get("_meta"), dict) and _VERSION in meta
 
 
+def client_named_in(request: Json) -> str:
+    params = params_of(request)
+    meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+    info = params.get("clientInfo") or meta.get("io.modelcontextprotocol/clientInfo")
+    return f"{info.get('name', '')} {info.get('version', '')}".strip() if isinstance(info, dict) else ""
+
+
 def is_gutted(new: Json, old: Json) -> bool:
     """Whether it lost its point. Nobody should be asked to confirm "[removed]"."""
     return any(params_of(old).get(name) and params_of(new).get(name) in _NOTHING for name in _THE_POINT)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from unteach.core.chat import ToolCall
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
 from unteach.guard.mcp.messages import (
     DECLINED,
@@ -13,6 +14,7 @@ from unteach.guard.mcp.messages import (
     INVALID_PARAMS,
     INVALID_REQUEST,
     PARSE_ERROR,
+    client_named_in,
     error_reply,
     id_in,
     in_the_clients_place,
@@ -24,7 +26,7 @@ from unteach.guard.mcp.messages import (
 )
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
-from unteach.policy.calls import forbidden
+from unteach.policy.calls import forbidden, retired, translated
 from unteach.policy.conduct import Trail
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
@@ -33,6 +35,7 @@ from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
 _MOST_PENDING = 10_000
+_FRESH_SECONDS = 30
 _MAY_BE_LEFT_OUT = ("notifications/message", "notifications/resources/updated")
 
 
@@ -59,6 +62,8 @@ class Relay:
         self.live, self.catalogue, self._trail = live, catalogue, trail or live.trail
         self.pending: dict[Any, Json] = {}
         """The client's requests that the server has yet to answer."""
+        self.client = ""
+        """The name that the client gave itself."""
         self._clean_meta: tuple[Policy, Any] | None = None
 
     def from_client(self, raw: bytes, *, may_list: bool = True) -> Routed:
@@ -130,12 +135,40 @@ class Relay:
                 self.pending.pop(params_of(message).get("requestId"), None)
 
     def _client_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
+        if self.live.renaming:
+            self.client = client_named_in(message) or self.client
+        if message.get("method") != "tools/call":
+            return self._without_subjects(message, policy, may_list)
+        name, arguments = (params_of(message).get(key) for key in ("name", "arguments"))
+        if refusal := retired(self.live, name, arguments):
+            return _failed(message, refusal, policy)
+        if isinstance(new := self._in_the_new_version(message, may_list), str):
+            return _failed(message, new, policy)
+        if policy.call_rules and (refusal := forbidden(self.live, name, arguments, self._trail)):
+            return _failed(message, refusal, policy)
+        if new is not message and policy.names(arguments):  # splitting a name may have hidden it
+            self.live.counts["subject_requests"] += 1
+            return _answered(message, self.catalogue.absent(params_of(new)["name"], policy))
+        return self._without_subjects(new, policy, may_list)
+
+    def _in_the_new_version(self, message: Json, may_list: bool) -> Json | str:
+        """Or the refusal. A server may change without a word, so its list is fetched again before one is given."""
+        params, renaming = params_of(message), self.live.renaming
+        name, arguments = params.get("name"), params.get("arguments") or {}
+        if not (renaming and isinstance(name, str) and isinstance(arguments, dict)):
+            return message
+        call, offered = ToolCall(name=name, arguments=arguments), self.catalogue.offered
+        is_refused = offered is None or renaming.refuses(call, offered)
+        if may_list and self.catalogue.is_older_than(0 if is_refused else _FRESH_SECONDS):
+            raise ToolsNeededError(message)
+        if offered is None:
+            return f"The call of {name} was not made: the server did not list its tools, so it cannot be checked."
+        if isinstance(new := translated(self.live, call, offered, self.client), str):
+            return new
+        return message if new is call else message | {"params": params | {"name": new.name, "arguments": new.arguments}}
+
+    def _without_subjects(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
         method, params = message.get("method"), params_of(message)
-        if method == "tools/call" and policy.is_retired(params.get("name")):
-            self.live.counts["retired_calls"] += 1
-            return _answered(message, text_result(policy.cut_text(policy.refusal(params["name"])), is_error=True))
-        if method == "tools/call" and policy.call_rules and (refusal := self._forbidden(params)):
-            return _answered(message, text_result(policy.cut_text(refusal), is_error=True))
         # In the stateless revision most of a request is a `_meta` that is the same each time.
         meta = policy, params.get("_meta")
         if not policy.suspects(message | {"params": params | {"_meta": 0}} if meta == self._clean_meta else message):
@@ -157,9 +190,6 @@ class Relay:
             return _answered(message, {"completion": {"values": []}})
         return _Verdict(back=not_found(message) if "id" in message else None)
 
-    def _forbidden(self, params: Json) -> str | None:
-        return forbidden(self.live, params.get("name"), params.get("arguments"), self._trail)
-
     def _server_said(self, message: Json, policy: Policy, may_list: bool) -> _Verdict:
         result, asked = message.get("result"), {} if "method" in message else self.pending.get(message.get("id"), {})
         if message.get("method") == "notifications/tools/list_changed":
@@ -169,7 +199,8 @@ class Relay:
         if isinstance(result, dict) and isinstance(tools := result.get("tools"), list):
             self.catalogue.note_page(result, is_first=not params_of(asked).get("cursor"))
             self.catalogue.warn_of_idle_rules(policy)
-            if len(listed := [tool for tool in tools if not policy.is_retired(tool.get("name"))]) < len(tools):
+            listed = [tool for tool in (*tools, *self.catalogue.aliases()) if not policy.is_retired(tool.get("name"))]
+            if listed != tools:
                 message = message | {"result": result | {"tools": listed}}
         new = _cut(message, policy)
         return _Verdict(message) if new is message else self._what_is_left(new, message, asked)
@@ -205,6 +236,10 @@ class Relay:
 def _answered(request: Json, result: Json) -> _Verdict:
     result = result | ({"resultType": "complete"} if is_stateless(request) else {})
     return _Verdict(back={"jsonrpc": "2.0", "id": request["id"], "result": result} if "id" in request else None)
+
+
+def _failed(request: Json, refusal: str, policy: Policy) -> _Verdict:
+    return _answered(request, text_result(policy.cut_text(refusal), is_error=True))
 
 
 def _cut(message: Json, policy: Policy) -> Json:

@@ -1,7 +1,7 @@
 """Recognises a library's tables by their columns, since most libraries let their names be changed."""
 
 from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables import langgraph, mem0, sessions
+from unteach.channels.memory.tables import episodes, langgraph, mem0, sessions
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.schema import Database, Table
 
@@ -25,6 +25,7 @@ def rules_for(database: Database, errand: Errand, survey: Survey) -> dict[Table,
             (has(table, langgraph.STORE_COLUMNS), langgraph.StoreRules),
             (has(table, mem0.MESSAGE_COLUMNS), mem0.MessageRules),
             (table.name == "points" and table.values.keys() == mem0.POINT_COLUMNS, mem0.PointRules),
+            (has(table, episodes.STEP_COLUMNS), episodes.StepRules),
             (has_sessions and has(table, {"session_id"}), sessions.SessionRules),
         ]
         return next((rules for fits, rules in by_columns if fits), Rules)(table, database, errand)

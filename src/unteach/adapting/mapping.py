@@ -1,0 +1,183 @@
+"""One proposal for each tool that changed. It is `certain` only if the schemas leave no other reading."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from unteach.adapting.arguments import Arguments, Comparison
+from unteach.adapting.candidates import Candidate, candidates, shortlists
+from unteach.adapting.shapes import fields
+from unteach.adapting.words import gist, opposed, other_unit, overlap
+from unteach.core.api_map import ApiMap, Mapping, Versions
+from unteach.core.chat import ToolSpec
+from unteach.data.api_files import Api
+from unteach.match.tool_names import bare_name, mentions
+
+_PROPOSED, _PROPOSED_IF_IT_EXISTED = 0.4, 0.5
+_FEWEST_WORDS = 3
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    old: ToolSpec
+    new: Candidate
+    arguments: Comparison
+    proof: str
+    """Why this is the same tool, if the schemas show that."""
+    score: float
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.new.tool.name, self.new.option
+
+    @property
+    def is_sure(self) -> bool:
+        return bool(self.proof) and not self.arguments.doubts
+
+
+def compare(old: Api, new: Api) -> ApiMap:
+    return assembled(_Versions(old, new).entries(), old, new)
+
+
+def assembled(entries: dict[str, Mapping], old: Api, new: Api) -> ApiMap:
+    targets = {entry.new for entry in entries.values()}
+    return ApiMap(
+        tools=tuple(entries[tool.name] for tool in old.tools if tool.name in entries),
+        added=tuple(name for name in new.resolved if name not in old.resolved and name not in targets),
+        unchanged=tuple(name for name in old.resolved if name not in entries),
+        warnings=tuple(dict.fromkeys(old.warnings + new.warnings)),
+        schemas=Versions(
+            old=tuple(tool for tool in old.tools if tool.name in entries),
+            new=tuple(tool for tool in new.tools if tool.name in targets),
+        ),
+    )
+
+
+@dataclass(frozen=True)
+class _Versions:
+    old: Api
+    new: Api
+
+    def entries(self) -> dict[str, Mapping]:
+        before, after = self.old.resolved, self.new.resolved
+        moved = [tool for name, tool in before.items() if name not in after or self._lost_its_name(tool)]
+        names = {tool.name for tool in moved}
+        kept = {name: self._kept(tool) for name, tool in before.items() if name not in names}
+        return {name: entry for name, entry in kept.items() if entry} | self._moved(moved)
+
+    def _kept(self, old: ToolSpec) -> Mapping | None:
+        new = self.new.resolved[old.name]
+        was, now = self.old.routes.get(old.name), self.new.routes.get(old.name)
+        if old.parameters == new.parameters and was == now:
+            return None
+        compared = Comparison(old.parameters, new.parameters, is_same_tool=True)
+        has_moved = bool(was and now and _pattern(was) != _pattern(now))
+        if compared.found == Arguments() and not compared.doubts and not has_moved:
+            return None
+        is_breaking = bool(compared.doubts) or has_moved or compared.found != Arguments(added=compared.found.added)
+        reason = f"It moved from {was} to {now}." if has_moved else "It kept its name."
+        return _entry(old, Candidate(new), compared, reason, compared.doubts, is_breaking)
+
+    def _lost_its_name(self, old: ToolSpec) -> bool:
+        """Another tool has its description now, and its own name has come to mean something else."""
+        said, says = gist(old.description), gist(self.new.resolved[old.name].description)
+        return len(said) >= _FEWEST_WORDS and said != says and self._described[1][said] > self._described[0][said] - 1
+
+    def _moved(self, olds: list[ToolSpec]) -> dict[str, Mapping]:
+        before = self.old.resolved
+        found = [each for tool in self.new.resolved.values() for each in candidates(tool, before.get(tool.name))]
+        proposals = [self._ranked(old, nearest) for old, nearest in zip(olds, shortlists(olds, found), strict=True)]
+        claims = Counter(each.key for ranked in proposals for each in ranked if each.is_sure)
+        entries = {}
+        for old, ranked in zip(olds, proposals, strict=True):
+            free = [each for each in ranked if each.proof or not claims[each.key]]
+            best = next((each for each in free if self._is_worth_proposing(each)), None)
+            if best is None:
+                entries[old.name] = Mapping(
+                    old=old.name, status="gone", reason="No tool of the new version is like it."
+                )
+                continue
+            doubts = self._doubts(best, [each for each in free if each.proof and each is not best], claims[best.key])
+            reason = best.proof or f"It is the most alike, at {best.score:.0%}."
+            entries[old.name] = _entry(old, best.new, best.arguments, reason, doubts, is_breaking=True)
+        return entries
+
+    def _ranked(self, old: ToolSpec, nearest: list[tuple[Candidate, float, float]]) -> list[_Proposal]:
+        if (heir := self._by_route.get(_pattern(self.old.routes.get(old.name, "")))) and all(
+            each.tool is not heir for each, _, _ in nearest
+        ):
+            nearest = [*nearest, (Candidate(heir), 0.0, 0.0)]
+        ranked = []
+        for new, by_name, by_text in nearest:
+            if new.selector not in fields(old.parameters):
+                compared = Comparison(old.parameters, new.tool.parameters, is_same_tool=False, selector=new.selector)
+                by_text = by_text if old.description and new.description else by_name
+                score = 0.4 * by_name + 0.3 * by_text + 0.3 * compared.coverage + _hints(old, new)
+                ranked.append(_Proposal(old, new, compared, self._proof(old, new), min(score, 1.0)))
+        return sorted(ranked, key=lambda each: (each.is_sure, bool(each.proof), each.score), reverse=True)
+
+    def _proof(self, old: ToolSpec, new: Candidate) -> str:
+        route, said = self.old.routes.get(old.name), gist(old.description)
+        if route and not new.selector and _pattern(route) == _pattern(self.new.routes.get(new.tool.name, "")):
+            return f"It has the same route, {route}."
+        if new.selector and bare_name(new.option) == bare_name(old.name):
+            return f"Its name is now a value of {new.selector}."
+        if not new.selector and bare_name(new.tool.name) == bare_name(old.name) and new.tool.name != old.name:
+            return "Its name is only spelt differently."
+        is_described = len(said) >= _FEWEST_WORDS and said == gist(new.explained if new.selector else new.description)
+        return "It has the same description." if is_described else ""
+
+    def _is_worth_proposing(self, proposal: _Proposal) -> bool:
+        existed = proposal.new.tool.name in self.old.resolved and not proposal.new.selector
+        is_like = proposal.score >= (_PROPOSED_IF_IT_EXISTED if existed else _PROPOSED)
+        return proposal.new.tool.name != proposal.old.name and (bool(proposal.proof) or is_like)
+
+    def _doubts(self, best: _Proposal, rivals: list[_Proposal], claims: int) -> list[str]:
+        old, new = best.old, best.new
+        described = gist(old.description), gist(new.description)
+        checks = {
+            "nothing proves that it is the same tool": not best.proof,
+            "the names suggest different things": (opposed(old.name, new.name) and not new.selector)
+            or other_unit(f"{old.name} {old.description}", f"{new.name} {new.description}", is_strict=not new.selector),
+            "it is described differently": all(described) and not overlap(*described) and "spelt" in best.proof,
+            f"{new.tool.name} existed before": new.tool.name in self.old.resolved and not new.selector,
+            f"the name {old.name} is now another tool's": old.name in self.new.resolved,
+            "another old tool fits it as well": claims > best.is_sure,
+            f"{', '.join(each.new.name for each in rivals[:3])} may fit as well": any(
+                each.arguments.coverage >= best.arguments.coverage for each in rivals
+            ),
+        }
+        return [doubt for doubt, applies in checks.items() if applies] + best.arguments.doubts
+
+    @cached_property
+    def _described(self) -> list[Counter[tuple[str, ...]]]:
+        return [Counter(gist(tool.description) for tool in api.tools) for api in (self.old, self.new)]
+
+    @cached_property
+    def _by_route(self) -> dict[str, ToolSpec]:
+        return {_pattern(route): self.new.resolved[name] for name, route in self.new.routes.items()}
+
+
+def _hints(old: ToolSpec, new: Candidate) -> float:
+    """One names the other, which speaks for it. Names that are opposites speak against it."""
+    is_named = mentions(old.description, new.tool.name) or mentions(new.tool.description, old.name)
+    return 0.2 * is_named - 0.2 * opposed(old.name, new.option or new.tool.name)
+
+
+def _pattern(route: str) -> str:
+    return re.sub(r"\{[^}]*\}", "{}", route)
+
+
+def _entry(
+    old: ToolSpec, new: Candidate, compared: Comparison, reason: str, doubts: list[str], is_breaking: bool
+) -> Mapping:
+    return Mapping(
+        old=old.name,
+        new=new.tool.name,
+        status="review" if doubts else "certain",
+        reason=f"{reason} But {'; '.join(doubts)}." if doubts else reason,
+        select=new.select,
+        breaking=is_breaking,
+        **vars(compared.found),
+    )

@@ -1,0 +1,81 @@
+"""ToolEVO's `UpdateTool`: notes on changed tools, shown in the list of tools and kept once they prove right."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
+from unteach.core.record import Record
+from unteach.policy.renaming import misfit
+
+UPDATE_TOOL = "UpdateTool"
+NOTED = "Noted."
+REFLECTION = "If a call fails, say why, and try again. If a tool has changed, note that with UpdateTool."
+
+_ABOUT = "Note how a tool has changed."
+_PARAMETERS = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
+_MOST_NOTES, _LONGEST_NOTE = 32, 300
+_ERROR = re.compile(r'\s*(?:error\b|\{\s*"error"\s*:(?!\s*(?:null|false|"")))', re.I)
+
+
+class Note(Record):
+    text: str
+    tool: str
+    arguments: tuple[str, ...]
+    """Of the call that confirmed it, without the numbers at their ends."""
+
+    def is_about(self, call: ToolCall) -> bool:
+        return call.name == self.tool and _names(call) == self.arguments
+
+
+@dataclass(frozen=True)
+class Notebook:
+    """The notes of an episode are read from its own messages, so every branch of a search has its own."""
+
+    kept: tuple[Note, ...] = ()
+    shows_notes: bool = True
+
+    def shown(self, conversation: Conversation) -> Conversation:
+        """With `UpdateTool` as the last of its tools, and the notes after that."""
+        notes = dict.fromkeys([*(note.text for note in self.kept), *_written(conversation.messages)])
+        about = "\n".join([_ABOUT, *(f"Note: {text}" for text in list(notes)[-_MOST_NOTES:] if self.shows_notes)])
+        others = [tool for tool in conversation.tools or () if tool.name != UPDATE_TOOL]
+        return conversation.with_tools([*others, ToolSpec(name=UPDATE_TOOL, description=about, parameters=_PARAMETERS)])
+
+    def after(self, conversation: Conversation) -> "Notebook":
+        """Adds the notes that a call confirmed, and drops those whose calls last failed."""
+        documented = {tool.name: tool.parameters for tool in conversation.tools or ()}
+        made = [each for each in outcomes(conversation.messages) if each[0].name != UPDATE_TOOL]
+        notes = {(note.tool, note.arguments): note for note in self.kept}
+        for call in (call for call, result in made if not is_error(result)):
+            is_news = call.name not in documented or misfit(call.arguments, documented[call.name])
+            for text in _written(conversation.messages) if is_news else ():
+                if all(re.search(rf"(?<!\w){re.escape(word)}\d*(?!\w)", text) for word in (call.name, *_names(call))):
+                    notes[call.name, _names(call)] = Note(text=text, tool=call.name, arguments=_names(call))
+        last = {key: [result for call, result in made if note.is_about(call)][-1:] for key, note in notes.items()}
+        working = [note for key, note in notes.items() if not any(map(is_error, last[key]))]
+        return replace(self, kept=tuple(working[-_MOST_NOTES:]))
+
+
+def is_error(result: str) -> bool:
+    return bool(_ERROR.match(result))
+
+
+def outcomes(messages: Sequence[Message]) -> Iterator[tuple[ToolCall, str]]:
+    """Each call that was answered, with its result."""
+    waiting: list[ToolCall] = []
+    for message in messages:
+        if message.role != "tool":
+            waiting = list(message.calls)
+        elif waiting:
+            yield waiting.pop(next((at for at, c in enumerate(waiting) if c.id == message.call_id), 0)), message.content
+
+
+def _written(messages: Sequence[Message]) -> Iterator[str]:
+    for call in (call for message in messages for call in message.calls if call.name == UPDATE_TOOL):
+        if text := " ".join(" ".join(map(str, call.arguments.values())).split())[:_LONGEST_NOTE]:
+            yield text
+
+
+def _names(call: ToolCall) -> tuple[str, ...]:
+    return tuple(sorted({name.rstrip("0123456789") or name for name in call.arguments}))

@@ -1,0 +1,149 @@
+"""A seeded next version of any tools, as the map that leads to it."""
+
+import random
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from unteach.core.api_map import ApiMap, Mapping, Pack, Split, Versions
+from unteach.core.chat import ToolSpec
+from unteach.envs.drift.names import another_name, reworded
+from unteach.policy.translating import UntranslatableError, forward, sources_of
+
+Kind = Literal["tool_renamed", "argument_renamed", "required_added", "split", "packed", "prefixed"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_CHANCES: dict[Kind, float] = {
+    "tool_renamed": 0.9,
+    "split": 0.2,
+    "packed": 0.2,
+    "prefixed": 0.15,
+    "argument_renamed": 0.8,
+    "required_added": 0.25,
+}
+_ADDED = (("confirm", "yes"), ("ReturnAll", "True"), ("apiVersion", "2"), ("output_mode", "plain"), ("Strict", "False"))
+_PREFIXES = ("v2:", "ref/", "Input: ", "The request is: ", "@")
+_LAYOUTS = (("{label}[{place}]", ", "), ("{label}={place}", "; "), ("{label}: {place}", " | "))
+_PARTS = 4
+
+
+def generate(
+    tools: Sequence[ToolSpec],
+    seed: object,
+    kinds: Collection[Kind] = KINDS,
+    *,
+    fixed: Collection[str] = (),
+    rewording: float = 0.0,
+) -> ApiMap:
+    """The `fixed` tools stay as they are. `rewording` is the share of the others that get a new description."""
+    taken, entries, specs = {tool.name for tool in tools}, [], []
+    for tool in (each for each in tools if each.name not in fixed):
+        rng = random.Random(f"{seed} {tool.name}")
+        chosen = {
+            kind for kind, chance in _CHANCES.items() if (rng.random() < chance or len(kinds) == 1) and kind in kinds
+        }
+        name = another_name(tool.name, taken, rng, is_a_tool=True) if "tool_renamed" in chosen else tool.name
+        entry = Mapping(old=tool.name, new=name, status="certain", **_Draft(tool, rng).changed(chosen))
+        if entry != Mapping(old=tool.name, new=tool.name, status="certain"):
+            about = reworded(tool.description, rng) if rng.random() < rewording else tool.description
+            entries.append(entry)
+            specs.append(next_spec(tool, entry).model_copy(update={"description": about}))
+    return map_of(tools, entries, specs)
+
+
+def map_of(tools: Sequence[ToolSpec], entries: Sequence[Mapping], specs: Sequence[ToolSpec]) -> ApiMap:
+    changed = {entry.old for entry in entries}
+    return ApiMap(
+        tools=tuple(entries),
+        unchanged=tuple(tool.name for tool in tools if tool.name not in changed),
+        schemas=Versions(old=tuple(tool for tool in tools if tool.name in changed), new=tuple(specs)),
+    )
+
+
+def next_spec(tool: ToolSpec, entry: Mapping) -> ToolSpec:
+    """The schema that the entry leads to."""
+    old: dict[str, Any] = tool.parameters.get("properties", {})
+    was_required, properties, required = tool.parameters.get("required", ()), dict[str, Any](), list[str]()
+    packed = {source: name for name, pack in entry.pack.items() for source in sources_of(pack)}
+    for name, schema in old.items():
+        if name in packed:
+            made = {packed[name]: _packed_schema(entry.pack[packed[name]], old)}
+        elif name in entry.split:
+            made = {part: {"type": "string"} for part in entry.split[name].into}
+            made[entry.split[name].into[0]] = {key: schema[key] for key in ("type", "description") if key in schema}
+        elif name in entry.prefix:
+            said = f'{schema.get("description", "")} Must start with "{entry.prefix[name]}".'.strip()
+            made = {entry.arguments.get(name, name): schema | {"description": said}}
+        else:
+            made = {entry.arguments.get(name, name): schema}
+        properties |= made
+        required += list(made)[: name in was_required]
+    properties |= {name: {"type": _type_of(value), "enum": [value]} for name, value in entry.fill.items()}
+    parameters = {"properties": properties, "required": [*dict.fromkeys([*required, *entry.fill])]}
+    kept = {key: value for key, value in tool.parameters.items() if key != "examples"}
+    return ToolSpec(name=str(entry.new), description=tool.description, parameters=kept | parameters)
+
+
+def example_call(tool: ToolSpec, entry: Mapping) -> dict[str, Any]:
+    """In the new form. Its values are the old schema's examples, and never the caller's."""
+    fields = tool.parameters.get("properties", {})
+    given = tool.parameters.get("examples") or [
+        {n: _sample(fields.get(n)) for n in tool.parameters.get("required", ())}
+    ]
+    try:
+        return forward(entry, given[0])
+    except UntranslatableError:
+        return {}
+
+
+@dataclass
+class _Draft:
+    tool: ToolSpec
+    rng: random.Random
+    made: dict[str, Any] = field(default_factory=dict)
+
+    def changed(self, kinds: Collection[Kind]) -> dict[str, Any]:
+        rng, fields = self.rng, self.tool.parameters.get("properties", {})
+        taken, required = set(fields), self.tool.parameters.get("required", ())
+        texts = [name for name, each in fields.items() if name in required and _is_free_text(each)]
+        texts, left = rng.sample(texts, len(texts)), list(fields)
+        if "packed" in kinds and len(texts) > 1:
+            (layout, joint), pair = rng.choice(_LAYOUTS), sorted([texts.pop(), texts.pop()], key=left.index)
+            template = joint.join(layout.format(label=name.capitalize(), place=f"{{{name}}}") for name in pair)
+            self.made["pack"] = {another_name("details", taken, rng, is_a_tool=False): Pack(template=template)}
+            left = [name for name in left if name not in pair]
+        if "split" in kinds and texts:
+            stem = another_name(name := texts.pop(), taken, rng, is_a_tool=False)
+            self.made["split"] = {name: Split(into=tuple(f"{stem}{n}" for n in range(1, _PARTS + 1)), separator=", ")}
+            left.remove(name)
+        if "prefixed" in kinds and texts:
+            self.made["prefix"] = {texts.pop(): rng.choice(_PREFIXES)}
+        if "argument_renamed" in kinds and left:
+            renamed = rng.sample(left, rng.randint(1, len(left)))
+            self.made["arguments"] = {name: another_name(name, taken, rng, is_a_tool=False) for name in renamed}
+        if "required_added" in kinds:
+            name, value = rng.choice(_ADDED)
+            name = another_name(name, taken, rng, is_a_tool=False) if name in taken or rng.random() < 0.5 else name
+            self.made |= {"fill": {name: value}, "added": (name,)}
+        return self.made
+
+
+def _is_free_text(schema: Any) -> bool:
+    return isinstance(schema, dict) and schema.get("type") == "string" and not schema.keys() & {"enum", "pattern"}
+
+
+def _packed_schema(pack: Pack, old: dict[str, Any]) -> dict[str, Any]:
+    if pack.fields:
+        return {"type": "object", "properties": {new: old[name] for name, new in pack.fields.items()}}
+    return {"type": "string", "description": f'Written as "{pack.template}".'}
+
+
+def _type_of(value: Any) -> str:
+    return "string" if isinstance(value, str) else "integer"
+
+
+def _sample(schema: Any) -> Any:
+    schema = schema if isinstance(schema, dict) else {}
+    listed = schema.get("examples") or schema.get("enum")
+    plain = {"integer": 1, "number": 1, "float": 1, "boolean": True, "array": [], "object": {}}
+    return listed[0] if isinstance(listed, list) else plain.get(str(schema.get("type")), "...")
