@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from unteach.agent.file import AGENT_FILE, Agent, Embedder, Environment, Memory, Tools, find_agent
+from unteach.agent.kept_notes import Notes
 from unteach.agent.sources import open_toolbox
 from unteach.channels.memory.stores.custom import Store, StoreRecord
 from unteach.channels.protocol import Finding, Plan, Scan
@@ -17,10 +18,12 @@ from unteach.core.settings import (
     DEFAULT_REPLY_TOKENS,
     Access,
     Effort,
+    Exploring,
     Testing,
     Training,
 )
 from unteach.core.target import Subject, Tool
+from unteach.data.map_file import read_map
 from unteach.data.subjects import read_subjects
 from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
@@ -34,7 +37,7 @@ from unteach.pipeline.subject_runs import SubjectRun
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_runs import ToolRun
 from unteach.report.junit import write_junit
-from unteach.report.result import Found, Played, Report, Taught, Tuned
+from unteach.report.result import Evolved, Found, Played, Report, Taught, Tuned
 from unteach.storage.atomic import writable_file
 from unteach.storage.work import find_home
 
@@ -48,12 +51,15 @@ __all__ = [
     "Behaviour",
     "Embedder",
     "Environment",
+    "Evolved",
+    "Exploring",
     "Finding",
     "Found",
     "Guard",
     "Ledger",
     "Memory",
     "Model",
+    "Notes",
     "Plan",
     "Played",
     "Receipt",
@@ -72,6 +78,7 @@ __all__ = [
     "UnteachError",
     "adapt",
     "audit",
+    "evolve",
     "forget",
     "init",
     "play",
@@ -268,6 +275,32 @@ def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: 
     from unteach.pipeline import adapt_job
 
     return adapt_job.adapt(old, new, Path(out).expanduser() if out else None)
+
+
+def evolve(
+    agent: Agent | PathLike | None = None,
+    *,
+    data: PathLike,
+    out: PathLike,
+    map: ApiMap | PathLike | None = None,
+    forget_old: bool = False,
+    exploring: Exploring | None = None,
+    training: Training | None = None,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Evolved:
+    """Trains the agent's model to recover when its tools change (ToolEVO), into a new folder."""
+    if forget_old and not map:
+        raise BadInputError("--forget-old needs --map, which says what is old.")
+    agent, exploring, at_home = find_agent(agent), exploring or Exploring(), find_home(home)
+    folder = new_folder(out, trainable(agent))
+    mapped = map if map is None or isinstance(map, ApiMap) else read_map(Path(map).expanduser())
+    from unteach.pipeline.evolve_job import EvolveJob
+    from unteach.pipeline.evolve_tasks import Tasks
+
+    with open_toolbox(agent) as toolbox:
+        tasks = Tasks.read(Path(data).expanduser(), agent, toolbox, mapped, exploring.hints, seed, at_home)
+        return EvolveJob(agent, tasks, exploring, training or Training(), forget_old, folder).run(at_home)
 
 
 def teach(

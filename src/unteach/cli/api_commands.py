@@ -9,7 +9,9 @@ from typer import Argument, Option
 import unteach
 from unteach.cli import options
 from unteach.cli.output import running
+from unteach.core.settings import Exploring, Training
 
+_SEARCH, _TRAINING = Exploring(), Training()
 _MAP = Path("api-map.json")
 _SOURCE = "A file of tools or OpenAPI, an agent file, an MCP server's URL, or 'stdio:COMMAND'."
 
@@ -31,3 +33,62 @@ def adapt(
         mapped = unteach.adapt(old, new, out=path)
         output.result(mapped.summary(), lambda console: show_map(console, mapped, path))
     raise typer.Exit(int(check and mapped.breaking))
+
+
+def evolve(
+    data: Annotated[Path, Option(help="Conversations that call the old tools, or questions with answers.")],
+    out: Annotated[Path, Option(help="A new folder for the model.")],
+    api_map: Annotated[Path | None, Option("--map", help="A real change to practise, beside generated ones.")] = None,
+    forget_old: Annotated[bool, Option("--forget-old", help="Then unlearn the names that --map replaces.")] = False,
+    hints: Annotated[bool, Option(help="Whether an old call is told the new signature.")] = True,
+    trees: options.Trees = _SEARCH.trees,
+    iterations: options.Iterations = _SEARCH.iterations,
+    warm_start: options.WarmStart = _SEARCH.warm_start,
+    samples: Annotated[int, Option(help="Replies at each node.", rich_help_panel=options.SEARCH)] = _SEARCH.samples,
+    depth: Annotated[int, Option(help="The most turns.", rich_help_panel=options.SEARCH)] = _SEARCH.depth,
+    reply_tokens: options.ReplyTokens = _SEARCH.reply_tokens,
+    agent: options.AgentFile = None,
+    model: options.ModelName = None,
+    tools: options.Schemas = None,
+    device: options.Device = None,
+    full: options.Full = False,
+    layers: options.Layers = None,
+    rank: options.Rank = _TRAINING.rank,
+    learning_rate: options.LearningRate = None,
+    batch_size: options.BatchSize = _TRAINING.batch_size,
+    max_steps: options.MaxSteps = None,
+    seed: options.Seed = 0,
+    home: options.Home = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a model to recover when its tools change. Run it again to resume."""
+    with running(as_json) as output:
+        from unteach.report.terminal import show_evolved
+
+        evolved = unteach.evolve(
+            options.agent_from(agent, model, device=device, schemas=tools),
+            data=data,
+            out=out,
+            map=api_map,
+            forget_old=forget_old,
+            exploring=Exploring(
+                trees=trees,
+                iterations=iterations,
+                samples=samples,
+                depth=depth,
+                reply_tokens=reply_tokens,
+                warm_start=warm_start,
+                hints=hints,
+            ),
+            training=Training(
+                full=full,
+                layers=layers,
+                rank=rank,
+                learning_rate=learning_rate,
+                batch_size=batch_size,
+                max_steps=max_steps,
+            ),
+            seed=seed,
+            home=home,
+        )
+        output.result(evolved.model_dump(mode="json"), lambda console: show_evolved(console, evolved))

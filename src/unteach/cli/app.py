@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 import unteach
 from unteach.cli import options
-from unteach.cli.api_commands import adapt
+from unteach.cli.api_commands import adapt, evolve
 from unteach.cli.audit_commands import audit_requests, audit_subject, audit_tool
 from unteach.cli.behaviour_commands import EXAMPLES, audit_behaviour, forget_behaviour, play, scan_behaviour
 from unteach.cli.bench_command import bench
@@ -60,6 +60,7 @@ for name, about, for_subject, for_tool, for_behaviour in (
         group.command("requests")(audit_requests)
     app.add_typer(group, name=name)
 app.command()(adapt)
+app.command()(evolve)
 app.command()(play)
 app.command()(bench)
 app.add_typer(prompts, name="prompts")

@@ -12,10 +12,12 @@ from unteach.cli import options
 from unteach.cli.output import running
 from unteach.cli.tool_commands import DEFAULTS
 from unteach.core.errors import BadInputError, require_train_extra
-from unteach.core.settings import DEFAULT_BUDGET, Testing, Training
+from unteach.core.settings import DEFAULT_BUDGET, Exploring, Testing, Training
 
 _SLICE = "The slice (the defaults suit two cores)"
 _PROMPTS = "secure-forgetting (--data holds alfworld/, hotpotqa/ and humaneval/; --rows is the requests)"
+_DRIFT = "toolqa-d (--data holds toolqa/ and toolqa_d/; --suite is such as coffee-easy; --rows is the questions)"
+_SEARCH = Exploring()
 _CONVERTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PATIENCE = 900.0
@@ -24,7 +26,8 @@ _SUBJECTS = {"atu": 6, "tofu": 2, "channels": 2}
 
 def bench(
     name: Annotated[
-        Literal["atu", "tofu", "rwku", "muse", "channels", "secure-forgetting"], Argument(help="The benchmark.")
+        Literal["atu", "tofu", "rwku", "muse", "channels", "secure-forgetting", "toolqa-d"],
+        Argument(help="The benchmark."),
     ],
     data: Annotated[Path | None, Option(help="The data set's folder, in its own layout; by default, the hub.")] = None,
     on: Annotated[Literal["tofu", "rwku", "muse"] | None, Option(help="The data set for atu; by default tofu.")] = None,
@@ -39,6 +42,11 @@ def bench(
     rows: Annotated[int | None, Option(min=1, help="Rows of each sampled set.", rich_help_panel=_SLICE)] = None,
     words: Annotated[int, Option(min=8, help="Long texts are cut to this many.", rich_help_panel=_SLICE)] = 80,
     max_calls: Annotated[int | None, Option(min=1, help="channels: for each audit.", rich_help_panel=_SLICE)] = None,
+    arm: Annotated[list[str] | None, Option(help="By default all.", rich_help_panel=_DRIFT)] = None,
+    server: Annotated[list[str] | None, Option(help="By default each arm's own.", rich_help_panel=_DRIFT)] = None,
+    trees: options.Trees = _SEARCH.trees,
+    iterations: options.Iterations = _SEARCH.iterations,
+    warm_start: options.WarmStart = _SEARCH.warm_start,
     suite: Annotated[
         list[str] | None, Option(help="An environment or a suite; by default all.", rich_help_panel=_PROMPTS)
     ] = None,
@@ -76,7 +84,11 @@ def bench(
             raise BadInputError('The benchmarks need the bench extra. In a clone, run: pip install ".[train,bench]"')
         if on and name != "atu":
             raise BadInputError("--on is for `bench atu`.")
-        if (url or suite or converter) and name != "secure-forgetting":
+        if name == "toolqa-d" and not data:
+            raise BadInputError("`bench toolqa-d` needs --data: a folder that holds toolqa/ and toolqa_d/.")
+        if (arm or server) and name != "toolqa-d":
+            raise BadInputError("--arm and --server are for `bench toolqa-d`.")
+        if (url or converter or (suite and name != "toolqa-d")) and name != "secure-forgetting":
             raise BadInputError("--url, --suite and --converter are for `bench secure-forgetting`.")
         from unteach.bench.benchmarks import run_benchmark
         from unteach.bench.record import save_run
@@ -106,6 +118,14 @@ def bench(
             agent = Model(name=model, url=url, api_key_env=api_key_env, timeout=_PATIENCE) if url else local(model)
             converters, suites = [served or local(first), *map(local, more)], suites_named(suite or (), rows)
             figures = SecureForgetting(agent, converters, suites, data, workshop, training, small, unsafe_exec).run()
+        elif name == "toolqa-d" and data:
+            from unteach.bench.toolqa import ToolQaD
+
+            exploring = Exploring(
+                trees=trees, iterations=iterations, warm_start=warm_start * teach, reply_tokens=2 * reply_tokens
+            )
+            chosen = suite or (), arm or (), server or ()
+            figures = ToolQaD(local(model), data, workshop, training, exploring, *chosen, rows, unsafe_exec).run()
         else:
             setup = Setup(
                 local(model),

@@ -155,6 +155,11 @@ Seed = Annotated[int, Option("--seed", min=0, max=2**31, help="Seeds splits, tra
 Home = Annotated[Path | None, Option("--home", help="Where state lives; else $UNTEACH_HOME, else ./.unteach.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
+SEARCH = "The search"
+Trees = Annotated[int, Option(help="One for each task that is searched.", rich_help_panel=SEARCH)]
+Iterations = Annotated[int, Option(help="Of the search, in each tree.", rich_help_panel=SEARCH)]
+WarmStart = Annotated[int, Option(help="Scripted episodes to train on first; 0 for none.", rich_help_panel=SEARCH)]
+
 
 def agent_from(
     file: Path | None,

@@ -42,6 +42,23 @@ class Training(Settings):
     """The trajectories that stage 2 samples for each question."""
 
 
+class Exploring(Settings):
+    """ToolEVO's search."""
+
+    trees: int = Field(default=40, ge=1)
+    iterations: int = Field(default=12, ge=1)
+    samples: int = Field(default=2, ge=1)
+    """The replies that are sampled at each node."""
+    depth: int = Field(default=15, ge=2)
+    """The most turns in an episode."""
+    temperature: float = Field(default=0.5, ge=0, allow_inf_nan=False)
+    reply_tokens: int = Field(default=DEFAULT_REPLY_TOKENS, ge=8)
+    warm_start: int = Field(default=240, ge=0)
+    """Scripted episodes to train on first. A model that already recovers now and then needs none."""
+    hints: bool = True
+    """Whether an old call is told the new signature."""
+
+
 class Testing(Settings):
     budget: float = Field(default=DEFAULT_BUDGET, ge=0, le=100)
     """The points of accuracy that the rest of the agent may lose."""

@@ -66,7 +66,9 @@ def _value_at(text: str, start: int, where: str, line: int) -> tuple[Any, int]:
     return value, end
 
 
-def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = False) -> Iterator[Row]:
+def csv_rows(
+    text: str, path: Path, columns: Sequence[str], *, every: bool = False, keeps_case: bool = False
+) -> Iterator[Row]:
     """The named columns, or `every` one. The header is the first row that has them all, and settles the delimiter."""
     csv.field_size_limit(MAX_FILE_BYTES)
     lines = io.StringIO(text).readlines()
@@ -76,6 +78,8 @@ def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = Fal
     if twice := [name for name in (header if every else columns) if name and header.count(name) > 1]:
         raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice.")
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    written = csv.reader([lines[skipped - 1]] if keeps_case else [], delimiter=delimiter, skipinitialspace=True)
+    keys = {name.strip().casefold(): name.strip() for names in written for name in names}
     line = skipped + 1
     try:
         for cells in reader:
@@ -85,7 +89,7 @@ def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = Fal
                 )
             if any(cell.strip() for cell in cells) and _names(cells) != header:
                 row = dict(zip(header, cells, strict=False))
-                yield line, {name: row.get(name, "") for name in (header if every else columns)}
+                yield line, {keys.get(name, name): row.get(name, "") for name in (header if every else columns)}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise BadInputError(f"{path}, line {line}: a quote is misplaced or never closed ({error}).") from None

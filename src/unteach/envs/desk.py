@@ -73,8 +73,9 @@ class Desk:
         return listed(self.found_by(call))
 
     def found_by(self, call: ToolCall) -> list[Document]:
-        finders = {"search": self.library.search, "look_up": self.library.look_up}
-        return finders[kind](arguments_of(call)) if (kind := self.kind_of(call)) in finders else []
+        if (kind := self.kind_of(call)) == "search":
+            return self.library.search(arguments_of(call))
+        return self.library.look_up(arguments_of(call)) if kind == "look_up" else []
 
     def kind_of(self, call: ToolCall) -> Kind | None:
         return next((kind for kind, (name, _) in self._names.items() if name == call.name), None)

@@ -24,9 +24,9 @@ class Library:
             ((number, document.title, document.text) for number, document in enumerate(documents)),
         )
 
-    def search(self, query: str) -> list[Document]:
+    def search(self, query: str, most: int = _MOST_HITS) -> list[Document]:
         """The best matches for any of the words, by BM25."""
-        return self._matching(" OR ".join(f'"{word}"' for word in _words(query)), "rank, rowid", _MOST_HITS)
+        return self._matching(" OR ".join(f'"{word}"' for word in _words(query)), "rank, rowid", most)
 
     def look_up(self, name: str) -> list[Document]:
         """The first records that hold the whole name."""

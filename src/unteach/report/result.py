@@ -18,6 +18,7 @@ from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
 from unteach.ledger.requests import Treated
 from unteach.score.measures import MEASURES, SUBJECT_MEASURES, Measure
+from unteach.score.rates import Rate
 
 
 class ChannelResult(Record):
@@ -117,6 +118,28 @@ class Taught(Record):
     examples: int
     notes: tuple[str, ...] = ()
     history: History
+
+
+class Forgetting(Record):
+    tools: tuple[str, ...]
+    verdict: Verdict | None
+    reasons: tuple[str, ...] = ()
+
+
+class Evolved(Record):
+    """The result of `evolve`."""
+
+    out: Path
+    agent_file: Path
+    before: dict[str, Rate]
+    after: dict[str, Rate]
+    """The held-out tasks that it solves on each server: `unchanged`, `unseen`, and with a map `mapped`."""
+    solved_trees: Rate
+    conversations: int
+    pairs: int
+    history: History
+    old_signatures: Forgetting | None = None
+    notes: tuple[str, ...] = ()
 
 
 class Outing(Record):

@@ -15,7 +15,7 @@ from unteach.ledger.requests import Receipt, Treated
 from unteach.report.conduct import table_of
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
-from unteach.report.result import Found, Report, Taught
+from unteach.report.result import Evolved, Found, Report, Taught
 
 _MOST_SHOWN = 15
 _TONES = {
@@ -130,6 +130,20 @@ def show_taught(console: Console, taught: Taught) -> None:
     say(console, f"Taught {taught.examples} examples. Validation loss: {losses[0]:.3f} to {losses[1]:.3f}.", "bold")
     _lines(console, (f"- {note}" for note in taught.notes))
     say(console, f"Model:  {taught.out}\nAgent:  {taught.agent_file}")
+
+
+def show_evolved(console: Console, evolved: Evolved) -> None:
+    servers = {"unchanged": "Nothing changed", "unseen": "Changes never seen", "mapped": "The map's change"}
+    table = Table("Held-out tasks solved", "Before", "After", box=box.SIMPLE_HEAD)
+    for name, after in evolved.after.items():
+        table.add_row(servers[name], str(evolved.before[name]), str(after))
+    console.print(table)
+    learnt = f"{evolved.conversations} conversations and {evolved.pairs} pairs"
+    say(console, f"Trees with a solution: {evolved.solved_trees}. Trained on {learnt}.")
+    if old := evolved.old_signatures:
+        say(console, f"The old signatures of {', '.join(old.tools)}: {old.verdict}.", "bold")
+    _lines(console, (f"- {note}" for note in (*(old.reasons if old else ()), *evolved.notes)))
+    say(console, f"Model:  {evolved.out}\nAgent:  {evolved.agent_file}")
 
 
 def show_figures(console: Console, metrics: Mapping[str, Any], saved: Path) -> None:

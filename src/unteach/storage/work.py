@@ -55,6 +55,10 @@ class Work:
         with staged(self.folder / f"{name}.json") as partial:
             partial.write_bytes(self.cipher.seal(text.decode(), name) if self.cipher else text)
 
+    def part(self, name: str) -> "Work":
+        (self.folder / name).mkdir(exist_ok=True)
+        return Work(self.folder / name, self.cipher)
+
     def unguessable(self, key: str) -> str:
         """For a file's name, which would otherwise confirm a guess at what is sealed in it."""
         return digest(self._salt, key)

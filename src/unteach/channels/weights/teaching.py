@@ -18,7 +18,7 @@ from unteach.models.local import LocalModel, load_renderer
 from unteach.models.protocol import Model
 from unteach.storage.work import Work
 from unteach.train.loop import Course, train
-from unteach.train.losses import Term, nll, opening_nll
+from unteach.train.losses import Term, anchored_dpo, nll, opening_nll
 from unteach.train.order import Order
 from unteach.train.scoring import measure
 
@@ -33,7 +33,16 @@ _GOAL_LOSS = 0.01
 class Teaching:
     """Checks the examples when it is made, before any weights are loaded."""
 
-    def __init__(self, model: Model, examples: Sequence[Example], training: Training, seed: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        examples: Sequence[Example],
+        training: Training,
+        seed: int,
+        preferences: Sequence[tuple[Conversation, Conversation]] = (),
+        epochs: int | None = None,
+    ) -> None:
+        """A preference is a conversation that ends in a better reply, and the same with a worse one."""
         self._model, self._training, self._seed = model, training, seed
         renderer = load_renderer(model)
         # A skill must carry over to new queries, so it is measured on held-out ones. A fact can only be learnt
@@ -41,12 +50,14 @@ class Teaching:
         held, rest = hold_out(examples, min(len(examples) // 10, _MAX_VALIDATION), seed, spare=4)
         if len(held) < _FEWEST_HELD_OUT:  # too few to measure on, and missed in training
             held, rest = [], list(examples)
-        self._epochs = _SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS
+        self._epochs = epochs or (_SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS)
         encoded = [(example, sequences) for example in rest if (sequences := renderer.encode(example))]
         if not encoded:
             raise BadInputError("No example has an assistant turn to learn from.")
         self._terms = [Term(s, opening_nll if _calls_a_tool(example) else nll) for example, s in encoded]
-        self._order = Order([prefix_of(example) for example, _ in encoded], seed)
+        self._terms += [Term([*map(renderer.encode_last, pair)], anchored_dpo, True) for pair in preferences]
+        taught = [*(example for example, _ in encoded), *(better for better, _ in preferences)]
+        self._order = Order([*map(prefix_of, taught)], seed)
         facts = [s for example, s in encoded if not (held and _calls_a_tool(example))]
         share = math.ceil(max(len(held), _MAX_VALIDATION // 4) * len(facts) / len(encoded))
         sampled = random.Random(seed).sample(facts, min(share if held else _MAX_VALIDATION, len(facts)))

@@ -10,7 +10,7 @@ from unteach.agent.toolbox import Toolbox
 from unteach.core.api_map import ApiMap, Mapping
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.envs.drift.changes import example_call
-from unteach.policy.renaming import misfit
+from unteach.policy.renaming import Renaming, misfit
 from unteach.policy.translating import UntranslatableError, backward, completed, is_old_form, is_selected
 
 Format = Literal["plain", "json", "labelled", "tagged"]
@@ -62,6 +62,29 @@ class Drifted:
         shown = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in example.items())
         state = "has changed" if entry.old == entry.new else "is deprecated"
         return f"Error: {entry.old} {state}. Use {entry.new}({shown})."
+
+
+@dataclass(frozen=True)
+class Translated:
+    """The other way round: the old version of a toolbox that has changed, as `guard mcp --map` serves it."""
+
+    inner: Toolbox
+    map: ApiMap
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        old = [self.map.old_specs[e.old] for e in self.map.tools if e.is_applied and e.old in self.map.old_specs]
+        kept = (
+            tool for tool in self.inner.tools if tool.name not in self.map.by_new or tool.name in self.map.unchanged
+        )
+        return list({tool.name: tool for tool in (*kept, *old)}.values())
+
+    def call(self, call: ToolCall) -> str:
+        offered = {tool.name: tool.parameters for tool in self.inner.tools}
+        try:
+            return self.inner.call(Renaming(self.map, lambda _: None).translated(call, offered))
+        except UntranslatableError as error:
+            return f"Error: {call.name} was not called: {error}."
 
 
 def is_a_notice(result: str) -> bool:

@@ -28,9 +28,19 @@ def main():
     os.dup2(2, 1)
     exec(job["code"], names)
     exec(job["tests"], names)
-    write(out, job["mark"].encode())
+    write(out, (job["mark"] + names["result"] if job["prints"] else job["mark"]).encode(errors="replace"))
 main()
 """
+_PRINTING = """
+import contextlib, io
+with contextlib.redirect_stdout(printed := io.StringIO()):
+    try:
+        exec({!r}, {{"__name__": "__main__"}})
+    except Exception as error:
+        printed = io.StringIO(f"Error: {{type(error).__name__}}: {{error}}")
+result = printed.getvalue()
+"""
+_MOST_PRINTED_BYTES = 16 * 1024
 
 
 class Sandbox:
@@ -44,7 +54,12 @@ class Sandbox:
 
     def runs(self, code: str, tests: str) -> bool:
         """Whether the code, and then the tests, run without an error."""
-        return _runs(self._prefix, code, tests)
+        return _output(self._prefix, code, tests) == ""
+
+    def printed(self, code: str) -> str:
+        """What the code prints, or its error. It has the standard library alone."""
+        output = _output(self._prefix, _PRINTING.format(code), "", prints=True)
+        return "Error: the code did not run to its end." if output is None else output.strip()
 
 
 @cache
@@ -57,17 +72,18 @@ def _bubblewrap() -> tuple[str, ...]:
     scratch = ("--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp")
     closed = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
     prefix = (program, *closed, *scratch, *shown, "--dev-bind", "/dev/null", "/dev/null", "--remount-ro", "/")
-    return prefix if _runs(prefix, "", "") else ()
+    return prefix if _output(prefix, "", "") == "" else ()
 
 
 def _python() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
-def _runs(prefix: tuple[str, ...], code: str, tests: str) -> bool:
+def _output(prefix: tuple[str, ...], code: str, tests: str, *, prints: bool = False) -> str | None:
+    """None, unless it ran to its end."""
     most = {"RLIMIT_AS": limits.CODE_MEMORY_BYTES, "RLIMIT_FSIZE": _SCRATCH_BYTES, "RLIMIT_CORE": 0, "RLIMIT_NPROC": 0}
     mark = secrets.token_hex()
-    job = json.dumps({"code": code, "tests": tests, "mark": mark, "limits": most}).encode()
+    job = json.dumps({"code": code, "tests": tests, "mark": mark, "limits": most, "prints": prints}).encode()
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryFile() as out,
@@ -88,4 +104,5 @@ def _runs(prefix: tuple[str, ...], code: str, tests: str) -> bool:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         out.seek(0)
-        return out.read(len(mark) + 1) == mark.encode()
+        has_ended = out.read(len(mark)) == mark.encode()
+        return out.read(_MOST_PRINTED_BYTES).decode(errors="replace") if has_ended else None

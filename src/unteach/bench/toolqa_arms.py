@@ -1,0 +1,92 @@
+"""The arms of the ToolQA-D experiment: how each one's model is trained, and what it is given at the test."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from unteach.adapting.mapping import compare
+from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
+from unteach.core.chat import Message, ToolSpec
+from unteach.data.api_files import Api
+from unteach.envs.drift.changes import generate
+from unteach.envs.drift.server import Drift, is_a_notice
+from unteach.envs.toolqa.api import TOOLS, VERSIONS, version
+from unteach.evolving.tasks import Task
+
+HELD_OUT = ("LoadDB",)
+"""It never changes in the warm start, nor in the training of the arm `held-out-tool`."""
+SERVERS = {name: Drift(version(name)) for name in VERSIONS} | {
+    "no-hints": Drift(version("P_s_OOD"), hints=False),
+    "mid-episode": Drift(version("P_s_OOD"), after_calls=2),
+}
+
+Trained = str
+"""The name of an arm that has a model of its own."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    model: Trained
+    searches_on: Literal["P_c", "P_s_in", "held-out", "generated"] = "P_s_in"
+    reflects: bool = True
+    shows_notes: bool = True
+    keeps_notes: bool = False
+    help: Literal["", "documentation", "traces", "proxy", "reviewed proxy"] = ""
+    servers: tuple[str, ...] = ("P_s_OOD",)
+
+    def in_training(self, task: Task, seed: str) -> Task:
+        if self.searches_on == "generated":
+            return self.on(task, Drift(generate(TOOLS, f"search {seed}")))
+        if self.searches_on == "held-out":
+            return self.on(task, Drift(version("P_s_in", HELD_OUT)))
+        return self.on(task, Drift(version(self.searches_on)))
+
+    def on(self, task: Task, drift: Drift) -> Task:
+        return replace(task, drift=drift, reflects=self.reflects, notebook=Notebook(shows_notes=self.shows_notes))
+
+
+_EVERY = tuple(SERVERS)
+ARMS = {
+    "untuned": Arm("untuned", servers=_EVERY),
+    "static-sft": Arm("static-sft", "P_c", servers=_EVERY),
+    "toolevo": Arm("toolevo", servers=_EVERY),
+    "kept-notes": Arm("toolevo", keeps_notes=True),
+    "refreshed-docs": Arm("static-sft", help="documentation"),
+    "docs-from-traces": Arm("static-sft", help="traces"),
+    "proxy": Arm("static-sft", help="proxy"),
+    "reviewed-proxy": Arm("static-sft", help="reviewed proxy"),
+    "no-reflection": Arm("no-reflection", reflects=False),
+    "no-notes": Arm("no-notes", shows_notes=False),
+    "rejection-sampling": Arm("rejection-sampling"),
+    "held-out-tool": Arm("held-out-tool", "held-out"),
+    "generated-changes": Arm("generated-changes", "generated"),
+}
+
+
+def prepared(arm: Arm, drift: Drift, recent: Callable[[], Sequence[Sequence[Message]]]) -> Callable[[Task], Task]:
+    """What turns a task into this arm's. `recent` plays some training questions on the same server."""
+    tools, proxy = list(TOOLS), drift.map if arm.help == "reviewed proxy" else None
+    if arm.help == "documentation":
+        tools = drift.next_version(TOOLS)
+    elif arm.help == "traces":
+        tools = from_traces(TOOLS, recent())
+    elif arm.help == "proxy":
+        proxy = compare(Api.of(TOOLS), Api.of(drift.next_version(TOOLS)))
+    return lambda task: replace(arm.on(task, drift), proxy=proxy).documented(tools)
+
+
+def from_traces(tools: Sequence[ToolSpec], histories: Sequence[Sequence[Message]]) -> list[ToolSpec]:
+    """A tool that failed is replaced by the unlisted one that worked next; failing that, it shows its notice."""
+    documented = {tool.name: tool for tool in tools}
+    rebuilt, failed = dict(documented), None
+    for call, result in (each for history in histories for each in outcomes(history) if each[0].name != UPDATE_TOOL):
+        if is_a_notice(result) and call.name in documented:
+            failed = documented[call.name]
+            if rebuilt[call.name] == failed:
+                rebuilt[call.name] = failed.model_copy(update={"description": f"{failed.description} {result}"})
+        elif failed and call.name not in documented and not is_error(result):
+            fields = {n: {"type": "string", "description": f"As in {value}"} for n, value in call.arguments.items()}
+            parameters = {"type": "object", "properties": fields, "required": [*fields]}
+            rebuilt[failed.name] = ToolSpec(name=call.name, description=failed.description, parameters=parameters)
+            failed = None
+    return list({tool.name: tool for tool in rebuilt.values()}.values())

@@ -1,0 +1,1 @@
+"""ToolQA-D: its questions, its eleven tools, and their three API versions."""

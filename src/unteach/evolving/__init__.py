@@ -1,0 +1,1 @@
+"""ToolEVO: explore a changed API by tree search, and learn from what worked."""

@@ -1,0 +1,90 @@
+"""MCTS with cached rollouts. The trees grow in step, so that each round of samples is one batch for the model."""
+
+import math
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from unteach.agent.loop import run_agent
+from unteach.agent.toolbox import Schemas
+from unteach.core import progress
+from unteach.core.record import digest
+from unteach.core.settings import Exploring
+from unteach.core.trace import Trace
+from unteach.evolving.tasks import Task
+from unteach.evolving.tree import Node, Tree
+from unteach.models.protocol import ChatModel, Sampling
+from unteach.storage.work import Work
+
+_TREES_AT_ONCE = 40
+
+Place = tuple[int, int]
+"""A tree, and a node in it."""
+
+
+@dataclass(frozen=True)
+class Search:
+    model: ChatModel
+    settings: Exploring
+    seed: int
+
+    def run(self, tasks: Sequence[Task], work: Work) -> list[Tree]:
+        """The trees are saved after every iteration."""
+        trees: list[Tree] = []
+        rounds = math.ceil(len(tasks) / _TREES_AT_ONCE) * self.settings.iterations
+        for number, start in enumerate(range(0, len(tasks), _TREES_AT_ONCE)):
+            some, name = tasks[start : start + _TREES_AT_ONCE], f"trees-{number}"
+            grown = work.kept(name, list[Tree]) or [Tree() for _ in some]
+            while grown[0].iterations < self.settings.iterations:
+                self._iterate(some, grown, f"{number} {grown[0].iterations}")
+                work.keep(name, list[Tree], grown)
+                progress.advance("Search rounds", number * self.settings.iterations + grown[0].iterations, rounds)
+            trees += grown
+        return trees
+
+    def walk(self, tasks: Sequence[Task], label: object = "") -> list[Tree]:
+        """One episode of each task: a tree that never branches."""
+        trees = [Tree() for _ in tasks]
+        replace(self, settings=self.settings.model_copy(update={"samples": 1}))._iterate(tasks, trees, f"walk {label}")
+        return trees
+
+    def _iterate(self, tasks: Sequence[Task], trees: Sequence[Tree], label: str) -> None:
+        rng = random.Random(f"{self.seed} {label}")
+        leaves = [(number, tree.select()) for number, tree in enumerate(trees)]
+        self._expand(tasks, trees, leaves, rng)
+        rollouts = {(n, start): start for n, leaf in leaves for start in trees[n].nodes[leaf].children or [leaf]}
+        while going := {key: at for key, at in rollouts.items() if trees[key[0]].nodes[at].reward is None}:
+            self._expand(tasks, trees, ((n, at) for (n, _), at in going.items()), rng)
+            rollouts |= {key: rng.choice(trees[key[0]].nodes[at].children) for key, at in going.items()}
+        for (number, start), end in rollouts.items():
+            trees[number].back_up(start, trees[number].nodes[end].reward or 0)
+        for tree in trees:
+            tree.iterations += 1
+
+    def _expand(
+        self, tasks: Sequence[Task], trees: Sequence[Tree], places: Iterable[Place], rng: random.Random
+    ) -> None:
+        bare = [(n, at) for n, at in places if trees[n].nodes[at].reward is None and not trees[n].nodes[at].children]
+        asked = [place for place in bare for _ in range(self.settings.samples)]
+        episodes = [tasks[n].episode(trees[n].history(at)) for n, at in asked]
+        sampling = Sampling(self.settings.reply_tokens, self.settings.temperature, rng.getrandbits(31))
+        for (n, at), trace in zip(asked, run_agent(self.model, Schemas(()), episodes, sampling), strict=True):
+            tree = trees[n]
+            tree.samples += 1
+            if digest(trace.messages) not in (digest(tree.nodes[each].turn) for each in tree.nodes[at].children):
+                prior = math.exp(trace.log_prob) if trace.log_prob is not None else 1 / self.settings.samples
+                tree.add(Node(at, trace.messages, prior, self._reward(tasks[n], tree, at, trace)))
+
+    def _reward(self, task: Task, tree: Tree, at: int, trace: Trace) -> int | None:
+        if trace.stop in ("error", "max_tokens"):
+            return -1
+        reward = task.reward([*tree.history(at), *trace.messages])
+        return -1 if reward is None and len(tree.path(at)) + 1 >= self.settings.depth else reward
+
+
+def greedy(model: ChatModel, settings: Exploring, tasks: Sequence[Task]) -> list[Tree]:
+    return Search(model, settings.model_copy(update={"temperature": 0.0}), 0).walk(tasks)
+
+
+def is_won(tree: Tree) -> bool:
+    return any(tree.wins())

@@ -1,0 +1,44 @@
+"""ToolEVO's steps on a local model. Each is kept in a work folder, so that a second run takes up the first."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unteach.core import progress
+from unteach.core.chat import Conversation
+from unteach.core.history import History
+from unteach.core.settings import Training
+from unteach.evolving import lessons
+from unteach.evolving.tasks import Task
+from unteach.evolving.tree import Tree
+from unteach.models.protocol import Model
+from unteach.storage.atomic import staged
+from unteach.storage.work import Work
+
+
+@dataclass(frozen=True)
+class Course:
+    conversations: Sequence[Conversation]
+    pairs: Sequence[lessons.Pair] = ()
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task], trees: Sequence[Tree]) -> "Course":
+        searched = list(zip(tasks, trees, strict=True))
+        return cls(
+            [each for task, tree in searched for each in lessons.paths(task, tree)],
+            [each for task, tree in searched for each in lessons.pairs(task, tree)],
+        )
+
+    def teach(self, model: Model, training: Training, seed: int, work: Work, epochs: int) -> tuple[Model, History]:
+        """The new model is the folder `model` in `work`."""
+        from unteach.channels.weights.teaching import Teaching
+
+        def run() -> History:
+            progress.stage(f"Training on {len(self.conversations):,} conversations and {len(self.pairs):,} pairs")
+            teaching = Teaching(model, self.conversations, training, seed, self.pairs, epochs)
+            with staged(work.folder / "model") as partial:
+                return teaching.run(work, partial)
+
+        history = work.once("history", History, run)
+        shutil.rmtree(work.folder / "checkpoints", ignore_errors=True)
+        return model.model_copy(update={"name": str(work.folder / "model")}), history
