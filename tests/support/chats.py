@@ -33,6 +33,8 @@ def spec(name, *keys):
 def write_chats(path, conversations):
     rows = [{"messages": openai_messages(conversation.messages)} for conversation in conversations]
     for row, conversation in zip(rows, conversations, strict=True):
+        for written, message in zip(row["messages"], conversation.messages, strict=True):
+            written |= {"weight": 0} if message.role == "assistant" and not message.learn else {}
         if conversation.tools is not None:
             row["tools"] = [tool.as_openai() for tool in conversation.tools]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))

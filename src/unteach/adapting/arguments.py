@@ -93,8 +93,11 @@ class Comparison:
         def meaning(_: str, schema: Schema) -> object:
             return said if len(said := gist(_PREFIX.sub("", about(schema)))) >= _FEWEST_WORDS else None
 
-        for old, new in _unique_pairs(self._before, self._after, meaning):
-            if old in self._old and new in self._new:
+        pairs = _unique_pairs(self._before, self._after, meaning)
+        # With a `column2` beside it that nothing accounts for, `column1` is a part of the old value and not all of it.
+        spare = {_stem(name) for name in self._new.keys() - {new for _, new in pairs}} - {""}
+        for old, new in pairs:
+            if old in self._old and new in self._new and _stem(new) not in spare:
                 self._pair(old, new)
 
     def _objects(self) -> None:
@@ -124,7 +127,7 @@ class Comparison:
         """Text that is cut up or joined. A schema cannot prove how, so it is always in doubt."""
         numbered: dict[str, list[str]] = {}
         for name in sorted(self._new, key=lambda name: (len(name), name)):
-            if (stem := name.rstrip("0123456789")) != name:
+            if stem := _stem(name):
                 numbered.setdefault(stem, []).append(name)
         for stem, names in numbered.items():
             texts = [name for name, schema in self._old.items() if schema.get("type") == "string"]
@@ -182,6 +185,11 @@ def _unique_pairs(olds: dict[str, Schema], news: dict[str, Schema], key: Any) ->
             side.setdefault(key(name, schema), []).append(name)
     before, after = sides
     return [(names[0], after[k][0]) for k, names in before.items() if k and len(names) == len(after.get(k, ())) == 1]
+
+
+def _stem(name: str) -> str:
+    """Empty for a name that ends in no number."""
+    return stem if (stem := name.rstrip("0123456789")) != name else ""
 
 
 def _prefix_of(schema: Schema) -> str:

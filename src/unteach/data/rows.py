@@ -66,20 +66,16 @@ def _value_at(text: str, start: int, where: str, line: int) -> tuple[Any, int]:
     return value, end
 
 
-def csv_rows(
-    text: str, path: Path, columns: Sequence[str], *, every: bool = False, keeps_case: bool = False
-) -> Iterator[Row]:
+def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = False) -> Iterator[Row]:
     """The named columns, or `every` one. The header is the first row that has them all, and settles the delimiter."""
     csv.field_size_limit(MAX_FILE_BYTES)
     lines = io.StringIO(text).readlines()
-    if (found := _find_header(lines, columns)) is None:
+    if (found := find_header(lines, columns)) is None:
         raise BadInputError(f"{path}, line 1: no header row has the columns {' and '.join(columns)}.")
     skipped, delimiter, header = found
     if twice := [name for name in (header if every else columns) if name and header.count(name) > 1]:
         raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice.")
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    written = csv.reader([lines[skipped - 1]] if keeps_case else [], delimiter=delimiter, skipinitialspace=True)
-    keys = {name.strip().casefold(): name.strip() for names in written for name in names}
     line = skipped + 1
     try:
         for cells in reader:
@@ -89,17 +85,18 @@ def csv_rows(
                 )
             if any(cell.strip() for cell in cells) and _names(cells) != header:
                 row = dict(zip(header, cells, strict=False))
-                yield line, {keys.get(name, name): row.get(name, "") for name in (header if every else columns)}
+                yield line, {name: row.get(name, "") for name in (header if every else columns)}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise BadInputError(f"{path}, line {line}: a quote is misplaced or never closed ({error}).") from None
 
 
 def has_header(text: str, columns: Sequence[str]) -> bool:
-    return _find_header(text.split("\n", _HEADER_SEARCH_LINES), columns) is not None
+    return find_header(text.split("\n", _HEADER_SEARCH_LINES), columns) is not None
 
 
-def _find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]] | None:
+def find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """Its line, its delimiter and its names."""
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
         for delimiter in ",;\t|":
             names = _names(next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []))

@@ -2,17 +2,16 @@
 
 import csv
 import itertools
-import json
 import re
 import sqlite3
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from unteach.core import progress
 from unteach.core.errors import BadInputError
-from unteach.data.rows import csv_rows, json_rows
-from unteach.data.text import read_text
+from unteach.data.rows import find_header, folded_keys, json_value
 
 FILES = {
     "flights": "flights/Combined_Flights_2022.csv",
@@ -23,7 +22,7 @@ FILES = {
 
 _KEYS = {"flights": "FlightDate", "coffee": "Date", "airbnb": "id"}
 _MOST_ROWS, _MOST_INSTRUCTIONS, _LONGEST_VALUE = 200, 500_000_000, 1_000_000
-_READ_WHOLE_BYTES = 64 * 1024**2
+_TITLE_LINES = 20
 _CONDITION = re.compile(r"\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>)\s*(.*?)\s*", re.S)
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
@@ -117,16 +116,30 @@ class Tables:
 
 
 def _rows(path: Path, key: str | None) -> Iterator[dict[str, Any]]:
-    if path.stat().st_size <= _READ_WHOLE_BYTES:
-        text = read_text(path)
-        rows = csv_rows(text, path, [key.casefold()], every=True, keeps_case=True) if key else json_rows(text, path)
-        yield from (row for _, row in rows if isinstance(row, dict))
-        return
-    with path.open(encoding="utf-8-sig", newline="") as file:  # the flights are 1.4 GB
+    """As a stream, since the flights are over a gigabyte."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
         try:
-            yield from csv.DictReader(file) if key else (json.loads(line) for line in file if line.strip())
-        except (ValueError, csv.Error) as error:
-            raise BadInputError(f"{path} cannot be read: {error}") from None
+            yield from _csv_rows(file, path, key) if key else _json_rows(file, path)
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise BadInputError(f"{path} cannot be read as UTF-8 text in rows: {error}") from None
+
+
+def _json_rows(file: TextIO, path: Path) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(file, 1):
+        if line.strip():
+            yield folded_keys(json_value(line, where := f"{path}, line {number}"), "a row", where)
+
+
+def _csv_rows(file: TextIO, path: Path, key: str) -> Iterator[dict[str, Any]]:
+    opening = list(itertools.islice(file, _TITLE_LINES))
+    if (header := find_header(opening, [key.casefold()])) is None:
+        raise BadInputError(f"{path}, line 1: no header row has the column {key}.")
+    reader = csv.DictReader(itertools.chain(opening[header[0] - 1 :], file), delimiter=header[1])
+    for row in reader:
+        if None in row:  # the published Airbnb table has such a row
+            progress.stage(f"{path}, line {header[0] - 1 + reader.line_num}: more cells than columns; left out.")
+        elif any(row.values()):
+            yield row
 
 
 def _cell(value: Any) -> str:
