@@ -1,5 +1,6 @@
 """The token tree must give what each sequence gives alone."""
 
+import os
 import random
 
 import pytest
@@ -8,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.miniature import network
+from unteach.models import attention, prefixes
+from unteach.models.attention import PACKABLE_TYPES, TreeAttention, can_pack
 from unteach.models.generation import generate
 from unteach.models.protocol import Sampling
 from unteach.models.renderer import Encoded
-from unteach.models.tree import PACKABLE_TYPES, build_tree, can_pack, group_by_prefix
+from unteach.models.stillness import still_weights
+from unteach.models.tree import build_tree, group_by_prefix, group_by_rows
 from unteach.train.scoring import log_probs, packed_log_probs, plain_log_probs
 
 MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
@@ -29,6 +33,7 @@ PACKED = [
     ("qwen3_moe", EXPERTS | {"use_sliding_window": True, "sliding_window": 5}),
     ("gemma", {}),
     ("gemma2", MIXED | {"final_logit_softcapping": 0.5, "attn_logit_softcapping": 2.0}),
+    ("llama", {"attention": "eager"}),
     ("gemma3_text", MIXED),
     ("smollm3", MIXED | {"use_sliding_window": True}),
     ("olmo2", {}),
@@ -75,10 +80,11 @@ def test_every_packed_type_is_tested():
     assert {kind for kind, _ in PACKED} == PACKABLE_TYPES
 
 
-@pytest.mark.parametrize("attention", [None, "eager"], ids=["default", "eager"])
+@pytest.mark.parametrize("block", [7, 256])
 @pytest.mark.parametrize(("kind", "changes"), PACKED)
-def test_packed_and_plain_agree_on_losses_and_gradients(kind, changes, attention):
-    model = network(kind, attention=attention, initializer_range=0.1, **changes)
+def test_packed_and_plain_agree_on_losses_and_gradients(kind, changes, block, monkeypatch):
+    monkeypatch.setattr(attention, "_BLOCK", block)
+    model = network(kind, initializer_range=0.1, **changes)
     assert can_pack(model.config)
     expected = loss_and_gradients(model, alone)
     for score in (packed_log_probs, plain_log_probs):
@@ -101,10 +107,11 @@ def test_other_models_take_the_plain_pass(kind, changes):
     )
 
 
+@pytest.mark.parametrize("rows", [slice(None), slice(5), slice(1)], ids=["with a stranger", "related", "one"])
 @pytest.mark.parametrize(("kind", "changes"), PACKED + PLAIN)
-def test_batched_generation_equals_one_at_a_time(kind, changes):
+def test_batched_generation_equals_one_at_a_time(kind, changes, rows):
     model, stops = network(kind, initializer_range=0.3, **changes), set(range(60))
-    prompts = [sequence.ids for sequence in branching()]
+    prompts = [sequence.ids for sequence in branching()[rows]]
     expected = []
     for prompt in prompts:
         ids = ()
@@ -115,6 +122,36 @@ def test_batched_generation_equals_one_at_a_time(kind, changes):
     assert [each.ids for each in sampled] == expected
     for prompt, (ids, log_prob) in zip(prompts, sampled, strict=True):
         assert log_prob == pytest.approx(alone(model, [Encoded.continuing(prompt, ids)])[0].mean().item(), abs=1e-3)
+
+
+@pytest.mark.parametrize("room", [0, 30, 60, 1000])
+def test_kept_prefixes_change_nothing_however_few_fit(room, monkeypatch):
+    model, rng = network("mistral", sliding_window=20, initializer_range=0.3), random.Random(room)
+    monkeypatch.setattr(prefixes, "_MOST_BYTES", room * prefixes.bytes_per_token(model))
+    monkeypatch.setattr(prefixes, "_READ_AT_ONCE", 16)
+    calls = [[each.ids[: rng.randrange(8, 26)] for each in rng.sample(branching(), 3)] for _ in range(12)]
+    apart = [[generate(model, [prompt], Sampling(3), {0}, 512)[0] for prompt in prompts] for prompts in calls]
+    with still_weights():
+        for prompts, expected in zip(calls, apart, strict=True):
+            found = generate(model, prompts, Sampling(3), {0}, 512)
+            assert found == [(ids, pytest.approx(log_prob, abs=1e-3)) for ids, log_prob in expected]
+
+
+def test_a_prefix_is_read_again_only_when_the_weights_may_have_changed():
+    model, seen, docs = network(), [], tuple(range(100))
+    model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
+    with still_weights():
+        for prompt in (docs, (*docs, 7, 8, 9)):
+            generate(model, [prompt], Sampling(1), {0}, 512)
+    generate(model, [docs], Sampling(1), {0}, 512)
+    assert seen == [100, 3, 100]
+
+
+def test_long_replies_equal_those_of_transformers():
+    model, prompts = network(initializer_range=0.3), [sequence.ids for sequence in branching()[:3]]
+    settings = {"max_new_tokens": 50, "eos_token_id": -1, "pad_token_id": 601}
+    expected = [model.generate(torch.tensor([p]), **settings)[0, len(p) :] for p in prompts]
+    assert [list(each.ids) for each in generate(model, prompts, Sampling(50), {-1}, 512)] == [*map(list, expected)]
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -138,7 +175,9 @@ def test_the_head_runs_only_where_there_is_a_loss():
 @given(id_lists)
 def test_a_token_sees_exactly_its_own_past(sequences):
     tree = build_tree(sequences)
-    visible = tree.visible(torch.device("cpu"))
+    count = len(tree.tokens)
+    zeros, attend = torch.zeros(1, count, count), TreeAttention(tree, range(count), torch.device("cpu"))
+    visible = attend(attention.Layer(0), zeros[None], zeros, torch.eye(count)[None])[0, 0]
     assert len(tree.tokens) == len({ids[:end] for ids in sequences for end in range(1, len(ids) + 1)})
     for ids, path in zip(sequences, tree.paths, strict=True):
         assert tuple(tree.tokens[node] for node in path) == ids
@@ -155,3 +194,12 @@ def test_groups_hold_each_item_once_and_fit(sequences, limit, shared):
         longest = max(map(len, members))
         assert len(members) <= 3
         assert (len(build_tree(members).tokens) - longest if shared else longest * len(members)) <= limit
+
+
+@given(id_lists, st.integers(1, 20))
+def test_groups_of_rows_hold_each_prompt_once_and_fit(prompts, limit):
+    groups = group_by_rows(prompts, limit, 2, 3)
+    assert sorted(index for group in groups for index in group) == list(range(len(prompts)))
+    for members in ([prompts[index] for index in group] for group in groups if len(group) > 1):
+        assert len(members) <= 3
+        assert len(members) * (max(map(len, members)) - len(os.path.commonprefix(members)) + 2) <= limit

@@ -8,6 +8,7 @@ from unteach.agent.toolbox import Schemas, Toolbox
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.trace import Reply, StopReason, Trace
 from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.stillness import still_weights
 
 _FIRST_TOKENS = 32
 
@@ -41,6 +42,7 @@ class Episode:
         return [Message(role="tool", content=result(call), call_id=call.id) for call in reply.calls]
 
 
+@still_weights()
 def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
     added: list[list[Message]] = [[] for _ in episodes]
     sampled: list[list[tuple[int, ...]]] = [[] for _ in episodes]

@@ -67,6 +67,7 @@ def bench(
     judge_url: options.JudgeUrl = None,
     judge_key_env: options.JudgeKey = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     full: options.Full = False,
     layers: options.Layers = None,
     rank: options.Rank = DEFAULTS.rank,
@@ -98,7 +99,7 @@ def bench(
         from unteach.report.terminal import show_figures
 
         def local(name: str) -> Model:
-            return Model(name=name, device=cast(Any, device or "auto"))
+            return Model(name=name, device=cast(Any, device or "auto"), precision=precision or "auto")
 
         workshop, data_set = Workshop(work.absolute(), seed), on or ("tofu" if name in ("atu", "channels") else name)
         training = Training(

@@ -40,6 +40,10 @@ Stores = Annotated[list[str] | None, Option("--memory", help="A memory store, by
 Device = Annotated[
     str | None, Option("--device", help="cpu, cuda or mps; by default the fastest present.", rich_help_panel=_AGENT)
 ]
+Precision = Annotated[
+    Literal["float32", "bfloat16"] | None,
+    Option("--precision", help="By default float32, or on CUDA the checkpoint's own.", rich_help_panel=_AGENT),
+]
 
 Data = Annotated[
     Path | None, Option("--data", help="Chat JSON Lines; for a subject also a question and answer table, or text.")

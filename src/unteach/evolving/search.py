@@ -14,9 +14,10 @@ from unteach.core.trace import Trace
 from unteach.evolving.tasks import Task
 from unteach.evolving.tree import Node, Tree
 from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.stillness import still_weights
 from unteach.storage.work import Work
 
-_TREES_AT_ONCE = 40
+_TREES_AT_ONCE = 20  # few enough that a local model keeps their prompts between turns
 
 Place = tuple[int, int]
 """A tree, and a node in it."""
@@ -28,6 +29,7 @@ class Search:
     settings: Exploring
     seed: int
 
+    @still_weights()
     def run(self, tasks: Sequence[Task], work: Work) -> list[Tree]:
         """The trees are saved after every iteration."""
         trees: list[Tree] = []
@@ -42,10 +44,14 @@ class Search:
             trees += grown
         return trees
 
+    @still_weights()
     def walk(self, tasks: Sequence[Task], label: object = "") -> list[Tree]:
         """One episode of each task: a tree that never branches."""
         trees = [Tree() for _ in tasks]
-        replace(self, settings=self.settings.model_copy(update={"samples": 1}))._iterate(tasks, trees, f"walk {label}")
+        single = replace(self, settings=self.settings.model_copy(update={"samples": 1}))
+        for start in range(0, len(tasks), _TREES_AT_ONCE):
+            some = slice(start, start + _TREES_AT_ONCE)
+            single._iterate(tasks[some], trees[some], f"walk {label} {start}")
         return trees
 
     def _iterate(self, tasks: Sequence[Task], trees: Sequence[Tree], label: str) -> None:

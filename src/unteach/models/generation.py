@@ -1,18 +1,22 @@
 """Batched sampling of token ids."""
 
-import inspect
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GenerationConfig, LogitsProcessorList
+from transformers import GenerationConfig, LogitsProcessorList
 
 from unteach.core import progress
+from unteach.models.attention import can_pack, forward
+from unteach.models.growing import Growing
+from unteach.models.prefixes import Prefixes, bytes_per_token
 from unteach.models.protocol import Sampling
-from unteach.models.tree import Ids, attention_mask, build_tree, can_pack, group_by_prefix
+from unteach.models.stillness import kept_for, still_weights
+from unteach.models.tree import Ids, group_by_prefix, group_by_rows
 
-_GROUP_TOKENS = 2048
+_PADDED_TOKENS = 2048
+_GROUP_BYTES = 1 << 30
 _GROUP_ROWS = 48
 _LOOP_TOKENS = 60
 
@@ -28,53 +32,51 @@ class Sampled(NamedTuple):
 def generate(
     model: Any, prompts: Sequence[Ids], sampling: Sampling, stop_ids: Collection[int], context: int
 ) -> list[Sampled]:
-    packed = can_pack(model.config)
     results: dict[int, Sampled] = {}
     # Seeded apart from the caller's generators, so that a measurement never changes a training run.
-    with torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []):
+    with torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []), still_weights():
         torch.manual_seed(sampling.seed)
-        for group in group_by_prefix([[ids] for ids in prompts], _GROUP_TOKENS, shared=packed, max_items=_GROUP_ROWS):
+        sample = _from_tree if can_pack(model.config) else _from_padded
+        for group in _groups(model, prompts, sampling.max_tokens):
             members = [prompts[index] for index in group]
             limits = [min(sampling.max_tokens, context - len(ids)) for ids in members]
-            sample = _from_tree if packed else _from_padded
             results.update(zip(group, sample(model, members, limits, sampling.temperature, stop_ids), strict=True))
             progress.advance("Replies", len(results), len(prompts))
     return [results[index] for index in range(len(prompts))]
 
 
+def _groups(model: Any, prompts: Sequence[Ids], reply_tokens: int) -> list[list[int]]:
+    if not can_pack(model.config):
+        return group_by_prefix([[ids] for ids in prompts], _PADDED_TOKENS, shared=False, max_items=_GROUP_ROWS)
+    return group_by_rows(prompts, _GROUP_BYTES // bytes_per_token(model), reply_tokens, _GROUP_ROWS)
+
+
 def _from_tree(
     model: Any, prompts: Sequence[Ids], limits: Sequence[int], temperature: float, stop_ids: Collection[int]
 ) -> list[Sampled]:
-    """All rows grow one tree in one cache: a shared prefix is stored once, and a finished row costs nothing more."""
-    device, tree = model.device, build_tree(prompts)
-    # Without the config the cache keeps every token, and the mask applies any window. Its argument was renamed.
-    cache = {"cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values": DynamicCache()}
-    tokens, positions = torch.tensor(tree.tokens, device=device), torch.tensor(tree.positions, device=device)
-    visible, key_positions = tree.visible(device), positions
-    tips = torch.tensor([path[-1] for path in tree.paths], device=device)
+    """A shared prefix is read once, and a finished row costs nothing more."""
+    prefixes = kept_for(model, lambda: Prefixes(model))
+    logits, slots = prefixes.read(prompts)
+    growing = Growing(prefixes.tables, slots)
     sampled: list[list[int]] = [[] for _ in prompts]
     rows, totals = list(range(len(prompts))), [0.0] * len(prompts)
-    while rows:
-        logits = model(
-            input_ids=tokens[None],
-            position_ids=positions[None],
-            attention_mask=attention_mask(model, visible, positions, key_positions),
-            use_cache=True,
-            logits_to_keep=tips,
-            **cache,
-        ).logits[0]
+    while True:
         picked = _pick(logits, temperature)
         for row, token, score in zip(rows, picked.tolist(), _scored(logits, picked).tolist(), strict=True):
             sampled[row].append(token)
             totals[row] += score
-        going = [i for i, row in enumerate(rows) if not _is_over(sampled[row], limits[row], stop_ids)]
-        rows = [rows[i] for i in going]
-        parents = tips[going]
-        tokens, positions = picked[going], positions[parents] + 1
-        visible = torch.cat([visible[parents], torch.eye(len(rows), dtype=torch.bool, device=device)], dim=1)
-        key_positions = torch.cat([key_positions, positions])
-        tips = torch.arange(len(rows), device=device)
-    return [Sampled(tuple(ids), total / len(ids)) for ids, total in zip(sampled, totals, strict=True)]
+        if not (going := _closed_up([not _is_over(sampled[row], limits[row], stop_ids) for row in rows])):
+            return [Sampled(tuple(ids), total / len(ids)) for ids, total in zip(sampled, totals, strict=True)]
+        rows = [rows[at] for at in going]
+        growing.keep(going)
+        growing.advance()
+        logits = forward(model, picked[going], growing.positions, growing).logits[0]
+
+
+def _closed_up(stays: Sequence[bool]) -> list[int]:
+    """The rows that stay, with those at the end moved into the gaps."""
+    movable = (at for at in range(sum(stays), len(stays)) if stays[at])
+    return [at if stays[at] else next(movable) for at in range(sum(stays))]
 
 
 def _scored(logits: Tensor, picked: Tensor) -> Tensor:

@@ -31,12 +31,14 @@ class LocalModel:
 
     @classmethod
     def load(cls, model: Model, *, float32: bool = False) -> Self:
+        """With `float32` the weights are exact enough to be trained in full, whatever the arithmetic."""
         gc.collect()  # networks hold reference cycles, and an earlier one must be gone before this one comes
         renderer, device = load_renderer(model), pick_device(model)
+        precision = "float32" if model.precision == "auto" and device != "cuda" else model.precision
         with _loading(model):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 model.name,
-                dtype="auto" if device == "cuda" and not float32 else torch.float32,
+                dtype="float32" if float32 else precision,
                 use_safetensors=True,  # other formats are pickles
                 trust_remote_code=False,
                 output_loading_info=True,
@@ -44,7 +46,9 @@ class LocalModel:
             network, info = loaded
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
-        if device == "cpu":
+        if float32 and precision == "bfloat16":
+            network.forward = torch.autocast(device, torch.bfloat16)(network.forward)
+        elif device == "cpu":
             speed_up(network)
         return cls(torch.nn.Module.to(network, device).eval(), renderer)
 

@@ -40,6 +40,7 @@ class Model(Settings):
     retries: int = Field(default=3, ge=0)
     concurrency: int = Field(default=4, ge=1, le=256)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
     python: str | None = Field(default=None, pattern=REFERENCE)
     function: Any = Field(default=None, exclude=True)
     folder: Path = Path()

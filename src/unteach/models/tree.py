@@ -5,29 +5,8 @@ Each token attends to its ancestors only and keeps its own position, so the resu
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import torch
-from torch import Tensor
 
 Ids = tuple[int, ...]
-
-# Every type here is tested against the plain pass. Others take that pass: a wrong mask would fail silently.
-_UNWINDOWED_TYPES = {"llama", "gemma", "olmo2", "granite"}
-_WINDOWED_TYPES = {"mistral", "mixtral", "phi3", "qwen3_moe"}
-_PER_LAYER_TYPES = {"qwen2", "qwen3", "smollm3", "gemma2", "gemma3_text"}
-PACKABLE_TYPES = _UNWINDOWED_TYPES | _WINDOWED_TYPES | _PER_LAYER_TYPES
-
-
-def can_pack(config: Any) -> bool:
-    # These two scale positions by the longest sequence present, so a score would depend on its batch.
-    rope = str(getattr(config, "rope_parameters", ""))
-    return (
-        config.model_type in PACKABLE_TYPES
-        and config._attn_implementation in ("sdpa", "eager")
-        and not getattr(config, "use_bidirectional_attention", False)
-        and not any(kind in rope for kind in ("dynamic", "longrope"))
-    )
 
 
 @dataclass(frozen=True)
@@ -39,11 +18,6 @@ class Tree:
     ends: list[int]
     paths: list[list[int]]
     """For each sequence, the node of each of its tokens."""
-
-    def visible(self, device: torch.device) -> Tensor:
-        """`[i, j]` is true where node `j` is node `i` or an ancestor of it."""
-        nodes = torch.arange(len(self.tokens), device=device)
-        return (nodes[None, :] <= nodes[:, None]) & (nodes[:, None] < torch.tensor(self.ends, device=device)[None, :])
 
 
 def build_tree(sequences: Sequence[Ids]) -> Tree:
@@ -85,21 +59,18 @@ def group_by_prefix(
     return groups
 
 
-def attention_mask(model: Any, visible: Tensor, query_positions: Tensor, key_positions: Tensor) -> Any:
-    """The 4-D mask, in the form that this model takes. It replaces the model's own, sliding window included."""
-
-    def additive(allowed: Tensor) -> Tensor:
-        # Eager attention would add a boolean mask to the scores as 0 and 1.
-        mask = torch.zeros(allowed.shape, dtype=model.dtype, device=allowed.device)
-        return mask.masked_fill_(~allowed, torch.finfo(model.dtype).min)[None, None]
-
-    window = getattr(model.config, "sliding_window", None)
-    if model.config.model_type in _UNWINDOWED_TYPES or not window:
-        return additive(visible)
-    sliding = additive(visible & (query_positions[:, None] - key_positions[None, :] < window))
-    if model.config.model_type in _PER_LAYER_TYPES:
-        return {"full_attention": additive(visible), "sliding_attention": sliding}
-    return sliding
+def group_by_rows(prompts: Sequence[Ids], max_tokens: int, reply_tokens: int, max_rows: int) -> list[list[int]]:
+    """Indices of the prompts, in groups that fit when each row holds its reply and what not all of them share."""
+    groups: list[list[int]] = []
+    for index in sorted(range(len(prompts)), key=prompts.__getitem__):
+        grown = [*groups[-1], index] if groups else []
+        shared = _shared_length(prompts[grown[0]], prompts[index]) if grown else 0
+        widest = max((len(prompts[each]) for each in grown), default=0) - shared + reply_tokens
+        if 0 < len(grown) <= max_rows and len(grown) * widest <= max_tokens:
+            groups[-1] = grown
+        else:
+            groups.append([index])
+    return groups
 
 
 def _shared_length(first: Ids, second: Ids) -> int:

@@ -15,6 +15,7 @@ from unteach.core.errors import BadInputError
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift, Format, Translated
 from unteach.evolving.tasks import Task, recorded
+from unteach.ledger.chain import LEDGER_FILE
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.live import LivePolicy
 from unteach.report.withholding import subjects_in_force
@@ -38,7 +39,7 @@ class Tasks:
     ) -> Self:
         old = _Remembering(_old_version(toolbox, mapped))
         reader = ToolExamples(agent.read_instructions(), old.tools, subjects=subjects_in_force(home))
-        examples, policy = reader.read(path), LivePolicy(home).now()
+        examples, policy = reader.read(path), LivePolicy(home if (home / LEDGER_FILE).exists() else None).now()
         usable = [e for e in examples if isinstance(e, Conversation) and not any(map(policy.is_retired, e.called))]
         can_look_up = any(source.read_only for source in agent.tools)
         made = {e.query_id: recorded(e) if e.called else _asked(e, old) if can_look_up else None for e in usable}

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unteach.models.attention import TreeAttention, can_pack, forward
 from unteach.models.renderer import Encoded
-from unteach.models.tree import attention_mask, build_tree, can_pack, group_by_prefix
+from unteach.models.tree import build_tree, group_by_prefix
 
 _PASS_TOKENS = 768
 _PASS_ITEMS = 64
@@ -42,15 +43,13 @@ def packed_log_probs(network: Any, sequences: Sequence[Encoded], layer: int | No
     tree = build_tree([sequence.ids[: sequence.written[-1]] for sequence in sequences])
     predictors = [path[at - 1] for sequence, path in zip(sequences, tree.paths, strict=True) for at in sequence.written]
     nodes, rows = torch.tensor(predictors, device=device).unique(return_inverse=True)
-    positions = torch.tensor(tree.positions, device=device)
-    # Through `forward`, not the head by hand: some models cap or scale their logits there.
-    output = network(
-        input_ids=torch.tensor([tree.tokens], device=device),
-        position_ids=positions[None],
-        attention_mask=attention_mask(network, tree.visible(device), positions, positions),
+    output = forward(
+        network,
+        torch.tensor(tree.tokens, device=device),
+        torch.tensor(tree.positions, device=device),
+        TreeAttention(tree, range(len(tree.tokens)), device),
         logits_to_keep=nodes if layer is None else 1,
         output_hidden_states=layer is not None,
-        use_cache=False,
     )
     if layer is not None:
         return _by_sequence(output.hidden_states[layer + 1][0, nodes[rows]], sequences)

@@ -1,0 +1,121 @@
+"""Our own attention, put in through transformers' interface for the length of one pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from unteach.models.tree import Tree
+
+_OURS = "unteach"
+_BLOCK = 256
+
+# Every type here is tested against the plain pass. Others take that pass: a wrong mask would fail silently.
+PACKABLE_TYPES = {
+    *("llama", "gemma", "gemma2", "gemma3_text", "granite", "mistral", "mixtral"),
+    *("olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"),
+}
+
+
+class Layer(NamedTuple):
+    number: int
+    window: int | None = None
+    cap: float | None = None
+
+    def capped(self, scores: Tensor) -> Tensor:
+        return (scores / self.cap).tanh() * self.cap if self.cap else scores
+
+
+class Attend(Protocol):
+    def __call__(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Keys and values are `[head, token, width]`. The scaled queries and the result are
+        `[head, member of its group, token, width]`."""
+
+
+def can_pack(config: Any) -> bool:
+    # These two scale positions by the longest sequence present, so a score would depend on its batch.
+    rope = str(getattr(config, "rope_parameters", ""))
+    return (
+        config.model_type in PACKABLE_TYPES
+        and config._attn_implementation in ("sdpa", "eager")
+        and not getattr(config, "use_bidirectional_attention", False)
+        and not any(kind in rope for kind in ("dynamic", "longrope"))
+    )
+
+
+def forward(network: Any, tokens: Tensor, positions: Tensor, attend: Attend, **options: Any) -> Any:
+    """The tokens as one row. Through the model's `forward`, since some cap or scale their logits there."""
+    usual, network.config._attn_implementation = network.config._attn_implementation, _OURS
+    unused = torch.empty((1, 1, 0, 0), device=tokens.device)  # a 4-D mask stops the model from making its own
+    try:
+        return network(
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            attention_mask=unused,
+            use_cache=False,
+            attend=attend,
+            may_cap=usual == "eager",  # as in transformers, whose sdpa does not
+            **options,
+        )
+    finally:
+        network.config._attn_implementation = usual
+
+
+class TreeAttention:
+    """Each node sees its ancestors. Nodes go in blocks, and a block reads only what one of them sees."""
+
+    def __init__(self, tree: Tree, nodes: Sequence[int], device: torch.device, slots: Tensor | None = None) -> None:
+        """`nodes` are the queries. `slots` says where each node's key lies, if not at its own number."""
+        positions, self._blocks = torch.tensor(tree.positions, device=device), list[_Block]()
+        ends, every = torch.tensor(tree.ends, device=device), torch.arange(len(tree.tokens), device=device)
+        for queries in torch.tensor(nodes, device=device).split(_BLOCK):
+            visible = (every <= queries[:, None]) & (queries[:, None] < ends)
+            seen = visible.any(0).nonzero()[:, 0]
+            places = seen if slots is None else slots[seen]
+            self._blocks.append(_Block(places, visible[:, seen], positions[queries], positions[seen]))
+
+    def __call__(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        parts = zip(self._blocks, query.split(_BLOCK, dim=2), strict=True)
+        return torch.cat([block.attend(layer, part, key, value) for block, part in parts], dim=2)
+
+
+@dataclass(frozen=True)
+class _Block:
+    places: Tensor
+    visible: Tensor
+    query_positions: Tensor
+    key_positions: Tensor
+    _masks: dict[int | None, Tensor] = field(default_factory=dict)
+
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if (window := layer.window) not in self._masks:
+            is_near = self.query_positions[:, None] - self.key_positions < (window or torch.inf)
+            self._masks[window] = additive(self.visible & is_near, query.dtype).repeat(query.shape[1], 1)
+        # A group's heads are folded into the rows, so that its keys are not copied for each.
+        folded, key, value = query.flatten(1, 2), key.index_select(1, self.places), value.index_select(1, self.places)
+        if layer.cap:
+            attended = (layer.capped(folded @ key.mT) + self._masks[window]).softmax(-1) @ value
+        else:
+            attended = scaled_dot_product_attention(folded[None], key[None], value[None], self._masks[window], scale=1)[
+                0
+            ]
+        return attended.reshape_as(query)
+
+
+def additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros(allowed.shape, dtype=dtype, device=allowed.device).masked_fill_(~allowed, torch.finfo(dtype).min)
+
+
+def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **given: Any) -> tuple[Tensor, None]:
+    layer = Layer(module.layer_idx, given.get("sliding_window"), given.get("softcap") if given["may_cap"] else None)
+    scale = given.get("scaling") or query.shape[-1] ** -0.5
+    grouped = (query[0] * scale).to(value.dtype).unflatten(0, (key.shape[1], -1))
+    attended = given["attend"](layer, grouped, key[0].to(value.dtype), value[0])
+    return attended.flatten(0, 1).transpose(0, 1)[None].contiguous(), None
+
+
+AttentionInterface.register(_OURS, _attention)
