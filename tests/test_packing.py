@@ -1,6 +1,5 @@
 """The token tree must give what each sequence gives alone."""
 
-import os
 import random
 
 import pytest
@@ -202,4 +201,5 @@ def test_groups_of_rows_hold_each_prompt_once_and_fit(prompts, limit):
     assert sorted(index for group in groups for index in group) == list(range(len(prompts)))
     for members in ([prompts[index] for index in group] for group in groups if len(group) > 1):
         assert len(members) <= 3
-        assert len(members) * (max(map(len, members)) - len(os.path.commonprefix(members)) + 2) <= limit
+        shared = max(end for end in range(min(map(len, members)) + 1) if len({each[:end] for each in members}) == 1)
+        assert len(members) * (max(map(len, members)) - shared + 2) <= limit

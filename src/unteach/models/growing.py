@@ -55,7 +55,7 @@ class Growing:
         ).softmax(-1)
         for_shared, for_own = weights.split([self._shared_length, self._used], dim=-1)
         from_own = torch.stack([each @ its for each, its in zip(for_own, values, strict=True)])
-        return ((for_shared.flatten(1, 2) @ shared_values).view_as(from_own) + from_own).transpose(1, 2)
+        return torch.add(from_own, (for_shared.flatten(1, 2) @ shared_values).view_as(from_own)).transpose(1, 2)
 
     def _mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:
