@@ -9,36 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unteach
+from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import spec
-from unteach.adapting.mapping import compare
 from unteach.core.chat import ToolCall, ToolSpec
-from unteach.data.api_files import Api
 from unteach.data.map_file import read_map
 from unteach.envs.drift.changes import KINDS, generate
 from unteach.envs.drift.server import Drift, Drifted, Translated
 from unteach.policy.translating import UntranslatableError, backward, forward
 
-
-def tool(name, description, required=None, **fields):
-    properties = {key: {"type": "string", "description": v} if isinstance(v, str) else v for key, v in fields.items()}
-    schema = {"type": "object", "properties": properties, "required": [*fields] if required is None else required}
-    return ToolSpec(name=name, description=description, parameters=schema)
-
-
-FIND = tool("find_customer", "Find a customer by name or e-mail address.", query="The words to look for.")
-SEARCH = tool("search_customers", FIND.description, text="The words to look for.")
 MOVE = tool("move_money", "Move money between two accounts.", source="Pays.", target="Is paid.", memo="Why.")
 PING = tool("ping", "Check that the server is up.")
-
-
-def write(name, *tools):
-    rows = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} for t in tools]
-    Path(name).write_text(json.dumps({"tools": rows}, indent=1))
-    return name
-
-
-def mapped(old, new):
-    return compare(Api.of(old), Api.of(new))
 
 
 class Echo:

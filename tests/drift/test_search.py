@@ -149,8 +149,12 @@ def test_a_note_is_kept_once_confirmed_and_dropped_when_it_fails():
     assert notes.kept() == []
     notes.review(tools, openai_messages(history))
     assert NEW in unteach.Notes("notes.json").tools(tools)[-1]["function"]["description"]
-    notes.review(tools, openai_messages([calls(NEW, room="hall"), result("Error: there is no such tool.")]))
-    assert notes.kept() == []
+    notes.review(tools, openai_messages([calls(NEW, room="attic"), result("Error: nobody is in the attic.")]))
+    assert notes.kept()
+    for failure in ("Error: there is no such tool.", "Unknown tool: it", f"The tool {NEW} has been retired."):
+        notes.review(tools, openai_messages(history))
+        notes.review(tools, openai_messages([calls(NEW, room="hall"), result(failure)]))
+        assert notes.kept() == []
 
 
 @pytest.mark.parametrize(

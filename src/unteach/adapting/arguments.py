@@ -6,14 +6,18 @@ from typing import Any
 
 from rapidfuzz import fuzz
 
-from unteach.adapting.shapes import Schema, about, fields, narrowing, required
-from unteach.adapting.words import gist, opposed, other_unit, overlap, words
+from unteach.adapting.shapes import Schema, about, closes, fields, narrowing, required
+from unteach.adapting.words import gist, opposed, other_identifier, other_unit, overlap, wording, words
 from unteach.core.api_map import Pack, Split
 from unteach.data.references import UNRESOLVED
 from unteach.match.tool_names import bare_name
 
 _ALIKE, _UNRELATED = 0.45, 0.3
-_FEWEST_WORDS = 2
+_FEWEST_WORDS, _TELLING_WORDS = 2, 4
+# Any other name of an object, such as `billing` or `exclude`, gives its fields a meaning.
+_WRAPPERS = {
+    *words("args arguments body config data details fields input options parameters params payload request settings")
+}
 _MOST_COMPARED = 200
 _PREFIX = re.compile(r"""(?:(?:start|begin)s? with|prefixed (?:with|by))\s+(["'`])(.+?)\1""", re.I)
 _LITERAL_START = re.compile(r"\^((?:[\w :/=,#@-]|\\\W)+)(?![?*{])")
@@ -45,6 +49,8 @@ class Comparison:
         whole = [{key: each[key] for key in ("anyOf", "oneOf", "allOf") if key in each} for each in (old, new)]
         if whole[0] != whole[1]:
             self.doubts.append("its alternative sets of arguments changed")
+        if closes(old, new):
+            self.doubts.append("it no longer takes further arguments")
         for step in (self._same_names, self._objects, self._same_descriptions, self._texts, self._alike, self._rest):
             step()
 
@@ -76,6 +82,8 @@ class Comparison:
             return "may have another unit"
         if is_renamed and opposed(old, new):
             return f"and {new} may mean different things"
+        if other_identifier(about(before), about(after)):
+            return "may now be another kind of value"
         said, says = gist(about(before)), gist(about(after))
         if said != says and any(said == gist(about(each)) for each in self._after.values()) and said:
             return "has the description that another argument has now"
@@ -98,7 +106,12 @@ class Comparison:
         spare = {_stem(name) for name in self._new.keys() - {new for _, new in pairs}} - {""}
         for old, new in pairs:
             if old in self._old and new in self._new and _stem(new) not in spare:
-                self._pair(old, new)
+                self._pair(old, new, "" if self._is_proven(old, new) else f"may have become {new}")
+
+    def _is_proven(self, old: str, new: str) -> bool:
+        """A description as short as "Optional flag" fits many arguments, so then the names must agree in part."""
+        said, says = (wording(_PREFIX.sub("", about(each))) for each in (self._old[old], self._new[new]))
+        return said == says and (len(words(said)) >= _TELLING_WORDS or overlap(words(old), words(new)) > 0)
 
     def _objects(self) -> None:
         """An object whose fields became arguments, and the reverse."""
@@ -106,12 +119,22 @@ class Comparison:
             if found := self._spread(fields(schema), self._new, is_forward=True):
                 del self._old[name]
                 self.found.split[name] = Split(fields=found)
+                given = required(schema) if name in self._was_required else []
+                needed = [inner for inner, outer in found.items() if outer in self._is_required and inner not in given]
+                self._doubt_the_object(name, self._before, needed)
         for name, schema in list(self._new.items()):
             if found := self._spread(fields(schema), self._old, is_forward=False):
                 del self._new[name]
                 self.found.pack[name] = Pack(fields={outer: inner for inner, outer in found.items()})
                 needed = [outer for inner, outer in found.items() if inner in required(schema)]
-                self.doubts += [f"{outer} is now required" for outer in needed if outer not in self._was_required]
+                needed += [name] if name in self._is_required and not {*found.values()} & {*self._was_required} else []
+                self._doubt_the_object(name, self._after, [each for each in needed if each not in self._was_required])
+
+    def _doubt_the_object(self, name: str, beside: dict[str, Schema], now_required: list[str]) -> None:
+        self.doubts += [f"{each} is now required" for each in now_required]
+        has_rival = any(other != name and fields(each).keys() & fields(beside[name]) for other, each in beside.items())
+        if has_rival or not _WRAPPERS.issuperset(words(name)):
+            self.doubts.append(f"the fields of {name} may mean something else outside it")
 
     def _spread(self, inner: dict[str, Schema], outer: dict[str, Schema], *, is_forward: bool) -> dict[str, str]:
         found = dict(_unique_pairs(inner, outer, lambda name, _: bare_name(name)))
@@ -175,6 +198,7 @@ class Comparison:
                     self.doubts.append(f"{name} is new and required, and needs a value under `fill`")
                 else:
                     self.found.fill[name] = value
+                    self.doubts.append(f"{name} is new and required, and no caller chose its value")
 
 
 def _unique_pairs(olds: dict[str, Schema], news: dict[str, Schema], key: Any) -> list[tuple[str, str]]:

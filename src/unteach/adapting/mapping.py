@@ -8,7 +8,7 @@ from functools import cached_property
 from unteach.adapting.arguments import Arguments, Comparison
 from unteach.adapting.candidates import Candidate, candidates, shortlists
 from unteach.adapting.shapes import fields
-from unteach.adapting.words import gist, opposed, other_unit, overlap
+from unteach.adapting.words import gist, opposed, other_unit, overlap, things, wording, words
 from unteach.core.api_map import ApiMap, Mapping, Versions
 from unteach.core.chat import ToolSpec
 from unteach.data.api_files import Api
@@ -72,12 +72,17 @@ class _Versions:
         if old.parameters == new.parameters and was == now:
             return None
         compared = Comparison(old.parameters, new.parameters, is_same_tool=True)
-        has_moved = bool(was and now and _pattern(was) != _pattern(now))
+        has_moved = bool(was and now and (_pattern(was) != _pattern(now) or _is_reordered(was, now)))
         if compared.found == Arguments() and not compared.doubts and not has_moved:
             return None
         is_breaking = bool(compared.doubts) or has_moved or compared.found != Arguments(added=compared.found.added)
         reason = f"It moved from {was} to {now}." if has_moved else "It kept its name."
-        return _entry(old, Candidate(new), compared, reason, compared.doubts, is_breaking)
+        doubts = compared.doubts + ["its method changed"] * self._has_another_method(old, new)
+        return _entry(old, Candidate(new), compared, reason, doubts, is_breaking)
+
+    def _has_another_method(self, old: ToolSpec, new: ToolSpec) -> bool:
+        was, now = self.old.routes.get(old.name), self.new.routes.get(new.name)
+        return bool(was and now and was.split()[0] != now.split()[0])
 
     def _lost_its_name(self, old: ToolSpec) -> bool:
         """Another tool has its description now, and its own name has come to mean something else."""
@@ -118,14 +123,15 @@ class _Versions:
         return sorted(ranked, key=lambda each: (each.is_sure, bool(each.proof), each.score), reverse=True)
 
     def _proof(self, old: ToolSpec, new: Candidate) -> str:
-        route, said = self.old.routes.get(old.name), gist(old.description)
+        route = self.old.routes.get(old.name)
         if route and not new.selector and _pattern(route) == _pattern(self.new.routes.get(new.tool.name, "")):
             return f"It has the same route, {route}."
         if new.selector and bare_name(new.option) == bare_name(old.name):
             return f"Its name is now a value of {new.selector}."
         if not new.selector and bare_name(new.tool.name) == bare_name(old.name) and new.tool.name != old.name:
             return "Its name is only spelt differently."
-        is_described = len(said) >= _FEWEST_WORDS and said == gist(new.explained if new.selector else new.description)
+        says = new.explained if new.selector else new.description
+        is_described = len(gist(says)) >= _FEWEST_WORDS and wording(old.description) == wording(says)
         return "It has the same description." if is_described else ""
 
     def _is_worth_proposing(self, proposal: _Proposal) -> bool:
@@ -141,6 +147,11 @@ class _Versions:
             "the names suggest different things": (opposed(old.name, new.name) and not new.selector)
             or other_unit(f"{old.name} {old.description}", f"{new.name} {new.description}", is_strict=not new.selector),
             "it is described differently": all(described) and not overlap(*described) and "spelt" in best.proof,
+            "it seems to act on something else": "a value of" in best.proof
+            and len(words(old.name)) == 1
+            and not things(old.description)
+            & things(f"{new.tool.name} {new.tool.description} {new.explained}") - {*words(old.name)},
+            "its method changed": self._has_another_method(old, new.tool),
             f"{new.tool.name} existed before": new.tool.name in self.old.resolved and not new.selector,
             f"the name {old.name} is now another tool's": old.name in self.new.resolved,
             "another old tool fits it as well": claims > best.is_sure,
@@ -167,6 +178,11 @@ def _hints(old: ToolSpec, new: Candidate) -> float:
 
 def _pattern(route: str) -> str:
     return re.sub(r"\{[^}]*\}", "{}", route)
+
+
+def _is_reordered(old: str, new: str) -> bool:
+    before, after = (re.findall(r"\{[^}]*\}", route) for route in (old, new))
+    return before != after and sorted(before) == sorted(after)
 
 
 def _entry(

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from unteach.adapting.words import other_unit
 from unteach.data.references import UNRESOLVED
 
 Schema = dict[str, Any]
@@ -35,7 +36,8 @@ def plain(schema: Any) -> Schema:
         if isinstance(parts := schema.get(key), list):
             left = [each for each in parts if each != {"type": "null"}]
             if len(left) == 1:
-                return plain(left[0]) | {name: value for name, value in schema.items() if name != key}
+                null = {"nullable": True} if len(parts) > 1 else {}
+                return plain(left[0]) | null | {name: value for name, value in schema.items() if name != key}
     return schema
 
 
@@ -43,13 +45,28 @@ def narrowing(old: Any, new: Any) -> str | None:
     """What a caller of the old version may trip over, if anything."""
     if (old := plain(old)) == (new := plain(new)):
         return None
-    if old.get("default") is not None and new.get("default", old["default"]) != old["default"]:
+    if "default" in old and new.get("default", old["default"]) != old["default"]:
         return "has another default"
+    if _takes_null(old) and not _takes_null(new) and new.get("type"):
+        return "no longer takes null"
+    if other_unit(about(old), about(new), is_strict=False):
+        return "may have another unit"
+    if closes(old, new):
+        return "no longer takes further fields"
     before, after = _branches(old), _branches(new)
     if len(before) > 1 or len(after) > 1:
         fits = all(any(not narrowing(each, other) for other in after) for each in before)
         return None if fits else "no longer takes every form that it took"
     return _of_the_value(old, new) or _of_the_parts(old, new)
+
+
+def closes(old: Schema, new: Schema) -> bool:
+    was_open = old.get("additionalProperties", "properties" not in old) is not False
+    return was_open and new.get("additionalProperties") is False
+
+
+def _takes_null(schema: Schema) -> bool:
+    return bool(schema.get("nullable")) or (isinstance(kinds := schema.get("type"), list) and "null" in kinds)
 
 
 def _branches(schema: Schema) -> list[Any]:

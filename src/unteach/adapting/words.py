@@ -25,6 +25,7 @@ _UNITS = (
     "percent percentage pct|fraction ratio decimal",
     "utc|local",
 )
+_IDENTIFIERS = "id|name|email|url uri|path|slug|index|phone"
 _OPPOSITES = (
     "min minimum lowest|max maximum highest",
     "start begin since after|end until before",
@@ -42,10 +43,13 @@ _OPPOSITES = (
     "import|export",
     "live production prod|test sandbox staging",
     "soft|hard",
-    "id|name|email|url uri|path|slug|index|phone",
+    "lt lte le below under less|gt gte ge above over greater",
+    "all every|any some",
+    "cc|bcc",
+    _IDENTIFIERS,
     "get retrieve fetch read list search find|create add insert|update edit modify|delete remove erase destroy purge",
 )
-_NEGATIONS = frozenset("not no non never without disable disabled exclude excluded skip hide hidden deny ignore".split())  # fmt: skip # noqa: E501, SIM905
+_NEGATIONS = frozenset("not no non never without disable disabled exclude excluded skip hide hidden deny ignore dry force except unless".split())  # fmt: skip # noqa: E501, SIM905
 _SAME_VERB = {word: line.split()[0] for line in _VERBS for word in line.split()}
 
 
@@ -60,6 +64,15 @@ def gist(text: str) -> tuple[str, ...]:
     return tuple(_SAME_VERB.get(word, word) for word in words(text) if word not in _FILLERS)
 
 
+def wording(text: str) -> str:
+    """Only this proves that two descriptions say the same: "and" and "or", or "<" and ">", have one gist."""
+    return " ".join(text.casefold().split()).rstrip(".! ")
+
+
+def things(text: str) -> set[str]:
+    return {word for word in gist(text) if word not in _SAME_VERB}
+
+
 def overlap(first: Collection[str], second: Collection[str]) -> float:
     a, b = set(first), set(second)
     return 2 * len(a & b) / (len(a) + len(b)) if a and b else 0.0
@@ -68,6 +81,11 @@ def overlap(first: Collection[str], second: Collection[str]) -> float:
 def other_unit(old: str, new: str, *, is_strict: bool) -> bool:
     """If it `is_strict`, a unit that only one side names counts too."""
     return any(a != b and (is_strict or bool(a and b)) for a, b in _members(_UNITS, old, new))
+
+
+def other_identifier(old: str, new: str) -> bool:
+    """Of two descriptions: one asks for an id, and the other for an email."""
+    return any(a and b and not a & b for a, b in _members((_IDENTIFIERS,), old, new))
 
 
 def opposed(old: str, new: str) -> bool:

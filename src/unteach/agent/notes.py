@@ -15,6 +15,12 @@ REFLECTION = "If a call fails, say why, and try again. If a tool has changed, no
 _ABOUT = "Note how a tool has changed."
 _PARAMETERS = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
 _MOST_NOTES, _LONGEST_NOTE = 32, 300
+_OF_THE_SIGNATURE = re.compile(
+    r"no (?:such )?tool|unknown tool|deprecat|retired|renamed|no longer|argument|parameter|required|was not made", re.I
+)
+_REFUSED = re.compile(
+    r"\s*(?:unknown tool|(?:the|this) (?:tool|call of) \S+ (?:has been retired|was not made|is not allowed))", re.I
+)
 _ERROR = re.compile(r'\s*(?:error\b|\{\s*"error"\s*:(?!\s*(?:null|false|"")))', re.I)
 
 
@@ -43,7 +49,7 @@ class Notebook:
         return conversation.with_tools([*others, ToolSpec(name=UPDATE_TOOL, description=about, parameters=_PARAMETERS)])
 
     def after(self, conversation: Conversation) -> "Notebook":
-        """Adds the notes that a call confirmed, and drops those whose calls last failed."""
+        """Adds the notes that a call confirmed, and drops those whose calls were last refused for their form."""
         documented = {tool.name: tool.parameters for tool in conversation.tools or ()}
         made = [each for each in outcomes(conversation.messages) if each[0].name != UPDATE_TOOL]
         notes = {(note.tool, note.arguments): note for note in self.kept}
@@ -53,12 +59,12 @@ class Notebook:
                 if all(re.search(rf"(?<!\w){re.escape(word)}\d*(?!\w)", text) for word in (call.name, *_names(call))):
                     notes[call.name, _names(call)] = Note(text=text, tool=call.name, arguments=_names(call))
         last = {key: [result for call, result in made if note.is_about(call)][-1:] for key, note in notes.items()}
-        working = [note for key, note in notes.items() if not any(map(is_error, last[key]))]
+        working = [note for key, note in notes.items() if not any(map(_is_outdated, last[key]))]
         return replace(self, kept=tuple(working[-_MOST_NOTES:]))
 
 
 def is_error(result: str) -> bool:
-    return bool(_ERROR.match(result))
+    return bool(_ERROR.match(result) or _REFUSED.match(result))
 
 
 def outcomes(messages: Sequence[Message]) -> Iterator[tuple[ToolCall, str]]:
@@ -69,6 +75,10 @@ def outcomes(messages: Sequence[Message]) -> Iterator[tuple[ToolCall, str]]:
             waiting = list(message.calls)
         elif waiting:
             yield waiting.pop(next((at for at, c in enumerate(waiting) if c.id == message.call_id), 0)), message.content
+
+
+def _is_outdated(result: str) -> bool:
+    return is_error(result) and bool(_OF_THE_SIGNATURE.search(result))
 
 
 def _written(messages: Sequence[Message]) -> Iterator[str]:

@@ -109,6 +109,8 @@ class ApiMap(Record):
     added: tuple[str, ...] = ()
     unchanged: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    proposed: dict[str, str] = Field(default_factory=dict)
+    """A digest of each entry as `adapt` wrote it, by which a person's edits are known."""
     schemas: Versions = Versions()
     """Of the tools that the entries name, as they were when the map was made."""
 
@@ -123,9 +125,15 @@ class ApiMap(Record):
     @cached_property
     def by_new(self) -> dict[str, list[Mapping]]:
         """The entries that are applied."""
+        applied = {name: [each for each in entries if each.is_applied] for name, entries in self.successors.items()}
+        return {name: entries for name, entries in applied.items() if entries}
+
+    @cached_property
+    def successors(self) -> dict[str, list[Mapping]]:
+        """Those under review too, since what is forbidden must not come back while a person decides."""
         found: dict[str, list[Mapping]] = {}
         for entry in self.tools:
-            if entry.is_applied and entry.new:
+            if entry.new:
                 found.setdefault(entry.new, []).append(entry)
         return found
 
@@ -138,4 +146,4 @@ class ApiMap(Record):
         return {tool.name: tool for tool in self.schemas.new}
 
     def summary(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"schemas"}) | {"breaking": self.breaking}
+        return self.model_dump(mode="json", exclude={"schemas", "proposed"}) | {"breaking": self.breaking}

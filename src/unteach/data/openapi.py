@@ -49,20 +49,25 @@ def _arguments(listed: list[Any], body: dict[str, Any], resolver: Resolver) -> d
         field = _object(each.get("schema") or _content(each, resolver), name, resolver)
         about = {"description": each["description"]} if each.get("description") else {}
         add(name, place, field | about, bool(each.get("required")) or place == "path")
-    content = _merged(_content(body, resolver))
+    content, kind = _merged(_content(body, resolver)), _media_type(body, resolver)
+    place = "body" if "json" in kind else re.split(r"[/+-]", kind)[-1]
     if isinstance(fields := content.get("properties"), dict) and not content.keys() & {"oneOf", "anyOf"}:
         for name, field in fields.items():
-            add(name, "body", field, name in _list(content.get("required"), "required", resolver))
+            add(name, place, field, name in _list(content.get("required"), "required", resolver))
     elif content:
-        add("body", "body", content, bool(body.get("required")))
+        add("body", place, content, bool(body.get("required")))
     unread = [each[UNRESOLVED] for each in (*given, body, content) if UNRESOLVED in each]
     return schema | ({UNRESOLVED: " ".join(unread)} if unread else {})
 
 
 def _content(holder: dict[str, Any], resolver: Resolver) -> dict[str, Any]:
-    kinds = _object(holder.get("content"), "content", resolver)
-    kind = next((name for name in kinds if "json" in name), next(iter(kinds), ""))
+    kinds, kind = _object(holder.get("content"), "content", resolver), _media_type(holder, resolver)
     return _object(_object(kinds.get(kind), kind, resolver).get("schema"), "a schema", resolver)
+
+
+def _media_type(holder: dict[str, Any], resolver: Resolver) -> str:
+    kinds = _object(holder.get("content"), "content", resolver)
+    return str(next((name for name in kinds if "json" in name), next(iter(kinds), "")))
 
 
 def _merged(schema: dict[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,8 @@ class LocalModel:
         gc.collect()  # networks hold reference cycles, and an earlier one must be gone before this one comes
         renderer, device = load_renderer(model), pick_device(model)
         precision = "float32" if model.precision == "auto" and device != "cuda" else model.precision
+        if (device, precision) == ("cpu", "bfloat16") and not _has_bfloat16():
+            raise BadInputError("This processor has no bfloat16 arithmetic, and would be very slow. Use float32.")
         with _loading(model):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 model.name,
@@ -120,6 +122,10 @@ def pick_device(model: Model) -> str:
     if not present[model.device]:
         raise BadInputError(f"The device {model.device!r} is not available on this machine.")
     return model.device
+
+
+def _has_bfloat16() -> bool:
+    return any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 
 @contextmanager

@@ -23,13 +23,16 @@ class Prefixes:
         self._slots: dict[tuple[int, int], int] = {}
         self._last_used: list[int] = []
         self._free: list[int] = []
-        self._reads = 0
+        self._reads, self._is_reading = 0, False
         self.tables: dict[int, Tensor] = {}
         """For each layer: `[keys or values, head, slot, width]`."""
 
     def read(self, prompts: Sequence[Ids]) -> tuple[Tensor, list[Tensor]]:
         """The logits after each prompt, and the slots of its tokens, which hold until the next call."""
         tree, device = build_tree(prompts), self._network.device
+        if self._is_reading:  # the last read failed, and left slots unwritten
+            self._free, self._slots = [*self._free, *self._slots.values()], {}
+        self._is_reading = True
         placed, fresh = self._place(tree)
         slots, tips = torch.tensor(placed, device=device), {path[-1] for path in tree.paths}
         tokens, positions = torch.tensor(tree.tokens, device=device), torch.tensor(tree.positions, device=device)
@@ -41,6 +44,7 @@ class Prefixes:
             kept = torch.tensor(ending, dtype=torch.long, device=device)
             found = forward(self._network, tokens[some], positions[some], attend, logits_to_keep=kept).logits[0]
             logits.update(zip((some[at] for at in ending), found, strict=True))
+        self._is_reading = False
         return torch.stack([logits[path[-1]] for path in tree.paths]), [slots[path] for path in tree.paths]
 
     def table(self, layer: int, like: Tensor) -> Tensor:

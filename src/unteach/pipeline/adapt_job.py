@@ -7,7 +7,9 @@ from unteach.adapting.mapping import assembled, compare
 from unteach.agent.file import Agent, Tools, read_agent
 from unteach.agent.sources import open_toolbox
 from unteach.core.api_map import ApiMap, Mapping
+from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
+from unteach.core.record import digest
 from unteach.data.api_files import Api, read_api
 from unteach.data.map_file import read_map, write_map
 from unteach.storage.atomic import writable_file
@@ -15,6 +17,7 @@ from unteach.storage.atomic import writable_file
 Source = str | Path | Tools | Agent
 
 _COMMAND = "stdio:"
+_REMOVED = {"status": "review", "reason": "A person removed this entry from the map."}
 
 
 def adapt(old: Source, new: Source, out: Path | None) -> ApiMap:
@@ -22,8 +25,11 @@ def adapt(old: Source, new: Source, out: Path | None) -> ApiMap:
     before, after = _api(old), _api(new)
     mapped = compare(before, after)
     if out:
+        proposed = {entry.old: _digest(entry) for entry in mapped.tools}
         mapped = _with_edits(mapped, earlier, before, after, out) if earlier else mapped
-        write_map(mapped, out)
+        mapped = mapped.model_copy(update={"proposed": proposed})
+        if not earlier or mapped.model_dump() != earlier.model_dump():  # writing would take a person's comments out
+            write_map(mapped, out)
     return mapped
 
 
@@ -31,6 +37,8 @@ def _api(source: Source) -> Api:
     if isinstance(source, str) and source.startswith(("http://", "https://")):
         source = Tools(url=source)
     elif isinstance(source, str) and source.startswith(_COMMAND):
+        if not source.removeprefix(_COMMAND).strip():
+            raise BadInputError(f"Give the server's command after {_COMMAND}")
         try:
             source = Tools(command=tuple(shlex.split(source.removeprefix(_COMMAND))))
         except ValueError:
@@ -57,21 +65,33 @@ def _earlier(out: Path) -> ApiMap | None:
 
 
 def _with_edits(mapped: ApiMap, earlier: ApiMap, before: Api, after: Api, out: Path) -> ApiMap:
-    """An entry stays as it is for as long as both of its tools do."""
+    """A rejection always stays. Any other edit stays for as long as the arguments of both its tools do."""
     olds, news = ({tool.name: tool for tool in api.tools} for api in (before, after))
 
-    def still_holds(entry: Mapping) -> bool:
-        old, new = olds.get(entry.old), news.get(entry.new or "")
-        if old is None or earlier.old_specs.get(entry.old, old) != old:
-            return False
-        if not entry.new:
-            return entry.old not in news and entry.accepted
-        return new is not None and earlier.new_specs.get(entry.new, new) == new
+    def is_as_it_was(name: str, now: dict[str, ToolSpec], then: dict[str, ToolSpec]) -> bool:
+        return name in now and then.get(name, now[name]).parameters == now[name].parameters
 
-    kept = {entry.old: entry for entry in earlier.tools if still_holds(entry)}
-    if lost := [entry.old for entry in earlier.tools if entry.accepted and entry.old not in kept]:
+    def still_holds(entry: Mapping) -> bool:
+        if not entry.is_applied:
+            return entry.old in mapped.by_old
+        return is_as_it_was(entry.old, olds, earlier.old_specs) and is_as_it_was(
+            entry.new or "", news, earlier.new_specs
+        )
+
+    edited = [entry for entry in earlier.tools if earlier.proposed.get(entry.old) != _digest(entry)]
+    if lost := [entry.old for entry in edited if entry.is_applied and not still_holds(entry)]:
         raise BadInputError(
-            f"{out} has accepted entries that do not fit these versions, and would be lost: {', '.join(lost[:5])}. "
+            f"{out} has edited entries that do not fit these versions, and would be lost: {', '.join(lost[:5])}. "
             "Take them out, or give another --out."
         )
-    return assembled(mapped.by_old | kept, before, after)
+    entries = mapped.by_old.copy()
+    for name in (earlier.proposed.keys() - earlier.by_old.keys()) & entries.keys():
+        entries[name] = entries[name].model_copy(update=_REMOVED) if entries[name].is_applied else entries[name]
+    for entry in filter(still_holds, edited):
+        is_breaking = entry.breaking or entries.get(entry.old, entry).breaking
+        entries[entry.old] = entry.model_copy(update={"breaking": is_breaking})
+    return assembled(entries, before, after)
+
+
+def _digest(entry: Mapping) -> str:
+    return digest(entry.model_dump(mode="json", exclude_defaults=True))

@@ -17,6 +17,8 @@ from unteach.envs.drift.server import Drift, Format, Translated
 from unteach.evolving.tasks import Task, recorded
 from unteach.ledger.chain import LEDGER_FILE
 from unteach.pipeline.tool_examples import ToolExamples
+from unteach.policy.calls import answer_instead
+from unteach.policy.conduct import Trail
 from unteach.policy.live import LivePolicy
 from unteach.report.withholding import subjects_in_force
 
@@ -39,8 +41,8 @@ class Tasks:
     ) -> Self:
         old = _Remembering(_old_version(toolbox, mapped))
         reader = ToolExamples(agent.read_instructions(), old.tools, subjects=subjects_in_force(home))
-        examples, policy = reader.read(path), LivePolicy(home if (home / LEDGER_FILE).exists() else None).now()
-        usable = [e for e in examples if isinstance(e, Conversation) and not any(map(policy.is_retired, e.called))]
+        examples, live = reader.read(path), LivePolicy(home if (home / LEDGER_FILE).exists() else None, api_map=mapped)
+        usable = [each for each in examples if isinstance(each, Conversation) and _is_allowed(each, live)]
         can_look_up = any(source.read_only for source in agent.tools)
         made = {e.query_id: recorded(e) if e.called else _asked(e, old) if can_look_up else None for e in usable}
         tasks = [task for task in made.values() if task and task.prompt.tools]
@@ -76,6 +78,11 @@ class Tasks:
 
     def _generated(self, task: Task, label: str) -> ApiMap:
         return generate(task.prompt.tools or (), f"{self.seed} {label}")
+
+
+def _is_allowed(example: Conversation, live: LivePolicy) -> bool:
+    calls, trail = (call for message in example.messages for call in message.calls), Trail()
+    return not any(answer_instead(live, call.name, call.arguments, trail) for call in calls)
 
 
 def _old_version(toolbox: Toolbox, mapped: ApiMap | None) -> Toolbox:

@@ -35,7 +35,7 @@ class Renaming:
         self.earlier_names = {*mapped.unchanged, *mapped.by_old}
         self._uses: Counter[tuple[str, str]] = Counter()
         self._by_bare_new: dict[str, list[api_map.Mapping]] = {}
-        for name, entries in mapped.by_new.items():
+        for name, entries in mapped.successors.items():
             self._by_bare_new.setdefault(bare_name(name), []).extend(entries)
 
     def translated(self, call: ToolCall, offered: Offered) -> ToolCall:
@@ -45,6 +45,8 @@ class Renaming:
             call = self._by_entry(entry, call, offered)
         elif entry and call.name not in offered:
             raise UntranslatableError("it no longer exists, and nothing is known to take its place")
+        elif entry and not entry.is_applied and entry.new == entry.old:
+            self._warn(f"Calls of {entry.old} are taken for new ones, since its entry in the map is under review.")
         if call.name in offered and (fault := misfit(call.arguments, offered[call.name])):
             raise UntranslatableError(fault)
         return call
@@ -59,7 +61,8 @@ class Renaming:
     def selected(self, name: str, arguments: Any) -> list[api_map.Mapping]:
         """The entries of the old tools that a new call may stand for."""
         entries = (entry for key in bare_names(name) for entry in self._by_bare_new.get(key, ()))
-        return [each for each in entries if is_selected(each, arguments if isinstance(arguments, dict) else {})]
+        given = arguments if isinstance(arguments, dict) else {}
+        return [each for each in entries if is_selected(each, self._by_default(each) | _without_nulls(given))]
 
     def readings(self, name: object, arguments: Any) -> list[tuple[str, Any]]:
         """The same call in the other version, since a request may have been made in either."""
@@ -106,6 +109,15 @@ class Renaming:
             found.setdefault(old, {})[caller] = count
         return found
 
+    def _by_default(self, entry: api_map.Mapping) -> Arguments:
+        """The selector of a call that gives none. Where the map does not know it, it may be this entry's."""
+        spec = self.map.new_specs.get(str(entry.new))
+        fields = spec.parameters.get("properties") if spec else None
+        schemas = (
+            {name: each for name, each in fields.items() if isinstance(each, dict)} if isinstance(fields, dict) else {}
+        )
+        return {name: schemas.get(name, {}).get("default") or value for name, value in entry.select.items()}
+
     def _stands_in(self, entry: api_map.Mapping, offered: Offered) -> bool:
         """A server that still has the old tool answers for it, unless a person said otherwise."""
         if not entry.is_applied or entry.old not in offered:
@@ -116,6 +128,8 @@ class Renaming:
         if fault := self._stale(entry, offered):
             raise UntranslatableError(f"the API map no longer fits the server: {fault}")
         if entry.old == entry.new and not is_old_form(entry, call.arguments):
+            if reused := sorted(call.arguments.keys() & entry.arguments.keys()):
+                raise UntranslatableError(f"its argument {reused[0]} means one thing in each version")
             arguments = completed(entry, call.arguments)
         elif (old := self.map.old_specs.get(entry.old)) and entry.old != entry.new:
             arguments = forward(entry, _known(call.arguments, old, entry))
@@ -164,6 +178,10 @@ def _known(arguments: Arguments, old: ToolSpec, entry: api_map.Mapping) -> Argum
     if fault := misfit(others, old.parameters | {"required": []}):
         raise UntranslatableError(fault)
     return arguments
+
+
+def _without_nulls(arguments: Arguments) -> Arguments:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _is_open(schema: dict[str, Any]) -> bool:

@@ -59,7 +59,7 @@ class Policy:
             for name in map(bare_name, tool.names):
                 self._instead[name] = tool.use_instead or self._instead.get(name)
         self._renaming = renaming
-        for new, entries in renaming.map.by_new.items() if renaming else ():
+        for new, entries in renaming.map.successors.items() if renaming else ():
             if all(self._carries_over(entry) and not entry.select for entry in entries):
                 self._instead.setdefault(bare_name(new), self._instead_of(entries[0].old))
 

@@ -102,7 +102,9 @@ def _parts(name: str, split: Split, value: Any) -> Arguments:
     if split.into:
         mark = rf"{re.escape(split.separator.strip())}\s*" if split.separator.strip() else re.escape(split.separator)
         text = _text(name, value)
-        parts = re.split(mark, text, maxsplit=len(split.into) - 1) if len(split.into) > 1 else [text]
+        parts = re.split(mark, text.strip()) if len(split.into) > 1 else [text]
+        if len(parts) > len(split.into) or (len(parts) > 1 and not all(parts)):
+            raise UntranslatableError(f"the argument {name} does not divide into {', '.join(split.into)}")
         return dict(zip(split.into, parts, strict=False))
     if not isinstance(value, dict) or value.keys() - split.fields.keys():
         raise UntranslatableError(f"the argument {name} must be an object with only {', '.join(split.fields)}")

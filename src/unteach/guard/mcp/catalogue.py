@@ -81,7 +81,13 @@ class Catalogue:
             return
         self._compared = policy
         entries = self._live.renaming.map.tools if self._live.renaming else ()
-        mapped = [entry.old for entry in entries if entry.is_applied and entry.new in self._tools]
+        mapped = [entry.old for entry in entries if entry.new in self._tools]
+        for entry in entries:
+            if not entry.is_applied and policy.is_retired(entry.old) and entry.new in self._tools:
+                self._live.warn_once(
+                    f"{entry.new} may be a retired tool's successor, so it is treated as one. "
+                    "If it is not, take `new` out of that entry of the map, and make its status gone."
+                )
         for request, target in policy.tools.items():
             for number, name in enumerate(target.names, 1):
                 if not any(same_tool(offered, name) for offered in (*self._tools, *mapped)):
