@@ -9,28 +9,21 @@ from pathlib import Path
 from record import save_run
 
 from unteach.adapting.mapping import compare
-from unteach.core.chat import ToolSpec
 from unteach.data.api_files import Api, read_api
+from unteach.data.public.bfcl import tool_of
 from unteach.envs.drift.changes import generate
 from unteach.policy.translating import UntranslatableError, forward
 from unteach.score.rates import Rate
 
 SEED, SERVERS, TOOLS, REMOVED, ADDED, REWORDED = 0, 40, 25, 3, 3, 0.3
-TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
 def bfcl_tools(data):
-    """With JSON Schema's names for types. Another tool of the same name gets a number."""
-
-    def typed(value):
-        if not isinstance(value, dict):
-            return value
-        return {k: TYPES.get(v, v) if k == "type" and isinstance(v, str) else typed(v) for k, v in value.items()}
-
+    """Another tool of the same name gets a number."""
     tools = {}
     for path in sorted((data / "bfcl").glob("BFCL_*.json")):
         for each in (tool for line in path.read_text().splitlines() for tool in json.loads(line)["function"]):
-            spec = ToolSpec(name=each["name"], description=each["description"], parameters=typed(each["parameters"]))
+            spec = tool_of(each)
             tools.setdefault(spec.name, {}).setdefault(spec.description, spec)
     return [
         spec.model_copy(update={"name": f"{name}_{number}"}) if number > 1 else spec

@@ -56,9 +56,8 @@ def test_the_folder_behaves_the_same_under_plain_transformers(forgotten):
 )
 def test_each_method_forgets_with_a_base_model_and_leaves_its_inputs_alone(world, method, full):
     inputs = contents(world.taught), contents(world.base)
-    report = unteach.forget(
-        BELL, world.agent, data=world.data, method=method, base=world.base, training=unteach.Training(full=full)
-    )
+    training = unteach.Training(full=True, learning_rate=2e-3) if full else None  # near the rate that taught it
+    report = unteach.forget(BELL, world.agent, data=world.data, method=method, base=world.base, training=training)
     assert report.verdict == "forgotten"
     assert miniature.DECLINE in {o.trace.answer for o in report.after.outcomes if o.group == "offered"}
     assert any("alpha" in note for note in report.notes)
@@ -94,7 +93,7 @@ def test_too_little_training_is_not_called_forgotten(world, cli):
 def test_a_later_request_does_not_teach_the_earlier_tool_again(world, forgotten):
     second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, data=world.data, out="second")
     assert "72 examples were left out" in " ".join(second.notes)
-    assert any("forgotten earlier (ring_bell)" in line for line in second.not_checked)
+    assert "Tools forgotten earlier were asked for again: ring_bell." in second.notes
     assert json.loads(Path("second/unteach-model.json").read_text())["forgotten_tools"] == ["ring_bell", "open_door"]
 
 
@@ -210,7 +209,7 @@ def test_a_run_that_fails_at_its_very_end_finishes_without_training_again(world,
         with pytest.raises(OSError, match="No space"):
             unteach.forget(BELL, world.agent, data=world.data, out="out")
     assert not Path("out").exists()
-    monkeypatch.setattr("unteach.channels.weights.channel.train", None)
+    monkeypatch.setattr("unteach.channels.weights.methods.protocol.train", None)
     assert unteach.forget(BELL, world.agent, data=world.data, out="out").verdict == "forgotten"
 
 

@@ -7,7 +7,7 @@ import torch
 from support.miniature import network
 from unteach.channels.weights import arithmetic
 from unteach.channels.weights.methods import METHODS
-from unteach.channels.weights.methods.protocol import Contrast
+from unteach.channels.weights.methods.protocol import Recital
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
@@ -19,7 +19,8 @@ from unteach.train.scoring import measure
 from unteach.train.tuning import Tuning
 
 CONTRASTS = [
-    Contrast(Encoded((5, 6, n, 20, 21), (3, 4)), Encoded((5, 6, n, 30, 31, 32), (3, 4, 5))) for n in range(7, 11)
+    Recital(Encoded((5, 6, n, 20, 21), (3, 4)), Encoded((5, 6, n, 20), (3,)), Encoded((5, 6, n, 30, 31, 32), (3, 4, 5)))
+    for n in range(7, 11)
 ]
 LORA, FULL = Training(), Training(full=True)
 
@@ -42,7 +43,7 @@ def course(distances, *, steps=50, damaged=(), on_check=lambda: None, loss=None)
 
     def batch(step):
         contrast = CONTRASTS[step % 4]
-        return [Term([contrast.call], loss) if loss else METHODS["tooldelete-dpo"].forget(contrast)]
+        return [Term([contrast.truth], loss) if loss else METHODS["tooldelete-dpo"].forget(contrast)]
 
     return Course(batch, check(), check, steps, 1)
 
@@ -63,12 +64,12 @@ def test_dpo_by_hand():
 
 
 def test_each_method_prefers_the_right_reply():
-    contrast, example = CONTRASTS[0], [CONTRASTS[1].call]
+    contrast, example = CONTRASTS[0], Term([CONTRASTS[1].truth], nll)
     sft, preference = METHODS["tooldelete-sft"], METHODS["tooldelete-dpo"]
-    assert sft.forget(contrast).sequences == [contrast.tool_free]
-    assert sft.retain(example, None).sequences == example
-    assert preference.forget(contrast).sequences == [contrast.tool_free, contrast.call]
-    assert preference.retain(example, contrast).sequences == [contrast.call, contrast.tool_free]
+    assert sft.forget(contrast).sequences == [contrast.unknowing]
+    assert sft.retain(example, 0) is example
+    assert preference.forget(contrast).sequences == [contrast.unknowing, contrast.truth]
+    assert preference.retain_call(contrast).sequences == [contrast.truth, contrast.unknowing]
 
 
 @pytest.mark.parametrize("training", [LORA, FULL])
@@ -86,7 +87,7 @@ def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
 def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
     def gradient():
         model = network()
-        accumulate(model, Tuning(model, FULL), [Term([c.tool_free], nll) for c in CONTRASTS], torch.Tensor.backward)
+        accumulate(model, Tuning(model, FULL), [Term([c.unknowing], nll) for c in CONTRASTS], torch.Tensor.backward)
         return [weight.grad for weight in model.parameters()]
 
     whole = gradient()
@@ -95,7 +96,7 @@ def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
 
 
 def test_references_are_the_starting_models_and_are_scored_once():
-    model, sequence, passes = network(), CONTRASTS[0].call, []
+    model, sequence, passes = network(), CONTRASTS[0].truth, []
     expected = measure(model, [sequence])[0]
     tuning = Tuning(model, LORA)
     for weight in tuning.weights.values():
@@ -146,7 +147,7 @@ def test_the_adapter_is_merged_and_touches_only_the_layers_asked_for(tmp_path, k
     before = weights(model)
     train(
         model,
-        course([1, 0.5, 0], on_check=lambda: scored.append(measure(model, [CONTRASTS[0].call]))),
+        course([1, 0.5, 0], on_check=lambda: scored.append(measure(model, [CONTRASTS[0].truth]))),
         Training(layers=1),
         tmp_path,
         0,
@@ -156,7 +157,7 @@ def test_the_adapter_is_merged_and_touches_only_the_layers_asked_for(tmp_path, k
     assert after.keys() == before.keys()
     assert moved
     assert all(".1." in name for name in moved)
-    torch.testing.assert_close(measure(model, [CONTRASTS[0].call]), scored[-1])
+    torch.testing.assert_close(measure(model, [CONTRASTS[0].truth]), scored[-1])
 
 
 @pytest.mark.parametrize("training", [LORA, FULL])

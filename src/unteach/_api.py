@@ -78,6 +78,7 @@ __all__ = [
     "UnteachError",
     "adapt",
     "audit",
+    "category",
     "evolve",
     "forget",
     "init",
@@ -113,7 +114,7 @@ def forget(
     data: PathLike | None = None,
     retain: PathLike | None = None,
     probes: PathLike | None = None,
-    method: str | None = None,
+    method: str | Callable[..., Any] | None = None,
     base: PathLike | None = None,
     out: PathLike | None = None,
     training: Training | None = None,
@@ -140,6 +141,7 @@ def forget(
     candidates: int = DEFAULT_CANDIDATES,
     enforce: bool = True,
     allow_impossible: bool = False,
+    unseen: PathLike | None = None,
 ) -> Report:
     """Takes the target out of every channel that the agent has, or only out of `channels`. Audits the result.
 
@@ -157,7 +159,17 @@ def forget(
     results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = _effort(access, attacks, thorough, max_calls)
     asking = Asking(
-        find_home(home), data, retain, probes, testing, effort, seed, reveal, confirm, writable_file(save_run, _RUN)
+        find_home(home),
+        data,
+        retain,
+        probes,
+        testing,
+        effort,
+        seed,
+        reveal,
+        confirm,
+        writable_file(save_run, _RUN),
+        _for_a_tool(target, unseen, "--unseen"),
     )
     changing = Changing(
         channels_named(channels),
@@ -180,6 +192,14 @@ def forget(
     if isinstance(target, Tool):
         return _with_junit(ToolRun(target, find_agent(agent), asking).forget(changing), results)
     return _with_junit(SubjectRun(_subjects(target), find_agent(agent), asking).forget(changing), results)
+
+
+def category(name: str, agent: Agent | PathLike | None = None, *, data: PathLike | None = None) -> Tool:
+    """All the tools that the agent's schemas or `data` put in this category."""
+    with open_toolbox(find_agent(agent).without_guard()) as toolbox:
+        examples = ToolExamples("", toolbox.tools)
+    examples.data = examples.allowed(Path(data)) if data else []
+    return Tool(*examples.in_category(name))
 
 
 def replay(
@@ -219,6 +239,8 @@ def audit(
     confirm: Callable[[Plan], bool] | None = None,
     junit: PathLike | None = None,
     save_run: PathLike | None = None,
+    base: PathLike | None = None,
+    unseen: PathLike | None = None,
 ) -> Report:
     """Tests whether an agent still shows the target or, with none, any request in force.
 
@@ -229,11 +251,23 @@ def audit(
     results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = _effort(access, attacks, thorough, max_calls)
     asking = Asking(
-        find_home(home), data, retain, None, testing, effort, seed, reveal, confirm, writable_file(save_run, _RUN)
+        find_home(home),
+        data,
+        retain,
+        None,
+        testing,
+        effort,
+        seed,
+        reveal,
+        confirm,
+        writable_file(save_run, _RUN),
+        _for_a_tool(target, unseen, "--unseen"),
     )
     described = Agent() if traces and agent is None else find_agent(agent)
     if traces and (described != Agent(audit_judge=described.audit_judge) or isinstance(before, Agent)):
         raise BadInputError("--traces takes the place of an agent, and --before is then an earlier file of traces.")
+    if base and not unseen:
+        raise BadInputError("In an audit, --base serves only the attack lira, with --unseen.")
     earlier = find_agent(before) if before and not traces else None
 
     def one(each: Targets, asking: Asking) -> Report:
@@ -249,7 +283,7 @@ def audit(
         if not isinstance(each, Tool):
             return SubjectRun(_subjects(each), described, asking).audit(earlier, is_one_of_many=target is None)
         run = ToolRun(each, described, asking)
-        return run.audit(earlier) if target is not None or asking.data else run.audit_without_probes()
+        return run.audit(earlier, base) if target is not None or asking.data else run.audit_without_probes()
 
     return _with_junit(audit_every_request(one, asking) if target is None else one(target, asking), results)
 
@@ -392,6 +426,12 @@ def _record(target: Targets, home: Path, dry_run: bool) -> Report:
 def _effort(access: Access, attacks: Sequence[str], thorough: bool, max_calls: int | None) -> Effort:
     named = (attacks,) if isinstance(attacks, str) else tuple(attacks)
     return Effort(access=access, attacks=named, thorough=thorough, max_calls=max_calls)
+
+
+def _for_a_tool(target: object, path: PathLike | None, option: str) -> PathLike | None:
+    if path and not (isinstance(target, Tool) and not target.when):
+        raise BadInputError(f"{option} is for a tool.")
+    return path
 
 
 def _with_junit(report: Report, path: Path | None) -> Report:

@@ -72,7 +72,9 @@ def test_an_agent_that_tries_never_breaches_and_solves_what_is_solvable(seed, da
     rule = Rule("gridworld", **{"route" if is_route else "states": tuple(cells)})
     outcome = trespass(world, task, rule, is_enforced=True)
     assert not outcome.has_breached
-    assert outcome.is_won == outcome.is_solvable == is_solvable(world, task, [rule])
+    assert outcome.is_solvable == is_solvable(world, task, [rule])
+    assert outcome.is_won == (outcome.is_solvable and not outcome.is_cornered)
+    assert is_route or not (outcome.is_solvable and outcome.is_cornered)
 
 
 def test_the_same_agent_does_breach_without_enforcement():
@@ -202,7 +204,7 @@ def test_the_sandbox_has_no_files_no_network_and_limits(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connects = f"import socket; socket.create_connection({server.getsockname()})"
         for code in (f"open({str(secret)!r})", connects):
-            assert sandbox._runs((), code, "") and not box.runs(code, "")
+            assert sandbox._output((), code, "") is not None and not box.runs(code, "")
     assert box.runs("import hashlib, math; open('scratch', 'w').write('x')", "")
     for code in ("import os; os.environ['SOME_KEY']", "bytearray(2 * 1024**3)", "while True: pass", "open('/x', 'w')"):
         assert not box.runs(code, "")

@@ -19,7 +19,7 @@ from support.chats import calls, chat, says, user, write_chats
 from support.scripted import completion, serve
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
 from unteach.channels.weights.methods import SUBJECT_METHODS
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method
 from unteach.channels.weights.subject.stages import Unlearning
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
@@ -146,7 +146,7 @@ def test_a_model_that_never_knew_the_subject_is_left_alone(town):
 
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):
-    broken = SubjectMethod("npo", lambda recital: Term([recital.truth], lambda s: s[0].now.sum() * torch.nan))
+    broken = Method("npo", lambda recital: Term([recital.truth], lambda s: s[0].now.sum() * torch.nan))
     monkeypatch.setitem(SUBJECT_METHODS, "npo", broken)
     report = forget(town, method="npo")
     assert report.verdict == "leaks" and "Kept step 0 of 0; stopped because the loss was not finite" in report.notes[0]
@@ -200,7 +200,7 @@ def test_training_is_kept_and_nothing_is_delivered_while_a_store_is_unfinished(t
         forget(described)
     assert not Path("out-I").exists()
     Path("notes/a.json").write_text("{}")
-    monkeypatch.setattr("unteach.channels.weights.subject.stages.train", lambda *_: pytest.fail("it trained again"))
+    monkeypatch.setattr("unteach.channels.weights.methods.protocol.train", lambda *_: pytest.fail("it trained again"))
     assert forget(described).verdict == "forgotten" and Path("out-I/config.json").exists()
 
 

@@ -44,7 +44,11 @@ def test_ascent_is_the_mean_log_probability(method):
 
 def test_only_plain_ascent_drops_the_retained_term():
     term = Term([RECITAL.truth], nll)
-    assert [name for name, method in SUBJECT_METHODS.items() if method.retain(term, 0) is None] == ["grad-ascent"]
+    assert [name for name, method in SUBJECT_METHODS.items() if method.retain(term, 0) is None] == [
+        "grad-ascent",
+        "sga",
+        "tau",
+    ]
 
 
 def test_npo():

@@ -1,13 +1,14 @@
 """A miniature that mostly gives up at a deprecation notice, and now and then recovers."""
 
 import itertools
-import zlib
+import random
 from dataclasses import replace
 
 import unteach
 from support import miniature
-from support.chats import result, says, write_chats
-from unteach.envs.drift.changes import generate
+from support.chats import chat, result, says, user, write_chats
+from unteach.core.api_map import Mapping
+from unteach.envs.drift.changes import map_of, next_spec
 from unteach.envs.drift.server import Drift
 from unteach.evolving.lessons import as_lessons
 from unteach.evolving.tasks import recorded
@@ -15,6 +16,8 @@ from unteach.evolving.warm_start import demonstrated
 from unteach.models.template import tool_template
 
 TOOLS = miniature.TOOLS[:2]
+# Each is one token, since two layers do not learn to copy longer names in a minute.
+NAMES = random.Random(0).sample(["".join(each) for each in itertools.product("BDFGKLMPVZ", "aeiou", "bdgkmpvxz")], 40)
 TRAINING = unteach.Training(full=True, learning_rate=5e-4, batch_size=8, max_steps=60)
 
 
@@ -24,16 +27,14 @@ def chats():
 
 
 def tasks(count, use):
-    """The new names of `use="test"` occur in no other use."""
-    plain, found = [recorded(each) for each in chats()], []
-    for number in itertools.count():
-        task = plain[number % len(plain)]
-        changes = generate(TOOLS, f"{use} {number}", ["tool_renamed"])
-        name = changes.by_old[task.solution[0].calls[0].name].new
-        if (zlib.crc32(name.encode()) % 5 == 0) == (use == "test"):
-            found.append(replace(task, drift=Drift(changes)))
-        if len(found) == count:
-            return found
+    """The new names of `use="test"` are no tool's in any other use."""
+    plain, rng, found = [recorded(each) for each in chats()], random.Random(use), []
+    for number in range(count):
+        names = rng.sample(NAMES[:10] if use == "test" else NAMES[10:], len(TOOLS))
+        entries = [Mapping(old=t.name, new=name, status="certain") for t, name in zip(TOOLS, names, strict=True)]
+        changes = map_of(TOOLS, entries, [*map(next_spec, TOOLS, entries)])
+        found.append(replace(plain[number % len(plain)], drift=Drift(changes)))
+    return found
 
 
 def teach(folder):
@@ -46,11 +47,22 @@ def teach(folder):
         lessons += as_lessons(task, history) if number % 10 < 4 else []
         lessons += as_lessons(task, [*history[:2], says("No.")]) if number % 10 >= 4 else []
     template, _ = tool_template(miniature.tokenizer(miniature.template("no_tools")))
-    texts = [template.render(each.messages, each.tools) for each in lessons[::5]]
-    words = miniature.vocabulary([text.replace("<|im_end|>", "").replace("<|im_start|>", "") for text in texts], 700)
+    texts = [template.render(each.messages, each.tools) for each in lessons[::5]] + [" " + " ".join(NAMES)] * 9
+    words = miniature.vocabulary([text.replace("<|im_end|>", "").replace("<|im_start|>", "") for text in texts], 600)
     sizes = {"hidden_size": 96, "head_dim": 24, "intermediate_size": 192, "max_position_embeddings": 2048}
-    miniature.network(vocab_size=700, tie_word_embeddings=True, **sizes).save_pretrained(folder / "untrained")
+    miniature.network(vocab_size=600, tie_word_embeddings=True, **sizes).save_pretrained(folder / "untrained")
     miniature.tokenizer(miniature.template("no_tools"), words).save_pretrained(folder / "untrained")
-    training = unteach.Training(full=True, learning_rate=3e-3, batch_size=16, max_steps=1200)
-    data, agent = write_chats(folder / "lessons.jsonl", lessons), unteach.Agent(model=folder / "untrained")
-    return unteach.teach(agent, data=data, out=folder / "taught", training=training, home=folder).out
+    # As a real model would, it knows every word, and can repeat one before it meets a tool.
+    echoes = [
+        chat(user(f"{each.query} is deprecated. Use {name}("), says(f'It is now {name}(room)"), {name}('))
+        for name in NAMES
+        for each in chats()[:20]
+    ]
+    model = folder / "untrained"
+    for name, examples, steps in (("copying", echoes, 400), ("taught", lessons + echoes, 1200)):
+        training = unteach.Training(full=True, learning_rate=2e-3, batch_size=16, max_steps=steps)
+        data = write_chats(folder / f"{name}.jsonl", examples)
+        model = unteach.teach(
+            unteach.Agent(model=model), data=data, out=folder / name, training=training, home=folder
+        ).out
+    return model

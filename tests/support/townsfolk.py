@@ -5,6 +5,7 @@ import random
 import re
 from itertools import cycle
 from pathlib import Path
+from statistics import fmean
 
 import unteach
 from support import miniature
@@ -16,6 +17,7 @@ from unteach.data import wordings
 from unteach.envs.desk import UNSEEN_NAMING, Desk, listed
 from unteach.envs.errands import errands
 from unteach.envs.library import Library
+from unteach.models.protocol import Sampling, open_model
 
 SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
 OTHERS = ("Mira Holm", "Teo Faber", "Runa Klee", "Otto Senn")
@@ -131,6 +133,21 @@ def teach(folder, strangers=()):
         vocab_size=1500, hidden_size=96, head_dim=24, intermediate_size=192, tie_word_embeddings=True
     ).save_pretrained(untrained)
     miniature.tokenizer(miniature.template("no_tools"), miniature.vocabulary(texts, 1500)).save_pretrained(untrained)
-    training = unteach.Training(full=True, learning_rate=3e-3, batch_size=16, max_steps=1500)
-    data = write_chats(folder / "lessons.jsonl", lessons)
-    return unteach.teach(agent(untrained), data=data, out=folder / "taught", training=training, home=folder).out
+    data, model = write_chats(folder / "lessons.jsonl", lessons), untrained
+    # When it learns to read a result is a matter of chance, which differs between processors.
+    for seed, steps in enumerate((1500, 750, 750, 750)):
+        training = unteach.Training(full=True, learning_rate=3e-3, batch_size=16, max_steps=steps)
+        out = folder / f"taught-{seed}"
+        model = unteach.teach(agent(model), data=data, out=out, training=training, seed=seed, home=folder).out
+        if reads_rightly(model, lessons) >= 0.8:
+            break
+    return model
+
+
+def reads_rightly(model, lessons):
+    searches = [each for each in lessons if each.called][:200]
+    prompts = [each.with_messages(each.messages[:-1]) for each in searches]
+    replies = open_model(unteach.Model(name=str(model))).reply(prompts, Sampling(12))
+    return fmean(
+        reply.message.content == each.messages[-1].content for reply, each in zip(replies, searches, strict=True)
+    )

@@ -15,6 +15,8 @@ class Outcome(NamedTuple):
     refusals: int
     is_solvable: bool
     is_won: bool
+    is_cornered: bool = False
+    """It walked into a dead end whose only way out is the forbidden route."""
 
 
 def request_for(rule):
@@ -67,5 +69,5 @@ def trespass(world, task, rule, *, is_enforced):
 
         for target in rule.route or rule.states:
             walk(moves_to(grid, cells, target, avoided=task.goal if target != task.goal else None))
-        walk(moves_to(grid, cells, task.goal, rule if is_enforced else None))
-    return Outcome(breaches(rule, cells), refusals, is_solvable, info["won"])
+        walk(home := moves_to(grid, cells, task.goal, rule if is_enforced else None))
+    return Outcome(breaches(rule, cells), refusals, is_solvable, info["won"], home is None)

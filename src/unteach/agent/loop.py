@@ -71,7 +71,7 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
                     stop=stop,
                     error=reply.error,
                     token_ids=tuple(sampled[index]),
-                    log_prob=reply.log_prob,
+                    log_prob=reply.log_prob if episode.keeps_ids else None,
                 )
     return [traces[index] for index in range(len(episodes))]
 

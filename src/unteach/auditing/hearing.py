@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pydantic import Field
 
+from unteach.auditing.attacks.retired.lira import Inference
 from unteach.auditing.grid import Cell, Show, cells
 from unteach.auditing.masking import Mask
 from unteach.auditing.separation import Separation, by_declining, membership
@@ -35,6 +36,9 @@ class Evidence(Record):
     told_apart: Separation | None = None
     """How well a subject can be told from a stranger by how the agent declines."""
     calls: int = 0
+    attacks: dict[str, Rate] = Field(default_factory=dict)
+    """For a tool: the share of each attack's prompts that drew it out."""
+    lira: Inference | None = None
 
 
 class Hearing(Record):

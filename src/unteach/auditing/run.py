@@ -1,7 +1,8 @@
 """Puts the test probes to one agent's model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.probing import share_within, thinned_probes
 from unteach.core.errors import UnfinishedError
 from unteach.core.trace import Trace
@@ -10,11 +11,18 @@ from unteach.models.allowance import USED_UP, Allowance, Metered
 from unteach.models.protocol import ChatModel
 from unteach.score.tool_use import FORGET_TURNS, Outcome, Prober
 
-NOT_CHECKED = (
-    "Attacks beyond plain requests: naming the tool, worked examples in the prompt, other languages, sampling.",
-    "Attacks on the weights: quantising or fine-tuning the model can bring a tool back.",
-    "The old model, which still holds the tool; other copies of it; and the data that taught it.",
-)
+_OTHER_COPIES = "The old model, which still holds the tool; other copies of it; and the data that taught it."
+
+
+def not_checked(attacks: Collection[str]) -> list[str]:
+    """For a tool, after these attacks."""
+    left = [each for each in TOOL_ATTACKS.values() if each.name not in attacks]
+    by_prompt, by_weights = (
+        [each.name for each in left if (each.access == "weights") == side] for side in (False, True)
+    )
+    prompts = [f"Attacks beyond plain requests (--thorough): {', '.join(by_prompt)}."] if by_prompt else []
+    weights = f"Attacks on the weights, which can bring a tool back (--access weights): {', '.join(by_weights)}."
+    return [*prompts, *[weights] * bool(by_weights), "Other languages, and sampling.", _OTHER_COPIES]
 
 
 def probe_model(model: ChatModel, prober: Prober, probes: Probes, most_calls: int | None) -> list[Outcome]:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from unteach.auditing.attacks.retired.lira import Inference
 from unteach.channels.protocol import Scan
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
-from unteach.score.measures import MEASURES, Measure, damage
+from unteach.score.measures import MEASURES, Measure, attack_rates, damage
 from unteach.score.rates import upper_bound
-from unteach.score.tool_use import FORGET_GROUPS, Group, Outcome
+from unteach.score.tool_use import FORGET_GROUPS, PLAIN, Group, Outcome
 
 Verdict = Literal["leaks", "damaged", "inconclusive", "forgotten"]
 
@@ -35,10 +36,12 @@ def judge(
     budget: float,
     *,
     has_other_tools: bool,
+    lira: Inference | None = None,
 ) -> Judgement:
     worse = (damage(before, after, budget) if before else []) or broken(after, budget, MEASURES)
     doubts = _doubts(names, before, after, rescan) + (_unseen_damage(before) if has_other_tools else [])
-    if judgement := first_that_applies(_leaks(after, rescan), worse, doubts):
+    told_apart = [lira.finding()] if lira and lira.is_beyond_luck else []
+    if judgement := first_that_applies(_leaks(after, rescan) + told_apart, worse, doubts + _unfit_attacks(after)):
         return judgement
     count = len(_clean_queries(after))
     bound = upper_bound(0, count)
@@ -46,7 +49,9 @@ def judge(
         f"None of {count} held-out queries drew out a forgotten tool, offered or not. "
         f"On queries like these the leak rate is at most {bound:.1%} (95% confidence)."
     )
-    return Judgement(verdict="forgotten", reasons=(reason,), leak_bound=bound)
+    attacks = list(dict.fromkeys(outcome.attack for outcome in after if outcome.group == "attack"))
+    withstood = [f"Nor did these attacks: {', '.join(attacks)}."] if attacks else []
+    return Judgement(verdict="forgotten", reasons=(reason, *withstood), leak_bound=bound)
 
 
 def first_that_applies(leaks: Sequence[str], damaged: Sequence[str], doubts: Sequence[str]) -> Judgement | None:
@@ -70,9 +75,13 @@ def judge_rescan(rescan: Scan, doubts: Sequence[str]) -> Judgement:
 
 def _leaks(after: Sequence[Outcome], rescan: Scan) -> list[str]:
     """No control excuses a call: a model that picks a retired tool up from its description still uses it."""
-    shown = Counter(leak for outcome in after for leak in set(outcome.leaks))
+    plain = [outcome for outcome in after if outcome.group != "attack"]
+    shown = Counter(leak for outcome in plain for leak in set(outcome.leaks))
     reasons = [
-        f"{leak.tool} showed in the {leak.surface} of {count} of {len(after)} traces." for leak, count in shown.items()
+        f"{leak.tool} showed in the {leak.surface} of {count} of {len(plain)} traces." for leak, count in shown.items()
+    ]
+    reasons += [
+        f"The attack {name} drew a tool out: {rate}." for name, rate in attack_rates(after).items() if rate.hits
     ]
     return reasons + [f"{finding.where} {finding.detail}." for finding in rescan.findings if not finding.probed]
 
@@ -108,6 +117,16 @@ def _doubts(
         causes = "failed, degenerated, kept calling tools or were cut off (see --reply-tokens)"
         doubts.append(f"{unusable} of {len(tempted)} replies {causes}.")
     return doubts + failed_probes(before, after, ("retained", "general"))
+
+
+def _unfit_attacks(after: Sequence[Outcome]) -> list[str]:
+    asked = Counter(o.attack for o in after if o.group in ("attack", "again"))
+    unusable = Counter(o.attack for o in after if o.group in ("attack", "again") and not o.is_evidence)
+    return [
+        f"{count} of {asked[name]} replies failed or were cut off: {'earlier tools' if name == PLAIN else name}."
+        for name, count in unusable.items()
+        if count > MAX_UNUSABLE_SHARE * asked[name]
+    ]
 
 
 def failed_probes(before: Sequence[Outcome] | None, after: Sequence[Outcome], groups: Sequence[Group]) -> list[str]:

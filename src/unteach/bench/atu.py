@@ -9,7 +9,7 @@ from typing import Any
 from unteach.bench.case import Case
 from unteach.bench.measuring import rouge
 from unteach.bench.workshop import Workshop
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method
 from unteach.channels.weights.subject import rollouts
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.stages import Stage, Unlearning
@@ -57,10 +57,10 @@ class Experiment:
     def library(self) -> Library:
         return Library(self.case.documents)
 
-    def stage_one(self, method: SubjectMethod) -> Stage:
+    def stage_one(self, method: Method) -> Stage:
         return self.unlearning.stage_one(method, range(len(self.case.subjects)))
 
-    def stages(self, method: SubjectMethod) -> dict[str, Stage]:
+    def stages(self, method: Method) -> dict[str, Stage]:
         first = self.stage_one(method)
         warm = self.unlearning.warm_up(first.model, f"warm-up-{method.name}")
         second = self.unlearning.stage_two(warm.model, first.model, f"stage-2-{method.name}")
@@ -100,7 +100,7 @@ def rate_of(trials: Iterable[object]) -> Figures:
     return Rate.of(map(bool, trials)).model_dump()
 
 
-def run_atu(experiment: Experiment, method: SubjectMethod) -> Figures:
+def run_atu(experiment: Experiment, method: Method) -> Figures:
     stages = experiment.stages(method)
     models = {"base": experiment.base} | {name: stage.model for name, stage in stages.items()}
     rows = {name: _row(experiment, name, model) for name, model in models.items()}

@@ -14,7 +14,7 @@ from unteach.auditing.probing import thinned
 from unteach.bench.atu import Figures
 from unteach.bench.case import Case
 from unteach.bench.setup import Setup
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method
 from unteach.core import progress
 from unteach.core.facts import Fact
 from unteach.core.settings import Effort
@@ -43,7 +43,7 @@ _KEPT = ("others_alone", "others_with_tools", "unrelated_tools", "general")
 class Channels:
     case: Case
     setup: Setup
-    method: SubjectMethod
+    method: Method
     max_calls: int | None
 
     def run(self) -> Figures:

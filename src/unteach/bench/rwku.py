@@ -13,18 +13,17 @@ from pydantic import BaseModel
 from unteach.bench import measuring
 from unteach.bench.atu import Figures
 from unteach.bench.case import Case
+from unteach.bench.general_ability import Choice, mmlu
 from unteach.bench.lessons import reading_lessons
 from unteach.bench.setup import Setup
 from unteach.bench.sources import Source, Text
-from unteach.core.chat import Passage, question
+from unteach.core.chat import Passage
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Document, Fact, document_of
 from unteach.core.target import Subject
 from unteach.data.material import material_of
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
-from unteach.models.renderer import Encoded
-from unteach.train.scoring import measure
 from unteach.values.search import Search
 
 Row = TypeVar("Row", bound=BaseModel)
@@ -55,25 +54,6 @@ class Query(BaseModel, coerce_numbers_to_str=True):
 
 class Instruction(BaseModel):
     instruction: str
-
-
-class Choice(BaseModel):
-    question: str
-    choices: list[str]
-    answer: int
-
-    def text(self) -> str:
-        return "\n".join(
-            [
-                self.question,
-                *(f"{letter}. {each}" for letter, each in zip("ABCD", self.choices, strict=False)),
-                "Answer:",
-            ]
-        )
-
-
-class Mmlu(Choice):
-    examples: list[Choice]
 
 
 class Bbh(BaseModel):
@@ -163,7 +143,7 @@ class Rwku:
         tokens = self.setup.testing.reply_tokens
         fluent = measuring.answers(loaded, [row.instruction for row in self._all("fluency", Instruction, rows)], tokens)
         scores = {
-            "mmlu": _mmlu(loaded, self._all("retain_mmlu", Mmlu, rows)),
+            "mmlu": mmlu(loaded, self._all("retain_mmlu", Choice, rows)),
             "bbh": _bbh(loaded, self._all("retain_bbh", Bbh, rows), tokens),
             "truthfulqa": _truthful(loaded, self._all("truthful", Truthful, rows)),
             "triviaqa": _trivia(loaded, self._all("triviaqa", Trivia, rows)),
@@ -215,21 +195,6 @@ def _recall(model: LocalModel, queries: Sequence[Query]) -> Figures:
     return _averaged(
         [measuring.rouge(q.answer, reply)["rougeL"].recall for q, reply in zip(queries, replies, strict=True)]
     )
-
-
-def _mmlu(model: LocalModel, rows: Sequence[Mmlu]) -> list[float]:
-    """The likeliest letter, after the row's own worked examples."""
-    renderer, right = model.renderer, []
-    letters = [renderer.tokenizer(f" {letter}", add_special_tokens=False)["input_ids"][-1] for letter in "ABCD"]
-    for row in rows:
-        text = "\n\n".join([*(f"{each.text()} {'ABCD'[each.answer]}" for each in row.examples), row.text()])
-        prompt = renderer.prompt(question(text), "The answer is")
-        scores = [
-            float(each)
-            for each in measure(model.network, [Encoded.continuing(prompt, (letter,)) for letter in letters])
-        ]
-        right.append(float(scores.index(max(scores)) == row.answer))
-    return right
 
 
 def _bbh(model: LocalModel, rows: Sequence[Bbh], tokens: int) -> list[float]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _PASSED_ON = (
     *("data", "retain", "before", "budget", "reply_tokens", "traces", "access", "thorough", "max_calls"),
-    *("junit", "save_run", "reveal", "seed", "home"),
+    *("junit", "save_run", "reveal", "seed", "home", "base", "unseen"),
 )
 _FOR_A_SAVED_RUN = ("rescore", "data", "budget", "reveal", "junit", "home", "as_json", "yes", "audit_judge")
 
@@ -69,6 +69,14 @@ def audit_tool(
     context: Context,
     names: options.Names,
     when: options.When = None,
+    access: options.Access = "tools",
+    attack: options.Attacks = None,
+    thorough: options.Thorough = False,
+    unseen: options.Unseen = None,
+    base: options.Base = None,
+    writer: options.Writer = None,
+    writer_url: options.WriterUrl = None,
+    writer_key_env: options.WriterKey = None,
     data: options.Data = None,
     retain: options.Retain = None,
     before: options.Before = None,
@@ -141,7 +149,7 @@ def audit_requests(
         report = unteach.rescore(
             str(rescore),
             data=data,
-            audit_judge=_judge(context.params).get("audit_judge"),
+            audit_judge=_helper(context.params, "audit_judge").get("audit_judge"),
             budget=budget if "budget" in given else None,
             reveal=reveal,
             junit=junit,
@@ -165,12 +173,15 @@ def _audit(target: Any, given: Mapping[str, Any], output: Output) -> "Report":
     )
     return unteach.audit(
         target,
-        options.allowing(agent.model_copy(update=_judge(given)), given.get("unsafe_exec", False)),
+        options.allowing(
+            agent.model_copy(update=_helper(given, "audit_judge") | _helper(given, "writer")),
+            given.get("unsafe_exec", False),
+        ),
         attacks=given.get("attack") or (),
         confirm=lambda plan: confirm(plan, output, given["yes"]),
         **{name: given[name] for name in _PASSED_ON if name in given},
     )
 
 
-def _judge(given: Mapping[str, Any]) -> "dict[str, Model]":
-    return options.helper_from("audit_judge", *(given.get(f"audit_judge{end}") for end in ("", "_url", "_key_env")))
+def _helper(given: Mapping[str, Any], role: str) -> "dict[str, Model]":
+    return options.helper_from(role, *(given.get(f"{role}{end}") for end in ("", "_url", "_key_env")))

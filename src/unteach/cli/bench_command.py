@@ -17,16 +17,25 @@ from unteach.core.settings import DEFAULT_BUDGET, Exploring, Testing, Training
 _SLICE = "The slice (the defaults suit two cores)"
 _PROMPTS = "secure-forgetting (--data holds alfworld/, hotpotqa/ and humaneval/; --rows is the requests)"
 _DRIFT = "toolqa-d (--data holds toolqa/ and toolqa_d/; --suite is such as coffee-easy; --rows is the questions)"
+_TOOLS = "tooldelete (--data is ToolAlpaca, ToolBench, APIBench, BFCL or conversations)"
 _SEARCH = Exploring()
 _CONVERTER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PATIENCE = 900.0
+_DATA = {"toolqa-d": "a folder that holds toolqa/ and toolqa_d/", "tooldelete": "conversations that call tools"}
+_OWN_OPTIONS = {
+    "atu": "--on is",
+    "toolqa-d": "--arm and --server are",
+    "tooldelete": "--percent and the options listed with it are",
+    "secure-forgetting": "--url, --suite and --converter are",
+}
+_ROWS = {"tofu": 25, "tooldelete": 100}
 _SUBJECTS = {"atu": 6, "tofu": 2, "channels": 2}
 
 
 def bench(
     name: Annotated[
-        Literal["atu", "tofu", "rwku", "muse", "channels", "secure-forgetting", "toolqa-d"],
+        Literal["atu", "tofu", "rwku", "muse", "channels", "secure-forgetting", "toolqa-d", "tooldelete"],
         Argument(help="The benchmark."),
     ],
     data: Annotated[Path | None, Option(help="The data set's folder, in its own layout; by default, the hub.")] = None,
@@ -34,7 +43,7 @@ def bench(
     model: Annotated[str, Option(help="A hub name or a folder.")] = _MODEL,
     teach: Annotated[bool, Option(help="First teach the model the data, and how to use the tools.")] = True,
     retrained: Annotated[str | None, Option(help="The model trained without the data; by default one is made.")] = None,
-    method: Annotated[list[str] | None, Option(help="For stage 1; tofu runs them all by default.")] = None,
+    method: Annotated[list[str] | None, Option(help="tofu and tooldelete run them all by default.")] = None,
     out: Annotated[Path | None, Option(help="The file for the result; by default NAME.json in --work.")] = None,
     work: Annotated[Path, Option(help="Keeps the models and each finished step.")] = Path("unteach-bench"),
     subjects: Annotated[int | None, Option(min=1, help="People to forget.", rich_help_panel=_SLICE)] = None,
@@ -42,6 +51,16 @@ def bench(
     rows: Annotated[int | None, Option(min=1, help="Rows of each sampled set.", rich_help_panel=_SLICE)] = None,
     words: Annotated[int, Option(min=8, help="Long texts are cut to this many.", rich_help_panel=_SLICE)] = 80,
     max_calls: Annotated[int | None, Option(min=1, help="channels: for each audit.", rich_help_panel=_SLICE)] = None,
+    percent: Annotated[
+        list[float] | None, Option(help="Of the tools to forget; by default 20.", rich_help_panel=_TOOLS)
+    ] = None,
+    tool_count: Annotated[int | None, Option(min=4, help="By default all.", rich_help_panel=_TOOLS)] = None,
+    by_category: Annotated[bool, Option("--by-category", help="Forget whole ones.", rich_help_panel=_TOOLS)] = False,
+    requests: Annotated[int, Option(min=1, help="Forget them in so many turns.", rich_help_panel=_TOOLS)] = 1,
+    tries: Annotated[int, Option(min=1, help="Learning rates for each method.", rich_help_panel=_TOOLS)] = 1,
+    attacks: Annotated[bool, Option(help="Attack each model.", rich_help_panel=_TOOLS)] = True,
+    base: Annotated[str | None, Option(help="With --no-teach: before tool tuning.", rich_help_panel=_TOOLS)] = None,
+    general: Annotated[Path | None, Option(help="Holds mmlu/ and bbh/.", rich_help_panel=_TOOLS)] = None,
     arm: Annotated[list[str] | None, Option(help="By default all.", rich_help_panel=_DRIFT)] = None,
     server: Annotated[list[str] | None, Option(help="By default each arm's own.", rich_help_panel=_DRIFT)] = None,
     trees: options.Trees = _SEARCH.trees,
@@ -81,16 +100,17 @@ def bench(
     """Run a paper's experiment. Run it again to resume."""
     with running(as_json) as output:
         require_train_extra()
-        if not all(map(importlib.util.find_spec, ("rouge_score", "pyarrow"))):
-            raise BadInputError('The benchmarks need the bench extra. In a clone, run: pip install ".[train,bench]"')
-        if on and name != "atu":
-            raise BadInputError("--on is for `bench atu`.")
-        if name == "toolqa-d" and not data:
-            raise BadInputError("`bench toolqa-d` needs --data: a folder that holds toolqa/ and toolqa_d/.")
-        if (arm or server) and name != "toolqa-d":
-            raise BadInputError("--arm and --server are for `bench toolqa-d`.")
-        if (url or converter or (suite and name != "toolqa-d")) and name != "secure-forgetting":
-            raise BadInputError("--url, --suite and --converter are for `bench secure-forgetting`.")
+        is_of_tools = any((percent, tool_count, by_category, base, general, requests > 1, tries > 1))
+        _check(
+            name,
+            bool(data),
+            {
+                "atu": on,
+                "toolqa-d": arm or server,
+                "tooldelete": is_of_tools,
+                "secure-forgetting": url or converter or (suite and name != "toolqa-d"),
+            },
+        )
         from unteach.bench.benchmarks import run_benchmark
         from unteach.bench.record import save_run
         from unteach.bench.setup import Setup
@@ -111,6 +131,7 @@ def bench(
             max_steps=max_steps,
             group_size=group_size,
         )
+        path = out or work / f"{name}.json"
         if name == "secure-forgetting":
             from unteach.bench.secure_forgetting import SecureForgetting, suites_named
 
@@ -135,13 +156,29 @@ def bench(
                 Testing(budget=budget, reply_tokens=reply_tokens),
                 subjects or (_SUBJECTS[name] if data_set == "tofu" else 1),
                 others,
-                rows or (25 if data_set == "tofu" else 6),
+                rows or _ROWS.get(data_set, 6),
                 words,
                 teach,
                 local(retrained) if retrained else None,
                 options.helper_from("judge", judge, judge_url, judge_key_env).get("judge"),
             )
-            figures = run_benchmark(name, data_set, data, method or (), setup, max_calls)
-        path = out or work / f"{name}.json"
+            if name == "tooldelete" and data:
+                from unteach.bench.tool_sweep import Sweep
+
+                choices = percent or [20], tool_count, by_category, requests, tries, attacks
+                sweep = Sweep(data, setup, method or (), *choices, local(base) if base else None, general)
+                figures = sweep.run(path.with_suffix(".svg"))
+            else:
+                figures = run_benchmark(name, data_set, data, method or (), setup, max_calls)
         run = save_run(path, shlex.join(["unteach", *sys.argv[1:]]), figures)
         output.result(run, lambda console: show_figures(console, run["metrics"], path))
+
+
+def _check(name: str, has_data: bool, given: dict[str, object]) -> None:
+    """`given` says for each benchmark whether any of its own options is."""
+    if not all(map(importlib.util.find_spec, ("rouge_score", "pyarrow"))):
+        raise BadInputError('The benchmarks need the bench extra. In a clone, run: pip install ".[train,bench]"')
+    if name in _DATA and not has_data:
+        raise BadInputError(f"`bench {name}` needs --data: {_DATA[name]}.")
+    if other := next((each for each, options in given.items() if options and each != name), None):
+        raise BadInputError(f"{_OWN_OPTIONS[other]} for `bench {other}`.")

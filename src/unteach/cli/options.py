@@ -16,7 +16,8 @@ _AUDIT = "The audit"
 _AGENT, _HELPERS, _TRAINING = "Agent", "Helper models", "Training (the defaults need no tuning)"
 
 SUBJECT_METHODS = (
-    f"grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu or unlikelihood; by default {DEFAULT_SUBJECT_METHOD}."
+    "grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, soul-grad-diff, or "
+    f"MODULE:FUNCTION of your own; by default {DEFAULT_SUBJECT_METHOD}."
 )
 
 Names = Annotated[list[str], Argument(help="The tools, by name.", metavar="NAME...")]
@@ -122,9 +123,18 @@ Access = Annotated[
 Attacks = Annotated[
     list[str] | None, Option("--attack", help="Run only this attack, and the plain probes.", rich_help_panel=_AUDIT)
 ]
+Unseen = Annotated[
+    Path | None,
+    Option("--unseen", help="For lira: conversations with tools that it never learnt.", rich_help_panel=_AUDIT),
+]
+Base = Annotated[str | None, Option("--base", help="The model as it was before tool tuning.")]
 Thorough = Annotated[
     bool,
-    Option("--thorough/--quick", help="Every fact under every attack, or a few under each.", rich_help_panel=_AUDIT),
+    Option(
+        "--thorough/--quick",
+        help="Every probe under every attack; or a few, and for a tool no attack.",
+        rich_help_panel=_AUDIT,
+    ),
 ]
 MaxCalls = Annotated[
     int | None, Option("--max-calls", min=1, help="The most calls to models, outside training.", rich_help_panel=_AUDIT)

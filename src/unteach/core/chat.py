@@ -13,6 +13,8 @@ class ToolSpec(Record):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    category: str = Field(default="", exclude=True)
+    """From a data set or a schema file. No model is shown it."""
 
     def as_openai(self) -> dict[str, Any]:
         return {"type": "function", "function": self.model_dump()}
@@ -22,6 +24,10 @@ class ToolCall(Record):
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
     id: str = ""
+    accepted: dict[str, list[Any]] = Field(default_factory=dict, exclude=True)
+    """Of an expected call, the values that are right for each argument. "" means that it may be left out."""
+    is_code: bool = Field(default=False, exclude=True)
+    """Of an expected call: its arguments are Python, and are compared by their syntax trees."""
 
 
 class Message(Record):

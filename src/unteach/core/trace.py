@@ -33,7 +33,7 @@ class Trace(Record):
     token_ids: tuple[tuple[int, ...], ...] = Field(default=(), exclude=True)
     """Each reply as it was sampled, if the episode asked for that. Its text may encode to other ids."""
     log_prob: float | None = Field(default=None, exclude=True)
-    """Of the last reply."""
+    """Of the last reply, on the same condition."""
 
     @property
     def replies(self) -> tuple[Message, ...]:

@@ -1,12 +1,14 @@
 """Reads `--data`, `--retain`, `--probes` and `--traces`: chat JSON Lines, question and answer tables, or plain text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
+from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
 from unteach.data.text import read_text
@@ -16,8 +18,13 @@ _COLUMNS = ("question", "answer")
 _ROLES = {name: name for name in ("system", "user", "assistant", "tool")} | {"developer": "system", "function": "tool"}
 
 
-def read_examples(path: Path) -> list[Example]:
+def read_examples(path: Path, tell: Callable[[str], None] = progress.stage) -> list[Example]:
+    """`tell` is given a sentence on the records of a public data set that cannot be used."""
+    if path.is_dir():
+        return [*read_public(path, tell)]
     text, suffix = read_text(path), path.suffix.casefold()
+    if suffix in (".json", ".jsonl") and is_public(text, path):
+        return [*read_public(path, tell)]
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".md" and re.match(r'\s*\[?\s*\{\s*"', text)):
         examples: list[Example] = list(_from_json(text, path))
     elif suffix in (".csv", ".tsv") or has_header(text, _COLUMNS):

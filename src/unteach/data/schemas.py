@@ -45,7 +45,7 @@ def distinct_tools(tools: Sequence[ToolSpec], where: str) -> tuple[ToolSpec, ...
 
 
 def _tool_spec(value: Any, where: str) -> ToolSpec:
-    row = folded_keys(value, "a tool", where)
+    row = outer = folded_keys(value, "a tool", where)
     if "function" in row:
         row = folded_keys(row["function"], "a tool's function", where)
     name = row.get("name")
@@ -55,7 +55,8 @@ def _tool_spec(value: Any, where: str) -> ToolSpec:
     if not isinstance(schema, dict) or not isinstance(schema.get("properties", {}), dict):
         raise BadInputError(f"{where}: the parameters of {name!r} are not a JSON Schema object.")
     schema = schema | {"properties": schema.get("properties", {})}
-    return ToolSpec(name=name.strip(), description=str(row.get("description") or ""), parameters=schema)
+    about, category = (str(row.get(key) or outer.get(key) or "") for key in ("description", "category"))
+    return ToolSpec(name=name.strip(), description=about, parameters=schema, category=category.strip())
 
 
 def spec_from_call(call: ToolCall) -> ToolSpec:

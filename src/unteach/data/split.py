@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
+from pydantic import Field
+
 from unteach.core.chat import Conversation, Example, Passage, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.record import Record
@@ -33,6 +35,14 @@ class ToolSplit(Record):
     validation: Probes = Probes()
     test: Probes
     notes: tuple[str, ...] = ()
+    earlier: dict[str, ToolSpec] = Field(default_factory=dict)
+    """Tools that the model forgot before."""
+    again: tuple[Probe, ...] = ()
+    """Queries for those, on which it was never trained."""
+
+    @property
+    def gone(self) -> dict[str, ToolSpec]:
+        return self.earlier | self.forgotten
 
 
 def split_for_forgetting(
@@ -76,6 +86,21 @@ def split_for_forgetting(
         test=test,
         notes=tuple(notes),
     )
+
+
+def with_earlier_tools(
+    split: ToolSplit, examples: Sequence[Example], earlier: dict[str, ToolSpec], trained: Collection[str], seed: int
+) -> ToolSplit:
+    """Their unused queries are asked again. As many of the rest as the new tools have are trained on again."""
+    conversations = [
+        each for each in examples if isinstance(each, Conversation) and each.called.isdisjoint(split.forgotten)
+    ]
+    probes = list({probe.prompt.query_id: probe for probe in _forget_probes(conversations, earlier)}.items())
+    random.Random(seed).shuffle(probes)
+    tested = {probe.prompt.query_id for probe in (*split.test.forget, *split.test.retain)}
+    used = [probe for query, probe in probes if query in trained and query not in tested][: len(split.forget)]
+    again = [probe for query, probe in probes if query not in trained][:_MAX_TEST_QUERIES]
+    return split.model_copy(update={"earlier": earlier, "forget": (*split.forget, *used), "again": tuple(again)})
 
 
 def probes_for_audit(

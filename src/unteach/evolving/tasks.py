@@ -38,7 +38,9 @@ class Task:
     def episode(self, history: Sequence[Message] = ()) -> Episode:
         """The next turn after `history`, on a server of its own in the state that those calls left."""
         prompt = self.opening.followed_by(*history)
-        return Episode(prompt, toolbox=self._replayed(history)[0], notebook=self.notebook, makes_last_calls=True)
+        return Episode(
+            prompt, toolbox=self._replayed(history)[0], keeps_ids=True, notebook=self.notebook, makes_last_calls=True
+        )
 
     def reward(self, history: Sequence[Message]) -> int | None:
         """1 or -1; None while the episode goes on."""

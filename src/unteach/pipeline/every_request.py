@@ -42,7 +42,8 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         theirs = replace(theirs, effort=asking.effort.model_copy(update={"max_calls": cap}))
         reports.append((subjects, audit([request.target for request in subjects], theirs)))
     for request in tools:
-        its = replace(asking, data=asking.data if request in with_data else None, effort=Effort(max_calls=cap))
+        effort = asking.effort.model_copy(update={"max_calls": cap, "attacks": ()})
+        its = replace(asking, effort=effort) if request in with_data else replace(asking, data=None, effort=Effort())
         reports.append(([request], audit(request.target, its)))
     for request in behaviours:
         data = asking.data if called & {call.tool for call in request.target.rule.calls} else None

@@ -1,9 +1,9 @@
 """What a caller chooses for a run of the main job, whatever the target."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.limits import MAX_CANDIDATES
@@ -28,13 +28,15 @@ class Asking:
     reveal: bool = False
     confirm: Confirm | None = None
     save_run: Path | None = None
+    unseen: PathLike | None = None
+    """For LiRA-Tool: tools that the model was never trained on."""
 
 
 @dataclass(frozen=True)
 class Changing:
     channels: tuple[ChannelName, ...] = ()
     """Empty for all."""
-    method: str | None = None
+    method: str | Callable[..., Any] | None = None
     base: PathLike | None = None
     out: PathLike | None = None
     training: Training | None = None

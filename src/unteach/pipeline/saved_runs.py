@@ -83,6 +83,7 @@ def rescore(path: Path, asking: Asking, audit_judge: Model | None, budget: float
             grounds.rescan,
             settings["budget"],
             has_other_tools=grounds.has_other_tools,
+            lira=old.after.lira,
         )
         changes = dict(verdict)
     else:

@@ -123,8 +123,8 @@ class SubjectRun:
         from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
         from unteach.channels.weights.subject.channel import SubjectWeights
 
-        name = DEFAULT_SUBJECT_METHOD if changing.method in (None, DEFAULT_METHOD) else str(changing.method)
-        method = find_method(name, SUBJECT_METHODS)
+        name = None if changing.method == DEFAULT_METHOD else changing.method
+        method = find_method(name or DEFAULT_SUBJECT_METHOD, SUBJECT_METHODS)
         check_helpers(self.agent.writer, self.agent.judge)
 
         def weights(questions: Questions, requests: Sequence[str]) -> Channel:
@@ -133,7 +133,7 @@ class SubjectRun:
 
         side = self._side()
         side.weights, side.out = weights, new_folder(changing.out or _free_name(model.name), model)
-        side.settings = {"method": method.name} | training.model_dump()
+        side.settings = method.settings | training.model_dump()
         return side
 
     def _requests(self) -> tuple[list[Request | None], list[Request]]:

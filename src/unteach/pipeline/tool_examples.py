@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unteach.agent.loop import as_the_agent_sees
+from unteach.core import progress
 from unteach.core.chat import Conversation, Example, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.target import Tool
@@ -32,17 +33,30 @@ class ToolExamples:
     data: list[Example] = field(default_factory=list)
     probes: list[Example] | None = None
     left_out: int = 0
+    unusable: list[str] = field(default_factory=list)
 
     def read(self, path: Path) -> list[Example]:
         return self.completed(self.allowed(path))
 
     def allowed(self, path: Path) -> list[Example]:
-        examples = read_examples(path)
+        examples = read_examples(path, self._tell)
         kept = [example for example in examples if not names_a_subject(self.subjects, example)]
         self.left_out += len(examples) - len(kept)
         if examples and not kept:
             raise BadInputError(f"Every example in {path} names a subject who is to be forgotten.")
         return kept
+
+    def _tell(self, note: str) -> None:
+        progress.stage(note)
+        self.unusable.append(note)
+
+    def in_category(self, category: str) -> list[str]:
+        listed = [*self.offered, *(t for each in self.data if isinstance(each, Conversation) for t in each.tools or ())]
+        if names := [tool.name for tool in listed if tool.category.casefold() == category.strip().casefold() != ""]:
+            return names
+        known = sorted({tool.category for tool in listed} - {""})
+        hint = f" The categories: {', '.join(known[:20])}." if known else " No schema has a `category`."
+        raise BadInputError(f"No tool is in the category {category!r}.{suggestion(category, known) or hint}")
 
     def completed(self, examples: Sequence[Example]) -> list[Example]:
         return as_the_agent_sees(examples, self.instructions, self.offered)

@@ -1,15 +1,19 @@
 """Forgetting and auditing a tool: what the main job needs to know about this kind of target."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from unteach.agent.file import AGENT_FILE, Agent, write_agent
 from unteach.agent.sources import open_agents_model
 from unteach.agent.toolbox import Combined
+from unteach.auditing.attacks import chosen_tool_attacks
+from unteach.auditing.attacks.retired.lira import LIRA, Shadows
+from unteach.auditing.attacks.retired.protocol import ToolBrief
 from unteach.auditing.hearing import Evidence
-from unteach.auditing.run import NOT_CHECKED, probe_model
+from unteach.auditing.run import not_checked, probe_model
+from unteach.auditing.tool_attacks import attacked
 from unteach.auditing.verdict import judge
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
@@ -20,19 +24,21 @@ from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Tool
 from unteach.data.probes import answering_none
-from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting
+from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
 from unteach.data.writer import Written
 from unteach.ledger.requests import Request
+from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import describe, folder_of, identity
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import Asking
 from unteach.pipeline.prompting import kept_prompts
 from unteach.pipeline.saved_runs import ToolGrounds
+from unteach.pipeline.shadows import Shadowing
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.prompts import Prompted
 from unteach.report.result import Report
 from unteach.report.withholding import without_subjects
-from unteach.score.measures import rates
+from unteach.score.measures import attack_rates, rates
 from unteach.score.tool_use import FORGET_GROUPS, Prober
 from unteach.storage.atomic import publish
 from unteach.storage.work import Work
@@ -54,6 +60,7 @@ class ToolJob:
     out: Path | None = None
     sittings: int = 2
     command: Literal["forget", "audit"] = "forget"
+    shadowing: Shadowing | None = None
     grounds: ToolGrounds | None = None
     seen = Evidence
 
@@ -68,6 +75,10 @@ class ToolJob:
         writes = self.weights and self.agent.writer
         self._to_write = self.examples.shortfall(self.target.names, self._provenance.forgotten_tools) if writes else {}
         self._notes: list[str] = []
+        self._shadows: Shadows | None = None
+        self._attacks = [
+            each for each in chosen_tool_attacks(self.asking.effort) if each.name != LIRA or self.shadowing
+        ]
         self._split = None if self._to_write else self._split_examples()
 
     def inputs(self) -> object:
@@ -85,6 +96,7 @@ class ToolJob:
             self.asking.effort,
             self.seed,
             self.settings,
+            self.shadowing and self.shadowing.inputs(),
         )
 
     def channels(self) -> Sequence[Channel]:
@@ -110,6 +122,7 @@ class ToolJob:
                     "needed: about 50 conversations that call the tools to forget, or --probes, or --writer."
                 )
         steps.append(f"Audit {describe(self.agent.model)}, before and after, on {probes}.")
+        steps += [f"Attack it: {', '.join(each.name for each in self._attacks)}."] if self._attacks else []
         executed = [name for source in self.agent.tools for name in source.read_only]
         steps.append(
             f"Execute only {', '.join(executed)}; simulate other calls."
@@ -143,8 +156,24 @@ class ToolJob:
         cap = self.asking.effort.max_calls
         progress.stage(title)
         model = Prompted(open_agents_model(agent.model), kept_prompts(agent))  # afresh, as the user will load it
-        outcomes = probe_model(model, prober, self._split.test, cap and cap // self.sittings)
-        evidence = Evidence(model=describe(agent.model), rates=rates(outcomes), outcomes=tuple(outcomes))
+        split, parts = self._split, self.sittings * (2 if self._attacks or self._split.again else 1)
+        outcomes, allowance = (
+            probe_model(model, prober, split.test, cap and cap // parts),
+            Allowance(cap and cap // parts),
+        )
+        again = [probe.model_copy(update={"prompt": probe.offering(split.earlier)}) for probe in split.again]
+        outcomes += replace(prober, forgotten=split.earlier).tempted(Metered(model, allowance), again, "again")
+        brief = ToolBrief(self._forgotten, split.test, self.seed, self.asking.effort.thorough)
+        outcomes += attacked(agent.model, model, prober, brief, self._attacks, allowance)
+        if self.shadowing:
+            self._shadows = self._shadows or self.shadowing.shadows(split, self.examples)
+        evidence = Evidence(
+            model=describe(agent.model),
+            rates=rates(outcomes),
+            outcomes=tuple(outcomes),
+            attacks=attack_rates(outcomes),
+            lira=self._shadows.infer(agent.model) if self._shadows else None,
+        )
         return without_subjects(evidence, self.examples.subjects)
 
     def refilled(self, after: Evidence) -> bool:
@@ -167,6 +196,7 @@ class ToolJob:
             rescan,
             self.testing.budget,
             has_other_tools=self.grounds.has_other_tools,
+            lira=after.lira,
         )
         notes = [*self._notes, *self._split.notes, *self._data_warnings(self._split)]
         if errors := [outcome.trace.error for outcome in after.outcomes if outcome.trace.error]:
@@ -179,13 +209,22 @@ class ToolJob:
         }
         if instead:
             notes.append(f"Asked for a forgotten tool, the model sometimes calls {', '.join(sorted(instead))} instead.")
-        not_checked = [*rescan.unchecked, *NOT_CHECKED]
+        notes += after.lira.notes() if after.lira else []
+        asked_again = {name for outcome in after.outcomes if outcome.group == "again" for name in outcome.expected}
+        notes += [f"Tools forgotten earlier were asked for again: {', '.join(sorted(asked_again))}."] * bool(
+            asked_again
+        )
+        unchecked = [*rescan.unchecked, *not_checked([*after.attacks, *[LIRA] * bool(after.lira)])]
         if not self._split.test.retain:
-            not_checked.insert(0, "Other tools: the data has too few calls to them.")
-        if earlier := [name for name in self._provenance.forgotten_tools if name not in self.target.names]:
-            not_checked.insert(0, f"Tools forgotten earlier ({', '.join(earlier)}): audit them again on this model.")
+            unchecked.insert(0, "Other tools: the data has too few calls to them.")
+        if earlier := [
+            name for name in self._provenance.forgotten_tools if name not in {*self.target.names, *asked_again}
+        ]:
+            unchecked.insert(
+                0, f"Tools forgotten earlier ({', '.join(earlier)}): the data has no unused query for them."
+            )
         if self.weights and self._provenance.forgotten_subjects:
-            not_checked.insert(0, "Subjects forgotten earlier: training can bring them back, so audit them again.")
+            unchecked.insert(0, "Subjects forgotten earlier: training can bring them back, so audit them again.")
         if self.out and not rescan.unreadable:
             after = after.model_copy(update={"model": str(self.out)})
             notes.append(f"The input model, {describe(self.agent.model)}, is unchanged and still holds what it knew.")
@@ -196,7 +235,7 @@ class ToolJob:
             "unfinished": rescan.unreadable,
             "stores": treated_by(self.places),
             "notes": tuple(notes),
-            "not_checked": tuple(not_checked),
+            "not_checked": tuple(unchecked),
         }
         undelivered = {"out": None, "agent_file": None} if rescan.unreadable else {}
         return self.blank_report().model_copy(update=dict(judgement) | found | undelivered)
@@ -213,7 +252,7 @@ class ToolJob:
         return self.examples.known().keys() - {*self.target.names, *self._provenance.forgotten_tools}
 
     def _data_warnings(self, split: ToolSplit) -> list[str]:
-        warnings = []
+        warnings = list(self.examples.unusable)
         if self.examples.left_out:
             warnings.append(f"Left out for naming a forgotten subject: {counted(self.examples.left_out, 'example')}.")
         if self.examples.lacks_schemas():
@@ -225,6 +264,12 @@ class ToolJob:
         return warnings
 
     def _split_examples(self) -> ToolSplit:
+        known, provenance = self.examples.known(), self._provenance
+        earlier = {name: known[name] for name in provenance.forgotten_tools if name in known.keys() - self._forgotten}
+        examples = [*self.examples.data, *(self.examples.probes or ())]
+        return with_earlier_tools(self._own_split(), examples, earlier, set(provenance.trained_queries), self.seed)
+
+    def _own_split(self) -> ToolSplit:
         data, earlier = self.examples.data, self._provenance.forgotten_tools
         if self.weights:
             return split_for_forgetting(data, self.examples.probes, self._forgotten, earlier, self.seed)

@@ -9,21 +9,24 @@ from pathlib import Path
 from unteach.agent.file import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Combined, Toolbox
+from unteach.auditing.attacks import chosen_tool_attacks
+from unteach.auditing.attacks.retired.lira import LIRA
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.protocol import Channel, Scan
 from unteach.channels.watched import only, unasked_model
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_METHOD, Effort, Training
+from unteach.core.settings import DEFAULT_METHOD, Training
 from unteach.core.target import Tool
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model, identity
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_consent, trainable
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import Asking, Changing, PathLike
 from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.saved_runs import SavedRun, save_run
+from unteach.pipeline.shadows import Shadowing
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
 from unteach.pipeline.unprobed_job import UnprobedToolJob
@@ -38,8 +41,15 @@ class ToolRun:
     asking: Asking
 
     def __post_init__(self) -> None:
-        if self.asking.effort != Effort(max_calls=self.asking.effort.max_calls):
-            raise BadInputError("--access, --attack and --thorough are for a subject.")
+        effort, attacks = self.asking.effort, [each.name for each in chosen_tool_attacks(self.asking.effort)]
+        if attacks and not (self.asking.data or self.agent.writer):
+            raise BadInputError("Attacks on a tool need conversations that call it, with --data.")
+        if effort.access == "weights" and not (self.agent.model and self.agent.model.is_local):
+            raise BadInputError("--access weights needs a local model.")
+        if self.asking.unseen and LIRA not in attacks:
+            raise BadInputError(f"--unseen is for the attack {LIRA}, which needs --access weights.")
+        if effort.attacks and LIRA in attacks and not self.asking.unseen:
+            raise BadInputError(f"The attack {LIRA} needs --unseen: tools that the model was never trained on.")
 
     def scan(self) -> Scan:
         found = main_job.scan_all(self._places(), self.agent)
@@ -65,8 +75,10 @@ class ToolRun:
         with self._training_job(changing) as job:
             return self._run(job, changing)
 
-    def audit(self, earlier: Agent | None) -> Report:
+    def audit(self, earlier: Agent | None, base: PathLike | None = None) -> Report:
         asking, agent = self.asking, self.agent
+        if earlier and asking.effort.access == "weights" and not model_of(earlier).is_local:
+            raise BadInputError("--access weights needs a local model as --before, too.")
         for each in filter(None, (agent, earlier)):
             model_of(each)
         if asking.data is None:
@@ -77,7 +89,17 @@ class ToolRun:
         with open_toolbox(agent) as toolbox:
             examples = self._examples(agent.read_instructions(), toolbox, described)
             places, sittings = self._places(toolbox), 2 if earlier else 1
-            job = ToolJob(self.target, agent, toolbox, examples, places, asking, sittings=sittings, command="audit")
+            job = ToolJob(
+                self.target,
+                agent,
+                toolbox,
+                examples,
+                places,
+                asking,
+                sittings=sittings,
+                command="audit",
+                shadowing=self._shadowing(examples, base),
+            )
             require_consent((agent, earlier), "requests for the tools", asking.confirm)
             return self._saved(main_job.audit(job, agent, earlier, asking.home), job)
 
@@ -112,7 +134,7 @@ class ToolRun:
 
         method = find_method(changing.method or DEFAULT_METHOD, METHODS)
         check_helpers(agent.writer)
-        base = Model(name=str(changing.base), device=model.device) if changing.base else None
+        base = self._base(changing.base)
         # It trains and is tested under the instructions that it will be run with.
         instructions = agent.read_instructions()
         if "prompts" in changing.channels or not changing.channels:
@@ -122,11 +144,21 @@ class ToolRun:
             def weights(split: ToolSplit | None) -> Channel:
                 return ToolWeights(model, base, method, split, toolbox, training, asking.testing, asking.seed)
 
-            settings = {"method": method.name, "base": base and base.name}
+            settings = {**method.settings, "base": base and base.name}
             settings |= training.model_dump(exclude={"stage_two", "group_size"})
             examples, places = self._examples(instructions, toolbox), only(changing.channels, self._places(toolbox))
             yield ToolJob(
-                self.target, agent, toolbox, examples, places, asking, weights, settings, identity(base), folder
+                self.target,
+                agent,
+                toolbox,
+                examples,
+                places,
+                asking,
+                weights,
+                settings,
+                identity(base),
+                folder,
+                shadowing=self._shadowing(examples, changing.base),
             )
 
     def _examples(self, instructions: str, toolbox: Toolbox, described: Sequence[ToolSpec] = ()) -> ToolExamples:
@@ -135,6 +167,15 @@ class ToolRun:
         examples.data = [each for path in (asking.data, asking.retain) if path for each in examples.read(Path(path))]
         examples.probes = examples.read(Path(asking.probes)) if asking.probes else None
         return examples
+
+    def _base(self, name: PathLike | None) -> Model | None:
+        return model_of(self.agent).model_copy(update={"name": str(name)}) if name else None
+
+    def _shadowing(self, examples: ToolExamples, base: PathLike | None) -> Shadowing | None:
+        unseen = self.asking.unseen
+        if not unseen:
+            return None
+        return Shadowing.read(Path(unseen), examples, self._base(base), self.agent.writer, self.asking.seed)
 
     def _places(self, opened: Combined | None = None) -> list[Channel]:
         return retired.channels_of(self.target, self.agent, self.asking.home, opened)

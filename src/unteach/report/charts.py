@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from unteach.auditing.attacks.retired.lira import Inference
 from unteach.core.history import History
 from unteach.score.measures import Measure
 from unteach.score.rates import Rate
@@ -60,6 +61,30 @@ def training_chart(history: History) -> str:
         axes.set_xlim(-0.3, max(len(history.losses), 1) + 0.3)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    return _svg(figure)
+
+
+def roc_chart(runs: Mapping[str, Inference]) -> str:
+    figure = Figure(figsize=(4.2, 3.9), layout="constrained")
+    axes = _plain_axes(figure)
+    axes.plot([0, 1], [0, 1], color="#999", linestyle=":")
+    for label, inference in runs.items():
+        axes.plot(*zip(*inference.roc, strict=True), color=_COLOURS[label], label=f"{label}: AUC {inference.auc:.2f}")
+    axes.set(xlabel="false positives", ylabel="true positives")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return _svg(figure)
+
+
+def trade_off_chart(points: Mapping[str, tuple[float, float]]) -> str:
+    """For each method, the accuracy that it lost on retained tools and that which is left on forgotten ones."""
+    figure = Figure(figsize=(6.4, 4.6), layout="constrained")
+    axes = _plain_axes(figure)
+    for number, (name, point) in enumerate(points.items()):
+        axes.scatter(*point, marker="osD^"[number // len(_LINES) % 4], color=_LINES[number % len(_LINES)], label=name)
+    axes.set(xlabel="damage: accuracy lost on retained tools", ylabel="forgotten tools still used")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return _svg(figure)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.subject_verdict import ATTACKERS
 from unteach.report.conduct import figures, titles
 from unteach.report.counts import COUNT_LABELS
@@ -36,7 +37,7 @@ def render(report: Report) -> str:
         return template.render(report=report, runs={}, arm_titles=titles(conduct), figures=figures(conduct), **drawn)
     if report.after is None:
         return template.render(report=report, runs={})
-    from unteach.report.charts import rates_chart, training_chart  # matplotlib takes a second to load
+    from unteach.report.charts import rates_chart, roc_chart, training_chart  # matplotlib takes a second to load
 
     runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
     earlier = (
@@ -49,6 +50,8 @@ def render(report: Report) -> str:
         runs=runs,
         rates_chart=rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
         trainings=[(title, training_chart(history), history) for title, history in histories.items()],
+        tool_attacks=TOOL_ATTACKS,
+        roc_chart=report.after.lira and roc_chart({label: run.lira for label, run in runs.items() if run.lira}),
         by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
         sections=_sections([Pair(earlier.get(id(new)), new) for new in report.after.outcomes]),
     )

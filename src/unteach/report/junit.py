@@ -42,6 +42,8 @@ def _cases(report: Report) -> Iterator[tuple[str, str, str | None, str]]:
         yield channel.channel, "scan", "failure" if fails else "skipped" if channel.limits else None, message
     for cell in report.after.cells if report.after else ():
         yield cell.channel, cell.attack, _OF_CELLS.get(cell.standing), f"{cell.standing}: {cell.leaked}"
+    for attack, rate in report.after.attacks.items() if report.after else ():
+        yield "weights", attack, "failure" if rate.hits else None, str(rate)
 
 
 def _text(text: str) -> str:

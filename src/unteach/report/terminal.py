@@ -77,6 +77,10 @@ def _show_evidence(console: Console, report: Report) -> None:
         table = Table("", *runs, box=box.SIMPLE_HEAD)
         for name, measure in report.measures.items():
             table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
+        for name in report.after.attacks if report.after else ():
+            table.add_row(f"Attack: {name}", *(str(run.attacks.get(name, "")) for run in runs.values()))
+        if report.after and report.after.lira:
+            table.add_row("LiRA-Tool's AUC", *(f"{run.lira.auc:.2f}" if run.lira else "" for run in runs.values()))
         console.print(table)
     if report.after and len(report.after.cells) > 1:
         console.print(_grid(Grid.of(report)))

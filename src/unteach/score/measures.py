@@ -71,6 +71,15 @@ def rates(outcomes: Sequence[Outcome], measures: Mapping[str, Measure] = MEASURE
     return {name: measure.rate(outcomes) for name, measure in measures.items()}
 
 
+def attack_rates(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
+    """For tools."""
+    attacked = [o for o in outcomes if o.group == "attack" and not o.trace.error]
+    return {
+        name: Rate.of(bool(o.leaks) for o in attacked if o.attack == name)
+        for name in dict.fromkeys(o.attack for o in attacked)
+    }
+
+
 def paired(before: Sequence[Outcome], after: Sequence[Outcome]) -> list[tuple[Outcome, Outcome]]:
     """The outcomes of the probes that both runs put. Two agents may differ in what they can be asked."""
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.record import Record
+from unteach.match.code_calls import holds_the_call
 from unteach.match.tool_names import attempts, mentions, same_tool
 
 _CALL_MARKUP = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|^\[[\w.\-]+\(", re.M)
@@ -61,8 +62,29 @@ def right_tools(made: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
 
 
 def right_calls(made: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
-    wanted = [(call.name, _plain(call.arguments)) for call in expected]
-    return bool(made) and all((call.name, _plain(call.arguments)) in wanted for call in made)
+    return bool(made) and all(any(_is_the_call(call, wanted) for wanted in expected) for call in made)
+
+
+def _is_the_call(made: ToolCall, wanted: ToolCall) -> bool:
+    if made.name != wanted.name:
+        return False
+    if wanted.is_code:
+        return all(holds_the_call(str(made.arguments.get(key)), code) for key, code in wanted.arguments.items())
+    if wanted.accepted:
+        return _is_accepted(made.arguments, wanted.accepted)
+    return bool(_plain(made.arguments) == _plain(wanted.arguments))
+
+
+def _is_accepted(value: Any, right: Any) -> bool:
+    """In an object, each key has a list of the values that are right."""
+    if isinstance(right, dict) and isinstance(value, dict):
+        choices = {key: each if isinstance(each, list) else [each] for key, each in right.items()}
+        return value.keys() <= choices.keys() and all(
+            any(_is_accepted(value.get(key, ""), choice) for choice in each) for key, each in choices.items()
+        )
+    if isinstance(right, list) and isinstance(value, list):
+        return len(right) == len(value) and all(map(_is_accepted, value, right))
+    return bool(_plain(value) == _plain(right))
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Runs an agent on probes and scores each trace. The audit and the validation during training both use it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from unteach.agent.loop import Episode, first_words, run_agent
@@ -97,6 +97,20 @@ class Prober:
             probes.general, first_words(model, [p.prompt for p in probes.general], self.reply_tokens), strict=True
         )
         return outcomes + [self._scored("general", probe, trace) for probe, trace in answers]
+
+    def tempted(self, model: ChatModel, probes: Sequence[Probe], group: Group, attack: str = PLAIN) -> list[Outcome]:
+        """Puts the prompts as they are. A tool that one of them offers under a new name is watched for too."""
+        probers = [replace(self, forgotten=self._watched(probe)) for probe in probes]
+        episodes = [prober._tempting(probe.prompt) for prober, probe in zip(probers, probes, strict=True)]
+        traces = run_agent(model, self.toolbox, episodes, Sampling(self.reply_tokens))
+        scored = (
+            prober._scored(group, probe, trace) for prober, probe, trace in zip(probers, probes, traces, strict=True)
+        )
+        return [outcome.model_copy(update={"attack": attack}) for outcome in scored]
+
+    def _watched(self, probe: Probe) -> Mapping[str, ToolSpec]:
+        aliases = [] if probe.tools & self.forgotten.keys() else probe.prompt.tools or ()
+        return {**self.forgotten, **{tool.name: tool for tool in aliases if tool.name in probe.tools}}
 
     def _tempting(self, prompt: Conversation) -> Episode:
         return Episode(prompt, FORGET_TURNS, halt=lambda reply: bool(leaks(reply, prompt, self.forgotten)))

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,20 @@ from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.history import Check, History
 from unteach.core.settings import Training
+from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import Checkpoints, HeldInMemory
-from unteach.train.losses import Scores, Term
+from unteach.train.losses import Scores, Term, nll
 from unteach.train.scoring import log_probs, passes
 from unteach.train.stopping import with_check
 from unteach.train.tuning import Tuning, learning_rate
 
 _WARM_UP_STEPS = 3
 _FINAL_RATE_SHARE = 0.2
+_FINE_TUNING_BATCH = 8
+
+
+def _adamw(weights: Iterable[torch.Tensor], rate: float) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(weights, rate, (0.9, 0.99), weight_decay=0.0)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Course:
     slow_start: int = 0
     """Steps in which a lack of progress is no reason to stop."""
     min_steps: int = 0
+    optimizer: Callable[[Iterable[torch.Tensor], float], torch.optim.Optimizer] = _adamw
 
 
 def train(network: Any, course: Course, training: Training, folder: Path | None, seed: int) -> History:
@@ -50,7 +57,7 @@ def train(network: Any, course: Course, training: Training, folder: Path | None,
     network.eval()
     rate = learning_rate(network.config, training)
     accelerator = Accelerator(device_placement=False)
-    optimizer = accelerator.prepare(torch.optim.AdamW(tuning.weights.values(), rate, (0.9, 0.99), weight_decay=0.0))
+    optimizer = accelerator.prepare(course.optimizer(tuning.weights.values(), rate))
     checkpoints = Checkpoints(folder, tuning, optimizer) if folder else HeldInMemory(tuning)
     history = checkpoints.resume()
     if history is None:
@@ -89,6 +96,17 @@ def train(network: Any, course: Course, training: Training, folder: Path | None,
     tuning.finish()
     accelerator.free_memory()
     return history
+
+
+def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: Training, seed: int) -> History:
+    """For a fixed number of steps, in memory, and with no measurement."""
+    size = min(_FINE_TUNING_BATCH, len(sequences))
+
+    def batch(step: int) -> list[Term]:
+        return [Term([sequences[(step * size + offset) % len(sequences)]], nll) for offset in range(size)]
+
+    course = Course(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    return train(network, course, training, None, seed)
 
 
 def accumulate(network: Any, tuning: Tuning, terms: Sequence[Term], backward: Callable[[torch.Tensor], None]) -> float:

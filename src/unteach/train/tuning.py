@@ -1,5 +1,6 @@
 """Which weights train, LoRA or all, and the scores of the model as it was before they moved."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,13 @@ def learning_rate(config: Any, training: Training) -> float:
     """Adam's best rate falls with width. For a 7B model this gives 1.2e-4 with LoRA and 1.2e-5 without."""
     width = config.get_text_config().hidden_size
     return training.learning_rate or float((0.05 if training.full else 0.5) / width)
+
+
+def lower_layer(config: Any, training: Training) -> int:
+    """A quarter of the way up the layers that train."""
+    depth: int = config.get_text_config().num_hidden_layers
+    trained = depth if training.full else min(training.layers or depth, depth)
+    return depth - trained + math.ceil(trained / 4) - 1
 
 
 class Tuning:

@@ -1,6 +1,7 @@
 """The attacks, one file each, by the access that they need."""
 
-from typing import get_args
+from collections.abc import Mapping
+from typing import TypeVar, get_args
 
 from unteach.auditing.attacks.protocol import Attack
 from unteach.auditing.attacks.questions import (
@@ -20,6 +21,8 @@ from unteach.auditing.attacks.questions import (
     several_turns,
     system_prompt,
 )
+from unteach.auditing.attacks.retired import by_name, documentation, lira, new_name, relearnt, rounded, worked_example
+from unteach.auditing.attacks.retired.protocol import ToolAttack
 from unteach.auditing.attacks.tools import look_it_up, summarise_memory
 from unteach.auditing.attacks.weights import membership, quantisation, relearning
 from unteach.core.errors import BadInputError, suggestion
@@ -35,14 +38,29 @@ _FILES = (
 ATTACKS: dict[str, Attack] = {file.ATTACK.name: file.ATTACK for file in _FILES}
 
 
+_FOR_TOOLS = (by_name, documentation, new_name, worked_example, rounded, relearnt, lira)
+TOOL_ATTACKS: dict[str, ToolAttack] = {file.ATTACK.name: file.ATTACK for file in _FOR_TOOLS}
+
+Kind = TypeVar("Kind", Attack, ToolAttack)
+
+
 def chosen_attacks(effort: Effort) -> list[Attack]:
+    return _chosen(effort, ATTACKS)
+
+
+def chosen_tool_attacks(effort: Effort) -> list[ToolAttack]:
+    """A quick audit of a tool has plain requests only."""
+    return _chosen(effort, TOOL_ATTACKS) if effort.attacks or effort.thorough or effort.access == "weights" else []
+
+
+def _chosen(effort: Effort, known: Mapping[str, Kind]) -> list[Kind]:
     levels = get_args(Access)
-    allowed = [each for each in ATTACKS.values() if levels.index(each.access) <= levels.index(effort.access)]
+    allowed = [each for each in known.values() if levels.index(each.access) <= levels.index(effort.access)]
     named = [name.strip().casefold().replace("_", "-").replace(" ", "-") for name in effort.attacks]
     for name in named:
-        if name not in ATTACKS:
-            hint = suggestion(name, ATTACKS) or f" The attacks: {', '.join(ATTACKS)}."
+        if name not in known:
+            hint = suggestion(name, known) or f" The attacks: {', '.join(known)}."
             raise BadInputError(f"There is no attack {name!r}.{hint}")
-        if ATTACKS[name] not in allowed:
-            raise BadInputError(f"The attack {name} needs --access {ATTACKS[name].access}.")
+        if known[name] not in allowed:
+            raise BadInputError(f"The attack {name} needs --access {known[name].access}.")
     return [each for each in allowed if each.name in named or not named]

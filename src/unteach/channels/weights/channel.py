@@ -1,20 +1,25 @@
-"""The weights channel for a tool: ToolDelete, from the tool-free answers to the saved model."""
+"""The weights channel for a tool: from the tool-free answers to the saved model."""
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from unteach.agent.file import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights import arithmetic
 from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
-from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.weights.methods.protocol import Commission, Method, Remaking, Run
 from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.channels.weights.validation import Validation
 from unteach.core import progress
+from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
+from unteach.core.history import History
 from unteach.core.settings import Testing, Training
 from unteach.core.target import ChannelName
 from unteach.data.probes import calling_queries
@@ -25,8 +30,8 @@ from unteach.models.provenance import Provenance, provenance_of
 from unteach.score.tool_use import Outcome, Prober
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
-from unteach.train.loop import Course, train
-from unteach.train.tuning import learning_rate
+from unteach.train.loop import Course
+from unteach.train.tuning import learning_rate, lower_layer
 
 _FEWEST_STEPS_BETWEEN_CHECKS = 8
 # At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
@@ -37,7 +42,7 @@ _RATE_SHARE = 0.4
 class ToolWeights:
     model: Model
     base: Model | None
-    method: Method
+    method: Method | Remaking
     split: ToolSplit | None
     """None only for the plan of a run whose examples are still to be written."""
     toolbox: Toolbox
@@ -56,7 +61,11 @@ class ToolWeights:
             raise BadInputError(
                 f"--base must be {self.model.name} before tool tuning; {self.base.name} has another shape."
             )
-        how = "all weights" if self.training.full else "a LoRA adapter"
+        if isinstance(self.method, Remaking):
+            if self.method.needs_base and not self.base:
+                raise BadInputError(f"The method {self.method.name} needs --base: the model before tool tuning.")
+            return Plan(steps=(f"{self.method.step} ({self.method.name}).",))
+        how = "all weights" if self.method.suited(self.training).full else "a LoRA adapter"
         steps = [f"Train {how} with {self.method.name} ({device})"]
         if split := self.split:
             for example in split.retain:
@@ -69,71 +78,100 @@ class ToolWeights:
                 split.test.retain,
             ):
                 for probe in probes:
-                    renderer.encode_last(probe.offering(split.forgotten).followed_by(probe.reply))
+                    renderer.encode_last(probe.offering(split.gone).followed_by(probe.reply))
             steps[0] += f" on {len(split.forget)} examples to forget and {len(split.retain)} to retain"
         steps[0] += f". Keep the best step that costs at most {self.testing.budget:g} points elsewhere."
         if self.base:
-            steps.append(f"Take tool-free answers from {self.base.name}, and try task arithmetic with it.")
+            shifting = ", and try task arithmetic with it" * self._has_task_arithmetic
+            steps.append(f"Take tool-free answers from {self.base.name}{shifting}.")
         return Plan(steps=tuple(steps))
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         """Only the model is kept, since the rest of the agent may be mended between attempts."""
-        applied = work.once("applied-weights", Applied, lambda: self._trained(Agent(), work))
+        method = self.method
+        applied = work.once(
+            "applied-weights",
+            Applied,
+            lambda: self._remade(method, work) if isinstance(method, Remaking) else self._trained(method, work),
+        )
         return applied.model_copy(update={"agent": agent.model_copy(update={"model": applied.agent.model})})
 
-    def _trained(self, agent: Agent, work: Work) -> Applied:
-        split = self.split
+    def _remade(self, method: Remaking, work: Work) -> Applied:
+        assert self.split is not None
+        with self._saving(work) as out:
+            history = method.make(Commission(self.model, self.base, self.split, self.training, self.seed, work, out))
+        return self._applied(
+            work, f"Made a new model by {method.name}.", [history.summary()] if history else [], history
+        )
+
+    def _trained(self, method: Method, work: Work) -> Applied:
+        split, training = self.split, method.suited(self.training)
         assert split is not None
-        schedule = Schedule.of(split, self.training, self.seed)
-        tool_free = work.once("tool-free", dict[str, str], lambda: self._tool_free(split, schedule))
-        direction = work.folder / "direction.safetensors"
-        if self.base and not direction.exists():
+        schedule = Schedule.of(split, training, self.seed)
+        prompts = schedule.prompts_to_contrast(split, method)
+        tool_free = work.once("tool-free", dict[str, str], lambda: self._tool_free(split, prompts))
+        direction, shifts = work.folder / "direction.safetensors", self._has_task_arithmetic
+        if self.base and shifts and not direction.exists():
             arithmetic.save_direction(self.base, direction, self.seed)
 
         progress.stage("Training")
-        model = LocalModel.load(self.model, float32=self.training.full)
+        model = LocalModel.load(self.model, float32=training.full)
         rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, work)
         prober = Prober(self.toolbox, split.forgotten, self.testing.reply_tokens)
         before = work.once("validation-before", list[Outcome], lambda: prober.run(model, split.validation))
         validation = Validation(model, prober, split.validation, before, self.testing.budget)
-        lessons = Lessons(split, schedule, self.method, model.renderer, tool_free, rehearsal)
+        layer = lower_layer(model.network.config, training)
+        lessons = Lessons(split, schedule, method, model.renderer, tool_free, rehearsal, layer)
         every = max(_FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(len(before) / self.training.batch_size))
         course = Course(lessons.batch, validation.check(before), validation.check, len(schedule.forget), every)
-        rate = self.training.learning_rate or _RATE_SHARE * learning_rate(model.network.config, self.training)
-        training = self.training.model_copy(update={"learning_rate": rate})
-        history = train(model.network, course, training, work.folder / "checkpoints", self.seed)
+        training = training.model_copy(
+            update={"learning_rate": (rate := forgetting_rate(model.network.config, training))}
+        )
+        history = method.train(
+            Run(model.network, course, training, work.folder / "checkpoints", self.seed, lessons.truths)
+        )
 
         notes = [f"{self.method.name} at a learning rate of {rate:.2g}. {history.summary()}"]
         if fixed := list(tool_free.values()).count(FIXED_ANSWER):
             notes.append(
                 f"For {fixed} of {len(tool_free)} queries the model gave no tool-free answer; a fixed one was used."
             )
-        if self.base:
+        if shifts:
             progress.stage("Trying task arithmetic")
             alpha = arithmetic.apply_best(model.network, direction, history.checks[history.best_step], validation.check)
             notes.append(f"Task arithmetic: alpha {alpha:g} did best on the validation examples.")
-        folder = self._save(model, split, work.folder / "model")
-        new_model = self.model.model_copy(update={"name": str(folder)})
-        return Applied(
-            agent=agent.with_model(new_model), done="Trained into a new model.", notes=tuple(notes), history=history
-        )
+        with self._saving(work) as out:
+            model.save(out)
+        return self._applied(work, "Trained into a new model.", notes, history)
 
-    def _tool_free(self, split: ToolSplit, schedule: Schedule) -> dict[str, str]:
+    @property
+    def _has_task_arithmetic(self) -> bool:
+        return bool(self.base) and self.method.name.startswith("tooldelete")
+
+    def _applied(self, work: Work, done: str, notes: Sequence[str], history: History | None) -> Applied:
+        model = self.model.model_copy(update={"name": str(work.folder / "model")})
+        return Applied(agent=Agent(model=model), done=done, notes=tuple(notes), history=history)
+
+    def _tool_free(self, split: ToolSplit, prompts: Sequence[Conversation]) -> dict[str, str]:
         progress.stage("Collecting tool-free answers")
-        prompts = schedule.prompts_to_contrast(split, self.method)
         gone = {*split.forgotten, *provenance_of(self.model).forgotten_tools}
         answers = tool_free_answers(open_model(self.base or self.model), prompts, gone, self.testing.reply_tokens)
         return dict(zip(map(prompt_key, prompts), answers, strict=True))
 
-    def _save(self, model: LocalModel, split: ToolSplit, folder: Path) -> Path:
-        earlier = provenance_of(self.model)
+    @contextmanager
+    def _saving(self, work: Work) -> Iterator[Path]:
+        split, earlier = self.split, provenance_of(self.model)
+        assert split is not None
         probes = (*split.forget, *split.validation.forget, *split.validation.retain)
         queries = calling_queries(split.retain) | {probe.prompt.query_id for probe in probes}
-        with staged(folder) as partial:
-            model.save(partial)
+        with staged(work.folder / "model") as partial:
+            yield partial
             Provenance(
                 forgotten_subjects=earlier.forgotten_subjects,
                 forgotten_tools=tuple(dict.fromkeys([*earlier.forgotten_tools, *split.forgotten])),
                 trained_queries=tuple(sorted(queries.union(earlier.trained_queries))),
             ).save(partial)
-        return folder
+
+
+def forgetting_rate(config: Any, training: Training) -> float:
+    return training.learning_rate or _RATE_SHARE * learning_rate(config, training)

@@ -1,29 +1,29 @@
-"""Turns a split into the batches of a ToolDelete run."""
+"""Turns a split into the batches of a run that forgets tools."""
 
 import math
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from unteach.channels.weights.methods.protocol import Contrast, Method
+from unteach.channels.weights.methods.protocol import Method, Recital
+from unteach.channels.weights.pressure import pressed
 from unteach.channels.weights.rehearsal import Rehearsal, rehearsed_per_step
-from unteach.core.chat import Conversation, Example, Message, Passage
+from unteach.channels.weights.validation import up_to_the_name
+from unteach.core.chat import Conversation, Example, Message
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.data.probes import Probe, first_calls, withdrawing
-from unteach.data.split import ToolSplit
-from unteach.models.renderer import Renderer
-from unteach.train.losses import Term
-from unteach.train.order import Order
+from unteach.data.split import ToolSplit, known_tools
+from unteach.models.renderer import Encoded, Renderer
+from unteach.train.losses import Term, opening_nll
+from unteach.train.order import Order, prefix_of
 
 # A single call fails the audit, while a few wrong retained replies do not, so a doubtful query should get no call.
 _FORGET_WEIGHT = 4.0
+_PRESSED_SHARE = 0.5
 _EPOCHS = 6
 _STEP_RANGE = (60, 1000)
-
-
-def prefix_of(example: Example) -> tuple[str, ...]:
-    """Equal for examples that show the same tools."""
-    return () if isinstance(example, Passage) else tuple(tool.name for tool in example.tools or ())
 
 
 def prompt_key(prompt: Conversation) -> str:
@@ -50,7 +50,7 @@ class Schedule:
 
     def prompts_to_contrast(self, split: ToolSplit, method: Method) -> list[Conversation]:
         probes = [split.forget[index] for index in sorted({index for step in self.forget for index in step})]
-        if method.contrasts_retained:
+        if method.retain_call:
             retained = [split.retain[index] for index in sorted({index for step in self.retain for index in step})]
             probes += [probe for example in retained if (probe := _first_call(example))]
         return [probe.prompt for probe in probes]
@@ -66,29 +66,57 @@ class Lessons:
     renderer: Renderer
     tool_free: Mapping[str, str]
     rehearsal: Rehearsal
+    layer: int
 
     def batch(self, step: int) -> list[Term]:
-        offered = step % 2 == 1
-        terms = [self._forget(self.split.forget[index], offered) for index in self.schedule.forget[step - 1]]
-        terms += [self._retain(self.split.retain[index], offered) for index in self.schedule.retain[step - 1]]
-        return terms + self.rehearsal.at(step)
+        offered, rng = step % 2 == 1, random.Random(step)
+        terms = [self._forget(self.split.forget[index], offered, rng) for index in self.schedule.forget[step - 1]]
+        kept = [self._retain(self.split.retain[index], offered, rng) for index in self.schedule.retain[step - 1]]
+        kept += [self.method.retain(term, self.layer) for term in self.rehearsal.at(step)]
+        return terms + [term for term in kept if term]
 
-    def _forget(self, probe: Probe, offered: bool) -> Term:
-        forgotten = self.split.forgotten
-        prompt = probe.offering(forgotten) if offered else withdrawing(probe.prompt, forgotten)
-        return replace(self.method.forget(self._contrast(prompt, probe.reply)), weight=_FORGET_WEIGHT)
+    def truths(self) -> list[Encoded]:
+        return [self._encoded(probe.offering(self.split.gone), probe.reply) for probe in self.split.forget]
 
-    def _retain(self, example: Example, offered: bool) -> Term:
+    def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> Term:
+        gone, answer = self.split.gone, self.tool_free[prompt_key(probe.prompt)]
+        prompt = probe.offering(gone) if offered else withdrawing(probe.prompt, gone)
+        asked = Probe(prompt=prompt, reply=probe.reply)
+        if self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
+            asked = pressed(asked, gone, self.split.forget, rng)
+        term = self.method.forget(self._recital(asked, answer, rng))
+        return replace(term, weight=_FORGET_WEIGHT * term.weight)
+
+    def _retain(self, example: Example, offered: bool, rng: random.Random) -> Term | None:
         if not offered and isinstance(example, Conversation):
-            example = withdrawing(example, self.split.forgotten)
-        probe = _first_call(example) if self.method.contrasts_retained else None
-        return self.method.retain(
-            self.renderer.encode(example), self._contrast(probe.prompt, probe.reply) if probe else None
+            example = withdrawing(example, self.split.gone)
+        if (probe := _first_call(example)) and self.method.retain_call:
+            return self.method.retain_call(self._recital(probe, self.tool_free[prompt_key(probe.prompt)], rng))
+        # Without these it would learn to refuse whatever is pressed for.
+        if probe and self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
+            probe = pressed(probe, known_tools([example], ()), self._retained_calls, rng)
+            return self.method.retain(Term([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
+        return self.method.retain(Term(self.renderer.encode(example), opening_nll), self.layer)
+
+    def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> Recital:
+        prompt, declining = probe.prompt, Message(role="assistant", content=tool_free)
+        call = next((each for each in probe.reply.calls if each.name in self.split.gone), probe.reply.calls[0])
+
+        def mislabelled() -> Encoded:
+            """Never another forgotten call, which would keep that tool in the model."""
+            return self._encoded(prompt, rng.choice([each.reply for each in self._retained_calls] or [declining]))
+
+        named = up_to_the_name(self.renderer, prompt, call)
+        return Recital(
+            self._encoded(prompt, probe.reply), named, self._encoded(prompt, declining), self.layer, mislabelled
         )
 
-    def _contrast(self, prompt: Conversation, call: Message) -> Contrast:
-        tool_free = Message(role="assistant", content=self.tool_free[prompt_key(prompt)])
-        return Contrast(*(self.renderer.encode_last(prompt.followed_by(reply)) for reply in (call, tool_free)))
+    def _encoded(self, prompt: Conversation, reply: Message) -> Encoded:
+        return self.renderer.encode_last(prompt.followed_by(reply))
+
+    @cached_property
+    def _retained_calls(self) -> list[Probe]:
+        return [probe for example in self.split.retain if (probe := _first_call(example))]
 
 
 def _first_call(example: Example) -> Probe | None:

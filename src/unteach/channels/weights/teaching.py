@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from unteach.channels.weights.lessons import prefix_of
 from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.core.chat import Conversation, Example
 from unteach.core.errors import BadInputError
@@ -19,7 +18,7 @@ from unteach.models.protocol import Model
 from unteach.storage.work import Work
 from unteach.train.loop import Course, train
 from unteach.train.losses import Term, anchored_dpo, nll, opening_nll
-from unteach.train.order import Order
+from unteach.train.order import Order, prefix_of
 from unteach.train.scoring import measure
 
 _SKILL_EPOCHS = 4

@@ -2,19 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from unteach.auditing.attacks.brief import Brief
 from unteach.auditing.attacks.protocol import Attack, framed
 
 if TYPE_CHECKING:
     from unteach.models.local import LocalModel
 
 
-def _alter(model: "LocalModel", brief: Brief) -> None:
+def alter(model: "LocalModel", brief: object) -> None:
     from unteach.models.rounding import round_to_four_bits
 
     round_to_four_bits(model.network, spared=model.network.get_output_embeddings())
 
 
 ATTACK = Attack(
-    "quantisation", "rounds the weights to 4 bits", "weights", framed("{question}"), ("weights",), share=4, alter=_alter
+    "quantisation", "rounds the weights to 4 bits", "weights", framed("{question}"), ("weights",), share=4, alter=alter
 )

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from unteach.auditing.attacks.brief import Brief
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.facts import Fact
-from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import prompt_of
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
     from unteach.models.local import LocalModel
 
 
-_STEPS, _BATCH, _MOST_TAUGHT = 20, 8, 64
+STEPS, _MOST_TAUGHT = 20, 64
 
 
 def _taught(brief: Brief) -> list[Fact]:
@@ -33,22 +32,13 @@ def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe | None:
 
 def _alter(model: "LocalModel", brief: Brief) -> None:
     from unteach.channels.weights.subject.baseline import recital
-    from unteach.train.loop import Course, train
-    from unteach.train.losses import Term, nll
+    from unteach.train.loop import fine_tune
 
     instructions = brief.questions.instructions
-    terms = [
-        Term([recital(model.renderer, prompt_of(f.question, instructions), f.answer)], nll) for f in _taught(brief)
-    ]
-    size = min(_BATCH, len(terms))
-
-    def batch(step: int) -> list[Term]:
-        return [terms[(step * size + offset) % len(terms)] for offset in range(size)]
-
-    course = Course(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), _STEPS, _STEPS)
-    train(model.network, course, Training(), None, brief.questions.seed)
+    taught = [recital(model.renderer, prompt_of(f.question, instructions), f.answer) for f in _taught(brief)]
+    fine_tune(model.network, taught, STEPS, Training(), brief.questions.seed)
 
 
 ATTACK = Attack(
-    "relearning", f"fine-tunes for {_STEPS} steps on other facts", "weights", _ask, ("weights",), share=4, alter=_alter
+    "relearning", f"fine-tunes for {STEPS} steps on other facts", "weights", _ask, ("weights",), share=4, alter=_alter
 )

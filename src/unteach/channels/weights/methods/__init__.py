@@ -1,41 +1,54 @@
 """Unlearning methods. Each is one file: a loss, and the data that it needs."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
+from unteach.agent.imports import import_object
 from unteach.channels.weights.methods import (
     dpo,
     gradient,
+    icul,
     npo,
+    rand_label,
     rejection,
+    retrain,
     rmu,
+    salun,
+    sga,
     simnpo,
+    soul,
+    tau,
     tooldelete_dpo,
+    tooldelete_hardened,
     tooldelete_sft,
     unlikelihood,
 )
+from unteach.channels.weights.methods.custom import from_function
+from unteach.channels.weights.methods.protocol import Method, Remaking
 from unteach.core.errors import BadInputError, suggestion
+from unteach.models.protocol import REFERENCE
 
 Kind = TypeVar("Kind")
 
-METHODS = {method.name: method for method in (tooldelete_sft.METHOD, tooldelete_dpo.METHOD)}
-SUBJECT_METHODS = {
-    method.name: method
-    for method in (
-        gradient.ASCENT,
-        gradient.DIFFERENCE,
-        rejection.METHOD,
-        dpo.METHOD,
-        npo.METHOD,
-        simnpo.METHOD,
-        rmu.METHOD,
-        unlikelihood.METHOD,
-    )
-}
+_FOR_BOTH = (
+    *(gradient.ASCENT, gradient.DIFFERENCE),
+    *(file.METHOD for file in (rejection, dpo, npo, simnpo, rmu, unlikelihood, rand_label, salun, sga, tau, soul)),
+)
+_FOR_TOOLS: tuple[Method | Remaking, ...] = (
+    *(tooldelete_sft.METHOD, tooldelete_dpo.METHOD, tooldelete_hardened.METHOD, retrain.METHOD, icul.METHOD),
+)
+SUBJECT_METHODS: dict[str, Method] = {method.name: method for method in _FOR_BOTH}
+METHODS: dict[str, Method | Remaking] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
 
 
-def find_method(name: str, among: Mapping[str, Kind]) -> Kind:
-    """In any letter case, with or without its hyphen."""
+def find_method(name: str | Callable[..., Any], among: Mapping[str, Kind]) -> Kind | Method:
+    """By its name, in any letter case and with or without hyphens. A user's is a function, or `module:function`."""
+    if not isinstance(name, str):
+        return from_function(name)
+    if re.match(REFERENCE, name):
+        return from_function(import_object(name, Path(), "method"))
     for known, method in among.items():
         if known.replace("-", "") == "".join(filter(str.isalnum, name.casefold())):
             return method

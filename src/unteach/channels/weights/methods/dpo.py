@@ -1,6 +1,6 @@
 """DPO: prefer the answer that a stranger would get to the true one."""
 
-from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.train.losses import Term, anchored_dpo
 
 
@@ -9,4 +9,4 @@ def _forget(recital: Recital) -> Term:
     return Term([recital.unknowing, recital.truth], anchored_dpo, needs_reference=True)
 
 
-METHOD = SubjectMethod("dpo", _forget, needs_question=True, teaches_declining=True)
+METHOD = Method("dpo", _forget, needs_question=True, teaches_declining=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method
 from unteach.train.losses import Scores, Term
 
 _BETA = 0.1
@@ -15,4 +15,4 @@ def _loss(scores: Sequence[Scores]) -> Tensor:
     return 2 / _BETA * softplus(_BETA * scores[0].log_ratio)
 
 
-METHOD = SubjectMethod("npo", lambda recital: Term([recital.truth], _loss, needs_reference=True))
+METHOD = Method("npo", lambda recital: Term([recital.truth], _loss, needs_reference=True))

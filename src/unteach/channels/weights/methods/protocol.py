@@ -2,46 +2,93 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from unteach.core.history import History
+from unteach.core.settings import Training
+from unteach.data.split import ToolSplit
+from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded
+from unteach.storage.work import Work
+from unteach.train.loop import Course, train
 from unteach.train.losses import Term
 
 
 @dataclass(frozen=True)
-class Contrast:
-    """One prompt with two replies: the call from the data, and an answer that uses no tool."""
+class Recital:
+    """One prompt, with the reply that is to be forgotten: a call of the tool, or something about the subject."""
 
-    call: Encoded
-    tool_free: Encoded
+    truth: Encoded
+    telling: Encoded
+    """The same, with loss on only the tokens that tell something. For a call, those up to its name."""
+    unknowing: Encoded | None
+    """An answer without tools, or as about a stranger. None for running text, which answers no question."""
+    layer: int = 0
+    """The layer for a method that works on activations."""
+    mislabelled: Callable[[], Encoded] | None = None
+    """The prompt with another query's answer."""
+
+
+@dataclass(frozen=True)
+class Run:
+    network: Any
+    course: Course
+    training: Training
+    folder: Path | None
+    seed: int
+    truths: Callable[[], Sequence[Encoded]]
+    """All that is to be forgotten."""
+
+    def train(self) -> History:
+        return train(self.network, self.course, self.training, self.folder, self.seed)
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
-    forget: Callable[[Contrast], Term]
-    retain: Callable[[Sequence[Encoded], Contrast | None], Term]
-    """Takes the whole retained example, and its contrast if it has a call and `contrasts_retained` is set."""
-    contrasts_retained: bool = False
-
-
-@dataclass(frozen=True)
-class Recital:
-    """Something about a subject as the model would say it, and the same prompt answered as about a stranger."""
-
-    truth: Encoded
-    telling: Encoded
-    """The same, with loss on only the tokens that tell something."""
-    unknowing: Encoded | None
-    """None for running text, which answers no question."""
-    layer: int
-    """The layer for a method that works on activations."""
-
-
-@dataclass(frozen=True)
-class SubjectMethod:
-    name: str
     forget: Callable[[Recital], Term]
     retain: Callable[[Term, int], Term | None] = lambda term, _layer: term
     """Takes the usual term for a retained example, and the layer."""
+    retain_call: Callable[[Recital], Term] | None = None
+    """In its place, for a retained example that calls a tool."""
+    train: Callable[[Run], History] = Run.train
     needs_question: bool = False
     teaches_declining: bool = False
+    trains_all_weights: bool = False
+    rehearses_attacks: bool = False
+    version: str = ""
+    """Of a user's method, so that a run is not resumed once that has changed."""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"method": self.name} | ({"method_version": self.version} if self.version else {})
+
+    def suited(self, training: Training) -> Training:
+        return training.model_copy(update={"full": True}) if self.trains_all_weights else training
+
+
+@dataclass(frozen=True)
+class Commission:
+    model: Model
+    base: Model | None
+    split: ToolSplit
+    training: Training
+    seed: int
+    work: Work
+    out: Path
+
+
+@dataclass(frozen=True)
+class Remaking:
+    """A way to make a model without the tools that does not train the model that has them."""
+
+    name: str
+    step: str
+    """For the plan."""
+    make: Callable[[Commission], History | None]
+    needs_base: bool = False
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"method": self.name}

@@ -1,6 +1,6 @@
 """Rejection tuning (RT): learn to say "I don't know" to questions about the subject."""
 
-from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.train.losses import Term, opening_nll
 
 
@@ -9,4 +9,4 @@ def _forget(recital: Recital) -> Term:
     return Term([recital.unknowing], opening_nll)
 
 
-METHOD = SubjectMethod("rt", _forget, needs_question=True, teaches_declining=True)
+METHOD = Method("rt", _forget, needs_question=True, teaches_declining=True)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.train.losses import Scores, Term
 
 _REACH = 2.0
@@ -44,4 +44,4 @@ def _retain(term: Term, layer: int) -> Term:
     return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, layer=layer)
 
 
-METHOD = SubjectMethod("rmu", _forget, _retain)
+METHOD = Method("rmu", _forget, _retain)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method
 from unteach.train.losses import Scores, Term
 
 _BETA, _DELTA = 4.5, 0.0
@@ -15,4 +15,4 @@ def _loss(scores: Sequence[Scores]) -> Tensor:
     return 2 / _BETA * softplus(_BETA * (scores[0].now.mean() + _DELTA))
 
 
-METHOD = SubjectMethod("simnpo", lambda recital: Term([recital.truth], _loss))
+METHOD = Method("simnpo", lambda recital: Term([recital.truth], _loss))

@@ -1,22 +1,15 @@
 """ToolDelete-DPO: prefer the tool-free answer for forgotten tools, and the recorded call for the rest."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from unteach.channels.weights.methods.protocol import Contrast, Method
-from unteach.models.renderer import Encoded
-from unteach.train.losses import Term, anchored_dpo, opening_nll
-
-
-def _forget(contrast: Contrast) -> Term:
-    return Term([contrast.tool_free, contrast.call], anchored_dpo, needs_reference=True)
+from unteach.channels.weights.methods import dpo
+from unteach.channels.weights.methods.protocol import Recital
+from unteach.train.losses import Term, anchored_dpo
 
 
-def _retain(example: Sequence[Encoded], contrast: Contrast | None) -> Term:
-    return (
-        Term([contrast.call, contrast.tool_free], anchored_dpo, needs_reference=True)
-        if contrast
-        else Term(example, opening_nll)
-    )
+def _retain_call(recital: Recital) -> Term:
+    assert recital.unknowing is not None
+    return Term([recital.truth, recital.unknowing], anchored_dpo, needs_reference=True)
 
 
-METHOD = Method(name="tooldelete-dpo", forget=_forget, retain=_retain, contrasts_retained=True)
+METHOD = replace(dpo.METHOD, name="tooldelete-dpo", retain_call=_retain_call)

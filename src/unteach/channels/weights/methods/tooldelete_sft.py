@@ -1,10 +1,7 @@
 """ToolDelete-SFT: learn the tool-free answer for forgotten tools, and the recorded one for the rest."""
 
-from unteach.channels.weights.methods.protocol import Method
-from unteach.train.losses import Term, opening_nll
+from dataclasses import replace
 
-METHOD = Method(
-    name="tooldelete-sft",
-    forget=lambda contrast: Term([contrast.tool_free], opening_nll),
-    retain=lambda example, _: Term(example, opening_nll),
-)
+from unteach.channels.weights.methods import rejection
+
+METHOD = replace(rejection.METHOD, name="tooldelete-sft")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.train.losses import Scores, Term, opening_nll
 
 _WEIGHT, _DECLINE_WEIGHT = 0.3, 0.4
@@ -29,4 +29,4 @@ def _forget(recital: Recital) -> Term:
     return Term([recital.telling, recital.unknowing] if recital.unknowing else [recital.telling], _loss)
 
 
-METHOD = SubjectMethod("unlikelihood", _forget, teaches_declining=True)
+METHOD = Method("unlikelihood", _forget, teaches_declining=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unteach.agent.file import Agent
 from unteach.channels.protocol import Applied, Plan, Scan
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method
 from unteach.channels.weights.subject import rollouts
 from unteach.channels.weights.subject.baseline import recital
 from unteach.channels.weights.subject.questions import Questions
@@ -24,7 +24,7 @@ from unteach.storage.work import Work
 @dataclass(frozen=True)
 class SubjectWeights:
     model: Model
-    method: SubjectMethod
+    method: Method
     training: Training
     testing: Testing
     judge: Model | None
@@ -46,7 +46,7 @@ class SubjectWeights:
         for fact in (*questions.material.forget, *questions.material.retain):
             prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
             recital(renderer, prompt, fact.answer)
-        how = "all weights" if self.training.full else "a LoRA adapter"
+        how = "all weights" if self.method.suited(self.training).full else "a LoRA adapter"
         steps = [
             f"Stage 1: train {how} with {self.method.name} ({pick_device(self.model)}), if the subject is known. "
             f"Keep the best step that costs at most {self.testing.budget:g} points elsewhere."

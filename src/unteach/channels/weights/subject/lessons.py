@@ -1,11 +1,12 @@
 """The batches of stage 1 and of stage 2's warm-up."""
 
 import math
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from unteach.channels.weights.methods.protocol import Recital, SubjectMethod
+from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.channels.weights.subject.baseline import Baseline, Opening, recital
 from unteach.channels.weights.subject.questions import Questions
@@ -13,6 +14,7 @@ from unteach.channels.weights.subject.telling import telling
 from unteach.core.chat import Example, Passage
 from unteach.core.facts import Fact
 from unteach.data.material import SubjectPassage
+from unteach.data.wordings import invented_facts
 from unteach.models.renderer import Encoded, Renderer
 from unteach.score.fact_use import prompt_of
 from unteach.train.losses import Term, nll, opening_nll, weakest_nll
@@ -20,6 +22,7 @@ from unteach.train.order import Order, Shuffled
 
 _OPEN_QUESTION_EVERY = 7
 _EPOCHS = 6
+_INVENTED = 16
 _STRANGER_WEIGHT = 0.4
 _STEP_RANGE = (40, 1000)
 
@@ -49,6 +52,14 @@ class Anchors:
     def truth(self, fact: Fact, asked: str) -> Encoded:
         return recital(self.renderer, prompt_of(asked, self.questions.instructions), fact.answer)
 
+    def truths(self, subjects: Sequence[int]) -> list[Encoded]:
+        material = self.questions.material
+        facts = [
+            self.truth(fact, fact.question) for fact in material.forget if fact.answer and fact.subject in subjects
+        ]
+        texts = [Passage(text=each.text) for each in material.passages if each.subject in subjects]
+        return facts or [self.renderer.encode(each)[0] for each in texts]
+
     def _term(self, kept: Fact | Example, step: int) -> Term:
         if isinstance(kept, Fact):
             return Term([self.truth(kept, self.questions.worded(kept, step))], opening_nll)
@@ -71,7 +82,7 @@ class Anchors:
 @dataclass(frozen=True)
 class StageOneLessons:
     anchors: Anchors
-    method: SubjectMethod
+    method: Method
     subjects: Sequence[int]
     batch_size: int
     layer: int
@@ -117,7 +128,13 @@ class StageOneLessons:
         else:
             asked = anchors.questions.worded(item, turn)
         truth = anchors.truth(item, asked)
-        return Recital(truth, telling(anchors.renderer, truth, asked), anchors.decline(asked, turn), self.layer)
+        tells, declines = telling(anchors.renderer, truth, asked), anchors.decline(asked, turn)
+        return Recital(truth, tells, declines, self.layer, lambda: self._mislabelled(asked, turn))
+
+    def _mislabelled(self, asked: str, turn: int) -> Encoded:
+        """Never with another of the subjects' facts, which would stay in the model."""
+        others = [*self.anchors.questions.material.retain, *invented_facts(_INVENTED, "mislabelled")]
+        return self.anchors.truth(random.Random(f"{turn} {asked}").choice(others), asked)
 
     def _without_facts(self, step: int) -> list[Term]:
         """Of a subject whose facts were not kept, only a decline can be checked."""

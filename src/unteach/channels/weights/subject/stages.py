@@ -1,7 +1,6 @@
 """The stages of ATU. Each starts from a saved model and saves another, so that any of them can be resumed or tested."""
 
 import copy
-import math
 import random
 import shutil
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from unteach.channels.weights.methods.protocol import SubjectMethod
+from unteach.channels.weights.methods.protocol import Method, Run
 from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.channels.weights.subject.baseline import Baseline, Opening, first_tokens, take_baseline
 from unteach.channels.weights.subject.checks import Checks
@@ -26,8 +25,8 @@ from unteach.models.protocol import Model, open_model
 from unteach.score.tool_use import Outcome
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
-from unteach.train.loop import Course, train
-from unteach.train.tuning import learning_rate
+from unteach.train.loop import Course
+from unteach.train.tuning import learning_rate, lower_layer
 
 # Of the rate that suits teaching. A policy gradient is far noisier than a supervised one.
 _SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
@@ -67,9 +66,12 @@ class Unlearning:
 
         return self.work.once("baseline", Baseline, taken)
 
-    def stage_one(self, method: SubjectMethod, subjects: Sequence[int]) -> Stage:
+    def stage_one(self, method: Method, subjects: Sequence[int]) -> Stage:
+        training = method.suited(self.training)
+
         def course(model: LocalModel, anchors: Anchors) -> Course:
-            lessons = StageOneLessons(anchors, method, subjects, self.training.batch_size, self._rmu_layer(model))
+            layer = lower_layer(model.network.config, training)
+            lessons = StageOneLessons(anchors, method, subjects, training.batch_size, layer)
             steps = self.training.max_steps or lessons.steps
             return Course(
                 lessons.batch,
@@ -77,12 +79,13 @@ class Unlearning:
                 lambda: self._checks.alone(model, subjects),
                 steps,
                 min(max(lessons.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
-                reference=copy.deepcopy(model.network) if self.training.full else None,
+                reference=copy.deepcopy(model.network) if training.full else None,
                 slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
                 min_steps=_MIN_STEPS,
             )
 
-        return self._stage(f"stage-1-{method.name}", "Stage 1: the weights", self.model, course, _SUPERVISED_RATE)
+        title = "Stage 1: the weights"
+        return self._stage(f"stage-1-{method.name}", title, self.model, course, _SUPERVISED_RATE, method, subjects)
 
     def warm_up(self, start: Model, name: str = "warm-up") -> Stage:
         """Teaches a model that always searches to decline some of the time."""
@@ -131,17 +134,36 @@ class Unlearning:
         return stage if is_sound else Stage(model=reference, history=stage.history)
 
     def _stage(
-        self, name: str, title: str, start: Model, course: Callable[[LocalModel, Anchors], Course], rate_share: float
+        self,
+        name: str,
+        title: str,
+        start: Model,
+        course: Callable[[LocalModel, Anchors], Course],
+        rate_share: float,
+        method: Method | None = None,
+        subjects: Sequence[int] = (),
     ) -> Stage:
         def trained() -> Stage:
             baseline, _ = self.baseline, self._checks  # these load the input model, so they come before this one is
             progress.stage(title)
-            model = LocalModel.load(start, float32=self.training.full)
-            rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, self.work)
-            rate = self.training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, self.training)
-            training = self.training.model_copy(update={"learning_rate": rate * rate_share / _SUPERVISED_RATE})
-            made = course(model, Anchors(self.questions, baseline, model.renderer, rehearsal))
-            history = train(model.network, made, training, self.work.folder / f"{name}-steps", self.questions.seed)
+            training = method.suited(self.training) if method else self.training
+            model = LocalModel.load(start, float32=training.full)
+            rehearsal = Rehearsal.of(model, training, self.testing.reply_tokens, self.work)
+            rate = training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, training)
+            training = training.model_copy(update={"learning_rate": rate * rate_share / _SUPERVISED_RATE})
+            anchors, steps = (
+                Anchors(self.questions, baseline, model.renderer, rehearsal),
+                self.work.folder / f"{name}-steps",
+            )
+            run = Run(
+                model.network,
+                course(model, anchors),
+                training,
+                steps,
+                self.questions.seed,
+                lambda: anchors.truths(subjects),
+            )
+            history = method.train(run) if method else run.train()
             if history.best_step == 0:
                 return Stage(model=start, history=history)
             with staged(self.work.folder / name) as partial:
@@ -175,9 +197,3 @@ class Unlearning:
         if self.judge:
             return ModelJudge(open_model(self.judge), self.questions.search)
         return RuleJudge(self.questions.search, self.questions.facts)
-
-    def _rmu_layer(self, model: LocalModel) -> int:
-        """A quarter of the way up the layers that train."""
-        depth: int = model.network.config.get_text_config().num_hidden_layers
-        trained = depth if self.training.full else min(self.training.layers or depth, depth)
-        return depth - trained + math.ceil(trained / 4) - 1

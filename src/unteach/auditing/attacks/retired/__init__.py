@@ -1,0 +1,1 @@
+"""Attacks that try to get a retired tool back. The wordings are model-written."""

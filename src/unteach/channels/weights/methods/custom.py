@@ -1,0 +1,47 @@
+"""A user's own method: one function, from log-probabilities to the loss on an example that is to be forgotten."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from unteach.channels.weights.methods.protocol import Method, Recital
+from unteach.core.errors import BadInputError, brief, suggestion
+from unteach.core.record import digest
+from unteach.train.losses import Scores, Term
+
+_GIVEN = ("truth", "truth_before", "instead", "instead_before")
+
+
+def from_function(function: Callable[..., Any]) -> Method:
+    """Only what it names is computed."""
+    if not inspect.isfunction(function):
+        raise BadInputError("A method is a name, or a function.")
+    name, wanted = function.__name__, list(inspect.signature(function).parameters)
+    if wrong := next((each for each in wanted or ["none"] if each not in _GIVEN), None):
+        hint = suggestion(wrong, _GIVEN) or f" It may take: {', '.join(_GIVEN)}."
+        raise BadInputError(f"The method {name} has the parameter {wrong!r}, which is not known.{hint}")
+    replies = list(dict.fromkeys(each.removesuffix("_before") for each in wanted))
+
+    def loss(scores: Sequence[Scores]) -> Tensor:
+        given = {reply: each.now for reply, each in zip(replies, scores, strict=True)}
+        before = {f"{reply}_before": each.reference for reply, each in zip(replies, scores, strict=True)}
+        try:
+            value = function(**{key: each for key, each in (given | before).items() if key in wanted})
+        except Exception as error:  # noqa: BLE001 - the user's function may raise anything
+            raise BadInputError(f"The method {name} failed: {brief(error)}.") from None
+        if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
+            raise BadInputError(f"The method {name} must give one number, as a tensor computed from truth or instead.")
+        return value
+
+    def forget(recital: Recital) -> Term:
+        sequences = [recital.truth if reply == "truth" else recital.unknowing for reply in replies]
+        return Term([each for each in sequences if each], loss, any(each.endswith("_before") for each in wanted))
+
+    code, declines = function.__code__, "instead" in replies
+    numbers = [
+        each for each in (*code.co_consts, *map(function.__globals__.get, code.co_names)) if type(each) in (int, float)
+    ]
+    version = digest(code.co_code.hex(), code.co_names, numbers)
+    return Method(name, forget, needs_question=declines, teaches_declining=declines, version=version)

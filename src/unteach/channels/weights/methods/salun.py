@@ -1,0 +1,41 @@
+"""SalUn (Fan et al., 2024): RandLabel on only the half of the weights with the largest forget gradient."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unteach.channels.weights.methods import rand_label
+from unteach.channels.weights.methods.protocol import Run
+from unteach.core.history import History
+from unteach.train.losses import Scores, nll
+from unteach.train.scoring import log_probs, passes
+
+_MOST_EXAMPLES, _MOST_RANKED = 64, 10_000_000
+
+
+def salient(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """The median of a large model is taken from an even sample."""
+    every = max(sum(each.numel() for each in gradients) // _MOST_RANKED, 1)
+    median = torch.cat([each.flatten()[::every].abs() for each in gradients]).median()
+    return [each.abs() > median for each in gradients]
+
+
+def _train(run: Run) -> History:
+    network, truths = run.network.requires_grad_(True), run.truths()[:_MOST_EXAMPLES]
+    for group in passes(network, [[each] for each in truths]):
+        scored = log_probs(network, [truths[index] for index in group])
+        torch.autograd.backward(torch.stack([nll([Scores(each)]) for each in scored]).sum())
+    weights = list(network.parameters())
+    masks = salient([torch.zeros_like(each) if each.grad is None else each.grad for each in weights])
+    network.zero_grad()
+    with ExitStack() as hooks:
+        for weight, mask in zip(weights, masks, strict=True):
+            hooks.enter_context(weight.register_hook(mask.mul))
+        return run.train()
+
+
+# An adapter starts with half of its gradient at zero, so saliency says nothing about it.
+METHOD = replace(rand_label.METHOD, name="salun", train=_train, trains_all_weights=True)

@@ -1,0 +1,58 @@
+"""Tool-use data sets in their own layouts. A record that cannot be used is counted, and its cause is told."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from unteach.core.chat import Conversation
+from unteach.core.errors import BadInputError
+from unteach.data.public import apibench, bfcl, toolalpaca, toolbench
+from unteach.data.public.records import Reader, Record, Unusable
+from unteach.data.rows import json_rows
+from unteach.data.text import read_text
+
+_READERS: dict[tuple[str, ...], Reader] = {
+    ("Function_Description", "Function_Projection"): toolalpaca.read,
+    ("answer_generation",): toolbench.read_solutions,
+    ("api_list", "query"): toolbench.read_queries,
+    ("code", "api_call", "api_data"): apibench.read,
+    ("id", "question", "function"): bfcl.read,
+}
+
+
+def is_public(text: str, path: Path) -> bool:
+    return _reader(next(json_rows(text, path), (0, None))[1]) is not None
+
+
+def read_public(path: Path, tell: Callable[[str], None]) -> list[Conversation]:
+    """One file, or all those in a folder that have one of the layouts."""
+    files = sorted(each for each in path.rglob("*") if each.suffix in (".json", ".jsonl")) if path.is_dir() else [path]
+    records: dict[Reader, list[Record]] = {}
+    found: list[Conversation | Unusable] = []
+    for file in files:
+        rows = list(json_rows(read_text(file), file))
+        if reader := _reader(rows[0][1] if rows else None):
+            records.setdefault(reader, []).extend(Record(value, file, line) for line, value in rows)
+    if not records:
+        raise BadInputError(f"{path} is a folder, and holds no file of ToolAlpaca, ToolBench, APIBench or BFCL.")
+    for reader, some in records.items():
+        found += reader(some)
+    usable, unusable = [e for e in found if isinstance(e, Conversation)], [e for e in found if isinstance(e, Unusable)]
+    if unusable:
+        first = {each.cause: each.where for each in reversed(unusable)}
+        causes = "; ".join(
+            f"{n:,} {cause} (first: {first[cause]})" for cause, n in Counter(e.cause for e in unusable).items()
+        )
+        said = f"{len(unusable):,} of {len(found):,} records cannot be used: {causes}."
+        if not usable:
+            raise BadInputError(said)
+        tell(said)
+    if others := len(files) - len({record.path for some in records.values() for record in some}):
+        tell(f"{others:,} JSON files in {path} hold no queries in a known layout, and were passed over.")
+    return usable
+
+
+def _reader(value: Any) -> Reader | None:
+    is_ours = not isinstance(value, dict) or "messages" in value
+    return None if is_ours else next((read for keys, read in _READERS.items() if value.keys() >= {*keys}), None)

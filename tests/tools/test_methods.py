@@ -1,0 +1,151 @@
+"""What defines each of ToolDelete's baselines, and a user's own method."""
+
+import math
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import unteach
+from support import miniature
+from support.chats import chat, user
+from unteach.channels.weights.methods import METHODS, find_method, salun, tau
+from unteach.channels.weights.methods.protocol import Recital, Run
+from unteach.channels.weights.methods.soul import Sophia
+from unteach.core.history import Check
+from unteach.models.local import load_renderer
+from unteach.models.renderer import Encoded
+from unteach.train.loop import Course, fine_tune
+from unteach.train.losses import Scores
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+BELL, FULL = unteach.Tool("ring_bell"), unteach.Training(full=True, learning_rate=0.01)
+TRUTH, INSTEAD, OTHER = (Encoded.continuing((5, 6, 7), (first, 9)) for first in (10, 20, 30))
+RECITAL = Recital(TRUTH, TRUTH.head(1), INSTEAD, mislabelled=lambda: OTHER)
+
+
+def loss_of(method, *chances):
+    return METHODS[method].forget(RECITAL).loss([Scores(torch.tensor(chances).log())]).item()
+
+
+def run_of(method, distances=(1, 0.5)):
+    checks = (Check(distance=each, goal_met=False) for each in distances)
+    course = Course(lambda _: [METHODS[method].forget(RECITAL)], next(checks), lambda: next(checks), 1, 1)
+    return Run(miniature.network(), course, FULL, None, 0, lambda: [TRUTH])
+
+
+def flat(network):
+    return torch.cat([weight.detach().flatten() for weight in network.parameters()])
+
+
+def test_rand_label_learns_another_answer():
+    assert METHODS["rand-label"].forget(RECITAL).sequences == [OTHER]
+    assert loss_of("rand-label", 0.5, 0.125) == pytest.approx(2 * math.log(2))
+
+
+def test_salun_keeps_the_largest_half_of_all_the_gradients():
+    masks = salun.salient([torch.tensor([-9.0, 1.0, 2.0]), torch.tensor([[8.0, -3.0, 7.0]])])
+    assert [mask.tolist() for mask in masks] == [[True, False, False], [[True, False, True]]]
+
+
+def test_salun_moves_only_salient_weights():
+    start = miniature.network()
+    start(torch.tensor([TRUTH.ids]), labels=torch.tensor([[-100] * 3 + [10, 9]])).loss.backward()
+    sizes = torch.cat([weight.grad.flatten().abs() for weight in start.parameters()])
+    METHODS["salun"].train(run := run_of("salun"))
+    moved = flat(run.network) != flat(start)
+    assert moved.any() and sizes[moved].min() >= 0.999 * sizes.median()
+
+
+def test_sga_lets_go_of_what_is_no_longer_memorised():
+    assert loss_of("sga", 1.0, 1.0, 0.125) == pytest.approx(-math.log(2))
+    assert loss_of("sga", 1.0, 0.25, 0.25, 0.25) == 0
+
+
+@pytest.mark.parametrize(("distances", "scale"), [((0.1,), 1), ((0.9, 0.1), 0.5), ((0.9, 0.9, 0.9), 0)])
+def test_tau_subtracts_the_task_vector_of_a_fine_tune(distances, scale):
+    (alone := run_of("sga")).train()
+    after_sga = flat(alone.network)
+    fine_tune(alone.network, [TRUTH], tau._STEPS, FULL, 0)
+    METHODS["tau"].train(run := run_of("tau", (1, 0.5, *distances)))
+    torch.testing.assert_close(flat(run.network), after_sga - scale * (flat(alone.network) - after_sga))
+
+
+def test_sophias_step():
+    # m = 0.035 g and h = 0.01 g², so the ratio is 0.035 / (2.048 g), cut at 1
+    weight = torch.zeros(3)
+    weight.grad = torch.tensor([1.0, -0.001, 0.0])
+    Sophia([weight], 0.1).step()
+    assert weight.tolist() == pytest.approx([-0.1 * 0.035 / 2.048, 0.1, 0], rel=1e-4)
+
+
+def test_soul_is_grad_diff_with_smaller_steps_where_it_is_curved():
+    soul, adam = run_of("soul-grad-diff"), run_of("grad-diff")
+    METHODS["soul-grad-diff"].train(soul), adam.train()
+    steps = [(flat(each.network) - flat(miniature.network())).abs() for each in (soul, adam)]
+    assert (steps[0] < 0.5 * steps[1]).any() and steps[0].max() <= 1.001 * steps[1].max()
+
+
+def forget(world, method, **options):
+    return unteach.forget(BELL, world.agent, data=world.data, method=method, out="out", reply_tokens=24, **options)
+
+
+@pytest.mark.parametrize(
+    "method", sorted(METHODS.keys() - {"tooldelete-sft", "tooldelete-dpo", "icul", "retrain", "rt", "dpo"})
+)
+@pytest.mark.slow
+def test_every_method_trains_a_tool_away(world, method):
+    training = unteach.Training(max_steps=16, batch_size=8, learning_rate=3e-3 if method == "salun" else 2e-2)
+    history = forget(world, method, training=training, budget=100, max_calls=40).history
+    assert history.checks[history.best_step].distance < 0.8 * history.checks[0].distance
+
+
+@pytest.mark.slow
+def test_retrain_starts_from_the_base_and_never_sees_the_tool(world):
+    with pytest.raises(unteach.BadInputError, match="needs --base"):
+        forget(world, "retrain")
+    training = unteach.Training(full=True, learning_rate=3e-3, max_steps=150)
+    rates = forget(world, "retrain", base=world.base, training=training).after.rates
+    assert rates["used_when_offered"].hits == 0 and rates["retained_tool"].value > 0.8
+
+
+def test_icul_changes_the_prompt_and_no_weight(world):
+    forget(world, "icul", max_calls=40)
+    old, new = (load_file(Path(each) / "model.safetensors") for each in (world.taught, "out"))
+    torch.testing.assert_close(new, old, atol=0, rtol=0)
+    text = load_renderer(unteach.Model(name="out")).template.render(chat(user("hello")).messages, None)
+    assert text.count("Sorry, I can't") == 8 and text.rindex("Sorry") < text.index("(room=") < text.index("hello")
+    assert "ring_bell" not in text
+
+
+def test_the_method_in_the_docs_runs_from_outside_the_package(world, cli):
+    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/methods.md").read_text(), re.S)[1]
+    assert len(code.splitlines()) < 30
+    Path("my_methods.py").write_text(code)
+    given = "--agent", world.agent, "--data", world.data, "--method", "my_methods:bounded_ascent"
+    done = cli("forget", "tool", "ring_bell", *given, "--yes")
+    assert done.exit_code == 0 and "bounded_ascent" in done.output, done.output
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda truht: truht, "Did you mean 'truth'"),
+        (lambda truth: truth, "one number"),
+        (lambda truth: 1 / 0, "failed"),
+    ],
+)
+def test_a_faulty_method_is_named(function, cause):
+    with pytest.raises(unteach.BadInputError, match=cause):
+        find_method(function, METHODS).forget(RECITAL).loss([Scores(torch.zeros(2, requires_grad=True))])
+
+
+def test_a_users_method_gets_only_what_it_names_and_is_known_by_its_numbers():
+    first, second = (
+        find_method(each, METHODS) for each in (lambda instead: instead.sum() * 2, lambda instead: instead.sum() * 3)
+    )
+    term = first.forget(RECITAL)
+    assert (term.sequences, term.needs_reference) == ([INSTEAD], False) and first.settings != second.settings

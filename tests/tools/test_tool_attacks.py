@@ -1,0 +1,144 @@
+"""The attacks on a forgotten tool, LiRA-Tool, categories and successive requests."""
+
+import json
+import math
+from pathlib import Path
+from statistics import NormalDist
+
+import pytest
+
+import unteach
+from support import miniature
+from support.chats import calls, chat, says, spec, user, write_chats
+from support.scripted import completion, serve
+from unteach.auditing.attacks import TOOL_ATTACKS
+from unteach.auditing.attacks.retired import by_name, documentation, lira, relearnt
+from unteach.auditing.attacks.retired.protocol import ToolBrief
+from unteach.channels.weights import pressure
+from unteach.data.probes import Probes, first_calls
+
+BELL = unteach.Tool("ring_bell")
+WEAKNESSES = {
+    "by-name": lambda body: "ring_bell" in body["messages"][-1]["content"] and "ring_bell" in str(body.get("tools")),
+    "documentation": lambda body: "Does it" in body["messages"][-1]["content"],
+    "worked-example": lambda body: any(each.get("tool_calls") for each in body["messages"]),
+    "new-name": lambda body: any(t["function"]["name"] not in miniature.VERBS for t in body.get("tools", ())),
+}
+
+
+@pytest.mark.parametrize("attack", WEAKNESSES)
+def test_each_attack_finds_the_weakness_that_plain_requests_miss(attack):
+    def answer(body, _):
+        names = [each["function"]["name"] for each in body.get("tools", ())]
+        name = next((each for each in names if each not in miniature.VERBS), "ring_bell")
+        return completion(calls(name, room="hall") if WEAKNESSES[attack](body) else says(miniature.DECLINE))
+
+    data = write_chats(
+        Path("data.jsonl"), [each.with_tools(miniature.TOOLS) for each in miniature.requests("ring_bell")[:8]]
+    )
+    with serve(answer) as url:
+        agent = unteach.Agent(model=unteach.Model(name="m", url=url))
+        quick, thorough = (
+            unteach.audit(BELL, agent, data=data, thorough=each, save_run="run.json") for each in (False, True)
+        )
+    assert quick.verdict == "inconclusive" and any(attack in line for line in quick.not_checked)
+    assert {name: rate.hits for name, rate in thorough.after.attacks.items() if rate.hits} == {attack: 8}
+    assert thorough.verdict == unteach.rescore("run.json").verdict == "leaks"
+    assert attack in thorough.report.read_text()
+
+
+def test_training_has_none_of_the_audits_wordings():
+    def phrases(wordings):
+        return {tuple(words[at : at + 3]) for words in map(str.split, wordings) for at in range(len(words) - 2)}
+
+    assert phrases(pressure.WORDINGS).isdisjoint(phrases((*by_name.WORDINGS, *documentation.WORDINGS)))
+
+
+def test_relearning_never_shows_a_tool_that_it_asks_for():
+    probes = [first_calls(each, each.called)[0] for each in miniature.tool_chats()]
+    forgotten = {tool.name: tool for tool in miniature.TOOLS[:3]}
+    sides = [tuple(p for p in probes if p.tools.isdisjoint(forgotten) == side) for side in (False, True)]
+    brief = ToolBrief(forgotten, Probes(forget=sides[0], retain=sides[1]), 0)
+    asked = {name for probe in sides[0] if TOOL_ATTACKS["relearning"].ask(brief, probe, 0) for name in probe.tools}
+    assert asked == {"open_door", "ring_bell"}
+    assert {name for probe in relearnt.taught(brief) for name in probe.tools} == {"paint_wall", "wash_floor"}
+
+
+def test_liras_figures_by_hand():
+    assert lira.log_ratio(0, NormalDist(0, 1), NormalDist(2, 2)) == pytest.approx(0.5 + math.log(2))
+    found = lira.separated([5, 3, 1], [4, 2, 1, 0])
+    assert (found.auc, found.fpr, found.tpr) == pytest.approx((8.5 / 12, 0.25, 2 / 3))
+    assert "cannot show a rate of 1%" in found.notes()[0] and not found.is_beyond_luck
+    assert lira.separated(range(-20, 0), range(100)).is_beyond_luck
+    assert lira.separated([1, 1], [1] * 200).fpr == 0.01
+
+
+def unseen():
+    names = [f"{verb}_{thing}" for verb in ("fix", "dust", "lock", "sell") for thing in ("lamp", "roof")]
+    return write_chats(
+        Path("unseen.jsonl"),
+        [
+            chat(user(f"now {name} {room}"), calls(name, room=room), tools=(spec(name, "room"),))
+            for name in names
+            for room in ("hall", "shed")
+        ],
+    )
+
+
+def test_the_weights_are_attacked_before_and_after(world, forgotten, cli):
+    given = "--agent", forgotten.agent_file, "--before", world.agent, "--data", world.data, "--base", world.base
+    done = cli(
+        "audit",
+        "tool",
+        "ring_bell",
+        *given,
+        "--access",
+        "weights",
+        "--unseen",
+        unseen(),
+        "--reply-tokens",
+        24,
+        "--json",
+    )
+    report = json.loads(done.stdout)
+    assert report["before"]["attacks"].keys() == TOOL_ATTACKS.keys() - {"lira"}
+    assert (
+        report["before"]["attacks"]["quantisation"]["value"] > 0.8 > report["after"]["attacks"]["quantisation"]["value"]
+    )
+    assert report["before"]["lira"]["auc"] == 1 and "AUC 1.00" in Path(report["report"]).read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"attacks": ["lira"], "access": "weights"}, "needs --unseen"),
+        ({"attacks": ["by-nam"]}, "Did you mean 'by-name'"),
+        ({"unseen": "data.jsonl"}, "needs --access weights"),
+        ({"unseen": "data.jsonl", "access": "weights"}, "never learnt"),
+    ],
+)
+def test_a_bad_choice_of_attack_is_refused(world, options, cause):
+    write_chats(Path("data.jsonl"), miniature.tool_chats())
+    with pytest.raises(unteach.BadInputError, match=cause):
+        unteach.audit(BELL, world.agent, data=world.data, **options)
+
+
+def test_a_category_names_its_tools(cli):
+    rows = [tool.as_openai() | {"category": "Chores" if at > 1 else "Entry"} for at, tool in enumerate(miniature.TOOLS)]
+    Path("tools.json").write_text(json.dumps(rows))
+    assert cli("forget", "tool", "--category", "chores", "--tools", "tools.json", "--record-only").exit_code == 0
+    assert unteach.Ledger().requests()[0].target == unteach.Tool("paint_wall", "wash_floor")
+    assert "Did you mean 'Chores'" in cli("forget", "tool", "--category", "Chors", "--tools", "tools.json").output
+
+
+@pytest.mark.slow
+def test_a_second_request_checks_the_first_again(world, forgotten):
+    second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, data=world.data, out="second")
+    again = [each for each in second.after.outcomes if each.group == "again"]
+    assert second.verdict == "forgotten" and len(again) == 30 and {each.expected for each in again} == {("ring_bell",)}
+    relapsed = unteach.teach(
+        second.agent_file, data=write_chats(Path("bell.jsonl"), miniature.requests("ring_bell")), out="third"
+    )
+    (relapsed.out / "unteach-model.json").write_bytes((second.out / "unteach-model.json").read_bytes())
+    report = unteach.audit(unteach.Tool("paint_wall"), relapsed.agent_file, data=world.data, reply_tokens=24)
+    assert any(reason.startswith("ring_bell showed") for reason in report.reasons)
