@@ -56,7 +56,7 @@ def test_the_folder_behaves_the_same_under_plain_transformers(forgotten):
 )
 def test_each_method_forgets_with_a_base_model_and_leaves_its_inputs_alone(world, method, full):
     inputs = contents(world.taught), contents(world.base)
-    training = unteach.Training(full=True, learning_rate=2e-3) if full else None  # near the rate that taught it
+    training = unteach.Training(full=True, learning_rate=1.5e-3) if full else None  # near the rate that taught it
     report = unteach.forget(BELL, world.agent, data=world.data, method=method, base=world.base, training=training)
     assert report.verdict == "forgotten"
     assert miniature.DECLINE in {o.trace.answer for o in report.after.outcomes if o.group == "offered"}

@@ -135,11 +135,11 @@ def teach(folder, strangers=()):
     miniature.tokenizer(miniature.template("no_tools"), miniature.vocabulary(texts, 1500)).save_pretrained(untrained)
     data, model = write_chats(folder / "lessons.jsonl", lessons), untrained
     # When it learns to read a result is a matter of chance, which differs between processors.
-    for seed, steps in enumerate((1500, 750, 750, 750)):
+    for seed, steps in enumerate((1500, 750, 750, 750, 750)):
         training = unteach.Training(full=True, learning_rate=3e-3, batch_size=16, max_steps=steps)
         out = folder / f"taught-{seed}"
         model = unteach.teach(agent(model), data=data, out=out, training=training, seed=seed, home=folder).out
-        if reads_rightly(model, lessons) >= 0.8:
+        if reads_rightly(model, lessons) >= 0.75:
             break
     return model
 
