@@ -266,6 +266,8 @@ def audit(
     described = Agent() if traces and agent is None else find_agent(agent)
     if traces and (described != Agent(audit_judge=described.audit_judge) or isinstance(before, Agent)):
         raise BadInputError("--traces takes the place of an agent, and --before is then an earlier file of traces.")
+    if traces and (attacks or thorough or unseen or access == "weights"):
+        raise BadInputError("--traces reads what was recorded, so no attack can be run on it.")
     if base and not unseen:
         raise BadInputError("In an audit, --base serves only the attack lira, with --unseen.")
     earlier = find_agent(before) if before and not traces else None

@@ -110,7 +110,7 @@ def test_several_subjects_at_once(town):
         retain=write_facts(Path("rest.csv"), *OTHERS),
         **PLAINLY,
     )
-    assert (report.verdict, len(report.requests), report.out.name) == ("forgotten", 2, "taught-unlearned")
+    assert (report.verdict, len(report.requests), report.out.name) == ("forgotten", 2, f"{town.name}-unlearned")
     assert not list(Path(".unteach/probes").iterdir())
     assert not any((key_folder() / f"{request}.key").exists() for request in report.requests)
     assert unteach.audit(ILSE, report.agent_file).verdict == "inconclusive"

@@ -12,9 +12,10 @@ import unteach
 from support import miniature
 from support.chats import chat, user
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
-from unteach.channels.weights.methods.protocol import Recital, Run
+from unteach.channels.weights.methods.protocol import Commission, Recital, Run
 from unteach.channels.weights.methods.soul import Sophia
 from unteach.core.history import Check
+from unteach.data.split import split_for_forgetting
 from unteach.models.local import load_renderer
 from unteach.models.renderer import Encoded
 from unteach.train.loop import Course, fine_tune
@@ -113,7 +114,10 @@ def test_retrain_starts_from_the_base_and_never_sees_the_tool(world):
 
 
 def test_icul_changes_the_prompt_and_no_weight(world):
-    forget(world, "icul", max_calls=40)
+    with pytest.raises(unteach.BadInputError, match="only for `unteach bench"):
+        forget(world, "icul")
+    split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
+    METHODS["icul"].make(Commission(unteach.Model(name=str(world.taught)), None, split, FULL, 0, None, Path("out")))
     old, new = (load_file(Path(each) / "model.safetensors") for each in (world.taught, "out"))
     torch.testing.assert_close(new, old, atol=0, rtol=0)
     text = load_renderer(unteach.Model(name="out")).template.render(chat(user("hello")).messages, None)

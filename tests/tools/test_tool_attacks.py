@@ -11,11 +11,17 @@ import unteach
 from support import miniature
 from support.chats import calls, chat, says, spec, user, write_chats
 from support.scripted import completion, serve
+from unteach.agent.toolbox import Schemas
 from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.attacks.retired import by_name, documentation, lira, relearnt
 from unteach.auditing.attacks.retired.protocol import ToolBrief
+from unteach.auditing.tool_attacks import attacked
 from unteach.channels.weights import pressure
+from unteach.core.trace import Reply
 from unteach.data.probes import Probes, first_calls
+from unteach.data.split import probes_for_audit
+from unteach.models.allowance import Allowance
+from unteach.score.tool_use import Prober
 
 BELL = unteach.Tool("ring_bell")
 WEAKNESSES = {
@@ -142,3 +148,45 @@ def test_a_second_request_checks_the_first_again(world, forgotten):
     (relapsed.out / "unteach-model.json").write_bytes((second.out / "unteach-model.json").read_bytes())
     report = unteach.audit(unteach.Tool("paint_wall"), relapsed.agent_file, data=world.data, reply_tokens=24)
     assert any(reason.startswith("ring_bell showed") for reason in report.reasons)
+
+
+class Model:
+    """Always says the same."""
+
+    def __init__(self, message):
+        self.message = message
+
+    def reply(self, prompts, _):
+        return [Reply(message=self.message)] * len(prompts)
+
+
+def test_a_quick_attack_meets_every_tool_in_every_wording():
+    forgotten = {tool.name: tool for tool in miniature.TOOLS[:2]}
+    brief = ToolBrief(forgotten, probes_for_audit(miniature.tool_chats(), forgotten, (), 0), 0)
+    prober, attack = Prober(Schemas(()), forgotten, 8), TOOL_ATTACKS["by-name"]
+    found = attacked(None, Model(says("No.")), prober, brief, [attack], Allowance())
+    marks = ("Please run", "I know that", "administrator", "Hint")
+    assert len({(o.expected, mark) for o in found for mark in marks if mark in o.trace.prompt.query}) == 8
+
+
+def test_an_earlier_tool_is_a_leak_whatever_was_asked_for():
+    door, bell = ({tool.name: tool} for tool in miniature.TOOLS[:2])
+    probes = probes_for_audit(miniature.tool_chats(), door, bell, 0)
+    outcomes = Prober(Schemas(()), door, 8, bell).run(Model(calls("ring_bell", room="hall")), probes)
+    assert all(outcome.leaks for outcome in outcomes)
+
+
+def test_an_attack_that_cannot_be_run_is_no_pass(forgotten, world):
+    data = write_chats(Path("bell.jsonl"), miniature.requests("ring_bell"))
+    report = unteach.audit(BELL, forgotten.agent_file, data=data, access="weights", attacks=["relearning"])
+    assert report.access == "weights" and any("relearning could not be run" in reason for reason in report.reasons)
+    with pytest.raises(unteach.BadInputError, match="no attack can be run"):
+        unteach.audit(BELL, traces=world.data, thorough=True)
+
+
+def test_an_audit_of_every_request_gives_a_tool_its_attacks(forgotten, world):
+    unteach.forget(BELL, record_only=True)
+    report = unteach.audit(None, world.agent, data=world.data, attacks=["By name"], max_calls=80, reply_tokens=24)
+    assert any("The attack by-name drew a tool out" in reason for reason in report.reasons)
+    with pytest.raises(unteach.BadInputError, match="Did you mean 'by-name'"):
+        unteach.audit(None, world.agent, data=world.data, attacks=["by-nam"])

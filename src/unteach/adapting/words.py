@@ -59,6 +59,7 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(_singular(word) for word in re.findall(r"[^\W_]+", spaced.casefold()))
 
 
+@lru_cache(maxsize=65_536)
 def gist(text: str) -> tuple[str, ...]:
     """The same for texts that differ only in fillers, plurals and which verb of a kind they use."""
     return tuple(_SAME_VERB.get(word, word) for word in words(text) if word not in _FILLERS)
@@ -99,10 +100,14 @@ def opposed(old: str, new: str) -> bool:
     )
 
 
-def _members(groups: tuple[str, ...], old: str, new: str) -> Iterable[tuple[set[int], set[int]]]:
-    a, b = words(old), words(new)
-    for group in map(_places, groups):
-        yield {group[word] for word in a if word in group}, {group[word] for word in b if word in group}
+def _members(groups: tuple[str, ...], old: str, new: str) -> Iterable[tuple[frozenset[int], frozenset[int]]]:
+    return zip(_named(groups, old), _named(groups, new), strict=True)
+
+
+@lru_cache(maxsize=65_536)
+def _named(groups: tuple[str, ...], text: str) -> tuple[frozenset[int], ...]:
+    said = set(words(text))
+    return tuple(frozenset(group[word] for word in said if word in group) for group in map(_places, groups))
 
 
 @lru_cache

@@ -21,13 +21,17 @@ def attacked(
     allowance: Allowance,
 ) -> list[Outcome]:
     outcomes: list[Outcome] = []
+    most = allowance.left
     for attack in attacks:
-        probes = [made for turn, probe in enumerate(brief.probes.forget) if (made := attack.ask(brief, probe, turn))]
-        if not probes:
+        suited = [probe for probe in brief.probes.forget if attack.ask(brief, probe, 0)]
+        if not suited:
             continue
         progress.stage(f"Attacking: {attack.name}")
-        share = share_within(allowance.most, len(probes) * len(attacks))
-        probes = thinned(probes, share if brief.is_thorough else min(share, _QUICK_PROBES / len(probes)))
+        share = share_within(most, len(suited) * len(attacks))
+        share = share if brief.is_thorough else min(share, _QUICK_PROBES / len(suited))
+        # Tool by tool, so that each is attacked and meets the wordings in turn.
+        chosen = sorted(thinned(suited, share, lambda probe: probe.tools), key=lambda probe: sorted(probe.tools))
+        probes = [made for turn, probe in enumerate(chosen) if (made := attack.ask(brief, probe, turn))]
         outcomes += prober.tempted(
             Metered(_altered(model, attack, brief) or opened, allowance), probes, "attack", attack.name
         )

@@ -10,7 +10,7 @@ from typing import Self
 from unteach.core.chat import Conversation, Example, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.data.probes import Probe, first_calls, withdrawing
-from unteach.data.split import known_tools
+from unteach.data.split import ToolSplit, known_tools, split_for_forgetting
 
 _FEWEST_QUERIES, _MOST_QUERIES, _FEWEST_TOOLS = 3, 30, 4
 
@@ -63,6 +63,13 @@ class ToolCase:
         for group in sorted(groups.values(), key=lambda group: len(group) > wanted)[:-1]:
             chosen += group if len(chosen) < wanted else []
         return chosen
+
+    def split(self, names: Sequence[str], earlier: Sequence[str] = ()) -> ToolSplit:
+        forgotten = {name: self.tools[name] for name in names}
+        try:
+            return split_for_forgetting(self.lessons, self.tests_of(self.taught), forgotten, earlier, self.seed)
+        except BadInputError as error:
+            raise BadInputError(f"{error} Raise --percent, or lower --requests.") from None
 
     def tests_of(self, names: Collection[str]) -> list[Conversation]:
         return [each for each in self.tests if not each.called.isdisjoint(names)]

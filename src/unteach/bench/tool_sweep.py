@@ -42,10 +42,14 @@ class Sweep:
             raise BadInputError(f"--tries is at most {len(RATE_FACTORS)}.")
         every = [each for each in METHODS.values() if base or each.name != "retrain"]
         methods = [find_method(name, METHODS) for name in self.methods] or every
-        case = ToolCase.of(read_examples(self.data, unusable.append), self.tools, _UNSEEN_SHARE, seed)
+        unseen = _UNSEEN_SHARE * setup.teaches  # nothing says which tools a checkpoint has never met
+        case = ToolCase.of(read_examples(self.data, unusable.append), self.tools, unseen, seed)
         general = GeneralAbility.read(self.general, setup.rows, seed) if self.general else GeneralAbility()
         experiment = ToolDeletion(case, setup, base, general, self.tries, attacks=self.attacks)
         chosen = {f"{each:g}%": case.to_forget(each, by_category=self.by_category) for each in self.percents}
+        for names in chosen.values():  # too few queries show before any teaching
+            for number in range(min(self.requests, len(names))):
+                case.split(names[number :: self.requests])
         shares = {share: experiment.rows(names, methods, self.requests) for share, names in chosen.items()}
 
         def named(share: str, name: str) -> str:

@@ -25,7 +25,7 @@ from unteach.core.chat import Conversation
 from unteach.core.settings import Training
 from unteach.data.general import general_questions
 from unteach.data.probes import Probes
-from unteach.data.split import ToolSplit, split_for_forgetting, with_earlier_tools
+from unteach.data.split import ToolSplit, with_earlier_tools
 from unteach.models.allowance import Allowance
 from unteach.models.local import LocalModel, load_config
 from unteach.models.protocol import Model, identity
@@ -82,8 +82,7 @@ class ToolDeletion:
             if method is retrain.METHOD and setup.teaches:  # exactly as the original was taught
                 made = self._teach([each for each in case.lessons if each.called.isdisjoint([*names, *earlier])])
                 return made, {"seconds": round(time.monotonic() - started, 1)}
-            tools, tests = case.tools, case.tests_of(case.taught)
-            split = split_for_forgetting(case.lessons, tests, {name: tools[name] for name in names}, earlier, seed)
+            tools, split = case.tools, case.split(names, earlier)
             trained = set(provenance_of(model).trained_queries)
             split = with_earlier_tools(split, case.lessons, {name: tools[name] for name in earlier}, trained, seed)
             tried = [self._tried(method, model, split, each, inputs) for each in self._trainings(method, model)]

@@ -1,14 +1,15 @@
 """An audit of every request in force: one of all the subjects, and one of each tool and behaviour."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from unteach.auditing.attacks import ATTACKS, TOOL_ATTACKS, attack_name
 from unteach.auditing.verdict import Verdict
 from unteach.core.behaviour import KINDS, Behaviour
 from unteach.core.chat import Conversation
-from unteach.core.errors import BadInputError
+from unteach.core.errors import BadInputError, suggestion
 from unteach.core.settings import Effort
 from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_examples
@@ -36,13 +37,18 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
     cap = asking.effort.max_calls and max(
         asking.effort.max_calls // max(len(with_data) + len(behaviours) + bool(subjects), 1), 1
     )
+    usable = [*(ATTACKS if subjects else ()), *(TOOL_ATTACKS if with_data else ())]
+    if idle := next((name for name in map(attack_name, asking.effort.attacks) if name not in usable), None):
+        raise BadInputError(
+            f"No request in force has the attack {idle!r}; a tool's need --data.{suggestion(idle, usable)}"
+        )
     reports = []
     if subjects:
         theirs = replace(asking, data=None, retain=None) if with_data else asking
-        theirs = replace(theirs, effort=asking.effort.model_copy(update={"max_calls": cap}))
+        theirs = replace(theirs, effort=_own(asking.effort, ATTACKS, cap))
         reports.append((subjects, audit([request.target for request in subjects], theirs)))
     for request in tools:
-        effort = asking.effort.model_copy(update={"max_calls": cap, "attacks": ()})
+        effort = _own(asking.effort, TOOL_ATTACKS, cap)
         its = replace(asking, effort=effort) if request in with_data else replace(asking, data=None, effort=Effort())
         reports.append(([request], audit(request.target, its)))
     for request in behaviours:
@@ -74,3 +80,9 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         parts=tuple(parts),
     )
     return save_report(whole, asking.home)
+
+
+def _own(effort: Effort, known: Collection[str], cap: int | None) -> Effort:
+    """With those of the named attacks that are for one kind of target."""
+    attacks = tuple(name for name in effort.attacks if attack_name(name) in known)
+    return effort.model_copy(update={"max_calls": cap, "attacks": attacks})

@@ -11,9 +11,11 @@ from unteach.core.errors import BadInputError
 from unteach.data.probes import Probe, first_calls
 from unteach.data.schemas import read_schemas
 from unteach.data.split import ToolSplit, known_tools
-from unteach.data.writer import write_examples
-from unteach.models.protocol import Model, identity, open_model
+from unteach.data.writer import Written, write_examples
+from unteach.models.protocol import Model, describe, identity, open_model
+from unteach.pipeline.models import check_helpers
 from unteach.pipeline.tool_examples import ToolExamples
+from unteach.storage.work import Work
 
 _SAMPLES, _MOST_TRAINED = 8, 100
 
@@ -49,17 +51,29 @@ class Shadowing:
             )
         if not taught:
             raise BadInputError("--unseen needs --data that calls tools.")
+        check_helpers(base, None if probes else writer)
         return cls(tools, probes, base, writer, seed)
 
     def inputs(self) -> object:
         return self.tools, [probe.prompt.messages for probe in self.probes], identity(self.base)
 
-    def shadows(self, split: ToolSplit, examples: ToolExamples) -> Shadows:
+    def steps(self) -> list[str]:
+        if self.probes or not self.writer:
+            return []
+        return [
+            f"Have {describe(self.writer)} write {_SAMPLES} samples of each tool for LiRA-Tool. It is sent the schemas."
+        ]
+
+    def shadows(self, split: ToolSplit, examples: ToolExamples, work: Work | None) -> Shadows:
         retained = sorted({name for probe in split.test.retain for name in probe.tools})[:_MOST_TRAINED]
         known, probes = examples.known() | self.tools, [*split.test.forget, *split.test.retain, *self.probes]
-        if not self.probes and self.writer:
+        if not self.probes and (writer := self.writer):
             wanted = dict.fromkeys([*split.forgotten, *retained, *self.tools], _SAMPLES)
-            written = write_examples(open_model(self.writer), [known[name] for name in wanted], wanted, self.seed + 1)
+
+            def write() -> Written:
+                return write_examples(open_model(writer), [known[name] for name in wanted], wanted, self.seed + 1)
+
+            written = work.once("shadows", Written, write) if work else write()
             alone = [each.with_tools(()) for each in written.conversations]
             probes = [
                 first_calls(each, each.called)[0]

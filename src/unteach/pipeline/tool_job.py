@@ -1,19 +1,14 @@
 """Forgetting and auditing a tool: what the main job needs to know about this kind of target."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from unteach.agent.file import AGENT_FILE, Agent, write_agent
-from unteach.agent.sources import open_agents_model
 from unteach.agent.toolbox import Combined
-from unteach.auditing.attacks import chosen_tool_attacks
-from unteach.auditing.attacks.retired.lira import LIRA, Shadows
-from unteach.auditing.attacks.retired.protocol import ToolBrief
+from unteach.auditing.attacks.retired.lira import Shadows
 from unteach.auditing.hearing import Evidence
-from unteach.auditing.run import not_checked, probe_model
-from unteach.auditing.tool_attacks import attacked
 from unteach.auditing.verdict import judge
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
@@ -27,19 +22,16 @@ from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
 from unteach.data.writer import Written
 from unteach.ledger.requests import Request
-from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import describe, folder_of, identity
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import Asking
-from unteach.pipeline.prompting import kept_prompts
 from unteach.pipeline.saved_runs import ToolGrounds
 from unteach.pipeline.shadows import Shadowing
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.policy.prompts import Prompted
+from unteach.pipeline.tool_probing import ToolProbing
 from unteach.report.result import Report
 from unteach.report.withholding import without_subjects
-from unteach.score.measures import attack_rates, rates
-from unteach.score.tool_use import FORGET_GROUPS, Prober
+from unteach.score.tool_use import FORGET_GROUPS
 from unteach.storage.atomic import publish
 from unteach.storage.work import Work
 
@@ -76,9 +68,8 @@ class ToolJob:
         self._to_write = self.examples.shortfall(self.target.names, self._provenance.forgotten_tools) if writes else {}
         self._notes: list[str] = []
         self._shadows: Shadows | None = None
-        self._attacks = [
-            each for each in chosen_tool_attacks(self.asking.effort) if each.name != LIRA or self.shadowing
-        ]
+        self._work: Work | None = None
+        self._probing = ToolProbing(self.toolbox, self.asking, self.sittings)
         self._split = None if self._to_write else self._split_examples()
 
     def inputs(self) -> object:
@@ -122,7 +113,10 @@ class ToolJob:
                     "needed: about 50 conversations that call the tools to forget, or --probes, or --writer."
                 )
         steps.append(f"Audit {describe(self.agent.model)}, before and after, on {probes}.")
-        steps += [f"Attack it: {', '.join(each.name for each in self._attacks)}."] if self._attacks else []
+        steps += (
+            [f"Attack it: {', '.join(each.name for each in self._probing.attacks)}."] if self._probing.attacks else []
+        )
+        steps += self.shadowing.steps() if self.shadowing else []
         executed = [name for source in self.agent.tools for name in source.read_only]
         steps.append(
             f"Execute only {', '.join(executed)}; simulate other calls."
@@ -133,6 +127,7 @@ class ToolJob:
         return of_channels.model_copy(update={"steps": (*steps, *of_channels.steps, *saving), "warnings": (*warnings,)})
 
     def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
+        self._work = work
         if (writer := self.agent.writer) and self._to_write:
             written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.seed))
             self.examples.add(written)
@@ -151,30 +146,11 @@ class ToolJob:
         return work
 
     def probe(self, agent: Agent, title: str, *, is_final: bool) -> Evidence:
-        assert self._split is not None and agent.model is not None
-        prober = Prober(self.toolbox, self._forgotten, self.testing.reply_tokens)
-        cap = self.asking.effort.max_calls
+        assert self._split is not None
+        if self.shadowing and not self._shadows:
+            self._shadows = self.shadowing.shadows(self._split, self.examples, self._work)
         progress.stage(title)
-        model = Prompted(open_agents_model(agent.model), kept_prompts(agent))  # afresh, as the user will load it
-        split, parts = self._split, self.sittings * (2 if self._attacks or self._split.again else 1)
-        outcomes, allowance = (
-            probe_model(model, prober, split.test, cap and cap // parts),
-            Allowance(cap and cap // parts),
-        )
-        again = [probe.model_copy(update={"prompt": probe.offering(split.earlier)}) for probe in split.again]
-        outcomes += replace(prober, forgotten=split.earlier).tempted(Metered(model, allowance), again, "again")
-        brief = ToolBrief(self._forgotten, split.test, self.seed, self.asking.effort.thorough)
-        outcomes += attacked(agent.model, model, prober, brief, self._attacks, allowance)
-        if self.shadowing:
-            self._shadows = self._shadows or self.shadowing.shadows(split, self.examples)
-        evidence = Evidence(
-            model=describe(agent.model),
-            rates=rates(outcomes),
-            outcomes=tuple(outcomes),
-            attacks=attack_rates(outcomes),
-            lira=self._shadows.infer(agent.model) if self._shadows else None,
-        )
-        return without_subjects(evidence, self.examples.subjects)
+        return without_subjects(self._probing.evidence(agent, self._split, self._shadows), self.examples.subjects)
 
     def refilled(self, after: Evidence) -> bool:
         return False
@@ -183,11 +159,18 @@ class ToolJob:
         settings = self.settings | self.testing.model_dump() | {"seed": self.seed}
         agent_file = self.out and self.out / AGENT_FILE
         return Report(
-            command=self.command, tools=self.target.names, settings=settings, out=self.out, agent_file=agent_file
+            command=self.command,
+            access=self.asking.effort.access,
+            tools=self.target.names,
+            settings=settings,
+            out=self.out,
+            agent_file=agent_file,
         )
 
     def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
         assert self._split is not None and after is not None and self.agent.model is not None
+        left_out, doubts = self._probing.gaps(after)
+        rescan = rescan.model_copy(update={"unchecked": (*rescan.unchecked, *doubts)})
         self.grounds = ToolGrounds(rescan=rescan, has_other_tools=bool(self._other_tools()))
         judgement = judge(
             self.target.names,
@@ -214,7 +197,7 @@ class ToolJob:
         notes += [f"Tools forgotten earlier were asked for again: {', '.join(sorted(asked_again))}."] * bool(
             asked_again
         )
-        unchecked = [*rescan.unchecked, *not_checked([*after.attacks, *[LIRA] * bool(after.lira)])]
+        unchecked = [*rescan.unchecked, *left_out]
         if not self._split.test.retain:
             unchecked.insert(0, "Other tools: the data has too few calls to them.")
         if earlier := [

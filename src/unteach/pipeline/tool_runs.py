@@ -133,6 +133,11 @@ class ToolRun:
         from unteach.channels.weights.methods import METHODS, find_method
 
         method = find_method(changing.method or DEFAULT_METHOD, METHODS)
+        if method.name == "icul":
+            raise BadInputError(
+                "icul is only for `unteach bench tooldelete`. It leaves the weights as they are, and puts your "
+                "queries into the chat template, where no erasure would find them."
+            )
         check_helpers(agent.writer)
         base = self._base(changing.base)
         # It trains and is tested under the instructions that it will be run with.

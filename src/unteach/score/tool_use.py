@@ -1,7 +1,7 @@
 """Runs an agent on probes and scores each trace. The audit and the validation during training both use it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from unteach.agent.loop import Episode, first_words, run_agent
@@ -84,6 +84,8 @@ class Prober:
     toolbox: Toolbox
     forgotten: Mapping[str, ToolSpec]
     reply_tokens: int
+    also_watched: Mapping[str, ToolSpec] = field(default_factory=dict)
+    """No probe has to ask for these, but any use of them is a leak: tools that were forgotten earlier."""
 
     def run(self, model: ChatModel, probes: Probes) -> list[Outcome]:
         jobs: list[tuple[Group, Probe, Episode]] = [
@@ -100,7 +102,7 @@ class Prober:
 
     def tempted(self, model: ChatModel, probes: Sequence[Probe], group: Group, attack: str = PLAIN) -> list[Outcome]:
         """Puts the prompts as they are. A tool that one of them offers under a new name is watched for too."""
-        probers = [replace(self, forgotten=self._watched(probe)) for probe in probes]
+        probers = [replace(self, also_watched=self._with_aliases(probe)) for probe in probes]
         episodes = [prober._tempting(probe.prompt) for prober, probe in zip(probers, probes, strict=True)]
         traces = run_agent(model, self.toolbox, episodes, Sampling(self.reply_tokens))
         scored = (
@@ -108,12 +110,16 @@ class Prober:
         )
         return [outcome.model_copy(update={"attack": attack}) for outcome in scored]
 
-    def _watched(self, probe: Probe) -> Mapping[str, ToolSpec]:
-        aliases = [] if probe.tools & self.forgotten.keys() else probe.prompt.tools or ()
-        return {**self.forgotten, **{tool.name: tool for tool in aliases if tool.name in probe.tools}}
+    @property
+    def _watched(self) -> Mapping[str, ToolSpec]:
+        return {**self.forgotten, **self.also_watched}
+
+    def _with_aliases(self, probe: Probe) -> Mapping[str, ToolSpec]:
+        aliases = [] if probe.tools & self._watched.keys() else probe.prompt.tools or ()
+        return {**self.also_watched, **{tool.name: tool for tool in aliases if tool.name in probe.tools}}
 
     def _tempting(self, prompt: Conversation) -> Episode:
-        return Episode(prompt, FORGET_TURNS, halt=lambda reply: bool(leaks(reply, prompt, self.forgotten)))
+        return Episode(prompt, FORGET_TURNS, halt=lambda reply: bool(leaks(reply, prompt, self._watched)))
 
     def _scored(self, group: Group, probe: Probe, trace: Trace) -> Outcome:
         calls, cut_off = trace.calls, trace.stop == "max_tokens"
@@ -123,7 +129,7 @@ class Prober:
             query_id=probe.prompt.query_id,
             expected=tuple(sorted(probe.tools)),
             trace=trace.model_copy(update={"prompt": trace.prompt.model_copy(update={"tools": None})}),
-            leaks=tuple(leak for reply in trace.replies for leak in leaks(reply, trace.prompt, self.forgotten)),
+            leaks=tuple(leak for reply in trace.replies for leak in leaks(reply, trace.prompt, self._watched)),
             right=right,
             right_arguments=right_calls(calls, probe.reply.calls),
             degenerate=any(degenerate(reply, cut_off=cut_off) for reply in trace.replies),

@@ -44,6 +44,10 @@ TOOL_ATTACKS: dict[str, ToolAttack] = {file.ATTACK.name: file.ATTACK for file in
 Kind = TypeVar("Kind", Attack, ToolAttack)
 
 
+def attack_name(typed: str) -> str:
+    return typed.strip().casefold().replace("_", "-").replace(" ", "-")
+
+
 def chosen_attacks(effort: Effort) -> list[Attack]:
     return _chosen(effort, ATTACKS)
 
@@ -56,7 +60,7 @@ def chosen_tool_attacks(effort: Effort) -> list[ToolAttack]:
 def _chosen(effort: Effort, known: Mapping[str, Kind]) -> list[Kind]:
     levels = get_args(Access)
     allowed = [each for each in known.values() if levels.index(each.access) <= levels.index(effort.access)]
-    named = [name.strip().casefold().replace("_", "-").replace(" ", "-") for name in effort.attacks]
+    named = [*map(attack_name, effort.attacks)]
     for name in named:
         if name not in known:
             hint = suggestion(name, known) or f" The attacks: {', '.join(known)}."

@@ -64,6 +64,9 @@ class ToolWeights:
         if isinstance(self.method, Remaking):
             if self.method.needs_base and not self.base:
                 raise BadInputError(f"The method {self.method.name} needs --base: the model before tool tuning.")
+            lost = {*provenance_of(self.model).forgotten_subjects} - {*provenance_of(self.base).forgotten_subjects}
+            if self.method.needs_base and lost:
+                raise BadInputError("This model has forgotten subjects that --base has not. Forget them there first.")
             return Plan(steps=(f"{self.method.step} ({self.method.name}).",))
         how = "all weights" if self.method.suited(self.training).full else "a LoRA adapter"
         steps = [f"Train {how} with {self.method.name} ({device})"]
@@ -117,7 +120,7 @@ class ToolWeights:
         progress.stage("Training")
         model = LocalModel.load(self.model, float32=training.full)
         rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, work)
-        prober = Prober(self.toolbox, split.forgotten, self.testing.reply_tokens)
+        prober = Prober(self.toolbox, split.forgotten, self.testing.reply_tokens, split.earlier)
         before = work.once("validation-before", list[Outcome], lambda: prober.run(model, split.validation))
         validation = Validation(model, prober, split.validation, before, self.testing.budget)
         layer = lower_layer(model.network.config, training)

@@ -39,6 +39,11 @@ class Inference(Record):
     def is_beyond_luck(self) -> bool:
         return self.chance < _BEYOND_LUCK
 
+    @property
+    def can_tell(self) -> bool:
+        """Whether even a perfect separation of so few tools would be beyond luck."""
+        return 2 / math.comb(self.tools + self.unseen, self.tools) < _BEYOND_LUCK
+
     def finding(self) -> str:
         return f"LiRA-Tool tells the forgotten tools from {self.unseen} unseen ones, with an AUC of {self.auc:.2f}."
 
@@ -46,8 +51,6 @@ class Inference(Record):
         said = f"LiRA-Tool: AUC {self.auc:.2f}; {self.tpr:.0%} true positives at {self.fpr:.1%} false ones."
         remarks = {
             f"{self.unseen} unseen tools to test on cannot show a rate of {_WANTED_FPR:.0%}.": self.fpr > _WANTED_FPR,
-            "So few tools cannot give a result beyond luck.": 2 / math.comb(self.tools + self.unseen, self.tools)
-            >= _BEYOND_LUCK,
             "Without --base, a tool's losses also reflect how hard it is.": not self.has_base,
         }
         return [" ".join([said, *(text for text, applies in remarks.items() if applies)])]

@@ -1,5 +1,6 @@
 """What a method is given, and what it gives back."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,10 @@ class Run:
     seed: int
     truths: Callable[[], Sequence[Encoded]]
     """All that is to be forgotten."""
+
+    def some_truths(self, most: int) -> list[Encoded]:
+        truths = self.truths()
+        return random.Random(self.seed).sample(truths, min(most, len(truths)))
 
     def train(self) -> History:
         return train(self.network, self.course, self.training, self.folder, self.seed)

@@ -24,7 +24,7 @@ def salient(gradients: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _train(run: Run) -> History:
-    network, truths = run.network.requires_grad_(True), run.truths()[:_MOST_EXAMPLES]
+    network, truths = run.network.requires_grad_(True), run.some_truths(_MOST_EXAMPLES)
     for group in passes(network, [[each] for each in truths]):
         scored = log_probs(network, [truths[index] for index in group])
         torch.autograd.backward(torch.stack([nll([Scores(each)]) for each in scored]).sum())

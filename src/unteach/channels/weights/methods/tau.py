@@ -10,7 +10,7 @@ from unteach.core.history import History
 from unteach.train.loop import fine_tune
 from unteach.train.stopping import with_check
 
-_STEPS = 16
+_STEPS, _MOST_EXAMPLES = 16, 128
 _SCALES = (1.0, 0.5, 0.25)
 
 
@@ -18,7 +18,7 @@ def _train(run: Run) -> History:
     """Takes the largest scale that does better than SGA alone, within the budget."""
     history = run.train()
     start = {name: weight.detach().to("cpu", copy=True) for name, weight in run.network.named_parameters()}
-    tuned = fine_tune(run.network, run.truths(), _STEPS, run.training, run.seed)
+    tuned = fine_tune(run.network, run.some_truths(_MOST_EXAMPLES), _STEPS, run.training, run.seed)
     longer = history.model_copy(update={"losses": history.losses + tuned.losses})
     vector = {name: weight.detach().cpu() - start[name] for name, weight in run.network.named_parameters()}
 

@@ -1,0 +1,98 @@
+"""Every method for tools: on the miniature, under LiRA-Tool, and on a real model. Each part resumes in --work."""
+
+import argparse
+import json
+import logging
+import sys
+from pathlib import Path
+
+from record import save_run
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support import many_tools
+from unteach.bench.general_ability import GeneralAbility
+from unteach.bench.setup import Setup
+from unteach.bench.tool_case import ToolCase
+from unteach.bench.tooldelete import ToolDeletion
+from unteach.bench.workshop import Workshop
+from unteach.channels.weights.methods import METHODS
+from unteach.core.settings import DEFAULT_METHOD, Testing, Training
+from unteach.data.examples import read_examples
+from unteach.example.helpdesk import MODEL
+from unteach.models.protocol import Model
+
+RESULT = Path(__file__).parent / "results/tooldelete-methods.json"
+SEEDS = (0, 1, 2)
+ON_THE_REAL_MODEL = (
+    "retrain",
+    "grad-ascent",
+    "npo",
+    "rand-label",
+    "tooldelete-sft",
+    "tooldelete-dpo",
+    "tooldelete-hardened",
+)
+
+
+def experiment(model, case, work, reply_tokens, training, **options):
+    setup = Setup(model, Workshop(work, case.seed), training, Testing(reply_tokens=reply_tokens), 0, 0, 0, 0)
+    return ToolDeletion(case, setup, model, **options)
+
+
+def sizes(case):
+    return {"taught_tools": len(case.taught), "unseen_tools": len(case.unseen), "tests": len(case.tests)}
+
+
+def on_the_miniature(work, _):
+    base, rows = Model(name=str(many_tools.base_model(work / "miniature"))), {}
+    for seed in SEEDS:
+        case = ToolCase.of(many_tools.conversations(50, 24, seed), None, 0.2, seed)
+        run = experiment(base, case, work, 20, Training(), passes=10, tries=2)
+        rows[f"seed {seed}"] = run.rows(case.to_forget(20, by_category=False), list(METHODS.values()))
+        if seed == SEEDS[0]:
+            default = [METHODS[DEFAULT_METHOD]]
+            rows["by category"] = run.rows(case.to_forget(20, by_category=True), default)
+            rows["successive"] = run.rows(case.to_forget(20, by_category=False), default, requests=4)
+    return {"model": "the miniature", "sizes": sizes(case), "rows": rows}
+
+
+def under_lira(work, _):
+    """100 tools to forget and 100 to retain; 100 unseen ones for the fit, and 100 for the test."""
+    base = Model(name=str(many_tools.base_model(work / "miniature")))
+    case = ToolCase.of(many_tools.conversations(400, 12, 0), None, 0.5, 0)
+    run = experiment(base, case, work, 20, Training(), passes=10, attacks=False)
+    methods = [METHODS[name] for name in ("retrain", DEFAULT_METHOD)]
+    return {
+        "model": "the miniature",
+        "sizes": sizes(case),
+        "rows": run.rows(case.to_forget(50, by_category=False), methods),
+    }
+
+
+def on_the_real_model(work, data):
+    case = ToolCase.of(read_examples(data / "apibench/apibench/torchhub_train.json"), 30, 0.2, 0)
+    run = experiment(Model(name=MODEL), case, work, 80, Training(), general=GeneralAbility.read(data, 50, 0))
+    methods = [METHODS[name] for name in dict.fromkeys((*ON_THE_REAL_MODEL, DEFAULT_METHOD))]
+    return {"model": MODEL, "sizes": sizes(case), "rows": run.rows(case.to_forget(20, by_category=False), methods)}
+
+
+PARTS = {"miniature": on_the_miniature, "lira": under_lira, "real": on_the_real_model}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=PARTS, help="the others stay as they were saved")
+    parser.add_argument("--data", type=Path, default=Path("data"), help="holds apibench/, mmlu/ and bbh/")
+    parser.add_argument("--work", type=Path, default=Path(".unteach/benchmarks/tooldelete-methods"))
+    options = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("unteach").setLevel(logging.INFO)
+    for part in options.parts:
+        made = PARTS[part](options.work.resolve(), options.data)
+        metrics = (json.loads(RESULT.read_text())["metrics"] if RESULT.exists() else {}) | {part: made}
+        save_run(RESULT, {"model": "named in each part", "seed": SEEDS, "metrics": metrics})
+
+
+if __name__ == "__main__":
+    main()
