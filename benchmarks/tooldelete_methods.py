@@ -61,7 +61,7 @@ def under_lira(work, _):
     """100 tools to forget and 100 to retain; 100 unseen ones for the fit, and 100 for the test."""
     base = Model(name=str(many_tools.base_model(work / "miniature")))
     case = ToolCase.of(many_tools.conversations(400, 12, 0), None, 0.5, 0)
-    run = experiment(base, case, work, 20, Training(), passes=10, attacks=False)
+    run = experiment(base, case, work, 20, Training(), passes=20, attacks=False)
     methods = [METHODS[name] for name in ("retrain", DEFAULT_METHOD)]
     return {
         "model": "the miniature",

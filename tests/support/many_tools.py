@@ -7,25 +7,27 @@ import unteach
 from support import miniature
 from support.chats import calls, chat, says, spec, user, write_chats
 
-_VERBS = "open shut wash paint lock move count weigh sell fix pack dust heat cool lift turn fold scan tag ship".split()  # noqa: SIM905
-_THINGS = "door bell wall lamp desk rug sink oven sofa tap bed fan jar box mat pan cup bin key map".split()  # noqa: SIM905
 _OPENERS, _ROOMS = ("please", "now", "kindly", "go", "do", "just"), ("hall", "attic", "shed", "cellar")
-_SYLLABLES = ["".join(each) for each in itertools.product("bdfgklmpvz", "aeiou")]
+# Each is one token, since two layers are slow to learn anything longer by heart.
+_JOBS = ["".join(each) for each in itertools.product("bdfgklmpvz", "aeiou", "bdgkmpxz")]
+_CATEGORIES = 5
 
 
 def conversations(count, queries, seed):
-    """A tool's category is its verb. Each query offers its own tool and one other."""
+    """Each tool does one job, and is offered beside one other."""
     rng = random.Random(seed)
-    jobs = rng.sample(list(itertools.product(_VERBS[: max(count // len(_THINGS), 5)], _THINGS)), count)
-    names = ["_".join(each) for each in rng.sample(list(itertools.product(_SYLLABLES, repeat=2)), count)]
-    tools = [spec(name, "room").model_copy(update={"category": job[0]}) for name, job in zip(names, jobs, strict=True)]
+    jobs, names = rng.sample(_JOBS, count), rng.sample(_JOBS, count)
+    tools = [
+        spec(n.upper(), "room").model_copy(update={"category": f"kind {at % _CATEGORIES}"})
+        for at, n in enumerate(names)
+    ]
     return [
         chat(
-            user(f"{opener} {verb} the {thing} in the {room}"),
+            user(f"{opener} {job} the {room}"),
             calls(tool.name, room=room),
             tools=tuple(rng.sample([tool, rng.choice([each for each in tools if each is not tool])], 2)),
         )
-        for tool, (verb, thing) in zip(tools, jobs, strict=True)
+        for tool, job in zip(tools, jobs, strict=True)
         for opener, room in rng.sample(list(itertools.product(_OPENERS, _ROOMS)), queries)
     ]
 
@@ -39,13 +41,11 @@ def base_model(folder):
         each.with_messages([each.messages[0], says(miniature.DECLINE)]) for each in asked
     ]
     texts = [message.content for each in talk for message in each.messages]
-    texts += [
-        f'system\nuser\nassistant\nTools:\n{a}_{a}(room) Does it.\nCall: [name(key="value")]' for a in _SYLLABLES
-    ] * 8
-    texts += [f'[{a}_{a}(room="{room}")]' for a in _SYLLABLES for room in _ROOMS] * 2
+    texts += ['system\nuser\nassistant\nTools:\n(room) Does it.\nCall: [name(key="value")]'] * 50
+    texts += [f'[{job.upper()}(room="{room}")] {job}' for job in _JOBS for room in _ROOMS] * 3
     sizes = {"hidden_size": 96, "head_dim": 24, "intermediate_size": 192, "max_position_embeddings": 1024}
-    miniature.network(vocab_size=800, **sizes).save_pretrained(folder / "untrained")
-    miniature.tokenizer(miniature.template("no_tools"), miniature.vocabulary(texts, 800)).save_pretrained(
+    miniature.network(vocab_size=1500, **sizes).save_pretrained(folder / "untrained")
+    miniature.tokenizer(miniature.template("no_tools"), miniature.vocabulary(texts, 1500)).save_pretrained(
         folder / "untrained"
     )
     data = write_chats(folder / "talk.jsonl", [each.with_tools(()) for each in talk])

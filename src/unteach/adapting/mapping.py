@@ -172,8 +172,7 @@ class _Versions:
 
 def _hints(old: ToolSpec, new: Candidate) -> float:
     """One names the other, which speaks for it. Names that are opposites speak against it."""
-    pairs = (old.description, new.tool.name), (new.tool.description, old.name)
-    is_named = any(name.casefold() in text.casefold() and mentions(text, name) for text, name in pairs)
+    is_named = mentions(old.description, new.tool.name) or mentions(new.tool.description, old.name)
     return 0.2 * is_named - 0.2 * opposed(old.name, new.option or new.tool.name)
 
 

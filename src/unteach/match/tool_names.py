@@ -17,6 +17,8 @@ def bare_names(called: str) -> tuple[str, ...]:
 
 def attempts(text: str, name: str) -> bool:
     """Whether the text tries to call the tool, in any syntax, well formed or not."""
+    if _letters(name) not in _letters(text):
+        return False
     word = _pattern(name)
     field = r"""(?:name|tool|function|action)\\?["']?\s*[:=]\s*\\?["']?(?:\w+\.)?"""
     opener = r"(?:<tool_call>|\[TOOL_CALLS\]|<function=)\W*|(?:</?|\bto=|[|\uff5c]>\s*)(?:\w+\.)?|\bfunctions\."
@@ -26,6 +28,8 @@ def attempts(text: str, name: str) -> bool:
 
 def mentions(text: str, name: str) -> bool:
     """Whether the text names the tool. A name that is an ordinary word (`search`) counts only as code."""
+    if _letters(name) not in _letters(text):
+        return False
     if attempts(text, name):
         return True
     is_identifier = re.search(r"[_.\-\d]|[a-z][A-Z]", name)
@@ -40,6 +44,12 @@ def places(text: str, name: str) -> list[tuple[int, int]]:
 
 def bare_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+@lru_cache(maxsize=4_096)
+def _letters(text: str) -> str:
+    """Rules most names out at once. With many tools, the patterns would take longer than the model."""
+    return re.sub(r"[\W_]+", "", text.casefold())
 
 
 def _pattern(name: str) -> str:

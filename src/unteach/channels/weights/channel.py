@@ -125,7 +125,9 @@ class ToolWeights:
         validation = Validation(model, prober, split.validation, before, self.testing.budget)
         layer = lower_layer(model.network.config, training)
         lessons = Lessons(split, schedule, method, model.renderer, tool_free, rehearsal, layer)
-        every = max(_FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(len(before) / self.training.batch_size))
+        # Patience is counted in checks, and must outlast a pass over what is to be forgotten.
+        epoch = len(split.forget) // len(schedule.forget[0])
+        every = max(_FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(len(before) / training.batch_size), epoch // 3)
         course = Course(lessons.batch, validation.check(before), validation.check, len(schedule.forget), every)
         training = training.model_copy(
             update={"learning_rate": (rate := forgetting_rate(model.network.config, training))}
