@@ -46,16 +46,28 @@ def test_toolevo_recovers_from_unseen_changes_and_static_sft_does_not(drifter):
 def test_evolve_follows_a_map_and_forgets_the_old_names(drifter, cli):
     write_map(drifters.tasks(1, "search")[0].drift.map, Path("map.json"))
     data = write_chats(Path("data.jsonl"), drifters.chats())
-    sizes = "--trees", 24, "--iterations", 4, "--samples", 4, "--warm-start", 0, "--depth", 4, "--reply-tokens", 64
+    sizes = "--trees", 24, "--iterations", 4, "--warm-start", 0, "--depth", 4, "--reply-tokens", 64
+    # It recovers about once in seven replies at this temperature, and hardly ever at the default.
+    sizes += "--samples", 12, "--temperature", 1.0
     training = "--full", "--learning-rate", 5e-4, "--max-steps", 40
     given = "--model", drifter.name, "--data", data, "--out", "new", "--map", "map.json", "--forget-old"
     done = cli("evolve", *given, *sizes, *training, "--json")
     assert done.exit_code == 0, done.output
     evolved = json.loads(done.stdout)
     assert evolved["after"]["mapped"]["hits"] > evolved["before"]["mapped"]["hits"], evolved
+    assert not any("No tree recovered" in note for note in evolved["notes"])
     assert evolved["old_signatures"]["tools"] == ["open_door", "ring_bell"]
     assert {"unteach.toml", "old-signatures.html"} <= {path.name for path in Path("new").iterdir()}
     assert not [*Path(".unteach").glob("work/*/*"), *Path(".unteach").glob("ledger*")]
+
+
+def test_a_search_that_never_recovers_from_the_map_says_so(drifter):
+    data, mapped = write_chats(Path("data.jsonl"), drifters.chats()), drifters.tasks(1, "search")[0].drift.map
+    # Without a hint the new names cannot be guessed, so only a task whose change comes late is won.
+    short = unteach.Exploring(trees=24, iterations=1, depth=2, warm_start=0, reply_tokens=64, hints=False)
+    given = {"exploring": short, "training": unteach.Training(max_steps=1)}
+    evolved = unteach.evolve(unteach.Agent(model=drifter), data=data, out="new", map=mapped, **given)
+    assert evolved.solved_trees.hits and any("No tree recovered from the map" in note for note in evolved.notes)
 
 
 def test_every_arm_of_the_benchmark_runs_and_resumes(drifter, cli, public_data):

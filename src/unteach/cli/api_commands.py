@@ -46,6 +46,9 @@ def evolve(
     warm_start: options.WarmStart = _SEARCH.warm_start,
     samples: Annotated[int, Option(help="Replies at each node.", rich_help_panel=options.SEARCH)] = _SEARCH.samples,
     depth: Annotated[int, Option(help="The most turns.", rich_help_panel=options.SEARCH)] = _SEARCH.depth,
+    temperature: Annotated[
+        float, Option(help="Higher tries rarer replies.", rich_help_panel=options.SEARCH)
+    ] = _SEARCH.temperature,
     reply_tokens: options.ReplyTokens = _SEARCH.reply_tokens,
     agent: options.AgentFile = None,
     model: options.ModelName = None,
@@ -76,6 +79,7 @@ def evolve(
                 iterations=iterations,
                 samples=samples,
                 depth=depth,
+                temperature=temperature,
                 reply_tokens=reply_tokens,
                 warm_start=warm_start,
                 hints=hints,

@@ -22,6 +22,7 @@ from unteach.score.rates import Rate
 from unteach.storage.work import Work, open_work
 
 _EPOCHS = 2
+_WIDER = "--warm-start, --samples, --temperature or --reply-tokens"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class EvolveJob:
             if not (course := Course.of(searched, trees)).conversations:
                 raise BadInputError(
                     "No tree reached a solution, so there is nothing to learn from. Teach the model these tools first "
-                    "(`unteach teach`), or raise --warm-start, --iterations or --reply-tokens."
+                    f"(`unteach teach`), or raise {_WIDER}."
                 )
             evolved, history = course.teach(warm, self.training, tasks.seed, work.part("evolved"), _EPOCHS)
             after = self._tested(evolved, work, "after")
@@ -67,7 +68,12 @@ class EvolveJob:
             after=after,
             history=history,
             old_signatures=forgetting,
-            notes=(history.summary(), *warnings, *self._notes(before, after, forgetting)),
+            notes=(
+                history.summary(),
+                *warnings,
+                *self._unpractised(searched, trees),
+                *self._notes(before, after, forgetting),
+            ),
         )
 
     def _warmed(self, model: Model, work: Work) -> Model:
@@ -94,6 +100,12 @@ class EvolveJob:
             return {name: Rate.of(map(is_won, greedy(opened, self.exploring, each))) for name, each in servers.items()}
 
         return work.once(when, dict[str, Rate], test)
+
+    def _unpractised(self, searched: Sequence[Task], trees: Sequence[Tree]) -> list[str]:
+        mapped = [tree for task, tree in zip(searched, trees, strict=True) if task.drift.map is self.tasks.map]
+        if not mapped or any(map(is_won, mapped)):
+            return []
+        return [f"No tree recovered from the map's change, so the search taught nothing about it. Raise {_WIDER}."]
 
     def _notes(self, before: dict[str, Rate], after: dict[str, Rate], forgetting: Forgetting | None) -> list[str]:
         notes = [
