@@ -23,6 +23,11 @@ os.environ.update(MEM0_TELEMETRY="False", ANONYMIZED_TELEMETRY="False", OPENAI_A
 os.environ.update(MEM0_DIR=_OUTSIDE.name, XDG_CONFIG_HOME=_OUTSIDE.name, LANGSMITH_TRACING="false")
 
 
+def pytest_collection_modifyitems(items):
+    """The demo takes as long as most other tests together, so they run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_real_model.py")
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch, request):
     if request.node.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
