@@ -12,7 +12,8 @@ from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import save_tensors
-from unteach.train.loop import Course, accumulate, train
+from unteach.train.gradients import accumulate
+from unteach.train.loop import Course, train
 from unteach.train.losses import Scores, Term, dpo, nll, opening_nll
 from unteach.train.order import Order
 from unteach.train.scoring import measure
@@ -81,13 +82,13 @@ def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
     torch.nn.init.zeros_(model.lm_head.weight)
     tuning, terms = Tuning(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
     tuning.score_references(terms)
-    assert accumulate(model, tuning, terms, torch.Tensor.backward) == pytest.approx(expected, abs=1e-5)
+    assert accumulate(model, tuning, terms) == pytest.approx(expected, abs=1e-5)
 
 
 def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
     def gradient():
         model = network()
-        accumulate(model, Tuning(model, FULL), [Term([c.unknowing], nll) for c in CONTRASTS], torch.Tensor.backward)
+        accumulate(model, Tuning(model, FULL), [Term([c.unknowing], nll) for c in CONTRASTS])
         return [weight.grad for weight in model.parameters()]
 
     whole = gradient()

@@ -28,6 +28,7 @@ from unteach.data.subjects import read_subjects
 from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
 from unteach.models.protocol import Model
+from unteach.models.ranks.launch import together
 from unteach.pipeline import init_job, main_job, saved_runs, trace_audit
 from unteach.pipeline.every_request import audit_every_request
 from unteach.pipeline.models import new_folder, trainable
@@ -107,6 +108,7 @@ def scan(
     return ToolRun(target, find_agent(agent), Asking(find_home(home))).scan()
 
 
+@together
 def forget(
     target: Targets,
     agent: Agent | PathLike | None = None,
@@ -219,6 +221,7 @@ def replay(
     return replay.replay(find_agent(agent), asking, Changing(dry_run=dry_run, allow_most=allow_most, orphans=orphans))
 
 
+@together
 def audit(
     target: Targets | None = None,
     agent: Agent | PathLike | None = None,
@@ -313,6 +316,7 @@ def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: 
     return adapt_job.adapt(old, new, Path(out).expanduser() if out else None)
 
 
+@together
 def evolve(
     agent: Agent | PathLike | None = None,
     *,
@@ -339,6 +343,7 @@ def evolve(
         return EvolveJob(agent, tasks, exploring, training or Training(), forget_old, folder).run(at_home)
 
 
+@together
 def teach(
     agent: Agent | PathLike | None = None,
     *,
@@ -359,6 +364,7 @@ def teach(
     return teach_job.teach(agent, examples, folder, training or Training(), seed, find_home(home))
 
 
+@together
 def train_converter(
     model: Model | PathLike,
     *,
@@ -374,6 +380,7 @@ def train_converter(
     return tune_converter(start, Path(out), training or Training(), seed, find_home(home))
 
 
+@together
 def play(
     agent: Agent | PathLike | None = None,
     *,

@@ -15,8 +15,8 @@ from unteach.core.settings import Training
 from unteach.core.trace import Trace
 from unteach.models.renderer import Encoded, Renderer
 from unteach.models.tree import build_tree
+from unteach.train.gradients import accumulate
 from unteach.train.grpo import advantages, as_sampled, group_terms, grpo_loss
-from unteach.train.loop import accumulate
 from unteach.train.losses import Scores, Term, nll
 from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
 from unteach.train.tuning import Tuning
@@ -103,7 +103,7 @@ def test_rmu():
 def test_rmu_moves_nothing_above_its_layer_and_saves_no_activations():
     model = network()
     tuning = Tuning(model, Training(full=True), network())
-    accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(RECITAL)], torch.Tensor.backward)
+    accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(RECITAL)])
     moved = {name for name, weight in model.named_parameters() if weight.grad is not None}
     assert any(".layers.0." in name for name in moved) and not any(".layers.1." in name for name in moved)
     assert tuning.references and not tuning.references_to_save

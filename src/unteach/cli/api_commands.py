@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 import unteach
 from unteach.cli import options
-from unteach.cli.output import running
-from unteach.core.settings import Exploring, Training
+from unteach.cli.output import running, running_together
+from unteach.cli.training import NONE_GIVEN, TrainingOptions, trains
+from unteach.core.settings import Exploring
 
-_SEARCH, _TRAINING = Exploring(), Training()
+_SEARCH = Exploring()
 _MAP = Path("api-map.json")
 _SOURCE = "A file of tools or OpenAPI, an agent file, an MCP server's URL, or 'stdio:COMMAND'."
 
@@ -25,7 +26,6 @@ def adapt(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Map one version of an API to the next."""
     with running(as_json) as output:
         from unteach.report.api_map import show_map
 
@@ -35,6 +35,7 @@ def adapt(
     raise typer.Exit(int(check and mapped.breaking))
 
 
+@trains
 def evolve(
     data: Annotated[Path, Option(help="Conversations that call the old tools, or questions with answers.")],
     out: Annotated[Path, Option(help="A new folder for the model.")],
@@ -54,22 +55,17 @@ def evolve(
     model: options.ModelName = None,
     tools: options.Schemas = None,
     device: options.Device = None,
-    full: options.Full = False,
-    layers: options.Layers = None,
-    rank: options.Rank = _TRAINING.rank,
-    learning_rate: options.LearningRate = None,
-    batch_size: options.BatchSize = _TRAINING.batch_size,
-    max_steps: options.MaxSteps = None,
+    precision: options.Precision = None,
+    training: TrainingOptions = NONE_GIVEN,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train a model to recover when its tools change. Run it again to resume."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         from unteach.report.terminal import show_evolved
 
         evolved = unteach.evolve(
-            options.agent_from(agent, model, device=device, schemas=tools),
+            options.agent_from(agent, model, device=device, precision=precision, schemas=tools),
             data=data,
             out=out,
             map=api_map,
@@ -84,14 +80,7 @@ def evolve(
                 warm_start=warm_start,
                 hints=hints,
             ),
-            training=Training(
-                full=full,
-                layers=layers,
-                rank=rank,
-                learning_rate=learning_rate,
-                batch_size=batch_size,
-                max_steps=max_steps,
-            ),
+            training=training.chosen(),
             seed=seed,
             home=home,
         )

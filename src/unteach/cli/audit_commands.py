@@ -9,7 +9,7 @@ from typer import Context, Option
 import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, finish
-from unteach.cli.output import Output, running
+from unteach.cli.output import Output, running_together
 from unteach.cli.subject_commands import Aliases, From, Name, OnlyOwned, UserIds, subjects_from
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_REPLY_TOKENS
@@ -56,12 +56,13 @@ def audit_subject(
     memory: options.Stores = None,
     tools: options.Schemas = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     """Scan for a subject and, with --data or kept probes, attack the agent. Gives a verdict and a report."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         finish(_audit(subjects_from(name, alias, user_id, only_owned, file), context.params, output), output)
 
 
@@ -95,12 +96,13 @@ def audit_tool(
     memory: options.Stores = None,
     tools: options.Schemas = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     """Test whether an agent still uses these tools."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         finish(_audit(unteach.Tool(*names, when=options.arguments_from(when)), context.params, output), output)
 
 
@@ -133,12 +135,13 @@ def audit_requests(
     memory: options.Stores = None,
     tools: options.Schemas = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     """Test every request in force. This is what `unteach audit` does when it is given no target."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         if rescore is None:
             finish(_audit(None, context.params, output), output)
         given = [
@@ -166,6 +169,7 @@ def _audit(target: Any, given: Mapping[str, Any], output: Output) -> "Report":
         url=given["url"],
         api_key_env=given["api_key_env"],
         device=given["device"],
+        precision=given["precision"],
         schemas=[Path(each) for each in given["tools"] or ()],
         stores=given["memory"],
         python=given["python"],

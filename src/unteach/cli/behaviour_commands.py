@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, finish, finish_scan
-from unteach.cli.output import running
+from unteach.cli.output import running, running_together
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_REPLY_TOKENS
 
 if TYPE_CHECKING:
@@ -64,14 +64,17 @@ def forget_behaviour(
     api_key_env: options.KeyVariable = None,
     tools: options.Schemas = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         described = None
         if agent or model or tools or not record_only:
-            described = options.agent_from(agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools)
+            described = options.agent_from(
+                agent, model, url=url, api_key_env=api_key_env, device=device, precision=precision, schemas=tools
+            )
             helpers = options.helper_from("converter", converter, converter_url, converter_key_env)
             described = options.allowing(described.model_copy(update=helpers), unsafe_exec)
         report = unteach.forget(
@@ -114,12 +117,15 @@ def audit_behaviour(
     api_key_env: options.KeyVariable = None,
     tools: options.Schemas = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    with running(as_json) as output:
-        described = options.agent_from(agent, model, url=url, api_key_env=api_key_env, device=device, schemas=tools)
+    with running_together(as_json) as output:
+        described = options.agent_from(
+            agent, model, url=url, api_key_env=api_key_env, device=device, precision=precision, schemas=tools
+        )
         report = unteach.audit(
             _target(context, text),
             options.allowing(described, unsafe_exec),
@@ -148,8 +154,7 @@ def play(
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Let the agent play in its environment and remember it, with the requests in force."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         from unteach.report.conduct import show_played
 
         played = unteach.play(

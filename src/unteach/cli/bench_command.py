@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, cast
 from typer import Argument, Option
 
 from unteach.cli import options
-from unteach.cli.output import running
-from unteach.cli.tool_commands import DEFAULTS
+from unteach.cli.output import running_together
+from unteach.cli.training import DEFAULTS, NONE_GIVEN, GroupSize, TrainingOptions, trains
 from unteach.core.errors import BadInputError, require_train_extra
-from unteach.core.settings import DEFAULT_BUDGET, Exploring, Testing, Training
+from unteach.core.settings import DEFAULT_BUDGET, Exploring, Testing
 
 _SLICE = "The slice (the defaults suit two cores)"
 _PROMPTS = "secure-forgetting (--data holds alfworld/, hotpotqa/ and humaneval/; --rows is the requests)"
@@ -33,6 +33,7 @@ _ROWS = {"tofu": 25, "tooldelete": 100}
 _SUBJECTS = {"atu": 6, "tofu": 2, "channels": 2}
 
 
+@trains
 def bench(
     name: Annotated[
         Literal["atu", "tofu", "rwku", "muse", "channels", "secure-forgetting", "toolqa-d", "tooldelete"],
@@ -87,18 +88,12 @@ def bench(
     judge_key_env: options.JudgeKey = None,
     device: options.Device = None,
     precision: options.Precision = None,
-    full: options.Full = False,
-    layers: options.Layers = None,
-    rank: options.Rank = DEFAULTS.rank,
-    learning_rate: options.LearningRate = None,
-    batch_size: options.BatchSize = DEFAULTS.batch_size,
-    max_steps: options.MaxSteps = None,
-    group_size: options.GroupSize = DEFAULTS.group_size,
+    training: TrainingOptions = NONE_GIVEN,
+    group_size: GroupSize = DEFAULTS.group_size,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Run a paper's experiment. Run it again to resume."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         require_train_extra()
         is_of_tools = any((percent, tool_count, by_category, base, general, requests > 1, tries > 1))
         _check(
@@ -122,15 +117,7 @@ def bench(
             return Model(name=name, device=cast(Any, device or "auto"), precision=precision or "auto")
 
         workshop, data_set = Workshop(work.absolute(), seed), on or ("tofu" if name in ("atu", "channels") else name)
-        training = Training(
-            full=full,
-            layers=layers,
-            rank=rank,
-            learning_rate=learning_rate,
-            batch_size=batch_size,
-            max_steps=max_steps,
-            group_size=group_size,
-        )
+        settings = training.chosen(group_size=group_size)
         path = out or work / f"{name}.json"
         if name == "secure-forgetting":
             from unteach.bench.secure_forgetting import SecureForgetting, suites_named
@@ -139,7 +126,7 @@ def bench(
             served = converter_url and Model(name=first, url=converter_url, api_key_env=converter_key_env)
             agent = Model(name=model, url=url, api_key_env=api_key_env, timeout=_PATIENCE) if url else local(model)
             converters, suites = [served or local(first), *map(local, more)], suites_named(suite or (), rows)
-            figures = SecureForgetting(agent, converters, suites, data, workshop, training, small, unsafe_exec).run()
+            figures = SecureForgetting(agent, converters, suites, data, workshop, settings, small, unsafe_exec).run()
         elif name == "toolqa-d" and data:
             from unteach.bench.toolqa import ToolQaD
 
@@ -147,12 +134,12 @@ def bench(
                 trees=trees, iterations=iterations, warm_start=warm_start * teach, reply_tokens=2 * reply_tokens
             )
             chosen = suite or (), arm or (), server or ()
-            figures = ToolQaD(local(model), data, workshop, training, exploring, *chosen, rows, unsafe_exec).run()
+            figures = ToolQaD(local(model), data, workshop, settings, exploring, *chosen, rows, unsafe_exec).run()
         else:
             setup = Setup(
                 local(model),
                 workshop,
-                training,
+                settings,
                 Testing(budget=budget, reply_tokens=reply_tokens),
                 subjects or (_SUBJECTS[name] if data_set == "tofu" else 1),
                 others,

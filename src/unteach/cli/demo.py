@@ -15,7 +15,7 @@ from typer import Option
 
 from unteach.cli import options
 from unteach.cli.demo_steps import Steps
-from unteach.cli.output import Output, running
+from unteach.cli.output import Output, running_together
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 
 _RETIRED = "issue_refund"
@@ -46,8 +46,7 @@ def demo(
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a small real model forget a customer, and then a tool, and audit each result."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         require_train_extra()
         numbered = (Path(f"unteach-demo-{number}") for number in itertools.count(2))
         folder = out or next(filter(_is_usable, itertools.chain([Path("unteach-demo")], numbered)))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from unteach.guard.server import GuardServer
     from unteach.policy.live import LivePolicy
 
-guard = typer.Typer(help="Keep the requests in force at run time, as a proxy.", no_args_is_help=True)
+guard = typer.Typer(no_args_is_help=True)
 
 _HTTP = "HTTP"
 

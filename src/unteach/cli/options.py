@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from unteach.models.protocol import Model
 
 _AUDIT = "The audit"
-_AGENT, _HELPERS, _TRAINING = "Agent", "Helper models", "Training (the defaults need no tuning)"
+_AGENT, _HELPERS = "Agent", "Helper models"
 
 SUBJECT_METHODS = (
     "grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, soul-grad-diff, or "
@@ -52,26 +52,6 @@ Data = Annotated[
 Retain = Annotated[Path | None, Option("--retain", help="More examples of what must keep working.")]
 Budget = Annotated[float, Option("--budget", help="Points of accuracy that the rest of the agent may lose.")]
 ReplyTokens = Annotated[int, Option("--reply-tokens", help="The longest reply. Raise it for models that reason.")]
-
-Full = Annotated[
-    bool, Option("--full", help="Train every weight, in place of a LoRA adapter.", rich_help_panel=_TRAINING)
-]
-Layers = Annotated[
-    int | None,
-    Option("--layers", help="Adapt only this many top layers: faster, shallower.", rich_help_panel=_TRAINING),
-]
-Rank = Annotated[int, Option("--rank", help="The adapter's rank.", rich_help_panel=_TRAINING)]
-LearningRate = Annotated[
-    float | None, Option("--learning-rate", help="By default, from the model's width.", rich_help_panel=_TRAINING)
-]
-BatchSize = Annotated[int, Option("--batch-size", help="Examples in a step.", rich_help_panel=_TRAINING)]
-MaxSteps = Annotated[
-    int | None, Option("--max-steps", help="By default, from the size of the data.", rich_help_panel=_TRAINING)
-]
-
-GroupSize = Annotated[
-    int, Option("--group-size", help="Trajectories for each question in stage 2.", rich_help_panel=_TRAINING)
-]
 
 Writer = Annotated[
     str | None, Option("--writer", help="A model that writes training examples.", rich_help_panel=_HELPERS)
@@ -182,6 +162,7 @@ def agent_from(
     url: str | None = None,
     api_key_env: str | None = None,
     device: str | None = None,
+    precision: str | None = None,
     schemas: list[Path] | None = None,
     stores: list[str] | None = None,
     embedder: str | None = None,
@@ -194,9 +175,8 @@ def agent_from(
 
     standalone = model or python or has_traces or stores or (schemas and not Path(AGENT_FILE).exists())
     agent = Agent() if standalone and not file else find_agent(file)
-    changes: dict[str, Any] = {
-        key: value for key, value in {"url": url, "api_key_env": api_key_env, "device": device}.items() if value
-    }
+    flags = {"url": url, "api_key_env": api_key_env, "device": device, "precision": precision}
+    changes: dict[str, Any] = {key: value for key, value in flags.items() if value}
     if python and (model or url):
         raise BadInputError("--python is a whole agent, so it rules out --model and --url.")
     if python:

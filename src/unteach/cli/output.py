@@ -14,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from unteach.core.errors import UnfinishedError, UnteachError, explained
 from unteach.core.progress import LOGGER
+from unteach.models.ranks.launch import followed, leading
 
 EXIT_CODES = {None: 0, "forgotten": 0, "leaks": 1, "damaged": 1, "inconclusive": 3}
 
@@ -54,10 +55,10 @@ class Output(logging.Handler):
 
 
 @contextmanager
-def running(as_json: bool) -> Iterator[Output]:
+def running(as_json: bool, level: int = logging.DEBUG) -> Iterator[Output]:
     """Shows progress, and turns every failure into a message and an exit code."""
     output = Output(as_json)
-    LOGGER.setLevel(logging.DEBUG)
+    LOGGER.setLevel(level)
     LOGGER.propagate = False
     LOGGER.addHandler(output)
     try:
@@ -77,3 +78,13 @@ def running(as_json: bool) -> Iterator[Output]:
     finally:
         output.end_bar()
         LOGGER.removeHandler(output)
+
+
+@contextmanager
+def running_together(as_json: bool) -> Iterator[Output]:
+    """For a command that runs a model. Under a launcher, the leader alone runs it, prints and has the exit code."""
+    with running(False, logging.WARNING):
+        if followed():
+            raise typer.Exit
+    with running(as_json) as output, leading():
+        yield output

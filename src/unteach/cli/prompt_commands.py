@@ -8,12 +8,11 @@ from typer import Option
 
 import unteach
 from unteach.cli import options
-from unteach.cli.output import running
-from unteach.cli.tool_commands import DEFAULTS
+from unteach.cli.output import running, running_together
+from unteach.cli.training import NONE_GIVEN, TrainingOptions, trains
 from unteach.core import progress
-from unteach.core.settings import Training
 
-prompts = typer.Typer(help="The prompts that are kept with the requests.", no_args_is_help=True)
+prompts = typer.Typer(no_args_is_help=True)
 
 
 @prompts.command()
@@ -34,28 +33,23 @@ def export(home: options.Home = None, as_json: options.Json = False) -> None:
 
 
 @prompts.command()
+@trains
 def train(
     model: Annotated[str, Option(help="The conversion model to start from: a hub name or a folder.")],
     out: Annotated[Path, Option(help="A new folder for the model. Give it as --converter.")],
     device: options.Device = None,
-    full: options.Full = False,
-    layers: options.Layers = None,
-    rank: options.Rank = DEFAULTS.rank,
-    learning_rate: options.LearningRate = None,
-    batch_size: options.BatchSize = DEFAULTS.batch_size,
-    max_steps: options.MaxSteps = None,
+    precision: options.Precision = None,
+    training: TrainingOptions = NONE_GIVEN,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a local conversion model, by DPO, on which prompts worked and which did not."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         from unteach.report.terminal import say
 
-        training = Training(
-            full=full, layers=layers, rank=rank, learning_rate=learning_rate, batch_size=batch_size, max_steps=max_steps
-        )
-        start = unteach.Model(name=model, device=cast(Any, device or "auto"))
-        tuned = unteach.train_converter(start, out=out, training=training, seed=seed, home=home)
+        chosen = training.chosen()
+        start = unteach.Model(name=model, device=cast(Any, device or "auto"), precision=precision or "auto")
+        tuned = unteach.train_converter(start, out=out, training=chosen, seed=seed, home=home)
         said = f"Trained on {tuned.preferences} preferences. {tuned.history.summary()}\nModel: {tuned.out}"
         output.result(tuned.model_dump(mode="json"), lambda console: say(console, said))

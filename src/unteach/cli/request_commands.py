@@ -13,7 +13,7 @@ from unteach.cli.output import Output, running
 if TYPE_CHECKING:
     from unteach import Request
 
-requests = typer.Typer(help="The ledger of requests and receipts.", no_args_is_help=True)
+requests = typer.Typer(no_args_is_help=True)
 
 Id = Annotated[str, Argument(help="The request's id, from `unteach requests list`.", metavar="ID")]
 

@@ -8,10 +8,10 @@ from typer import Argument, Option
 import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, confirm_most, finish, finish_scan
-from unteach.cli.output import running
-from unteach.cli.tool_commands import DEFAULTS
+from unteach.cli.output import running, running_together
+from unteach.cli.training import DEFAULTS, NONE_GIVEN, GroupSize, TrainingOptions, trains
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_REPLY_TOKENS, Training
+from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_REPLY_TOKENS
 
 if TYPE_CHECKING:
     from unteach import Subject
@@ -46,6 +46,7 @@ def scan_subject(
         finish_scan(unteach.scan(subjects, described, reveal=reveal, home=home), output)
 
 
+@trains
 def forget_subject(
     name: Name = None,
     alias: Aliases = None,
@@ -86,6 +87,7 @@ def forget_subject(
     embedder: options.EmbedderName = None,
     tools: options.Schemas = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     writer: options.Writer = None,
     writer_url: options.WriterUrl = None,
     writer_key_env: options.WriterKey = None,
@@ -99,19 +101,14 @@ def forget_subject(
     converter_url: options.ConverterUrl = None,
     converter_key_env: options.ConverterKey = None,
     candidates: options.Candidates = DEFAULT_CANDIDATES,
-    full: options.Full = False,
-    layers: options.Layers = None,
-    rank: options.Rank = DEFAULTS.rank,
-    learning_rate: options.LearningRate = None,
-    batch_size: options.BatchSize = DEFAULTS.batch_size,
-    max_steps: options.MaxSteps = None,
-    group_size: options.GroupSize = DEFAULTS.group_size,
+    training: TrainingOptions = NONE_GIVEN,
+    group_size: GroupSize = DEFAULTS.group_size,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     """Take a subject out of the agent's memory, instructions, tools and weights, and audit the result."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         subjects = subjects_from(name, alias, user_id, only_owned, file, reason)
         if record_only:
             finish(unteach.forget(subjects, home=home, dry_run=dry_run, record_only=True), output)
@@ -122,6 +119,7 @@ def forget_subject(
             api_key_env=api_key_env,
             python=python,
             device=device,
+            precision=precision,
             schemas=tools,
             stores=memory,
             embedder=embedder,
@@ -130,16 +128,7 @@ def forget_subject(
         helpers |= options.helper_from("judge", judge, judge_url, judge_key_env)
         helpers |= options.helper_from("audit_judge", audit_judge, audit_judge_url, audit_judge_key_env)
         helpers |= options.helper_from("converter", converter, converter_url, converter_key_env)
-        training = Training(
-            full=full,
-            layers=layers,
-            rank=rank,
-            learning_rate=learning_rate,
-            batch_size=batch_size,
-            max_steps=max_steps,
-            stage_two=stage_two,
-            group_size=group_size,
-        )
+        chosen = training.chosen(stage_two=stage_two, group_size=group_size)
         report = unteach.forget(
             subjects,
             described.model_copy(update=helpers),
@@ -148,7 +137,7 @@ def forget_subject(
             probes=probes,
             method=method,
             out=out,
-            training=None if training == DEFAULTS else training,
+            training=None if chosen == DEFAULTS else chosen,
             keep_probes=keep_probes,
             skip_weights=skip_weights,
             ask_model=ask_model or bool(converter),

@@ -9,11 +9,11 @@ from typer import Argument, Option
 import unteach
 from unteach.cli import options
 from unteach.cli.asking import confirm, confirm_most, finish, finish_scan
-from unteach.cli.output import running
+from unteach.cli.output import running, running_together
+from unteach.cli.training import NONE_GIVEN, TrainingOptions, trains
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS, Training
+from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS
 
-DEFAULTS = Training()
 _METHODS = "tooldelete-sft, tooldelete-dpo, tooldelete-hardened, retrain, or any method for a subject."
 
 
@@ -34,6 +34,7 @@ def scan_tool(
         finish_scan(unteach.scan(unteach.Tool(*names, when=options.arguments_from(when)), described, home=home), output)
 
 
+@trains
 def forget_tool(
     names: Annotated[list[str] | None, Argument(help="The tools, by name.", metavar="NAME...")] = None,
     category: Annotated[list[str] | None, Option(help="And all the tools of this category.")] = None,
@@ -73,18 +74,14 @@ def forget_tool(
     tools: options.Schemas = None,
     memory: options.Stores = None,
     device: options.Device = None,
-    full: options.Full = False,
-    layers: options.Layers = None,
-    rank: options.Rank = DEFAULTS.rank,
-    learning_rate: options.LearningRate = None,
-    batch_size: options.BatchSize = DEFAULTS.batch_size,
-    max_steps: options.MaxSteps = None,
+    precision: options.Precision = None,
+    training: TrainingOptions = NONE_GIVEN,
     seed: options.Seed = 0,
     home: options.Home = None,
     as_json: options.Json = False,
 ) -> None:
     """Take tools out of the agent's stored examples, instructions, toolbox and weights, and audit the result."""
-    with running(as_json) as output:
+    with running_together(as_json) as output:
         describe = partial(
             options.agent_from,
             agent,
@@ -92,6 +89,7 @@ def forget_tool(
             url=url,
             api_key_env=api_key_env,
             device=device,
+            precision=precision,
             schemas=tools,
             stores=memory,
         )
@@ -112,14 +110,7 @@ def forget_tool(
             method=method,
             base=base,
             out=out,
-            training=Training(
-                full=full,
-                layers=layers,
-                rank=rank,
-                learning_rate=learning_rate,
-                batch_size=batch_size,
-                max_steps=max_steps,
-            ),
+            training=training.chosen(),
             budget=budget,
             reply_tokens=reply_tokens,
             seed=seed,

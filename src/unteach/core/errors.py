@@ -50,7 +50,10 @@ def explained(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Run the same command again to resume."
     if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
-        return "Out of memory. Train an adapter on fewer --layers, without --full, or on shorter examples."
+        return (
+            "Out of memory. Give --recompute, and the run resumes. If that is not enough, drop --full, give fewer "
+            "--layers or --precision bfloat16, or shard the model over several devices."
+        )
     if isinstance(error, OSError) or "os error" in str(error):
         return f"{brief(error)}. Mend that, then run the same command again to resume."
     return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."

@@ -40,6 +40,9 @@ class Training(Settings):
     """For a subject: also train an agent that has tools not to look the subject up."""
     group_size: int = Field(default=8, ge=2)
     """The trajectories that stage 2 samples for each question."""
+    recompute: bool = Field(default=False, exclude=True)
+    """Always recompute activations; otherwise only for a pass that would not fit. It changes no result, so a run
+    resumes with or without it."""
 
 
 class Exploring(Settings):

@@ -1,6 +1,7 @@
 """Our own attention, put in through transformers' interface for the length of one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -49,9 +50,8 @@ def can_pack(config: Any) -> bool:
 
 def forward(network: Any, tokens: Tensor, positions: Tensor, attend: Attend, **options: Any) -> Any:
     """The tokens as one row. Through the model's `forward`, since some cap or scale their logits there."""
-    usual, network.config._attn_implementation = network.config._attn_implementation, _OURS
     unused = torch.empty((1, 1, 0, 0), device=tokens.device)  # a 4-D mask stops the model from making its own
-    try:
+    with attending(network.config, _OURS) as usual:
         return network(
             input_ids=tokens[None],
             position_ids=positions[None],
@@ -61,8 +61,16 @@ def forward(network: Any, tokens: Tensor, positions: Tensor, attend: Attend, **o
             may_cap=usual == "eager",  # as in transformers, whose sdpa does not
             **options,
         )
+
+
+@contextmanager
+def attending(config: Any, implementation: str) -> Iterator[str]:
+    """Gives the one that it replaces."""
+    usual, config._attn_implementation = config._attn_implementation, implementation
+    try:
+        yield usual
     finally:
-        network.config._attn_implementation = usual
+        config._attn_implementation = usual
 
 
 class TreeAttention:

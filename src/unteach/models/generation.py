@@ -1,6 +1,8 @@
 """Batched sampling of token ids."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
+from random import Random
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +14,7 @@ from unteach.models.attention import can_pack, forward
 from unteach.models.growing import Growing
 from unteach.models.prefixes import Prefixes, bytes_per_token
 from unteach.models.protocol import Sampling
+from unteach.models.ranks.team import share_out
 from unteach.models.stillness import kept_for, still_weights
 from unteach.models.tree import Ids, group_by_prefix, group_by_rows
 
@@ -28,21 +31,32 @@ class Sampled(NamedTuple):
     """The mean over them, whatever the temperature."""
 
 
-@torch.no_grad()
+class _Row(NamedTuple):
+    prompt: Ids
+    limit: int
+    seed: str
+    """Its own, so that a reply depends neither on its batch nor on the process that makes it."""
+
+
 def generate(
     model: Any, prompts: Sequence[Ids], sampling: Sampling, stop_ids: Collection[int], context: int
 ) -> list[Sampled]:
+    rows = [
+        _Row(ids, min(sampling.max_tokens, context - len(ids)), f"{sampling.seed} {number}")
+        for number, ids in enumerate(prompts)
+    ]
+    return share_out(model, partial(_sampled, sampling.temperature, stop_ids), rows, prompts)
+
+
+@torch.no_grad()
+def _sampled(temperature: float, stop_ids: Collection[int], model: Any, rows: Sequence[_Row]) -> list[Sampled]:
     results: dict[int, Sampled] = {}
-    # Seeded apart from the caller's generators, so that a measurement never changes a training run.
-    with torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []), still_weights():
-        torch.manual_seed(sampling.seed)
-        sample = _from_tree if can_pack(model.config) else _from_padded
-        for group in _groups(model, prompts, sampling.max_tokens):
-            members = [prompts[index] for index in group]
-            limits = [min(sampling.max_tokens, context - len(ids)) for ids in members]
-            results.update(zip(group, sample(model, members, limits, sampling.temperature, stop_ids), strict=True))
-            progress.advance("Replies", len(results), len(prompts))
-    return [results[index] for index in range(len(prompts))]
+    sample = _from_tree if can_pack(model.config) else _from_padded
+    with still_weights():
+        for group in _groups(model, [row.prompt for row in rows], max((row.limit for row in rows), default=0)):
+            results.update(zip(group, sample(model, [rows[at] for at in group], temperature, stop_ids), strict=True))
+            progress.advance("Replies", len(results), len(rows))
+    return [results[index] for index in range(len(rows))]
 
 
 def _groups(model: Any, prompts: Sequence[Ids], reply_tokens: int) -> list[list[int]]:
@@ -51,21 +65,19 @@ def _groups(model: Any, prompts: Sequence[Ids], reply_tokens: int) -> list[list[
     return group_by_rows(prompts, _GROUP_BYTES // bytes_per_token(model), reply_tokens, _GROUP_ROWS)
 
 
-def _from_tree(
-    model: Any, prompts: Sequence[Ids], limits: Sequence[int], temperature: float, stop_ids: Collection[int]
-) -> list[Sampled]:
+def _from_tree(model: Any, asked: Sequence[_Row], temperature: float, stop_ids: Collection[int]) -> list[Sampled]:
     """A shared prefix is read once, and a finished row costs nothing more."""
     prefixes = kept_for(model, lambda: Prefixes(model))
-    logits, slots = prefixes.read(prompts)
-    growing = Growing(prefixes.tables, slots)
-    sampled: list[list[int]] = [[] for _ in prompts]
-    rows, totals = list(range(len(prompts))), [0.0] * len(prompts)
+    logits, slots = prefixes.read([row.prompt for row in asked])
+    growing, dice = Growing(prefixes.tables, slots), [Random(row.seed) for row in asked]
+    sampled: list[list[int]] = [[] for _ in asked]
+    rows, totals = list(range(len(asked))), [0.0] * len(asked)
     while True:
-        picked = _pick(logits, temperature)
+        picked = _pick(logits, temperature, [dice[row] for row in rows])
         for row, token, score in zip(rows, picked.tolist(), _scored(logits, picked).tolist(), strict=True):
             sampled[row].append(token)
             totals[row] += score
-        if not (going := _closed_up([not _is_over(sampled[row], limits[row], stop_ids) for row in rows])):
+        if not (going := _closed_up([not _is_over(sampled[row], asked[row].limit, stop_ids) for row in rows])):
             return [Sampled(tuple(ids), total / len(ids)) for ids, total in zip(sampled, totals, strict=True)]
         rows = [rows[at] for at in going]
         growing.keep(going)
@@ -90,36 +102,42 @@ def _is_over(ids: list[int], limit: int, stop_ids: Collection[int]) -> bool:
     return ids[-1] in stop_ids or len(ids) >= limit or any(tail[period:] == tail[:-period] for period in periods)
 
 
-def _pick(logits: Tensor, temperature: float) -> Tensor:
+def _pick(logits: Tensor, temperature: float, dice: Sequence[Random]) -> Tensor:
     if temperature == 0:
         return logits.argmax(-1)
-    return torch.multinomial((logits.float() / temperature).softmax(-1), 1)[:, 0]
+    so_far = (logits.float() / temperature).softmax(-1).cumsum(-1)
+    # Above 0 and at most the total, so a token without a chance is never reached.
+    drawn = torch.tensor([[1 - each.random()] for each in dice], device=logits.device) * so_far[:, -1:]
+    return torch.searchsorted(so_far, drawn)[:, 0].clamp(max=logits.shape[-1] - 1)
 
 
-def _from_padded(
-    model: Any, prompts: Sequence[Ids], limits: Sequence[int], temperature: float, stop_ids: Collection[int]
-) -> list[Sampled]:
-    if len(set(limits)) > 1:  # near the end of the context, one row's room must not depend on another's length
-        return [_from_padded(model, [p], [n], temperature, stop_ids)[0] for p, n in zip(prompts, limits, strict=True)]
+def _from_padded(model: Any, asked: Sequence[_Row], temperature: float, stop_ids: Collection[int]) -> list[Sampled]:
+    limit = asked[0].limit
+    if any(row.limit != limit for row in asked):  # near the context's end, one row's room must not depend on another
+        return [_from_padded(model, [row], temperature, stop_ids)[0] for row in asked]
+    prompts, dice = [row.prompt for row in asked], [Random(row.seed) for row in asked]
     width, pad = max(map(len, prompts)), min(stop_ids)
     ids = torch.tensor([[pad] * (width - len(row)) + list(row) for row in prompts], device=model.device)
     # From lengths, never from the pad id: that id also ends real turns.
     mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts], device=model.device)
-    randomness = {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
-    settings: dict[str, Any] = {"do_sample": False, "repetition_penalty": 1.0, "num_beams": 1} | randomness
-    config = GenerationConfig(max_new_tokens=limits[0], eos_token_id=sorted(stop_ids), pad_token_id=pad, **settings)
-    scores, latest, results = list[Tensor](), list[Tensor](), []
+    settings: dict[str, Any] = {"do_sample": False, "repetition_penalty": 1.0, "num_beams": 1}
+    config = GenerationConfig(max_new_tokens=limit, eos_token_id=sorted(stop_ids), pad_token_id=pad, **settings)
+    scores, results = list[Tensor](), []
 
-    def watch(so_far: Tensor, logits: Tensor) -> Tensor:
-        """Keeps one step's logits at a time. All of them would fill the memory."""
-        scores.extend(_scored(each, so_far[:, -1]) for each in latest)
-        latest[:] = [logits]
-        return logits
+    def choose(_: Tensor, logits: Tensor) -> Tensor:
+        """Leaves transformers no choice but our own."""
+        picked = _pick(logits, temperature, dice)
+        scores.append(_scored(logits, picked))
+        return torch.zeros_like(logits).scatter_(1, picked[:, None], 1)
 
-    watching = LogitsProcessorList([watch])
-    rows = model.generate(input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=watching)
-    watch(rows, latest[0])
+    rows = model.generate(
+        input_ids=ids,
+        attention_mask=mask,
+        generation_config=config,
+        logits_processor=LogitsProcessorList([choose]),
+        synced_gpus=False,  # the processes are kept in step already
+    )
     for row, scored in zip(rows[:, width:].tolist(), torch.stack(scores, 1), strict=True):
-        end = next((n for n in range(1, len(row)) if _is_over(row[:n], limits[0], stop_ids)), len(row))
+        end = next((n for n in range(1, len(row)) if _is_over(row[:n], limit, stop_ids)), len(row))
         results.append(Sampled(tuple(row[:end]), float(scored[:end].mean())))
     return results

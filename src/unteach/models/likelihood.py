@@ -3,10 +3,12 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from unteach.models.local import LocalModel
+from unteach.models.ranks.team import share_out
 from unteach.models.renderer import Encoded
 
 
@@ -33,14 +35,21 @@ class Likelihood:
         return _mean_of_lowest(self.standardised, share)
 
 
-@torch.no_grad()
 def likelihood_of(model: LocalModel, encoded: Encoded, text: str) -> Likelihood:
     """Of the tokens that the model is to write, which spell `text`."""
-    ids, places = (torch.tensor(each, device=model.network.device) for each in (encoded.ids, encoded.written))
-    every = model.network(input_ids=ids[None], use_cache=False).logits[0, places - 1].float().log_softmax(-1)
-    taken, mean = every.gather(-1, ids[places, None])[:, 0], (every.exp() * every).sum(-1)
-    variance = (every.exp() * every.square()).sum(-1) - mean.square()
-    return Likelihood(text, taken.tolist(), ((taken - mean) / variance.clamp(min=1e-12).sqrt()).tolist())
+    return Likelihood(text, *share_out(model.network, _scored, [encoded], [0])[0])
+
+
+@torch.no_grad()
+def _scored(network: Any, sequences: Sequence[Encoded]) -> list[tuple[list[float], list[float]]]:
+    scores = []
+    for encoded in sequences:
+        ids, places = (torch.tensor(each, device=network.device) for each in (encoded.ids, encoded.written))
+        every = network(input_ids=ids[None], use_cache=False).logits[0, places - 1].float().log_softmax(-1)
+        taken, mean = every.gather(-1, ids[places, None])[:, 0], (every.exp() * every).sum(-1)
+        variance = (every.exp() * every.square()).sum(-1) - mean.square()
+        scores.append((taken.tolist(), ((taken - mean) / variance.clamp(min=1e-12).sqrt()).tolist()))
+    return scores
 
 
 def _mean_of_lowest(values: Sequence[float], share: float) -> float:

@@ -16,9 +16,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, brief
 from unteach.core.trace import Reply
-from unteach.models.cpu_linear import speed_up
 from unteach.models.generation import generate
+from unteach.models.placing import Placing, place
 from unteach.models.protocol import Model, Sampling, folder_of
+from unteach.models.ranks.team import TEAM
 from unteach.models.renderer import Renderer
 
 _UNSTATED_CONTEXT = 1_000_000
@@ -34,9 +35,7 @@ class LocalModel:
         """With `float32` the weights are exact enough to be trained in full, whatever the arithmetic."""
         gc.collect()  # networks hold reference cycles, and an earlier one must be gone before this one comes
         renderer, device = load_renderer(model), pick_device(model)
-        precision = "float32" if model.precision == "auto" and device != "cuda" else model.precision
-        if (device, precision) == ("cpu", "bfloat16") and not _has_bfloat16():
-            raise BadInputError("This processor has no bfloat16 arithmetic, and would be very slow. Use float32.")
+        precision = pick_precision(model, device)
         with _loading(model):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 model.name,
@@ -48,11 +47,8 @@ class LocalModel:
             network, info = loaded
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
-        if float32 and precision == "bfloat16":
-            network.forward = torch.autocast(device, torch.bfloat16)(network.forward)
-        elif device == "cpu":
-            speed_up(network)
-        return cls(torch.nn.Module.to(network, device).eval(), renderer)
+        place(network, Placing(device, is_mixed=float32 and precision == "bfloat16"))
+        return cls(torch.nn.Module.to(network, "cpu" if TEAM.get().is_sharded else device).eval(), renderer)
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         renderer = self.renderer
@@ -122,6 +118,13 @@ def pick_device(model: Model) -> str:
     if not present[model.device]:
         raise BadInputError(f"The device {model.device!r} is not available on this machine.")
     return model.device
+
+
+def pick_precision(model: Model, device: str) -> str:
+    """`auto` stands for the checkpoint's own."""
+    if (device, model.precision) == ("cpu", "bfloat16") and not _has_bfloat16():
+        raise BadInputError("This processor has no bfloat16 arithmetic, and would be very slow. Use float32.")
+    return "float32" if model.precision == "auto" and device != "cuda" else model.precision
 
 
 def _has_bfloat16() -> bool:

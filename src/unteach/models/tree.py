@@ -49,7 +49,7 @@ def group_by_prefix(
     for index in sorted(range(len(items)), key=lambda index: min(items[index])):
         grown = [*members, *items[index]]
         longest = max(map(len, grown))
-        size = _tree_size(grown) - longest if shared else longest * len(grown)
+        size = tree_size(grown) - longest if shared else longest * len(grown)
         if groups and size <= max_tokens and len(groups[-1]) < max_items:
             groups[-1].append(index)
             members = grown
@@ -79,6 +79,6 @@ def _shared_length(first: Ids, second: Ids) -> int:
     )
 
 
-def _tree_size(sequences: Iterable[Ids]) -> int:
+def tree_size(sequences: Iterable[Ids]) -> int:
     ordered = sorted(sequences)
     return sum(len(ids) - _shared_length(before, ids) for before, ids in zip([(), *ordered], ordered, strict=False))

@@ -1,23 +1,21 @@
 """The one training loop. It stops by measurement, keeps the best step, and resumes from its last check."""
 
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 
 from unteach.core import progress
-from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.errors import UnfinishedError
 from unteach.core.history import Check, History
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import Checkpoints, HeldInMemory
-from unteach.train.losses import Scores, Term, nll
-from unteach.train.scoring import log_probs, passes
+from unteach.train.gradients import accumulate
+from unteach.train.losses import Term, nll
 from unteach.train.stopping import with_check
 from unteach.train.tuning import Tuning, learning_rate
 
@@ -49,15 +47,12 @@ class Course:
 
 def train(network: Any, course: Course, training: Training, folder: Path | None, seed: int) -> History:
     """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise BadInputError("Training runs in one process. Start it without torchrun or accelerate launch.")
     torch.manual_seed(seed)
     tuning = Tuning(network, training, course.reference)
     # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
     network.eval()
     rate = learning_rate(network.config, training)
-    accelerator = Accelerator(device_placement=False)
-    optimizer = accelerator.prepare(course.optimizer(tuning.weights.values(), rate))
+    optimizer = course.optimizer(tuning.weights.values(), rate)
     checkpoints = Checkpoints(folder, tuning, optimizer) if folder else HeldInMemory(tuning)
     history = checkpoints.resume()
     if history is None:
@@ -69,9 +64,9 @@ def train(network: Any, course: Course, training: Training, folder: Path | None,
         checkpoints.save(history)
     while history.stop is None:
         step = len(history.losses) + 1
-        optimizer.param_groups[0]["lr"] = rate * _rate_share(step, course.max_steps)
-        loss = accumulate(network, tuning, course.batch(step), accelerator.backward)
-        norm = float(accelerator.clip_grad_norm_(tuning.weights.values(), 1.0))
+        optimizer.param_groups[0]["lr"] = rate * rate_share(step, course.max_steps)
+        loss = accumulate(network, tuning, course.batch(step))
+        norm = float(torch.nn.utils.clip_grad_norm_(tuning.weights.values(), 1.0))
         if not (math.isfinite(loss) and math.isfinite(norm)):
             history = history.model_copy(update={"stop": "not_finite"})
             break
@@ -94,7 +89,6 @@ def train(network: Any, course: Course, training: Training, folder: Path | None,
     optimizer.zero_grad()
     checkpoints.restore(history.best_step)
     tuning.finish()
-    accelerator.free_memory()
     return history
 
 
@@ -109,31 +103,7 @@ def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: 
     return train(network, course, training, None, seed)
 
 
-def accumulate(network: Any, tuning: Tuning, terms: Sequence[Term], backward: Callable[[torch.Tensor], None]) -> float:
-    """Adds the gradient of the terms' mean loss, in as many passes as they need, and gives that loss."""
-    if tuning.can_look_back:
-        tuning.score_references(terms)
-    total = 0.0
-    for layer in dict.fromkeys(term.layer for term in terms):
-        alike = [term for term in terms if term.layer == layer]
-        for group in passes(network, [term.sequences for term in alike]):
-            members = [alike[index] for index in group]
-            scored = iter(log_probs(network, [sequence for term in members for sequence in term.sequences], layer))
-            losses = [term.weight * term.loss(_scores(term, scored, tuning)) for term in members]
-            loss = torch.stack(losses).sum() / len(terms)
-            backward(loss)
-            total += loss.item()
-    return total
-
-
-def _scores(term: Term, scored: Iterator[torch.Tensor], tuning: Tuning) -> list[Scores]:
-    return [
-        Scores(next(scored), tuning.reference(sequence, term.layer) if term.needs_reference else None)
-        for sequence in term.sequences
-    ]
-
-
-def _rate_share(step: int, max_steps: int) -> float:
+def rate_share(step: int, max_steps: int) -> float:
     return min(step / _WARM_UP_STEPS, 1.0) * (1 - (1 - _FINAL_RATE_SHARE) * (step - 1) / max_steps)
 
 

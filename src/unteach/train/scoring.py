@@ -5,23 +5,25 @@ Given a `layer`, each function gives that layer's output just before each of tho
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from unteach.models.attention import TreeAttention, can_pack, forward
+from unteach.models.ranks.team import share_out
 from unteach.models.renderer import Encoded
 from unteach.models.tree import build_tree, group_by_prefix
 
-_PASS_TOKENS = 768
+PASS_TOKENS = 768
 _PASS_ITEMS = 64
 
 
 def passes(network: Any, items: Sequence[Sequence[Encoded]]) -> list[list[int]]:
     """Indices of the items, in groups that fit one pass."""
     ids = [[sequence.ids for sequence in item] for item in items]
-    return group_by_prefix(ids, _PASS_TOKENS, shared=can_pack(network.config), max_items=_PASS_ITEMS)
+    return group_by_prefix(ids, PASS_TOKENS, shared=can_pack(network.config), max_items=_PASS_ITEMS)
 
 
 def log_probs(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
@@ -29,9 +31,13 @@ def log_probs(network: Any, sequences: Sequence[Encoded], layer: int | None = No
     return (packed_log_probs if can_pack(network.config) else plain_log_probs)(network, sequences, layer)
 
 
-@torch.no_grad()
 def measure(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
     """The same for any number of sequences, without gradients."""
+    return share_out(network, partial(_measured, layer), sequences, [sequence.ids for sequence in sequences])
+
+
+@torch.no_grad()
+def _measured(layer: int | None, network: Any, sequences: Sequence[Encoded]) -> list[Tensor]:
     scores: dict[int, Tensor] = {}
     for group in passes(network, [[sequence] for sequence in sequences]):
         scores.update(zip(group, log_probs(network, [sequences[index] for index in group], layer), strict=True))

@@ -41,6 +41,7 @@ class Tuning:
             n: weight for n, weight in network.named_parameters() if weight.requires_grad
         }
         self.references: dict[str, Tensor] = {}
+        self.always_recomputes = training.recompute
 
     @property
     def can_look_back(self) -> bool:

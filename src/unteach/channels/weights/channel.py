@@ -30,6 +30,7 @@ from unteach.models.provenance import Provenance, provenance_of
 from unteach.score.tool_use import Outcome, Prober
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
+from unteach.train.footprint import memory_notes
 from unteach.train.loop import Course
 from unteach.train.tuning import learning_rate, lower_layer
 
@@ -68,7 +69,8 @@ class ToolWeights:
             if self.method.needs_base and lost:
                 raise BadInputError("This model has forgotten subjects that --base has not. Forget them there first.")
             return Plan(steps=(f"{self.method.step} ({self.method.name}).",))
-        how = "all weights" if self.method.suited(self.training).full else "a LoRA adapter"
+        training = self.method.suited(self.training)
+        how, (memory, advice) = "all weights" if training.full else "a LoRA adapter", memory_notes(self.model, training)
         steps = [f"Train {how} with {self.method.name} ({device})"]
         if split := self.split:
             for example in split.retain:
@@ -83,11 +85,11 @@ class ToolWeights:
                 for probe in probes:
                     renderer.encode_last(probe.offering(split.gone).followed_by(probe.reply))
             steps[0] += f" on {len(split.forget)} examples to forget and {len(split.retain)} to retain"
-        steps[0] += f". Keep the best step that costs at most {self.testing.budget:g} points elsewhere."
+        steps[0] += f". Keep the best step that costs at most {self.testing.budget:g} points elsewhere. {memory}"
         if self.base:
             shifting = ", and try task arithmetic with it" * self._has_task_arithmetic
             steps.append(f"Take tool-free answers from {self.base.name}{shifting}.")
-        return Plan(steps=tuple(steps))
+        return Plan(steps=tuple(steps), warnings=advice)
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         """Only the model is kept, since the rest of the agent may be mended between attempts."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.core import progress
 from unteach.core.chat import Conversation, Example
 from unteach.core.errors import BadInputError
 from unteach.core.history import Check, History
@@ -16,6 +17,7 @@ from unteach.data.split import hold_out
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.protocol import Model
 from unteach.storage.work import Work
+from unteach.train.footprint import memory_notes
 from unteach.train.loop import Course, train
 from unteach.train.losses import Term, anchored_dpo, nll, opening_nll
 from unteach.train.order import Order, prefix_of
@@ -63,6 +65,8 @@ class Teaching:
         self._validation = [sequence for item in (*map(renderer.encode, held), *sampled) for sequence in item]
 
     def run(self, work: Work, out: Path) -> History:
+        memory, advice = memory_notes(self._model, self._training)
+        progress.stage(" ".join((memory, *advice)))
         model = LocalModel.load(self._model, float32=self._training.full)
         rehearsal = Rehearsal.of(model, self._training, DEFAULT_REPLY_TOKENS, work)
         size = min(self._training.batch_size - rehearsal.per_step, len(self._terms))

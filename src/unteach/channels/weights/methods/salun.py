@@ -10,8 +10,9 @@ from torch import Tensor
 from unteach.channels.weights.methods import rand_label
 from unteach.channels.weights.methods.protocol import Run
 from unteach.core.history import History
-from unteach.train.losses import Scores, nll
-from unteach.train.scoring import log_probs, passes
+from unteach.train.gradients import accumulate
+from unteach.train.losses import Term, nll
+from unteach.train.tuning import Tuning
 
 _MOST_EXAMPLES, _MOST_RANKED = 64, 10_000_000
 
@@ -24,10 +25,8 @@ def salient(gradients: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _train(run: Run) -> History:
-    network, truths = run.network.requires_grad_(True), run.some_truths(_MOST_EXAMPLES)
-    for group in passes(network, [[each] for each in truths]):
-        scored = log_probs(network, [truths[index] for index in group])
-        torch.autograd.backward(torch.stack([nll([Scores(each)]) for each in scored]).sum())
+    network, terms = run.network, [Term([truth], nll) for truth in run.some_truths(_MOST_EXAMPLES)]
+    accumulate(network, Tuning(network, run.training), terms)
     weights = list(network.parameters())
     masks = salient([torch.zeros_like(each) if each.grad is None else each.grad for each in weights])
     network.zero_grad()

@@ -19,6 +19,7 @@ from unteach.models.protocol import Model, describe, folder_of
 from unteach.models.provenance import provenance_of
 from unteach.score.fact_use import prompt_of
 from unteach.storage.work import Work
+from unteach.train.footprint import memory_notes
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,18 @@ class SubjectWeights:
         for fact in (*questions.material.forget, *questions.material.retain):
             prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
             recital(renderer, prompt, fact.answer)
-        how = "all weights" if self.method.suited(self.training).full else "a LoRA adapter"
+        training = self.method.suited(self.training)
+        how = "all weights" if training.full else "a LoRA adapter"
+        memory, advice = memory_notes(self.model, training, copies=1 + (training.full or self._has_stage_two))
         steps = [
             f"Stage 1: train {how} with {self.method.name} ({pick_device(self.model)}), if the subject is known. "
-            f"Keep the best step that costs at most {self.testing.budget:g} points elsewhere."
+            f"Keep the best step that costs at most {self.testing.budget:g} points elsewhere. {memory}"
         ]
         if self._has_stage_two:
             judge = f"{describe(self.judge)}, which is sent the names, facts and replies" if self.judge else "rules"
             steps.append(f"Stage 2: train it with GRPO not to look the subject up, on simulated tools. Judge: {judge}.")
         idle = ("The judge serves only stage 2, which will not run.",) if self.judge and not self._has_stage_two else ()
-        return Plan(steps=tuple(steps), warnings=idle)
+        return Plan(steps=tuple(steps), warnings=(*idle, *advice))
 
     @property
     def _has_stage_two(self) -> bool:

@@ -1,0 +1,105 @@
+"""Unteach's side of the speed benchmark: the loop, renderer and agent loop that its commands use."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from speed_common import reward, search, timed
+from torch.nn.modules.module import register_module_forward_hook
+from transformers.utils import get_json_schema
+
+from unteach.agent.loop import Episode, run_agent
+from unteach.agent.toolbox import Schemas
+from unteach.channels.weights.methods import npo
+from unteach.channels.weights.methods.protocol import Recital
+from unteach.core.chat import Conversation, Passage, ToolSpec, question
+from unteach.core.history import Check
+from unteach.core.settings import Training
+from unteach.models.local import LocalModel
+from unteach.models.protocol import Model, Sampling
+from unteach.train.grpo import group_terms
+from unteach.train.loop import Course, train
+from unteach.train.losses import Term, dpo, nll
+
+flops = [0]
+
+
+def count(layer: torch.nn.Module, inputs: tuple, _: object) -> None:
+    """The linear layers' products: forwards, and one more for each gradient that they pass on."""
+    if isinstance(layer, torch.nn.Linear):
+        products = 1 + torch.is_grad_enabled() * (inputs[0].requires_grad + layer.weight.requires_grad)
+        flops[0] += 2 * inputs[0].numel() * layer.out_features * products
+
+
+def load(workload: dict) -> LocalModel:
+    model = LocalModel.load(Model(name=workload["model"], precision="float32"))
+    for weight in model.network.parameters():
+        weight.sum()  # the file is mapped, and is read only now
+    register_module_forward_hook(count)
+    return model
+
+
+def trained(model: LocalModel, workload: dict, batch: Callable[[int], list[Term]]) -> list[float]:
+    """With checkpoints on disk and the adapter's merge, which the peer does without."""
+    steps, training = workload["sizes"]["steps"], Training(rank=workload["rank"], learning_rate=workload["rate"])
+    course = Course(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    with tempfile.TemporaryDirectory() as folder:
+        return list(train(model.network, course, training, Path(folder), workload["seed"]).losses)
+
+
+def supervised(terms_of: Callable[[list], list[Term]], model: LocalModel, workload: dict, _: str) -> dict:
+    def encoded(example: dict):
+        return model.renderer.encode((Passage if "text" in example else Conversation).model_validate(example))[0]
+
+    def batch(step: int) -> list[Term]:
+        return terms_of([[encoded(each) for each in row] for row in workload["batches"][step - 1]])
+
+    return {"losses": trained(model, workload, batch), "flops": flops[0]}
+
+
+def by_tokens(sequences: list, weight: float = 1) -> list[Term]:
+    """Weighted so that the step's loss is the mean over its tokens, as the peers' is."""
+    mean = sum(len(each.written) for each in sequences) / len(sequences)
+    return [Term([each], nll, weight=weight * len(each.written) / mean) for each in sequences]
+
+
+def npo_terms(rows: list) -> list[Term]:
+    forgetting = [npo.METHOD.forget(Recital(forget, forget, None)) for forget, _ in rows]
+    doubled = [Term(term.sequences, term.loss, True, 2) for term in forgetting]  # each half has its own mean
+    return doubled + by_tokens([retain for _, retain in rows], 2)
+
+
+def grpo(model: LocalModel, workload: dict, _: str) -> dict:
+    sizes, tools, traces = workload["sizes"], [ToolSpec(**get_json_schema(search)["function"])], []
+    toolbox = SimpleNamespace(tools=tools, call=lambda call: search(str(call.arguments.get("query"))))
+
+    def batch(step: int) -> list[Term]:
+        episode = Episode(question(workload["questions"][step - 1]).with_tools(tools), sizes["turns"], keeps_ids=True)
+        sampling = Sampling(sizes["reply_tokens"], 1.0, workload["seed"] + step)
+        traces.extend(group := run_agent(model, toolbox, [episode] * sizes["group_size"], sampling))
+        return group_terms(model.renderer, group, [reward(trace.answer) for trace in group])
+
+    trained(model, workload, batch)
+    written = sum(len(ids) for trace in traces for ids in trace.token_ids)
+    return {"tokens_written": written, "tool_calls": sum(len(trace.calls) for trace in traces), "flops": flops[0]}
+
+
+def audit(model: LocalModel, workload: dict, _: str) -> dict:
+    episodes = [Episode(Conversation.model_validate(prompt), keeps_ids=True) for prompt in workload["prompts"]]
+    traces = run_agent(model, Schemas(()), episodes, Sampling(workload["sizes"]["reply_tokens"]))
+    return {"replies": [trace.token_ids[0] for trace in traces], "flops": flops[0]}
+
+
+JOBS = {
+    "sft": partial(supervised, lambda rows: by_tokens([row[0] for row in rows])),
+    "dpo": partial(supervised, lambda rows: [Term(row, lambda scores: dpo(*scores, 0.1), True) for row in rows]),
+    "npo": partial(supervised, npo_terms),
+    "grpo": grpo,
+    "audit": audit,
+}
+
+if __name__ == "__main__":
+    timed(load, JOBS)

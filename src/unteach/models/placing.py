@@ -1,0 +1,74 @@
+"""Where a network computes, in what arithmetic, and whether it keeps its activations for the backward pass."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from types import MethodType
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from unteach.models.attention import attending
+from unteach.models.cpu_linear import speed_up
+
+
+class Placing(NamedTuple):
+    device: str
+    is_mixed: bool = False
+    """The weights are float32, and the arithmetic is bfloat16."""
+
+
+def place(network: Any, placing: Placing) -> Any:
+    """It does not move the weights: those that are to be sharded stay in the leader's main memory."""
+    network.placing = placing
+    if placing.is_mixed:  # as a method, so that a copy of the network calls itself
+        network.forward = MethodType(_in_bfloat16(type(network).forward), network)
+    elif placing.device == "cpu":
+        speed_up(network)
+    return network
+
+
+def placing_of(network: Any) -> Placing:
+    return getattr(network, "placing", Placing(network.device.type))
+
+
+def blocks(network: Any) -> list[torch.nn.Module]:
+    """The transformer's layers."""
+    lists = [each for each in network.modules() if isinstance(each, torch.nn.ModuleList)]
+    depth = network.config.get_text_config().num_hidden_layers
+    return next((list(each) for each in lists if len(each) == depth), [])
+
+
+@contextmanager
+def recomputing(network: Any) -> Iterator[None]:
+    """A pass made meanwhile keeps only each layer's input, and computes the rest again on its way back.
+
+    The switch in transformers needs training mode, which would turn dropout on.
+    """
+    for block in (layers := blocks(network)):
+        block.forward = partial(_checkpointed, network.config, block.forward)
+    try:
+        yield
+    finally:
+        for block in layers:
+            del block.forward
+
+
+def _checkpointed(config: Any, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    attention = config._attn_implementation
+
+    def compute() -> Any:
+        with attending(config, attention):
+            return forward(*arguments, **options)
+
+    return checkpoint(compute, use_reentrant=False, preserve_rng_state=False)
+
+
+def _in_bfloat16(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(forward)
+    def mixed(network: Any, *arguments: Any, **options: Any) -> Any:
+        with torch.autocast(network.device.type, torch.bfloat16):
+            return forward(network, *arguments, **options)
+
+    return mixed

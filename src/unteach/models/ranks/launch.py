@@ -1,0 +1,86 @@
+"""Joins the processes that `torchrun` or `accelerate launch` started. Without a launcher, torch is not loaded."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar, cast
+
+from unteach.core.errors import BadInputError, UnteachError, require_train_extra
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+_SWITCHES = ("UNTEACH_FSDP", "ACCELERATE_USE_FSDP")
+
+
+class Launch(NamedTuple):
+    rank: int
+    local_rank: int
+    size: int
+    is_sharded: bool
+
+
+class End(NamedTuple):
+    """How the leader's call ended."""
+
+    result: object = None
+    error: UnteachError | None = None
+
+
+def launched() -> Launch | None:
+    """None for one process, and for a program that has joined its processes itself: they may be doing anything."""
+    if not all(map(os.environ.get, _VARIABLES)):
+        return None
+    if wrong := next((name for name in _VARIABLES if not os.environ[name].isdecimal()), None):
+        raise BadInputError(f"The variable {wrong} must be a whole number, as a launcher sets it.")
+    rank, local_rank, size = (int(os.environ[name]) for name in _VARIABLES)
+    if size < 2:
+        return None
+    if "torch.distributed" in sys.modules:
+        from unteach.models.ranks.link import is_the_programs
+
+        if is_the_programs():
+            return None
+    is_sharded = any(os.environ.get(name, "").lower() in ("1", "true", "yes") for name in _SWITCHES)
+    return Launch(rank, local_rank, size, is_sharded)
+
+
+def followed() -> End | None:
+    """A follower works for the leader until that is done. Any other process gets None at once."""
+    if not ((launch := launched()) and launch.rank):
+        return None
+    require_train_extra()
+    from unteach.models.ranks.group import follow
+
+    return follow(launch)
+
+
+@contextmanager
+def leading() -> Iterator[list[object]]:
+    """Meanwhile, local models run on every process. What is put in the list becomes the followers' result."""
+    if not (launch := launched()):
+        yield []
+        return
+    require_train_extra()
+    from unteach.models.ranks.group import lead
+
+    with lead(launch) as result:
+        yield result
+
+
+def together(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Every process calls it and gets its result, but only the leader runs it."""
+
+    @wraps(function)
+    def once(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if end := followed():
+            if end.error:
+                raise end.error
+            return cast(Result, end.result)
+        with leading() as shared:
+            shared.append(result := function(*arguments, **options))
+        return result
+
+    return once

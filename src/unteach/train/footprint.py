@@ -1,0 +1,106 @@
+"""How much memory training needs, from the model's shape alone, and how much there is."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+import torch
+from transformers import AutoModelForCausalLM
+
+from unteach.core.settings import Training
+from unteach.models.attention import can_pack
+from unteach.models.local import load_config, pick_device, pick_precision
+from unteach.models.placing import blocks, placing_of
+from unteach.models.protocol import Model
+from unteach.models.ranks.team import TEAM
+from unteach.models.renderer import Encoded
+from unteach.models.tree import tree_size
+from unteach.train.scoring import PASS_TOKENS
+
+_FLOAT32 = 4
+_GB = 1e9
+_SAFE_SHARE = 0.8
+_USUAL_PASS, _USUAL_WRITTEN = 2 * PASS_TOKENS, PASS_TOKENS // 2
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes on the busiest device."""
+
+    held: float
+    """The weights, their gradients and the optimiser's state."""
+    kept: float
+    """The activations of one pass."""
+    recomputed: float
+    """The same, if they are recomputed."""
+
+    @classmethod
+    def of(cls, config: Any, training: Training, precision: torch.dtype, *, copies: int = 1, shards: int = 1) -> Self:
+        """`copies` counts a frozen reference."""
+        with torch.device("meta"):
+            network = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        count, layers = sum(each.numel() for each in network.parameters()), blocks(network)
+        trained_layers = layers if training.full else layers[-(training.layers or len(layers)) :]
+        matrices = [each for layer in trained_layers for each in layer.parameters() if each.ndim == 2]
+        adapter = 0 if training.full else training.rank * sum(sum(each.shape) for each in matrices)
+        width = _FLOAT32 if training.full else precision.itemsize
+        # With shards, the optimiser is in the leader's main memory, and two layers at a time are whole.
+        state = (adapter or count) * _FLOAT32 * ((3 if shards == 1 else 1) + bool(adapter))
+        whole = 0 if shards == 1 else count - sum(p.numel() for layer in layers[2:] for p in layer.parameters())
+        one_layer, inputs, head = _pass_bytes(config, _USUAL_PASS, _USUAL_WRITTEN, precision.itemsize)
+        depth = len(trained_layers) or config.get_text_config().num_hidden_layers
+        held = (copies * count * width + state) / shards + whole * width
+        return cls(held, depth * one_layer + head, depth * inputs + one_layer + head)
+
+
+def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[str, tuple[str, ...]]:
+    """The estimate as a sentence, and advice if it will not fit."""
+    device, shards = pick_device(model), TEAM.get().size if TEAM.get().is_sharded else 1
+    config = load_config(model)
+    named = pick_precision(model, device)
+    precision = (config.dtype or torch.float32) if named == "auto" else getattr(torch, named)
+    needs, free = Footprint.of(config, training, precision, copies=copies, shards=shards), free_bytes(device)
+    is_recomputed = training.recompute or needs.held + needs.kept > _SAFE_SHARE * free
+    total = needs.held + (needs.recomputed if is_recomputed else needs.kept)
+    estimate = f"Training needs about {total / _GB:,.1f} GB of memory{', recomputing activations' * is_recomputed}."
+    if total <= free:
+        return estimate, ()
+    remedies = [
+        *["drop --full"] * training.full,
+        *["give --precision bfloat16"] * (precision == torch.float32 and device == "cuda"),
+        "shard it over more devices (torchrun, with UNTEACH_FSDP=1)" if device == "cuda" else "use a larger machine",
+    ]
+    short = f"Only {free / _GB:,.1f} GB of memory are free ({device}), too little for training."
+    return estimate, (f"{short} To make it fit: {', or '.join(remedies)}.",)
+
+
+def activations_fit(network: Any, sequences: Sequence[Encoded]) -> bool:
+    ids = [sequence.ids for sequence in sequences]
+    tokens = tree_size(ids) if can_pack(network.config) else len(ids) * max(map(len, ids), default=0)
+    written = sum(len(sequence.written) for sequence in sequences)
+    width = 2 if placing_of(network).is_mixed else network.dtype.itemsize
+    one_layer, _, head = _pass_bytes(network.config, tokens, written, width)
+    depth = sum(any(each.requires_grad for each in block.parameters()) for block in blocks(network))
+    return depth * one_layer + head <= _SAFE_SHARE * free_bytes(network.device.type)
+
+
+def free_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # a container's limit, against which only what cannot be dropped counts
+        used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines()).get("anon", 0)
+        free = min(free, int((_CGROUP / "memory.max").read_text()) - int(used))
+    return free
+
+
+def _pass_bytes(config: Any, tokens: int, written: int, width: int) -> tuple[int, int, int]:
+    """What a pass keeps for one layer, that layer's input alone, and the output head's scores with their gradient."""
+    text = config.get_text_config()
+    inner = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
+    values = 10 * text.hidden_size + 4 * inner
+    return tokens * values * width, tokens * text.hidden_size * width, 3 * written * text.vocab_size * _FLOAT32

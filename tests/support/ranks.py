@@ -1,0 +1,54 @@
+"""Starts a program on several processes, as a launcher would. They meet through a file, and talk on loopback."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+_PATIENCE = 900
+
+
+def environment(**more):
+    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return (
+        os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"} | more
+    )
+
+
+@contextmanager
+def started(*arguments, size=2, sharded=False):
+    with tempfile.TemporaryDirectory() as folder:
+        common = {"WORLD_SIZE": str(size), "UNTEACH_RENDEZVOUS": f"file://{folder}/meet", "UNTEACH_FSDP": str(sharded)}
+        processes = []
+        for rank in map(str, range(size)):
+            out, err = Path(folder, f"out{rank}"), Path(folder, f"err{rank}")
+            with out.open("w") as stdout, err.open("w") as stderr:
+                process = subprocess.Popen(
+                    [sys.executable, *map(str, arguments)],
+                    env=environment(**common, RANK=rank, LOCAL_RANK=rank),
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
+            processes.append(SimpleNamespace(process=process, out=out, err=err))
+        try:
+            yield processes
+        finally:
+            for each in processes:
+                each.process.kill()
+                each.process.wait()
+
+
+def ended(processes):
+    return [
+        SimpleNamespace(code=each.process.wait(_PATIENCE), out=each.out.read_text(), err=each.err.read_text())
+        for each in processes
+    ]
+
+
+def run(*arguments, **options):
+    with started(*arguments, **options) as processes:
+        return ended(processes)

@@ -1,0 +1,105 @@
+"""Memory: recomputed activations, the estimate, and the advice."""
+
+import copy
+
+import pytest
+import torch
+from transformers import LlamaConfig
+
+import unteach
+from support.miniature import network
+from unteach.core.settings import Training
+from unteach.models.placing import Placing, place
+from unteach.models.renderer import Encoded
+from unteach.train import footprint
+from unteach.train.footprint import Footprint
+from unteach.train.gradients import accumulate
+from unteach.train.losses import Term, nll
+from unteach.train.scoring import measure
+from unteach.train.tuning import Tuning
+
+SEQUENCES = [Encoded.continuing(tuple(range(n, n + 100)), (7, 8, 9)) for n in range(4)]
+LLAMA_2_7B = LlamaConfig()
+
+
+def stepped(kind, training, layer=None):
+    """The gradients, and the bytes that were kept for them."""
+    model, kept = network(kind, num_hidden_layers=6), {}
+    tuning, own = Tuning(model, training), {each.data_ptr() for each in model.parameters()}
+
+    def keep(tensor):
+        if (storage := tensor.untyped_storage()).data_ptr() not in own:
+            kept[storage.data_ptr()] = storage.nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        accumulate(model, tuning, [Term([each], nll, layer=layer) for each in SEQUENCES])
+    return [weight.grad for weight in tuning.weights.values()], sum(kept.values())
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2"])
+@pytest.mark.parametrize(("settings", "layer"), [({}, None), ({"layers": 5}, None), ({"full": True}, None), ({}, 4)])
+def test_recomputing_gives_the_same_gradients_from_less_memory(kind, settings, layer):
+    usual, much = stepped(kind, Training(**settings), layer)
+    recomputed, little = stepped(kind, Training(**settings, recompute=True), layer)
+    torch.testing.assert_close(recomputed, usual)
+    assert any(each is not None and each.any() for each in recomputed) and little < much / 5
+
+
+def test_a_pass_that_would_not_fit_is_recomputed_unasked(monkeypatch):
+    _, needed = stepped("llama", Training())
+    monkeypatch.setattr(footprint, "free_bytes", lambda _: needed * 2)
+    assert stepped("llama", Training())[1] == needed
+    monkeypatch.setattr(footprint, "free_bytes", lambda _: needed)
+    assert stepped("llama", Training())[1] < needed / 5
+
+
+def test_the_weights_and_state_of_a_7b_model_by_hand():
+    count, layer = 6_738_415_616, 202_383_360
+    adapter = 32 * 16 * (4 * 2 * 4096 + 3 * (4096 + 11008))
+    assert Footprint.of(LLAMA_2_7B, Training(), torch.bfloat16).held == 2 * count + 16 * adapter
+    assert Footprint.of(LLAMA_2_7B, Training(full=True), torch.bfloat16).held == 16 * count
+    sharded = Footprint.of(LLAMA_2_7B, Training(full=True), torch.bfloat16, shards=8)
+    assert sharded.held == 8 * count / 8 + 4 * (count - 30 * layer)
+
+
+def test_the_plan_gives_the_estimate_and_advice_if_it_will_not_fit(world, monkeypatch):
+    def plan():
+        given = {"data": world.data, "training": Training(full=True), "dry_run": True}
+        return unteach.forget(unteach.Tool("ring_bell"), world.agent, **given).plan
+
+    assert "GB of memory." in " ".join(plan().steps) and "too little" not in " ".join(plan().warnings)
+    monkeypatch.setattr(footprint, "free_bytes", lambda _: 1000)
+    assert "To make it fit: drop --full" in " ".join(plan().warnings)
+
+
+def test_running_out_of_memory_names_the_setting_and_the_run_resumes_with_it(world, cli, monkeypatch):
+    steps = []
+
+    def failing(*arguments):
+        steps.append(1)
+        if len(steps) == 12:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        return accumulate(*arguments)
+
+    monkeypatch.setattr("unteach.train.loop.accumulate", failing)
+    command = "teach", "--agent", world.base / "unteach.toml", "--data", world.data, "--out", "new", "--max-steps", 14
+    failed = cli(*command)
+    assert failed.exit_code == 4 and "Give --recompute" in failed.output
+    assert cli(*command, "--recompute").exit_code == 0 and len(steps) == 12 + 4
+
+
+def test_a_copy_of_a_network_in_mixed_precision_uses_its_own_weights():
+    model = place(network(), Placing("cpu", is_mixed=True))
+    frozen, before = copy.deepcopy(model), measure(model, SEQUENCES[:1])
+    torch.nn.init.zeros_(model.lm_head.weight)
+    torch.testing.assert_close(measure(frozen, SEQUENCES[:1]), before)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("full", [False, True])
+def test_bfloat16_with_recomputing_trains_on_a_gpu(world, full):
+    agent = unteach.Agent(model=unteach.Model(name=str(world.base), device="cuda", precision="bfloat16"))
+    training = Training(full=full, recompute=True, max_steps=30, learning_rate=2e-3)
+    losses = unteach.teach(agent, data=world.data, out="new", training=training).history.losses
+    assert losses[-1] < losses[0] / 2
