@@ -1,6 +1,6 @@
-"""Linear layers on AMD processors, where torch's default library (MKL) runs at about 0.6 of oneDNN's speed.
+"""Linear layers on AMD processors with AVX-512, which oneDNN uses there and torch's default library (MKL) does not.
 
-The arithmetic is float32 in both, so results differ only by rounding.
+Without it, MKL is the faster. The arithmetic is float32 in both, so results differ only by rounding.
 """
 
 from functools import cache
@@ -22,8 +22,9 @@ def speed_up(network: torch.nn.Module) -> None:
 
 @cache
 def _pays() -> bool:
-    is_amd = str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
-    return is_amd and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    processor = torch.cpu.get_capabilities()
+    suits = str(processor.get("cpu_name")).startswith("AMD") and bool(processor.get("avx512_f"))
+    return suits and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def _times_transposed(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

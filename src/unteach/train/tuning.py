@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
+from unteach.models.adapters import fuse_adapters
 from unteach.models.renderer import Encoded
 from unteach.train.losses import Term
 from unteach.train.scoring import measure
@@ -101,4 +102,6 @@ def _add_adapter(network: Any, training: Training) -> Any:
     config = LoraConfig(
         r=training.rank, lora_alpha=2 * training.rank, target_modules=[*targets], fan_in_fan_out=transposed
     )
-    return get_peft_model(network, config)
+    adapter = get_peft_model(network, config)
+    fuse_adapters(network)
+    return adapter

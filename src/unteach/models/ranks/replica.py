@@ -19,11 +19,11 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
+from unteach.models.adapters import ADAPTER, fuse_adapters
 from unteach.models.placing import Placing, blocks, place, placing_of
 from unteach.models.ranks.team import Seat
 
 _SAMPLED = 16
-_ADAPTER = "default"
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Blueprint:
 
     @classmethod
     def of(cls, network: Any, is_sharded: bool) -> Self:
-        adapter = getattr(network, "peft_config", {}).get(_ADAPTER)
+        adapter = getattr(network, "peft_config", {}).get(ADAPTER)
         # By name, since an adapter stops asking for gradients while it is switched off.
         tensors = {
             name: (tensor.dtype, ".lora_" in name if adapter else tensor.requires_grad)
@@ -52,6 +52,7 @@ class Blueprint:
             network: Any = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
             if self.adapter:
                 inject_adapter_in_model(self.adapter, network)
+                fuse_adapters(network)
         for name, tensor in _tensors(network).items():
             dtype, trains = self.tensors[name]
             tensor.data = tensor.data.to(dtype)
@@ -81,7 +82,7 @@ class Replica:
         for name in stale:
             _receive(held[name], None if source is None else given[name])
         for layer in _adapters(network) if network is not source else ():
-            layer.set_scale(_ADAPTER, 0 if adapters_off else 1)
+            layer.set_scale(ADAPTER, 0 if adapters_off else 1)
         trained = [name for name, (_, trains) in self._blueprint.tensors.items() if trains]
         return _SharedSeat(network, self._blueprint.is_sharded, source, trained)
 
