@@ -30,7 +30,8 @@ _ABOUT = {
 class _Unloaded(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         listed = {name: TyperCommand(name, help=about) for name, about in _ABOUT.items()}
-        super().__init__(**settings | {"commands": listed})
+        settings["commands"] = listed
+        super().__init__(**settings)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in _ABOUT:

@@ -23,4 +23,4 @@ class _Fused(Linear):
             return super().forward(x, *arguments, **options)
         rows = x.flatten(0, -2)  # autograd would copy the result if it were changed through a view
         output: Tensor = self.base_layer(rows).addmm_(down(rows) * self.scaling[ADAPTER], up.T)
-        return output.unflatten(0, x.shape[:-1])
+        return output.view(*x.shape[:-1], output.shape[-1])

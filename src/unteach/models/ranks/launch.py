@@ -9,7 +9,8 @@ from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from unteach.core.errors import BadInputError, UnteachError, require_train_extra
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 _SWITCHES = ("UNTEACH_FSDP", "ACCELERATE_USE_FSDP")

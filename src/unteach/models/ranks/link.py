@@ -1,5 +1,6 @@
 """The connection between the processes, and what happens when one of them is lost."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,6 +40,7 @@ def join(rank: int, local_rank: int, size: int) -> None:
         backend = "cpu:gloo,cuda:nccl" if has_cuda else "gloo"
         dist.init_process_group(backend, address or "env://", _WORK_TIMEOUT, size, rank)
         _order_groups.append(dist.new_group(backend="gloo", timeout=_IDLE_TIMEOUT))
+    atexit.register(hang_up)  # gloo's threads may abort a process that exits while connected
 
 
 def passed_on(orders: list[Any] | None = None) -> Any:
