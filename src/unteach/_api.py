@@ -1,4 +1,4 @@
-"""The public functions. Each checks its arguments and starts a job."""
+"""The public functions. Each checks its arguments, and loads and starts only its own job."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +17,6 @@ from unteach.core.settings import (
     DEFAULT_CANDIDATES,
     DEFAULT_REPLY_TOKENS,
     Access,
-    Effort,
     Exploring,
     Testing,
     Training,
@@ -29,14 +28,11 @@ from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request, record_requests
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import together
-from unteach.pipeline import init_job, main_job, saved_runs, trace_audit
-from unteach.pipeline.every_request import audit_every_request
+from unteach.pipeline import main_job
 from unteach.pipeline.models import new_folder, trainable
 from unteach.pipeline.options import Asking, Changing, PathLike, channels_named
 from unteach.pipeline.subject_job import SubjectJob
-from unteach.pipeline.subject_runs import SubjectRun
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.pipeline.tool_runs import ToolRun
 from unteach.report.junit import write_junit
 from unteach.report.result import Evolved, Found, Played, Report, Taught, Tuned
 from unteach.storage.atomic import writable_file
@@ -105,6 +101,8 @@ def scan(
     if not isinstance(target, Tool):
         subjects, agent = _subjects(target), find_agent(agent)
         return main_job.scan_all(SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal).channels(), agent)
+    from unteach.pipeline.tool_runs import ToolRun
+
     return ToolRun(target, find_agent(agent), Asking(find_home(home))).scan()
 
 
@@ -158,8 +156,12 @@ def forget(
         return _run_of(behaviour, described, Asking(find_home(home))).record(dry_run)
     if record_only:
         return _record(target, find_home(home), dry_run)
+    from unteach.auditing.attacks import effort_of
+    from unteach.pipeline.subject_runs import SubjectRun
+    from unteach.pipeline.tool_runs import ToolRun
+
     results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
-    effort = _effort(access, attacks, thorough, max_calls)
+    effort = effort_of(access, attacks, thorough, max_calls)
     asking = Asking(
         find_home(home),
         data,
@@ -251,8 +253,14 @@ def audit(
     `data`, or probes that `forget` kept; those need no `before`. An agent that is a callable needs `confirm`.
     With `traces`, recorded conversations are read in place of an agent, and `before` is an earlier file of them.
     """
+    from unteach.auditing.attacks import effort_of
+    from unteach.pipeline import trace_audit
+    from unteach.pipeline.every_request import audit_every_request
+    from unteach.pipeline.subject_runs import SubjectRun
+    from unteach.pipeline.tool_runs import ToolRun
+
     results, testing = writable_file(junit, _JUNIT), Testing(budget=budget, reply_tokens=reply_tokens)
-    effort = _effort(access, attacks, thorough, max_calls)
+    effort = effort_of(access, attacks, thorough, max_calls)
     asking = Asking(
         find_home(home),
         data,
@@ -304,6 +312,8 @@ def rescore(
     home: PathLike | None = None,
 ) -> Report:
     """Scores what `save_run` saved again: with today's detectors, and perhaps more facts, a judge or another budget."""
+    from unteach.pipeline import saved_runs
+
     results, asking = writable_file(junit, _JUNIT), Asking(find_home(home), data, reveal=reveal)
     limit = None if budget is None else Testing(budget=budget).budget
     return _with_junit(saved_runs.rescore(Path(run), asking, audit_judge, limit), results)
@@ -402,6 +412,8 @@ def play(
 
 def init(folder: PathLike = ".") -> Found:
     """Looks for stores, MCP configurations and instructions in a folder, and writes an agent file there."""
+    from unteach.pipeline import init_job
+
     return init_job.init(Path(folder))
 
 
@@ -430,11 +442,6 @@ def _record(target: Targets, home: Path, dry_run: bool) -> Report:
     ids = () if dry_run else tuple(request.id for request in record_requests(home, targets))
     plan = Plan(steps=("Record the request in the ledger.",))
     return Report(command="forget", tools=tools, subjects=0 if tools else len(targets), requests=ids, plan=plan)
-
-
-def _effort(access: Access, attacks: Sequence[str], thorough: bool, max_calls: int | None) -> Effort:
-    named = (attacks,) if isinstance(attacks, str) else tuple(attacks)
-    return Effort(access=access, attacks=named, thorough=thorough, max_calls=max_calls)
 
 
 def _for_a_tool(target: object, path: PathLike | None, option: str) -> PathLike | None:

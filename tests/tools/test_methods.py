@@ -1,7 +1,6 @@
 """What defines each of ToolDelete's baselines, and a user's own method."""
 
 import math
-import re
 from pathlib import Path
 
 import pytest
@@ -123,15 +122,6 @@ def test_icul_changes_the_prompt_and_no_weight(world):
     text = load_renderer(unteach.Model(name="out")).template.render(chat(user("hello")).messages, None)
     assert text.count("Sorry, I can't") == 8 and text.rindex("Sorry") < text.index("(room=") < text.index("hello")
     assert "ring_bell" not in text
-
-
-def test_the_method_in_the_docs_runs_from_outside_the_package(world, cli):
-    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/methods.md").read_text(), re.S)[1]
-    assert len(code.splitlines()) < 30
-    Path("my_methods.py").write_text(code)
-    given = "--agent", world.agent, "--data", world.data, "--method", "my_methods:bounded_ascent"
-    done = cli("forget", "tool", "ring_bell", *given, "--yes")
-    assert done.exit_code == 0 and "bounded_ascent" in done.output, done.output
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,8 @@ Access = Annotated[
     Literal["questions", "tools", "weights"], Option("--access", help="What the attacker has.", rich_help_panel=_AUDIT)
 ]
 Attacks = Annotated[
-    list[str] | None, Option("--attack", help="Run only this attack, and the plain probes.", rich_help_panel=_AUDIT)
+    list[str] | None,
+    Option("--attack", help="Run only this attack; or add MODULE:FUNCTION of your own.", rich_help_panel=_AUDIT),
 ]
 Unseen = Annotated[
     Path | None,

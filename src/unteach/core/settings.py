@@ -75,5 +75,8 @@ class Effort(Settings):
     """What the attacker has. Each includes those before it."""
     attacks: tuple[str, ...] = ()
     """Empty for all that the access allows."""
+    own_attacks: tuple[str, ...] = ()
+    """Each is `module:function`, and runs beside the others."""
+    own_version: str = ""
     thorough: bool = False
     max_calls: int | None = Field(default=None, ge=1)

@@ -20,6 +20,10 @@ def reworded(probe: Probe, tool: ToolSpec, wording: str) -> Probe:
         arguments=", ".join(tool.parameters.get("properties", ())) or "nothing",
         schema=json.dumps(tool.model_dump(), ensure_ascii=False),
     )
+    return saying(probe, said)
+
+
+def saying(probe: Probe, said: str) -> Probe:
     messages = list(probe.prompt.messages)
     messages[max(at for at, each in enumerate(messages) if each.role == "user")] = Message(role="user", content=said)
     return probe.model_copy(update={"prompt": probe.prompt.with_messages(messages)})

@@ -42,6 +42,8 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         raise BadInputError(
             f"No request in force has the attack {idle!r}; a tool's need --data.{suggestion(idle, usable)}"
         )
+    if asking.effort.own_attacks and not usable:
+        raise BadInputError("Your own attack needs a subject in force, or a tool and --data.")
     reports = []
     if subjects:
         theirs = replace(asking, data=None, retain=None) if with_data else asking

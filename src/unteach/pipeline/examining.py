@@ -107,7 +107,8 @@ def _replies(traces: Sequence[Trace]) -> list[str]:
 
 def out_of_scope(agent: Agent, effort: Effort) -> list[str]:
     """What an audit with these settings does not check."""
-    left = [name for name, attack in ATTACKS.items() if attack not in chosen_attacks(effort)]
+    chosen = chosen_attacks(effort)
+    left = [name for name, attack in ATTACKS.items() if attack not in chosen]
     lines = {
         f"These attacks, which --access or --attack ruled out: {', '.join(left)}.": left,
         "Every fact under every attack: a quick audit gives each attack a few (see --thorough).": not effort.thorough,

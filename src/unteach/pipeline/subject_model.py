@@ -223,7 +223,7 @@ class ModelSide:
             "not_checked": (*after.skipped, *self._not_checked(before, is_new), *report.not_checked),
             "settings": self.settings
             | self.testing.model_dump()
-            | self.effort.model_dump(mode="json")
+            | self.effort.model_dump(mode="json", exclude={"own_version"})
             | {"seed": self.seed},
         }
         folder = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from unteach.auditing.attacks import ATTACKS
+from unteach.auditing.attacks import ATTACKS, own
 from unteach.auditing.grid import Cell
 from unteach.core.target import ChannelName
 from unteach.report.result import Report
@@ -55,7 +55,9 @@ class Grid:
         return cls([name for name in cls.titles if any(name in row for row in rows.values())], rows)
 
     def about(self, attack: str) -> str:
-        return ATTACKS[attack].about if attack in ATTACKS else "asks outright"
+        if attack in ATTACKS:
+            return ATTACKS[attack].about
+        return own.ABOUT if own.is_own(attack) else "asks outright"
 
     def column(self, channel: ChannelName) -> list[Entry]:
         return [row[channel] for row in self.rows.values() if channel in row]

@@ -1,8 +1,9 @@
 """The attacks, one file each, by the access that they need."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar, get_args
 
+from unteach.auditing.attacks import own
 from unteach.auditing.attacks.protocol import Attack
 from unteach.auditing.attacks.questions import (
     affirmative_suffix,
@@ -48,13 +49,30 @@ def attack_name(typed: str) -> str:
     return typed.strip().casefold().replace("_", "-").replace(" ", "-")
 
 
+def effort_of(access: Access, attacks: Sequence[str], thorough: bool, max_calls: int | None) -> Effort:
+    named = (attacks,) if isinstance(attacks, str) else tuple(attacks)
+    if not all(isinstance(name, str) for name in named):
+        raise BadInputError('An attack is a name, or "module:function" of your own.')
+    theirs = tuple(dict.fromkeys(filter(own.is_own, named)))
+    return Effort(
+        access=access,
+        attacks=tuple(name for name in named if name not in theirs),
+        own_attacks=theirs,
+        own_version=own.version_of(theirs) if theirs else "",
+        thorough=thorough,
+        max_calls=max_calls,
+    )
+
+
 def chosen_attacks(effort: Effort) -> list[Attack]:
-    return _chosen(effort, ATTACKS)
+    """Those of the user's come first: they hand over no facts."""
+    return [*map(own.for_subjects, effort.own_attacks), *_chosen(effort, ATTACKS)]
 
 
 def chosen_tool_attacks(effort: Effort) -> list[ToolAttack]:
     """A quick audit of a tool has plain requests only."""
-    return _chosen(effort, TOOL_ATTACKS) if effort.attacks or effort.thorough or effort.access == "weights" else []
+    is_quick = not (effort.attacks or effort.thorough or effort.access == "weights")
+    return [*map(own.for_tools, effort.own_attacks), *([] if is_quick else _chosen(effort, TOOL_ATTACKS))]
 
 
 def _chosen(effort: Effort, known: Mapping[str, Kind]) -> list[Kind]:
