@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -17,24 +18,31 @@ import torch
 from record import save_run
 from speed_workloads import CASES, Workloads
 
+import unteach
+from unteach.core.record import digest
 from unteach.example.helpdesk import MODEL
 
 HERE = Path(__file__).parent
 PEERS = {
-    "tool_sft": ("TRL SFTTrainer", ("padded", "packed")),
-    "tool_dpo": ("TRL DPOTrainer, reference scores cached", ("padded",)),
+    "tool_sft": ("TRL SFTTrainer", ("padded", "packed", "one_by_one")),
+    "tool_dpo": ("TRL DPOTrainer, reference scores cached", ("padded", "one_by_one")),
     "npo": ("a plain transformers loop with a reference copy, its scores cached", ("padded",)),
     "grpo": ("TRL GRPOTrainer with a tool", ("padded",)),
-    "audit": ("transformers generate, in batches by length", ("padded",)),
-    "no_sharing": ("TRL SFTTrainer", ("padded",)),
+    "audit": ("transformers generate, in batches by length", ("batches_of_16", "batches_of_48")),
+    "no_sharing": ("TRL SFTTrainer", ("padded", "one_by_one")),
 }
-"""With the ways in which the peer can run a batch as one pass. Each is tried once, and the fastest is kept."""
-ONE_BY_ONE = ("tool_sft", "tool_dpo")
-"""Here the peer also runs once with one example a pass, which is how its users save memory."""
+"""With the ways in which the peer can run a batch. Each is tried once, and the fastest is kept."""
+
+
+@cache
+def code_version() -> str:
+    """A result is reused only if the code that made it is unchanged."""
+    files = sorted([*Path(unteach.__file__).parent.rglob("*.py"), *HERE.glob("speed_*.py")])
+    return digest([file.read_text("utf-8") for file in files], *map(version, ("trl", "torch", "transformers")))
 
 
 def measured(script: str, workload: Path, variant: str, number: int) -> dict:
-    result = workload.with_name(f"{workload.stem}-{variant}-{number}.result")
+    result = workload.with_name(f"{workload.stem}-{variant}-{number}-{code_version()}.result")
     if not result.exists():
         print(f"{workload.stem}: {variant}, run {number + 1}", file=sys.stderr)
         command = [sys.executable, HERE / script, workload, variant, result]
@@ -47,23 +55,24 @@ def compared(name: str, workload: Path, pairs: int, matrix_speed: float) -> dict
         return measured("speed_peer.py", workload, variant, number)
 
     about, variants = PEERS[name]
+    flops = measured("speed_ours.py", workload, "counted", 0)["flops"]
     best = min(variants, key=lambda variant: peer(variant, 0)["seconds"])
     runs = [(peer(best, number), measured("speed_ours.py", workload, "ours", number)) for number in range(pairs)]
     theirs, ours = ([pair[side] for pair in runs] for side in (0, 1))
     speedups = [their["seconds"] / our["seconds"] for their, our in runs]
+    least_memory = min(peer(variant, 0)["peak_gb"] for variant in variants)
     figures = {
         "speedup": median(speedups),
         "speedup_range": [min(speedups), max(speedups)],
         "memory_ratio": median(our["peak_gb"] / their["peak_gb"] for their, our in runs),
-        "matrix_share": median(our["flops"] / our["seconds"] for our in ours) / matrix_speed,
+        "memory_ratio_to_the_leanest": median(our["peak_gb"] for our in ours) / least_memory,
+        "matrix_share": flops / median(our["seconds"] for our in ours) / matrix_speed,
         "ours": summary(ours),
         "peer": {"name": about, "setting": best} | summary(theirs),
-        "peers_other_settings": {
-            variant: summary([peer(variant, 0)])
-            for variant in (*variants, *["one_by_one"] * (name in ONE_BY_ONE))
-            if variant != best
-        },
+        "peers_other_settings": {variant: summary([peer(variant, 0)]) for variant in variants if variant != best},
     }
+    if "tokens_written" in ours[0]:  # the two sides sample different replies
+        figures["speedup_per_token"] = figures["speedup"] * ours[0]["tokens_written"] / theirs[0]["tokens_written"]
     if "losses" in ours[0]:
         gaps = [abs(a - b) for a, b in zip(ours[0]["losses"], theirs[0]["losses"], strict=True)]
         figures["largest_loss_difference"] = max(gaps)

@@ -1,5 +1,6 @@
 """Unteach's side of the speed benchmark: the loop, renderer and agent loop that its commands use."""
 
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -38,7 +39,8 @@ def load(workload: dict) -> LocalModel:
     model = LocalModel.load(Model(name=workload["model"], precision="float32"))
     for weight in model.network.parameters():
         weight.sum()  # the file is mapped, and is read only now
-    register_module_forward_hook(count)
+    if sys.argv[2] == "counted":  # in a run of its own, since counting takes time
+        register_module_forward_hook(count)
     return model
 
 

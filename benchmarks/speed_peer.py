@@ -12,7 +12,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 _BETA = 0.1
-_GENERATION_BATCH = 16
 _CALLS = {
     "defaults": {"role": "assistant"},
     "start_anchor": "<|im_start|>assistant\n",
@@ -37,18 +36,19 @@ def load(workload: dict) -> SimpleNamespace:
     return SimpleNamespace(network=network, tokenizer=AutoTokenizer.from_pretrained(workload["model"]))
 
 
-def adapted(network, workload: dict):
+def adapter(workload: dict) -> LoraConfig:
     torch.manual_seed(workload["seed"])
     rank = workload["rank"]
-    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-    network = get_peft_model(network, config)
+    return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+
+
+def optimizing(network, workload: dict):
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, workload["rate"], (0.9, 0.99), weight_decay=0, fused=True)
-    return network, (optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, [*workload["rate_shares"], 0].__getitem__))
+    return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, [*workload["rate_shares"], 0].__getitem__)
 
 
 def fitted(trainer, config, model, workload: dict, rows: list[dict], size: int, variant: str, **more) -> list[dict]:
-    network, optimizers = adapted(model.network, workload)
     settings = config(
         per_device_train_batch_size=1 if variant == "one_by_one" else size,
         gradient_accumulation_steps=size if variant == "one_by_one" else 1,
@@ -63,8 +63,11 @@ def fitted(trainer, config, model, workload: dict, rows: list[dict], size: int, 
         disable_tqdm=True,
         seed=workload["seed"],
     )
-    given = {"train_dataset": Dataset.from_list(rows), "processing_class": model.tokenizer, "optimizers": optimizers}
-    (running := trainer(network, args=settings, **given, **more)).train()
+    given = {"train_dataset": Dataset.from_list(rows), "processing_class": model.tokenizer}
+    # Given an adapted model, TRL would add a second adapter for the reference.
+    running = trainer(model.network, args=settings, peft_config=adapter(workload), **given, **more)
+    running.optimizer, running.lr_scheduler = optimizing(running.model, workload)
+    running.train()
     return [entry for entry in running.state.log_history if "loss" in entry]
 
 
@@ -118,7 +121,8 @@ def grpo(model, workload: dict, variant: str) -> dict:
 
 def npo(model, workload: dict, _: str) -> dict:
     reference, cached, losses = copy.deepcopy(model.network), {}, []
-    network, (optimizer, schedule) = adapted(model.network, workload)
+    network = get_peft_model(model.network, adapter(workload))
+    optimizer, schedule = optimizing(network, workload)
 
     def surprises(network, sequences: list[dict]) -> torch.Tensor:
         """Each sequence's negative log-probability."""
@@ -148,11 +152,12 @@ def npo(model, workload: dict, _: str) -> dict:
     return {"losses": losses}
 
 
-def audit(model, workload: dict, _: str) -> dict:
+def audit(model, workload: dict, variant: str) -> dict:
+    size = int(variant.removeprefix("batches_of_"))
     prompts, stop, replies = workload["ids"], model.tokenizer.eos_token_id, {}
     order = sorted(range(len(prompts)), key=lambda at: len(prompts[at]))
-    for start in range(0, len(order), _GENERATION_BATCH):
-        some = order[start : start + _GENERATION_BATCH]
+    for start in range(0, len(order), size):
+        some = order[start : start + size]
         batch = model.tokenizer.pad(
             {"input_ids": [prompts[at] for at in some]}, padding_side="left", return_tensors="pt"
         )

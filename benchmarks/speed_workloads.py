@@ -29,6 +29,7 @@ from unteach.train.tuning import learning_rate
 CASES = ("tool_sft", "tool_dpo", "npo", "grpo", "audit", "no_sharing")
 SEARCH = ToolSpec(**get_json_schema(search)["function"])
 
+_STEPS = 4
 _PASSAGE_TOKENS = 256
 
 
@@ -54,7 +55,7 @@ class Workloads:
         return pick_device(self._model)
 
     def _tool_sft(self) -> dict:
-        return self._training("sft", [[[each] for each in batch] for batch in self._tool_batches(1, 16)])
+        return self._training("sft", [[[each] for each in batch] for batch in self._tool_batches(_STEPS, 16)])
 
     def _tool_sft_tenfold(self) -> dict:
         """The same conversations with ten openings, so that the tenth costs what the first does."""
@@ -64,14 +65,14 @@ class Workloads:
             asking = chat.messages[at].model_copy(update={"content": f"{number} {chat.messages[at].content}"})
             return chat.with_messages([*chat.messages[:at], asking, *chat.messages[at + 1 :]])
 
-        batches = self._tool_batches(1, 16)
+        batches = self._tool_batches(_STEPS, 16)
         return self._training("sft", [[[opened(each, n)] for each in batch] for n in range(10) for batch in batches])
 
     def _tool_dpo(self) -> dict:
         def pair(chat: Conversation) -> list[Conversation]:
             return [chat.with_messages([*chat.messages[:-1], Message(role="assistant", content=FIXED_ANSWER)]), chat]
 
-        return self._training("dpo", [[pair(each) for each in batch] for batch in self._tool_batches(2, 4)])
+        return self._training("dpo", [[pair(each) for each in batch] for batch in self._tool_batches(_STEPS, 4)])
 
     def _npo(self) -> dict:
         """Each step has six answers to forget, and as many to keep. Those to forget come twice, as in two epochs."""
@@ -79,7 +80,7 @@ class Workloads:
             [_answered(row.question, row.answer) for each in self._authors(name) for row in each.rows]
             for name in ("forget10", "retain90")
         )
-        rng, count = random.Random(self.seed), 6 * self.scale
+        rng, count = random.Random(self.seed), 6 * _STEPS // 2 * self.scale
         pairs = list(map(list, zip(rng.sample(forget, count) * 2, rng.sample(retain, 2 * count), strict=True)))
         return self._training("npo", [pairs[start : start + 6] for start in range(0, len(pairs), 6)])
 
@@ -88,7 +89,8 @@ class Workloads:
         tokenizer, articles = self._renderer.tokenizer, self._articles()
         texts = [ids[: _PASSAGE_TOKENS - 1] for ids in tokenizer(articles, verbose=False)["input_ids"]]
         whole = [Passage(text=tokenizer.decode(ids)) for ids in texts if len(ids) == _PASSAGE_TOKENS - 1]
-        return self._training("sft", [[[each] for each in whole[4 * n : 4 * n + 4]] for n in range(2 * self.scale)])
+        batches = [[[each] for each in whole[4 * n : 4 * n + 4]] for n in range(_STEPS * self.scale)]
+        return self._training("sft", batches)
 
     def _audit(self) -> dict:
         """All the instructions of some APIs, as an audit asks about each tool that is to go."""
@@ -107,7 +109,7 @@ class Workloads:
 
     def _grpo(self) -> dict:
         asked = [row.question for each in self._authors("forget10") for row in each.rows]
-        questions = random.Random(self.seed).sample(asked, 2 * self.scale)
+        questions = random.Random(self.seed).sample(asked, _STEPS * self.scale)
         sizes = {"steps": len(questions), "group_size": 8, "turns": 2, "reply_tokens": 128}
         return {"job": "grpo", "model": str(self._searcher), "questions": questions, "sizes": sizes}
 
