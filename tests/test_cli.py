@@ -42,6 +42,25 @@ def test_help_scan_and_served_audits_need_no_torch():
     assert "Verdict: inconclusive" in audit.stdout
 
 
+@pytest.mark.parametrize(
+    ("command", "unused"),
+    [
+        ("--help", "pydantic numpy unteach._api"),
+        ("scan subject Ilse --memory notes.md", "unteach.pipeline.examining unteach.cli.bench_command"),
+        ("scan tool ring_bell --tools tools.json", "unteach.pipeline.subject_runs"),
+        ("guard mcp -- no-such-server", "unteach._api unteach.auditing"),
+    ],
+)
+def test_a_command_loads_only_what_it_uses(command, unused):
+    Path("notes.md").write_text("- Ilse called.\n")
+    Path("tools.json").write_text(json.dumps([spec("ring_bell").as_openai()]))
+    unteach.forget(unteach.Tool("ring_bell"), record_only=True)
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import unteach.cli.app as a; a.main()"
+    done = subprocess.run([sys.executable, "-c", listing, *command.split()], capture_output=True, text=True, input="")
+    loaded, heavy = set(done.stdout.splitlines()[-1].split()), "torch scipy matplotlib gymnasium jinja2 openai"
+    assert "unteach.cli.app" in loaded and loaded & {*heavy.split(), *unused.split()} == set()
+
+
 @pytest.mark.parametrize("command", ["demo", "teach --model m --data d --out o", "forget tool t --model m --data d"])
 def test_a_missing_extra_names_the_command_that_adds_it(command):
     done = without_the_extra(*command.split())

@@ -1,15 +1,19 @@
 """Memory: recomputed activations, the estimate, and the advice."""
 
 import copy
+import re
+from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from transformers import LlamaConfig
 
 import unteach
 from support.miniature import network
 from unteach.core.settings import Training
 from unteach.models.placing import Placing, place
+from unteach.models.ranks.team import TEAM
 from unteach.models.renderer import Encoded
 from unteach.train import footprint
 from unteach.train.footprint import Footprint
@@ -73,6 +77,21 @@ def test_the_plan_gives_the_estimate_and_advice_if_it_will_not_fit(world, monkey
     assert "To make it fit: drop --full" in " ".join(plan().warnings)
 
 
+def test_processes_on_one_cpu_need_more_memory_together_and_shards_more_still(tmp_path):
+    def gigabytes(**team):
+        token = TEAM.set(SimpleNamespace(**{"size": 1, "local_size": 1, "is_sharded": False} | team))
+        estimate, _ = footprint.memory_notes(model, Training(full=True, recompute=True))
+        TEAM.reset(token)
+        return float(re.search(r"[\d.]+", estimate)[0])
+
+    LLAMA_2_7B.save_pretrained(tmp_path)
+    save_file({"unread": torch.zeros(1)}, tmp_path / "model.safetensors")
+    model = unteach.Model(name=str(tmp_path), device="cpu")
+    alone = gigabytes()
+    assert gigabytes(size=8, local_size=2) == pytest.approx(2 * alone, abs=0.2)
+    assert gigabytes(size=4, local_size=4, is_sharded=True) > 1.5 * alone > 150
+
+
 def test_running_out_of_memory_names_the_setting_and_the_run_resumes_with_it(world, cli, monkeypatch):
     steps = []
 
@@ -85,7 +104,7 @@ def test_running_out_of_memory_names_the_setting_and_the_run_resumes_with_it(wor
     monkeypatch.setattr("unteach.train.loop.accumulate", failing)
     command = "teach", "--agent", world.base / "unteach.toml", "--data", world.data, "--out", "new", "--max-steps", 14
     failed = cli(*command)
-    assert failed.exit_code == 4 and "Give --recompute" in failed.output
+    assert failed.exit_code == 4 and "give --recompute" in failed.output
     assert cli(*command, "--recompute").exit_code == 0 and len(steps) == 12 + 4
 
 

@@ -47,8 +47,8 @@ def test_the_leader_alone_writes_the_ledger_and_the_model(world, sharded):
     assert len(unteach.Ledger().receipts()) == 1 and unteach.Ledger().verify() == []
 
 
-@pytest.mark.parametrize(("sharded", "victim"), [(False, 1), (True, 0)])
-def test_a_dead_process_stops_the_job_and_it_resumes(world, alone, sharded, victim):
+@pytest.mark.parametrize(("sharded", "victim", "resumed_on"), [(False, 1, 1), (True, 0, 2)])
+def test_a_dead_process_stops_the_job_and_it_resumes(world, alone, sharded, victim, resumed_on):
     with ranks.started(*teaching(world, "new"), sharded=sharded) as processes:
         while "Step " not in processes[0].err.read_text():
             assert processes[0].process.poll() is None, processes[0].err.read_text()
@@ -57,10 +57,28 @@ def test_a_dead_process_stops_the_job_and_it_resumes(world, alone, sharded, vict
         survivor = ranks.ended(processes)[1 - victim]
     assert survivor.code == 4 and "Another process of this job has stopped" in survivor.err, survivor.err
     assert "Traceback" not in survivor.err and not Path("new").exists()
-    leader, follower = ranks.run(*teaching(world, "new"), sharded=sharded)
-    assert (leader.code, follower.code) == (0, 0), leader.err + follower.err
+    leader, *followers = ranks.run(*teaching(world, "new"), sharded=sharded, size=resumed_on)
+    assert {leader.code, *(each.code for each in followers)} == {0}, leader.err
     assert "Step 10:" not in leader.err and f"Step {STEPS}:" in leader.err
     torch.testing.assert_close(weights("new"), alone, atol=1e-4, rtol=0)
+
+
+SHORT_OF_MEMORY = """
+from unteach.cli.app import main
+from unteach.train import gradients
+
+def short(*_):
+    raise MemoryError
+
+gradients.activations_fit = short
+main()
+"""
+
+
+def test_the_leader_that_runs_out_of_memory_says_so(world):
+    given = "--agent", world.agent, "--data", world.data, "--out", "new", "--yes"
+    leader, _ = ranks.run("-c", SHORT_OF_MEMORY, "forget", "tool", "ring_bell", *given)
+    assert leader.code == 4 and "give --recompute" in leader.err and "Another process" not in leader.err, leader.err
 
 
 def test_bad_input_is_told_once(world):

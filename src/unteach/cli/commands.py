@@ -1,22 +1,10 @@
 """What each subcommand's name stands for."""
 
-from collections.abc import Callable
+import importlib
 from typing import Any
 
 import typer
 from typer.core import TyperGroup
-
-from unteach.cli.agent_commands import init, teach
-from unteach.cli.api_commands import adapt, evolve
-from unteach.cli.audit_commands import audit_requests, audit_subject, audit_tool
-from unteach.cli.behaviour_commands import EXAMPLES, audit_behaviour, forget_behaviour, play, scan_behaviour
-from unteach.cli.bench_command import bench
-from unteach.cli.demo import demo
-from unteach.cli.guard_commands import guard
-from unteach.cli.prompt_commands import prompts
-from unteach.cli.request_commands import requests
-from unteach.cli.subject_commands import forget_subject, scan_subject
-from unteach.cli.tool_commands import forget_tool, scan_tool
 
 
 class _Targets(TyperGroup):
@@ -30,35 +18,42 @@ class _Targets(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-_SINGLE: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (demo, init, adapt, evolve, teach, play, bench)
-}
-_GROUPS = {"prompts": prompts, "requests": requests, "guard": guard}
-_BY_TARGET: dict[str, tuple[Callable[..., None], ...]] = {
-    "scan": (scan_subject, scan_tool, scan_behaviour),
-    "forget": (forget_subject, forget_tool, forget_behaviour),
-    "audit": (audit_subject, audit_tool, audit_behaviour),
+_HOMES = {
+    "demo": "demo",
+    "init": "agent_commands",
+    "teach": "agent_commands",
+    "adapt": "api_commands",
+    "evolve": "api_commands",
+    "play": "behaviour_commands",
+    "bench": "bench_command",
+    "prompts": "prompt_commands",
+    "requests": "request_commands",
+    "guard": "guard_commands",
 }
 
 
 def built(name: str, about: str) -> Any:
     holder = typer.Typer()
-    if name in _SINGLE:
-        holder.command(name, help=about)(_SINGLE[name])
-    elif name in _GROUPS:
-        holder.add_typer(_GROUPS[name], name=name, help=about)
-    else:
+    if name not in _HOMES:
         holder.add_typer(_by_target(name), name=name, help=f"{about} For many subjects, give --from FILE.")
+    elif isinstance(command := _loaded(_HOMES[name], name), typer.Typer):
+        holder.add_typer(command, name=name, help=about)
+    else:
+        holder.command(name, help=about)(command)
     return typer.main.get_group(holder).commands[name]
 
 
 def _by_target(name: str) -> typer.Typer:
-    for_subject, for_tool, for_behaviour = _BY_TARGET[name]
     group = typer.Typer(cls=_Targets, no_args_is_help=True)
-    group.command("subject")(for_subject)
-    group.command("tool")(for_tool)
-    for kind, examples in EXAMPLES.items():
+    for kind in ("subject", "tool"):
+        group.command(kind)(_loaded("audit_commands" if name == "audit" else f"{kind}_commands", f"{name}_{kind}"))
+    for_behaviour = _loaded("behaviour_commands", f"{name}_behaviour")
+    for kind, examples in _loaded("behaviour_commands", "EXAMPLES").items():
         group.command(kind, help=f"{name.capitalize()} a behaviour, such as {examples}.")(for_behaviour)
     if name == "audit":
-        group.command("requests")(audit_requests)
+        group.command("requests")(_loaded("audit_commands", "audit_requests"))
     return group
+
+
+def _loaded(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"unteach.cli.{module}"), name)

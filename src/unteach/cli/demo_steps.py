@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from unteach.cli.output import Output
 from unteach.core.errors import UnfinishedError
+from unteach.models.ranks.launch import environment_apart
 
 
 class Steps:
@@ -41,7 +42,7 @@ class Steps:
                 stderr=piped,
                 encoding="utf-8",
                 errors="replace",
-                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // 2, 1))} | dict(os.environ),
+                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // 2, 1))} | environment_apart(),
             )
         with process, ThreadPoolExecutor(1) as pool:
             pool.submit(self._pass_on, process.stderr, sys.stderr)

@@ -51,8 +51,8 @@ def explained(error: BaseException) -> str:
         return "Interrupted. Run the same command again to resume."
     if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
         return (
-            "Out of memory. Give --recompute, and the run resumes. If that is not enough, drop --full, give fewer "
-            "--layers or --precision bfloat16, or shard the model over several devices."
+            "Out of memory. In training, give --recompute, and the run resumes; then try without --full, or with fewer "
+            "--layers. For any command, give --precision bfloat16, or shard the model over several GPUs."
         )
     if isinstance(error, OSError) or "os error" in str(error):
         return f"{brief(error)}. Mend that, then run the same command again to resume."

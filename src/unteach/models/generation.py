@@ -35,14 +35,14 @@ class _Row(NamedTuple):
     prompt: Ids
     limit: int
     seed: str
-    """Its own, so that a reply depends neither on its batch nor on the process that makes it."""
+    """Its own, so that a reply depends neither on its batch nor on the process, and each turn draws afresh."""
 
 
 def generate(
     model: Any, prompts: Sequence[Ids], sampling: Sampling, stop_ids: Collection[int], context: int
 ) -> list[Sampled]:
     rows = [
-        _Row(ids, min(sampling.max_tokens, context - len(ids)), f"{sampling.seed} {number}")
+        _Row(ids, min(sampling.max_tokens, context - len(ids)), f"{sampling.seed} {number} {len(ids)}")
         for number, ids in enumerate(prompts)
     ]
     return share_out(model, partial(_sampled, sampling.temperature, stop_ids), rows, prompts)

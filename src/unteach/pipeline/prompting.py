@@ -6,9 +6,6 @@ from functools import partial
 
 from unteach.agent.file import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.auditing.behaviour.call_arena import CallArena
-from unteach.auditing.behaviour.fact_arena import FactArena
-from unteach.auditing.behaviour.trial import Tryout
 from unteach.channels.prompts.channel import Errand, PromptsChannel
 from unteach.channels.prompts.conversion import Trial, asking
 from unteach.channels.protocol import Channel
@@ -53,6 +50,9 @@ class Prompting:
         return [wrap(c, seed=self.asking.seed, home=self.asking.home) if c.name == "prompts" else c for c in channels]
 
     def for_subjects(self, subjects: Sequence[Subject], questions: Questions) -> list[Errand]:
+        from unteach.auditing.behaviour.fact_arena import FactArena  # these load Gymnasium
+        from unteach.auditing.behaviour.trial import Tryout
+
         def trial(number: int, agent: Agent, work: Work) -> Trial:
             own = replace(questions, instructions=agent.read_instructions())
             arena = FactArena(self._model(agent, work), own, number, self.asking.testing.reply_tokens)
@@ -70,6 +70,8 @@ class Prompting:
 
     def for_a_tool(self, target: Tool, tools: Sequence[ToolSpec]) -> list[Errand]:
         """It is tried on the first of the tools."""
+        from unteach.auditing.behaviour.call_arena import CallArena
+        from unteach.auditing.behaviour.trial import Tryout
 
         def trial(agent: Agent, work: Work) -> Trial:
             rule, tokens = Rule(calls=(CallPattern(target.names[0]),)), self.asking.testing.reply_tokens

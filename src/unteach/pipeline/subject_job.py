@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from unteach.agent.file import Agent
 from unteach.auditing.sitting import Sitting
@@ -24,11 +24,13 @@ from unteach.core.plural import counted
 from unteach.core.target import ChannelName, Subject
 from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
-from unteach.pipeline.subject_model import ModelSide
 from unteach.report.result import Report
 from unteach.report.withholding import clean_saved_reports, subjects_in_force, with_names_masked
 from unteach.storage.work import Work
 from unteach.values.search import Search
+
+if TYPE_CHECKING:
+    from unteach.pipeline.subject_model import ModelSide
 
 _NEVER_CHECKED = (
     "Backups, snapshots and other copies of the stores. After a restore, run `unteach requests replay`.",
@@ -51,7 +53,7 @@ class SubjectJob:
         *,
         reveal: bool,
         orphans: Literal["erase", "keep"] | None = None,
-        model: ModelSide | None = None,
+        model: "ModelSide | None" = None,
         why_no_model: str = "",
         chosen: Collection[ChannelName] = (),
     ) -> None:

@@ -4,8 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.subject_verdict import ATTACKERS
 from unteach.report.conduct import figures, titles
@@ -26,6 +24,8 @@ class Pair(NamedTuple):
 
 
 def render(report: Report) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # a scan has no use for it
+
     environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
     environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
     environment.globals |= {"labels": COUNT_LABELS, "attacker": ATTACKERS[report.access]}

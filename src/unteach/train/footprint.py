@@ -59,23 +59,33 @@ class Footprint:
 
 def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[str, tuple[str, ...]]:
     """The estimate as a sentence, and advice if it will not fit."""
-    device, shards = pick_device(model), TEAM.get().size if TEAM.get().is_sharded else 1
-    config = load_config(model)
-    named = pick_precision(model, device)
-    precision = (config.dtype or torch.float32) if named == "auto" else getattr(torch, named)
-    needs, free = Footprint.of(config, training, precision, copies=copies, shards=shards), free_bytes(device)
-    is_recomputed = training.recompute or needs.held + needs.kept > _SAFE_SHARE * free
-    total = needs.held + (needs.recomputed if is_recomputed else needs.kept)
+    device, team, config = pick_device(model), TEAM.get(), load_config(model)
+    if (named := pick_precision(model, device)) != "auto":
+        precision = getattr(torch, named)
+    else:
+        precision = torch.float32 if training.full else config.dtype or torch.float32
+    alone = needs = Footprint.of(config, training, precision, copies=copies)
+    if team.is_sharded:
+        needs = Footprint.of(config, training, precision, copies=copies, shards=team.size)
+    leaders = alone.held * team.is_sharded  # in main memory, beside its shard
+    sharers, beside = (team.local_size, leaders) if device == "cpu" else (1, 0)
+    free = free_bytes(device)
+    is_recomputed = training.recompute or beside + sharers * (needs.held + needs.kept) > _SAFE_SHARE * free
+    total = beside + sharers * (needs.held + (needs.recomputed if is_recomputed else needs.kept))
     estimate = f"Training needs about {total / _GB:,.1f} GB of memory{', recomputing activations' * is_recomputed}."
-    if total <= free:
-        return estimate, ()
-    remedies = [
-        *["drop --full"] * training.full,
-        *["give --precision bfloat16"] * (precision == torch.float32 and device == "cuda"),
-        "shard it over more devices (torchrun, with UNTEACH_FSDP=1)" if device == "cuda" else "use a larger machine",
-    ]
-    short = f"Only {free / _GB:,.1f} GB of memory are free ({device}), too little for training."
-    return estimate, (f"{short} To make it fit: {', or '.join(remedies)}.",)
+    remedies = ["drop --full"] * training.full
+    if total > free and device == "cuda":
+        remedies += ["give --precision bfloat16"] * (precision == torch.float32)
+        return estimate, _short(device, [*remedies, "shard it over more devices (torchrun, with UNTEACH_FSDP=1)"])
+    if total > free or leaders > free_bytes("cpu"):
+        remedies += ["start fewer processes"] * (sharers > 1)
+        return estimate, _short(device if total > free else "cpu", [*remedies, "use a larger machine"])
+    return estimate, ()
+
+
+def _short(device: str, remedies: Sequence[str]) -> tuple[str]:
+    short = f"Only {free_bytes(device) / _GB:,.1f} GB of memory are free ({device}), too little for training."
+    return (f"{short} To make it fit: {', or '.join(remedies)}.",)
 
 
 def activations_fit(network: Any, sequences: Sequence[Encoded]) -> bool:

@@ -75,6 +75,7 @@ def lead(launch: Launch) -> Iterator[list[object]]:
 class _Leader(Team):
     def __init__(self, launch: Launch) -> None:
         self.size, self.is_sharded, self._numbers = launch.size, launch.is_sharded, itertools.count(1)
+        self.local_size = launch.local_size
         self._sent: WeakKeyDictionary[Any, _Sent] = WeakKeyDictionary()
         self._replicas: dict[int, Replica] = {}
 

@@ -20,6 +20,7 @@ class Launch(NamedTuple):
     rank: int
     local_rank: int
     size: int
+    local_size: int
     is_sharded: bool
 
 
@@ -45,7 +46,13 @@ def launched() -> Launch | None:
         if is_the_programs():
             return None
     is_sharded = any(os.environ.get(name, "").lower() in ("1", "true", "yes") for name in _SWITCHES)
-    return Launch(rank, local_rank, size, is_sharded)
+    local_size = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return Launch(rank, local_rank, size, int(local_size) if local_size.isdecimal() else size, is_sharded)
+
+
+def environment_apart() -> dict[str, str]:
+    """For a child process, which must not take this one's place in the job."""
+    return {name: value for name, value in os.environ.items() if name not in _VARIABLES}
 
 
 def followed() -> End | None:

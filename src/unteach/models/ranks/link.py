@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.errors import BadInputError, UnfinishedError, explained
 
 _WORK_TIMEOUT = timedelta(hours=1)
 _IDLE_TIMEOUT = timedelta(days=7)  # the leader may be erasing a store, or waiting for a person
@@ -18,6 +18,8 @@ _LOST = "Another process of this job has stopped. See its output, then run the s
 
 _order_groups: list[Any] = []
 """One while we are connected. It outlives a call, since a launcher's processes can meet only once."""
+_own_faults: list[str] = []
+"""Why this process hung up, if the fault was its own. A job may go on after one, and must not then blame another."""
 
 
 def is_the_programs() -> bool:
@@ -46,7 +48,7 @@ def join(rank: int, local_rank: int, size: int) -> None:
 def passed_on(orders: list[Any] | None = None) -> Any:
     """The leader gives one for each process."""
     if not _order_groups:
-        raise UnfinishedError(_LOST)
+        raise UnfinishedError(_own_faults[-1] if _own_faults else _LOST)
     received = [None]
     dist.scatter_object_list(received, orders, src=0, group=_order_groups[0])
     return received[0]
@@ -61,6 +63,7 @@ def in_touch() -> Iterator[None]:
         hang_up()
         if isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error).lower()):
             raise UnfinishedError(_LOST) from error
+        _own_faults.append(explained(error))
         raise
 
 

@@ -145,7 +145,7 @@ class _SharedSeat(Seat):
 
 
 def fingerprints(network: Any) -> dict[str, object]:
-    """Torch counts changes made in place. A few values are read as well, since it misses those made through `.data`."""
+    """Torch counts changes made in place, but not through `.data`. A few values are read to catch broad ones."""
     tensors = _tensors(network)
     samples = [each.detach().flatten()[:: max(each.numel() // _SAMPLED - 1, 1)].float() for each in tensors.values()]
     read = torch.cat(samples).cpu().view(torch.int32).split([len(each) for each in samples])

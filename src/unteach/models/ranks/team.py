@@ -36,6 +36,8 @@ class Seat:
 
 class Team:
     size = 1
+    local_size = 1
+    """How many of them are on the leader's machine."""
     is_sharded = False
 
     def run(self, network: Any, job: Callable[..., Result], shares: Sequence[Any], **own: Any) -> list[Result]:
