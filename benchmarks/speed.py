@@ -16,6 +16,7 @@ from statistics import median
 
 import torch
 from record import save_run
+from speed_common import AS_SHIPPED
 from speed_workloads import CASES, Workloads
 
 import unteach
@@ -46,7 +47,8 @@ def measured(script: str, workload: Path, variant: str, number: int) -> dict:
     if not result.exists():
         print(f"{workload.stem}: {variant}, run {number + 1}", file=sys.stderr)
         command = [sys.executable, HERE / script, workload, variant, result]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=workload.parent)
+        quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=workload.parent, env=quiet)
     return json.loads(result.read_text())
 
 
@@ -71,6 +73,12 @@ def compared(name: str, workload: Path, pairs: int, matrix_speed: float) -> dict
         "peer": {"name": about, "setting": best} | summary(theirs),
         "peers_other_settings": {variant: summary([peer(variant, 0)]) for variant in variants if variant != best},
     }
+    if name in ("tool_sft", "tool_dpo"):  # most of their tokens have no label
+        shipped = peer(best + AS_SHIPPED, 0)
+        figures["peer_as_shipped"] = summary([shipped]) | {
+            "speedup": shipped["seconds"] / median(our["seconds"] for our in ours),
+            "memory_ratio": median(our["peak_gb"] for our in ours) / shipped["peak_gb"],
+        }
     if "tokens_written" in ours[0]:  # the two sides sample different replies
         figures["speedup_per_token"] = figures["speedup"] * ours[0]["tokens_written"] / theirs[0]["tokens_written"]
     if "losses" in ours[0]:

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import torch
 
+AS_SHIPPED = "_as_shipped"
+"""Ends the name of a setting in which TRL gets no help from us."""
+
 
 def search(query: str):
     """Searches the library's records.
@@ -29,7 +32,7 @@ def timed(load: Callable[[dict], object], jobs: dict[str, Callable[..., dict]]) 
     workload, variant, result = json.loads(Path(sys.argv[1]).read_text()), sys.argv[2], Path(sys.argv[3])
     model = load(workload)
     started = time.perf_counter()
-    figures = jobs[workload["job"]](model, workload, variant)
+    figures = jobs[workload["job"]](model, workload, variant.removesuffix(AS_SHIPPED))
     if workload["device"] == "cuda":
         torch.cuda.synchronize()
     result.write_text(

@@ -1,15 +1,17 @@
 """The peers' side of the speed benchmark, with the same adapter, optimiser and batches, and no recomputing."""
 
 import copy
+import sys
 from types import SimpleNamespace
 
 import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
-from speed_common import reward, search, timed
+from speed_common import AS_SHIPPED, reward, search, timed
 from torch.nn.functional import cross_entropy, softplus
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+from trl.trainer import utils
 
 _BETA = 0.1
 _CALLS = {
@@ -169,4 +171,7 @@ def audit(model, workload: dict, variant: str) -> dict:
 
 
 if __name__ == "__main__":
+    if not sys.argv[2].endswith(AS_SHIPPED):
+        # On a GPU, TRL's output head skips the places that have no label. Lend it that on a CPU too.
+        utils._use_triton = lambda _: True
     timed(load, {"sft": sft, "dpo": dpo, "npo": npo, "grpo": grpo, "audit": audit})
