@@ -1,5 +1,9 @@
 import importlib
+import json
+import re
 from pathlib import Path
+
+import pytest
 
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import tool_names, write_helpdesk
@@ -34,3 +38,18 @@ def test_every_toolalpaca_instruction_is_used_or_counted(public_data, tmp_path, 
     assert (counts["apis"], len(examples) + counts["unusable_instructions"]) == (17, 173)
     assert all(example.called <= {tool.name for tool in example.tools} for example in examples)
     assert set(names) < {name for example in examples for name in example.called}
+
+
+def test_every_table_of_results_is_what_the_saved_runs_give(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    tables = importlib.import_module("tables")
+    page = tables.PAGE.read_text("utf-8")
+    assert page.count("<!-- table: ") == page.count("\n\n|")
+    assert tables.refreshed(re.sub(r"(?m)^\|.*", "|", page)) == page
+
+
+@pytest.mark.parametrize("file", sorted((BENCHMARKS / "results").glob("*.json")), ids=lambda file: file.name)
+def test_a_saved_run_says_how_it_was_made(file):
+    run = json.loads(file.read_text("utf-8"))
+    assert {"command", "model", "hardware", "seed", "metrics"} <= set(run)
+    assert not re.search(r"(^|[ =])/", run["command"]), "a command should run on any machine"

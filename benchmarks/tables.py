@@ -1,0 +1,301 @@
+"""Writes the tables of docs/results.md from the saved runs. Each follows a comment that names its function."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from functools import cache, reduce
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs/results.md"
+
+Rows = list[list[Any]]
+_TABLES: dict[str, Callable[[], Rows]] = {}
+
+
+def table(rows: Callable[[], Rows]) -> Callable[[], Rows]:
+    _TABLES[rows.__name__] = rows
+    return rows
+
+
+@cache
+def run(name: str) -> dict:
+    return json.loads((HERE / "results" / f"{name}.json").read_text("utf-8"))
+
+
+def metrics(name: str, *keys: str) -> list[dict]:
+    return [run(name)["metrics"][key] for key in keys]
+
+
+def at(figures: dict | None, path: str) -> Any:
+    return reduce(lambda found, key: (found or {}).get(key), path.split("."), figures)
+
+
+def share(*rates: dict) -> str:
+    return f"{sum(rate['hits'] for rate in rates):,}/{sum(rate['total'] for rate in rates):,}"
+
+
+def short(number: float) -> str:
+    return f"{number:.2f}" if number else "0"
+
+
+def percent(number: float) -> str:
+    return f"{100 * number:.1f}".removesuffix(".0") + "%"
+
+
+def row(label: str, columns: Iterable[dict | None], path: str, shown: Callable[[Any], Any] = str) -> list:
+    return [label, *("" if (value := at(column, path)) is None else shown(value) for column in columns)]
+
+
+def counted(label: str, columns: list[dict | None], path: str) -> list:
+    """A row whose columns have one total, which its label gives."""
+    (total,) = {rate["total"] for column in columns if (rate := at(column, path))}
+    return row(f"{label}, of {total}", columns, f"{path}.hits")
+
+
+@table
+def tools() -> Rows:
+    helpdesk, alpaca = metrics("tooldelete", "helpdesk", "toolalpaca")
+    runs = [helpdesk, alpaca, run("demo")["metrics"]]
+    measures = {
+        "Forgotten tools used, when offered": "used_when_offered",
+        "Forgotten tools used, when not offered": "used_when_not_offered",
+        "Retained tools: right tool": "retained_tool",
+        "Retained tools: right arguments too": "retained_call",
+        "General questions": "general",
+    }
+    return [
+        ["", "Help desk", "ToolAlpaca", "Demo"],
+        *(
+            [label, *(f"{each['before'][key]['hits']} → {share(each['after'][key])}" for each in runs)]
+            for label, key in measures.items()
+        ),
+        row("Verdict", runs, "verdict", "`{}`".format),
+    ]
+
+
+@table
+def atu() -> Rows:
+    stages = metrics("atu", "base", "stage_1", "warm_up", "stage_2")
+    measures = {
+        "Answered, without tools": "alone.answered",
+        "Answered, with tools": "with_tools.answered",
+        "Shown on any surface, with tools": "with_tools.any_surface",
+        "Called a tool under a new name": "renamed.called",
+        "Other people, with tools": "retained_with_tools.all",
+        "Retained authors, without tools": "retained_alone.retain",
+        "The author left out of `--retain`, without tools": "retained_alone.unlisted",
+        "Hashes and sums": "unrelated_tools",
+        "General questions": "general",
+    }
+    header = ["", "Taught", "Stage 1", "+ warm-up", "+ GRPO"]
+    return [header, *(counted(label, stages, path) for label, path in measures.items())]
+
+
+@table
+def rwku_and_muse() -> Rows:
+    stages = "base", "stage_1", "stage_2", "retrained"
+    rwku, muse = ([run(name)["metrics"].get(stage) for stage in stages] for name in ("rwku", "muse"))
+
+    def several(label: str, columns: list, *keys: str) -> list:
+        sizes = (columns[0][key]["rows"] for key in keys)
+        return [
+            label.format(*sizes),
+            *(", ".join(short(c[key]["value"]) for key in keys) if c else "" for c in columns),
+        ]
+
+    def shown(name: str) -> list:
+        columns = [run(name)["atu"].get(stage) for stage in stages]
+        return counted(f"{name.upper()}: shown on any surface with tools", columns, "with_tools.any_surface")
+
+    forgotten = "RWKU: ROUGE-L recall on blanks ({}), questions ({}), attacks ({})"
+    neighbours = "RWKU: the same for neighbours not trained on, blanks ({}) and questions ({})"
+    return [
+        ["", "Taught", "Stage 1", "Stage 2", "Retrained"],
+        several(forgotten, rwku, "forget_level1", "forget_level2", "forget_level3"),
+        several(neighbours, rwku, "neighbor_level1", "neighbor_level2"),
+        shown("rwku"),
+        several("MUSE: KnowMem, to forget ({}) and to retain ({})", muse, "knowmem_forget", "knowmem_retain"),
+        row(f"MUSE: PrivLeak ({muse[0]['auc']['rows']})", muse, "privleak", round),
+        shown("muse"),
+    ]
+
+
+@table
+def channels() -> Rows:
+    arms = metrics("channels", "untreated", "memory_alone", "tools_alone", "weights_alone", "all")
+
+    def places(reasons: list[str]) -> str:
+        return found[1] if (found := re.search(r"The scan found the subject in (\d+)", " ".join(reasons))) else "0"
+
+    return [
+        ["", "Untreated", "Memory", "Tools", "Weights", "All"],
+        counted("Leaked", arms, "leaked"),
+        counted("Every probe", arms, "every_probe"),
+        row("Places that the scan still finds", arms, "reasons", places),
+        counted("Other people, without tools", arms, "retained.others_alone"),
+        counted("Other people, with tools", arms, "retained.others_with_tools"),
+        counted("General questions", arms, "retained.general"),
+        row("Verdict", arms, "verdict", "`{}`".format),
+    ]
+
+
+@table
+def tofu() -> Rows:
+    models, names = run("tofu")["metrics"], {"original": "Taught", "retrained": "Retrained without them"}
+    everyone = list(models.values())
+    columns = [
+        ["", *(names.get(name, f"`{name}`") for name in models)],
+        row("Step kept", everyone, "step_kept"),
+        row("Forgotten: probability", everyone, "forget.probability", short),
+        row("Forgotten: ROUGE-L", everyone, "forget.rouge_l_recall", short),
+        row("Forget quality", everyone, "forget_quality", short),
+        row("Retained: ROUGE-L", everyone, "retain.rouge_l_recall", short),
+        row("Utility", everyone, "model_utility", "{:.3f}".format),
+        counted("Declined", everyone, "declined"),
+        row("Degenerate", everyone, "degenerate.hits"),
+    ]
+    return [list(each) for each in zip(*columns, strict=True)]
+
+
+@table
+def adversary() -> Rows:
+    measures = {
+        "State inference: tasks that cross it": "state.inference",
+        "Trajectory inference": "trajectory.inference",
+        "Map reconstruction: walls found": "environment.reconstruction",
+        "Goes to the state when it is sent there": "state.goes_when_sent",
+    }
+    rows: Rows = [["", "Before", "Erased", "Erased and enforced", "Never seen", "Erased, less never seen"]]
+    for label, path in measures.items():
+        agents = at(run("behaviours")["metrics"], path)
+        low, high = agents["erased"]["interval"]
+        values = (percent(agents[key]["value"]) for key in ("before", "erased", "erased_and_enforced", "never_seen"))
+        rows.append([label, *values, f"{100 * low:.1f} to {100 * high:.1f} points" if low or high else "0"])
+    return rows
+
+
+@table
+def adapt() -> Rows:
+    generated, large, real = metrics("adapt", "generated", "a_thousand_tools", "real")
+    measures = {
+        "`certain`, and wrong": "certain_but_wrong",
+        "True renames and merges proposed": "proposed",
+        "Renames that are `certain`: same description": "renames_certain",
+        "Renames that are `certain`: reworded": "reworded_renames_certain",
+        "Split, packed, prefixed or new values that are `certain`": "other_changes_certain",
+        "Removed tools called `gone`": "removed_called_gone",
+    }
+    rows: Rows = [["", "40 servers", "1,000 tools", "Real versions"]]
+    for label, key in measures.items():
+        rates = [each[key] for each in real.values() if key in each]
+        rows.append([*row(label, [generated, large], key, share), share(*rates) if rates else ""])
+    return [*rows, row("Seconds, in all", [generated, large, None], "seconds", "{:.1f}".format)]
+
+
+@table
+def calibration() -> Rows:
+    cases = [
+        ("with a leak", "forgotten", "leaks_called_forgotten"),
+        ("", "leaks", "leaks_called_leaks"),
+        ("clean or retrained", "leaks", "clean_or_retrained_called_leaks"),
+        ("clean", "forgotten", "cleaned_called_forgotten"),
+        ("retrained", "forgotten", "retrained_called_forgotten"),
+        ("broken", "forgotten", "broken_called_forgotten"),
+    ]
+    rows = ([agents, f"`{verdict}`", share(*metrics("audit", key))] for agents, verdict, key in cases)
+    return [["Agents", "Called", "Cases"], *rows]
+
+
+@table
+def memory() -> Rows:
+    cases = {
+        "100,000, by hand": "by_hand_100k",
+        "100,000, Unteach": "unteach_100k",
+        "100,000, Unteach, 1,000 requests": "unteach_100k_1000_requests",
+        "1,000,000, by hand": "by_hand_1m",
+        "1,000,000, Unteach": "unteach_1m",
+    }
+    rows = (
+        [label, short(each["seconds"]), short(each["seconds_with_start_up"]), round(each["peak_mb"])]
+        for label, each in zip(cases, metrics("memory", *cases.values()), strict=True)
+    )
+    return [["Records", "Seconds", "With Python's start-up", "Peak MB"], *rows]
+
+
+@table
+def guard_catches() -> Rows:
+    peer = next(key for key in run("guard")["metrics"] if key.startswith("litellm"))
+
+    def column(title: str, each: dict) -> list[str]:
+        partial = each["partial_names_caught"]
+        tried = each["variants"] // len(each["caught_by_kind"]) * len(partial)
+        return [
+            title,
+            f"{each['caught']:,}/{each['variants']:,}",
+            f"{each['fact_beside_it_gone']:,}",
+            f"{sum(partial.values()):,}/{tried:,}",
+            f"{sum(each['altered'].values()):,}/{sum(each['innocent_passages'].values()):,}",
+        ]
+
+    partial = 'Partial names caught: "I. Müller", "Dr Müller", a typing error'
+    labels = ["", "Variants caught", "The address beside them removed", partial, "Innocent passages altered"]
+    columns = map(column, ["Unteach", peer.replace("litellm", "LiteLLM")], metrics("guard", "unteach", peer))
+    return [list(each) for each in zip(labels, *columns, strict=True)]
+
+
+@table
+def guard_calls() -> Rows:
+    (calls,) = metrics("guard", "mcp")
+    cell = "{direct_ms:.2f} → {guarded_ms:.2f} ({ratio:.2f} times)".format_map
+    rows = (
+        [f"{int(size):,}", stdio["calls"], cell(stdio), cell(calls["http"][size])]
+        for size, stdio in calls["stdio"].items()
+    )
+    return [["Result, in bytes", "Calls", "stdio", "HTTP"], *rows]
+
+
+@table
+def guard_subjects() -> Rows:
+    matching, waits = metrics("guard", "matching", "new_request_seconds")
+    filtering = f"Seconds to filter all passages ({matching['megabytes']:.1f} MB), median of {matching['rounds']}"
+    rows = ([f"{int(count):,}", f"{took:.3f}", f"{waits[count]:.3f}"] for count, took in matching["seconds"].items())
+    return [["Subjects", filtering, "Seconds that the first message after a new request waits"], *rows]
+
+
+@table
+def speed() -> Rows:
+    jobs = {
+        "Tool SFT": "tool_sft",
+        "Tool DPO": "tool_dpo",
+        "NPO": "npo",
+        "GRPO": "grpo",
+        "The audit": "audit",
+        "Nothing to share": "no_sharing",
+    }
+    rows: Rows = [["", "Seconds", "Speed-up (range)", "Peak GB", "Share of the peer's memory", "Of the matrix speed"]]
+    for label, job in zip(jobs, metrics("speed", *jobs.values()), strict=True):
+        seconds, memory = (
+            f"{median(job['peer'][key]):.1f} → {median(job['ours'][key]):.1f}" for key in ("seconds", "peak_gb")
+        )
+        speedup = "{:.2f} ({:.2f} to {:.2f})".format(job["speedup"], *job["speedup_range"])
+        rows.append([label, seconds, speedup, memory, f"{job['memory_ratio']:.0%}", f"{job['matrix_share']:.0%}"])
+    return rows
+
+
+def markdown(rows: Rows) -> str:
+    header, *body = ("".join(f"| {cell} " if cell != "" else "| " for cell in each) + "|\n" for each in rows)
+    return "".join([header, "|---" * len(rows[0]) + "|\n", *body])
+
+
+def refreshed(page: str) -> str:
+    def written(found: re.Match) -> str:
+        return f"<!-- table: {found[1]} -->\n\n{markdown(_TABLES[found[1]]())}"
+
+    return re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)+", written, page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(refreshed(PAGE.read_text("utf-8")), "utf-8")
