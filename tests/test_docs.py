@@ -3,15 +3,17 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium
+import openai
 import pytest
 import yaml
 
 import unteach
-from support.docs import PAGES, blocks
+from support import guards
+from support.docs import PAGES, blocks, run
 from support.surface import commands
 from unteach.agent.file import read_agent
 from unteach.data.examples import read_examples
@@ -74,11 +76,6 @@ def test_the_walk_through_a_behaviour(cli):
         assert done.exit_code == 0, done.output
 
 
-def run(page, number=0, **given):
-    exec(blocks(page, "python")[number], names := {"unteach": unteach} | given)
-    return SimpleNamespace(**names)
-
-
 def test_old_calls_through_a_map(capsys):
     def issue_read(method: str, issue_number: int):
         """Reads an issue."""
@@ -88,6 +85,24 @@ def test_old_calls_through_a_map(capsys):
     Path("api-map.json").write_text(json.dumps(yaml.safe_load(blocks("api-changes.md", "yaml")[0])))
     run("api-changes.md", issue_read=issue_read)
     assert heard == [("get", 7)] and "'get_issue': 1" in capsys.readouterr().out
+
+
+def test_notes_in_a_loop():
+    with guards.upstream() as served, openai.OpenAI(base_url=served.url, api_key="k") as client:
+        served.reply = guards.completion(content="Hello.")
+        done = run("api-changes.md", 1, client=client, model="m", tools=[], question={"role": "user", "content": "Hi"})
+    assert served.requests[0].body["tools"][0]["function"]["name"] == "UpdateTool" and done.notes.kept() == []
+
+
+def test_the_python_of_the_reference(world, capsys):
+    shutil.copytree(world.taught, "my-model")
+    for file, name in ((world.schemas, "tools.json"), (world.data, "conversations.jsonl")):
+        shutil.copy(file, name)
+    Path("state").mkdir()
+    Path("state/notes.md").write_text("Bob likes tea.\n\nIlse Müller has diabetes.\n", encoding="utf-8")
+    exec(blocks("reference.md", "python")[0].replace("issue_refund", "ring_bell"), {})  # the miniature's tool
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["forgotten", "forgotten"]
+    assert Path("my-model-v2/config.json").exists() and Path("state/notes.md").read_text().strip() == "Bob likes tea."
 
 
 def test_an_environment_behind_the_guard():

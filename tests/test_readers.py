@@ -192,8 +192,18 @@ def test_an_agent_files_paths_are_relative_to_it_and_survive_being_rewritten(tmp
         ('[[tools]]\nschema = "a"\nurl = "b"', "exactly one of"),
         ('[model]\nname = "x"\ntimeout = "soon"', "timeout"),
         ("format_version = 2", "reads version 1"),
+        ('instructions = "a\\u0000"', "line 1.*null character"),
+        ('[[tools]]\ncommand = ["a\\u0000"]', "line 2.*null character"),
+        pytest.param("format_version = " + "1" * 5000, "not valid TOML", id="a long number"),
+        pytest.param(f'model = "{"m" * 300}"', "cannot be used.*too long", id="a long name"),
     ],
 )
 def test_a_bad_agent_file_is_named_with_its_cause(save, text, cause):
     with pytest.raises(BadInputError, match=f"a.toml.*{cause}"):
         read_agent(save("a.toml", text))
+
+
+def test_a_tilde_is_the_home_folder_or_else_part_of_a_name(save, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    agent = read_agent(save("a.toml", 'memory = ["~/a.db", "~$no such user.db"]'))
+    assert [store.path for store in agent.memory] == [tmp_path / "home/a.db", tmp_path / "~$no such user.db"]

@@ -12,6 +12,7 @@ from unteach.channels.protocol import Finding, Plan, Scan
 from unteach.core.api_map import ApiMap
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
+from unteach.core.paths import expanded
 from unteach.core.settings import (
     DEFAULT_BUDGET,
     DEFAULT_CANDIDATES,
@@ -323,7 +324,7 @@ def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: 
     """Maps one version of an API to the next. What a person has changed in an earlier map at `out` is kept."""
     from unteach.pipeline import adapt_job
 
-    return adapt_job.adapt(old, new, Path(out).expanduser() if out else None)
+    return adapt_job.adapt(old, new, expanded(out) if out else None)
 
 
 @together
@@ -344,12 +345,12 @@ def evolve(
         raise BadInputError("--forget-old needs --map, which says what is old.")
     agent, exploring, at_home = find_agent(agent), exploring or Exploring(), find_home(home)
     folder = new_folder(out, trainable(agent))
-    mapped = map if map is None or isinstance(map, ApiMap) else read_map(Path(map).expanduser())
+    mapped = map if map is None or isinstance(map, ApiMap) else read_map(expanded(map))
     from unteach.pipeline.evolve_job import EvolveJob
     from unteach.pipeline.evolve_tasks import Tasks
 
     with open_toolbox(agent) as toolbox:
-        tasks = Tasks.read(Path(data).expanduser(), agent, toolbox, mapped, exploring.hints, seed, at_home)
+        tasks = Tasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, at_home)
         return EvolveJob(agent, tasks, exploring, training or Training(), forget_old, folder).run(at_home)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 
 import agents
@@ -20,7 +21,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 import unteach
-from support import graphs, guards
+from support import docs, graphs, guards
 from support.guards import ILSE, REFUND, leaks, record
 from unteach.policy.rules import NOTHING_FOUND
 
@@ -198,3 +199,41 @@ def test_an_agent_of_the_agents_sdk_goes_on_after_calling_a_retired_tool(guard):
     assert all(NOTHING_FOUND in outputs[key] for key in "It")
     assert "create_credit" in repr(bodies[1]) and "efund" not in repr(bodies[2])
     assert first.final_output == "Done." and "Bob Ray" in repr(stored) and not hers and not leaks([bodies, stored])
+
+
+def test_the_documented_loop(guard):
+    calls = [guards.call(name, json.dumps(arguments)) for name, arguments in CALLS[:1]]
+    messages = [{"role": "system", "content": graphs.BOBS_NOTE}, {"role": "user", "content": "Go"}]
+    with guards.upstream() as model, openai.OpenAI(base_url=model.url, api_key="k") as client:
+        model.reply = guards.completion("tool_calls", tool_calls=calls)
+        tools = {"search": search, "issue_refund": issue_refund}
+        done = docs.run("guard-in-process.md", client=client, model="m", messages=messages, **tools)
+    sent = model.requests[0].body
+    assert json.loads(done.result) == [BOB] and not leaks(sent) and len(sent["tools"]) == 1
+
+
+def test_the_documented_graph(guard):
+    def bind_tools(offered):
+        assert offered == [search]
+        calls = [{"name": name, "args": arguments, "id": str(n)} for n, (name, arguments) in enumerate(CALLS)]
+        return SimpleNamespace(invoke=lambda _: AIMessage("", tool_calls=calls))
+
+    builder = StateGraph(MessagesState).add_edge(START, "think").add_edge("think", "tools")
+    parts = {"model": SimpleNamespace(bind_tools=bind_tools), "saver": InMemorySaver(), "store": InMemoryStore()}
+    graph = docs.run(
+        "guard-in-process.md", 1, guard=guard, builder=builder, tools=[search, issue_refund], **parts
+    ).graph
+    check([each.content for each in graph.invoke({"messages": [("user", "Go")]}, graphs.config("t"))["messages"][2:]])
+    assert not leaks(graph.get_state(graphs.config("t")).values)
+
+
+def test_the_documented_agent(guard):
+    replies = iter([guards.call_item("search", '{"query": "all"}'), guards.message_item("Bob Ray.")])
+    with guards.upstream() as served:
+        served.reply = lambda _: guards.response(next(replies))
+        model = agents.OpenAIResponsesModel("m", openai.AsyncOpenAI(base_url=served.url, api_key="k"))
+        agent = agents.Agent("desk", model=model, tools=[agents.function_tool(search)])
+        sdk = {"SQLiteSession": agents.SQLiteSession, "Runner": agents.Runner}
+        done = docs.run("guard-in-process.md", 2, guard=guard, agent=agent, question="Who is there?", **sdk)
+    sent = served.requests[1].body
+    assert done.result.final_output == "Bob Ray." and "Elm Road" in repr(sent) and not leaks(sent)

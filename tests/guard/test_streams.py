@@ -238,7 +238,8 @@ def test_responses_arguments_are_judged_whole_and_harmless_events_are_untouched(
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
 def test_events_are_read_the_same_wherever_their_bytes_are_cut(newline):
-    raw = "\ufeff: hi\n\nevent: a\ndata: é\ndata:2\n\n\ndata: [DONE]".encode().replace(b"\n", newline)
+    text = "\ufeff: hi\n\ufeff\nevent: a\ndata: é\ndata:2\n\n\n\ufeff\ufeffdata: [DONE]"
+    raw = text.encode().replace(b"\n", newline)
 
     async def read(pieces):
         async def chunks():

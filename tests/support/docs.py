@@ -1,5 +1,10 @@
+import ast
+import asyncio
 import re
 from pathlib import Path
+from types import SimpleNamespace
+
+import unteach
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,3 +20,11 @@ def saved(page):
     (code,) = blocks(page, "python")
     Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
     return code
+
+
+def run(page, number=0, **given):
+    """Runs one of the page's Python examples, and gives the names that it made."""
+    code = compile(blocks(page, "python")[number], page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if awaited := eval(code, names := {"unteach": unteach} | given):
+        asyncio.run(awaited)
+    return SimpleNamespace(**names)

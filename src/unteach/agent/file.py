@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.limits import MAX_EPISODE_STEPS
+from unteach.core.paths import expanded
 from unteach.core.settings import Settings
 from unteach.data.text import read_text
 from unteach.models.protocol import REFERENCE, Model
@@ -248,7 +249,7 @@ def read_agent(path: Path) -> Agent:
     text = read_text(path)
     try:
         values = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         hint = " In a Windows path use / or single quotes." if "\\" in text else ""
         raise BadInputError(f"{path} is not valid TOML: {error}.{hint}") from None
     if values.get("format_version", 1) != 1:
@@ -258,10 +259,11 @@ def read_agent(path: Path) -> Agent:
         if isinstance(values.get(key), dict):  # [tools] written for [[tools]]
             values[key] = [values[key]]
     try:
-        agent = Agent(**values)
+        return _with_paths(Agent(**values), lambda place: _resolved(path.absolute().parent, place))
     except BadInputError as error:
         raise BadInputError(f"{path}: {error}") from None
-    return _with_paths(agent, lambda place: _resolved(path.absolute().parent, place))
+    except OSError as error:
+        raise BadInputError(f"{path}: a path in it cannot be used: {error.strerror}.") from None
 
 
 def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
@@ -291,7 +293,7 @@ def _as_toml(agent: Agent) -> str:
 
 
 def _resolved(folder: Path, place: Path) -> Path:
-    return (folder / place.expanduser()).resolve()
+    return Path(os.path.realpath(folder / expanded(place)))  # Path.resolve raises on a loop of links
 
 
 def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
@@ -333,6 +335,8 @@ def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any
         key = written.casefold().replace("-", "_")
         if key not in known:
             raise BadInputError(f"{path}{_line_of(written, text)}: {_unknown(written, known)}")
+        if any("\0" in each for each in (item if isinstance(item, list) else [item]) if isinstance(each, str)):
+            raise BadInputError(f"{path}{_line_of(written, text)}: {written!r} holds a null character.")
         result[key] = _known_keys(item, _TABLES[key], path, text) if key in _TABLES else item
     return result
 

@@ -9,6 +9,7 @@ from filelock import FileLock
 from unteach.agent.notes import NOTED, REFLECTION, Note, Notebook
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
+from unteach.core.paths import expanded
 from unteach.core.record import Record
 from unteach.data.examples import read_message
 from unteach.data.rows import json_rows, validated
@@ -31,7 +32,7 @@ class Notes:
     """To give for a call of `UpdateTool`."""
 
     def __init__(self, file: str | Path) -> None:
-        self._file = Path(file).expanduser()
+        self._file = expanded(file)
         self._notebook()
 
     def kept(self) -> list[str]:

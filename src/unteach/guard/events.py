@@ -11,6 +11,7 @@ from unteach.values.errors import TooLargeError
 CONTENT_TYPE = "text/event-stream"
 
 _LINE_END = re.compile(rb"\r\n?|\n")
+_MARKS = re.compile(rb"\A(?:\xef\xbb\xbf)+")
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,22 @@ async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[Event]:
         after_return = chunk.endswith(b"\r") if chunk else after_return
         for piece in ended:
             size += len(piece) + 1
-            if line or piece:
-                lines.append(bytes(line + piece).removeprefix(b"\xef\xbb\xbf"))
-                line.clear()
+            if whole := _unmarked(line + piece):
+                lines.append(whole)
             elif lines:
                 yield _event(lines)
                 lines, size = [], 0
+            line.clear()
         line += rest
         if (size := size + len(rest)) > MAX_MESSAGE_BYTES:
             raise TooLargeError(MAX_MESSAGE_BYTES)
-    if lines := [*lines, bytes(line)] if line else lines:  # some servers leave out the last blank line
+    if lines := list(filter(None, (*lines, _unmarked(line)))):  # some servers leave out the last blank line
         yield _event(lines)
+
+
+def _unmarked(line: bytearray) -> bytes:
+    """Without byte-order marks: a client would drop one, and read data that we had passed on unchecked."""
+    return _MARKS.sub(b"", bytes(line))
 
 
 def _event(lines: list[bytes]) -> Event:

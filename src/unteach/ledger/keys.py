@@ -9,6 +9,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from unteach.core.errors import UnfinishedError
+from unteach.core.paths import expanded
 from unteach.storage.atomic import staged
 
 _KEY_BYTES, _NONCE_BYTES, _PADDED_TO = 32, 12, 256
@@ -20,7 +21,7 @@ def key_folder() -> Path:
 
 def key_file(ledger_id: str) -> Path:
     if named := os.environ.get("UNTEACH_KEY_FILE"):
-        return Path(named).expanduser()
+        return expanded(named)
     return key_folder() / f"{ledger_id}.key"
 
 

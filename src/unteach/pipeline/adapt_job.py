@@ -9,6 +9,7 @@ from unteach.agent.sources import open_toolbox
 from unteach.core.api_map import ApiMap, Mapping
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
+from unteach.core.paths import expanded
 from unteach.core.record import digest
 from unteach.data.api_files import Api, read_api
 from unteach.data.map_file import read_map, write_map
@@ -44,7 +45,7 @@ def _api(source: Source) -> Api:
         except ValueError:
             raise BadInputError(f"A quote is never closed in the command after {_COMMAND}") from None
     elif isinstance(source, str | Path):
-        if (path := Path(source).expanduser()).suffix.casefold() != ".toml":
+        if (path := expanded(source)).suffix.casefold() != ".toml":
             return read_api(path)
         source = read_agent(path)
     agent = Agent(tools=(source,)) if isinstance(source, Tools) else source

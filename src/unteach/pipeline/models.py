@@ -6,6 +6,7 @@ from pathlib import Path
 from unteach.agent.file import Agent
 from unteach.channels.protocol import Plan
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
+from unteach.core.paths import expanded
 from unteach.models.protocol import Model, describe, folder_of
 from unteach.storage.atomic import require_new_folder
 
@@ -31,7 +32,7 @@ def trainable(agent: Agent) -> Model:
 
 
 def new_folder(out: str | Path, model: Model) -> Path:
-    folder = Path(out).expanduser().absolute()
+    folder = expanded(out).absolute()
     require_new_folder(folder)
     if (source := folder_of(model)) and folder.resolve().is_relative_to(source.resolve()):
         raise BadInputError(f"{folder} is inside the input model, which is never changed. Give --out another place.")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unteach.core.errors import BadInputError
+from unteach.core.paths import expanded
 
 
 @contextmanager
@@ -41,7 +42,7 @@ def writable_file(path: str | Path | None, begins: str) -> Path | None:
     """Checked before the work whose result it is to hold. It may replace only a file that `begins` as it will."""
     if path is None:
         return None
-    if (file := Path(path).expanduser()).is_dir():
+    if (file := expanded(path)).is_dir():
         raise BadInputError(f"{file} is a folder. Give the name of a file.")
     if file.is_file():
         with file.open("rb") as opened:

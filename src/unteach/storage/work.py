@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.paths import expanded
 from unteach.core.record import digest
 from unteach.core.version import VERSION
 from unteach.storage.atomic import staged
@@ -23,7 +24,7 @@ Kept = TypeVar("Kept")
 
 
 def find_home(home: str | Path | None) -> Path:
-    folder = Path(home or os.environ.get("UNTEACH_HOME") or ".unteach").expanduser().absolute()
+    folder = expanded(home or os.environ.get("UNTEACH_HOME") or ".unteach").absolute()
     if folder.exists() and not folder.is_dir():
         raise BadInputError(f"{folder} is a file, so it cannot be Unteach's home. Give --home a folder.")
     return folder

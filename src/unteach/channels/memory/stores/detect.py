@@ -16,6 +16,7 @@ from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
 from unteach.channels.memory.survey import Store, Survey
 from unteach.core.errors import BadInputError
+from unteach.core.paths import expanded
 from unteach.values.search import Search
 
 _DATABASES = (".db", ".sqlite", ".sqlite3", ".db3")
@@ -31,7 +32,7 @@ def open_stores(memory: Memory, home: Path) -> list[Store]:
         return [_postgres(memory, embedding)]
     if memory.path is None:
         return [_custom(memory)]
-    path = memory.path.expanduser()
+    path = expanded(memory.path)
     if not path.exists():
         raise BadInputError(f"The memory store {path} does not exist.")
     if not path.is_dir():
@@ -65,7 +66,7 @@ def sent_to_embedders(agent: Agent) -> list[str]:
 def named_after_a_subject(memory: Memory, stores: Sequence[Store], search: Search) -> Iterator[str]:
     """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
     if memory.path is not None:
-        root = memory.path.expanduser().absolute()
+        root = expanded(memory.path).absolute()
         inner = (store.path.absolute() for store in stores if isinstance(store, SqliteStore))
         for path in dict.fromkeys([root, *inner]):
             if container_in(root.parent, path, search):
