@@ -190,6 +190,15 @@ def test_what_is_not_a_call_stays_in_the_text(text):
     assert parse_any(text) == says(text)
 
 
+@pytest.mark.parametrize(
+    ("start", "again"),
+    [("}", " "), ("[a(b", " "), ("", "[a(b=\n"), ("", "[TOOL_CALLS]a "), ("", "<function=a>"), ("[a(b=", "(,")],
+)
+def test_a_model_that_repeats_itself_makes_no_call(start, again):
+    text = f"{start}{again * (100_000 // len(again))}."
+    assert parse_any(text) == says(text)
+
+
 @given(
     st.lists(
         st.sampled_from(

@@ -24,8 +24,10 @@ class Found(NamedTuple):
 
 Syntax = Callable[[str, Sequence[ToolSpec]], Iterator[Found]]
 
+_CALL_END = re.compile(r"\s*+</tool_call>")
+_PYTHON_OPENING = re.compile(r"^[ \t]*+\[", re.M)
 _PYTHON_NAME = re.compile(r"\s*+,?\s*+([^\s()\[\],]+)\(")
-_PYTHON_KEY = re.compile(r"\s*+,?\s*+([^=(),\n\"]+?) *+= *+")
+_PYTHON_KEY = re.compile(r"\s*+,?\s*+([^=(),\n\"]++)= *+")
 _PYTHON_CLOSING = re.compile(r"\s*+,?\s*+\)")
 _PYTHON_LIST_END = re.compile(r"\s*+\](?!\()")  # not a Markdown link
 _PYTHON_VALUE_END = re.compile(r"[,)]")
@@ -73,7 +75,7 @@ def hermes(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
 def llama3(text: str, tools: Sequence[ToolSpec]) -> Iterator[Found]:
     """Llama 3: a bare `{"name": ..., "parameters": ...}` that opens the reply, or follows a tag or another call."""
     yield from pythonic(text, tools)
-    yield from _json_between(text, r"(?:\A|<\|python_tag\|>|(?<=\})\s*;?)\s*(?=\{)", bare_name=False)
+    yield from _json_between(text, r"(?:\A|<\|python_tag\|>|(?<=\})(?:\s*+;)?)\s*+(?=\{)", bare_name=False)
 
 
 def mistral(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
@@ -88,19 +90,26 @@ def mistral(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
 def qwen_xml(text: str, tools: Sequence[ToolSpec]) -> Iterator[Found]:
     """Qwen3-Coder and later: `<function=name><parameter=key>value</parameter></function>`, typed by the schema."""
     schemas = {tool.name: tool.parameters.get("properties", {}) for tool in tools}
-    for match in re.finditer(r"<tool_call>\s*<function=([^>\n]+)>(.*?)</function>(?:\s*</tool_call>)?", text, re.S):
+    for match in _elements(r"<tool_call>\s*+<function=([^<>\n]++)>(.*?)</function>", "</function>", text):
         arguments = {}
-        for key, written in re.findall(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", match[2], re.S):
+        for parameter in _elements(r"<parameter=([^<>\n]++)>\n?(.*?)\n?</parameter>", "</parameter>", match[2]):
+            key, written = parameter.groups()
             schema = schemas.get(match[1], {}).get(key)
             value, end = json_at({"True": "true", "False": "false"}.get(written, written), 0)
             is_text = isinstance(schema, dict) and schema.get("type") == "string"
             arguments[key] = written if is_text or end != len(written) or not written else value
-        yield Found(match.start(), match.end(), [ToolCall(name=match[1], arguments=arguments)])
+        closing = _CALL_END.match(text, match.end()) or match
+        yield Found(match.start(), closing.end(), [ToolCall(name=match[1], arguments=arguments)])
+
+
+def _elements(pattern: str, closer: str, text: str) -> Iterator[re.Match[str]]:
+    # Only up to the last closer, or each opener of a model that repeats itself would search the rest in vain.
+    return re.compile(pattern, re.S).finditer(text, 0, text.rfind(closer) + len(closer))
 
 
 def pythonic(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
     """The compact template, and Llama 3.2: `[name(key="value"), ...]`, at the start of a line."""
-    for opening in re.finditer(r"^[ \t]*\[", text, re.M):
+    for opening in _PYTHON_OPENING.finditer(text, 0, text.rfind("]") + 1):
         calls, position = [], opening.end()
         while (read := _python_call(text, position)) is not None:
             calls.append(read[0])
@@ -117,7 +126,7 @@ def _python_call(text: str, start: int) -> tuple[ToolCall, int] | None:
     while not (closing := _PYTHON_CLOSING.match(text, position)):
         if not (key := _PYTHON_KEY.match(text, position)):
             return None
-        arguments[key[1]], position = _literal_at(text, key.end())
+        arguments[key[1].rstrip(" ")], position = _literal_at(text, key.end())
         if position == key.end():
             return None
     return ToolCall(name=name[1], arguments=arguments), closing.end()
