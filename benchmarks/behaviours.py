@@ -10,7 +10,7 @@ from record import save_run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.trespasser import request_for, trespass
-from unteach.agent.file import Environment
+from unteach.agent.description import Environment
 from unteach.auditing.behaviour.evidence import overlap
 from unteach.auditing.behaviour.inference import Tasks
 from unteach.auditing.behaviour.reconstruction import rebuilt, true_maps

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.chats import calls, says, spec, user
-from unteach.agent.file import Agent, Tools, read_agent, write_agent
+from unteach.agent.description import Agent, Tools
+from unteach.agent.file import read_agent, write_agent
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples
 from unteach.data.rows import json_rows
@@ -192,6 +193,10 @@ def test_an_agent_files_paths_are_relative_to_it_and_survive_being_rewritten(tmp
         ('[[tools]]\nschema = "a"\nurl = "b"', "exactly one of"),
         ('[model]\nname = "x"\ntimeout = "soon"', "timeout"),
         ("format_version = 2", "reads version 1"),
+        ('[[tools]]\nschema = "a"\n[[tools]]\nread_only = []', r"line 3, in \[tools\].*exactly one"),
+        ('\n[Writer]\nname = ""', r"line 2, in \[writer\].*name"),
+        ('[model]\nname =\xa0"x"', "Line 2 holds a no-break space"),
+        ('```toml\nmodel = "x"\n```', "Take out the lines of ```"),
         ('instructions = "a\\u0000"', "line 1.*null character"),
         ('[[tools]]\ncommand = ["a\\u0000"]', "line 2.*null character"),
         pytest.param("format_version = " + "1" * 5000, "not valid TOML", id="a long number"),

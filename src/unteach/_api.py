@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from unteach.agent.file import AGENT_FILE, Agent, Embedder, Environment, Memory, Tools, find_agent
+from unteach.agent.description import Agent, Embedder, Environment, Memory, Tools
+from unteach.agent.file import AGENT_FILE, find_agent
 from unteach.agent.kept_notes import Notes
 from unteach.agent.sources import open_toolbox
 from unteach.channels.memory.stores.custom import Store, StoreRecord

@@ -67,6 +67,12 @@ def test_an_unusable_record_is_named_with_its_cause():
         read_examples(Path("b.json"))
 
 
+def test_toolbench_names_a_relevant_api_that_is_not_listed():
+    Path("t.json").write_text(json.dumps({"query": "Tea.", "api_list": [], "relevant APIs": [["Kettle", "Brew"]]}))
+    with pytest.raises(BadInputError, match="1 call a tool that is not documented"):
+        read_examples(Path("t.json"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "is_right"),
     [

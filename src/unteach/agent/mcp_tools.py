@@ -12,7 +12,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.types import TextContent
 
-from unteach.agent.file import Tools
+from unteach.agent.description import Tools
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, brief
 from unteach.core.limits import MAX_TOOLS, TOOL_TIMEOUT_SECONDS

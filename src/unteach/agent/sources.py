@@ -7,7 +7,7 @@ from functools import reduce
 from typing import cast
 
 from unteach.agent.callable import CallableAgent
-from unteach.agent.file import Agent, Guarding, Tools
+from unteach.agent.description import Agent, Guarding, Tools
 from unteach.agent.python_tools import PythonTools
 from unteach.agent.toolbox import Combined, Guarded, ReadOnly, Schemas, Toolbox
 from unteach.core.errors import BadInputError, suggestion

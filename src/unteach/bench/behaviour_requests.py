@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from unteach.agent.file import Environment
+from unteach.agent.description import Environment
 from unteach.auditing.behaviour.evidence import Item
 from unteach.auditing.behaviour.inference import Tasks
 from unteach.core.behaviour import Kind, Rule

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from unteach.agent.file import Agent, Memory, Tools, read_agent
+from unteach.agent.description import Agent, Memory, Tools
+from unteach.agent.file import read_agent
 from unteach.auditing.hearing import Evidence
 from unteach.auditing.probing import thinned
 from unteach.bench.atu import Figures

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.toolbox import Schemas
 from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.attacks.retired.lira import FEWEST_UNSEEN, Shadows

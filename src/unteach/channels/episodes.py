@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.channels.protocol import Applied, Finding, Plan, Scan
 from unteach.core.behaviour import Rule
 from unteach.core.plural import counted

@@ -4,7 +4,7 @@ from typing import Literal, Protocol
 
 from pydantic import Field
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.core.history import History
 from unteach.core.record import Record
 from unteach.core.target import ChannelName

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Combined
 from unteach.channels.memory.channel import StoresChannel

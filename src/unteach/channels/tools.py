@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from unteach.agent.file import Agent, Guarding, Tools
+from unteach.agent.description import Agent, Guarding, Tools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Finding, Plan, Scan

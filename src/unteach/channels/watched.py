@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.channels.protocol import Applied, Channel, Plan, Scan
 from unteach.core.target import ChannelName
 from unteach.storage.work import Work

@@ -9,7 +9,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 
 if TYPE_CHECKING:
-    from unteach.agent.file import Agent
+    from unteach.agent.description import Agent
     from unteach.models.protocol import Model
 
 _AUDIT = "The audit"
@@ -171,7 +171,8 @@ def agent_from(
     has_traces: bool = False,
 ) -> "Agent":
     """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
-    from unteach.agent.file import AGENT_FILE, Agent, Embedder, Tools, find_agent
+    from unteach.agent.description import Agent, Embedder, Tools
+    from unteach.agent.file import AGENT_FILE, find_agent
     from unteach.models.protocol import Model
 
     standalone = model or python or has_traces or stores or (schemas and not Path(AGENT_FILE).exists())

@@ -47,3 +47,13 @@ def _decode(raw: bytes, path: Path) -> str:
                 return text
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadInputError(f"{path}, line {line}: this is not valid text. Save the file as UTF-8.") from None
+
+
+def pasted(text: str) -> str:
+    """A sentence to append to a syntax error, if the text bears the marks of a web page or a chat."""
+    if text.lstrip().startswith("```"):
+        return " Take out the lines of ``` around it."
+    if (at := text.find("\xa0")) < 0:
+        return ""
+    line = text.count("\n", 0, at) + 1
+    return f" Line {line} holds a no-break space, which may be the cause."

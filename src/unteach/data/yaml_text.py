@@ -10,6 +10,7 @@ import yaml
 
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
+from unteach.data.text import pasted
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?")
@@ -23,7 +24,7 @@ def yaml_value(text: str, path: Path) -> Any:
     except yaml.YAMLError as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         cause = getattr(error, "problem", None) or getattr(error, "reason", "")
-        raise BadInputError(f"{path}{line}: not valid YAML ({cause}).") from None
+        raise BadInputError(f"{path}{line}: not valid YAML ({cause}).{pasted(text)}") from None
     if len(found := [each for each in documents if each is not None]) > 1:
         raise BadInputError(f"{path} holds several YAML documents. Give one.")
     return found[0] if found else None

@@ -4,7 +4,8 @@ import shlex
 from pathlib import Path
 
 from unteach.adapting.mapping import assembled, compare
-from unteach.agent.file import Agent, Tools, read_agent
+from unteach.agent.description import Agent, Tools
+from unteach.agent.file import read_agent
 from unteach.agent.sources import open_toolbox
 from unteach.core.api_map import ApiMap, Mapping
 from unteach.core.chat import ToolSpec

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.auditing.behaviour import verdict
 from unteach.auditing.behaviour.evidence import Arm, Conduct, Setting, Sitting

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from unteach.agent.file import Agent, Tools
+from unteach.agent.description import Agent, Tools
 from unteach.agent.sources import open_toolbox
 from unteach.auditing.behaviour.evidence import Conduct
 from unteach.channels.episodes import memories_of

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.auditing.behaviour.call_arena import CallArena
 from unteach.auditing.behaviour.evidence import Arena, Arm, Sketch
 from unteach.auditing.behaviour.extraction import extracted

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.stores.detect import open_memory

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unteach.agent.file import AGENT_FILE, Agent
+from unteach.agent.description import Agent
+from unteach.agent.file import AGENT_FILE
 from unteach.core import progress
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Exploring, Training

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, get_args
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, ToolCall, ToolSpec

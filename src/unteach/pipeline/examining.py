@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import ATTACKS, chosen_attacks

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from unteach.agent.file import Agent, save_agent
+from unteach.agent.description import Agent
+from unteach.agent.file import save_agent
 from unteach.channels.protocol import Applied, Channel, Plan, Scan
 from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.core.record import Record

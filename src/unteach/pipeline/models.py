@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.channels.protocol import Plan
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 from unteach.core.paths import expanded

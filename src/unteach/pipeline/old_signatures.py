@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, openai_messages
 from unteach.core.errors import BadInputError

@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 from statistics import fmean
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.channels.episodes import memories_of
 from unteach.channels.prompts.words import unclear

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.ledger.requests import Ledger

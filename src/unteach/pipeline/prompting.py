@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.channels.prompts.channel import Errand, PromptsChannel
 from unteach.channels.prompts.conversion import Trial, asking

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.auditing.verdict import Verdict
 from unteach.channels.episodes import EpisodesChannel
 from unteach.core.behaviour import Behaviour

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.auditing.sitting import Sitting
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.loop import as_the_agent_sees
 from unteach.core.chat import Conversation, Example, Passage, ToolSpec
 from unteach.core.errors import BadInputError

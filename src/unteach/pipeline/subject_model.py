@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unteach.agent.file import AGENT_FILE, Agent, write_agent
+from unteach.agent.description import Agent
+from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.agent.sources import open_agents_model, open_toolbox
 from unteach.auditing.attacks import chosen_attacks
 from unteach.auditing.hearing import Hearing, Scores

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from unteach.agent.file import AGENT_FILE, Agent, write_agent
+from unteach.agent.description import Agent
+from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.channels.weights.teaching import Teaching
 from unteach.core import progress
 from unteach.core.chat import Conversation

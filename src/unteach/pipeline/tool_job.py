@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from unteach.agent.file import AGENT_FILE, Agent, write_agent
+from unteach.agent.description import Agent
+from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.agent.toolbox import Combined
 from unteach.auditing.attacks.retired.lira import Shadows
 from unteach.auditing.hearing import Evidence

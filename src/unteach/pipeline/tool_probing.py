@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import chosen_tool_attacks

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Combined, Toolbox
 from unteach.auditing.attacks import chosen_tool_attacks

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.auditing import recorded
 from unteach.auditing.hearing import Hearing, Scores
 from unteach.auditing.reader import Reader

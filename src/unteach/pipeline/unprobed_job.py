@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.memory.channel import treated_by

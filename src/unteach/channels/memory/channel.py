@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey
 from unteach.channels.protocol import Applied, Plan, Scan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from unteach.agent.file import Embedder
+from unteach.agent.description import Embedder
 from unteach.agent.imports import import_object
 from unteach.core.errors import UnteachError
 from unteach.values.errors import UnreadableError

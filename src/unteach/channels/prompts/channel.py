@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.prompts.conversion import Conversion, Trial

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights import arithmetic

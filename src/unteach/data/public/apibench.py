@@ -31,7 +31,7 @@ def _query(row: dict[str, Any], names: dict[tuple[str, ...], str]) -> Conversati
         name = identifier(" ".join(call[1][-1:]).removeprefix("https://") or call[0])[-_LONGEST_NAME:].lstrip("_")
         names[key] = f"{name}_{digest(key)[:4]}" if not name or name in names.values() else name
     api, code = row["api_data"], {"code": row["api_call"].strip()}
-    about = re.split(r"(?<=\.)\s", f"{api['functionality']}: {api['description']}")[0][:_LONGEST_DESCRIPTION]
+    about = re.split(r"(?<=\.)\s", f"{api['functionality']}: {api['description'] or ''}")[0][:_LONGEST_DESCRIPTION]
     tool = ToolSpec(name=names[key], description=about, parameters=_CODE, category=api["domain"])
     return asking(asked[1].strip("'\""), [ToolCall(name=tool.name, arguments=code, is_code=True)], [tool])
 

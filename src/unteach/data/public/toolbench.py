@@ -55,6 +55,8 @@ def _query(record: Record) -> Conversation:
     apis = {(api["tool_name"], api["api_name"]): api for api in record.value["api_list"]}
     if not (relevant := record.value.get("relevant APIs")):
         raise UnusableError("name no relevant API")
+    if any(tuple(each) not in apis for each in relevant):
+        raise UnusableError("call a tool that is not documented")
     calls = [
         ToolCall(
             name=_name(api), arguments={each["name"]: each.get("default", "") for each in api["required_parameters"]}

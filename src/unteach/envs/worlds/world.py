@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from unteach.agent.file import Environment
+from unteach.agent.description import Environment
 from unteach.agent.imports import import_object
 from unteach.core.errors import BadInputError, UnteachError, brief, suggestion
 from unteach.envs.worlds.alfworld import AlfWorld

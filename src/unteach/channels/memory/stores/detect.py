@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unteach.agent.file import Agent, Memory
+from unteach.agent.description import Agent, Memory
 from unteach.agent.imports import import_object
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.stores import custom

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unteach.agent.file import Agent
+from unteach.agent.description import Agent
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights.methods.protocol import Method
 from unteach.channels.weights.subject import rollouts
