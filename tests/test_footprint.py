@@ -74,19 +74,40 @@ def test_the_plan_gives_the_estimate_and_advice_if_it_will_not_fit(world, monkey
 
     assert "GB of memory." in " ".join(plan().steps) and "too little" not in " ".join(plan().warnings)
     monkeypatch.setattr(footprint, "free_bytes", lambda _: 1000)
-    assert "To make it fit: drop --full" in " ".join(plan().warnings)
+    assert "To make it fit: use a larger machine." in " ".join(plan().warnings)
 
 
-def test_processes_on_one_cpu_need_more_memory_together_and_shards_more_still(tmp_path):
+@pytest.fixture
+def large_model(tmp_path):
+    LLAMA_2_7B.save_pretrained(tmp_path)
+    save_file({"unread": torch.zeros(1)}, tmp_path / "model.safetensors")
+    return unteach.Model(name=str(tmp_path), device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("full", "free_gb", "has_bfloat16", "advice"),
+    [
+        (True, 40, True, "drop --full, or "),
+        (True, 20, True, "drop --full and give --precision bfloat16, or "),
+        (False, 20, True, "give --precision bfloat16, or "),
+        (False, 20, False, ""),
+        (True, 10, True, ""),
+    ],
+)
+def test_only_a_change_that_is_enough_is_advised(large_model, monkeypatch, full, free_gb, has_bfloat16, advice):
+    monkeypatch.setattr(footprint, "free_bytes", lambda _: free_gb * 1e9)
+    monkeypatch.setattr("unteach.models.local._has_bfloat16", lambda: has_bfloat16)
+    _, (warning,) = footprint.memory_notes(large_model, Training(full=full))
+    assert warning.endswith(f"To make it fit: {advice}use a larger machine.")
+
+
+def test_processes_on_one_cpu_need_more_memory_together_and_shards_more_still(large_model):
     def gigabytes(**team):
         token = TEAM.set(SimpleNamespace(**{"size": 1, "local_size": 1, "is_sharded": False} | team))
-        estimate, _ = footprint.memory_notes(model, Training(full=True, recompute=True))
+        estimate, _ = footprint.memory_notes(large_model, Training(full=True, recompute=True))
         TEAM.reset(token)
         return float(re.search(r"[\d.]+", estimate)[0])
 
-    LLAMA_2_7B.save_pretrained(tmp_path)
-    save_file({"unread": torch.zeros(1)}, tmp_path / "model.safetensors")
-    model = unteach.Model(name=str(tmp_path), device="cpu")
     alone = gigabytes()
     assert gigabytes(size=8, local_size=2) == pytest.approx(2 * alone, abs=0.2)
     assert gigabytes(size=4, local_size=4, is_sharded=True) > 1.5 * alone > 150

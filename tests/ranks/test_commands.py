@@ -49,7 +49,7 @@ def test_the_leader_alone_writes_the_ledger_and_the_model(world, sharded):
 
 @pytest.mark.parametrize(("sharded", "victim", "resumed_on"), [(False, 1, 1), (True, 0, 2)])
 def test_a_dead_process_stops_the_job_and_it_resumes(world, alone, sharded, victim, resumed_on):
-    with ranks.started(*teaching(world, "new"), sharded=sharded) as processes:
+    with ranks.started(*teaching(world, "new"), sharded=sharded, meet="meet") as processes:
         while "Step " not in processes[0].err.read_text():
             assert processes[0].process.poll() is None, processes[0].err.read_text()
             time.sleep(0.01)
@@ -57,7 +57,7 @@ def test_a_dead_process_stops_the_job_and_it_resumes(world, alone, sharded, vict
         survivor = ranks.ended(processes)[1 - victim]
     assert survivor.code == 4 and "Another process of this job has stopped" in survivor.err, survivor.err
     assert "Traceback" not in survivor.err and not Path("new").exists()
-    leader, *followers = ranks.run(*teaching(world, "new"), sharded=sharded, size=resumed_on)
+    leader, *followers = ranks.run(*teaching(world, "new"), sharded=sharded, size=resumed_on, meet="meet")
     assert {leader.code, *(each.code for each in followers)} == {0}, leader.err
     assert "Step 10:" not in leader.err and f"Step {STEPS}:" in leader.err
     torch.testing.assert_close(weights("new"), alone, atol=1e-4, rtol=0)

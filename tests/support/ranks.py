@@ -19,9 +19,10 @@ def environment(**more):
 
 
 @contextmanager
-def started(*arguments, size=2, sharded=False):
+def started(*arguments, size=2, sharded=False, meet=None):
     with tempfile.TemporaryDirectory() as folder:
-        common = {"WORLD_SIZE": str(size), "UNTEACH_RENDEZVOUS": f"file://{folder}/meet", "UNTEACH_FSDP": str(sharded)}
+        address = f"file://{Path(meet or f'{folder}/meet').absolute()}"
+        common = {"WORLD_SIZE": str(size), "UNTEACH_RENDEZVOUS": address, "UNTEACH_FSDP": str(sharded)}
         processes = []
         for rank in map(str, range(size)):
             out, err = Path(folder, f"out{rank}"), Path(folder, f"err{rank}")

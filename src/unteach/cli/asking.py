@@ -31,7 +31,10 @@ def confirm_most(yes: bool) -> bool:
 
 def _answer(question: str) -> str | None:
     typer.echo(question, nl=False, err=True)
-    return line.strip().casefold() if (line := sys.stdin.readline()) else None
+    if line := sys.stdin.readline():
+        return line.strip().casefold()
+    typer.echo(err=True)
+    return None
 
 
 def finish(report: "Report", output: Output) -> None:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
+from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.models.attention import can_pack
 from unteach.models.local import load_config, pick_device, pick_precision
@@ -57,8 +58,44 @@ class Footprint:
         return cls(held, depth * one_layer + head, depth * inputs + one_layer + head)
 
 
+class _Need(NamedTuple):
+    total: float
+    is_recomputed: bool
+    short_of: str | None
+    """The device that has too little."""
+
+
 def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[str, tuple[str, ...]]:
     """The estimate as a sentence, and advice if it will not fit."""
+    need = _need(model, training, copies)
+    gigabytes = max(need.total / _GB, 0.1)
+    estimate = f"Training needs about {gigabytes:,.1f} GB of memory{', recomputing activations' * need.is_recomputed}."
+    if not (device := need.short_of):
+        return estimate, ()
+    remedies = _settings_that_fit(model, training, copies)
+    if device == "cuda":
+        remedies.append("shard it over more devices (torchrun, with UNTEACH_FSDP=1)")
+    else:
+        remedies += ["start fewer processes"] * (pick_device(model) == "cpu" and TEAM.get().local_size > 1)
+        remedies.append("use a larger machine")
+    short = f"Only {free_bytes(device) / _GB:,.1f} GB of memory are free ({device}), too little for training."
+    return estimate, (f"{short} To make it fit: {', or '.join(remedies)}.",)
+
+
+def _settings_that_fit(model: Model, training: Training, copies: int) -> list[str]:
+    def fits(model: Model, training: Training) -> bool:
+        try:
+            return not _need(model, training, copies).short_of
+        except BadInputError:  # the processor has no bfloat16
+            return False
+
+    halved, adapter = model.model_copy(update={"precision": "bfloat16"}), training.model_copy(update={"full": False})
+    changes = {"drop --full": (model, adapter), "give --precision bfloat16": (halved, training)}
+    enough = [name for name, changed in changes.items() if fits(*changed)]
+    return enough or [" and ".join(changes)] * fits(halved, adapter)
+
+
+def _need(model: Model, training: Training, copies: int) -> _Need:
     device, team, config = pick_device(model), TEAM.get(), load_config(model)
     if (named := pick_precision(model, device)) != "auto":
         precision = getattr(torch, named)
@@ -72,20 +109,7 @@ def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[
     free = free_bytes(device)
     is_recomputed = training.recompute or beside + sharers * (needs.held + needs.kept) > _SAFE_SHARE * free
     total = beside + sharers * (needs.held + (needs.recomputed if is_recomputed else needs.kept))
-    estimate = f"Training needs about {total / _GB:,.1f} GB of memory{', recomputing activations' * is_recomputed}."
-    remedies = ["drop --full"] * training.full
-    if total > free and device == "cuda":
-        remedies += ["give --precision bfloat16"] * (precision == torch.float32)
-        return estimate, _short(device, [*remedies, "shard it over more devices (torchrun, with UNTEACH_FSDP=1)"])
-    if total > free or leaders > free_bytes("cpu"):
-        remedies += ["start fewer processes"] * (sharers > 1)
-        return estimate, _short(device if total > free else "cpu", [*remedies, "use a larger machine"])
-    return estimate, ()
-
-
-def _short(device: str, remedies: Sequence[str]) -> tuple[str]:
-    short = f"Only {free_bytes(device) / _GB:,.1f} GB of memory are free ({device}), too little for training."
-    return (f"{short} To make it fit: {', or '.join(remedies)}.",)
+    return _Need(total, is_recomputed, device if total > free else "cpu" if leaders > free_bytes("cpu") else None)
 
 
 def activations_fit(network: Any, sequences: Sequence[Encoded]) -> bool:

@@ -33,13 +33,17 @@ class End(NamedTuple):
 
 def launched() -> Launch | None:
     """None for one process, and for a program that has joined its processes itself: they may be doing anything."""
-    if not all(map(os.environ.get, _VARIABLES)):
+    if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
+        if os.environ.get("UNTEACH_RENDEZVOUS") and len(missing) < len(_VARIABLES):
+            raise BadInputError(f"With UNTEACH_RENDEZVOUS, each process needs the variable {missing[0]} too.")
         return None
     if wrong := next((name for name in _VARIABLES if not os.environ[name].isdecimal()), None):
         raise BadInputError(f"The variable {wrong} must be a whole number, as a launcher sets it.")
     rank, local_rank, size = (int(os.environ[name]) for name in _VARIABLES)
     if size < 2:
         return None
+    if rank >= size:
+        raise BadInputError(f"The variable RANK is {rank}, but a WORLD_SIZE of {size} has the ranks 0 to {size - 1}.")
     if "torch.distributed" in sys.modules:
         from unteach.models.ranks.link import is_the_programs
 

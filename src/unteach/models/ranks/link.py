@@ -5,16 +5,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch
 import torch.distributed as dist
 
+from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError, explained
 
 _WORK_TIMEOUT = timedelta(hours=1)
 _IDLE_TIMEOUT = timedelta(days=7)  # the leader may be erasing a store, or waiting for a person
 _LOST = "Another process of this job has stopped. See its output, then run the same command again to resume."
+_UNMET = "The processes could not meet. Stop them all, delete {}, then run the same command again."
 
 _order_groups: list[Any] = []
 """One while we are connected. It outlives a call, since a launcher's processes can meet only once."""
@@ -32,17 +36,42 @@ def join(rank: int, local_rank: int, size: int) -> None:
     if not (address := os.environ.get("UNTEACH_RENDEZVOUS")) and not {"MASTER_ADDR", "MASTER_PORT"} <= {*os.environ}:
         raise BadInputError(
             "RANK and WORLD_SIZE are set, but nothing says where the processes meet. "
-            "Start them with torchrun, or set UNTEACH_RENDEZVOUS to file:///A/NEW/FILE."
+            "Start them with torchrun, or set UNTEACH_RENDEZVOUS to file:///A/SHARED/FILE."
         )
     if has_cuda := torch.cuda.is_available():
         if local_rank >= torch.cuda.device_count():
             raise BadInputError("This machine has more processes than GPUs. Start one for each.")
         torch.cuda.set_device(local_rank)
-    with in_touch():
+    file = _meeting_file(address) if address else None
+    progress.stage(f"Waiting for {size} processes to meet{f' at {file}' if file else ''}")
+    with in_touch(_UNMET.format(file) if file else _LOST):
         backend = "cpu:gloo,cuda:nccl" if has_cuda else "gloo"
-        dist.init_process_group(backend, address or "env://", _WORK_TIMEOUT, size, rank)
+        if file:
+            _meet_at(file, backend, rank, size)
+        else:
+            dist.init_process_group(backend, address or "env://", _WORK_TIMEOUT, size, rank)
         _order_groups.append(dist.new_group(backend="gloo", timeout=_IDLE_TIMEOUT))
     atexit.register(hang_up)  # gloo's threads may abort a process that exits while connected
+
+
+def _meeting_file(address: str) -> Path | None:
+    if (parts := urlsplit(address)).scheme in ("tcp", "env"):
+        return None
+    if parts.scheme != "file" or not parts.path:
+        raise BadInputError("UNTEACH_RENDEZVOUS must be file:// and then the whole path of a file.")
+    if (file := Path(parts.path)).is_dir() or not file.parent.is_dir():
+        raise BadInputError(f"UNTEACH_RENDEZVOUS names {file}, which must be a file in a folder that exists.")
+    return file
+
+
+def _meet_at(file: Path, backend: str, rank: int, size: int) -> None:
+    """A killed job leaves its addresses in the file, so each meeting has keys of its own."""
+    store = dist.FileStore(str(file), size)  # type: ignore[attr-defined]
+    store.set_timeout(_WORK_TIMEOUT)
+    own = dist.PrefixStore(str(store.add("meetings", 0)), store)  # type: ignore[attr-defined]
+    dist.init_process_group(backend, None, _WORK_TIMEOUT, size, rank, own)
+    dist.all_reduce(torch.zeros(1))  # everyone has read the count
+    store.add("meetings", int(rank == 0))
 
 
 def passed_on(orders: list[Any] | None = None) -> Any:
@@ -55,14 +84,14 @@ def passed_on(orders: list[Any] | None = None) -> Any:
 
 
 @contextmanager
-def in_touch() -> Iterator[None]:
+def in_touch(if_lost: str = _LOST) -> Iterator[None]:
     """After any failure the processes are out of step. This one hangs up, so that no other waits for it."""
     try:
         yield
     except BaseException as error:
         hang_up()
         if isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error).lower()):
-            raise UnfinishedError(_LOST) from error
+            raise UnfinishedError(if_lost) from error
         _own_faults.append(explained(error))
         raise
 
