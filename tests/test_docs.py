@@ -13,10 +13,11 @@ import yaml
 
 import unteach
 from support import guards
-from support.docs import PAGES, blocks, run
+from support.docs import PAGES, ROOT, blocks, run
 from support.surface import commands
 from unteach.agent.file import read_agent
 from unteach.data.examples import read_examples
+from unteach.score.measures import SUBJECT_MEASURES
 
 
 def command_lines(page):
@@ -54,6 +55,16 @@ def test_each_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
+
+
+def test_the_readmes_output_is_that_of_the_saved_demo():
+    saved = json.loads((ROOT / "benchmarks/results/demo.json").read_text("utf-8"))["metrics"]["customer"]
+    names = {measure.label: name for name, measure in SUBJECT_MEASURES.items()}
+    (shown,) = blocks(PAGES[0], "text")
+    rows = re.findall(r"^  (.+?)  +\d+% \((.+?)\) +\d+% \((.+?)\)$", shown, re.M)
+    assert shown.startswith(f"Verdict: {saved['verdict']} ") and len(rows) == 5
+    for label, *counts in rows:
+        assert counts == ["{hits}/{total}".format(**saved[when][names[label]]) for when in ("before", "after")]
 
 
 def written(page, language, name):
