@@ -25,7 +25,7 @@ from unteach.example.helpdesk import MODEL
 
 HERE = Path(__file__).parent
 PEERS = {
-    "tool_sft": ("TRL SFTTrainer", ("padded", "packed", "one_by_one")),
+    "tool_sft": ("TRL SFTTrainer", ("padded_in_fours", "packed", "one_by_one")),  # 16 padded need over 23 GB
     "tool_dpo": ("TRL DPOTrainer, reference scores cached", ("padded", "one_by_one")),
     "npo": ("a plain transformers loop with a reference copy, its scores cached", ("padded",)),
     "grpo": ("TRL GRPOTrainer with a tool", ("padded",)),

@@ -51,9 +51,10 @@ def optimizing(network, workload: dict):
 
 
 def fitted(trainer, config, model, workload: dict, rows: list[dict], size: int, variant: str, **more) -> list[dict]:
+    at_once = {"one_by_one": 1, "padded_in_fours": 4}.get(variant, size)
     settings = config(
-        per_device_train_batch_size=1 if variant == "one_by_one" else size,
-        gradient_accumulation_steps=size if variant == "one_by_one" else 1,
+        per_device_train_batch_size=at_once,
+        gradient_accumulation_steps=size // at_once,
         max_steps=workload["sizes"]["steps"],
         train_sampling_strategy="sequential",
         gradient_checkpointing=False,
