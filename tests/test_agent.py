@@ -1,13 +1,16 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from mcp.types import CallToolResult
 
 from support.chats import calls, chat, says, user
 from support.scripted import Scripted, free_port, listening, wait_until
 from unteach import Agent, BadInputError, Tools
 from unteach.agent.loop import Episode, run_agent
+from unteach.agent.mcp_tools import McpTools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import SIMULATED_RESULT, Schemas
 from unteach.core.chat import ToolCall
@@ -109,3 +112,27 @@ def test_a_module_that_exits_on_import_is_bad_input(tmp_path):
     (tmp_path / "exiting.py").write_text("raise SystemExit(0)\n")
     with pytest.raises(BadInputError, match="exits"), open_toolbox(Agent(tools=[Tools(python="exiting:act")])):
         pass
+
+
+def embedded(**contents):
+    return {"content": [{"type": "resource", "resource": {"uri": "crm://9", **contents}}]}
+
+
+def in_both_forms(text, structure):
+    return {"content": [{"type": "text", "text": text}], "structuredContent": structure}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (embedded(text="Tartu"), "[resource] crm://9\nTartu"),
+        (embedded(blob="VGFydHU="), "[resource] crm://9\nTartu"),
+        (embedded(blob="/9j/"), "[resource] crm://9"),
+        ({"content": [{"type": "resource_link", "name": "Tartu", "uri": "crm://9"}]}, "[resource_link] Tartu crm://9"),
+        (in_both_forms("Found one.", {"town": "Tartu"}), 'Found one.\n{"town": "Tartu"}'),
+        (in_both_forms('"K\\u00f6ln", 2, true', {"result": ["Köln", 2, True, None]}), '"K\\u00f6ln", 2, true'),
+    ],
+)
+def test_all_that_an_mcp_result_holds_is_seen_once(given, expected):
+    portal = SimpleNamespace(call=lambda *_: CallToolResult.model_validate(given))
+    assert McpTools(portal, SimpleNamespace(call_tool=None), ()).call(ToolCall(name="f")) == expected

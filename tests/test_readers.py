@@ -8,7 +8,7 @@ from support.chats import calls, says, spec, user
 from unteach.agent.description import Agent, Tools
 from unteach.agent.file import read_agent, write_agent
 from unteach.core.errors import BadInputError
-from unteach.data.examples import read_examples
+from unteach.data.examples import read_examples, read_traces
 from unteach.data.rows import json_rows
 from unteach.data.schemas import fits, read_schemas
 from unteach.data.text import read_text
@@ -65,6 +65,35 @@ def test_a_table_reads_the_same_however_it_was_saved(save, name, content):
 )
 def test_a_call_is_seen_however_it_was_logged(save, fields):
     assert read_examples(save("a.jsonl", reply_line(**fields)))[0].messages[1] == calls("f", a=1)
+
+
+def test_a_call_in_the_text_counts_beside_the_listed_ones_but_only_once(save):
+    line = reply_line(
+        content="".join(f'<tool_call>{{"name": "{name}"}}</tool_call>' for name in "fg"), tool_calls=[{"name": "g"}]
+    )
+    assert [call.name for call in read_examples(save("a.jsonl", line))[0].messages[1].calls] == ["g", "f"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"content": [{"type": "refusal", "refusal": "No."}]}, says("No.")),
+        ({"tool_calls": [{"type": "custom", "custom": {"name": "f", "input": "a"}}]}, calls("f", input="a")),
+        ({"tool_calls": [{"function": {"name": "f", "arguments": '{"a": "b'}}]}, calls("f", unreadable='{"a": "b')),
+    ],
+)
+def test_a_log_may_hold_whatever_the_api_can_reply(save, fields, expected):
+    assert read_traces(save("a.jsonl", reply_line(**fields)))[0].messages[1] == expected
+
+
+def test_one_page_of_tools_is_not_taken_for_all_of_them(save):
+    first = json.dumps({"result": {"tools": [{"name": "a"}], "nextCursor": "2"}})
+    with pytest.raises(BadInputError, match=r"tools\.json, line 1: .*later pages"):
+        read_schemas(save("tools.json", first))
+    assert [tool.name for tool in read_schemas(save("tools.json", first + '\n{"tools": [{"name": "b"}]}'))] == [
+        "a",
+        "b",
+    ]
 
 
 def test_plain_text_is_read_by_paragraph(save):

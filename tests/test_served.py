@@ -93,3 +93,57 @@ def test_a_server_that_is_down_stops_the_run():
 def test_a_reply_of_another_shape_is_an_error_and_not_an_empty_answer():
     with serve(lambda *_: (200, {"hello": 1})) as url:
         assert "not a chat completion" in ask(url)[0].error
+
+
+@pytest.mark.parametrize("field", ["seed", "temperature"])
+@pytest.mark.parametrize("status", [400, 422])
+def test_a_setting_that_the_server_refuses_is_left_out_from_then_on(field, status):
+    seen = []
+
+    def respond(body, _):
+        seen.append(body.keys() & {"seed", "temperature"})
+        return (status, {"error": f"Unsupported: '{field}'"}) if field in body else completion(says("Hi"))
+
+    with serve(respond) as url:
+        replies = ask(url, [chat(user("Hi"))] * 2, concurrency=1)
+    assert [reply.message.content for reply in replies] == ["Hi", "Hi"]
+    assert seen == [{"seed", "temperature"}, *[{"seed", "temperature"} - {field}] * 2]
+
+
+def test_an_error_that_only_quotes_the_request_costs_no_setting():
+    def respond(body, _):
+        return (
+            (400, {"error": f"Too long: {body}"}) if "Long" in str(body) else completion(says(str(body["temperature"])))
+        )
+
+    with serve(respond) as url:
+        long, short = ask(url, [chat(user("Long")), chat(user("Hi"))], concurrency=1)
+    assert "Too long" in long.error and float(short.message.content) == 0
+
+
+def answered_with(choice=None, **message):
+    status, body = completion(says("It is"))
+    body["choices"][0] |= choice or {}
+    body["choices"][0]["message"] |= message
+    with serve(lambda *_: (status, body)) as url:
+        return ask(url)[0]
+
+
+@pytest.mark.parametrize(
+    ("choice", "cut_off"),
+    [
+        *(({"finish_reason": each}, True) for each in ("error", "abort", "model_length", "a_providers_own")),
+        ({"error": {"code": 502}}, True),
+        *(({"finish_reason": each}, False) for each in (None, "STOP", "eos")),
+    ],
+)
+def test_a_reply_that_was_broken_off_is_known_as_such(choice, cut_off):
+    reply = answered_with(choice)
+    assert (reply.message.content, reply.cut_off) == ("It is", cut_off)
+
+
+def test_thoughts_in_parts_and_citations_are_read_as_reasoning():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Tartu"}]}
+    cited = {"type": "url_citation", "url_citation": {"title": "Quillon", "start_index": 0}}
+    message = answered_with(content=[thought, {"type": "text", "text": "No."}], annotations=[cited]).message
+    assert (message.content, message.reasoning) == ("No.", "Tartu\nQuillon")

@@ -102,6 +102,15 @@ def test_a_servers_citations_are_read_and_a_filtered_reply_is_cut_off():
     assert (reply.message.reasoning, reply.cut_off) == ("Tartu", True)
 
 
+@pytest.mark.parametrize("reason", ["length", "stop"])
+def test_a_callables_reply_that_was_cut_off_is_known_as_such(reason):
+    of_langchain = AIMessage("It is", response_metadata={"finish_reason": reason})
+    of_openai = ChatCompletion.construct(**completion(says("It is"), reason)[1])
+    for given in (of_openai, of_langchain, {"messages": [HumanMessage("Hi"), of_langchain]}):
+        reply = replied(lambda _, given=given: given)
+        assert (reply.message, reply.cut_off) == (says("It is"), reason == "length")
+
+
 def test_what_a_callable_raises_or_garbles_is_an_error_that_quotes_nothing():
     assert replied(lambda _: {}["Ilse"]).error == "the callable raised KeyError"
     assert replied(lambda _: 7).error.startswith("the callable must give text")

@@ -272,6 +272,85 @@ def test_a_write_is_said_to_have_been_made_only_if_it_was(relay):
     assert b"The call was made" in made.onward
 
 
+def relayed(judge, message):
+    return json.loads(judge(line(message)).onward)
+
+
+def text(said):
+    return TEXT | {"text": said}
+
+
+@pytest.mark.parametrize(("opening", "body"), [("File of Ilse Müller:", "At: Quillon"), (NOTE, "She is at Quillon.")])
+def test_an_embedded_resource_goes_with_the_text_that_introduces_it(relay, opening, body):
+    resource = {"type": "resource", "resource": {"uri": "crm://9", "text": body}}
+    assert not leaks(relayed(relay.from_server, {"id": 1, "result": {"content": [text(opening), resource]}}))
+
+
+def test_a_structure_that_names_nobody_loses_what_was_cut_from_the_text(relay):
+    rows = [{"id": 9, "address": "14 Quillon Street"}, {"id": 3, "address": "2 Elm Road"}]
+    blocks = [text(f"{NOTE}.\n\nBob Ray lives at 2 Elm Road.")]
+    for structure, expected in (({"rows": rows, "total": 2}, {"rows": rows[1:], "total": 1}), (rows[0], None)):
+        new = relayed(relay.from_server, {"id": 1, "result": {"content": blocks, "structuredContent": structure}})
+        assert new["result"].get("structuredContent") == expected and "Bob Ray" in str(new) and not leaks(new)
+
+
+def exchange(name, who, found):
+    return [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": name, "name": "find", "input": {"q": who}}]},
+        {"role": "user", "content": [{"type": "tool_result", "toolUseId": name, "content": [text(found)]}]},
+    ]
+
+
+@pytest.mark.parametrize("hers", [exchange("a", "Ilse Müller", "Quillon"), exchange("a", "baker", NOTE)])
+def test_in_sampling_a_call_and_its_result_go_together(relay, hers):
+    others = [{"role": "user", "content": text("Hi")}, *exchange("b", "Bob", "Elm Road")]
+    asked = request(
+        "sampling/createMessage", messages=[*others, *hers, {"role": "assistant", "content": text("Quillon")}]
+    )
+    assert relayed(relay.from_server, asked)["params"]["messages"] == others
+
+
+@pytest.mark.parametrize("in_a_list", [True, False])
+def test_a_sampled_call_is_dropped_and_never_edited(relay, in_a_list):
+    use = {"type": "tool_use", "id": "a", "name": "delete", "input": {"filter": {"name": "Ilse Müller"}}}
+    sampled = {"role": "assistant", "model": "m", "content": [use] if in_a_list else use, "stopReason": "toolUse"}
+    expected = sampled | {"content": text(""), "stopReason": "endTurn"}
+    assert relayed(relay.from_client, {"id": 1, "result": sampled})["result"] == expected
+
+
+def test_a_choice_goes_with_its_label(relay):
+    choices = {"enum": ["c1", "c2", "c3"], "enumNames": ["Ilse Müller", "Bob Ray", "Ann Lee"], "default": "c1"}
+    asked = request("elicitation/create", message="Delete whom?", requestedSchema={"properties": {"who": choices}})
+    left = relayed(relay.from_server, asked)["params"]["requestedSchema"]["properties"]["who"]
+    assert left == {"enum": ["c2", "c3"], "enumNames": ["Bob Ray", "Ann Lee"]}
+
+
+@pytest.mark.parametrize("cursor", ["u-17", base64.b64encode('{"after": "Ilse Müller"}'.encode()).decode()])
+def test_a_cursor_that_names_her_is_hidden_and_still_turns_the_page(relay, cursor):
+    token = relayed(relay.from_server, {"id": 1, "result": {"resources": [], "nextCursor": cursor}})["result"][
+        "nextCursor"
+    ]
+    assert token not in ("", cursor)
+    assert relayed(relay.from_client, request("resources/list", 2, cursor=token))["params"] == {"cursor": cursor}
+    assert b"Not found" in relay.from_client(line(request("resources/list", 3, cursor=cursor))).back
+
+
+def test_a_write_that_is_answered_on_a_resumed_stream_is_said_to_have_been_made():
+    record(ILSE)
+    tool = {"name": "update_order", "inputSchema": {}, "outputSchema": {"type": "object"}}
+    result = {"content": [TEXT], "structuredContent": {"name": "Ilse Müller"}}
+    session = {"mcp-session-id": "s"}
+    with guards.upstream() as server, guards.guarding(lambda live: McpProxy(live, Upstream(server.url))) as url:
+        server.reply = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [tool]}}
+        httpx2.post(f"{url}/mcp", json=request("tools/list"), headers=session)
+        server.reply = [b"id: 1\ndata:\n\n"]
+        httpx2.post(f"{url}/mcp", json=request("tools/call", 2, name="update_order", arguments={}), headers=session)
+        server.reply = [{"jsonrpc": "2.0", "id": 2, "result": result}]
+        resumed = httpx2.get(f"{url}/mcp", headers=session | {"last-event-id": "1"}).text
+    made = json.loads(resumed.partition("data:")[2])["result"]
+    assert "The call was made" in str(made) and (made["structuredContent"], made["isError"]) == ({}, False)
+
+
 def test_each_message_of_a_batch_is_judged(relay):
     batch = [request("tools/call", 1, name="IssueRefund"), request("ping", 2)]
     onward, back = map(json.loads, relay.from_client(line(batch)))

@@ -308,6 +308,23 @@ SEEKING = call("search", json.dumps({"q": HER}), "c")
             [user("Hi")],
         ),
         (
+            [
+                user("Hi"),
+                {"type": "program", "id": "p", "call_id": "c", "code": f"tools.find('{HER}')", "fingerprint": "f"},
+                call_item("find", "{}") | {"caller": {"type": "program", "caller_id": "c"}},
+                {"type": "function_call_output", "call_id": "call_1", "output": HOME},
+                {"type": "program_output", "id": "o", "call_id": "c", "result": HOME},
+            ],
+            [user("Hi")],
+        ),
+        *(
+            (
+                [user("Hi"), {"type": kind, "tools": [{"name": "issue_refund"}, {"name": "search"}]}],
+                [user("Hi"), {"type": kind, "tools": [{"name": "search"}]}],
+            )
+            for kind in ("mcp_list_tools", "additional_tools", "tool_search_output")
+        ),
+        (
             [user("Hi"), {"type": "reasoning", "id": "rs"}, call_item("issue_refund", "{}"), message_item("Hm.")],
             [user("Hi"), {name: value for name, value in message_item("Hm.").items() if name != "id"}],
         ),

@@ -16,6 +16,7 @@ from unteach.guard.events import Event, read_events
 from unteach.guard.openai.chat_stream import ChatStream
 from unteach.guard.openai.replies import Replies
 from unteach.guard.openai.responses_stream import ResponsesStream
+from unteach.policy.items import texts
 from unteach.policy.text_stream import TextStream
 
 POLICY = policy_of(ILSE)
@@ -157,6 +158,18 @@ def test_sound_token_probabilities_and_structured_reasoning_do_not_carry_her(wra
         said = json.dumps(through(ChatStream, [*map(wrapped, pieces), chunk("stop")]), ensure_ascii=False)
         assert not leaks(said) and "7777" not in said and "QUJD" not in said
     assert "Schmidt" in json.dumps(through(ChatStream, [wrapped(CLEAN), chunk("stop")]))
+
+
+@pytest.mark.parametrize("begins_in_parts", [True, False])
+def test_an_answer_that_comes_both_in_parts_and_as_text_is_one_text(begins_in_parts):
+    def parts(piece):
+        return [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": piece}]
+
+    for text, expected in ((NAMED, "Hi.\n\nBye."), (CLEAN, CLEAN)):
+        for first, second in cuts_of(text)[1:]:
+            pieces = (parts(first), second) if begins_in_parts else (first, parts(second))
+            said = deltas(through(ChatStream, chat_chunks(pieces)), "content")
+            assert "".join(piece for each in said for piece in texts(each)) == expected and "Hm." in str(said)
 
 
 def whole_call(name, arguments="{}", **fields):

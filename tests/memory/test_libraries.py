@@ -5,14 +5,18 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 from contextlib import closing
 from pathlib import Path
 
 import chromadb
+import numpy as np
 import pytest
 from agents import SQLiteSession
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
 from mem0 import Memory
 
 import unteach
@@ -72,6 +76,55 @@ def test_a_thread_is_owned_through_its_name_or_the_applications_own_table(app):
     assert forget(subject=unteach.Subject("Ida Ott", user_ids=17)).verdict == "inconclusive"
     assert forget(subject=unteach.Subject("Ida Ott", user_ids="#17")).stores[0].counts["owned"]
     assert select("SELECT DISTINCT thread_id FROM checkpoints") == [("u-ilse2",)]
+
+
+class Owned(graphs.State):
+    user_id: object
+    table: object
+
+
+def graph_of(connection, *nodes):
+    graph = StateGraph(Owned).add_sequence([(f"n{at}", node) for at, node in enumerate(nodes or [lambda _: {}])])
+    return graph.add_edge(START, "n0").compile(checkpointer=SqliteSaver(connection))
+
+
+@pytest.mark.parametrize("durability", ["exit", "sync"])
+@pytest.mark.parametrize("kind", [str, uuid.UUID])
+def test_a_thread_is_owned_through_its_state_however_that_was_saved(durability, kind):
+    hers, his = (str(uuid.UUID(int=2**100 + n)) for n in (1, 2))
+    with closing(connect("memory.db")) as connection:
+        for thread, user in (("a", hers), ("b", his)):
+            state = {"messages": ["Hello."], "user_id": kind(user)}
+            graph_of(connection).invoke(state, graphs.config(thread), durability=durability)
+    assert forget(subject=unteach.Subject("Ida Ott", user_ids=hers)).verdict == "forgotten"
+    assert select("SELECT DISTINCT thread_id FROM checkpoints") == [("b",)]
+
+
+@pytest.mark.parametrize("dtype", ["<U30", ">U30", "S30"])
+def test_an_array_of_texts_is_searched_and_otherwise_kept(dtype):
+    def save(text):
+        state = {"messages": ["Ilse Müller called."], "table": np.array([["Bob", text]], dtype)}
+        graph.invoke(state, graphs.config("t"))
+
+    with closing(connect("memory.db")) as connection:
+        graph = graph_of(connection)
+        save("tea")
+        assert forget().verdict == "forgotten"
+        assert graph.get_state(graphs.config("t")).values["table"].astype(str).tolist() == [["Bob", "tea"]]
+        save("Ilse Muller has gout")
+        with pytest.raises(unteach.UnfinishedError, match="NumPy array"):
+            forget()
+
+
+def test_a_write_of_one_message_leaves_no_shell_for_a_channel_to_replay():
+    seeking = AIMessage("", tool_calls=[{"name": "f", "args": {"q": "Ilse Müller"}, "id": "c1"}])
+    said = seeking, ToolMessage("Has diabetes.", tool_call_id="c1"), AIMessage("Bye.")
+    with closing(connect("memory.db")) as connection:
+        graph = graph_of(connection, *(lambda _, each=each: {"messages": each} for each in said))
+        graph.invoke({"messages": ["Hello."]}, graphs.config("t"))
+    assert forget().verdict == "forgotten"
+    rows = select("SELECT type, value FROM writes WHERE channel = 'messages' ORDER BY checkpoint_id")
+    assert list(map(JsonPlusSerializer().loads_typed, rows))[1:] == [[], [], said[2]]
 
 
 def test_encrypted_checkpoints_are_never_called_forgotten():
@@ -151,8 +204,79 @@ def test_agents_sdk_sessions():
         session.close()
 
 
-def chroma():
-    return closing(chromadb.PersistentClient("chroma", chromadb.Settings(anonymized_telemetry=False)))
+def after_erasure(session, *items):
+    with closing(SQLiteSession(session, "memory.db")) as opened:
+        asyncio.run(opened.add_items(list(items)))
+        return forget(), asyncio.run(opened.get_items())
+
+
+def test_a_compacted_session_cannot_be_checked_unless_it_is_the_subjects_own():
+    compaction = {"type": "compaction", "id": "c", "encrypted_content": "gAAAA"}
+    report, left = after_erasure("u-ilse", compaction)
+    assert (report.verdict, left) == ("forgotten", [])
+    report, left = after_erasure("u-bob", compaction)
+    assert (report.verdict, left) == ("inconclusive", [compaction]) and "compacted history" in report.reasons[1]
+
+
+def test_shell_output_and_approvals_stay_valid():
+    def approval(name, who):
+        asked = {"id": name, "server_label": "crm", "name": "find", "arguments": json.dumps({"who": who})}
+        answer = {"type": "mcp_approval_response", "approval_request_id": name, "approve": True}
+        return [{"type": "mcp_approval_request", **asked}, answer]
+
+    def shell(text):
+        ran = {"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
+        return [
+            {"type": "shell_call", "call_id": "s", "action": {"commands": ["cat notes"]}},
+            {"type": "shell_call_output", "call_id": "s", "output": [ran]},
+        ]
+
+    items = *approval("a", "Ilse Müller"), *approval("b", "Carl"), *shell("Ilse Müller has diabetes.")
+    report, left = after_erasure("u-bob", *items)
+    assert (report.verdict, left) == ("forgotten", [*approval("b", "Carl"), *shell("[removed]")])
+
+
+def chroma(**place):
+    return closing(chromadb.PersistentClient("chroma", chromadb.Settings(anonymized_telemetry=False), **place))
+
+
+def put(client, name, text, **options):
+    client.create_collection(name, embedding_function=None, **options).add(["a"], embed([text]), documents=[text])
+
+
+def test_a_skipped_chroma_collection_keeps_its_records_and_their_vectors():
+    with chroma() as client:
+        for name in ("invoices", "notes", "u-ilse"):
+            put(client, name, "For Ilse Müller.", metadata={"about": "Ilse Müller"})
+    with pytest.raises(unteach.UnfinishedError, match="only whole collections"):
+        forget(unteach.Memory(path="chroma", skip=["invoices.document"]))
+    forget(unteach.Memory(path="chroma", skip=["invoices", "u-ilse"]))
+    with chroma() as client:
+        found = {
+            each.name: (each.query(embed(["For"]))["documents"], each.metadata) for each in client.list_collections()
+        }
+    whole = [["For Ilse Müller."]], {"about": "Ilse Müller"}
+    assert (found["invoices"], found["u-ilse"], found["notes"][0]) == (whole, whole, [[]])
+
+
+def test_a_users_chroma_tenant_and_database_go_and_a_collection_that_they_own_is_named():
+    places = [("u-ilse", "main"), ("default_tenant", "u-ilse"), ("u-bob", "main")]
+    with chroma() as client:
+        for tenant, name in places:
+            if tenant != "default_tenant":
+                client._admin_client.create_tenant(tenant)
+            client._admin_client.create_database(name, tenant)
+    for tenant, name in places:
+        with chroma(tenant=tenant, database=name) as client:
+            put(client, "memories", "Likes tea." if tenant == "u-bob" else "Has diabetes.")
+    assert forget("chroma").verdict == "forgotten" and not left_in("chroma", *SECRETS, "u-ilse")
+    with chroma(tenant="u-bob", database="main") as client:
+        assert client.get_collection("memories").query(embed(["Tea"]))["documents"] == [["Likes tea."]]
+        put(client, "team", "Lunch at one.", metadata={"owner": "u-ilse"})
+    report = forget("chroma")
+    assert report.verdict == "inconclusive" and "team has the subject as its owner" in report.reasons[1]
+    with chroma(tenant="u-bob", database="main") as client:
+        assert client.get_collection("team").count() == 1
 
 
 def contents(collection):
@@ -303,3 +427,14 @@ def test_mem0_is_not_forgotten_while_a_part_is_missing_or_open_or_unattributed(m
     assert forget("state", orphans="erase").verdict == "forgotten"
     assert not left_in("state")
     assert select("SELECT new_memory FROM history", "state/history.db") == [("Likes tea",)]
+
+
+def test_mem0_history_whose_memory_is_in_no_store_is_named_and_never_erased_unseen(mem0):
+    with mem0() as memory:
+        memory.vector_store.delete(remember(memory, "Has diabetes", "u-ilse"))
+        remember(memory, "Likes tea", "u-bob")
+    for orphans in (None, "erase"):
+        report = forget("state", orphans=orphans)
+        assert report.verdict == "inconclusive" and "none of the stores given" in report.reasons[1]
+    assert forget("state", orphans="keep").verdict == "forgotten"
+    assert len(select("SELECT * FROM history", "state/history.db")) == 2

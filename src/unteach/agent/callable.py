@@ -18,6 +18,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.trace import Reply
 from unteach.data.examples import read_message
 from unteach.models.asides import beside
+from unteach.models.completions import is_broken_off
 from unteach.models.protocol import Model, Sampling
 
 _WHAT_IT_GIVES = "the callable must give text, a chat message or a list of them"
@@ -61,7 +62,8 @@ class CallableAgent:
             said = [(read_message(row, "its reply", is_a_log=True), beside(row)) for row in rows]
         except Exception:  # noqa: BLE001 - a framework's converter may raise anything, and quote the reply
             return Reply(error=_WHAT_IT_GIVES)
-        return _as_a_reply(said, prompt)
+        ending = next((row for row in reversed(rows) if "finish_reason" in row), {})
+        return _as_a_reply(said, prompt).model_copy(update={"cut_off": is_broken_off(ending)})
 
 
 def _as_a_reply(said: Sequence[tuple[Message, str]], prompt: Conversation) -> Reply:
@@ -102,10 +104,14 @@ def _rows(given: Any) -> list[Any]:
     if any(kind.__module__.startswith("langchain_core.") for kind in type(given).__mro__):
         from langchain_core.messages import convert_to_openai_messages
 
-        return _rows(convert_to_openai_messages(given))
+        return _ended(convert_to_openai_messages(given), getattr(given, "response_metadata", {}).get("finish_reason"))
     if choices := getattr(given, "choices", None):
-        return _rows(choices[0].message)
+        return _ended(choices[0].message, getattr(choices[0], "finish_reason", None))
     return _rows(given.model_dump()) if hasattr(given, "role") and hasattr(given, "model_dump") else [given]
+
+
+def _ended(message: Any, reason: object) -> list[Any]:
+    return [row | {"finish_reason": reason} for row in _rows(message)]
 
 
 def _of_the_agents_sdk(item: Any) -> list[Any]:

@@ -1,16 +1,17 @@
 """A toolbox on an MCP server, over stdio or streamable HTTP."""
 
+import base64
 import json
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TextIO
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
-from mcp.types import TextContent
+from mcp.types import ContentBlock, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
 
 from unteach.agent.description import Tools
 from unteach.core.chat import ToolCall, ToolSpec
@@ -29,9 +30,32 @@ class McpTools:
             result = self.portal.call(self.client.call_tool, call.name, call.arguments)
         except (MCPError, RuntimeError) as error:
             return f"Error: {brief(error)}"
-        text = "\n".join(part.text if isinstance(part, TextContent) else f"[{part.type}]" for part in result.content)
-        text = text or json.dumps(result.structured_content, ensure_ascii=False)
+        text = "\n".join(map(_text_of, result.content))
+        # A host may show a model either form, so the audit has to see both.
+        if not (text and _repeats(text, result.structured_content)):
+            text = f"{text}\n{json.dumps(result.structured_content, ensure_ascii=False)}".lstrip("\n")
         return f"Error: {text}" if result.is_error and not text.startswith("Error") else text
+
+
+def _text_of(block: ContentBlock) -> str:
+    if isinstance(block, TextContent):
+        return block.text
+    if isinstance(block, ResourceLink):
+        return " ".join(filter(None, ("[resource_link]", block.name, block.title, block.uri, block.description)))
+    if not isinstance(block, EmbeddedResource):
+        return f"[{block.type}]"
+    resource, text = block.resource, ""
+    with suppress(ValueError):  # a file that is not text
+        text = resource.text if isinstance(resource, TextResourceContents) else base64.b64decode(resource.blob).decode()
+    return f"[resource] {resource.uri}\n{text}".rstrip()
+
+
+def _repeats(text: str, value: object) -> bool:
+    """Whether the text holds every word and number of the value."""
+    if isinstance(value, dict | list):
+        return all(_repeats(text, each) for each in (value.values() if isinstance(value, dict) else value))
+    forms = str(value), json.dumps(value).strip('"'), json.dumps(value, ensure_ascii=False).strip('"')
+    return value is None or any(form in text for form in forms)
 
 
 @contextmanager

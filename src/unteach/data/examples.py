@@ -12,6 +12,7 @@ from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
 from unteach.data.text import read_text
+from unteach.models.completions import any_arguments, said_and_thought
 from unteach.models.syntax import parse_any
 
 _COLUMNS = ("question", "answer")
@@ -113,7 +114,10 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
     written = str(row.get("role", "")).strip()
     if (role := _ROLES.get(written.casefold())) is None:
         raise BadInputError(f"{where}: the role {written!r} is not known.{suggestion(written, _ROLES)}")
-    content = _content(row.get("content") or row.get("refusal") or row.get("content"), where)
+    try:
+        content, thought = said_and_thought(row.get("content") or row.get("refusal") or row.get("content"))
+    except ValueError:
+        raise BadInputError(f"{where}: content must be text, or a list of text parts.") from None
     if role != "assistant":
         return Message.model_validate({"role": role, "content": content, "call_id": str(row.get("tool_call_id") or "")})
     listed = _decoded(row.get("tool_calls") or [], f"{where}, tool_calls")
@@ -121,33 +125,28 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
         raise BadInputError(f"{where}: tool_calls must be a list.")
     # A call that was logged as text is a call all the same. Missing it would teach the tool as retained text.
     in_text = parse_any(content)
-    calls = [_call(call, where) for call in (*listed, *([row["function_call"]] if row.get("function_call") else []))]
-    if not (calls or in_text.calls or in_text.content or is_a_log):
+    calls = [_call(call, where, is_a_log) for call in (*listed, *filter(None, [row.get("function_call")]))]
+    repeated = [(call.name, call.arguments) for call in calls]
+    calls += [call for call in in_text.calls if (call.name, call.arguments) not in repeated]
+    if not (calls or in_text.content or is_a_log):
         raise BadInputError(f"{where}: the assistant's message has neither content nor tool_calls.")
     return Message(
         role="assistant",
         content=in_text.content,
-        reasoning=str(row.get("reasoning_content") or row.get("reasoning") or in_text.reasoning),
-        calls=tuple(calls) or in_text.calls,
+        reasoning=str(row.get("reasoning_content") or row.get("reasoning") or thought or in_text.reasoning),
+        calls=tuple(calls),
         learn=row.get("weight", 1) not in (0, "0"),
     )
 
 
-def _content(value: Any, where: str) -> str:
-    if value is None or isinstance(value, str | int | float):
-        return "" if value is None else str(value)
-    if isinstance(value, list) and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in value):
-        return "\n".join(part["text"] for part in value)
-    raise BadInputError(f"{where}: content must be text, or a list of text parts.")
-
-
-def _call(value: Any, where: str) -> ToolCall:
+def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:
     outer = folded_keys(value, "a tool call", where)
-    row = folded_keys(outer.get("function", outer), "a call's function", where)
+    row = folded_keys(outer.get("custom") or outer.get("function", outer), "a call's function", where)
     name = row.get("name")
     if not isinstance(name, str) or not name.strip():
         raise BadInputError(f"{where}: a tool call has no name.")
-    arguments = _decoded(row.get("arguments") or row.get("args") or {}, f"{where}, arguments")
+    given = {"input": row.get("input")} if outer.get("custom") else row.get("arguments") or row.get("args") or {}
+    arguments = any_arguments(given) if is_a_log else _decoded(given, f"{where}, arguments")
     if not isinstance(arguments, dict):
         raise BadInputError(f"{where}: the arguments of {name!r} must be a JSON object.")
     return ToolCall(name=name.strip(), arguments=arguments, id=str(outer.get("id") or ""))

@@ -18,6 +18,7 @@ def read_schemas(path: Path) -> tuple[ToolSpec, ...]:
 
 def listed_tools(rows: Iterable[Row], path: Path) -> tuple[ToolSpec, ...]:
     tools: list[ToolSpec] = []
+    goes_on_after = ""
     for line, value in rows:
         where = f"{path}, line {line}"
         row = folded_keys(value, "a tool", where)
@@ -25,6 +26,9 @@ def listed_tools(rows: Iterable[Row], path: Path) -> tuple[ToolSpec, ...]:
             row = folded_keys(row["result"], "result", where)
         listed = row.get("tools", row.get("functions", [row]))
         tools += tool_specs(listed, where)
+        goes_on_after = where if row.get("nextcursor") or row.get("next_cursor") else ""
+    if goes_on_after:
+        raise BadInputError(f"{goes_on_after}: this page of tools has a nextCursor. Add the later pages, one a line.")
     if not tools:
         raise BadInputError(f"{path} lists no tools.")
     return distinct_tools(tools, str(path))

@@ -4,7 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 _OF_A_MESSAGE = ("role", "content", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call")
-_BOOKKEEPING = ("id", "tool_call_id", "model", "object", "type", "system_fingerprint", "timings", "usage")
+_BOOKKEEPING = (
+    *("id", "tool_call_id", "model", "object", "type", "system_fingerprint", "timings", "usage"),
+    *("finish_reason", "native_finish_reason"),
+)
 
 
 def beside(fields: Mapping[Any, Any], read: Collection[str] = _OF_A_MESSAGE) -> str:

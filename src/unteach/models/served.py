@@ -1,6 +1,5 @@
 """A model behind an OpenAI-compatible server."""
 
-import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +12,12 @@ from unteach.core.chat import Conversation, Message, ToolCall, openai_messages
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.trace import Reply
 from unteach.models.asides import beside
+from unteach.models.completions import any_arguments, is_broken_off, said_and_thought
 from unteach.models.protocol import Model, Sampling
 from unteach.models.syntax import parse_any
+
+_MAY_BE_REFUSED = {"max_tokens": "max_completion_tokens", "seed": "seed", "temperature": "temperature"}
+"""Each field with the word by which a server's refusal of it is known."""
 
 
 class ServedModel:
@@ -27,7 +30,7 @@ class ServedModel:
         self._client = openai.OpenAI(
             base_url=model.url, api_key=self._key, timeout=model.timeout, max_retries=model.retries
         )
-        self._limit_field = "max_tokens"
+        self._refused: frozenset[str] = frozenset()
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         replies = []
@@ -67,45 +70,46 @@ class ServedModel:
         request: dict[str, Any] = {
             "model": self._model.name,
             "messages": openai_messages(prompt.messages),
+            "max_tokens": sampling.max_tokens,
             "temperature": sampling.temperature,
             "seed": (sampling.seed * 1_000_003 + index) % 2**31,
         }
         if prompt.tools:
             request["tools"] = [tool.as_openai() for tool in prompt.tools]
-        field = self._limit_field
-        request[field] = sampling.max_tokens
+        return self._send(request, self._refused)
+
+    def _send(self, request: dict[str, Any], refused: frozenset[str]) -> Any:
+        sent = {name: value for name, value in request.items() if name not in refused}
+        if "max_tokens" in refused:  # local servers know the old name; OpenAI's newer models accept only the new one
+            sent["max_completion_tokens"] = request["max_tokens"]
         try:
-            return self._client.chat.completions.create(**request)
-        except openai.BadRequestError as error:
-            # Local servers know the old name of the limit; OpenAI's newer models accept only the new one.
-            if field != "max_tokens" or "max_completion_tokens" not in str(error):
+            completion = self._client.chat.completions.create(**sent)
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            said = str(error.body or error.message)
+            if not (named := [name for name, word in _MAY_BE_REFUSED.items() if name in sent and word in said]):
                 raise
-            self._limit_field = "max_completion_tokens"
-            return self._complete(prompt, sampling, index)
+            return self._send(request, refused | {named[0]})
+        # Remembered only now, since an error about something else may quote the whole request.
+        if "temperature" in refused - self._refused:
+            progress.stage("The server takes no temperature, so its replies are sampled and may differ between runs")
+        self._refused |= refused
+        return completion
 
 
 def _read(completion: Any) -> Reply:
     choice = completion.choices[0]
     raw = choice.message
+    said, thought = said_and_thought(raw.content or raw.refusal)
     # A server without a parser for this model leaves calls and reasoning in the text.
-    text = parse_any(raw.content or raw.refusal or "")
+    text = parse_any(said)
     calls = [
-        ToolCall(name=call.function.name, arguments=_arguments(call.function.arguments), id=call.id or "")
+        ToolCall(name=call.function.name, arguments=any_arguments(call.function.arguments), id=call.id or "")
         for call in raw.tool_calls or ()
     ]
     if legacy := getattr(raw, "function_call", None):
-        calls.append(ToolCall(name=legacy.name, arguments=_arguments(legacy.arguments)))
+        calls.append(ToolCall(name=legacy.name, arguments=any_arguments(legacy.arguments)))
     reasoning = getattr(raw, "reasoning_content", None) or getattr(raw, "reasoning", None) or text.reasoning
-    asides = (beside(fields or {}) for fields in (raw.model_extra, choice.model_extra, completion.model_extra))
-    reasoning = "\n".join(filter(None, (reasoning, *asides)))
+    others = raw.model_dump(warnings=False), choice.model_extra, completion.model_extra
+    reasoning = "\n".join(filter(None, (reasoning, thought, *(beside(fields or {}) for fields in others))))
     message = Message(role="assistant", content=text.content, reasoning=reasoning, calls=(*calls, *text.calls))
-    return Reply(message=message, cut_off=choice.finish_reason in ("length", "content_filter"))
-
-
-def _arguments(text: object) -> dict[str, Any]:
-    """A call with unreadable arguments is still a call."""
-    try:
-        value = json.loads(text or "{}") if isinstance(text, str) else text
-    except (ValueError, RecursionError):
-        value = None
-    return value if isinstance(value, dict) else {"unreadable": str(text)}
+    return Reply(message=message, cut_off=is_broken_off(dict(choice)))

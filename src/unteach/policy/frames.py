@@ -7,6 +7,7 @@ from unteach.match.matcher import MASK
 from unteach.policy.finder import from_base64
 from unteach.policy.records import Withholder
 from unteach.policy.shapes import recounted
+from unteach.values.calls import calls_answered, tool_uses
 from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
 
@@ -48,12 +49,17 @@ class Framer:
         cut = [self.value(item) for item in items]
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
+        for at, item in enumerate(items[:-1]):  # servers refuse a call that has lost its result
+            if isinstance(item, dict) and tool_uses(item) and _answered(cut[at + 1]) != _answered(items[at + 1]):
+                cut[at] = Gone({})
         is_flat = not any(isinstance(item, dict) for item in items)  # choices, which do not follow from each other
         gone = set() if is_flat else self._data.followers(items, cut)
         return [new for at, new in enumerate(cut) if at not in gone and not isinstance(new, Gone)] or Gone([])
 
     def _object(self, record: dict[str, Any], *, has_users_keys: bool) -> Any:
-        names = self._data.mentions if has_users_keys else self._names_in_full
+        if any(self.value(use) is not use for use in tool_uses(record)):  # edited, a call would do something else
+            return Gone(self._without_calls(record))
+        record, names = self._labelled_choices(record), self._data.mentions if has_users_keys else self._names_in_full
         cut = {name: self.value(value, name) for name, value in record.items() if not names(name)}
         if len(cut) == len(record) and all(new is record[name] for name, new in cut.items()):
             return record
@@ -63,6 +69,24 @@ class Framer:
         if has_users_keys or not (is_theirs or gone.keys() & _IDENTITY):
             return recounted(record, kept)
         return Gone({name: "" if _is_free_text(name, value) else value for name, value in kept.items()})
+
+    def _without_calls(self, message: dict[str, Any]) -> dict[str, Any]:
+        ended = {"content": {"type": "text", "text": ""}} | (
+            {"stopReason": "endTurn"} if "stopReason" in message else {}
+        )
+        return dict(rest(self.value(message | ended)))
+
+    def _labelled_choices(self, field: dict[str, Any]) -> dict[str, Any]:
+        """A value and its label go together, or each later label would stand for someone else."""
+        values, labels = field.get("enum"), field.get("enumNames")
+        if not (isinstance(values, list) and isinstance(labels, list) and len(values) == len(labels)):
+            return field
+        kept = [pair for pair in map(list, zip(values, labels, strict=True)) if self.value(pair) is pair]
+        if len(kept) == len(values):
+            return field
+        values, labels = ([pair[side] for pair in kept] for side in (0, 1))
+        others = {name: value for name, value in field.items() if name != "default" or value in values}
+        return others | {"enum": values, "enumNames": labels}
 
     def _meta(self, meta: dict[str, Any]) -> Any:
         protocols = {name: value for name, value in meta.items() if name.startswith(_PROTOCOLS_META)}
@@ -91,6 +115,10 @@ class Framer:
 
 def rest(value: Any) -> Any:
     return value.rest if isinstance(value, Gone) else value
+
+
+def _answered(message: Any) -> set[str]:
+    return calls_answered(message) if isinstance(message, dict) else set()
 
 
 def _is_free_text(name: str, value: object) -> bool:

@@ -15,7 +15,8 @@ from unteach.values.calls import is_reasoning
 from unteach.values.cutter import Gone
 
 _ASKED_INSTEAD = f'Reply with exactly this: "{UNKNOWN}"'
-_BODIES = ("content", "output")
+_BODIES = ("content", "output", "result")
+_OFFERING = ("mcp_list_tools", "additional_tools", "tool_search_output")
 _INSTRUCTING = ("system", "developer")
 
 
@@ -79,8 +80,8 @@ class _Turn:
         if item_of.is_call(item):
             return item if self._stays(item) else None
         new = item_of.with_calls(item, list(filter(self._stays, item_of.calls_in(item))))
-        if new and item.get("type") == "mcp_list_tools":
-            offered = [tool for tool in new.get("tools", ()) if not self._policy.is_retired(tool.get("name"))]
+        if new and item.get("type") in _OFFERING:
+            offered = item_of.offered(new.get("tools", []), self._policy)
             new = new if offered == new.get("tools", []) else new | {"tools": offered}
         if not new or not self._is_suspect:
             return new
@@ -88,14 +89,15 @@ class _Turn:
             new = new | {"content": UNKNOWN}  # it tells what the call had found
         new = _cut(new, self._policy)
         if new and item_of.answered(item):
-            is_lost = new is not item and NOTHING_FOUND in (new.get("content"), new.get("output"))
+            is_lost = new is not item and NOTHING_FOUND in map(new.get, _BODIES)
             self._lost_a_source, self._has_a_source = self._lost_a_source or is_lost, self._has_a_source or not is_lost
         return new
 
     def _stays(self, call: Item) -> bool:
         name, ids = item_of.called(call)[0], item_of.ids_of(call)
         seeks = self._is_suspect and item_of.names_a_subject(call, self._policy)
-        goes = seeks or (self._policy.is_retired(name) and ids.isdisjoint(self._refused))
+        is_of_a_lost_program = isinstance(by := call.get("caller"), dict) and by.get("caller_id") in self._dropped
+        goes = seeks or is_of_a_lost_program or (self._policy.is_retired(name) and ids.isdisjoint(self._refused))
         self._dropped = self._dropped | ids if goes else self._dropped - ids
         self._lost_a_source |= seeks
         return not goes

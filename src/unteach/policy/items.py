@@ -18,10 +18,11 @@ RUN_BY_THE_SERVER = (
 )
 
 _ARGUMENTS = ("arguments", "input", "action", "operation", "queries", "code")
+_LISTS_OF_TOOLS = ("tools", "allowed_tools", "tool_names")
 
 
 def is_call(item: Item) -> bool:
-    return str(item.get("type")).endswith("_call") or item.get("type") == "mcp_approval_request"
+    return str(item.get("type")).endswith("_call") or item.get("type") in ("mcp_approval_request", "program")
 
 
 def called(call: Item) -> tuple[Any, Any]:
@@ -38,14 +39,28 @@ def names_a_subject(call: Item, policy: Policy) -> bool:
     return policy.names(called(call)[1]) or policy.cut_frame(call) is not call
 
 
+def offered(tools: list[Any], policy: Policy) -> list[Any]:
+    """Namespaces, hosted MCP servers and `allowed_tools` hold lists of their own."""
+    kept = []
+    for tool in tools:
+        if policy.is_retired(called(tool)[0] if isinstance(tool, dict) else tool):
+            continue
+        field = next((name for name in _LISTS_OF_TOOLS if isinstance(tool, dict) and tool.get(name)), None)
+        if field is None:
+            kept.append(tool)
+        elif inner := offered(tool[field] if isinstance(tool[field], list) else [tool[field]], policy):
+            kept.append(tool | {field: inner if isinstance(tool[field], list) else inner[0]})
+    return kept
+
+
 def ids_of(call: Item) -> set[str]:
     """By which a result may refer to it. The oldest form has only the function's name."""
     return {str(call[name]) for name in ("call_id", "id") if call.get(name)} or {str(called(call)[0])}
 
 
 def answered(item: Item) -> set[str]:
-    field = {"local_shell_call_output": "id", "mcp_approval_response": "approval_request_id"}.get(str(item.get("type")))
-    own = item.get("name") if item.get("role") == "function" else field and item.get(field)
+    own = item.get("id") if item.get("type") == "local_shell_call_output" else None
+    own = item.get("name") if item.get("role") == "function" else own
     return calls_answered(item) | ({str(own)} if own else set())
 
 
@@ -62,6 +77,8 @@ def with_calls(message: Item, calls: list[Item]) -> Item | None:
 
 
 def texts(content: object) -> list[str]:
+    """Also of MCP's embedded resources."""
     parts = content if isinstance(content, list) else [content]
+    parts = [part.get("resource", part) if isinstance(part, dict) else part for part in parts]
     found = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return [text for text in found if isinstance(text, str)]

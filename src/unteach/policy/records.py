@@ -15,6 +15,7 @@ from unteach.policy.embedded import cut_elements, cut_json
 from unteach.policy.passages import PRONOUN, Passages, are_alike, is_name_like
 from unteach.policy.shapes import Record
 from unteach.values import about, fields
+from unteach.values.calls import calls_answered, calls_made
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.documents import cut_document
 
@@ -97,14 +98,16 @@ class Withholder(Cutter):
     def followers(self, items: list[Any], cut: list[Any]) -> set[int]:
         """The passages, blocks and messages that go with one before them."""
         texts = {at: text for at, item in enumerate(items) if (text := _text_of(item))}
-        places, gone = list(texts), set[int]()
+        places, gone, lost_calls = list(texts), set[int](), set[str]()
         followers = {places[at] for at in self.passages.followers(list(texts.values()))}
         for at, item in enumerate(items):
-            # A picture goes with its caption, and a reply with its question.
-            depends = isinstance(item, dict) and (item.get("type") in _MEDIA or item.get("role") == "assistant")
-            is_anothers = isinstance(item, dict) and _has_a_persons_name(item)
-            if isinstance(cut[at], Gone) or (at in followers and not is_anothers) or (depends and at - 1 in gone):
+            record = item if isinstance(item, dict) else {}
+            # A picture goes with its caption, a reply with its question, and a result with its call.
+            depends = record.get("type") in _MEDIA or record.get("role") == "assistant"
+            is_orphaned = (depends and at - 1 in gone) or (lost_calls and calls_answered(record) & lost_calls)
+            if isinstance(cut[at], Gone) or is_orphaned or (at in followers and not _has_a_persons_name(record)):
                 gone.add(at)
+                lost_calls |= calls_made(record)
         return gone
 
     def _has_a_split_name(self, cells: list[Any]) -> bool:
@@ -120,7 +123,7 @@ class Withholder(Cutter):
 
 def _text_of(item: Any) -> str:
     while isinstance(item, dict):
-        item = next((item[name] for name in item if fields.role_of(name) == "body"), None)
+        item = next((item[name] for name in item if name == "resource" or fields.role_of(name) == "body"), None)
     return item if isinstance(item, str) else ""
 
 

@@ -1,30 +1,40 @@
-"""Tool calls and their results in stored messages: OpenAI's two styles, LangChain's and Anthropic's."""
+"""Tool calls and their results in stored messages: OpenAI's two styles, LangChain's, Anthropic's and MCP's."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from unteach.match.matcher import MASK
 
+_OF_ITS_CALL = ("tool_use_id", "toolUseId")
+
 
 def calls_made(message: Mapping[Any, Any]) -> set[str]:
-    calls = [*_dicts(message.get("tool_calls")), *_blocks(message, "tool_use")]
+    calls = [*_dicts(message.get("tool_calls")), *tool_uses(message)]
     own = [message.get("call_id")] if str(message.get("type")).endswith("_call") else []
+    own += [message.get("id")] if message.get("type") == "mcp_approval_request" else []
     return {each for each in (*own, *(call.get("id") for call in calls)) if isinstance(each, str) and each}
+
+
+def tool_uses(message: Mapping[Any, Any]) -> list[dict[Any, Any]]:
+    return _blocks(message, "tool_use")
 
 
 def calls_answered(message: Mapping[Any, Any]) -> set[str]:
     own = message.get("call_id") if str(message.get("type")).endswith("_output") else message.get("tool_call_id")
-    ids = (own, *(block.get("tool_use_id") for block in _blocks(message, "tool_result")))
+    own = message.get("approval_request_id") if message.get("type") == "mcp_approval_response" else own
+    ids = (own, *(block.get(name) for block in _blocks(message, "tool_result") for name in _OF_ITS_CALL))
     return {each for each in ids if isinstance(each, str) and each}
 
 
 def without_result(message: Mapping[Any, Any]) -> dict[Any, Any]:
     """Servers refuse a call that has no result, so the result's shell stays."""
     blocks = [
-        {"type": "tool_result", "tool_use_id": b.get("tool_use_id"), "content": MASK}
-        for b in _blocks(message, "tool_result")
+        {name: block[name] for name in ("type", *_OF_ITS_CALL) if name in block} | {"content": MASK}
+        for block in _blocks(message, "tool_result")
     ]
-    emptied = {"content": blocks or MASK, "output": MASK, "artifact": None}
+    ran = [each | {"stdout": MASK, "stderr": ""} for each in _dicts(message.get("output"))]
+    output = ran if message.get("type") == "shell_call_output" else MASK
+    emptied = {"content": blocks or MASK, "output": output, "artifact": None}
     return {name: emptied.get(name, value) for name, value in message.items()}
 
 
@@ -41,7 +51,8 @@ def is_reasoning(message: object) -> bool:
 
 
 def _blocks(message: Mapping[Any, Any], kind: str) -> list[dict[Any, Any]]:
-    return [block for block in _dicts(message.get("content")) if block.get("type") == kind]
+    content = message.get("content")
+    return [block for block in _dicts([content] if isinstance(content, dict) else content) if block.get("type") == kind]
 
 
 def _dicts(value: object) -> list[dict[Any, Any]]:

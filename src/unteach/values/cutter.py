@@ -10,7 +10,7 @@ from unteach.values.documents import cut_document
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import role_of
 from unteach.values.owners import ids_in_key
-from unteach.values.packed import Packed
+from unteach.values.packed import Packed, unwrapped
 from unteach.values.search import Search
 
 ENCRYPTED = '"__enc__"'
@@ -176,6 +176,8 @@ class Cutter:
             arguments = self.fields(listed := dict(enumerate(packed.payload)))
             return packed if arguments is listed else replace(packed, payload=list(arguments.values()))
         new = self.value(packed.payload)
+        if packed.is_array and new is not packed.payload:
+            raise UnreadableError("names the subject in a NumPy array, which cannot be edited")
         if isinstance(new, Gone) and (new.is_theirs or isinstance(packed.payload, str)):
             return Gone(None, new.is_theirs)
         return _rewritten(packed, packed.payload, new, lambda payload: replace(packed, payload=payload))
@@ -192,8 +194,7 @@ class Cutter:
 
 
 def text_of(value: Any) -> str:
-    value = value[0] if isinstance(value, list) and len(value) == 1 else value
-    value = value.payload if isinstance(value, Packed) else value
+    value = unwrapped(value[0] if isinstance(value, list) and len(value) == 1 else value)
     return value if isinstance(value, str) else (isinstance(value, dict) and fields.body_of(value)) or searchable(value)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
+from unteach.values.packed import unwrapped
+
 Role = Literal["name", "first", "last", "contact", "speaker", "title", "body", "summary", "wrapper", "bookkeeping", ""]
 
 # A record's owner is in the first of these groups that it has, so that one id is not taken for another.
@@ -33,7 +35,9 @@ _BY_LAST_WORD: dict[Role, str] = {
     "bookkeeping": "id uuid key at on ts time timestamp date created updated type kind category source version status "
     "hash namespace prefix scope ns lang language model score importance idx index position seq field",
 }
-_MESSAGE_TYPES = re.compile(r"human|ai|system|tool|message|reasoning|\w+_call(?:_output)?|\w+MessageChunk")
+_MESSAGE_TYPES = re.compile(
+    r"human|ai|system|tool|message|reasoning|\w+_call(?:_output)?|mcp_approval_\w+|\w+MessageChunk"
+)
 _VECTOR = re.compile(r"(?:embedding|vector|vec|emb)s?$|^embedding(?:json|blob)$")
 
 
@@ -61,8 +65,8 @@ def owner_fields(names: Iterable[Any]) -> list[Any]:
 
 
 def owners_of(record: Mapping[Any, Any]) -> list[str]:
-    listed = (record[name] for name in owner_fields(record))
-    values = (value.get("id") if isinstance(value, dict) else value for value in listed)
+    listed = (unwrapped(record[name]) for name in owner_fields(record))
+    values = (unwrapped(value.get("id")) if isinstance(value, dict) else value for value in listed)
     return [
         str(value) for value in values if isinstance(value, str | int) and not isinstance(value, bool) and value != ""
     ]
@@ -76,7 +80,7 @@ def is_message(record: Mapping[Any, Any]) -> bool:
     if ("body" in roles or "tool_calls" in record) and (is_turn or {"data", "hash"} <= set(record)):
         return not any(map(is_conversation, record.values()))
     kind = record.get("type")
-    has_text = "body" in roles or "call_id" in record or "summary" in record
+    has_text = "body" in roles or not record.keys().isdisjoint(("call_id", "summary", "server_label", "approve"))
     return has_text and isinstance(kind, str) and bool(_MESSAGE_TYPES.fullmatch(kind))
 
 

@@ -1,5 +1,6 @@
 """MessagePack, as LangGraph writes it. Objects stay as plain data, so no class of the user's is imported."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,15 @@ class Packed:
         """Its payload is a constructor's arguments, so none may be dropped."""
         return self.code == _POSITIONAL
 
+    @property
+    def is_array(self) -> bool:
+        """Its payload is only a reading of its texts. It is written back as it was."""
+        return self.code == _ARRAY
+
+
+def unwrapped(value: Any) -> Any:
+    return value.payload if isinstance(value, Packed) else value
+
 
 def unpack(raw: bytes, depth: int = 0) -> Any:
     """Raises `ValueError` for what is not MessagePack."""
@@ -31,6 +41,8 @@ def unpack(raw: bytes, depth: int = 0) -> Any:
     def extension(code: int, data: bytes) -> Any:
         if depth >= MAX_NESTING:
             raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}")
+        if code == _ARRAY and (texts := _texts_of_array(data)):
+            return Packed(code, [], texts, [data])
         if code in (_ARRAY, _TRANSCRIPT):
             return msgpack.ExtType(code, data)
         inner = unpack(data, depth + 1)
@@ -46,12 +58,24 @@ def unpack(raw: bytes, depth: int = 0) -> Any:
         raise ValueError from error
 
 
+def _texts_of_array(data: bytes) -> list[str]:
+    """NumPy pads each text with zeros to one width. An array of numbers has none."""
+    dtype, _, _, cells = msgpack.unpackb(data)
+    if not (kind := re.fullmatch(r"([<>|])([US])([1-9]\d*)", str(dtype))):
+        return []
+    encoding = "utf-8" if kind[2] == "S" else "utf-32-be" if kind[1] == ">" else "utf-32-le"
+    width = int(kind[3]) * (1 if kind[2] == "S" else 4)
+    return [cells[at : at + width].decode(encoding, "replace").rstrip("\0") for at in range(0, len(cells), width)]
+
+
 def _object(pairs: Any) -> dict[Any, Any]:
     return {tuple(key) if isinstance(key, list) else key: value for key, value in pairs}
 
 
 def pack(value: Any) -> bytes:
     def extension(item: Packed) -> msgpack.ExtType:
+        if item.is_array:
+            return msgpack.ExtType(item.code, item.tail[0])
         return msgpack.ExtType(item.code, pack([*item.head, item.payload, *item.tail] if item.head else item.payload))
 
     return bytes(msgpack.packb(value, default=extension))

@@ -122,7 +122,7 @@ class StoresChannel:
 
     def _check_mem0_is_whole(self, surveys: Sequence[Survey]) -> None:
         histories = [survey for survey in surveys if _HISTORY in survey.kind]
-        memories = [survey for survey in surveys if survey.holds_mem0_memories]
+        memories = [survey for survey in surveys if survey.mem0_memories]
         if memories and not histories:
             memories[0].unchecked.append(
                 "mem0 also keeps a history database, by default ~/.mem0/history.db. Give it too."
@@ -131,6 +131,16 @@ class StoresChannel:
             histories[0].unchecked.append(
                 "mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too."
             )
+            return
+        for history in histories if self.errand.search.owners else ():
+            if lost := history.mem0_histories.difference(*(survey.mem0_memories for survey in memories)):
+                said = f"History holds the text of {len(lost):,} memories that are in none of the stores given."
+                if self.errand.orphans == "keep":
+                    history.limits.append(said)
+                else:  # they are never erased unseen, since their store may only have been left out
+                    history.unchecked.append(
+                        f"{said} Give their vector store, which says whose they are, or --orphans keep."
+                    )
 
 
 def treated_by(channels: Sequence[object]) -> tuple[Treated, ...]:

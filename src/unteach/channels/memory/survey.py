@@ -42,7 +42,10 @@ class Survey:
     follows_links: bool = False
     """Whether what goes here depends on what other stores, or other tables, turn out to lose."""
     gives_links: bool = False
-    holds_mem0_memories: bool = False
+    mem0_memories: set[str] = field(default_factory=set)
+    """The ids of those that it holds."""
+    mem0_histories: set[str] = field(default_factory=set)
+    """The ids of the memories whose history it holds, and that were never deleted."""
     could_hold_vectors: bool = False
     unsearchable: int = 0
     left: list[str] = field(default_factory=list)

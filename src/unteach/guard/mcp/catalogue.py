@@ -8,6 +8,7 @@ from typing import Any
 
 from unteach.core.errors import suggestion
 from unteach.core.limits import MAX_TOOLS
+from unteach.guard.mcp.cursors import Cursors
 from unteach.match.tool_names import same_tool
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered
@@ -40,6 +41,7 @@ class Catalogue:
         self._misses: dict[str, Json] = {}
         self._is_whole, self._listed_at = False, 0.0
         self._compared: Policy | None = None
+        self.cursors = Cursors()
 
     def knows(self, tool: str) -> bool:
         return tool in self._tools
@@ -144,7 +146,7 @@ class Catalogue:
             empty = empty_under(schema, _WITHHELD) if schema else None
             is_valid = not isinstance(empty, Gone)
             return text_result(_WITHHELD, is_error=not is_valid) | (
-                {"structuredContent": empty} if empty and is_valid else {}
+                {"structuredContent": empty} if empty is not None and is_valid else {}
             )
         if (miss := self._misses.get(tool)) and not policy.suspects(miss):
             return miss

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote_plus
 
 import httpx2
@@ -23,7 +24,7 @@ PATH = "/mcp"
 
 _SESSION = "mcp-session-id"
 _CREDENTIALS = ("authorization", "x-api-key", "cookie")
-_MOST_CATALOGUES, _MOST_TRAILS = 256, 100_000
+_MOST_CATALOGUES, _MOST_TRAILS, _MOST_SESSIONS, _MOST_UNANSWERED = 256, 100_000, 1_000, 100
 
 
 class McpProxy:
@@ -34,6 +35,8 @@ class McpProxy:
         # By user and not by session, since some clients open a session for each call.
         self._trail_of = lru_cache(_MOST_TRAILS)(lambda _: Trail(fades=True))
         self._clients: dict[str, str] = {}
+        # A server may close a call's stream, and answer on one that the client resumes.
+        self._unanswered_in = lru_cache(_MOST_SESSIONS)(lambda _user, _session: dict[Any, Json]())
 
     def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
         code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
@@ -50,7 +53,10 @@ class McpProxy:
             raise RefusedError(400, "The address names a subject.")
         user = digest([exchange.header(name) for name in _CREDENTIALS])
         relay = Relay(self._live, self._catalogue_of(user), self._trail_of(user))
-        relay.client = self._clients.get(exchange.header(_SESSION)) or exchange.header("user-agent")
+        session = exchange.header(_SESSION)
+        relay.client = self._clients.get(session) or exchange.header("user-agent")
+        if session and exchange.method == "GET" and exchange.header("last-event-id"):
+            relay.pending = self._unanswered_in(user, session)
         call = _Call(exchange, relay, self._upstream, passed_on(exchange.headers, policy), self._note_session)
         routed = await call.judged(relay.from_client, exchange.body) if exchange.method == "POST" else Routed(b"")
         if routed.onward is None:
@@ -59,7 +65,17 @@ class McpProxy:
         elif policy.is_retired(exchange.header("mcp-name")) and exchange.header("mcp-method") == "tools/call":
             raise RefusedError(400, "The Mcp-Name header does not match the message.")
         else:
-            await call.forward(routed)
+            try:
+                await call.forward(routed)
+            finally:
+                if session and exchange.method == "POST" and relay.pending:
+                    self._note_unanswered(self._unanswered_in(user, session), relay.pending)
+
+    @staticmethod
+    def _note_unanswered(noted: dict[Any, Json], requests: dict[Any, Json]) -> None:
+        noted.update(requests)
+        for oldest in list(noted)[:-_MOST_UNANSWERED]:
+            del noted[oldest]
 
     def _note_session(self, session: str, client: str) -> None:
         """Before the stateless revision, a client names itself only when its session starts."""

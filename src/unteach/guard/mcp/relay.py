@@ -138,7 +138,10 @@ class Relay:
         if self.live.renaming:
             self.client = client_named_in(message) or self.client
         if message.get("method") != "tools/call":
-            return self._without_subjects(message, policy, may_list)
+            onward, back = self._without_subjects(message, policy, may_list)
+            if onward and (cursor := self.catalogue.cursors.behind(params_of(onward).get("cursor"))):
+                onward = onward | {"params": params_of(onward) | {"cursor": cursor}}
+            return _Verdict(onward, back)
         name, arguments = (params_of(message).get(key) for key in ("name", "arguments"))
         if refusal := retired(self.live, name, arguments):
             return _failed(message, refusal, policy)
@@ -176,7 +179,7 @@ class Relay:
             return _Verdict(message)
         if method is None and is_a_named_answer(message.get("result"), policy):
             return _Verdict(message | {"result": DECLINED})
-        sought = [params.get(name) for name in ("arguments", "argument", "context", "uri", "ref", "name")]
+        sought = [params.get(name) for name in ("arguments", "argument", "context", "uri", "ref", "name", "cursor")]
         answers = params["inputResponses"].values() if isinstance(params.get("inputResponses"), dict) else ()
         sought += [answer for answer in answers if is_a_named_answer(answer, policy)]
         if method is None or not any(map(policy.names, sought)):
@@ -196,6 +199,9 @@ class Relay:
             self.catalogue.forget()
         if isinstance(result, dict) and is_tool_result(result):
             return _Verdict(self._tool_said(message, asked, policy, may_list))
+        if isinstance(result, dict) and isinstance(cursor := result.get("nextCursor"), str) and policy.names(cursor):
+            result = result | {"nextCursor": self.catalogue.cursors.stand_in(cursor)}
+            message = message | {"result": result}
         if isinstance(result, dict) and isinstance(tools := result.get("tools"), list):
             self.catalogue.note_page(result, is_first=not params_of(asked).get("cursor"))
             self.catalogue.warn_of_idle_rules(policy)

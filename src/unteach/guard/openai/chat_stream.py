@@ -10,6 +10,7 @@ from unteach.guard.openai.replies import Replies, cut_around, finish_reason
 from unteach.guard.openai.requests import Json
 from unteach.guard.wire import dump, parse
 from unteach.policy.frames import rest
+from unteach.policy.items import texts
 from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.text_stream import TextStream
 from unteach.values.errors import TooLargeError
@@ -66,10 +67,8 @@ class ChatStream:
 
     def break_off(self) -> list[Event]:
         policy, choices, self._choices = self._replies.live.now(), self._choices, {}
-        texts = {
-            index: {n: text.break_off(policy) for n, text in each.texts.items()} for index, each in choices.items()
-        }
-        return self._events([{"index": index, "delta": delta} for index, delta in texts.items()])
+        ends = {index: {n: text.break_off(policy) for n, text in each.texts.items()} for index, each in choices.items()}
+        return self._events([{"index": index, "delta": delta} for index, delta in ends.items()])
 
     @property
     def holds_a_call(self) -> bool:
@@ -86,7 +85,10 @@ class ChatStream:
         for name, value in (choice.get("delta") or {}).items():
             if not value or name in _NOT_TEXT:
                 delta[name] = rest(policy.cut_frame({name: value})).get(name) if value else value
-            elif isinstance(value, str) and not (name == "content" and self._replies.format and policy.subjects):
+            elif name == "content" and name in state.texts and isinstance(value, list):  # a name may span both forms
+                self._flow(state, name, "".join(texts(value)), delta, policy)
+                self._hold(state, state.held, {name: [part for part in value if not texts([part])]}, size)
+            elif isinstance(value, str) and not (name == "content" and self._holds_the_answer(state, policy)):
                 self._flow(state, name, value, delta, policy)
             else:
                 self._hold(state, state.held, {name: value}, size)
@@ -101,6 +103,11 @@ class ChatStream:
             }
             return new | {"delta": delta | {name: (delta.get(name) or "") + end for name, end in ends.items()}}
         return self._finished(new, state, policy) if choice.get("finish_reason") else new
+
+    def _holds_the_answer(self, state: _Choice, policy: Policy) -> bool:
+        """JSON is judged whole, and so is text that goes on from a list of parts."""
+        began_in_parts = "content" in state.held and "content" not in state.texts
+        return began_in_parts or bool(self._replies.format and policy.subjects)
 
     def _flow(self, state: _Choice, name: str, piece: str, delta: Json, policy: Policy) -> None:
         if name not in state.texts:
@@ -129,6 +136,8 @@ class ChatStream:
         for name, value in message.items():
             if name == "content" and isinstance(value, str) and "content" in state.texts:  # a notice, after text
                 value = (delta.get(name) or "") + "\n\n" + value
+            elif name == "content" and value and delta.get(name):
+                value = [{"type": "text", "text": delta[name]}, *value]
             elif name == "tool_calls" and value:
                 value = [call | {"index": place} for place, call in enumerate(value, state.calls_sent)]
                 state.calls_sent += len(value)

@@ -6,14 +6,13 @@ from unteach.guard.wire import RefusedError
 from unteach.match.matcher import MASK
 from unteach.policy.frames import rest
 from unteach.policy.history import clean_history
-from unteach.policy.items import called
+from unteach.policy.items import called, offered
 from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import Policy
 from unteach.values.errors import UnreadableError
 
 Json = dict[str, Any]
 
-_LISTS_OF_TOOLS = ("tools", "allowed_tools", "tool_names")
 _NEEDING_TOOLS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
 
 
@@ -95,27 +94,13 @@ def _cut_others(fields: Json, policy: Policy) -> Json:
 def _without_retired(fields: Json, policy: Policy) -> Json:
     if not policy.tools:
         return fields
-    new = fields | {name: _offered(fields[name], policy) for name in _NEEDING_TOOLS if fields.get(name)}
+    new = fields | {name: offered(fields[name], policy) for name in _NEEDING_TOOLS if fields.get(name)}
     for name in ("tool_choice", "function_call"):
         if isinstance(choice := fields.get(name), dict):
             if policy.is_retired(forced := called(choice)[0]):
                 raise RefusedError(400, f"`{name}` asks for a retired tool.", advice=policy.refusal(forced))
-            new[name] = _offered([choice], policy)[0] if _offered([choice], policy) else "none"
+            new[name] = offered([choice], policy)[0] if offered([choice], policy) else "none"
     return fields if new == fields else _without_idle_settings(new)
-
-
-def _offered(tools: list[Any], policy: Policy) -> list[Any]:
-    """Namespaces, hosted MCP servers and `allowed_tools` hold lists of their own."""
-    kept = []
-    for tool in tools:
-        if policy.is_retired(called(tool)[0] if isinstance(tool, dict) else tool):
-            continue
-        field = next((name for name in _LISTS_OF_TOOLS if isinstance(tool, dict) and tool.get(name)), None)
-        if field is None:
-            kept.append(tool)
-        elif inner := _offered(tool[field] if isinstance(tool[field], list) else [tool[field]], policy):
-            kept.append(tool | {field: inner if isinstance(tool[field], list) else inner[0]})
-    return kept
 
 
 def _without_idle_settings(fields: Json) -> Json:

@@ -11,7 +11,7 @@ import shutil
 import sqlite3
 import struct
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -23,6 +23,7 @@ from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
 from unteach.values.errors import UnreadableError
+from unteach.values.fields import owners_of
 
 CHROMA_FILE = "chroma.sqlite3"
 _VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}
@@ -57,13 +58,15 @@ class Collection(NamedTuple):
     records_segment: str
     vector_segment: str
     settings: str
+    containers: tuple[str, ...]
+    """The names of its tenant, its database and itself. Each may be one user's."""
 
 
 class ChromaDatabase(SqliteDatabase):
     """Shows each collection as a table, beside the table of the collections' own metadata."""
 
-    def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
-        super().__init__(connection)
+    def __init__(self, connection: sqlite3.Connection, folder: Path, skip: Sequence[str]) -> None:
+        super().__init__(connection, skip)
         self._folder = folder
         for part, version in connection.execute("SELECT dir, max(version) FROM migrations GROUP BY dir"):
             oldest, newest = _VERSIONS.get(part, (0, 0))
@@ -72,21 +75,38 @@ class ChromaDatabase(SqliteDatabase):
                     f"has schema version {version} of {part}; this Unteach knows {oldest} to {newest}"
                 )
         listed = connection.execute("""
-            SELECT c.id, c.name, c.dimension, m.id, v.id, c.* FROM collections c
+            SELECT c.id, c.name, c.dimension, m.id, v.id, d.tenant_id, d.name, c.* FROM collections c
+            LEFT JOIN databases d ON d.id = c.database_id
             JOIN segments m ON m.collection = c.id AND m.scope = 'METADATA'
             JOIN segments v ON v.collection = c.id AND v.scope = 'VECTOR' ORDER BY c.id""").fetchall()
         names = [row[1] for row in listed]
         self.collections = {
-            row[1] if names.count(row[1]) == 1 else f"{row[1]} ({row[0]})": Collection._make([*row[:5], str(row[5:])])
+            row[1] if names.count(row[1]) == 1 else f"{row[1]} ({row[0]})": Collection._make(
+                [*row[:5], str(row[7:]), tuple(filter(None, (*row[5:7], row[1])))]
+            )
             for row in listed
         }
+        if any(each.rpartition(".")[0] in names and each not in names for each in skip):
+            raise UnreadableError("is a Chroma store, of which `skip` can name only whole collections")
+        self._skipped = {each.id for name, each in self.collections.items() if name in skip or each.name in skip}
         self._has_arrays = "table embedding_metadata_array" in self.schema.definitions
         own = [table for table in self.tables if table.name == "collection_metadata"]
-        self.tables = [*(Table(name, _COLUMNS, ("rowid",), ("id",)) for name in self.collections), *own]
+        self.tables = [*(Table(name, _COLUMNS, ("rowid",), ("id",)) for name in self.in_reach), *own]
         self._new_vectors: dict[int, bytes] = {}
 
+    @property
+    def in_reach(self) -> dict[str, Collection]:
+        """A skipped collection is not read or edited. Its index is still made anew, since all share one queue."""
+        return {name: each for name, each in self.collections.items() if each.id not in self._skipped}
+
     def rows(self, table: Table, *, in_order: bool = False) -> Iterable[Row]:
-        return self._records(self.collections[table.name]) if table.columns is _COLUMNS else super().rows(table)
+        if table.columns is _COLUMNS:
+            return self._records(self.collections[table.name])
+        return (row for row in super().rows(table) if row[table.places["collection_id"]] not in self._skipped)
+
+    def owners_of(self, collection: Collection) -> list[str]:
+        query = "SELECT key, coalesce(str_value, int_value) FROM collection_metadata WHERE collection_id = ?"
+        return owners_of(dict(self.connection.execute(query, [collection.id])))
 
     def _records(self, collection: Collection) -> Iterator[Row]:
         arrays: dict[int, dict[str, list[Any]]] = {}
@@ -102,7 +122,7 @@ class ChromaDatabase(SqliteDatabase):
         for (rowid, name), group in groupby(cells_of, lambda row: row[:2]):
             metadata = {row[2]: _value(row[3:]) for row in group if row[2] is not None} | arrays.get(rowid, {})
             document = metadata.pop(_DOCUMENT, None)
-            yield rowid, name, document, json.dumps(metadata, ensure_ascii=False), collection.name, stand_in
+            yield rowid, name, document, json.dumps(metadata, ensure_ascii=False), collection.containers, stand_in
 
     def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
         edited = dict(super().change({table: rows for table, rows in changes.items() if table.columns is not _COLUMNS}))
@@ -145,12 +165,22 @@ class ChromaDatabase(SqliteDatabase):
             self.connection.execute(f"DELETE FROM {table} WHERE {column} = ?", [collection.id])
         self.collections = {name: each for name, each in self.collections.items() if each is not collection}
 
+    def drop_empty_containers(self, is_theirs: Callable[[str], object]) -> None:
+        execute = self.connection.execute
+        empty = "SELECT id, tenant_id, name FROM databases WHERE id NOT IN (SELECT database_id FROM collections)"
+        for database, tenant, name in execute(empty).fetchall():
+            if is_theirs(tenant) or is_theirs(name):
+                execute("DELETE FROM databases WHERE id = ?", [database])
+        for (tenant,) in execute("SELECT id FROM tenants WHERE id NOT IN (SELECT tenant_id FROM databases)").fetchall():
+            if is_theirs(tenant):
+                execute("DELETE FROM tenants WHERE id = ?", [tenant])
+
     def forget_keys(self, names_a_subject: Callable[[str], bool]) -> None:
         """A collection's schema lists every metadata key that it has ever seen."""
         if "schema_str" in self.schema.definitions["table collections"]:
             for collection, text in self.connection.execute("SELECT id, schema_str FROM collections").fetchall():
                 schema = json.loads(text or "{}")
-                if gone := list(filter(names_a_subject, schema.get("keys", ()))):
+                if collection not in self._skipped and (gone := list(filter(names_a_subject, schema.get("keys", ())))):
                     schema["keys"] = {key: value for key, value in schema["keys"].items() if key not in gone}
                     self.connection.execute(
                         "UPDATE collections SET schema_str = ? WHERE id = ?", [json.dumps(schema), collection]
@@ -219,7 +249,7 @@ def _number(position: int | bytes) -> int:
 
 class ChromaStore(SqliteStore):
     def opened(self, connection: sqlite3.Connection) -> ChromaDatabase:
-        return ChromaDatabase(connection, self.path.parent)
+        return ChromaDatabase(connection, self.path.parent, self.skip)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -235,18 +265,26 @@ class ChromaStore(SqliteStore):
         assert isinstance(database, ChromaDatabase)
         survey, search = Survey("Chroma"), errand.search
         survey.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
-        for collection in database.collections.values():
-            if not search.container_of(collection.name) and any(map(search.acts_on, search.find(collection.name))):
+        for collection in database.in_reach.values():
+            if any(map(search.container_of, collection.containers)):
+                continue
+            if any(map(search.acts_on, search.find(collection.name))):
                 survey.left.append(f"The name of the collection {collection.name} holds the subject's. Rename it.")
+            if search.owning(database.owners_of(collection)):  # its owner may keep others' records in it
+                survey.unchecked.append(
+                    f"The collection {collection.name} has the subject as its owner. "
+                    "Delete it if all its records are theirs, and otherwise give it another owner."
+                )
         return survey
 
     def finish(self, database: SqliteDatabase, errand: Errand, done: Survey) -> None:
         assert isinstance(database, ChromaDatabase)
         if identity(self.path) in open_files(others_only=True):
             raise UnreadableError("was opened by another program meanwhile, so nothing was changed")
-        for collection in list(database.collections.values()):
-            if errand.search.container_of(collection.name):
+        for collection in database.in_reach.values():
+            if any(map(errand.search.container_of, collection.containers)):
                 database.drop(collection)
+        database.drop_empty_containers(errand.search.container_of)
         database.forget_keys(lambda key: any(map(errand.search.acts_on, errand.search.find(key))))
         database.requeue()
 

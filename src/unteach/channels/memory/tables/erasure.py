@@ -11,6 +11,7 @@ from unteach.channels.memory.tables.mem0 import follow_entities, note_erased_mem
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.scanning import TableScan
 from unteach.channels.memory.tables.schema import Change, Changes, Database, Key, Table, bare_name
+from unteach.channels.memory.tables.sessions import note_compacted
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import THREAD_FIELDS
 
@@ -30,9 +31,10 @@ def survey_tables(database: Database, errand: Errand, survey: Survey) -> Survey:
     Cascade(database, rules, planned.changes, survey).run()
     note_erased_memories(rules, planned.changes, errand)
     noted = _note_owned_threads(rules, planned.changes, errand)
-    survey.gives_links = noted or survey.holds_mem0_memories
+    survey.gives_links = noted or bool(survey.mem0_memories)
     survey.follows_links = any(each.follows_links for each in rules.values())
     follow_entities(database, rules, planned.changes, errand)
+    note_compacted(database, rules, planned.changes, survey)
     for table, changes in planned.changes.items():
         for change in changes.values():
             where = rules[table].where(change.row) if survey.has_room_for(change.kind) else ""

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -12,6 +13,7 @@ from unteach.values import fields, json_text
 from unteach.values.blobs import decode
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.errors import UnreadableError
+from unteach.values.packed import unwrapped
 from unteach.values.states import cut_channels, ids_in_item, ids_in_thread
 
 CHECKPOINT_COLUMNS = {"thread_id", "checkpoint_ns"}
@@ -35,15 +37,26 @@ def thread_owners(database: Database, tables: list[Table], errand: Errand, surve
             record = table.record(row)
             if isinstance(metadata := loaded(record.get("metadata")), dict):
                 owners[record["thread_id"]].update(fields.owners_of(metadata))
-            elif fields.plain(record.get("channel")) in fields.OWNER_FIELDS and record["type"] == "msgpack":
-                state = {record["channel"]: decode(record.get("value") or record["blob"]).value}
-                owners[record["thread_id"]].update(fields.owners_of(state))
+            for channel, value in _channels(record).items():
+                owners[record["thread_id"]].update(fields.owners_of({channel: value}))
     shared = {thread for thread, ids in owners.items() if len({bool(errand.search.owning([each])) for each in ids}) > 1}
     survey.unchecked += [
         f"The thread {thread} has messages from the subject and from other users, which cannot be told apart."
         for thread in sorted(shared)
     ]
     return {thread: [""] if thread in shared else sorted(ids) for thread, ids in owners.items() if ids}
+
+
+def _channels(record: dict[str, Any]) -> dict[str, Any]:
+    """A write's, if it could be an owner; or a checkpoint's, since a run saved only at its end has no writes."""
+    if fields.plain(record.get("channel")) in fields.OWNER_FIELDS and record["type"] == "msgpack":
+        return {record["channel"]: decode(record.get("value") or record["blob"]).value}
+    checkpoint = record.get("checkpoint") if record["type"] in _READABLE else None
+    with suppress(UnreadableError):  # the scan meets the same fault, and names the row
+        checkpoint = decode(checkpoint).value if isinstance(checkpoint, bytes) else checkpoint
+    checkpoint = loaded(checkpoint) if isinstance(checkpoint, str) else checkpoint
+    values = checkpoint.get("channel_values") if isinstance(checkpoint, dict) else None
+    return values if isinstance(values, dict) else {}
 
 
 class CheckpointRules(Rules):
@@ -84,15 +97,17 @@ class CheckpointRules(Rules):
             return record
         if record["type"] == "pickle" and cutter.value(record[name]) is not record[name]:
             raise UnreadableError("names the subject and is pickled, so it cannot be edited")
-        return record | {name: self._cut_state(record[name], cutter, channel=record["channel"])}
+        return record | {name: self._cut_state(record[name], cutter, record["channel"], "task_id" in record)}
 
-    def _cut_state(self, cell: Any, cutter: Cutter, channel: str = "") -> Any:
+    def _cut_state(self, cell: Any, cutter: Cutter, channel: str = "", is_a_write: bool = False) -> Any:
         if not cell:
             return cell
         value, encode = decode(cell) if isinstance(cell, bytes) else (cell, str)
         text = value if isinstance(value, str) and value.startswith("{") and not channel else None
         value = value if text is None else json_text.parse(text)
-        state = {channel: value} if channel else value
+        # Some channels rebuild their list from the writes, so a lone message that goes must leave no shell.
+        is_lone = is_a_write and isinstance(inner := unwrapped(value), dict) and fields.is_message(inner)
+        state = {channel: [value] if is_lone else value} if channel else value
         if not isinstance(state, dict):
             raise UnreadableError("is not a checkpoint that can be decoded")
         new = cut_channels(state, cutter)
@@ -100,6 +115,8 @@ class CheckpointRules(Rules):
             return cell
         if encode is None:
             raise UnreadableError("names the subject and is pickled, so it cannot be edited")
+        if is_lone and new.get(channel):
+            return encode(new[channel][0])
         return encode(json_text.write_like(new, text) if text else new.get(channel) if channel else new)
 
 

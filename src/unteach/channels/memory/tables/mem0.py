@@ -37,8 +37,10 @@ class HistoryRules(Rules):
     def __init__(self, table: Table, database: Database, errand: Errand, survey: Survey) -> None:
         super().__init__(table, database, errand)
         self._gone = dict(errand.links.erased_ids)
-        records = [record for row in database.rows(table) if (record := table.record(row))["is_deleted"]]
-        orphans = {record["memory_id"] for record in records} - self._gone.keys()
+        events = {table.cells(row, ("memory_id", "is_deleted")) for row in database.rows(table)}
+        deleted = {memory for memory, is_deleted in events if is_deleted}
+        survey.mem0_histories |= {memory for memory, _ in events} - deleted - self._gone.keys()
+        orphans = deleted - self._gone.keys()
         for record in map(table.record, database.rows(table)) if orphans else ():
             if record["memory_id"] in orphans:
                 (cutter := Cutter(self.search)).fields(record)

@@ -73,7 +73,8 @@ class Rules:
         return Change("owned", row, owning, is_theirs=True, excerpt=self.excerpt(row)) if owning else None
 
     def _containing(self, row: Row) -> set[int]:
-        return set() if self._container is None else self.search.container_of(row[self._container])
+        names = () if self._container is None else row[self._container]
+        return {subject for name in names for subject in self.search.container_of(name)}
 
     def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
         return cutter.record(record, is_row=True)

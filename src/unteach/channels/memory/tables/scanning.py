@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -62,7 +63,7 @@ class TableScan:
                 picked |= {at for at, text in enumerate(texts) if ENCRYPTED in text}
             self._rules.has_entities |= '"linked_memory_ids"' in whole
             if '"hash"' in whole and _MEM0_MEMORY.search(whole):
-                self._survey.holds_mem0_memories = True
+                self._note_memories(rows)
             if self._errand.is_first_scan and self._survey.has_room_for("possible") and role_of(name) != "bookkeeping":
                 possible |= search.possible.candidates(texts)
         explained = {at for at in sorted(picked) if self._look_closely(rows[at])}
@@ -72,6 +73,11 @@ class TableScan:
                     "possible", self._table.name, self._rules.where(rows[at]), (), self._rules.excerpt(rows[at])
                 )
         return characters
+
+    def _note_memories(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            with suppress(UnreadableError):  # the close look names the row
+                self._survey.mem0_memories.add(str(self._rules.id_and_payload(row)[0]))
 
     def _owned(self, rows: Sequence[Row]) -> set[int]:
         search, owners = self._errand.search, set(self._rules.owners_in(rows))
