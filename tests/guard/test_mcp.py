@@ -294,6 +294,21 @@ def test_a_structure_that_names_nobody_loses_what_was_cut_from_the_text(relay):
         assert new["result"].get("structuredContent") == expected and "Bob Ray" in str(new) and not leaks(new)
 
 
+@pytest.mark.parametrize(
+    ("said", "structure", "expected"),
+    [
+        ("Ilse Müller has visits for gout.", {"visits": [{"for": "gout"}, {"for": "asthma"}]}, None),
+        ("Ilse Müller has an open case.\n\nBob Ray has one.", *[{"cases": [{"who": "Bob Ray", "is": "open"}]}] * 2),
+        ("Ilse Müller has an open case.\n\nBob Ray has none.", {"cases": [{"is": "open"}]}, {"cases": []}),
+        ("Ilse Müller is c-1001.\n\nBob Ray is c-1002.", {"ids": ["c-1001", "c-1002"]}, {"ids": ["c-1002"]}),
+    ],
+)
+def test_a_structure_keeps_what_is_a_bystanders_and_only_that(relay, said, structure, expected):
+    new = relayed(relay.from_server, {"id": 1, "result": {"content": [text(said)], "structuredContent": structure}})
+    assert new["result"].get("structuredContent") == expected
+    assert ("Bob Ray" in str(new["result"]["content"])) == ("Bob Ray" in said) and "asthma" not in str(new)
+
+
 def exchange(name, who, found):
     return [
         {"role": "assistant", "content": [{"type": "tool_use", "id": name, "name": "find", "input": {"q": who}}]},

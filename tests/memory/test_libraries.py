@@ -274,9 +274,19 @@ def test_a_users_chroma_tenant_and_database_go_and_a_collection_that_they_own_is
         assert client.get_collection("memories").query(embed(["Tea"]))["documents"] == [["Likes tea."]]
         put(client, "team", "Lunch at one.", metadata={"owner": "u-ilse"})
     report = forget("chroma")
-    assert report.verdict == "inconclusive" and "team has the subject as its owner" in report.reasons[1]
+    assert report.verdict == "inconclusive" and "collection team may be the subject" in report.reasons[1]
     with chroma(tenant="u-bob", database="main") as client:
         assert client.get_collection("team").count() == 1
+
+
+def test_a_chroma_database_that_is_named_after_the_subject_keeps_its_records():
+    with chroma() as client:
+        client._admin_client.create_database("ilse-muller-team")
+    with chroma(database="ilse-muller-team") as client:
+        put(client, "notes", "Lunch at one.")
+    assert forget("chroma").verdict != "forgotten"
+    with chroma(database="ilse-muller-team") as client:
+        assert client.get_collection("notes").count() == 1
 
 
 def contents(collection):

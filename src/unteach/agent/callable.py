@@ -62,7 +62,7 @@ class CallableAgent:
             said = [(read_message(row, "its reply", is_a_log=True), beside(row)) for row in rows]
         except Exception:  # noqa: BLE001 - a framework's converter may raise anything, and quote the reply
             return Reply(error=_WHAT_IT_GIVES)
-        ending = next((row for row in reversed(rows) if "finish_reason" in row), {})
+        ending: Mapping[str, Any] = next((row for row in reversed(rows) if "finish_reason" in row), {})
         return _as_a_reply(said, prompt).model_copy(update={"cut_off": is_broken_off(ending)})
 
 

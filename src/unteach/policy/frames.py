@@ -57,24 +57,19 @@ class Framer:
         return [new for at, new in enumerate(cut) if at not in gone and not isinstance(new, Gone)] or Gone([])
 
     def _object(self, record: dict[str, Any], *, has_users_keys: bool) -> Any:
-        if any(self.value(use) is not use for use in tool_uses(record)):  # edited, a call would do something else
-            return Gone(self._without_calls(record))
         record, names = self._labelled_choices(record), self._data.mentions if has_users_keys else self._names_in_full
         cut = {name: self.value(value, name) for name, value in record.items() if not names(name)}
         if len(cut) == len(record) and all(new is record[name] for name, new in cut.items()):
             return record
         gone = {name: new.rest for name, new in cut.items() if isinstance(new, Gone)}
         kept = cut | gone | ({"message": MASK} if gone.get("message") == "" else {})
+        if list(map(id, tool_uses(kept))) != list(map(id, tool_uses(record))):  # edited, a call would do something else
+            ended = {"stopReason": "endTurn"} if "stopReason" in kept else {}
+            return Gone(kept | {"content": {"type": "text", "text": ""}} | ended)
         is_theirs = any(self._data.is_label(record[name]) for name in gone if name != "message")
         if has_users_keys or not (is_theirs or gone.keys() & _IDENTITY):
             return recounted(record, kept)
         return Gone({name: "" if _is_free_text(name, value) else value for name, value in kept.items()})
-
-    def _without_calls(self, message: dict[str, Any]) -> dict[str, Any]:
-        ended = {"content": {"type": "text", "text": ""}} | (
-            {"stopReason": "endTurn"} if "stopReason" in message else {}
-        )
-        return dict(rest(self.value(message | ended)))
 
     def _labelled_choices(self, field: dict[str, Any]) -> dict[str, Any]:
         """A value and its label go together, or each later label would stand for someone else."""

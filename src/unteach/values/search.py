@@ -79,6 +79,10 @@ class Search:
         owning = self.owning([name] if name in ids_in_path(("", *path)[-2:]) else ()) or self.owning(ids_in_key(name))
         return owning or ({match.subject for match in matches} if is_headed_by(name, matches) else set())
 
+    def collection_of(self, path: Sequence[str]) -> set[int]:
+        """Of a name with the spaces above it. These count only by an id, since a team may be named after a person."""
+        return self.container_of(path[-1]) | self.owning(each for space in path[:-1] for each in ids_in_key(space))
+
     def candidates(self, texts: Sequence[str]) -> set[int]:
         """The texts that may name a subject, or hold an owner field with a subject's id."""
         found, batch = self.matcher.candidates(texts), joined(texts)

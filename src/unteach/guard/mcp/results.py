@@ -3,17 +3,15 @@
 from typing import Any
 
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
+from unteach.guard.mcp.echoes import Echoes
 from unteach.policy.frames import rest
 from unteach.policy.items import texts
 from unteach.policy.rules import NOT_FOUND, Policy
 from unteach.policy.schemas import empty_under, fitted
-from unteach.policy.shapes import is_flat, recounted
 from unteach.values import json_text
 from unteach.values.cutter import Gone
 
 _SAID = ("content", "structuredContent", "isError")
-_TELLING = 4
-"""A shorter value stands in many a text by chance."""
 
 
 def is_tool_result(result: object) -> bool:
@@ -36,10 +34,9 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
     new_structure = structure if is_repeated else policy.cut_data(structure)
     if new_blocks is blocks and new_structure is structure:
         return result if new_others is others else new_others | {n: result[n] for n in _SAID if n in result}
-    if new_structure is structure:
-        new_structure = _without_echoes(
-            structure, *("\n".join(texts(each)).casefold() for each in (blocks, new_blocks))
-        )
+    names_nobody = new_structure is structure
+    if names_nobody and new_blocks:
+        new_structure = Echoes(*("\n".join(texts(each)) for each in (blocks, new_blocks))).cut(structure)
     if new_structure is not structure:
         new_structure = fitted(new_structure, structure, schema)
     if isinstance(new_structure, Gone):
@@ -50,7 +47,7 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
         )
     elif new_structure is not structure and (new_blocks is blocks or not new_blocks):
         new_blocks = text_result(json_text.compact(new_structure))["content"]
-    if isinstance(new_structure, Gone) or not new_blocks or _says_nothing(new_structure):
+    if isinstance(new_structure, Gone) or not new_blocks or (_says_nothing(new_structure) and not names_nobody):
         absent = (
             text_result(NOT_FOUND, is_error=True)
             if result.get("isError")
@@ -67,22 +64,6 @@ def _cut_blocks(blocks: list[Any], policy: Policy) -> list[Any]:
     if is_one_record or any(map(policy.mentions, run_together({"content": new}))):
         return []
     return new
-
-
-def _without_echoes(value: Any, said: str, left: str) -> Any:
-    """A structure may name nobody, and yet repeat what was cut from the blocks. Each record that does so goes."""
-    if not isinstance(value, dict | list):
-        text = str(value).casefold()
-        is_telling = isinstance(value, str | int | float) and not isinstance(value, bool) and len(text) >= _TELLING
-        return Gone("") if is_telling and text in said and text not in left else value
-    old = list(value.values()) if isinstance(value, dict) else value
-    new = [_without_echoes(each, said, left) for each in old]
-    if all(one is other for one, other in zip(new, old, strict=True)):
-        return value
-    kept = [each for each in new if not isinstance(each, Gone)]
-    if isinstance(value, list):
-        return Gone([]) if is_flat(value) else kept
-    return recounted(value, dict(zip(value, kept, strict=True))) if len(kept) == len(new) else Gone({})
 
 
 def _says_nothing(structure: Any) -> bool:

@@ -24,6 +24,7 @@ from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import owners_of
+from unteach.values.owners import ids_in_key
 
 CHROMA_FILE = "chroma.sqlite3"
 _VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}
@@ -266,14 +267,16 @@ class ChromaStore(SqliteStore):
         survey, search = Survey("Chroma"), errand.search
         survey.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
         for collection in database.in_reach.values():
-            if any(map(search.container_of, collection.containers)):
+            if search.collection_of(collection.containers):
                 continue
             if any(map(search.acts_on, search.find(collection.name))):
                 survey.left.append(f"The name of the collection {collection.name} holds the subject's. Rename it.")
-            if search.owning(database.owners_of(collection)):  # its owner may keep others' records in it
+            spaces = collection.containers[:-1]
+            is_named = any(search.acts_on(match) for space in spaces for match in search.find(space))
+            if is_named or search.owning([*spaces, *database.owners_of(collection)]):  # others' records may be in it
                 survey.unchecked.append(
-                    f"The collection {collection.name} has the subject as its owner. "
-                    "Delete it if all its records are theirs, and otherwise give it another owner."
+                    f"The owner, database or tenant of the collection {collection.name} may be the subject. "
+                    "Delete it if all its records are theirs, and otherwise move them."
                 )
         return survey
 
@@ -282,9 +285,9 @@ class ChromaStore(SqliteStore):
         if identity(self.path) in open_files(others_only=True):
             raise UnreadableError("was opened by another program meanwhile, so nothing was changed")
         for collection in database.in_reach.values():
-            if any(map(errand.search.container_of, collection.containers)):
+            if errand.search.collection_of(collection.containers):
                 database.drop(collection)
-        database.drop_empty_containers(errand.search.container_of)
+        database.drop_empty_containers(lambda name: errand.search.owning(ids_in_key(name)))
         database.forget_keys(lambda key: any(map(errand.search.acts_on, errand.search.find(key))))
         database.requeue()
 

@@ -73,8 +73,7 @@ class Rules:
         return Change("owned", row, owning, is_theirs=True, excerpt=self.excerpt(row)) if owning else None
 
     def _containing(self, row: Row) -> set[int]:
-        names = () if self._container is None else row[self._container]
-        return {subject for name in names for subject in self.search.container_of(name)}
+        return set() if self._container is None else self.search.collection_of(row[self._container])
 
     def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
         return cutter.record(record, is_row=True)

@@ -1,0 +1,42 @@
+"""A result's structure may name nobody, and yet repeat what was cut from its text. Each record that does so goes."""
+
+import re
+from typing import Any
+
+from unteach.policy.passages import is_name_like
+from unteach.policy.shapes import is_flat, recounted
+from unteach.values.cutter import Gone
+
+_SHORTEST = 4  # a shorter value stands in many a text by chance
+
+
+class Echoes:
+    def __init__(self, said: str, left: str) -> None:
+        self._said, self._left = _words(said), _words(left)
+
+    def cut(self, value: Any, *, is_row: bool = False) -> Any:
+        """Gives back the very object that it was given, if nothing in it changes."""
+        if not isinstance(value, dict | list):
+            return Gone("") if self._is_an_echo(value) else value
+        old = list(value.values()) if isinstance(value, dict) else value
+        if (is_row or isinstance(value, dict)) and is_flat(old) and any(map(self._is_a_bystander, old)):
+            return value
+        new = [self.cut(each, is_row=isinstance(value, list)) for each in old]
+        if all(one is other for one, other in zip(new, old, strict=True)):
+            return value
+        kept = [each for each in new if not isinstance(each, Gone)]
+        if isinstance(value, list):
+            return Gone([]) if is_row and is_flat(value) else kept
+        return recounted(value, dict(zip(value, kept, strict=True))) if len(kept) == len(new) else Gone({})
+
+    def _is_an_echo(self, value: object) -> bool:
+        if value is None or isinstance(value, bool) or len(text := str(value)) < _SHORTEST:
+            return False
+        return (words := _words(text)) <= self._said and not words <= self._left
+
+    def _is_a_bystander(self, value: object) -> bool:
+        return isinstance(value, str) and " " in value and is_name_like(value) and _words(value) <= self._left
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
