@@ -1,5 +1,6 @@
 """Saves a script's run as `unteach bench` saves its own."""
 
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -7,5 +8,20 @@ from pathlib import Path
 from unteach.bench import record
 
 
+def command() -> str:
+    return shlex.join(["python", *sys.argv])
+
+
 def save_run(path: Path, run: dict) -> None:
-    record.save_run(path, shlex.join(["python", *sys.argv]), run)
+    record.save_run(path, command(), run)
+
+
+def add_case(path: Path, settings: dict, name: str, figures: dict) -> None:
+    """For cases that may run on different days and machines. Each says under `run` how it was measured."""
+    cases = (json.loads(path.read_text("utf-8"))["metrics"] if path.exists() else {}) | {name: figures}
+
+    def of_all(key: str, between: str) -> str:
+        return between.join(dict.fromkeys(case["run"][key] for case in cases.values()))
+
+    whole = {"hardware": of_all("hardware", "; "), **settings, "metrics": cases}
+    record.save_run(path, of_all("command", " && "), whole)

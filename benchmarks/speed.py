@@ -15,11 +15,12 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from record import save_run
+from record import add_case, command
 from speed_common import AS_SHIPPED
 from speed_workloads import CASES, Workloads
 
 import unteach
+from unteach.bench.record import about
 from unteach.core.record import digest
 from unteach.example.helpdesk import MODEL
 
@@ -46,9 +47,9 @@ def measured(script: str, workload: Path, variant: str, number: int) -> dict:
     result = workload.with_name(f"{workload.stem}-{variant}-{number}-{code_version()}.result")
     if not result.exists():
         print(f"{workload.stem}: {variant}, run {number + 1}", file=sys.stderr)
-        command = [sys.executable, HERE / script, workload, variant, result]
+        arguments = [sys.executable, HERE / script, workload, variant, result]
         quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=workload.parent, env=quiet)
+        subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL, cwd=workload.parent, env=quiet)
     return json.loads(result.read_text())
 
 
@@ -125,31 +126,29 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path(".unteach/benchmarks/speed"))
     parser.add_argument("--out", type=Path, default=HERE / "results/speed.json")
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--case", action="append", choices=CASES, help="by default all")
+    parser.add_argument("--case", action="append", choices=CASES, help="by default all; the others stay in --out")
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the steps and the probes")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.data is None:
         parser.error("give --data or set UNTEACH_DATA: a folder that holds toolalpaca/, tofu/ and muse_news/")
+    settings = {"model": options.model, "seed": options.seed, "scale": options.scale}
+    saved = json.loads(options.out.read_text("utf-8")) if options.out.exists() else settings
+    if any(saved.get(key) != value for key, value in settings.items()):
+        parser.error(f"{options.out} holds a run with another model, seed or scale: give another --out")
     workloads = Workloads(options.model, options.data, options.work.resolve(), options.scale, options.seed)
-    names = options.case or CASES
-    files = {name: workloads.file(name) for name in names}
+    files = {name: workloads.file(name) for name in options.case or CASES}
     speed = matrix_speed(workloads.device)
-    metrics = {name: compared(name, file, options.pairs, speed) for name, file in files.items()}
-    if "tool_sft" in names:
-        metrics["ten_times_the_examples"] = scaling(metrics["tool_sft"]["ours"], workloads.file("tool_sft_tenfold"))
-    run = {
-        "model": options.model,
-        "seed": options.seed,
-        "trl": version("trl"),
-        "matrix_gflops": round(speed / 1e9, 1),
-        "sizes": {"pairs": options.pairs}
-        | {name: json.loads(file.read_text())["sizes"] for name, file in files.items()},
-        "help_seconds": help_seconds(),
-        "metrics": metrics,
-    }
-    save_run(options.out, run)
+    run = about(command()) | {"trl": version("trl"), "matrix_gflops": round(speed / 1e9, 1)}
+    run["help_seconds"] = help_seconds()
+    for name, file in files.items():
+        sizes = json.loads(file.read_text())["sizes"] | {"pairs": options.pairs}
+        figures = compared(name, file, options.pairs, speed)
+        add_case(options.out, settings, name, figures | {"sizes": sizes, "run": run})
+        if name == "tool_sft":
+            tenfold = scaling(figures["ours"], workloads.file("tool_sft_tenfold"))
+            add_case(options.out, settings, "ten_times_the_examples", tenfold | {"run": run})
 
 
 def help_seconds() -> list[float]:

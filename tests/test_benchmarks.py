@@ -53,3 +53,14 @@ def test_a_saved_run_says_how_it_was_made(file):
     run = json.loads(file.read_text("utf-8"))
     assert {"command", "model", "hardware", "seed", "metrics"} <= set(run)
     assert not re.search(r"(^|[ =])/", run["command"]), "a command should run on any machine"
+
+
+def test_a_case_run_again_replaces_only_itself_and_each_keeps_its_machine(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    add_case, path = importlib.import_module("record").add_case, tmp_path / "run.json"
+    for name, speedup, machine in [("a", 1, "old"), ("b", 2, "slow"), ("a", 3, "new")]:
+        run = {"command": f"time {name}", "hardware": machine}
+        add_case(path, {"seed": 0}, name, {"speedup": speedup, "run": run})
+    saved = json.loads(path.read_text("utf-8"))
+    assert {name: case["speedup"] for name, case in saved["metrics"].items()} == {"a": 3, "b": 2}
+    assert (saved["command"], saved["hardware"], saved["seed"]) == ("time a && time b", "new; slow", 0)

@@ -11,14 +11,14 @@ from unteach.storage.atomic import write_text
 
 
 def save_run(path: Path, command: str, run: dict[str, Any]) -> dict[str, Any]:
-    about = {
-        "format_version": 1,
-        "command": command,
-        "hardware": _hardware(),
-        "versions": {name: version(name) for name in ("unteach", "torch", "transformers", "peft")},
-    }
-    write_text(path, json.dumps(about | run, indent=1, ensure_ascii=False) + "\n")
-    return about | run
+    saved = {"format_version": 1} | about(command) | run
+    write_text(path, json.dumps(saved, indent=1, ensure_ascii=False) + "\n")
+    return saved
+
+
+def about(command: str) -> dict[str, Any]:
+    versions = {name: version(name) for name in ("unteach", "torch", "transformers", "peft")}
+    return {"command": command, "hardware": _hardware(), "versions": versions}
 
 
 def _hardware() -> str:
