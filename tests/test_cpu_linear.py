@@ -10,9 +10,11 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("trains", [True, False])
-@pytest.mark.parametrize("shape", [(1,), (37,), (3, 5), (2, 0)])
-def test_values_and_gradients_are_those_of_a_plain_layer(monkeypatch, bias, trains, shape):
-    monkeypatch.setattr(cpu_linear, "_pays", lambda: True)
+@pytest.mark.parametrize("shape", [(), (1,), (2,), (1, 8), (2, 3), (37,), (3, 5), (2, 0)])
+@pytest.mark.parametrize("kind", [cpu_linear._OneDnn, cpu_linear._WeightsFirst])
+def test_values_and_gradients_are_those_of_a_plain_layer(monkeypatch, bias, trains, shape, kind):
+    monkeypatch.setattr(cpu_linear, "_quicker_layer", lambda: kind)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 6)  # which does not divide the layer's 400 outputs
     torch.manual_seed(0)
     plain = torch.nn.Linear(300, 400, bias=bias).requires_grad_(trains)
     quick = copy.deepcopy(plain)

@@ -1,9 +1,11 @@
-"""Linear layers on AMD processors with AVX-512, which oneDNN uses there and torch's default library (MKL) does not.
+"""Linear layers on AMD processors, where torch's default library (MKL) is slow.
 
-Without it, MKL is the faster. The arithmetic is float32 in both, so results differ only by rounding.
+With AVX-512, oneDNN uses it and MKL does not. Without it, MKL is kept, and is helped only in decoding.
+The arithmetic is float32 throughout, so results differ only by rounding.
 """
 
 from functools import cache
+from math import gcd
 from typing import Any
 
 import torch
@@ -11,20 +13,30 @@ from torch import Tensor
 
 # Below this many weights, oneDNN's cost for each call outweighs its speed.
 _LEAST_WEIGHTS = 100_000
+# Up to this many rows, MKL takes up to twice as long if they are the left factor.
+_FEW_ROWS = 8
 
 
 def speed_up(network: torch.nn.Module) -> None:
     """Changes the layers in place, and only where it pays."""
-    for layer in network.modules() if _pays() else ():
+    if (quicker := _quicker_layer()) is None:
+        return
+    for layer in network.modules():
         if type(layer) is torch.nn.Linear and layer.weight.numel() >= _LEAST_WEIGHTS:
-            layer.__class__ = _Linear
+            layer.__class__ = quicker
 
 
 @cache
-def _pays() -> bool:
+def _quicker_layer() -> type[torch.nn.Linear] | None:
     processor = torch.cpu.get_capabilities()
-    suits = str(processor.get("cpu_name")).startswith("AMD") and bool(processor.get("avx512_f"))
-    return suits and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    if not str(processor.get("cpu_name")).startswith("AMD"):
+        return None
+    has_onednn = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return _OneDnn if processor.get("avx512_f") and has_onednn else _WeightsFirst
+
+
+def _suits(layer: torch.nn.Linear, rows: Tensor) -> bool:
+    return rows.is_cpu and rows.dtype == layer.weight.dtype == torch.float32 and rows.numel() > 0
 
 
 def _times_transposed(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -50,11 +62,22 @@ class _Product(torch.autograd.Function):
         )
 
 
-class _Linear(torch.nn.Linear):
+class _OneDnn(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not (input.is_cpu and input.dtype == self.weight.dtype == torch.float32 and input.numel()):
+        if not _suits(self, input):
             return super().forward(input)
         if not torch.is_grad_enabled():
             return _times_transposed(input, self.weight, self.bias)
         product: Tensor = _Product.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return product
+
+
+class _WeightsFirst(torch.nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or input.numel() // self.in_features > _FEW_ROWS or not _suits(self, input):
+            return super().forward(input)
+        parts = gcd(self.out_features, torch.get_num_threads())  # in one piece, a single row gains little from threads
+        columns = input.reshape(-1, self.in_features).contiguous().T.expand(parts, -1, -1)
+        product = torch.bmm(self.weight.unflatten(0, (parts, -1)), columns).flatten(0, 1)
+        product = product.T.contiguous().view(*input.shape[:-1], -1)
+        return product if self.bias is None else product.add_(self.bias)
