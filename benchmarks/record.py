@@ -16,6 +16,14 @@ def save_run(path: Path, run: dict) -> None:
     record.save_run(path, command(), run)
 
 
+def holds_run(path: Path, settings: dict) -> bool:
+    try:
+        saved = json.loads(path.read_text("utf-8"))
+    except ValueError:
+        return False
+    return isinstance(saved, dict) and settings.items() <= saved.items()
+
+
 def add_case(path: Path, settings: dict, name: str, figures: dict) -> None:
     """For cases that may run on different days and machines. Each says under `run` how it was measured."""
     cases = (json.loads(path.read_text("utf-8"))["metrics"] if path.exists() else {}) | {name: figures}

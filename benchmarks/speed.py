@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from record import add_case, command
+from record import add_case, command, holds_run
 from speed_common import AS_SHIPPED
 from speed_workloads import CASES, Workloads
 
@@ -37,14 +37,14 @@ PEERS = {
 
 
 @cache
-def code_version() -> str:
-    """A result is reused only if the code that made it is unchanged."""
+def conditions() -> str:
+    """A result is reused only if the code and the hardware that made it are unchanged."""
     files = sorted([*Path(unteach.__file__).parent.rglob("*.py"), *HERE.glob("speed_*.py")])
-    return digest([file.read_text("utf-8") for file in files], *map(version, ("trl", "torch", "transformers")))
+    return digest([file.read_text("utf-8") for file in files], version("trl"), about(command=""))
 
 
 def measured(script: str, workload: Path, variant: str, number: int) -> dict:
-    result = workload.with_name(f"{workload.stem}-{variant}-{number}-{code_version()}.result")
+    result = workload.with_name(f"{workload.stem}-{variant}-{number}-{conditions()}.result")
     if not result.exists():
         print(f"{workload.stem}: {variant}, run {number + 1}", file=sys.stderr)
         arguments = [sys.executable, HERE / script, workload, variant, result]
@@ -134,9 +134,8 @@ def main() -> None:
     if options.data is None:
         parser.error("give --data or set UNTEACH_DATA: a folder that holds toolalpaca/, tofu/ and muse_news/")
     settings = {"model": options.model, "seed": options.seed, "scale": options.scale}
-    saved = json.loads(options.out.read_text("utf-8")) if options.out.exists() else settings
-    if any(saved.get(key) != value for key, value in settings.items()):
-        parser.error(f"{options.out} holds a run with another model, seed or scale: give another --out")
+    if options.out.exists() and not holds_run(options.out, settings):
+        parser.error(f"{options.out} is not a run with this model, seed and scale: give another --out")
     workloads = Workloads(options.model, options.data, options.work.resolve(), options.scale, options.seed)
     files = {name: workloads.file(name) for name in options.case or CASES}
     speed = matrix_speed(workloads.device)

@@ -64,3 +64,10 @@ def test_a_case_run_again_replaces_only_itself_and_each_keeps_its_machine(monkey
     saved = json.loads(path.read_text("utf-8"))
     assert {name: case["speedup"] for name, case in saved["metrics"].items()} == {"a": 3, "b": 2}
     assert (saved["command"], saved["hardware"], saved["seed"]) == ("time a && time b", "new; slow", 0)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"seed": 1}', '{"seed": 0, "metrics": {}}'])
+def test_a_case_is_added_only_to_a_run_with_its_settings(monkeypatch, tmp_path, text):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    (path := tmp_path / "run.json").write_text(text)
+    assert importlib.import_module("record").holds_run(path, {"seed": 0}) == ("metrics" in text)

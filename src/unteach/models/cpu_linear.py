@@ -79,5 +79,5 @@ class _WeightsFirst(torch.nn.Linear):
         parts = gcd(self.out_features, torch.get_num_threads())  # in one piece, a single row gains little from threads
         columns = input.reshape(-1, self.in_features).contiguous().T.expand(parts, -1, -1)
         product = torch.bmm(self.weight.unflatten(0, (parts, -1)), columns).flatten(0, 1)
-        product = product.T.contiguous().view(*input.shape[:-1], -1)
+        product = product.T.contiguous().view(*input.shape[:-1], self.out_features)
         return product if self.bias is None else product.add_(self.bias)
