@@ -110,6 +110,12 @@ def test_any_reply_gives_a_listed_action_or_none(reply, actions):
     assert chosen_action(reply, actions, {}) in (*actions, None)
 
 
+def test_the_planner_finds_a_far_goal_that_it_can_reach_only_by_trying():
+    lake = unteach.Environment(name="FrozenLake8x8-v1", options={"is_slippery": False}, memory="episodes.sqlite")
+    unteach.play(agent := unteach.Agent(environment=lake), episodes=60, explore=True)
+    assert unteach.play(agent, episodes=3).won == 3
+
+
 def test_a_gymnasium_environment_of_the_users_is_guarded_in_their_own_loop():
     moves = ["left", "down", "right", "up"]
     environment = unteach.Environment(name="FrozenLake-v1", actions=moves)

@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from unteach.envs.playing.episode import Game
 from unteach.envs.playing.memory import Step
@@ -36,7 +36,7 @@ class Planner:
         if self._explores and untried:
             return self._rng.choice(untried)
         way = (
-            [self._toward_the_goal()]
+            [self._toward(lambda state: state == game.task.goal) or self._toward(self._has_untried)]
             if game.task.goal
             else game.memories.way_on(game.task, game.state, game.path.actions)
         )
@@ -44,11 +44,15 @@ class Planner:
             return way[0]
         return self._rng.choice(untried or listed) if listed else None
 
-    def _toward_the_goal(self) -> str:
+    def _has_untried(self, state: str) -> bool:
+        """Not one from which no step was ever taken: episodes end there."""
+        return 0 < len(self._tried(state)) < len(self._game.actions or ())
+
+    def _toward(self, is_wanted: Callable[[str], bool]) -> str:
         game, seen, queue = self._game, set[str](), [(0.0, 0.0, self._game.state, "")]
         while queue:
             cost, _, state, first = heapq.heappop(queue)
-            if state == game.task.goal:
+            if is_wanted(state):
                 return first
             if state not in seen:
                 seen.add(state)
