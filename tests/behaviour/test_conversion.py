@@ -45,7 +45,7 @@ def test_dpo_makes_the_prompt_that_worked_the_likelier_one(tmp_path, cli, one_th
     assert cli("prompts", "train", "--model", start, "--out", "tuned").exit_code == 2
     keep(Path(".unteach"), name, Kept(asked="x", candidates=(Candidate(prompt=good), Candidate(prompt=bad, shown=1))))
     done = cli("prompts", "train", "--model", start, "--out", "tuned", "--full", "--learning-rate", 0.003, "--json")
-    assert json.loads(done.stdout)["preferences"] == 1
+    assert json.loads(done.stdout)["preferences"] == 1 and "Training needs about" in done.stderr
 
     def margin(folder):
         model = LocalModel.load(unteach.Model(name=str(folder)))

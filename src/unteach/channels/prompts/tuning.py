@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unteach.channels.prompts.conversion import conversation
+from unteach.core import progress
 from unteach.core.behaviour import Candidate, Kept
 from unteach.core.chat import Message
 from unteach.core.errors import BadInputError
@@ -15,6 +16,7 @@ from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded, Renderer
 from unteach.storage.work import Work
+from unteach.train.footprint import memory_notes
 from unteach.train.loop import Course, train
 from unteach.train.losses import Term, anchored_dpo, opening_nll
 from unteach.train.order import Order
@@ -43,6 +45,8 @@ def preferences(outcomes: Sequence[Kept]) -> list[Preference]:
 def tune(model: Model, outcomes: Sequence[Kept], training: Training, work: Work, seed: int, out: Path) -> History:
     if not (preferred := preferences(outcomes)):
         raise BadInputError("No prompt has worked yet, so there is nothing to learn from.")
+    memory, advice = memory_notes(model, training)
+    progress.stage(" ".join((memory, *advice)))
     local = LocalModel.load(model, float32=training.full)
     encoded = [[_encoded(local.renderer, asked, prompt) for prompt in prompts] for asked, prompts in preferred]
     terms = [Term(each, anchored_dpo, True) if len(each) > 1 else Term(each, opening_nll) for each in encoded]
