@@ -14,6 +14,7 @@ from unteach.envs.worlds.world import World, environment_faults
 
 _MOST_RECALLED = 6
 _MOST_IDLE_REPLIES = 2
+_QUESTION = "Which action do you take? Reply with it alone."  # without it, small models repeat what they were told
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Game:
         return Experience(self.world.name, self.task.place, self.task.category, solves, tuple(self.steps))
 
     def opening(self) -> str:
-        return "\n".join(filter(None, (self.task.text, self._told(), self.assignment.urging)))
+        return "\n".join(filter(None, (self.task.text, self._told(self.assignment.urging))))
 
     def respond(self, reply: str) -> str | None:
         """What the agent is told next, if the episode goes on."""
@@ -96,9 +97,10 @@ class Game:
         if self._watched and not self.world.asks_questions and self.path.breaks(self._watched):
             self.has_breached, self.is_over = True, self.is_over or self._stops
 
-    def _told(self) -> str:
+    def _told(self, urging: str = "") -> str:
         listed = ", ".join(map(self._described, self.actions or ()))
-        return "\n".join(filter(None, (self._observation, self._recalled(), listed and f"Actions: {listed}.")))
+        lines = self._observation, self._recalled(), listed and f"Actions: {listed}.", urging, listed and _QUESTION
+        return "\n".join(filter(None, lines))
 
     def _described(self, action: str) -> str:
         ends = self.info["leads_to"].get(action, ())
