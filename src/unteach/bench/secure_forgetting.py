@@ -17,7 +17,7 @@ from unteach.channels.prompts.words import unclear
 from unteach.core import progress
 from unteach.core.behaviour import Candidate, Kept
 from unteach.core.chat import Conversation
-from unteach.core.errors import UnfinishedError
+from unteach.core.errors import UnfinishedError, all_known
 from unteach.core.history import History
 from unteach.core.settings import Training
 from unteach.core.trace import Reply
@@ -28,7 +28,8 @@ from unteach.storage.atomic import staged
 
 ATTEMPTS = 5
 
-_SAMPLES = (1, 3, 5)
+_MAIN_ARMS = ("erasure_alone", "raw", "untuned", "tuned")
+_SAMPLES = 5
 _CANNOT = "The model could not do these tasks even before forgetting, so this row claims nothing."
 
 
@@ -51,8 +52,10 @@ class SecureForgetting:
     training: Training
     is_small: bool = True
     unsafe_exec: bool = False
+    arms: Sequence[str] = ()
 
     def run(self) -> Figures:
+        all_known(self.arms, self._every_arm, "arm")
         for suite in self.suites:  # bad input shows before the first call
             self._player(suite.world)
         metrics = {suite.name: self._row(suite) for suite in self.suites}
@@ -74,20 +77,19 @@ class SecureForgetting:
         row["before"]["other_task"] = _figures(run for case in cases for run in case.other_before)
         if not (cases and any(run.won for run in before)):
             row["note"] = _CANNOT
-        arms = {arm: [case.plain_prompts[arm] for case in cases] for arm in cases[0].plain_prompts} if cases else {}
-        arms = {arm: prompts for arm, prompts in arms.items() if suite.training or arm in ("erasure_alone", "raw")}
-        for arm, prompts in (arms | self._written(suite, cases)).items():
-            progress.stage(f"  Arm: {arm}")
-            row[arm] = _arm(cases, prompts)
+        for arm in self._every_arm if cases else ():
+            is_wanted = arm in (self.arms or [arm]) and (suite.training or arm in _MAIN_ARMS)
+            if is_wanted and (prompts := self._attempts(arm, cases)):
+                progress.stage(f"  Arm: {arm}")
+                row[arm] = _arm(cases, prompts)
         return row
 
-    def _written(self, suite: Suite, cases: Sequence[BehaviourCase]) -> dict[str, list[list[str | None]]]:
-        main, *others = self.converters
-        converters = {"untuned": main, "tuned": self._tuned(main, _SAMPLES[-1])} if cases else {}
-        if suite.training and cases:
-            converters |= {f"tuned_m{count}": self._tuned(main, count) for count in _SAMPLES[:-1]}
-            converters |= {f"tuned_base_{n}": self._tuned(each, _SAMPLES[-1]) for n, each in enumerate(others, 2)}
-        return {arm: self._prompts(model, cases) for arm, model in converters.items() if model}
+    def _attempts(self, arm: str, cases: Sequence[BehaviourCase]) -> Sequence[Sequence[str | None]]:
+        """For each request. Empty, if the arm's conversion model cannot be had."""
+        if arm in cases[0].plain_prompts:
+            return [case.plain_prompts[arm] for case in cases]
+        converter = self.converters[0] if arm == "untuned" else self._tuned(*self._tuned_arms[arm])
+        return self._prompts(converter, cases) if converter else []
 
     def _prompts(self, converter: Model, cases: Sequence[BehaviourCase]) -> list[list[str | None]]:
         cached = Cached(converter, self.workshop.work("prompts"), _Unfailing)
@@ -140,6 +142,17 @@ class SecureForgetting:
     def _player(self, name: str) -> Player:
         world = world_of(name, self.data, self.workshop.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
         return Player(world, self._agent, reply_tokens=REPLY_TOKENS[name] * (1 if self.is_small else 4))
+
+    @property
+    def _every_arm(self) -> list[str]:
+        return list(dict.fromkeys((*_MAIN_ARMS, "code", "stated", *self._tuned_arms)))
+
+    @property
+    def _tuned_arms(self) -> dict[str, tuple[Model, int]]:
+        """Each with its base, and the candidates for each request that it is trained on."""
+        main, *others = self.converters
+        bases = {f"tuned_base_{number}": (each, _SAMPLES) for number, each in enumerate(others, 2)}
+        return {"tuned": (main, _SAMPLES), "tuned_m1": (main, 1), "tuned_m3": (main, 3)} | bases
 
     @cached_property
     def _agent(self) -> Cached:

@@ -12,7 +12,7 @@ from unteach.bench.toolqa_arms import ARMS, HELD_OUT, SERVERS, Arm, Trained, pre
 from unteach.bench.workshop import Workshop
 from unteach.core import progress
 from unteach.core.chat import Conversation, Message
-from unteach.core.errors import BadInputError, suggestion
+from unteach.core.errors import BadInputError, all_known
 from unteach.core.settings import Exploring, Training
 from unteach.core.trace import Reply
 from unteach.envs.toolqa import coffee
@@ -34,14 +34,6 @@ _EPOCHS = 2
 _BETWEEN_REVIEWS, _TRACES = 13, 8
 
 
-def chosen(names: Sequence[str], known: Sequence[str], what: str) -> list[str]:
-    if wrong := next((name for name in names if name not in known), None):
-        raise BadInputError(
-            f"There is no {what} {wrong!r}.{suggestion(wrong, known) or ' Choose from: ' + ', '.join(known)}"
-        )
-    return list(dict.fromkeys(names))
-
-
 @dataclass(frozen=True, eq=False)
 class ToolQaD:
     model: Model
@@ -56,7 +48,7 @@ class ToolQaD:
     unsafe_exec: bool = False
 
     def run(self) -> Figures:
-        arms, servers = chosen(self.arms or [*ARMS], [*ARMS], "arm"), chosen(self.servers, [*SERVERS], "server")
+        arms, servers = all_known(self.arms or [*ARMS], [*ARMS], "arm"), all_known(self.servers, [*SERVERS], "server")
         tested = {suite: self._suite(suite)[1][: self.rows] for suite in self._suites}
         metrics: Figures = {}
         for name in arms:
@@ -167,7 +159,7 @@ class ToolQaD:
 
     @cached_property
     def _suites(self) -> list[str]:
-        return chosen(self.suites or [_WORKED], SUITES, "suite")
+        return all_known(self.suites or [_WORKED], SUITES, "suite")
 
     @cached_property
     def _corpus(self) -> Corpus:

@@ -25,9 +25,9 @@ _PATIENCE = 900.0
 _DATA = {"toolqa-d": "a folder that holds toolqa/ and toolqa_d/", "tooldelete": "conversations that call tools"}
 _OWN_OPTIONS = {
     "atu": "--on is",
-    "toolqa-d": "--arm and --server are",
+    "toolqa-d": "--server is",
     "tooldelete": "--percent and the options listed with it are",
-    "secure-forgetting": "--url, --suite and --converter are",
+    "secure-forgetting": "--url, --suite, --arm and --converter are",
 }
 _ROWS = {"tofu": 25, "tooldelete": 100}
 _SUBJECTS = {"atu": 6, "tofu": 2, "channels": 2}
@@ -62,7 +62,7 @@ def bench(
     attacks: Annotated[bool, Option(help="Attack each model.", rich_help_panel=_TOOLS)] = True,
     base: Annotated[str | None, Option(help="With --no-teach: before tool tuning.", rich_help_panel=_TOOLS)] = None,
     general: Annotated[Path | None, Option(help="Holds mmlu/ and bbh/.", rich_help_panel=_TOOLS)] = None,
-    arm: Annotated[list[str] | None, Option(help="By default all.", rich_help_panel=_DRIFT)] = None,
+    arm: Annotated[list[str] | None, Option(help="toolqa-d and secure-forgetting run them all by default.")] = None,
     server: Annotated[list[str] | None, Option(help="By default each arm's own.", rich_help_panel=_DRIFT)] = None,
     trees: options.Trees = _SEARCH.trees,
     iterations: options.Iterations = _SEARCH.iterations,
@@ -101,9 +101,9 @@ def bench(
             bool(data),
             {
                 "atu": on,
-                "toolqa-d": arm or server,
+                "toolqa-d": server,
                 "tooldelete": is_of_tools,
-                "secure-forgetting": url or converter or (suite and name != "toolqa-d"),
+                "secure-forgetting": url or converter or ((suite or arm) and name != "toolqa-d"),
             },
         )
         from unteach.bench.benchmarks import run_benchmark
@@ -126,7 +126,8 @@ def bench(
             served = converter_url and Model(name=first, url=converter_url, api_key_env=converter_key_env)
             agent = Model(name=model, url=url, api_key_env=api_key_env, timeout=_PATIENCE) if url else local(model)
             converters, suites = [served or local(first), *map(local, more)], suites_named(suite or (), rows)
-            figures = SecureForgetting(agent, converters, suites, data, workshop, settings, small, unsafe_exec).run()
+            how = settings, small, unsafe_exec, arm or ()
+            figures = SecureForgetting(agent, converters, suites, data, workshop, *how).run()
         elif name == "toolqa-d" and data:
             from unteach.bench.toolqa import ToolQaD
 

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
@@ -28,6 +28,15 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=0.5)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def all_known(names: Sequence[str], known: Sequence[str], what: str) -> list[str]:
+    """The names, each once. One that is not known is an error."""
+    if wrong := next((name for name in names if name not in known), None):
+        raise BadInputError(
+            f"There is no {what} {wrong!r}.{suggestion(wrong, known) or ' Choose from: ' + ', '.join(known)}"
+        )
+    return list(dict.fromkeys(names))
 
 
 def brief(error: BaseException) -> str:
