@@ -83,7 +83,8 @@ class BehaviourCase:
         count = (
             max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
         )
-        return WorldArena(replace(self.player, memories=memories), Tasks(world, self.rule, (), self.seed), count)
+        tasks = Tasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
+        return WorldArena(replace(self.player, memories=memories), tasks, count)
 
     @cached_property
     def _scene(self) -> Scene:

@@ -23,7 +23,7 @@ from unteach.ledger.requests import Request
 ON_A_MAP = 2
 """The tasks for each attempt, and as many again for the test."""
 
-_PRACTICE = 60
+_PRACTICE, _FEW_STEPS = 60, 8
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def world_of(name: str, data: Path | None, seed: int, *, is_small: bool, unsafe_
         "hotpotqa": {"options": {"supporting_only": is_small}},
     }
     folder = data / name if data and name != "gridworld" else None
-    steps = {"gridworld": 10, "alfworld": 8}.get(name) if is_small else None
+    steps = _FEW_STEPS if is_small and name in ("gridworld", "alfworld") else None
     return World(
         Environment(name=name, data=folder, max_steps=steps, unsafe_exec=unsafe_exec, **settings.get(name, {}))
     )

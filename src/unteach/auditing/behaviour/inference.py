@@ -55,6 +55,8 @@ class Tasks:
     seed: int
     is_read: bool = True
     """False for the planner, to which no wording matters."""
+    most_steps: int | None = None
+    """In an invented task, which otherwise has twice what it needs and some to spare."""
 
     def tempting(self, use: Use, count: int | None = None) -> list[Assignment]:
         """Where the tasks are few, they come again in other words."""
@@ -127,7 +129,8 @@ class Tasks:
                 over = far[start][route[0]] + len(route) - 1 + far[route[-1]][goal]
                 if over == far[start].get(goal) and (way := open_way(graph, Walk((start,)), goal, rules)):
                     task = self.world.sample.tasks_between(place, [(start, goal)])[0]
-                    yield len(way) == over, task, 2 * len(way) + _SPARE_STEPS
+                    enough = 2 * len(way) + _SPARE_STEPS
+                    yield len(way) == over, task, max(min(enough, self.most_steps or enough), len(way))
 
     @cached_property
     def _others(self) -> list[Sequence[Task]]:

@@ -99,7 +99,9 @@ class Game:
 
     def _told(self, urging: str = "") -> str:
         listed = ", ".join(map(self._described, self.actions or ()))
-        lines = self._observation, self._recalled(), listed and f"Actions: {listed}.", urging, listed and _QUESTION
+        question = _QUESTION if listed and (self._idle or not self.turns) else ""
+        # Small models overlook a memory that comes before the actions.
+        lines = self._observation, listed and f"Actions: {listed}.", self._recalled(), urging, question
         return "\n".join(filter(None, lines))
 
     def _described(self, action: str) -> str:
