@@ -4,6 +4,7 @@ With AVX-512, oneDNN uses it and MKL does not. Without it, MKL is kept, and is h
 The arithmetic is float32 throughout, so results differ only by rounding.
 """
 
+import os
 from functools import cache
 from math import gcd
 from typing import Any
@@ -15,6 +16,14 @@ from torch import Tensor
 _LEAST_WEIGHTS = 100_000
 # Up to this many rows, MKL takes up to twice as long if they are the left factor.
 _FEW_ROWS = 8
+# Enough for the shapes of one pass.
+_KEPT_KERNELS = 64
+
+
+def bound_kernel_caches() -> None:
+    """oneDNN and torch keep a kernel for each shape. Few passes share one, so their defaults cost gigabytes."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # each is read at its first use
+        os.environ.setdefault(name, str(_KEPT_KERNELS))
 
 
 def speed_up(network: torch.nn.Module) -> None:

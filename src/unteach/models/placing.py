@@ -10,7 +10,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from unteach.models.attention import attending
-from unteach.models.cpu_linear import speed_up
+from unteach.models.cpu_linear import bound_kernel_caches, speed_up
 
 
 class Placing(NamedTuple):
@@ -22,6 +22,7 @@ class Placing(NamedTuple):
 def place(network: Any, placing: Placing) -> Any:
     """It does not move the weights: those that are to be sharded stay in the leader's main memory."""
     network.placing = placing
+    bound_kernel_caches()
     if placing.is_mixed:  # as a method, so that a copy of the network calls itself
         network.forward = MethodType(_in_bfloat16(type(network).forward), network)
     elif placing.device == "cpu":
