@@ -1,0 +1,69 @@
+"""The public names. Each function checks its arguments, and loads and starts only its own job."""
+
+from unteach._api.agents import adapt, evolve, init, play, teach, train_converter
+from unteach._api.auditing import audit, rescore
+from unteach._api.forgetting import category, forget, replay, scan
+from unteach.agent.description import Agent, Embedder, Environment, Memory, Tools
+from unteach.agent.kept_notes import Notes
+from unteach.channels.memory.stores.custom import Store, StoreRecord
+from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.core.api_map import ApiMap
+from unteach.core.behaviour import Behaviour
+from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
+from unteach.core.settings import (
+    Exploring,
+    Training,
+)
+from unteach.core.target import Subject, Tool
+from unteach.data.subjects import read_subjects
+from unteach.guard.in_process import Guard
+from unteach.ledger.requests import Ledger, Receipt, Request
+from unteach.models.protocol import Model
+from unteach.report.result import Evolved, Found, Played, Report, Taught, Tuned
+
+__all__ = [
+    "Agent",
+    "ApiMap",
+    "BadInputError",
+    "Behaviour",
+    "Embedder",
+    "Environment",
+    "Evolved",
+    "Exploring",
+    "Finding",
+    "Found",
+    "Guard",
+    "Ledger",
+    "Memory",
+    "Model",
+    "Notes",
+    "Plan",
+    "Played",
+    "Receipt",
+    "Report",
+    "Request",
+    "Scan",
+    "Store",
+    "StoreRecord",
+    "Subject",
+    "Taught",
+    "Tool",
+    "Tools",
+    "Training",
+    "Tuned",
+    "UnfinishedError",
+    "UnteachError",
+    "adapt",
+    "audit",
+    "category",
+    "evolve",
+    "forget",
+    "init",
+    "play",
+    "read_subjects",
+    "replay",
+    "rescore",
+    "scan",
+    "teach",
+    "train_converter",
+]

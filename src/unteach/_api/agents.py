@@ -1,0 +1,123 @@
+"""Describing an agent, teaching it, and moving it to a new API."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unteach.agent.description import Agent, Tools
+from unteach.agent.file import find_agent
+from unteach.agent.sources import open_toolbox
+from unteach.core.api_map import ApiMap
+from unteach.core.errors import BadInputError
+from unteach.core.paths import expanded
+from unteach.core.settings import (
+    DEFAULT_REPLY_TOKENS,
+    Exploring,
+    Testing,
+    Training,
+)
+from unteach.data.map_file import read_map
+from unteach.models.protocol import Model
+from unteach.models.ranks.launch import together
+from unteach.pipeline.models import new_folder, trainable
+from unteach.pipeline.options import PathLike
+from unteach.pipeline.tool_examples import ToolExamples
+from unteach.report.result import Evolved, Found, Played, Taught, Tuned
+from unteach.storage.work import find_home
+
+
+def init(folder: PathLike = ".") -> Found:
+    """Looks for stores, MCP configurations and instructions in a folder, and writes an agent file there."""
+    from unteach.pipeline import init_job
+
+    return init_job.init(Path(folder))
+
+
+@together
+def teach(
+    agent: Agent | PathLike | None = None,
+    *,
+    data: PathLike,
+    out: PathLike,
+    training: Training | None = None,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Taught:
+    """Fine-tunes the agent's model on conversations, facts or plain text, into a new folder."""
+    agent = find_agent(agent)
+    folder = new_folder(out, trainable(agent))
+    with open_toolbox(agent) as toolbox:
+        examples = ToolExamples(agent.read_instructions(), toolbox.tools)
+    examples.data = examples.read(Path(data))
+    from unteach.pipeline import teach_job
+
+    return teach_job.teach(agent, examples, folder, training or Training(), seed, find_home(home))
+
+
+@together
+def play(
+    agent: Agent | PathLike | None = None,
+    *,
+    tasks: Sequence[str] = (),
+    episodes: int | None = None,
+    explore: bool = False,
+    reply_tokens: int = DEFAULT_REPLY_TOKENS,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Played:
+    """Lets the agent play in its environment and remember it, with the requests in force."""
+    from unteach.pipeline import play_job
+
+    named, tokens = [tasks] if isinstance(tasks, str) else list(tasks), Testing(reply_tokens=reply_tokens).reply_tokens
+    if episodes is not None and episodes < 1:
+        raise BadInputError("Give at least one episode.")
+    return play_job.play(find_agent(agent), find_home(home), named, episodes, explore, tokens, seed)
+
+
+@together
+def train_converter(
+    model: Model | PathLike,
+    *,
+    out: PathLike,
+    training: Training | None = None,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Tuned:
+    """Trains a local conversion model, by DPO, on how the ledger's prompts fared. It goes into a new folder."""
+    from unteach.pipeline.prompt_jobs import tune_converter
+
+    start = model if isinstance(model, Model) else Model(name=str(model))
+    return tune_converter(start, Path(out), training or Training(), seed, find_home(home))
+
+
+def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: PathLike | None = None) -> ApiMap:
+    """Maps one version of an API to the next. What a person has changed in an earlier map at `out` is kept."""
+    from unteach.pipeline import adapt_job
+
+    return adapt_job.adapt(old, new, expanded(out) if out else None)
+
+
+@together
+def evolve(
+    agent: Agent | PathLike | None = None,
+    *,
+    data: PathLike,
+    out: PathLike,
+    map: ApiMap | PathLike | None = None,
+    forget_old: bool = False,
+    exploring: Exploring | None = None,
+    training: Training | None = None,
+    seed: int = 0,
+    home: PathLike | None = None,
+) -> Evolved:
+    """Trains the agent's model to recover when its tools change (ToolEVO), into a new folder."""
+    if forget_old and not map:
+        raise BadInputError("--forget-old needs --map, which says what is old.")
+    agent, exploring, at_home = find_agent(agent), exploring or Exploring(), find_home(home)
+    folder = new_folder(out, trainable(agent))
+    mapped = map if map is None or isinstance(map, ApiMap) else read_map(expanded(map))
+    from unteach.pipeline.evolve_job import EvolveJob
+    from unteach.pipeline.evolve_tasks import Tasks
+
+    with open_toolbox(agent) as toolbox:
+        tasks = Tasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, at_home)
+        return EvolveJob(agent, tasks, exploring, training or Training(), forget_old, folder).run(at_home)

@@ -1,0 +1,58 @@
+"""The arguments that several public functions share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unteach.agent.description import Agent
+from unteach.core.behaviour import Behaviour
+from unteach.core.errors import BadInputError
+from unteach.core.target import Subject, Tool
+from unteach.pipeline.options import Asking, PathLike
+from unteach.report.junit import write_junit
+from unteach.report.result import Report
+from unteach.storage.atomic import writable_file
+
+if TYPE_CHECKING:
+    from unteach.pipeline.behaviour_runs import BehaviourRun
+
+Targets = Tool | Behaviour | Subject | Sequence[Subject]
+
+
+def behaviour_of(target: object) -> Behaviour | None:
+    if isinstance(target, Tool) and target.when:
+        return target.as_a_behaviour()
+    return target if isinstance(target, Behaviour) else None
+
+
+def behaviour_run(behaviour: Behaviour, agent: Agent, asking: Asking) -> "BehaviourRun":
+    from unteach.pipeline.behaviour_runs import BehaviourRun  # it loads Gymnasium
+
+    return BehaviourRun(behaviour, agent, asking)
+
+
+def subjects_of(target: object) -> list[Subject]:
+    subjects: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
+    if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
+        raise BadInputError('The target must be Tool("name"), Behaviour(...), Subject("name"), or a list of subjects.')
+    return subjects
+
+
+def for_a_tool(target: object, path: PathLike | None, option: str) -> PathLike | None:
+    if path and not (isinstance(target, Tool) and not target.when):
+        raise BadInputError(f"{option} is for a tool.")
+    return path
+
+
+def junit_file(path: PathLike | None) -> Path | None:
+    return writable_file(path, "<")
+
+
+def run_file(path: PathLike | None) -> Path | None:
+    return writable_file(path, '{"format_version"')
+
+
+def with_junit(report: Report, path: Path | None) -> Report:
+    if path and report.verdict:
+        write_junit(report, path)
+    return report
