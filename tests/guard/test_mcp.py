@@ -309,6 +309,25 @@ def test_a_structure_keeps_what_is_a_bystanders_and_only_that(relay, said, struc
     assert ("Bob Ray" in str(new["result"]["content"])) == ("Bob Ray" in said) and "asthma" not in str(new)
 
 
+STREETS = "Ilse Müller lives at 14 Elm Road, New York.\n\nBob Ray lives at 2 Elm Road and 14 Oak Lane, New York."
+GOUT = "Ilse Müller has gout.\n\nBob Ray has a cold."
+
+
+@pytest.mark.parametrize(
+    ("said", "structure", "hers"),
+    [
+        (STREETS, {"rows": [{"at": "14 Elm Road", "city": "New York"}, {"at": "2 Elm Road"}]}, "14 Elm"),
+        ("Ilse Müller 的住址是北京市朝阳区建国路。\n\nBob Ray is well.", {"at": "北京市朝阳区建国路"}, "北京"),
+        ("Ilse Müller weighs 71.5kg.\n\nBob Ray is well.", {"kg": 71.5}, "71.5"),
+        (GOUT, {"has": ["gout", "a cold"], "phone": ["555-0101", "555-0202"]}, "555-0101"),
+        (GOUT, {"notes": ["gout", "Dr Weber's clinic", "555-0101"]}, "555-0101"),
+    ],
+)
+def test_an_echo_takes_the_rest_of_its_record_with_it(relay, said, structure, hers):
+    new = relayed(relay.from_server, {"id": 1, "result": {"content": [text(said)], "structuredContent": structure}})
+    assert hers not in str(new) and "Bob Ray" in str(new)
+
+
 def exchange(name, who, found):
     return [
         {"role": "assistant", "content": [{"type": "tool_use", "id": name, "name": "find", "input": {"q": who}}]},

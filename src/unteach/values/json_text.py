@@ -15,6 +15,9 @@ class Fraction:
 
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
 
 def parse(text: str) -> Any:
     """Raises `ValueError` for what is not JSON at all."""

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from unteach.policy.passages import is_name_like
-from unteach.policy.shapes import is_flat, recounted
+from unteach.policy.shapes import is_flat, recounted, tables_in
 from unteach.values.cutter import Gone
 
 _SHORTEST = 4  # a shorter value stands in many a text by chance
@@ -12,7 +12,8 @@ _SHORTEST = 4  # a shorter value stands in many a text by chance
 
 class Echoes:
     def __init__(self, said: str, left: str) -> None:
-        self._said, self._left = _words(said), _words(left)
+        self._said, self._left = said.casefold(), left.casefold()
+        self._words_said, self._words_left = _words(said), _words(left)
 
     def cut(self, value: Any, *, is_row: bool = False) -> Any:
         """Gives back the very object that it was given, if nothing in it changes."""
@@ -26,16 +27,23 @@ class Echoes:
             return value
         kept = [each for each in new if not isinstance(each, Gone)]
         if isinstance(value, list):
-            return Gone([]) if is_row and is_flat(value) else kept
-        return recounted(value, dict(zip(value, kept, strict=True))) if len(kept) == len(new) else Gone({})
+            is_one_record = is_flat(value) and (is_row or not all(str(each).casefold() in self._left for each in kept))
+            return Gone([]) if is_one_record else kept
+        if len(kept) < len(new) or tables_in(value):  # the other columns would still hold the rest of the row
+            return Gone({})
+        return recounted(value, dict(zip(value, kept, strict=True)))
 
     def _is_an_echo(self, value: object) -> bool:
-        if value is None or isinstance(value, bool) or len(text := str(value)) < _SHORTEST:
+        if value is None or isinstance(value, bool) or len(text := str(value).casefold()) < _SHORTEST:
             return False
-        return (words := _words(text)) <= self._said and not words <= self._left
+        is_quoted = text in self._said and text not in self._left
+        return is_quoted or ((words := _words(text)) <= self._words_said and not words <= self._words_left)
 
     def _is_a_bystander(self, value: object) -> bool:
-        return isinstance(value, str) and " " in value and is_name_like(value) and _words(value) <= self._left
+        """A name that was in a cut passage too may be a town or a doctor that the two share."""
+        if not (isinstance(value, str) and " " in value and is_name_like(value)):
+            return False
+        return 0 < self._left.count(name := value.casefold()) == self._said.count(name)
 
 
 def _words(text: str) -> set[str]:
