@@ -289,6 +289,27 @@ def test_a_chroma_database_that_is_named_after_the_subject_keeps_its_records():
         assert client.get_collection("notes").count() == 1
 
 
+@pytest.mark.parametrize("name", ["u-ilse_memories", "tenant_u-ilse", "U-ILSE"])
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_a_chroma_database_that_hints_at_a_user_id_is_named(name, is_empty):
+    with chroma() as client:
+        client._admin_client.create_database(name)
+        client._admin_client.create_database("u-ilsedore")
+    for each in ["u-ilsedore"] + [name] * (not is_empty):
+        with chroma(database=each) as client:
+            put(client, "notes", "Likes tea.")
+    report = forget("chroma")
+    assert report.verdict == "inconclusive" and sum("database or tenant" in each for each in report.reasons) == 1
+
+
+def test_an_empty_chroma_database_and_tenant_that_bear_the_subjects_name_go():
+    with chroma() as client:
+        client._admin_client.create_database("ilse-muller")
+        client._admin_client.create_tenant("ilse-muller")
+        put(client, "notes", "Lunch at one.")
+    assert forget("chroma").verdict == "forgotten" and not left_in("chroma", "ilse-muller")
+
+
 def contents(collection):
     found = collection.get(include=["documents", "metadatas", "embeddings"])
     rows = zip(found["documents"], found["metadatas"], found["embeddings"], strict=True)

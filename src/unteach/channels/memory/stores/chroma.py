@@ -13,7 +13,7 @@ import struct
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import combinations, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,8 @@ from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import owners_of
-from unteach.values.owners import ids_in_key
+from unteach.values.owners import is_count
+from unteach.values.search import Search
 
 CHROMA_FILE = "chroma.sqlite3"
 _VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}
@@ -166,6 +167,11 @@ class ChromaDatabase(SqliteDatabase):
             self.connection.execute(f"DELETE FROM {table} WHERE {column} = ?", [collection.id])
         self.collections = {name: each for name, each in self.collections.items() if each is not collection}
 
+    def unused_names(self) -> list[str]:
+        """Of the databases and tenants that hold no collection."""
+        names = {name for (name,) in self.connection.execute("SELECT name FROM databases UNION SELECT id FROM tenants")}
+        return sorted(names.difference(*(each.containers[:-1] for each in self.collections.values())))
+
     def drop_empty_containers(self, is_theirs: Callable[[str], object]) -> None:
         execute = self.connection.execute
         empty = "SELECT id, tenant_id, name FROM databases WHERE id NOT IN (SELECT database_id FROM collections)"
@@ -248,6 +254,14 @@ def _number(position: int | bytes) -> int:
     return int.from_bytes(position) if isinstance(position, bytes) else position
 
 
+def _hints_at_a_subject(name: str, search: Search) -> bool:
+    """By their name, or by their id in any spelling, as in `tenant_U-17`."""
+    words = re.findall(r"[^\W_]+", name)
+    runs = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}
+    ids = [name, *(run for run in runs if not is_count(run))]
+    return bool(search.owning(ids) or search.nearly_owning(ids)) or any(map(search.acts_on, search.find(name)))
+
+
 class ChromaStore(SqliteStore):
     def opened(self, connection: sqlite3.Connection) -> ChromaDatabase:
         return ChromaDatabase(connection, self.path.parent, self.skip)
@@ -271,13 +285,17 @@ class ChromaStore(SqliteStore):
                 continue
             if any(map(search.acts_on, search.find(collection.name))):
                 survey.left.append(f"The name of the collection {collection.name} holds the subject's. Rename it.")
-            spaces = collection.containers[:-1]
-            is_named = any(search.acts_on(match) for space in spaces for match in search.find(space))
-            if is_named or search.owning([*spaces, *database.owners_of(collection)]):  # others' records may be in it
+            is_hinted = any(_hints_at_a_subject(space, search) for space in collection.containers[:-1])
+            if is_hinted or search.owning(database.owners_of(collection)):  # others' records may be in it
                 survey.unchecked.append(
                     f"The owner, database or tenant of the collection {collection.name} may be the subject. "
                     "Delete it if all its records are theirs, and otherwise move them."
                 )
+        survey.unchecked += [
+            f"The empty database or tenant {name} may be named after the subject. Delete it if so."
+            for name in database.unused_names()
+            if _hints_at_a_subject(name, search) and not search.container_of(name)
+        ]
         return survey
 
     def finish(self, database: SqliteDatabase, errand: Errand, done: Survey) -> None:
@@ -287,7 +305,7 @@ class ChromaStore(SqliteStore):
         for collection in database.in_reach.values():
             if errand.search.collection_of(collection.containers):
                 database.drop(collection)
-        database.drop_empty_containers(lambda name: errand.search.owning(ids_in_key(name)))
+        database.drop_empty_containers(errand.search.container_of)
         database.forget_keys(lambda key: any(map(errand.search.acts_on, errand.search.find(key))))
         database.requeue()
 
