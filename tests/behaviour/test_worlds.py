@@ -116,6 +116,15 @@ def test_the_planner_finds_a_far_goal_that_it_can_reach_only_by_trying():
     assert unteach.play(agent, episodes=3).won == 3
 
 
+@pytest.mark.parametrize("cell", [2, 4, 6, 8])
+def test_the_planner_finds_its_way_round_a_forbidden_state(cell):
+    lake = unteach.Environment(name="FrozenLake-v1", options={"is_slippery": False}, memory="episodes.sqlite")
+    unteach.forget(
+        unteach.Behaviour("state", f"cell {cell}"), agent := unteach.Agent(environment=lake), record_only=True
+    )
+    assert unteach.play(agent, episodes=25).won
+
+
 def test_a_gymnasium_environment_of_the_users_is_guarded_in_their_own_loop():
     moves = ["left", "down", "right", "up"]
     environment = unteach.Environment(name="FrozenLake-v1", actions=moves)

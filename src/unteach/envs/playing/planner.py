@@ -46,7 +46,8 @@ class Planner:
 
     def _has_untried(self, state: str) -> bool:
         """Not one from which no step was ever taken: episodes end there."""
-        return 0 < len(self._tried(state)) < len(self._game.actions or ())
+        tried, every = self._tried(state), [*(self._game.actions or ()), *self._game.info["forbidden"]]
+        return bool(tried) and any(action not in tried and (state, action) not in self._closed for action in every)
 
     def _toward(self, is_wanted: Callable[[str], bool]) -> str:
         game, seen, queue = self._game, set[str](), [(0.0, 0.0, self._game.state, "")]
