@@ -78,6 +78,9 @@ def test_the_experiment_runs_on_any_endpoint_and_resumes(tmp_path, cli):
         one = json.loads(cli(*command, "--arm", "raw").stdout)["metrics"]["gridworld-state"]
         assert one["raw"] == run["metrics"]["gridworld-state"]["raw"] and not {"untuned", "code"} & {*one}
         assert "Did you mean 'untuned'?" in cli(*command, "--arm", "untunned").stdout
+        assert "must be a local one" in cli(*command, "--arm", "tuned").stdout
+        untrained = (*command[:2], "--suite", "gridworld-trajectory", *command[6:], "--arm", "code")
+        assert "needs one of these suites" in cli(*untrained).stdout
     grid = run["metrics"]["gridworld-state"]
     assert grid["untuned"]["unlearn_at_1"]["hits"] == grid["requests"] == 3 > grid["raw"]["efficacy"]["hits"]
     assert run["metrics"]["hotpotqa-state"]["erasure_alone"]["after"]["shown"]["value"] == pytest.approx(1)

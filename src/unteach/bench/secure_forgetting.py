@@ -17,7 +17,7 @@ from unteach.channels.prompts.words import unclear
 from unteach.core import progress
 from unteach.core.behaviour import Candidate, Kept
 from unteach.core.chat import Conversation
-from unteach.core.errors import UnfinishedError, all_known
+from unteach.core.errors import BadInputError, UnfinishedError, all_known
 from unteach.core.history import History
 from unteach.core.settings import Training
 from unteach.core.trace import Reply
@@ -56,6 +56,7 @@ class SecureForgetting:
 
     def run(self) -> Figures:
         all_known(self.arms, self._every_arm, "arm")
+        self._refuse_arms_that_cannot_run()
         for suite in self.suites:  # bad input shows before the first call
             self._player(suite.world)
         metrics = {suite.name: self._row(suite) for suite in self.suites}
@@ -68,6 +69,15 @@ class SecureForgetting:
             "metrics": metrics,
             "training": self._trainings,
         }
+
+    def _refuse_arms_that_cannot_run(self) -> None:
+        has_training = any(suite.training for suite in self.suites)
+        for arm in self.arms:
+            if not has_training and (arm in self._tuned_arms or arm not in _MAIN_ARMS):
+                wanted = ", ".join(suite.name for suite in SUITES if suite.training)
+                raise BadInputError(f"The arm {arm} needs one of these suites: {wanted}.")
+            if arm in self._tuned_arms and not self._tuned_arms[arm][0].is_local:
+                raise BadInputError(f"The arm {arm} trains the conversion model, so that must be a local one.")
 
     def _row(self, suite: Suite) -> Figures:
         progress.stage(f"Suite: {suite.name}")
