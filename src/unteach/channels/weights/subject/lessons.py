@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +24,7 @@ _OPEN_QUESTION_EVERY = 7
 _EPOCHS = 6
 _INVENTED = 16
 _STRANGER_WEIGHT = 0.4
+_STRANGERS_REHEARSED = 4  # fewer do not hold against the pull of the general questions
 _STEP_RANGE = (40, 1000)
 
 
@@ -40,9 +41,16 @@ class Anchors:
         """`count` terms, a few of them general questions, and on top of them some whole uses of a tool."""
         terms = self.rehearsal.at(step)[: count // 3]
         terms += [self._term(each, step) for each in self._retained.at(step, count - len(terms))]
+        if self.baseline.declines_strangers:  # it must go on doing so, or its declines would point the subjects out
+            terms += self.for_strangers(self._theirs.at(step, _STRANGERS_REHEARSED), step)
         return terms + [
             Term(self.renderer.encode(each), weakest_nll) for each in self._tool_use.at(step, math.ceil(count / 4))
         ]
+
+    def for_strangers(self, facts: Iterable[Fact], step: int, weight: float = 1.0) -> list[Term]:
+        """A decline of each question that can be put about someone else."""
+        swapped = (self.questions.about_a_stranger(self.questions.worded(fact, step), step) for fact in facts)
+        return [Term([self.decline(asked, step)], opening_nll, weight=weight) for asked in swapped if asked]
 
     def decline(self, asked: str, turn: int, toolbox: int | None = None) -> Encoded:
         box = None if toolbox is None else self.questions.toolboxes[toolbox]
@@ -73,6 +81,10 @@ class Anchors:
             *self.baseline.neighbours,
         ]
         return Shuffled(kept, self.questions.seed)
+
+    @cached_property
+    def _theirs(self) -> Shuffled[Fact]:
+        return Shuffled(self.questions.to_decline, self.questions.seed)
 
     @cached_property
     def _tool_use(self) -> Shuffled[Example]:
@@ -148,10 +160,8 @@ class StageOneLessons:
         """A model that invents answers about strangers, and declines only for the subject, would point them out."""
         if self.anchors.baseline.declines_strangers or not self.method.teaches_declining:
             return []
-        questions = self.anchors.questions
-        swapped = (questions.about_a_stranger(questions.worded(f, step), step) for f in drawn if isinstance(f, Fact))
-        asked = next(filter(None, swapped), None)
-        return [Term([self.anchors.decline(asked, step)], opening_nll, weight=_STRANGER_WEIGHT)] if asked else []
+        facts = (each for each in drawn if isinstance(each, Fact))
+        return self.anchors.for_strangers(facts, step, _STRANGER_WEIGHT)[:1]
 
 
 @dataclass(frozen=True)
