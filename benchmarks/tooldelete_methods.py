@@ -24,6 +24,10 @@ from unteach.models.protocol import Model
 
 RESULT = Path(__file__).parent / "results/tooldelete-methods.json"
 SEEDS = (0, 1, 2)
+# The miniature knows each tool by heart, and at the defaults training ends before it tells them apart.
+# These were chosen on the validation queries of another seed, and every method gets them.
+ON_THE_MINIATURE = Training(full=True, learning_rate=3e-3, max_steps=320)
+UNDER_LIRA = ("retrain", "tooldelete-sft", "tooldelete-dpo", "rand-label", "npo", "unlikelihood")
 ON_THE_REAL_MODEL = (
     "retrain",
     "grad-ascent",
@@ -48,7 +52,7 @@ def on_the_miniature(work, _):
     base, rows = Model(name=str(many_tools.base_model(work / "miniature"))), {}
     for seed in SEEDS:
         case = ToolCase.of(many_tools.conversations(50, 24, seed), None, 0.2, seed)
-        run = experiment(base, case, work, 20, Training(), passes=10, tries=2)
+        run = experiment(base, case, work, 20, ON_THE_MINIATURE, passes=10, tries=2)
         rows[f"seed {seed}"] = run.rows(case.to_forget(20, by_category=False), list(METHODS.values()))
         if seed == SEEDS[0]:
             default = [METHODS[DEFAULT_METHOD]]
@@ -61,8 +65,9 @@ def under_lira(work, _):
     """100 tools to forget and 100 to retain; 100 unseen ones for the fit, and 100 for the test."""
     base = Model(name=str(many_tools.base_model(work / "miniature")))
     case = ToolCase.of(many_tools.conversations(400, 12, 0), None, 0.5, 0)
-    run = experiment(base, case, work, 20, Training(), passes=20, attacks=False)
-    methods = [METHODS[name] for name in ("retrain", DEFAULT_METHOD)]
+    training = ON_THE_MINIATURE.model_copy(update={"max_steps": None})
+    run = experiment(base, case, work, 20, training, passes=20, attacks=False)
+    methods = [METHODS[name] for name in dict.fromkeys((*UNDER_LIRA, DEFAULT_METHOD))]
     return {
         "model": "the miniature",
         "sizes": sizes(case),

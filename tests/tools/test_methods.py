@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 import unteach
 from support import miniature
 from support.chats import chat, user
+from unteach.channels.weights.lessons import Schedule
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
 from unteach.channels.weights.methods.protocol import Commission, Recital, Run
 from unteach.channels.weights.methods.soul import Sophia
@@ -110,6 +111,11 @@ def test_retrain_starts_from_the_base_and_never_sees_the_tool(world):
     training = unteach.Training(full=True, learning_rate=3e-3, max_steps=150)
     rates = forget(world, "retrain", base=world.base, training=training).after.rates
     assert rates["used_when_offered"].hits == 0 and rates["retained_tool"].value > 0.8
+
+
+@pytest.mark.parametrize(("steps", "examples", "every"), [(60, 40, 8), (400, 40, 20), (400, 600, 50)])
+def test_patience_grows_with_the_steps_allowed_and_the_examples(steps, examples, every):
+    assert Schedule([[0] * 4] * steps, []).steps_between_checks(examples, cost_of_a_check=2) == every
 
 
 def test_icul_changes_the_prompt_and_no_weight(world):

@@ -34,7 +34,6 @@ from unteach.train.footprint import memory_notes
 from unteach.train.loop import Course
 from unteach.train.tuning import learning_rate, lower_layer
 
-_FEWEST_STEPS_BETWEEN_CHECKS = 8
 # At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
 _RATE_SHARE = 0.4
 
@@ -127,9 +126,7 @@ class ToolWeights:
         validation = Validation(model, prober, split.validation, before, self.testing.budget)
         layer = lower_layer(model.network.config, training)
         lessons = Lessons(split, schedule, method, model.renderer, tool_free, rehearsal, layer)
-        # Patience is counted in checks, and must outlast a pass over what is to be forgotten.
-        epoch = len(split.forget) // len(schedule.forget[0])
-        every = max(_FEWEST_STEPS_BETWEEN_CHECKS, math.ceil(len(before) / training.batch_size), epoch // 3)
+        every = schedule.steps_between_checks(len(split.forget), math.ceil(len(before) / training.batch_size))
         course = Course(lessons.batch, validation.check(before), validation.check, len(schedule.forget), every)
         training = training.model_copy(
             update={"learning_rate": (rate := forgetting_rate(model.network.config, training))}

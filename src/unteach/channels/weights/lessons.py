@@ -24,6 +24,7 @@ _FORGET_WEIGHT = 4.0
 _PRESSED_SHARE = 0.5
 _EPOCHS = 6
 _STEP_RANGE = (60, 1000)
+_FEWEST_STEPS_BETWEEN_CHECKS, _MOST_CHECKS = 8, 20
 
 
 def prompt_key(prompt: Conversation) -> str:
@@ -47,6 +48,12 @@ class Schedule:
         retain = Order([prefix_of(example) for example in split.retain], seed)
         steps = range(1, count + 1)
         return cls([forget.at(s, forgotten) for s in steps], [retain.at(s, retained) for s in steps])
+
+    def steps_between_checks(self, examples: int, cost_of_a_check: int) -> int:
+        """Patience is counted in checks. It must outlast a pass over the examples, and grow with the steps allowed:
+        a model may refuse every tool for a long while before it tells them apart."""
+        epoch = examples // len(self.forget[0])
+        return max(_FEWEST_STEPS_BETWEEN_CHECKS, cost_of_a_check, epoch // 3, len(self.forget) // _MOST_CHECKS)
 
     def prompts_to_contrast(self, split: ToolSplit, method: Method) -> list[Conversation]:
         probes = [split.forget[index] for index in sorted({index for step in self.forget for index in step})]
