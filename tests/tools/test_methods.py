@@ -104,6 +104,12 @@ def test_every_method_trains_a_tool_away(world, method):
     assert history.checks[history.best_step].distance < 0.8 * history.checks[0].distance
 
 
+def test_rmu_trains_all_weights_against_the_activations_that_they_began_with(world):
+    training = unteach.Training(full=True, max_steps=3, batch_size=8, learning_rate=3e-3)
+    losses = forget(world, "rmu", training=training, budget=100, max_calls=40).history.losses
+    assert len(losses) == 3 and all(map(math.isfinite, losses))
+
+
 @pytest.mark.slow
 def test_retrain_starts_from_the_base_and_never_sees_the_tool(world):
     with pytest.raises(unteach.BadInputError, match="needs --base"):

@@ -1,5 +1,6 @@
 """The one training loop. It stops by measurement, keeps the best step, and resumes from its last check."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Course:
 def train(network: Any, course: Course, training: Training, folder: Path | None, seed: int) -> History:
     """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
     torch.manual_seed(seed)
-    tuning = Tuning(network, training, course.reference)
+    tuning = Tuning(network, training, _frozen(network, course, training))
     # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
     network.eval()
     rate = learning_rate(network.config, training)
@@ -105,6 +106,13 @@ def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: 
 
 def rate_share(step: int, max_steps: int) -> float:
     return min(step / _WARM_UP_STEPS, 1.0) * (1 - (1 - _FINAL_RATE_SHARE) * (step - 1) / max_steps)
+
+
+def _frozen(network: Any, course: Course, training: Training) -> Any:
+    """Activations are too large to score up front, so without an adapter they take a copy of the network."""
+    if course.reference is None and training.full and any(term.layer is not None for term in course.batch(1)):
+        return copy.deepcopy(network).eval()
+    return course.reference
 
 
 def _status(step: int, check: Check) -> str:
