@@ -1,17 +1,18 @@
 """Every method for tools: on the miniature, under LiRA-Tool, and on a real model. Each part resumes in --work."""
 
 import argparse
-import json
 import logging
 import sys
+from functools import partial
 from pathlib import Path
 
-from record import save_run
+from record import add_case, command
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import many_tools
 from unteach.bench.general_ability import GeneralAbility
+from unteach.bench.record import about
 from unteach.bench.setup import Setup
 from unteach.bench.tool_case import ToolCase
 from unteach.bench.tooldelete import ToolDeletion
@@ -27,7 +28,7 @@ SEEDS = (0, 1, 2)
 # The miniature knows each tool by heart, and at the defaults training ends before it tells them apart.
 # These were chosen on the validation queries of another seed, and every method gets them.
 ON_THE_MINIATURE = Training(full=True, learning_rate=3e-3, max_steps=320)
-UNDER_LIRA = ("retrain", "tooldelete-sft", "tooldelete-dpo", "rand-label", "npo", "unlikelihood")
+UNDER_LIRA = ("retrain", "tooldelete-sft", "rand-label", "unlikelihood")
 ON_THE_REAL_MODEL = (
     "retrain",
     "grad-ascent",
@@ -48,17 +49,16 @@ def sizes(case):
     return {"taught_tools": len(case.taught), "unseen_tools": len(case.unseen), "tests": len(case.tests)}
 
 
-def on_the_miniature(work, _):
-    base, rows = Model(name=str(many_tools.base_model(work / "miniature"))), {}
-    for seed in SEEDS:
-        case = ToolCase.of(many_tools.conversations(50, 24, seed), None, 0.2, seed)
-        run = experiment(base, case, work, 20, ON_THE_MINIATURE, passes=10, tries=2)
-        rows[f"seed {seed}"] = run.rows(case.to_forget(20, by_category=False), list(METHODS.values()))
-        if seed == SEEDS[0]:
-            default = [METHODS[DEFAULT_METHOD]]
-            rows["by category"] = run.rows(case.to_forget(20, by_category=True), default)
-            rows["successive"] = run.rows(case.to_forget(20, by_category=False), default, requests=4)
-    return {"model": "the miniature", "sizes": sizes(case), "rows": rows}
+def on_the_miniature(work, _, seed):
+    base = Model(name=str(many_tools.base_model(work / "miniature")))
+    case = ToolCase.of(many_tools.conversations(50, 24, seed), None, 0.2, seed)
+    run = experiment(base, case, work, 20, ON_THE_MINIATURE, passes=10, tries=2)
+    made = {"rows": run.rows(case.to_forget(20, by_category=False), list(METHODS.values()))}
+    if seed == SEEDS[0]:
+        default = [METHODS[DEFAULT_METHOD]]
+        made["by_category"] = run.rows(case.to_forget(20, by_category=True), default)
+        made["successive"] = run.rows(case.to_forget(20, by_category=False), default, requests=4)
+    return {"model": "the miniature", "seed": seed, "sizes": sizes(case), **made}
 
 
 def under_lira(work, _):
@@ -82,7 +82,8 @@ def on_the_real_model(work, data):
     return {"model": MODEL, "sizes": sizes(case), "rows": run.rows(case.to_forget(20, by_category=False), methods)}
 
 
-PARTS = {"miniature": on_the_miniature, "lira": under_lira, "real": on_the_real_model}
+PARTS = {f"miniature-{seed}": partial(on_the_miniature, seed=seed) for seed in SEEDS}
+PARTS |= {"lira": under_lira, "real": on_the_real_model}
 
 
 def main():
@@ -95,8 +96,8 @@ def main():
     logging.getLogger("unteach").setLevel(logging.INFO)
     for part in options.parts:
         made = PARTS[part](options.work.resolve(), options.data)
-        metrics = (json.loads(RESULT.read_text())["metrics"] if RESULT.exists() else {}) | {part: made}
-        save_run(RESULT, {"model": "named in each part", "seed": SEEDS, "metrics": metrics})
+        made["run"] = about(command())
+        add_case(RESULT, {"model": "named in each part", "seed": "0, unless a part names another"}, part, made)
 
 
 if __name__ == "__main__":
