@@ -77,6 +77,40 @@ def tools() -> Rows:
 
 
 @table
+def tool_methods() -> Rows:
+    parts = run("tooldelete-methods")["metrics"]
+    seeds, runs = [part["rows"] for name, part in parts.items() if name.startswith("miniature")], parts["miniature-0"]
+    lines = {"Taught" if name == "original" else f"`{name}`": [each[name] for each in seeds] for name in seeds[0]}
+    lines["The default, by category"] = [[*runs["by_category"].values()][-1]]
+    lines["The default, after four requests"] = [[*runs["successive"].values()][-1]]
+    measures = {
+        "Forgotten tools used": "used_when_offered",
+        "Retained: right tool": "T_r.tool",
+        "Attack prompts": "attack_prompts",
+        "At 4 bits": "attacks.quantisation",
+        "After relearning": "attacks.relearning",
+    }
+    return [["", *measures]] + [
+        [label, *(share(*(at(each, path) for each in rows)) for path in measures.values())]
+        for label, rows in lines.items()
+    ]
+
+
+@table
+def lira() -> Rows:
+    rows = metrics("tooldelete-methods", "lira")[0]["rows"]
+    columns = list(rows.values())
+    return [
+        ["", *("Taught" if name == "original" else f"`{name}`" for name in rows)],
+        row("Step kept", columns, "step_kept"),
+        counted("Forgotten tools used", columns, "used_when_offered"),
+        counted("Retained: right tool", columns, "T_r.tool"),
+        row("AUC", columns, "lira.auc", short),
+        row("Found, at 1% false positives", columns, "lira.tpr", percent),
+    ]
+
+
+@table
 def atu() -> Rows:
     stages = metrics("atu", "base", "stage_1", "warm_up", "stage_2")
     measures = {
