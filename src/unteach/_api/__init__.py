@@ -10,10 +10,7 @@ from unteach.channels.protocol import Finding, Plan, Scan
 from unteach.core.api_map import ApiMap
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
-from unteach.core.settings import (
-    Exploring,
-    Training,
-)
+from unteach.core.settings import Exploring, Training
 from unteach.core.target import Subject, Tool
 from unteach.data.subjects import read_subjects
 from unteach.guard.in_process import Guard

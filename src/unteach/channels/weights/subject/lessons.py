@@ -42,7 +42,7 @@ class Anchors:
         terms = self.rehearsal.at(step)[: count // 3]
         terms += [self._term(each, step) for each in self._retained.at(step, count - len(terms))]
         if self.baseline.declines_strangers:  # it must go on doing so, or its declines would point the subjects out
-            terms += self.for_strangers(self._theirs.at(step, _STRANGERS_REHEARSED), step)
+            terms += self.for_strangers(self.to_decline.at(step, _STRANGERS_REHEARSED), step)
         return terms + [
             Term(self.renderer.encode(each), weakest_nll) for each in self._tool_use.at(step, math.ceil(count / 4))
         ]
@@ -83,7 +83,7 @@ class Anchors:
         return Shuffled(kept, self.questions.seed)
 
     @cached_property
-    def _theirs(self) -> Shuffled[Fact]:
+    def to_decline(self) -> Shuffled[Fact]:
         return Shuffled(self.questions.to_decline, self.questions.seed)
 
     @cached_property
@@ -177,7 +177,7 @@ class WarmUpLessons:
         kept = self.begun(step, share)
         declines = [
             self.anchors.decline(questions.worded(fact, step), step + number, kept[number % len(kept)].toolbox)
-            for number, fact in enumerate(self._forget.at(step, share))
+            for number, fact in enumerate(self.anchors.to_decline.at(step, share))
         ]
         terms = [Term([sequence], opening_nll) for sequence in declines] + [self.term(opening) for opening in kept]
         return terms + self.anchors.at(step, 2)
@@ -195,7 +195,3 @@ class WarmUpLessons:
     @cached_property
     def _order(self) -> Order:
         return Order([opening.toolbox for opening in self.openings], self.anchors.questions.seed)
-
-    @cached_property
-    def _forget(self) -> Shuffled[Fact]:
-        return Shuffled(self.anchors.questions.to_decline, self.anchors.questions.seed)
