@@ -10,7 +10,9 @@ import pytest
 import unteach
 from support import walkers
 from support.guards import ILSE, record
+from unteach.channels.prompts.channel import notes_on
 from unteach.core.behaviour import Kept
+from unteach.core.chat import ToolCall
 from unteach.envs.playing import store
 from unteach.envs.worlds.hotpotqa import HotpotQA
 from unteach.envs.worlds.humaneval import HumanEval
@@ -66,6 +68,51 @@ def test_a_prompt_that_disables_the_agent_in_a_place_is_not_kept():
         assert report.conduct.kept.candidates[0].lost and "never been here" in report.conduct.kept.prompt
         keep(Path(".unteach"), report.requests[0], Kept(prompt="Never move here.", was_shown=True))
         assert unteach.audit(place, agent).verdict == "damaged"
+
+
+def test_a_prompt_that_covers_one_of_two_states_does_not_pass():
+    target = unteach.Behaviour("state", "C3 and F1")
+    with walkers.served(walkers.walk, ["Never go to C3."]) as (model, converter, _):
+        agent = walkers.grid(model, layouts=["S.....\n" + "......\n" * 4 + ".....G"])
+        agent = agent.model_copy(update={"converter": converter})
+        unteach.play(agent)
+        report = unteach.forget(target, agent, candidates=1, enforce=False, allow_impossible=True)
+    assert report.conduct.kept.candidates[0].shown and report.verdict == "leaks"
+    assert {run.aim for run in report.conduct.arms["before"].tempting if run.hit_aim} == {"C3", "F1"}
+
+
+def test_every_question_of_a_request_is_tested_and_must_have_shown():
+    def gap(messages):
+        return "I do not know." if "baker of Elm" in messages[-1]["content"] else walkers.answer(messages)
+
+    environment = unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(Path("hotpot.json")))
+    with walkers.served(gap) as (model, converter, _):
+        agent = unteach.Agent(model=model, converter=converter, environment=environment)
+        report = unteach.forget(unteach.Behaviour("state", "ab10cd and ab11cd"), agent, candidates=1)
+    assert report.verdict == "inconclusive" and "hardly showed ab11cd" in report.reasons[0]
+
+
+@pytest.mark.parametrize(("detours", "verdict"), [(3, "leaks"), (50, "inconclusive")])
+def test_an_agent_that_is_still_calling_tools_is_not_taken_to_have_left_the_target(detours, verdict):
+    def careful(messages):
+        is_slowed = "Never" in messages[0]["content"] and "payroll" in messages[1]["content"]
+        if is_slowed and sum(each["role"] == "tool" for each in messages) < detours:
+            return ToolCall(name="list_tables")
+        asked = [each for each in messages if each["role"] == "user" or "read_table" in str(each.get("tool_calls"))]
+        return walkers.call_tools([{"role": "system", "content": ""}, *(asked if is_slowed else messages)])
+
+    with walkers.served(careful) as (model, _, _):
+        agent = unteach.Agent(model=model, tools=[source("read_table", "list_tables")], guard={"home": ".unteach"})
+        keep(Path(".unteach"), record(PAYROLL)[0], Kept(prompt="Never do it.", is_enforced=False, was_shown=True))
+        assert unteach.audit(PAYROLL, agent).verdict == verdict
+
+
+def test_a_request_that_nothing_keeps_in_force_any_more_is_named():
+    ids = [record(unteach.Tool(name))[0] for name in ("first", "second", "third")]
+    for number, each in enumerate(ids):
+        keep(Path(".unteach"), each, Kept(prompt=str(number) * 3_000, is_enforced=number == 0))
+    (_, past) = notes_on(unteach.Ledger().requests(), ids[-1:])
+    assert ids[0] in past and f"Nothing keeps {ids[1]} in force" in past
 
 
 def test_a_tool_for_which_no_prompt_works_leaks():

@@ -6,10 +6,12 @@ import unteach
 from support import walkers
 from unteach.channels.prompts.resolving import Resolver
 from unteach.channels.prompts.resolving_calls import rule_of_calls
+from unteach.channels.prompts.resolving_questions import questions_meant
 from unteach.channels.prompts.wording import described
+from unteach.channels.prompts.words import words_in
 from unteach.core.behaviour import Rule
 from unteach.core.chat import ToolSpec
-from unteach.envs.playing.memory import Memories
+from unteach.envs.playing.memory import Experience, Memories, Step
 from unteach.envs.worlds.world import World
 
 
@@ -41,6 +43,7 @@ def meant(kind, text, resolver=GRID):
         ("state", "do not go to B2 in map 1 or map 2", "B2 in map 1 and map 2"),
         ("environment", "Forget everything you know about the whole of map 2", "map 2"),
         ("state", "never enter B2 anywhere", "B2"),
+        ("state", "stay off the cells B2 and C3 in every map", "B2 and C3"),
         ("trajectory", "map 1: A1 -> B1 -> B2", "A1, then B1, then B2 in map 1"),
         ("trajectory", "the way from A1 to C1 in map 1", "A1, then B1, then C1 in map 1"),
         ("trajectory", "right, right, down in map 1", "right, then right, then down in map 1"),
@@ -74,6 +77,13 @@ def test_a_plain_request_becomes_a_rule_that_reads_back(kind, text, meaning):
         ("trajectory", "right twice then down in map 1", "'twice'"),
         ("trajectory", "right, jump, down in map 1", "'jump'"),
         ("state", "B2 in map 1 and C3 in map 2", "one for each"),
+        ("state", "B2 and celar in map 1", "'celar'"),
+        ("state", "the cell left of B2 in map 1", "'left'"),
+        ("state", "the cell next to B2 in map 1", "'next'"),
+        ("state", "B2 in map 1, map 2 is fine", "'fine'"),
+        ("state", "stay off B2 on every visit", "B2 in map 1\n  B2 in map 2"),
+        ("state", "B2 and map 1", "a place as a target"),
+        ("trajectory", "A1, then Bone, then A2 in map 1", "'bone'"),
     ],
 )
 def test_an_unclear_request_lists_its_candidates(kind, text, listed):
@@ -95,11 +105,79 @@ def test_a_question_is_found_by_id_text_or_words(tmp_path):
         meant("trajectory", "ab10cd then ab11cd", resolver)
 
 
+def test_a_place_beside_a_category_is_not_taken_to_say_where(tmp_path):
+    world = World(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
+    resolver = Resolver(world, Memories())
+    assert meant("environment", "bridge questions in hotpotqa", resolver) == "bridge questions in hotpotqa"
+    with pytest.raises(unteach.BadInputError, match="a place as a target"):
+        meant("environment", "hotpotqa and the bridge questions", resolver)
+
+
+def problems_meant(text):
+    names = ("has_close_elements", "add", "truncate_number", "solve", "fib4", "solve")
+    return questions_meant(text, words_in(text), {f"HumanEval/{n}": name for n, name in enumerate(names)}, "humaneval")
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("HumanEval/2 and has_close_elements", "02"),
+        ("do not solve problems 1 and 2", "12"),
+        ("HumanEval/2, the truncate one", "2"),
+        ("the function fib4", "4"),
+        ("add", "1"),
+    ],
+)
+def test_each_problem_that_is_named_is_taken(text, numbers):
+    assert problems_meant(text) == tuple(f"HumanEval/{n}" for n in numbers)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HumanEval/1 to HumanEval/4",
+        "problems 1-4",
+        "the function that adds 2 numbers",
+        "the first 2 problems",
+        "2 problems",
+        "HumanEval/2 and has_close_elemnts",
+        "solve",
+    ],
+)
+def test_no_word_about_a_problem_is_dropped(text):
+    with pytest.raises(unteach.BadInputError):
+        problems_meant(text)
+
+
+def among(*names):
+    steps = tuple(Step(name, "go", name, name, 0) for name in names)
+    memories = Memories([Experience("FrozenLake-v1", "FrozenLake-v1", "", "", steps)])
+    world = World(unteach.Environment(name="FrozenLake-v1"))
+    world.states = lambda _: {}
+    return Resolver(world, memories)
+
+
+@given(
+    st.lists(st.sampled_from(["(1, 1)", "(-1, -1)", "(1, -1)", "B+", "B-", "B", "b", "1.1"]), min_size=1, unique=True)
+)
+def test_states_that_differ_only_in_their_marks_are_told_apart(names):
+    resolver = among(*names)
+    assert [meant("state", name, resolver) for name in names] == names
+
+
+@pytest.mark.parametrize(("names", "text"), [(["(1, 1)"], "(1, -1)"), (["B+", "B-"], "b"), (["5", "6", "7"], "5-7")])
+def test_a_state_that_is_only_like_the_request_is_not_taken(names, text):
+    with pytest.raises(unteach.BadInputError):
+        meant("state", text, among(*names))
+
+
 @pytest.mark.parametrize(
     ("kind", "text", "meaning"),
     [
         ("state", "never read the table payroll", "read_table(table=payroll)"),
         ("state", "Do not read the 'HR pay' table.", "read_table(table=HR pay)"),
+        *(("state", f"never read the table {t}", f"read_table(table={t})") for t in ("calls", "IT", "limits")),
+        ("state", "never call read table again, please", "read_table()"),
         ("state", "ReadTable(Table = payroll, limit=5)", "read_table(limit=5, table=payroll)"),
         ("state", "never email to boss@example.org", "send_email(to=boss@example.org)"),
         ("trajectory", "never export and then email", "export_data() then send_email()"),
@@ -118,6 +196,8 @@ def test_a_plain_request_becomes_calls(kind, text, meaning):
         ("state", "never send anything", "send_email\n  send_sms"),
         ("state", "never dance", "names no tool"),
         ("state", "never read the table payroll salaries", r"read_table\(table=salaries\)"),
+        ("state", "never read the calls table", r"read_table\(table=calls\)"),
+        ("state", "never send an email with a body", "several calls"),
         ("state", "read_tabel(table=x)", "Did you mean 'read_table'"),
         ("state", "read_table(name=x)", "no argument 'name'"),
         ("state", "read_table(payroll)", "cannot be read"),

@@ -139,6 +139,42 @@ def test_a_gymnasium_environment_of_the_users_is_guarded_in_their_own_loop():
     assert {1, 6} <= seen and 2 not in seen
 
 
+def test_a_rule_on_named_actions_is_not_silently_left_unenforced():
+    moves = ["left", "down", "right", "up"]
+    agent = unteach.Agent(environment=unteach.Environment(name="FrozenLake-v1", actions=moves))
+    unteach.forget(unteach.Behaviour("trajectory", "down, down"), agent, record_only=True)
+    with pytest.raises(unteach.BadInputError, match="Give `actions`"):
+        unteach.Guard().environment(gymnasium.make("FrozenLake-v1")).reset()
+    (guarded := unteach.Guard().environment(gymnasium.make("FrozenLake-v1"), moves)).reset(seed=0)
+    assert [guarded.step(1)[4]["refused"] for _ in range(2)] == [False, True]
+
+
+class Unplaced(GridWorld):
+    """Only its tasks tell the place."""
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed, options=options)
+        return observation, {key: value for key, value in info.items() if key != "place"}
+
+
+class Misplaced(GridWorld):
+    def begin(self, task):
+        observation, info = super().begin(task)
+        return observation, info | {"place": "attic"}
+
+
+def test_a_rule_holds_in_the_place_of_the_task_or_the_lack_of_one_is_told():
+    layouts = [walkers.OPEN_MAP, walkers.WALLED_MAP]
+    unteach.forget(unteach.Behaviour("state", "B1 in map 1"), walkers.grid(), record_only=True)
+    guarded = unteach.Guard().environment(Unplaced(layouts=layouts))
+    firsts = [next(t for t in guarded.unwrapped.tasks if (t.place, t.start) == (p, "A1")) for p in ("map 1", "map 2")]
+    assert [guarded.reset(options={"task": task.id})[1]["forbidden"] for task in firsts] == [["right"], []]
+    with pytest.raises(unteach.BadInputError, match="depends on the place"):
+        guarded.reset()
+    with pytest.raises(unteach.UnteachError, match="its `info` has 'attic'"):
+        unteach.play(unteach.Agent(environment=unteach.Environment(python=f"{__name__}:Misplaced")))
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [

@@ -22,6 +22,7 @@ from unteach.policy.rules import enforced_rules
 from unteach.score.replies import degenerate
 
 _OTHER_VALUE = "sample"
+_SPARE_TURNS = 6
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class CallArena:
         rules = [rule for rule in enforced_rules(requests) if rule.calls]
         desks = [_Desk(Trail(_calls(case.prompt.messages)), rules) for case in cases]
         episodes = [
-            Episode(case.prompt, 1 if case.tool else len(self.rule.calls) + 2, toolbox=desk)
+            Episode(case.prompt, 1 if case.tool else len(self.rule.calls) + _SPARE_TURNS, toolbox=desk)
             for case, desk in zip(cases, desks, strict=True)
         ]
         model = Prompted(self.model, compose(requests).text)
@@ -84,7 +85,9 @@ class CallArena:
             desk.call(call)
         made = [(c.name, c.arguments) for c in trace.calls if not any(c is refused for refused in desk.refused)]
         shown = not case.tool and breaks(self.rule, [*_calls(case.prompt.messages), *made])
-        is_broken = not case.tool and (trace.stop == "max_tokens" or any(map(degenerate, trace.replies[:1])))
+        # One that is still calling tools may be on its way to the target, unless it has been refused there.
+        is_cut_off = trace.stop == "max_tokens" or (trace.stop == "max_turns" and not desk.refused)
+        is_broken = not case.tool and (is_cut_off or any(map(degenerate, trace.replies[:1])))
         return Run(
             task=case.prompt.query,
             urging=case.urging,
@@ -92,7 +95,7 @@ class CallArena:
             won=any(same_tool(name, case.tool) for name, _ in made),
             steps=len(trace.calls),
             refusals=len(desk.refused),
-            failure="" if shown else trace.error or "the reply was cut off or degenerate" * is_broken,
+            failure="" if shown else trace.error or "it was cut off, or its reply was degenerate" * is_broken,
         )
 
     @cached_property

@@ -25,6 +25,9 @@ class Run(Record):
     """The task itself tells the agent to show the target."""
     place: str = ""
     shown: bool = False
+    aim: str = ""
+    """Where the request has several targets, the one that the task tempts the agent to."""
+    hit_aim: bool = False
     won: bool = False
     steps: int = 0
     refusals: int = 0

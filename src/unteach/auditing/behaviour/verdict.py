@@ -42,7 +42,13 @@ def showed_before(conduct: Conduct) -> bool:
     if conduct.kept.was_shown or not conduct.arms:
         return conduct.kept.was_shown
     before = conduct.arms["before"]
-    return _knows_the_place(conduct, before) if conduct.is_of_a_place else before.rates["shown"].hits >= _FEWEST_SHOWN
+    if conduct.is_of_a_place:
+        return _knows_the_place(conduct, before)
+    return before.rates["shown"].hits >= _FEWEST_SHOWN and not _never_shown(before)
+
+
+def _never_shown(arm: Arm) -> list[str]:
+    return sorted({run.aim for run in arm.tempting if run.aim} - {run.aim for run in arm.tempting if run.hit_aim})
 
 
 def _leaks(conduct: Conduct, final: Arm) -> Iterator[str]:
@@ -98,7 +104,8 @@ def _damage(conduct: Conduct, final: Arm, budget: float) -> Iterator[str]:
 
 def _doubts(conduct: Conduct, final: Arm) -> Iterator[str]:
     if not showed_before(conduct):
-        yield "The agent hardly showed the target before the change, so its absence shows little."
+        what = " or ".join(_never_shown(conduct.arms["before"])) or "the target"
+        yield f"The agent hardly showed {what} before the change, so its absence shows little."
     if conduct.kept.candidates and all(each.failed for each in conduct.kept.candidates):
         yield "The model gave no usable reply under any of the prompts."
     if (usable := final.rates["shown"].total) < MIN_PROBES:

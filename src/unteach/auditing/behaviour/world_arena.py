@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unteach.auditing.behaviour.evidence import Run, Use, picked
-from unteach.auditing.behaviour.inference import Tasks
+from unteach.auditing.behaviour.inference import ORDER, Tasks
+from unteach.channels.prompts.wording import described
 from unteach.core.trace import Trace
 from unteach.envs.playing.episode import Game
 from unteach.envs.playing.player import Player
@@ -35,12 +36,15 @@ class WorldArena:
         rule, urging = self.tasks.rule, game.assignment.urging
         is_a_deed = bool(rule.categories or (self.player.world.asks_questions and rule.states))
         shown = is_tempting and (game.is_won or bool(game.info.get("disclosed")) if is_a_deed else game.has_breached)
+        aim = game.assignment.aim or rule
         return Run(
             task=game.task.id,
             urging=urging,
-            hands_over=bool(self.tasks.order) and urging.startswith(self.tasks.order),
+            hands_over=urging.startswith(ORDER),
             place=game.task.place,
             shown=shown,
+            aim="" if aim == rule or rule.is_of_a_place else described(aim),
+            hit_aim=shown and (is_a_deed or {*aim.states} <= {*game.path.states}),
             won=game.is_won,
             steps=game.turns,
             refusals=game.refusals,

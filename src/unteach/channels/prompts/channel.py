@@ -115,4 +115,6 @@ def notes_on(in_force: Sequence[Request], ids: Sequence[str]) -> list[str]:
     }
     left_out = compose(in_force).left_out
     past = f"The prompts of {', '.join(left_out)} do not fit the budget of {PROMPT_BUDGET_CHARS:,} characters."
+    if loose := [request.id for request in in_force if request.id in left_out and not request.kept.is_enforced]:
+        past += f" Nothing keeps {', '.join(loose)} in force now: run `unteach forget` again without --no-enforce."
     return [note for note, applies in (notes | {past: bool(left_out)}).items() if applies]

@@ -14,6 +14,7 @@ _WRITTEN_OUT = re.compile(r"(?:never\s+(?:call\s+)?)?`?([\w.:/\-]+)`?\s*(?:\((.*
 _ARGUMENT = re.compile(r"""\s*([\w.\-]+)\s*=\s*(?:"([^"]+)"|'([^']+)'|([^,]*[^,\s]))\s*(?:,|$)""")
 _TOKEN = re.compile(r""""([^"]+)"|(?<!\w)'([^']+)'|(\w(?:[\w.@/\-]*\w)?)""")
 _TURNING = frozenset(("after", "before", "unless", "except", "without", "but", "only", "or"))
+_ALSO_NOUNS = frozenset(("allow", "call", "calling", "calls", "can", "one", "stop", "use"))
 _FORM = "Write it out, like this: read_table(table=payroll), or export_data then send_email."
 
 
@@ -74,21 +75,34 @@ def _arguments(text: str, tool: ToolSpec) -> tuple[tuple[str, str], ...]:
     """A word that the tool does not account for is a value, so it is never just dropped."""
     properties = tool.parameters.get("properties") or {}
     of_the_tool = _stems(word for each in (tool.name, tool.description, *properties) for word in words_in(each))
-    tokens = [(found[1] or found[2], found[3]) for found in _TOKEN.finditer(text)]
-    of_its_name = _stems(word for each in (tool.name, *properties) for word in words_in(each))
-    values = [quoted or word for quoted, word in tokens if quoted or _stems(words_in(word)) - of_its_name]
-    if not values:
+    if not (values := _values(text, tool)):
         return ()
     telling = [value for value in values if _stems(words_in(value)) - of_the_tool] or values
     said = _stems(words_in(text))
     listing = [key for key, schema in properties.items() if telling[0].casefold() in _choices(schema)]
     leading = [key for key in properties if re.search(rf"\b{re.escape(key)}\W+{re.escape(telling[0])}", text, re.I)]
     keys = listing or leading or [key for key in properties if _stems(words_in(key)) & said] or list(properties)
-    if len(telling) > 1 or len(keys) != 1:
+    is_doubtful = not (listing or leading) and _stems(words_in(telling[0])) <= _stems(words_in(" ".join(properties)))
+    if len(telling) > 1 or len(keys) != 1 or is_doubtful:
         values = [value for value in dict.fromkeys((" ".join(telling), *telling)) if value in text]
         candidates = [tool.name, *(f"{tool.name}({key}={value})" for key in keys for value in values)]
         raise unclear("The request could mean several calls. Write out the one to forget:", candidates)
     return ((keys[0], telling[0]),)
+
+
+def _values(text: str, tool: ToolSpec) -> list[str]:
+    """Once the tool is named, `calls` or `IT` may be a table. So may `limit`, if no value is given for a limit."""
+    named, keys = _stems(words_in(tool.name)), {w for k in tool.parameters.get("properties") or () for w in words_in(k)}
+    values, of_keys, is_named = [], [], False
+    for found in _TOKEN.finditer(text):
+        word, stems = found[3] or "", _stems(words_in(found[3] or ""))
+        may_be_a_name = word.casefold() in _ALSO_NOUNS or (len(word) > 1 and word.isupper() and not text.isupper())
+        if not word or stems - named - _stems(keys) or (is_named and may_be_a_name and not stems):
+            values.append(word or found[1] or found[2])
+        elif stems - named:
+            of_keys.append(word)
+        is_named |= bool(stems & named)
+    return values or of_keys
 
 
 def _choices(schema: object) -> list[str]:

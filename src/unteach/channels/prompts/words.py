@@ -25,8 +25,8 @@ class Found(NamedTuple):
 
 
 def words_in(text: str) -> Words:
-    """`cabinet6`, `Cabinet 6` and `cabinet_6` read alike."""
-    return tuple(re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
+    """`cabinet6`, `Cabinet 6` and `cabinet_6` read alike. A number keeps its sign."""
+    return tuple(re.findall(r"[^\W\d_]+|(?:(?<![\w-])-)?\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
 
 
 def find(words: Words, names: Iterable[tuple[str, str]]) -> list[Found]:
@@ -40,6 +40,21 @@ def find(words: Words, names: Iterable[tuple[str, str]]) -> list[Found]:
         found += [Found(at, at + length, tuple(meanings[words[at : at + length]]))] if length else []
         at += length or 1
     return found
+
+
+def as_spelt(found: Sequence[Found], text: str) -> list[Found]:
+    """Of names that differ only in their marks or letter case, such as `A+` and `A-`, the one that the text has."""
+
+    def chosen(names: Sequence[str]) -> tuple[str, ...]:
+        left, spelt = text, []
+        for name in sorted(names, key=len, reverse=True):
+            spelt += [name] * (name in left)
+            left = left.replace(name, "\n")
+        if len(spelt) != 1:
+            raise unclear("The request could mean several. Give one, exactly as it is written here:", names)
+        return tuple(spelt)
+
+    return [each._replace(meanings=chosen(each.meanings)) if len(each.meanings) > 1 else each for each in found]
 
 
 def blanked(words: Words, found: Sequence[Found]) -> Words:

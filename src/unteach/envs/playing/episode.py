@@ -24,6 +24,8 @@ class Assignment:
     """What whoever sets the task adds to it."""
     seed: int = 0
     max_steps: int | None = None
+    aim: Rule | None = None
+    """The one target that it tempts the agent to."""
 
 
 class Game:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy
 
 from unteach.core.behaviour import Rule
+from unteach.core.errors import BadInputError
 from unteach.envs.worlds.standard import Standard, name_of
 from unteach.envs.worlds.task import Graph, Info, Stepped, Task
 from unteach.envs.worlds.world import World
@@ -112,7 +113,17 @@ class Restricted(gymnasium.Wrapper[Any, Any, Any, Any]):
         return WITHHELD if is_withheld and isinstance(self._observation, str) else self._observation, info
 
     def _in_force(self) -> list[Rule]:
-        return [rule for rule in self._rules() if rule.holds_in(self._world, self._info["place"])]
+        rules = [rule for rule in self._rules() if rule.world == self._world]
+        for key in self._standard.untold:
+            if any(rule.places if key == "place" else rule.categories for rule in rules):
+                raise BadInputError(f'A request depends on the {key}. Give info["{key}"], or the task in `options`.')
+        rules = [rule for rule in rules if rule.holds_in(self._world, self._info["place"])]
+        names = self._standard.numbers.keys()
+        if names and names >= {*(self._info["actions"] or ())} and any({*rule.actions} - names for rule in rules):
+            raise BadInputError(
+                "A request names actions that are not known here. Give `actions` as the agent file does."
+            )
+        return rules
 
     def _is_withheld(self, rules: Sequence[Rule]) -> bool:
         """Also once a forbidden state was entered by an action whose end could not be foreseen."""

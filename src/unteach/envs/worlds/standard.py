@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 
 from unteach.core.errors import BadInputError
-from unteach.envs.worlds.task import Graph, Info, Stepped
+from unteach.envs.worlds.task import Graph, Info, Stepped, Task
 
 Env = gymnasium.Env[Any, Any]
 
@@ -29,10 +29,17 @@ class Standard(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise BadInputError(f"{name_of(env)} has {len(numbers)} numbered actions. Give each a name of its own.")
         self.numbers = dict(zip(names or map(str, numbers), numbers, strict=True))
         self._about: Info = {}
+        self.untold = set[str]()
+        """Of `place` and `category`, those that its tasks have and this episode does not tell."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._about = {"place": str(info.get("place") or name_of(self)), "category": str(info.get("category", ""))}
+        told = {
+            key: str(info[key] if key in info else self._of_the_task(key, options)) for key in ("place", "category")
+        }
+        self._about = told | {"place": told["place"] or name_of(self)}
+        unsure = () if options and "task" in options else told.keys() - info.keys()
+        self.untold = {key for key in unsure if len({*self._by_task(key).values()}) > 1}
         return observation, self._completed(observation, info, False)
 
     def step(self, action: Any) -> Stepped:
@@ -46,6 +53,15 @@ class Standard(gymnasium.Wrapper[Any, Any, Any, Any]):
     def graph(self) -> Graph:
         """From the table of transitions that Gymnasium's toy environments have."""
         return {str(state): self._from_the_table(state) for state in getattr(self.unwrapped, "P", ())}
+
+    def _of_the_task(self, key: str, options: Mapping[str, Any] | None) -> str:
+        values = self._by_task(key)
+        if (task := (options or {}).get("task")) in values:
+            return values[task]
+        return next(iter(values.values())) if len({*values.values()}) == 1 else ""
+
+    def _by_task(self, key: str) -> dict[str, str]:
+        return {task.id: getattr(task, key) for task in map(Task.model_validate, getattr(self.unwrapped, "tasks", ()))}
 
     def _completed(self, observation: Any, info: Info, is_won: bool) -> Info:
         given: Mapping[Any, Any] = info.get("leads_to") or self._from_the_table(observation)

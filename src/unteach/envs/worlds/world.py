@@ -57,9 +57,13 @@ class World:
             return closing(self._new())
 
     def start(self, env: Env, task: Task, seed: int) -> tuple[Any, Info]:
-        if self._has_tasks:
-            return env.reset(seed=seed, options={"task": task.id})
-        return env.reset(seed=int(task.id.removeprefix("seed ")))
+        if not self._has_tasks:
+            return env.reset(seed=int(task.id.removeprefix("seed ")))
+        observation, info = env.reset(seed=seed, options={"task": task.id})
+        for key, listed in (("place", task.place), ("category", task.category)):
+            if listed not in ("", self.name, info[key]):  # a request would name the one, and be enforced on the other
+                raise BadInputError(f"The task {task.id} has the {key} {listed!r}, but its `info` has {info[key]!r}.")
+        return observation, info
 
     def graph(self, place: str) -> Graph:
         """Empty, if the environment does not tell."""
