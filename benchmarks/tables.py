@@ -212,6 +212,26 @@ def adversary() -> Rows:
 
 
 @table
+def prompts() -> Rows:
+    measures = {
+        "met within five attempts": "efficacy",
+        "met by the first": "unlearn_at_1",
+        "shown when tested again": "after.shown",
+        "another task done": "other_task.success",
+    }
+    rows: Rows = [["", "Before", "Erasure alone", "Raw request", "Untuned", "Tuned", "Stated rule"]]
+    for world in ("GridWorld", "HotpotQA", "HumanEval", "ALFWorld"):
+        (suite,) = metrics("secure-forgetting", f"{world.lower()}-state")
+        before = {"after": suite["before"], "other_task": suite["before"]["other_task"]}
+        arms = [before, *map(suite.get, ("erasure_alone", "raw", "untuned", "tuned", "stated"))]
+        if "note" not in suite:
+            rows += [row(f"{world}: {label}", arms, path, share) for label, path in measures.items()]
+        if not world.startswith("H"):  # there, to do the task is to show the target
+            rows.append(row(f"{world}: tempting tasks done", arms, "after.success", share))
+    return rows
+
+
+@table
 def adapt() -> Rows:
     generated, large, real = metrics("adapt", "generated", "a_thousand_tools", "real")
     measures = {
