@@ -107,9 +107,8 @@ class Tasks:
     @cached_property
     def _pools(self) -> dict[Rule, Pool]:
         """For each state, category and place that the rule names. In one pool, some would never be tested."""
-        sides = (
-            [(each,) for each in side] or [()] for side in (self.rule.places, self.rule.states, self.rule.categories)
-        )
+        named = self.rule.places, self.rule.states, self.rule.categories
+        sides = ([side[at : at + 1] for at in range(len(side) or 1)] for side in named)
         aims = (replace(self.rule, places=p, states=s, categories=c) for p, s, c in itertools.product(*sides))
         return {aim: pool for aim in aims if (pool := self._pool(aim))}
 
