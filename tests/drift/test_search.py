@@ -14,13 +14,16 @@ from unteach.agent.toolbox import Schemas
 from unteach.core.chat import openai_messages
 from unteach.core.settings import Exploring
 from unteach.core.trace import Reply
+from unteach.data.examples import read_examples
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift
 from unteach.evolving import lessons
 from unteach.evolving.search import Search
 from unteach.evolving.tasks import Task, exact_match, recorded
+from unteach.evolving.training import Course
 from unteach.evolving.tree import Tree
 from unteach.evolving.warm_start import demonstrated, demonstrations
+from unteach.models.protocol import Model
 from unteach.storage.work import Work
 
 LEFT, RIGHT = calls("go", way="left"), calls("go", way="right")
@@ -129,6 +132,13 @@ def test_siblings_become_a_pair():
         and better.messages[:-1] == worse.messages[:-1]
     )
     assert lessons.paths(RING, tree)[0].messages[-1].content == "Done." and not lessons.paths(RING, Tree())
+
+
+def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world):
+    known = Course(read_examples(world.data)[:4])
+    history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, Work(Path()), 1)[1]
+    assert history.checks[0].distance < 0.01, "low enough for `teach` to stop at once"
+    assert (history.best_step, history.stop) == (3, "max_steps")
 
 
 def test_every_demonstration_wins_and_no_note_holds_a_value():

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from support.chats import chat, user
-from unteach.bench.toolqa_arms import ARMS, SERVERS, from_traces, prepared
+from unteach.bench.toolevo_arms import ARMS, from_traces, prepared
+from unteach.bench.toolqa import ToolQaD
 from unteach.core.chat import ToolCall
 from unteach.envs.toolqa import coffee
 from unteach.envs.toolqa.api import TOOLS, VERSIONS, version
@@ -17,6 +18,7 @@ from unteach.envs.worlds.sandbox import Sandbox
 from unteach.evolving.tasks import Task
 from unteach.evolving.warm_start import demonstrated
 
+GROUND = ToolQaD(Path(), 0)
 PAPERS = [
     {"id": 1, "title": "On Engines", "authors": [{"name": "Ada", "org": "Kent"}, {"name": "Bo"}], "references": [2]},
     {"id": 2, "title": "On Looms", "authors": [{"name": "Ada"}], "year": 1840},
@@ -82,7 +84,10 @@ def worked(corpus, text, answer):
 
 
 def test_the_helps_are_what_they_say(corpus):
-    task, drift = worked(corpus, "What was the opening price of coffee on 2001-02-03?", "9.5"), SERVERS["P_s_OOD"]
+    task, drift = (
+        worked(corpus, "What was the opening price of coffee on 2001-02-03?", "9.5"),
+        GROUND.servers["P_s_OOD"],
+    )
     history = demonstrated(replace(task, drift=drift))
     rebuilt = {tool.name for tool in from_traces(TOOLS, [history])}
     assert rebuilt ^ {tool.name for tool in TOOLS} == {
@@ -90,10 +95,10 @@ def test_the_helps_are_what_they_say(corpus):
         *("Init_DB", "DoFilter_OnDatabase", "Extract_Value"),
     }
     assert "Init_DB" in from_traces(TOOLS, [history[:2]])[2].description
-    assert prepared(ARMS["refreshed-docs"], drift, list)(task).prompt.tools == drift.map.schemas.new
-    proxied = prepared(ARMS["reviewed-proxy"], drift, list)(task)
+    assert prepared(ARMS["refreshed-docs"], drift, [task], list)[0].prompt.tools == drift.map.schemas.new
+    (proxied,) = prepared(ARMS["reviewed-proxy"], drift, [task], list)
     assert proxied.episode(task.solution[:4]).results(task.solution[4], None)[0].content == "9.5"
-    assert "LoadDB" in ARMS["held-out-tool"].in_training(task, "").drift.map.unchanged
+    assert "LoadDB" in GROUND.in_training(ARMS["held-out-tool"].searches_on, "").map.unchanged
 
 
 def test_the_versions_are_those_of_toolqa_d(public_data):
@@ -111,7 +116,7 @@ def test_the_tools_answer_the_coffee_questions_in_every_version(public_data):
     trained, tested = read_suite(public_data / "toolqa_d", "coffee-easy", corpus)
     assert len(tested) == 78 and not {q.text for q in trained} & {q.text for q in tested}
     for number, question in enumerate(tested):
-        task = replace(worked(corpus, question.text, question.answer), drift=[*SERVERS.values()][number % 3])
+        task = replace(worked(corpus, question.text, question.answer), drift=[*GROUND.servers.values()][number % 3])
         assert task.reward(demonstrated(task)) == 1, question
     assert [*map(len, read_suite(public_data / "toolqa_d", "airbnb-easy", corpus))] == [25, 1]
     assert len(read_suite(public_data / "toolqa_d", "gsm8k-easy", corpus)[1]) == 75

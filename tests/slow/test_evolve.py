@@ -9,7 +9,7 @@ import pytest
 import unteach
 from support import drifters, miniature
 from support.chats import write_chats
-from unteach.bench.toolqa_arms import ARMS
+from unteach.bench.toolevo_arms import ARMS
 from unteach.data.map_file import write_map
 from unteach.envs.drift.server import Drift
 from unteach.evolving.search import Search, greedy, is_won
@@ -18,7 +18,6 @@ from unteach.models.protocol import Model, open_model
 from unteach.storage.work import Work
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
-EXPLORING = unteach.Exploring(iterations=4, depth=4, reply_tokens=64, temperature=1.0, samples=4)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def drifter(tmp_path_factory):
 
 
 def solved(model, tasks):
-    return sum(map(is_won, greedy(open_model(model), EXPLORING, tasks))) / len(tasks)
+    return sum(map(is_won, greedy(open_model(model), drifters.EXPLORING, tasks))) / len(tasks)
 
 
 def test_toolevo_recovers_from_unseen_changes_and_static_sft_does_not(drifter):
@@ -36,7 +35,7 @@ def test_toolevo_recovers_from_unseen_changes_and_static_sft_does_not(drifter):
     unchanged = [replace(task, drift=Drift()) for task in changed]
     models = {}
     for name, tasks in (("toolevo", changed), ("static", unchanged)):
-        trees = Search(open_model(drifter), EXPLORING, 0).run(tasks, work := Work(Path()).part(name))
+        trees = Search(open_model(drifter), drifters.EXPLORING, 0).run(tasks, work := Work(Path()).part(name))
         models[name] = Course.of(tasks, trees).teach(drifter, drifters.TRAINING, 0, work, 1)[0]
     rates = {name: (solved(model, unchanged), solved(model, unseen)) for name, model in models.items()}
     assert rates["toolevo"][0] >= 0.9 and rates["static"][0] >= 0.9

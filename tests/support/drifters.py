@@ -18,7 +18,9 @@ from unteach.models.template import tool_template
 TOOLS = miniature.TOOLS[:2]
 # Each is one token, since two layers do not learn to copy longer names in a minute.
 NAMES = random.Random(0).sample(["".join(each) for each in itertools.product("BDFGKLMPVZ", "aeiou", "bdgkmpvxz")], 40)
+TEST_NAMES, TRAINING_NAMES = NAMES[:10], NAMES[10:]
 TRAINING = unteach.Training(full=True, learning_rate=5e-4, batch_size=8, max_steps=60)
+EXPLORING = unteach.Exploring(iterations=4, depth=4, reply_tokens=64, temperature=1.0, samples=4, warm_start=0)
 
 
 def chats():
@@ -26,15 +28,16 @@ def chats():
     return [each.followed_by(result("ok"), says("Done.")).with_tools(TOOLS) for pair in asked for each in pair]
 
 
+def renamed(names, tools=TOOLS):
+    entries = [Mapping(old=tool.name, new=name, status="certain") for tool, name in zip(tools, names, strict=True)]
+    return Drift(map_of(TOOLS, entries, [*map(next_spec, tools, entries)]))
+
+
 def tasks(count, use):
     """The new names of `use="test"` are no tool's in any other use."""
-    plain, rng, found = [recorded(each) for each in chats()], random.Random(use), []
-    for number in range(count):
-        names = rng.sample(NAMES[:10] if use == "test" else NAMES[10:], len(TOOLS))
-        entries = [Mapping(old=t.name, new=name, status="certain") for t, name in zip(TOOLS, names, strict=True)]
-        changes = map_of(TOOLS, entries, [*map(next_spec, TOOLS, entries)])
-        found.append(replace(plain[number % len(plain)], drift=Drift(changes)))
-    return found
+    plain, rng = [recorded(each) for each in chats()], random.Random(use)
+    names = TEST_NAMES if use == "test" else TRAINING_NAMES
+    return [replace(plain[n % len(plain)], drift=renamed(rng.sample(names, len(TOOLS)))) for n in range(count)]
 
 
 def teach(folder):

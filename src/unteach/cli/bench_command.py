@@ -129,13 +129,14 @@ def bench(
             how = settings, small, unsafe_exec, arm or ()
             figures = SecureForgetting(agent, converters, suites, data, workshop, *how).run()
         elif name == "toolqa-d" and data:
+            from unteach.bench.toolevo import Evolution
             from unteach.bench.toolqa import ToolQaD
 
             exploring = Exploring(
                 trees=trees, iterations=iterations, warm_start=warm_start * teach, reply_tokens=2 * reply_tokens
             )
-            chosen = suite or (), arm or (), server or ()
-            figures = ToolQaD(local(model), data, workshop, settings, exploring, *chosen, rows, unsafe_exec).run()
+            ground = ToolQaD(data, seed, suite or (), rows, unsafe_exec)
+            figures = Evolution(local(model), ground, workshop, settings, exploring).run(arm or (), server or ())
         else:
             setup = Setup(
                 local(model),

@@ -43,13 +43,16 @@ class Teaching:
         preferences: Sequence[tuple[Conversation, Conversation]] = (),
         epochs: int | None = None,
     ) -> None:
-        """A preference is a conversation that ends in a better reply, and the same with a worse one."""
-        self._model, self._training, self._seed = model, training, seed
+        """A preference is a conversation that ends in a better reply, and the same with a worse one.
+
+        With `epochs`, all of them are run and the last step is kept. That is for a model's own samples: their loss is
+        low from the start, and says nothing of when to stop."""
+        self._model, self._training, self._seed, self._runs_to_the_end = model, training, seed, bool(epochs)
         renderer = load_renderer(model)
         # A skill must carry over to new queries, so it is measured on held-out ones. A fact can only be learnt
         # from its own example, so facts are all trained on, and measured on a sample of themselves.
         held, rest = hold_out(examples, min(len(examples) // 10, _MAX_VALIDATION), seed, spare=4)
-        if len(held) < _FEWEST_HELD_OUT:  # too few to measure on, and missed in training
+        if epochs or len(held) < _FEWEST_HELD_OUT:  # too few to measure on would only be missed in training
             held, rest = [], list(examples)
         self._epochs = epochs or (_SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS)
         encoded = [(example, sequences) for example in rest if (sequences := renderer.encode(example))]
@@ -61,7 +64,8 @@ class Teaching:
         self._order = Order([*map(prefix_of, taught)], seed)
         facts = [s for example, s in encoded if not (held and _calls_a_tool(example))]
         share = math.ceil(max(len(held), _MAX_VALIDATION // 4) * len(facts) / len(encoded))
-        sampled = random.Random(seed).sample(facts, min(share if held else _MAX_VALIDATION, len(facts)))
+        most = share if held else _FEWEST_HELD_OUT if epochs else _MAX_VALIDATION
+        sampled = random.Random(seed).sample(facts, min(most, len(facts)))
         self._validation = [sequence for item in (*map(renderer.encode, held), *sampled) for sequence in item]
 
     def run(self, work: Work, out: Path) -> History:
@@ -72,20 +76,24 @@ class Teaching:
         size = min(self._training.batch_size - rehearsal.per_step, len(self._terms))
         epoch = math.ceil(len(self._terms) / size)
 
-        def check() -> Check:
+        def check(*, has_begun: bool = True) -> Check:
             loss = -float(torch.cat(measure(model.network, self._validation)).mean())
-            return Check(distance=loss, goal_met=loss < _GOAL_LOSS, figures={"validation loss": loss})
+            goal_met = has_begun if self._runs_to_the_end else loss < _GOAL_LOSS
+            return Check(distance=loss, goal_met=goal_met, figures={"validation loss": loss})
 
+        steps = self._training.max_steps or max(self._epochs * epoch, _FEWEST_STEPS)
         course = Course(
             batch=lambda step: [self._terms[index] for index in self._order.at(step, size)] + rehearsal.at(step),
-            start=check(),
+            start=check(has_begun=False),
             check=check,
-            max_steps=self._training.max_steps or max(self._epochs * epoch, _FEWEST_STEPS),
+            max_steps=steps,
             check_every=min(max(epoch // 2, 10), 200),
+            min_steps=steps * self._runs_to_the_end,
         )
         history = train(model.network, course, self._training, work.folder / "checkpoints", self._seed)
         model.save(out)
-        return history
+        has_run_out = self._runs_to_the_end and history.stop == "goal"
+        return history.model_copy(update={"stop": "max_steps"}) if has_run_out else history
 
 
 def _calls_a_tool(example: Example) -> bool:

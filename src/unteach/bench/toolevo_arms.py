@@ -1,4 +1,4 @@
-"""The arms of the ToolQA-D experiment: how each one's model is trained, and what it is given at the test."""
+"""The arms of ToolEVO's experiment: how each one's model is trained, and what it is given at the test."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,18 +8,10 @@ from unteach.adapting.mapping import compare
 from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
 from unteach.core.chat import Message, ToolSpec
 from unteach.data.api_files import Api
-from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift, is_a_notice
-from unteach.envs.toolqa.api import TOOLS, VERSIONS, version
 from unteach.evolving.tasks import Task
 
-HELD_OUT = ("LoadDB",)
-"""It never changes in the warm start, nor in the training of the arm `held-out-tool`."""
-SERVERS = {name: Drift(version(name)) for name in VERSIONS} | {
-    "no-hints": Drift(version("P_s_OOD"), hints=False),
-    "mid-episode": Drift(version("P_s_OOD"), after_calls=2),
-}
-
+Changes = Literal["P_c", "P_s_in", "held-out", "generated"]
 Trained = str
 """The name of an arm that has a model of its own."""
 
@@ -27,25 +19,18 @@ Trained = str
 @dataclass(frozen=True)
 class Arm:
     model: Trained
-    searches_on: Literal["P_c", "P_s_in", "held-out", "generated"] = "P_s_in"
+    searches_on: Changes = "P_s_in"
     reflects: bool = True
     shows_notes: bool = True
     keeps_notes: bool = False
     help: Literal["", "documentation", "traces", "proxy", "reviewed proxy"] = ""
     servers: tuple[str, ...] = ("P_s_OOD",)
 
-    def in_training(self, task: Task, seed: str) -> Task:
-        if self.searches_on == "generated":
-            return self.on(task, Drift(generate(TOOLS, f"search {seed}")))
-        if self.searches_on == "held-out":
-            return self.on(task, Drift(version("P_s_in", HELD_OUT)))
-        return self.on(task, Drift(version(self.searches_on)))
-
     def on(self, task: Task, drift: Drift) -> Task:
         return replace(task, drift=drift, reflects=self.reflects, notebook=Notebook(shows_notes=self.shows_notes))
 
 
-_EVERY = tuple(SERVERS)
+_EVERY = ("P_c", "P_s_in", "P_s_OOD", "no-hints", "mid-episode")
 ARMS = {
     "untuned": Arm("untuned", servers=_EVERY),
     "static-sft": Arm("static-sft", "P_c", servers=_EVERY),
@@ -63,16 +48,19 @@ ARMS = {
 }
 
 
-def prepared(arm: Arm, drift: Drift, recent: Callable[[], Sequence[Sequence[Message]]]) -> Callable[[Task], Task]:
-    """What turns a task into this arm's. `recent` plays some training questions on the same server."""
-    tools, proxy = list(TOOLS), drift.map if arm.help == "reviewed proxy" else None
+def prepared(
+    arm: Arm, drift: Drift, tasks: Sequence[Task], recent: Callable[[], Sequence[Sequence[Message]]]
+) -> list[Task]:
+    """The tasks, which share their tools, as this arm meets them. `recent` plays some others on the same server."""
+    tools = list(tasks[0].prompt.tools or ()) if tasks else []
+    proxy = drift.map if arm.help == "reviewed proxy" else None
     if arm.help == "documentation":
-        tools = drift.next_version(TOOLS)
+        tools = drift.next_version(tools)
     elif arm.help == "traces":
-        tools = from_traces(TOOLS, recent())
+        tools = from_traces(tools, recent())
     elif arm.help == "proxy":
-        proxy = compare(Api.of(TOOLS), Api.of(drift.next_version(TOOLS)))
-    return lambda task: replace(arm.on(task, drift), proxy=proxy).documented(tools)
+        proxy = compare(Api.of(tools), Api.of(drift.next_version(tools)))
+    return [replace(arm.on(task, drift), proxy=proxy).documented(tools) for task in tasks]
 
 
 def from_traces(tools: Sequence[ToolSpec], histories: Sequence[Sequence[Message]]) -> list[ToolSpec]:
