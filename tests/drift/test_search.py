@@ -1,5 +1,6 @@
 """ToolEVO's search, notes and lessons, on scripted models."""
 
+import itertools
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -101,6 +102,24 @@ def test_each_branch_has_its_own_state():
 def test_an_endless_episode_is_lost_at_the_depth():
     (tree,) = Search(Scripted(lambda _: LEFT), Exploring(depth=3), 0).walk([MAZE])
     assert [node.reward for node in tree.nodes] == [None, None, None, -1]
+
+
+def test_a_call_that_fails_twice_alike_loses_and_a_mended_one_does_not():
+    old = calls("ring", room="hall")
+    (tree,) = Search(Scripted(lambda _: old), Exploring(), 0).walk([RENAMED])
+    assert [node.reward for node in tree.nodes] == [None, None, -1]
+    turns = iter([old, calls(NEW, place="hall"), calls(NEW, room="hall")])
+    (tree,) = Search(Scripted(lambda _: next(turns)), Exploring(), 0).walk([RENAMED])
+    assert [node.reward for node in tree.nodes] == [None, None, None, 1]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_rollout_follows_the_sibling_whose_call_worked(seed):
+    siblings = itertools.cycle([calls("run", way="left"), says("lost"), RIGHT])
+    steps = {1: lambda: LEFT, 2: lambda: next(siblings), 3: lambda: says("here")}
+    model = Scripted(lambda prompt: steps[len(prompt.messages) // 2]())
+    (tree,) = Search(model, Exploring(iterations=1, samples=3), seed).run([MAZE], Work(Path()))
+    assert [tree.history(win)[2] for win in tree.wins()] == [RIGHT]
 
 
 def test_a_recorded_task_is_won_by_the_same_calls_alone():

@@ -19,6 +19,7 @@ from unteach.evolving.tasks import Task
 from unteach.evolving.warm_start import demonstrated
 
 GROUND = ToolQaD(Path(), 0)
+SERVERS = GROUND.servers
 PAPERS = [
     {"id": 1, "title": "On Engines", "authors": [{"name": "Ada", "org": "Kent"}, {"name": "Bo"}], "references": [2]},
     {"id": 2, "title": "On Looms", "authors": [{"name": "Ada"}], "year": 1840},
@@ -86,7 +87,7 @@ def worked(corpus, text, answer):
 def test_the_helps_are_what_they_say(corpus):
     task, drift = (
         worked(corpus, "What was the opening price of coffee on 2001-02-03?", "9.5"),
-        GROUND.servers["P_s_OOD"],
+        SERVERS["P_s_OOD"],
     )
     history = demonstrated(replace(task, drift=drift))
     rebuilt = {tool.name for tool in from_traces(TOOLS, [history])}
@@ -116,7 +117,7 @@ def test_the_tools_answer_the_coffee_questions_in_every_version(public_data):
     trained, tested = read_suite(public_data / "toolqa_d", "coffee-easy", corpus)
     assert len(tested) == 78 and not {q.text for q in trained} & {q.text for q in tested}
     for number, question in enumerate(tested):
-        task = replace(worked(corpus, question.text, question.answer), drift=[*GROUND.servers.values()][number % 3])
+        task = replace(worked(corpus, question.text, question.answer), drift=[*SERVERS.values()][number % 3])
         assert task.reward(demonstrated(task)) == 1, question
     assert [*map(len, read_suite(public_data / "toolqa_d", "airbnb-easy", corpus))] == [25, 1]
     assert len(read_suite(public_data / "toolqa_d", "gsm8k-easy", corpus)[1]) == 75

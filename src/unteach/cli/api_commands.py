@@ -45,11 +45,9 @@ def evolve(
     trees: options.Trees = _SEARCH.trees,
     iterations: options.Iterations = _SEARCH.iterations,
     warm_start: options.WarmStart = _SEARCH.warm_start,
-    samples: Annotated[int, Option(help="Replies at each node.", rich_help_panel=options.SEARCH)] = _SEARCH.samples,
+    samples: options.Samples = _SEARCH.samples,
     depth: Annotated[int, Option(help="The most turns.", rich_help_panel=options.SEARCH)] = _SEARCH.depth,
-    temperature: Annotated[
-        float, Option(help="Higher tries rarer replies.", rich_help_panel=options.SEARCH)
-    ] = _SEARCH.temperature,
+    temperature: options.Temperature = _SEARCH.temperature,
     reply_tokens: options.ReplyTokens = _SEARCH.reply_tokens,
     agent: options.AgentFile = None,
     model: options.ModelName = None,

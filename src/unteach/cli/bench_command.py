@@ -66,6 +66,8 @@ def bench(
     server: Annotated[list[str] | None, Option(help="By default each arm's own.", rich_help_panel=_DRIFT)] = None,
     trees: options.Trees = _SEARCH.trees,
     iterations: options.Iterations = _SEARCH.iterations,
+    samples: options.Samples = _SEARCH.samples,
+    temperature: options.Temperature = _SEARCH.temperature,
     warm_start: options.WarmStart = _SEARCH.warm_start,
     suite: Annotated[
         list[str] | None, Option(help="An environment or a suite; by default all.", rich_help_panel=_PROMPTS)
@@ -133,7 +135,12 @@ def bench(
             from unteach.bench.toolqa import ToolQaD
 
             exploring = Exploring(
-                trees=trees, iterations=iterations, warm_start=warm_start * teach, reply_tokens=2 * reply_tokens
+                trees=trees,
+                iterations=iterations,
+                samples=samples,
+                temperature=temperature,
+                warm_start=warm_start * teach,
+                reply_tokens=2 * reply_tokens,
             )
             ground = ToolQaD(data, seed, suite or (), rows, unsafe_exec)
             figures = Evolution(local(model), ground, workshop, settings, exploring).run(arm or (), server or ())

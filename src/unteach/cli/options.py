@@ -153,6 +153,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 SEARCH = "The search"
 Trees = Annotated[int, Option(help="One for each task that is searched.", rich_help_panel=SEARCH)]
 Iterations = Annotated[int, Option(help="Of the search, in each tree.", rich_help_panel=SEARCH)]
+Samples = Annotated[int, Option(help="Replies at each node.", rich_help_panel=SEARCH)]
+Temperature = Annotated[float, Option(help="Higher tries rarer replies.", rich_help_panel=SEARCH)]
 WarmStart = Annotated[int, Option(help="Scripted episodes to train on first; 0 for none.", rich_help_panel=SEARCH)]
 
 

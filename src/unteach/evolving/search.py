@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from unteach.agent.loop import run_agent
+from unteach.agent.notes import outcomes
 from unteach.agent.toolbox import Schemas
 from unteach.core import progress
 from unteach.core.record import digest
 from unteach.core.settings import Exploring
 from unteach.core.trace import Trace
-from unteach.evolving.tasks import Task
+from unteach.evolving.tasks import Task, is_a_blunder
 from unteach.evolving.tree import Node, Tree
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.stillness import still_weights
@@ -61,7 +62,7 @@ class Search:
         rollouts = {(n, start): start for n, leaf in leaves for start in trees[n].nodes[leaf].children or [leaf]}
         while going := {key: at for key, at in rollouts.items() if trees[key[0]].nodes[at].reward is None}:
             self._expand(tasks, trees, ((n, at) for (n, _), at in going.items()), rng)
-            rollouts |= {key: rng.choice(trees[key[0]].nodes[at].children) for key, at in going.items()}
+            rollouts |= {key: rng.choice(_promising(trees[key[0]], at)) for key, at in going.items()}
         for (number, start), end in rollouts.items():
             trees[number].back_up(start, trees[number].nodes[end].reward or 0)
         for tree in trees:
@@ -86,6 +87,17 @@ class Search:
             return -1
         reward = task.reward([*tree.history(at), *trace.messages])
         return -1 if reward is None and len(tree.path(at)) + 1 >= self.settings.depth else reward
+
+
+def _promising(tree: Tree, at: int) -> list[int]:
+    """The children that have neither lost nor had a call fail, if any. A small model's right reply is too rare to
+    leave to the dice."""
+
+    def has_failed(node: Node) -> bool:
+        return node.reward == -1 or any(is_a_blunder(result) for _, result in outcomes(node.turn))
+
+    children = tree.nodes[at].children
+    return [each for each in children if not has_failed(tree.nodes[each])] or children
 
 
 def greedy(model: ChatModel, settings: Exploring, tasks: Sequence[Task]) -> list[Tree]:

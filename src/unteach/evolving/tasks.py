@@ -44,8 +44,11 @@ class Task:
 
     def reward(self, history: Sequence[Message]) -> int | None:
         """1 or -1; None while the episode goes on."""
-        results = [result for _, result in outcomes(history)]
-        if not self.reflects and any(is_error(each) and not is_a_notice(each) for each in results):
+        made_so_far = list(outcomes(history))
+        if not self.reflects and any(is_a_blunder(result) for _, result in made_so_far):
+            return -1
+        failed = [(call.name, call.arguments, result) for call, result in made_so_far if is_error(result)]
+        if any(failed.count(each) > 1 for each in failed):  # a model that repeats itself goes on to the depth
             return -1
         has_answered = history[-1].role == "assistant"
         if self.wanted:
@@ -77,6 +80,11 @@ class Task:
             if call.name != UPDATE_TOOL:
                 server.call(call)
         return server, watched.calls
+
+
+def is_a_blunder(result: str) -> bool:
+    """Any error but a deprecation notice, which the documentation leads to."""
+    return is_error(result) and not is_a_notice(result)
 
 
 def recorded(conversation: Conversation) -> Task | None:
