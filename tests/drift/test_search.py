@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import unteach
+from support import miniature
 from support.chats import calls, chat, result, says, spec, user
 from support.scripted import Scripted
 from unteach.agent.notes import UPDATE_TOOL
@@ -15,7 +16,6 @@ from unteach.agent.toolbox import Schemas
 from unteach.core.chat import openai_messages
 from unteach.core.settings import Exploring
 from unteach.core.trace import Reply
-from unteach.data.examples import read_examples
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift
 from unteach.evolving import lessons
@@ -154,7 +154,7 @@ def test_siblings_become_a_pair():
 
 
 def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world):
-    known = Course(read_examples(world.data)[:4])
+    known = Course([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
     history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, Work(Path()), 1)[1]
     assert history.checks[0].distance < 0.01, "low enough for `teach` to stop at once"
     assert (history.best_step, history.stop) == (3, "max_steps")
