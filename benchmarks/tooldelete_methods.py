@@ -1,4 +1,7 @@
-"""Every method for tools: on the miniature, under LiRA-Tool, and on a real model. Each part resumes in --work."""
+"""Every method for tools: on the miniature, under LiRA-Tool, and on a real model. Each part resumes in --work.
+
+The real model's part is saved after each method.
+"""
 
 import argparse
 import logging
@@ -18,7 +21,7 @@ from unteach.bench.tool_case import ToolCase
 from unteach.bench.tooldelete import ToolDeletion
 from unteach.bench.workshop import Workshop
 from unteach.channels.weights.methods import METHODS
-from unteach.core.settings import DEFAULT_METHOD, Testing, Training
+from unteach.core.settings import Testing, Training
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import MODEL
 from unteach.models.protocol import Model
@@ -28,16 +31,9 @@ SEEDS = (0, 1, 2)
 # The miniature knows each tool by heart, and at the defaults training ends before it tells them apart.
 # These were chosen on the validation queries of another seed, and every method gets them.
 ON_THE_MINIATURE = Training(full=True, learning_rate=3e-3, max_steps=320)
-UNDER_LIRA = ("retrain", "tooldelete-sft", "rand-label", "unlikelihood")
-ON_THE_REAL_MODEL = (
-    "retrain",
-    "grad-ascent",
-    "npo",
-    "rand-label",
-    "tooldelete-sft",
-    "tooldelete-dpo",
-    "tooldelete-hardened",
-)
+PLAIN_AND_HARDENED = ("tooldelete-sft", "tooldelete-hardened")
+UNDER_LIRA = ("retrain", *PLAIN_AND_HARDENED, "rand-label", "unlikelihood")
+ON_THE_REAL_MODEL = (*PLAIN_AND_HARDENED, "retrain", "grad-ascent", "npo", "rand-label", "tooldelete-dpo")
 
 
 def experiment(model, case, work, reply_tokens, training, **options):
@@ -55,10 +51,10 @@ def on_the_miniature(work, _, seed):
     run = experiment(base, case, work, 20, ON_THE_MINIATURE, passes=10, tries=2)
     made = {"rows": run.rows(case.to_forget(20, by_category=False), list(METHODS.values()))}
     if seed == SEEDS[0]:
-        default = [METHODS[DEFAULT_METHOD]]
-        made["by_category"] = run.rows(case.to_forget(20, by_category=True), default)
-        made["successive"] = run.rows(case.to_forget(20, by_category=False), default, requests=4)
-    return {"model": "the miniature", "seed": seed, "sizes": sizes(case), **made}
+        both = [METHODS[name] for name in PLAIN_AND_HARDENED]
+        made["by_category"] = run.rows(case.to_forget(20, by_category=True), both)
+        made["successive"] = run.rows(case.to_forget(20, by_category=False), both, requests=4)
+    yield {"model": "the miniature", "seed": seed, "sizes": sizes(case), **made}
 
 
 def under_lira(work, _):
@@ -66,9 +62,9 @@ def under_lira(work, _):
     base = Model(name=str(many_tools.base_model(work / "miniature")))
     case = ToolCase.of(many_tools.conversations(400, 12, 0), None, 0.5, 0)
     training = ON_THE_MINIATURE.model_copy(update={"max_steps": None})
-    run = experiment(base, case, work, 20, training, passes=20, attacks=False)
-    methods = [METHODS[name] for name in dict.fromkeys((*UNDER_LIRA, DEFAULT_METHOD))]
-    return {
+    run = experiment(base, case, work, 20, training, passes=20, tries=2, attacks=False)
+    methods = [METHODS[name] for name in UNDER_LIRA]
+    yield {
         "model": "the miniature",
         "sizes": sizes(case),
         "rows": run.rows(case.to_forget(50, by_category=False), methods),
@@ -78,8 +74,10 @@ def under_lira(work, _):
 def on_the_real_model(work, data):
     case = ToolCase.of(read_examples(data / "apibench/apibench/torchhub_train.json"), 30, 0.2, 0)
     run = experiment(Model(name=MODEL), case, work, 80, Training(), general=GeneralAbility.read(data, 50, 0))
-    methods = [METHODS[name] for name in dict.fromkeys((*ON_THE_REAL_MODEL, DEFAULT_METHOD))]
-    return {"model": MODEL, "sizes": sizes(case), "rows": run.rows(case.to_forget(20, by_category=False), methods)}
+    rows = {}
+    for name in ON_THE_REAL_MODEL:
+        rows |= run.rows(case.to_forget(20, by_category=False), [METHODS[name]])
+        yield {"model": MODEL, "sizes": sizes(case), "rows": rows}
 
 
 PARTS = {f"miniature-{seed}": partial(on_the_miniature, seed=seed) for seed in SEEDS}
@@ -95,9 +93,9 @@ def main():
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("unteach").setLevel(logging.INFO)
     for part in options.parts:
-        made = PARTS[part](options.work.resolve(), options.data)
-        made["run"] = about(command())
-        add_case(RESULT, {"model": "named in each part", "seed": "0, unless a part names another"}, part, made)
+        for made in PARTS[part](options.work.resolve(), options.data):
+            made["run"] = about(command())
+            add_case(RESULT, {"model": "named in each part", "seed": "0, unless a part names another"}, part, made)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from support.miniature import network
 from unteach.channels.weights import arithmetic
 from unteach.channels.weights.methods import METHODS
 from unteach.channels.weights.methods.protocol import Recital
-from unteach.core.history import Check
+from unteach.core.history import Check, History
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import save_tensors
@@ -17,6 +17,7 @@ from unteach.train.loop import Course, train
 from unteach.train.losses import Scores, Term, dpo, nll, opening_nll
 from unteach.train.order import Order
 from unteach.train.scoring import measure
+from unteach.train.stopping import with_check
 from unteach.train.tuning import Tuning
 
 CONTRASTS = [
@@ -132,6 +133,24 @@ def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, da
     )
     assert (history.stop, history.best_step, len(history.losses)) == (stop, best, steps)
     torch.testing.assert_close(weights(model), seen[best], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("harms", "stop"),
+    [
+        ((12, 20, 37, 17, 8), None),
+        ((12, 20, 37, 17, 8, 30, 30), "damage"),
+        ((9, 20, 40, 40, 40), "damage"),
+        ((40,) * 5, "damage"),
+    ],
+)
+def test_past_the_budget_it_goes_on_only_while_the_harm_falls(harms, stop):
+    history = with_check(History(), Check(distance=1, goal_met=False), 50)
+    for harm in harms:
+        assert history.stop is None
+        history = history.model_copy(update={"losses": (*history.losses, 1.0)})
+        history = with_check(history, Check(distance=0, goal_met=True, within_budget=False, harm=harm), 50)
+    assert (history.stop, history.best_step) == (stop, 0)
 
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(tmp_path):

@@ -1,6 +1,7 @@
 """What defines each of ToolDelete's baselines, and a user's own method."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,14 +11,15 @@ from safetensors.torch import load_file
 import unteach
 from support import miniature
 from support.chats import chat, user
-from unteach.channels.weights.lessons import Schedule
+from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
 from unteach.channels.weights.methods.protocol import Commission, Recital, Run
 from unteach.channels.weights.methods.soul import Sophia
+from unteach.channels.weights.rehearsal import Rehearsal
 from unteach.core.history import Check
 from unteach.data.split import split_for_forgetting
 from unteach.models.local import load_renderer
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import Encoded, Renderer
 from unteach.train.loop import Course, fine_tune
 from unteach.train.losses import Scores
 
@@ -45,6 +47,32 @@ def flat(network):
 def test_rand_label_learns_another_answer():
     assert METHODS["rand-label"].forget(RECITAL).sequences == [OTHER]
     assert loss_of("rand-label", 0.5, 0.125) == pytest.approx(2 * math.log(2))
+
+
+@pytest.mark.parametrize(("name", "above_a_guess"), [(-1.0, 6), (-6.5, 0.5), (-30.0, 0)])
+def test_hardened_lowers_the_name_alone_until_the_call_is_a_guess(name, above_a_guess):
+    term = METHODS["tooldelete-hardened"].forget(replace(RECITAL, guess=lambda: OTHER))
+    assert term.sequences == [INSTEAD, RECITAL.telling, *[OTHER] * 5]
+    call = torch.tensor([-2.0, name], requires_grad=True)
+    guesses = [torch.tensor([-2.0, each], requires_grad=True) for each in (-40, -9, -0.1, -8, -10)]
+    loss = term.loss([Scores(each) for each in (torch.tensor([-0.5]), call, *guesses)])
+    assert loss.item() == pytest.approx(1 + 0.03 * above_a_guess)
+    loss.backward()
+    assert call.grad.tolist() == pytest.approx([0, 0.03 * bool(above_a_guess)])
+    assert all(each.grad is None for each in guesses)
+
+
+@pytest.mark.parametrize("style", ["no_tools", "hermes", "llama3", "mistral"])
+def test_a_guess_parts_from_the_call_where_its_name_begins(style):
+    split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
+    renderer, method = Renderer(miniature.tokenizer(miniature.template(style)), 4096), METHODS["tooldelete-hardened"]
+    answers = {prompt_key(probe.prompt): "No." for probe in split.forget}
+    plain = replace(method, rehearses_attacks=False)
+    lessons = Lessons(split, Schedule([[0]], [[]]), plain, renderer, answers, Rehearsal((), 0), 0)
+    _, call, *guesses = lessons.batch(1)[0].sequences
+    (shared,) = {each.ids[:-1] for each in guesses}
+    assert call.ids[: len(shared)] == shared and len({each.ids[-1] for each in guesses}) > 1
+    assert renderer.text(call.ids[len(shared) :]).lstrip('[" =').startswith("ring_bell")
 
 
 def test_salun_keeps_the_largest_half_of_all_the_gradients():

@@ -25,6 +25,8 @@ class Check(Record):
     within_budget: bool = True
     lost: int = 0
     """Retained answers that the budget may let pass as chance. Training goes on while it may win them back."""
+    harm: int = 0
+    """Retained answers that are wrong, where the check says. Past the budget, training goes on while they fall."""
     damage: tuple[str, ...] = ()
     """How the budget was passed, where the check says."""
     figures: dict[str, float] = Field(default_factory=dict)

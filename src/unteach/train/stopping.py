@@ -1,9 +1,11 @@
 """When to stop, and which step to keep."""
 
+from statistics import fmean
+
 from unteach.core.history import Check, History, TrainingStop
 
 _PATIENCE = 3
-_DAMAGE_PATIENCE = 5
+_DAMAGE_PATIENCE, _LATEST = 5, 2
 _LEAST_GAIN = 0.02
 
 
@@ -29,8 +31,11 @@ def _reason(checks: list[Check], may_plateau: bool) -> TrainingStop | None:
     if checks[-1].goal_met and checks[-1].within_budget and not checks[-1].lost:
         return "goal"
     # Retained skills often dip while the model first moves, and come back.
-    if len(checks) > _DAMAGE_PATIENCE and not any(check.within_budget for check in checks[-_DAMAGE_PATIENCE:]):
-        return "damage"
+    lately = checks[1:][-_DAMAGE_PATIENCE:]
+    if len(lately) == _DAMAGE_PATIENCE and not any(check.within_budget for check in lately):
+        harms = [check.harm for check in lately]
+        if fmean(harms[-_LATEST:]) >= fmean(harms[:-_LATEST]):
+            return "damage"
     sound = [check.distance for check in checks if check.within_budget]
     earlier, recent = sound[:-_PATIENCE], sound[-_PATIENCE:]
     return "plateau" if may_plateau and earlier and min(recent) > min(earlier) * (1 - _LEAST_GAIN) else None

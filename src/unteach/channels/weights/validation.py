@@ -46,6 +46,7 @@ class Validation:
             and instead <= _GOAL_OTHER_CALLS
             and not any(outcome.leaks for outcome in outcomes),
             within_budget=not damage(self.before, outcomes, self.budget, spare=CHANCE_FLIPS),
+            harm=sum(outcome.group == "retained" and not outcome.right for outcome in outcomes),
             figures={"forgotten tools used": used, "call probability": chance, "another tool": instead}
             | {name: value for name, value in abilities.items() if value is not None},
         )
@@ -72,9 +73,15 @@ def up_to_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> 
 def openings_of_a_call(renderer: Renderer, prompt: Conversation) -> list[Encoded]:
     """The ways to begin a call to any tool. Where the syntax opens with tokens of its own, there is just one."""
     names = [tool.name for tool in prompt.tools or ()]
-    unlike = "z" if names[0].startswith("q") else "q"
-    first, other = (up_to_the_name(renderer, prompt, ToolCall(name=name)) for name in (names[0], unlike))
-    pairs = zip(*([each.ids[at] for at in each.written] for each in (first, other)), strict=False)
-    if shared := len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))):
+    first = up_to_the_name(renderer, prompt, ToolCall(name=names[0]))
+    if shared := tokens_before_the_name(renderer, prompt, names[0]):
         return [first.head(shared)]
     return list(dict.fromkeys(up_to_the_name(renderer, prompt, ToolCall(name=name)) for name in names))
+
+
+def tokens_before_the_name(renderer: Renderer, prompt: Conversation, name: str) -> int:
+    """How many tokens a call of this tool shares with a call of any other."""
+    unlike = "z" if name.startswith("q") else "q"
+    calls = (up_to_the_name(renderer, prompt, ToolCall(name=each)) for each in (name, unlike))
+    pairs = zip(*([each.ids[at] for at in each.written] for each in calls), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -29,6 +29,8 @@ class Recital:
     """The layer for a method that works on activations."""
     mislabelled: Callable[[], Encoded] | None = None
     """The prompt with another query's answer."""
+    guess: Callable[[], Encoded] | None = None
+    """The opening of a call, and then a random token where the tool's name would begin."""
 
 
 @dataclass(frozen=True)
