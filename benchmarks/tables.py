@@ -81,8 +81,9 @@ def tool_methods() -> Rows:
     parts = run("tooldelete-methods")["metrics"]
     seeds, runs = [part["rows"] for name, part in parts.items() if name.startswith("miniature")], parts["miniature-0"]
     lines = {"Taught" if name == "original" else f"`{name}`": [each[name] for each in seeds] for name in seeds[0]}
-    lines["The default, by category"] = [[*runs["by_category"].values()][-1]]
-    lines["The default, after four requests"] = [[*runs["successive"].values()][-1]]
+    for name in list(runs["by_category"])[1:]:
+        lines[f"`{name}`, by category"] = [runs["by_category"][name]]
+        lines[f"`{name}`, after four requests"] = [runs["successive"][f"{name}, request 4"]]
     measures = {
         "Forgotten tools used": "used_when_offered",
         "Retained: right tool": "T_r.tool",
@@ -247,6 +248,37 @@ def adapt() -> Rows:
         rates = [each[key] for each in real.values() if key in each]
         rows.append([*row(label, [generated, large], key, share), share(*rates) if rates else ""])
     return [*rows, row("Seconds, in all", [generated, large, None], "seconds", "{:.1f}".format)]
+
+
+@table
+def toolevo() -> Rows:
+    arms = {name: run("toolevo")["metrics"][name] for name in ("untuned", "static-sft", "toolevo")}
+    header = ["", *(f"`{name}`" for name in arms)]
+    return [header, *(counted(f"`{server}`", [*arms.values()], f"{server}.solved") for server in arms["toolevo"])]
+
+
+@table
+def toolevo_costs() -> Rows:
+    return [["On `P_s_OOD`", "Solved", "Turns a question", "Tokens read", "Tokens written", "Seconds"]] + [
+        [f"`{name}`", share(each["solved"]), f"{each['turns']:.1f}", *_costs([each])]
+        for name, servers in run("toolevo")["metrics"].items()
+        if (each := servers["P_s_OOD"])
+    ]
+
+
+@table
+def toolevo_arms() -> Rows:
+    seeds = [each["metrics"] for each in run("toolevo-arms")["metrics"].values()]
+    rows: Rows = [["", "Unchanged", "Renamed", "Renamed: tokens read", "Tokens written", "Seconds"]]
+    for name in seeds[0]:
+        renamed = [each for seed in seeds for server, each in seed[name].items() if server != "P_c"]
+        solved = share(*(seed[name]["P_c"]["solved"] for seed in seeds)), share(*(each["solved"] for each in renamed))
+        rows.append([f"`{name}`", *solved, *_costs(renamed)])
+    return rows
+
+
+def _costs(tests: list[dict]) -> list[str]:
+    return [f"{sum(each[key] for each in tests):,.0f}" for key in ("tokens_in", "tokens_out", "seconds")]
 
 
 @table
