@@ -143,3 +143,9 @@ def test_evolve_practises_nothing_that_is_retired_under_its_new_name():
     data, changes = write_chats(Path("data.jsonl"), rows), read_map(Path("map.json"))
     tasks = Tasks.read(data, unteach.Agent(), Schemas(()), changes, True, 0, Path(".unteach").absolute())
     assert tasks.left_out == 6
+
+
+@pytest.mark.parametrize(("old", "may_be_renamed"), [({"q": TEXT, "page": TEXT}, True), ({}, False)])
+def test_a_new_required_argument_may_be_one_that_went(old, may_be_renamed):
+    (entry,) = mapped([same(**old)], [tool("act", "Does the work.", query=TEXT)]).tools
+    assert "under `fill`" in entry.reason and ("under `arguments`" in entry.reason) == may_be_renamed
