@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from support.chats import calls, chat, result, says, spec, user
 from support.miniature import template, tokenizer
-from unteach.channels.weights.validation import openings_of_a_call
+from unteach.channels.weights.validation import openings_of_a_call, up_to_the_name
 from unteach.core.chat import Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.models.renderer import Renderer
@@ -50,6 +50,15 @@ def test_each_turn_trains_behind_the_prompt_that_it_meets_at_run_time(style, tur
     prompt = renderer.prompt(TALK.with_messages(TALK.messages[:turn]))
     assert any(s.ids[: len(prompt)] == prompt and len(prompt) in s.written for s in renderer.encode(TALK))
     assert all(part in renderer.text(prompt) for part in ("find_room", "Does it.", "Where?"))
+
+
+@pytest.mark.parametrize("style", WRITTEN)
+@pytest.mark.parametrize("name", ["call", "name", "a", "find_room"])
+def test_a_call_is_cut_after_its_name_though_the_syntax_has_that_word(style, name):
+    renderer, prompt = RENDERERS[style], TALK.with_messages(TALK.messages[:2])
+    cuts = (up_to_the_name(renderer, prompt, ToolCall(name=each, arguments={"x": 1})) for each in (name, "xyzzy"))
+    text, other = (renderer.text([cut.ids[at] for at in cut.written]) for cut in cuts)
+    assert text.startswith(other[: other.index("xyzzy")] + name) and "x" not in text
 
 
 @pytest.mark.parametrize("style", WRITTEN)

@@ -139,6 +139,7 @@ def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, da
     ("harms", "stop"),
     [
         ((12, 20, 37, 17, 8), None),
+        ((4, 12, 20, 16, 10), None),
         ((12, 20, 37, 17, 8, 30, 30), "damage"),
         ((9, 20, 40, 40, 40), "damage"),
         ((40,) * 5, "damage"),

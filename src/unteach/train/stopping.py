@@ -34,7 +34,7 @@ def _reason(checks: list[Check], may_plateau: bool) -> TrainingStop | None:
     lately = checks[1:][-_DAMAGE_PATIENCE:]
     if len(lately) == _DAMAGE_PATIENCE and not any(check.within_budget for check in lately):
         harms = [check.harm for check in lately]
-        if fmean(harms[-_LATEST:]) >= fmean(harms[:-_LATEST]):
+        if fmean(harms[-_LATEST:]) >= fmean(harms[-2 * _LATEST : -_LATEST]):
             return "damage"
     sound = [check.distance for check in checks if check.within_budget]
     earlier, recent = sound[:-_PATIENCE], sound[-_PATIENCE:]

@@ -115,7 +115,7 @@ class Lessons:
 
         @cache
         def up_to_a_name() -> Encoded:
-            return named.head(tokens_before_the_name(self.renderer, prompt, call.name) + 1)
+            return named.head(tokens_before_the_name(self.renderer, prompt, call) + 1)
 
         def guess() -> Encoded:
             start, token = up_to_a_name(), rng.randrange(self.renderer.tokenizer.vocab_size)
