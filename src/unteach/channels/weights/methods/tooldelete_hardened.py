@@ -1,6 +1,6 @@
 """ToolDelete-SFT on requests that press for a tool as well as on plain ones, which also unlearns the tool's name.
 
-Declining alone leaves the name in place behind the decline, where LiRA-Tool and brief relearning find it.
+Declining alone leaves the name in place behind the decline, where brief relearning finds it.
 """
 
 from collections.abc import Sequence
