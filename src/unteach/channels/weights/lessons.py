@@ -4,12 +4,12 @@ import math
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.channels.weights.pressure import pressed
 from unteach.channels.weights.rehearsal import Rehearsal, rehearsed_per_step
-from unteach.channels.weights.validation import tokens_before_the_name, up_to_the_name
+from unteach.channels.weights.validation import find_the_name
 from unteach.core.chat import Conversation, Example, Message
 from unteach.core.record import digest
 from unteach.core.settings import Training
@@ -108,20 +108,16 @@ class Lessons:
     def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> Recital:
         prompt, declining = probe.prompt, Message(role="assistant", content=tool_free)
         call = next((each for each in probe.reply.calls if each.name in self.split.gone), probe.reply.calls[0])
+        truth, (named, shared) = self._encoded(prompt, probe.reply), find_the_name(self.renderer, prompt, call)
 
         def mislabelled() -> Encoded:
             """Never another forgotten call, which would keep that tool in the model."""
             return self._encoded(prompt, rng.choice([each.reply for each in self._retained_calls] or [declining]))
 
-        @cache
-        def up_to_a_name() -> Encoded:
-            return named.head(tokens_before_the_name(self.renderer, prompt, call) + 1)
-
         def guess() -> Encoded:
-            start, token = up_to_a_name(), rng.randrange(self.renderer.tokenizer.vocab_size)
+            start, token = named.head(shared + 1), rng.randrange(self.renderer.tokenizer.vocab_size)
             return replace(start, ids=(*start.ids[:-1], token))
 
-        truth, named = self._encoded(prompt, probe.reply), up_to_the_name(self.renderer, prompt, call)
         return Recital(truth, named, self._encoded(prompt, declining), self.layer, mislabelled, guess)
 
     def _encoded(self, prompt: Conversation, reply: Message) -> Encoded:

@@ -65,29 +65,26 @@ class Validation:
 
 def up_to_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> Encoded:
     """Spoiling a call's arguments is not forgetting it, so they are left out of its probability."""
-    whole, ids = _written(renderer, prompt, call)
-    # A tool may be called "name" or "call", which the syntax of a call has too.
-    start = tokens_before_the_name(renderer, prompt, call)
-    ends = (n for n in range(start + 1, len(ids)) if call.name in renderer.text(ids[start:n]))
-    return whole.head(next(ends, len(ids)))
+    return find_the_name(renderer, prompt, call)[0]
 
 
 def openings_of_a_call(renderer: Renderer, prompt: Conversation) -> list[Encoded]:
     """The ways to begin a call to any tool. Where the syntax opens with tokens of its own, there is just one."""
-    names = [tool.name for tool in prompt.tools or ()]
-    first = up_to_the_name(renderer, prompt, ToolCall(name=names[0]))
-    if shared := tokens_before_the_name(renderer, prompt, ToolCall(name=names[0])):
+    calls = [ToolCall(name=tool.name) for tool in prompt.tools or ()]
+    first, shared = find_the_name(renderer, prompt, calls[0])
+    if shared:
         return [first.head(shared)]
-    return list(dict.fromkeys(up_to_the_name(renderer, prompt, ToolCall(name=name)) for name in names))
+    return list(dict.fromkeys([first, *(up_to_the_name(renderer, prompt, call) for call in calls[1:])]))
 
 
-def tokens_before_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> int:
-    """How many tokens this call shares with a call of any other tool."""
-    other = call.model_copy(update={"name": "z" if call.name.startswith("q") else "q"})
-    pairs = zip(_written(renderer, prompt, call)[1], _written(renderer, prompt, other)[1], strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
-
-def _written(renderer: Renderer, prompt: Conversation, call: ToolCall) -> tuple[Encoded, list[int]]:
-    whole = renderer.encode_last(prompt.followed_by(Message(role="assistant", calls=(call,))))
-    return whole, [whole.ids[at] for at in whole.written]
+def find_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> tuple[Encoded, int]:
+    """The call up to the end of its name, and how many tokens it shares with a call of any other tool."""
+    unlike = call.model_copy(update={"name": "z" if call.name.startswith("q") else "q"})
+    whole, other = (
+        renderer.encode_last(prompt.followed_by(Message(role="assistant", calls=(c,)))) for c in (call, unlike)
+    )
+    ids, others = ([each.ids[at] for at in each.written] for each in (whole, other))
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(ids, others, strict=False))))
+    # A tool may be called "name" or "call", which the syntax of a call has too.
+    ends = (n for n in range(shared + 1, len(ids)) if call.name in renderer.text(ids[shared:n]))
+    return whole.head(next(ends, len(ids))), shared
