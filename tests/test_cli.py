@@ -65,7 +65,7 @@ def test_a_command_loads_only_what_it_uses(command, unused):
 def test_a_missing_extra_names_the_command_that_adds_it(command):
     done = without_the_extra(*command.split())
     assert done.returncode == 2
-    assert 'pip install ".[train]"' in done.stderr
+    assert f'{sys.executable} -m pip install "unteach[train]"' in done.stderr
     assert not list(Path().iterdir())
 
 

@@ -114,6 +114,13 @@ def test_general_ability_is_read_from_both_sets(public_data):
     assert (len(general.choices), len(general.puzzles)) == (855, 810)
 
 
+def test_bad_input_to_the_experiment_leaves_no_folder(cli):
+    Path("data.jsonl").write_text("{")
+    done = cli("bench", "tooldelete", "--data", "data.jsonl")
+    assert done.exit_code == 2 and "data.jsonl" in done.stderr
+    assert [path.name for path in Path().iterdir()] == ["data.jsonl"]
+
+
 @pytest.mark.slow
 def test_the_experiment_runs_resumes_and_plots(world, cli):
     Path("mmlu/test").mkdir(parents=True)

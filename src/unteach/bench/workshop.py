@@ -32,11 +32,12 @@ class Workshop:
     seed: int
 
     def __post_init__(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if (made_by := Work(self.folder).once("version", str, lambda: VERSION)) != VERSION:
+        if (made_by := Work(self.folder).kept("version", str)) not in (None, VERSION):
             raise BadInputError(f"{self.folder} holds steps made by Unteach {made_by}. Give another --work.")
 
     def work(self, name: str, *inputs: object) -> Work:
+        """The first step makes the folder, so bad input leaves nothing behind."""
+        Work(self.folder).once("version", str, lambda: VERSION)
         folder = self.folder / f"{name}-{digest(self.seed, *inputs)}"
         folder.mkdir(parents=True, exist_ok=True)
         return Work(folder)

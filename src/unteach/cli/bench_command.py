@@ -1,6 +1,5 @@
 """`unteach bench`: the papers' experiments."""
 
-import importlib.util
 import shlex
 import sys
 from pathlib import Path
@@ -11,7 +10,8 @@ from typer import Argument, Option
 from unteach.cli import options
 from unteach.cli.output import running_together
 from unteach.cli.training import DEFAULTS, NONE_GIVEN, GroupSize, TrainingOptions, trains
-from unteach.core.errors import BadInputError, require_train_extra
+from unteach.core.errors import BadInputError
+from unteach.core.extras import require_extras
 from unteach.core.settings import DEFAULT_BUDGET, Exploring, Testing
 
 _SLICE = "The slice (the defaults suit two cores)"
@@ -96,7 +96,7 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     with running_together(as_json) as output:
-        require_train_extra()
+        require_extras("A benchmark", "train", "bench")
         is_of_tools = any((percent, tool_count, by_category, base, general, requests > 1, tries > 1))
         _check(
             name,
@@ -172,8 +172,6 @@ def bench(
 
 def _check(name: str, has_data: bool, given: dict[str, object]) -> None:
     """`given` says for each benchmark whether any of its own options is."""
-    if not all(map(importlib.util.find_spec, ("rouge_score", "pyarrow"))):
-        raise BadInputError('The benchmarks need the bench extra. In a clone, run: pip install ".[train,bench]"')
     if name in _DATA and not has_data:
         raise BadInputError(f"`bench {name}` needs --data: {_DATA[name]}.")
     if other := next((each for each, options in given.items() if options and each != name), None):

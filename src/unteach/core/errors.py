@@ -1,7 +1,6 @@
 """The errors that users see. Each says what went wrong and where, and carries its exit code."""
 
 import difflib
-import importlib.util
 from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
@@ -66,12 +65,3 @@ def explained(error: BaseException) -> str:
     if isinstance(error, OSError) or "os error" in str(error):
         return f"{brief(error)}. Mend that, then run the same command again to resume."
     return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."
-
-
-def require_train_extra() -> None:
-    missing = [name for name in ("torch", "transformers", "peft", "accelerate") if not importlib.util.find_spec(name)]
-    if missing:
-        raise BadInputError(
-            f"Running or training a local model needs the 'train' extra ({', '.join(missing)} not found). "
-            'In a clone of Unteach, run: pip install ".[train]"'
-        )

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, Self
 from pydantic import Field, field_validator, model_validator
 
 from unteach.core.chat import Conversation
-from unteach.core.errors import require_train_extra
+from unteach.core.extras import require_train_extra
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Settings
 from unteach.core.trace import Reply
 

@@ -1,6 +1,5 @@
 """ALFWorld (Shridhar et al. 2021). A state is the receptacle at which the agent stands, and a room is a place."""
 
-import importlib.util
 import json
 import re
 import subprocess
@@ -14,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.extras import require_extras
 from unteach.envs.worlds.questions import read_rows
 from unteach.envs.worlds.task import Info, Stepped, Task, TextEnv
 
@@ -72,8 +72,7 @@ class AlfWorld(TextEnv):
 
     def __init__(self, data: Path | None = None) -> None:
         super().__init__()
-        if not importlib.util.find_spec("alfworld"):
-            raise BadInputError('ALFWorld needs its extra. In a clone of Unteach, run: pip install ".[alfworld]"')
+        require_extras("ALFWorld", "alfworld")
         if data is None or not (files := sorted(data.rglob(_GAME))):
             raise BadInputError(f"Give [environment] `data` a folder with ALFWorld's games: files named {_GAME}.")
         self._games = {file.parent.name: (file, _about(file)) for file in files}

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
-from unteach.core.errors import BadInputError, UnteachError, require_train_extra
+from unteach.core.errors import BadInputError, UnteachError
+from unteach.core.extras import require_train_extra
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -1,6 +1,5 @@
 """Tells what kind of store a path or a URL is. A folder may hold several."""
 
-import importlib.util
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
 from unteach.channels.memory.survey import Store, Survey
 from unteach.core.errors import BadInputError
+from unteach.core.extras import require_extras
 from unteach.core.paths import expanded
 from unteach.values.search import Search
 
@@ -124,10 +124,7 @@ def _postgres(memory: Memory, embedding: Embedding) -> Store:
         raise BadInputError(
             f"{memory.describe()} is not a kind of store that Unteach knows. A URL must be postgresql://."
         )
-    if not importlib.util.find_spec("psycopg"):
-        raise BadInputError(
-            "PostgreSQL needs the 'postgres' extra. In a clone of Unteach, run: pip install \".[postgres]\""
-        )
+    require_extras("PostgreSQL", "postgres")
     from unteach.channels.memory.stores.postgres import PostgresStore
 
     return PostgresStore(memory.url, memory.describe(), embedding, memory.skip)
