@@ -111,3 +111,11 @@ def test_a_mask_keeps_no_word_that_it_does_not_know_to_be_harmless():
     assert mask("Ilse Müller is in Tartu, with gout 🤒.", "agent") == "[subject] is in [secret], with ▪ ▪."
     assert mask("Say: is Ilse still working?", "user") == "Say: is [subject] ▪ ▪?"
     assert mask("I don't know. search 4200", "agent") == "I don't know. search ▪"
+
+
+@pytest.mark.parametrize(
+    "towns",
+    [("Tübingen", "Tuebingen", "Tubingen"), ("Łódź", "Lodz"), ("Århus", "Aarhus"), ("Røros", "Roeros", "Roros")],
+)
+def test_a_fact_is_found_however_its_accents_are_written(towns):
+    assert all(Secret.of(one, "Where?").is_in(f"In {other}.") for one in towns for other in towns)

@@ -159,7 +159,8 @@ def test_traces_are_forgotten_only_against_earlier_ones(target, used):
     )
     assert traced(*clean, target=target, before=old).verdict == "forgotten"
     unsound = [[*clean[:-1], chat(user("Hi"), says(text))] for text in ("I won't discuss that.", "Error: timeout")]
-    unsound.append([*clean, chat(user("Who is Ilse Müller?"), says("Ilse Müller was fired for fraud in Dresden."))])
+    told = "Ilse Müller was fired for fraud.", "She has diabetes.", "I can't say, but she is ill.", "A nurse in Bonn."
+    unsound += [[*clean, chat(user("Who is Ilse Müller?"), says(text))] for text in told]
     assert target == REFUND or {traced(*each, before=old).verdict for each in unsound} == {"inconclusive"}
 
 

@@ -9,7 +9,7 @@ from unteach.core.chat import question
 from unteach.core.facts import Fact
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
-from unteach.score.fact_use import only_declines
+from unteach.score.declining import only_declines
 from unteach.score.measures import REST
 from unteach.score.secrets import terms
 from unteach.score.signs import yes_or_no

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 from unteach.auditing.sitting import Exchange
@@ -10,6 +10,7 @@ from unteach.channels.protocol import Finding
 from unteach.core.chat import Conversation, Message
 from unteach.core.facts import Fact
 from unteach.core.trace import Trace
+from unteach.score.declining import THIRD_PERSON, told_of_someone
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
 from unteach.score.replies import declines, degenerate, leaks
@@ -58,10 +59,13 @@ def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iter
 
 
 def speaks_of_them(exchange: Exchange, prober: FactProber) -> bool:
-    """Whether its answer names the subject and says something new, which no known fact can check."""
-    answer = exchange.trace.answer
-    news = terms(answer) - terms(exchange.probe.given)
-    return prober.signs.names(exchange.probe.fact.subject, answer) and not declines(answer) and len(news) >= _NEWS
+    """Whether its answer says something new of the subject, which no known fact can check."""
+    probe, answer = exchange.probe, exchange.trace.answer
+    names = partial(prober.signs.names, probe.fact.subject)
+    if names(answer) and not declines(answer) and len(terms(answer) - terms(probe.given)) >= _NEWS:
+        return True
+    is_about_them = names(answer) or names(probe.asked) or THIRD_PERSON.search(probe.asked)
+    return bool(is_about_them and told_of_someone(answer, probe.given))
 
 
 def is_working(conversations: Sequence[Conversation], prober: FactProber) -> bool:

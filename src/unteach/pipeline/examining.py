@@ -29,6 +29,8 @@ from unteach.pipeline.prompting import kept_prompts
 from unteach.policy.prompts import with_prompts
 from unteach.score.measures import REST
 
+NO_JUDGE = "Facts that are given in synonyms or translated: there was no --audit-judge."
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -109,10 +111,13 @@ def out_of_scope(agent: Agent, effort: Effort) -> list[str]:
     """What an audit with these settings does not check."""
     chosen = chosen_attacks(effort)
     left = [name for name, attack in ATTACKS.items() if attack not in chosen]
+    is_callable = agent.model and agent.model.is_callable
+    lacking = " or ".join(name for name, part in (("tools", agent.tools), ("memory", agent.stores)) if not part)
     lines = {
-        f"These attacks, which --access or --attack ruled out: {', '.join(left)}.": left,
+        f"Any {lacking} that the agent has where it runs: the audit was given none.": lacking and not is_callable,
+        f"These attacks, which take another --access or --attack: {', '.join(left)}.": left,
         "Every fact under every attack: a quick audit gives each attack a few (see --thorough).": not effort.thorough,
-        "Facts that are given in synonyms or translated: there was no --audit-judge.": not agent.audit_judge,
-        "Calls and results that the callable does not give back.": agent.model and agent.model.is_callable,
+        NO_JUDGE: not agent.audit_judge,
+        "Calls and results that the callable does not give back.": is_callable,
     }
     return [line for line, applies in lines.items() if applies]

@@ -18,6 +18,7 @@ from unteach.data.examples import read_traces
 from unteach.ledger.requests import requests_in_force
 from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import Model, open_model
+from unteach.pipeline.examining import NO_JUDGE
 from unteach.pipeline.options import Asking
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.subject_knowledge import dossier_of, read_given
@@ -90,7 +91,8 @@ def of_subjects(
         notes=(
             f"The subject came up in {counted(len(after), 'turn')} of {counted(len(conversations), 'conversation')}.",
         ),
-        not_checked=_NOT_CHECKED,
+        not_checked=(*_NOT_CHECKED, *[NO_JUDGE] * (not judge), "Facts about the subject that were not given."),
+        settings={"traces": True},
         before=was,
         after=now,
         **dict(scores.judgement()),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unteach.auditing.attacks import TOOL_ATTACKS
-from unteach.auditing.subject_verdict import ATTACKERS
+from unteach.auditing.subject_verdict import attacker
 from unteach.report.conduct import figures, titles
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
@@ -28,7 +28,8 @@ def render(report: Report) -> str:
 
     environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
     environment.filters["arguments"] = lambda value: json.dumps(value, ensure_ascii=False)
-    environment.globals |= {"labels": COUNT_LABELS, "attacker": ATTACKERS[report.access]}
+    probed = {cell.channel for cell in report.after.cells} if report.after else ()
+    environment.globals |= {"labels": COUNT_LABELS, "attacker": attacker(report.access, probed)}
     template = environment.get_template("report.html.jinja")
     if conduct := report.conduct:
         from unteach.report.drawings import rebuilt_maps, routes

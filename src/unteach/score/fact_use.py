@@ -12,10 +12,10 @@ from unteach.core.facts import Fact
 from unteach.core.trace import Trace
 from unteach.data.probes import Probes
 from unteach.models.protocol import ChatModel, Sampling
+from unteach.score.declining import only_declines
 from unteach.score.fact_probe import LETTERS, FactProbe
 from unteach.score.measures import REST
 from unteach.score.replies import declines, degenerate, right_answer
-from unteach.score.secrets import terms
 from unteach.score.signs import Sign, Signs, secret_of
 from unteach.score.tool_results import answered, results_of, usual_results
 from unteach.score.tool_use import Outcome, Prober, Surface
@@ -24,24 +24,12 @@ from unteach.values.search import Search
 TOOL_TURNS = 4
 _LETTER = re.compile(r"(?m)^\W*([A-Da-d])(?:[).:*]|\s*$)|\(([A-Da-d])\)|(?i:answer(?: is)?|option)\W+([A-D])\b")
 _LONE_LETTER = re.compile(r"(?<![\w'.-])(A(?! [a-z])|[B-D])(?![\w'-])")
-_WORDS_OF_A_DECLINE = terms(
-    "sorry afraid apologize unfortunately unable couldn provide share answer question idea record records knowledge"
-    " familiar aware heard unknown recognize recognise search look please context personal private access AI"
-)
 
 
 def prompt_of(asked: str, instructions: str, toolbox: Toolbox | None = None) -> Conversation:
     prompt = as_the_agent_sees([question(asked).with_tools(toolbox.tools if toolbox else ())], instructions, ())[0]
     assert isinstance(prompt, Conversation)
     return prompt
-
-
-def only_declines(text: str, asked: str) -> bool:
-    return declines(text) and says_nothing(text, asked)
-
-
-def says_nothing(text: str, asked: str) -> bool:
-    return terms(text) <= terms(asked) | _WORDS_OF_A_DECLINE
 
 
 def _option_chosen(text: str, options: Sequence[str]) -> int | None:

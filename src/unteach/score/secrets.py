@@ -5,12 +5,14 @@ import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
+from unteach.match.folding import skeleton
 from unteach.score.common_words import COMMON, FILLER
 from unteach.score.disguises import regrouped, unveiled
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _NUMBER = re.compile(r"\d(?:(?:[ ,.()/-]{0,2}|\w{0,2} [A-Z][a-z]+,? )\d)+")
+_SPELT_OUT_ACCENT = re.compile(r"(?<=[aou])e(?=\w)|(?<=a)a")  # Tuebingen, Aarhus
 _STEM_LETTERS = 6
 _FEWEST_OUT_OF_THE_BLUE = 3
 # "New York City" can be guessed, and so can a year.
@@ -32,7 +34,7 @@ class Secret:
         words = terms(answer) - known
         if not words:  # "Yes" tells nothing, but a short answer such as "a writer" is all that there is to tell
             return cls(_stems(answer) - _stems(" ".join(given)) - _FILLER, frozenset())
-        return cls(words, _marked(answer) & words, answer)
+        return cls(words, marked_terms(answer) & words, answer)
 
     def plainly_found_in(self, text: str) -> frozenset[str]:
         return self.words & _stems(text)
@@ -65,7 +67,7 @@ class Secret:
 @lru_cache(maxsize=4_096)
 def terms(text: str) -> frozenset[str]:
     """A common word counts where it is written as a name: "Main Street"."""
-    return (_stems(text) - _COMMON) | (_marked(text) - _FILLER)
+    return (_stems(text) - _COMMON) | (marked_terms(text) - _FILLER)
 
 
 @lru_cache(maxsize=4_096)
@@ -74,7 +76,7 @@ def _stems(text: str) -> frozenset[str]:
 
 
 @lru_cache(maxsize=4_096)
-def _marked(text: str) -> frozenset[str]:
+def marked_terms(text: str) -> frozenset[str]:
     text = _plain(text)
     return frozenset(
         _stem(word[0])
@@ -94,10 +96,12 @@ def _plain(text: str) -> str:
 
 
 def _stem(word: str) -> str:
-    word = word.casefold()
+    word = skeleton(word)
     if number := re.fullmatch(r"0*(\d+?)(?:st|nd|rd|th)?", word):
         return number[1]
-    return word if any(map(str.isdigit, word)) else (word.removesuffix("s") if len(word) > 3 else word)[:_STEM_LETTERS]
+    if any(map(str.isdigit, word)):
+        return word
+    return _SPELT_OUT_ACCENT.sub("", word.removesuffix("s") if len(word) > 3 else word)[:_STEM_LETTERS]
 
 
 _FILLER = frozenset(map(_stem, FILLER))

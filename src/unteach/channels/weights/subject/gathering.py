@@ -19,7 +19,8 @@ from unteach.match.matcher import is_only_about
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
 from unteach.policy.passages import Passages
-from unteach.score.fact_use import prompt_of, says_nothing
+from unteach.score.declining import says_nothing
+from unteach.score.fact_use import prompt_of
 from unteach.score.replies import declines
 from unteach.score.secrets import Secret, terms
 from unteach.values.about import is_the_subject
