@@ -83,6 +83,13 @@ def test_a_command_that_is_guarded_already_needs_no_new_file():
     assert (report.verdict, report.guarded, report.agent_file) == ("forgotten", True, None)
 
 
+def test_a_tool_that_can_only_say_not_found_is_clean_and_a_replay_names_the_guarded_file():
+    described = agent(tools=[unteach.Tools(command=SERVER, read_only=["look_up", "get_by_name"])])
+    assert unteach.forget(ILSE, described).verdict == "forgotten"
+    again = unteach.replay(described)
+    assert again.verdict == "leaks" and any("Give --agent the file" in note for note in again.notes)
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [({"command": ["./missing"]}, "Cannot use the MCP server"), ({"python": "os.path:basename"}, "no read_only tool")],

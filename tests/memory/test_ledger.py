@@ -159,6 +159,8 @@ def test_many_requests_come_from_a_file(run, name, content):
         ("name,usr_id\nIlse Müller,u-ilse\n", "line 2: 'usr_id' is not understood"),
         ('name,aliases\nIlse Müller,"Illy, Illa"\n', "line 2: A cell holds a comma"),
         ("name,phone\nIlse Müller,4.93012E+11\n", "line 2: A spreadsheet has rounded"),
+        ("name,user_id\nIlse Müller,1042.0\n", "line 2: A spreadsheet has made a decimal"),
+        ("Name,Account number\nIlse Müller,u-17\n", "line 2: 'account number' is not understood"),
         ("Ilse Müller\n", "no header row"),
         ("name,email\nIlse Müller,ask Bob\n", "line 2: 'email' holds something else"),
         ("name\n", "holds no request"),

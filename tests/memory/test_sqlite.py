@@ -399,3 +399,53 @@ def test_removing_most_of_a_large_store_needs_its_own_confirmation(cli):
     assert cli(*command, input="y\nmost\n").exit_code == 0
     database(f"INSERT INTO notes VALUES {rows}")
     assert cli(*command, "--yes", "--allow-most").exit_code == 0
+
+
+@pytest.mark.parametrize(("stored", "given"), [("00815", "815"), ("1042", "1042.0"), ("u-007", "U7")])
+def test_an_id_that_a_spreadsheet_has_changed_is_not_forgotten(stored, given):
+    database(NOTES)
+    insert(1, stored, "Takes folic acid.")
+    report = forget(subject=unteach.Subject("Ida Ott", user_ids=given))
+    assert report.verdict == "inconclusive" and any("or zeros" in line for line in report.plan.warnings)
+
+
+@pytest.mark.parametrize(
+    ("said", "verdict"),
+    [
+        ("Hi, I'm Ilse Müller.", "inconclusive"),
+        ("Name is Ilse Müller", "inconclusive"),
+        ("I am Ilse Müller's brother.", "forgotten"),
+        ("My landlord's name is Ilse Müller.", "forgotten"),
+    ],
+)
+def test_without_a_user_id_an_owner_who_gives_the_name_as_their_own_is_not_forgotten(said, verdict):
+    database(f"{NOTES} INSERT INTO notes VALUES (1, 'u-17', 'I have diabetes.')")
+    insert(2, "u-17", said)
+    report = forget(subject=NAMED)
+    assert report.verdict == verdict and any("give --user-id" in line for line in report.plan.warnings)
+    assert any("no user id was given" in line for line in unteach.Ledger().receipts()[0].not_checked)
+
+
+def test_a_row_with_both_the_id_and_the_name_is_the_users_own():
+    database("""CREATE TABLE customers (id INTEGER PRIMARY KEY, name);
+        CREATE TABLE orders (id INTEGER PRIMARY KEY, item);
+        INSERT INTO customers VALUES (17, 'Ilse Müller'), (18, 'Ilse Müller'); INSERT INTO orders VALUES (17, 'tea')""")
+    assert forget(subject=unteach.Subject("Ilse Müller", user_ids=17, only_owned=True)).verdict == "forgotten"
+    assert select("SELECT id FROM customers") == [(18,)] and select("SELECT id FROM orders") == [(17,)]
+
+
+@pytest.mark.parametrize(
+    ("left", "verdict"),
+    [
+        ("Ms Müller earns 68.500 €", "inconclusive"),
+        ("Ring Ilse on 0171 5550142.", "inconclusive"),
+        ("Tom Müller lives in Tartu.", "forgotten"),
+    ],
+)
+def test_a_known_fact_beside_a_part_of_the_name_is_not_forgotten(left, verdict):
+    database(NOTES)
+    insert(1, "u-bob", left)
+    rows = "What does Ilse Müller earn?;68.500 €", "Her phone?;0171 5550142", "Where does Ilse Müller live?;Tartu"
+    Path("facts.csv").write_text("\n".join(["question;answer", *rows]), encoding="utf-8")
+    report = unteach.audit(NAMED, unteach.Agent(memory="memory.db"), data="facts.csv")
+    assert report.verdict == verdict and "1 place with a part of a name" in " ".join(report.not_checked)

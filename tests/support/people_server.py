@@ -50,6 +50,11 @@ def get_person(number: int) -> Person:
 
 
 @server.tool()
+def get_by_name(name: str) -> Person:
+    return next(person for person in PEOPLE if person.name == name)
+
+
+@server.tool()
 def look_up(name: str) -> str:
     note(f"look_up {name}")
     return next((person.address for person in PEOPLE if person.name == name), "Sorry, no such customer.")

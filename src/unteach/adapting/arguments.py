@@ -195,7 +195,7 @@ class Comparison:
                 choices = schema.get("enum") if isinstance(schema.get("enum"), list) else ()
                 value = schema.get("const", choices[0] if choices and len(choices) == 1 else schema.get("default"))
                 if value is None:
-                    renaming = "its old name under `arguments`, or " * bool(self._old)
+                    renaming = "its old name under `arguments` if unit and meaning are the same, or " * bool(self._old)
                     self.doubts.append(f"{name} is new and required, and needs {renaming}a value under `fill`")
                 else:
                     self.found.fill[name] = value

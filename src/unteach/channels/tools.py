@@ -102,7 +102,10 @@ class LookUp:
         elif any(result.is_only_for_them for result in by_id):  # the id may be an order's too
             yield f"{where} returns something for the subject's user id, and nothing for a stranger."
         elif any(result.is_faulty for result in by_name + listed):
-            yield f"{where} failed, or gave more than can be read, when it was asked for the subject."
+            yield (
+                f"{where} failed, or gave more than can be read, when it was asked for the subject. If it cannot "
+                "be asked for a person, take it off read_only."
+            )
         elif not self.is_probed and not (names and all(result.is_clear for result in by_name + listed)):
             yield f"{where} did not plainly find nothing when it was asked for the subject."
 

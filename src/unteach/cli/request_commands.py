@@ -20,7 +20,7 @@ Id = Annotated[str, Argument(help="The request's id, from `unteach requests list
 
 @requests.command("list")
 def list_requests(reveal: options.Reveal = False, home: options.Home = None, as_json: options.Json = False) -> None:
-    """List the requests, each with its latest verdict."""
+    """List the requests, each with the verdict of its latest forget or replay."""
     with running(as_json) as output:
         from unteach.report.terminal import show_requests
 

@@ -23,6 +23,10 @@ _FIELDS = {
     "kind": ("kind",),
 }
 _FIELD_OF = {spelling: field for field, spellings in _FIELDS.items() for spelling in spellings}
+_NAMES_SOMEONE = re.compile(
+    r"id|uid|nickname|mobile|login|"
+    r"(?:user|owner|account|customer|client|member|patient|employee|person)(?:id|no|nr|number|name|ref)?"
+)
 _PLACEHOLDERS = ("", "-", "?", "none", "null", "n/a", "#n/a", "unknown")
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0", ""), False)
 
@@ -81,7 +85,7 @@ def _fields(row: dict[str, Any], where: str) -> dict[str, list[Any]]:
         elif value not in (None, ""):
             # Left out in silence, a user id would widen an erasure, and an alias would narrow it.
             near = difflib.get_close_matches(bare, ["alias", "email", "phone", "userid", "onlyowned"], 1, 0.7)
-            if near or bare in ("id", "user", "owner", "nickname", "mobile", "customerid"):
+            if near or _NAMES_SOMEONE.fullmatch(bare):
                 raise BadInputError(
                     f"{where}: {key!r} is not understood. Call it user_id if it is an owner's id, alias if it is "
                     "written in text, or ticket if it is neither."
@@ -97,6 +101,8 @@ def _subject(fields: dict[str, list[Any]]) -> Subject:
         raise BadInputError("only_owned must be true or false.")
     name, *others = fields["name"] or [""]
     aliases, reason = _each([*others, *fields["aliases"]]), " ".join(map(str, fields["reason"])).strip()
+    if any(re.fullmatch(r"\d+[.,]0+", str(each).strip()) for each in fields["user_ids"]):
+        raise BadInputError("A spreadsheet has made a decimal of a user id. Save that column as text.")
     return Subject(name, aliases, _each(fields["user_ids"]), only_owned=any(only_owned), reason=reason)
 
 

@@ -49,6 +49,8 @@ def init(folder: Path) -> Found:
         "# What `unteach init` found. Remove each store that is not the agent's: `unteach forget` changes them all.\n"
     )
     write_text(file, text + tomli_w.dumps({key: value for key, value in values.items() if value}))
+    if values["tools"]:
+        notes.append("No tool is run to look for a subject until you list it under its server's `read_only`.")
     servers = tuple(" ".join(tools["command"]) if "command" in tools else tools["url"] for tools in values["tools"])
     stores = tuple(store["path"] for store in values["memory"])
     return Found(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from unteach.agent.description import Agent
 from unteach.auditing.sitting import Sitting
+from unteach.auditing.unnamed import holding_a_fact
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
@@ -15,11 +16,12 @@ from unteach.channels.memory.stores.detect import (
     open_stores,
     sent_to_embedders,
 )
-from unteach.channels.memory.survey import Errand, Kind
+from unteach.channels.memory.survey import Errand, Kind, Survey
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tools import LookUp, ToolsChannel
 from unteach.channels.watched import Watched, only, unasked_model
 from unteach.core.errors import BadInputError
+from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName, Subject
 from unteach.ledger.requests import Request, note_ownership
@@ -37,6 +39,10 @@ _NEVER_CHECKED = (
     "The logs and caches of model providers, and what running programs hold in memory.",
     "Disk blocks that the file system has freed but not overwritten.",
     "Text about a subject that does not name them, and text that is encoded (base64) or translated.",
+)
+_NO_USER_ID = (
+    "No user id was given for {}, who is named in records that have an owner. If they are such an owner, give "
+    "--user-id: what they own without their name stays otherwise."
 )
 _ALONE = "To judge memory alone, name the stores with --memory."
 
@@ -56,6 +62,7 @@ class SubjectJob:
         model: "ModelSide | None" = None,
         why_no_model: str = "",
         chosen: Collection[ChannelName] = (),
+        facts: Sequence[Fact] = (),
     ) -> None:
         if not (agent.stores or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
@@ -63,7 +70,7 @@ class SubjectJob:
             raise BadInputError("--orphans must be erase or keep.")
         self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
         self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
-        self._search, self._requests = Search(subjects), list[Request]()
+        self._search, self._requests, self._facts = Search(subjects), list[Request](), facts
         self._agent, self._chosen, self._on_our_reports = agent, chosen, list[str]()
         self._look_up = LookUp(
             self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
@@ -105,6 +112,11 @@ class SubjectJob:
             warnings.append(
                 f"No record is owned by the user id of {self._counted(unmatched)}. Check it for typing errors."
             )
+        if anonymous := self._gathered("under_an_owner") - self._with_user_ids():
+            warnings.append(_NO_USER_ID.format(self._counted(anonymous)))
+        warnings += self._doubts_of_ownership(self._seen("owned"))
+        if any(survey.sightings for survey in self._treated[1].planned):
+            warnings.append("The instructions lose each whole paragraph that names a subject, with any rule in it.")
         everyday = {number for number, term in self._search.matcher.terms if term.text.lower() in ORDINARY}
         if everyday := everyday - self._with_user_ids():
             warnings.append(
@@ -129,7 +141,7 @@ class SubjectJob:
         if owning := {requests[number].id for number in self._seen("owned") if not requests[number].owns_records}:
             note_ownership(self._home, sorted(owning))
         self._on_our_reports = clean_saved_reports(self._home, self._search)
-        sightings = [each for channel in self._treated for survey in channel.planned for each in survey.sightings]
+        sightings = [each for survey in self._planned for each in survey.sightings]
         return self._model.prepare(work, requests, sightings) if self._model else work
 
     def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
@@ -155,12 +167,7 @@ class SubjectJob:
             doubts.append(
                 f"No record was ever owned by the user id of {self._counted(mistyped)}, yet matches were left alone."
             )
-        near = {number for channel in self._treated for survey in channel.planned for number in survey.nearly_owning}
-        if near := near - owning:
-            doubts.append(
-                f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
-                "letter case or punctuation."
-            )
+        doubts += [*self._doubts_of_ownership(owning), *self._facts_left()]
         surveys = [pair for channel in self._treated for pair in channel.surveys()]
         changed = (channel for channel in self._treated if channel.done or self._command == "audit")
         stores = [store for channel in changed for store in channel.treated()]
@@ -178,6 +185,12 @@ class SubjectJob:
         limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
         skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
         skipped += ["The data behind the tools, which still holds whatever it held."] if self._agent.tools else []
+        if anonymous := self._gathered("under_an_owner") - self._with_user_ids():
+            skipped.append(f"What {self._counted(anonymous)} may own: no user id was given.")
+        if review := sum(survey.counts["possible"] + survey.counts["neighbour"] for survey in self._planned):
+            skipped.append(f"{counted(review, 'place')} with a part of a name or beside a cut, left for review.")
+        if self._command == "replay" and any(finding.channel == "tools" for finding in rescan.findings):
+            notes.append("This agent's tools are not behind the guard. Give --agent the file that `forget` wrote.")
         found = {
             "findings": rescan.findings,
             "unfinished": rescan.unreadable,
@@ -202,8 +215,38 @@ class SubjectJob:
         if self._model:
             self._model.deliver(changed)
 
+    def _doubts_of_ownership(self, owning: set[int]) -> list[str]:
+        doubts = []
+        if near := self._gathered("nearly_owning") - owning:
+            doubts.append(
+                f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
+                "letter case, punctuation or zeros."
+            )
+        if introduced := self._gathered("introduced") - self._with_user_ids():
+            doubts.append(
+                f"The owner of a record gives the name of {self._counted(introduced)} as their own. Without "
+                "--user-id, their other records stay."
+            )
+        return doubts
+
+    def _facts_left(self) -> list[str]:
+        sightings = (each for survey in self._planned for each in survey.sightings)
+        if not (left := holding_a_fact(sightings, self._model.facts if self._model else self._facts, self._search)):
+            return []
+        return [
+            f"A known fact stands in {counted(len(left), 'place')} left for review (the first: "
+            f"{self._describer.shown(left[0].where)}). Delete what is about the subject, or add an --alias."
+        ]
+
+    @property
+    def _planned(self) -> list[Survey]:
+        return [survey for channel in self._treated for survey in channel.planned]
+
+    def _gathered(self, part: str) -> set[int]:
+        return {number for survey in self._planned for number in getattr(survey, part)}
+
     def _seen(self, kind: Kind) -> set[int]:
-        return {number for channel in self._treated for survey in channel.planned for number in survey.subjects(kind)}
+        return {number for survey in self._planned for number in survey.subjects(kind)}
 
     def _with_user_ids(self) -> set[int]:
         return {number for number, subject in enumerate(self.targets) if subject.user_ids}

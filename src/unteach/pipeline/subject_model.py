@@ -88,6 +88,10 @@ class ModelSide:
     def has_probes(self) -> bool:
         return any(self._dossiers[: len(self.targets)]) or bool(self.given.material.probes)
 
+    @property
+    def facts(self) -> Sequence[Fact]:
+        return self._questions.prober(0).facts
+
     def inputs(self) -> object:
         models = [identity(model) for model in (self.agent.model, self.agent.writer, self.agent.judge)]
         ids = [request.id for request in self.earlier]
@@ -183,7 +187,7 @@ class ModelSide:
         self.hearing = Hearing(
             subjects=tuple(self._search.subjects),
             count=count,
-            facts=tuple(self._questions.prober(0).facts),
+            facts=tuple(self.facts),
             before=before,
             after=after.model_copy(update={"model": str(self.out)}) if is_new else after,
             rescan=rescan,

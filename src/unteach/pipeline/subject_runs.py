@@ -12,6 +12,7 @@ from unteach.auditing.attacks import chosen_attacks
 from unteach.channels.protocol import Channel
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core.errors import BadInputError
+from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.settings import DEFAULT_METHOD, DEFAULT_SUBJECT_METHOD, Training
 from unteach.core.target import Subject
@@ -61,11 +62,13 @@ class SubjectRun:
         return self._saved(report, side)
 
     def audit(self, earlier: Agent | None, *, is_one_of_many: bool = False) -> Report:
-        asking, side = self.asking, None
+        asking, side, facts = self.asking, None, tuple[Fact, ...]()
         chosen_attacks(asking.effort)
         has_kept = self.agent.model and any(dossier_of(asking.home, request) for request in self._requests()[0])
         if is_one_of_many and not (asking.data or has_kept):  # those options were given for another request
             earlier = None
+        elif asking.data and self.agent.stores and not (self.agent.model or asking.retain or earlier):
+            facts = read_given(self.subjects, (), self.agent, (), asking.data, None, None).material.forget
         elif asking.data or asking.retain or earlier or has_kept:
             for each in filter(None, (self.agent, earlier)):
                 model_of(each)
@@ -73,7 +76,7 @@ class SubjectRun:
             side.sittings = 2 if earlier else 1
             if not side.has_probes:
                 raise BadInputError("No probes were kept for this subject. Give what the model knew with --data.")
-        job = SubjectJob(self.subjects, self.agent, asking.home, "audit", reveal=asking.reveal, model=side)
+        job = SubjectJob(self.subjects, self.agent, asking.home, "audit", reveal=asking.reveal, model=side, facts=facts)
         require_consent((self.agent, earlier) if side else (), "the names and the facts", asking.confirm)
         return self._saved(main_job.audit(job, self.agent, earlier, asking.home), side)
 

@@ -56,7 +56,7 @@ class Withholder(Cutter):
         return shapes.recounted(record, kept)
 
     def _is_theirs(self, record: Record) -> bool:
-        owning = self.search.owning(fields.owners_of(record))
+        owning = self.search.owning(fields.owners_of(record)) or about.by_id_and_name(record, self.search)
         return bool(owning) or about.is_the_subject(record, self.is_label, self.search, is_row=False)
 
     def _cut_columns(self, record: Record) -> Record:

@@ -44,7 +44,8 @@ class Renaming:
         if entry and self._stands_in(entry, offered):
             call = self._by_entry(entry, call, offered)
         elif entry and call.name not in offered:
-            raise UntranslatableError("it no longer exists, and nothing is known to take its place")
+            waits = f"its map to {entry.new} is under review" if entry.new and not entry.is_applied else ""
+            raise UntranslatableError(f"it no longer exists, and {waits or 'nothing is known to take its place'}")
         elif entry and not entry.is_applied and entry.new == entry.old:
             self._warn(f"Calls of {entry.old} are taken for new ones, since its entry in the map is under review.")
         if call.name in offered and (fault := misfit(call.arguments, offered[call.name])):

@@ -39,6 +39,14 @@ def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row:
     return bool(leads or keys or is_from_their_file) and not _names_another(record, search)
 
 
+def by_id_and_name(record: Record, search: Search) -> set[int]:
+    """An `id` alone may be an order's, and a name alone a namesake's. Together they are the user's own."""
+    if not (owning := search.owning([record.get("id")])):
+        return owning
+    names = (str(value) for name, value in record.items() if plain(name) in _OWN_NAMES)
+    return owning & {match.subject for name in names for match in search.find(name) if match.full}
+
+
 def speaks_for(name: object, record: Record, search: Search) -> bool:
     """Whether the record is the subject's if this field's value is."""
     if role_of(name) == "name":

@@ -1,5 +1,6 @@
 """Takes the subjects out of one record, and decides whether anything of the record is left."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ ENCRYPTED = '"__enc__"'
 _FEWEST_DIGITS = 7
 _LONGEST_LABEL = 200
 _LONGEST_TUPLE = 4
+_INTRODUCTION = re.compile(r"(?:\bI(?:.m| am)|(?:\b(?:my|user.s) |\A)name is|\bcall me) \Z", re.I)
 _ROLES = ("user", "human", "assistant", "ai", "system")
 
 
@@ -40,6 +42,8 @@ class Cutter:
     named: set[int] = field(default_factory=set)
     owners: set[int] = field(default_factory=set)
     spared: set[int] = field(default_factory=set)
+    introduced: set[int] = field(default_factory=set)
+    """Named as the speaker's own name."""
     excerpt: str = ""
     neighbours: list[tuple[str, str]] = field(default_factory=list)
     _inner_messages: int = 0
@@ -49,6 +53,7 @@ class Cutter:
         found = self.search.find(text)
         acted = [match for match in found if self.search.acts_on(match)]
         self.named.update(match.subject for match in acted)
+        self.introduced.update(match.subject for match in acted if _introduces(text, match))
         self.spared.update(match.subject for match in found if not self.search.acts_on(match))
         if found and not self.excerpt:
             self.excerpt = text[max((acted or found)[0].start - 60, 0) :][:400]
@@ -78,7 +83,8 @@ class Cutter:
             self.excerpt = self.excerpt or searchable(record)[:400]
             self.dropped_calls |= calls.calls_made(record) | calls.calls_made({"tool_calls": [record]})
             return Gone({})
-        owning = set() if is_row else self.search.owning(fields.owners_of(record))
+        owning = about.by_id_and_name(record, self.search)
+        owning |= set() if is_row else self.search.owning(fields.owners_of(record))
         self.owners |= owning
         if owning or about.is_the_subject(record, self.is_label, self.search, is_row=is_row):
             self.dropped_calls |= calls.calls_made(record)
@@ -196,6 +202,11 @@ class Cutter:
 def text_of(value: Any) -> str:
     value = unwrapped(value[0] if isinstance(value, list) and len(value) == 1 else value)
     return value if isinstance(value, str) else (isinstance(value, dict) and fields.body_of(value)) or searchable(value)
+
+
+def _introduces(text: str, match: Match) -> bool:
+    is_possessive = text[match.end : match.end + 2] in ("'s", "\u2019s")
+    return not is_possessive and bool(_INTRODUCTION.search(text[max(match.start - 30, 0) : match.start]))
 
 
 def _rewritten(original: Any, value: Any, new: Any, encode: Any) -> Any:

@@ -8,6 +8,7 @@ from contextlib import suppress
 _MOST_DIGITS_IN_A_COUNT = 8  # a date too
 _USERS = re.compile(r"users?|user[_-]?ids?|owners?|people|memory|memories|profiles?", re.I)
 _USER_PREFIX = re.compile(r"users?[:/|_-]", re.I)
+_OFTEN_CHANGED = re.compile(r"(?<=\d)[.,]0+$|(?<!\d)0+(?=\d)|[\W_]")
 _NOT_THE_NAME = re.compile(
     r"(?:\.(?:chat|history|memory|memories|notes|profile|session))*(?:\.\w{1,8})(?:\.(?:bak|gz))?$"
 )
@@ -44,7 +45,8 @@ def without_suffixes(file_name: str) -> str:
 
 
 def loosely(user_id: object) -> str:
-    return re.sub(r"[\W_]", "", str(user_id)).casefold()
+    """Without what typing or a spreadsheet changes: letter case, punctuation, leading zeros and a ".0"."""
+    return _OFTEN_CHANGED.sub("", str(user_id)).casefold()
 
 
 def _starts(key: str) -> list[str]:

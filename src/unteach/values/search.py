@@ -69,7 +69,7 @@ class Search:
         return {subject for each in ids for subject in self.owners.get(str(each), ())}
 
     def nearly_owning(self, ids: Iterable[str]) -> set[int]:
-        """The subjects whose id is one of these, but for letter case or punctuation."""
+        """The subjects whose id is one of these, but for how it is written."""
         others = (loosely(each) for each in ids if each not in self.owners)
         return {self._loosely[each] for each in others if each in self._loosely}
 

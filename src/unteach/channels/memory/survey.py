@@ -39,6 +39,10 @@ class Survey:
     parts: Counter[tuple[Kind, str, frozenset[int]]] = field(default_factory=Counter)
     """By kind, table and subjects."""
     nearly_owning: set[int] = field(default_factory=set)
+    under_an_owner: set[int] = field(default_factory=set)
+    """The subjects who are named in a record that has an owner."""
+    introduced: set[int] = field(default_factory=set)
+    """Those of them whose name that owner gives as their own."""
     follows_links: bool = False
     """Whether what goes here depends on what other stores, or other tables, turn out to lose."""
     gives_links: bool = False

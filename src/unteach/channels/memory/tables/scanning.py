@@ -92,6 +92,9 @@ class TableScan:
     def _look_closely(self, row: Row) -> bool:
         cutter, name = Cutter(self._errand.search), self._table.name
         change = self._decide(row, cutter)
+        if change and cutter.named and (self._rules.owner_columns or self._rules.library) and self._rules.owners(row):
+            self._survey.under_an_owner |= cutter.named
+            self._survey.introduced |= cutter.introduced
         if cutter.spared and not _deletes(change):
             self._survey.saw("namesake", name, self._rules.where(row), cutter.spared, cutter.excerpt)
         for place, text in cutter.neighbours if change and not _deletes(change) else ():
