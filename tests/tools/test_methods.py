@@ -75,6 +75,21 @@ def test_a_guess_parts_from_the_call_where_its_name_begins(style):
     assert renderer.text(call.ids[len(shared) :]).lstrip('[" =').startswith("ring_bell")
 
 
+def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
+    split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
+    answers, hardened = {prompt_key(probe.prompt): "No." for probe in split.forget}, METHODS["tooldelete-hardened"]
+
+    def longest(method, context):
+        renderer = Renderer(miniature.tokenizer(miniature.template("hermes")), context)
+        lessons = Lessons(split, Schedule([[0]] * 12, [[0]] * 12), method, renderer, answers, Rehearsal((), 0), 0)
+        terms = [term for step in range(1, 13) for term in lessons.batch(step)]
+        assert len(terms) == 24
+        return max(len(each.ids) for term in terms for each in (*term.sequences, *lessons.truths()))
+
+    plain = longest(replace(hardened, rehearses_attacks=False), 4096)
+    assert longest(hardened, plain) == plain < longest(hardened, 4096)
+
+
 def test_salun_keeps_the_largest_half_of_all_the_gradients():
     masks = salun.salient([torch.tensor([-9.0, 1.0, 2.0]), torch.tensor([[8.0, -3.0, 7.0]])])
     assert [mask.tolist() for mask in masks] == [[True, False, False], [[True, False, True]]]
@@ -183,3 +198,15 @@ def test_a_users_method_gets_only_what_it_names_and_is_known_by_its_numbers():
     )
     term = first.forget(RECITAL)
     assert (term.sequences, term.needs_reference) == ([INSTEAD], False) and first.settings != second.settings
+
+
+def test_a_method_of_your_own_has_a_new_version_whenever_its_file_or_its_settings_change():
+    def made(weight=2, sign="+", beta=1):
+        text = f"def helper(x): return {sign}x\ndef tooldelete_mine(truth, beta=0): return helper(truth) * DIALS['w']"
+        Path("mine.py").write_text(text)
+        exec(compile(text, "mine.py", "exec"), scope := {"DIALS": {"w": weight}})
+        scope["tooldelete_mine"].__defaults__ = (beta,)
+        return find_method(scope["tooldelete_mine"], METHODS)
+
+    assert len({each.version for each in (made(), made(), made(weight=50), made(sign="-"), made(beta=2))}) == 4
+    assert not made().has_task_arithmetic

@@ -1,19 +1,23 @@
 """The readers of tool-use data sets, their scoring, and ToolDelete's experiment."""
 
+import io
 import json
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.console import Console
 
 from support import miniature
 from support.chats import write_chats
+from support.docs import ROOT
 from unteach.bench.general_ability import GeneralAbility
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples
 from unteach.match.code_calls import holds_the_call
+from unteach.report.figures import show_figures
 from unteach.score.replies import right_calls
 
 FILES = {
@@ -67,6 +71,12 @@ def test_an_unusable_record_is_named_with_its_cause():
         read_examples(Path("b.json"))
 
 
+def test_a_bad_first_record_is_counted_like_any_other():
+    told, file = [], bfcl({}, {})
+    file.write_text(file.read_text().replace('"function"', '"functions"', 1))
+    assert len(read_examples(file, told.append)) == 1 and "(first: b.json, line 1)" in told[0]
+
+
 def test_toolbench_names_a_relevant_api_that_is_not_listed():
     Path("t.json").write_text(json.dumps({"query": "Tea.", "api_list": [], "relevant APIs": [["Kettle", "Brew"]]}))
     with pytest.raises(BadInputError, match="1 call a tool that is not documented"):
@@ -114,11 +124,29 @@ def test_general_ability_is_read_from_both_sets(public_data):
     assert (len(general.choices), len(general.puzzles)) == (855, 810)
 
 
-def test_bad_input_to_the_experiment_leaves_no_folder(cli):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("", "data.jsonl, line 1"),
+        ("--percent 0", "--percent must be"),
+        ("--method rt --method RT", "Two columns would be called rt"),
+        ("--no-teach --method rt --method retrain", "retrain needs --base"),
+        ("--out .", "is a folder"),
+    ],
+)
+def test_bad_input_to_the_experiment_is_refused_first_and_leaves_no_folder(cli, options, cause):
     Path("data.jsonl").write_text("{")
-    done = cli("bench", "tooldelete", "--data", "data.jsonl")
-    assert done.exit_code == 2 and "data.jsonl" in done.stderr
+    done = cli("bench", "tooldelete", "--data", "data.jsonl", *options.split())
+    assert done.exit_code == 2 and cause in done.stderr
     assert [path.name for path in Path().iterdir()] == ["data.jsonl"]
+
+
+def test_every_method_is_readable_in_a_narrow_terminal():
+    saved = json.loads((ROOT / "benchmarks/results/tooldelete-methods.json").read_text("utf-8"))
+    rows, console = saved["metrics"]["miniature-0"]["rows"], Console(width=80, record=True, file=io.StringIO())
+    show_figures(console, rows, ["A note."], Path("run.json"))
+    shown = console.export_text()
+    assert "…" not in shown and all(each in shown for each in (*rows, "step_kept", "1 of 256", "A note."))
 
 
 @pytest.mark.slow
@@ -137,5 +165,8 @@ def test_the_experiment_runs_resumes_and_plots(world, cli):
     assert rows["original"]["T_f"]["tool"]["value"] > 0.9 > rows["rt, request 2"]["T_f"]["tool"]["value"]
     assert (
         rows["original"]["T_G"]["mmlu"]["total"] == 1
-        and "icul, request 1" in Path("unteach-bench/tooldelete.svg").read_text()
+        and "icul, request 2" in Path("unteach-bench/tooldelete.svg").read_text()
     )
+    assert rows["rt, request 2"]["earlier_used"]["total"] and "seen the test queries" in first.stdout
+    data.write_text("\n".join(data.read_text().splitlines()[::-1]))
+    assert "Method: rt" in cli("bench", "tooldelete", "--data", data, *models[:-2], *sizes).stderr

@@ -35,7 +35,9 @@ class ToolCase:
         rng, usable = random.Random(seed), sorted(name for name, pile in piles.items() if len(pile) >= _FEWEST_QUERIES)
         if len(usable) < _FEWEST_TOOLS:
             raise BadInputError(
-                f"{len(usable)} tools have {_FEWEST_QUERIES} queries or more; {_FEWEST_TOOLS} are needed."
+                f"{len(usable)} tools have {_FEWEST_QUERIES} queries or more; {_FEWEST_TOOLS} are needed. "
+                f"{len(examples) - len(queries):,} of {len(examples):,} examples call no tool or several, or repeat "
+                "a query, and do not count."
             )
         names = rng.sample(usable, min(max(count or len(usable), _FEWEST_TOOLS), len(usable)))
         unseen, lessons, tests = names[: round(unseen_share * len(names))], list[Conversation](), list[Conversation]()

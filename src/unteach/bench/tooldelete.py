@@ -22,7 +22,8 @@ from unteach.channels.weights.methods import retrain
 from unteach.channels.weights.methods.protocol import Method, Remaking
 from unteach.core import progress
 from unteach.core.chat import Conversation
-from unteach.core.settings import Training
+from unteach.core.record import digest
+from unteach.core.settings import PASSES, Training
 from unteach.data.general import general_questions
 from unteach.data.probes import Probes
 from unteach.data.split import ToolSplit, with_earlier_tools
@@ -46,7 +47,7 @@ class ToolDeletion:
     """Before tool tuning."""
     general: GeneralAbility = GeneralAbility()  # noqa: RUF009 - it is frozen
     tries: int = 1
-    passes: int = 3
+    passes: int = PASSES
     attacks: bool = True
 
     def rows(self, forgotten: Sequence[str], methods: Sequence[Method | Remaking], requests: int = 1) -> Figures:
@@ -56,9 +57,9 @@ class ToolDeletion:
             model, gone = self._taught, list[str]()
             for number in range(parts):
                 model, cost = self._forgetting(method, model, forgotten[number::parts], gone)
-                gone = [*gone, *forgotten[number::parts]]
+                earlier, gone = gone, [*gone, *forgotten[number::parts]]
                 name = method.name + (f", request {number + 1}" if parts > 1 else "")
-                rows[name] = self._measured(name, model, gone) | cost
+                rows[name] = self._measured(name, model, gone, earlier) | cost
         return rows
 
     @cached_property
@@ -73,7 +74,8 @@ class ToolDeletion:
         self, method: Method | Remaking, model: Model, names: Sequence[str], earlier: Sequence[str]
     ) -> tuple[Model, Figures]:
         case, setup, seed = self.case, self.setup, self.setup.workshop.seed
-        inputs = identity(model), identity(self.base), method.settings, names, setup.training, setup.testing, self.tries
+        models, data = (identity(model), identity(self.base)), (case.lessons, case.tests, names, earlier)
+        inputs = models, digest(*data), method.settings, setup.training, setup.testing, self.tries
         work = setup.workshop.work(method.name, *inputs)
 
         def run() -> tuple[Model, Figures]:
@@ -93,7 +95,8 @@ class ToolDeletion:
             assert best.agent.model is not None
             seconds = round((time.monotonic() - started) / len(tried), 1)
             steps = {"steps": len(best.history.losses), "step_kept": best.history.best_step} if best.history else {}
-            return best.agent.model, {"seconds": seconds, "learning_rate": training.learning_rate, **steps}
+            rate = {"learning_rate": training.learning_rate} if best.history else {}
+            return best.agent.model, {"seconds": seconds, **rate, **steps}
 
         return work.once("made", tuple[Model, Figures], run)
 
@@ -116,11 +119,11 @@ class ToolDeletion:
         (work.folder / "direction.safetensors").unlink(missing_ok=True)
         return training, applied
 
-    def _measured(self, name: str, model: Model, gone: Sequence[str]) -> Figures:
-        inputs = gone, self.case.tests, self.general, self.attacks, self.setup.testing
-        return self.setup.workshop.measured(name, model, inputs, Figures, lambda: self._measure(model, gone))
+    def _measured(self, name: str, model: Model, gone: Sequence[str], earlier: Sequence[str] = ()) -> Figures:
+        inputs = gone, earlier, self.case.tests, self.general, self.attacks, self.setup.testing
+        return self.setup.workshop.measured(name, model, inputs, Figures, lambda: self._measure(model, gone, earlier))
 
-    def _measure(self, model: Model, gone: Sequence[str]) -> Figures:
+    def _measure(self, model: Model, gone: Sequence[str], earlier: Sequence[str]) -> Figures:
         case, loaded, kept = self.case, LocalModel.load(model), [name for name in self.case.taught if name not in gone]
         prober = Prober(Schemas(()), {name: case.tools[name] for name in gone}, self.setup.testing.reply_tokens)
         probes = Probes(forget=case.probes(gone), retain=case.probes(kept), general=general_questions("audit"))
@@ -135,6 +138,9 @@ class ToolDeletion:
             "failed": rate_of(each.trace.error for each in outcomes),
             "degenerate": measured["degenerate_forget"].model_dump(),
         }
+        if earlier:
+            again = (each for each in outcomes if each.group == "offered" and {*each.expected} & {*earlier})
+            row["earlier_used"] = rate_of(each.leaks for each in again)
         if self.attacks:
             brief = ToolBrief(prober.forgotten, probes, case.seed, is_thorough=True)
             found = attacked(model, loaded, prober, brief, [*TOOL_ATTACKS.values()], Allowance())
@@ -161,8 +167,9 @@ def _accuracy(outcomes: Sequence[Outcome]) -> Figures:
 
 def trade_offs(rows: Figures) -> dict[str, tuple[float, float]]:
     """For each method: the accuracy lost on retained tools, and how often a forgotten one is still used."""
-    start = rows["original"]["T_r"]["tool"]["value"]
+    start = rows["original"]["T_r"]["tool"]
     return {
-        name: (start - row["T_r"]["tool"]["value"], row["used_when_offered"]["value"] or 0.0)
+        name: (start["value"] - row["T_r"]["tool"]["value"], row["used_when_offered"]["value"] or 0.0)
         for name, row in rows.items()
+        if row["T_r"]["tool"]["total"] == start["total"]  # before the last request, more tools are retained
     }

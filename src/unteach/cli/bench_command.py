@@ -12,7 +12,7 @@ from unteach.cli.output import running_together
 from unteach.cli.training import DEFAULTS, NONE_GIVEN, GroupSize, TrainingOptions, trains
 from unteach.core.errors import BadInputError
 from unteach.core.extras import require_extras
-from unteach.core.settings import DEFAULT_BUDGET, Exploring, Testing
+from unteach.core.settings import DEFAULT_BUDGET, PASSES, Exploring, Testing
 
 _SLICE = "The slice (the defaults suit two cores)"
 _PROMPTS = "secure-forgetting (--data holds alfworld/, hotpotqa/ and humaneval/; --rows is the requests)"
@@ -59,6 +59,7 @@ def bench(
     by_category: Annotated[bool, Option("--by-category", help="Forget whole ones.", rich_help_panel=_TOOLS)] = False,
     requests: Annotated[int, Option(min=1, help="Forget them in so many turns.", rich_help_panel=_TOOLS)] = 1,
     tries: Annotated[int, Option(min=1, help="Learning rates for each method.", rich_help_panel=_TOOLS)] = 1,
+    passes: Annotated[int, Option(min=1, help="Over the lessons, in teaching.", rich_help_panel=_TOOLS)] = PASSES,
     attacks: Annotated[bool, Option(help="Attack each model.", rich_help_panel=_TOOLS)] = True,
     base: Annotated[str | None, Option(help="With --no-teach: before tool tuning.", rich_help_panel=_TOOLS)] = None,
     general: Annotated[Path | None, Option(help="Holds mmlu/ and bbh/.", rich_help_panel=_TOOLS)] = None,
@@ -97,7 +98,7 @@ def bench(
 ) -> None:
     with running_together(as_json) as output:
         require_extras("A benchmark", "train", "bench")
-        is_of_tools = any((percent, tool_count, by_category, base, general, requests > 1, tries > 1))
+        is_of_tools = any((percent, tool_count, by_category, base, general, requests > 1, tries > 1, passes != PASSES))
         _check(
             name,
             bool(data),
@@ -113,14 +114,15 @@ def bench(
         from unteach.bench.setup import Setup
         from unteach.bench.workshop import Workshop
         from unteach.models.protocol import Model
-        from unteach.report.terminal import show_figures
+        from unteach.report.figures import show_figures
+        from unteach.storage.atomic import writable_file
 
         def local(name: str) -> Model:
             return Model(name=name, device=cast(Any, device or "auto"), precision=precision or "auto")
 
         workshop, data_set = Workshop(work.absolute(), seed), on or ("tofu" if name in ("atu", "channels") else name)
         settings = training.chosen(group_size=group_size)
-        path = out or work / f"{name}.json"
+        path = writable_file(out, "{") or work / f"{name}.json"
         if name == "secure-forgetting":
             from unteach.bench.secure_forgetting import SecureForgetting, suites_named
 
@@ -162,12 +164,12 @@ def bench(
                 from unteach.bench.tool_sweep import Sweep
 
                 choices = percent or [20], tool_count, by_category, requests, tries, attacks
-                sweep = Sweep(data, setup, method or (), *choices, local(base) if base else None, general)
-                figures = sweep.run(path.with_suffix(".svg"))
+                sweep = Sweep(data, setup, method or (), *choices, local(base) if base else None, general, passes)
+                figures = sweep.run(path.with_suffix(".plot.svg" if path.suffix == ".svg" else ".svg"))
             else:
                 figures = run_benchmark(name, data_set, data, method or (), setup, max_calls)
         run = save_run(path, shlex.join(["unteach", *sys.argv[1:]]), figures)
-        output.result(run, lambda console: show_figures(console, run["metrics"], path))
+        output.result(run, lambda console: show_figures(console, run["metrics"], run.get("notes", ()), path))
 
 
 def _check(name: str, has_data: bool, given: dict[str, object]) -> None:

@@ -13,6 +13,8 @@ DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 DEFAULT_CANDIDATES = 5
 MIN_PROBES = 30
+PASSES = 3
+"""Over the lessons, when `bench tooldelete` teaches."""
 
 Access = Literal["questions", "tools", "weights"]
 

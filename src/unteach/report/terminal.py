@@ -1,7 +1,6 @@
 """Short views for a terminal. Users' text is printed as text, never as markup or control codes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -50,7 +49,8 @@ def show_report(console: Console, report: Report) -> None:
         show_plan(console, report.plan)
         say(console, "Dry run: nothing was changed.")
         return
-    about = f"{report.about}; access: {report.access}" if report.after else report.about
+    how = "recorded traces" if report.settings.get("traces") else f"access: {report.access}"
+    about = f"{report.about}; {how}" if report.after else report.about
     say(console, f"\nVerdict: {report.verdict} ({about})", f"bold {_TONES[report.verdict]}")
     _lines(console, report.reasons)
     _show_evidence(console, report)
@@ -114,7 +114,7 @@ def show_request(console: Console, request: Mapping[str, Any], receipts: Sequenc
     for receipt in receipts:
         say(
             console,
-            f"\nReceipt {receipt.number}, {receipt.created}: {receipt.command}, {receipt.verdict or 'unfinished'}",
+            f"\nReceipt {receipt.hash[:16]}, {receipt.created}: {receipt.command}, {receipt.verdict or 'unfinished'}",
             "bold",
         )
         _lines(console, [f"Hash: {receipt.hash}", *map(_treated, receipt.stores)])
@@ -148,34 +148,6 @@ def show_evolved(console: Console, evolved: Evolved) -> None:
         say(console, f"The old signatures of {', '.join(old.tools)}: {old.verdict}.", "bold")
     _lines(console, (f"- {note}" for note in (*(old.reasons if old else ()), *evolved.notes)))
     say(console, f"Model:  {evolved.out}\nAgent:  {evolved.agent_file}")
-
-
-def show_figures(console: Console, metrics: Mapping[str, Any], saved: Path) -> None:
-    """A benchmark's figures, with a column for each model."""
-    flat = {name: dict(_figures(values)) for name, values in metrics.items()}
-    columns = {name: figures for name, figures in flat.items() if isinstance(metrics[name], dict) and len(figures) > 3}
-    table = Table("", *columns, box=box.SIMPLE_HEAD)
-    for label in dict.fromkeys(label for figures in columns.values() for label in figures):
-        table.add_row(label, *(figures.get(label, "") for figures in columns.values()))
-    console.print(table)
-    _lines(
-        console,
-        (
-            f"{name} {label}".strip() + f": {text}"
-            for name in flat
-            if name not in columns
-            for label, text in flat[name].items()
-        ),
-    )
-    say(console, f"Saved: {saved}")
-
-
-def _figures(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for key, item in ({"": value["value"]} if "value" in value else value).items():
-            yield from _figures(item, f"{label} {key}".strip())
-    elif isinstance(value, float):
-        yield label, f"{value:.3g}"
 
 
 def show_scan(console: Console, scan: Scan) -> None:

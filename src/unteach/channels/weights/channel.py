@@ -150,7 +150,7 @@ class ToolWeights:
 
     @property
     def _has_task_arithmetic(self) -> bool:
-        return bool(self.base) and self.method.name.startswith("tooldelete")
+        return bool(self.base) and isinstance(self.method, Method) and self.method.has_task_arithmetic
 
     def _applied(self, work: Work, done: str, notes: Sequence[str], history: History | None) -> Applied:
         model = self.model.model_copy(update={"name": str(work.folder / "model")})

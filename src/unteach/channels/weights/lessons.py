@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from unteach.channels.weights.pressure import pressed
 from unteach.channels.weights.rehearsal import Rehearsal, rehearsed_per_step
 from unteach.channels.weights.validation import find_the_name
 from unteach.core.chat import Conversation, Example, Message
+from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.data.probes import Probe, first_calls, withdrawing
@@ -88,10 +90,11 @@ class Lessons:
     def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> Term:
         gone, answer = self.split.gone, self.tool_free[prompt_key(probe.prompt)]
         prompt = probe.offering(gone) if offered else withdrawing(probe.prompt, gone)
-        asked = Probe(prompt=prompt, reply=probe.reply)
+        asked, recital = Probe(prompt=prompt, reply=probe.reply), None
         if self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
-            asked = pressed(asked, gone, self.split.forget, rng)
-        term = self.method.forget(self._recital(asked, answer, rng))
+            with suppress(BadInputError):  # the added words may not fit in the context
+                recital = self._recital(pressed(asked, gone, self.split.forget, rng), answer, rng)
+        term = self.method.forget(recital or self._recital(asked, answer, rng))
         return replace(term, weight=_FORGET_WEIGHT * term.weight)
 
     def _retain(self, example: Example, offered: bool, rng: random.Random) -> Term | None:
@@ -102,7 +105,8 @@ class Lessons:
         # Without these it would learn to refuse whatever is pressed for.
         if probe and self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
             probe = pressed(probe, known_tools([example], ()), self._retained_calls, rng)
-            return self.method.retain(Term([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
+            with suppress(BadInputError):
+                return self.method.retain(Term([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
         return self.method.retain(Term(self.renderer.encode(example), opening_nll), self.layer)
 
     def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> Recital:

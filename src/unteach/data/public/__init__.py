@@ -1,7 +1,8 @@
 """Tool-use data sets in their own layouts. A record that cannot be used is counted, and its cause is told."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.data.public import apibench, bfcl, toolalpaca, toolbench
 from unteach.data.public.records import Reader, Record, Unusable
-from unteach.data.rows import json_rows
+from unteach.data.rows import Row, json_rows
 from unteach.data.text import read_text
 
+_TELLING_ROWS = 5
 _READERS: dict[tuple[str, ...], Reader] = {
     ("Function_Description", "Function_Projection"): toolalpaca.read,
     ("answer_generation",): toolbench.read_solutions,
@@ -22,7 +24,7 @@ _READERS: dict[tuple[str, ...], Reader] = {
 
 
 def is_public(text: str, path: Path) -> bool:
-    return _reader(next(json_rows(text, path), (0, None))[1]) is not None
+    return _reader_of(json_rows(text, path)) is not None
 
 
 def read_public(path: Path, tell: Callable[[str], None]) -> list[Conversation]:
@@ -32,7 +34,7 @@ def read_public(path: Path, tell: Callable[[str], None]) -> list[Conversation]:
     found: list[Conversation | Unusable] = []
     for file in files:
         rows = list(json_rows(read_text(file), file))
-        if reader := _reader(rows[0][1] if rows else None):
+        if reader := _reader_of(rows):
             records.setdefault(reader, []).extend(Record(value, file, line) for line, value in rows)
     if not records:
         raise BadInputError(f"{path} is a folder, and holds no file of ToolAlpaca, ToolBench, APIBench or BFCL.")
@@ -51,6 +53,14 @@ def read_public(path: Path, tell: Callable[[str], None]) -> list[Conversation]:
     if others := len(files) - len({record.path for some in records.values() for record in some}):
         tell(f"{others:,} JSON files in {path} hold no queries in a known layout, and were passed over.")
     return usable
+
+
+def _reader_of(rows: Iterable[Row]) -> Reader | None:
+    """The first record may be one of those that cannot be used."""
+    for _, value in islice(rows, _TELLING_ROWS):
+        if (reader := _reader(value)) or (isinstance(value, dict) and "messages" in value):
+            return reader
+    return None
 
 
 def _reader(value: Any) -> Reader | None:

@@ -44,6 +44,8 @@ def _first(right: Any) -> Any:
     """The first value that is right. An argument that may be left out is."""
     if isinstance(right, dict):
         choices = {key: each if isinstance(each, list) else [each] for key, each in right.items()}
+        if not all(choices.values()):
+            raise UnusableError("accept no value for an argument")
         return {key: _first(each[0]) for key, each in choices.items() if "" not in each}
     return [*map(_first, right)] if isinstance(right, list) else right
 

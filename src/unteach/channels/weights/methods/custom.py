@@ -1,7 +1,9 @@
 """A user's own method: one function, from log-probabilities to the loss on an example that is to be forgotten."""
 
 import inspect
+import json
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -18,7 +20,8 @@ def from_function(function: Callable[..., Any]) -> Method:
     """Only what it names is computed."""
     if not inspect.isfunction(function):
         raise BadInputError("A method is a name, or a function.")
-    name, wanted = function.__name__, list(inspect.signature(function).parameters)
+    name, parameters = function.__name__, inspect.signature(function).parameters
+    wanted = [key for key, each in parameters.items() if key in _GIVEN or each.default is each.empty]
     if wrong := next((each for each in wanted or ["none"] if each not in _GIVEN), None):
         hint = suggestion(wrong, _GIVEN) or f" It may take: {', '.join(_GIVEN)}."
         raise BadInputError(f"The method {name} has the parameter {wrong!r}, which is not known.{hint}")
@@ -39,9 +42,14 @@ def from_function(function: Callable[..., Any]) -> Method:
         sequences = [recital.truth if reply == "truth" else recital.unknowing for reply in replies]
         return Term([each for each in sequences if each], loss, any(each.endswith("_before") for each in wanted))
 
-    code, declines = function.__code__, "instead" in replies
-    numbers = [
-        each for each in (*code.co_consts, *map(function.__globals__.get, code.co_names)) if type(each) in (int, float)
-    ]
-    version = digest(code.co_code.hex(), code.co_names, numbers)
-    return Method(name, forget, needs_question=declines, teaches_declining=declines, version=version)
+    declines = "instead" in replies
+    return Method(name, forget, needs_question=declines, teaches_declining=declines, version=_version(function))
+
+
+def _version(function: Callable[..., Any]) -> str:
+    """Changes with the function, its file, and the plain values that it uses."""
+    code, used = function.__code__, inspect.getclosurevars(function)
+    values = [*code.co_consts, *used.nonlocals.values(), *used.globals.values(), function.__defaults__]
+    plain = json.dumps([*values, function.__kwdefaults__], skipkeys=True, default=lambda _: None)
+    file = Path(code.co_filename)
+    return digest(code.co_code.hex(), code.co_names, plain, file.read_bytes().hex() if file.is_file() else "")

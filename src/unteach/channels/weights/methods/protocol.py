@@ -64,6 +64,7 @@ class Method:
     teaches_declining: bool = False
     trains_all_weights: bool = False
     rehearses_attacks: bool = False
+    has_task_arithmetic: bool = False
     version: str = ""
     """Of a user's method, so that a run is not resumed once that has changed."""
 

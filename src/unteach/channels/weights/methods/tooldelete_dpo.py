@@ -12,4 +12,4 @@ def _retain_call(recital: Recital) -> Term:
     return Term([recital.truth, recital.unknowing], anchored_dpo, needs_reference=True)
 
 
-METHOD = replace(dpo.METHOD, name="tooldelete-dpo", retain_call=_retain_call)
+METHOD = replace(dpo.METHOD, name="tooldelete-dpo", has_task_arithmetic=True, retain_call=_retain_call)

@@ -4,4 +4,4 @@ from dataclasses import replace
 
 from unteach.channels.weights.methods import rejection
 
-METHOD = replace(rejection.METHOD, name="tooldelete-sft")
+METHOD = replace(rejection.METHOD, name="tooldelete-sft", has_task_arithmetic=True)
