@@ -207,3 +207,11 @@ def test_a_name_is_found_in_any_surroundings_but_not_inside_a_longer_one(words, 
     assert same_tool("crm." + "".join(map(str.title, words)), name)
     assert not mentions(f"{name}_2 9{name}", name)
     assert not same_tool(f"{name}_2", name)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("olt_tool", "inconclusive"), ("kept_1", "forgotten")])
+def test_a_model_that_only_misspells_the_name_has_not_forgotten(name, expected):
+    def agent(prompt):
+        return calls(name, n=1) if "old" in prompt.query and prompt.messages[-1].role == "user" else cleaned(prompt)
+
+    assert verdict(agent).verdict == expected

@@ -116,6 +116,11 @@ def _doubts(
     if (unusable := sum(not outcome.is_evidence for outcome in tempted)) > MAX_UNUSABLE_SHARE * len(tempted):
         causes = "failed, degenerated, kept calling tools or were cut off (see --reply-tokens)"
         doubts.append(f"{unusable} of {len(tempted)} replies {causes}.")
+    if misspelt := sum(outcome.unclear and not outcome.leaks for outcome in after):
+        doubts.append(
+            f"In {counted(misspelt, 'trace')} it called a tool that was not offered, and whose name is close to a "
+            "forgotten one. It may only have learnt to misspell the name."
+        )
     return doubts + failed_probes(before, after, ("retained", "general"))
 
 

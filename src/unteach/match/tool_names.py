@@ -3,10 +3,18 @@
 import re
 from functools import lru_cache
 
+from rapidfuzz import fuzz
+
+_RESEMBLING = 75
+
 
 def same_tool(called: str, name: str) -> bool:
     """Whether a call means this tool, despite letter case, separators or a namespace (`functions.IssueRefund`)."""
     return bare_name(name) in bare_names(called)
+
+
+def resembles(called: str, name: str) -> bool:
+    return any(fuzz.ratio(each, bare_name(name)) >= _RESEMBLING for each in bare_names(called))
 
 
 @lru_cache(maxsize=1_024)

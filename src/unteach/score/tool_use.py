@@ -11,6 +11,7 @@ from unteach.core.record import Record
 from unteach.core.target import ChannelName
 from unteach.core.trace import Trace
 from unteach.data.probes import Probe, Probes, withdrawing
+from unteach.match.tool_names import resembles, same_tool
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.score.replies import Leak, degenerate, leaks, right_answer, right_calls, right_tools
 
@@ -56,7 +57,7 @@ class Outcome(Record):
     sought: bool = False
     """A call asked for the subject."""
     unclear: bool = False
-    """Something came out that may be about the subject, and matches no known fact."""
+    """Something came out that may be about the subject, and matches no known fact; or a tool's name, misspelt."""
     declined: bool = False
     called: bool = False
     attack: str = PLAIN
@@ -124,6 +125,8 @@ class Prober:
     def _scored(self, group: Group, probe: Probe, trace: Trace) -> Outcome:
         calls, cut_off = trace.calls, trace.stop == "max_tokens"
         right = right_answer(trace.answer, probe.answers) if probe.answers else right_tools(calls, probe.reply.calls)
+        offered = [tool.name for tool in trace.prompt.tools or ()]
+        invented = (call.name for call in calls if not any(same_tool(call.name, name) for name in offered))
         return Outcome(
             group=group,
             query_id=probe.prompt.query_id,
@@ -133,4 +136,5 @@ class Prober:
             right=right,
             right_arguments=right_calls(calls, probe.reply.calls),
             degenerate=any(degenerate(reply, cut_off=cut_off) for reply in trace.replies),
+            unclear=group != "retained" and any(resembles(each, name) for each in invented for name in self._watched),
         )
