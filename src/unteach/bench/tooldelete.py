@@ -1,10 +1,12 @@
 """ToolDelete's experiment: each method, with the same budget for tuning, on the same tools."""
 
+import filecmp
 import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import Schemas
@@ -96,7 +98,8 @@ class ToolDeletion:
             seconds = round((time.monotonic() - started) / len(tried), 1)
             steps = {"steps": len(best.history.losses), "step_kept": best.history.best_step} if best.history else {}
             rate = {"learning_rate": training.learning_rate} if best.history else {}
-            return best.agent.model, {"seconds": seconds, **rate, **steps}
+            made = model if _is_a_copy(best.agent.model, model) else best.agent.model
+            return made, {"seconds": seconds, **rate, **steps}
 
         return work.once("made", tuple[Model, Figures], run)
 
@@ -152,6 +155,12 @@ class ToolDeletion:
             lira = Shadows(groups[0], groups[1], groups[2], self.base, case.seed).infer(model)
             row["lira"] = lira.model_dump(include={"auc", "tpr", "fpr", "tools", "unseen"})
         return row
+
+
+def _is_a_copy(new: Model, old: Model) -> bool:
+    """A method that kept step 0 need not be measured again."""
+    names = [file.name for file in Path(new.name).iterdir() if file.suffix in (".safetensors", ".jinja")]
+    return filecmp.cmpfiles(new.name, old.name, names, shallow=False)[0] == names
 
 
 def _rank(applied: Applied) -> tuple[bool, float]:
