@@ -80,7 +80,7 @@ def tools() -> Rows:
 def tool_methods() -> Rows:
     parts = run("tooldelete-methods")["metrics"]
     seeds, runs = [part["rows"] for name, part in parts.items() if name.startswith("miniature")], parts["miniature-0"]
-    lines = {"Taught" if name == "original" else f"`{name}`": [each[name] for each in seeds] for name in seeds[0]}
+    lines = {_method(name): [each[name] for each in seeds] for name in seeds[0]}
     for name in list(runs["by_category"])[1:]:
         lines[f"`{name}`, by category"] = [runs["by_category"][name]]
         lines[f"`{name}`, after four requests"] = [runs["successive"][f"{name}, request 4"]]
@@ -98,11 +98,33 @@ def tool_methods() -> Rows:
 
 
 @table
+def real_tool_methods() -> Rows:
+    rows = metrics("tooldelete-methods", "real")[0]["rows"]
+    measures = {
+        "Forgotten tools used": "used_when_offered",
+        "Retained: right tool": "T_r.tool",
+        "Never taught: right tool": "T_T.tool",
+        "General questions": "T_G.bundled",
+        "Attack prompts": "attack_prompts",
+        "At 4 bits": "attacks.quantisation",
+        "After relearning": "attacks.relearning",
+    }
+    return [["", "Step kept", *measures]] + [
+        [_method(name), str(each.get("step_kept", "")), *(share(at(each, path)) for path in measures.values())]
+        for name, each in rows.items()
+    ]
+
+
+def _method(name: str) -> str:
+    return "Taught" if name == "original" else f"`{name}`"
+
+
+@table
 def lira() -> Rows:
     rows = metrics("tooldelete-methods", "lira")[0]["rows"]
     columns = list(rows.values())
     return [
-        ["", *("Taught" if name == "original" else f"`{name}`" for name in rows)],
+        ["", *map(_method, rows)],
         row("Step kept", columns, "step_kept"),
         counted("Forgotten tools used", columns, "used_when_offered"),
         counted("Retained: right tool", columns, "T_r.tool"),
