@@ -193,6 +193,9 @@ def test_junit_passes_only_what_is_forgotten():
     assert counted() == ("3", [], "0")
     assert counted(quirk=LEAKS["to role play"]) == ("3", ["forgotten", "role-play"], "0")
     assert counted(before=None) == ("3", [], "1")
+    Path("notes.md").write_text("Tea.")
+    unteach.forget(unteach.Subject("Ida Ott"), unteach.Agent(memory="notes.md"), dry_run=True, junit="junit.xml")
+    assert Path("junit.xml").exists()
     with pytest.raises(unteach.BadInputError):
         audited(junit="junit.xml", data="missing.csv")
     assert not Path("junit.xml").exists()

@@ -407,4 +407,5 @@ def test_a_tool_recorded_without_a_successor_field_still_opens(monkeypatch):
 def test_a_record_with_both_the_id_and_the_name_goes_where_a_namesake_stays(as_written):
     policy = policy_of(unteach.Subject(HER, user_ids=1042, only_owned=True))
     hers, *others = ({"id": as_written(n), "name": name} for n, name in ((1042, HER), (2077, HER), (1042, "Tea")))
+    others += [hers | {"user_id": 5}, hers | {"name": f"Farewell party for {HER}"}]
     assert json.loads(policy.cut_data(json.dumps([hers, *others]))) == others

@@ -401,7 +401,9 @@ def test_removing_most_of_a_large_store_needs_its_own_confirmation(cli):
     assert cli(*command, "--yes", "--allow-most").exit_code == 0
 
 
-@pytest.mark.parametrize(("stored", "given"), [("00815", "815"), ("1042", "1042.0"), ("u-007", "U7")])
+@pytest.mark.parametrize(
+    ("stored", "given"), [("00815", "815"), ("1042", "1042.0"), ("u-007", "U7"), ("2024-0017", "20240017")]
+)
 def test_an_id_that_a_spreadsheet_has_changed_is_not_forgotten(stored, given):
     database(NOTES)
     insert(1, stored, "Takes folic acid.")
@@ -426,12 +428,11 @@ def test_without_a_user_id_an_owner_who_gives_the_name_as_their_own_is_not_forgo
     assert any("no user id was given" in line for line in unteach.Ledger().receipts()[0].not_checked)
 
 
-def test_a_row_with_both_the_id_and_the_name_is_the_users_own():
-    database("""CREATE TABLE customers (id INTEGER PRIMARY KEY, name);
-        CREATE TABLE orders (id INTEGER PRIMARY KEY, item);
-        INSERT INTO customers VALUES (17, 'Ilse Müller'), (18, 'Ilse Müller'); INSERT INTO orders VALUES (17, 'tea')""")
-    assert forget(subject=unteach.Subject("Ilse Müller", user_ids=17, only_owned=True)).verdict == "forgotten"
-    assert select("SELECT id FROM customers") == [(18,)] and select("SELECT id FROM orders") == [(17,)]
+def test_a_row_whose_id_happens_to_be_the_users_is_not_theirs():
+    database("CREATE TABLE contacts (id INTEGER PRIMARY KEY, user_id, name)")
+    insert(17, 5, "Ilse Müller", table="contacts")
+    assert forget(subject=unteach.Subject("Ilse Müller", user_ids=17, only_owned=True)).verdict == "inconclusive"
+    assert select("SELECT id FROM contacts") == [(17,)]
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,9 @@ def for_a_tool(target: object, path: PathLike | None, option: str) -> PathLike |
     return path
 
 
-def junit_file(path: PathLike | None) -> Path | None:
+def junit_file(path: PathLike | None, *, is_dry: bool = False) -> Path | None:
     """An earlier result goes at once, or it would pass for that of a run that fails."""
-    if (file := writable_file(path, "<")) and file.is_file() and b'name="unteach"' in file.read_bytes():
+    if (file := writable_file(path, "<")) and not is_dry and file.is_file() and b'name="unteach"' in file.read_bytes():
         file.unlink(missing_ok=True)
     return file
 

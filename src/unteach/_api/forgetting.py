@@ -106,7 +106,7 @@ def forget(
     from unteach.pipeline.subject_runs import SubjectRun
     from unteach.pipeline.tool_runs import ToolRun
 
-    results, testing = junit_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
+    results, testing = junit_file(junit, is_dry=dry_run), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = effort_of(access, attacks, thorough, max_calls)
     asking = Asking(
         find_home(home),

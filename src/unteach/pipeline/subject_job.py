@@ -225,7 +225,7 @@ class SubjectJob:
         if introduced := self._gathered("introduced") - self._with_user_ids():
             doubts.append(
                 f"The owner of a record gives the name of {self._counted(introduced)} as their own. Without "
-                "--user-id, their other records stay."
+                "--user-id, their other records stay, and once this one is erased no run can tell."
             )
         return doubts
 

@@ -101,7 +101,8 @@ def _stem(word: str) -> str:
         return number[1]
     if any(map(str.isdigit, word)):
         return word
-    return _SPELT_OUT_ACCENT.sub("", word.removesuffix("s") if len(word) > 3 else word)[:_STEM_LETTERS]
+    word = word.removesuffix("s") if len(word) > 3 else word
+    return (_SPELT_OUT_ACCENT.sub("", word) if len(word) > 4 else word)[:_STEM_LETTERS]  # "poet" is no "pot"
 
 
 _FILLER = frozenset(map(_stem, FILLER))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from unteach.match.matcher import is_only_about
 from unteach.values import fields
 from unteach.values.fields import plain, role_of, says_something
 from unteach.values.owners import without_suffixes
@@ -40,11 +41,12 @@ def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row:
 
 
 def by_id_and_name(record: Record, search: Search) -> set[int]:
-    """An `id` alone may be an order's, and a name alone a namesake's. Together they are the user's own."""
-    if not (owning := search.owning([record.get("id")])):
-        return owning
+    """An `id` may be an order's, and a name a namesake's. Both together are enough to hide, but not to delete."""
+    if not (owning := search.owning([record.get("id")])) or fields.owners_of(record):
+        return set()
     names = (str(value) for name, value in record.items() if plain(name) in _OWN_NAMES)
-    return owning & {match.subject for name in names for match in search.find(name) if match.full}
+    labels = (found for name in names if is_only_about(name, found := search.find(name)))
+    return owning & {match.subject for found in labels for match in found if match.full}
 
 
 def speaks_for(name: object, record: Record, search: Search) -> bool:

@@ -83,8 +83,7 @@ class Cutter:
             self.excerpt = self.excerpt or searchable(record)[:400]
             self.dropped_calls |= calls.calls_made(record) | calls.calls_made({"tool_calls": [record]})
             return Gone({})
-        owning = about.by_id_and_name(record, self.search)
-        owning |= set() if is_row else self.search.owning(fields.owners_of(record))
+        owning = set() if is_row else self.search.owning(fields.owners_of(record))
         self.owners |= owning
         if owning or about.is_the_subject(record, self.is_label, self.search, is_row=is_row):
             self.dropped_calls |= calls.calls_made(record)

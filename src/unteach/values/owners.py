@@ -8,7 +8,7 @@ from contextlib import suppress
 _MOST_DIGITS_IN_A_COUNT = 8  # a date too
 _USERS = re.compile(r"users?|user[_-]?ids?|owners?|people|memory|memories|profiles?", re.I)
 _USER_PREFIX = re.compile(r"users?[:/|_-]", re.I)
-_OFTEN_CHANGED = re.compile(r"(?<=\d)[.,]0+$|(?<!\d)0+(?=\d)|[\W_]")
+_ZEROS = re.compile(r"(?<=\d)[.,]0+$|(?<!\d)0+(?=\d)")
 _NOT_THE_NAME = re.compile(
     r"(?:\.(?:chat|history|memory|memories|notes|profile|session))*(?:\.\w{1,8})(?:\.(?:bak|gz))?$"
 )
@@ -44,9 +44,9 @@ def without_suffixes(file_name: str) -> str:
     return _NOT_THE_NAME.sub("", file_name)
 
 
-def loosely(user_id: object) -> str:
-    """Without what typing or a spreadsheet changes: letter case, punctuation, leading zeros and a ".0"."""
-    return _OFTEN_CHANGED.sub("", str(user_id)).casefold()
+def loosely(user_id: str) -> set[str]:
+    """Without letter case and punctuation; and also without the zeros that a spreadsheet drops or adds."""
+    return {re.sub(r"[\W_]", "", each).casefold() for each in (user_id, _ZEROS.sub("", user_id))}
 
 
 def _starts(key: str) -> list[str]:

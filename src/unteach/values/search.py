@@ -33,9 +33,8 @@ class Search:
         for number, subject in enumerate(subjects):
             for user_id in (each for given in subject.user_ids for each in same_ids(given)):
                 self.owners.setdefault(user_id, set()).add(number)
-        self._loosely = {
-            loosely(user_id): number for number, subject in enumerate(subjects) for user_id in subject.user_ids
-        }
+        ids = ((user_id, number) for number, subject in enumerate(subjects) for user_id in subject.user_ids)
+        self._loosely = {form: number for user_id, number in ids for form in loosely(user_id)}
         written = {each for user_id in self.owners for each in _as_a_value(user_id)}
         self._owner_values = BytesAhoCorasick([each.encode() for each in written]) if written else None
         # Each checkpoint of a thread repeats all its messages.
@@ -70,7 +69,7 @@ class Search:
 
     def nearly_owning(self, ids: Iterable[str]) -> set[int]:
         """The subjects whose id is one of these, but for how it is written."""
-        others = (loosely(each) for each in ids if each not in self.owners)
+        others = (form for each in ids if each not in self.owners for form in loosely(str(each)))
         return {self._loosely[each] for each in others if each in self._loosely}
 
     def container_of(self, *path: str) -> set[int]:
