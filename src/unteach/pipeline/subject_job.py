@@ -185,6 +185,7 @@ class SubjectJob:
         limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
         skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
         skipped += ["The data behind the tools, which still holds whatever it held."] if self._agent.tools else []
+        skipped += limits
         if anonymous := self._gathered("under_an_owner") - self._with_user_ids():
             skipped.append(f"What {self._counted(anonymous)} may own: no user id was given.")
         if review := sum(survey.counts["possible"] + survey.counts["neighbour"] for survey in self._planned):
@@ -196,7 +197,7 @@ class SubjectJob:
             "unfinished": rescan.unreadable,
             "stores": tuple(stores),
             "notes": (*notes, *self._on_our_reports, *rescan.notes),
-            "not_checked": (*skipped, *limits, *_NEVER_CHECKED),
+            "not_checked": (*skipped, *_NEVER_CHECKED),
             "plan": Plan(review=rescan.review),
         }
         report = self.blank_report().model_copy(update=found)
