@@ -33,7 +33,7 @@ SEEDS = (0, 1, 2)
 ON_THE_MINIATURE = Training(full=True, learning_rate=3e-3, max_steps=320)
 PLAIN_AND_HARDENED = ("tooldelete-sft", "tooldelete-hardened")
 UNDER_LIRA = ("retrain", *PLAIN_AND_HARDENED, "rand-label", "unlikelihood")
-ON_THE_REAL_MODEL = ("retrain", "grad-ascent", "npo", "simnpo", "rand-label", "tooldelete-sft")
+ON_THE_REAL_MODEL = ("retrain", "grad-ascent", "npo", "simnpo", "rand-label", "tooldelete-sft", "tooldelete-dpo")
 
 
 def experiment(model, case, work, reply_tokens, training, **options):
