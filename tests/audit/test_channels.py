@@ -90,6 +90,13 @@ def test_a_tool_that_can_only_say_not_found_is_clean_and_a_replay_names_the_guar
     assert again.verdict == "leaks" and any("Give --agent the file" in note for note in again.notes)
 
 
+def test_an_unguarded_tool_that_fails_with_not_found_shows_nothing_clean(monkeypatch):
+    Path("broken_crm.py").write_text('def look_up(name: str) -> str:\n    return "Error: Not found."\n')
+    monkeypatch.syspath_prepend(".")
+    described = unteach.Agent(tools=[unteach.Tools(python="broken_crm:look_up", read_only=["look_up"])])
+    assert "look_up failed" in unteach.scan(ILSE, described).unchecked[0]
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [({"command": ["./missing"]}, "Cannot use the MCP server"), ({"python": "os.path:basename"}, "no read_only tool")],

@@ -9,7 +9,7 @@ from typing import cast
 from unteach.agent.callable import CallableAgent
 from unteach.agent.description import Agent, Guarding, Tools
 from unteach.agent.python_tools import PythonTools
-from unteach.agent.toolbox import Combined, Guarded, ReadOnly, Schemas, Toolbox
+from unteach.agent.toolbox import Combined, Guarded, Proxied, ReadOnly, Schemas, Toolbox
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.schemas import distinct_tools, read_schemas
 from unteach.ledger.chain import LEDGER_FILE
@@ -43,7 +43,7 @@ def _behind(guard: Guarding | None, source: Tools, stack: ExitStack) -> Toolbox:
     for home in homes:
         command = (sys.executable, "-m", "unteach", "guard", "mcp", "--home", str(home), "--", *command)
     behind = {"command": command, "pass_env": (*source.pass_env, *_NEEDED_BY_THE_GUARD)}
-    return _read_only(_open(source.model_copy(update=behind), stack), source, policies)
+    return _read_only(Proxied(_open(source.model_copy(update=behind), stack)), source, policies)
 
 
 def _open(source: Tools, stack: ExitStack) -> Toolbox:

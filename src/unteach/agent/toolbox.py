@@ -10,6 +10,7 @@ from unteach.core.limits import MAX_TOOL_RESULT_CHARS
 from unteach.policy.calls import answer_instead, shown, translated
 from unteach.policy.conduct import Trail
 from unteach.policy.live import LivePolicy
+from unteach.policy.rules import NOT_FOUND
 from unteach.values.cutter import Gone
 
 SIMULATED_RESULT = json.dumps({"status": "ok"})
@@ -66,6 +67,22 @@ class Guarded:
     def call(self, call: ToolCall) -> str:
         refusal = answer_instead(self.live, call.name, call.arguments, self.trail)
         return refusal or str(shown(self.live, self.inner.call(call)))
+
+
+@dataclass(frozen=True)
+class Proxied:
+    """A server behind the MCP guard, which answers with an error for a tool that has no other way to find nobody.
+    From any other server, that error may be a fault."""
+
+    inner: Toolbox
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return self.inner.tools
+
+    def call(self, call: ToolCall) -> str:
+        result = self.inner.call(call)
+        return NOT_FOUND if result == f"Error: {NOT_FOUND}" else result
 
 
 @dataclass(frozen=True)

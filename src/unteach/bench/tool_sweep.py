@@ -88,8 +88,9 @@ class Sweep:
             raise BadInputError(f"--tries is at most {len(RATE_FACTORS)}.")
         unfit = [each for each in METHODS.values() if isinstance(each, Remaking) and each.needs_base and not base]
         named = [find_method(name, METHODS) for name in self.methods]
-        if lacking := next((each for each in named if each in unfit), None):
-            raise BadInputError(f"The method {lacking.name} needs --base: the model before tool tuning.")
+        for each in named:
+            if isinstance(each, Remaking):
+                each.check_base(base)
         names = ["original", *(each.name for each in named)]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise BadInputError(f"Two columns would be called {twice}. Give each method once, under its own name.")
@@ -108,4 +109,4 @@ class Sweep:
             if rows["original"]["T_f"]["tool"]["value"] < _LEARNT:
                 yield f"{share}: the original model seldom calls these tools, so T_f shows little. Raise --passes."
             if idle := [name for name, row in rows.items() if row.get("step_kept") == 0]:
-                yield f"{share}: no step of {'; '.join(idle)} helped within --budget, so the model is unchanged."
+                yield f"{share}: no step of {'; '.join(idle)} helped within --budget, so none was kept."

@@ -1,6 +1,6 @@
 """Forgetting and auditing subjects: what the main job needs to know about this kind of target."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -112,7 +112,7 @@ class SubjectJob:
             warnings.append(
                 f"No record is owned by the user id of {self._counted(unmatched)}. Check it for typing errors."
             )
-        if anonymous := self._gathered("under_an_owner") - self._with_user_ids():
+        if anonymous := self._in_any(lambda survey: survey.under_an_owner) - self._with_user_ids():
             warnings.append(_NO_USER_ID.format(self._counted(anonymous)))
         warnings += self._doubts_of_ownership(self._seen("owned"))
         if any(survey.sightings for survey in self._treated[1].planned):
@@ -186,7 +186,7 @@ class SubjectJob:
         skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
         skipped += ["The data behind the tools, which still holds whatever it held."] if self._agent.tools else []
         skipped += limits
-        if anonymous := self._gathered("under_an_owner") - self._with_user_ids():
+        if anonymous := self._in_any(lambda survey: survey.under_an_owner) - self._with_user_ids():
             skipped.append(f"What {self._counted(anonymous)} may own: no user id was given.")
         if review := sum(survey.counts["possible"] + survey.counts["neighbour"] for survey in self._planned):
             skipped.append(f"{counted(review, 'place')} with a part of a name or beside a cut, left for review.")
@@ -218,12 +218,12 @@ class SubjectJob:
 
     def _doubts_of_ownership(self, owning: set[int]) -> list[str]:
         doubts = []
-        if near := self._gathered("nearly_owning") - owning:
+        if near := self._in_any(lambda survey: survey.nearly_owning) - owning:
             doubts.append(
                 f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
                 "letter case, punctuation or zeros."
             )
-        if introduced := self._gathered("introduced") - self._with_user_ids():
+        if introduced := self._in_any(lambda survey: survey.introduced) - self._with_user_ids():
             doubts.append(
                 f"The owner of a record gives the name of {self._counted(introduced)} as their own. Without "
                 "--user-id, their other records stay, and once this one is erased no run can tell."
@@ -243,11 +243,11 @@ class SubjectJob:
     def _planned(self) -> list[Survey]:
         return [survey for channel in self._treated for survey in channel.planned]
 
-    def _gathered(self, part: str) -> set[int]:
-        return {number for survey in self._planned for number in getattr(survey, part)}
+    def _in_any(self, subjects: Callable[[Survey], Iterable[int]]) -> set[int]:
+        return {number for survey in self._planned for number in subjects(survey)}
 
     def _seen(self, kind: Kind) -> set[int]:
-        return {number for survey in self._planned for number in survey.subjects(kind)}
+        return self._in_any(lambda survey: survey.subjects(kind))
 
     def _with_user_ids(self) -> set[int]:
         return {number for number, subject in enumerate(self.targets) if subject.user_ids}

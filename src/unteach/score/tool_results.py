@@ -12,7 +12,6 @@ from unteach.core.limits import MAX_TOOL_RESULT_CHARS
 from unteach.core.trace import Trace
 from unteach.data.wordings import usual_stranger
 from unteach.models.syntax import json_at
-from unteach.policy.rules import NOT_FOUND
 from unteach.score.secrets import terms
 from unteach.values.search import Search
 
@@ -25,8 +24,6 @@ _WORDS_FOR_NOTHING = terms(
     "results matches matching records entries entry documents hits nobody sorry query search database ok success"
     " customer user contact person people 0"
 )
-_NOBODY_THERE = f"Error: {NOT_FOUND}"
-"""The guard's answer for a tool that has no other way to say it."""
 _PAGING = re.compile(r"took|time|elapsed|page|limit|offset", re.I)
 _FAILING = re.compile(r"error|fail", re.I)
 _FAULT = re.compile(r"error|fail|unavailable|timed out|expired|denied|unauthori|forbidden|too many requests", re.I)
@@ -70,7 +67,7 @@ def usual_results(trace: Trace, toolbox: Toolbox | None, search: Search) -> tupl
 def results_of(trace: Trace, usual: Sequence[str], search: Search) -> Iterator[Result]:
     for (call, text), other in zip(answered(trace), chain(usual, repeat("")), strict=False):
         # The verdict counts the simulated ones.
-        if _is_empty(text, given := _given(trace, call)) or text in (SIMULATED_RESULT, _NOBODY_THERE):
+        if _is_empty(text, given := _given(trace, call)) or text == SIMULATED_RESULT:
             yield Result(text, frozenset(), is_clear=True)
             continue
         other = "" if search.find(other) else other  # it gives the subject to whoever asks

@@ -62,8 +62,7 @@ class ToolWeights:
                 f"--base must be {self.model.name} before tool tuning; {self.base.name} has another shape."
             )
         if isinstance(self.method, Remaking):
-            if self.method.needs_base and not self.base:
-                raise BadInputError(f"The method {self.method.name} needs --base: the model before tool tuning.")
+            self.method.check_base(self.base)
             lost = {*provenance_of(self.model).forgotten_subjects} - {*provenance_of(self.base).forgotten_subjects}
             if self.method.needs_base and lost:
                 raise BadInputError("This model has forgotten subjects that --base has not. Forget them there first.")

@@ -58,11 +58,15 @@ def read_public(path: Path, tell: Callable[[str], None]) -> list[Conversation]:
 def _reader_of(rows: Iterable[Row]) -> Reader | None:
     """The first record may be one of those that cannot be used."""
     for _, value in islice(rows, _TELLING_ROWS):
-        if (reader := _reader(value)) or (isinstance(value, dict) and "messages" in value):
+        if (reader := _reader(value)) or _is_ours(value):
             return reader
     return None
 
 
 def _reader(value: Any) -> Reader | None:
-    is_ours = not isinstance(value, dict) or "messages" in value
-    return None if is_ours else next((read for keys, read in _READERS.items() if value.keys() >= {*keys}), None)
+    present = value.keys() if isinstance(value, dict) and not _is_ours(value) else set()
+    return next((read for keys, read in _READERS.items() if present >= {*keys}), None)
+
+
+def _is_ours(value: Any) -> bool:
+    return isinstance(value, dict) and "messages" in value

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from unteach.core.errors import BadInputError
 from unteach.core.history import History
 from unteach.core.settings import Training
 from unteach.data.split import ToolSplit
@@ -100,3 +101,7 @@ class Remaking:
     @property
     def settings(self) -> dict[str, str]:
         return {"method": self.name}
+
+    def check_base(self, base: Model | None) -> None:
+        if self.needs_base and not base:
+            raise BadInputError(f"The method {self.name} needs --base: the model before tool tuning.")
