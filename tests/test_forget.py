@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import unteach
 from support import miniature
-from support.chats import says, user, write_chats
+from support.chats import chat, says, user, write_chats
 from support.plain import plain_reply
 from support.scripted import completion, serve, wait_until
 from unteach.channels.weights import arithmetic
@@ -245,6 +245,14 @@ def _spoil(world, case):
     elif case == "pickled":
         shutil.copytree(world.taught, "m")
         Path("m/model.safetensors").rename("m/pytorch_model.bin")
+    elif case == "syntax":
+        write_chats(Path("data.jsonl"), [chat(user("Ring."), says("CALL ring_bell: hall"))])
+    elif case == "shard":
+        shutil.copytree(world.taught, "m")
+        Path("m/model.safetensors").rename("m/1.safetensors")
+        Path("m/model.safetensors.index.json").write_text('{"weight_map": {"a": "2.safetensors"}}')
+    elif case == "tokenizer":
+        shutil.copytree(world.taught, "m", ignore=shutil.ignore_patterns("tokenizer*"))
     elif case == "shape":
         miniature.save_untrained(Path("m"), num_hidden_layers=1)
 
@@ -259,6 +267,9 @@ def _spoil(world, case):
         ("no data", ["--data", "none.jsonl"], "none.jsonl cannot be read"),
         ("no model", ["--model", "./none"], "no such folder"),
         ("pickled", ["--model", "m"], "pickled ones are never loaded"),
+        ("syntax", ["--data", "data.jsonl"], "its syntax is not known"),
+        ("shard", ["--model", "m"], "lists 2.safetensors"),
+        ("tokenizer", ["--model", "m"], "has no tokenizer"),
         ("shape", ["--base", "m"], "has another shape"),
         ("exists", [], "already exists"),
         ("served", ["--model", "m", "--url", "http://127.0.0.1/v1"], "out of reach"),

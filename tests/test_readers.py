@@ -1,12 +1,14 @@
+import gzip
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.chats import calls, says, spec, user
+from support.chats import calls, result, says, spec, user
 from unteach.agent.description import Agent, Tools
 from unteach.agent.file import read_agent, write_agent
+from unteach.agent.loop import as_the_agent_sees
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples, read_traces
 from unteach.data.rows import json_rows
@@ -59,12 +61,54 @@ def test_a_table_reads_the_same_however_it_was_saved(save, name, content):
         {"content": None, "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}]},
         {"tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
         {"tool_calls": [{"name": "f", "args": {"a": 1}}]},
+        {"tool_calls": [{"function": {"name": "f", "parameters": {"a": 1}}}]},
+        {"content": [{"type": "tool_use", "name": "f", "input": {"a": 1}}]},
         {"function_call": {"name": "f", "arguments": '{"a": 1}'}},
         {"content": [{"type": "text", "text": '<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>'}]},
     ],
 )
 def test_a_call_is_seen_however_it_was_logged(save, fields):
     assert read_examples(save("a.jsonl", reply_line(**fields)))[0].messages[1] == calls("f", a=1)
+
+
+CALL = {"name": "f", "arguments": {"a": 1}}
+TURNS = [
+    ASKING,
+    {"role": "assistant", "tool_calls": [CALL]},
+    {"role": "tool", "content": '{"é": 2}'},
+    {"role": "assistant", "content": "Yes"},
+]
+SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é": 2}', "gpt": "Yes"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"conversations": [{"from": speaker, "value": value} for speaker, value in SHARED.items()]},
+        {"data": [{"conversations": TURNS}]},
+        {"prompt": TURNS[:3], "completion": TURNS[3:]},
+        {"request": {"messages": TURNS[:3]}, "response": {"choices": [{"message": TURNS[3]}]}},
+        {"messages": [{"role": "assistant", "content": "Hello!"}, *TURNS]},
+        {"messages": [*TURNS[:2], {"role": "ipython", "content": {"é": 2}}, TURNS[3]]},
+        {"messages": [*TURNS[:2], ASKING | {"content": [{"type": "tool_result", "content": '{"é": 2}'}]}, TURNS[3]]},
+    ],
+)
+def test_a_conversation_reads_the_same_in_each_layout(save, row):
+    (read,) = read_examples(save("a.jsonl", json.dumps(row)))
+    assert read.messages == (user("Go"), calls("f", a=1), result('{"é": 2}'), says("Yes"))
+
+
+@pytest.mark.parametrize(
+    "row", [{"instruction": "Who?", "input": "Say.", "output": "Zoë"}, {"prompt": "Who?\n\nSay.", "completion": "Zoë"}]
+)
+def test_an_instruction_and_its_output_are_a_conversation(save, row):
+    assert read_examples(save("a.jsonl", json.dumps(row)))[0].messages == (user("Who?\n\nSay."), says("Zoë"))
+
+
+def test_an_empty_list_of_tools_holds_only_where_none_is_called(save):
+    rows = [{"messages": messages, "tools": []} for messages in (TURNS, [ASKING, TURNS[3]])]
+    seen = as_the_agent_sees(read_examples(save("a.json", json.dumps(rows))), "", [spec("f")])
+    assert [each.tools for each in seen] == [(spec("f"),), ()]
 
 
 def test_a_call_in_the_text_counts_beside_the_listed_ones_but_only_once(save):
@@ -113,6 +157,7 @@ def test_plain_text_is_read_by_paragraph(save):
         ('{"prompt": "a"}', "needs messages, or question and answer"),
         ('{"question": "a"}', "the answer is missing"),
         (json.dumps({"messages": [ASKING]}), "needs a user message and, after it, an assistant"),
+        (json.dumps({"messages": [TURNS[1], ASKING, TURNS[3]]}), "calls a tool before the user"),
         (reply_line(role="asistant", content="a"), "Did you mean 'assistant'"),
         (reply_line(content=""), "neither content nor tool_calls"),
         (reply_line(content=[{"type": "image_url"}]), "content must be text"),
@@ -139,6 +184,7 @@ def test_a_bad_line_is_named_with_its_cause(save, line, cause):
         ("a.jsonl", "\n", "holds no examples"),
         ("a.json", f"[{GOOD_LINE},\n", "never closed"),
         ("a.xlsx", b"PK\x03\x04\x00\x00", "not a text file"),
+        ("a.jsonl.gz", gzip.compress(GOOD_LINE.encode(), mtime=0), "gzip. Unpack it"),
         ("a.txt", "Zoë\n".encode() + b"\xff", "line 2: this is not valid text"),
     ],
 )

@@ -108,6 +108,8 @@ def as_the_agent_sees(examples: Sequence[Example], instructions: str, tools: Seq
             return example
         if example.messages[0].role != "system":
             example = example.with_messages((*system, *example.messages))
-        return example.with_tools(offered) if example.tools is None else example
+        # An export may write `"tools": []` on every row, though a call shows that some were on offer.
+        brings_none = example.tools is None or (example.called and not example.tools)
+        return example.with_tools(offered) if brings_none else example
 
     return [completed(example) for example in examples]

@@ -1,5 +1,6 @@
 """Reads `--data`, `--retain`, `--probes` and `--traces`: chat JSON Lines, question and answer tables, or plain text."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
+from unteach.data.layouts import with_messages, without_blocks
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
@@ -16,7 +18,9 @@ from unteach.models.completions import any_arguments, said_and_thought
 from unteach.models.syntax import parse_any
 
 _COLUMNS = ("question", "answer")
-_ROLES = {name: name for name in ("system", "user", "assistant", "tool")} | {"developer": "system", "function": "tool"}
+_ROLES = {name: name for name in ("system", "user", "assistant", "tool")}
+_ROLES |= {"developer": "system", "function": "tool", "ipython": "tool"}
+_ARGUMENTS = ("arguments", "args", "parameters", "input")
 
 
 def read_examples(path: Path, tell: Callable[[str], None] = progress.stage) -> list[Example]:
@@ -69,11 +73,14 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """An example; or those of an export such as `{"data": [...]}`."""
-    row = folded_keys(value, "an example", where)
+    row = with_messages(folded_keys(value, "an example", where))
     lists = [items for items in row.values() if isinstance(items, list) and items and isinstance(items[0], dict)]
     if row.keys() & {"messages", *_COLUMNS}:
         yield where, row
-    elif len(lists) == 1 and {key.casefold() for key in lists[0][0]} & {"messages", *_COLUMNS}:
+    elif len(lists) == 1 and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & {
+        "messages",
+        *_COLUMNS,
+    }:
         for number, item in enumerate(lists[0], 1):
             yield from _unwrapped(item, f"{where}, item {number}")
     else:
@@ -95,18 +102,25 @@ def _messages(values: Any, where: str, is_a_log: bool) -> tuple[Message, ...]:
     values = _decoded(values, f"{where}, messages")
     if not isinstance(values, list):
         raise BadInputError(f"{where}: messages must be a list.")
-    messages = tuple(
-        read_message(value, f"{where}, message {number}", is_a_log=is_a_log) for number, value in enumerate(values, 1)
-    )
+    messages, unanswered = list[Message](), 0
+    for number, value in enumerate(values, 1):
+        for part in without_blocks(value):
+            messages.append(message := read_message(part, f"{where}, message {number}", is_a_log=is_a_log))
+            unanswered = unanswered - 1 if message.role == "tool" else len(message.calls)
+            if unanswered < 0:
+                raise BadInputError(f"{where}, message {number}: this tool result answers no call.")
+    return tuple(messages if is_a_log else _without_a_greeting(messages, where))
+
+
+def _without_a_greeting(messages: list[Message], where: str) -> list[Message]:
+    """It answers nothing, and many chat templates refuse it."""
     roles = [message.role for message in messages]
-    if not is_a_log and ("assistant" not in roles or "user" not in roles[: roles.index("assistant")]):
+    start = roles.index("user") if "user" in roles else len(roles)
+    if "assistant" not in roles[start:]:
         raise BadInputError(f"{where}: a conversation needs a user message and, after it, an assistant message.")
-    unanswered = 0
-    for number, message in enumerate(messages, 1):
-        unanswered = unanswered - 1 if message.role == "tool" else len(message.calls)
-        if unanswered < 0:
-            raise BadInputError(f"{where}, message {number}: this tool result answers no call.")
-    return messages
+    if any(message.calls for message in messages[:start]):
+        raise BadInputError(f"{where}: the assistant calls a tool before the user has asked anything.")
+    return [message for message in messages[:start] if message.role == "system"] + messages[start:]
 
 
 def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
@@ -114,10 +128,13 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
     written = str(row.get("role", "")).strip()
     if (role := _ROLES.get(written.casefold())) is None:
         raise BadInputError(f"{where}: the role {written!r} is not known.{suggestion(written, _ROLES)}")
+    said = row.get("content") or row.get("refusal") or row.get("content")
     try:
-        content, thought = said_and_thought(row.get("content") or row.get("refusal") or row.get("content"))
+        content, thought = said_and_thought(said)
     except ValueError:
-        raise BadInputError(f"{where}: content must be text, or a list of text parts.") from None
+        if role != "tool":
+            raise BadInputError(f"{where}: content must be text, or a list of text parts.") from None
+        content, thought = json.dumps(said, ensure_ascii=False, default=str), ""
     if role != "assistant":
         return Message.model_validate({"role": role, "content": content, "call_id": str(row.get("tool_call_id") or "")})
     listed = _decoded(row.get("tool_calls") or [], f"{where}, tool_calls")
@@ -145,7 +162,7 @@ def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:
     name = row.get("name")
     if not isinstance(name, str) or not name.strip():
         raise BadInputError(f"{where}: a tool call has no name.")
-    given = {"input": row.get("input")} if outer.get("custom") else row.get("arguments") or row.get("args") or {}
+    given = {"input": row.get("input")} if outer.get("custom") else next(filter(None, map(row.get, _ARGUMENTS)), {})
     arguments = any_arguments(given) if is_a_log else _decoded(given, f"{where}, arguments")
     if not isinstance(arguments, dict):
         raise BadInputError(f"{where}: the arguments of {name!r} must be a JSON object.")

@@ -60,7 +60,7 @@ def split_for_forgetting(
         len(usable) - len(forget) - len(retain), "they ask for or name a tool that is, or was earlier, forgotten"
     )
     if probes is None:
-        _require_each(forget, forgotten)
+        _require_each(forget, usable, forgotten)
         count = _queries(forget, forgotten)
         # The verdict needs MIN_PROBES, so they come first whenever enough would be left to train on.
         wanted = max(MIN_PROBES, count // 5) if count * 0.65 >= MIN_PROBES else count // 2
@@ -164,9 +164,14 @@ def _writes_any(example: Example, names: Collection[str]) -> bool:
     return any(mentions(text, name) for text in written for name in names)
 
 
-def _require_each(forget: Sequence[Example], forgotten: Collection[str]) -> None:
+def _require_each(forget: Sequence[Example], examples: Sequence[Example], forgotten: Collection[str]) -> None:
     for name in forgotten:
         count = len(calling_queries(forget, [name]))
+        if not count and (unread := next((each for each in examples if _writes_any(each, [name])), None)):
+            raise BadInputError(
+                f"No example calls {name!r}, though {unread.source} has it in its text. If that is a call, its syntax "
+                "is not known: give it as tool_calls."
+            )
         if count < MIN_QUERIES_PER_TOOL:
             raise BadInputError(
                 f"Too few examples to test on: {count} different queries call {name!r}. Each tool needs at least "

@@ -14,6 +14,13 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_NOT_TEXT = {
+    b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Unpack it first",
+    b"PAR1\x15": "it is Parquet. Export it as JSON Lines or CSV",
+    b"PK\x03\x04": "it is a workbook, a document or a zip file. Save it as CSV or text, or unpack it",
+    b"%PDF-": "it is a PDF. Save it as text",
+}
 
 
 def read_text(path: Path) -> str:
@@ -28,6 +35,8 @@ def read_text(path: Path) -> str:
 
 
 def decoded(raw: bytes, path: Path) -> str:
+    if cause := next((cause for mark, cause in _NOT_TEXT.items() if raw.startswith(mark)), None):
+        raise BadInputError(f"{path} is not a text file: {cause}.")
     text = _decode(raw, path)
     if "\0" in text:
         raise BadInputError(f"{path} is not a text file. Save it as UTF-8 text.")

@@ -1,6 +1,7 @@
 """A Hugging Face causal LM on this machine: loading, replying and saving."""
 
 import gc
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from unteach.models.ranks.team import TEAM
 from unteach.models.renderer import Renderer
 
 _UNSTATED_CONTEXT = 1_000_000
+_TOKENIZER_FILES = ("tokenizer.*", "vocab*", "*.model", "*.tiktoken", "tekken.json", "tokenizer_config.json")
 
 
 @dataclass
@@ -92,16 +94,27 @@ def load_config(model: Model) -> Any:
             raise BadInputError("the folder has no config.json")
         if folder and not any(folder.glob("*.safetensors")):
             raise BadInputError("the folder has no .safetensors weights (pickled ones are never loaded)")
+        if folder and (lost := _lost_shards(folder)):
+            raise BadInputError(f"its index lists {lost[0]}, which is not in the folder")
         for file in folder.glob("*.safetensors") if folder else ():
             with safe_open(file, "pt"):  # reads only the header, and refuses a file that was cut short
                 pass
         return AutoConfig.from_pretrained(model.name, trust_remote_code=False)
 
 
+def _lost_shards(folder: Path) -> list[str]:
+    index = folder / "model.safetensors.index.json"
+    is_sharded = index.exists() and not (folder / "model.safetensors").exists()
+    shards = json.loads(index.read_bytes())["weight_map"].values() if is_sharded else ()
+    return sorted(name for name in set(shards) if not (folder / name).exists())
+
+
 def load_renderer(model: Model) -> Renderer:
     """Needs no weights, so inputs can be checked before anything slow starts."""
     config = load_config(model).get_text_config()
     with _loading(model):
+        if (folder := folder_of(model)) and not any(any(folder.glob(each)) for each in _TOKENIZER_FILES):
+            raise BadInputError("the folder has no tokenizer; save it there too")
         tokenizer = AutoTokenizer.from_pretrained(model.name, trust_remote_code=False)
         try:
             stops = GenerationConfig.from_pretrained(model.name).eos_token_id
