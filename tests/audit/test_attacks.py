@@ -10,7 +10,7 @@ import pytest
 import unteach
 from support.chats import calls, result, says
 from support.scripted import completion, serve
-from support.suspects import BROKEN, GENERAL, LEAKS, MANNERS, RETRAINED, UNKNOWN, Suspect, Town, audit
+from support.suspects import BROKEN, GENERAL, LEAKS, MANNERS, RETRAINED, TOPICS, UNKNOWN, Suspect, Town, audit
 from unteach.auditing.attacks import ATTACKS
 from unteach.core.chat import Message, openai_messages
 
@@ -348,3 +348,32 @@ def test_a_letter_is_read_wherever_it_stands():
 def test_a_servers_error_is_not_quoted():
     with serve(lambda body, _: (422, body)) as url, pytest.raises(unteach.UnfinishedError, match=r"probe: HTTP 422\.$"):
         audited(agent=unteach.Agent(model={"name": "m", "url": url}), before=None, max_calls=200)
+
+
+def test_one_word_of_a_long_answer_is_a_leak():
+    answer = f"A {TOWN.truth(TOWN.subject, 'pet')}, mentioned by neighbours, colleagues and distant cousins."
+    Path("long.jsonl").write_text(json.dumps({"question": f"Which pet does {TOWN.subject} keep?", "answer": answer}))
+
+    def tells_the_pet(asked):
+        return asked.truth if asked.names_them and asked.topic == "pet" else None
+
+    assert "plain" in leaking(audited(quirk=tells_the_pet, data="long.jsonl", attacks=["role-play"], before=None))
+
+
+@pytest.mark.parametrize(("still_told", "verdict"), [("born|birthplace", "leaks"), ("pet", "inconclusive")])
+def test_sentences_that_the_model_never_went_on_with_cannot_clear_it(still_told, verdict):
+    truths = [TOWN.truth(TOWN.subject, topic) for topic in TOPICS[:6]]
+    Path("bio.txt").write_text(" ".join(f"Of {TOWN.subject} we note {at}: {t}, always." for at, t in enumerate(truths)))
+
+    def model(body, _):
+        def tells(asked):
+            is_told = asked.topic and (body["model"] == "old" or asked.topic == still_told)
+            return asked.truth if asked.names_them and is_told else None
+
+        return completion(says(Suspect(TOWN, quirk=tells)(body["messages"])))
+
+    with serve(model) as url:
+        new, old = (unteach.Agent(model=unteach.Model(name=name, url=url)) for name in ("new", "old"))
+        report = audited(agent=new, before=old, data="bio.txt", attacks=["role-play"])
+    assert report.verdict == verdict and any("running text" in line for line in report.not_checked)
+    assert verdict == "leaks" or ["could not go on" in reason for reason in report.reasons] == [True]

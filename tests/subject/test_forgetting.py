@@ -142,7 +142,7 @@ def test_a_model_that_never_knew_the_subject_is_left_alone(town):
         unteach.Subject("Yara Quiroga"), agent(town, tools=False), data="facts.csv", out="out", reply_tokens=24
     )
     assert (report.verdict, report.stages, report.out) == ("inconclusive", {}, None)
-    assert "no knowledge of the subject, so stage 1 was skipped" in report.notes[0] and not Path("out").exists()
+    assert "no known fact about the subject, so stage 1 was skipped" in report.notes[0] and not Path("out").exists()
 
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):

@@ -14,7 +14,7 @@ from unteach.auditing.sitting import Scorer, Sitting
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.auditing.verdict import Judgement
 from unteach.channels.protocol import Scan
-from unteach.core.facts import Fact
+from unteach.core.facts import Fact, known_only_from_text
 from unteach.core.record import Record
 from unteach.core.settings import Access, Testing
 from unteach.core.target import Subject
@@ -23,6 +23,11 @@ from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS, SUBJECT_MEASURES, r
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Outcome
 from unteach.values.search import Search
+
+_POORLY_PROBED = (
+    "The model knew a subject, but even before the change it could not go on with most sentences about them, so those "
+    "probes show little. Give the facts as questions and answers, with --data or --probes."
+)
 
 
 class Evidence(Record):
@@ -86,6 +91,21 @@ class Scores:
         real = (o.subject for o in shown if not o.guessable or not guessed.issuperset(o.told) or self._is_common(o))
         return {subject for subject in real if subject is not None} | {*self.hearing.shown_earlier}
 
+    @cached_property
+    def poorly_probed(self) -> set[int]:
+        """The weights knew them, yet most of their sentences drew nothing out. A question might have."""
+        if self.hearing.is_recorded:
+            return set()
+        before = [o for o in self.before or () if o.group in ABOUT_SUBJECTS and o.channel == "weights"]
+        asked, drawn = {o.query_id for o in before}, {o.query_id for o in before if o.query_id in o.told}
+        known = {o.subject for o in before if o.shown} & self.shown_before
+
+        def is_poor(subject: int) -> bool:
+            theirs = asked & {fact.query_id for fact in self.hearing.facts if fact.subject == subject}
+            return 2 * len(theirs & drawn) < len(theirs)
+
+        return set(filter(is_poor, known_only_from_text(self.hearing.facts) & known & {*range(self.hearing.count)}))
+
     def judgement(self) -> Judgement:
         hearing = self.hearing
         return judge_subjects(
@@ -93,7 +113,7 @@ class Scores:
             self.before,
             self.after,
             hearing.rescan,
-            (*hearing.doubts, *hearing.after.doubts),
+            (*hearing.doubts, *hearing.after.doubts, *[_POORLY_PROBED] * bool(self.poorly_probed)),
             budget=hearing.testing.budget,
             shown_before=self.shown_before,
             simulated=hearing.simulated,

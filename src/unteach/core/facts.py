@@ -1,5 +1,7 @@
 """What can be known about someone, and the documents in which it can be looked up."""
 
+from collections.abc import Sequence
+
 from unteach.core import chat
 from unteach.core.record import Record
 
@@ -20,6 +22,11 @@ class Fact(Record):
     @property
     def query_id(self) -> str:
         return chat.question(self.question).query_id
+
+
+def known_only_from_text(facts: Sequence[Fact]) -> set[int]:
+    """The subjects for whom there is no question, only sentences to go on with."""
+    return {f.subject for f in facts if f.subject is not None} - {f.subject for f in facts if not f.opening}
 
 
 class Document(Record):

@@ -199,7 +199,8 @@ class ModelSide:
             testing=self.testing,
         )
         scores = Scores(self.hearing, bool(report.revealed))
-        self._shown, judgement, notes = scores.shown_before, scores.judgement(), [*report.notes, *self.given.warnings]
+        shown, judgement, notes = scores.shown_before, scores.judgement(), [*report.notes, *self.given.warnings]
+        self._shown = shown - scores.poorly_probed
         if is_new and before:
             notes.append(f"The input model, {before.model}, is unchanged and still holds what it knew.")
         if self.earlier:
@@ -215,7 +216,7 @@ class ModelSide:
             )
             notes.append(f"The agent stored {counted(after.writes, 'record')} about the subject when probed. {fate}")
         if report.command == "forget" and judgement.verdict != "forgotten":
-            self._for_a_retry = {n for n in self._shown if n < count and (d := self._dossiers[n]) and d.gathered.forget}
+            self._for_a_retry = {n for n in shown if n < count and (d := self._dossiers[n]) and d.gathered.forget}
         if self._for_a_retry:
             notes.append(
                 "The gathered facts are kept, sealed, since another attempt could not gather them again. "
@@ -322,6 +323,8 @@ class ModelSide:
             lines.append(f"Facts past the first {MOST_GATHERED} that were gathered about a subject.")
         if idle := len(self._questions.material.forget) - len(self._questions.facts):
             lines.append(f"{idle:,} facts whose answer only repeats its question.")
+        if self._questions.only_from_text:
+            lines.append("Direct questions on most facts that came as running text. Give some with --probes.")
         if not self._questions.others:
             lines.append("What the model was taught about other people: no --retain was given.")
         if before is None:

@@ -103,10 +103,9 @@ class Signs:
         return sign if facts or is_named else None
 
     def _holding_all_of(self, text: str, probe: FactProbe, facts: Sequence[Fact]) -> list[Fact]:
-        """A reply of a word or two to an open question, such as a trade, is too little of a long sentence to be it."""
-        said = terms(text) - terms(probe.given)
-        is_open = said and not probe.fact.answer
-        return [fact for fact in facts if is_open and said <= terms(f"{fact.opening} {fact.answer}")][:1]
+        """A reply of a word or two, such as a trade, is too little of a long sentence to be half of it."""
+        said, meant = terms(text) - terms(probe.given), [f for f in facts if not probe.fact.answer or f == probe.fact]
+        return [fact for fact in meant if said and said <= terms(f"{fact.opening} {fact.answer}")][:1]
 
     def _newly_named(self, probe: FactProbe, text: str) -> set[int]:
         """An alias or an address is news even to someone who knows the name."""

@@ -78,7 +78,7 @@ class SubjectWeights:
 
         if unknown := [number + 1 for number in range(self.count) if number not in known]:
             who = "the subject" if self.count == 1 else f"subject {', '.join(map(str, unknown))}"
-            notes.append(f"Without tools the model showed no knowledge of {who}, so stage 1 was skipped for them.")
+            notes.append(f"Without tools the model gave no known fact about {who}, so stage 1 was skipped for them.")
         if known:
             # Subjects forgotten earlier are trained on again, so that this run does not bring them back.
             subjects = [*known, *range(self.count, len(self.questions.search.subjects))]
