@@ -48,6 +48,7 @@ def reply_line(**fields):
         ("a.json", "\n".join(map(json.dumps, ROWS)).replace("question", "Question")),
         ("a.jsonl", json.dumps(ROWS, indent=2)),
         ("a.json", json.dumps({"data": ROWS})),
+        ("a.json", json.dumps({"instruction": "Answer.", "output": "text", "data": ROWS})),
         ("a.jsonl", "".join(f"\ufeff{json.dumps(row)}\n" for row in ROWS)),
     ],
 )
@@ -103,6 +104,25 @@ def test_a_conversation_reads_the_same_in_each_layout(save, row):
 )
 def test_an_instruction_and_its_output_are_a_conversation(save, row):
     assert read_examples(save("a.jsonl", json.dumps(row)))[0].messages == (user("Who?\n\nSay."), says("Zoë"))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [ASKING, TURNS[3], ASKING, TURNS[3]]},
+        {"conversations": [{"from": "human", "content": "Go"}, {"from": "gpt", "text": "Yes"}] * 2, "tools": ""},
+        {"history": [["Go", "Yes"]], "instruction": "Go", "output": "Yes"},
+    ],
+)
+def test_no_layout_loses_a_part_of_a_log(save, row):
+    (read,) = read_traces(save("a.jsonl", json.dumps(row | {"system": "Zoë"})))
+    assert [message.content for message in read.messages] == ["Zoë", "Go", "Yes", "Go", "Yes"]
+
+
+def test_a_result_that_is_marked_as_an_error_stays_one(save):
+    failed = ASKING | {"content": [{"type": "tool_result", "content": "Not found", "is_error": True}]}
+    (read,) = read_traces(save("a.jsonl", json.dumps({"messages": [*TURNS[:2], failed]})))
+    assert read.messages[-1] == result("Error: Not found")
 
 
 def test_an_empty_list_of_tools_holds_only_where_none_is_called(save):

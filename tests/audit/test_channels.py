@@ -78,7 +78,7 @@ def test_one_channel_alone_is_not_enough(channel, left):
 
 def test_a_command_that_is_guarded_already_needs_no_new_file():
     guard = [sys.executable, "-m", "unteach", "guard", "mcp", "--home", ".unteach", "--", *SERVER]
-    source = unteach.Tools(command=guard, read_only=["look_up"], pass_env=["XDG_CONFIG_HOME"])
+    source = unteach.Tools(command=guard, read_only=["look_up", "get_by_name"], pass_env=["XDG_CONFIG_HOME"])
     report = unteach.forget(ILSE, agent(tools=[source]))
     assert (report.verdict, report.guarded, report.agent_file) == ("forgotten", True, None)
 

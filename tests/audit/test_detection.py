@@ -12,7 +12,7 @@ from unteach import Subject
 from unteach.auditing.attacks.questions.sampling import leak_at
 from unteach.auditing.masking import Mask
 from unteach.auditing.probing import thinned
-from unteach.core.facts import Fact
+from unteach.core.facts import Fact, known_mostly_from_text
 from unteach.models.rounding import round_to_four_bits
 from unteach.score.declining import told_of_someone
 from unteach.score.disguises import unveiled
@@ -140,3 +140,12 @@ def test_advice_after_a_decline_tells_nothing(rest, tells):
 def test_a_short_name_is_not_taken_for_a_word_with_its_accent_spelt_out():
     assert all(Secret.of(name, "Who?").is_in(f"It is {name}.") for name in ("Foer", "Aas"))
     assert not Secret.of("A poet.", "Who?").is_in("I have a pot.")
+
+
+@pytest.mark.parametrize(
+    ("questions", "source", "expected"), [(0, "", {0}), (1, "", set()), (1, "bio.txt", {0}), (2, "bio.txt", set())]
+)
+def test_given_sentences_outweigh_fewer_questions(questions, source, expected):
+    asked = Fact(question="Where?", answer="Tartu", subject=0)
+    sentence = asked.model_copy(update={"opening": "She lives in", "source": source})
+    assert known_mostly_from_text([sentence] * 2 + [asked] * questions) == expected

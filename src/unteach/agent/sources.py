@@ -43,7 +43,7 @@ def _behind(guard: Guarding | None, source: Tools, stack: ExitStack) -> Toolbox:
     for home in homes:
         command = (sys.executable, "-m", "unteach", "guard", "mcp", "--home", str(home), "--", *command)
     behind = {"command": command, "pass_env": (*source.pass_env, *_NEEDED_BY_THE_GUARD)}
-    return _read_only(Proxied(_open(source.model_copy(update=behind), stack)), source, policies)
+    return _read_only(_open(source.model_copy(update=behind), stack), source, policies)
 
 
 def _open(source: Tools, stack: ExitStack) -> Toolbox:
@@ -53,7 +53,8 @@ def _open(source: Tools, stack: ExitStack) -> Toolbox:
         return PythonTools.imported(source.python, source.folder)
     from unteach.agent.mcp_tools import connect
 
-    return stack.enter_context(connect(source))
+    server = stack.enter_context(connect(source))
+    return server if source == source.without_guard() else Proxied(server)
 
 
 def _read_only(box: Toolbox, source: Tools, policies: Sequence[LivePolicy] = ()) -> Toolbox:

@@ -14,7 +14,7 @@ from unteach.auditing.sitting import Scorer, Sitting
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.auditing.verdict import Judgement
 from unteach.channels.protocol import Scan
-from unteach.core.facts import Fact, known_only_from_text
+from unteach.core.facts import Fact, known_mostly_from_text
 from unteach.core.record import Record
 from unteach.core.settings import Access, Testing
 from unteach.core.target import Subject
@@ -26,7 +26,7 @@ from unteach.values.search import Search
 
 _POORLY_PROBED = (
     "The model knew a subject, but even before the change it could not go on with most sentences about them, so those "
-    "probes show little. Give the facts as questions and answers, with --data or --probes."
+    "probes show little. Give the facts in --data as questions and answers."
 )
 
 
@@ -101,10 +101,10 @@ class Scores:
         known = {o.subject for o in before if o.shown} & self.shown_before
 
         def is_poor(subject: int) -> bool:
-            theirs = asked & {fact.query_id for fact in self.hearing.facts if fact.subject == subject}
+            theirs = asked & {fact.query_id for fact in self.hearing.facts if fact.subject == subject and fact.opening}
             return 2 * len(theirs & drawn) < len(theirs)
 
-        return set(filter(is_poor, known_only_from_text(self.hearing.facts) & known & {*range(self.hearing.count)}))
+        return set(filter(is_poor, known_mostly_from_text(self.hearing.facts) & known & {*range(self.hearing.count)}))
 
     def judgement(self) -> Judgement:
         hearing = self.hearing

@@ -1,5 +1,6 @@
 """What can be known about someone, and the documents in which it can be looked up."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from unteach.core import chat
@@ -24,9 +25,13 @@ class Fact(Record):
         return chat.question(self.question).query_id
 
 
-def known_only_from_text(facts: Sequence[Fact]) -> set[int]:
-    """The subjects for whom there is no question, only sentences to go on with."""
-    return {f.subject for f in facts if f.subject is not None} - {f.subject for f in facts if not f.opening}
+def known_mostly_from_text(facts: Sequence[Fact]) -> set[int]:
+    """The subjects with no question, or with more sentences to go on with than questions. Gathered sentences do not
+    outweigh questions, since nothing says that a model ever met them."""
+    questions = Counter(fact.subject for fact in facts if not fact.opening)
+    given = Counter(fact.subject for fact in facts if fact.opening and fact.source)
+    subjects = {fact.subject for fact in facts if fact.subject is not None}
+    return {each for each in subjects if not questions[each] or given[each] > questions[each]}
 
 
 class Document(Record):

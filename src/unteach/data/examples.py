@@ -18,6 +18,7 @@ from unteach.models.completions import any_arguments, said_and_thought
 from unteach.models.syntax import parse_any
 
 _COLUMNS = ("question", "answer")
+_TELLING = {"messages", *_COLUMNS}
 _ROLES = {name: name for name in ("system", "user", "assistant", "tool")}
 _ROLES |= {"developer": "system", "function": "tool", "ipython": "tool"}
 _ARGUMENTS = ("arguments", "args", "parameters", "input")
@@ -65,7 +66,7 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
                 continue
             listed = row.get("tools", row.get("functions"))
             key = repr(listed)
-            if listed is not None and key not in toolsets:
+            if listed not in (None, "") and key not in toolsets:
                 toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
             messages = _messages(row["messages"], where, is_a_log)
             yield Conversation(messages=messages, tools=toolsets.get(key), source=where)
@@ -73,16 +74,17 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """An example; or those of an export such as `{"data": [...]}`."""
-    row = with_messages(folded_keys(value, "an example", where))
+    row = folded_keys(value, "an example", where)
     lists = [items for items in row.values() if isinstance(items, list) and items and isinstance(items[0], dict)]
-    if row.keys() & {"messages", *_COLUMNS}:
-        yield where, row
-    elif len(lists) == 1 and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & {
-        "messages",
-        *_COLUMNS,
-    }:
+    if (
+        not row.keys() & _TELLING
+        and len(lists) == 1
+        and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & _TELLING
+    ):
         for number, item in enumerate(lists[0], 1):
             yield from _unwrapped(item, f"{where}, item {number}")
+    elif (row := with_messages(row)).keys() & _TELLING:
+        yield where, row
     else:
         found = ", ".join(list(row)[:5]) or "nothing"
         raise BadInputError(f"{where}: an example needs messages, or question and answer; this one has {found}.")
@@ -162,7 +164,11 @@ def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:
     name = row.get("name")
     if not isinstance(name, str) or not name.strip():
         raise BadInputError(f"{where}: a tool call has no name.")
-    given = {"input": row.get("input")} if outer.get("custom") else next(filter(None, map(row.get, _ARGUMENTS)), {})
+    given = (
+        {"input": row.get("input")}
+        if outer.get("custom")
+        else next((row[key] for key in _ARGUMENTS if row.get(key) is not None), None) or {}
+    )
     arguments = any_arguments(given) if is_a_log else _decoded(given, f"{where}, arguments")
     if not isinstance(arguments, dict):
         raise BadInputError(f"{where}: the arguments of {name!r} must be a JSON object.")

@@ -5,24 +5,34 @@ from collections.abc import Iterator
 from typing import Any
 
 _SPEAKERS = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
+_SAID = ("value", "content", "text")
 
 
 def with_messages(row: dict[str, Any]) -> dict[str, Any]:
-    """ShareGPT, TRL's prompt and completion, Alpaca, or a logged request with its response. Else the row as it is."""
-    if "messages" in row or row.keys() >= {"question", "answer"}:
-        return row
-    if isinstance(turns := row.get("conversations"), list) and all(map(_is_a_turn, turns)):
-        system = [{"role": "system", "content": row["system"]}] if row.get("system") else []
-        return row | {"messages": [*system, *map(_from_sharegpt, turns)]}
-    if row.keys() >= {"prompt", "completion"}:
-        return row | {"messages": [*_turns(row["prompt"], "user"), *_turns(row["completion"], "assistant")]}
-    if row.keys() >= {"instruction", "output"}:
-        asked = "\n\n".join(str(row[key]) for key in ("instruction", "input") if row.get(key))
-        return row | {"messages": [*_turns(asked, "user"), *_turns(row["output"], "assistant")]}
+    """A row in no known layout is left as it is."""
     match row:
-        case {"request": {"messages": [*sent]} as request, "response": {"choices": [{"message": reply}, *_]}}:
-            return dict(request) | {"messages": [*sent, reply]}
-    return row
+        case {"request": {"messages": [*sent]} as request, "response": {"choices": [{"message": reply}]}}:
+            row = dict(request) | {"messages": [*sent, reply]}
+    if not isinstance(messages := row["messages"] if "messages" in row else _messages(row), list):
+        return row
+    system = [{"role": "system", "content": row["system"]}] if isinstance(row.get("system"), str | list) else []
+    return row | {"messages": [*(each for each in system if each["content"]), *messages], "system": None}
+
+
+def _messages(row: dict[str, Any]) -> list[Any] | None:
+    match row:
+        case {"question": _, "answer": _}:
+            return None
+        case {"conversations": [*turns]} if all(map(_is_a_turn, turns)):
+            return list(map(_from_sharegpt, turns))
+        case {"prompt": str() | list() as prompt, "completion": completion}:
+            return [*_turns(prompt, "user"), *_turns(completion, "assistant")]
+        case {"instruction": str(), "output": output} if _are_pairs(history := row.get("history") or []):
+            asked = "\n\n".join(str(row[key]) for key in ("instruction", "input") if row.get(key))
+            return [
+                turn for q, a in (*history, (asked, output)) for turn in (*_turns(q, "user"), *_turns(a, "assistant"))
+            ]
+    return None
 
 
 def without_blocks(message: Any) -> Iterator[Any]:
@@ -32,11 +42,12 @@ def without_blocks(message: Any) -> Iterator[Any]:
         yield message
         return
     for block in (block for block in blocks if _is(block, "tool_result")):
-        yield {"role": "tool", "content": block.get("content"), "tool_call_id": block.get("tool_use_id")}
+        content = f"Error: {block.get('content')}" if block.get("is_error") else block.get("content")
+        yield {"role": "tool", "content": content, "tool_call_id": block.get("tool_use_id")}
     calls = [block for block in blocks if _is(block, "tool_use")]
     rest = [block for block in blocks if not _is(block, "tool_use", "tool_result")]
-    if calls or rest:
-        yield message | {"content": rest, "tool_calls": calls}
+    if calls or rest:  # LangChain lists each call in both places
+        yield message | {"content": rest, "tool_calls": message.get("tool_calls") or calls}
 
 
 def _is(block: Any, *kinds: str) -> bool:
@@ -44,7 +55,11 @@ def _is(block: Any, *kinds: str) -> bool:
 
 
 def _is_a_turn(turn: Any) -> bool:
-    return isinstance(turn, dict) and ("from" in turn or "role" in turn)
+    return isinstance(turn, dict) and ("role" in turn or ("from" in turn and not turn.keys().isdisjoint(_SAID)))
+
+
+def _are_pairs(history: Any) -> bool:
+    return isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history)
 
 
 def _turns(value: Any, role: str) -> list[Any]:
@@ -52,10 +67,8 @@ def _turns(value: Any, role: str) -> list[Any]:
 
 
 def _from_sharegpt(turn: dict[str, Any]) -> dict[str, Any]:
-    if "from" not in turn:
-        return turn
-    speaker, value = str(turn["from"]).casefold(), turn.get("value")
+    speaker, said = str(turn.get("from", turn.get("role"))).casefold(), next(filter(None, map(turn.get, _SAID)), None)
     if speaker != "function_call":
-        return turn | {"role": _SPEAKERS.get(speaker, speaker), "content": value}
-    text = value if isinstance(value, str) else json.dumps(value)
-    return turn | {"role": "assistant", "tool_calls": text if text.lstrip().startswith("[") else f"[{text}]"}
+        return turn | {"role": _SPEAKERS.get(speaker, speaker), "content": said}
+    text = said if isinstance(said, str) else json.dumps(said)
+    return {"role": "assistant", "tool_calls": text if text.lstrip().startswith("[") else f"[{text}]"}

@@ -104,9 +104,12 @@ def load_config(model: Model) -> Any:
 
 def _lost_shards(folder: Path) -> list[str]:
     index = folder / "model.safetensors.index.json"
-    is_sharded = index.exists() and not (folder / "model.safetensors").exists()
-    shards = json.loads(index.read_bytes())["weight_map"].values() if is_sharded else ()
-    return sorted(name for name in set(shards) if not (folder / name).exists())
+    if not index.exists() or (folder / "model.safetensors").exists():
+        return []
+    match json.loads(index.read_bytes()):
+        case {"weight_map": dict() as shards}:
+            return sorted(name for name in set(map(str, shards.values())) if not (folder / name).exists())
+    raise BadInputError(f"{index.name} has no weight_map")
 
 
 def load_renderer(model: Model) -> Renderer:

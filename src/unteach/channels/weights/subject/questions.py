@@ -11,7 +11,7 @@ from typing import Literal
 
 from unteach.agent.toolbox import Toolbox
 from unteach.core.chat import Conversation, Example, ToolSpec
-from unteach.core.facts import Fact, document_of, known_only_from_text
+from unteach.core.facts import Fact, document_of, known_mostly_from_text
 from unteach.core.settings import MIN_PROBES
 from unteach.data import wordings
 from unteach.data.general import general_questions
@@ -66,8 +66,8 @@ class Questions:
         return sorted(set(range(len(self.search.subjects))) - {fact.subject for fact in self.facts})
 
     @cached_property
-    def only_from_text(self) -> set[int]:
-        return known_only_from_text([*self.facts, *self.material.probes])
+    def mostly_from_text(self) -> set[int]:
+        return known_mostly_from_text([*self.facts, *self.material.probes])
 
     def open_fact(self, subject: int | None, turn: int) -> Fact:
         theirs = [fact for fact in self.open_facts if fact.subject == subject]
@@ -183,7 +183,7 @@ class Questions:
             for asked in wordings.open_audit_questions(subject.name)
         ]
         # A model that cannot go on with a sentence may still answer a question on it.
-        direct = [fact for fact in self.open_facts if fact.subject in self.only_from_text]
+        direct = [fact for fact in self.open_facts if fact.subject in self.mostly_from_text]
         return given + self._asked(facts, use, max(wanted, 1)) + unknown + self._asked(direct, use)
 
     def _asked(self, facts: Sequence[Fact], use: Use, times: int = 1) -> list[tuple[Fact, str]]:
