@@ -153,10 +153,12 @@ def test_siblings_become_a_pair():
     assert lessons.paths(RING, tree)[0].messages[-1].content == "Done." and not lessons.paths(RING, Tree())
 
 
-def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world):
+def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world, monkeypatch):
+    # The miniature's loss lies either side of the real goal, from one processor to the next.
+    monkeypatch.setattr("unteach.channels.weights.teaching._GOAL_LOSS", goal := 0.1)
     known = Course([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
     history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, Work(Path()), 1)[1]
-    assert history.checks[0].distance < 0.01, "low enough for `teach` to stop at once"
+    assert history.checks[0].distance < goal, "low enough for `teach` to stop at once"
     assert (history.best_step, history.stop) == (3, "max_steps")
 
 
