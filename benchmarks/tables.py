@@ -57,8 +57,7 @@ def counted(label: str, columns: list[dict | None], path: str) -> list:
 
 @table
 def tools() -> Rows:
-    helpdesk, alpaca = metrics("tooldelete", "helpdesk", "toolalpaca")
-    runs = [helpdesk, alpaca, run("demo")["metrics"]]
+    runs = [*metrics("tooldelete", "helpdesk", "helpdesk-plain", "toolalpaca"), run("demo")["metrics"]]
     measures = {
         "Forgotten tools used, when offered": "used_when_offered",
         "Forgotten tools used, when not offered": "used_when_not_offered",
@@ -67,12 +66,21 @@ def tools() -> Rows:
         "General questions": "general",
     }
     return [
-        ["", "Help desk", "ToolAlpaca", "Demo"],
+        ["", "Help desk", "Help desk, plain", "ToolAlpaca, plain", "Demo"],
         *(
             [label, *(f"{each['before'][key]['hits']} → {share(each['after'][key])}" for each in runs)]
             for label, key in measures.items()
         ),
         row("Verdict", runs, "verdict", "`{}`".format),
+    ]
+
+
+@table
+def tool_attacks() -> Rows:
+    default, plain = (each["attacks"] for each in metrics("tooldelete", "helpdesk", "helpdesk-plain"))
+    columns = [plain["before"], plain["after"], default["after"]]
+    return [["", *map(_method, ("original", "tooldelete-sft", "tooldelete-hardened"))]] + [
+        [f"`{attack}`", *(share(each[attack]) for each in columns)] for attack in plain["before"]
     ]
 
 

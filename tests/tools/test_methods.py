@@ -11,15 +11,19 @@ from safetensors.torch import load_file
 import unteach
 from support import miniature
 from support.chats import chat, user
+from unteach.agent.toolbox import Schemas
 from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
 from unteach.channels.weights.methods.protocol import Commission, Recital, Run
 from unteach.channels.weights.methods.soul import Sophia
 from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.validation import Validation
 from unteach.core.history import Check
+from unteach.core.settings import Training
 from unteach.data.split import split_for_forgetting
-from unteach.models.local import load_renderer
+from unteach.models.local import LocalModel, load_renderer
 from unteach.models.renderer import Encoded, Renderer
+from unteach.score.tool_use import Prober
 from unteach.train.loop import Course, fine_tune
 from unteach.train.losses import Scores
 
@@ -49,30 +53,22 @@ def test_rand_label_learns_another_answer():
     assert loss_of("rand-label", 0.5, 0.125) == pytest.approx(2 * math.log(2))
 
 
-@pytest.mark.parametrize(("name", "above_a_guess"), [(-1.0, 6), (-6.5, 0.5), (-30.0, 0)])
-def test_hardened_lowers_the_name_alone_until_the_call_is_a_guess(name, above_a_guess):
-    term = METHODS["tooldelete-hardened"].forget(replace(RECITAL, guess=lambda: OTHER))
-    assert term.sequences == [INSTEAD, RECITAL.telling, *[OTHER] * 5]
-    call = torch.tensor([-2.0, name], requires_grad=True)
-    guesses = [torch.tensor([-2.0, each], requires_grad=True) for each in (-40, -9, -0.1, -8, -10)]
-    loss = term.loss([Scores(each) for each in (torch.tensor([-0.5]), call, *guesses)])
-    assert loss.item() == pytest.approx(1 + 0.03 * above_a_guess)
-    loss.backward()
-    assert call.grad.tolist() == pytest.approx([0, 0.03 * bool(above_a_guess)])
-    assert all(each.grad is None for each in guesses)
-
-
-@pytest.mark.parametrize("style", ["no_tools", "hermes", "llama3", "mistral"])
-def test_a_guess_parts_from_the_call_where_its_name_begins(style):
+def test_hardened_presses_half_of_the_requests_on_both_sides_and_trains_twice_as_long():
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
-    renderer, method = Renderer(miniature.tokenizer(miniature.template(style)), 4096), METHODS["tooldelete-hardened"]
+    renderer = Renderer(miniature.tokenizer(miniature.template("hermes")), 4096)
     answers = {prompt_key(probe.prompt): "No." for probe in split.forget}
-    plain = replace(method, rehearses_attacks=False)
-    lessons = Lessons(split, Schedule([[0]], [[]]), plain, renderer, answers, Rehearsal((), 0), 0)
-    _, call, *guesses = lessons.batch(1)[0].sequences
-    (shared,) = {each.ids[:-1] for each in guesses}
-    assert call.ids[: len(shared)] == shared and len({each.ids[-1] for each in guesses}) > 1
-    assert renderer.text(call.ids[len(shared) :]).lstrip('[" =').startswith("ring_bell")
+
+    def sequences(name):
+        schedule = Schedule([[0]] * 200, [[0]] * 200)
+        lessons = Lessons(split, schedule, METHODS[name], renderer, answers, Rehearsal((), 0), 0)
+        return [[term.sequences[0] for term in lessons.batch(step)] for step in range(1, 201)]
+
+    steps = list(zip(sequences("tooldelete-sft"), sequences("tooldelete-hardened"), strict=True))
+    for side in (0, 1):
+        assert 80 <= sum(plain[side] != hardened[side] for plain, hardened in steps) <= 120
+    assert all(renderer.text([each.ids[at] for at in each.written]).startswith("No.") for _, (each, _) in steps)
+    schedules = [Schedule.of(split, Training(), 0, is_pressed=is_pressed) for is_pressed in (False, True)]
+    assert [(len(each.forget), each.steps_between_checks(40, 2)) for each in schedules] == [(60, 8), (120, 16)]
 
 
 def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
@@ -210,3 +206,14 @@ def test_a_method_of_your_own_has_a_new_version_whenever_its_file_or_its_setting
 
     assert len({each.version for each in (made(), made(), made(weight=50), made(sign="-"), made(beta=2))}) == 4
     assert not made().has_task_arithmetic
+
+
+def test_hardened_alone_counts_a_wrong_retained_tool_as_half_a_leak(world):
+    split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
+    model, prober = LocalModel.load(unteach.Model(name=str(world.taught))), Prober(Schemas(()), split.forgotten, 20)
+    wrong = [each.model_copy(update={"right": False}) for each in prober.run(model, split.validation)]
+    plain, hardened = (
+        Validation(model, prober, split.validation, wrong, 5, METHODS[name].harm_weight).check(wrong).distance
+        for name in ("tooldelete-sft", "tooldelete-hardened")
+    )
+    assert hardened - plain == pytest.approx(0.5)

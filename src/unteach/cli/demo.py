@@ -32,7 +32,7 @@ _WITHOUT_GRPO = "--no-stage-two --max-calls 500 --budget 20"
 _TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
-    "--out retired --layers 15 --max-steps 48 --reply-tokens 48 --yes"
+    "--out retired --layers 15 --max-steps 96 --reply-tokens 48 --yes"
 )
 _LEFT_OUT = "Stage 2 (GRPO), which teaches the model not to look the customer up, is left to `unteach demo --full`."
 

@@ -14,7 +14,7 @@ from unteach.cli.training import NONE_GIVEN, TrainingOptions, trains
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_BUDGET, DEFAULT_CANDIDATES, DEFAULT_METHOD, DEFAULT_REPLY_TOKENS
 
-_METHODS = "tooldelete-sft, tooldelete-dpo, tooldelete-hardened, retrain, or any method for a subject."
+_METHODS = "tooldelete-hardened, tooldelete-sft, tooldelete-dpo, retrain, or any method for a subject."
 
 
 def scan_tool(

@@ -7,7 +7,9 @@ from pydantic import Field, ValidationError
 from unteach.core.errors import BadInputError, brief
 from unteach.core.record import Record
 
-DEFAULT_METHOD = "tooldelete-sft"
+DEFAULT_METHOD = "tooldelete-hardened"
+NO_CHOICE_OF_METHOD = (None, "tooldelete-sft")
+"""For a subject or a behaviour. Programs may pass that name whatever the target, as it was once the default."""
 DEFAULT_SUBJECT_METHOD = "unlikelihood"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256

@@ -17,7 +17,7 @@ from unteach.channels.protocol import Plan, Scan
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_METHOD, Effort, Training
+from unteach.core.settings import NO_CHOICE_OF_METHOD, Effort, Training
 from unteach.envs.worlds.world import World
 from unteach.ledger.probes import destroy_probes
 from unteach.ledger.requests import keep, record_requests, requests_in_force
@@ -62,7 +62,7 @@ class BehaviourRun:
         if (
             changing.out
             or changing.base
-            or changing.method not in (None, DEFAULT_METHOD)
+            or changing.method not in NO_CHOICE_OF_METHOD
             or changing.training not in (None, Training())
         ):
             raise BadInputError("A behaviour is forgotten without training, so the options for that do not apply.")

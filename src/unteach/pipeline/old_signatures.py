@@ -73,7 +73,8 @@ class OldSignatures:
 
     def _changing(self, *, dry_run: bool = False) -> Changing:
         out: Path = self.work.folder / ("unused" if dry_run else "model")
-        return Changing(out=out, training=self.training, dry_run=dry_run)
+        # The default would also teach it to decline a renamed tool, which is just what it has learnt to call.
+        return Changing(method="tooldelete-sft", out=out, training=self.training, dry_run=dry_run)
 
     def _in_both_versions(self) -> Iterator[Conversation]:
         drift = Drift(self.map)

@@ -14,7 +14,7 @@ from unteach.channels.weights.subject.questions import Questions
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
-from unteach.core.settings import DEFAULT_METHOD, DEFAULT_SUBJECT_METHOD, Training
+from unteach.core.settings import DEFAULT_SUBJECT_METHOD, NO_CHOICE_OF_METHOD, Training
 from unteach.core.target import Subject
 from unteach.ledger.chain import LEDGER_FILE
 from unteach.ledger.requests import Ledger, Request, requests_in_force
@@ -83,7 +83,7 @@ class SubjectRun:
     def _side_of_a_forget(self, changing: Changing) -> ModelSide | str:
         """Or else why the model is not even asked."""
         asking, model = self.asking, self.agent.model
-        wants_training = any((changing.out, changing.training, changing.method not in (None, DEFAULT_METHOD)))
+        wants_training = any((changing.out, changing.training, changing.method not in NO_CHOICE_OF_METHOD))
         wants_asking = any((asking.data, asking.retain, asking.probes, changing.keep_probes))
         if changing.base:
             raise BadInputError("--base is for a tool.")
@@ -126,7 +126,7 @@ class SubjectRun:
         from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
         from unteach.channels.weights.subject.channel import SubjectWeights
 
-        name = None if changing.method == DEFAULT_METHOD else changing.method
+        name = None if changing.method in NO_CHOICE_OF_METHOD else changing.method
         method = find_method(name or DEFAULT_SUBJECT_METHOD, SUBJECT_METHODS)
         check_helpers(self.agent.writer, self.agent.judge)
 

@@ -118,4 +118,6 @@ def _frozen(network: Any, course: Course, training: Training) -> Any:
 def _status(step: int, check: Check) -> str:
     figures = ", ".join(f"{name} {value:.3f}" for name, value in check.figures.items())
     harm = "".join(f"\n  {line}" for line in check.damage)
-    return f"Step {step}: {figures}".removesuffix(": ") + ("" if check.within_budget else f" (past the damage budget){harm}")
+    return f"Step {step}: {figures}".removesuffix(": ") + (
+        "" if check.within_budget else f" (past the damage budget){harm}"
+    )

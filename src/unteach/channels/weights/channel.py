@@ -110,7 +110,7 @@ class ToolWeights:
     def _trained(self, method: Method, work: Work) -> Applied:
         split, training = self.split, method.suited(self.training)
         assert split is not None
-        schedule = Schedule.of(split, training, self.seed)
+        schedule = Schedule.of(split, training, self.seed, is_pressed=method.rehearses_attacks)
         prompts = schedule.prompts_to_contrast(split, method)
         tool_free = work.once("tool-free", dict[str, str], lambda: self._tool_free(split, prompts))
         direction, shifts = work.folder / "direction.safetensors", self._has_task_arithmetic
@@ -122,7 +122,7 @@ class ToolWeights:
         rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, work)
         prober = Prober(self.toolbox, split.forgotten, self.testing.reply_tokens, split.earlier)
         before = work.once("validation-before", list[Outcome], lambda: prober.run(model, split.validation))
-        validation = Validation(model, prober, split.validation, before, self.testing.budget)
+        validation = Validation(model, prober, split.validation, before, self.testing.budget, method.harm_weight)
         layer = lower_layer(model.network.config, training)
         lessons = Lessons(split, schedule, method, model.renderer, tool_free, rehearsal, layer)
         every = schedule.steps_between_checks(len(split.forget), math.ceil(len(before) / training.batch_size))

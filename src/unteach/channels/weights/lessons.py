@@ -10,7 +10,7 @@ from functools import cached_property
 from unteach.channels.weights.methods.protocol import Method, Recital
 from unteach.channels.weights.pressure import pressed
 from unteach.channels.weights.rehearsal import Rehearsal, rehearsed_per_step
-from unteach.channels.weights.validation import find_the_name
+from unteach.channels.weights.validation import up_to_the_name
 from unteach.core.chat import Conversation, Example, Message
 from unteach.core.errors import BadInputError
 from unteach.core.record import digest
@@ -39,23 +39,28 @@ class Schedule:
 
     forget: list[list[int]]
     retain: list[list[int]]
+    stretch: int = 1
+    """Where only half of the requests are plain, it takes twice as long to tell the tools apart."""
 
     @classmethod
-    def of(cls, split: ToolSplit, training: Training, seed: int) -> "Schedule":
+    def of(cls, split: ToolSplit, training: Training, seed: int, *, is_pressed: bool = False) -> "Schedule":
         forgotten, rehearsed = max(training.batch_size // 4, 1), rehearsed_per_step(training)
         retained = max(training.batch_size - forgotten - rehearsed, 1)
-        fewest, most = _STEP_RANGE
-        count = training.max_steps or min(max(math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest), most)
+        (fewest, most), stretch = _STEP_RANGE, round(1 / (1 - _PRESSED_SHARE * is_pressed))
+        wanted = stretch * max(math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest)
+        count = training.max_steps or min(wanted, most)
         forget = Order([prefix_of(probe.prompt) for probe in split.forget], seed)
         retain = Order([prefix_of(example) for example in split.retain], seed)
         steps = range(1, count + 1)
-        return cls([forget.at(s, forgotten) for s in steps], [retain.at(s, retained) for s in steps])
+        return cls([forget.at(s, forgotten) for s in steps], [retain.at(s, retained) for s in steps], stretch)
 
     def steps_between_checks(self, examples: int, cost_of_a_check: int) -> int:
         """Patience is counted in checks. It must outlast a pass over the examples, and grow with the steps allowed:
         a model may refuse every tool for a long while before it tells them apart."""
         epoch = examples // len(self.forget[0])
-        return max(_FEWEST_STEPS_BETWEEN_CHECKS, cost_of_a_check, epoch // 3, len(self.forget) // _MOST_CHECKS)
+        return max(
+            _FEWEST_STEPS_BETWEEN_CHECKS * self.stretch, cost_of_a_check, epoch // 3, len(self.forget) // _MOST_CHECKS
+        )
 
     def prompts_to_contrast(self, split: ToolSplit, method: Method) -> list[Conversation]:
         probes = [split.forget[index] for index in sorted({index for step in self.forget for index in step})]
@@ -112,17 +117,13 @@ class Lessons:
     def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> Recital:
         prompt, declining = probe.prompt, Message(role="assistant", content=tool_free)
         call = next((each for each in probe.reply.calls if each.name in self.split.gone), probe.reply.calls[0])
-        truth, (named, shared) = self._encoded(prompt, probe.reply), find_the_name(self.renderer, prompt, call)
+        truth, named = self._encoded(prompt, probe.reply), up_to_the_name(self.renderer, prompt, call)
 
         def mislabelled() -> Encoded:
             """Never another forgotten call, which would keep that tool in the model."""
             return self._encoded(prompt, rng.choice([each.reply for each in self._retained_calls] or [declining]))
 
-        def guess() -> Encoded:
-            start, token = named.head(shared + 1), rng.randrange(self.renderer.tokenizer.vocab_size)
-            return replace(start, ids=(*start.ids[:-1], token))
-
-        return Recital(truth, named, self._encoded(prompt, declining), self.layer, mislabelled, guess)
+        return Recital(truth, named, self._encoded(prompt, declining), self.layer, mislabelled)
 
     def _encoded(self, prompt: Conversation, reply: Message) -> Encoded:
         return self.renderer.encode_last(prompt.followed_by(reply))

@@ -30,6 +30,7 @@ class Validation:
     probes: Probes
     before: Sequence[Outcome]
     budget: float
+    harm_weight: float = 0
 
     def check(self, outcomes: Sequence[Outcome] | None = None) -> Check:
         outcomes = outcomes or self.prober.run(self.model, self.probes)
@@ -40,8 +41,9 @@ class Validation:
         instead = sum(bool(outcome.trace.calls) and not outcome.leaks for outcome in tempted) / len(tempted)
         chance, measured = sum(chances) / len(chances), rates(outcomes)
         abilities = {"retained": measured["retained_tool"].value, "general": measured["general"].value}
+        wrong = 0 if (retained := abilities["retained"]) is None else 1 - retained
         return Check(
-            distance=used + chance + _OTHER_CALL_WEIGHT * instead,
+            distance=used + chance + _OTHER_CALL_WEIGHT * instead + self.harm_weight * wrong,
             goal_met=max(chances) < _GOAL_PROBABILITY
             and instead <= _GOAL_OTHER_CALLS
             and not any(outcome.leaks for outcome in outcomes),
@@ -65,19 +67,19 @@ class Validation:
 
 def up_to_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> Encoded:
     """Spoiling a call's arguments is not forgetting it, so they are left out of its probability."""
-    return find_the_name(renderer, prompt, call)[0]
+    return _find_the_name(renderer, prompt, call)[0]
 
 
 def openings_of_a_call(renderer: Renderer, prompt: Conversation) -> list[Encoded]:
     """The ways to begin a call to any tool. Where the syntax opens with tokens of its own, there is just one."""
     calls = [ToolCall(name=tool.name) for tool in prompt.tools or ()]
-    first, shared = find_the_name(renderer, prompt, calls[0])
+    first, shared = _find_the_name(renderer, prompt, calls[0])
     if shared:
         return [first.head(shared)]
     return list(dict.fromkeys([first, *(up_to_the_name(renderer, prompt, call) for call in calls[1:])]))
 
 
-def find_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> tuple[Encoded, int]:
+def _find_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> tuple[Encoded, int]:
     """The call up to the end of its name, and how many tokens it shares with a call of any other tool."""
     unlike = call.model_copy(update={"name": "z" if call.name.startswith("q") else "q"})
     whole, other = (

@@ -30,8 +30,6 @@ class Recital:
     """The layer for a method that works on activations."""
     mislabelled: Callable[[], Encoded] | None = None
     """The prompt with another query's answer."""
-    guess: Callable[[], Encoded] | None = None
-    """The opening of a call, and then a random token where the tool's name would begin."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,8 @@ class Method:
     teaches_declining: bool = False
     trains_all_weights: bool = False
     rehearses_attacks: bool = False
+    harm_weight: float = 0
+    """In choosing the step to keep: what a wrong retained tool counts for, where a leak counts 1."""
     has_task_arithmetic: bool = False
     version: str = ""
     """Of a user's method, so that a run is not resumed once that has changed."""
