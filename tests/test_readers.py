@@ -62,6 +62,7 @@ def test_a_table_reads_the_same_however_it_was_saved(save, name, content):
         {"content": None, "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}]},
         {"tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
         {"tool_calls": [{"name": "f", "args": {"a": 1}}]},
+        {"tool_calls": [{"name": "f", "arguments": "", "args": {"a": 1}}]},
         {"tool_calls": [{"function": {"name": "f", "parameters": {"a": 1}}}]},
         {"content": [{"type": "tool_use", "name": "f", "input": {"a": 1}}]},
         {"function_call": {"name": "f", "arguments": '{"a": 1}'}},

@@ -167,7 +167,7 @@ def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:
     given = (
         {"input": row.get("input")}
         if outer.get("custom")
-        else next((row[key] for key in _ARGUMENTS if row.get(key) is not None), None) or {}
+        else next((row[key] for key in _ARGUMENTS if row.get(key) not in (None, "")), None) or {}
     )
     arguments = any_arguments(given) if is_a_log else _decoded(given, f"{where}, arguments")
     if not isinstance(arguments, dict):

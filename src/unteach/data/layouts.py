@@ -16,7 +16,7 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(messages := row["messages"] if "messages" in row else _messages(row), list):
         return row
     system = [{"role": "system", "content": row["system"]}] if isinstance(row.get("system"), str | list) else []
-    return row | {"messages": [*(each for each in system if each["content"]), *messages], "system": None}
+    return row | {"messages": [*(each for each in system if each["content"]), *messages]}
 
 
 def _messages(row: dict[str, Any]) -> list[Any] | None:
