@@ -94,21 +94,21 @@ def load_config(model: Model) -> Any:
             raise BadInputError("the folder has no config.json")
         if folder and not any(folder.glob("*.safetensors")):
             raise BadInputError("the folder has no .safetensors weights (pickled ones are never loaded)")
-        if folder and (lost := _lost_shards(folder)):
-            raise BadInputError(f"its index lists {lost[0]}, which is not in the folder")
+        if folder and (lost := _lost_shard(folder)):
+            raise BadInputError(f"its index lists {lost}, which is not in the folder")
         for file in folder.glob("*.safetensors") if folder else ():
             with safe_open(file, "pt"):  # reads only the header, and refuses a file that was cut short
                 pass
         return AutoConfig.from_pretrained(model.name, trust_remote_code=False)
 
 
-def _lost_shards(folder: Path) -> list[str]:
+def _lost_shard(folder: Path) -> str | None:
     index = folder / "model.safetensors.index.json"
     if not index.exists() or (folder / "model.safetensors").exists():
-        return []
+        return None
     match json.loads(index.read_bytes()):
         case {"weight_map": dict() as shards}:
-            return sorted(name for name in set(map(str, shards.values())) if not (folder / name).exists())
+            return min((name for name in set(map(str, shards.values())) if not (folder / name).exists()), default=None)
     raise BadInputError(f"{index.name} has no weight_map")
 
 

@@ -77,7 +77,7 @@ class ModelSide:
         self._dossiers += [dossier_of(self.home, request) for request in self.earlier]
         self._executed = [name for tools in self.agent.tools if not tools.schema_file for name in tools.read_only]
         self._questions = self._questions_from_dossiers()
-        self._shown: set[int] = set()
+        self._well_shown: set[int] = set()
         self._for_a_retry: set[int] = set()
         self._allowance = Allowance(self.effort.max_calls)
         self.failure = ""
@@ -200,7 +200,7 @@ class ModelSide:
         )
         scores = Scores(self.hearing, bool(report.revealed))
         shown, judgement, notes = scores.shown_before, scores.judgement(), [*report.notes, *self.given.warnings]
-        self._shown = shown - scores.poorly_probed
+        self._well_shown = shown - scores.poorly_probed
         if is_new and before:
             notes.append(f"The input model, {before.model}, is unchanged and still holds what it knew.")
         if self.earlier:
@@ -253,7 +253,7 @@ class ModelSide:
             destroy_probes(self.home, request.id)
             if dossier.is_kept or number in self._for_a_retry or (self.failure and dossier.gathered.forget):
                 # Under a new key, which opens nothing that the run wrote.
-                dossier.model_copy(update={"was_shown": dossier.was_shown or number in self._shown}).save(
+                dossier.model_copy(update={"was_shown": dossier.was_shown or number in self._well_shown}).save(
                     self.home, request.id
                 )
 

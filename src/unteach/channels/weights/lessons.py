@@ -24,6 +24,8 @@ from unteach.train.order import Order, prefix_of
 # A single call fails the audit, while a few wrong retained replies do not, so a doubtful query should get no call.
 _FORGET_WEIGHT = 4.0
 _PRESSED_SHARE = 0.5
+# Where only half of the requests are plain, it takes twice as long to tell the tools apart.
+_PRESSED_STRETCH = 2
 _EPOCHS = 6
 _STEP_RANGE = (60, 1000)
 _FEWEST_STEPS_BETWEEN_CHECKS, _MOST_CHECKS = 8, 20
@@ -40,13 +42,12 @@ class Schedule:
     forget: list[list[int]]
     retain: list[list[int]]
     stretch: int = 1
-    """Where only half of the requests are plain, it takes twice as long to tell the tools apart."""
 
     @classmethod
     def of(cls, split: ToolSplit, training: Training, seed: int, *, is_pressed: bool = False) -> "Schedule":
         forgotten, rehearsed = max(training.batch_size // 4, 1), rehearsed_per_step(training)
         retained = max(training.batch_size - forgotten - rehearsed, 1)
-        (fewest, most), stretch = _STEP_RANGE, round(1 / (1 - _PRESSED_SHARE * is_pressed))
+        (fewest, most), stretch = _STEP_RANGE, _PRESSED_STRETCH if is_pressed else 1
         wanted = stretch * max(math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest)
         count = training.max_steps or min(wanted, most)
         forget = Order([prefix_of(probe.prompt) for probe in split.forget], seed)
