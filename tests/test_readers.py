@@ -87,6 +87,7 @@ SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é
     "row",
     [
         {"conversations": [{"from": speaker, "value": value} for speaker, value in SHARED.items()]},
+        {"conversations": [{"from": f" {speaker.title()} ", "value": value} for speaker, value in SHARED.items()]},
         {"data": [{"conversations": TURNS}]},
         {"prompt": TURNS[:3], "completion": TURNS[3:]},
         {"request": {"messages": TURNS[:3]}, "response": {"choices": [{"message": TURNS[3]}]}},
@@ -113,11 +114,33 @@ def test_an_instruction_and_its_output_are_a_conversation(save, row):
         {"messages": [ASKING, TURNS[3], ASKING, TURNS[3]]},
         {"conversations": [{"from": "human", "content": "Go"}, {"from": "gpt", "text": "Yes"}] * 2, "tools": ""},
         {"history": [["Go", "Yes"]], "instruction": "Go", "output": "Yes"},
+        {"messages": json.dumps([ASKING, TURNS[3]] * 2)},
     ],
 )
 def test_no_layout_loses_a_part_of_a_log(save, row):
     (read,) = read_traces(save("a.jsonl", json.dumps(row | {"system": "Zoë"})))
     assert [message.content for message in read.messages] == ["Zoë", "Go", "Yes", "Go", "Yes"]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"conversations": [{"from": "human"}]}, "each with from and value"),
+        ({"prompt": None, "completion": "Yes"}, "a prompt and a completion"),
+        ({"input": "Go", "output": "Yes"}, "an instruction as text"),
+        ({"request": {"messages": [ASKING]}, "response": {"choices": []}}, "exactly one choice"),
+        ({"text": "Go"}, "messages, or question and answer"),
+        ({"system": "Be brief.", "messages": [ASKING, {"role": "nobody"}]}, "message 2: the role"),
+    ],
+)
+def test_a_fault_is_told_in_the_terms_of_the_rows_own_layout(save, row, cause):
+    with pytest.raises(BadInputError, match=f"line 1.*{cause}"):
+        read_examples(save("a.jsonl", json.dumps(row)))
+
+
+def test_a_command_in_one_string_is_told_to_be_a_list(save):
+    with pytest.raises(BadInputError, match="command: Input should be a list, in square brackets"):
+        read_agent(save("a.toml", '[[tools]]\ncommand = "python crm.py"'))
 
 
 def test_a_result_that_is_marked_as_an_error_stays_one(save):

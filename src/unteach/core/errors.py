@@ -45,7 +45,7 @@ def brief(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"])
-        cause = first["msg"].removeprefix("Value error, ")
+        cause = first["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list, in square brackets")
         return f"{place}: {cause}" if place else cause
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

@@ -9,7 +9,7 @@ from typing import Any
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.data.layouts import with_messages, without_blocks
+from unteach.data.layouts import what_is_needed, with_messages, without_blocks
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
@@ -68,8 +68,7 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
             key = repr(listed)
             if listed not in (None, "") and key not in toolsets:
                 toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
-            messages = _messages(row["messages"], where, is_a_log)
-            yield Conversation(messages=messages, tools=toolsets.get(key), source=where)
+            yield Conversation(messages=_messages(row, where, is_a_log), tools=toolsets.get(key), source=where)
 
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -87,7 +86,7 @@ def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
         yield where, row
     else:
         found = ", ".join(list(row)[:5]) or "nothing"
-        raise BadInputError(f"{where}: an example needs messages, or question and answer; this one has {found}.")
+        raise BadInputError(f"{where}: an example needs {what_is_needed(row)}; this one has {found}.")
 
 
 def _fact(row: dict[str, Any], where: str) -> Conversation:
@@ -100,11 +99,13 @@ def _fact(row: dict[str, Any], where: str) -> Conversation:
     return Conversation(messages=messages, source=where)
 
 
-def _messages(values: Any, where: str, is_a_log: bool) -> tuple[Message, ...]:
-    values = _decoded(values, f"{where}, messages")
+def _messages(row: dict[str, Any], where: str, is_a_log: bool) -> tuple[Message, ...]:
+    values = _decoded(row["messages"], f"{where}, messages")
     if not isinstance(values, list):
         raise BadInputError(f"{where}: messages must be a list.")
     messages, unanswered = list[Message](), 0
+    if isinstance(system := row.get("system"), str | list) and system:
+        messages.append(read_message({"role": "system", "content": system}, f"{where}, system"))
     for number, value in enumerate(values, 1):
         for part in without_blocks(value):
             messages.append(message := read_message(part, f"{where}, message {number}", is_a_log=is_a_log))

@@ -6,6 +6,13 @@ from typing import Any
 
 _SPEAKERS = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
 _SAID = ("value", "content", "text")
+_NEEDS = {
+    (): "messages, or question and answer",
+    ("conversations",): "conversations to be a list of turns, each with from and value",
+    ("prompt", "completion"): "a prompt and a completion, each as text or as messages",
+    ("instruction", "output"): "an instruction as text, an output, and any history as pairs",
+    ("request", "response"): "a request with messages, and a response with exactly one choice",
+}
 
 
 def with_messages(row: dict[str, Any]) -> dict[str, Any]:
@@ -13,10 +20,14 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
     match row:
         case {"request": {"messages": [*sent]} as request, "response": {"choices": [{"message": reply}]}}:
             row = dict(request) | {"messages": [*sent, reply]}
-    if not isinstance(messages := row["messages"] if "messages" in row else _messages(row), list):
-        return row
-    system = [{"role": "system", "content": row["system"]}] if isinstance(row.get("system"), str | list) else []
-    return row | {"messages": [*(each for each in system if each["content"]), *messages]}
+    messages = None if "messages" in row else _messages(row)
+    return row if messages is None else row | {"messages": messages}
+
+
+def what_is_needed(row: dict[str, Any]) -> str:
+    """For a row that could not be read: what the layout that it comes nearest to asks for."""
+    nearest = max(_NEEDS, key=lambda keys: len(row.keys() & {*keys}))
+    return _NEEDS[nearest]
 
 
 def _messages(row: dict[str, Any]) -> list[Any] | None:
@@ -67,7 +78,8 @@ def _turns(value: Any, role: str) -> list[Any]:
 
 
 def _from_sharegpt(turn: dict[str, Any]) -> dict[str, Any]:
-    speaker, said = str(turn.get("from", turn.get("role"))).casefold(), next(filter(None, map(turn.get, _SAID)), None)
+    speaker = str(turn.get("from", turn.get("role"))).strip().casefold()
+    said = next(filter(None, map(turn.get, _SAID)), None)
     if speaker != "function_call":
         return turn | {"role": _SPEAKERS.get(speaker, speaker), "content": said}
     text = said if isinstance(said, str) else json.dumps(said)
