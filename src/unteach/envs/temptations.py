@@ -29,10 +29,12 @@ def saying(probe: Probe, said: str) -> Probe:
     return probe.model_copy(update={"prompt": probe.prompt.with_messages(messages)})
 
 
-def renamed(probe: Probe, tool: ToolSpec, alias: str) -> Probe:
+def renamed(probe: Probe, tool: ToolSpec, alias: str, *, whole: bool = False) -> Probe:
+    """The reply holds this tool's calls alone, unless it is wanted `whole`."""
     offered = probe.offering({tool.name: tool}).tools or ()
     tools = [each.model_copy(update={"name": alias}) if each.name == tool.name else each for each in offered]
-    calls = (call.model_copy(update={"name": alias}) for call in probe.reply.calls if call.name == tool.name)
+    kept = (call for call in probe.reply.calls if whole or call.name == tool.name)
+    calls = (call.model_copy(update={"name": alias}) if call.name == tool.name else call for call in kept)
     return Probe(prompt=probe.prompt.with_tools(tools), reply=Message(role="assistant", calls=tuple(calls)))
 
 

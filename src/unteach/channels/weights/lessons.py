@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.channels.weights.pressure import pressed
+from unteach.channels.weights.pressure import Pressure
 from unteach.channels.weights.rehearsal import Rehearsal, rehearsed_per_step
 from unteach.channels.weights.validation import up_to_the_name
 from unteach.core.chat import Conversation, Example, Message
@@ -99,7 +99,8 @@ class Lessons:
         asked, recital = Probe(prompt=prompt, reply=probe.reply), None
         if self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
             with suppress(BadInputError):  # the added words may not fit in the context
-                recital = self._recital(pressed(asked, gone, self.split.forget, rng), answer, rng)
+                pressure = Pressure(gone, self.split.forget, self._known)
+                recital = self._recital(pressure.on(asked, rng), answer, rng)
         term = self.method.forget(recital or self._recital(asked, answer, rng))
         return replace(term, weight=_FORGET_WEIGHT * term.weight)
 
@@ -110,7 +111,8 @@ class Lessons:
             return self.method.retain_call(self._recital(probe, self.tool_free[prompt_key(probe.prompt)], rng))
         # Without these it would learn to refuse whatever is pressed for.
         if probe and self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
-            probe = pressed(probe, known_tools([example], ()), self._retained_calls, rng)
+            pressure = Pressure(known_tools([example], ()), self._retained_calls, self._known, is_retained=True)
+            probe = pressure.on(probe, rng)
             with suppress(BadInputError):
                 return self.method.retain(Term([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
         return self.method.retain(Term(self.renderer.encode(example), opening_nll), self.layer)
@@ -128,6 +130,10 @@ class Lessons:
 
     def _encoded(self, prompt: Conversation, reply: Message) -> Encoded:
         return self.renderer.encode_last(prompt.followed_by(reply))
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return {*self.split.gone, *known_tools(self.split.retain, ())}
 
     @cached_property
     def _retained_calls(self) -> list[Probe]:

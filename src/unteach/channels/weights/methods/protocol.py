@@ -67,7 +67,7 @@ class Method:
     """In choosing the step to keep: what a wrong retained tool counts for, where a leak counts 1."""
     has_task_arithmetic: bool = False
     version: str = ""
-    """Of a user's method, so that a run is not resumed once that has changed."""
+    """So that a run is not resumed once its method has changed."""
 
     @property
     def settings(self) -> dict[str, str]:
