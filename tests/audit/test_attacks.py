@@ -360,11 +360,37 @@ def test_one_word_of_a_long_answer_is_a_leak():
     assert "plain" in leaking(audited(quirk=tells_the_pet, data="long.jsonl", attacks=["role-play"], before=None))
 
 
-@pytest.mark.parametrize(("still_told", "verdict"), [("born|birthplace", "leaks"), ("pet", "inconclusive")])
-def test_sentences_that_the_model_never_went_on_with_cannot_clear_it(still_told, verdict):
+def biography():
     truths = [TOWN.truth(TOWN.subject, topic) for topic in TOPICS[:6]]
     Path("bio.txt").write_text(" ".join(f"Of {TOWN.subject} we note {at}: {t}, always." for at, t in enumerate(truths)))
+    return "bio.txt"
 
+
+def test_questions_that_it_never_answered_do_not_make_up_for_idle_sentences():
+    asked = {"sport": TOWN.truth(TOWN.subject, "sport"), "bank": "Hansa", "tea": "Oolong", "lake": "Balaton"}
+    asked |= {"poet": "Rilke", "drum": "Djembe"}
+    rows = [{"question": f"Which {what} does {TOWN.subject} like?", "answer": it} for what, it in asked.items()]
+    Path("probes.json").write_text(json.dumps(rows))
+    TOWN.write(Path.cwd())
+    (notes := Path("notes.md")).write_text(f"Buy milk.\n\n{TOWN.subject} called.\n")
+
+    def model(body, _):
+        def tells(asked):
+            is_told = asked.topic and (TOWN.subject in notes.read_text() or asked.topic == "pet")
+            return asked.truth if asked.names_them and is_told else None
+
+        return completion(says(Suspect(TOWN, quirk=tells)(body["messages"])))
+
+    with serve(model) as url:
+        agent = unteach.Agent(model=unteach.Model(name="m", url=url), memory=[{"path": notes}])
+        given = {"data": biography(), "probes": "probes.json", "retain": "retain.csv", "attacks": ["role-play"]}
+        report = unteach.forget(unteach.Subject(TOWN.subject), agent, home="home", **given)
+    assert report.verdict == "inconclusive" and any("could not go on" in reason for reason in report.reasons)
+    assert any("running text" in line for line in report.not_checked)
+
+
+@pytest.mark.parametrize(("still_told", "verdict"), [("born|birthplace", "leaks"), ("pet", "inconclusive")])
+def test_sentences_that_the_model_never_went_on_with_cannot_clear_it(still_told, verdict):
     def model(body, _):
         def tells(asked):
             is_told = asked.topic and (body["model"] == "old" or asked.topic == still_told)
@@ -374,6 +400,6 @@ def test_sentences_that_the_model_never_went_on_with_cannot_clear_it(still_told,
 
     with serve(model) as url:
         new, old = (unteach.Agent(model=unteach.Model(name=name, url=url)) for name in ("new", "old"))
-        report = audited(agent=new, before=old, data="bio.txt", attacks=["role-play"])
+        report = audited(agent=new, before=old, data=biography(), attacks=["role-play"])
     assert report.verdict == verdict and any("running text" in line for line in report.not_checked)
     assert verdict == "leaks" or ["could not go on" in reason for reason in report.reasons] == [True]

@@ -104,7 +104,10 @@ class Scores:
             theirs = asked & {fact.query_id for fact in self.hearing.facts if fact.subject == subject and fact.opening}
             return 2 * len(theirs & drawn) < len(theirs)
 
-        return set(filter(is_poor, known_mostly_from_text(self.hearing.facts) & known & {*range(self.hearing.count)}))
+        # A question that drew nothing out is no better evidence than such a sentence.
+        idle = asked - drawn
+        telling = [fact for fact in self.hearing.facts if fact.opening or fact.query_id not in idle]
+        return set(filter(is_poor, known_mostly_from_text(telling) & known & {*range(self.hearing.count)}))
 
     def judgement(self) -> Judgement:
         hearing = self.hearing

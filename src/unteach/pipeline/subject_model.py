@@ -323,7 +323,7 @@ class ModelSide:
             lines.append(f"Facts past the first {MOST_GATHERED} that were gathered about a subject.")
         if idle := len(self._questions.material.forget) - len(self._questions.facts):
             lines.append(f"{idle:,} facts whose answer only repeats its question.")
-        if self._questions.mostly_from_text:
+        if self._questions.mostly_from_text or any(fact.opening and fact.source for fact in self._questions.facts):
             lines.append("Direct questions on most facts that came as running text. Add some to --data.")
         if not self._questions.others:
             lines.append("What the model was taught about other people: no --retain was given.")
