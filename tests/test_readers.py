@@ -9,6 +9,7 @@ from support.chats import calls, result, says, spec, user
 from unteach.agent.description import Agent, Tools
 from unteach.agent.file import read_agent, write_agent
 from unteach.agent.loop import as_the_agent_sees
+from unteach.auditing.recorded import turns
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples, read_traces
 from unteach.data.rows import json_rows
@@ -91,6 +92,12 @@ SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é
         {"data": [{"conversations": TURNS}]},
         {"prompt": TURNS[:3], "completion": TURNS[3:]},
         {"request": {"messages": TURNS[:3]}, "response": {"choices": [{"message": TURNS[3]}]}},
+        {"request": {"messages": TURNS[:3]}, "response": TURNS[3] | {"stop_reason": "end_turn"}, "retrieved": ROWS},
+        {"prompt": TURNS[:3], "completion": TURNS[3:], "shots": ROWS},
+        {"messages": TURNS[:3], "response": {"choices": [{"message": TURNS[3], "finish_reason": "stop"}]}},
+        {"messages": TURNS, "response": {"choices": [{"message": TURNS[3]}]}},
+        {"messages": TURNS[:3], "completion": "Yes"},
+        {"messages": TURNS, "output": "passed"},
         {"messages": [{"role": "assistant", "content": "Hello!"}, *TURNS]},
         {"messages": [*TURNS[:2], {"role": "ipython", "content": {"é": 2}}, TURNS[3]]},
         {"messages": [*TURNS[:2], ASKING | {"content": [{"type": "tool_result", "content": '{"é": 2}'}]}, TURNS[3]]},
@@ -115,6 +122,8 @@ def test_an_instruction_and_its_output_are_a_conversation(save, row):
         {"conversations": [{"from": "human", "content": "Go"}, {"from": "gpt", "text": "Yes"}] * 2, "tools": ""},
         {"history": [["Go", "Yes"]], "instruction": "Go", "output": "Yes"},
         {"messages": json.dumps([ASKING, TURNS[3]] * 2)},
+        {"request": {"messages": [ASKING, TURNS[3], ASKING]}, "response": {"choices": [{"message": TURNS[3]}]}},
+        {"messages": [{"role": "system", "content": "Zoë"}, ASKING, TURNS[3], ASKING], "output": "Yes"},
     ],
 )
 def test_no_layout_loses_a_part_of_a_log(save, row):
@@ -143,8 +152,38 @@ def test_a_command_in_one_string_is_told_to_be_a_list(save):
         read_agent(save("a.toml", '[[tools]]\ncommand = "python crm.py"'))
 
 
-def test_a_result_that_is_marked_as_an_error_stays_one(save):
-    failed = ASKING | {"content": [{"type": "tool_result", "content": "Not found", "is_error": True}]}
+def test_a_question_and_its_answer_keep_their_system(save):
+    (read,) = read_traces(save("a.jsonl", json.dumps({"system": "Zoë", "question": "Go", "answer": "Yes"})))
+    assert [message.content for message in read.messages] == ["Zoë", "Go", "Yes"]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [{"choices": [{"message": TURNS[3], "finish_reason": "length"}]}, TURNS[3] | {"stop_reason": "max_tokens"}],
+)
+def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, response):
+    path = save("a.jsonl", json.dumps({"request": {"messages": [ASKING, TURNS[3], ASKING]}, "response": response}))
+    assert [trace.stop for trace in turns(read_traces(path)[0])] == ["answered", "max_tokens"]
+    with pytest.raises(BadInputError, match="line 1: the reply was cut off"):
+        read_examples(path)
+
+
+def test_a_call_counts_once_whether_it_is_a_block_or_listed_or_both(save):
+    blocks = [{"type": "tool_use", "id": name, "name": name} for name in "fg"]
+    (read,) = read_traces(save("a.jsonl", reply_line(content=blocks, tool_calls=[{"id": "f", "name": "f"}])))
+    assert [call.name for call in read.messages[1].calls] == ["f", "g"]
+
+
+def test_a_turn_in_sharegpt_keeps_its_weight_and_a_zero(save):
+    said = [("human", "Go"), ("function_call", json.dumps(CALL)), ("observation", "ok"), ("gpt", 0)]
+    row = {"conversations": [{"from": who, "value": what, "weight": int(who == "gpt")} for who, what in said]}
+    messages = read_examples(save("a.jsonl", json.dumps(row)))[0].messages
+    assert not messages[1].learn and messages[3] == says("0")
+
+
+@pytest.mark.parametrize("content", ["Not found", [{"type": "text", "text": "Not found"}]])
+def test_a_result_that_is_marked_as_an_error_stays_one(save, content):
+    failed = ASKING | {"content": [{"type": "tool_result", "content": content, "is_error": True}]}
     (read,) = read_traces(save("a.jsonl", json.dumps({"messages": [*TURNS[:2], failed]})))
     assert read.messages[-1] == result("Error: Not found")
 
@@ -198,7 +237,7 @@ def test_plain_text_is_read_by_paragraph(save):
         ('{"messages": [', "not valid JSON"),
         ("oops", "not valid JSON"),
         ("7", "must be a JSON object"),
-        ('{"prompt": "a"}', "needs messages, or question and answer"),
+        ('{"text": "a"}', "needs messages, or question and answer"),
         ('{"question": "a"}', "the answer is missing"),
         (json.dumps({"messages": [ASKING]}), "needs a user message and, after it, an assistant"),
         (json.dumps({"messages": [TURNS[1], ASKING, TURNS[3]]}), "calls a tool before the user"),

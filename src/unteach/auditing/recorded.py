@@ -30,7 +30,10 @@ def turns(conversation: Conversation) -> Iterator[Trace]:
         if said := tuple(message for message in messages[at + 1 : end] if message.role != "system"):
             is_answered = said[-1].role == "assistant" and not said[-1].calls
             prompt = conversation.with_messages(messages[: at + 1])
-            yield Trace(prompt=prompt, messages=said, stop="answered" if is_answered else "max_turns")
+            if conversation.cut_off and end == len(messages):
+                yield Trace(prompt=prompt, messages=said, stop="max_tokens")
+            else:
+                yield Trace(prompt=prompt, messages=said, stop="answered" if is_answered else "max_turns")
 
 
 def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[Exchange]:

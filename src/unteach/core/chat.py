@@ -46,6 +46,8 @@ class Conversation(Record):
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...] | None = None
     source: str = ""
+    cut_off: bool = Field(default=False, exclude=True)
+    """Of a log: its last reply was not finished."""
 
     @property
     def called(self) -> frozenset[str]:

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.data.layouts import what_is_needed, with_messages, without_blocks
+from unteach.data.layouts import reply_beside, what_is_needed, with_messages, without_blocks
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
@@ -62,28 +62,29 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
     for line, value in json_rows(text, path):
         for where, row in _unwrapped(value, f"{path}, line {line}"):
             if "messages" not in row:
-                yield _fact(row, where)
+                fact = _fact(row, where)
+                yield fact.with_messages(_with_the_system(fact.messages, row, where))
                 continue
             listed = row.get("tools", row.get("functions"))
             key = repr(listed)
             if listed not in (None, "") and key not in toolsets:
                 toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
-            yield Conversation(messages=_messages(row, where, is_a_log), tools=toolsets.get(key), source=where)
+            yield _conversation(row, where, is_a_log).model_copy(update={"tools": toolsets.get(key)})
 
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """An example; or those of an export such as `{"data": [...]}`."""
     row = folded_keys(value, "an example", where)
-    lists = [items for items in row.values() if isinstance(items, list) and items and isinstance(items[0], dict)]
-    if (
-        not row.keys() & _TELLING
-        and len(lists) == 1
-        and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & _TELLING
-    ):
+    laid_out = with_messages(row)
+    is_an_example = bool(laid_out.keys() & _TELLING)
+    # An export's heading may look like an example. Any other list beside one is its shots or sources.
+    holders = [] if row.keys() & _TELLING else [row.get("data")] if is_an_example else row.values()
+    lists = [items for items in holders if isinstance(items, list) and items and isinstance(items[0], dict)]
+    if len(lists) == 1 and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & _TELLING:
         for number, item in enumerate(lists[0], 1):
             yield from _unwrapped(item, f"{where}, item {number}")
-    elif (row := with_messages(row)).keys() & _TELLING:
-        yield where, row
+    elif is_an_example:
+        yield where, laid_out
     else:
         found = ", ".join(list(row)[:5]) or "nothing"
         raise BadInputError(f"{where}: an example needs {what_is_needed(row)}; this one has {found}.")
@@ -99,20 +100,29 @@ def _fact(row: dict[str, Any], where: str) -> Conversation:
     return Conversation(messages=messages, source=where)
 
 
-def _messages(row: dict[str, Any], where: str, is_a_log: bool) -> tuple[Message, ...]:
+def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversation:
     values = _decoded(row["messages"], f"{where}, messages")
     if not isinstance(values, list):
         raise BadInputError(f"{where}: messages must be a list.")
+    reply, cut_off = reply_beside(row, values[-1] if values else None, where)
+    if cut_off and not is_a_log:
+        raise BadInputError(f"{where}: the reply was cut off, so it is no example to train or test on.")
     messages, unanswered = list[Message](), 0
-    if isinstance(system := row.get("system"), str | list) and system:
-        messages.append(read_message({"role": "system", "content": system}, f"{where}, system"))
-    for number, value in enumerate(values, 1):
+    for number, value in enumerate([*values, *reply], 1):
         for part in without_blocks(value):
             messages.append(message := read_message(part, f"{where}, message {number}", is_a_log=is_a_log))
             unanswered = unanswered - 1 if message.role == "tool" else len(message.calls)
             if unanswered < 0:
                 raise BadInputError(f"{where}, message {number}: this tool result answers no call.")
-    return tuple(messages if is_a_log else _without_a_greeting(messages, where))
+    messages = _with_the_system(messages if is_a_log else _without_a_greeting(messages, where), row, where)
+    return Conversation(messages=tuple(messages), source=where, cut_off=cut_off)
+
+
+def _with_the_system(messages: Sequence[Message], row: dict[str, Any], where: str) -> list[Message]:
+    if not (isinstance(given := row.get("system"), str | list) and given):
+        return [*messages]
+    system = read_message({"role": "system", "content": given}, f"{where}, system")
+    return [*messages] if system in messages[:1] else [system, *messages]
 
 
 def _without_a_greeting(messages: list[Message], where: str) -> list[Message]:

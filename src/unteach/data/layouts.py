@@ -4,24 +4,43 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from unteach.core.errors import BadInputError
+from unteach.models.completions import is_broken_off, said_and_thought
+
 _SPEAKERS = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
 _SAID = ("value", "content", "text")
+_REPLIES = ("response", "completion", "output")
 _NEEDS = {
     (): "messages, or question and answer",
     ("conversations",): "conversations to be a list of turns, each with from and value",
     ("prompt", "completion"): "a prompt and a completion, each as text or as messages",
     ("instruction", "output"): "an instruction as text, an output, and any history as pairs",
-    ("request", "response"): "a request with messages, and a response with exactly one choice",
+    ("request", "response"): "a request with messages, and a response",
 }
 
 
 def with_messages(row: dict[str, Any]) -> dict[str, Any]:
     """A row in no known layout is left as it is."""
     match row:
-        case {"request": {"messages": [*sent]} as request, "response": {"choices": [{"message": reply}]}}:
-            row = dict(request) | {"messages": [*sent, reply]}
+        case {"request": {"messages": _} as request, "response": _}:
+            return row | dict(request)
     messages = None if "messages" in row else _messages(row)
-    return row if messages is None else row | {"messages": messages}
+    return row if messages is None else row | {"messages": messages, "completion": None, "output": None}
+
+
+def reply_beside(row: dict[str, Any], last: Any, where: str) -> tuple[list[Any], bool]:
+    """What a log keeps apart from its messages, of which `last` is the last; and whether that was cut off."""
+    key = next((key for key in _REPLIES if row.get(key)), "")
+    match row.get(key):
+        case {"choices": [{"message": reply} as choice]}:
+            return [reply] * (reply != last), is_broken_off(choice)
+        case {"role": _, "content": _} as reply:
+            return [reply] * (reply != last), is_broken_off({"finish_reason": reply.get("stop_reason")})
+        case said if not said or (isinstance(last, dict) and str(last.get("role")).strip().casefold() == "assistant"):
+            return [], False
+        case str() | list() as said:
+            return _turns(said, "assistant"), False
+    raise BadInputError(f"{where}: the {key} must be text, messages, or an API's reply with exactly one choice.")
 
 
 def what_is_needed(row: dict[str, Any]) -> str:
@@ -53,12 +72,23 @@ def without_blocks(message: Any) -> Iterator[Any]:
         yield message
         return
     for block in (block for block in blocks if _is(block, "tool_result")):
-        content = f"Error: {block.get('content')}" if block.get("is_error") else block.get("content")
+        content = _as_an_error(block.get("content")) if block.get("is_error") else block.get("content")
         yield {"role": "tool", "content": content, "tool_call_id": block.get("tool_use_id")}
     calls = [block for block in blocks if _is(block, "tool_use")]
     rest = [block for block in blocks if not _is(block, "tool_use", "tool_result")]
-    if calls or rest:  # LangChain lists each call in both places
-        yield message | {"content": rest, "tool_calls": message.get("tool_calls") or calls}
+    listed = message.get("tool_calls") or []
+    if isinstance(listed, list):  # LangChain lists each call in both places
+        ids = [call.get("id") for call in listed if isinstance(call, dict)]
+        listed = [*listed, *(call for call in calls if call.get("id") not in ids)]
+    if calls or rest:
+        yield message | {"content": rest, "tool_calls": listed}
+
+
+def _as_an_error(content: Any) -> Any:
+    try:
+        return f"Error: {said_and_thought(content)[0]}"
+    except ValueError:
+        return f"Error: {json.dumps(content, ensure_ascii=False, default=str)}"
 
 
 def _is(block: Any, *kinds: str) -> bool:
@@ -79,8 +109,9 @@ def _turns(value: Any, role: str) -> list[Any]:
 
 def _from_sharegpt(turn: dict[str, Any]) -> dict[str, Any]:
     speaker = str(turn.get("from", turn.get("role"))).strip().casefold()
-    said = next(filter(None, map(turn.get, _SAID)), None)
+    said = next((turn[key] for key in _SAID if turn.get(key) not in (None, "")), None)
     if speaker != "function_call":
         return turn | {"role": _SPEAKERS.get(speaker, speaker), "content": said}
     text = said if isinstance(said, str) else json.dumps(said)
-    return {"role": "assistant", "tool_calls": text if text.lstrip().startswith("[") else f"[{text}]"}
+    listed = text if text.lstrip().startswith("[") else f"[{text}]"
+    return {"role": "assistant", "tool_calls": listed, "weight": turn.get("weight", 1)}
