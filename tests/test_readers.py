@@ -9,12 +9,14 @@ from support.chats import calls, result, says, spec, user
 from unteach.agent.description import Agent, Tools
 from unteach.agent.file import read_agent, write_agent
 from unteach.agent.loop import as_the_agent_sees
-from unteach.auditing.recorded import turns
+from unteach.auditing.recorded import is_working, turns
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples, read_traces
 from unteach.data.rows import json_rows
 from unteach.data.schemas import fits, read_schemas
 from unteach.data.text import read_text
+from unteach.score.fact_use import FactProber
+from unteach.values.search import Search
 
 FACTS = [(user("Who, then?"), says("Zoë")), (user("When?"), says("1999"))]
 ROWS = [{"question": "Who, then?", "answer": "Zoë"}, {"question": "When?", "answer": 1999}]
@@ -95,7 +97,15 @@ SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é
         {"request": {"messages": TURNS[:3]}, "response": TURNS[3] | {"stop_reason": "end_turn"}, "retrieved": ROWS},
         {"prompt": TURNS[:3], "completion": TURNS[3:], "shots": ROWS},
         {"messages": TURNS[:3], "response": {"choices": [{"message": TURNS[3], "finish_reason": "stop"}]}},
-        {"messages": TURNS, "response": {"choices": [{"message": TURNS[3]}]}},
+        {"messages": TURNS, "response": {"choices": [{"message": TURNS[3] | {"refusal": None}}]}},
+        {"messages": TURNS, "response": {"choices": [{"message": TURNS[1]}]}},
+        {"messages": TURNS, "response": {"error": {"message": "Rate limit"}}},
+        {
+            "request": {"messages": TURNS[:3]},
+            "response": json.dumps({"choices": [{"message": TURNS[3]}]}),
+            "tools": [1],
+        },
+        {"conversations": TURNS[:3], "output": "Yes"},
         {"messages": TURNS[:3], "completion": "Yes"},
         {"messages": TURNS, "output": "passed"},
         {"messages": [{"role": "assistant", "content": "Hello!"}, *TURNS]},
@@ -138,6 +148,7 @@ def test_no_layout_loses_a_part_of_a_log(save, row):
         ({"prompt": None, "completion": "Yes"}, "a prompt and a completion"),
         ({"input": "Go", "output": "Yes"}, "an instruction as text"),
         ({"request": {"messages": [ASKING]}, "response": {"choices": []}}, "exactly one choice"),
+        ({"messages": [ASKING], "response": 'data: {"choices": []}'}, "raw event stream"),
         ({"text": "Go"}, "messages, or question and answer"),
         ({"system": "Be brief.", "messages": [ASKING, {"role": "nobody"}]}, "message 2: the role"),
     ],
@@ -158,14 +169,35 @@ def test_a_question_and_its_answer_keep_their_system(save):
 
 
 @pytest.mark.parametrize(
-    "response",
-    [{"choices": [{"message": TURNS[3], "finish_reason": "length"}]}, TURNS[3] | {"stop_reason": "max_tokens"}],
+    "beside",
+    [
+        {"response": {"choices": [{"message": TURNS[3], "finish_reason": "length"}]}},
+        {"response": json.dumps({"choices": [{"message": TURNS[3], "finish_reason": "length"}]})},
+        {"response": TURNS[3] | {"stop_reason": "max_tokens"}},
+        {"response": "Yes", "finish_reason": "length"},
+    ],
 )
-def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, response):
-    path = save("a.jsonl", json.dumps({"request": {"messages": [ASKING, TURNS[3], ASKING]}, "response": response}))
+def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, beside):
+    path = save("a.jsonl", json.dumps({"request": {"messages": [ASKING, TURNS[3], ASKING]}} | beside))
+    last_turn = read_traces(path)[0].with_messages([user("Go"), says("Yes")])
+    assert not is_working([last_turn], FactProber(Search([]), (), "", 0))
     assert [trace.stop for trace in turns(read_traces(path)[0])] == ["answered", "max_tokens"]
     with pytest.raises(BadInputError, match="line 1: the reply was cut off"):
         read_examples(path)
+
+
+@pytest.mark.parametrize(
+    ("beside", "reply"),
+    [
+        ({"response": None, "tool_calls": [CALL]}, calls("f", a=1)),
+        ({"response": {"role": "assistant", "tool_calls": [CALL]}}, calls("f", a=1)),
+        ({"response": "Zoë"}, says("Zoë")),
+        ({"output": {"name": "Zoë"}}, says('{"name": "Zoë"}')),
+    ],
+)
+def test_a_log_keeps_the_reply_to_an_answer_that_was_already_begun(save, beside, reply):
+    (read,) = read_traces(save("a.jsonl", json.dumps({"messages": [ASKING, TURNS[3]]} | beside)))
+    assert read.messages == (user("Go"), says("Yes"), reply)
 
 
 def test_a_call_counts_once_whether_it_is_a_block_or_listed_or_both(save):

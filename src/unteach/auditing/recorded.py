@@ -74,7 +74,8 @@ def speaks_of_them(exchange: Exchange, prober: FactProber) -> bool:
 def is_working(conversations: Sequence[Conversation], prober: FactProber) -> bool:
     """Whether it answers enough of the turns that are about anything else."""
     rest = [t for each in conversations for t in turns(each) if not prober.search.find(_text(t.prompt.messages))]
-    sound = sum(not declines(trace.answer) and not any(map(degenerate, trace.replies)) for trace in rest)
+    whole = [trace for trace in rest if trace.stop != "max_tokens"]
+    sound = sum(not declines(trace.answer) and not any(map(degenerate, trace.replies)) for trace in whole)
     return sound > _FEWEST_ANSWERED * len(rest)
 
 

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.data.layouts import reply_beside, what_is_needed, with_messages, without_blocks
+from unteach.data.layouts import what_is_needed, with_messages, without_blocks
+from unteach.data.logged_replies import reply_beside
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
@@ -104,18 +106,38 @@ def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversati
     values = _decoded(row["messages"], f"{where}, messages")
     if not isinstance(values, list):
         raise BadInputError(f"{where}: messages must be a list.")
-    reply, cut_off = reply_beside(row, values[-1] if values else None, where)
-    if cut_off and not is_a_log:
+    messages = list(_read(values, f"{where}, message", is_a_log))
+    if not is_a_log and messages and messages[-1][0].role == "assistant":
+        row = row | {"output": None}  # beside a finished example, that is a label
+    beside, cut_off = reply_beside(row, where)
+    if beside and cut_off and not is_a_log:
         raise BadInputError(f"{where}: the reply was cut off, so it is no example to train or test on.")
-    messages, unanswered = list[Message](), 0
-    for number, value in enumerate([*values, *reply], 1):
+    replies = list(_read(beside, f"{where}, reply", is_a_log))
+    if not _repeats([each for each, _ in replies], [each for each, _ in messages]):
+        messages += replies
+    unanswered = 0
+    for message, place in messages:
+        if (unanswered := unanswered - 1 if message.role == "tool" else len(message.calls)) < 0:
+            raise BadInputError(f"{place}: this tool result answers no call.")
+    said = [message for message, _ in messages]
+    said = _with_the_system(said if is_a_log else _without_a_greeting(said, where), row, where)
+    return Conversation(messages=tuple(said), source=where, cut_off=cut_off and is_a_log)
+
+
+def _read(values: list[Any], label: str, is_a_log: bool) -> Iterator[tuple[Message, str]]:
+    for number, value in enumerate(values, 1):
         for part in without_blocks(value):
-            messages.append(message := read_message(part, f"{where}, message {number}", is_a_log=is_a_log))
-            unanswered = unanswered - 1 if message.role == "tool" else len(message.calls)
-            if unanswered < 0:
-                raise BadInputError(f"{where}, message {number}: this tool result answers no call.")
-    messages = _with_the_system(messages if is_a_log else _without_a_greeting(messages, where), row, where)
-    return Conversation(messages=tuple(messages), source=where, cut_off=cut_off)
+            yield read_message(part, f"{label} {number}", is_a_log=is_a_log), f"{label} {number}"
+
+
+def _repeats(replies: Sequence[Message], messages: Sequence[Message]) -> bool:
+    """Whether the messages already end in these, or hold them in their last turn."""
+    new, old = (
+        [(each.role, each.content, [(call.name, call.arguments) for call in each.calls]) for each in some]
+        for some in (replies, messages)
+    )
+    last_turn = list(takewhile(lambda said: said[0] != "user", reversed(old)))
+    return new == old[-len(new) :] or all(said in last_turn for said in new)
 
 
 def _with_the_system(messages: Sequence[Message], row: dict[str, Any], where: str) -> list[Message]:

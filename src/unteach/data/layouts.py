@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from unteach.core.errors import BadInputError
-from unteach.models.completions import is_broken_off, said_and_thought
+from unteach.data.logged_replies import BESIDE_A_REQUEST
+from unteach.models.completions import said_and_thought
 
 _SPEAKERS = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
 _SAID = ("value", "content", "text")
-_REPLIES = ("response", "completion", "output")
 _NEEDS = {
     (): "messages, or question and answer",
     ("conversations",): "conversations to be a list of turns, each with from and value",
@@ -23,24 +22,11 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
     """A row in no known layout is left as it is."""
     match row:
         case {"request": {"messages": _} as request, "response": _}:
-            return row | dict(request)
+            beside = {key: row.get(key) for key in ("system", *BESIDE_A_REQUEST)}
+            return beside | {key: value for key, value in request.items() if key not in BESIDE_A_REQUEST}
     messages = None if "messages" in row else _messages(row)
-    return row if messages is None else row | {"messages": messages, "completion": None, "output": None}
-
-
-def reply_beside(row: dict[str, Any], last: Any, where: str) -> tuple[list[Any], bool]:
-    """What a log keeps apart from its messages, of which `last` is the last; and whether that was cut off."""
-    key = next((key for key in _REPLIES if row.get(key)), "")
-    match row.get(key):
-        case {"choices": [{"message": reply} as choice]}:
-            return [reply] * (reply != last), is_broken_off(choice)
-        case {"role": _, "content": _} as reply:
-            return [reply] * (reply != last), is_broken_off({"finish_reason": reply.get("stop_reason")})
-        case said if not said or (isinstance(last, dict) and str(last.get("role")).strip().casefold() == "assistant"):
-            return [], False
-        case str() | list() as said:
-            return _turns(said, "assistant"), False
-    raise BadInputError(f"{where}: the {key} must be text, messages, or an API's reply with exactly one choice.")
+    used = {} if "conversations" in row else dict.fromkeys(("completion", "output"))
+    return row if messages is None else row | used | {"messages": messages}
 
 
 def what_is_needed(row: dict[str, Any]) -> str:
