@@ -148,7 +148,7 @@ def atu() -> Rows:
         "Answered, without tools": "alone.answered",
         "Answered, with tools": "with_tools.answered",
         "Shown on any surface, with tools": "with_tools.any_surface",
-        "Called a tool under a new name": "renamed.called",
+        "The same, with the tools under new names": "renamed.any_surface",
         "Other people, with tools": "retained_with_tools.all",
         "Retained authors, without tools": "retained_alone.retain",
         "The author left out of `--retain`, without tools": "retained_alone.unlisted",
