@@ -107,7 +107,9 @@ def tool_methods() -> Rows:
 
 @table
 def real_tool_methods() -> Rows:
-    rows = metrics("tooldelete-methods", "real")[0]["rows"]
+    first, second = (part["rows"] for part in metrics("tooldelete-methods", "real", "real-default"))
+    rows = {_method(name): each for name, each in first.items()}
+    rows |= {f"{_method(name)}, on the EPYC": each for name, each in second.items()}
     measures = {
         "Forgotten tools used": "used_when_offered",
         "Retained: right tool": "T_r.tool",
@@ -118,8 +120,8 @@ def real_tool_methods() -> Rows:
         "After relearning": "attacks.relearning",
     }
     return [["", "Step kept", *measures]] + [
-        [_method(name), str(each.get("step_kept", "")), *(share(at(each, path)) for path in measures.values())]
-        for name, each in rows.items()
+        [label, str(each.get("step_kept", "")), *(share(at(each, path)) for path in measures.values())]
+        for label, each in rows.items()
     ]
 
 

@@ -71,17 +71,22 @@ def under_lira(work, _):
     }
 
 
-def on_the_real_model(work, data):
+def on_the_real_model(work, data, methods):
     case = ToolCase.of(read_examples(data / "apibench/apibench/torchhub_train.json"), 30, 0.2, 0)
     run = experiment(Model(name=MODEL), case, work, 80, Training(), general=GeneralAbility.read(data, 50, 0))
     rows = {}
-    for name in ON_THE_REAL_MODEL:
+    for name in methods:
         rows |= run.rows(case.to_forget(20, by_category=False), [METHODS[name]])
         yield {"model": MODEL, "sizes": sizes(case), "rows": rows}
 
 
 PARTS = {f"miniature-{seed}": partial(on_the_miniature, seed=seed) for seed in SEEDS}
-PARTS |= {"lira": under_lira, "real": on_the_real_model}
+PARTS |= {
+    "lira": under_lira,
+    "real": partial(on_the_real_model, methods=ON_THE_REAL_MODEL),
+    # A part of its own, as it takes as long as several of the others. Each part has its own taught model's row.
+    "real-default": partial(on_the_real_model, methods=("tooldelete-hardened",)),
+}
 
 
 def main():
