@@ -99,6 +99,8 @@ SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é
         {"messages": TURNS[:3], "response": {"choices": [{"message": TURNS[3], "finish_reason": "stop"}]}},
         {"messages": TURNS, "response": {"choices": [{"message": TURNS[3] | {"refusal": None}}]}},
         {"messages": TURNS, "response": {"choices": [{"message": TURNS[1]}]}},
+        {"messages": TURNS, "function_call": "auto", "tool_calls": ["f"]},
+        {"messages": TURNS[:3], "function_call": {"name": "f"}, "tool_calls": 1, "response": "Yes"},
         {"messages": TURNS, "response": {"error": {"message": "Rate limit"}}},
         {
             "request": {"messages": TURNS[:3]},

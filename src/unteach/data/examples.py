@@ -108,7 +108,7 @@ def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversati
         raise BadInputError(f"{where}: messages must be a list.")
     messages = list(_read(values, f"{where}, message", is_a_log))
     if not is_a_log and messages and messages[-1][0].role == "assistant":
-        row = row | {"output": None}  # beside a finished example, that is a label
+        row = {key: row[key] for key in row if key != "output"}  # beside a finished example, that is a label
     beside, cut_off = reply_beside(row, where)
     if beside and cut_off and not is_a_log:
         raise BadInputError(f"{where}: the reply was cut off, so it is no example to train or test on.")

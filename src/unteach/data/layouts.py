@@ -24,9 +24,10 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
         case {"request": {"messages": _} as request, "response": _}:
             beside = {key: row.get(key) for key in ("system", *BESIDE_A_REQUEST)}
             return beside | {key: value for key, value in request.items() if key not in BESIDE_A_REQUEST}
-    messages = None if "messages" in row else _messages(row)
-    used = {} if "conversations" in row else dict.fromkeys(("completion", "output"))
-    return row if messages is None else row | used | {"messages": messages}
+    if "messages" in row or (messages := _messages(row)) is None:
+        return row
+    used = () if "conversations" in row else ("completion", "output")
+    return {key: row[key] for key in row if key not in used} | {"messages": messages}
 
 
 def what_is_needed(row: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
 def reply_beside(row: dict[str, Any], where: str) -> tuple[list[Any], bool]:
     """Its messages, and whether it was cut off."""
     key = next((key for key in _REPLIES if row.get(key)), "")
-    calls, cut_off = {name: row[name] for name in _CALLS if row.get(name)}, _ends_early(row)
+    calls, cut_off = _calls_beside(row) if row.keys() & {*_REPLIES} else {}, _ends_early(row)
     match _decoded(row.get(key), f"{where}, {key}"):
         case {"choices": [{"message": reply} as choice]}:
             return [reply], cut_off or is_broken_off(choice)
@@ -37,6 +37,13 @@ def reply_beside(row: dict[str, Any], where: str) -> tuple[list[Any], bool]:
         case said:
             content = said if isinstance(said, str) else None
             return [{"role": "assistant", "content": content} | calls] if content or calls else [], cut_off
+
+
+def _calls_beside(row: dict[str, Any]) -> dict[str, Any]:
+    """In a request, `function_call` only says which function to use, and has no arguments."""
+    listed, single = map(row.get, _CALLS)
+    calls: dict[str, Any] = {"tool_calls": listed} if listed and isinstance(listed, list | str) else {}
+    return calls | ({"function_call": single} if isinstance(single, dict) and "arguments" in single else {})
 
 
 def _ends_early(record: dict[str, Any]) -> bool:
