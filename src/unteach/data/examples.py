@@ -113,7 +113,7 @@ def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversati
     if beside and cut_off and not is_a_log:
         raise BadInputError(f"{where}: the reply was cut off, so it is no example to train or test on.")
     replies = list(_read(beside, f"{where}, reply", is_a_log))
-    if not _repeats([each for each, _ in replies], [each for each, _ in messages]):
+    if replies and not _repeats([each for each, _ in replies], [each for each, _ in messages]):
         messages += replies
     unanswered = 0
     for message, place in messages:
