@@ -145,6 +145,12 @@ def test_evolve_practises_nothing_that_is_retired_under_its_new_name():
     assert tasks.left_out == 6
 
 
+def test_evolve_asks_for_the_schemas_that_conversations_lack():
+    data = write_chats(Path("data.jsonl"), [chat(user(f"task {n}"), calls("act")) for n in range(6)])
+    with pytest.raises(unteach.BadInputError, match="Give their schemas with --tools"):
+        Tasks.read(data, unteach.Agent(), Schemas(()), None, True, 0, Path(".unteach").absolute())
+
+
 @pytest.mark.parametrize(("old", "may_be_renamed"), [({"q": TEXT, "page": TEXT}, True), ({}, False)])
 def test_a_new_required_argument_may_be_one_that_went(old, may_be_renamed):
     (entry,) = mapped([same(**old)], [tool("act", "Does the work.", query=TEXT)]).tools

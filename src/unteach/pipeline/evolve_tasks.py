@@ -46,6 +46,8 @@ class Tasks:
         can_look_up = any(source.read_only for source in agent.tools)
         made = {e.query_id: recorded(e) if e.called else _asked(e, old) if can_look_up else None for e in usable}
         tasks = [task for task in made.values() if task and task.prompt.tools]
+        if not tasks and any(made.values()):
+            raise BadInputError(f"No tool is on offer in {path}. Give their schemas with --tools, or an agent file.")
         if len(tasks) < _FEWEST_TASKS:
             raise BadInputError(
                 f"{path} has {len(tasks)} different tasks, and at least {_FEWEST_TASKS} are needed. A task is a "
