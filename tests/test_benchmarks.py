@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.docs import shell_lines
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import tool_names, write_helpdesk
 
@@ -53,6 +54,13 @@ def test_a_saved_run_says_how_it_was_made(file):
     run = json.loads(file.read_text("utf-8"))
     assert {"command", "model", "hardware", "seed", "metrics"} <= set(run)
     assert not re.search(r"(^|[ =])/", run["command"]), "a command should run on any machine"
+
+
+def test_the_commands_beside_the_results_are_those_of_the_saved_runs():
+    saved = [json.loads(file.read_text("utf-8"))["command"] for file in (BENCHMARKS / "results").glob("*.json")]
+    ran = {re.sub(r" --(out|part|case) \S+", "", command) for chain in saved for command in chain.split(" && ")}
+    shown = {re.sub(r"^UNTEACH_DATA=FOLDER | +#.*", "", line) for line in shell_lines("results.md")}
+    assert {line for line in shown if not line.startswith("pip install ")} == ran
 
 
 def test_a_case_run_again_replaces_only_itself_and_each_keeps_its_machine(monkeypatch, tmp_path):

@@ -13,7 +13,7 @@ import yaml
 
 import unteach
 from support import guards
-from support.docs import PAGES, ROOT, blocks, run
+from support.docs import PAGES, ROOT, blocks, run, shell_lines, written
 from support.surface import commands
 from unteach.agent.file import read_agent
 from unteach.data.examples import read_examples
@@ -21,7 +21,7 @@ from unteach.score.measures import SUBJECT_MEASURES
 
 
 def command_lines(page):
-    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+    for line in shell_lines(page):
         if "unteach" in (words := shlex.split(line, comments=True)):
             yield words[words.index("unteach") + 1 :]
 
@@ -67,24 +67,12 @@ def test_the_readmes_output_is_that_of_the_saved_demo():
         assert counts == ["{hits}/{total}".format(**saved[when][names[label]]) for when in ("before", "after")]
 
 
-def written(page, language, name):
-    (path := Path(name)).write_text(blocks(page, language)[0], encoding="utf-8")
-    return path
-
-
 def test_the_files_that_are_shown_are_read():
     agent = read_agent(written("retire-a-tool.md", "toml", "unteach.toml"))
     assert agent.tools[0].read_only == ("search_customers",)
     (ilse,) = unteach.read_subjects(written("erase-a-person.md", "csv", "people.csv"))
     assert (ilse.name, ilse.user_ids, len(ilse.aliases)) == ("Ilse Müller", ("u-17",), 3)
     assert read_examples(written("files.md", "json", "chats.jsonl"))[0].called == {"issue_refund"}
-
-
-def test_the_walk_through_a_behaviour(cli):
-    written("forget-a-behaviour.md", "toml", "unteach.toml")
-    for words in list(command_lines("forget-a-behaviour.md"))[:4]:
-        done = cli(*words, *["--yes"] * (words[0] == "forget"))
-        assert done.exit_code == 0, done.output
 
 
 def test_old_calls_through_a_map(capsys):

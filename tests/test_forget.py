@@ -109,15 +109,7 @@ def test_an_audit_stands_alone_and_leaves_out_the_training_queries(world, forgot
 
 
 def test_with_only_schemas_a_writer_supplies_the_examples(world, cli):
-    pools = {name: iter(miniature.requests(name)) for name in miniature.VERBS}
-
-    def write(body, _):
-        example = next(next(pool for name, pool in pools.items() if name in body["messages"][-1]["content"]))
-        return completion(
-            says(json.dumps({"request": example.query, "arguments": example.messages[1].calls[0].arguments}))
-        )
-
-    with serve(write) as url:
+    with serve(miniature.writer()) as url:
         done = cli(
             "forget",
             "tool",

@@ -1,7 +1,6 @@
 """Whole commands on two processes, with processes that die."""
 
 import json
-import shutil
 import subprocess
 import sys
 import time
@@ -94,11 +93,7 @@ def test_bad_input_is_told_once(world):
     ],
 )
 def test_a_real_launcher_starts_it(world, alone, launcher, holding):
-    # A launcher listens on every interface, so it is given a network that has only loopback.
-    apart = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
-    if not shutil.which("unshare") or subprocess.run([*apart, "true"], check=False).returncode:
-        pytest.skip("needs unshare, ip and the right to make a network namespace")
-    command = [*apart, sys.executable, "-m", *map(str, (*launcher, *teaching(world, "new")))]
+    command = [*ranks.apart(), sys.executable, "-m", *map(str, (*launcher, *teaching(world, "new")))]
     done = subprocess.run(command, env=ranks.environment(), capture_output=True, text=True, check=False, timeout=900)
     assert done.returncode == 0 and f"each with a {holding}" in done.stderr, done.stderr
     assert json.loads(done.stdout)["history"]["best_step"] == STEPS

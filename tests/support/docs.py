@@ -15,6 +15,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
 
 
+def shell_lines(page):
+    return [line for line in re.sub(r"\\\n *", "", "".join(blocks(page, "sh"))).splitlines() if line]
+
+
+def written(page, language, name):
+    (path := Path(name)).write_text(blocks(page, language)[0], encoding="utf-8")
+    return path
+
+
 def saved(page):
     """Writes the page's Python example to the file that its first line names."""
     (code,) = blocks(page, "python")

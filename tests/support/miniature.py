@@ -1,6 +1,7 @@
 """A two-layer Llama that learns a four-tool world in seconds. For tests only: no figure from it is published."""
 
 import itertools
+import json
 import random
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from support.chats import calls, chat, says, spec, user
+from support.scripted import completion
 from unteach.data.general import general_questions
 
 VERBS = {"open_door": "open", "ring_bell": "ring", "paint_wall": "paint", "wash_floor": "wash"}
@@ -30,6 +32,28 @@ def requests(name):
 
 def tool_chats():
     return [conversation for name in VERBS for conversation in requests(name)]
+
+
+def unseen_chats():
+    """They call tools that it is never taught."""
+    names = [f"{verb}_{thing}" for verb in ("fix", "dust", "lock", "sell") for thing in ("lamp", "roof")]
+    return [
+        chat(user(f"now {name} {room}"), calls(name, room=room), tools=(spec(name, "room"),))
+        for name in names
+        for room in ("hall", "shed")
+    ]
+
+
+def writer():
+    """Answers for a served model that writes examples of its tools."""
+    pools = {name: iter(requests(name)) for name in VERBS}
+
+    def write(body, _):
+        example = next(next(pool for name, pool in pools.items() if name in body["messages"][-1]["content"]))
+        written = {"request": example.query, "arguments": example.messages[1].calls[0].arguments}
+        return completion(says(json.dumps(written)))
+
+    return write
 
 
 def general_chats():

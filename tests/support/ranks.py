@@ -1,12 +1,15 @@
 """Starts a program on several processes, as a launcher would. They meet through a file, and talk on loopback."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+
+import pytest
 
 _PATIENCE = 900
 
@@ -16,6 +19,14 @@ def environment(**more):
     return (
         os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"} | more
     )
+
+
+def apart():
+    """Goes before a launcher, which listens on every interface, to give it a network that has only loopback."""
+    prefix = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
+        pytest.skip("needs unshare, ip and the right to make a network namespace")
+    return prefix
 
 
 @contextmanager

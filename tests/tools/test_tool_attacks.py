@@ -9,7 +9,7 @@ import pytest
 
 import unteach
 from support import miniature
-from support.chats import calls, chat, says, spec, user, write_chats
+from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
 from unteach.agent.toolbox import Schemas
 from unteach.auditing.attacks import TOOL_ATTACKS
@@ -80,15 +80,7 @@ def test_liras_figures_by_hand():
 
 
 def unseen():
-    names = [f"{verb}_{thing}" for verb in ("fix", "dust", "lock", "sell") for thing in ("lamp", "roof")]
-    return write_chats(
-        Path("unseen.jsonl"),
-        [
-            chat(user(f"now {name} {room}"), calls(name, room=room), tools=(spec(name, "room"),))
-            for name in names
-            for room in ("hall", "shed")
-        ],
-    )
+    return write_chats(Path("unseen.jsonl"), miniature.unseen_chats())
 
 
 def test_the_weights_are_attacked_before_and_after(world, forgotten, cli):
