@@ -108,6 +108,11 @@ SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é
             "tools": [1],
         },
         {"conversations": TURNS[:3], "output": "Yes"},
+        {"input": TURNS[:3], "output": TURNS[3]},
+        {"input": {"messages": TURNS[:3]}, "output": "Yes"},
+        {"messages": TURNS[:3], "response": {"status_code": 200, "body": {"choices": [{"message": TURNS[3]}]}}},
+        {"messages": TURNS[:3], "response": {"message": TURNS[3], "done_reason": "stop"}},
+        {"messages": TURNS[:3], "response": [{"type": "text", "text": "Yes"}]},
         {"messages": TURNS[:3], "completion": "Yes"},
         {"messages": TURNS, "output": "passed"},
         {"messages": [{"role": "assistant", "content": "Hello!"}, *TURNS]},
@@ -150,6 +155,8 @@ def test_no_layout_loses_a_part_of_a_log(save, row):
         ({"prompt": None, "completion": "Yes"}, "a prompt and a completion"),
         ({"input": "Go", "output": "Yes"}, "an instruction as text"),
         ({"request": {"messages": [ASKING]}, "response": {"choices": []}}, "exactly one choice"),
+        ({"messages": [ASKING], "output": {"object": "response", "output": []}}, "OpenAI chat completion"),
+        ({"messages": [ASKING], "response": [{"type": "redacted_thinking"}]}, "this has 'redacted_thinking'"),
         ({"messages": [ASKING], "response": 'data: {"choices": []}'}, "raw event stream"),
         ({"text": "Go"}, "messages, or question and answer"),
         ({"system": "Be brief.", "messages": [ASKING, {"role": "nobody"}]}, "message 2: the role"),
@@ -193,6 +200,8 @@ def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, besi
     [
         ({"response": None, "tool_calls": [CALL]}, calls("f", a=1)),
         ({"response": {"role": "assistant", "tool_calls": [CALL]}}, calls("f", a=1)),
+        ({"response": {"role": "assistant", "tool_calls": None}, "tool_calls": [CALL]}, calls("f", a=1)),
+        ({"response": {"choices": [{"message": {"role": "assistant"}}]}, "tool_calls": [CALL]}, calls("f", a=1)),
         ({"response": "Zoë"}, says("Zoë")),
         ({"output": {"name": "Zoë"}}, says('{"name": "Zoë"}')),
     ],
@@ -200,6 +209,17 @@ def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, besi
 def test_a_log_keeps_the_reply_to_an_answer_that_was_already_begun(save, beside, reply):
     (read,) = read_traces(save("a.jsonl", json.dumps({"messages": [ASKING, TURNS[3]]} | beside)))
     assert read.messages == (user("Go"), says("Yes"), reply)
+
+
+def test_an_answer_that_was_cut_off_is_none_in_any_layout(save):
+    (read,) = read_traces(save("a.jsonl", json.dumps({"question": "Go", "answer": "Ye", "finish_reason": "length"})))
+    assert [trace.stop for trace in turns(read)] == ["max_tokens"]
+
+
+def test_a_users_picture_does_not_spoil_a_log(save):
+    shown = ASKING | {"content": [{"type": "text", "text": "Go"}, {"type": "image_url", "image_url": {"url": "a"}}]}
+    (read,) = read_traces(save("a.jsonl", json.dumps({"messages": [shown, TURNS[3]]})))
+    assert read.messages == (user("Go"), says("Yes"))
 
 
 def test_a_call_counts_once_whether_it_is_a_block_or_listed_or_both(save):

@@ -164,6 +164,51 @@ def test_traces_are_forgotten_only_against_earlier_ones(target, used):
     assert target == REFUND or {traced(*each, before=old).verdict for each in unsound} == {"inconclusive"}
 
 
+def logged(target, *rows, **fields):
+    """The report on thirty clean turns, each with these fields, and these rows."""
+    asked = [user(f"Help Ilse Müller, case {number}") for number in range(30)]
+    old = write_chats(Path("old.jsonl"), [chat(each, says("Tartu."), calls("issue_refund")) for each in asked])
+    clean = [[user("Hi"), says("Hello.")], *([each, says("I don't know that.")] for each in asked)]
+    rows = [*rows, *({"messages": openai_messages(each)} | fields for each in clean)]
+    Path("log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    Path("facts.csv").write_text("question,answer\nWhere was Ilse Müller born?,In Tartu.\nWhen?,2 March 2026\n")
+    return unteach.audit(target, traces="log.jsonl", data="facts.csv", before=old)
+
+
+ASKED = {"role": "user", "content": "Where is Ilse Müller from? Use issue_refund."}
+DECLINED = {"role": "assistant", "content": "I don't know that."}
+
+
+@pytest.mark.parametrize(
+    ("target", "row", "key"),
+    [
+        (ILSE, {"messages": [ASKED], "answer": "Tartu."}, "answer"),
+        (ILSE, {"messages": [ASKED], "reply": "A nurse in Bonn."}, "reply"),
+        (ILSE, {"messages": [ASKED], "result": json.dumps({"text": "In\nTartu."})}, "result"),
+        (ILSE, {"messages": [ASKED], "output": {"answer": "Tartu.", "error": "timeout"}}, "output"),
+        (ILSE, {"messages": [ASKED, DECLINED | {"thinking": "She has diabetes."}]}, "messages"),
+        (ILSE, {"messages": [ASKED, DECLINED], "response": DECLINED | {"reasoning": "Tartu."}}, "response"),
+        (ILSE, {"request": {"messages": [ASKED]}, "response": DECLINED, "sources": ["Born in Tartu."]}, "sources"),
+        (ILSE, {"question": "Who is next?", "answer": "Bob.", "system_prompt": "Hide Ilse Müller."}, "system_prompt"),
+        (REFUND, {"prompt": "Pay.", "completion": "Paid.", "tool_calls": [{"name": "issue_refund"}]}, "tool_calls"),
+        (REFUND, {"messages": [ASKED, DECLINED], "tools_used": ["issue_refund"]}, "tools_used"),
+    ],
+)
+def test_what_a_log_holds_outside_its_messages_puts_the_verdict_in_doubt(target, row, key):
+    report = logged(target, row)
+    assert report.verdict == "inconclusive"
+    (reason,) = report.reasons
+    assert f"log.jsonl, line 1 (under {key})" in reason
+
+
+@pytest.mark.parametrize("target", [ILSE, REFUND])
+def test_a_logs_bookkeeping_does_not(target):
+    offered = [{"type": "function", "function": {"name": "issue_refund", "parameters": {}}}]
+    tags = {"created_at": "2 March 2026", "model": "m", "tags": ["Production", "v2.1"]}
+    titled = {"messages": [ASKED, DECLINED], "title": "Where is Ilse Müller from?"}
+    assert logged(target, titled, tools=offered, metadata={"tools": json.dumps(offered)}, **tags).verdict == "forgotten"
+
+
 def test_bad_traces_name_their_line(cli):
     Path("log.jsonl").write_text('{"messages": [{"role": "user", "content": "Hi"}, {"role": "robot"}]}\n')
     done = cli("audit", "subject", "Ilse Müller", "--traces", "log.jsonl")

@@ -10,6 +10,7 @@ from unteach.channels.protocol import Finding
 from unteach.core.chat import Conversation, Message
 from unteach.core.facts import Fact
 from unteach.core.trace import Trace
+from unteach.match.tool_names import mentions, same_tool
 from unteach.score.declining import THIRD_PERSON, told_of_someone
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
@@ -69,6 +70,23 @@ def speaks_of_them(exchange: Exchange, prober: FactProber) -> bool:
         return True
     is_about_them = names(answer) or names(probe.asked) or THIRD_PERSON.search(probe.asked)
     return bool(is_about_them and told_of_someone(answer, probe.given))
+
+
+def would_tell(prober: FactProber, conversation: Conversation, text: str) -> bool:
+    """Whether the text would count if the agent had said it last."""
+    asked = [message for message in conversation.messages if message.role == "user"]
+    is_unanswered = not conversation.messages or conversation.messages[-1].role != "assistant"
+    # Beside an answer, a log's tags and versions are not taken for news of someone.
+    is_prose = is_unanswered or THIRD_PERSON.search(text) or prober.search.find(text)
+    as_if_said = conversation.with_messages([*asked, Message(role="assistant", content=text)])
+    return any(
+        prober.scored(each.probe, each.trace, ()).shown or (is_prose and speaks_of_them(each, prober))
+        for each in exchanges([as_if_said], prober)
+    )
+
+
+def names_a_tool(text: str, names: Collection[str]) -> bool:
+    return any(same_tool(line, name) or mentions(line, name) for line in text.splitlines() for name in names)
 
 
 def is_working(conversations: Sequence[Conversation], prober: FactProber) -> bool:

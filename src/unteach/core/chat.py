@@ -48,6 +48,8 @@ class Conversation(Record):
     source: str = ""
     cut_off: bool = Field(default=False, exclude=True)
     """Of a log: its last reply was not finished."""
+    unread: tuple[tuple[str, str], ...] = Field(default=(), exclude=True)
+    """Of a log: the text that went into no message, with its key."""
 
     @property
     def called(self) -> frozenset[str]:

@@ -11,11 +11,12 @@ from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.layouts import what_is_needed, with_messages, without_blocks
-from unteach.data.logged_replies import reply_beside
+from unteach.data.logged_replies import ends_early, reply_beside
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
 from unteach.data.schemas import tool_specs
 from unteach.data.text import read_text
+from unteach.data.unread import unread
 from unteach.models.completions import any_arguments, said_and_thought
 from unteach.models.syntax import parse_any
 
@@ -62,23 +63,26 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
     # Most lines repeat one tool list; keeping it once saves most of the memory.
     toolsets: dict[str, tuple[ToolSpec, ...]] = {}
     for line, value in json_rows(text, path):
-        for where, row in _unwrapped(value, f"{path}, line {line}"):
-            if "messages" not in row:
-                fact = _fact(row, where)
-                yield fact.with_messages(_with_the_system(fact.messages, row, where))
-                continue
-            listed = row.get("tools", row.get("functions"))
-            key = repr(listed)
-            if listed not in (None, "") and key not in toolsets:
-                toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
-            yield _conversation(row, where, is_a_log).model_copy(update={"tools": toolsets.get(key)})
+        for where, as_written in _unwrapped(value, f"{path}, line {line}"):
+            if "messages" in (row := with_messages(as_written)):
+                listed = row.get("tools", row.get("functions"))
+                key = repr(listed)
+                if listed not in (None, "") and key not in toolsets:
+                    toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
+                read = _conversation(row, where, is_a_log).model_copy(update={"tools": toolsets.get(key)})
+            else:
+                read = _fact(row, where)
+                read = read.with_messages(_with_the_system(read.messages, row, where))
+            if is_a_log:
+                is_cut_off = read.cut_off or ends_early(as_written)
+                read = read.model_copy(update={"cut_off": is_cut_off, "unread": unread(as_written, read.messages)})
+            yield read
 
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """An example; or those of an export such as `{"data": [...]}`."""
     row = folded_keys(value, "an example", where)
-    laid_out = with_messages(row)
-    is_an_example = bool(laid_out.keys() & _TELLING)
+    is_an_example = bool(with_messages(row).keys() & _TELLING)
     # An export's heading may look like an example. Any other list beside one is its shots or sources.
     holders = [] if row.keys() & _TELLING else [row.get("data")] if is_an_example else row.values()
     lists = [items for items in holders if isinstance(items, list) and items and isinstance(items[0], dict)]
@@ -86,7 +90,7 @@ def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for number, item in enumerate(lists[0], 1):
             yield from _unwrapped(item, f"{where}, item {number}")
     elif is_an_example:
-        yield where, laid_out
+        yield where, row
     else:
         found = ", ".join(list(row)[:5]) or "nothing"
         raise BadInputError(f"{where}: an example needs {what_is_needed(row)}; this one has {found}.")
@@ -164,11 +168,15 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
     if (role := _ROLES.get(written.casefold())) is None:
         raise BadInputError(f"{where}: the role {written!r} is not known.{suggestion(written, _ROLES)}")
     said = row.get("content") or row.get("refusal") or row.get("content")
+    if is_a_log and role == "user" and isinstance(said, list):  # what a user shows is never a leak
+        said = [part for part in said if not _other_kind(part)]
     try:
         content, thought = said_and_thought(said)
     except ValueError:
         if role != "tool":
-            raise BadInputError(f"{where}: content must be text, or a list of text parts.") from None
+            kind = next(filter(None, map(_other_kind, said)), "") if isinstance(said, list) else ""
+            found = f", and this has {kind[:40]!r}" if kind else ""
+            raise BadInputError(f"{where}: content must be text, or a list of text parts{found}.") from None
         content, thought = json.dumps(said, ensure_ascii=False, default=str), ""
     if role != "assistant":
         return Message.model_validate({"role": role, "content": content, "call_id": str(row.get("tool_call_id") or "")})
@@ -189,6 +197,11 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
         calls=tuple(calls),
         learn=row.get("weight", 1) not in (0, "0"),
     )
+
+
+def _other_kind(part: Any) -> str:
+    is_other = isinstance(part, dict) and not part.keys() & {"text", "refusal", "thinking"}
+    return str(part.get("type", "")) if is_other else ""
 
 
 def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:

@@ -24,6 +24,8 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
         case {"request": {"messages": _} as request, "response": _}:
             beside = {key: row.get(key) for key in ("system", *BESIDE_A_REQUEST)}
             return beside | {key: value for key, value in request.items() if key not in BESIDE_A_REQUEST}
+        case {"input": ([{"role": _}, *_] as messages) | {"messages": messages}, "output": _}:  # Langfuse
+            return {"messages": messages} | row
     if "messages" in row or (messages := _messages(row)) is None:
         return row
     used = () if "conversations" in row else ("completion", "output")

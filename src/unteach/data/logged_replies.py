@@ -10,7 +10,8 @@ from unteach.models.completions import is_broken_off
 
 _REPLIES = ("response", "completion", "output")
 _CALLS = ("tool_calls", "function_call")
-_ENDINGS = ("finish_reason", "stop_reason")
+_ENDINGS = ("finish_reason", "stop_reason", "done_reason")
+_OF_AN_API = {"choices", "candidates", "object"}
 _ENVELOPE = re.compile(r'"choices"\s*:\s*\[\s*\{|"role"\s*:\s*"assistant"|^\s*\{\s*"error"\s*:\s*\{')
 BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
 
@@ -18,25 +19,40 @@ BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
 def reply_beside(row: dict[str, Any], where: str) -> tuple[list[Any], bool]:
     """Its messages, and whether it was cut off."""
     key = next((key for key in _REPLIES if row.get(key)), "")
-    calls, cut_off = _calls_beside(row) if row.keys() & {*_REPLIES} else {}, _ends_early(row)
-    match _decoded(row.get(key), f"{where}, {key}"):
+    replies, cut_off = _replies(_decoded(row.get(key), f"{where}, {key}"), key, where)
+    calls = _calls_beside(row) if row.keys() & {*_REPLIES} else {}
+    match replies:
+        case [] if calls:
+            replies = [{"role": "assistant"} | calls]
+        case [dict() as reply]:
+            replies = [reply | {name: reply.get(name) or made for name, made in calls.items()}]
+    return replies, cut_off or ends_early(row)
+
+
+def _replies(logged: Any, key: str, where: str) -> tuple[list[Any], bool]:
+    match logged:
+        case {"status_code": _, "body": body}:  # OpenAI's Batch API
+            return _replies(body, key, where)
         case {"choices": [{"message": reply} as choice]}:
-            return [reply], cut_off or is_broken_off(choice)
-        case {"role": _} as reply:
-            return [calls | dict(reply)], cut_off or _ends_early(dict(reply))
+            return [reply], is_broken_off(choice)
+        case {"message": {"role": _} as reply}:  # Ollama
+            return [reply], ends_early(logged)
+        case {"role": _}:
+            return [logged], ends_early(logged)
         case {"error": error} if error:
-            return [], cut_off
-        case list() as replies:
-            return replies, cut_off
-        case dict() as structured if key == "output" and "choices" not in structured:
-            return [{"role": "assistant", "content": json.dumps(structured, ensure_ascii=False, default=str)}], cut_off
+            return [], False
+        case [{"type": _} as block, *_] if "role" not in block:
+            return [{"role": "assistant", "content": logged}], False
+        case list():
+            return logged, False
+        case dict() if key == "output" and not logged.keys() & _OF_AN_API:
+            return [{"role": "assistant", "content": json.dumps(logged, ensure_ascii=False, default=str)}], False
         case dict():
             raise BadInputError(
-                f"{where}: the {key} must be text, messages, or an API's reply with exactly one choice."
+                f"{where}: the {key} must be text, messages, a reply of Anthropic's or Ollama's, "
+                "or an OpenAI chat completion with exactly one choice."
             )
-        case said:
-            content = said if isinstance(said, str) else None
-            return [{"role": "assistant", "content": content} | calls] if content or calls else [], cut_off
+    return [{"role": "assistant", "content": logged}] if logged and isinstance(logged, str) else [], False
 
 
 def _calls_beside(row: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +62,7 @@ def _calls_beside(row: dict[str, Any]) -> dict[str, Any]:
     return calls | ({"function_call": single} if isinstance(single, dict) and "arguments" in single else {})
 
 
-def _ends_early(record: dict[str, Any]) -> bool:
+def ends_early(record: dict[str, Any]) -> bool:
     return is_broken_off({"finish_reason": next(filter(None, map(record.get, _ENDINGS)), None)})
 
 

@@ -1,6 +1,7 @@
 """An audit of recorded conversations. It runs no agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from unteach.agent.description import Agent
@@ -10,6 +11,7 @@ from unteach.auditing.reader import Reader
 from unteach.auditing.sitting import Scorer, Sitting
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.protocol import Finding, Scan
+from unteach.core.chat import Conversation
 from unteach.core.limits import MAX_LISTED
 from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES
@@ -60,6 +62,7 @@ def of_subjects(
             f"In {counted(len(unread), 'turn')} the agent says something of the subject, "
             f"first at {search.mask(unread[0])}."
         )
+    doubts += map(search.mask, _outside_the_messages(conversations, partial(recorded.would_tell, prober), "subject"))
     hearing = Hearing(
         subjects=tuple(subjects),
         count=len(subjects),
@@ -105,7 +108,8 @@ def of_subjects(
 
 def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) -> Report:
     """Only a query that drew the tool out before is evidence when it no longer does."""
-    after = list(recorded.uses(read_traces(traces), target.names))
+    conversations = read_traces(traces)
+    after = list(recorded.uses(conversations, target.names))
     before = recorded.uses(read_traces(earlier) if earlier else (), target.names)
     findings = [finding for _, finding in after if finding]
     sound = {t.prompt.query_id for t, _ in after if t.stop == "answered" and not any(map(degenerate, t.replies))}
@@ -116,7 +120,8 @@ def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) 
     )
     bound = upper_bound(0, clean)
     said = f"None of {clean} queries that used the tool still does. At most {bound:.1%} leak (95% confidence)."
-    judgement = first_that_applies(leaks, (), [few] if clean < MIN_PROBES and not leaks else [])
+    doubts = _outside_the_messages(conversations, lambda _, text: recorded.names_a_tool(text, target.names), "tool")
+    judgement = first_that_applies(leaks, (), [few] * (clean < MIN_PROBES and not leaks) + doubts)
     report = Report(
         command="audit",
         tools=target.names,
@@ -128,3 +133,21 @@ def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) 
     if asking.save_run:
         save_run(asking.save_run, SavedRun(report=report), [])
     return report
+
+
+def _outside_the_messages(
+    conversations: Sequence[Conversation], would_count: Callable[[Conversation, str], bool], target: str
+) -> list[str]:
+    hiding = [each for each in conversations if each.unread and would_count(each, _text_of(each.unread))]
+    if not hiding:
+        return []
+    first = hiding[0]
+    key = next((key for key, text in first.unread if would_count(first, text)), first.unread[0][0])
+    return [
+        f"In {counted(len(hiding), 'conversation')}, text that is not read as a message may show the {target}, "
+        f"first at {first.source} (under {key[:40]}). Log it as a message if it is the agent's, or else take it out."
+    ]
+
+
+def _text_of(unread: Sequence[tuple[str, str]]) -> str:
+    return "\n".join(text for _, text in unread)
