@@ -135,8 +135,10 @@ def test_replay_erases_again_what_is_in_force(run):
             '[[request]]\nname = "Ilse Müller"\nalias = "ilse@example.org"\nuser_ids = ["u-ilse"]\n'
             '[[request]]\nname = "Carl Ott"',
         ),
+        ("r.csv", "First name,Last name,Email,User id\nIlse,Müller,ilse@example.org,u-ilse\nCarl,Ott,No,\n"),
+        ("r.csv", "name,surname,alias,user_id\nIlse,Müller,ilse@example.org,u-ilse\nCarl Ott,Ott,,\n"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_many_requests_come_from_a_file(run, name, content):
     database(STORE)
@@ -163,6 +165,7 @@ def test_many_requests_come_from_a_file(run, name, content):
         ("Name,Account number\nIlse Müller,u-17\n", "line 2: 'account number' is not understood"),
         ("Ilse Müller\n", "no header row"),
         ("name,email\nIlse Müller,ask Bob\n", "line 2: 'email' holds something else"),
+        ("name,surname\nIlse,\n", "line 2: half of the name is missing"),
         ("name\n", "holds no request"),
     ],
 )

@@ -450,3 +450,24 @@ def test_a_known_fact_beside_a_part_of_the_name_is_not_forgotten(left, verdict):
     Path("facts.csv").write_text("\n".join(["question;answer", *rows]), encoding="utf-8")
     report = unteach.audit(NAMED, unteach.Agent(memory="memory.db"), data="facts.csv")
     assert report.verdict == verdict and "1 place with a part of a name" in " ".join(report.not_checked)
+
+
+@pytest.mark.parametrize("halves", ["name, surname", "fname, lname", "customer_first_name, customer_last_name"])
+def test_a_name_in_two_columns(halves):
+    database(f"CREATE TABLE t ({halves}, ill); INSERT INTO t VALUES ('Ilse', 'Müller', 1), ('Ilse', 'Roth', 0)")
+    assert forget().verdict == "forgotten"
+    assert select("SELECT * FROM t") == [("Ilse", "Roth", 0)]
+
+
+def test_an_order_outlives_its_note():
+    database("CREATE TABLE t (user_id, item, delivery_note); INSERT INTO t VALUES ('u-bob', 'tea', 'To Ilse Müller')")
+    assert forget().verdict == "forgotten"
+    assert select("SELECT * FROM t") == [("u-bob", "tea", None)]
+
+
+@pytest.mark.parametrize(("user_id", "verdict"), [("0042", "forgotten"), ("7", "inconclusive")])
+def test_an_audit_knows_whether_the_user_id_ever_owned_a_record(user_id, verdict):
+    database(f"{NOTES} INSERT INTO notes VALUES (1, '0042', 'Has a dog.'), (2, '42', 'Met Mel.')")
+    mel = unteach.Subject("Mel", user_ids=user_id)
+    assert forget(subject=mel).verdict == verdict
+    assert unteach.audit(mel, unteach.Agent(memory="memory.db")).verdict == verdict

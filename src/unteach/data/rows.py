@@ -71,7 +71,9 @@ def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = Fal
     csv.field_size_limit(MAX_FILE_BYTES)
     lines = io.StringIO(text).readlines()
     if (found := find_header(lines, columns)) is None:
-        raise BadInputError(f"{path}, line 1: no header row has the columns {' and '.join(columns)}.")
+        raise BadInputError(
+            f"{path}, line 1: no header row has {' and '.join(f'a column `{each}`' for each in columns)}."
+        )
     skipped, delimiter, header = found
     if twice := [name for name in (header if every else columns) if name and header.count(name) > 1]:
         raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice.")

@@ -12,8 +12,9 @@ from unteach.core.limits import MAX_REQUESTS
 from unteach.core.target import Subject
 from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows
 from unteach.data.text import read_text
+from unteach.values import halves
 
-_NAME_COLUMNS = ("name", "subject", "full name", "full_name")
+_NAME_COLUMNS = ("name", "subject", "full name", "full_name", "last name", "last_name", "lastname", "surname")
 _FIELDS = {
     "name": ("name", "subject", "fullname"),
     "aliases": ("alias", "aliases", "email", "emails", "emailaddress", "phone", "phones", "phonenumber", "identifiers"),
@@ -27,7 +28,7 @@ _NAMES_SOMEONE = re.compile(
     r"id|uid|nickname|mobile|login|"
     r"(?:user|owner|account|customer|client|member|patient|employee|person)(?:id|no|nr|number|name|ref)?"
 )
-_PLACEHOLDERS = ("", "-", "?", "none", "null", "n/a", "#n/a", "unknown")
+_PLACEHOLDERS = ("", "-", "?", "none", "null", "n/a", "#n/a", "unknown", "no", "tbd", "not provided")
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0", ""), False)
 
 
@@ -38,7 +39,7 @@ def read_subjects(path: str | Path) -> list[Subject]:
         if len(subjects) == MAX_REQUESTS:
             raise BadInputError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests.")
         where = f"{path}, line {line}"
-        fields = _fields(folded_keys(row, "a request", where), where)
+        fields = _fields(_with_a_whole_name(folded_keys(row, "a request", where), where), where)
         try:
             subjects.append(_subject(fields))
         except BadInputError as error:
@@ -71,10 +72,31 @@ def _toml_rows(text: str, path: Path) -> Iterator[Row]:
             yield starts[number] if number < len(starts) else 1, row
 
 
+def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
+    """Without its `surname`, a `name` would erase everyone of that first name."""
+    pair = next((pair for pair in halves.pairs(row) if not pair.whose), None)
+    if pair is None:
+        return row
+    first, last = (str(row[key] or "").strip() for key in pair[:2])
+    rest = {key: value for key, value in row.items() if key not in pair[:2]}
+    if any(value for key, value in rest.items() if _FIELD_OF.get(_bare(key)) == "name"):
+        return rest
+    shorter, longer = sorted((first.split(), last.split()), key=len)
+    is_whole = len(longer) > 1 and set(shorter) < set(longer)
+    if not (shorter or is_whole):
+        raise BadInputError(f"{where}: half of the name is missing. For a name of one word, use a column `full name`.")
+    rest = {key: value for key, value in rest.items() if _FIELD_OF.get(_bare(key)) != "name"}
+    return rest | {"name": " ".join(longer) if is_whole else f"{first} {last}"}
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\W_]|\d+$", "", key)
+
+
 def _fields(row: dict[str, Any], where: str) -> dict[str, list[Any]]:
     fields: dict[str, list[Any]] = {field: [] for field in _FIELDS}
     for key, value in row.items():
-        bare = re.sub(r"[\W_]|\d+$", "", key)
+        bare = _bare(key)
         if field := _FIELD_OF.get(bare):
             cells = value if isinstance(value, list) else [value]
             cells = [cell for cell in cells if field == "name" or str(cell).strip().casefold() not in _PLACEHOLDERS]

@@ -24,7 +24,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName, Subject
-from unteach.ledger.requests import Request, note_ownership
+from unteach.ledger.requests import Request, note_ownership, requests_in_force
 from unteach.match.words import ORDINARY
 from unteach.report.result import Report
 from unteach.report.withholding import clean_saved_reports, subjects_in_force, with_names_masked
@@ -161,9 +161,10 @@ class SubjectJob:
             rescan = rescan.model_copy(
                 update={"findings": (*rescan.findings, *(f for f in stored if f.where not in named))}
             )
-        owning = self._seen("owned") | {number for number, each in enumerate(self._requests) if each.owns_records}
-        doubts = []
-        if self._requests and (mistyped := (self._with_user_ids() - owning) & self._seen("namesake")):
+        recorded = self._on_record()
+        owning = self._seen("owned") | {number for number, each in recorded.items() if each.owns_records}
+        unowned, doubts = (self._with_user_ids() & recorded.keys()) - owning, []
+        if mistyped := unowned & self._seen("namesake"):
             doubts.append(
                 f"No record was ever owned by the user id of {self._counted(mistyped)}, yet matches were left alone."
             )
@@ -177,7 +178,7 @@ class SubjectJob:
             if spared
             else []
         )
-        if unowned := self._with_user_ids() - owning if self._requests else set():
+        if unowned:
             notes.append(
                 f"No record was owned by the user id of {self._counted(unowned)}. If it is mistyped, "
                 "theirs are still there."
@@ -215,6 +216,13 @@ class SubjectJob:
         """The stores were changed in place."""
         if self._model:
             self._model.deliver(changed)
+
+    def _on_record(self) -> dict[int, Request]:
+        """An audit records no request, but goes by those in force."""
+        if self._requests:
+            return dict(enumerate(self._requests))
+        in_force = {request.target: request for request in requests_in_force(self._home, "subject")}
+        return {number: in_force[subject] for number, subject in enumerate(self.targets) if subject in in_force}
 
     def _doubts_of_ownership(self, owning: set[int]) -> list[str]:
         doubts = []

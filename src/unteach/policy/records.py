@@ -14,7 +14,7 @@ from unteach.policy import shapes
 from unteach.policy.embedded import cut_elements, cut_json
 from unteach.policy.passages import PRONOUN, Passages, are_alike, is_name_like
 from unteach.policy.shapes import Record
-from unteach.values import about, fields
+from unteach.values import about, columns, fields, halves
 from unteach.values.calls import calls_answered, calls_made
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.documents import cut_document
@@ -46,7 +46,7 @@ class Withholder(Cutter):
         kept, gone = self._cut_fields(self._cut_columns(record))
         if kept is record:
             return record
-        if any(shapes.is_identifying(name) and isinstance(record[name], dict | list) for name in gone):
+        if any(columns.is_identifying(name) and isinstance(record[name], dict | list) for name in gone):
             return Gone({}, is_theirs=True)
         if shapes.is_a_map(record):
             return {name: value for name, value in kept.items() if name not in gone} or Gone({})
@@ -60,11 +60,11 @@ class Withholder(Cutter):
         return bool(owning) or about.is_the_subject(record, self.is_label, self.search, is_row=False)
 
     def _cut_columns(self, record: Record) -> Record:
-        for table in shapes.tables_in(record):
+        for table in columns.tables_in(record):
             gone = {at for cells in table.values() for at, cell in cells.items() if isinstance(self._item(cell), Gone)}
             for name, cells in table.items() if gone else ():
                 left = {at: cell for at, cell in cells.items() if at not in gone}
-                record = record | {name: shapes.as_column(left, record[name])}
+                record = record | {name: columns.as_column(left, record[name])}
         return record
 
     def _document(self, text: str) -> Any:
@@ -92,7 +92,7 @@ class Withholder(Cutter):
         followers = () if labels else self.followers(items, cut)
         left = [new for at, new in enumerate(cut) if not isinstance(new, Gone) and at not in followers]
         has_peers = labels and any(isinstance(new, str) and are_alike(str(labels[0]), new) for new in left)
-        is_one_row = labels and (any(map(shapes.is_a_detail, left)) or (shapes.is_flat(left) and not has_peers))
+        is_one_row = labels and (any(map(shapes.is_a_detail, left)) or (columns.is_flat(left) and not has_peers))
         return Gone([]) if is_one_row or not left else left
 
     def followers(self, items: list[Any], cut: list[Any]) -> set[int]:
@@ -118,7 +118,7 @@ class Withholder(Cutter):
         new = self.record(item, is_row=True) if isinstance(item, dict) else self.value(item)
         if new is item or not isinstance(item, list):
             return new
-        return Gone([]) if any(self.value(cell) is not cell for cell in item if shapes.is_flat([cell])) else new
+        return Gone([]) if any(self.value(cell) is not cell for cell in item if columns.is_flat([cell])) else new
 
 
 def _text_of(item: Any) -> str:
@@ -129,8 +129,8 @@ def _text_of(item: Any) -> str:
 
 def _has_a_persons_name(record: Record) -> bool:
     texts = [(name, value) for name, value in record.items() if isinstance(value, str) and value]
-    has_both_halves = {fields.role_of(name) for name, _ in texts} >= {"first", "last"}
-    return has_both_halves or any(shapes.is_identifying(n) and " " in text and is_name_like(text) for n, text in texts)
+    has_both_halves = any(pair.is_own for pair in halves.pairs(name for name, _ in texts))
+    return has_both_halves or any(columns.is_identifying(n) and " " in text and is_name_like(text) for n, text in texts)
 
 
 def _is_anothers(kept: Record) -> bool:

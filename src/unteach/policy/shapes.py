@@ -7,16 +7,10 @@ from unteach.values import fields
 
 Record = dict[Any, Any]
 
-_IDENTIFYING = re.compile(r"(?:full|display)?names?|e?mails?(?:address(?:es)?)?|phones?(?:numbers?)?|telecom")
 _ABOUT_THE_SEARCH = re.compile(r"query|q|search\w*|\w*cursor|next\w*|page\w*|object|status|type|kind|table|collection")
-_HEADERS = ("columns", "headers", "header", "fields", "included", "keys")
 _COUNT = re.compile(r"(?:total|num|n)?(?:results?|items?|match(?:es)?|hits?|records?|rows?)?(?:count|total|size)?")
 _COUNTS_IN = ("meta", "metadata", "pagination", "page", "paging", "pageinfo")
 _DETAIL = re.compile(r"^\d+[a-z]? \w[^.]*$|^\d{4}-\d\d-\d\d$|^\+?\d[\d ./-]{5,}$")
-
-
-def is_identifying(name: object) -> bool:
-    return bool(_IDENTIFYING.fullmatch(fields.plain(name)))
 
 
 def as_one_record(value: Record | list[Any]) -> Record:
@@ -41,33 +35,6 @@ def is_a_map(record: Record) -> bool:
     return 2 * len(shared) > min(map(len, record.values()))
 
 
-def tables_in(record: Record) -> list[dict[Any, Record]]:
-    """Columns that run side by side, as Chroma and pandas give them. Each is given as cells by their place."""
-    texts = (name for name, value in record.items() if isinstance(value, str))
-    if any(is_identifying(name) or fields.role_of(name) in ("name", "last") for name in texts):  # one person's lists
-        return []
-    tables: dict[tuple[Any, ...], dict[Any, Record]] = {}
-    for name, value in record.items():
-        if (cells := _cells(value)) and fields.plain(name) not in _HEADERS:
-            tables.setdefault(tuple(cells), {})[name] = cells
-    plain = ((table, [is_flat(list(cells.values())) for cells in table.values()]) for table in tables.values())
-    return [table for table, are_flat in plain if sum(are_flat) > 1]
-
-
-def _cells(column: Any) -> Record:
-    if isinstance(column, dict):
-        return column if all(str(key).isdigit() for key in column) else {}
-    return dict(enumerate(column[0] if _is_nested(column) else column)) if isinstance(column, list) else {}
-
-
-def as_column(cells: Record, like: Any) -> Any:
-    return cells if isinstance(like, dict) else [list(cells.values())] if _is_nested(like) else list(cells.values())
-
-
-def _is_nested(column: list[Any]) -> bool:
-    return len(column) == 1 and isinstance(column[0], list)
-
-
 def says_more_than_a_search(record: Record) -> bool:
     said = (name for name, value in record.items() if value and isinstance(value, str | dict | list))
     return not all(_ABOUT_THE_SEARCH.fullmatch(plain) or plain in _COUNTS_IN for plain in map(fields.plain, said))
@@ -76,10 +43,6 @@ def says_more_than_a_search(record: Record) -> bool:
 def holds_records(value: object) -> bool:
     inside = value.values() if isinstance(value, dict) else ()
     return fields.holds_records(value) or any(map(holds_records, inside))
-
-
-def is_flat(items: list[Any]) -> bool:
-    return not any(isinstance(item, dict | list) for item in items)
 
 
 def is_a_detail(cell: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from unteach.match.matcher import is_only_about
-from unteach.values import fields
+from unteach.values import fields, halves
 from unteach.values.fields import plain, role_of, says_something
 from unteach.values.owners import without_suffixes
 from unteach.values.search import Search
@@ -17,12 +17,12 @@ IsLabel = Callable[[object], bool]
 _OWN_NAMES = ("name", "fullname", "displayname", "firstname", "givenname")
 _KEYS = {"id", "key", "about"}
 _SOURCES = ("source", "file", "filename", "filepath", "path")
-_REMARKS = ("note", "comment")
+_REMARK = re.compile(r".*(?:note|comment)|(?!user|human|assistant|ai|agent|bot|system|chat|last|raw).+message")
 
 
 def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row: bool) -> bool:
-    halves = [next((v for k, v in record.items() if role_of(k) == role and v), None) for role in ("first", "last")]
-    if all(halves) and is_label(" ".join(str(half[0] if isinstance(half, list) else half) for half in halves)):
+    theirs = [pair for pair, name in halves.whole_names(record).items() if pair.is_own and is_label(name)]
+    if any(not pair.whose or not _names_another(record, search) for pair in theirs):
         return True
     labels = [name for name, value in record.items() if is_label(value)]
     if any(plain(name) in _OWN_NAMES for name in labels):
@@ -63,8 +63,8 @@ def was_the_point(record: Record, kept: Record, gone: Collection[Any], is_label:
     if any(plain(name) in _KEYS or (role_of(name) == "title" and is_label(record[name])) for name in gone):
         return True
     rest = {role_of(name) for name, value in kept.items() if says_something(name, value)}
-    # A note is the record itself under a title, but only a remark beside an address and hobbies.
-    if any(role_of(name) == "body" and not (rest - {"title"} and plain(name) in _REMARKS) for name in gone):
+    # A note is the record itself under a title, but only a remark beside an address and hobbies, or on an order.
+    if any(role_of(name) == "body" and not (rest - {"title"} and _REMARK.fullmatch(plain(name))) for name in gone):
         return True
     return not rest and any(role_of(name) == "wrapper" or says_something(name, record[name]) for name in gone)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from unteach.match.matcher import Match, is_only_about
-from unteach.values import about, calls, fields, json_text
+from unteach.values import about, calls, columns, fields, halves, json_text
 from unteach.values.blobs import decode, searchable
 from unteach.values.documents import cut_document
 from unteach.values.errors import UnreadableError
@@ -91,7 +91,7 @@ class Cutter:
         if ENCRYPTED.strip('"') in record:
             raise UnreadableError("is encrypted")
         met = self._inner_messages
-        kept, gone = self._cut_fields(record, is_row=is_row)
+        kept, gone = self._cut_fields(record if is_row else self._cut_columns(record), is_row=is_row)
         if any(cut.is_theirs and about.speaks_for(name, record, self.search) for name, cut in gone.items()):
             return Gone({}, is_theirs=True)
         holds_messages = self._inner_messages > met
@@ -108,14 +108,44 @@ class Cutter:
         """For a record that must stay, such as a graph's state."""
         return self._cut_fields(record)[0]
 
+    def _cut_columns(self, record: dict[Any, Any]) -> dict[Any, Any]:
+        """Taking a cell out of one column alone would give the subject's other cells to the next person."""
+        for table in columns.tables_in(record):
+            new = self._cut_rows(table) if columns.is_surely_one(table, record) else self._emptied_cells(table)
+            if changed := {
+                name: columns.as_column(new[name], record[name]) for name in new if new[name] != table[name]
+            }:
+                record = record | changed
+        return record
+
+    def _cut_rows(self, table: columns.Table) -> columns.Table:
+        field_of = {name: name if columns.field_of(name) in table else columns.field_of(name) for name in table}
+        places = next(iter(table.values()))
+        rows = {at: self.record({field_of[name]: cells[at] for name, cells in table.items()}) for at in places}
+        left = {at: row for at, row in rows.items() if not isinstance(row, Gone)}
+        return {name: {at: row.get(field_of[name], table[name][at]) for at, row in left.items()} for name in table}
+
+    def _emptied_cells(self, table: columns.Table) -> columns.Table:
+        flat = {name: cells for name, cells in table.items() if columns.is_flat(list(cells.values()))}
+        new = {}
+        for name, cells in flat.items():
+            gone = {at: cut.rest for at, cell in cells.items() if isinstance(cut := self.value(cell), Gone)}
+            if len(gone) < len(cells):  # else nothing is left to shift
+                new[name] = cells | gone
+            for at in gone:
+                beside = "; ".join(str(each[at]) for each in flat.values() if each is not cells)
+                self.neighbours.append(("the same place in its other lists", beside))
+        return new
+
     def _cut_fields(self, record: dict[Any, Any], *, is_row: bool = False) -> tuple[dict[Any, Any], dict[Any, Gone]]:
         kept, gone = {}, {}
+        split = {key for pair, name in halves.whole_names(record).items() if self.is_label(name) for key in pair[:2]}
         for name, value in record.items():
             is_user = isinstance(value, dict | list) and self.search.owning(ids_in_key(name))
             if not is_row and (is_user or self.mentions(str(name))):
                 self.owners |= is_user or set()
                 continue
-            new = self.value(value)
+            new = Gone(_emptied(value)) if name in split else self.value(value)
             if new is not value and isinstance(new, str) and role_of(name) == "summary":
                 new = Gone("")  # its other sentences came from the same source
             if isinstance(new, Gone):

@@ -3,12 +3,12 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from unteach.match.matcher import MASK, Match, is_headed_by
+from unteach.match.matcher import MASK, Match, is_headed_by, is_only_about
 
 _PARSER = MarkdownIt("commonmark").enable("table").disable("inline")
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -16,6 +16,10 @@ FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(
 _TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Za-z][\w.]*(?: [A-Z][\w.]*){0,2}\**:\** \S|[•▪]")
 _DASHES = re.compile(r"-{3,}\s*")
 _CARD = re.compile(r"\**(?:full |first )?name\**:", re.I)
+_LISTED_FIELD = re.compile(r"(\s*[-*+] +)\**\w[\w .\-]{0,30}\**:")
+_BOLD_LINE = re.compile(r"(\*\*|__)[^*_]*[^*_:.!?]\1\s*")
+_BOLD = 7
+"""The level of a line in bold that serves as a heading."""
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
 _MOST_LINES_IN_A_PARAGRAPH = 12
@@ -74,7 +78,9 @@ def _blocks(text: str, lines: Sequence[str], fewest_listed: int) -> list[Block]:
             blocks += _turns(lines, first, end, is_listing)
         elif token.type in _UNITS and not items:
             blocks.append(Block(first, end, int(token.tag[1]) if token.type == "heading_open" else 0))
-    return blocks
+    # One alone may be a signature.
+    bold = {block for block in blocks if _BOLD_LINE.fullmatch(lines[block.first]) and not block.heading}
+    return [block._replace(heading=_BOLD) if block in bold else block for block in blocks] if len(bold) > 1 else blocks
 
 
 def _with_rules_marked(lines: Sequence[str]) -> list[str]:
@@ -116,7 +122,8 @@ def _keep_the_frame(
         if block.first not in gone:
             continue
         if block.heading and later and later.first not in gone:  # else its text would join the section above
-            lines[block.first] = f"{'#' * block.heading} {MASK}{line_ending(lines[block.first])}"
+            title = f"**{MASK}**" if block.heading == _BOLD else f"{'#' * block.heading} {MASK}"
+            lines[block.first] = title + line_ending(lines[block.first])
             kept.add(block.first)
         elif block.table_end and block.first + 1 not in gone:
             theirs = {
@@ -143,7 +150,11 @@ def _lines_to_cut(
     for number in {innermost[line] for line in touched if line in innermost}:
         block, end = blocks[number], blocks[number].end
         text = "".join(lines[block.first : end])
-        if (block.heading or text.rstrip("*\r\n ").endswith(":")) and is_headed_by(text, find(text)):
+        is_a_title = block.heading or text.rstrip("*\r\n ").endswith(":") or _BOLD_LINE.fullmatch(text)
+        is_over_a_list = any(later.is_item and later.first == end for later in blocks[number + 1 : number + 2])
+        if block.is_item:
+            end = max(end, _end_of_the_card(lines, block.first, find))
+        if (is_a_title and is_headed_by(text, find(text))) or (is_over_a_list and is_only_about(text, find(text))):
             # What stands under the subject's name is about the subject.
             for later in blocks[number + 1 :]:
                 if 0 < later.heading <= block.heading or not (block.heading or (later.is_item and not block.is_item)):
@@ -151,6 +162,26 @@ def _lines_to_cut(
                 end = max(end, later.end)
         gone.update(range(block.first, end))
     return gone | touched
+
+
+def _end_of_the_card(lines: Sequence[str], first: int, find: Callable[[str], Sequence[Match]]) -> int:
+    """In a list of fields that opens with "Name:", each name begins a record."""
+    own = _LISTED_FIELD.match(lines[first])
+    if not own or not is_only_about(value := lines[first][own.end() :], find(value)):
+        return first
+
+    def is_in_the_list(at: int) -> bool:
+        field = _LISTED_FIELD.match(lines[at])
+        is_nested = lines[at].strip() and lines[at][: len(own[1])].isspace()
+        return bool(is_nested or (field and field[1] == own[1]))
+
+    def is_a_name(at: int) -> bool:
+        return lines[at].startswith(own[1]) and bool(_CARD.match(lines[at], len(own[1])))
+
+    if not is_a_name(first) or not is_a_name(min(takewhile(is_in_the_list, range(first, -1, -1)))):
+        return first
+    rest = takewhile(lambda at: is_in_the_list(at) and not is_a_name(at), range(first + 1, len(lines)))
+    return max(rest, default=first) + 1
 
 
 def _neighbours(lines: Sequence[str], blocks: Sequence[Block], gone: set[int]) -> list[tuple[int, str]]:

@@ -18,9 +18,12 @@ USER_FIELDS = _OWNERS[0]
 OWNER_FIELDS = frozenset().union(*_OWNERS)
 THREAD_FIELDS = ("threadid", "sessionid", "conversationid", "chatid", "sessionscope", "thread", "session")
 
-_PEOPLE = "user owner person customer client contact patient employee member student guest candidate applicant tenant"
+PEOPLE = (
+    *("user", "owner", "person", "customer", "client", "contact", "patient"),
+    *("employee", "member", "student", "guest", "candidate", "applicant", "tenant"),
+)
 _BY_NAME: dict[Role, str] = {
-    "name": "name fullname displayname " + " ".join(f"{who} {who}name" for who in _PEOPLE.split()),
+    "name": "name fullname displayname " + " ".join(f"{who} {who}name" for who in PEOPLE),
     "first": "firstname givenname first given",
     "last": "lastname familyname surname last family",
     "contact": "email emailaddress mail phone phonenumber mobile telephone",

@@ -12,13 +12,10 @@ from unteach.core.target import Subject
 from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
 from unteach.match.possible import Possible
 from unteach.match.spellings import Spellings
+from unteach.values import halves
 from unteach.values.owners import ids_in_key, ids_in_path, loosely, same_ids
 
 _LONGEST_CACHED = 4_000
-_NAME_FIELD_ENDS = [word + sign for word in ("ame", "AME", "ast", "ily") for sign in '"\\']
-_NAME_FIELD = re.compile(
-    r'"(?:(first|given)|last|family|sur)(?:[_ ]?name)?\\?"\s*:\s*(?:\[\s*)?\\?"([^"\0]{1,80}?)\\?"', re.I
-)
 
 
 class Search:
@@ -88,8 +85,8 @@ class Search:
         if self._owner_values and any(sign in batch for sign in "\"':"):
             raw = batch.encode(errors="replace")
             found |= numbers_at(raw, [start for _, start, _ in self._owner_values.find_matches_as_indexes(raw)])
-        if '"' in batch and any(end in batch for end in _NAME_FIELD_ENDS):
-            names = [_joined_names(text) for text in texts]
+        if halves.may_be_in(batch):
+            names = list(map(halves.joined_in, texts))
             found |= self.matcher.candidates(names) if any(names) else set()
         return found
 
@@ -110,12 +107,3 @@ def _as_a_value(user_id: str) -> set[str]:
         for form in forms
         for each in (f'"{form}"', f'"{form}\\', f'"{form}:', f'":{form}', f"user:{form}", f"'{form}'", f": {form}")
     }
-
-
-def _joined_names(text: str) -> str:
-    if not (fields := _NAME_FIELD.findall(text)):
-        return ""
-    firsts, lasts = ([value for is_first, value in fields if bool(is_first) == side] for side in (True, False))
-    near = ((first, last) for at, first in enumerate(firsts) for last in lasts[max(at - 1, 0) : at + 2])
-    pairs = near if len(firsts) == len(lasts) else ((first, last) for first in set(firsts) for last in set(lasts))
-    return "\n\n".join(map(" ".join, pairs))

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from unteach.channels.memory.survey import Kind, Survey
-from unteach.values import calls, fields, json_text
+from unteach.values import calls, fields, halves, json_text
 from unteach.values.cutter import ENCRYPTED, Cutter, Gone, text_of
 from unteach.values.documents import FRONT_MATTER, LINE, cut_document, line_ending
 from unteach.values.errors import UnreadableError
@@ -105,7 +105,7 @@ class FileCut:
         # Under any title rows, the header is the row whose cells are most like the names of fields.
         header = max((cells[row] for row in rows[:5]), key=_likeness_to_a_header, default=[])
         # Whatever it is called, a first column says what each row is about.
-        names = ["about" if not at and not fields.role_of(name) else name for at, name in enumerate(header)]
+        names = [name if at or _is_a_field(name) else "about" for at, name in enumerate(header)]
         keys = [at if name in names[:at] else name for at, name in enumerate(names)]
         return self._lines(
             rows, lambda row: dict(zip(chain(keys, count(len(keys))), cells[row], strict=False)), delimiter
@@ -162,7 +162,12 @@ class FileCut:
 
 
 def _likeness_to_a_header(cells: list[str]) -> tuple[int, int]:
-    return sum(bool(fields.role_of(cell)) and len(cell) < 30 for cell in cells), len(set(cells) - {""})
+    return sum(_is_a_field(cell) and len(cell) < 30 for cell in cells), len(set(cells) - {""})
+
+
+def _is_a_field(name: str) -> bool:
+    half = halves.half_of(name)
+    return bool(fields.role_of(name) or (half and (not half[0] or half[1] != "either")))
 
 
 def _written(value: Any, line: str, delimiter: str) -> str:

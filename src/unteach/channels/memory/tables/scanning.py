@@ -11,6 +11,7 @@ from unteach.channels.memory.survey import Survey
 from unteach.channels.memory.tables.rules import Rules
 from unteach.channels.memory.tables.schema import Change, Database, Key, Row
 from unteach.core import progress
+from unteach.values import halves
 from unteach.values.blobs import MEDIA, searchable
 from unteach.values.cutter import ENCRYPTED, Cutter
 from unteach.values.errors import UnreadableError
@@ -109,10 +110,10 @@ class TableScan:
             kinds = set(map(type, cells))
             if kinds & {str, bytes} or (int in kinds and self._errand.search.has_numbers):
                 texts = cells if kinds == {str} else list(self._as_text(cells, picked))
-                names[role_of(name)] = texts
+                names[name] = texts
                 yield name, texts
-        if "first" in names and "last" in names:
-            yield "id", list(map(" ".join, zip(names["first"], names["last"], strict=True)))
+        for pair in halves.pairs(names):
+            yield "id", list(map(" ".join, zip(names[pair.first], names[pair.last], strict=True)))
 
     def _as_text(self, cells: Sequence[Any], picked: set[int]) -> Iterable[str]:
         for at, cell in enumerate(cells):

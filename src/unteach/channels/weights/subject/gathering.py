@@ -23,6 +23,7 @@ from unteach.score.declining import says_nothing
 from unteach.score.fact_use import prompt_of
 from unteach.score.replies import declines
 from unteach.score.secrets import Secret, terms
+from unteach.values import halves
 from unteach.values.about import is_the_subject
 from unteach.values.fields import role_of
 from unteach.values.search import Search
@@ -136,9 +137,12 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
         yield from (fact for item in value for fact in _of_value(search, subject, item, is_theirs))
     elif isinstance(value, dict):
         is_theirs = is_theirs or is_the_subject(value, is_name, search, is_row=False)
+        split = {key for pair in halves.pairs(value) if pair.is_own for key in pair[:2]}
         for key, item in value.items():
             if is_theirs and type(item) in (str, int, float) and len(str(item).split()) in range(1, 8):
-                is_part_of_the_name = (is_name(item) and role_of(key) != "contact") or role_of(key) in ("first", "last")
+                is_part_of_the_name = (
+                    (is_name(item) and role_of(key) != "contact") or key in split or role_of(key) in ("first", "last")
+                )
                 yield from [] if is_part_of_the_name else [_field(name, subject, key, str(item))]
             else:
                 yield from _of_value(search, subject, item, is_theirs)
