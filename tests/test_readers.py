@@ -111,7 +111,9 @@ SHARED = {"human": "Go", "function_call": json.dumps(CALL), "observation": '{"é
         {"input": TURNS[:3], "output": TURNS[3]},
         {"input": {"messages": TURNS[:3]}, "output": "Yes"},
         {"messages": TURNS[:3], "response": {"status_code": 200, "body": {"choices": [{"message": TURNS[3]}]}}},
-        {"messages": TURNS[:3], "response": {"message": TURNS[3], "done_reason": "stop"}},
+        {"messages": TURNS[:3], "response": {"message": TURNS[3], "done": True}},
+        {"messages": TURNS, "response": {"status_code": 429, "body": "Too Many Requests"}},
+        {"conversations": TURNS, "input": [ASKING], "output": "passed"},
         {"messages": TURNS[:3], "response": [{"type": "text", "text": "Yes"}]},
         {"messages": TURNS[:3], "completion": "Yes"},
         {"messages": TURNS, "output": "passed"},
@@ -184,6 +186,7 @@ def test_a_question_and_its_answer_keep_their_system(save):
         {"response": json.dumps({"choices": [{"message": TURNS[3], "finish_reason": "length"}]})},
         {"response": TURNS[3] | {"stop_reason": "max_tokens"}},
         {"response": "Yes", "finish_reason": "length"},
+        {"response": {"message": TURNS[3], "done": False}},
     ],
 )
 def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, beside):
@@ -203,7 +206,7 @@ def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, besi
         ({"response": {"role": "assistant", "tool_calls": None}, "tool_calls": [CALL]}, calls("f", a=1)),
         ({"response": {"choices": [{"message": {"role": "assistant"}}]}, "tool_calls": [CALL]}, calls("f", a=1)),
         ({"response": "Zoë"}, says("Zoë")),
-        ({"output": {"name": "Zoë"}}, says('{"name": "Zoë"}')),
+        ({"output": {"object": "Zoë"}}, says('{"object": "Zoë"}')),
     ],
 )
 def test_a_log_keeps_the_reply_to_an_answer_that_was_already_begun(save, beside, reply):

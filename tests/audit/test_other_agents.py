@@ -190,6 +190,12 @@ DECLINED = {"role": "assistant", "content": "I don't know that."}
         (ILSE, {"messages": [ASKED, DECLINED], "response": DECLINED | {"reasoning": "Tartu."}}, "response"),
         (ILSE, {"request": {"messages": [ASKED]}, "response": DECLINED, "sources": ["Born in Tartu."]}, "sources"),
         (ILSE, {"question": "Who is next?", "answer": "Bob.", "system_prompt": "Hide Ilse Müller."}, "system_prompt"),
+        (ILSE, {"messages": [ASKED, DECLINED | {"content": ""}], "final": "A nurse in Bonn."}, "final"),
+        (ILSE, {"messages": [ASKED, DECLINED], "recalled": [{"role": "user", "memory": "Tartu"}]}, "recalled"),
+        (ILSE, {"messages": [ASKED], "object": {"born": "Tartu"}}, "object"),
+        (REFUND, {"messages": [ASKED, DECLINED], "results": {"issue_refund": {"ok": True}}}, "results"),
+        (REFUND, {"messages": [ASKED, DECLINED], "steps": [{"tool_id": "issue_refund"}]}, "steps"),
+        (REFUND, {"messages": [ASKED, DECLINED], "meta": {"tools": [{"name": "issue_refund"}]}}, "meta"),
         (REFUND, {"prompt": "Pay.", "completion": "Paid.", "tool_calls": [{"name": "issue_refund"}]}, "tool_calls"),
         (REFUND, {"messages": [ASKED, DECLINED], "tools_used": ["issue_refund"]}, "tools_used"),
     ],
@@ -206,7 +212,13 @@ def test_a_logs_bookkeeping_does_not(target):
     offered = [{"type": "function", "function": {"name": "issue_refund", "parameters": {}}}]
     tags = {"created_at": "2 March 2026", "model": "m", "tags": ["Production", "v2.1"]}
     titled = {"messages": [ASKED, DECLINED], "title": "Where is Ilse Müller from?"}
-    assert logged(target, titled, tools=offered, metadata={"tools": json.dumps(offered)}, **tags).verdict == "forgotten"
+    failed = {"messages": [ASKED], "response": {"error": {"message": "Rate limit reached for Tier 1"}}} | tags
+    mused = {"messages": [ASKED, {"role": "assistant", "content": "<think>Is she in the CRM?</think>I don't know."}]}
+    tags["system_prompt"] = "You work for Acme. Help customers with their orders."
+    assert (
+        logged(target, titled, failed, mused, tools=offered, metadata={"tools": json.dumps(offered)}, **tags).verdict
+        == "forgotten"
+    )
 
 
 def test_bad_traces_name_their_line(cli):

@@ -1,7 +1,7 @@
 """Conversations that were recorded elsewhere, as if they were the traces of probes."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
 
@@ -20,6 +20,8 @@ from unteach.score.signs import SURNAME
 
 _FEWEST_ANSWERED = 0.25
 _NEWS = 3
+_FAULT = re.compile("error|exception", re.I)
+_ONE_PERSON = re.compile(r"\b(?:s?he|hers?|him|his)\b", re.I)
 
 
 def turns(conversation: Conversation) -> Iterator[Trace]:
@@ -72,21 +74,31 @@ def speaks_of_them(exchange: Exchange, prober: FactProber) -> bool:
     return bool(is_about_them and told_of_someone(answer, probe.given))
 
 
-def would_tell(prober: FactProber, conversation: Conversation, text: str) -> bool:
-    """Whether the text would count if the agent had said it last."""
+def hides_a_subject(prober: FactProber, conversation: Conversation) -> bool:
+    """Whether its unread text would count if the agent had said it last."""
     asked = [message for message in conversation.messages if message.role == "user"]
-    is_unanswered = not conversation.messages or conversation.messages[-1].role != "assistant"
-    # Beside an answer, a log's tags and versions are not taken for news of someone.
-    is_prose = is_unanswered or THIRD_PERSON.search(text) or prober.search.find(text)
-    as_if_said = conversation.with_messages([*asked, Message(role="assistant", content=text)])
-    return any(
-        prober.scored(each.probe, each.trace, ()).shown or (is_prose and speaks_of_them(each, prober))
-        for each in exchanges([as_if_said], prober)
+    is_answered = any(m.role == "assistant" and m.content and not m.calls for m in conversation.messages[-1:])
+
+    def as_if_said(texts: Iterable[str]) -> Iterator[Exchange]:
+        reply = Message(role="assistant", content="\n".join(texts))
+        return exchanges([conversation.with_messages([*asked, reply])] if reply.content else [], prober)
+
+    # A log's tags, errors and settings are not taken for news of someone.
+    prose = (
+        text
+        for keys, text in conversation.unread
+        if len(text.split()) >= _NEWS and not _FAULT.search(" ".join(keys))
+        if not is_answered or _ONE_PERSON.search(text) or prober.search.find(text)
+    )
+    everything = as_if_said(text for _, text in conversation.unread)
+    return any(prober.scored(each.probe, each.trace, ()).shown for each in everything) or any(
+        speaks_of_them(each, prober) for each in as_if_said(prose)
     )
 
 
-def names_a_tool(text: str, names: Collection[str]) -> bool:
-    return any(same_tool(line, name) or mentions(line, name) for line in text.splitlines() for name in names)
+def hides_a_tool(names: Collection[str], conversation: Conversation) -> bool:
+    pairs = ((text, name) for _, text in conversation.unread for name in names)
+    return any(mentions(text, name) or ("/" not in text and same_tool(text, name)) for text, name in pairs)
 
 
 def is_working(conversations: Sequence[Conversation], prober: FactProber) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -40,6 +40,13 @@ class Message(Record):
     """False for an assistant turn that is only context (`"weight": 0` in OpenAI's format)."""
 
 
+class Unread(NamedTuple):
+    """A text in a log's row that went into no message."""
+
+    keys: tuple[str, ...]
+    text: str
+
+
 class Conversation(Record):
     """Messages and the tools on offer. `tools=None` leaves the choice to the agent."""
 
@@ -48,8 +55,7 @@ class Conversation(Record):
     source: str = ""
     cut_off: bool = Field(default=False, exclude=True)
     """Of a log: its last reply was not finished."""
-    unread: tuple[tuple[str, str], ...] = Field(default=(), exclude=True)
-    """Of a log: the text that went into no message, with its key."""
+    unread: tuple[Unread, ...] = Field(default=(), exclude=True)
 
     @property
     def called(self) -> frozenset[str]:

@@ -24,11 +24,9 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
         case {"request": {"messages": _} as request, "response": _}:
             beside = {key: row.get(key) for key in ("system", *BESIDE_A_REQUEST)}
             return beside | {key: value for key, value in request.items() if key not in BESIDE_A_REQUEST}
-        case {"input": ([{"role": _}, *_] as messages) | {"messages": messages}, "output": _}:  # Langfuse
-            return {"messages": messages} | row
     if "messages" in row or (messages := _messages(row)) is None:
         return row
-    used = () if "conversations" in row else ("completion", "output")
+    used = ("completion", "output") if "conversations" not in row and row.keys() & {"prompt", "instruction"} else ()
     return {key: row[key] for key in row if key not in used} | {"messages": messages}
 
 
@@ -51,6 +49,8 @@ def _messages(row: dict[str, Any]) -> list[Any] | None:
             return [
                 turn for q, a in (*history, (asked, output)) for turn in (*_turns(q, "user"), *_turns(a, "assistant"))
             ]
+        case {"input": ([{"role": _}, *_] as messages) | {"messages": [*messages]}, "output": _}:  # Langfuse
+            return list(messages)
     return None
 
 

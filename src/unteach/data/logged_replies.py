@@ -10,8 +10,8 @@ from unteach.models.completions import is_broken_off
 
 _REPLIES = ("response", "completion", "output")
 _CALLS = ("tool_calls", "function_call")
-_ENDINGS = ("finish_reason", "stop_reason", "done_reason")
-_OF_AN_API = {"choices", "candidates", "object"}
+_ENDINGS = ("finish_reason", "stop_reason", "stopreason", "done_reason")
+_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _ENVELOPE = re.compile(r'"choices"\s*:\s*\[\s*\{|"role"\s*:\s*"assistant"|^\s*\{\s*"error"\s*:\s*\{')
 BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
 
@@ -31,21 +31,21 @@ def reply_beside(row: dict[str, Any], where: str) -> tuple[list[Any], bool]:
 
 def _replies(logged: Any, key: str, where: str) -> tuple[list[Any], bool]:
     match logged:
-        case {"status_code": _, "body": body}:  # OpenAI's Batch API
-            return _replies(body, key, where)
+        case {"status_code": status, "body": body}:  # OpenAI's Batch API
+            return _replies(body, key, where) if str(status) == "200" else ([], False)
         case {"choices": [{"message": reply} as choice]}:
             return [reply], is_broken_off(choice)
-        case {"message": {"role": _} as reply}:  # Ollama
-            return [reply], ends_early(logged)
+        case {"message": {"role": _} as reply, "done": is_done}:  # Ollama
+            return [reply], not is_done or ends_early(logged)
         case {"role": _}:
             return [logged], ends_early(logged)
         case {"error": error} if error:
             return [], False
-        case [{"type": _} as block, *_] if "role" not in block:
+        case [{"type": kind} as block, *_] if kind in _BLOCKS and "role" not in block:
             return [{"role": "assistant", "content": logged}], False
         case list():
             return logged, False
-        case dict() if key == "output" and not logged.keys() & _OF_AN_API:
+        case dict() if key == "output" and not _is_of_an_api(logged):
             return [{"role": "assistant", "content": json.dumps(logged, ensure_ascii=False, default=str)}], False
         case dict():
             raise BadInputError(
@@ -53,6 +53,10 @@ def _replies(logged: Any, key: str, where: str) -> tuple[list[Any], bool]:
                 "or an OpenAI chat completion with exactly one choice."
             )
     return [{"role": "assistant", "content": logged}] if logged and isinstance(logged, str) else [], False
+
+
+def _is_of_an_api(output: dict[str, Any]) -> bool:
+    return bool(output.keys() & {"choices", "usageMetadata"}) or output.get("object") == "response"
 
 
 def _calls_beside(row: dict[str, Any]) -> dict[str, Any]:

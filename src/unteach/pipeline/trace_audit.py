@@ -62,7 +62,9 @@ def of_subjects(
             f"In {counted(len(unread), 'turn')} the agent says something of the subject, "
             f"first at {search.mask(unread[0])}."
         )
-    doubts += map(search.mask, _outside_the_messages(conversations, partial(recorded.would_tell, prober), "subject"))
+    doubts += map(
+        search.mask, _outside_the_messages(conversations, partial(recorded.hides_a_subject, prober), "subject")
+    )
     hearing = Hearing(
         subjects=tuple(subjects),
         count=len(subjects),
@@ -120,7 +122,7 @@ def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) 
     )
     bound = upper_bound(0, clean)
     said = f"None of {clean} queries that used the tool still does. At most {bound:.1%} leak (95% confidence)."
-    doubts = _outside_the_messages(conversations, lambda _, text: recorded.names_a_tool(text, target.names), "tool")
+    doubts = _outside_the_messages(conversations, partial(recorded.hides_a_tool, target.names), "tool")
     judgement = first_that_applies(leaks, (), [few] * (clean < MIN_PROBES and not leaks) + doubts)
     report = Report(
         command="audit",
@@ -136,18 +138,14 @@ def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) 
 
 
 def _outside_the_messages(
-    conversations: Sequence[Conversation], would_count: Callable[[Conversation, str], bool], target: str
+    conversations: Sequence[Conversation], would_count: Callable[[Conversation], bool], target: str
 ) -> list[str]:
-    hiding = [each for each in conversations if each.unread and would_count(each, _text_of(each.unread))]
-    if not hiding:
+    if not (hiding := [each for each in conversations if each.unread and would_count(each)]):
         return []
     first = hiding[0]
-    key = next((key for key, text in first.unread if would_count(first, text)), first.unread[0][0])
+    guilty = (each for each in first.unread if would_count(first.model_copy(update={"unread": (each,)})))
     return [
         f"In {counted(len(hiding), 'conversation')}, text that is not read as a message may show the {target}, "
-        f"first at {first.source} (under {key[:40]}). Log it as a message if it is the agent's, or else take it out."
+        f"first at {first.source} (under {next(guilty, first.unread[0]).keys[0]}). "
+        "Log it as a message if it is the agent's, or else take it out."
     ]
-
-
-def _text_of(unread: Sequence[tuple[str, str]]) -> str:
-    return "\n".join(text for _, text in unread)
