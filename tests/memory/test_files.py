@@ -13,6 +13,7 @@ from unteach.values import json_text
 from unteach.values.blobs import searchable
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.documents import cut_document
+from unteach.values.halves import joined_in
 from unteach.values.search import Search
 
 SEARCH = Search([ILSE])
@@ -51,8 +52,11 @@ def read():
         (f"**{X}:**\n\n- diabetes\n\nTea.\n", "Tea.\n"),
         (f"**{X}**\n- diabetes\n- 81000\n\nTea.\n", "Tea.\n"),
         (f"{X}\n- diabetes\n- 81000\n\nTea.\n", "Tea.\n"),
-        (f"**Bob**\n- tea\n\n**{X}**\n\nDiabetes.\n\n- 81000\n\n**Al**\nRows.\n", "**Bob**\n- tea\n\n**Al**\nRows.\n"),
-        (f"**Bob**\n\nTea.\n\n**Al and {X}**\n\nChess.\n", "**Bob**\n\nTea.\n\n**[removed]**\n\nChess.\n"),
+        (f"**Bob**\n- tea\n\n**{X}**\n\n- diabetes\n- 81000\n\n**Al**\nRows.\n", "**Bob**\n- tea\n\n**Al**\nRows.\n"),
+        (f"**Bob**\n- tea\n**{X}**\n- diabetes\n- 81000\n**Al**\n- rows\n", "**Bob**\n- tea\n**Al**\n- rows\n"),
+        (f"**Bob**\n\n**{X}**\nIll.\n\n**Al** (sales)\nRows.\n", "**Bob**\n\n**Al** (sales)\nRows.\n"),
+        (f"Present:\nBob\n{X}\n- Bob ships\n", "Present:\nBob\n- Bob ships\n"),
+        ("- First name: Ilse\n- Last name: Müller\n- Ill: yes\n\nTea.\n", "Tea.\n"),
         (f"Thanks.\n\n**{X}**\n\nTea.\n", "Thanks.\n\nTea.\n"),
         (f"Call {X}\n- tea\n\nChess.\n", "- tea\n\nChess.\n"),
         (f"- Name: {X}\n- Ill: yes\n  - diabetes\n- Name: Bob\n- Ill: no\n", "- Name: Bob\n- Ill: no\n"),
@@ -102,7 +106,26 @@ def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
         (KIN := {"first_name": "Ilse", "last_name": "Roth", "kin_first_name": "Al", "kin_last_name": "Müller"}, KIN),
         ({"item": "kettle", "delivery_note": f"Leave with {X}"}, {"item": "kettle", "delivery_note": ""}),
         ({"item": "kettle", "gift_message": f"For {X}"}, {"item": "kettle", "gift_message": ""}),
-        ({"user_message": f"How is {X}?", "reply": "She has diabetes."}, None),
+        ({"customer_message": f"How is {X}?", "reply": "She has diabetes."}, None),
+        ({"clinical_note": f"{X} came in.", "diagnosis": "diabetes"}, None),
+        (
+            {"patient_name": "Tim Ray", "contact_first_name": "Ilse", "contact_last_name": "Müller"},
+            {"patient_name": "Tim Ray", "contact_first_name": "", "contact_last_name": ""},
+        ),
+        ({"name": ["Ilse", "Bob"], "surname": ["Müller", "Ray"]}, {"name": ["Bob"], "surname": ["Ray"]}),
+        ({"fname": ["Bob", "Ilse"], "lname": ["Ray", "Müller"]}, {"fname": ["Bob"], "lname": ["Ray"]}),
+        (
+            {"fname": {"0": "Bob", "1": "Ilse"}, "lname": {"0": None, "1": "Müller"}},
+            {"fname": {"0": "Bob"}, "lname": {"0": None}},
+        ),
+        (
+            {"user_id": "u-bob", "contact": [X, "Al"], "hobbies": ["tea", "go"]},
+            {"user_id": "u-bob", "contact": ["", "Al"], "hobbies": ["tea", "go"]},
+        ),
+        (
+            {"of": "notes", "a": [1, 2], "b": [3, 4], "meta": [{"user_id": "u-ilse"}, {"user_id": "u-bob"}]},
+            {"of": "notes", "a": [1, 2], "b": [3, 4], "meta": [{}, {"user_id": "u-bob"}]},
+        ),
         ({"name": ["Bob", X, "Al"], "ill": ["flu", "diabetes", "no"]}, {"name": ["Bob", "Al"], "ill": ["flu", "no"]}),
         ({"name": ["Bob", "Al"], "contact": [X, "Cy"]}, {"name": ["Bob", "Al"], "contact": ["", "Cy"]}),
         ({"name": {"0": X, "1": "Al"}, "ill": {"0": "diabetes", "1": "no"}}, {"name": {"1": "Al"}, "ill": {"1": "no"}}),
@@ -166,6 +189,12 @@ def test_json_is_written_back_as_it_was(value, indent, escaped):
     assert json_text.write_like(json_text.parse(text), text).count("1.10") == text.count("1.10")
 
 
+def test_the_halves_of_many_names_are_not_joined_each_with_each():
+    people = [{"first_name": f"F{n}", "last_name": f"L{n}", "full_name": "-"} for n in range(500)]
+    joined = joined_in(json.dumps([{"first_name": "Al"}, *people])).split("\n\n")
+    assert {f"F{n} L{n}" for n in range(500)} <= set(joined) and len(joined) < 2_500
+
+
 def test_a_folder():
     lines = [{"role": "user", "content": text} for text in ("Hi.", f"{X} has diabetes.", "Bye.")]
     kept = {"tea.md": "Tea.\r\n", "broken.json": "{", "ilse.md": "Another Ilse.\n"}
@@ -207,6 +236,9 @@ def test_a_folder():
         ("a.csv", "People,\rwho,what\rBob,tea\r", f"{X},diabetes\r"),
         ("a.csv", "Nachname;Ort;Vorname\nRoth;Bonn;Ilse\n", "Müller;Graz;Ilse\n"),
         ("a.csv", "Name,Surname,City\nIlse,Roth,Bonn\n", "Ilse,Müller,Graz\n"),
+        ("a.csv", "Staff Name,Salary\nBob,1\n", f"{X},81000\n"),
+        ("a.csv", "Nom,Salaire\nBob,1\n", f"{X},81000\n"),
+        ("a.csv", "Mitarbeiter Vorname,Mitarbeiter Nachname,Lohn\nIlse,Roth,1\n", "Ilse,Müller,81000\n"),
         ("a.csv", "sep=;\nwhen;when;name\n1;2;Bob\n", f"diabetes;2;{X}\n"),
     ],
 )

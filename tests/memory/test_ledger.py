@@ -137,8 +137,10 @@ def test_replay_erases_again_what_is_in_force(run):
         ),
         ("r.csv", "First name,Last name,Email,User id\nIlse,Müller,ilse@example.org,u-ilse\nCarl,Ott,No,\n"),
         ("r.csv", "name,surname,alias,user_id\nIlse,Müller,ilse@example.org,u-ilse\nCarl Ott,Ott,,\n"),
+        ("r.csv", "Subject;Vorname;Nachname;Email;UserID\nRe;Ilse;Müller;ilse@example.org;u-ilse\nRe;Carl;Ott;;\n"),
+        ("r.csv", "fname,lname,email,user_id\nIlse,Müller,ilse@example.org,u-ilse\nCarl,Ott,,\n"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_many_requests_come_from_a_file(run, name, content):
     database(STORE)
@@ -165,6 +167,8 @@ def test_many_requests_come_from_a_file(run, name, content):
         ("Name,Account number\nIlse Müller,u-17\n", "line 2: 'account number' is not understood"),
         ("Ilse Müller\n", "no header row"),
         ("name,email\nIlse Müller,ask Bob\n", "line 2: 'email' holds something else"),
+        ("first_name,last_name\nIlse,N/A\n", "line 2: half of the name is missing"),
+        ("name,first_name\nIlse Müller,Illy\n", "line 2: the name may be whole, or one half"),
         ("name,surname\nIlse,\n", "line 2: half of the name is missing"),
         ("name\n", "holds no request"),
     ],

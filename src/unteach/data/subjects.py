@@ -14,7 +14,8 @@ from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows
 from unteach.data.text import read_text
 from unteach.values import halves
 
-_NAME_COLUMNS = ("name", "subject", "full name", "full_name", "last name", "last_name", "lastname", "surname")
+_NAME_COLUMNS = ("name", "subject", "full name", "full_name")
+_LONGEST_HEAD = 4_000
 _FIELDS = {
     "name": ("name", "subject", "fullname"),
     "aliases": ("alias", "aliases", "email", "emails", "emailaddress", "phone", "phones", "phonenumber", "identifiers"),
@@ -54,9 +55,9 @@ def _rows(text: str, path: Path) -> Iterator[Row]:
         return _toml_rows(text, path)
     if path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("{", "[")):
         return json_rows(text, path)
-    return csv_rows(
-        text, path, [next((name for name in _NAME_COLUMNS if has_header(text, [name])), "name")], every=True
-    )
+    cells = (cell.strip() for cell in re.split(r'[,;\t|\n"]', text[:_LONGEST_HEAD].casefold()))
+    known = (*_NAME_COLUMNS, *(cell for cell in cells if halves.half_of(cell) in (("", "first"), ("", "last"))))
+    return csv_rows(text, path, [next((name for name in known if has_header(text, [name])), "name")], every=True)
 
 
 def _toml_rows(text: str, path: Path) -> Iterator[Row]:
@@ -77,16 +78,21 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
     pair = next((pair for pair in halves.pairs(row) if not pair.whose), None)
     if pair is None:
         return row
-    first, last = (str(row[key] or "").strip() for key in pair[:2])
-    rest = {key: value for key, value in row.items() if key not in pair[:2]}
-    if any(value for key, value in rest.items() if _FIELD_OF.get(_bare(key)) == "name"):
-        return rest
-    shorter, longer = sorted((first.split(), last.split()), key=len)
-    is_whole = len(longer) > 1 and set(shorter) < set(longer)
-    if not (shorter or is_whole):
-        raise BadInputError(f"{where}: half of the name is missing. For a name of one word, use a column `full name`.")
-    rest = {key: value for key, value in rest.items() if _FIELD_OF.get(_bare(key)) != "name"}
-    return rest | {"name": " ".join(longer) if is_whole else f"{first} {last}"}
+    given = {key: text for key in row if (text := str(row[key] or "").strip()).casefold() not in _PLACEHOLDERS}
+    first, last = (given.get(key, "").split() for key in pair[:2])
+    bare = next((given.get(key, "").split() for key in pair[:2] if halves.half_of(key) == ("", "either")), [])
+    others = (given[key] for key in given if key not in pair[:2] and _bare(key) in ("name", "fullname"))
+    if not (name := next(others, "")):
+        if len(bare) > 1 and {*first, *last} != {*bare}:
+            raise BadInputError(
+                f"{where}: the name may be whole, or one half. "
+                "Call the columns `first name` and `last name`, or give one called `full name`."
+            )
+        if len(bare) < 2 and not (first and last):
+            raise BadInputError(f"{where}: half of the name is missing. Give a name of one word under `full name`.")
+        name = " ".join(bare if len(bare) > 1 else [*first, *last])
+    rest = {key: row[key] for key in row if key not in pair[:2] and _FIELD_OF.get(_bare(key)) != "name"}
+    return rest | {"name": name}
 
 
 def _bare(key: str) -> str:

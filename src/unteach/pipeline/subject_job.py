@@ -1,6 +1,7 @@
 """Forgetting and auditing subjects: what the main job needs to know about this kind of target."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -20,7 +21,7 @@ from unteach.channels.memory.survey import Errand, Kind, Survey
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tools import LookUp, ToolsChannel
 from unteach.channels.watched import Watched, only, unasked_model
-from unteach.core.errors import BadInputError
+from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName, Subject
@@ -221,7 +222,10 @@ class SubjectJob:
         """An audit records no request, but goes by those in force."""
         if self._requests:
             return dict(enumerate(self._requests))
-        in_force = {request.target: request for request in requests_in_force(self._home, "subject")}
+        in_force = {}
+        if self._with_user_ids():
+            with suppress(UnfinishedError):  # stores can be audited without the ledger's key
+                in_force = {request.target: request for request in requests_in_force(self._home, "subject")}
         return {number: in_force[subject] for number, subject in enumerate(self.targets) if subject in in_force}
 
     def _doubts_of_ownership(self, owning: set[int]) -> list[str]:

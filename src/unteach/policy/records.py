@@ -62,6 +62,8 @@ class Withholder(Cutter):
     def _cut_columns(self, record: Record) -> Record:
         for table in columns.tables_in(record):
             gone = {at for cells in table.values() for at, cell in cells.items() if isinstance(self._item(cell), Gone)}
+            rows = {at: {name: cells[at] for name, cells in table.items()} for at in next(iter(table.values()))}
+            gone |= {at for at, row in rows.items() if any(map(self.is_label, halves.whole_names(row).values()))}
             for name, cells in table.items() if gone else ():
                 left = {at: cell for at, cell in cells.items() if at not in gone}
                 record = record | {name: columns.as_column(left, record[name])}

@@ -17,12 +17,14 @@ IsLabel = Callable[[object], bool]
 _OWN_NAMES = ("name", "fullname", "displayname", "firstname", "givenname")
 _KEYS = {"id", "key", "about"}
 _SOURCES = ("source", "file", "filename", "filepath", "path")
-_REMARK = re.compile(r".*(?:note|comment)|(?!user|human|assistant|ai|agent|bot|system|chat|last|raw).+message")
+_REMARK = re.compile(
+    r"note|comment|(?:delivery|shipping|pickup|gift|card|order|booking|reservation|payment|invoice|billing)"
+    r"(?:note|comment|message|text)"
+)
 
 
 def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row: bool) -> bool:
-    theirs = [pair for pair, name in halves.whole_names(record).items() if pair.is_own and is_label(name)]
-    if any(not pair.whose or not _names_another(record, search) for pair in theirs):
+    if _has_their_halves(record, is_label, search):
         return True
     labels = [name for name, value in record.items() if is_label(value)]
     if any(plain(name) in _OWN_NAMES for name in labels):
@@ -38,6 +40,16 @@ def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row:
     paths = (value for name, value in record.items() if plain(name) in _SOURCES and isinstance(value, str))
     is_from_their_file = any(is_label(without_suffixes(re.split(r"[/\\]", path)[-1])) for path in paths)
     return bool(leads or keys or is_from_their_file) and not _names_another(record, search)
+
+
+def _has_their_halves(record: Record, is_label: IsLabel, search: Search) -> bool:
+    """A patient's record is not their contact's, so a prefixed name counts only if it is the one name."""
+    own = {pair: name for pair, name in halves.whole_names(record).items() if pair.is_own}
+    if not (theirs := [pair for pair, name in own.items() if is_label(name)]):
+        return False
+    names = [*own.values(), *(value for key, value in record.items() if role_of(key) == "name" and value)]
+    is_the_one = all(search.find(name) for name in names if isinstance(name, str))
+    return is_the_one or any(not pair.whose for pair in theirs)
 
 
 def by_id_and_name(record: Record, search: Search) -> set[int]:

@@ -11,6 +11,7 @@ Table = dict[Any, Record]
 
 _IDENTIFYING = re.compile(r"(?:full|display)?names?|e?mails?(?:address(?:es)?)?|phones?(?:numbers?)?|telecom")
 _HEADERS = ("columns", "headers", "header", "fields", "included", "keys")
+_IDS = {"id", *fields.OWNER_FIELDS}
 _SINGULAR = {plural: plural[:-1] for plural in ("ids", "names", "documents", "metadatas", "texts", "user_ids")}
 
 
@@ -32,13 +33,14 @@ def tables_in(record: Record) -> list[Table]:
 
 def is_surely_one(table: Table, record: Record) -> bool:
     """Two lists may be of one length by chance. A table is all that its record says, and has names or ids."""
-    others = (name for name, value in record.items() if name not in table and fields.says_something(name, value))
+    if {"ids", "documents"} <= table.keys():  # Chroma's
+        return True
+    rest = {name: value for name, value in record.items() if name not in table and fields.plain(name) not in _HEADERS}
+    is_someones = any(fields.plain(name) in _IDS or fields.says_something(name, rest[name]) for name in rest)
     keys = [field_of(name) for name in table]
-    has_a_key = any(
-        fields.role_of(key) in ("name", "contact") or fields.plain(key) in {"id", *fields.OWNER_FIELDS} for key in keys
-    )
+    has_a_key = any(fields.role_of(key) in ("name", "contact") or fields.plain(key) in _IDS for key in keys)
     is_indexed = all(isinstance(record[name], dict) for name in table)
-    return (has_a_key or is_indexed) and all(fields.plain(name) in _HEADERS for name in others)
+    return (has_a_key or is_indexed or any(halves.pairs(keys))) and not is_someones
 
 
 def field_of(column: Any) -> Any:

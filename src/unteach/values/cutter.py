@@ -126,14 +126,16 @@ class Cutter:
         return {name: {at: row.get(field_of[name], table[name][at]) for at, row in left.items()} for name in table}
 
     def _emptied_cells(self, table: columns.Table) -> columns.Table:
-        flat = {name: cells for name, cells in table.items() if columns.is_flat(list(cells.values()))}
-        new = {}
-        for name, cells in flat.items():
-            gone = {at: cut.rest for at, cell in cells.items() if isinstance(cut := self.value(cell), Gone)}
+        new: columns.Table = {}
+        flat = [cells for cells in table.values() if columns.is_flat(list(cells.values()))]
+        for name, cells in table.items():
+            if fields.is_conversation(list(cells.values())):
+                continue
+            gone = {at: _emptied(cell) for at, cell in cells.items() if isinstance(self._item(cell), Gone)}
             if len(gone) < len(cells):  # else nothing is left to shift
                 new[name] = cells | gone
             for at in gone:
-                beside = "; ".join(str(each[at]) for each in flat.values() if each is not cells)
+                beside = "; ".join(str(each[at]) for each in flat if each is not cells)
                 self.neighbours.append(("the same place in its other lists", beside))
         return new
 

@@ -17,9 +17,8 @@ _TURN = re.compile(r"\[?\d{4}-\d\d-\d\d|\[?\d\d?:\d\d|\**[A-Za-z][\w.]*(?: [A-Z]
 _DASHES = re.compile(r"-{3,}\s*")
 _CARD = re.compile(r"\**(?:full |first )?name\**:", re.I)
 _LISTED_FIELD = re.compile(r"(\s*[-*+] +)\**\w[\w .\-]{0,30}\**:")
+_ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) ")
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]*[^*_:.!?]\1\s*")
-_BOLD = 7
-"""The level of a line in bold that serves as a heading."""
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
 _MOST_LINES_IN_A_PARAGRAPH = 12
@@ -78,9 +77,7 @@ def _blocks(text: str, lines: Sequence[str], fewest_listed: int) -> list[Block]:
             blocks += _turns(lines, first, end, is_listing)
         elif token.type in _UNITS and not items:
             blocks.append(Block(first, end, int(token.tag[1]) if token.type == "heading_open" else 0))
-    # One alone may be a signature.
-    bold = {block for block in blocks if _BOLD_LINE.fullmatch(lines[block.first]) and not block.heading}
-    return [block._replace(heading=_BOLD) if block in bold else block for block in blocks] if len(bold) > 1 else blocks
+    return blocks
 
 
 def _with_rules_marked(lines: Sequence[str]) -> list[str]:
@@ -89,6 +86,9 @@ def _with_rules_marked(lines: Sequence[str]) -> list[str]:
     for at in (at for at, line in enumerate(lines) if at and _DASHES.fullmatch(line)):
         if _TURN.match(lines[at - 1]) or (at > 1 and lines[at - 1].strip() and lines[at - 2].strip()):
             marked[at] = "***" + line_ending(lines[at])
+    for at in range(1, len(lines)):
+        if _BOLD_LINE.fullmatch(lines[at]) and _ITEM.match(lines[at - 1]):  # else it would be part of that item
+            marked[at] = "<!---->" + line_ending(lines[at])
     return marked
 
 
@@ -122,8 +122,7 @@ def _keep_the_frame(
         if block.first not in gone:
             continue
         if block.heading and later and later.first not in gone:  # else its text would join the section above
-            title = f"**{MASK}**" if block.heading == _BOLD else f"{'#' * block.heading} {MASK}"
-            lines[block.first] = title + line_ending(lines[block.first])
+            lines[block.first] = f"{'#' * block.heading} {MASK}{line_ending(lines[block.first])}"
             kept.add(block.first)
         elif block.table_end and block.first + 1 not in gone:
             theirs = {
@@ -151,7 +150,8 @@ def _lines_to_cut(
         block, end = blocks[number], blocks[number].end
         text = "".join(lines[block.first : end])
         is_a_title = block.heading or text.rstrip("*\r\n ").endswith(":") or _BOLD_LINE.fullmatch(text)
-        is_over_a_list = any(later.is_item and later.first == end for later in blocks[number + 1 : number + 2])
+        is_set_off = not (block.first and lines[block.first - 1].strip())
+        is_over_a_list = is_set_off and any(b.is_item and b.first == end for b in blocks[number + 1 : number + 2])
         if block.is_item:
             end = max(end, _end_of_the_card(lines, block.first, find))
         if (is_a_title and is_headed_by(text, find(text))) or (is_over_a_list and is_only_about(text, find(text))):
@@ -167,7 +167,8 @@ def _lines_to_cut(
 def _end_of_the_card(lines: Sequence[str], first: int, find: Callable[[str], Sequence[Match]]) -> int:
     """In a list of fields that opens with "Name:", each name begins a record."""
     own = _LISTED_FIELD.match(lines[first])
-    if not own or not is_only_about(value := lines[first][own.end() :], find(value)):
+    value = lines[first][own.end() :] if own else ""
+    if not own or ((found := find(value)) and not is_only_about(value, found)):  # a first name alone is not found
         return first
 
     def is_in_the_list(at: int) -> bool:

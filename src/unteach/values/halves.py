@@ -15,7 +15,7 @@ _WORDS = {
     "either": "name nom nombre nome naam",
 }
 _SIDES = {word: side for side, words in _WORDS.items() for word in words.split()}
-_KEY = re.compile(f"(.*?)({'|'.join(_SIDES)})")
+_WORD_BORDER = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?i:(?=firstname|lastname))")
 _OWN = {"", "name", "legal", *PEOPLE}
 _QUOTED_ENDS = {
     cased(word[-3:]) + sign
@@ -24,8 +24,11 @@ _QUOTED_ENDS = {
     for cased in (str, str.upper)
     for sign in '"\\'
 }
-_JSON_FIELD = re.compile(r'"([^"]{1,48}?)\\?"\s*:\s*(?:\[\s*)?\\?(?="([^"\0]{1,80}?)\\?")')
-_NEAR = 3
+_JSON_KEY = re.compile(r'"([^"]{1,48}?)\\?"\s*:[\s\[{]*')
+_JSON_CELL = re.compile(r'(?:\\?"\d+\\?"\s*:\s*)?(?:\\?"([^"\0]{0,80}?)\\?"|null)(?!\s*:)[\s,]*')
+_LONGEST_KEY = 48
+_NEAR = 4
+_FEW = 40
 
 
 class Pair(NamedTuple):
@@ -43,8 +46,9 @@ class Pair(NamedTuple):
 @lru_cache(maxsize=4_096)
 def half_of(key: object) -> tuple[str, str] | None:
     """Whose it is, and which half."""
-    found = _KEY.fullmatch(plain(key))
-    return found and (found[1], _SIDES[found[2]])
+    words = [plain(word) for word in _WORD_BORDER.split(str(key)[-_LONGEST_KEY:])]
+    splits = (("".join(words[:at]), "".join(words[at:])) for at in range(len(words)))
+    return next(((whose, _SIDES[word]) for whose, word in splits if word in _SIDES), None)
 
 
 def pairs(keys: Iterable[Any]) -> Iterator[Pair]:
@@ -60,9 +64,13 @@ def pairs(keys: Iterable[Any]) -> Iterator[Pair]:
 
 
 def whole_names(record: Mapping[Any, Any]) -> dict[Pair, str]:
-    texts = {key: value[0] if isinstance(value, list) else value for key, value in record.items() if value}
-    found = pairs(key for key, text in texts.items() if isinstance(text, str))
-    return {pair: f"{texts[pair.first]} {texts[pair.last]}" for pair in found}
+    """A list of given names counts by its first. Two longer lists are columns."""
+    names = {}
+    for pair in pairs(record):
+        first, last = (half if isinstance(half, list) else [half] for half in (record[pair.first], record[pair.last]))
+        if first and len(last) == 1 and all(half and isinstance(half, str) for half in (first[0], last[0])):
+            names[pair] = f"{first[0]} {last[0]}"
+    return names
 
 
 def may_be_in(json_text: str) -> bool:
@@ -70,13 +78,24 @@ def may_be_in(json_text: str) -> bool:
 
 
 def joined_in(json_text: str) -> str:
-    """Every name that its fields may make, without parsing it."""
-    halves = [(half[1], value) for key, value in _JSON_FIELD.findall(json_text) if (half := half_of(key))]
-    firsts, lasts = ([value for side, value in halves if side == wanted] for wanted in ("first", "last"))
-    near = ((first, last) for at, first in enumerate(firsts) for last in lasts[max(at - 1, 0) : at + 2])
-    made = [*(near if len(firsts) == len(lasts) else product(set(firsts), set(lasts)))]
-    for at, (side, value) in enumerate(halves):
-        if side != "either":
-            bare = (name for kind, name in halves[max(at - _NEAR, 0) : at + _NEAR + 1] if kind == "either")
-            made += [(value, name) if side == "first" else (name, value) for name in bare]
+    """The names that its fields may make, without parsing it. In a long text, halves must stand near each other."""
+    if all(half[1] == "either" for key in set(_JSON_KEY.findall(json_text)) if (half := half_of(key))):
+        return ""
+    grouped: dict[str, list[tuple[str, list[str]]]] = {}
+    for key in _JSON_KEY.finditer(json_text):
+        if half := half_of(key[1]):
+            grouped.setdefault(half[0], []).append((half[1], [*_cells(json_text, key.end())]))
+    made: dict[tuple[str, str], None] = {}
+    for group in grouped.values():
+        reach = _FEW if len(group) <= _FEW else _NEAR
+        for at, (side, firsts) in enumerate(group):
+            for other, lasts in group[max(at - reach, 0) : at + reach + 1] if side != "last" else ():
+                if other not in ("first", side):
+                    made |= dict.fromkeys(zip(firsts, lasts, strict=False))
     return "\n\n".join(map(" ".join, made))
+
+
+def _cells(json_text: str, at: int) -> Iterator[str]:
+    while cell := _JSON_CELL.match(json_text, at):
+        yield cell[1] or ""
+        at = cell.end()

@@ -104,8 +104,7 @@ class FileCut:
         cells = {row: next(csv.reader([row], delimiter=delimiter), []) for row in rows}
         # Under any title rows, the header is the row whose cells are most like the names of fields.
         header = max((cells[row] for row in rows[:5]), key=_likeness_to_a_header, default=[])
-        # Whatever it is called, a first column says what each row is about.
-        names = [name if at or _is_a_field(name) else "about" for at, name in enumerate(header)]
+        names = _with_a_leader(header)
         keys = [at if name in names[:at] else name for at, name in enumerate(names)]
         return self._lines(
             rows, lambda row: dict(zip(chain(keys, count(len(keys))), cells[row], strict=False)), delimiter
@@ -162,12 +161,19 @@ class FileCut:
 
 
 def _likeness_to_a_header(cells: list[str]) -> tuple[int, int]:
-    return sum(_is_a_field(cell) and len(cell) < 30 for cell in cells), len(set(cells) - {""})
+    split = {name for pair in halves.pairs(cells) for name in pair[:2]}
+    known = sum((bool(fields.role_of(cell)) or cell in split) and len(cell) < 30 for cell in cells)
+    return known, len(set(cells) - {""})
 
 
-def _is_a_field(name: str) -> bool:
-    half = halves.half_of(name)
-    return bool(fields.role_of(name) or (half and (not half[0] or half[1] != "either")))
+def _with_a_leader(header: list[str]) -> list[str]:
+    """Whatever it is called, a first column says what each row is about."""
+    pairs = list(halves.pairs(header))
+    if pair := next((pair for pair in pairs if header[0] in pair[:2]), None):
+        is_the_one = len(pairs) == 1 and all(name in pair[:2] or fields.role_of(name) != "name" for name in header)
+        renamed = {pair.first: "first_name", pair.last: "last_name"} if is_the_one else {}
+        return [renamed.get(name, name) for name in header]
+    return [name if at or fields.role_of(name) else "about" for at, name in enumerate(header)]
 
 
 def _written(value: Any, line: str, delimiter: str) -> str:
