@@ -55,6 +55,7 @@ def read():
         (f"**Bob**\n- tea\n\n**{X}**\n\n- diabetes\n- 81000\n\n**Al**\nRows.\n", "**Bob**\n- tea\n\n**Al**\nRows.\n"),
         (f"**Bob**\n- tea\n**{X}**\n- diabetes\n- 81000\n**Al**\n- rows\n", "**Bob**\n- tea\n**Al**\n- rows\n"),
         (f"**Bob**\n\n**{X}**\nIll.\n\n**Al** (sales)\nRows.\n", "**Bob**\n\n**Al** (sales)\nRows.\n"),
+        (f"Notes by:\n\n**{X}**\n\n- Bob ships\n", "Notes by:\n\n- Bob ships\n"),
         (f"Present:\nBob\n{X}\n- Bob ships\n", "Present:\nBob\n- Bob ships\n"),
         ("- First name: Ilse\n- Last name: Müller\n- Ill: yes\n\nTea.\n", "Tea.\n"),
         (f"Thanks.\n\n**{X}**\n\nTea.\n", "Thanks.\n\nTea.\n"),

@@ -136,7 +136,7 @@ def test_replay_erases_again_what_is_in_force(run):
             '[[request]]\nname = "Carl Ott"',
         ),
         ("r.csv", "First name,Last name,Email,User id\nIlse,Müller,ilse@example.org,u-ilse\nCarl,Ott,No,\n"),
-        ("r.csv", "name,surname,alias,user_id\nIlse,Müller,ilse@example.org,u-ilse\nCarl Ott,Ott,,\n"),
+        ("r.csv", "name,surname,alias,user_id\nIlse,Müller,ilse@example.org,u-ilse\nCarl Ott,OTT,,\n"),
         ("r.csv", "Subject;Vorname;Nachname;Email;UserID\nRe;Ilse;Müller;ilse@example.org;u-ilse\nRe;Carl;Ott;;\n"),
         ("r.csv", "fname,lname,email,user_id\nIlse,Müller,ilse@example.org,u-ilse\nCarl,Ott,,\n"),
     ],

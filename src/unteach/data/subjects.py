@@ -83,7 +83,7 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
     bare = next((given.get(key, "").split() for key in pair[:2] if halves.half_of(key) == ("", "either")), [])
     others = (given[key] for key in given if key not in pair[:2] and _bare(key) in ("name", "fullname"))
     if not (name := next(others, "")):
-        if len(bare) > 1 and {*first, *last} != {*bare}:
+        if len(bare) > 1 and {*map(str.casefold, first + last)} != {*map(str.casefold, bare)}:
             raise BadInputError(
                 f"{where}: the name may be whole, or one half. "
                 "Call the columns `first name` and `last name`, or give one called `full name`."

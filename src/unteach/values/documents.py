@@ -148,13 +148,9 @@ def _lines_to_cut(
     touched = {line for m in matches for line in range(bisect_right(ends, m.start), bisect_right(ends, m.end - 1) + 1)}
     for number in {innermost[line] for line in touched if line in innermost}:
         block, end = blocks[number], blocks[number].end
-        text = "".join(lines[block.first : end])
-        is_a_title = block.heading or text.rstrip("*\r\n ").endswith(":") or _BOLD_LINE.fullmatch(text)
-        is_set_off = not (block.first and lines[block.first - 1].strip())
-        is_over_a_list = is_set_off and any(b.is_item and b.first == end for b in blocks[number + 1 : number + 2])
         if block.is_item:
             end = max(end, _end_of_the_card(lines, block.first, find))
-        if (is_a_title and is_headed_by(text, find(text))) or (is_over_a_list and is_only_about(text, find(text))):
+        if _is_their_title(lines, blocks[number : number + 2], find):
             # What stands under the subject's name is about the subject.
             for later in blocks[number + 1 :]:
                 if 0 < later.heading <= block.heading or not (block.heading or (later.is_item and not block.is_item)):
@@ -162,6 +158,24 @@ def _lines_to_cut(
                 end = max(end, later.end)
         gone.update(range(block.first, end))
     return gone | touched
+
+
+def _is_their_title(lines: Sequence[str], blocks: Sequence[Block], find: Callable[[str], Sequence[Match]]) -> bool:
+    """Of the first of these blocks: a heading, a name with a colon or in bold, or a bare name right over a list."""
+    block, *later = blocks
+    text, above = "".join(lines[block.first : block.end]), lines[max(block.first - 2, 0) : block.first]
+    if block.heading or _ends_in_a_colon(text):
+        return is_headed_by(text, find(text))
+    if _ends_in_a_colon("".join(above)):  # "Notes by:"
+        return False
+    if _BOLD_LINE.fullmatch(text):
+        return is_headed_by(text, find(text))
+    is_over_a_list = any(each.is_item and each.first == block.end for each in later)
+    return is_over_a_list and not "".join(above[-1:]).strip() and is_only_about(text, find(text))
+
+
+def _ends_in_a_colon(text: str) -> bool:
+    return text.rstrip("*\r\n ").endswith(":")
 
 
 def _end_of_the_card(lines: Sequence[str], first: int, find: Callable[[str], Sequence[Match]]) -> int:
