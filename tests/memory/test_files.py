@@ -14,6 +14,7 @@ from unteach.values.blobs import searchable
 from unteach.values.cutter import Cutter, Gone
 from unteach.values.documents import cut_document
 from unteach.values.halves import joined_in
+from unteach.values.packed import Packed
 from unteach.values.search import Search
 
 SEARCH = Search([ILSE])
@@ -56,6 +57,9 @@ def read():
         (f"**Bob**\n- tea\n**{X}**\n- diabetes\n- 81000\n**Al**\n- rows\n", "**Bob**\n- tea\n**Al**\n- rows\n"),
         (f"**Bob**\n\n**{X}**\nIll.\n\n**Al** (sales)\nRows.\n", "**Bob**\n\n**Al** (sales)\nRows.\n"),
         (f"Notes by:\n\n**{X}**\n\n- Bob ships\n", "Notes by:\n\n- Bob ships\n"),
+        (f"1. {X}\n**Diabetic**\nTakes insulin.\n2. Bob\n", "2. Bob\n"),
+        (f"- Name: Bob\n  Sent by {X}\n- Phone: 555\n", "- Phone: 555\n"),
+        (f"## Chair\n\n**{X}**\n\n1. Bob ships\n", "## Chair\n\n1. Bob ships\n"),
         (f"Present:\nBob\n{X}\n- Bob ships\n", "Present:\nBob\n- Bob ships\n"),
         ("- First name: Ilse\n- Last name: Müller\n- Ill: yes\n\nTea.\n", "Tea.\n"),
         (f"Thanks.\n\n**{X}**\n\nTea.\n", "Thanks.\n\nTea.\n"),
@@ -108,6 +112,13 @@ def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
         ({"item": "kettle", "delivery_note": f"Leave with {X}"}, {"item": "kettle", "delivery_note": ""}),
         ({"item": "kettle", "gift_message": f"For {X}"}, {"item": "kettle", "gift_message": ""}),
         ({"customer_message": f"How is {X}?", "reply": "She has diabetes."}, None),
+        ({"owner": [X], "editor": ["Bob"]}, {"owner": [], "editor": ["Bob"]}),
+        ({"person": [X, "Al"], "place": ["Graz", "Bonn"]}, {"person": ["", "Al"], "place": ["Graz", "Bonn"]}),
+        (
+            {"a": [1, 2], "b": [3, 4], "history": [["human", X], ["ai", "ok"]]},
+            {"a": [1, 2], "b": [3, 4], "history": [["ai", "ok"]]},
+        ),
+        ({"first_name": "Ilse", "groups": [{"name": "Sales"}] * 50, "last_name": "Müller"}, None),
         ({"clinical_note": f"{X} came in.", "diagnosis": "diabetes"}, None),
         (
             {"patient_name": "Tim Ray", "contact_first_name": "Ilse", "contact_last_name": "Müller"},
@@ -196,6 +207,11 @@ def test_the_halves_of_many_names_are_not_joined_each_with_each():
     assert {f"F{n} L{n}" for n in range(500)} <= set(joined) and len(joined) < 2_500
 
 
+def test_a_librarys_objects_are_dropped_from_their_list_and_never_emptied():
+    theirs, kept = (Packed(5, ["documents", "Document"], {"page_content": text}, []) for text in (X, "Tea"))
+    assert Cutter(SEARCH).value({"docs": [theirs, kept], "scores": [0.9, 0.5]})["docs"] == [kept]
+
+
 def test_a_folder():
     lines = [{"role": "user", "content": text} for text in ("Hi.", f"{X} has diabetes.", "Bye.")]
     kept = {"tea.md": "Tea.\r\n", "broken.json": "{", "ilse.md": "Another Ilse.\n"}
@@ -238,6 +254,8 @@ def test_a_folder():
         ("a.csv", "Nachname;Ort;Vorname\nRoth;Bonn;Ilse\n", "Müller;Graz;Ilse\n"),
         ("a.csv", "Name,Surname,City\nIlse,Roth,Bonn\n", "Ilse,Müller,Graz\n"),
         ("a.csv", "Staff Name,Salary\nBob,1\n", f"{X},81000\n"),
+        ("a.csv", "name,first_name,ill\nBob Ray,Bob,no\n", f"{X},Ilse,diabetes\n"),
+        ("a.csv", "Nachname,Vorname,Email\nRay,B.,\n", "Müller,I.,ilse@example.org\n"),
         ("a.csv", "Nom,Salaire\nBob,1\n", f"{X},81000\n"),
         ("a.csv", "Mitarbeiter Vorname,Mitarbeiter Nachname,Lohn\nIlse,Roth,1\n", "Ilse,Müller,81000\n"),
         ("a.csv", "sep=;\nwhen;when;name\n1;2;Bob\n", f"diabetes;2;{X}\n"),

@@ -11,7 +11,7 @@ from unteach.models.completions import is_broken_off
 _REPLIES = ("response", "completion", "output")
 _CALLS = ("tool_calls", "function_call")
 _ENDINGS = ("finish_reason", "stop_reason", "stopreason", "done_reason")
-_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
+_BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _ENVELOPE = re.compile(r'"choices"\s*:\s*\[\s*\{|"role"\s*:\s*"assistant"|^\s*\{\s*"error"\s*:\s*\{')
 BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
 
@@ -35,8 +35,8 @@ def _replies(logged: Any, key: str, where: str) -> tuple[list[Any], bool]:
             return _replies(body, key, where) if str(status) == "200" else ([], False)
         case {"choices": [{"message": reply} as choice]}:
             return [reply], is_broken_off(choice)
-        case {"message": {"role": _} as reply, "done": is_done}:  # Ollama
-            return [reply], not is_done or ends_early(logged)
+        case {"message": {"role": _} as reply} if key != "output" or "done" in logged:  # Ollama
+            return [reply], logged.get("done") is False or ends_early(logged)
         case {"role": _}:
             return [logged], ends_early(logged)
         case {"error": error} if error:

@@ -81,7 +81,9 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
     given = {key: text for key in row if (text := str(row[key] or "").strip()).casefold() not in _PLACEHOLDERS}
     first, last = (given.get(key, "").split() for key in pair[:2])
     bare = next((given.get(key, "").split() for key in pair[:2] if halves.half_of(key) == ("", "either")), [])
-    others = (given[key] for key in given if key not in pair[:2] and _bare(key) in ("name", "fullname"))
+    named = {key: given[key] for key in given if key not in pair[:2] and _FIELD_OF.get(_bare(key)) == "name"}
+    # Beside the halves, a `subject` may be that of an email.
+    others = (text for key, text in named.items() if key != "subject" or {*first, *last} <= {*text.split()})
     if not (name := next(others, "")):
         if len(bare) > 1 and {*map(str.casefold, first + last)} != {*map(str.casefold, bare)}:
             raise BadInputError(

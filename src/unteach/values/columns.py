@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from unteach.values import fields, halves
+from unteach.values.packed import Packed
 
 Record = dict[Any, Any]
 Table = dict[Any, Record]
@@ -12,6 +13,7 @@ Table = dict[Any, Record]
 _IDENTIFYING = re.compile(r"(?:full|display)?names?|e?mails?(?:address(?:es)?)?|phones?(?:numbers?)?|telecom")
 _HEADERS = ("columns", "headers", "header", "fields", "included", "keys")
 _IDS = {"id", *fields.OWNER_FIELDS}
+_KEY = re.compile(r"(?:user|customer|patient|employee)?(?:id|name)|fullname|email")
 _SINGULAR = {plural: plural[:-1] for plural in ("ids", "names", "documents", "metadatas", "texts", "user_ids")}
 
 
@@ -38,7 +40,7 @@ def is_surely_one(table: Table, record: Record) -> bool:
     rest = {name: value for name, value in record.items() if name not in table and fields.plain(name) not in _HEADERS}
     is_someones = any(fields.plain(name) in _IDS or fields.says_something(name, rest[name]) for name in rest)
     keys = [field_of(name) for name in table]
-    has_a_key = any(fields.role_of(key) in ("name", "contact") or fields.plain(key) in _IDS for key in keys)
+    has_a_key = any(_KEY.fullmatch(fields.plain(key)) for key in keys)
     is_indexed = all(isinstance(record[name], dict) for name in table)
     return (has_a_key or is_indexed or any(halves.pairs(keys))) and not is_someones
 
@@ -52,7 +54,7 @@ def as_column(cells: Record, like: Any) -> Any:
 
 
 def is_flat(items: list[Any]) -> bool:
-    return not any(isinstance(item, dict | list) for item in items)
+    return not any(isinstance(item, dict | list | Packed) for item in items)
 
 
 def _is_a_surname(name: object) -> bool:

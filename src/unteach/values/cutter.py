@@ -129,8 +129,8 @@ class Cutter:
         new: columns.Table = {}
         flat = [cells for cells in table.values() if columns.is_flat(list(cells.values()))]
         for name, cells in table.items():
-            if fields.is_conversation(list(cells.values())):
-                continue
+            if not any(cells is each for each in flat) and role_of(columns.field_of(name)) != "wrapper":
+                continue  # an empty message or record would break the program that reads it
             gone = {at: _emptied(cell) for at, cell in cells.items() if isinstance(self._item(cell), Gone)}
             if len(gone) < len(cells):  # else nothing is left to shift
                 new[name] = cells | gone

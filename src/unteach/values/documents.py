@@ -86,8 +86,8 @@ def _with_rules_marked(lines: Sequence[str]) -> list[str]:
     for at in (at for at, line in enumerate(lines) if at and _DASHES.fullmatch(line)):
         if _TURN.match(lines[at - 1]) or (at > 1 and lines[at - 1].strip() and lines[at - 2].strip()):
             marked[at] = "***" + line_ending(lines[at])
-    for at in range(1, len(lines)):
-        if _BOLD_LINE.fullmatch(lines[at]) and _ITEM.match(lines[at - 1]):  # else it would be part of that item
+    for at in range(1, len(lines) - 1):  # a title between two lists would be part of the item above it
+        if _BOLD_LINE.fullmatch(lines[at]) and _ITEM.match(lines[at - 1]) and _ITEM.match(lines[at + 1]):
             marked[at] = "<!---->" + line_ending(lines[at])
     return marked
 
@@ -148,7 +148,7 @@ def _lines_to_cut(
     touched = {line for m in matches for line in range(bisect_right(ends, m.start), bisect_right(ends, m.end - 1) + 1)}
     for number in {innermost[line] for line in touched if line in innermost}:
         block, end = blocks[number], blocks[number].end
-        if block.is_item:
+        if block.is_item and end == block.first + 1:  # a longer item is a card by itself
             end = max(end, _end_of_the_card(lines, block.first, find))
         if _is_their_title(lines, blocks[number : number + 2], find):
             # What stands under the subject's name is about the subject.
@@ -168,9 +168,10 @@ def _is_their_title(lines: Sequence[str], blocks: Sequence[Block], find: Callabl
         return is_headed_by(text, find(text))
     if _ends_in_a_colon("".join(above)):  # "Notes by:"
         return False
-    if _BOLD_LINE.fullmatch(text):
-        return is_headed_by(text, find(text))
     is_over_a_list = any(each.is_item and each.first == block.end for each in later)
+    if _BOLD_LINE.fullmatch(text):
+        is_over_bullets = any(lines[each.first].startswith(("- ", "* ", "+ ")) for each in later)
+        return (is_over_a_list or is_over_bullets) and is_headed_by(text, find(text))
     return is_over_a_list and not "".join(above[-1:]).strip() and is_only_about(text, find(text))
 
 

@@ -85,14 +85,17 @@ def joined_in(json_text: str) -> str:
     for key in _JSON_KEY.finditer(json_text):
         if half := half_of(key[1]):
             grouped.setdefault(half[0], []).append((half[1], [*_cells(json_text, key.end())]))
-    made: dict[tuple[str, str], None] = {}
-    for group in grouped.values():
-        reach = _FEW if len(group) <= _FEW else _NEAR
-        for at, (side, firsts) in enumerate(group):
-            for other, lasts in group[max(at - reach, 0) : at + reach + 1] if side != "last" else ():
-                if other not in ("first", side):
-                    made |= dict.fromkeys(zip(firsts, lasts, strict=False))
-    return "\n\n".join(map(" ".join, made))
+    # Once without the bare names, of which any number may stand between two halves.
+    groups = [*grouped.values(), *([each for each in group if each[0] != "either"] for group in grouped.values())]
+    return "\n\n".join(dict.fromkeys(name for group in groups for name in _joined(group)))
+
+
+def _joined(group: list[tuple[str, list[str]]]) -> Iterator[str]:
+    reach = _FEW if len(group) <= _FEW else _NEAR
+    for at, (side, firsts) in enumerate(group):
+        for other, lasts in group[max(at - reach, 0) : at + reach + 1] if side != "last" else ():
+            if other not in ("first", side):
+                yield from map(" ".join, zip(firsts, lasts, strict=False))
 
 
 def _cells(json_text: str, at: int) -> Iterator[str]:

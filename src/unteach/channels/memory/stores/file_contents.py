@@ -171,7 +171,7 @@ def _with_a_leader(header: list[str]) -> list[str]:
     pairs = list(halves.pairs(header))
     if pair := next((pair for pair in pairs if header[0] in pair[:2]), None):
         is_the_one = len(pairs) == 1 and all(name in pair[:2] or fields.role_of(name) != "name" for name in header)
-        renamed = {pair.first: "first_name", pair.last: "last_name"} if is_the_one else {}
+        renamed = {pair.first: "first_name", pair.last: "last_name"} if is_the_one and not pair.is_own else {}
         return [renamed.get(name, name) for name in header]
     return [name if at or fields.role_of(name) else "about" for at, name in enumerate(header)]
 
