@@ -60,6 +60,8 @@ def read():
         (f"1. {X}\n**Diabetic**\nTakes insulin.\n2. Bob\n", "2. Bob\n"),
         (f"- Name: Bob\n  Sent by {X}\n- Phone: 555\n", "- Phone: 555\n"),
         (f"## Chair\n\n**{X}**\n\n1. Bob ships\n", "## Chair\n\n1. Bob ships\n"),
+        (f"- {X}\n**Diagnosis: diabetes**\n- Bob\n", "- Bob\n"),
+        (f"- Name: Bob\n- In need\n- Name: {X}\n- Allergy: nuts\n", "- Name: Bob\n- In need\n- Allergy: nuts\n"),
         (f"Present:\nBob\n{X}\n- Bob ships\n", "Present:\nBob\n- Bob ships\n"),
         ("- First name: Ilse\n- Last name: Müller\n- Ill: yes\n\nTea.\n", "Tea.\n"),
         (f"Thanks.\n\n**{X}**\n\nTea.\n", "Thanks.\n\nTea.\n"),
@@ -121,8 +123,12 @@ def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
         ({"first_name": "Ilse", "groups": [{"name": "Sales"}] * 50, "last_name": "Müller"}, None),
         ({"clinical_note": f"{X} came in.", "diagnosis": "diabetes"}, None),
         (
-            {"patient_name": "Tim Ray", "contact_first_name": "Ilse", "contact_last_name": "Müller"},
-            {"patient_name": "Tim Ray", "contact_first_name": "", "contact_last_name": ""},
+            {"patient_name": "Tim Ray", "guest_first_name": "Ilse", "guest_last_name": "Müller"},
+            {"patient_name": "Tim Ray", "guest_first_name": "", "guest_last_name": ""},
+        ),
+        (
+            {"vendor": "Acme", "contact_first_name": "Ilse", "contact_last_name": "Müller"},
+            {"vendor": "Acme", "contact_first_name": "", "contact_last_name": ""},
         ),
         ({"name": ["Ilse", "Bob"], "surname": ["Müller", "Ray"]}, {"name": ["Bob"], "surname": ["Ray"]}),
         ({"fname": ["Bob", "Ilse"], "lname": ["Ray", "Müller"]}, {"fname": ["Bob"], "lname": ["Ray"]}),

@@ -43,7 +43,7 @@ def is_the_subject(record: Record, is_label: IsLabel, search: Search, *, is_row:
 
 
 def _has_their_halves(record: Record, is_label: IsLabel, search: Search) -> bool:
-    """A patient's record is not their contact's, so a prefixed name counts only if it is the one name."""
+    """A student's record is not their guest's, so a prefixed name counts only if it is the one name."""
     own = {pair: name for pair, name in halves.whole_names(record).items() if pair.is_own}
     if not (theirs := [pair for pair, name in own.items() if is_label(name)]):
         return False

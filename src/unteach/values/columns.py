@@ -42,7 +42,8 @@ def is_surely_one(table: Table, record: Record) -> bool:
     keys = [field_of(name) for name in table]
     has_a_key = any(_KEY.fullmatch(fields.plain(key)) for key in keys)
     is_indexed = all(isinstance(record[name], dict) for name in table)
-    return (has_a_key or is_indexed or any(halves.pairs(keys))) and not is_someones
+    has_rows = len(next(iter(table.values()))) > 1
+    return (has_a_key or is_indexed or any(halves.pairs(keys))) and has_rows and not is_someones
 
 
 def field_of(column: Any) -> Any:

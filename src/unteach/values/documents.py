@@ -18,7 +18,7 @@ _DASHES = re.compile(r"-{3,}\s*")
 _CARD = re.compile(r"\**(?:full |first )?name\**:", re.I)
 _LISTED_FIELD = re.compile(r"(\s*[-*+] +)\**\w[\w .\-]{0,30}\**:")
 _ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) ")
-_BOLD_LINE = re.compile(r"(\*\*|__)[^*_]*[^*_:.!?]\1\s*")
+_BOLD_LINE = re.compile(r"(\*\*|__)[^*_:]*[^*_:.!?]\1\s*")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _GOES_ON = re.compile(r"\s|(?:She|He|They|Her|His|Their)\b")
 _MOST_LINES_IN_A_PARAGRAPH = 12
@@ -194,7 +194,8 @@ def _end_of_the_card(lines: Sequence[str], first: int, find: Callable[[str], Seq
     def is_a_name(at: int) -> bool:
         return lines[at].startswith(own[1]) and bool(_CARD.match(lines[at], len(own[1])))
 
-    if not is_a_name(first) or not is_a_name(min(takewhile(is_in_the_list, range(first, -1, -1)))):
+    opening = min(takewhile(lambda at: is_in_the_list(at) or lines[at].startswith(own[1]), range(first, -1, -1)))
+    if not is_a_name(first) or not is_a_name(opening) or not all(map(is_in_the_list, range(opening, first))):
         return first
     rest = takewhile(lambda at: is_in_the_list(at) and not is_a_name(at), range(first + 1, len(lines)))
     return max(rest, default=first) + 1

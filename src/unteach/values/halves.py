@@ -16,7 +16,7 @@ _WORDS = {
 }
 _SIDES = {word: side for side, words in _WORDS.items() for word in words.split()}
 _WORD_BORDER = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?i:(?=firstname|lastname))")
-_OWN = {"", "name", "legal", *PEOPLE}
+_OWN = {"", "name", "legal", *PEOPLE} - {"contact"}  # that may be a firm's, or a patient's
 _QUOTED_ENDS = {
     cased(word[-3:]) + sign
     for word in _SIDES
