@@ -169,6 +169,8 @@ def test_many_requests_come_from_a_file(run, name, content):
         ("name,email\nIlse Müller,ask Bob\n", "line 2: 'email' holds something else"),
         ("first_name,last_name\nIlse,N/A\n", "line 2: half of the name is missing"),
         ("name,first_name\nIlse Müller,Illy\n", "line 2: the name may be whole, or one half"),
+        ("last_name,email\nMüller,\n", "line 2: half of the name is missing"),
+        ('fname,lname\n"Ilse\nIlly",Müller\n', "line 2: A name or alias holds a line break"),
         ("name,surname\nIlse,\n", "line 2: half of the name is missing"),
         ("name\n", "holds no request"),
     ],

@@ -15,6 +15,7 @@ from unteach.data.text import read_text
 from unteach.values import halves
 
 _NAME_COLUMNS = ("name", "subject", "full name", "full_name")
+_HALF_IS_MISSING = "half of the name is missing. Give a name of one word under `full name`."
 _LONGEST_HEAD = 4_000
 _FIELDS = {
     "name": ("name", "subject", "fullname"),
@@ -56,7 +57,7 @@ def _rows(text: str, path: Path) -> Iterator[Row]:
     if path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("{", "[")):
         return json_rows(text, path)
     cells = (cell.strip() for cell in re.split(r'[,;\t|\n"]', text[:_LONGEST_HEAD].casefold()))
-    known = (*_NAME_COLUMNS, *(cell for cell in cells if halves.half_of(cell) in (("", "first"), ("", "last"))))
+    known = (*_NAME_COLUMNS, *filter(_is_a_half, cells))
     return csv_rows(text, path, [next((name for name in known if has_header(text, [name])), "name")], every=True)
 
 
@@ -77,10 +78,13 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
     """Without its `surname`, a `name` would erase everyone of that first name."""
     pair = next((pair for pair in halves.pairs(row) if not pair.whose), None)
     if pair is None:
+        is_only_a_half = not any(_FIELD_OF.get(_bare(key)) == "name" for key in row) and any(map(_is_a_half, row))
+        if is_only_a_half:
+            raise BadInputError(f"{where}: {_HALF_IS_MISSING}")
         return row
     given = {key: text for key in row if (text := str(row[key] or "").strip()).casefold() not in _PLACEHOLDERS}
-    first, last = (given.get(key, "").split() for key in pair[:2])
-    bare = next((given.get(key, "").split() for key in pair[:2] if halves.half_of(key) == ("", "either")), [])
+    first, last = (_words(given.get(key, "")) for key in pair[:2])
+    bare = next((_words(given.get(key, "")) for key in pair[:2] if halves.half_of(key) == ("", "either")), [])
     named = {key: given[key] for key in given if key not in pair[:2] and _FIELD_OF.get(_bare(key)) == "name"}
     # Beside the halves, a `subject` may be that of an email.
     others = (text for key, text in named.items() if key != "subject" or {*first, *last} <= {*text.split()})
@@ -91,10 +95,19 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
                 "Call the columns `first name` and `last name`, or give one called `full name`."
             )
         if len(bare) < 2 and not (first and last):
-            raise BadInputError(f"{where}: half of the name is missing. Give a name of one word under `full name`.")
+            raise BadInputError(f"{where}: {_HALF_IS_MISSING}")
         name = " ".join(bare if len(bare) > 1 else [*first, *last])
     rest = {key: row[key] for key in row if key not in pair[:2] and _FIELD_OF.get(_bare(key)) != "name"}
     return rest | {"name": name}
+
+
+def _words(text: str) -> list[str]:
+    """A line break or a tab stays, so that the name is refused for it."""
+    return re.findall(r"[\S\t\r\n]+", text)
+
+
+def _is_a_half(key: str) -> bool:
+    return halves.half_of(key) in (("", "first"), ("", "last"))
 
 
 def _bare(key: str) -> str:
