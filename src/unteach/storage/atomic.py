@@ -1,22 +1,32 @@
 """Files and folders appear whole or not at all."""
 
 import errno
+import hashlib
 import os
+import re
+import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
+
+_LONGEST_NAME = 150
+_PROCESS = secrets.token_hex(4)
+_PARTIAL = re.compile(r"(?P<pid>\d{1,9})-(?P<process>[0-9a-f]{8})-[0-9a-f]{8}\.unteach-partial")
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A name to write a file or folder under. It becomes `path` if the block ends well."""
-    partial = path.with_name(f".{path.name}.partial")
+    prefix = hidden_prefix(path.name)
+    partial = path.with_name(f"{prefix}{os.getpid()}-{_PROCESS}-{secrets.token_hex(4)}.unteach-partial")
     path.parent.mkdir(parents=True, exist_ok=True)
-    _remove(partial)
+    _remove_abandoned(path.parent, prefix)
     try:
         yield partial
         _flush(partial)
@@ -25,6 +35,22 @@ def staged(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         _remove(partial)
+
+
+def hidden_prefix(name: str) -> str:
+    """How the names of a file's temporary files begin. A long name leaves no room, so a digest stands for it."""
+    raw = os.fsencode(name)
+    return f".{name if len(raw) <= _LONGEST_NAME else hashlib.sha256(raw).hexdigest()}."
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(prefix) and (found := _PARTIAL.fullmatch(entry.name, len(prefix))):
+                pid = int(found["pid"])
+                # In a container, every run may have the same process id.
+                if not (found["process"] == _PROCESS if pid == os.getpid() else psutil.pid_exists(pid)):
+                    _remove(Path(entry))
 
 
 def write_text(path: Path, text: str) -> None:

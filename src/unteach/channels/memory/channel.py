@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.stores.locks import holding
 from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.core import progress
@@ -31,11 +32,16 @@ class StoresChannel:
     done: list[Survey] = field(default_factory=list)
 
     def recover(self) -> None:
-        for store in self.stores:
-            with suppress(UnreadableError, OSError):  # the scan meets the same fault, and reports it
-                store.recover()
+        with holding(store.place for store in self.stores):
+            for store in self.stores:
+                with suppress(UnreadableError, OSError):  # the scan meets the same fault, and reports it
+                    store.recover()
 
     def scan(self, agent: Agent) -> Scan:
+        with holding(store.place for store in self.stores):
+            return self._scan()
+
+    def _scan(self) -> Scan:
         errand = replace(self.errand, is_first_scan=not self.done)
         surveys, known = [], []
         for number in range(len(self.stores)):
@@ -69,6 +75,11 @@ class StoresChannel:
         )
 
     def erase(self) -> None:
+        with holding(store.place for store in self.stores):
+            self.recover()  # another run may have been killed since the plan
+            self._erase()
+
+    def _erase(self) -> None:
         """A store that follows links goes first. Only the others say whose it is, so they must outlive it."""
         errand, done = replace(self.errand, is_first_scan=False), {}
         followers = [number for number, survey in enumerate(self.planned) if survey.follows_links]

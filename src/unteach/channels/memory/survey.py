@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+from unteach.channels.memory.stores.locks import Place
 from unteach.core.limits import MAX_LISTED
 from unteach.values.errors import UnreadableError
 from unteach.values.search import Search
@@ -141,6 +142,10 @@ class Store(Protocol):
     @property
     def skip(self) -> Sequence[str]:
         """Tables, columns or files that the user has ruled out."""
+
+    @property
+    def place(self) -> Place:
+        """What `holding` locks, so that one run at a time holds the store."""
 
     def survey(self, errand: Errand) -> Survey:
         """Changes no byte."""

@@ -43,6 +43,7 @@ class CustomStore:
     label: str
     skip: Sequence[str] = ()
     tables: Sequence[Table] = (_TABLE,)
+    place: None = None
 
     def rows(self, table: Table, *, in_order: bool = False) -> Iterator[Row]:
         with _explained("be read"):

@@ -1,6 +1,6 @@
 """A folder of Markdown, text, JSON, JSON Lines and CSV files; or one such file, such as the agent's instructions."""
 
-import time
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import Any
 
 from unteach.channels.memory.stores import replacing
 from unteach.channels.memory.stores.file_contents import FileCut
-from unteach.channels.memory.stores.holders import identity, open_files, wait_until
+from unteach.channels.memory.stores.holders import closed_for_writing
 from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.core import progress
@@ -23,7 +23,6 @@ from unteach.values.owners import without_suffixes
 from unteach.values.search import Search
 
 _ATTEMPTS = 3
-_SETTLE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,10 @@ class FolderStore:
     def label(self) -> str:
         return str(self.root)
 
+    @property
+    def place(self) -> Path:
+        return self.root
+
     def survey(self, errand: Errand) -> Survey:
         survey = Survey("instructions" if self.is_prompt else "files")
         survey.work, files = [], self.walk(survey)
@@ -48,7 +51,7 @@ class FolderStore:
             old, new = self._cut(path, errand, survey)
             if new is not old or self._renamed(path, errand, survey) != path:
                 survey.work.append(path)
-                if path.stat().st_nlink > 1 and not any(map(replacing.is_unfinished, path.parent.iterdir())):
+                if path.stat().st_nlink > 1 and not any(map(replacing.is_temporary, path.parent.iterdir())):
                     survey.unchecked.append(f"{self._name(path)} has another hard link, which will keep the old text.")
         search_bytes(errand.search, ((self._name(path), _chunks(path)) for path in files), survey)
         return survey
@@ -57,16 +60,15 @@ class FolderStore:
         folders = (
             {path.parent for path in self.walk(Survey(""))} if self.root.is_dir() else {self.root.resolve().parent}
         )
-        old = [path for folder in folders for path in folder.iterdir() if replacing.is_unfinished(path)]
-        self._settle(
-            [path for path in old if self.root.is_dir() or path.name.startswith(f".{self.root.resolve().name}.")]
-        )
+        only = None if self.root.is_dir() else self.root.resolve().name
+        for folder in folders:
+            replacing.recover(folder, only)
 
     def erase(self, errand: Errand, planned: Survey) -> Survey:
         done = errand.allowed(self.survey(errand), planned)
-        waiting, refused = done.work, set()
+        waiting, refused = [path for path in done.work if not replacing.is_temporary(path)], set()
         for _ in range(_ATTEMPTS):  # a file may be written to while it is being replaced
-            free = self._free(waiting)
+            free = closed_for_writing(waiting)
             refused |= {
                 f"{self._name(path)} is held open for writing by another program."
                 for path in waiting
@@ -80,12 +82,12 @@ class FolderStore:
                     refused.add(f"{self._name(path)} {error}.")
                 except OSError as error:
                     refused.add(f"{self._name(path)} cannot be written: {error.strerror}.")
-            self._settle(old)
+            replacing.settle(old)
             waiting = [
                 path for path in free if path.exists() and (cut := self._cut(path, errand, Survey("")))[0] is not cut[1]
             ]
         for path in filter(Path.exists, done.work):
-            if (new := self._renamed(path, errand, Survey(""))) != path:
+            if not replacing.is_temporary(path) and (new := self._renamed(path, errand, Survey(""))) != path:
                 new.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(
                     next(name for n in count() if not (name := new.with_stem(f"{new.stem}-{n}") if n else new).exists())
@@ -103,24 +105,12 @@ class FolderStore:
         if new is None and self.root.is_dir():
             path.unlink()
             return []
-        return list(filter(None, [replacing.replace(path, old, new or b"")]))
-
-    def _free(self, paths: Sequence[Path]) -> list[Path]:
-        """A program that keeps a file open would go on writing to the old one."""
-        busy = set(paths)
-
-        def all_seen_closed() -> bool:
-            held = open_files(writable_only=True) if busy else set()
-            busy.intersection_update([path for path in busy if identity(path) in held])
-            return not busy
-
-        wait_until(all_seen_closed)
-        return [path for path in paths if path not in busy]
-
-    def _settle(self, old: Sequence[Path]) -> None:
-        time.sleep(_SETTLE_SECONDS if old else 0)
-        for path in self._free(old):
-            replacing.settle(path)
+        try:
+            with path.open("rb") as source, replacing.replace(path, source, len(old), zlib.crc32(old)) as replacement:
+                replacement.file.write(new or b"")
+        except replacing.RewrittenError:
+            return []
+        return [replacement.old] if replacement.old else []
 
     def _cut(self, path: Path, errand: Errand, survey: Survey) -> tuple[bytes, bytes | None]:
         """The file's bytes, and what they become: the same object if nothing changes, None if the file goes."""

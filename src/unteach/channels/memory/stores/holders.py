@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +24,19 @@ def open_files(*, writable_only: bool = False, others_only: bool = False) -> set
                 handles = [(Path(file.path), True) for file in process.open_files()]
             found |= {identity(path) for path, is_writable in handles if is_writable or not writable_only}
     return found - {(0, 0)}
+
+
+def closed_for_writing(paths: Sequence[Path]) -> list[Path]:
+    """Those that no program keeps open for writing, after a wait. It would go on writing to a replaced file."""
+    busy = set(paths)
+
+    def all_seen_closed() -> bool:
+        held = open_files(writable_only=True) if busy else set()
+        busy.intersection_update([path for path in busy if identity(path) in held])
+        return not busy
+
+    wait_until(all_seen_closed)
+    return [path for path in paths if path not in busy]
 
 
 def identity(path: Path) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -18,10 +18,13 @@ from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
 from unteach.channels.memory.tables.schema import Change, Changes, Key, Row, Table
 from unteach.core import limits
+from unteach.core.errors import UnfinishedError
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import says_something
 
 _CHUNK = 4 * 1024**2
+_LOCK_ID = int.from_bytes(b"unteach")
+_IDENTITY = "SELECT concat_ws(' ', 'postgres', extract(epoch FROM pg_postmaster_start_time()), current_database())"
 _OLDER_READERS = """
     SELECT 1 FROM (
         SELECT unnest(ARRAY[backend_xmin, backend_xid]) FROM pg_stat_activity
@@ -110,11 +113,41 @@ class PostgresDatabase:
 
 
 @dataclass(frozen=True)
+class _AdvisoryLock:
+    key: str
+    connection: psycopg.Connection[Any]
+
+    def take(self, exclusive: bool) -> bool:
+        # A query that waited would hold a snapshot, which keeps the rows that the other run deletes.
+        try:
+            return bool(self.connection.execute("SELECT pg_try_advisory_lock(%s)", [_LOCK_ID]).fetchall()[0][0])
+        except psycopg.Error:
+            raise UnfinishedError("The PostgreSQL database cannot be locked. Check the server and run again.") from None
+
+    def release(self) -> None:
+        with suppress(psycopg.Error):  # a lost connection has freed it
+            self.connection.execute("SELECT pg_advisory_unlock(%s)", [_LOCK_ID])
+
+
+@dataclass(frozen=True)
 class PostgresStore:
     url: str
     label: str
     embedding: Embedding
     skip: Sequence[str] = ()
+
+    @property
+    def place(self) -> "PostgresStore":
+        return self
+
+    @contextmanager
+    def lock(self) -> Iterator["_AdvisoryLock | None"]:
+        with ExitStack() as stack:
+            lock = None
+            with suppress(UnreadableError), _explained():
+                connection = stack.enter_context(closing(self._connect()))
+                lock = _AdvisoryLock(connection.execute(_IDENTITY).fetchall()[0][0], connection)
+            yield lock
 
     def survey(self, errand: Errand) -> Survey:
         with self._connected() as connection:
@@ -191,13 +224,14 @@ class PostgresStore:
         for relation in filter(lambda relation: relation.kind in "rm", database.relations.values()):
             yield relation.label, _bytes_of(database, relation)
 
+    def _connect(self) -> psycopg.Connection[Any]:
+        url = re.sub(r"^postgres(?:ql)?\+\w+:", "postgresql:", self.url)
+        return psycopg.connect(url, autocommit=True, connect_timeout=10, prepare_threshold=None)
+
     @contextmanager
     def _connected(self) -> Iterator[psycopg.Connection[Any]]:
-        url, wait = re.sub(r"^postgres(?:ql)?\+\w+:", "postgresql:", self.url), round(limits.LOCK_WAIT_SECONDS * 1000)
-        with (
-            _explained(),
-            psycopg.connect(url, autocommit=True, connect_timeout=10, prepare_threshold=None) as connection,
-        ):
+        wait = round(limits.LOCK_WAIT_SECONDS * 1000)
+        with _explained(), self._connect() as connection:
             # With row security off, a policy that would hide rows is an error, and not a shorter table.
             connection.execute(f"SET row_security = off; SET lock_timeout = {wait}; SET client_encoding = 'UTF8'")
             yield connection

@@ -1,57 +1,198 @@
 """Replaces a user's file in one step, without losing what another program appends to it meanwhile.
 
-The old file stays reachable under a second name, which records how much of it was read. Once nobody has it open, its
-new lines are carried over and it is removed. After a kill, the next run finds that name and does the same.
+Lines appended before that step are copied to the new file. A program that had opened the old file may still write to
+it afterwards, so it stays reachable under a second name, which records how much of it has been carried over. Once
+nobody has it open, the rest is carried over and it is removed. After a kill, the next run finds that name and does the
+same. The caller holds the store's lock throughout.
 """
 
 import os
 import re
-import shutil
+import secrets
+import time
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
-from unteach.storage.atomic import staged
+from unteach.channels.memory.stores.holders import closed_for_writing, identity
+from unteach.channels.memory.stores.permissions import copy_permissions
+from unteach.storage.atomic import hidden_prefix
+from unteach.values.errors import UnreadableError
 
-_OLD = re.compile(r"\.(?P<name>.+)\.(?P<size>\d+)-(?P<sum>\d+)\.unteach-old", re.S)
+_CHUNK = 4 * 1024**2
+_SETTLE_SECONDS = 0.1
+_RACE_BYTES = 64 * 1024  # what others may append between a look at a file's size and a write to it
+_NEW = re.compile(r"(?P<prefix>\..+\.)[0-9a-f]{16}\.unteach-new", re.S)
+_OLD = re.compile(
+    r"(?P<prefix>\..+\.)(?:(?P<token>[0-9a-f]{16})_)?(?P<size>\d+)-(?P<sum>\d+)(?:-(?P<at>\d+))?\.unteach-old", re.S
+)
 
 
-def is_unfinished(path: Path) -> bool:
-    return bool(_OLD.fullmatch(path.name))
+class RewrittenError(UnreadableError):
+    """The file is as the other program left it. Plan again."""
+
+    def __init__(self) -> None:
+        super().__init__("was rewritten by another program while it was being erased")
 
 
-def replace(path: Path, read: bytes, new: bytes) -> Path | None:
-    """Gives the old file's second name, for `settle`. Does nothing if the file was rewritten since it was read."""
-    old = path.with_name(f".{path.name}.{len(read)}-{zlib.crc32(read)}.unteach-old")
-    with suppress(_RewrittenError), staged(path) as partial:
-        partial.touch(0o600)
-        partial.write_bytes(new)
-        shutil.copymode(path, partial)
-        with suppress(OSError, AttributeError):
-            os.chown(partial, path.stat().st_uid, path.stat().st_gid)
-        with partial.open("rb+") as handle:
-            os.fsync(handle.fileno())
+@dataclass
+class Replacement:
+    file: BinaryIO
+    """Takes what the planned bytes become. Leave it open."""
+    _path: Path
+    old: Path | None = None
+    """Once the block has ended: the old file's second name, for `settle`."""
+
+    def written(self) -> Path:
+        """The temporary file with all that was written so far, to be checked before it takes the old one's place."""
+        self.file.flush()
+        return self._path
+
+
+def is_temporary(path: Path) -> bool:
+    """Whether it is one of the files that `replace` makes, and not a user's."""
+    return bool(_OLD.fullmatch(path.name) or _NEW.fullmatch(path.name))
+
+
+def checksum(file: BinaryIO, size: int) -> int:
+    """The CRC-32 of the first bytes. The file's position stays."""
+    total = 0
+    for chunk in _chunks(file, 0, size):
+        total = zlib.crc32(chunk, total)
+    return total
+
+
+@contextmanager
+def replace(path: Path, source: BinaryIO, size: int, planned_sum: int | None = None) -> Iterator[Replacement]:
+    """Replaces the first `size` bytes of `source`, which is `path` open for reading. An exception changes nothing.
+
+    Give the `checksum` of those bytes if they were planned on before this call, so that a change since then is seen.
+    """
+    total = checksum(source, size) if planned_sum is None else planned_sum
+    prefix, token = hidden_prefix(path.name), secrets.token_hex(8)
+    new, old = path.with_name(f"{prefix}{token}.unteach-new"), None
+    try:
+        with open(new, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield (replacement := Replacement(file, new))
+            _sync(file)
+            if _size(source) < size or checksum(source, size) != total:
+                raise RewrittenError
+            size, total = _catch_up(source, file, size, total)
+            file.flush()
+            copy_permissions(source.fileno(), file.fileno())
+            _sync(file)
+        old = path.with_name(f"{prefix}{token}_{size}-{total}.unteach-old")
         with suppress(OSError):  # some file systems have no hard links
             old.hardlink_to(path)
-        if not path.read_bytes().startswith(read):
-            old.unlink(missing_ok=True)
-            raise _RewrittenError
-    return old if old.exists() else None
+        status = os.fstat(source.fileno())
+        if identity(path) != (status.st_dev, status.st_ino):
+            raise RewrittenError
+        new.replace(path)
+    finally:
+        if new.exists():
+            if old:
+                old.unlink(missing_ok=True)
+            new.unlink()
+    if old.exists():
+        replacement.old = old
+    else:
+        time.sleep(_SETTLE_SECONDS)
+        with path.open("ab") as appended:
+            appended.writelines(_chunks(source, size, _size(source)))
 
 
-def settle(old: Path) -> None:
+def settle(olds: Sequence[Path]) -> list[Path]:
+    """Carries over the last lines of the old files, and removes them. Gives those that a program still writes to."""
+    if olds:
+        time.sleep(_SETTLE_SECONDS)  # for a program that has looked the file up, and not yet opened it
+    closed = closed_for_writing(olds)
+    for old in closed:
+        _carry_over(old)
+    return sorted(set(olds) - set(closed))
+
+
+def recover(folder: Path, name: str | None = None) -> list[Path]:
+    """Finishes what a killed run left in a folder, or of one file in it. Gives what `settle` gives."""
+    olds, news = [], []
+    for path in sorted(folder.iterdir()):
+        found = _OLD.fullmatch(path.name) or _NEW.fullmatch(path.name)
+        if not found or (name and found["prefix"] != hidden_prefix(name)):
+            continue
+        if found.re is _NEW:
+            news.append(path)
+        elif path.with_name(f"{found['prefix']}{found['token']}.unteach-new").exists():  # it was never replaced
+            path.unlink()
+        else:
+            olds.append(path)
+    for path in news:
+        path.unlink()
+    return settle(olds)
+
+
+def _catch_up(source: BinaryIO, file: BinaryIO, size: int, total: int) -> tuple[int, int]:
+    end = _size(source)
+    # Half a line waits for its other half, or a third program's line could come between them.
+    if end <= size or os.pread(source.fileno(), 1, end - 1) not in b"\n\0":
+        return size, total
+    file.seek(0, os.SEEK_END)
+    for chunk in _chunks(source, size, end):
+        file.write(chunk)
+        size, total = size + len(chunk), zlib.crc32(chunk, total)
+    return size, total
+
+
+def _carry_over(old: Path) -> None:
     found = _OLD.fullmatch(old.name)
     assert found is not None
-    path, content, size = old.with_name(found["name"]), old.read_bytes(), int(found["size"])
-    if path.exists() and not path.samefile(old):
-        if zlib.crc32(content[:size]) != int(found["sum"]):  # written afresh, so it is the newer
+    path, size, total = _original(old, found["prefix"]), int(found["size"]), int(found["sum"])
+    stem = old.name[: found.start("size")]
+    with old.open("rb") as source:
+        if identity(path) == identity(old):
+            old.unlink()
+            return
+        if _size(source) < size or checksum(source, size) != total:  # written afresh, so it is the newer
             old.replace(path)
-        elif content[size:] not in path.read_bytes():
-            with path.open("ab") as handle:
-                handle.write(content[size:])
-                os.fsync(handle.fileno())
-    old.unlink(missing_ok=True)
+            return
+        at = int(found["at"]) if found["at"] else None
+        for chunk in _chunks(source, size, _size(source)):
+            with _for_appending(path, source) as file:
+                # The name says where the write is to begin, so that the next run can tell whether it took place.
+                if at is None or chunk not in os.pread(file.fileno(), len(chunk) + _RACE_BYTES, at):
+                    old = old.rename(old.with_name(f"{stem}{size}-{total}-{_size(file)}.unteach-old"))
+                    file.write(chunk)
+                    _sync(file)
+            size, total, at = size + len(chunk), zlib.crc32(chunk, total), None
+            old = old.rename(old.with_name(f"{stem}{size}-{total}.unteach-old"))
+    old.unlink()
 
 
-class _RewrittenError(Exception):
-    pass
+def _original(old: Path, prefix: str) -> Path:
+    if (path := old.with_name(prefix[1:-1])).exists():
+        return path
+    return next((each for each in old.parent.iterdir() if hidden_prefix(each.name) == prefix), path)
+
+
+@contextmanager
+def _for_appending(path: Path, source: BinaryIO) -> Iterator[BinaryIO]:
+    is_gone = not path.exists()  # a log may have been rotated
+    with open(path, "ab+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if is_gone:
+            copy_permissions(source.fileno(), file.fileno())
+        yield file
+
+
+def _chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
+    for offset in range(start, end, _CHUNK):
+        yield os.pread(file.fileno(), min(_CHUNK, end - offset), offset)
+
+
+def _size(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())

@@ -137,6 +137,10 @@ class SqliteStore:
     def label(self) -> str:
         return str(self.path)
 
+    @property
+    def place(self) -> Path:
+        return self.path
+
     def survey(self, errand: Errand) -> Survey:
         def look(connection: sqlite3.Connection) -> Survey:
             database = self.opened(connection)
