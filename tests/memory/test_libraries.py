@@ -449,11 +449,11 @@ def test_mem0_is_not_forgotten_while_a_part_is_missing_or_open_or_unattributed(m
         with pytest.raises(unteach.UnfinishedError, match="keeps its points in memory"):
             forget("state")
         remember(memory, "Likes tea", "u-bob")
-    assert "history database" in forget("state/vectors").reasons[1]
+    assert "history database" in forget("state/vectors").open_items[-1].why
     assert "vector store" in " ".join(forget("state/history.db", orphans="keep").reasons)
     assert "--orphans" in forget("state").reasons[1]
     before = snapshot("state")
-    assert scan("state").unchecked
+    assert scan("state").open_items
     assert snapshot("state") == before
     assert forget("state", orphans="erase").verdict == "forgotten"
     assert not left_in("state")

@@ -46,7 +46,8 @@ def scan(
         return behaviour_run(behaviour, find_agent(agent), Asking(find_home(home))).scan()
     if not isinstance(target, Tool):
         subjects, agent = subjects_of(target), find_agent(agent)
-        return main_job.scan_all(SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal).channels(), agent)
+        job = SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal)
+        return job.items.added_to(main_job.scan_all(job.channels(), agent))
     from unteach.pipeline.tool_runs import ToolRun
 
     return ToolRun(target, find_agent(agent), Asking(find_home(home))).scan()

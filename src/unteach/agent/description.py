@@ -91,6 +91,25 @@ class Memory(Settings):
     embedder: Embedder | None = None
     skip: tuple[str, ...] = ()
     """Tables, `table.column`s or file patterns to leave unread. They are reported as not checked."""
+    links: dict[str, Literal["owns", "refers", "exclusive"]] = Field(default_factory=dict)
+    """How foreign keys are classified, by `table.column`, where the schema alone would be misread."""
+
+    @field_validator("links")
+    @classmethod
+    def _by_table_and_column(cls, links: dict[str, str]) -> dict[str, str]:
+        if wrong := [key for key in links if not all(key.rpartition("."))]:
+            raise ValueError(f'{wrong[0]!r} must be "table.column"')
+        return links
+
+    @field_validator("links", mode="before")
+    @classmethod
+    def _with_or_without_quotes(cls, links: object) -> object:
+        """TOML reads `orders.customer_id`, with no quotes, as a table within a table."""
+        if not isinstance(links, dict):
+            return links
+        nested = {key: value for key, value in links.items() if isinstance(value, dict)}
+        flat = {f"{table}.{column}": kind for table, columns in nested.items() for column, kind in columns.items()}
+        return {key: value for key, value in links.items() if key not in nested} | flat
 
     @field_validator("path", mode="before")
     @classmethod

@@ -53,7 +53,7 @@ def read_agent(path: Path) -> Agent:
             values[key] = [values[key]]
     _check_tables(values, path, text)
     try:
-        return _with_paths(Agent(**values), lambda place: resolved(path.absolute().parent, place))
+        return with_paths(Agent(**values), lambda place: resolved(path.absolute().parent, place))
     except BadInputError as error:
         raise BadInputError(f"{path}: {error}") from None
     except OSError as error:
@@ -64,7 +64,7 @@ def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
     """An agent file for the model in `folder`, with paths that hold once that folder is at `final_folder`."""
     assert agent.model is not None
     here = final_folder.resolve()
-    moved = _with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
+    moved = with_paths(agent, lambda place: Path(os.path.relpath(place.resolve(), here)))
     text = _as_toml(moved.with_model(agent.model.model_copy(update={"name": "."})))
     (folder / AGENT_FILE).write_text(text, encoding="utf-8")
 
@@ -75,7 +75,7 @@ def save_agent(agent: Agent, path: Path) -> None:
         agent = agent.model_copy(update={"model": None})
     with staged(path) as partial:
         partial.touch(0o600)  # a store's URL may hold a password
-        partial.write_text(_as_toml(_with_paths(agent, Path.resolve)), encoding="utf-8")
+        partial.write_text(_as_toml(with_paths(agent, Path.resolve)), encoding="utf-8")
 
 
 def _as_toml(agent: Agent) -> str:
@@ -86,7 +86,7 @@ def _as_toml(agent: Agent) -> str:
     )
 
 
-def _with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
+def with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
     def moved(record: Any, *fields: str) -> Any:
         places = {field: getattr(record, field) for field in fields}
         return record.model_copy(update={field: move(place) for field, place in places.items() if place})

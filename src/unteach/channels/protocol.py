@@ -6,6 +6,7 @@ from pydantic import Field
 
 from unteach.agent.description import Agent
 from unteach.core.history import History
+from unteach.core.open_items import ItemKind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
 from unteach.storage.work import Work
@@ -29,6 +30,25 @@ class Finding(Record):
     excerpt: str = ""
 
 
+class ReviewItem(Record):
+    """An open item as it is shown: masked, and with no excerpt, unless it is revealed."""
+
+    id: str | None
+    """None until a `forget` has recorded it."""
+    kind: ItemKind
+    where: str
+    why: str
+    on_erase: str = ""
+    """What `unteach review erase` would do. Empty if it is out of reach."""
+    excerpt: str = ""
+    subjects: tuple[int, ...] = ()
+    """In a run, their places among its subjects. Empty if it concerns them all."""
+    requests: tuple[str, ...] = ()
+    """In the ledger's list, those that it keeps from `forgotten`."""
+    likelihood: float | None = None
+    """A judge's guess, from 0 to 1, that it is about the subject."""
+
+
 class Scan(Record):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
@@ -38,6 +58,7 @@ class Scan(Record):
     review: tuple[Finding, ...] = ()
     """Left as they are, for a person to look at."""
     notes: tuple[str, ...] = ()
+    open_items: tuple[ReviewItem, ...] = ()
 
 
 class Plan(Record):
@@ -47,6 +68,7 @@ class Plan(Record):
     """What needs a confirmation of its own."""
     findings: tuple[Finding, ...] = ()
     review: tuple[Finding, ...] = ()
+    open_items: tuple[ReviewItem, ...] = ()
 
 
 class Applied(Record):

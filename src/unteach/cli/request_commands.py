@@ -20,13 +20,16 @@ Id = Annotated[str, Argument(help="The request's id, from `unteach requests list
 
 @requests.command("list")
 def list_requests(reveal: options.Reveal = False, home: options.Home = None, as_json: options.Json = False) -> None:
-    """List the requests, each with the verdict of its latest forget or replay."""
+    """List the requests, each with the verdict of its latest forget or replay and the decisions since."""
     with running(as_json) as output:
+        from unteach.ledger.review import open_review
         from unteach.report.terminal import show_requests
 
-        ledger = unteach.Ledger(home)
-        verdicts = {name: receipt.verdict or "unfinished" for receipt in ledger.receipts() for name in receipt.requests}
-        rows = [_values(request, reveal) | {"verdict": verdicts.get(request.id)} for request in ledger.requests()]
+        with open_review(unteach.Ledger(home).home) as state:
+            statuses = state.statuses()
+        verdicts = {name: {"verdict": each.verdict, "hidden": each.hidden} for name, each in statuses.items()}
+        no_run = {"verdict": None, "hidden": ()}
+        rows = [_values(request, reveal) | verdicts.get(name, no_run) for name, request in state.requests.items()]
         output.result({"requests": rows}, lambda console: show_requests(console, rows))
 
 
@@ -40,8 +43,9 @@ def show(
 
         ledger = unteach.Ledger(home)
         request, receipts = _values(ledger.request(request_id), reveal), ledger.receipts(request_id)
-        values = request | {"receipts": [receipt.model_dump(mode="json") for receipt in receipts]}
-        output.result(values, lambda console: show_request(console, request, receipts))
+        listed = [each.model_dump(mode="json") | {"why": each.why if reveal else None} for each in receipts]
+        values = request | {"receipts": listed}
+        output.result(values, lambda console: show_request(console, request, receipts, reveal))
 
 
 @requests.command()

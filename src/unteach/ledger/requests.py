@@ -5,7 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,9 +13,13 @@ from pydantic import Field, TypeAdapter
 
 from unteach.core.behaviour import KINDS, Behaviour, Kept, Kind
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
+from unteach.core.open_items import Decision, Identity, ItemKind
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
 from unteach.ledger.chain import LEDGER_FILE, Chain, Mark, open_chain
+from unteach.ledger.documents import IDENTITIES, OPEN_ITEMS, read_document, write_document
+from unteach.ledger.identities import Identities
+from unteach.ledger.items import Items, read_items, write_items
 from unteach.ledger.probes import destroy_probes, destroy_runs_key
 from unteach.storage.work import find_home
 
@@ -33,6 +37,8 @@ class Request(Record):
     target: Any = Field(default=None, exclude=True)
     """The `Subject`, `Tool` or `Behaviour`. None once its identifiers are destroyed."""
     kept: Kept = Field(default=Kept(), exclude=True, repr=False)
+    identity: Identity = Field(default=Identity(), exclude=True, repr=False)
+    """What the stores showed its subject to be."""
 
 
 class Treated(Record):
@@ -43,6 +49,14 @@ class Treated(Record):
     records: int
     counts: dict[str, int]
     unfinished: int = 0
+
+
+class Decided(Record):
+    """One open item that a review settled."""
+
+    item: str
+    kind: ItemKind
+    decision: Decision
 
 
 class Receipt(Record):
@@ -57,6 +71,14 @@ class Receipt(Record):
     not_checked: tuple[str, ...] = ()
     report: str
     """The name of the report's folder, in the home."""
+    open_items: int = 0
+    waits_for_review: bool = False
+    """Whether nothing but open items kept the verdict from `forgotten`."""
+    hidden: tuple[str, ...] = ()
+    """The tools in which the subject is hidden, not erased."""
+    decisions: tuple[Decided, ...] = ()
+    why: str = Field(default="", exclude=True, repr=False)
+    """The reason that was given for the decisions. It is sealed, and `shred` destroys it."""
 
 
 class Ledger:
@@ -66,33 +88,36 @@ class Ledger:
         self.home = find_home(home)
 
     def requests(self) -> list[Request]:
-        with _sound(self.home) as (_, requests):
+        with sound_ledger(self.home) as (_, requests):
             return list(requests.values())
 
     def request(self, request_id: str) -> Request:
-        with _sound(self.home) as (_, requests):
+        with sound_ledger(self.home) as (_, requests):
             return _find(requests, request_id)
 
     def receipts(self, request_id: str | None = None) -> list[Receipt]:
-        with _sound(self.home) as (chain, requests):
-            return _receipts(chain, request_id and _find(requests, request_id).id)
+        with sound_ledger(self.home) as (chain, requests):
+            receipts = _receipts(chain, request_id and _find(requests, request_id).id)
+            reasons = sound_items(chain, self.home).reasons
+            return [each.model_copy(update={"why": reasons.get(each.number, "")}) for each in receipts]
 
     def verify(self) -> list[str]:
         """What shows tampering. Empty if the ledger is whole."""
         with open_chain(self.home) as chain:
             _read_requests(chain)
+            read_items(chain)
             return chain.problems or list(filter(None, [chain.lost_its_end()]))
 
     def revoke(self, request_id: str) -> Request:
         """Takes a request out of force. What was erased stays erased."""
-        with _sound(self.home, write=True) as (chain, requests):
+        with sound_ledger(self.home, write=True) as (chain, requests):
             if (request := _find(requests, request_id)).in_force:
                 chain.append("revoked", request=request.id)
         return self.request(request.id)
 
     def shred(self, request_id: str) -> Request:
-        """Destroys its kept probes, the reports that reveal its subject and, once it is revoked, its identifiers."""
-        with _sound(self.home, write=True) as (chain, requests):
+        """Destroys its kept probes, the reports that reveal its subject and, once it is revoked, all else of it."""
+        with sound_ledger(self.home, write=True) as (chain, requests):
             request = _find(requests, request_id)
             destroy_probes(self.home, request.id)
             destroy_runs_key(request.id)
@@ -101,7 +126,8 @@ class Ledger:
                     shutil.rmtree(file.parent)
             if not request.in_force and not request.shredded:
                 chain.connection.execute("DELETE FROM sealed WHERE request IN (?, ?)", [request.id, _kept(request.id)])
-                chain.append("shredded", request=request.id)
+                had_open_items = _shred_review(chain, requests, request.id, sound_items(chain, self.home))
+                chain.append("shredded", request=request.id, had_open_items=had_open_items)
         return self.request(request.id)
 
 
@@ -113,7 +139,7 @@ def requests_in_force(home: Path, *kinds: str) -> list[Request]:
 
 def read_in_force(home: Path) -> tuple[list[Request], Mark]:
     """The requests in force, and a mark by which to tell that they may have changed."""
-    with _sound(home) as (chain, requests):
+    with sound_ledger(home) as (chain, requests):
         if problem := chain.lost_its_end():  # an older copy lacks the newest requests
             raise UnfinishedError(f"The ledger in {home} is not used. {problem}")
         return [request for request in requests.values() if request.in_force], Mark(home, chain)
@@ -121,7 +147,7 @@ def read_in_force(home: Path) -> tuple[list[Request], Mark]:
 
 def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
     """One for each target. A target that is already in force keeps its request."""
-    with _sound(home, write=True, create=True) as (chain, requests):
+    with sound_ledger(home, write=True, create=True) as (chain, requests):
         known = {request.target: request for request in requests.values() if request.in_force}
         for target in targets:
             if target not in known:
@@ -146,7 +172,7 @@ def kind_of(target: Target) -> str:
 
 def keep(home: Path, request_id: str, kept: Kept) -> None:
     """It replaces what was kept before. The chain signs it, so an older one cannot be put back."""
-    with _sound(home, write=True) as (chain, requests):
+    with sound_ledger(home, write=True) as (chain, requests):
         if requests[request_id].kept != kept:
             name, text = _kept(request_id), kept.model_dump_json()
             chain.connection.execute("REPLACE INTO sealed VALUES (?, ?)", (name, chain.key.seal(text, name)))
@@ -155,27 +181,57 @@ def keep(home: Path, request_id: str, kept: Kept) -> None:
 
 def note_ownership(home: Path, request_ids: Iterable[str]) -> None:
     """Before the records go, since a later run could not tell a finished job from a mistyped user id."""
-    with _sound(home, write=True) as (chain, _):
+    with sound_ledger(home, write=True) as (chain, _):
         for name in request_ids:
             chain.append("owns records", request=name)
 
 
 def add_receipt(home: Path, **fields: Any) -> Receipt:
-    with _sound(home, write=True) as (chain, _):
-        body = Receipt(number=0, hash="", created="", **fields).model_dump(
-            mode="json", exclude={"number", "hash", "created"}
-        )
-        chain.append("receipt", **body)
-        return _receipts(chain, None)[-1]
+    with sound_ledger(home, write=True) as (chain, _):
+        return append_receipt(chain, **fields)
+
+
+def append_receipt(chain: Chain, **fields: Any) -> Receipt:
+    receipt = Receipt(number=0, hash="", created="", **fields)
+    return receipt_of(chain.append("receipt", **receipt.model_dump(mode="json", exclude={"number", "hash", "created"})))
+
+
+def receipt_of(entry: dict[str, Any]) -> Receipt:
+    return Receipt(**{name: value for name, value in entry.items() if name != "event"})
 
 
 @contextmanager
-def _sound(home: Path, *, write: bool = False, create: bool = False) -> Iterator[tuple[Chain, dict[str, Request]]]:
+def sound_ledger(
+    home: Path, *, write: bool = False, create: bool = False
+) -> Iterator[tuple[Chain, dict[str, Request]]]:
     with open_chain(home, write=write, create=create) as chain:
         requests = _read_requests(chain)
-        if chain.problems:
-            raise UnfinishedError(f"The ledger in {home} was tampered with, so it is not used. {chain.problems[0]}")
+        _require_sound(chain, home)
         yield chain, requests
+
+
+def sound_items(chain: Chain, home: Path) -> Items:
+    """They are read only when needed, since they may be large and a guard has no use for them."""
+    items = read_items(chain)
+    _require_sound(chain, home)
+    return items
+
+
+def _require_sound(chain: Chain, home: Path) -> None:
+    if chain.problems:
+        raise UnfinishedError(f"The ledger in {home} was tampered with, so it is not used. {chain.problems[0]}")
+
+
+def _shred_review(chain: Chain, requests: dict[str, Request], request_id: str, items: Items) -> bool:
+    """What it shares with another request goes with the last of them. Says whether any of its items was open."""
+    others = {name: each for name, each in requests.items() if name != request_id and not each.shredded}
+    identities = {name: each.identity for name, each in others.items() if each.identity != Identity()}
+    write_document(chain, IDENTITIES, Identities(by_request=identities))
+    groups = {group: group - {request_id} for group in {entry.requests for entry in items.entries}}
+    needed = {receipt.number for receipt in _receipts(chain, None) if not others.keys().isdisjoint(receipt.requests)}
+    reasons = {number: text for number, text in items.reasons.items() if number in needed}
+    write_items(chain, Items([replace(entry, requests=groups[entry.requests]) for entry in items.entries], reasons))
+    return any(entry.is_open and request_id in entry.requests for entry in items.entries)
 
 
 def _read_requests(chain: Chain) -> dict[str, Request]:
@@ -187,7 +243,10 @@ def _read_requests(chain: Chain) -> dict[str, Request]:
             states[entry["request"]] = {"id": entry["request"], "kind": entry["kind"], "created": entry["created"]}
         elif entry["event"] in changes and entry["request"] in states:
             states[entry["request"]] |= changes[entry["event"]]
-    sealed = dict(chain.connection.execute("SELECT request, identifiers FROM sealed"))
+    of_requests = "SELECT request, identifiers FROM sealed WHERE request NOT IN (?, ?)"
+    sealed = dict(chain.connection.execute(of_requests, [IDENTITIES, OPEN_ITEMS]))
+    for name, identity in read_document(chain, IDENTITIES, Identities).by_request.items():
+        states.get(name, {})["identity"] = identity
     for name, state in states.items():
         if state.get("shredded"):
             continue
@@ -219,7 +278,7 @@ def _kept(request_id: str) -> str:
 def _receipts(chain: Chain, request_id: str | None) -> list[Receipt]:
     entries = (entry for entry in chain.entries if entry["event"] == "receipt")
     wanted = (entry for entry in entries if request_id is None or request_id in entry["requests"])
-    return [Receipt(**{name: value for name, value in entry.items() if name != "event"}) for entry in wanted]
+    return list(map(receipt_of, wanted))
 
 
 def _reveals(report: dict[str, Any], request: Request) -> bool:

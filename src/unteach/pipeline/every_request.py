@@ -78,6 +78,8 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         revealed=tuple(name for _, report in reports for name in report.revealed),
         requests=tuple(name for part in parts for name in part.requests),
         findings=tuple(finding for _, report in reports for finding in report.findings),
+        open_items=tuple(item for _, report in reports for item in report.open_items),
+        hidden=tuple(tool for _, report in reports for tool in report.hidden),
         not_checked=tuple(dict.fromkeys(line for _, report in reports for line in report.not_checked)),
         parts=tuple(parts),
     )

@@ -166,7 +166,8 @@ def _judged(
         scans[name] = joined(Scan, [Scan(unreadable=(why,)), scans[name]])
     report = job.judged(before, after, joined(Scan, list(scans.values())))
     if report.verdict != "leaks" and (leaks := [reason for step in applied.values() for reason in step.leaks]):
-        report = report.model_copy(update={"verdict": "leaks", "reasons": tuple(leaks), "leak_bound": None})
+        leaking = {"verdict": "leaks", "reasons": tuple(leaks), "leak_bound": None, "waits_for_review": False}
+        report = report.model_copy(update=leaking)
     is_prompted = agent.instructions or (agent.converter and "prompts" in applied)
     parts = {"memory": agent.stores, "prompts": is_prompted, "tools": agent.tools, "weights": agent.model}
     channels = [
@@ -191,17 +192,23 @@ def with_guard_said(report: Report) -> Report:
 
 
 def _receipted(report: Report, home: Path) -> Report:
+    return report.model_copy(update={"receipt": add_receipt(home, **receipt_fields(report)).hash})
+
+
+def receipt_fields(report: Report) -> dict[str, Any]:
     assert report.report is not None
-    receipt = add_receipt(
-        home,
-        command=report.command,
-        requests=tuple(dict.fromkeys(report.requests)),
-        verdict=None if report.unfinished else report.verdict,
-        stores=report.stores,
-        not_checked=report.not_checked,
-        report=report.report.parent.name,
-    )
-    return report.model_copy(update={"receipt": receipt.hash})
+    return {
+        "command": report.command,
+        "requests": tuple(dict.fromkeys(report.requests)),
+        "verdict": None if report.unfinished else report.verdict,
+        "stores": report.stores,
+        "not_checked": report.not_checked,
+        "report": report.report.parent.name,
+        "open_items": len(report.open_items),
+        "waits_for_review": report.waits_for_review and not report.unfinished,
+        "hidden": report.hidden,
+        "decisions": report.decisions,
+    }
 
 
 def _finished(report: Report) -> Report:

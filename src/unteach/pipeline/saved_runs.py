@@ -25,11 +25,23 @@ from unteach.models.protocol import Model, open_model
 from unteach.pipeline.main_job import with_guard_said
 from unteach.pipeline.options import Asking
 from unteach.report.files import save_report
+from unteach.report.open_items import with_open_items
 from unteach.report.result import Report
 from unteach.storage.atomic import staged
 from unteach.values.search import Search
 
-_OF_THE_RUN = ("access", "tools", "subjects", "findings", "not_checked", "before", "after", "channels", "guarded")
+_OF_THE_RUN = (
+    "access",
+    "tools",
+    "subjects",
+    "findings",
+    "not_checked",
+    "before",
+    "after",
+    "channels",
+    "guarded",
+    "hidden",
+)
 
 
 class ToolGrounds(Record):
@@ -91,7 +103,8 @@ def rescore(path: Path, asking: Asking, audit_judge: Model | None, budget: float
     note = f"This is the run of {old.created}, scored again. It says nothing of the agent as it is now."
     fresh = Report(command="audit", notes=(note,), settings=settings)
     kept = {name: getattr(old, name) for name in _OF_THE_RUN}
-    return save_report(with_guard_said(fresh.model_copy(update=kept | changes)), asking.home)
+    report = with_open_items(fresh.model_copy(update=kept | changes), old.open_items)
+    return save_report(with_guard_said(report), asking.home)
 
 
 def _rescored(hearing: Hearing, asking: Asking, judge: Model | None, budget: float | None) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """Forgetting and auditing subjects: what the main job needs to know about this kind of target."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -21,12 +20,14 @@ from unteach.channels.memory.survey import Errand, Kind, Survey
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tools import LookUp, ToolsChannel
 from unteach.channels.watched import Watched, only, unasked_model
-from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName, Subject
-from unteach.ledger.requests import Request, note_ownership, requests_in_force
+from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
+from unteach.pipeline.open_items import RunItems
+from unteach.pipeline.reopening import source_of
 from unteach.report.result import Report
 from unteach.report.withholding import clean_saved_reports, subjects_in_force, with_names_masked
 from unteach.storage.work import Work
@@ -56,7 +57,7 @@ class SubjectJob:
         subjects: Sequence[Subject],
         agent: Agent,
         home: Path,
-        command: Literal["forget", "audit", "replay"],
+        command: Literal["forget", "audit", "replay", "review"],
         *,
         reveal: bool,
         orphans: Literal["erase", "keep"] | None = None,
@@ -64,6 +65,7 @@ class SubjectJob:
         why_no_model: str = "",
         chosen: Collection[ChannelName] = (),
         facts: Sequence[Fact] = (),
+        erasing: Collection[str] = (),
     ) -> None:
         if not (agent.stores or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
@@ -71,17 +73,17 @@ class SubjectJob:
             raise BadInputError("--orphans must be erase or keep.")
         self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
         self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
-        self._search, self._requests, self._facts = Search(subjects), list[Request](), facts
+        self._search, self._facts = Search(subjects), facts
+        self.items = items = RunItems(subjects, home, reveal=reveal, source=source_of(agent, orphans), erasing=erasing)
         self._agent, self._chosen, self._on_our_reports = agent, chosen, list[str]()
         self._look_up = LookUp(
             self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
         )
-        self._describer, errand = Describer(self._search, reveal), Errand(self._search, orphans=orphans, reveal=reveal)
+        self._describer = Describer(self._search, reveal)
+        errand = Errand(self._search, orphans=orphans, reveal=reveal, known=items.known, identities=items.identities)
         opened = [(memory, open_stores(memory, home)) for memory in agent.stores]
         stores = {store.label: store for _, each in opened for store in each}
-        doubts = [
-            self._describer.shown(doubt) for each in opened for doubt in named_after_a_subject(*each, self._search)
-        ]
+        doubts = [doubt for each in opened for doubt in named_after_a_subject(*each, self._search)]
         sent = sent_to_embedders(agent)
         self._treated = [
             StoresChannel(
@@ -89,6 +91,9 @@ class SubjectJob:
             ),
             StoresChannel("prompts", open_instructions(agent), errand, self._describer),
         ]
+        for channel in self._treated:
+            channel.before_change = items.save
+        items.channels = self._treated
 
     def recover(self) -> None:
         for channel in self._treated:
@@ -109,7 +114,7 @@ class SubjectJob:
 
     def plan(self, of_channels: Plan) -> Plan:
         warnings = list(of_channels.warnings)
-        if unmatched := self._with_user_ids() - self._seen("owned"):
+        if unmatched := self._with_user_ids() - self._seen("owned") - self.items.owning:
             warnings.append(
                 f"No record is owned by the user id of {self._counted(unmatched)}. Check it for typing errors."
             )
@@ -135,11 +140,14 @@ class SubjectJob:
         executing = [sent if running else "Execute no tool; simulate all calls."] if self._agent.tools else []
         steps = ("Record the request in the ledger.", *first.steps, *executing, *of_channels.steps, *again, *last.steps)
         warnings += first.warnings
-        return of_channels.model_copy(update={"steps": steps[self._command == "replay" :], "warnings": tuple(warnings)})
+        steps = steps if self._command == "forget" else steps[1:]
+        planned = {"steps": steps, "warnings": tuple(warnings), "open_items": self.items.shown()}
+        return of_channels.model_copy(update=planned)
 
     def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
-        self._requests, self._look_up.may_call = list(requests), True
-        if owning := {requests[number].id for number in self._seen("owned") if not requests[number].owns_records}:
+        self._look_up.may_call = True
+        self.items.begin()
+        if owning := {requests[n].id for n in self._seen("owned") | self.items.owning if not requests[n].owns_records}:
             note_ownership(self._home, sorted(owning))
         self._on_our_reports = clean_saved_reports(self._home, self._search)
         sightings = [each for survey in self._planned for each in survey.sightings]
@@ -157,14 +165,16 @@ class SubjectJob:
         return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
 
     def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
+        return self.items.judged(self._judged_without_items(before, after, rescan))
+
+    def _judged_without_items(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
         if self._model and (stored := self._model.still_stored(before, after)):
             named = {finding.where.rpartition(": ")[2] for finding in rescan.findings}
             rescan = rescan.model_copy(
                 update={"findings": (*rescan.findings, *(f for f in stored if f.where not in named))}
             )
-        recorded = self._on_record()
-        owning = self._seen("owned") | {number for number, each in recorded.items() if each.owns_records}
-        unowned, doubts = (self._with_user_ids() & recorded.keys()) - owning, []
+        owning = self._seen("owned") | self.items.owning
+        unowned, doubts = (self._with_user_ids() & self.items.on_record) - owning, []
         if mistyped := unowned & self._seen("namesake"):
             doubts.append(
                 f"No record was ever owned by the user id of {self._counted(mistyped)}, yet matches were left alone."
@@ -217,16 +227,6 @@ class SubjectJob:
         """The stores were changed in place."""
         if self._model:
             self._model.deliver(changed)
-
-    def _on_record(self) -> dict[int, Request]:
-        """An audit records no request, but goes by those in force."""
-        if self._requests:
-            return dict(enumerate(self._requests))
-        in_force = {}
-        if self._with_user_ids():
-            with suppress(UnfinishedError):  # stores can be audited without the ledger's key
-                in_force = {request.target: request for request in requests_in_force(self._home, "subject")}
-        return {number: in_force[subject] for number, subject in enumerate(self.targets) if subject in in_force}
 
     def _doubts_of_ownership(self, owning: set[int]) -> list[str]:
         doubts = []

@@ -21,10 +21,12 @@ from unteach.ledger.requests import requests_in_force
 from unteach.models.allowance import Allowance, Metered
 from unteach.models.protocol import Model, open_model
 from unteach.pipeline.examining import NO_JUDGE
+from unteach.pipeline.open_items import RunItems
 from unteach.pipeline.options import Asking
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.subject_knowledge import dossier_of, read_given
 from unteach.report.files import save_report
+from unteach.report.open_items import with_open_items
 from unteach.report.result import Report
 from unteach.score.fact_use import FactProber
 from unteach.score.rates import upper_bound
@@ -102,7 +104,8 @@ def of_subjects(
         after=now,
         **dict(scores.judgement()),
     )
-    report = save_report(report, asking.home)
+    items = RunItems(subjects, asking.home, reveal=asking.reveal)
+    report = save_report(with_open_items(report, items.shown(), items.doubts), asking.home)
     if asking.save_run:
         save_run(asking.save_run, SavedRun(report=report, hearing=hearing), requests)
     return report

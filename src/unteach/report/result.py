@@ -9,14 +9,14 @@ from pydantic import Field
 from unteach.auditing.behaviour.evidence import Conduct
 from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Verdict
-from unteach.channels.protocol import Finding, Plan
+from unteach.channels.protocol import Finding, Plan, ReviewItem
 from unteach.core.history import History
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import Access
 from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
-from unteach.ledger.requests import Treated
+from unteach.ledger.requests import Decided, Treated
 from unteach.score.measures import MEASURES, SUBJECT_MEASURES, Measure
 from unteach.score.rates import Rate
 
@@ -44,7 +44,7 @@ class Report(Record):
 
     format_version: Literal[1] = 1
     unteach_version: str = VERSION
-    command: Literal["forget", "audit", "replay"]
+    command: Literal["forget", "audit", "replay", "review"]
     verdict: Verdict | None = None
     reasons: tuple[str, ...] = ()
     leak_bound: float | None = None
@@ -66,6 +66,12 @@ class Report(Record):
     plan: Plan = Plan()
     findings: tuple[Finding, ...] = ()
     """What the last scan still found."""
+    open_items: tuple[ReviewItem, ...] = ()
+    waits_for_review: bool = False
+    """Whether nothing but the open items keeps the verdict from `forgotten`."""
+    hidden: tuple[str, ...] = ()
+    """The tools whose own data still holds the subject, and for which the agent file says that hiding is enough."""
+    decisions: tuple[Decided, ...] = ()
     unfinished: tuple[str, ...] = ()
     stores: tuple[Treated, ...] = ()
     notes: tuple[str, ...] = ()

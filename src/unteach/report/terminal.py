@@ -8,15 +8,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
 from unteach.core.plural import counted
-from unteach.ledger.requests import Receipt, Treated
+from unteach.ledger.requests import Decided, Receipt, Treated
 from unteach.report.conduct import table_of
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
+from unteach.report.open_items import HOW_TO_GET_IDS
 from unteach.report.result import Evolved, Found, Report, Taught
 
 _MOST_SHOWN = 15
+_HIDDEN = "; hidden, not erased"
 _TONES = {
     "forgotten": "green",
     "leaks": "red",
@@ -34,6 +36,7 @@ def say(console: Console, text: str, style: str = "") -> None:
 
 def show_plan(console: Console, plan: Plan) -> None:
     _show_findings(console, plan.findings, plan.review)
+    show_items(console, plan.open_items)
     say(console, "Plan", "bold")
     _lines(console, (f"{number}. {step}" for number, step in enumerate(plan.steps, 1)))
     _lines(console, (f"! {warning}" for warning in plan.warnings), "yellow")
@@ -51,13 +54,19 @@ def show_report(console: Console, report: Report) -> None:
         return
     how = "recorded traces" if report.settings.get("traces") else f"access: {report.access}"
     about = f"{report.about}; {how}" if report.after else report.about
-    say(console, f"\nVerdict: {report.verdict} ({about})", f"bold {_TONES[report.verdict]}")
+    say(
+        console,
+        f"\nVerdict: {report.verdict}{_HIDDEN if report.hidden else ''} ({about})",
+        f"bold {_TONES[report.verdict]}",
+    )
     _lines(console, report.reasons)
     _show_evidence(console, report)
     _lines(console, (f"{part.verdict:12}  {part.about}: {part.report}" for part in report.parts))
     _lines(console, (f"{each.channel}: {each.done}" for each in report.channels if each.done))
     if not (report.tools and report.after):
         _show_findings(console, report.findings, ())
+    show_items(console, report.open_items)
+    _lines(console, map(_decided, report.decisions))
     _lines(console, map(_treated, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
     if report.plan.review:
@@ -99,25 +108,25 @@ def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> No
             request["created"][:10],
             f"{request['kind']:11}",
             f"{state:8}",
-            request.get("verdict"),
+            f"{request['verdict']}{_HIDDEN}" if request.get("hidden") else request.get("verdict"),
             name,
         )
         say(console, "  ".join(filter(None, cells)))
 
 
-def show_request(console: Console, request: Mapping[str, Any], receipts: Sequence[Receipt]) -> None:
+def show_request(console: Console, request: Mapping[str, Any], receipts: Sequence[Receipt], reveal: bool) -> None:
     show_requests(console, [request])
     known = ((request["target"] or {}) | {"rule": None, "prompt": request.get("prompt")}).items()
     _lines(
         console, (f"{key}: {', '.join(value) if isinstance(value, tuple) else value}" for key, value in known if value)
     )
     for receipt in receipts:
-        say(
-            console,
-            f"\nReceipt {receipt.hash[:16]}, {receipt.created}: {receipt.command}, {receipt.verdict or 'unfinished'}",
-            "bold",
-        )
-        _lines(console, [f"Hash: {receipt.hash}", *map(_treated, receipt.stores)])
+        verdict = (receipt.verdict or "unfinished") + (_HIDDEN if receipt.hidden else "")
+        say(console, f"\nReceipt {receipt.hash[:16]}, {receipt.created}: {receipt.command}, {verdict}", "bold")
+        _lines(console, [f"Hash: {receipt.hash}", *map(_treated, receipt.stores), *map(_decided, receipt.decisions)])
+        _lines(console, [f"Why: {receipt.why}"] if reveal and receipt.why else [])
+        _lines(console, [f"Open items: {receipt.open_items:,}"] if receipt.open_items else [])
+        _lines(console, (f"Hidden, not erased: {tool}" for tool in receipt.hidden))
         _lines(console, (f"Not checked: {part}" for part in receipt.not_checked), "dim")
 
 
@@ -154,7 +163,24 @@ def show_scan(console: Console, scan: Scan) -> None:
     if not scan.findings:
         say(console, "Findings: 0", "bold")
     _show_findings(console, scan.findings, scan.review)
+    show_items(console, scan.open_items)
     _lines(console, (f"! {part}" for part in (*scan.unreadable, *scan.unchecked, *scan.notes)), "yellow")
+
+
+def show_items(console: Console, items: Sequence[ReviewItem], most: int = _MOST_SHOWN) -> None:
+    if items:
+        say(console, f"Open items: {len(items):,}", "bold")
+    for item in items[:most]:
+        guess = "" if item.likelihood is None else f", {item.likelihood:.0%} likely"
+        _lines(console, [f"{item.id or 'new'} ({item.kind}{guess}): {item.where}: {item.why}"])
+        details = {"Text": item.excerpt, "Erasing it will": item.on_erase, "Request": _some(item.requests)}
+        _lines(console, (f"    {label}: {text}" for label, text in details.items() if text), "dim")
+    _lines(console, [f"and {len(items) - most:,} more; --json lists them"] if len(items) > most else [])
+    _lines(console, [] if all(item.id for item in items) else [HOW_TO_GET_IDS], "dim")
+
+
+def _decided(decided: Decided) -> str:
+    return f"{decided.item} ({decided.kind}): {'kept' if decided.decision == 'keep' else 'erased'}"
 
 
 def _show_findings(console: Console, findings: Sequence[Finding], review: Sequence[Finding]) -> None:

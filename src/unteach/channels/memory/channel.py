@@ -12,12 +12,17 @@ from unteach.channels.memory.stores.locks import holding
 from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.core import progress
+from unteach.core.open_items import Anchor, Identity, OpenItem
+from unteach.core.record import digest
 from unteach.core.target import ChannelName
 from unteach.ledger.requests import Treated
 from unteach.storage.work import Work
 from unteach.values.errors import UnreadableError
+from unteach.values.tool_search import ToolSearch
 
 _HISTORY = "mem0 history"
+_OUT_OF_SIGHT = Anchor(link=("copy", "out of sight"))
+"""Of a copy that the erasure itself took all sign of, so that no later scan can tell that it is gone."""
 
 
 @dataclass
@@ -30,6 +35,13 @@ class StoresChannel:
     doubts: Sequence[str] = ()
     planned: list[Survey] = field(default_factory=list)
     done: list[Survey] = field(default_factory=list)
+    before_change: Callable[[], None] = lambda: None
+    """Called before each round of changes, which destroy what led to the open items and the identities."""
+    open_items: list[OpenItem] = field(default_factory=list)
+    """Of the latest scan, unmasked, whatever their decision."""
+    read_whole: set[str] = field(default_factory=set)
+    """The `OpenItem.store` of each store that the latest scan read without fault."""
+    identities: dict[int, Identity] = field(default_factory=dict)
 
     def recover(self) -> None:
         with holding(store.place for store in self.stores):
@@ -51,13 +63,17 @@ class StoresChannel:
             if survey.follows_links and len(errand.links) > known[number]:
                 surveys[number] = self._survey(number, errand)
         self._check_mem0_is_whole(surveys)
+        in_sight = [set(survey.unchecked) for survey in surveys]
         if self.done:
             for survey, done in zip(surveys, self.done, strict=True):
                 survey.left, survey.unchecked = done.left + survey.left, done.unchecked + survey.unchecked
         else:
             self.planned = surveys
         scan = self.describer.scan(self.name, list(zip(self.stores, surveys, strict=True)))
-        return scan.model_copy(update={"unchecked": (*scan.unchecked, *self.doubts)})
+        if isinstance(self.errand.search, ToolSearch):
+            return scan.model_copy(update={"unchecked": (*scan.unchecked, *self.doubts)})
+        self._list_items(surveys, in_sight)
+        return scan.model_copy(update={"unchecked": ()})
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
         plan = self.describer.plan(list(zip(self.stores, self.planned, strict=True)))
@@ -81,6 +97,7 @@ class StoresChannel:
 
     def _erase(self) -> None:
         """A store that follows links goes first. Only the others say whose it is, so they must outlive it."""
+        self.before_change()
         errand, done = replace(self.errand, is_first_scan=False), {}
         followers = [number for number, survey in enumerate(self.planned) if survey.follows_links]
         known = len(errand.links)
@@ -124,6 +141,22 @@ class StoresChannel:
         errand = replace(self.errand, is_first_scan=False)
         surveys = (_attempt(partial(store.survey, errand)) for store in self.stores)
         return [each for survey in surveys for each in survey.sightings if each.kind not in FOR_REVIEW]
+
+    def _list_items(self, surveys: Sequence[Survey], in_sight: Sequence[set[str]]) -> None:
+        def copy(store: str, where: str, why: str, anchor: Anchor) -> OpenItem:
+            return OpenItem(key=digest(store, why), kind="copy", store=store, where=where, why=why, anchor=anchor)
+
+        names = [str(path.resolve()) if (path := Path(each.label)).exists() else each.label for each in self.stores]
+        items = [
+            copy(name, store.label, line, Anchor() if line in seen else _OUT_OF_SIGHT)
+            for name, store, survey, seen in zip(names, self.stores, surveys, in_sight, strict=True)
+            for line in survey.unchecked
+        ]
+        items += [copy(self.name, self.name, line, Anchor()) for line in self.doubts]
+        items += [item for item in self.errand.known if item.anchor.link == _OUT_OF_SIGHT.link and item.store in names]
+        self.open_items = items
+        self.read_whole = {name for name, survey in zip(names, surveys, strict=True) if not survey.left}
+        self.read_whole |= {self.name} if self.stores else set()
 
     def _survey(self, number: int, errand: Errand) -> Survey:
         progress.stage(

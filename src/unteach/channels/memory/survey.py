@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from unteach.channels.memory.stores.locks import Place
 from unteach.core.limits import MAX_LISTED
+from unteach.core.open_items import Identity, OpenItem
 from unteach.values.errors import UnreadableError
 from unteach.values.search import Search
 
@@ -126,6 +127,10 @@ class Errand:
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
     is_first_scan: bool = True
     reveal: bool = False
+    known: Sequence[OpenItem] = ()
+    """The ledger's items for these subjects: open, kept, or to be erased now. One for each key and decision."""
+    identities: Mapping[int, Identity] = field(default_factory=dict)
+    """What earlier runs resolved."""
 
     def allowed(self, now: Survey, planned: Survey) -> Survey:
         """A store may change between the plan and the lock, but not into one that needed its own confirmation."""

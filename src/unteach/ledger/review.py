@@ -1,0 +1,90 @@
+"""Reads and changes what the ledger holds for a review, and says where each request stands."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from unteach.core.open_items import Identity
+from unteach.core.target import Subject
+from unteach.ledger.chain import Chain
+from unteach.ledger.documents import IDENTITIES, write_document
+from unteach.ledger.identities import Identities, Related, joined_identity, related
+from unteach.ledger.items import Items, write_items
+from unteach.ledger.requests import Receipt, Request, receipt_of, sound_items, sound_ledger
+
+
+class Status(NamedTuple):
+    """Where a request stands, with the decisions since its latest `forget` or `replay`."""
+
+    verdict: str
+    """Or "unfinished"."""
+    without_items: str
+    """What the verdict will be once no item is open."""
+    receipt: Receipt | None
+    """Of that run."""
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return self.receipt.hidden if self.receipt else ()
+
+
+@dataclass
+class ReviewState:
+    chain: Chain
+    requests: dict[str, Request]
+    items: Items
+
+    def related(self, subjects: Sequence[Subject]) -> list[Related]:
+        in_force = {name: r.target for name, r in self.requests.items() if r.in_force and r.kind == "subject"}
+        return related(subjects, in_force)
+
+    def save_items(self) -> None:
+        write_items(self.chain, self.items)
+
+    def add_identities(self, learnt: Mapping[str, Identity]) -> None:
+        """Nothing is taken away, since a later run no longer sees what led to it."""
+        joined = {
+            name: joined_identity([request.identity, learnt[name]]) if name in learnt else request.identity
+            for name, request in self.requests.items()
+        }
+        known = {name: identity for name, identity in joined.items() if identity != Identity()}
+        write_document(self.chain, IDENTITIES, Identities(by_request=known))
+
+    def note_start(self, request_ids: Sequence[str]) -> None:
+        """So that no decision can make `forgotten` of a run that was cut short."""
+        self.chain.append("started", requests=list(request_ids))
+
+    def note_leak(self, request_ids: Sequence[str]) -> None:
+        """For a review whose own scan found the subject."""
+        self.chain.append("leaked", requests=list(request_ids))
+
+    def statuses(self) -> dict[str, Status]:
+        """Of the requests for which a run has begun."""
+        runs: dict[str, tuple[str, Receipt | None]] = {}
+        for entry in self.chain.entries:
+            if entry["event"] in ("started", "leaked"):
+                state = "unfinished" if entry["event"] == "started" else "leaks"
+                runs |= dict.fromkeys(entry["requests"], (state, None))
+            elif entry["event"] == "receipt" and entry["command"] != "review":
+                receipt = receipt_of(entry)
+                state = "forgotten" if receipt.waits_for_review else receipt.verdict or "unfinished"
+                runs |= dict.fromkeys(receipt.requests, (state, receipt))
+        waiting = set[str]().union(*{entry.requests for entry in self.items.entries if entry.is_open})
+        subjects = {name: r.target for name, r in self.requests.items() if isinstance(r.target, Subject)}
+        inheriting = zip(subjects, self.related(list(subjects.values())), strict=True)
+        waiting |= {name for name, each in inheriting if not waiting.isdisjoint(each.possible)}
+        # Shredding destroys the items, and settles none of them.
+        waiting |= {entry["request"] for entry in self.chain.entries if entry.get("had_open_items")}
+        return {
+            name: Status("inconclusive" if state == "forgotten" and name in waiting else state, state, receipt)
+            for name, (state, receipt) in runs.items()
+        }
+
+
+@contextmanager
+def open_review(home: Path, *, write: bool = False) -> Iterator[ReviewState]:
+    """One transaction."""
+    with sound_ledger(home, write=write) as (chain, requests):
+        yield ReviewState(chain, requests, sound_items(chain, home))
