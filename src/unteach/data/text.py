@@ -1,19 +1,12 @@
 """Reads a user's file as text, however their editor saved it."""
 
-import codecs
 import re
 from pathlib import Path
 
+from unteach.core.encoding import codec_of
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_FILE_BYTES
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _NOT_TEXT = {
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Unpack it first",
@@ -45,15 +38,9 @@ def decoded(raw: bytes, path: Path) -> str:
 
 
 def _decode(raw: bytes, path: Path) -> str:
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8")
     try:
-        return raw.decode(encoding)
+        return raw.decode(codec_of(raw) or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        # Excel's plain "CSV" is Windows-1252. A file that also holds real UTF-8 is damaged instead.
-        if encoding == "utf-8" and raw.decode(errors="ignore").isascii():
-            text = raw.decode("cp1252", errors="replace")
-            if "\ufffd" not in text and not re.search(r"[^\x00-\x7f]{4}", text):
-                return text
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadInputError(f"{path}, line {line}: this is not valid text. Save the file as UTF-8.") from None
 

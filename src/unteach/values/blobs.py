@@ -6,10 +6,11 @@ import lzma
 import re
 import zlib
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import repeat
 from typing import Any, NamedTuple
 
+from unteach.core.encoding import codec_of
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
 from unteach.values.errors import TooLargeError, UnreadableError
 from unteach.values.packed import Packed, pack, unpack
@@ -25,7 +26,6 @@ _MOST_PARTS = 5_000_000
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING}"
 _TOO_MANY = f"has more than the limit of {_MOST_PARTS:,} parts"
 MEDIA_START = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|OggS|ID3|fLaC|.{4}ftyp|\x00\x00\x01\x00", re.S)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 _COMPRESSED: dict[bytes, Any] = {
     b"\x1f\x8b": (lambda: zlib.decompressobj(31), gzip.compress),
     b"BZh": (bz2.BZ2Decompressor, bz2.compress),
@@ -39,10 +39,11 @@ class Decoded(NamedTuple):
     encode: Callable[[Any], bytes] | None = None
 
 
-def decode(raw: bytes) -> Decoded:
+def decode(raw: bytes, hint: Collection[str] = ()) -> Decoded:
+    """`hint` is for `codec_of`."""
     if len(raw) > MAX_VALUE_BYTES:
         raise TooLargeError(MAX_VALUE_BYTES)
-    for attempt in (_inflated, _unpickled, _text, _unpacked):
+    for attempt in (_inflated, _unpickled, _unpacked, lambda raw: _text(raw, hint)):
         try:
             if decoded := attempt(raw):
                 return decoded
@@ -106,32 +107,17 @@ def _unpickled(raw: bytes) -> Decoded | None:
     return Decoded(read_pickle(raw)) if re.match(rb"\x80[\x02-\x05]", raw) and raw.endswith(b".") else None
 
 
-def _text(raw: bytes) -> Decoded | None:
-    encoding = _encoding_of(raw)
-    text = raw.decode(encoding)
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    if len(_CONTROL.findall(text[:4_096])) > len(text[:4_096]) // 50 + (len(text) > 16):
+def _text(raw: bytes, hint: Collection[str]) -> Decoded | None:
+    codec = codec_of(raw, hint)
+    if codec is None or (codec != "utf-8" and (_is_vector(raw) or MEDIA_START.match(raw))):
         return None
-    return Decoded(text.removeprefix(mark), lambda new: (mark + new).encode(encoding))
+    text = raw.decode(codec)
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    return Decoded(text.removeprefix(mark), lambda new: (mark + new).encode(codec))
 
 
-def _encoding_of(raw: bytes) -> str:
-    head = raw[:4_096]
-    for mark, encoding, zeros in ((b"\xff\xfe", "utf-16-le", head[1::2]), (b"\xfe\xff", "utf-16-be", head[::2])):
-        if raw.startswith(mark) or (len(head) > 3 and zeros.count(0) > 0.4 * len(head)):
-            return encoding
-    try:
-        raw.decode()
-    except UnicodeDecodeError:
-        # Windows-1252, unless it begins as MessagePack does, or holds real UTF-8 too and so is damaged.
-        is_plain = raw[0] < 0x80 or raw[0] > 0xDF or (0xC0 <= raw[0] <= 0xD6 and raw[1:2].isalpha())
-        if is_plain and raw.decode(errors="ignore").isascii() and sum(byte > 127 for byte in head) <= len(head) // 5:
-            return "cp1252"
-    return "utf-8"
-
-
-def _unpacked(raw: bytes) -> Decoded:
-    return Decoded(unpack(raw), pack)
+def _unpacked(raw: bytes) -> Decoded | None:
+    return None if raw[:1].isascii() else Decoded(unpack(raw), pack)
 
 
 def _is_vector(raw: bytes) -> bool:

@@ -1,7 +1,7 @@
 """A folder of Markdown, text, JSON, JSON Lines and CSV files; or one such file, such as the agent's instructions."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -11,7 +11,7 @@ from typing import Any
 from unteach.channels.memory.stores import replacing
 from unteach.channels.memory.stores.file_contents import FileCut
 from unteach.channels.memory.stores.holders import closed_for_writing
-from unteach.channels.memory.stores.raw import search_bytes
+from unteach.channels.memory.stores.raw import plain_chunks, search_bytes
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.core import progress
 from unteach.core.limits import MAX_VALUE_BYTES
@@ -140,7 +140,7 @@ class FolderStore:
         return raw, raw
 
     def _cut_bytes(self, raw: bytes, cut: FileCut) -> bytes | None:
-        value, encode = decode(raw)
+        value, encode = decode(raw, cut.search.spellings.code_pages(raw))
         new: Any = value
         if value == MEDIA:
             cut.survey.limits.append("Images, sound and video.")
@@ -187,8 +187,6 @@ def container_in(root: Path, path: Path, search: Search) -> tuple[Path, set[int]
     return None
 
 
-def _chunks(path: Path) -> list[bytes]:
-    with suppress(OSError):
-        if path.stat().st_size <= MAX_VALUE_BYTES:
-            return [path.read_bytes()]
-    return []
+def _chunks(path: Path) -> Iterator[bytes]:
+    with suppress(OSError):  # the scan of its records has reported it
+        yield from plain_chunks(path)

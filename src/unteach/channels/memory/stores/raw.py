@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from unteach.channels.memory.survey import Survey
+from unteach.core.encoding import WIDE
 from unteach.values.search import Search
 
 _CHUNK, _CONTEXT = 4 * 1024**2, 400
@@ -18,7 +19,7 @@ except FileNotFoundError:  # a journal comes and goes
     sys.exit()
 out.write(source.read(limit)) if limit else shutil.copyfileobj(source, out, 1 << 20)
 """
-_BREAKS = bytes.maketrans(bytes(set(range(32)) - set(b"\t\n\r")), bytes(29))
+_BREAKS = dict.fromkeys(set(range(32)) - set(b"\t\n\r"), 0)
 
 
 def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
@@ -32,6 +33,13 @@ def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
         raise OSError(f"{path.name} cannot be read")
 
 
+def plain_chunks(path: Path) -> Iterator[bytes]:
+    """For a file that is no database."""
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
+
+
 def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], survey: Survey) -> None:
     """Reports the subjects that the bytes name although no record does: what a delete left behind."""
     explained = survey.subjects("owned", "about", "edited", "namesake")
@@ -39,19 +47,22 @@ def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], s
     for name, chunks in files if wanted else ():
         tail, found = b"", set()
         for chunk in chunks:
-            found |= _subjects_in(search, tail + chunk, len(tail), is_last=len(chunk) != _CHUNK)
-            tail = chunk[-3 * _CONTEXT :]
+            found |= _subjects_in(search, raw := tail + chunk, len(tail), is_last=False)
+            tail = raw[-4 * _CONTEXT :]
+            if found >= wanted:
+                break
         if found := (found | _subjects_in(search, tail, len(tail), is_last=True)) & wanted:
             survey.saw("residue", name, f"the bytes of {name}", found)
 
 
 def _subjects_in(search: Search, raw: bytes, carried: int, *, is_last: bool) -> set[int]:
     found = set()
-    for start, end in search.spellings.places(raw):
+    for start, end, codec in search.spellings.places(raw):
         # Each place is judged once, and only with what stands on both sides of it.
         if end > carried - _CONTEXT and (is_last or end <= len(raw) - _CONTEXT):
-            text = raw[max(start - _CONTEXT, 0) : end + _CONTEXT].translate(_BREAKS).decode(errors="replace")
-            near = len(raw[max(start - _CONTEXT, 0) : start].decode(errors="replace"))
+            first = max(start - _CONTEXT, start % 4 if codec in WIDE else 0)
+            before = raw[first:start].decode(codec, "replace")
+            text, near = (before + raw[start : end + _CONTEXT].decode(codec, "replace")).translate(_BREAKS), len(before)
             for match in filter(search.acts_on, search.matcher.find(text)):
                 if match.start <= near < match.end and not re.search('["\0\ufffd]', text[match.start : match.end]):
                     found.add(match.subject)
