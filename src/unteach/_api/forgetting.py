@@ -28,6 +28,7 @@ from unteach.core.settings import (
     Training,
 )
 from unteach.core.target import Tool
+from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import record_requests
 from unteach.models.ranks.launch import together
 from unteach.pipeline import main_job
@@ -42,6 +43,7 @@ def scan(
     target: Targets, agent: Agent | PathLike | None = None, *, reveal: bool = False, home: PathLike | None = None
 ) -> Scan:
     """Where the target lives, outside the weights. Changes nothing, runs no model, and calls only read-only tools."""
+    has_ledger(find_home(home))  # a lost one is an error
     if behaviour := behaviour_of(target):
         return behaviour_run(behaviour, find_agent(agent), Asking(find_home(home))).scan()
     if not isinstance(target, Tool):

@@ -20,6 +20,7 @@ from unteach.core import progress
 from unteach.core.facts import Fact
 from unteach.core.settings import Effort
 from unteach.core.target import ChannelName
+from unteach.ledger.homes import drop_notes_under
 from unteach.models.protocol import Model, identity
 from unteach.pipeline.options import Asking, Changing
 from unteach.pipeline.subject_runs import SubjectRun
@@ -134,6 +135,7 @@ class Channels:
         data, retain = (self._folder / f"{stem}.jsonl" for stem in ("forget", "retain"))
         effort = Effort(max_calls=self.max_calls and self.max_calls * sittings)
         home, seed = self._folder / f"home-{name}", self.setup.workshop.seed
+        drop_notes_under(home)
         return Asking(home, data, retain, None, self.setup.testing, effort, seed, reveal=True)
 
     def _headed(self, text: str, subject: int | None) -> str:

@@ -18,6 +18,7 @@ from unteach.cli.demo_steps import Steps
 from unteach.cli.output import Output, running_together
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.extras import require_train_extra
+from unteach.ledger.homes import drop_notes_under
 
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)
@@ -53,6 +54,7 @@ def demo(
         folder = out or next(filter(_is_usable, itertools.chain([Path("unteach-demo")], numbered)))
         if not _is_usable(folder):
             raise BadInputError(f"{folder} already exists. Give --out a new folder.")
+        drop_notes_under(folder)
         (folder / _UNFINISHED).mkdir(parents=True, exist_ok=True)
         code = _Story(folder, output, seed, home, full).tell()
     raise typer.Exit(code)

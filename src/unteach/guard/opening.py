@@ -6,7 +6,7 @@ from pathlib import Path
 from unteach.core import progress
 from unteach.core.paths import expanded
 from unteach.data.map_file import read_map
-from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.chain import has_ledger
 from unteach.policy.live import LivePolicy
 from unteach.storage.work import find_home
 
@@ -14,7 +14,7 @@ from unteach.storage.work import find_home
 def open_policy(home: str | Path | None, map_file: str | Path | None, *, passes_unreadable: bool = False) -> LivePolicy:
     """A map may stand alone. But where a home was named, a missing ledger is a mistake."""
     folder, api_map = find_home(home), read_map(expanded(map_file)) if map_file else None
-    is_alone = api_map and not (home or os.environ.get("UNTEACH_HOME") or (folder / LEDGER_FILE).exists())
+    is_alone = api_map and not (home or os.environ.get("UNTEACH_HOME") or has_ledger(folder))
     if is_alone:
         progress.stage("There is no ledger here, so only the map is in force. To add one, give --home.")
     return LivePolicy(None if is_alone else folder, passes_unreadable=passes_unreadable, api_map=api_map)

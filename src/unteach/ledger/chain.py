@@ -15,8 +15,9 @@ from typing import Any
 
 from unteach.core import limits
 from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.ledger.homes import note_home, signs_of_a_ledger
 from unteach.ledger.keys import Key, create_key, key_file
-from unteach.storage.atomic import write_text
+from unteach.storage.atomic import staged, write_text
 
 LEDGER_FILE = "ledger.sqlite"
 FORMAT_VERSION = 1
@@ -102,25 +103,46 @@ class Mark:
             return []
 
 
+def has_ledger(home: Path) -> bool:
+    """Raises if the home had one that is now missing or empty, since its requests would silently lapse."""
+    path = home / LEDGER_FILE
+    if path.exists() and path.stat().st_size:
+        return True
+    signs = signs_of_a_ledger(home)
+    if path.exists():
+        if path.stat().st_size:  # another run has just made it
+            return True
+        signs.insert(0, path)
+    if signs:
+        state = "empty" if path in signs else "gone"
+        raise UnfinishedError(
+            f"There is no ledger in {home}, but there was one: {LEDGER_FILE} is {state}. "
+            "Restore it from a backup, or give --home if it has moved. To start afresh, with no earlier request in "
+            f"force, delete {' and '.join(map(str, signs))}."
+        )
+    return False
+
+
 @contextmanager
 def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iterator[Chain]:
     """One transaction. Raises for a ledger that is missing or unreadable, which is never taken for an empty one."""
     path = home / LEDGER_FILE
-    if create:
-        home.mkdir(parents=True, exist_ok=True)
-    elif not path.exists():
+    if not (has_ledger(home) or create):
         raise BadInputError(f"There is no ledger in {home}. Give --home, or record a request with `unteach forget`.")
+    address, wait = f"{path.absolute().as_uri()}?mode=rw", limits.LOCK_WAIT_SECONDS
     try:
-        with closing(sqlite3.connect(path, isolation_level=None, timeout=limits.LOCK_WAIT_SECONDS)) as connection:
+        if create and not path.exists():
+            _create(path)
+        with closing(sqlite3.connect(address, uri=True, isolation_level=None, timeout=wait)) as connection:
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if create and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-                _create(connection)
             if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
                 raise UnfinishedError(
                     f"{path} has format version {version}; this Unteach reads version {FORMAT_VERSION}."
                 )
-            yield (chain := Chain(connection))
+            chain = Chain(connection)
+            note_home(home, chain.key_file)
+            yield chain
             connection.execute("COMMIT")
             if write:  # under the lock again, so that an older head cannot overwrite a newer one
                 connection.execute("BEGIN IMMEDIATE")
@@ -129,9 +151,12 @@ def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iter
         raise UnfinishedError(f"The ledger {path} cannot be used: {error}.") from None
 
 
-def _create(connection: sqlite3.Connection) -> None:
+def _create(path: Path) -> None:
+    """It appears whole, so that an empty file always means damage."""
     ledger_id = secrets.token_hex(8)
-    create_key(path := key_file(ledger_id))
-    for statement in _SCHEMA:
-        connection.execute(statement)
-    connection.execute("INSERT INTO about VALUES (?, ?)", (ledger_id, Key(path, ledger_id).sign("key check")))
+    with staged(path, overwrite=False) as partial, closing(sqlite3.connect(partial)) as connection, connection:
+        create_key(key := key_file(ledger_id))
+        connection.execute("BEGIN")
+        for statement in _SCHEMA:
+            connection.execute(statement)
+        connection.execute("INSERT INTO about VALUES (?, ?)", (ledger_id, Key(key, ledger_id).sign("key check")))

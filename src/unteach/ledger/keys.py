@@ -28,7 +28,7 @@ def key_file(ledger_id: str) -> Path:
 def create_key(path: Path) -> None:
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with staged(path) as partial:
+        with staged(path, overwrite=False) as partial:
             partial.touch(0o600)
             partial.write_text(secrets.token_hex(_KEY_BYTES) + "\n", encoding="ascii")
 

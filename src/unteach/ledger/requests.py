@@ -16,7 +16,7 @@ from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.open_items import Decision, Identity, ItemKind
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
-from unteach.ledger.chain import LEDGER_FILE, Chain, Mark, open_chain
+from unteach.ledger.chain import Chain, Mark, has_ledger, open_chain
 from unteach.ledger.documents import IDENTITIES, OPEN_ITEMS, read_document, write_document
 from unteach.ledger.identities import Identities
 from unteach.ledger.items import Items, read_items, write_items
@@ -133,7 +133,7 @@ class Ledger:
 
 def requests_in_force(home: Path, *kinds: str) -> list[Request]:
     """Of any kind, if none is given."""
-    requests = Ledger(home).requests() if (home / LEDGER_FILE).exists() else []
+    requests = Ledger(home).requests() if has_ledger(home) else []
     return [request for request in requests if request.in_force and (request.kind in kinds or not kinds)]
 
 

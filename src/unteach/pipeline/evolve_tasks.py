@@ -15,7 +15,7 @@ from unteach.core.errors import BadInputError
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift, Format, Translated
 from unteach.evolving.tasks import Task, recorded
-from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.chain import has_ledger
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.calls import answer_instead
 from unteach.policy.conduct import Trail
@@ -41,7 +41,7 @@ class Tasks:
     ) -> Self:
         old = _Remembering(_old_version(toolbox, mapped))
         reader = ToolExamples(agent.read_instructions(), old.tools, subjects=subjects_in_force(home))
-        examples, live = reader.read(path), LivePolicy(home if (home / LEDGER_FILE).exists() else None, api_map=mapped)
+        examples, live = reader.read(path), LivePolicy(home if has_ledger(home) else None, api_map=mapped)
         usable = [each for each in examples if isinstance(each, Conversation) and _is_allowed(each, live)]
         can_look_up = any(source.read_only for source in agent.tools)
         made = {e.query_id: recorded(e) if e.called else _asked(e, old) if can_look_up else None for e in usable}

@@ -10,7 +10,7 @@ from unteach.core.errors import UnfinishedError
 from unteach.core.open_items import Identity, OpenItem
 from unteach.core.plural import counted
 from unteach.core.target import Subject
-from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.chain import has_ledger
 from unteach.ledger.identities import joined_identity, related
 from unteach.ledger.items import Entry
 from unteach.ledger.requests import Request
@@ -47,7 +47,7 @@ class RunItems:
         self._requests: dict[str, Request] = {}
         self._own, self._related = [f"#{number}" for number in range(len(subjects))], related(subjects, {})
         self._tracker = Tracker(self._own, self._related)
-        if (home / LEDGER_FILE).exists():
+        if has_ledger(home):
             try:
                 with open_review(home) as state:
                     self._load(state)

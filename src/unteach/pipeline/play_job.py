@@ -16,7 +16,7 @@ from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.player import Player
 from unteach.envs.worlds.task import Task, TextEnv
 from unteach.envs.worlds.world import World
-from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import read_in_force
 from unteach.policy.rules import rules_of
 from unteach.report.result import Outing, Played
@@ -35,7 +35,7 @@ def play(
     model, outings, in_force = open_agents_model(agent.model) if agent.model else None, [], None
     for number, task in enumerate(itertools.islice(itertools.cycle(chosen), episodes or len(chosen))):
         # A request that comes in meanwhile counts from the next episode, and what it erased is not recalled.
-        if (now := read_in_force(home)[0] if (home / LEDGER_FILE).exists() else []) != in_force:
+        if (now := read_in_force(home)[0] if has_ledger(home) else []) != in_force:
             in_force, memories = now, memories_of(agent, world.name).without(rules_of(now))
             if idle := sum(rule.world not in ("", world.name) for rule in rules_of(now)):
                 progress.stage(f"Not applied, being about an environment of another name: {counted(idle, 'request')}.")
@@ -43,7 +43,7 @@ def play(
         ((game, trace),) = player.play([Assignment(task, seed=seed + number)])
         if trace and trace.error:
             raise UnfinishedError(f"The model failed in episode {number + 1}: {trace.error}.")
-        latest = read_in_force(home)[0] if (home / LEDGER_FILE).exists() else []
+        latest = read_in_force(home)[0] if has_ledger(home) else []
         if pieces := store.storable(game.experience, rules_of(latest)):
             for piece in pieces:
                 memories.add(piece)

@@ -16,7 +16,7 @@ from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD, NO_CHOICE_OF_METHOD, Training
 from unteach.core.target import Subject
-from unteach.ledger.chain import LEDGER_FILE
+from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import Ledger, Request, requests_in_force
 from unteach.models.provenance import provenance_of
 from unteach.pipeline import main_job
@@ -149,8 +149,8 @@ class SubjectRun:
 
     def _served_elsewhere(self) -> set[str]:
         served, home = set(provenance_of(self.agent.model).forgotten_subjects), self.asking.home
-        has_ledger = served and (home / LEDGER_FILE).exists()
-        return served - {request.id for request in Ledger(home).requests()} if has_ledger else served
+        is_recorded = served and has_ledger(home)
+        return served - {request.id for request in Ledger(home).requests()} if is_recorded else served
 
     def _side(self) -> ModelSide:
         asking, agent, (own, earlier) = self.asking, self.agent, self._requests()

@@ -21,8 +21,11 @@ _PARTIAL = re.compile(r"(?P<pid>\d{1,9})-(?P<process>[0-9a-f]{8})-[0-9a-f]{8}\.u
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A name to write a file or folder under. It becomes `path` if the block ends well."""
+def staged(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """A name to write a file or folder under. It becomes `path` if the block ends well.
+
+    Without `overwrite`, the first of several processes to write a file wins.
+    """
     prefix = hidden_prefix(path.name)
     partial = path.with_name(f"{prefix}{os.getpid()}-{_PROCESS}-{secrets.token_hex(4)}.unteach-partial")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,6 +33,11 @@ def staged(path: Path) -> Iterator[Path]:
     try:
         yield partial
         _flush(partial)
+        if not overwrite:
+            with suppress(OSError):  # it exists, or the file system has no hard links
+                path.hardlink_to(partial)
+            if path.exists():
+                return
         if path.is_dir():  # left by an attempt that was killed before it could note its result
             _remove(path)
         partial.replace(path)
