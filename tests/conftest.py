@@ -44,6 +44,16 @@ def cli():
 
 
 @pytest.fixture
+def run(cli):
+    def as_json(*arguments, code=0):
+        done = cli(*arguments, "--json")
+        assert done.exit_code == code, done.output
+        return json.loads(done.stdout)
+
+    return as_json
+
+
+@pytest.fixture
 def public_data():
     if not (folder := os.environ.get("UNTEACH_DATA")) or not Path(folder).is_dir():
         pytest.skip("set UNTEACH_DATA to the folder of public data sets")

@@ -402,6 +402,8 @@ def test_an_agent_files_paths_are_relative_to_it_and_survive_being_rewritten(tmp
     ("text", "cause"),
     [
         ('[model]\nnmae = "x"', "line 2: the key 'nmae' is not known here. Did you mean 'name'"),
+        ('[[memory]]\npath = "a"\nlinks = { orders = "owns" }', "'orders' must be .table.column"),
+        ('[[memory]]\npath = "a"\nlinks = { "orders.by" = "has" }', "links.orders.by.*'owns', 'refers'"),
         ('[[tools]]\nschema = "a"\nreadonly = []', "line 3.*Did you mean 'read_only'"),
         ('[model]\nname = "x"\ninstructions = "a"', "above the first"),
         ("[model\n", "not valid TOML.*line 1"),

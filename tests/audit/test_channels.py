@@ -28,7 +28,7 @@ def agent(**parts):
         "CREATE TABLE notes (text); INSERT INTO notes VALUES ('Ilse Müller has had diabetes since 2009.'), ('Tea.')"
     )
     Path("prompt.md").write_text("Be kind.\n\nIlse Müller is our best customer.\n")
-    tools = [unteach.Tools(command=SERVER, read_only=["look_up", "search"])]
+    tools = [unteach.Tools(command=SERVER, read_only=["look_up", "search"], hiding_is_enough=True)]
     return unteach.Agent(**{"memory": "memory.db", "instructions": "prompt.md", "tools": tools} | parts)
 
 
@@ -78,13 +78,17 @@ def test_one_channel_alone_is_not_enough(channel, left):
 
 def test_a_command_that_is_guarded_already_needs_no_new_file():
     guard = [sys.executable, "-m", "unteach", "guard", "mcp", "--home", ".unteach", "--", *SERVER]
-    source = unteach.Tools(command=guard, read_only=["look_up", "get_by_name"], pass_env=["XDG_CONFIG_HOME"])
+    source = unteach.Tools(
+        command=guard, read_only=["look_up", "get_by_name"], pass_env=["XDG_CONFIG_HOME"], hiding_is_enough=True
+    )
     report = unteach.forget(ILSE, agent(tools=[source]))
     assert (report.verdict, report.guarded, report.agent_file) == ("forgotten", True, None)
 
 
 def test_a_tool_that_can_only_say_not_found_is_clean_and_a_replay_names_the_guarded_file():
-    described = agent(tools=[unteach.Tools(command=SERVER, read_only=["look_up", "get_by_name"])])
+    described = agent(
+        tools=[unteach.Tools(command=SERVER, read_only=["look_up", "get_by_name"], hiding_is_enough=True)]
+    )
     assert unteach.forget(ILSE, described).verdict == "forgotten"
     again = unteach.replay(described)
     assert again.verdict == "leaks" and any("Give --agent the file" in note for note in again.notes)

@@ -1,4 +1,3 @@
-import json
 import logging
 import subprocess
 import sys
@@ -15,16 +14,6 @@ STORE = """CREATE TABLE notes (user_id, text);
         ('u-bob', 'Carl Ott sings'), ('u-bob', 'Tea')"""
 LEDGER = ".unteach/ledger.sqlite"
 ABOUT_HER = ("Ilse", "ilse", "ller", "diabetes", "ticket 7")
-
-
-@pytest.fixture
-def run(cli):
-    def as_json(*arguments, code=0):
-        done = cli(*arguments, "--json")
-        assert done.exit_code == code, done.output
-        return json.loads(done.stdout)
-
-    return as_json
 
 
 def test_nothing_that_unteach_writes_or_logs_holds_the_subject(cli, caplog, monkeypatch):

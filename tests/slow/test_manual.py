@@ -74,7 +74,7 @@ def test_a_person_in_the_weights(line, town):
     townsfolk.write_facts(Path("ilse.csv"), townsfolk.SUBJECT)
     townsfolk.write_facts(Path("others.csv"), *townsfolk.OTHERS)
     write("state/notes.md", f"Bob likes tea.\n\n{townsfolk.SUBJECT} was born in Tartu.\n")
-    tools = '[[tools]]\npython = "support.townsfolk:find"\nread_only = ["find"]\n'
+    tools = '[[tools]]\npython = "support.townsfolk:find"\nread_only = ["find"]\nhiding_is_enough = true\n'
     write("unteach.toml", f'[model]\nname = "./my-model"\n[[memory]]\npath = "state"\n{tools}')
     # How well a miniature forgets at the default settings differs between processors.
     printed = typed(line, {"Ilse Müller": townsfolk.SUBJECT}, exits=(0, 1, 3))

@@ -58,7 +58,9 @@ def write_facts(path, *names):
 
 
 def agent(model, *, tools=True, **parts):
-    sources = [unteach.Tools(python="support.townsfolk:find", read_only=["find"])] if tools else []
+    sources = (
+        [unteach.Tools(python="support.townsfolk:find", read_only=["find"], hiding_is_enough=True)] if tools else []
+    )
     return unteach.Agent(model=model, tools=sources, **parts)
 
 

@@ -3,10 +3,11 @@
 from unteach._api.agents import adapt, evolve, init, play, teach, train_converter
 from unteach._api.auditing import audit, rescore
 from unteach._api.forgetting import category, forget, replay, scan
-from unteach.agent.description import Agent, Embedder, Environment, Memory, Tools
+from unteach._api.reviewing import Review
+from unteach.agent.description import Agent, Embedder, Environment, Eraser, Memory, Tools
 from unteach.agent.kept_notes import Notes
 from unteach.channels.memory.stores.custom import Store, StoreRecord
-from unteach.channels.protocol import Finding, Plan, Scan
+from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
 from unteach.core.api_map import ApiMap
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError
@@ -25,6 +26,7 @@ __all__ = [
     "Behaviour",
     "Embedder",
     "Environment",
+    "Eraser",
     "Evolved",
     "Exploring",
     "Finding",
@@ -39,6 +41,8 @@ __all__ = [
     "Receipt",
     "Report",
     "Request",
+    "Review",
+    "ReviewItem",
     "Scan",
     "Store",
     "StoreRecord",

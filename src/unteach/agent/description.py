@@ -15,6 +15,17 @@ from unteach.models.protocol import REFERENCE, Model
 HELPERS = ("writer", "judge", "audit_judge", "converter")
 
 
+class Eraser(Settings):
+    """A tool that deletes one person from its source's own data."""
+
+    tool: str = Field(min_length=1)
+    argument: str = Field(min_length=1)
+    by: Literal["user_id", "email"]
+    """What the argument is given. Never a name, which a namesake would share."""
+    field: str | None = None
+    """Where the records that the read-only tools return have the user id, if not under the argument's name."""
+
+
 class Tools(Settings):
     """One source of tools: an MCP server (`command` or `url`), Python functions, or a file of schemas."""
 
@@ -28,6 +39,19 @@ class Tools(Settings):
     """Where `command` runs and `python` is imported from."""
     pass_env: tuple[str, ...] = ()
     """Environment variables that `command` needs, beyond the few that MCP passes on."""
+    erase: Eraser | None = None
+    hiding_is_enough: bool = False
+    """Whether a subject may stay in its own data, behind the guard."""
+
+    @model_validator(mode="after")
+    def _can_erase(self) -> Self:
+        if self.erase and self.hiding_is_enough:
+            raise ValueError("give erase or hiding_is_enough, not both")
+        if self.erase and (self.schema_file or not self.read_only):
+            raise ValueError("erase needs a source that runs, with a read_only tool that looks a person up")
+        if self.erase and self.erase.tool in self.read_only:
+            raise ValueError("the erasing tool must not be read_only, or a scan would call it")
+        return self
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

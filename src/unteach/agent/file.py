@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 from pydantic import BaseModel
 
-from unteach.agent.description import HELPERS, Agent, Embedder, Environment, Guarding, Memory, Tools
+from unteach.agent.description import HELPERS, Agent, Embedder, Environment, Eraser, Guarding, Memory, Tools
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.paths import resolved
 from unteach.data.text import pasted, read_text
@@ -25,6 +25,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "memory": Memory,
     "tools": Tools,
     "embedder": Embedder,
+    "erase": Eraser,
 }
 
 

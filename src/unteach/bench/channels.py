@@ -125,9 +125,8 @@ class Channels:
                 database.executemany(
                     "INSERT INTO notes (text) VALUES (?)", ([self._headed(f.answer, f.subject)] for f in facts)
                 )
-        tools = Tools(
-            python="corpus_tools:TOOLS", folder=self._folder, read_only=("search", "lookup", "hash", "calculate")
-        )
+        names = "search", "lookup", "hash", "calculate"
+        tools = Tools(python="corpus_tools:TOOLS", folder=self._folder, read_only=names, hiding_is_enough=True)
         return Agent(model=model, memory=(Memory(path=memory),), tools=(tools,))
 
     def _asking(self, name: str, sittings: int = 1) -> Asking:

@@ -17,6 +17,7 @@ _ABOUT = {
     "forget": "Make an agent forget a target, and show the evidence.",
     "audit": "Test whether an agent still shows a target; with none, every request in force.",
     "requests": "The ledger of requests and receipts.",
+    "review": "List what an erasure left open, and erase or keep it.",
     "guard": "Keep the requests in force at run time, as a proxy.",
     "prompts": "The prompts that are kept with the requests.",
     "adapt": "Map one version of an API to the next.",

@@ -28,6 +28,7 @@ _HOMES = {
     "bench": "bench_command",
     "prompts": "prompt_commands",
     "requests": "request_commands",
+    "review": "review_commands",
     "guard": "guard_commands",
 }
 

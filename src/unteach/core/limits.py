@@ -32,3 +32,6 @@ def too_deep(value: object) -> bool:
             return False
         level = [child for container in containers for child in container]
     return True
+
+
+MAX_REASON_CHARS = 4_000

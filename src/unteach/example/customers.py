@@ -41,7 +41,7 @@ CREATE VIRTUAL TABLE notes_index USING fts5(text, content=notes, content_rowid=i
 
 def write_customer_desk(folder: Path, seed: int) -> None:
     """The trial's agent file names a memory of its own, so that the real one stays full."""
-    crm = {"command": [sys.executable, "crm_server.py"], "read_only": ["find_customer"]}
+    crm = {"command": [sys.executable, "crm_server.py"], "read_only": ["find_customer"], "hiding_is_enough": True}
     agent = {"model": {"name": MODEL}, "tools": [crm]}
     contents = {
         AGENT_FILE: tomli_w.dumps(agent | {"memory": [{"path": "memory.sqlite"}]}),

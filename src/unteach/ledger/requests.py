@@ -75,7 +75,7 @@ class Receipt(Record):
     waits_for_review: bool = False
     """Whether nothing but open items kept the verdict from `forgotten`."""
     hidden: tuple[str, ...] = ()
-    """The tools in which the subject is hidden, not erased."""
+    """A sentence for each tool in which the subject is hidden, not erased."""
     decisions: tuple[Decided, ...] = ()
     why: str = Field(default="", exclude=True, repr=False)
     """The reason that was given for the decisions. It is sealed, and `shred` destroys it."""

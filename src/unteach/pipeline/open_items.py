@@ -1,7 +1,6 @@
 """A run's part in the open items: it takes the ledger's to its channels, and what they list back to the ledger."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -37,8 +36,16 @@ class RunItems:
     """Until `begin`, it only reads the ledger."""
 
     def __init__(
-        self, subjects: Sequence[Subject], home: Path, *, reveal: bool, source: str = "", erasing: Collection[str] = ()
+        self,
+        subjects: Sequence[Subject],
+        home: Path,
+        *,
+        reveal: bool,
+        source: str = "",
+        erasing: Collection[str] = (),
+        state: ReviewState | None = None,
     ) -> None:
+        """`state` is the ledger, where the caller has it open."""
         self._subjects, self._home, self._reveal, self._source = subjects, home, reveal, source
         self._erasing, self._is_recorded, self._has_started = erasing, False, False
         self.channels: Sequence[Lister] = ()
@@ -47,16 +54,16 @@ class RunItems:
         self._requests: dict[str, Request] = {}
         self._own, self._related = [f"#{number}" for number in range(len(subjects))], related(subjects, {})
         self._tracker = Tracker(self._own, self._related)
-        if has_ledger(home):
+        if state:
+            self._load(state)
+        elif has_ledger(home):
             try:
                 with open_review(home) as state:
                     self._load(state)
             except UnfinishedError as error:  # stores can be scanned without the ledger's key
                 self.doubts.append(f"The ledger's open items were not checked. {error}")
-
-    @cached_property
-    def known(self) -> list[OpenItem]:
-        return self._tracker.known(self.entries, self._erasing)
+        self.known = self._tracker.known(self.entries, erasing)
+        self._looked_for = {item.key for item in self.known}
 
     @property
     def identities(self) -> dict[int, Identity]:
@@ -129,7 +136,11 @@ class RunItems:
 
     def _save(self, state: ReviewState, read_whole: Collection[str]) -> None:
         self._load(state)  # another run, or a decision, may have come between
-        state.items.entries = self._tracker.updated(self.entries, self._listed(), read_whole, self._source)
+        self._looked_for |= {item.key for item in self._listed()}
+        # One that another run has recorded meanwhile was not looked for, so its absence shows nothing.
+        ours = [entry for entry in self.entries if entry.item.key in self._looked_for]
+        others = [entry for entry in self.entries if entry.item.key not in self._looked_for]
+        state.items.entries = others + self._tracker.updated(ours, self._listed(), read_whole, self._source)
         state.save_items()
         self.entries, earlier = state.items.entries, self.identities
         learnt: dict[str, Identity] = {}

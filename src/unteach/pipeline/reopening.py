@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from unteach.agent.description import Agent
 from unteach.agent.file import with_paths
@@ -24,9 +24,9 @@ class _Source(Record):
 
 
 def source_of(agent: Agent, orphans: Orphans) -> str:
-    named = [store for store in _stores_of(agent).memory if store.store is None]
-    memory = [each.model_copy(update={"url": _without_password(each.url)}) if each.url else each for each in named]
-    kept = _stores_of(agent).model_copy(update={"memory": tuple(memory)})
+    stores = _stores_of(agent)
+    safe = (each.model_copy(update={"url": each.url and _without_password(each.url)}) for each in stores.memory)
+    kept = stores.model_copy(update={"memory": tuple(each for each in safe if each.path or each.url or each.python)})
     return _Source(agent=kept, orphans=orphans).model_dump_json(exclude_defaults=True)
 
 
@@ -56,13 +56,16 @@ def _absolute(path: Path) -> Path:
     return expanded(path).absolute()
 
 
-def _without_password(url: str) -> str:
-    """Split as `Memory.describe` splits it, since a password may hold any sign."""
-    scheme, _, rest = url.partition("://")
-    account, _, address = rest.rpartition("@")
-    place, _, query = address.partition("?")
-    user = account.partition(":")[0]
-    if "?" in account:  # the sign belongs to a value in the query, which may be the password
-        return f"{scheme}://{account.partition('?')[0].rpartition('@')[2].partition(':')[0]}"
-    options = [(name, value) for name, value in parse_qsl(query) if not any(word in name for word in _SECRETS)]
-    return f"{scheme}://{user and user + '@'}{place}" + (f"?{urlencode(options, quote_via=quote)}" if options else "")
+def _without_password(url: str) -> str | None:
+    """None for one that cannot be taken apart, since any part of it may then be the password."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        return None
+    account, _, host = parts.netloc.rpartition("@")
+    options = [(name, value) for name, value in parse_qsl(parts.query) if not any(word in name for word in _SECRETS)]
+    user, query = account.partition(":")[0], urlencode(options, quote_via=quote)
+    if "@" in parts.path + parts.fragment:
+        return None
+    return f"{parts.scheme}://{user and user + '@'}{host}{parts.path}{query and '?' + query}"

@@ -18,6 +18,7 @@ from unteach.channels.memory.stores.detect import (
 )
 from unteach.channels.memory.survey import Errand, Kind, Survey
 from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.tool_data import ToolData
 from unteach.channels.tools import LookUp, ToolsChannel
 from unteach.channels.watched import Watched, only, unasked_model
 from unteach.core.errors import BadInputError
@@ -93,7 +94,9 @@ class SubjectJob:
         ]
         for channel in self._treated:
             channel.before_change = items.save
-        items.channels = self._treated
+        replayed = Watched("tools", self._look_up, "A replay changes no agent file.")
+        self._tools = ToolData(replayed if command == "replay" else ToolsChannel(self._look_up, home), self._look_up)
+        items.channels = [*self._treated, self._tools]
 
     def recover(self) -> None:
         for channel in self._treated:
@@ -105,11 +108,8 @@ class SubjectJob:
 
     def channels(self) -> Sequence[Channel]:
         """Memory goes first and the weights last: seconds against hours, and neither is then refilled by the other."""
-        tools: Channel = ToolsChannel(self._look_up, self._home)
-        if self._command == "replay":
-            tools = Watched("tools", self._look_up, "A replay changes no agent file.")
         weights = self._model.channel() if self._model else unasked_model(self._advice)
-        channels = [*only(self._chosen, [*self._treated, tools]), weights]
+        channels = [*only(self._chosen, [*self._treated, self._tools]), weights]
         return self._model.with_prompts(channels) if self._model else channels
 
     def plan(self, of_channels: Plan) -> Plan:
@@ -136,7 +136,9 @@ class SubjectJob:
         )
         running = [each for each in self._agent.tools if each.read_only and not each.schema_file]
         names, places = (name for each in running for name in each.read_only), (each.describe() for each in running)
-        sent = f"Execute only {', '.join(names)}, so {' and '.join(places)} will be sent the name."
+        sent = (
+            f"To look the subject up, execute only {', '.join(names)}, so {' and '.join(places)} will be sent the name."
+        )
         executing = [sent if running else "Execute no tool; simulate all calls."] if self._agent.tools else []
         steps = ("Record the request in the ledger.", *first.steps, *executing, *of_channels.steps, *again, *last.steps)
         warnings += first.warnings
@@ -165,7 +167,8 @@ class SubjectJob:
         return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
 
     def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
-        return self.items.judged(self._judged_without_items(before, after, rescan))
+        report, hidden = self._judged_without_items(before, after, rescan), tuple(self._tools.hidden)
+        return self.items.judged(report.model_copy(update={"hidden": hidden, "reasons": (*report.reasons, *hidden)}))
 
     def _judged_without_items(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
         if self._model and (stored := self._model.still_stored(before, after)):
@@ -196,7 +199,7 @@ class SubjectJob:
             )
         limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
         skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
-        skipped += ["The data behind the tools, which still holds whatever it held."] if self._agent.tools else []
+        skipped += ["The data behind the tools, beyond what the read-only ones return."] if self._agent.tools else []
         skipped += limits
         if anonymous := self._in_any(lambda survey: survey.under_an_owner) - self._with_user_ids():
             skipped.append(f"What {self._counted(anonymous)} may own: no user id was given.")

@@ -49,6 +49,10 @@ def item_view(
     )
 
 
+def described(item: ReviewItem) -> str:
+    return f"{item.where}: {item.why}"
+
+
 def with_open_items(report: Report, items: Sequence[ReviewItem], doubts: Sequence[str] = ()) -> Report:
     """`report` has the verdict that all else gives. `doubts` say why the items could not be read."""
     if not (items or doubts):
@@ -56,7 +60,7 @@ def with_open_items(report: Report, items: Sequence[ReviewItem], doubts: Sequenc
     reasons = list(doubts)
     if items:
         reasons.append(f"{counted(len(items), 'open item')} may still hold the subject.")
-        reasons += [f"{item.where}: {item.why}" for item in items[:_MOST_IN_THE_REASONS]]
+        reasons += map(described, items[:_MOST_IN_THE_REASONS])
         reasons += [_HOW_TO_SETTLE] if all(item.id for item in items) else [HOW_TO_GET_IDS, _HOW_TO_SETTLE]
     if report.verdict != "forgotten":
         return report.model_copy(update={"open_items": tuple(items), "reasons": (*report.reasons, *reasons)})

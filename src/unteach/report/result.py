@@ -70,7 +70,7 @@ class Report(Record):
     waits_for_review: bool = False
     """Whether nothing but the open items keeps the verdict from `forgotten`."""
     hidden: tuple[str, ...] = ()
-    """The tools whose own data still holds the subject, and for which the agent file says that hiding is enough."""
+    """A sentence for each tool that still holds the subject, where the agent file says that hiding is enough."""
     decisions: tuple[Decided, ...] = ()
     unfinished: tuple[str, ...] = ()
     stores: tuple[Treated, ...] = ()

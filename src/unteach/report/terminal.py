@@ -14,7 +14,7 @@ from unteach.ledger.requests import Decided, Receipt, Treated
 from unteach.report.conduct import table_of
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
-from unteach.report.open_items import HOW_TO_GET_IDS
+from unteach.report.open_items import HOW_TO_GET_IDS, described
 from unteach.report.result import Evolved, Found, Report, Taught
 
 _MOST_SHOWN = 15
@@ -59,7 +59,8 @@ def show_report(console: Console, report: Report) -> None:
         f"\nVerdict: {report.verdict}{_HIDDEN if report.hidden else ''} ({about})",
         f"bold {_TONES[report.verdict]}",
     )
-    _lines(console, report.reasons)
+    listed_below = {HOW_TO_GET_IDS, *map(described, report.open_items[:_MOST_SHOWN])}
+    _lines(console, (reason for reason in report.reasons if reason not in listed_below))
     _show_evidence(console, report)
     _lines(console, (f"{part.verdict:12}  {part.about}: {part.report}" for part in report.parts))
     _lines(console, (f"{each.channel}: {each.done}" for each in report.channels if each.done))
@@ -126,7 +127,7 @@ def show_request(console: Console, request: Mapping[str, Any], receipts: Sequenc
         _lines(console, [f"Hash: {receipt.hash}", *map(_treated, receipt.stores), *map(_decided, receipt.decisions)])
         _lines(console, [f"Why: {receipt.why}"] if reveal and receipt.why else [])
         _lines(console, [f"Open items: {receipt.open_items:,}"] if receipt.open_items else [])
-        _lines(console, (f"Hidden, not erased: {tool}" for tool in receipt.hidden))
+        _lines(console, receipt.hidden)
         _lines(console, (f"Not checked: {part}" for part in receipt.not_checked), "dim")
 
 
@@ -167,12 +168,18 @@ def show_scan(console: Console, scan: Scan) -> None:
     _lines(console, (f"! {part}" for part in (*scan.unreadable, *scan.unchecked, *scan.notes)), "yellow")
 
 
+def show_review(console: Console, items: Sequence[ReviewItem]) -> None:
+    show_items(console, items, len(items))
+    settling = "Settle each with `unteach review erase ID` or `unteach review keep ID --why TEXT`."
+    say(console, settling if items else "No item is open.")
+
+
 def show_items(console: Console, items: Sequence[ReviewItem], most: int = _MOST_SHOWN) -> None:
     if items:
         say(console, f"Open items: {len(items):,}", "bold")
     for item in items[:most]:
         guess = "" if item.likelihood is None else f", {item.likelihood:.0%} likely"
-        _lines(console, [f"{item.id or 'new'} ({item.kind}{guess}): {item.where}: {item.why}"])
+        _lines(console, [f"{item.id or 'new'} ({item.kind}{guess}): {described(item)}"])
         details = {"Text": item.excerpt, "Erasing it will": item.on_erase, "Request": _some(item.requests)}
         _lines(console, (f"    {label}: {text}" for label, text in details.items() if text), "dim")
     _lines(console, [f"and {len(items) - most:,} more; --json lists them"] if len(items) > most else [])
