@@ -1,18 +1,19 @@
 """A PostgreSQL database: every table of every schema, pgvector's and LangGraph's among them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import psycopg
 from psycopg import sql
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.stores.holders import wait_until
-from unteach.channels.memory.stores.postgres_schema import Relation, read_relations, read_tables
+from unteach.channels.memory.stores import postgres_traces as traces
+from unteach.channels.memory.stores.postgres_purge import mark_pending, purge
+from unteach.channels.memory.stores.postgres_schema import read_relations, read_tables
 from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
@@ -22,17 +23,16 @@ from unteach.core.errors import UnfinishedError
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import says_something
 
-_CHUNK = 4 * 1024**2
 _LOCK_ID = int.from_bytes(b"unteach")
 _IDENTITY = "SELECT concat_ws(' ', 'postgres', extract(epoch FROM pg_postmaster_start_time()), current_database())"
-_OLDER_READERS = """
-    SELECT 1 FROM (
-        SELECT unnest(ARRAY[backend_xmin, backend_xid]) FROM pg_stat_activity
-        WHERE pid <> pg_backend_pid() AND (datname = current_database() OR datname IS NULL)
-            AND backend_type IS DISTINCT FROM 'autovacuum worker'
-        UNION ALL SELECT backend_xid FROM pg_stat_activity WHERE pid <> pg_backend_pid()
-        UNION ALL SELECT xmin FROM pg_replication_slots UNION ALL SELECT transaction FROM pg_prepared_xacts
-    ) AS held (id) WHERE age(id) >= age(%s::xid)"""
+_COMPRESSED = (
+    "Rows deleted before this run, in other tables, that were compressed or bore no name or user id. "
+    "VACUUM FULL removes them."
+)
+_UNREAD = (
+    "The bytes of PostgreSQL's files, which this role may not read. Rows deleted before this run may remain in "
+    "tables that it did not change. VACUUM FULL removes them."
+)
 _DEFINITIONS = """
     SELECT 'view ' || viewname, definition FROM pg_views WHERE schemaname !~ '^pg_|^information_schema$'
     UNION ALL SELECT 'view ' || matviewname, definition FROM pg_matviews
@@ -44,7 +44,14 @@ class PostgresDatabase:
         self.connection = connection
         self.relations = {each.label: each for each in read_relations(connection) if each.label not in skip}
         self.tables = read_tables(connection, [each for each in self.relations.values() if each.kind == "r"], skip)
+        self.changed: set[int] = set()
         self._cursors = count()
+
+    def lock(self, labels: Iterable[str]) -> None:
+        """Against writes. Reads go on."""
+        if names := [self.relations[label].sql for label in sorted(labels) if label in self.relations]:
+            tables = sql.SQL(", ").join(sql.SQL("ONLY {}").format(name) for name in names)
+            self.connection.execute(sql.SQL("LOCK TABLE {} IN EXCLUSIVE MODE").format(tables))
 
     def rows(self, table: Table, *, in_order: bool = False) -> Iterator[Row]:
         relation = self.relations[table.name]
@@ -61,6 +68,10 @@ class PostgresDatabase:
 
     def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
         execute, touched = self.connection.execute, [self.relations[table.name] for table in changes]
+        self.lock(table.name for table in changes)
+        for relation in touched:
+            mark_pending(self.connection, relation)
+            self.changed.add(relation.oid)
         # A trigger may copy a deleted row into a log, or reach rows that the plan did not show.
         switches = [
             (relation.sql, sql.Identifier(name), mode) for relation in touched for name, mode in relation.triggers
@@ -155,13 +166,8 @@ class PostgresStore:
                 connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                 database = PostgresDatabase(connection, self.skip)
                 survey = survey_tables(database, errand, self._blank(database, errand))
-            statistics = connection.execute(
-                "SELECT most_common_vals::text, histogram_bounds::text FROM pg_stats WHERE schemaname !~ "
-                "'^pg_|^information_schema$'"
-            )
-            files = [("pg_statistic", ["\0".join(filter(None, (cell for row in statistics for cell in row))).encode()])]
             if not self.skip:
-                search_bytes(errand.search, [*files, *self._files(database, survey)], survey)
+                search_bytes(errand.search, self._traces(database), survey)
         return survey
 
     def recover(self) -> None:
@@ -170,44 +176,30 @@ class PostgresStore:
     def erase(self, errand: Errand, planned: Survey) -> Survey:
         embed_ahead(planned, self.embedding)
         with self._connected() as connection:
+            database = PostgresDatabase(connection, self.skip)
             with connection.transaction():
-                database = PostgresDatabase(connection, self.skip)
-                if names := [database.relations[table.name].sql for table in database.tables]:
-                    connection.execute(sql.SQL("LOCK TABLE {} IN EXCLUSIVE MODE").format(sql.SQL(", ").join(names)))
+                # Other tables are only read, in one snapshot, which is taken once these locks are held.
+                connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                changes = planned.work.changes if planned.work else {}
+                database.lock(table.name for table, rows in changes.items() if rows)
                 done = erase_tables(database, errand, planned, self._blank(database, errand), self.embedding)
             try:
                 with _explained():
-                    self._purge(database)
+                    purge(connection, list(database.relations.values()), database.changed, errand.search)
             except UnreadableError as error:
                 done.left.append(f"The records are deleted, but not purged: the database {error}.")
         return done
 
-    def _purge(self, database: PostgresDatabase) -> None:
-        execute, relations = database.connection.execute, database.relations.values()
-        for relation in relations:
-            if relation.kind == "m":
-                execute(sql.SQL("REFRESH MATERIALIZED VIEW {}").format(relation.sql))
-        execute("ANALYZE")  # statistics hold sample values, also those of partitioned tables
-        if _may(database, "has_table_privilege('pg_statistic', 'DELETE')"):  # ANALYZE leaves an emptied table's
-            execute("DELETE FROM pg_statistic WHERE starelid IN (SELECT oid FROM pg_class WHERE reltuples = 0)")
-        # VACUUM FULL copies every deleted row that an older transaction could still see, and says nothing.
-        now = execute("SELECT (txid_current() % 4294967296)::text").fetchall()[0]
-        if not wait_until(lambda: not execute(_OLDER_READERS, now).fetchone()):
-            raise UnreadableError("has an older transaction or a replication slot open, which keeps the deleted rows")
-        for relation in filter(lambda relation: relation.kind == "r", relations):
-            file = "SELECT pg_relation_filenode(%s)", [relation.oid]
-            before = execute(*file).fetchone()
-            execute(sql.SQL("VACUUM FULL {}").format(relation.sql))
-            if execute(*file).fetchone() == before:
-                raise UnreadableError(f"lets only the owner of {relation.label} rewrite it")
-        execute("VACUUM FULL pg_catalog.pg_statistic, pg_catalog.pg_statistic_ext_data")
-        if _may(database, "current_setting('is_superuser')::bool"):
-            execute("CHECKPOINT")  # writes the new files out, so that their bytes can be searched
-
     def _blank(self, database: PostgresDatabase, errand: Errand) -> Survey:
         survey, execute = Survey("PostgreSQL"), database.connection.execute
         survey.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
-        survey.notes.append("Every table is locked while it is read and rewritten (VACUUM FULL).")
+        survey.limits.append(_COMPRESSED if traces.may_read_files(database.connection) else _UNREAD)
+        survey.notes.append("Each table that held the subject is locked while it is rewritten (VACUUM FULL).")
+        survey.unchecked += [
+            f"{each.label} belongs to an extension, and this role may not read it. Use another role, or skip it."
+            for each in database.relations.values()
+            if each.kind == "x"
+        ]
         survey.unchecked += [
             f"{each.label} is a foreign table." for each in database.relations.values() if each.kind == "f"
         ]
@@ -217,12 +209,13 @@ class PostgresStore:
         survey.saw_triggers([name for each in database.relations.values() for name, _ in each.triggers])
         return survey
 
-    def _files(self, database: PostgresDatabase, survey: Survey) -> Iterator[tuple[str, Iterator[bytes]]]:
-        if not _may(database, "has_function_privilege('pg_read_binary_file(text,bigint,bigint,boolean)', 'EXECUTE')"):
-            survey.limits.append("The bytes of PostgreSQL's files, which this role may not read.")
-            return
+    def _traces(self, database: PostgresDatabase) -> Iterator[tuple[str, Iterable[bytes]]]:
+        connection = database.connection
+        yield "pg_statistic", [b"\0".join(traces.statistics(connection).values())]
+        may_read_files = traces.may_read_files(connection)
         for relation in filter(lambda relation: relation.kind in "rm", database.relations.values()):
-            yield relation.label, _bytes_of(database, relation)
+            rows = traces.rows_of(connection, relation) if relation.kind == "m" else ()
+            yield relation.label, chain(rows, traces.bytes_of(connection, relation.oid) if may_read_files else ())
 
     def _connect(self) -> psycopg.Connection[Any]:
         url = re.sub(r"^postgres(?:ql)?\+\w+:", "postgresql:", self.url)
@@ -235,24 +228,6 @@ class PostgresStore:
             # With row security off, a policy that would hide rows is an error, and not a shorter table.
             connection.execute(f"SET row_security = off; SET lock_timeout = {wait}; SET client_encoding = 'UTF8'")
             yield connection
-
-
-def _may(database: PostgresDatabase, test: Any) -> bool:
-    return bool(database.connection.execute(sql.SQL("SELECT " + test)).fetchall()[0][0])
-
-
-def _bytes_of(database: PostgresDatabase, relation: Relation) -> Iterator[bytes]:
-    query = """
-        WITH heap AS (SELECT unnest(ARRAY[oid, reltoastrelid]) AS id FROM pg_class WHERE oid = %s)
-        SELECT pg_relation_filepath(id)
-        FROM (SELECT id FROM heap UNION SELECT indexrelid FROM pg_index, heap WHERE indrelid = id) AS every"""
-    for (path,) in database.connection.execute(query, [relation.oid]).fetchall():
-        for offset in count(0, _CHUNK) if path else ():
-            part, start = divmod(offset, 1024**3)  # a relation is kept in files of a gigabyte
-            read = "SELECT pg_read_binary_file(%s, %s, %s, true)", [f"{path}.{part}" if part else path, start, _CHUNK]
-            if not (chunk := database.connection.execute(*read, binary=True).fetchall()[0][0]):
-                break
-            yield chunk
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Reads a PostgreSQL schema, and says how each column is read and written as text."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,14 @@ from unteach.channels.memory.tables.schema import Column, Reference, Table, with
 from unteach.values.fields import is_vector_name
 
 _RELATIONS = """
-    SELECT c.oid, nspname, relname, relkind::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    SELECT c.oid, nspname, relname, CASE
+        WHEN c.oid IN (SELECT objid FROM pg_depend WHERE deptype = 'e' AND classid = 'pg_class'::regclass) AND NOT (
+            has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+            AND NOT row_security_active(c.oid)
+        ) THEN 'x' ELSE relkind::text END
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'm', 'f') AND nspname !~ '^pg_|^information_schema$' AND (relispopulated OR relkind = 'f')
-        AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE deptype = 'e') ORDER BY c.oid"""
+    ORDER BY c.oid"""
 _COLUMNS = """
     SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute
     WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum"""
@@ -40,12 +46,15 @@ class Relation:
     label: str
     sql: sql.Identifier
     kind: str
+    """PostgreSQL's letter for it, or "x" for an extension's table that this role may not read."""
     types: dict[str, tuple[str, bool]]
     """Each column's type, and whether it must have a value."""
     triggers: list[tuple[str, str]]
 
     def read(self, name: str) -> Any:
         kind = self.types.get(name, ("tid", True))[0]
+        if _base(kind) == "hstore":
+            return sql.SQL("t.{}::json::text").format(sql.Identifier(name))
         form = "t.{}" if kind in _NATIVE else "to_jsonb(t.{})::text" if kind.endswith("[]") else "t.{}::text"
         return sql.SQL(form).format(sql.Identifier(name))
 
@@ -53,6 +62,8 @@ class Relation:
         kind: Any = self.types[name][0]  # the server's own spelling, quoted as it needs
         if kind.endswith("[]") and value is not None:
             return sql.SQL("ARRAY(SELECT jsonb_array_elements_text({}::jsonb))::{}").format(value, sql.SQL(kind))
+        if _base(kind) == "hstore" and value is not None:
+            value = ", ".join(f"{_quoted(key)}=>{_quoted(item)}" for key, item in json.loads(value).items())
         return sql.SQL("{}::{}").format(value, sql.SQL(kind))
 
 
@@ -99,10 +110,19 @@ def read_tables(
     return with_implied_references(tables)
 
 
+def _base(written: str) -> str:
+    return written.partition("(")[0].rpartition(".")[2]
+
+
+def _quoted(text: str | None) -> str:
+    """As hstore reads it."""
+    return "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
 def _kind(name: str, written: str) -> Any:
-    base = written.partition("(")[0].rpartition(".")[2]
+    base = _base(written)
     if base == "tsvector":
         return "terms"
     if base in ("vector", "halfvec", "sparsevec") or (is_vector_name(name) and base not in _NATIVE[1:]):
         return "vector"
-    return "json" if base in ("json", "jsonb") or written.endswith("[]") else "value"
+    return "json" if base in ("json", "jsonb", "hstore") or written.endswith("[]") else "value"

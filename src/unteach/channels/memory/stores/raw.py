@@ -45,17 +45,22 @@ def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], s
     explained = survey.subjects("owned", "about", "edited", "namesake")
     wanted = {number for number, subject in enumerate(search.subjects) if not subject.only_owned} - explained
     for name, chunks in files if wanted else ():
-        tail, found = b"", set()
-        for chunk in chunks:
-            found |= _subjects_in(search, raw := tail + chunk, len(tail), is_last=False)
-            tail = raw[-4 * _CONTEXT :]
-            if found >= wanted:
-                break
-        if found := (found | _subjects_in(search, tail, len(tail), is_last=True)) & wanted:
+        if found := subjects_in(search, chunks, wanted):
             survey.saw("residue", name, f"the bytes of {name}", found)
 
 
-def _subjects_in(search: Search, raw: bytes, carried: int, *, is_last: bool) -> set[int]:
+def subjects_in(search: Search, chunks: Iterable[bytes], wanted: set[int]) -> set[int]:
+    """Those of the wanted that the bytes name. The chunks may be of any size."""
+    tail, found = b"", set[int]()
+    for chunk in chunks:
+        found |= _named_in(search, raw := tail + chunk, len(tail), is_last=False)
+        tail = raw[-4 * _CONTEXT :]
+        if found >= wanted:
+            break
+    return (found | _named_in(search, tail, len(tail), is_last=True)) & wanted
+
+
+def _named_in(search: Search, raw: bytes, carried: int, *, is_last: bool) -> set[int]:
     found = set()
     for start, end, codec in search.spellings.places(raw):
         # Each place is judged once, and only with what stands on both sides of it.
