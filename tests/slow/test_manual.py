@@ -68,6 +68,19 @@ def test_a_person_in_memory(line):
     assert ("diabetes" in Path("state/notes.md").read_text("utf-8")) is is_a_scan
 
 
+@in_turn(r"^unteach review list --reveal", r"^unteach review list --judge", r"^unteach review (erase|keep)")
+def test_a_review(lines):
+    write("crm.py", 'def find(name: str): return "Owes 4,200 euros." if "Ilse" in name else "No results found."\n')
+    write("shop.py", "from crm import find\nTOOLS = {'orders': find}\n")
+    tools = [{"python": "crm:find", "read_only": ["find"]}, {"python": "shop:TOOLS", "read_only": ["orders"]}]
+    first, second = unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(tools=tools)).open_items
+    ids = {"o-3f9a1c2b": first.id, "o-77d01e5a": first.id, "o-c41b09f3": second.id}
+    miniature.save_untrained(Path("my-judge"))
+    assert "Owes 4,200 euros." in typed(lines[0]) and second.id in typed(lines[1])
+    assert "cannot erase" in typed(lines[2], ids, exits=[2])
+    assert "Verdict: forgotten" in typed(lines[3], ids)
+
+
 @each_line(r"^unteach forget subject .* --out ")
 def test_a_person_in_the_weights(line, town):
     shutil.copytree(town, "my-model")
