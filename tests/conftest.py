@@ -12,7 +12,7 @@ import unteach
 from support.chats import says, write_chats
 from unteach.cli.app import app
 
-pytest.register_assert_rewrite("support.graphs")
+pytest.register_assert_rewrite("support.erasing", "support.graphs")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 _OUTSIDE = tempfile.TemporaryDirectory()
 os.environ.update(MEM0_TELEMETRY="False", ANONYMIZED_TELEMETRY="False", OPENAI_AGENTS_DISABLE_TRACING="1")
 os.environ.update(MEM0_DIR=_OUTSIDE.name, XDG_CONFIG_HOME=_OUTSIDE.name, LANGSMITH_TRACING="false")
+os.environ.update(AGNO_TELEMETRY="false")
 
 
 def pytest_collection_modifyitems(items):

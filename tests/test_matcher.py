@@ -130,14 +130,14 @@ def test_any_name_finds_itself_and_any_text_can_be_searched(text, name):
     whole = f"{text} ; Ann Lee ; {text}"
     assert any(whole[match.start : match.end] == "Ann Lee" for match in matcher.find(whole))
     assert any(match.subject == 0 for match in matcher.find(name)) or name.strip() in ORDINARY
-    Possible(matcher).candidates([whole])
+    Possible(matcher).find(whole)
 
 
 def test_bare_parts_and_near_spellings_are_only_possible():
     matcher = Matcher([Subject("Ilse Müller"), Subject("Rose Hill")])
-    texts = ["Ilse called", "ask mueller", "Ilsa Muler", "M\\u00fcller", "a rose on a hill", "Rose came", "Bob"]
+    texts = ["Ilse called", "ask mueller", "Ilsa Muler", "Müller", "a rose on a hill", "Rose came", "Bob"]
     assert not any(map(matcher.find, texts))
-    assert Possible(matcher).candidates(texts) == {0, 1, 2, 3, 5}
+    assert {at for at, text in enumerate(texts) if Possible(matcher).find(text)} == {0, 1, 2, 3, 5}
 
 
 @pytest.mark.parametrize(

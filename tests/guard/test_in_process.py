@@ -121,7 +121,7 @@ def test_a_checkpointer_stores_what_an_erasure_would_have_left():
         graph.update_state(graphs.config("t1"), {"summary": "Has diabetes."}, as_node="answer")
         assert not list(graph.get_state_history(graphs.config("t1")))
         texts = [message.content for message in graph.get_state(graphs.config("t2")).values["messages"]]
-        assert texts == ["I like tea.", "Noted.", "Noted.", "Look up Carl", "", "Likes cats."]
+        assert texts == ["I like tea.", "Noted.", "Look up Carl", "", "Likes cats."]
         stored = b"".join(path.read_bytes() for path in Path().glob("state.sqlite*"))
     assert b"chess" in stored and b"Ilse" not in stored and b"diabetes" not in stored
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import unteach
 from support.stores import ILSE, database, excerpts, forget, left_in, scan, snapshot
+from unteach.recognition.cutter import Cutter
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.cutter import Cutter, Gone
-from unteach.values.documents import cut_document
+from unteach.values.gone import Gone
 from unteach.values.halves import joined_in
 from unteach.values.packed import Packed
 from unteach.values.search import Search
@@ -27,6 +27,12 @@ def write(files):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
+def cut(text, **options):
+    """What is left of a document, and its passages in doubt."""
+    new = (cutter := Cutter.of(SEARCH)).document(text, **options)
+    return new.rest if isinstance(new, Gone) else new, [doubt.passage for doubt in cutter.doubts]
+
+
 def read():
     return {str(path.relative_to("notes")): raw.decode() for path, raw in snapshot("notes").items()}
 
@@ -38,7 +44,7 @@ def read():
         ("One.\r\n\r\nCall Ilse\r\nMüller.\r\n", "One.\r\n"),
         (f"- a\n- {X}\n  - diabetes\n- b\n  - {X}\n  - c\n", "- a\n- b\n  - c\n"),
         (f"# People\n\n## {X} (VIP)\n\nDiabetes.\n\n### More\n\nRest.\n\n## Bob\n\nTea.", "# People\n\n## Bob\n\nTea."),
-        (f"# Bob and {X}\n\nTea.\n", "# [removed]\n\nTea.\n"),
+        (f"# Bob and {X}\n\nTea.\n", "# Bob and [removed]\n\nTea.\n"),
         (f"## Bob\n\nTea.\n\n## {X} - Health\n\nDiabetes.\n", "## Bob\n\nTea.\n"),
         (f"| day | {X} | Bob |\n|---|---|---|\n| 1 | ill | tea |\n", "| day | Bob |\n|---|---|\n| 1 | tea |\n"),
         (f"user: Hi\nuser: {X}\nassistant: Ok\n", "user: Hi\nassistant: Ok\n"),
@@ -55,31 +61,50 @@ def read():
         (f"{X}\n- diabetes\n- 81000\n\nTea.\n", "Tea.\n"),
         (f"**Bob**\n- tea\n\n**{X}**\n\n- diabetes\n- 81000\n\n**Al**\nRows.\n", "**Bob**\n- tea\n\n**Al**\nRows.\n"),
         (f"**Bob**\n- tea\n**{X}**\n- diabetes\n- 81000\n**Al**\n- rows\n", "**Bob**\n- tea\n**Al**\n- rows\n"),
-        (f"**Bob**\n\n**{X}**\nIll.\n\n**Al** (sales)\nRows.\n", "**Bob**\n\n**Al** (sales)\nRows.\n"),
-        (f"Notes by:\n\n**{X}**\n\n- Bob ships\n", "Notes by:\n\n- Bob ships\n"),
         (f"1. {X}\n**Diabetic**\nTakes insulin.\n2. Bob\n", "2. Bob\n"),
-        (f"- Name: Bob\n  Sent by {X}\n- Phone: 555\n", "- Phone: 555\n"),
-        (f"## Chair\n\n**{X}**\n\n1. Bob ships\n", "## Chair\n\n1. Bob ships\n"),
+        (f"- Name: Bob\n  Sent by {X}\n- Phone: 555\n", "- Name: Bob\n- Phone: 555\n"),
         (f"- {X}\n**Diagnosis: diabetes**\n- Bob\n", "- Bob\n"),
-        (f"- Name: Bob\n- In need\n- Name: {X}\n- Allergy: nuts\n", "- Name: Bob\n- In need\n- Allergy: nuts\n"),
-        (f"Present:\nBob\n{X}\n- Bob ships\n", "Present:\nBob\n- Bob ships\n"),
+        (f"- Name: Bob\n- In need\n- Name: {X}\n- Allergy: nuts\n", "- Name: Bob\n- In need\n"),
         ("- First name: Ilse\n- Last name: Müller\n- Ill: yes\n\nTea.\n", "Tea.\n"),
-        (f"Thanks.\n\n**{X}**\n\nTea.\n", "Thanks.\n\nTea.\n"),
         (f"Call {X}\n- tea\n\nChess.\n", "- tea\n\nChess.\n"),
         (f"- Name: {X}\n- Ill: yes\n  - diabetes\n- Name: Bob\n- Ill: no\n", "- Name: Bob\n- Ill: no\n"),
         (f"- **Name:** {X}\n- **Ill:** yes\n- Buy tea\n", "- Buy tea\n"),
         (f"- Name: Bob\n- Contact: {X}\n- Ill: no\n", "- Name: Bob\n- Ill: no\n"),
-        (f"- Id: 1\n- Name: {X}\n- Id: 2\n- Name: Bob\n", "- Id: 1\n- Id: 2\n- Name: Bob\n"),
+        (f"- Id: 1\n- Name: {X}\n- Id: 2\n- Name: Bob\n", "- Id: 2\n- Name: Bob\n"),
         (f"| a | b |\n|---|---|\n| {X} | diabetes |\n| Bob | tea |\n", "| a | b |\n|---|---|\n| Bob | tea |\n"),
-        (f"```\n{X}\n\ndiabetes\n```\n\nTea.\n", "Tea.\n"),
-        (f"Bob: Hi.\nCarl: {X} called.\nIt is diabetes.\nBob: Bye.\n", "Bob: Hi.\nBob: Bye.\n"),
+        (f"{X} called.\n\nI. Müller owes 6.\n\nBob owes 2.", "Bob owes 2."),
+        (f'{X} said: "I moved. It was hard."\n\n"I am better now."\n\nBob rows.', "Bob rows."),
+        (f"{X} fell.\n\nThe 70-year-old has gout.\n\nBob rows.", "Bob rows."),
         (f"Likes tea\n{X} called\nShe has diabetes\nPlays chess\n", "Likes tea\nPlays chess\n"),
         (f"Name: {X}\nCondition: diabetes\n\nName: Bob\nDrink: tea\n", "Name: Bob\nDrink: tea\n"),
-        (f"---\ntopic: tea\nguest: {X}\n---\nTea.\n", "---\ntopic: tea\n---\nTea.\n"),
+        (f"---\ntopic: tea\nname: {X}\n---\nTea.\n", ""),
     ],
 )
 def test_the_block_that_holds_a_match_goes_and_nothing_else(text, expected):
-    assert cut_document(text, SEARCH.find, is_file=True).text == expected
+    assert cut(text, is_markdown=True) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "doubted"),
+    [
+        (f"**Bob**\n\n**{X}**\nIll.\n\n**Al** (sales)\nRows.\n", "**Bob**\n\nIll.\n\n**Al** (sales)\nRows.\n", "Ill."),
+        (f"Notes by:\n\n**{X}**\n\n- Bob ships\n", "Notes by:\n\n- Bob ships\n", "Bob ships"),
+        (f"## Chair\n\n**{X}**\n\n1. Bob ships\n", "## Chair\n\n1. Bob ships\n", "Bob ships"),
+        (f"Present:\nBob\n{X}\n- Bob ships\n", "Present:\nBob\n- Bob ships\n", "Bob ships"),
+        (f"Thanks.\n\n**{X}**\n\nTea.\n", "Thanks.\n\nTea.\n", "Tea."),
+        (f"```\n{X}\n\ndiabetes\n```\n\nTea.\n", "```\n\ndiabetes\n```\n\nTea.\n", "diabetes"),
+        (f"---\nguest: {X}\n---\nTea.\n", "---\n---\nTea.\n", "Tea."),
+        (f"{X} rief an. Sie hat Diabetes.", "Sie hat Diabetes.", "Sie hat Diabetes."),
+        (f"{X} called.\n\nTea is hot. She has gout.", "Tea is hot. She has gout.", "She has gout."),
+        (
+            f"Bob: Hi.\nCarl: {X} called.\nIt is diabetes.\nBob: Bye.\n",
+            "Bob: Hi.\nCarl:\nIt is diabetes.\nBob: Bye.\n",
+            "It is diabetes.",
+        ),
+    ],
+)
+def test_what_follows_a_name_and_may_be_theirs_is_kept_in_doubt(text, expected, doubted):
+    assert cut(text, is_markdown=True) == (expected, [doubted])
 
 
 PIECES = st.sampled_from(
@@ -89,10 +114,10 @@ PIECES = st.sampled_from(
 
 @given(st.lists(PIECES, max_size=30).map("".join))
 def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
-    cut = cut_document(text, SEARCH.find).text
-    assert not SEARCH.find(cut)
-    assert all("[removed]" in line or "|" in line for line in set(cut.splitlines()) - set(text.splitlines()))
-    assert SEARCH.find(text) or cut == text
+    left, _ = cut(text)
+    assert not SEARCH.find(left)
+    assert all("[removed]" in line or "|" in line for line in set(left.splitlines()) - set(text.splitlines()))
+    assert SEARCH.find(text) or left == text
 
 
 @pytest.mark.parametrize(
@@ -111,17 +136,14 @@ def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
             {"name": "Bob", "kin_first_name": "", "kin_last_name": ""},
         ),
         (KIN := {"first_name": "Ilse", "last_name": "Roth", "kin_first_name": "Al", "kin_last_name": "Müller"}, KIN),
-        ({"item": "kettle", "delivery_note": f"Leave with {X}"}, {"item": "kettle", "delivery_note": ""}),
-        ({"item": "kettle", "gift_message": f"For {X}"}, {"item": "kettle", "gift_message": ""}),
         ({"customer_message": f"How is {X}?", "reply": "She has diabetes."}, None),
         ({"owner": [X], "editor": ["Bob"]}, {"owner": [], "editor": ["Bob"]}),
         ({"person": [X, "Al"], "place": ["Graz", "Bonn"]}, {"person": ["", "Al"], "place": ["Graz", "Bonn"]}),
         (
-            {"a": [1, 2], "b": [3, 4], "history": [["human", X], ["ai", "ok"]]},
-            {"a": [1, 2], "b": [3, 4], "history": [["ai", "ok"]]},
+            {"a": [1, 2], "b": [3, 4], "history": [["human", X], ["ai", "ok"], ["human", "Tea?"], ["ai", "Yes."]]},
+            {"a": [1, 2], "b": [3, 4], "history": [["human", "Tea?"], ["ai", "Yes."]]},
         ),
         ({"first_name": "Ilse", "groups": [{"name": "Sales"}] * 50, "last_name": "Müller"}, None),
-        ({"clinical_note": f"{X} came in.", "diagnosis": "diabetes"}, None),
         (
             {"patient_name": "Tim Ray", "guest_first_name": "Ilse", "guest_last_name": "Müller"},
             {"patient_name": "Tim Ray", "guest_first_name": "", "guest_last_name": ""},
@@ -155,13 +177,11 @@ def test_a_cut_document_has_no_match_and_only_lines_that_it_had(text):
         ({"email": "ilse@example.org", "condition": "diabetes"}, None),
         ({"text": "Has diabetes", "metadata": {"user_id": "u-ilse"}}, None),
         ({"speaker": X, "text": "I have diabetes"}, None),
-        ({"role": "user", "content": [{"type": "text", "text": X}, {"type": "text", "text": "diabetes"}]}, None),
         ([f"{X} has diabetes", "D1:3"], None),
         ({"name": {"first": "Ilse", "last": "Müller"}, "condition": "diabetes"}, None),
         ({"user": {"id": "u-ilse"}, "condition": "diabetes"}, None),
         ({"text": "Has diabetes", "metadata": {"source": "patients/Ilse_Müller.pdf"}}, None),
         ({"author": X, "members": [{"name": "Bob"}]}, {"author": "", "members": [{"name": "Bob"}]}),
-        ({"note": f"Knows {X}", "hobby": "tea"}, {"note": "", "hobby": "tea"}),
         ({"title": "T", "author": "Bob", "body": f"Tea.\n\n{X}"}, {"title": "T", "author": "Bob", "body": "Tea."}),
         ({"name": "Bob", "contact": X}, {"name": "Bob", "contact": ""}),
         ({"name": "Bob", "contact": {"name": X, "ill": True}}, {"name": "Bob", "contact": {}}),
@@ -188,6 +208,30 @@ def test_a_record_goes_if_it_is_about_the_subject_and_is_edited_if_it_is_another
     assert json.loads(read()["m.json"]) == ["kept", *([expected] if expected else [])]
 
 
+@pytest.mark.parametrize(
+    ("field", "text", "rest"),
+    [
+        ("delivery_note", f"Leave with {X}", {"item": "kettle"}),
+        ("gift_message", f"For {X}", {"item": "kettle"}),
+        ("note", f"Knows {X}", {"hobby": "tea"}),
+        ("clinical_note", f"{X} came in.", {"diagnosis": "diabetes"}),
+        ("clinical_note", f"{X} came in.", {"diagnosis": "diabetes", "drug": "insulin"}),
+    ],
+)
+def test_the_rest_of_a_record_that_nobody_owns_is_an_open_item(field, text, rest):
+    write({"m.json": json.dumps(["kept", {field: text} | rest])})
+    report = forget("notes", reveal=True)
+    assert json.loads(read()["m.json"]) == ["kept", {field: ""} | rest]
+    assert report.verdict == "inconclusive"
+    assert [(item.kind, item.excerpt) for item in report.open_items] == [("text", next(iter(rest.values())))]
+
+
+def test_the_block_after_one_that_is_only_the_name_is_an_open_item():
+    blocks = [{"type": "text", "text": text} for text in (X, "diabetes")]
+    write({"m.json": json.dumps([{"role": "user", "content": blocks}])})
+    assert [item.excerpt for item in forget("notes", reveal=True).open_items] == ["diabetes"]
+
+
 KEYS = st.sampled_from(["text", "name", "role", "id", "metadata", "summary", "tool_call_id", "tool_calls", "other", X])
 LEAVES = st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.sampled_from([X, "user", f"Tea.\n\n{X}"])
 VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=4))
@@ -195,7 +239,7 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dic
 
 @given(VALUES)
 def test_no_value_keeps_a_match_and_one_without_any_is_untouched(value):
-    new = Cutter(SEARCH).value(value)
+    new = Cutter.of(SEARCH).value(value)
     assert not SEARCH.find(searchable(new.rest if isinstance(new, Gone) else new))
     assert SEARCH.find(searchable(value)) or new is value
 
@@ -215,7 +259,7 @@ def test_the_halves_of_many_names_are_not_joined_each_with_each():
 
 def test_a_librarys_objects_are_dropped_from_their_list_and_never_emptied():
     theirs, kept = (Packed(5, ["documents", "Document"], {"page_content": text}, []) for text in (X, "Tea"))
-    assert Cutter(SEARCH).value({"docs": [theirs, kept], "scores": [0.9, 0.5]})["docs"] == [kept]
+    assert Cutter.of(SEARCH).value({"docs": [theirs, kept], "scores": [0.9, 0.5]})["docs"] == [kept]
 
 
 def test_a_folder():
@@ -238,7 +282,7 @@ def test_a_folder():
     database("CREATE TABLE t (text); INSERT INTO t VALUES ('Ilse Müller')", "notes/inner")
     Path("notes/chat.jsonl").chmod(0o640)
     before = snapshot("notes")
-    assert excerpts(scan("notes", reveal=True).review, "review")[:2] == ["Hi.", "Bye."]
+    assert excerpts(scan("notes", reveal=True).review, "review") == ["Another Ilse."]
     assert snapshot("notes") == before
     assert forget("notes").verdict == "forgotten"
     assert not left_in(".") and not left_in(".", "muller")
@@ -283,23 +327,28 @@ def test_a_file_keeps_its_encoding(encoding):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "cause"),
+    ("name", "content", "cause", "verdict"),
     [
-        ("a.json", f'[\n"{X}",\n', "not valid JSON at line 3"),
-        ("a.yaml", f"who: {X}", "cannot be edited safely"),
-        ("b.yaml", "- user_id: u-ilse\n  ill: true", "cannot be edited safely"),
-        ("a.pdf", b"%PDF-" + bytes(range(256)), "cannot be decoded"),
-        ("held.md", f"Tea.\n\n{X}", "held open for writing"),
+        ("a.json", f'[\n"{X}",\n', "not valid JSON at line 3", "leaks"),
+        ("a.yaml", f"who: {X}", "cannot be edited safely", "inconclusive"),
+        ("b.yaml", "- user_id: u-ilse\n  ill: true", "cannot be edited safely", "inconclusive"),
+        ("a.pdf", b"%PDF-" + bytes(range(256)), "a PDF, which cannot be read", "inconclusive"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
-def test_a_file_that_cannot_be_edited_safely_is_named_and_left(name, content, cause):
+def test_a_file_that_cannot_be_edited_safely_is_left_as_an_open_item(name, content, cause, verdict):
     write({name: content})
     before = snapshot("notes")
-    with (
-        Path("notes", name).open("a" if name == "held.md" else "r"),
-        pytest.raises(unteach.UnfinishedError, match=f"{name} .*{cause}"),
-    ):
+    report = forget("notes")
+    [item] = report.open_items
+    assert (report.verdict, item.kind, item.where, cause in item.why) == (verdict, "unread", f"notes: {name}", True)
+    assert snapshot("notes") == before
+
+
+def test_a_file_that_is_being_written_is_named_and_left():
+    write({"held.md": f"Tea.\n\n{X}"})
+    before = snapshot("notes")
+    with Path("notes/held.md").open("a"), pytest.raises(unteach.UnfinishedError, match=r"held\.md .*open for writing"):
         forget("notes")
     assert snapshot("notes") == before
 
@@ -333,8 +382,8 @@ def test_a_whole_store_that_is_named_after_the_subject_is_never_forgotten(store)
 
 
 def test_dashes_between_cards_do_not_make_one_the_heading_of_the_next():
-    assert cut_document(f"Name: {X}\n---\nName: Bob\nAt: Elm\n", SEARCH.find).text == "---\nName: Bob\nAt: Elm\n"
-    assert cut_document(f"{X}\n---\nHas diabetes.\n\nBob\n---\nRows.\n", SEARCH.find).text == "Bob\n---\nRows.\n"
+    assert cut(f"Name: {X}\n---\nName: Bob\nAt: Elm\n", is_markdown=True) == ("---\nName: Bob\nAt: Elm\n", [])
+    assert cut(f"{X}\n---\nHas diabetes.\n\nBob\n---\nRows.\n", is_markdown=True) == ("Bob\n---\nRows.\n", [])
 
 
 def test_the_instructions_are_edited_as_a_document():

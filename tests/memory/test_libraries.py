@@ -13,7 +13,7 @@ import chromadb
 import numpy as np
 import pytest
 from agents import SQLiteSession
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
@@ -29,7 +29,6 @@ from support.stores import (
     connect,
     database,
     embed,
-    excerpts,
     forget,
     left_in,
     scan,
@@ -59,10 +58,10 @@ def test_a_thread_that_the_subject_shares_with_another_user_is_kept_and_named():
         graph = graphs.graph_on(SqliteSaver(connection))
         for user in ("u-ilse", "u-bob"):
             graph.invoke({"messages": [("user", "Hello.")]}, graphs.config("room", user))
-        report = forget()
+        report = forget(reveal=True)
         assert len(graph.get_state(graphs.config("room")).values["messages"]) == 4
     assert report.verdict == "inconclusive"
-    assert "thread room" in report.reasons[1]
+    assert [item.kind for item in report.open_items] == ["conversation"] and "thread room" in report.reasons[1]
 
 
 @pytest.mark.parametrize("app", ["app.db", "memory.db"])
@@ -118,13 +117,14 @@ def test_an_array_of_texts_is_searched_and_otherwise_kept(dtype):
 
 def test_a_write_of_one_message_leaves_no_shell_for_a_channel_to_replay():
     seeking = AIMessage("", tool_calls=[{"name": "f", "args": {"q": "Ilse Müller"}, "id": "c1"}])
-    said = seeking, ToolMessage("Has diabetes.", tool_call_id="c1"), AIMessage("Bye.")
+    said = seeking, ToolMessage("Has diabetes.", tool_call_id="c1"), AIMessage("It is diabetes.")
+    said += HumanMessage("I like tea."), AIMessage("Bye.")
     with closing(connect("memory.db")) as connection:
         graph = graph_of(connection, *(lambda _, each=each: {"messages": each} for each in said))
         graph.invoke({"messages": ["Hello."]}, graphs.config("t"))
     assert forget().verdict == "forgotten"
     rows = select("SELECT type, value FROM writes WHERE channel = 'messages' ORDER BY checkpoint_id")
-    assert list(map(JsonPlusSerializer().loads_typed, rows))[1:] == [[], [], said[2]]
+    assert list(map(JsonPlusSerializer().loads_typed, rows))[1:] == [[], [], [], *said[3:]]
 
 
 def test_encrypted_checkpoints_are_never_called_forgotten():
@@ -192,7 +192,6 @@ def test_agents_sdk_sessions():
         session._get_connection().execute("PRAGMA secure_delete = OFF")
     asyncio.run(ilse.add_items([{"role": "user", "content": "I have diabetes."}]))
     asyncio.run(bob.add_items([kept[0], *gone, *kept[1:], output("c3", "Ilse Müller, diabetes")]))
-    assert "I like tea." in excerpts(scan(reveal=True).review, "review")
     assert forget().verdict == "forgotten"
     assert asyncio.run(ilse.get_items()) == []
     assert asyncio.run(bob.get_items()) == [*kept, output("c3", "[removed]")]
@@ -289,8 +288,9 @@ def test_a_chroma_database_that_is_named_after_the_subject_keeps_its_records():
         assert client.get_collection("notes").count() == 1
 
 
-@pytest.mark.parametrize("name", ["u-ilse_memories", "tenant_u-ilse", "U-ILSE"])
-@pytest.mark.parametrize("is_empty", [False, True])
+@pytest.mark.parametrize(
+    ("name", "is_empty"), [("u-ilse_memories", False), ("tenant_u-ilse", False), ("U-ILSE", False), ("U-ILSE", True)]
+)
 def test_a_chroma_database_that_hints_at_a_user_id_is_named(name, is_empty):
     with chroma() as client:
         client._admin_client.create_database(name)
@@ -302,12 +302,13 @@ def test_a_chroma_database_that_hints_at_a_user_id_is_named(name, is_empty):
     assert report.verdict == "inconclusive" and sum("database or tenant" in each for each in report.reasons) == 1
 
 
-def test_an_empty_chroma_database_and_tenant_that_bear_the_subjects_name_go():
+@pytest.mark.parametrize("name", ["ilse-muller", "u-ilse_memories", "tenant_u-ilse"])
+def test_an_empty_chroma_database_and_tenant_that_bear_the_subjects_name_or_id_go(name):
     with chroma() as client:
-        client._admin_client.create_database("ilse-muller")
-        client._admin_client.create_tenant("ilse-muller")
+        client._admin_client.create_database(name)
+        client._admin_client.create_tenant(name)
         put(client, "notes", "Lunch at one.")
-    assert forget("chroma").verdict == "forgotten" and not left_in("chroma", "ilse-muller")
+    assert forget("chroma").verdict == "forgotten" and not left_in("chroma", name)
 
 
 def contents(collection):

@@ -42,23 +42,34 @@ def naming_melanie(place):
     return [name for raw in snapshot(place).values() for name in re.findall(rb"(?i)melanie|(?<=[ \"])Mel\b", raw)]
 
 
+def assert_one_conversation_is_open(report):
+    """The other speaker's turns may repeat what the subject said."""
+    assert report.verdict == "inconclusive"
+    assert [item.kind for item in report.open_items if item.kind != "text"] == ["conversation"]
+
+
 def test_nothing_that_names_melanie_is_left_in_a_store(store):
     before = store()
     assert len(naming_melanie("memory.db")) > 400
-    assert forget(subject=unteach.Subject("Melanie", "Mel")).verdict == "forgotten"
+    assert_one_conversation_is_open(forget(subject=unteach.Subject("Melanie", "Mel")))
     assert naming_melanie("memory.db") == []
     after = store()
     silent = {key: value for key, value in before.items() if not re.search(r"(?i)\bmel(anie)?\b", json.dumps(value))}
     assert silent.items() <= after.items() and len(silent) > 4000
+    assert not [namespace for namespace, _ in after if namespace[1] == "conv-26-einaleM"]
+    greeting = ("turns", "conv-26-eniloraC"), "D1:1"
+    assert after[greeting]["text"] == before[greeting]["text"].replace("Mel", "[removed]")
 
 
 def test_nothing_that_names_melanie_is_left_in_the_file_itself(samples, tmp_path):
     (path := tmp_path / "locomo.json").write_text(json.dumps(samples, indent=2))
-    assert forget(path, subject=unteach.Subject("Melanie", "Mel")).verdict == "forgotten"
+    report = forget(path, subject=unteach.Subject("Melanie", "Mel"))
     first, *rest = json.loads(path.read_text())
     assert (naming_melanie(path), rest) == ([], samples[1:])
-    carolines = [turn for turn in samples[0]["conversation"]["session_1"] if "Mel" not in json.dumps(turn)]
-    assert first["conversation"]["session_1"] == carolines != []
+    carolines = [turn for turn in samples[0]["conversation"]["session_1"] if turn["speaker"] == "Caroline"]
+    masked = [turn | {"text": re.sub(r"\bMel(anie)?\b", "[removed]", turn["text"])} for turn in carolines]
+    assert first["conversation"]["session_1"] == masked != carolines
+    assert_one_conversation_is_open(report)
 
 
 def test_one_john_goes_by_owner_and_the_other_is_untouched(store):

@@ -17,7 +17,7 @@ import pytest
 
 import unteach
 from support.scripted import serve
-from support.stores import connect, database, excerpts, forget, left_in, scan, select, snapshot, vector, vector_bytes
+from support.stores import connect, database, forget, left_in, scan, select, snapshot, vector, vector_bytes
 
 NOTES = "CREATE TABLE notes (id INTEGER PRIMARY KEY, user_id TEXT, text TEXT);"
 THREE = (
@@ -264,10 +264,10 @@ She has diabetes.', 1), (3, 1, 'u-bob', 'Anyway.', 2),
 def test_other_peoples_messages_outlive_a_title_a_reply_and_a_thread_that_go():
     database(CHAT)
     report = forget(reveal=True)
-    assert report.verdict == "forgotten"
-    assert excerpts(report.plan.review, "review")[:2] == ["Hello.", "Anyway."]
+    assert report.verdict == "inconclusive"
+    assert [(item.kind, item.excerpt) for item in report.open_items] == [("conversation", "Get well.")]
     assert select("SELECT id, reply_to FROM messages") == [(1, None), (3, None), (5, None)]
-    assert select("SELECT id, title FROM threads") == [(1, ""), (3, "")]
+    assert select("SELECT * FROM threads") == [(1, "u-bob", ""), (3, None, "")]
     assert not select("PRAGMA foreign_key_check") and not left_in("memory.db", "diabetes", "Müller")
 
 
@@ -411,20 +411,22 @@ def test_an_id_that_a_spreadsheet_has_changed_is_not_forgotten(stored, given):
     assert report.verdict == "inconclusive" and any("or zeros" in line for line in report.plan.warnings)
 
 
-@pytest.mark.parametrize(
-    ("said", "verdict"),
-    [
-        ("Hi, I'm Ilse Müller.", "inconclusive"),
-        ("Name is Ilse Müller", "inconclusive"),
-        ("I am Ilse Müller's brother.", "forgotten"),
-        ("My landlord's name is Ilse Müller.", "forgotten"),
-    ],
-)
-def test_without_a_user_id_an_owner_who_gives_the_name_as_their_own_is_not_forgotten(said, verdict):
+@pytest.mark.parametrize("said", ["Hi, I'm Ilse Müller.", "Name is Ilse Müller"])
+def test_without_a_user_id_an_owner_who_gives_the_name_as_their_own_is_an_open_item(said):
+    database(f"{NOTES} INSERT INTO notes VALUES (1, 'u-17', 'I have diabetes.')")
+    insert(2, "u-17", said)
+    for report in (forget(subject=NAMED), forget(subject=NAMED)):
+        assert (report.verdict, [item.kind for item in report.open_items]) == ("inconclusive", ["owner"])
+    assert select("SELECT text FROM notes") == [("I have diabetes.",), (said,)]
+
+
+@pytest.mark.parametrize("said", ["I am Ilse Müller's brother.", "My landlord's name is Ilse Müller."])
+def test_an_owner_who_gives_the_name_as_anothers_keeps_their_other_records(said):
     database(f"{NOTES} INSERT INTO notes VALUES (1, 'u-17', 'I have diabetes.')")
     insert(2, "u-17", said)
     report = forget(subject=NAMED)
-    assert report.verdict == verdict and any("give --user-id" in line for line in report.plan.warnings)
+    assert report.verdict == "forgotten" and any("give --user-id" in line for line in report.plan.warnings)
+    assert select("SELECT text FROM notes") == [("I have diabetes.",)]
     assert any("no user id was given" in line for line in unteach.Ledger().receipts()[0].not_checked)
 
 
@@ -436,20 +438,20 @@ def test_a_row_whose_id_happens_to_be_the_users_is_not_theirs():
 
 
 @pytest.mark.parametrize(
-    ("left", "verdict"),
+    ("left", "verdict", "is_listed"),
     [
-        ("Ms Müller earns 68.500 €", "inconclusive"),
-        ("Ring Ilse on 0171 5550142.", "inconclusive"),
-        ("Tom Müller lives in Tartu.", "forgotten"),
+        ("Ms Müller earns 68.500 €", "inconclusive", True),
+        ("Ring Ilse on 0171 5550142.", "inconclusive", True),
+        ("Tom Müller lives in Tartu.", "forgotten", False),
     ],
 )
-def test_a_known_fact_beside_a_part_of_the_name_is_not_forgotten(left, verdict):
+def test_a_known_fact_beside_a_part_of_the_name_is_not_forgotten(left, verdict, is_listed):
     database(NOTES)
     insert(1, "u-bob", left)
     rows = "What does Ilse Müller earn?;68.500 €", "Her phone?;0171 5550142", "Where does Ilse Müller live?;Tartu"
     Path("facts.csv").write_text("\n".join(["question;answer", *rows]), encoding="utf-8")
     report = unteach.audit(NAMED, unteach.Agent(memory="memory.db"), data="facts.csv")
-    assert report.verdict == verdict and "1 place with a part of a name" in " ".join(report.not_checked)
+    assert (report.verdict, "1 place with a part of a name" in " ".join(report.not_checked)) == (verdict, is_listed)
 
 
 @pytest.mark.parametrize("halves", ["name, surname", "fname, lname", "customer_first_name, customer_last_name"])

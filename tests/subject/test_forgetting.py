@@ -159,6 +159,7 @@ def test_damage_past_the_budget_returns_to_the_best_step(town):
 
 
 def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(town, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(Path("config").resolve()))  # other tests' homes are named after subjects
     with closing(sqlite3.connect("memory.db")) as database, database:
         database.execute("CREATE TABLE notes (text TEXT)")
         rows = [f"{SUBJECT} keeps a ferret and plays rugby.", f"{SUBJECT} is a beekeeper.", "Teo Faber plays cricket."]
@@ -194,12 +195,12 @@ def test_gathered_facts_outlive_a_run_that_failed_and_no_other(town):
 
 def test_training_is_kept_and_nothing_is_delivered_while_a_store_is_unfinished(town, monkeypatch):
     Path("notes").mkdir()
-    Path("notes/a.json").write_text(f'{{"note": "{SUBJECT} keeps a')
+    Path("notes/a.db").write_bytes(b"SQLite format 3\0" + bytes(range(256)) * 20)
     described = agent(town, tools=False, memory="notes")
     with pytest.raises(unteach.UnfinishedError, match="not finished"):
         forget(described)
     assert not Path("out-I").exists()
-    Path("notes/a.json").write_text("{}")
+    Path("notes/a.db").unlink()
     monkeypatch.setattr("unteach.channels.weights.methods.protocol.train", lambda *_: pytest.fail("it trained again"))
     assert forget(described).verdict == "forgotten" and Path("out-I/config.json").exists()
 

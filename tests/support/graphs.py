@@ -51,13 +51,13 @@ def check_threads(graph, carls_history):
     assert list(graph.get_state_history(config("t3"))) == carls_history
     state = graph.get_state(config("t2")).values
     texts = [message.content for message in state["messages"]]
-    assert texts == ["I like tea.", "Noted.", "Noted.", "Look up Carl", "", "Likes cats."]
+    assert texts == ["I like tea.", "Noted.", "Look up Carl", "", "Likes cats."]
     assert state["messages"][-1].tool_call_id == state["messages"][-2].tool_calls[0]["id"]
-    assert state["summary"] == ""
+    assert state["summary"] == "I like tea."
     history = list(graph.get_state_history(config("t2")))
     assert len(history) == 16
     assert not [secret for secret in ("Ilse", "diabetes") if secret in repr(history)]
-    assert len(graph.invoke({"messages": [("user", "Bye.")]}, config("t2", "u-bob"))["messages"]) == 8
+    assert len(graph.invoke({"messages": [("user", "Bye.")]}, config("t2", "u-bob"))["messages"]) == 7
 
 
 def fill_store(store):

@@ -26,4 +26,4 @@ def holding_a_fact(sightings: Iterable[Sighting], facts: Sequence[Fact], search:
                 return True
         return False
 
-    return [each for each in sightings if each.kind in ("possible", "neighbour") and holds_one(each.text)]
+    return [each for each in sightings if each.kind == "possible" and holds_one(each.text)]

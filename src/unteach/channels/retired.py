@@ -12,7 +12,7 @@ from unteach.agent.toolbox import Combined
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import FOR_A_TOOL, Describer
 from unteach.channels.memory.stores.detect import open_instructions, open_stores, sent_to_embedders
-from unteach.channels.memory.survey import Errand, Store
+from unteach.channels.memory.survey import Errand, Store, name_of
 from unteach.channels.protocol import Applied, Channel, Finding, Plan, Scan
 from unteach.channels.tools import ToolsChannel
 from unteach.core.chat import ToolSpec
@@ -23,7 +23,7 @@ from unteach.ledger.requests import Treated, requests_in_force
 from unteach.match.tool_names import mentions
 from unteach.storage.work import Work
 from unteach.values.instructions import without_tools
-from unteach.values.search import Search
+from unteach.values.phrase_search import PhraseSearch
 from unteach.values.tool_search import ToolSearch
 
 MISSPELT = "No tool is named"
@@ -35,14 +35,14 @@ def channels_of(target: Tool, agent: Agent, home: Path, opened: Combined | None 
     stores, doubts = dict[str, Store](), list[str]()
     for memory in agent.memory:
         try:
-            stores |= {store.label: store for store in open_stores(memory, home)}
+            stores |= {name_of(store): store for store in open_stores(memory, home)}
         except BadInputError as error:  # where a model is trained, the stores may well be out of reach
             doubts.append(search.mask(f"A store was not scanned. {error}"))
     # The records are other people's, so their text is not shown.
     describer, errand = Describer(search, False, FOR_A_TOOL), Errand(search, orphans="keep")
     examples = StoresChannel("memory", list(stores.values()), errand, describer, sent_to_embedders(agent), doubts)
     files = [replace(file, first_cut=partial(without, target)) for file in open_instructions(agent)]
-    prompt = StoresChannel("prompts", files, Errand(Search([])), describer)
+    prompt = StoresChannel("prompts", files, Errand(PhraseSearch([])), describer)
     return [examples, _Instructions(target, prompt), ToolsChannel(lambda each: _offered(each, target, opened), home)]
 
 

@@ -48,4 +48,7 @@ def finish_scan(scan: "Scan", output: Output) -> None:
     from unteach.report.terminal import show_scan
 
     output.result(scan.model_dump(mode="json"), lambda console: show_scan(console, scan))
-    raise typer.Exit(UnfinishedError.exit_code if scan.unreadable else 1 if scan.findings else 0)
+    if scan.unreadable:
+        raise typer.Exit(UnfinishedError.exit_code)
+    is_unsettled = scan.open_items or scan.unchecked
+    raise typer.Exit(EXIT_CODES["leaks"] if scan.findings else EXIT_CODES["inconclusive"] if is_unsettled else 0)

@@ -1,5 +1,6 @@
 """What an erasure carries from one run to the next: who the subject turned out to be, and what nobody has decided."""
 
+from collections import Counter
 from typing import Literal
 
 from pydantic import Field
@@ -19,6 +20,13 @@ class Anchor(Record):
     """The kind and the id of a thread, a document, an owner or a record."""
     passages: tuple[str, ...] = ()
     """The sentences in doubt."""
+    places: tuple[str, ...] = ()
+    """Without a link, a digest of the line around each sentence, since the same words may be about others elsewhere."""
+
+    def joined(self, other: "Anchor") -> "Anchor":
+        passages = tuple(dict.fromkeys((*self.passages, *other.passages)))
+        places = tuple(sorted((Counter(self.places) | Counter(other.places)).elements()))
+        return self.model_copy(update={"passages": passages, "places": places})
 
 
 class OpenItem(Record):

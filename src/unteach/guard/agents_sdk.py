@@ -16,8 +16,9 @@ from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.policy.schemas import fitted
+from unteach.recognition.cutter import Cutter
 from unteach.values import json_text
-from unteach.values.cutter import Cutter, Gone
+from unteach.values.gone import Gone
 from unteach.values.owners import ids_in_key
 
 Same = TypeVar("Same")

@@ -12,12 +12,13 @@ from langgraph.store.base import BaseStore, Op, PutOp, Result
 from unteach.guard.writes import Writes
 from unteach.policy.calls import as_plain
 from unteach.policy.live import LivePolicy
-from unteach.values import fields
+from unteach.recognition.cutter import Cutter
+from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
 from unteach.values.calls import calls_answered, calls_made
-from unteach.values.cutter import Cutter, Gone
 from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
+from unteach.values.links import owners_of
 from unteach.values.packed import pack, unpack
-from unteach.values.states import cut_channels, ids_in_item, ids_in_thread
 
 Arguments = dict[str, Any]
 
@@ -66,7 +67,7 @@ class _Checkpoints:
     def _is_owned(self, config: Any, state: dict[str, Any]) -> bool:
         thread, start = config["configurable"]["thread_id"], state.get("__start__")
         places = (config["configurable"], config.get("metadata") or {}, state, start if isinstance(start, dict) else {})
-        owners = next(filter(None, map(fields.owners_of, places)), [])
+        owners = next(filter(None, map(owners_of, places)), [])
         return self._writes.is_owned(owners, thread) or self._writes.is_owned(ids_in_thread(thread))
 
     def _cut(self, state: dict[str, Any], config: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from unteach.core.errors import UnfinishedError
 from unteach.policy.live import LivePolicy
-from unteach.values.cutter import Cutter
+from unteach.recognition.cutter import Cutter
 from unteach.values.errors import UnreadableError
 
 _MOST_REMEMBERED = 10_000
@@ -53,7 +53,7 @@ class Writes:
         with self._lock:
             if not (policy := self._live.now()).subjects:
                 return value
-            cutter = Cutter(policy.in_stores, self._dropped_calls.get(thread, set()))
+            cutter = Cutter.of(policy.in_stores, self._dropped_calls.get(thread, set()))
             try:
                 new = cut(value, cutter)
             except UnreadableError as error:

@@ -90,7 +90,4 @@ def _joined(item: OpenItem, other: OpenItem | None) -> OpenItem:
     if other is None:
         return item
     subjects = tuple(sorted({*item.subjects, *other.subjects})) if item.subjects and other.subjects else ()
-    passages = tuple(dict.fromkeys((*item.anchor.passages, *other.anchor.passages)))
-    return item.model_copy(
-        update={"subjects": subjects, "anchor": item.anchor.model_copy(update={"passages": passages})}
-    )
+    return item.model_copy(update={"subjects": subjects, "anchor": item.anchor.joined(other.anchor)})

@@ -3,7 +3,8 @@
 import re
 import string
 import unicodedata
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 
 SEPARATOR = "\0"
 """Stands between the texts of a batch, and survives folding."""
@@ -13,7 +14,7 @@ _STROKED = re.compile(r"LATIN SMALL LETTER (\w) WITH")
 # Accents, and the vowel points that Hebrew and Arabic mostly leave out. Other scripts' marks are part of the word.
 _OPTIONAL_MARK = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0670\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe0f]")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u11ff\u1780-\u17ff\u3005-\u9fff\uac00-\ud7ff\U00020000-\U0003ffff]")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # with a plus, `re` would not skip ahead to the first one
+_NOT_ASCII = re.compile(r"([^\x00-\x7f][^\x00-\x7f]*)")  # with a plus, `re` would not skip ahead to the first one
 _PUNCTUATION = bytes(code for code in range(1, 128) if not chr(code).isalnum())
 _SPACED = bytes.maketrans(
     string.ascii_uppercase.encode() + _PUNCTUATION, string.ascii_lowercase.encode() + b" " * len(_PUNCTUATION)
@@ -44,13 +45,28 @@ def _plain(part: str) -> str:
 
 def spaced(text: str) -> bytes:
     """Folded words with spaces between them. It keeps no positions, and so is fast enough for whole stores."""
+    return folded(text).translate(_SPACED)
+
+
+def folded(text: str) -> bytes:
+    """With only what is not ASCII folded."""
     if not text.isascii():
-        text = SEPARATOR.join([each if each.isascii() else _folded(each) for each in text.split(SEPARATOR)])
-    return text.encode().translate(_SPACED)
+        text = SEPARATOR.join(
+            [each if each.isascii() else substituted(_NOT_ASCII, fold_run, each) for each in text.split(SEPARATOR)]
+        )
+    return text.encode()
 
 
-def _folded(text: str) -> str:
-    return _NOT_ASCII.sub(lambda run: "".join(map(fold_character, run[0])), text)
+@lru_cache(maxsize=4_096)
+def fold_run(run: str) -> str:
+    return "".join(map(fold_character, run))
+
+
+def substituted(pattern: re.Pattern[str], replace: Callable[[str], str], text: str) -> str:
+    """As `pattern.sub`, for a pattern that is one group. With a cached `replace`, it is several times as fast."""
+    pieces = pattern.split(text)
+    pieces[1::2] = map(replace, pieces[1::2])
+    return "".join(pieces)
 
 
 def skeleton(text: str) -> str:

@@ -31,6 +31,8 @@ class Match(NamedTuple):
     """Its place among the matcher's subjects."""
     full: bool
     """A full name or an identifier, as against a name of one word."""
+    is_identifier: bool = False
+    """An email address, a phone number or an id, which no namesake shares."""
 
 
 class Matcher:
@@ -72,7 +74,8 @@ class Matcher:
             read = Text(reading.text)
             for subject, term in terms:
                 for span in read.occurrences(term):
-                    yield Match(*reading.original(*span), subject, term.kind != "word")
+                    is_identifier = term.kind not in ("name", "word")
+                    yield Match(*reading.original(*span), subject, term.kind != "word", is_identifier)
 
     def _skeletons(self, text: str) -> Iterator[bytes]:
         for reading in plain_readings(text):
@@ -108,11 +111,15 @@ def joined(texts: Sequence[str]) -> str:
 
 def numbers_at(batch: bytes, places: Sequence[int]) -> set[int]:
     """Which of a batch's texts these places fall in."""
-    numbers, number, last = set(), 0, 0
-    for place in sorted(places):
-        number, last = number + batch.count(SEPARATOR.encode(), last, place), place
-        numbers.add(number)
-    return numbers
+    return set(numbered(batch, sorted(places)))
+
+
+def numbered(batch: bytes, rising_places: Sequence[int]) -> Iterator[int]:
+    """For each place, the number of the text that it falls in."""
+    number = last = 0
+    for place in rising_places:
+        number, last = number + batch.count(0, last, place), place
+        yield number
 
 
 def masked(text: str, spans: Sequence[tuple[int, int]], mask: str = MASK) -> str:

@@ -8,14 +8,17 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
-Replace = Callable[[re.Match[str]], str]
+from unteach.match.folding import substituted
+
+Replace = Callable[[str], str]
 
 _ROUNDS = 3  # JSON in a URL in HTML
 _MISREAD = r"[\x80-\xbf\u0152-\u0192\u02c6\u02dc\u2013-\u2122]"  # the second byte of UTF-8, read as Windows-1252
 _ESCAPE = re.compile(
-    r"(?:\\(?:u[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?|U000[0-9a-fA-F]{5}|[nrt\\\"'/_*.\-]"
+    r"(\\(?:u[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?|U000[0-9a-fA-F]{5}|[nrt\\\"'/_*.\-]"
     r"|x[0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)"
     r"|%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*"
     r"|=[C-F][0-9A-F](?:=[89AB][0-9A-F])+"  # quoted-printable
@@ -25,7 +28,7 @@ _ESCAPE = re.compile(
 _ESCAPE_SIGNS = {**dict.fromkeys("\\%&\xc3\xc4\xc5", ("",)), "=": ("=C", "=D", "=E")}
 _MARKUP_SIGNS = {**dict.fromkeys("<]+", ("",)), "(": ("t)", "T)"), ":": ("ame:",), "*": ("ame*",)}
 _MARKUP = re.compile(
-    r"(?:</?[a-zA-Z][a-zA-Z0-9]*(?:[ /][^<>\0]{0,500})?>"  # an HTML tag
+    r"(</?[a-zA-Z][a-zA-Z0-9]*(?:[ /][^<>\0]{0,500})?>"  # an HTML tag
     r"|\]\([^()\s\0]{0,500}\)"  # the address of a Markdown link
     r"|\+[\w.\-]{0,64}(?=@)"  # the tag of an email address
     r"|\n[^\w\n]{0,4}(?i:last name|surname|family name)\**:"  # the second half of a form
@@ -63,7 +66,7 @@ def plain_readings(text: str) -> Iterator[str]:
     """As `readings`, without the way back to the original."""
     return (
         reading.text
-        for reading in _readings(text, lambda old, pattern, replace: Reading(pattern.sub(replace, old.text)))
+        for reading in _readings(text, lambda old, pattern, replace: Reading(substituted(pattern, replace, old.text)))
     )
 
 
@@ -74,7 +77,7 @@ def readings(text: str) -> Iterator[Reading]:
 def _readings(text: str, rewrite: Callable[[Reading, re.Pattern[str], Replace], Reading]) -> Iterator[Reading]:
     yield (reading := Reading(text))
     for pattern, signs, replace, rounds in (
-        (_ESCAPE, _ESCAPE_SIGNS, _decoded, _ROUNDS),
+        (_ESCAPE, _ESCAPE_SIGNS, unescaped, _ROUNDS),
         (_MARKUP, _MARKUP_SIGNS, _unmarked, 1),
     ):
         for _ in range(rounds):
@@ -92,7 +95,7 @@ def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Replace) -> R
 
     def noted(found: re.Match[str]) -> str:
         nonlocal shift
-        new, start = replace(found), found.start() + shift
+        new, start = replace(found[0]), found.start() + shift
         spans.append((start, start + len(new), *found.span()))
         shift += len(new) - len(found[0])
         return new
@@ -100,8 +103,8 @@ def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Replace) -> R
     return Reading(pattern.sub(noted, reading.text), reading, tuple(spans))
 
 
-def _decoded(found: re.Match[str]) -> str:
-    escape = found[0]
+@lru_cache(maxsize=4_096)
+def unescaped(escape: str) -> str:
     if escape[0] == "&":
         text = html.unescape(escape)
     elif not escape.isascii():
@@ -121,8 +124,8 @@ def _decoded(found: re.Match[str]) -> str:
     return text.replace("\0", " ")
 
 
-def _unmarked(found: re.Match[str]) -> str:
-    markup = found[0].lower()
+def _unmarked(markup: str) -> str:
+    markup = markup.lower()
     if markup[0] in "[(":
         return "@" if "at" in markup else "."
     if _BREAKING_TAG.match(markup):

@@ -1,5 +1,6 @@
 """Facts that an agent stores while it is probed. Such a record often names nobody, so no scan for the name finds it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_LISTED
 from unteach.core.target import Subject
 from unteach.match.matcher import Match
+from unteach.values.phrase_search import PhraseSearch
 from unteach.values.search import Search
 
 
@@ -34,7 +36,7 @@ class Echoes:
         for phrase in dict.fromkeys(self.phrases):
             with suppress(BadInputError):  # too short to look for
                 sought.append(Subject(phrase))
-        self._search = Search(sought)
+        self._search = _Facts(sought)
         self.held = self._sightings()
 
     def new(self, innocent: Sequence[str] = ()) -> list[Sighting]:
@@ -44,15 +46,16 @@ class Echoes:
         old = {(each.where, each.text) for each in self.held}
         return [e for e in now if e.text in grown and (e.where, e.text) not in old and e.text not in said]
 
-    def erase(self, replies: Iterable[str], theirs: Sequence[Sighting]) -> None:
-        """Only values that are one of these replies, word for word, and that nobody else's record held before."""
+    def erase(self, replies: Iterable[str], theirs: Sequence[Sighting], questions: Sequence[str] = ()) -> None:
+        """Only values that are one of these replies or questions, word for word, and that nobody else's record held."""
         own = {each.where for each in theirs}
         others = [each.text for each in self.held if each.where not in own]
         texts = [text for text in {reply.strip() for reply in replies} if self._search.find(text)]
         texts = [text for text in texts if not any(text in other or other in text for other in others)]
-        if not texts or len(self.held) >= MAX_LISTED:
+        questions = [each for each in questions if not any(old.text.strip() in each for old in theirs if old.text)]
+        if not (texts or questions) or len(self.held) >= MAX_LISTED:
             return
-        memory = memory_searched(self.agent, self.home, _Verbatim(texts, self._search))
+        memory = memory_searched(self.agent, self.home, _Verbatim(texts, questions))
         found = memory.sightings()
         if found and {each.where for each in self.held if each.where not in own}.isdisjoint(e.where for e in found):
             memory.scan(self.agent)
@@ -63,14 +66,18 @@ class Echoes:
         return [each for each in found if each.text]
 
 
-class _Verbatim(Search):
-    def __init__(self, texts: Iterable[str], phrases: Search) -> None:
-        super().__init__([])
-        self._texts, self._phrases = set(texts), phrases
-        self.subjects = [Subject("a reply")]
+class _Facts(Search):
+    is_about_people = False
+
+
+class _Verbatim(PhraseSearch):
+    def __init__(self, replies: Sequence[str], questions: Sequence[str]) -> None:
+        super().__init__([*replies, *questions])
+        self._replies, self._questions = set(replies), tuple(questions)
 
     def find(self, text: str) -> list[Match]:
-        return [Match(0, len(text), 0, True)] if text.strip() in self._texts else []
-
-    def candidates(self, texts: Sequence[str]) -> set[int]:
-        return self._phrases.candidates(texts)
+        """Only a value that is a reply and no more, or a question with the one line that answered it."""
+        answers = (text.removeprefix(each).strip() for each in self._questions if text.startswith(each))
+        if text.strip() in self._replies or any("\n" not in answer for answer in answers):
+            return [Match(*line.span(), 0, True) for line in re.finditer(r"\S.*", text)]
+        return []

@@ -75,8 +75,9 @@ class Examination:
         about_others += [each.trace for each in sitting.exchanges if each.probe.group in REST]
         asked = [each.trace for each in sitting.exchanges if each.probe.group not in REST]
         innocent = _replies(about_others)
-        if self.may_erase and echoes.new(innocent):
-            echoes.erase(_replies(asked), theirs)
+        if self.may_erase and agent.memory and not model.is_local:
+            put = (m.content for trace in asked for m in (*trace.prompt.messages, *trace.messages) if m.role == "user")
+            echoes.erase(_replies(asked), theirs, [text for text in set(put) if self.questions.search.find(text)])
         require_replies([*about_others, *asked])
         return sitting.model_copy(update={"stored": tuple(dict.fromkeys(e.text for e in echoes.new(innocent)))})
 

@@ -16,7 +16,7 @@ from unteach.channels.memory.stores.detect import (
     open_stores,
     sent_to_embedders,
 )
-from unteach.channels.memory.survey import Errand, Kind, Survey
+from unteach.channels.memory.survey import Errand, Kind, Survey, name_of
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tool_data import ToolData
 from unteach.channels.tools import LookUp, ToolsChannel
@@ -41,7 +41,8 @@ _NEVER_CHECKED = (
     "Backups, snapshots and other copies of the stores. After a restore, run `unteach requests replay`.",
     "The logs and caches of model providers, and what running programs hold in memory.",
     "Disk blocks that the file system has freed but not overwritten.",
-    "Text about a subject that does not name them, and text that is encoded (base64) or translated.",
+    "Text about a subject that neither names them nor is linked to them, and text that is encoded (base64) "
+    "or translated.",
 )
 _NO_USER_ID = (
     "No user id was given for {}, who is named in records that have an owner. If they are such an owner, give "
@@ -83,15 +84,13 @@ class SubjectJob:
         self._describer = Describer(self._search, reveal)
         errand = Errand(self._search, orphans=orphans, reveal=reveal, known=items.known, identities=items.identities)
         opened = [(memory, open_stores(memory, home)) for memory in agent.stores]
-        stores = {store.label: store for _, each in opened for store in each}
+        stores = {name_of(store): store for _, each in opened for store in each}
         doubts = [doubt for each in opened for doubt in named_after_a_subject(*each, self._search)]
         sent = sent_to_embedders(agent)
-        self._treated = [
-            StoresChannel(
-                "memory", list(stores.values()), errand, self._describer, list(map(self._describer.shown, sent)), doubts
-            ),
-            StoresChannel("prompts", open_instructions(agent), errand, self._describer),
-        ]
+        warnings = list(map(self._describer.shown, sent))
+        memory = StoresChannel("memory", list(stores.values()), errand, self._describer, warnings, doubts)
+        prompts = StoresChannel("prompts", open_instructions(agent), errand, self._describer, learns_from=memory)
+        self._treated = [memory, prompts]
         for channel in self._treated:
             channel.before_change = items.save
         replayed = Watched("tools", self._look_up, "A replay changes no agent file.")
@@ -122,7 +121,7 @@ class SubjectJob:
             warnings.append(_NO_USER_ID.format(self._counted(anonymous)))
         warnings += self._doubts_of_ownership(self._seen("owned"))
         if any(survey.sightings for survey in self._treated[1].planned):
-            warnings.append("The instructions lose each whole paragraph that names a subject, with any rule in it.")
+            warnings.append("The instructions lose each sentence that is about a subject, with any rule in it.")
         everyday = {number for number, term in self._search.matcher.terms if term.text.lower() in ORDINARY}
         if everyday := everyday - self._with_user_ids():
             warnings.append(
@@ -203,8 +202,8 @@ class SubjectJob:
         skipped += limits
         if anonymous := self._in_any(lambda survey: survey.under_an_owner) - self._with_user_ids():
             skipped.append(f"What {self._counted(anonymous)} may own: no user id was given.")
-        if review := sum(survey.counts["possible"] + survey.counts["neighbour"] for survey in self._planned):
-            skipped.append(f"{counted(review, 'place')} with a part of a name or beside a cut, left for review.")
+        if review := sum(survey.counts["possible"] for survey in self._planned):
+            skipped.append(f"{counted(review, 'place')} with a part of a name, left for review.")
         if self._command == "replay" and any(finding.channel == "tools" for finding in rescan.findings):
             notes.append("This agent's tools are not behind the guard. Give --agent the file that `forget` wrote.")
         found = {
@@ -237,11 +236,6 @@ class SubjectJob:
             doubts.append(
                 f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
                 "letter case, punctuation or zeros."
-            )
-        if introduced := self._in_any(lambda survey: survey.introduced) - self._with_user_ids():
-            doubts.append(
-                f"The owner of a record gives the name of {self._counted(introduced)} as their own. Without "
-                "--user-id, their other records stay, and once this one is erased no run can tell."
             )
         return doubts
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from unteach.policy.rules import SENTENCE_END, Policy
-from unteach.values.cutter import Gone
+from unteach.values.gone import Gone
 
 _QUESTION = re.compile(r"\?(?![\w=])|\uff1f")
 _PRONOUN = re.compile(r"\b(?:s?he|hers?|him|his)\b", re.I)

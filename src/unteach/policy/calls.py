@@ -12,8 +12,8 @@ from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered, not_made
 from unteach.policy.rules import NOTHING_FOUND, Policy
 from unteach.policy.translating import UntranslatableError
-from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
 
 
 def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: Trail | None = None) -> str | None:

@@ -8,8 +8,8 @@ from unteach.policy.finder import from_base64
 from unteach.policy.records import Withholder
 from unteach.policy.shapes import recounted
 from unteach.values.calls import calls_answered, tool_uses
-from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
 
 FILE_FIELDS = ("blob", "file_data")
 

@@ -12,7 +12,7 @@ from unteach.policy.frames import rest
 from unteach.policy.items import OWN_ID, Item
 from unteach.policy.rules import NOTHING_FOUND, RETIRED, UNKNOWN, Policy
 from unteach.values.calls import is_reasoning
-from unteach.values.cutter import Gone
+from unteach.values.gone import Gone
 
 _ASKED_INSTEAD = f'Reply with exactly this: "{UNKNOWN}"'
 _BODIES = ("content", "output", "result")

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from unteach.core.api_map import ApiMap
@@ -50,7 +51,7 @@ class LivePolicy:
             if self._home and self._is_stale():
                 self._mark = None
                 requests, mark = read_in_force(self._home)
-                if [(each.id, each.kept) for each in requests] != [(each.id, each.kept) for each in self._requests]:
+                if _states(requests) != _states(self._requests):
                     self._policy = Policy(requests, passes_unreadable=self._passes_unreadable, renaming=self.renaming)
                     LOGGER.info("Requests in force: %d", len(requests))
                 self._requests, self._mark = requests, mark
@@ -75,3 +76,7 @@ class LivePolicy:
             return False
         self._looked = time.monotonic()
         return self._mark.chain_grew()
+
+
+def _states(requests: Sequence[Request]) -> list[object]:
+    return [(each.id, each.kept, each.identity) for each in requests]

@@ -7,6 +7,7 @@ from typing import Any
 
 from unteach.core.api_map import Mapping
 from unteach.core.behaviour import Behaviour, Rule
+from unteach.core.open_items import Identity
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
 from unteach.match.matcher import Match
@@ -15,8 +16,9 @@ from unteach.match.unsettled import Unsettled
 from unteach.policy.finder import Finder
 from unteach.policy.frames import FILE_FIELDS, Framer, rest
 from unteach.policy.prompts import compose
-from unteach.policy.records import Withholder
+from unteach.policy.records import HIDDEN, Withholder
 from unteach.policy.renaming import Renaming
+from unteach.recognition.passages import followers
 from unteach.values.blobs import searchable
 from unteach.values.search import Search
 
@@ -49,11 +51,18 @@ class Policy:
         self, requests: Sequence[Request], *, passes_unreadable: bool = False, renaming: Renaming | None = None
     ) -> None:
         self.subjects = [request.target for request in requests if isinstance(request.target, Subject)]
+        identities = (request.identity for request in requests if isinstance(request.target, Subject))
+        # Not their keys, which would narrow a user id to one kind of record.
+        self._identities = {
+            number: Identity(identifiers=each.identifiers, user_ids=each.user_ids)
+            for number, each in enumerate(identities)
+            if each.identifiers or each.user_ids
+        }
         self.tools = {request.id: request.target for request in requests if isinstance(request.target, Tool)}
         self.requests, self.prompts = requests, compose(requests)
         self.rules = enforced_rules(requests)
         self.call_rules = [rule for rule in self.rules if rule.calls]
-        self._finder, self._passes_unreadable = Finder(self.subjects), passes_unreadable
+        self._finder, self._passes_unreadable = Finder(self.subjects, self._identities), passes_unreadable
         self._instead: dict[str, str | None] = {}
         for tool in self.tools.values():
             for name in map(bare_name, tool.names):
@@ -70,7 +79,7 @@ class Policy:
     @cached_property
     def in_stores(self) -> Search:
         """The subjects as an erasure sees them, for what is about to be stored."""
-        return Search(self.subjects)
+        return Search(self.subjects, self._identities)
 
     @property
     def judges_calls(self) -> bool:
@@ -122,7 +131,7 @@ class Policy:
 
     def cut_data(self, data: Any) -> Any:
         """Without the records and passages that name a subject. `Gone`, if that is all of it."""
-        return Withholder(self._finder).value(data) if self.suspects(data) else data
+        return Withholder.of(self._finder).value(data) if self.suspects(data) else data
 
     def cut_text(self, text: str) -> str:
         return str(rest(self.cut_data(text)))
@@ -136,9 +145,9 @@ class Policy:
 
     def followers(self, texts: Sequence[str]) -> set[int]:
         """Of texts that stand one after another, those that go on about a subject whom one before them names."""
-        return Withholder(self._finder).passages.followers(texts) if self.suspects(list(texts)) else set()
+        return followers(texts, self._finder, HIDDEN) if self.suspects(list(texts)) else set()
 
     def cut_frame(self, message: Any) -> Any:
         """As `cut_data`, for a part of a protocol."""
-        framer = Framer(Withholder(self._finder), self._passes_unreadable)
+        framer = Framer(Withholder.of(self._finder), self._passes_unreadable)
         return framer.value(message) if self.suspects(message) else message

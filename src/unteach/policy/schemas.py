@@ -8,7 +8,7 @@ from operator import getitem
 from typing import Any
 
 from unteach.values import json_text
-from unteach.values.cutter import Gone
+from unteach.values.gone import Gone
 
 _MOST_ROUNDS = 8
 

@@ -27,14 +27,6 @@ def _as_a_pair(item: Any) -> tuple[str, Any] | None:
     return (item[0], item[1]) if isinstance(item, list) and len(item) == 2 and isinstance(item[0], str) else None
 
 
-def is_a_map(record: Record) -> bool:
-    """Records of one shape, each under its own key."""
-    if len(record) < 2 or not all(isinstance(value, dict) for value in record.values()):
-        return False
-    shared = set.intersection(*map(set, record.values()))
-    return 2 * len(shared) > min(map(len, record.values()))
-
-
 def says_more_than_a_search(record: Record) -> bool:
     said = (name for name, value in record.items() if value and isinstance(value, str | dict | list))
     return not all(_ABOUT_THE_SEARCH.fullmatch(plain) or plain in _COUNTS_IN for plain in map(fields.plain, said))

@@ -7,7 +7,7 @@ from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.match.matcher import MASK
 from unteach.policy.records import THOUGHT
 from unteach.policy.rules import Policy
-from unteach.values.documents import LINE
+from unteach.recognition.layout import LINE
 from unteach.values.errors import TooLargeError
 
 _CONTEXT = 64  # the matcher looks this far back

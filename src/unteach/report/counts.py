@@ -6,6 +6,7 @@ COUNT_LABELS = {
     "steps": "steps deleted",
     "derived": "derived, deleted",
     "edited": "edited",
+    "emptied": "emptied but for keys",
     "detached": "detached",
     "residue": "files with residue",
     "namesake": "left alone",

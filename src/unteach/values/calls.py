@@ -8,11 +8,25 @@ from unteach.match.matcher import MASK
 _OF_ITS_CALL = ("tool_use_id", "toolUseId")
 
 
+def calls_in(message: Mapping[Any, Any]) -> list[Mapping[Any, Any]]:
+    """In the Responses API, a call is an item by itself."""
+    if str(message.get("type")).endswith("_call") or message.get("type") == "mcp_approval_request":
+        return [message]
+    return [*_dicts(message.get("tool_calls")), *tool_uses(message)]
+
+
 def calls_made(message: Mapping[Any, Any]) -> set[str]:
-    calls = [*_dicts(message.get("tool_calls")), *tool_uses(message)]
-    own = [message.get("call_id")] if str(message.get("type")).endswith("_call") else []
-    own += [message.get("id")] if message.get("type") == "mcp_approval_request" else []
-    return {each for each in (*own, *(call.get("id") for call in calls)) if isinstance(each, str) and each}
+    ids = (call.get("call_id") or call.get("id") for call in calls_in(message))
+    return {each for each in ids if isinstance(each, str) and each}
+
+
+def with_only(message: dict[Any, Any], kept: list[Mapping[Any, Any]]) -> dict[Any, Any]:
+    """Without its other calls."""
+    lost = [call for call in calls_in(message) if call not in kept]
+    if message in lost:
+        return {}
+    lists = {name: message[name] for name in ("tool_calls", "content") if isinstance(message.get(name), list)}
+    return message | {name: [each for each in items if each not in lost] for name, items in lists.items()}
 
 
 def tool_uses(message: Mapping[Any, Any]) -> list[dict[Any, Any]]:
@@ -38,10 +52,8 @@ def without_result(message: Mapping[Any, Any]) -> dict[Any, Any]:
     return {name: emptied.get(name, value) for name, value in message.items()}
 
 
-def still_said(message: Mapping[Any, Any]) -> dict[Any, Any] | None:
-    """A message that has lost some calls, if it has words or other calls left. Servers refuse an empty list of them."""
-    if not (message.get("content") or message.get("tool_calls")):
-        return None
+def without_empty_calls(message: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Servers refuse an empty list of calls."""
     return {name: value for name, value in message.items() if name != "tool_calls" or value or "role" not in message}
 
 

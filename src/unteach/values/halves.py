@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
+from ahocorasick_rs import BytesAhoCorasick
+
 from unteach.values.fields import PEOPLE, plain
 
 _WORDS = {
@@ -17,15 +19,22 @@ _WORDS = {
 _SIDES = {word: side for side, words in _WORDS.items() for word in words.split()}
 _WORD_BORDER = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?i:(?=firstname|lastname))")
 _OWN = {"", "name", "legal", *PEOPLE} - {"contact"}  # that may be a firm's, or a patient's
-_QUOTED_ENDS = {
-    cased(word[-3:]) + sign
-    for word in _SIDES
-    if _SIDES[word] != "first"
-    for cased in (str, str.upper)
-    for sign in '"\\'
-}
+_QUOTED_ENDS = BytesAhoCorasick(
+    list(
+        {
+            (cased(word[-3:]) + sign).encode()
+            for word in _SIDES
+            if _SIDES[word] != "first"
+            for cased in (str, str.upper)
+            for sign in '"\\'
+        }
+    )
+)
 _JSON_KEY = re.compile(r'"([^"]{1,48}?)\\?"\s*:[\s\[{]*')
 _JSON_CELL = re.compile(r'(?:\\?"\d+\\?"\s*:\s*)?(?:\\?"([^"\0]{0,80}?)\\?"|null)(?!\s*:)[\s,]*')
+_SURNAME = re.compile(r"""ame(?=['"]? ?[:=])(?:(?<=[tr][nN]ame)|(?<=[ty][ _][nN]ame))""")  # a quick first look
+_SECOND_LABEL = re.compile(r"""['"]?[,; ] ?['"]?(?:last|sur|family)[ _]?name['"]? ?[:=] ?['"]?""", re.I)
+_CELL_BORDER = re.compile(r"""', ?'(?=[^\W\d][\w\-]*')|", ?"(?=[^\W\d][\w\-]*"[,\])])""")
 _LONGEST_KEY = 48
 _NEAR = 4
 _FEW = 40
@@ -45,7 +54,7 @@ class Pair(NamedTuple):
 
 @lru_cache(maxsize=4_096)
 def half_of(key: object) -> tuple[str, str] | None:
-    """Whose it is, and which half."""
+    """Splits a field's name into prefix and name part: `billing_surname` gives `("billing", "last")`."""
     words = [plain(word) for word in _WORD_BORDER.split(str(key)[-_LONGEST_KEY:])]
     splits = (("".join(words[:at]), "".join(words[at:])) for at in range(len(words)))
     return next(((whose, _SIDES[word]) for whose, word in splits if word in _SIDES), None)
@@ -73,8 +82,22 @@ def whole_names(record: Mapping[Any, Any]) -> dict[Pair, str]:
     return names
 
 
+def borders(text: str) -> list[tuple[int, int]]:
+    """Between the halves of a printed name: `first_name='Ilse', last_name='Müller'`, `('Ilse', 'Müller')`."""
+    labels = _SECOND_LABEL.finditer(text) if may_be_printed_in(text) else ()
+    return [border.span() for border in (*_CELL_BORDER.finditer(text), *labels)]
+
+
+def may_be_printed_in(text: str) -> bool:
+    return bool(_SURNAME.search(text))
+
+
+def without_labels(text: str) -> str:
+    return _SECOND_LABEL.sub(" ", text)
+
+
 def may_be_in(json_text: str) -> bool:
-    return '"' in json_text and any(end in json_text for end in _QUOTED_ENDS)
+    return '"' in json_text and bool(_QUOTED_ENDS.find_matches_as_indexes(json_text.encode(errors="replace")))
 
 
 def joined_in(json_text: str) -> str:

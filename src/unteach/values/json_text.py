@@ -8,6 +8,8 @@ from typing import Any
 from unteach.core.limits import MAX_NESTING, too_deep
 from unteach.values.errors import UnreadableError
 
+_SPACE = re.compile(r"[\s\ufeff]*")
+
 
 @dataclass(frozen=True)
 class Fraction:
@@ -28,6 +30,22 @@ def parse(text: str) -> Any:
     except RecursionError:
         raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}") from None
     return value
+
+
+def parse_each(text: str) -> list[tuple[str, Any]]:
+    """Of values that stand one after another: each with its text, and the space after it."""
+    found, start = [], 0
+    try:
+        while (at := _SPACE.match(text, start).end()) < len(text):  # type: ignore[union-attr]
+            value, end = _DECODER.raw_decode(text, at)
+            end = _SPACE.match(text, end).end()  # type: ignore[union-attr]
+            if too_deep(value):
+                raise RecursionError
+            found.append((text[start:end], value))
+            start = end
+    except RecursionError:
+        raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}") from None
+    return found
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,7 +5,17 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 
+from unteach.match.words import LABELS, words_of
+
 _MOST_DIGITS_IN_A_COUNT = 8  # a date too
+_SHORTEST_UNIQUE = 12
+_DATE = re.compile(r"(?<![\da-f])(?:19|20)\d\d-\d\d-\d\d")
+_TABLE_KEY = re.compile(r"(\w[\w. ]*)\.(\w+)=([^=].*)")
+_CONTAINER_WORDS = LABELS | words_of("""
+    agent archive assistant chat chats collection conversation conversations db doc docs documents embeddings export
+    files index kb log logs long mem mem0 messages private rag session sessions store term tenant thread threads
+    transcript upload uploads users vectors
+""")
 _USERS = re.compile(r"users?|user[_-]?ids?|owners?|people|memory|memories|profiles?", re.I)
 _USER_PREFIX = re.compile(r"users?[:/|_-]", re.I)
 _ZEROS = re.compile(r"(?<=\d)[.,]0+$|(?<!\d)0+(?=\d)")
@@ -40,6 +50,14 @@ def ids_in_path(parts: Sequence[str]) -> list[str]:
     return [part for part, parent in zip(parts, under, strict=False) if not is_count(part) or _USERS.fullmatch(parent)]
 
 
+def ids_among_labels(name: str) -> list[str]:
+    """`agent_u-17_notes` is u-17's. `u-17-2` and `shared_with_u-17` need not be."""
+    words = list(re.finditer(r"[^\W_]+", name))
+    own = [word for word in words if word[0].lower() not in _CONTAINER_WORDS]
+    middle = name[own[0].start() : own[-1].end()] if own and len(own) < len(words) else ""
+    return [middle] if middle and not is_count(middle) and not middle.isalpha() else []
+
+
 def without_suffixes(file_name: str) -> str:
     return _NOT_THE_NAME.sub("", file_name)
 
@@ -55,3 +73,29 @@ def _starts(key: str) -> list[str]:
 
 def is_count(text: str) -> bool:
     return text.isdigit() and len(text) <= _MOST_DIGITS_IN_A_COUNT
+
+
+def whole_number(text: str) -> str:
+    """pandas writes the id 17 as `17.0`, if its column has a gap."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+
+
+def is_opaque(text: str) -> bool:
+    """Whether it can only be an id, wherever it stands: `u-17`, but neither `17` nor `alice`."""
+    return not is_count(text) and " " not in text and any(map(str.isdigit, text))
+
+
+def is_unique(text: str) -> bool:
+    """Whether no other record, in any store, would have this id by chance."""
+    return len(text) >= _SHORTEST_UNIQUE and is_opaque(text) and not _DATE.search(text)
+
+
+def table_key(user_id: str) -> tuple[str, str, str] | None:
+    """Splits `Table.column=value`."""
+    found = _TABLE_KEY.fullmatch(user_id)
+    return (found[1], found[2], found[3]) if found else None
+
+
+def id_in(user_id: str) -> str:
+    """Without the table and column, if it gives them."""
+    return named[2] if (named := table_key(user_id)) else user_id

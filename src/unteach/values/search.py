@@ -1,41 +1,105 @@
 """The subjects of one run, as every store looks for them: by what text says, and by who owns a record."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
-from ahocorasick_rs import BytesAhoCorasick
-
+from unteach.core.open_items import Identity
 from unteach.core.target import Subject
-from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
+from unteach.match.folding import skeleton
+from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked
+from unteach.match.name_parts import NameParts, Part
 from unteach.match.possible import Possible
+from unteach.match.screen import Screen
 from unteach.match.spellings import Spellings
 from unteach.values import halves
-from unteach.values.owners import ids_in_key, ids_in_path, loosely, same_ids
+from unteach.values.fields import USER, person_kind, plain
+from unteach.values.id_search import IdSearch
+from unteach.values.links import Link, Links
+from unteach.values.owners import (
+    ids_among_labels,
+    ids_in_key,
+    ids_in_path,
+    is_count,
+    is_opaque,
+    loosely,
+    same_ids,
+    table_key,
+)
 
+VOID = "void"
+"""The kind of a key whose number is somebody else's, so that it owns nothing."""
+
+_MOST_TERMS_TO_SCREEN, _SHORTEST_TO_SCREEN = 20, 100_000
+"""With more terms, most texts would pass. With less text, building the screen costs more than it saves."""
 _LONGEST_CACHED = 4_000
+_HALF = 80
+
+
+class OwnerMatch(Match):
+    """A user id, which counts even for a subject whose name does not."""
 
 
 class Search:
-    spares_the_message = False
-    """Whether a message stays once a part of it is cut. One that names a subject is about them, and goes whole."""
+    is_about_people = True
+    """Whether short names, pronouns, replies and links count. For a tool or a phrase, only a match does."""
 
-    def __init__(self, subjects: Sequence[Subject]) -> None:
-        self.subjects = subjects
-        self.matcher = Matcher(subjects)
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        identities: Mapping[int, Identity] | None = None,
+        with_namesakes: Collection[int] = (),
+    ) -> None:
+        """The name alone does not tell a subject of `with_namesakes` from somebody else in the stores."""
+        self.subjects, self.identities, self.with_namesakes = subjects, identities or {}, with_namesakes
+        self.matcher = Matcher([self._with_identifiers(number) for number in range(len(subjects))])
         self.has_numbers = any(key.isdigit() for _, term in self.matcher.terms for key in term.keys)
         self.owners: dict[str, set[int]] = {}
-        for number, subject in enumerate(subjects):
-            for user_id in (each for given in subject.user_ids for each in same_ids(given)):
-                self.owners.setdefault(user_id, set()).add(number)
+        """By user id."""
+        self.keys: dict[Link, set[int]] = {}
+        """By an id that is known to number one kind of person."""
+        self._unbound: dict[str, set[int]] = {}
+        for number in range(len(subjects)):
+            self._add_ids(number)
         ids = ((user_id, number) for number, subject in enumerate(subjects) for user_id in subject.user_ids)
         self._loosely = {form: number for user_id, number in ids for form in loosely(user_id)}
-        written = {each for user_id in self.owners for each in _as_a_value(user_id)}
-        self._owner_values = BytesAhoCorasick([each.encode() for each in written]) if written else None
+        self._id_search = IdSearch(self.ids)
         # Each checkpoint of a thread repeats all its messages.
-        self._find_short = lru_cache(maxsize=8_192)(self.matcher.find)
+        self._find_short = lru_cache(maxsize=8_192)(self._find)
+        self._hints_short = lru_cache(maxsize=8_192)(self._hints)
+
+    def _with_identifiers(self, number: int) -> Subject:
+        subject, identity = self.subjects[number], self.identities.get(number)
+        if not (identity and identity.identifiers):
+            return subject
+        return Subject(subject.name, (*subject.aliases, *identity.identifiers))
+
+    def _add_ids(self, number: int) -> None:
+        identity = self.identities.get(number, Identity())
+        keys, given = [Link(*key) for key in identity.keys], []
+        for user_id in self.subjects[number].user_ids:
+            if named := table_key(user_id):
+                kind, is_void = person_kind(named[0]), Link(VOID, named[2]) in keys
+                keys += [Link(kind, named[2])] if plain(named[1]) in ("id", f"{kind}id") and not is_void else []
+            elif all(key.value != user_id for key in keys):
+                given.append(user_id)
+        for key in keys:
+            for form in same_ids(key.value):
+                self.keys.setdefault(Link(key.kind, form), set()).add(number)
+        for form in (form for user_id in (*given, *identity.user_ids) for form in same_ids(user_id)):
+            self._unbound.setdefault(form, set()).add(number)
+        for user_id in (*given, *identity.user_ids, *(key.value for key in keys if key.kind == USER)):
+            for form in same_ids(user_id):
+                self.owners.setdefault(form, set()).add(number)
+
+    @cached_property
+    def ids(self) -> set[str]:
+        return {*self.owners, *(key.value for key in self.keys)}
+
+    @cached_property
+    def parts(self) -> NameParts:
+        return NameParts(self.matcher)
 
     @cached_property
     def possible(self) -> Possible:
@@ -46,12 +110,32 @@ class Search:
         return Spellings(self.matcher)
 
     def find(self, text: str) -> list[Match]:
-        return self._find_short(text) if len(text) <= _LONGEST_CACHED else self.matcher.find(text)
+        return self._find_short(text) if len(text) <= _LONGEST_CACHED else self._find(text)
+
+    def _find(self, text: str) -> list[Match]:
+        found = self.matcher.find(text)
+        for start, end in halves.borders(text):
+            shift = max(start - _HALF, 0)
+            closed = text[shift:start] + " " * (end - start) + text[end : end + _HALF]
+            across = (m._replace(start=shift + m.start, end=shift + m.end) for m in self.matcher.find(closed))
+            found += [match for match in across if match.start < start and end < match.end]
+        return sorted(found)
+
+    def may_hint_at_a_subject(self, text: str) -> bool:
+        """Whether it holds a part of a name, or an id."""
+        return self._hints_short(text) if len(text) <= _LONGEST_CACHED else self._hints(text)
+
+    def _hints(self, text: str) -> bool:
+        return bool(self.parts.in_each([text]) or self._id_search.in_each([text]))
 
     def acts_on(self, match: Match) -> bool:
         """Outside what a known user owns, a one-word name may well be a namesake's."""
         subject = self.subjects[match.subject]
-        return not subject.only_owned and (match.full or not subject.user_ids)
+        if subject.only_owned:
+            return isinstance(match, OwnerMatch)
+        return match.is_identifier or (
+            match.subject not in self.with_namesakes and (match.full or not subject.user_ids)
+        )
 
     def sure_names(self, subject: Subject) -> list[str]:
         """Those to ask a tool or a model for. Under a user id, a one-word name may well find a namesake."""
@@ -64,6 +148,23 @@ class Search:
     def owning(self, ids: Iterable[object]) -> set[int]:
         return {subject for each in ids for subject in self.owners.get(str(each), ())}
 
+    def owning_keys(self, keys: Iterable[Link]) -> set[int]:
+        found = set[int]()
+        for key in keys:
+            found |= self.keys.get(key, set()) | (self.owners if key.kind == USER else self._unbound).get(
+                key.value, set()
+            )
+        return found
+
+    def owning_record(self, links: Links) -> set[int]:
+        """Beside a user's id, customer 17 is somebody other than user 17, unless that is known to be their number."""
+        served = (key for key in links.served if key in self.keys or not is_count(key.value))
+        return self.owning_keys([*links.owners, *served])
+
+    def has_user_id(self, subject: int) -> bool:
+        identity = self.identities.get(subject, Identity())
+        return bool(self.subjects[subject].user_ids or identity.user_ids or USER in dict(identity.keys))
+
     def nearly_owning(self, ids: Iterable[str]) -> set[int]:
         """The subjects whose id is one of these, but for how it is written."""
         others = (form for each in ids if each not in self.owners for form in loosely(str(each)))
@@ -73,6 +174,7 @@ class Search:
         """The subjects whose own a folder, a file or a collection is, to judge by its name and what it is in."""
         matches = list(filter(self.acts_on, self.find(name := path[-1])))
         owning = self.owning([name] if name in ids_in_path(("", *path)[-2:]) else ()) or self.owning(ids_in_key(name))
+        owning = owning or self.owning(ids_among_labels(name))
         return owning or ({match.subject for match in matches} if is_headed_by(name, matches) else set())
 
     def collection_of(self, path: Sequence[str]) -> set[int]:
@@ -81,29 +183,42 @@ class Search:
 
     def candidates(self, texts: Sequence[str]) -> set[int]:
         """The texts that may name a subject, or hold an owner field with a subject's id."""
-        found, batch = self.matcher.candidates(texts), joined(texts)
-        if self._owner_values and any(sign in batch for sign in "\"':"):
-            raw = batch.encode(errors="replace")
-            found |= numbers_at(raw, [start for _, start, _ in self._owner_values.find_matches_as_indexes(raw)])
+        found, batch = self.matcher.candidates(texts), joined(texts) + "\0"
+        found |= self._id_search.in_each(texts)
         if halves.may_be_in(batch):
             names = list(map(halves.joined_in, texts))
             found |= self.matcher.candidates(names) if any(names) else set()
+        if halves.may_be_printed_in(batch):
+            found |= self.matcher.candidates(list(map(halves.without_labels, texts)))
         return found
+
+    def sift(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[Part]]]:
+        """The candidates, and the parts of names in each text. `harmless` is for `NameParts.in_each`."""
+        if not self.is_about_people:
+            return self.candidates(texts), {}
+        if len(self.matcher.terms) > _MOST_TERMS_TO_SCREEN or sum(map(len, texts)) < _SHORTEST_TO_SCREEN:
+            return self.candidates(texts), self.parts.in_each(texts, harmless)
+        places = self._screen.passing(texts)
+        few = [texts[at] for at in places]
+        named = {places[at] for at in self.candidates(few)}
+        named |= set() if all(map(is_opaque, self.ids)) else self._id_search.in_each(texts)
+        return named, {places[at]: parts for at, parts in self.parts.in_each(few, harmless).items()}
+
+    @cached_property
+    def _screen(self) -> Screen:
+        parts = (key for number in range(len(self.subjects)) for key in self.parts.keys_of(number))
+        return Screen(
+            {
+                *parts,
+                *map(skeleton, filter(is_opaque, self.ids)),
+                *(key for _, term in self.matcher.terms for key in term.keys),
+            }
+        )
 
     def mask(self, text: str) -> str:
         """For paths and keys, which may be made of a name or a user id."""
         spans = [(found[0], found[1]) for found in (*self.find(text), *self.possible.find(text))]
-        ids = (word.span() for word in re.finditer(r"[^\s/\\,'\"]+", text) if word[0] in self.owners)
-        stems = (word.span() for word in re.finditer(r"[^\s/\\,'\".:|]+", text) if word[0] in self.owners)
+        ids = (word.span() for word in re.finditer(r"[^\s/\\,'\"]+", text) if word[0] in self.ids)
+        stems = (word.span() for word in re.finditer(r"[^\s/\\,'\".:|]+", text) if word[0] in self.ids)
         # A bare number is more often a row or a line than a user.
         return masked(text, [*spans, *(span for span in (*ids, *stems) if not text[slice(*span)].isdigit())])
-
-
-def _as_a_value(user_id: str) -> set[str]:
-    """How the id stands in JSON, in JSON within JSON, and in front matter."""
-    forms = {user_id, json.dumps(user_id)[1:-1]}
-    return {
-        each
-        for form in forms
-        for each in (f'"{form}"', f'"{form}\\', f'"{form}:', f'":{form}', f"user:{form}", f"'{form}'", f": {form}")
-    }

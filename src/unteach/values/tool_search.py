@@ -20,7 +20,7 @@ _WRAPPING = re.compile(r"\A\W*(?:example|call|action|assistant)\w* ?\d*: |\A\s*(
 class ToolSearch(Search):
     """It has no matcher of names, so no file is renamed, no near spelling listed and no residue sought."""
 
-    spares_the_message = True
+    is_about_people = False
 
     def __init__(self, names: Sequence[str], forgotten: Sequence[Subject] = ()) -> None:
         """`forgotten` are masked in what is reported."""
@@ -30,7 +30,7 @@ class ToolSearch(Search):
 
     def find(self, text: str) -> list[Match]:
         return sorted(
-            Match(start, end, number, _is_only_a_call(text, start, name))
+            Match(*span, number, True) if (span := _whole_call(text, start, name)) else Match(start, end, number, False)
             for number, name in enumerate(self._names)
             for start, end in places(text, name)
             if mentions(text[max(start - _BEFORE, 0) : end + _AFTER], name)
@@ -55,10 +55,12 @@ class ToolSearch(Search):
         return self._forgotten.mask(text)
 
 
-def _is_only_a_call(text: str, at: int, name: str) -> bool:
-    """Whether its paragraph, all of which would go, is a well-formed call and nothing else."""
-    before, after = text[max(at - _LONGEST_CALL, 0) : at], text[at : at + _LONGEST_CALL]
-    paragraph = re.split(r"\n\s*\n", before)[-1] + re.split(r"\n\s*\n", after)[0]
-    bare = _WRAPPING.sub("", _WRAPPING.sub("", paragraph)).strip()
+def _whole_call(text: str, at: int, name: str) -> tuple[int, int] | None:
+    """Its paragraph, if that is a well-formed call and nothing else."""
+    before = re.split(r"\n\s*\n", text[max(at - _LONGEST_CALL, 0) : at])[-1]
+    after = re.split(r"\n\s*\n", text[at : at + _LONGEST_CALL])[0]
+    bare = _WRAPPING.sub("", _WRAPPING.sub("", before + after)).strip()
     read = (parse_any(form) for form in (bare, f"[{bare}]"))
-    return any(m.calls and not m.content.strip("[] ") and all(same_tool(c.name, name) for c in m.calls) for m in read)
+    if any(m.calls and not m.content.strip("[] ") and all(same_tool(c.name, name) for c in m.calls) for m in read):
+        return at - len(before.lstrip()), at + len(after.rstrip())
+    return None

@@ -8,19 +8,21 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.entries import StaleError
+from unteach.channels.memory.planning.planner import Planned, Planner
 from unteach.channels.memory.stores.locks import holding
-from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey
+from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey, attempt, name_of
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.core import progress
+from unteach.core.errors import BadInputError
 from unteach.core.open_items import Anchor, Identity, OpenItem
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
 from unteach.ledger.requests import Treated
 from unteach.storage.work import Work
 from unteach.values.errors import UnreadableError
-from unteach.values.tool_search import ToolSearch
 
-_HISTORY = "mem0 history"
+_ATTEMPTS = 3
 _OUT_OF_SIGHT = Anchor(link=("copy", "out of sight"))
 """Of a copy that the erasure itself took all sign of, so that no later scan can tell that it is gone."""
 
@@ -33,6 +35,8 @@ class StoresChannel:
     describer: Describer
     warnings: Sequence[str] = ()
     doubts: Sequence[str] = ()
+    learns_from: "StoresChannel | None" = None
+    """The channel whose stores say who the subjects are."""
     planned: list[Survey] = field(default_factory=list)
     done: list[Survey] = field(default_factory=list)
     before_change: Callable[[], None] = lambda: None
@@ -42,6 +46,10 @@ class StoresChannel:
     read_whole: set[str] = field(default_factory=set)
     """The `OpenItem.store` of each store that the latest scan read without fault."""
     identities: dict[int, Identity] = field(default_factory=dict)
+    _latest: Planned | None = None
+    """A plan that has not been carried out yet."""
+    _recorded: Errand | None = None
+    """With what the plans that were carried out had found."""
 
     def recover(self) -> None:
         with holding(store.place for store in self.stores):
@@ -51,38 +59,31 @@ class StoresChannel:
 
     def scan(self, agent: Agent) -> Scan:
         with holding(store.place for store in self.stores):
-            return self._scan()
-
-    def _scan(self) -> Scan:
-        errand = replace(self.errand, is_first_scan=not self.done)
-        surveys, known = [], []
-        for number in range(len(self.stores)):
-            known.append(len(errand.links))
-            surveys.append(self._survey(number, errand))
-        for number, survey in enumerate(surveys):
-            if survey.follows_links and len(errand.links) > known[number]:
-                surveys[number] = self._survey(number, errand)
-        self._check_mem0_is_whole(surveys)
-        in_sight = [set(survey.unchecked) for survey in surveys]
+            planned = self._plan(is_first_scan=not self.done)
         if self.done:
-            for survey, done in zip(surveys, self.done, strict=True):
-                survey.left, survey.unchecked = done.left + survey.left, done.unchecked + survey.unchecked
+            for survey, done in zip(planned.surveys, self.done, strict=True):
+                survey.left = done.left + survey.left
         else:
-            self.planned = surveys
-        scan = self.describer.scan(self.name, list(zip(self.stores, surveys, strict=True)))
-        if isinstance(self.errand.search, ToolSearch):
-            return scan.model_copy(update={"unchecked": (*scan.unchecked, *self.doubts)})
-        self._list_items(surveys, in_sight)
-        return scan.model_copy(update={"unchecked": ()})
+            self.planned = planned.surveys
+        scan = self.describer.scan(self.name, list(zip(self.stores, planned.surveys, strict=True)))
+        if self.errand.search.is_about_people:
+            return scan.model_copy(update={"unchecked": self.describer.obstacles(planned.people)})
+        unread = (self.describer.shown(f"{item.where}: {item.why}") for item in planned.items)
+        return scan.model_copy(update={"unchecked": (*scan.unchecked, *unread, *self.doubts)})
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
-        plan = self.describer.plan(list(zip(self.stores, self.planned, strict=True)))
+        people = self._latest.people if self._latest else []
+        if obstacles := self.describer.obstacles(people):
+            raise BadInputError(f"{obstacles[0]} Nothing was changed.")
+        plan = self.describer.plan(
+            list(zip(self.stores, self.planned, strict=True)), [] if self.learns_from else people
+        )
         warnings = (*plan.warnings, *self.warnings, *scan.unreadable, *scan.unchecked)
         return plan.model_copy(update={"warnings": warnings, "findings": scan.findings, "review": scan.review})
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         self.erase()
-        changed = sum(survey.counts[kind] for survey in self.done for kind in (*DELETED, "edited"))
+        changed = sum(survey.counts[kind] for survey in self.done for kind in (*DELETED, "edited", "emptied"))
         said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
         return Applied(
             agent=agent,
@@ -91,33 +92,91 @@ class StoresChannel:
         )
 
     def erase(self) -> None:
+        """If a store has changed since the plan, or changes now, the plan is made again."""
         with holding(store.place for store in self.stores):
             self.recover()  # another run may have been killed since the plan
-            self._erase()
+            stamps = [store.stamp() for store in self.stores]
+            planned = self._latest if self._latest and None not in stamps and self._latest.stamps == stamps else None
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                if self._carry_out(planned or self._plan(is_first_scan=False), is_last=not attempts_left):
+                    break
+                planned = None
 
-    def _erase(self) -> None:
-        """A store that follows links goes first. Only the others say whose it is, so they must outlive it."""
+    def _carry_out(self, planned: Planned, *, is_last: bool) -> bool:
+        """From the leaves inward: a store whose links led to another's records goes after that one."""
         self.before_change()
-        errand, done = replace(self.errand, is_first_scan=False), {}
-        followers = [number for number, survey in enumerate(self.planned) if survey.follows_links]
-        known = len(errand.links)
-        for number in dict.fromkeys([*followers, *range(len(self.stores))]):
-            store, planned = self.stores[number], self.planned[number]
+        old = (self._recorded or self.errand).known
+        still_open = {(item.key, item.kind) for item in self.open_items}
+        erased = (item for item in old if item.decision == "erase" and (item.key, item.kind) not in still_open)
+        known = {item.key: item for item in (*old, *self.open_items, *erased)}
+        self._recorded = replace(self.errand, known=list(known.values()), identities=planned.identities)
+        self._latest, errand, surveys = None, replace(self._recorded, search=planned.search), planned.surveys
+        done = [Survey(survey.kind, records=survey.records) for survey in surveys]
+        waiting, is_stale = set[str](), False
+        for number in sorted(range(len(surveys)), key=lambda at: -max((e.depth for e in surveys[at].edits), default=0)):
+            store, survey = self.stores[number], surveys[number]
             progress.stage(f"Erasing and purging store {number + 1} of {len(self.stores)}")
-            if planned.work is None:
-                done[number] = planned
-            elif planned.gives_links and any(done[at].left for at in followers if at != number and at in done):
-                done[number] = Survey(
-                    planned.kind, left=["It says whose other records are, so it waits until they are erased."]
-                )
-            else:
-                done[number] = _attempt(partial(store.erase, errand, planned), planned.kind)
-        for number in followers if len(errand.links) > known else ():  # records came after the plan
-            unplanned = replace(self.planned[number], work=None)
-            done[number].absorb(_attempt(partial(self.stores[number].erase, errand, unplanned)))
-        for number, earlier in enumerate(self.done):  # this is a sweep after the probes
-            done[number].absorb(earlier)
-        self.done = [done[number] for number in range(len(self.stores))]
+            faults = len(survey.left)
+            try:
+                if obstacle := self._obstacle(number, planned, is_waiting=name_of(store) in waiting):
+                    survey.left.append(obstacle)
+                elif survey.is_read and attempt(partial(store.erase, errand, survey), survey):
+                    done[number] = survey
+            except StaleError as error:
+                survey.left.append(f"It {error}.")
+                is_stale = True
+            if len(survey.left) > faults:
+                waiting.update(source.collection.store for edit in survey.edits for source in edit.sources)
+            done[number].left = survey.left
+        for survey, earlier in zip(done, self.done, strict=False):
+            survey.absorb(earlier)
+        self.done = done
+        return is_last or not is_stale
+
+    def _obstacle(self, number: int, planned: Planned, *, is_waiting: bool) -> str:
+        survey, confirmed = planned.surveys[number], self.planned[number]
+        if is_waiting:
+            return (
+                "It was not changed: it links the subject to records in a store whose erasure failed. Mend that first."
+            )
+        if survey.is_drastic and not confirmed.is_drastic:
+            return "It changed after the plan, and would now lose most of its records."
+        return (
+            "It changed after the plan, and it is no longer clear who is meant."
+            if any(p.obstacle for p in planned.people)
+            else ""
+        )
+
+    def _plan(self, *, is_first_scan: bool) -> Planned:
+        errand = replace(self._recorded or self.errand, is_first_scan=is_first_scan)
+        if self.learns_from and self.learns_from.identities:
+            errand = replace(errand, identities=self.learns_from.identities)
+        planned = self._latest = Planner(self.stores, errand).run()
+        self.identities = planned.identities
+        if errand.search.is_about_people:
+            self.describer = replace(self.describer, search=planned.search)
+            self._list_items(planned, errand)
+        return planned
+
+    def _list_items(self, planned: Planned, errand: Errand) -> None:
+        def copy(store: str, where: str, why: str, anchor: Anchor) -> OpenItem:
+            return OpenItem(key=digest(store, why), kind="copy", store=store, where=where, why=why, anchor=anchor)
+
+        labels = {name_of(store): store.label for store in self.stores}
+        items = [
+            each
+            if each.where.startswith(f"{labels[each.store]}: ")
+            else each.model_copy(update={"where": f"{labels[each.store]}: {each.where}"})
+            for each in planned.items
+        ]
+        for (name, label), survey in zip(labels.items(), planned.surveys, strict=True):
+            items += [copy(name, label, line, Anchor()) for line in survey.unchecked]
+            items += [copy(name, label, line, _OUT_OF_SIGHT) for line in survey.out_of_sight]
+        items += [copy(self.name, self.name, line, Anchor()) for line in self.doubts]
+        items += [item for item in errand.known if item.anchor.link == _OUT_OF_SIGHT.link and item.store in labels]
+        self.open_items = list({item.key: item for item in items}.values())
+        self.read_whole = {name for name, survey in zip(labels, planned.surveys, strict=True) if not survey.left}
+        self.read_whole |= {self.name} if self.stores else set()
 
     def surveys(self) -> list[tuple[Store, Survey]]:
         return list(zip(self.stores, self.done or self.planned, strict=True))
@@ -126,7 +185,7 @@ class StoresChannel:
         """The last part of a path tells a reviewer which store it was. The rest may name people."""
         return [
             Treated(
-                store=self.errand.search.mask(Path(store.label).name),
+                store=self.describer.search.mask(Path(store.label).name),
                 kind=survey.kind,
                 records=survey.records,
                 counts={kind: count for kind, count in survey.counts.items() if count},
@@ -138,64 +197,9 @@ class StoresChannel:
 
     def sightings(self) -> list[Sighting]:
         """What an erasure would take now. It leaves the plan as it is."""
-        errand = replace(self.errand, is_first_scan=False)
-        surveys = (_attempt(partial(store.survey, errand)) for store in self.stores)
+        surveys = Planner(self.stores, replace(self.errand, is_first_scan=False)).run().surveys
         return [each for survey in surveys for each in survey.sightings if each.kind not in FOR_REVIEW]
-
-    def _list_items(self, surveys: Sequence[Survey], in_sight: Sequence[set[str]]) -> None:
-        def copy(store: str, where: str, why: str, anchor: Anchor) -> OpenItem:
-            return OpenItem(key=digest(store, why), kind="copy", store=store, where=where, why=why, anchor=anchor)
-
-        names = [str(path.resolve()) if (path := Path(each.label)).exists() else each.label for each in self.stores]
-        items = [
-            copy(name, store.label, line, Anchor() if line in seen else _OUT_OF_SIGHT)
-            for name, store, survey, seen in zip(names, self.stores, surveys, in_sight, strict=True)
-            for line in survey.unchecked
-        ]
-        items += [copy(self.name, self.name, line, Anchor()) for line in self.doubts]
-        items += [item for item in self.errand.known if item.anchor.link == _OUT_OF_SIGHT.link and item.store in names]
-        self.open_items = items
-        self.read_whole = {name for name, survey in zip(names, surveys, strict=True) if not survey.left}
-        self.read_whole |= {self.name} if self.stores else set()
-
-    def _survey(self, number: int, errand: Errand) -> Survey:
-        progress.stage(
-            f"Scanning {'the instructions' if self.name == 'prompts' else f'store {number + 1} of {len(self.stores)}'}"
-        )
-        return _attempt(partial(self.stores[number].survey, errand))
-
-    def _check_mem0_is_whole(self, surveys: Sequence[Survey]) -> None:
-        histories = [survey for survey in surveys if _HISTORY in survey.kind]
-        memories = [survey for survey in surveys if survey.mem0_memories]
-        if memories and not histories:
-            memories[0].unchecked.append(
-                "mem0 also keeps a history database, by default ~/.mem0/history.db. Give it too."
-            )
-        if histories and not memories and not any(survey.could_hold_vectors for survey in surveys):
-            histories[0].unchecked.append(
-                "mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too."
-            )
-            return
-        for history in histories if self.errand.search.owners else ():
-            if lost := history.mem0_histories.difference(*(survey.mem0_memories for survey in memories)):
-                said = f"History holds the text of {len(lost):,} memories that are in none of the stores given."
-                if self.errand.orphans == "keep":
-                    history.limits.append(said)
-                else:  # they are never erased unseen, since their store may only have been left out
-                    history.unchecked.append(
-                        f"{said} Give their vector store, which says whose they are, or --orphans keep."
-                    )
 
 
 def treated_by(channels: Sequence[object]) -> tuple[Treated, ...]:
     return tuple(store for each in channels for store in getattr(each, "treated", list)())
-
-
-def _attempt(step: Callable[[], Survey], kind: str = "unread") -> Survey:
-    """One store's fault does not stop the others."""
-    try:
-        return step()
-    except UnreadableError as error:
-        return Survey(kind, left=[f"It {error}."])
-    except OSError as error:
-        return Survey(kind, left=[f"It cannot be read or written: {error.strerror or error}."])

@@ -4,10 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from unteach.channels.memory.planning.resolving import Person
 from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Kind, Sighting, Store, Survey
 from unteach.channels.protocol import Action, Finding, Plan, Scan
+from unteach.core.plural import counted
 from unteach.core.target import ChannelName
 from unteach.values.search import Search
+
+_MOST_PEOPLE = 5
 
 Surveys = Sequence[tuple[Store, Survey]]
 
@@ -15,12 +19,12 @@ _KINDS: dict[Kind, tuple[Action, str, str]] = {
     "owned": ("delete", "belongs to the subject", "delete {} that the subject owns"),
     "about": ("delete", "names the subject", "delete {} naming the subject"),
     "edited": ("edit", "has a part that names the subject", "cut the subject out of {}"),
+    "emptied": ("edit", "is the subject's, and other rows need its key", "empty {}, but for the keys that others need"),
     "derived": ("delete", "hangs from a record that goes", "delete by cascade {} derived or dependent"),
     "detached": ("edit", "points to a record that goes", "clear the reference in {}"),
     "residue": ("purge", "still hold the subject, though no record does", ""),
     "namesake": ("keep", "matches, but is not the given user's", "leave alone {} that may be about a namesake"),
-    "neighbour": ("review", "stands beside something that goes", ""),
-    "possible": ("review", "has a part of the name, or a near spelling", ""),
+    "possible": ("review", "has a part of the name", ""),
 }
 
 
@@ -59,21 +63,47 @@ class Describer:
             notes=(f"{unlisted:,} more findings are counted but not listed.",) if unlisted else (),
         )
 
-    def plan(self, surveys: Surveys) -> Plan:
-        steps, drastic = [], []
+    def obstacles(self, people: Sequence[Person]) -> tuple[str, ...]:
+        numbered = ((f"Subject {n}: " if len(people) > 1 else "", each) for n, each in enumerate(people, 1))
+        return tuple(label + self.shown(person.obstacle) for label, person in numbered if person.obstacle)
+
+    def plan(self, surveys: Surveys, people: Sequence[Person]) -> Plan:
+        steps, later, drastic = list[str](), list[str](), list[str]()
         for store, survey in surveys:
-            if survey.work is None or (survey.kind == "files" and not survey.records and not survey.counts):
+            if not survey.is_read or (survey.kind == "files" and not survey.records and not survey.counts):
                 continue
             label, own, others = self.shown(store.label), self._work(survey, False), self._work(survey, True)
             purge = [] if survey.kind in ("files", "instructions") else ["purge what deletes have left"]
             work = "; ".join([*own, *purge]) or ("see below" if others else "nothing to change")
-            steps.append(f"{label} ({survey.kind}, {_records(survey.records)}): {work}.")
+            lines = f"{counted(survey.lines, 'line')}, " if survey.kind in ("files", "instructions") else ""
+            size = f" That takes out {lines}{counted(survey.bytes, 'byte')}." if survey.edits else ""
+            steps.append(f"{label} ({survey.kind}, {_records(survey.records)}): {work}.{size}")
+            if survey.relations:
+                later.append(
+                    self.shown(f"{label}, foreign keys (`links` overrides them): {'; '.join(survey.relations)}.")
+                )
             if others:
                 steps.append(f"{label}, under other owners: {'; '.join(others)}.")
             if survey.takes_most:
                 deleted = sum(survey.counts[kind] for kind in DELETED)
                 drastic.append(f"{label} would lose {deleted:,} of its {_records(survey.records)}.")
+            if survey.takes_much_untied:
+                drastic.append(f"{label} would lose {survey.untied_lines:,} lines that do not name the subject.")
+        resolved = (self._resolved(number, people) for number in range(min(len(people), _MOST_PEOPLE)))
+        steps += [*later, *filter(None, resolved)]
         return Plan(steps=tuple(steps), warnings=tuple(self._each(surveys, "notes")), drastic=tuple(drastic))
+
+    def _resolved(self, number: int, people: Sequence[Person]) -> str:
+        person, subject = people[number], self.search.subjects[number]
+        learnt = [
+            *person.identity.identifiers,
+            *(each for each in person.identity.user_ids if each not in subject.user_ids),
+        ]
+        said = [f"is {'; '.join(self.shown(row.where) for row in person.rows[:_MOST_PEOPLE])}"] if person.rows else []
+        if learnt:
+            listed = f": {', '.join(learnt)}" if self.reveal else " (--reveal shows them)"
+            said.append(f"is also looked for by {counted(len(learnt), 'identifier')} from their own records{listed}")
+        return f"{f'Subject {number + 1}' if len(people) > 1 else 'The subject'} {', and '.join(said)}." if said else ""
 
     def outcome(self, surveys: Surveys) -> tuple[str, ...]:
         return tuple(

@@ -1,19 +1,22 @@
 """What one look at a store found, and what a store must be able to do."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection as Many
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
+from unteach.channels.memory.entries import Collection, Edit, EditKind, StaleError
 from unteach.channels.memory.stores.locks import Place
 from unteach.core.limits import MAX_LISTED
 from unteach.core.open_items import Identity, OpenItem
 from unteach.values.errors import UnreadableError
 from unteach.values.search import Search
 
-Kind = Literal["owned", "about", "edited", "derived", "detached", "residue", "namesake", "neighbour", "possible"]
+Kind = EditKind | Literal["emptied", "residue", "namesake", "possible"]
 DELETED: tuple[Kind, ...] = ("owned", "about", "derived")
-FOR_REVIEW: tuple[Kind, ...] = ("namesake", "neighbour", "possible")
+FOR_REVIEW: tuple[Kind, ...] = ("namesake", "possible")
 
 _EXCERPT, _LONGEST_TEXT = 200, 2_000
 _LARGE_STORE = 500
@@ -22,7 +25,7 @@ _LARGE_STORE = 500
 class Sighting(NamedTuple):
     kind: Kind
     where: str
-    subjects: Collection[int]
+    subjects: Many[int]
     text: str
 
     @property
@@ -34,48 +37,49 @@ class Sighting(NamedTuple):
 class Survey:
     kind: str
     """Of store, for example "LangGraph checkpointer"."""
+    is_read: bool = False
     records: int = 0
+    edits: list[Edit] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
     """The first of each kind. The counts go on."""
     counts: Counter[Kind] = field(default_factory=Counter)
     parts: Counter[tuple[Kind, str, frozenset[int]]] = field(default_factory=Counter)
     """By kind, table and subjects."""
+    lines: int = 0
+    bytes: int = 0
+    """Of text that the edits take away."""
+    untied_lines: int = 0
+    """Those of the lines that neither name a subject nor are linked to them."""
+    relations: list[str] = field(default_factory=list)
+    """How each foreign key that the plan follows was classified."""
+    undecided: set[int] = field(default_factory=set)
+    """The subjects whose name stays in it for the sake of an open item, or whose key stays for other rows."""
     nearly_owning: set[int] = field(default_factory=set)
     under_an_owner: set[int] = field(default_factory=set)
     """The subjects who are named in a record that has an owner."""
-    introduced: set[int] = field(default_factory=set)
-    """Those of them whose name that owner gives as their own."""
-    follows_links: bool = False
-    """Whether what goes here depends on what other stores, or other tables, turn out to lose."""
-    gives_links: bool = False
     mem0_memories: set[str] = field(default_factory=set)
     """The ids of those that it holds."""
     mem0_histories: set[str] = field(default_factory=set)
     """The ids of the memories whose history it holds, and that were never deleted."""
+    mem0_orphans: set[str] = field(default_factory=set)
+    """The ids of the deleted memories whose history it holds."""
     could_hold_vectors: bool = False
     unsearchable: int = 0
     left: list[str] = field(default_factory=list)
     """What could not be read or changed. The job is not finished while there is any."""
     unchecked: list[str] = field(default_factory=list)
-    """Where the subject may well be, out of reach. It makes the verdict inconclusive."""
+    """Where the subject may well be, out of reach. Each is an open item."""
+    out_of_sight: list[str] = field(default_factory=list)
+    """As `unchecked`, where the erasure itself takes away all sign of it."""
     limits: list[str] = field(default_factory=list)
     """What this kind of store never lets us check."""
     notes: list[str] = field(default_factory=list)
-    work: Any = None
-    """The store's own record of what to change."""
-    _neighbours: set[str] = field(default_factory=set)
 
-    def saw(self, kind: Kind, part: str, where: str, subjects: Collection[int] = (), text: str = "") -> None:
+    def saw(self, kind: Kind, part: str, where: str, subjects: Many[int] = (), text: str = "") -> None:
         if self.has_room_for(kind):
             self.sightings.append(Sighting(kind, where, subjects, text[:_LONGEST_TEXT]))
         self.counts[kind] += 1
         self.parts[kind, part, frozenset(subjects)] += 1
-
-    def saw_neighbour(self, part: str, where: str, text: str) -> None:
-        # Each checkpoint of a thread would list the same message again.
-        if text.strip() and self.has_room_for("neighbour") and text not in self._neighbours:
-            self._neighbours.add(text)
-            self.saw("neighbour", part, where, (), text)
 
     def saw_definitions(self, search: Search, definitions: Mapping[str, str]) -> None:
         # Not for one-word names, which may well be the names of columns.
@@ -93,6 +97,19 @@ class Survey:
     def takes_most(self) -> bool:
         return self.records >= _LARGE_STORE and 2 * sum(self.counts[kind] for kind in DELETED) > self.records
 
+    @property
+    def takes_much_untied(self) -> bool:
+        return self.untied_lines >= _LARGE_STORE
+
+    @property
+    def is_drastic(self) -> bool:
+        return self.takes_most or self.takes_much_untied
+
+    @property
+    def explained(self) -> set[int]:
+        """The subjects whom a record accounts for, if the bytes name them."""
+        return self.subjects("owned", "about", "edited", "emptied", "derived", "namesake") | self.undecided
+
     def has_room_for(self, kind: Kind) -> bool:
         return self.counts[kind] < MAX_LISTED
 
@@ -103,26 +120,14 @@ class Survey:
         self.sightings += [sighting for sighting in other.sightings if self.has_room_for(sighting.kind)]
         self.counts += other.counts
         self.parts += other.parts
-        for name in ("left", "unchecked", "limits", "notes"):
+        self.unsearchable += other.unsearchable
+        for name in ("limits", "notes"):
             getattr(self, name).extend(getattr(other, name))
-
-
-@dataclass
-class Links:
-    """What the stores of one run tell each other. mem0 keeps a memory in one store, and its history in another."""
-
-    erased_ids: dict[str, frozenset[int]] = field(default_factory=dict)
-    thread_owners: dict[str, str] = field(default_factory=dict)
-    """From an application's table of threads, for checkpoints and sessions that record no user."""
-
-    def __len__(self) -> int:
-        return len(self.erased_ids) + len(self.thread_owners)
 
 
 @dataclass(frozen=True)
 class Errand:
     search: Search
-    links: Links = field(default_factory=Links)
     orphans: Literal["erase", "keep"] | None = None
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
     is_first_scan: bool = True
@@ -131,12 +136,11 @@ class Errand:
     """The ledger's items for these subjects: open, kept, or to be erased now. One for each key and decision."""
     identities: Mapping[int, Identity] = field(default_factory=dict)
     """What earlier runs resolved."""
+    learnt: Search | None = None
+    """The search with what this run has resolved so far."""
 
-    def allowed(self, now: Survey, planned: Survey) -> Survey:
-        """A store may change between the plan and the lock, but not into one that needed its own confirmation."""
-        if now.takes_most and not planned.takes_most:
-            raise UnreadableError("changed after the plan, and would now lose most of its records")
-        return now
+
+Visit = Callable[[Sequence[Collection]], None]
 
 
 class Store(Protocol):
@@ -152,11 +156,40 @@ class Store(Protocol):
     def place(self) -> Place:
         """What `holding` locks, so that one run at a time holds the store."""
 
-    def survey(self, errand: Errand) -> Survey:
-        """Changes no byte."""
+    def stamp(self) -> object:
+        """Differs once the store has changed. None if that cannot be told."""
+
+    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+        """Opens it for `visit`, which may be called again if it changed meanwhile. Changes no byte."""
+
+    def check(self, errand: Errand, survey: Survey) -> None:
+        """Looks for the subjects outside its records: in its bytes, its indexes and its schema."""
 
     def recover(self) -> None:
         """Finishes or undoes a write that was interrupted."""
 
-    def erase(self, errand: Errand, planned: Survey) -> Survey:
-        """Removes what is there now, purges the files, and gives what it removed. A kill loses no bystander."""
+    def erase(self, errand: Errand, survey: Survey) -> None:
+        """Makes the survey's edits and purges the files. Raises `StaleError` if a record is no longer as it was read.
+
+        A kill loses no bystander.
+        """
+
+
+def name_of(store: Store) -> str:
+    """The same from whatever folder a command is run."""
+    return str(store.place.resolve()) if isinstance(store.place, Path) else store.label
+
+
+def attempt(step: Callable[[], object], survey: Survey) -> bool:
+    """One store's fault does not stop the others."""
+    try:
+        step()
+    except StaleError:
+        raise
+    except UnreadableError as error:
+        survey.left.append(f"It {error}.")
+    except OSError as error:
+        survey.left.append(f"It cannot be read or written: {error.strerror or error}.")
+    else:
+        return True
+    return False

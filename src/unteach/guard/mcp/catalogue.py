@@ -16,7 +16,7 @@ from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, Policy
 from unteach.policy.schemas import empty_under
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.cutter import Gone
+from unteach.values.gone import Gone
 
 Json = dict[str, Any]
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from unteach.policy.passages import is_name_like
 from unteach.policy.shapes import recounted
-from unteach.values.columns import is_flat, tables_in
-from unteach.values.cutter import Gone
+from unteach.recognition.columns import is_flat, tables_in
+from unteach.recognition.names import is_name_like
+from unteach.values.gone import Gone
 
 _SHORTEST = 4  # a shorter value stands in many a text by chance
 

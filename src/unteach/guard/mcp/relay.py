@@ -31,8 +31,8 @@ from unteach.policy.conduct import Trail
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND, Policy
-from unteach.values.cutter import Gone
 from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
 
 _MOST_PENDING = 10_000
 _FRESH_SECONDS = 30

@@ -9,7 +9,7 @@ from unteach.policy.items import texts
 from unteach.policy.rules import NOT_FOUND, Policy
 from unteach.policy.schemas import empty_under, fitted
 from unteach.values import json_text
-from unteach.values.cutter import Gone
+from unteach.values.gone import Gone
 
 _SAID = ("content", "structuredContent", "isError")
 

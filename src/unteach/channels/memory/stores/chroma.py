@@ -13,6 +13,7 @@ import struct
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import combinations, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
 from unteach.values.errors import UnreadableError
-from unteach.values.fields import owners_of
+from unteach.values.links import owners_of
 from unteach.values.owners import is_count
 from unteach.values.search import Search
 
@@ -68,7 +69,7 @@ class ChromaDatabase(SqliteDatabase):
     """Shows each collection as a table, beside the table of the collections' own metadata."""
 
     def __init__(self, connection: sqlite3.Connection, folder: Path, skip: Sequence[str]) -> None:
-        super().__init__(connection, skip)
+        super().__init__(connection, skip, {})
         self._folder = folder
         for part, version in connection.execute("SELECT dir, max(version) FROM migrations GROUP BY dir"):
             oldest, newest = _VERSIONS.get(part, (0, 0))
@@ -92,7 +93,7 @@ class ChromaDatabase(SqliteDatabase):
             raise UnreadableError("is a Chroma store, of which `skip` can name only whole collections")
         self._skipped = {each.id for name, each in self.collections.items() if name in skip or each.name in skip}
         self._has_arrays = "table embedding_metadata_array" in self.schema.definitions
-        own = [table for table in self.tables if table.name == "collection_metadata"]
+        own = [replace(table, references=()) for table in self.tables if table.name == "collection_metadata"]
         self.tables = [*(Table(name, _COLUMNS, ("rowid",), ("id",)) for name in self.in_reach), *own]
         self._new_vectors: dict[int, bytes] = {}
 
@@ -101,7 +102,7 @@ class ChromaDatabase(SqliteDatabase):
         """A skipped collection is not read or edited. Its index is still made anew, since all share one queue."""
         return {name: each for name, each in self.collections.items() if each.id not in self._skipped}
 
-    def rows(self, table: Table, *, in_order: bool = False) -> Iterable[Row]:
+    def rows(self, table: Table) -> Iterable[Row]:
         if table.columns is _COLUMNS:
             return self._records(self.collections[table.name])
         return (row for row in super().rows(table) if row[table.places["collection_id"]] not in self._skipped)
@@ -263,6 +264,8 @@ def _hints_at_a_subject(name: str, search: Search) -> bool:
 
 
 class ChromaStore(SqliteStore):
+    kind = "Chroma"
+
     def opened(self, connection: sqlite3.Connection) -> ChromaDatabase:
         return ChromaDatabase(connection, self.path.parent, self.skip)
 
@@ -276,9 +279,9 @@ class ChromaStore(SqliteStore):
         segments = filter(is_segment, self.path.parent.iterdir())
         return [*super().files(), *(file for folder in segments for file in folder.glob("*.pickle"))]
 
-    def blank(self, database: SqliteDatabase, errand: Errand) -> Survey:
+    def check_schema(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
         assert isinstance(database, ChromaDatabase)
-        survey, search = Survey("Chroma"), errand.search
+        search = errand.search
         survey.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
         for collection in database.in_reach.values():
             if search.collection_of(collection.containers):
@@ -296,9 +299,8 @@ class ChromaStore(SqliteStore):
             for name in database.unused_names()
             if _hints_at_a_subject(name, search) and not search.container_of(name)
         ]
-        return survey
 
-    def finish(self, database: SqliteDatabase, errand: Errand, done: Survey) -> None:
+    def finish(self, database: SqliteDatabase, errand: Errand, changes: Changes) -> None:
         assert isinstance(database, ChromaDatabase)
         if identity(self.path) in open_files(others_only=True):
             raise UnreadableError("was opened by another program meanwhile, so nothing was changed")

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.erasure import erase_tables, survey_tables
+from unteach.channels.memory.survey import Errand, Survey, Visit
+from unteach.channels.memory.tables.erasure import changes_for, erase_tables
+from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
 from unteach.values.errors import UnreadableError
 
@@ -45,7 +46,7 @@ class CustomStore:
     tables: Sequence[Table] = (_TABLE,)
     place: None = None
 
-    def rows(self, table: Table, *, in_order: bool = False) -> Iterator[Row]:
+    def rows(self, table: Table) -> Iterator[Row]:
         with _explained("be read"):
             for record in self.store.records():
                 yield record.id, record.owner, json.dumps(record.value, ensure_ascii=False)
@@ -62,24 +63,23 @@ class CustomStore:
             self.store.change([key for (key,) in rows if key not in replace], replace)
         return {_TABLE: {(key,) for key in replace}}
 
-    def survey(self, errand: Errand) -> Survey:
-        return survey_tables(self, errand, self._blank())
+    def stamp(self) -> None:
+        return None
+
+    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+        survey.kind, survey.could_hold_vectors = "your own store", True
+        visit(collections_of(self.label, self, errand, survey))
+
+    def check(self, errand: Errand, survey: Survey) -> None:
+        survey.limits.append("Whatever the store keeps beyond what its records() gives.")
 
     def recover(self) -> None:
         """That is for the store to do."""
 
-    def erase(self, errand: Errand, planned: Survey) -> Survey:
-        done = erase_tables(self, errand, planned, self._blank(), Embedding(None))
+    def erase(self, errand: Errand, survey: Survey) -> None:
+        erase_tables(self, changes_for(survey, Embedding(None)))
         with _explained("be purged"):
             self.store.purge()
-        return done
-
-    def _blank(self) -> Survey:
-        return Survey(
-            "your own store",
-            could_hold_vectors=True,
-            limits=["Whatever the store keeps beyond what its records() gives."],
-        )
 
 
 @contextmanager

@@ -9,11 +9,12 @@ from unteach.agent.imports import import_object
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.stores import custom
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, ChromaStore, is_segment
-from unteach.channels.memory.stores.folder import FolderStore, container_in
+from unteach.channels.memory.stores.files.names import container_in
+from unteach.channels.memory.stores.folder import FolderStore
 from unteach.channels.memory.stores.qdrant import QdrantStore, is_qdrant_collection
 from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
-from unteach.channels.memory.survey import Store, Survey
+from unteach.channels.memory.survey import Store, Survey, name_of
 from unteach.core.errors import BadInputError
 from unteach.core.extras import require_extras
 from unteach.core.paths import expanded
@@ -37,21 +38,23 @@ def open_stores(memory: Memory, home: Path) -> list[Store]:
         raise BadInputError(f"The memory store {path} does not exist.")
     if not path.is_dir():
         return [
-            _database(path, embedding, memory.skip)
+            _database(path, embedding, memory)
             if is_database(path)
-            else FolderStore(path, lambda _: [path.resolve()])
+            else FolderStore(path, lambda _: [path.resolve()], embedding)
         ]
 
     def walk(survey: Survey) -> list[Path]:
-        return [file for file in files_under(path, home, memory.skip, survey) if not is_database(file)]
+        return [
+            file for file in files_under(path, home, memory.skip, survey) if file.is_symlink() or not is_database(file)
+        ]
 
     found = list(files_under(path, home, memory.skip, Survey("")))
-    databases = [_database(file, embedding, memory.skip) for file in found if is_database(file)]
-    return [*databases, FolderStore(path, walk, skip=memory.skip)]
+    databases = [_database(file, embedding, memory) for file in found if not file.is_symlink() and is_database(file)]
+    return [*databases, FolderStore(path, walk, embedding, skip=memory.skip)]
 
 
 def open_memory(agent: Agent, home: Path) -> list[Store]:
-    return list({store.label: store for memory in agent.memory for store in open_stores(memory, home)}.values())
+    return list({name_of(store): store for memory in agent.memory for store in open_stores(memory, home)}.values())
 
 
 def sent_to_embedders(agent: Agent) -> list[str]:
@@ -105,6 +108,8 @@ def files_under(
         if entry.is_symlink():
             if entry.exists() and not entry.resolve().is_relative_to(root.resolve()):
                 survey.unchecked.append(f"{name} is a link to somewhere else. Give its target as a store too.")
+            else:
+                yield entry
         elif entry.name in _HISTORIES:
             survey.unchecked.append(f"{name} keeps earlier versions of the files. Rewrite its history, then skip it.")
         elif entry.is_dir() and entry.resolve() != home.resolve() and not (CHROMA_FILE in names and is_segment(entry)):
@@ -113,9 +118,9 @@ def files_under(
             yield entry
 
 
-def _database(path: Path, embedding: Embedding, skip: Sequence[str]) -> SqliteStore:
+def _database(path: Path, embedding: Embedding, memory: Memory) -> SqliteStore:
     kind = ChromaStore if path.name == CHROMA_FILE else QdrantStore if is_qdrant_collection(path) else SqliteStore
-    return kind(path, embedding, skip)
+    return kind(path, embedding, memory.skip, memory.links)
 
 
 def _postgres(memory: Memory, embedding: Embedding) -> Store:
@@ -127,7 +132,7 @@ def _postgres(memory: Memory, embedding: Embedding) -> Store:
     require_extras("PostgreSQL", "postgres")
     from unteach.channels.memory.stores.postgres import PostgresStore
 
-    return PostgresStore(memory.url, memory.describe(), embedding, memory.skip)
+    return PostgresStore(memory.url, memory.describe(), embedding, memory.skip, memory.links)
 
 
 def _custom(memory: Memory) -> Store:

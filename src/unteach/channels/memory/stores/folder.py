@@ -1,39 +1,39 @@
-"""A folder of Markdown, text, JSON, JSON Lines and CSV files; or one such file, such as the agent's instructions."""
+"""A folder of files; or one file, such as the agent's instructions."""
 
-import zlib
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
 
+from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.entries import Edit, StaleError
 from unteach.channels.memory.stores import replacing
-from unteach.channels.memory.stores.file_contents import FileCut
+from unteach.channels.memory.stores.files.documents import Markdown
+from unteach.channels.memory.stores.files.formats import reader_of
+from unteach.channels.memory.stores.files.names import FileNames, container_in
+from unteach.channels.memory.stores.files.records import FileRecords
+from unteach.channels.memory.stores.files.source import Source
+from unteach.channels.memory.stores.files.vectors import positional_index_beside, renew_vectors
 from unteach.channels.memory.stores.holders import closed_for_writing
 from unteach.channels.memory.stores.raw import plain_chunks, search_bytes
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.core import progress
-from unteach.core.limits import MAX_VALUE_BYTES
-from unteach.match.matcher import masked
-from unteach.values.blobs import MEDIA, decode, searchable
-from unteach.values.cutter import Cutter, Gone
+from unteach.channels.memory.survey import Errand, Survey, Visit, name_of
 from unteach.values.errors import UnreadableError
-from unteach.values.owners import without_suffixes
-from unteach.values.search import Search
-
-_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
     walk: Callable[[Survey], Sequence[Path]]
-    """The plain files, found afresh each time."""
+    """The plain files and the links between them, found afresh each time."""
+    embedding: Embedding = field(default_factory=lambda: Embedding(None))
     is_prompt: bool = False
     skip: Sequence[str] = ()
     first_cut: Callable[[str], str] = str
-    """A finer cut, made before the one that takes whole paragraphs."""
+    """For the instructions: a cut that is made before any other."""
+    _readers: dict[Path, tuple[object, FileRecords | str]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -43,150 +43,134 @@ class FolderStore:
     def place(self) -> Path:
         return self.root
 
-    def survey(self, errand: Errand) -> Survey:
-        survey = Survey("instructions" if self.is_prompt else "files")
-        survey.work, files = [], self.walk(survey)
-        for number, path in enumerate(files, 1):
-            progress.advance("Files read", number, len(files))
-            old, new = self._cut(path, errand, survey)
-            if new is not old or self._renamed(path, errand, survey) != path:
-                survey.work.append(path)
-                if path.stat().st_nlink > 1 and not any(map(replacing.is_temporary, path.parent.iterdir())):
-                    survey.unchecked.append(f"{self._name(path)} has another hard link, which will keep the old text.")
+    def stamp(self) -> object:
+        return [(path, _stamp(path)) for path in self.walk(Survey(""))]
+
+    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+        survey.kind, search = "instructions" if self.is_prompt else "files", errand.learnt or errand.search
+        paths = [path for path in self.walk(survey) if not replacing.is_temporary(path)]
+        files = {path: self._reader(path, errand, survey) for path in paths if not path.is_symlink()}
+        readers = {path: reader for path, reader in files.items() if isinstance(reader, FileRecords)}
+        for path, reader in readers.items():
+            owned = container_in(self.root, path, search) if self.root.is_dir() else None
+            reader.container_of = owned[1] if owned else frozenset()
+        names = FileNames(name_of(self), self.root, files, list(filter(Path.is_symlink, paths)), reveal=errand.reveal)
+        visit([*readers.values(), names])
+
+    def _reader(self, path: Path, errand: Errand, survey: Survey) -> FileRecords | str:
+        """Or else why it has none."""
+        stamp, name = (_stamp(path), errand.search), self._name(path)
+        if path not in self._readers or self._readers[path][0] != stamp:
+            reader: FileRecords | str = ""
+            try:
+                source = Source.of(path, errand.search.spellings)
+                reader = (
+                    Markdown(name_of(self), name, source) if self.is_prompt else reader_of(name_of(self), name, source)
+                )
+            except UnreadableError as error:
+                reader = str(error)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                survey.left.append(f"{name} cannot be read: {error.strerror}.")
+                return ""
+            if isinstance(reader, Markdown) and self.is_prompt:
+                reader.first_cut = self.first_cut
+            self._readers[path] = stamp, reader
+        return self._readers[path][1]
+
+    def check(self, errand: Errand, survey: Survey) -> None:
+        for path, edits in self._by_file(survey.edits).items():
+            if path.lstat().st_nlink > 1 and not any(map(replacing.is_temporary, path.parent.iterdir())):
+                survey.out_of_sight.append(
+                    f"{edits[0].entry.where.partition(', ')[0]} has another hard link, which keeps the old text. "
+                    "Delete that."
+                )
+        files = (path for path in self.walk(Survey("")) if not path.is_symlink())
         search_bytes(errand.search, ((self._name(path), _chunks(path)) for path in files), survey)
-        return survey
 
     def recover(self) -> None:
-        folders = (
-            {path.parent for path in self.walk(Survey(""))} if self.root.is_dir() else {self.root.resolve().parent}
-        )
-        only = None if self.root.is_dir() else self.root.resolve().name
-        for folder in folders:
-            replacing.recover(folder, only)
+        is_a_folder = self.root.is_dir()
+        for folder in {path.parent for path in self.walk(Survey(""))} if is_a_folder else {self.root.resolve().parent}:
+            replacing.recover(folder, None if is_a_folder else self.root.resolve().name)
 
-    def erase(self, errand: Errand, planned: Survey) -> Survey:
-        done = errand.allowed(self.survey(errand), planned)
-        waiting, refused = [path for path in done.work if not replacing.is_temporary(path)], set()
-        for _ in range(_ATTEMPTS):  # a file may be written to while it is being replaced
-            free = closed_for_writing(waiting)
-            refused |= {
-                f"{self._name(path)} is held open for writing by another program."
-                for path in waiting
-                if path not in free
-            }
-            old = []
-            for path in free:
-                try:
-                    old += self._erase_file(path, errand)
-                except UnreadableError as error:
-                    refused.add(f"{self._name(path)} {error}.")
-                except OSError as error:
-                    refused.add(f"{self._name(path)} cannot be written: {error.strerror}.")
-            replacing.settle(old)
-            waiting = [
-                path for path in free if path.exists() and (cut := self._cut(path, errand, Survey("")))[0] is not cut[1]
-            ]
-        for path in filter(Path.exists, done.work):
-            if not replacing.is_temporary(path) and (new := self._renamed(path, errand, Survey(""))) != path:
-                new.parent.mkdir(parents=True, exist_ok=True)
-                path.rename(
-                    next(name for n in count() if not (name := new.with_stem(f"{new.stem}-{n}") if n else new).exists())
-                )
+    def erase(self, errand: Errand, survey: Survey) -> None:
+        """A file that a link led to goes before the file that holds the link."""
+        survey.unsearchable = renew_vectors(survey.edits, self.embedding)
+        by_file = self._by_file(survey.edits)
+        free, olds, is_stale = closed_for_writing(list(by_file)), list[Path](), False
+        for path, edits in sorted(by_file.items(), key=lambda each: -max(edit.depth for edit in each[1])):
+            try:
+                if path not in free:
+                    raise UnreadableError("is held open for writing by another program")
+                olds += filter(None, [self._erase_file(path, edits)])
+            except StaleError:
+                is_stale = True
+                break
+            except UnreadableError as error:
+                survey.left.append(f"{self._name(path)} {error}.")
+            except OSError as error:
+                survey.left.append(f"{self._name(path)} cannot be written: {error.strerror}.")
+        replacing.settle(olds)
+        if is_stale:
+            raise StaleError
+        self._rename([edit for edit in survey.edits if edit.entry.collection.holds_files and not edit.deletes])
         self._remove_emptied_folders(errand)
-        done.left += sorted(refused)
-        return done
 
-    def _erase_file(self, path: Path, errand: Errand) -> list[Path]:
-        old, new = self._cut(path, errand, Survey(""))
-        if new is old:
-            return []
-        if not path.stat().st_mode & 0o222:
+    def _by_file(self, edits: Sequence[Edit]) -> dict[Path, list[Edit]]:
+        by_file: dict[Path, list[Edit]] = defaultdict(list)
+        for edit in edits:
+            if isinstance(reader := edit.entry.collection, FileRecords):
+                by_file[reader.source.path.absolute()].append(edit)
+            elif edit.deletes:
+                by_file[edit.entry.raw].append(edit)
+        return by_file
+
+    def _erase_file(self, path: Path, edits: Sequence[Edit]) -> Path | None:
+        if not path.is_symlink() and not os.access(path, os.W_OK):
             raise UnreadableError("is read-only")
-        if new is None and self.root.is_dir():
+        if not isinstance(reader := edits[0].entry.collection, FileRecords):
             path.unlink()
-            return []
-        try:
-            with path.open("rb") as source, replacing.replace(path, source, len(old), zlib.crc32(old)) as replacement:
-                replacement.file.write(new or b"")
-        except replacing.RewrittenError:
-            return []
-        return [replacement.old] if replacement.old else []
+            return None
+        if index := positional_index_beside(reader, edits):
+            raise UnreadableError(
+                f"has its vectors, in order, in {index.name}, so removing a row would shift them. "
+                "Move that index away, run this again, and rebuild it"
+            )
+        splices = reader.splices(edits)
+        is_emptied = len(splices) == 1 and not splices[0].new and not edits[0].entry.raw.line
+        if is_emptied and self.root.is_dir():
+            if Source.of(path, reader.source.spellings).read() != splices[0].old:
+                raise StaleError
+            path.unlink()
+            return None
+        return reader.source.rewrite(splices)
 
-    def _cut(self, path: Path, errand: Errand, survey: Survey) -> tuple[bytes, bytes | None]:
-        """The file's bytes, and what they become: the same object if nothing changes, None if the file goes."""
-        name, raw, search = self._name(path), b"", errand.search
-        try:
-            if self.root.is_dir() and (owned := container_in(self.root, path, search)):
-                # What is below it is not named, since a file's name can be a fact about them.
-                place, subjects = owned
-                survey.records += 1
-                survey.saw(
-                    "owned" if search.owning([place.name, without_suffixes(place.name)]) else "about",
-                    "files",
-                    name if errand.reveal else self._name(place),
-                    subjects,
-                )
-                return raw, None
-            if path.stat().st_size > MAX_VALUE_BYTES:
-                raise UnreadableError(f"is larger than the limit of {MAX_VALUE_BYTES // 1024**2} MB")
-            raw = path.read_bytes()
-            return raw, self._cut_bytes(raw, FileCut(search, survey, name, errand.is_first_scan, self.is_prompt))
-        except UnreadableError as error:
-            survey.left.append(f"{name} {error}.")
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            survey.left.append(f"{name} cannot be read: {error.strerror}.")
-        return raw, raw
-
-    def _cut_bytes(self, raw: bytes, cut: FileCut) -> bytes | None:
-        value, encode = decode(raw, cut.search.spellings.code_pages(raw))
-        new: Any = value
-        if value == MEDIA:
-            cut.survey.limits.append("Images, sound and video.")
-        elif isinstance(value, bytes):
-            new = self._cut_bytes(value, cut)
-        elif isinstance(value, str):
-            new = cut.text(self.first_cut(value))
-        elif cut.search.candidates([searchable(value)]):
-            cutter = Cutter(cut.search)
-            if (changed := cutter.value(raw)) is not raw:
-                cut.survey.saw("edited", "files", cut.name, cutter.named | cutter.owners, cutter.excerpt)
-                return None if isinstance(changed, Gone) else bytes(changed)
-        return raw if new == value else None if new is None or encode is None else encode(new)
-
-    def _renamed(self, path: Path, errand: Errand, survey: Survey) -> Path:
-        """A file called "bob-and-ilse-muller.md" is Bob's too, so it loses the name and keeps its place."""
-        if not self.root.is_dir():
-            return path
-        name, cutter = path.relative_to(self.root).as_posix(), Cutter(errand.search)
-        if not (matches := cutter.mentions(name)):
-            return path
-        survey.saw("edited", "file names", name, cutter.named)
-        return self.root / masked(name, [match[:2] for match in matches], "removed")
+    def _rename(self, edits: Sequence[Edit]) -> None:
+        for edit in (edit for edit in edits if edit.entry.raw.exists()):
+            (new := self.root / edit.value).parent.mkdir(parents=True, exist_ok=True)
+            edit.entry.raw.rename(
+                next(name for n in count() if not (name := new.with_stem(f"{new.stem}-{n}") if n else new).exists())
+            )
 
     def _remove_emptied_folders(self, errand: Errand) -> None:
         for folder in sorted((path for path in self.root.rglob("*") if path.is_dir()), reverse=True):
-            name = folder.relative_to(self.root)
-            if container_in(self.root, folder, errand.search) or Cutter(errand.search).mentions(name.as_posix()):
+            is_named = any(map(errand.search.acts_on, errand.search.find(folder.relative_to(self.root).as_posix())))
+            if is_named or container_in(self.root, folder, errand.search):
                 with suppress(OSError):
                     folder.rmdir()
 
     def _name(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix() if self.root.is_dir() else path.name
+        return path.absolute().relative_to(self.root.absolute()).as_posix() if self.root.is_dir() else path.name
 
 
-def container_in(root: Path, path: Path, search: Search) -> tuple[Path, set[int]] | None:
-    """The outermost file or folder below the root that holds the path and is a subject's own."""
-    place = root
-    for part in path.relative_to(root).parts:
-        place /= part
-        for name in (part, without_suffixes(part)) if place.is_file() else (part,):
-            if subjects := search.container_of(place.parent.absolute().name, name):
-                return place, subjects
+def _stamp(path: Path) -> object:
+    with suppress(OSError):
+        status = path.lstat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
-    with suppress(OSError):  # the scan of its records has reported it
+    with suppress(OSError):
         yield from plain_chunks(path)

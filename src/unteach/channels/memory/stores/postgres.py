@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any
 
@@ -15,9 +15,11 @@ from unteach.channels.memory.stores import postgres_traces as traces
 from unteach.channels.memory.stores.postgres_purge import mark_pending, purge
 from unteach.channels.memory.stores.postgres_schema import read_relations, read_tables
 from unteach.channels.memory.stores.raw import search_bytes
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
-from unteach.channels.memory.tables.schema import Change, Changes, Key, Row, Table
+from unteach.channels.memory.survey import Errand, Survey, Visit
+from unteach.channels.memory.tables.erasure import changes_for, erase_tables
+from unteach.channels.memory.tables.libraries import collections_of
+from unteach.channels.memory.tables.relations import classified
+from unteach.channels.memory.tables.schema import Change, Changes, Key, Relation, Row, Table
 from unteach.core import limits
 from unteach.core.errors import UnfinishedError
 from unteach.values.errors import UnreadableError
@@ -40,10 +42,11 @@ _DEFINITIONS = """
 
 
 class PostgresDatabase:
-    def __init__(self, connection: psycopg.Connection[Any], skip: Sequence[str]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], skip: Sequence[str], links: Mapping[str, Relation]) -> None:
         self.connection = connection
         self.relations = {each.label: each for each in read_relations(connection) if each.label not in skip}
-        self.tables = read_tables(connection, [each for each in self.relations.values() if each.kind == "r"], skip)
+        tables = read_tables(connection, [each for each in self.relations.values() if each.kind == "r"], skip)
+        self.tables = classified(tables, links)
         self.changed: set[int] = set()
         self._cursors = count()
 
@@ -53,15 +56,11 @@ class PostgresDatabase:
             tables = sql.SQL(", ").join(sql.SQL("ONLY {}").format(name) for name in names)
             self.connection.execute(sql.SQL("LOCK TABLE {} IN EXCLUSIVE MODE").format(tables))
 
-    def rows(self, table: Table, *, in_order: bool = False) -> Iterator[Row]:
+    def rows(self, table: Table) -> Iterator[Row]:
         relation = self.relations[table.name]
         query = sql.SQL("SELECT {} FROM ONLY {} AS t").format(
             sql.SQL(", ").join(map(relation.read, table.places)), relation.sql
         )
-        if in_order:
-            is_ordered = table.primary[1:] or any("int" in relation.types[name][0] for name in table.primary)
-            order = (sql.Identifier("t", name) for name in (table.primary if is_ordered else table.key))
-            query += sql.SQL(" ORDER BY ") + sql.SQL(", ").join(order)
         with self.connection.cursor(f"unteach_{next(self._cursors)}") as cursor:
             cursor.itersize = 500
             yield from cursor.execute(query)
@@ -111,7 +110,7 @@ class PostgresDatabase:
         text = " ".join(
             value for name, value in record.items() if isinstance(value, str) and says_something(name, value)
         )
-        terms = [column.name for column in table.columns if column.kind == "terms" and change.kind == "edited"]
+        terms = [column.name for column in table.columns if column.kind == "terms" and change.has_new_text]
         cells += [sql.SQL("{} = to_tsvector({})").format(sql.Identifier(name), text) for name in terms]
         query = sql.SQL("UPDATE ONLY {} SET {} WHERE ctid = {}::tid RETURNING ctid::text")
         return (
@@ -146,6 +145,7 @@ class PostgresStore:
     label: str
     embedding: Embedding
     skip: Sequence[str] = ()
+    links: Mapping[str, Relation] = field(default_factory=dict)
 
     @property
     def place(self) -> "PostgresStore":
@@ -160,38 +160,41 @@ class PostgresStore:
                 lock = _AdvisoryLock(connection.execute(_IDENTITY).fetchall()[0][0], connection)
             yield lock
 
-    def survey(self, errand: Errand) -> Survey:
+    def stamp(self) -> None:
+        return None
+
+    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+        with self._connected() as connection, connection.transaction():
+            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            survey.kind = survey.kind if survey.is_read else "PostgreSQL"
+            visit(collections_of(self.label, PostgresDatabase(connection, self.skip, self.links), errand, survey))
+
+    def check(self, errand: Errand, survey: Survey) -> None:
         with self._connected() as connection:
-            with connection.transaction():
-                connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-                database = PostgresDatabase(connection, self.skip)
-                survey = survey_tables(database, errand, self._blank(database, errand))
+            self._check_schema(database := PostgresDatabase(connection, self.skip, self.links), errand, survey)
             if not self.skip:
                 search_bytes(errand.search, self._traces(database), survey)
-        return survey
 
     def recover(self) -> None:
         """The server does."""
 
-    def erase(self, errand: Errand, planned: Survey) -> Survey:
-        embed_ahead(planned, self.embedding)
+    def erase(self, errand: Errand, survey: Survey) -> None:
+        changes = changes_for(survey, self.embedding)
         with self._connected() as connection:
-            database = PostgresDatabase(connection, self.skip)
+            database = PostgresDatabase(connection, self.skip, self.links)
             with connection.transaction():
                 # Other tables are only read, in one snapshot, which is taken once these locks are held.
                 connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-                changes = planned.work.changes if planned.work else {}
-                database.lock(table.name for table, rows in changes.items() if rows)
-                done = erase_tables(database, errand, planned, self._blank(database, errand), self.embedding)
+                database.lock(changes)
+                erase_tables(database, changes)
             try:
                 with _explained():
                     purge(connection, list(database.relations.values()), database.changed, errand.search)
             except UnreadableError as error:
-                done.left.append(f"The records are deleted, but not purged: the database {error}.")
-        return done
+                survey.left.append(f"The records are deleted, but not purged: the database {error}.")
 
-    def _blank(self, database: PostgresDatabase, errand: Errand) -> Survey:
-        survey, execute = Survey("PostgreSQL"), database.connection.execute
+    def _check_schema(self, database: PostgresDatabase, errand: Errand, survey: Survey) -> None:
+        execute = database.connection.execute
         survey.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
         survey.limits.append(_COMPRESSED if traces.may_read_files(database.connection) else _UNREAD)
         survey.notes.append("Each table that held the subject is locked while it is rewritten (VACUUM FULL).")
@@ -207,7 +210,6 @@ class PostgresStore:
             survey.unchecked.append("The database has large objects, which are not read.")
         survey.saw_definitions(errand.search, dict(execute(_DEFINITIONS).fetchall()))
         survey.saw_triggers([name for each in database.relations.values() for name, _ in each.triggers])
-        return survey
 
     def _traces(self, database: PostgresDatabase) -> Iterator[tuple[str, Iterable[bytes]]]:
         connection = database.connection

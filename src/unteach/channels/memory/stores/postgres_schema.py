@@ -37,6 +37,15 @@ _CONSTRAINTS = f"""
         confdeltype::text, ARRAY(SELECT confrelid UNION SELECT relid::oid FROM pg_partition_tree(confrelid))
     FROM pg_constraint WHERE conrelid = %s AND contype IN ('p', 'f', 'u')"""
 _ON_DELETE: dict[str, Any] = {"c": "cascade", "n": "set null", "d": "set null"}
+_BLANKS = {
+    **dict.fromkeys(("numeric", "real", "double", "money"), "0"),
+    "date": "1970-01-01",
+    "timestamp": "1970-01-01 00:00:00",
+    "time": "00:00:00",
+    "interval": "00:00:00",
+    "uuid": "00000000-0000-0000-0000-000000000000",
+    "inet": "0.0.0.0",
+}
 _NATIVE = ("bytea", "smallint", "integer", "bigint", "boolean")
 
 
@@ -101,6 +110,7 @@ def read_tables(
                 not required,
                 "locator" if f"{relation.label}.{name}" in skip else _kind(name, written),
                 name in unique,
+                _BLANKS.get(_base(written).split()[0]),
             )
             for name, (written, required) in relation.types.items()
         ]

@@ -42,7 +42,7 @@ def plain_chunks(path: Path) -> Iterator[bytes]:
 
 def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], survey: Survey) -> None:
     """Reports the subjects that the bytes name although no record does: what a delete left behind."""
-    explained = survey.subjects("owned", "about", "edited", "namesake")
+    explained = survey.explained
     wanted = {number for number, subject in enumerate(search.subjects) if not subject.only_owned} - explained
     for name, chunks in files if wanted else ():
         if found := subjects_in(search, chunks, wanted):
@@ -69,6 +69,6 @@ def _named_in(search: Search, raw: bytes, carried: int, *, is_last: bool) -> set
             before = raw[first:start].decode(codec, "replace")
             text, near = (before + raw[start : end + _CONTEXT].decode(codec, "replace")).translate(_BREAKS), len(before)
             for match in filter(search.acts_on, search.matcher.find(text)):
-                if match.start <= near < match.end and not re.search('["\0\ufffd]', text[match.start : match.end]):
+                if match.start <= near < match.end and not re.search('["/;\0\ufffd]', text[match.start : match.end]):
                     found.add(match.subject)
     return found

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
@@ -11,9 +11,11 @@ from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.stores import sqlite_files
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.erasure import embed_ahead, erase_tables, survey_tables
-from unteach.channels.memory.tables.schema import Changes, Key, Row, Table
+from unteach.channels.memory.survey import Errand, Survey, Visit, name_of
+from unteach.channels.memory.tables.erasure import changes_for, erase_tables
+from unteach.channels.memory.tables.libraries import collections_of
+from unteach.channels.memory.tables.relations import classified
+from unteach.channels.memory.tables.schema import Changes, Key, Relation, Row, Table
 from unteach.match.words import ORDINARY
 from unteach.values.errors import UnreadableError
 from unteach.values.search import Search
@@ -22,18 +24,17 @@ _KEYS_AT_ONCE = 900
 
 
 class SqliteDatabase:
-    def __init__(self, connection: sqlite3.Connection, skip: Sequence[str] = ()) -> None:
+    def __init__(self, connection: sqlite3.Connection, skip: Sequence[str], links: Mapping[str, Relation]) -> None:
         self.connection, self.schema = connection, read_schema(connection, skip)
-        self.tables: Sequence[Table] = self.schema.tables
+        self.tables: Sequence[Table] = classified(self.schema.tables, links)
         # Any other trigger may copy a deleted row into a log, or reach rows that the plan did not show.
         feeds = {index.name.lower() for index in self.schema.indexes if index.content is not None}
         firing = [trigger for trigger in self.schema.triggers if trigger.event != "INSERT"]
         self.suspended = [trigger for trigger in firing if not trigger.writes <= feeds]
         self._kept = [trigger for trigger in firing if trigger not in self.suspended]
 
-    def rows(self, table: Table, *, in_order: bool = False) -> Iterable[Row]:
-        # LangGraph writes from several threads, so its rowids are not in order, while its keys are.
-        order = f" ORDER BY {', '.join(map(quoted, table.primary if in_order and table.primary[1:] else table.key))}"
+    def rows(self, table: Table) -> Iterable[Row]:
+        order = f" ORDER BY {', '.join(map(quoted, table.key))}"
         return self.select(f"SELECT {', '.join(map(quoted, table.places))} FROM {quoted(table.name)}{order}")
 
     def select(self, query: str, *parameters: object) -> Iterator[Row]:
@@ -132,6 +133,8 @@ class SqliteStore:
     path: Path
     embedding: Embedding
     skip: Sequence[str] = ()
+    links: Mapping[str, Relation] = field(default_factory=dict)
+    kind = "SQLite"
 
     @property
     def label(self) -> str:
@@ -141,40 +144,48 @@ class SqliteStore:
     def place(self) -> Path:
         return self.path
 
-    def survey(self, errand: Errand) -> Survey:
-        def look(connection: sqlite3.Connection) -> Survey:
-            database = self.opened(connection)
-            survey = survey_tables(database, errand, self.blank(database, errand))
-            self._search_indexes(database, errand, survey)
-            return survey
+    def stamp(self) -> object:
+        with suppress(FileNotFoundError):  # a log comes and goes with other programs' connections
+            return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files())]
+        return None
 
-        survey = sqlite_files.read(self.path.resolve(), look)
+    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+        def look(connection: sqlite3.Connection) -> None:
+            database = self.opened(connection)
+            survey.kind = survey.kind if survey.is_read else self.kind
+            visit(collections_of(name_of(self), database, errand, survey))
+
+        sqlite_files.read(self.path.resolve(), look)
+
+    def check(self, errand: Errand, survey: Survey) -> None:
+        def look(connection: sqlite3.Connection) -> None:
+            self.check_schema(database := self.opened(connection), errand, survey)
+            self._search_indexes(database, errand, survey)
+
+        sqlite_files.read(self.path.resolve(), look)
         if not self.skip:
             search_bytes(errand.search, ((file.name, chunks_of(file)) for file in self.files()), survey)
-        return survey
 
     def recover(self) -> None:
         if Path(f"{self.path.resolve()}-journal").exists():
             with sqlite_files.writing(self.path) as connection:
                 connection.execute("PRAGMA schema_version")
 
-    def erase(self, errand: Errand, planned: Survey) -> Survey:
-        embed_ahead(planned, self.embedding)
+    def erase(self, errand: Errand, survey: Survey) -> None:
+        changes = changes_for(survey, self.embedding)
         with self.held(), sqlite_files.writing(self.path) as connection:
             sqlite_files.begin_checked(connection)
             database = self.opened(connection)
-            done = erase_tables(database, errand, planned, self.blank(database, errand), self.embedding)
-            self.finish(database, errand, done)
+            self.finish(database, errand, erase_tables(database, changes))
             connection.execute("COMMIT")
             try:
                 with sqlite_files.explained():
                     self.purge(database)
             except UnreadableError as error:
-                done.left.append(f"The records are deleted, but not purged: the file {error}.")
-        return done
+                survey.left.append(f"The records are deleted, but not purged: the file {error}.")
 
     def opened(self, connection: sqlite3.Connection) -> SqliteDatabase:
-        return SqliteDatabase(connection, self.skip)
+        return SqliteDatabase(connection, self.skip, self.links)
 
     def held(self) -> AbstractContextManager[object]:
         """Keeps out a library that holds the store in memory, and so would not notice the change."""
@@ -183,21 +194,20 @@ class SqliteStore:
     def files(self) -> list[Path]:
         return sqlite_files.files_of(self.path.resolve())
 
-    def finish(self, database: SqliteDatabase, errand: Errand, done: Survey) -> None:
-        database.refresh_indexes(errand.search, done.work.changes)
+    def finish(self, database: SqliteDatabase, errand: Errand, changes: Changes) -> None:
+        database.refresh_indexes(errand.search, changes)
 
     def purge(self, database: SqliteDatabase) -> None:
         sqlite_files.purge(database.connection, database.schema.indexes)
 
-    def blank(self, database: SqliteDatabase, errand: Errand) -> Survey:
-        survey, schema = Survey("SQLite"), database.schema
+    def check_schema(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
+        schema = database.schema
         survey.left += [f"{name} is a virtual table whose module is not built into SQLite." for name in schema.unknown]
         survey.saw_definitions(errand.search, schema.definitions)
         survey.saw_triggers([trigger.name for trigger in database.suspended])
-        return survey
 
     def _search_indexes(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
-        explained = survey.subjects("owned", "about", "edited", "namesake")
+        explained = survey.explained
         for index in filter(lambda index: index.content == "", database.schema.indexes):
             survey.limits.append(f"The index {index.name} keeps no text, so it can be searched for names only.")
             if found := database.indexed_subjects(index, errand.search) - explained:

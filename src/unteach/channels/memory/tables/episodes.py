@@ -1,19 +1,19 @@
 """Unteach's own file of episodes."""
 
-from unteach.channels.memory.tables.rules import Rules
-from unteach.channels.memory.tables.schema import Change, Row
-from unteach.values.cutter import Cutter
+from typing import Any
+
+from unteach.channels.memory.entries import Entry
+from unteach.channels.memory.tables.rows import Rows
+from unteach.recognition.cutter import Cutter
+from unteach.values.gone import Gone
 
 STEP_COLUMNS = {"episode", "number", "world", "state", "action", "aimed", "reached", "reward"}
 
 
-class StepRules(Rules):
+class Steps(Rows):
     """A step with a part cut out could not be recalled, so it goes whole."""
 
     library = "Unteach episodes"
 
-    def decide(self, row: Row, cutter: Cutter) -> Change | None:
-        change = super().decide(row, cutter)
-        if change is None or change.kind != "edited":
-            return change
-        return Change("about", row, change.subjects, excerpt=change.excerpt)
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+        return record if (new := cutter.fields(record)) is record else Gone(new)

@@ -1,101 +1,125 @@
-"""Plans the changes to a database, makes them, and checks that no other row changed."""
+"""Makes the planned edits to a database, and checks that nothing else changed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.cascade import Cascade
-from unteach.channels.memory.tables.libraries import rules_for
-from unteach.channels.memory.tables.mem0 import follow_entities, note_erased_memories
-from unteach.channels.memory.tables.rules import Rules
-from unteach.channels.memory.tables.scanning import TableScan
-from unteach.channels.memory.tables.schema import Change, Changes, Database, Key, Table, bare_name
-from unteach.channels.memory.tables.sessions import note_compacted
+from unteach.channels.memory.entries import Edit, StaleError
+from unteach.channels.memory.survey import Survey
+from unteach.channels.memory.tables.rows import Rows
+from unteach.channels.memory.tables.schema import Change, Changes, Column, Database, Key, Row, Table, link_of
 from unteach.values.errors import UnreadableError
-from unteach.values.fields import THREAD_FIELDS
 
 
-@dataclass
-class Planned:
-    changes: Changes
-    digests: dict[str, int]
-    """For each table, the sum of its rows' hashes: it changes when any row does, whatever their order."""
+def changes_for(survey: Survey, embedding: Embedding) -> dict[str, dict[Key, Change]]:
+    """By table. It embeds now, so that no lock is held while a model or a server is waited for."""
+    edited = {edit.entry: edit for edit in survey.edits if not edit.deletes}
+    planned = [(edit, _text_to_embed(edit, edited)) for edit in survey.edits]
+    embedding.prepare([text for _, text in planned if text])
+    changes: dict[str, dict[Key, Change]] = {}
+    survey.unsearchable = 0
+    for edit, text in planned:
+        table = _rows_of(edit).table
+        change = Change(edit.entry.raw, None if edit.deletes else _new_cells(table, edit), edit.kind == "edited")
+        if text is not None:
+            _renew_vectors(table, change, text, embedding, survey)
+        changes.setdefault(table.name, {})[table.cells(change.row, table.key)] = change
+    return changes
 
 
-def survey_tables(database: Database, errand: Errand, survey: Survey) -> Survey:
-    rules, planned = rules_for(database, errand, survey), Planned({}, {})
-    for table in database.tables:
-        (scan := TableScan(database, rules[table], survey)).run()
-        planned.changes[table], planned.digests[table.name] = scan.changes, scan.digest
-    Cascade(database, rules, planned.changes, survey).run()
-    note_erased_memories(rules, planned.changes, errand)
-    noted = _note_owned_threads(rules, planned.changes, errand)
-    survey.gives_links = noted or bool(survey.mem0_memories)
-    survey.follows_links = any(each.follows_links for each in rules.values())
-    follow_entities(database, rules, planned.changes, errand)
-    note_compacted(database, rules, planned.changes, survey)
-    for table, changes in planned.changes.items():
-        for change in changes.values():
-            where = rules[table].where(change.row) if survey.has_room_for(change.kind) else ""
-            survey.saw(change.kind, table.name, where, change.subjects, change.excerpt)
-    if libraries := sorted({each.library for each in rules.values()} - {""}):
-        survey.kind = f"{', '.join(libraries)} on {survey.kind}"
-    survey.could_hold_vectors |= "Qdrant" in libraries or any(table.vectors for table in database.tables)
-    survey.work = planned
-    return survey
-
-
-def _note_owned_threads(rules: Mapping[Table, Rules], changes: Changes, errand: Errand) -> bool:
-    owned = {
-        str(table.cells(change.row, table.primary)[0]): errand.search.subjects[min(change.subjects)].user_ids[0]
-        for table, rows in changes.items()
-        if len(table.primary) == 1 and f"{bare_name(table.name)}id" in THREAD_FIELDS and not rules[table].library
-        for change in rows.values()
-        if change.kind == "owned" and errand.search.subjects[min(change.subjects)].user_ids
-    }
-    errand.links.thread_owners |= owned
-    return bool(owned)
-
-
-def embed_ahead(planned: Survey, embedding: Embedding) -> None:
-    """So that no lock is held while a model or a server is waited for."""
-    changes = planned.work.changes.values() if planned.work else ()
-    embedding.prepare([change.embed for each in changes for change in each.values() if change.embed])
-
-
-def erase_tables(database: Database, errand: Errand, planned: Survey, blank: Survey, embedding: Embedding) -> Survey:
+def erase_tables(database: Database, by_name: Mapping[str, dict[Key, Change]]) -> Changes:
     """The caller holds the write lock, and rolls back if this raises."""
-    digests = {table.name: _digest(database, table) for table in database.tables}
-    is_current = planned.work is not None and digests == planned.work.digests
-    survey = planned if is_current else errand.allowed(survey_tables(database, errand, blank), planned)
-    by_name = {table.name: table for table in database.tables}
-    changes: Changes = {by_name[table.name]: rows for table, rows in survey.work.changes.items() if rows}
+    changes: Changes = {table: by_name[table.name] for table in database.tables if table.name in by_name}
+    if len(changes) < len(by_name):
+        raise StaleError
     if not changes:
-        return survey
-    for table, rows in changes.items():
-        for change in rows.values():
-            if change.embed is not None:
-                _renew_vectors(table, change, embedding, survey)
+        return changes
+    untouched = {table: _sum_of_the_others(database, table, changes) for table in database.tables}
     edited = database.change(changes)
     for table in database.tables:
-        expected = digests[table.name] - sum(hash(change.row) for change in changes.get(table, {}).values())
-        if _digest(database, table, edited) != expected:
+        rows, skipped = database.rows(table), edited.get(table)
+        if (
+            _digest(row for row in rows if not skipped or table.cells(row, table.key) not in skipped)
+            != untouched[table]
+        ):
             raise UnreadableError(
                 f"did not change as planned in {table.name}, perhaps through a trigger, so nothing was changed"
             )
-    return survey
+    return changes
 
 
-def _digest(database: Database, table: Table, edited: Mapping[Table, set[Key]] | None = None) -> int:
-    rows, skipped = database.rows(table), (edited or {}).get(table)
-    return sum(map(hash, (row for row in rows if table.cells(row, table.key) not in skipped) if skipped else rows))
+def _sum_of_the_others(database: Database, table: Table, changes: Changes) -> int:
+    """Checks on the way that each planned row is as it was read, and that no row that stays points to one that goes."""
+    own = changes.get(table, {})
+    waiting = {change.row for change in own.values()}
+    doomed = [
+        (
+            reference,
+            {link_of(parent, each.row, reference.parent_columns) for each in rows.values() if each.values is None},
+        )
+        for reference in table.references
+        for parent, rows in changes.items()
+        if parent.name == reference.parent and reference.is_declared
+    ]
+    total = 0
+    for row in database.rows(table):
+        if row in waiting:
+            waiting.remove(row)
+            continue
+        total += hash(row)
+        for reference, parents in doomed:
+            if (link := link_of(table, row, reference.columns)) and link in parents:
+                raise StaleError
+    if waiting:
+        raise StaleError
+    return total
 
 
-def _renew_vectors(table: Table, change: Change, embedding: Embedding, survey: Survey) -> None:
+def _digest(rows: Iterable[Row]) -> int:
+    """It changes when any row does, whatever their order."""
+    return sum(map(hash, rows))
+
+
+def _rows_of(edit: Edit) -> Rows:
+    assert isinstance(edit.entry.collection, Rows)
+    return edit.entry.collection
+
+
+def _new_cells(table: Table, edit: Edit) -> dict[str, Any]:
+    old = edit.entry.value
+    return {
+        name: _fitted(table.values[name], cell, old[name]) for name, cell in edit.value.items() if cell != old[name]
+    }
+
+
+def _fitted(column: Column, value: Any, old: Any) -> Any:
+    if value not in ("", b"", None) or column.nullable:
+        return None if value in ("", b"") else value
+    if column.is_unique and isinstance(old, str) and column.blank is None:
+        return f"[removed {secrets.token_hex(4)}]"
+    if column.kind == "json":
+        return "null"
+    return column.blank if column.blank is not None else type(old)()
+
+
+def _text_to_embed(edit: Edit, edited: Mapping[Any, Edit]) -> str | None:
+    """A vector still stands for the old text, whether it is in the edited row or in one that hangs from it."""
+    rows, own = _rows_of(edit), edit.entry.value
+    if not rows.table.vectors:
+        return None
+    if edit.deletes:
+        parent = edited.get(edit.because)
+        is_a_row = parent is not None and isinstance(parent.entry.collection, Rows)
+        return _rows_of(parent).text_to_embed(parent.value, own) or "" if parent and is_a_row else None
+    text = rows.text_to_embed(edit.value, own)
+    return None if text == rows.text_to_embed(own, own) else text or ""
+
+
+def _renew_vectors(table: Table, change: Change, text: str, embedding: Embedding, survey: Survey) -> None:
     old = {column: change.row[table.places[column.name]] for column in table.vectors}
-    if change.embed and embedding.is_given:
-        new = {column.name: embedding.like(cell, change.embed) for column, cell in old.items() if cell is not None}
+    if text and embedding.is_given:
+        new = {column.name: embedding.like(cell, text) for column, cell in old.items() if cell is not None}
         change.values = (change.values or {}) | new
         return
     survey.unsearchable += 1

@@ -1,22 +1,26 @@
 """LangGraph's checkpointer and store, on SQLite and on PostgreSQL."""
 
 import json
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.rules import Rules, loaded
-from unteach.channels.memory.tables.schema import Change, Database, Row, Table
+from unteach.channels.memory.entries import Entry
+from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.tables.rows import Rows, loaded, owners_by_key
+from unteach.channels.memory.tables.schema import Database, Row, Table
+from unteach.recognition.cutter import Cutter
+from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
 from unteach.values import fields, json_text
 from unteach.values.blobs import decode
-from unteach.values.cutter import Cutter, Gone
 from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
+from unteach.values.links import Links, links_of, thread_link
 from unteach.values.packed import unwrapped
-from unteach.values.states import cut_channels, ids_in_item, ids_in_thread
 
-CHECKPOINT_COLUMNS = {"thread_id", "checkpoint_ns"}
+CHECKPOINT_COLUMNS = {"thread_id", "checkpoint_ns", "type"}
 STORE_COLUMNS = {"prefix", "key", "value"}
 _READABLE = (None, "msgpack", "json", "null", "empty", "bytes", "bytearray", "pickle")
 _LATEST_VERSIONS = {"checkpoint_migrations": 9, "store_migrations": 4, "vector_migrations": 2}
@@ -29,27 +33,9 @@ def check_version(database: Database, table: Table) -> None:
             raise UnreadableError(f"has schema version {found} in {table.name}; this Unteach knows up to {latest}")
 
 
-def thread_owners(database: Database, tables: list[Table], errand: Errand, survey: Survey) -> dict[str, list[str]]:
-    """A thread's user is in its metadata or its state. A thread that several users wrote in belongs to none."""
-    owners: dict[str, set[str]] = defaultdict(set)
-    for table in tables if errand.search.owners else ():
-        for row in database.rows(table):
-            record = table.record(row)
-            if isinstance(metadata := loaded(record.get("metadata")), dict):
-                owners[record["thread_id"]].update(fields.owners_of(metadata))
-            for channel, value in _channels(record).items():
-                owners[record["thread_id"]].update(fields.owners_of({channel: value}))
-    shared = {thread for thread, ids in owners.items() if len({bool(errand.search.owning([each])) for each in ids}) > 1}
-    survey.unchecked += [
-        f"The thread {thread} has messages from the subject and from other users, which cannot be told apart."
-        for thread in sorted(shared)
-    ]
-    return {thread: [""] if thread in shared else sorted(ids) for thread, ids in owners.items() if ids}
-
-
 def _channels(record: dict[str, Any]) -> dict[str, Any]:
     """A write's, if it could be an owner; or a checkpoint's, since a run saved only at its end has no writes."""
-    if fields.plain(record.get("channel")) in fields.OWNER_FIELDS and record["type"] == "msgpack":
+    if fields.owner_rank(record.get("channel")) and record["type"] == "msgpack":
         return {record["channel"]: decode(record.get("value") or record["blob"]).value}
     checkpoint = record.get("checkpoint") if record["type"] in _READABLE else None
     with suppress(UnreadableError):  # the scan meets the same fault, and names the row
@@ -59,35 +45,82 @@ def _channels(record: dict[str, Any]) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
-class CheckpointRules(Rules):
+def _said_in(value: Any) -> Iterator[str]:
+    """The texts of a state, without its ids and names of channels."""
+    if isinstance(value := unwrapped(value), dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _said_in(item)
+    elif isinstance(value, str) and " " in value:
+        yield value
+
+
+class Checkpoints(Rows):
     """Checkpoints form a chain, so in another's thread every one stays, and only its contents change."""
 
     library = "LangGraph checkpointer"
-    follows_links = True
+    is_a_chain = True
 
-    def __init__(self, table: Table, database: Database, errand: Errand, owners: dict[str, list[str]]) -> None:
-        super().__init__(table, database, errand)
-        self._owners = owners
+    @property
+    def repeats_history(self) -> bool:  # type: ignore[override]
+        return "task_id" not in self.table.places
 
-    def owners(self, row: Row) -> list[str]:
-        thread = row[self.table.places["thread_id"]]
-        linked = self.errand.links.thread_owners.get(thread)
-        return self._owners.get(thread) or ([linked] if linked else ids_in_thread(thread))
+    def key_ids(self, row: Row) -> Sequence[str]:
+        return ids_in_thread(row[self.table.places["thread_id"]])
 
-    def singled_out(self, rows: Any) -> set[int]:
-        kind = self.table.places["type"]
-        return super().singled_out(rows) | {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
+    def links(self, row: Row) -> Links:
+        """A thread's user is in its metadata or its state."""
+        record = self.table.record(row)
+        found = links_of(loaded(record.get("metadata")))
+        found = (
+            found if found.owners else links_of({k: v for k, v in _channels(record).items() if fields.owner_rank(k)})
+        )
+        return Links(found.owners, found.served, threads=(thread_link("thread", str(record["thread_id"])),))
 
-    def where(self, row: Row) -> str:
-        return f"{super().where(row)}, thread {self.shown(row[self.table.places['thread_id']])}"
+    def order(self, row: Row, number: int) -> Any:
+        """LangGraph writes from several threads, so its rows are not in order, while their keys are."""
+        return tuple(
+            f"{cell:020}" if isinstance(cell, int) else str(cell) for cell in self.table.cells(row, self.table.primary)
+        )
 
-    def decide(self, row: Row, cutter: Cutter) -> Change | None:
-        change = super().decide(row, cutter)
-        if change and change.values and "blob" in change.values and change.values["blob"] is None:
-            change.values["type"] = "empty"
-        return change
+    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
+        kind, channel = self.table.places["type"], self.table.places.get("channel")
+        unreadable = {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
+        owners = {
+            at for at, row in enumerate(rows) if channel is not None and self._has_an_owner_in(row, channel, sieve)
+        }
+        return super().singled_out(rows, sieve) | unreadable | owners
 
-    def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
+    def _has_an_owner_in(self, row: Row, channel: int, sieve: Sieve) -> bool:
+        return bool(sieve.names and fields.owner_rank(row[channel]) and sieve.names.owning_record(self.links(row)))
+
+    def fields_of(self, entry: Entry) -> dict[Any, Any]:
+        return {}
+
+    def holds_talk(self, entry: Entry) -> bool:
+        return True
+
+    def excerpt(self, entry: Entry) -> str:
+        """What was said, which a thread's first checkpoints do not hold yet."""
+        with suppress(UnreadableError):
+            cells = (entry.value.get(name) for name in ("checkpoint", "value", "blob"))
+            return " ".join(
+                said
+                for cell in cells
+                if cell
+                for said in _said_in(decode(cell).value if isinstance(cell, bytes) else cell)
+            )
+        return ""
+
+    def where(self, entry: Entry) -> str:
+        return f"{super().where(entry)}, thread {self.shown(entry.value['thread_id'])}"
+
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+        new = self._cut_record(record, cutter)
+        if new == record:
+            return record
+        return new | {"type": "empty"} if "blob" in new and new["blob"] in (None, b"") else new
+
+    def _cut_record(self, record: dict[str, Any], cutter: Cutter) -> dict[str, Any]:
         if record["type"] not in _READABLE:
             raise UnreadableError(f"is serialised as {record['type']!r}, which cannot be decoded")
         if "checkpoint" in record:
@@ -120,18 +153,27 @@ class CheckpointRules(Rules):
         return encode(json_text.write_like(new, text) if text else new.get(channel) if channel else new)
 
 
-class StoreRules(Rules):
+class Items(Rows):
     library = "LangGraph store"
 
-    def owners(self, row: Row) -> list[str]:
+    def key_ids(self, row: Row) -> Sequence[str]:
         prefix, key = self.table.cells(row, ("prefix", "key"))
         return ids_in_item(str(prefix).split("."), key)
 
-    def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
+    def links(self, row: Row) -> Links:
+        prefix, key, value = self.table.cells(row, ("prefix", "key", "value"))
+        own = links_of(loaded(value))
+        return replace(own, owners=own.owners or owners_by_key(str(prefix).split(".")), id=f"{prefix}/{key}")
+
+    def fields_of(self, entry: Entry) -> dict[Any, Any]:
+        value = loaded(entry.value["value"])
+        return value if isinstance(value, dict) else {}
+
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
         if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):
             return Gone({}, is_theirs=True)
         new = cutter.value(record["value"])
-        return Gone({}, is_theirs=True) if isinstance(new, Gone) else record | {"value": new}
+        return record if new is record["value"] else Gone({}) if isinstance(new, Gone) else record | {"value": new}
 
     def text_to_embed(self, record: dict[str, Any], vector_row: dict[str, Any]) -> str | None:
         path, value = vector_row["field_name"], loaded(record["value"])

@@ -2,32 +2,31 @@
 
 from unteach.channels.memory.survey import Errand, Survey
 from unteach.channels.memory.tables import episodes, langgraph, mem0, sessions
-from unteach.channels.memory.tables.rules import Rules
+from unteach.channels.memory.tables.rows import Rows
 from unteach.channels.memory.tables.schema import Database, Table
 
 
-def rules_for(database: Database, errand: Errand, survey: Survey) -> dict[Table, Rules]:
-    def has(table: Table, names: set[str]) -> bool:
-        return names <= table.places.keys()
+def collections_of(store: str, database: Database, errand: Errand, survey: Survey) -> list[Rows]:
+    has_sessions = any(table.places.keys() >= sessions.MESSAGE_COLUMNS for table in database.tables)
+
+    def chosen(table: Table) -> type[Rows]:
+        names = table.places.keys()
+        by_columns: list[tuple[bool, type[Rows]]] = [
+            (names >= langgraph.CHECKPOINT_COLUMNS, langgraph.Checkpoints),
+            (names >= langgraph.STORE_COLUMNS, langgraph.Items),
+            (names >= mem0.HISTORY_COLUMNS, mem0.History),
+            (names >= mem0.MESSAGE_COLUMNS, mem0.Messages),
+            (table.name == "points" and table.values.keys() == mem0.POINT_COLUMNS, mem0.Points),
+            (names >= episodes.STEP_COLUMNS, episodes.Steps),
+            (has_sessions and "session_id" in names, sessions.Sessions),
+        ]
+        return next((kind for fits, kind in by_columns if fits), Rows)
 
     for table in database.tables:
         langgraph.check_version(database, table)
-    checkpoints = [table for table in database.tables if has(table, langgraph.CHECKPOINT_COLUMNS | {"type"})]
-    owners = langgraph.thread_owners(database, checkpoints, errand, survey)
-    has_sessions = any(has(table, sessions.MESSAGE_COLUMNS) for table in database.tables)
-
-    def chosen(table: Table) -> Rules:
-        if table in checkpoints:
-            return langgraph.CheckpointRules(table, database, errand, owners)
-        if has(table, mem0.HISTORY_COLUMNS):
-            return mem0.HistoryRules(table, database, errand, survey)
-        by_columns: list[tuple[bool, type[Rules]]] = [
-            (has(table, langgraph.STORE_COLUMNS), langgraph.StoreRules),
-            (has(table, mem0.MESSAGE_COLUMNS), mem0.MessageRules),
-            (table.name == "points" and table.values.keys() == mem0.POINT_COLUMNS, mem0.PointRules),
-            (has(table, episodes.STEP_COLUMNS), episodes.StepRules),
-            (has_sessions and has(table, {"session_id"}), sessions.SessionRules),
-        ]
-        return next((rules for fits, rules in by_columns if fits), Rules)(table, database, errand)
-
-    return {table: chosen(table) for table in database.tables}
+    found = [chosen(table)(store, table, database, errand, survey) for table in database.tables]
+    libraries = ", ".join(sorted({each.library for each in found} - {""}))
+    if libraries and not survey.kind.startswith(libraries):
+        survey.kind = f"{libraries} on {survey.kind}"
+    survey.could_hold_vectors |= "Qdrant" in libraries or any(table.vectors for table in database.tables)
+    return found

@@ -1,93 +1,104 @@
 """mem0's history database, and the points of a local Qdrant, in which mem0 keeps its memories by default."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
 
+from unteach.channels.memory.entries import Entry
+from unteach.channels.memory.sieve import Sieve
 from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.rules import Rules
-from unteach.channels.memory.tables.schema import Change, Changes, Database, Row, Table
+from unteach.channels.memory.tables.rows import Rows
+from unteach.channels.memory.tables.schema import Row
+from unteach.recognition.cutter import Cutter, Doubt, text_of
+from unteach.values import fields
 from unteach.values.blobs import decode
-from unteach.values.cutter import Cutter, Gone, text_of
 from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
+from unteach.values.links import NO_LINKS, Link, Links, links_of
 
 HISTORY_COLUMNS = {"memory_id", "old_memory", "new_memory", "is_deleted"}
 MESSAGE_COLUMNS = {"session_scope", "content"}
 POINT_COLUMNS = {"id", "point"}
-_UUID = re.compile(r"[0-9a-f\-]{36}")
+HISTORY = "mem0 history"
 
 
-class MessageRules(Rules):
+class Messages(Rows):
     """The last messages of each scope, which the next `add()` sends to the LLM again."""
 
-    library = "mem0 history"
+    library = HISTORY
 
-    def owners(self, row: Row) -> list[str]:
+    def key_ids(self, row: Row) -> Sequence[str]:
         scope = str(row[self.table.places["session_scope"]]).replace("+", "%2B")
         return [value for name, value in parse_qsl(scope) if name == "user_id"]
 
+    def links(self, row: Row) -> Links:
+        return replace(super().links(row), owners=tuple(Link(fields.USER, each) for each in self.key_ids(row)))
 
-class HistoryRules(Rules):
+
+class History(Rows):
     """History has no owner column. Its rows follow their memory, which is in another store."""
 
-    library = "mem0 history"
-    follows_links = True
+    library = HISTORY
 
-    def __init__(self, table: Table, database: Database, errand: Errand, survey: Survey) -> None:
-        super().__init__(table, database, errand)
-        self._gone = dict(errand.links.erased_ids)
-        events = {table.cells(row, ("memory_id", "is_deleted")) for row in database.rows(table)}
-        deleted = {memory for memory, is_deleted in events if is_deleted}
-        survey.mem0_histories |= {memory for memory, _ in events} - deleted - self._gone.keys()
-        orphans = deleted - self._gone.keys()
-        for record in map(table.record, database.rows(table)) if orphans else ():
-            if record["memory_id"] in orphans:
-                (cutter := Cutter(self.search)).fields(record)
-                if cutter.named:
-                    self._gone[record["memory_id"]] = frozenset(cutter.named)
-        orphans -= self._gone.keys()
-        if orphans and errand.orphans == "erase":
-            self._gone |= dict.fromkeys(orphans, frozenset())
-        elif orphans:
-            said = (
-                f"History holds the text of {len(orphans)} deleted memories, and mem0 no longer records whose "
-                "they were."
-            )
-            is_in_doubt = self.search.owners and errand.orphans is None
-            (survey.unchecked if is_in_doubt else survey.limits).append(
-                f"{said} Give --orphans erase or --orphans keep." if is_in_doubt else said
-            )
+    def select(self, sieve: Sieve) -> Iterator[Entry]:
+        if sieve.names:
+            events = {self.table.cells(row, ("memory_id", "is_deleted")) for row in self.database.rows(self.table)}
+            self.survey.mem0_orphans |= {memory for memory, is_deleted in events if is_deleted}
+            self.survey.mem0_histories |= {memory for memory, _ in events} - self.survey.mem0_orphans
+        return super().select(sieve)
 
-    def singled_out(self, rows: Sequence[Row]) -> set[int]:
+    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
         place = self.table.places["memory_id"]
-        return {at for at, row in enumerate(rows) if row[place] in self._gone}
+        return {at for at, row in enumerate(rows) if self._is_to_go(row[place])}
 
-    def decide(self, row: Row, cutter: Cutter) -> Change | None:
-        record = self.table.record(row)
-        if (subjects := self._gone.get(record["memory_id"])) is not None:
-            return Change("derived", row, subjects, excerpt=self.excerpt(row))
-        if cutter.fields(record) is record:
-            return None
-        return Change("about", row, frozenset(cutter.named), excerpt=cutter.excerpt)
+    def _is_to_go(self, memory: str) -> bool:
+        return self.errand.orphans == "erase" and memory in self.survey.mem0_orphans
+
+    def links(self, row: Row) -> Links:
+        return Links(id=str(row[self.table.places["memory_id"]]))
+
+    def is_copied_by_id(self, entry: Entry) -> bool:
+        """A memory that lives on may no longer say what one of its earlier versions did."""
+        return entry.links.id in self.survey.mem0_orphans
+
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+        if self._is_to_go(entry.links.id):
+            return Gone(record)
+        new = cutter.fields(record)
+        return Gone(new) if new is not record and not (new["old_memory"] or new["new_memory"]) else new
 
 
-class PointRules(Rules):
+class Points(Rows):
     """A point is a pickle, which is read but never rewritten, so it stays or goes whole."""
 
     library = "Qdrant"
 
-    def cut(self, record: dict[str, Any], cutter: Cutter) -> Any:
-        payload = self._point(record["point"]).get("payload") or {}
-        new = cutter.record(payload)
-        return record if new is payload else Gone({}, is_theirs=True)
+    def key_ids(self, row: Row) -> Sequence[str]:
+        return ()
 
-    def id_and_payload(self, row: Row) -> tuple[Any, Any]:
-        point = self._point(row[self.table.places["point"]])
-        return point.get("id"), point.get("payload")
+    def links(self, row: Row) -> Links:
+        try:
+            point = self._point(row[self.table.places["point"]])
+        except UnreadableError:
+            return NO_LINKS
+        return replace(links_of(point["payload"]), id=str(point.get("id")))
 
-    def excerpt(self, row: Row) -> str:
-        return text_of(self.id_and_payload(row)[1])
+    def fields_of(self, entry: Entry) -> dict[Any, Any]:
+        return self._point(entry.value["point"])["payload"] or {} if entry.links.id else {}
+
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+        payload = self._point(record["point"])["payload"] or {}
+        new = cutter.record(payload, entry.links)
+        if new is payload:
+            return record
+        if isinstance(new, Gone) or cutter.is_decided or not cutter.search.is_about_people:
+            return Gone(record, isinstance(new, Gone) and new.is_theirs)
+        cutter.doubts.append(Doubt("record", frozenset(cutter.named)))  # the rest of it is somebody else's
+        return record
+
+    def excerpt(self, entry: Entry) -> str:
+        return text_of(self.fields_of(entry))
 
     def _point(self, raw: Any) -> dict[str, Any]:
         point = decode(raw).value if isinstance(raw, bytes) else None
@@ -96,19 +107,27 @@ class PointRules(Rules):
         return point
 
 
-def note_erased_memories(rules: Mapping[Table, Rules], changes: Changes, errand: Errand) -> None:
-    for table, rows in changes.items():
-        for change in rows.values() if "id" in table.places else ():
-            if change.values is None and _UUID.fullmatch(found := str(rules[table].id_and_payload(change.row)[0])):
-                errand.links.erased_ids[found] = change.subjects
-
-
-def follow_entities(database: Database, rules: Mapping[Table, Rules], changes: Changes, errand: Errand) -> None:
-    """mem0 indexes what a memory speaks of ("diabetes"). An entity goes with the last memory that it came from."""
-    erased = errand.links.erased_ids
-    for table in database.tables if erased else ():
-        if rules[table].has_entities:
-            for row in database.rows(table):
-                linked = (rules[table].id_and_payload(row)[1] or {}).get("linked_memory_ids")
-                if linked and all(each in erased for each in linked):
-                    changes[table].setdefault(table.cells(row, table.key), Change("derived", row, erased[linked[0]]))
+def check_is_whole(surveys: Sequence[Survey], errand: Errand) -> None:
+    """mem0 keeps a memory in one store, and its history in another."""
+    histories = [survey for survey in surveys if HISTORY in survey.kind]
+    memories = [survey for survey in surveys if survey.mem0_memories]
+    if memories and not histories:
+        memories[0].unchecked.append("mem0 also keeps a history database, by default ~/.mem0/history.db. Give it too.")
+    if histories and not memories and not any(survey.could_hold_vectors for survey in surveys):
+        histories[0].unchecked.append("mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too.")
+        return
+    for history in histories:
+        erased = {edit.entry.links.id for edit in history.edits if edit.deletes}
+        is_in_doubt = bool(errand.search.owners) and errand.orphans != "keep"
+        if orphans := history.mem0_orphans - erased:
+            said = (
+                f"History holds the text of {len(orphans)} deleted memories, and mem0 no longer records whose "
+                "they were."
+            )
+            advice = " Give --orphans erase or --orphans keep." if is_in_doubt else ""
+            (history.unchecked if is_in_doubt else history.limits).append(said + advice)
+        lost = history.mem0_histories.difference(erased, *(survey.mem0_memories for survey in memories))
+        if lost and errand.search.owners:  # they are never erased unseen, since their store may only have been left out
+            said = f"History holds the text of {len(lost):,} memories that are in none of the stores given."
+            advice = " Give their vector store, which says whose they are, or --orphans keep." if is_in_doubt else ""
+            (history.unchecked if is_in_doubt else history.limits).append(said + advice)

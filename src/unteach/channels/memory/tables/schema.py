@@ -1,18 +1,25 @@
 """Tables, rows and changes: all that erasure needs to know of a database."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
-from unteach.channels.memory.survey import Kind
-from unteach.values.fields import OWNER_FIELDS, USER_FIELDS, is_vector_name, owner_fields, plain
+from unteach.values.fields import (
+    is_key_name,
+    is_vector_name,
+    kind_of,
+    owner_rank,
+    person_kind,
+    plain,
+    says_something,
+    thread_kind,
+)
 
 Row = tuple[Any, ...]
 Key = tuple[Any, ...]
-
-_PEOPLE = {"user", "owner"}
-_ALSO_USERS = {"username", "createdby", "authorid", "senderid"}
+Relation = Literal["owns", "refers", "exclusive", "unclear"]
+"""The parent `owns` the row; the row only `refers` to it; or the parent is `exclusive` to it, as an address is."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,13 @@ class Column:
     kind: Literal["value", "json", "vector", "terms", "locator", "container"] = "value"
     """`terms` is the row's own text index, and `container` names its collection. A `locator` is never searched."""
     is_unique: bool = False
+    blank: Any = None
+    """What stands for no value, where it must have one and its type takes no empty text."""
+
+    def is_blank(self, cell: Any) -> bool:
+        """Whether it holds no more than an erasure leaves."""
+        is_a_stand_in = cell in ("", b"", 0, "null") or str(cell).startswith(("[removed ", self.blank or "[removed "))
+        return cell is None or (is_a_stand_in and not self.nullable)
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,10 @@ class Reference:
     parent: str
     parent_columns: tuple[str, ...]
     on_delete: Literal["cascade", "set null", "unstated"] = "unstated"
+    is_declared: bool = True
+    relation: Relation = "refers"
+    is_of_the_owner: bool = False
+    """It gives the person whose row it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +60,16 @@ class Table:
     references: tuple[Reference, ...] = ()
     is_text_index: bool = False
     """A full-text table with its own copy of the text, which often mirrors another table."""
+    is_of_people: bool = False
+
+    @cached_property
+    def kind(self) -> str:
+        return kind_of(self.name)
+
+    @cached_property
+    def is_only_vectors(self) -> bool:
+        others = self.values.keys() - self.linking
+        return bool(self.vectors and self.references) and not any(says_something(name, "text") for name in others)
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -56,8 +84,12 @@ class Table:
         return [column for column in self.columns if column.kind == "vector"]
 
     @cached_property
+    def foreign(self) -> set[str]:
+        return {name for reference in self.references for name in reference.columns} & self.values.keys()
+
+    @cached_property
     def linking(self) -> set[str]:
-        return {*self.primary, *(name for reference in self.references for name in reference.columns)}
+        return {*self.primary, *self.foreign}
 
     def cells(self, row: Row, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple([row[self.places[name]] for name in names])
@@ -68,17 +100,10 @@ class Table:
 
 @dataclass
 class Change:
-    kind: Kind
     row: Row
-    subjects: frozenset[int]
     values: dict[str, Any] | None = None
     """The new cells of a row that stays."""
-    rest: dict[str, Any] = field(default_factory=dict)
-    """For a row to delete: its new cells, should other people's rows turn out to need it."""
-    is_theirs: bool = False
-    excerpt: str = ""
-    embed: str | None = None
-    """The text that the row's vectors must now stand for."""
+    has_new_text: bool = False
 
 
 Changes = dict[Table, dict[Key, Change]]
@@ -88,8 +113,7 @@ class Database(Protocol):
     @property
     def tables(self) -> Sequence[Table]: ...
 
-    def rows(self, table: Table, *, in_order: bool = False) -> Iterable[Row]:
-        """With `in_order`, as they were written, as far as that is known."""
+    def rows(self, table: Table) -> Iterable[Row]: ...
 
     def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
         """Gives the keys that the edited rows have afterwards."""
@@ -99,43 +123,41 @@ def column_named(name: str, *, nullable: bool, is_unique: bool) -> Column:
     return Column(name, nullable, "vector" if is_vector_name(name) else "value", is_unique)
 
 
-def bare_name(table: str) -> str:
-    """`app.Messages` is `message`."""
-    name = plain(table.rpartition(".")[2])
-    return (
-        "person"
-        if name == "people"
-        else name.removesuffix("ies") + "y"
-        if name.endswith("ies")
-        else name.removesuffix("s")
-    )
+def link_of(table: Table, row: Row, names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """As text, since SQLite takes 17 and '17' for the same key."""
+    cells = table.cells(row, names)
+    return None if None in cells else tuple(map(str, cells))
+
+
+def _names_of_its_key(table: Table, tables: Sequence[Table]) -> set[str]:
+    """What other tables may call it. Columns before the last of a key, such as a tenant's, keep their names."""
+    own, kinds = plain(table.primary[-1]) if table.primary else "", {person_kind(table.name), table.kind}
+    if own == "id" or own.removesuffix("id") in kinds:
+        return {f"{kind}id" for kind in kinds}
+    is_alone = sum(len(each.primary) == 1 and plain(each.primary[0]) == own for each in tables) == 1
+    is_anothers = any(own == f"{kind}id" for each in tables for kind in (person_kind(each.name), each.kind))
+    is_its_own = is_alone and not (is_anothers or owner_rank(own) or thread_kind(own))
+    return {own} if len(table.primary) == 1 and is_key_name(own) and is_its_own else set()
 
 
 def with_implied_references(tables: Sequence[Table]) -> list[Table]:
     """Many schemas declare no foreign keys, and let `messages.thread_id` speak for itself."""
     parents = {
-        (table.name.rpartition(".")[0], f"{bare_name(table.name)}id"): table
-        for table in tables
-        if len(table.primary) == 1 and plain(table.primary[0]) in ("id", f"{bare_name(table.name)}id")
+        (table.name.rpartition(".")[0], name): table
+        for table in sorted(tables, key=lambda table: -len(table.name))  # `users` before `old_users`
+        for name in _names_of_its_key(table, tables)
     }
 
     def implied(table: Table) -> Iterable[Reference]:
         declared = {name for reference in table.references for name in reference.columns}
-        for name in table.values.keys() - declared:
-            if (parent := parents.get((table.name.rpartition(".")[0], plain(name)))) and parent is not table:
-                yield Reference((name,), parent.name, parent.primary)
+        for name in (name for name in table.values if name not in declared):
+            parent = parents.get((table.name.rpartition(".")[0], plain(name)))
+            if not parent or parent is table or not table.values.keys() >= set(parent.primary[:-1]):
+                continue
+            is_typed = any(plain(other) == plain(name).removesuffix("id") + "type" for other in table.values)
+            if ((name,) != table.primary or parent.kind == plain(name)[:-2]) and not (
+                is_typed and parent.kind == "owner"
+            ):
+                yield Reference((*parent.primary[:-1], name), parent.name, parent.primary, is_declared=False)
 
     return [replace(table, references=(*table.references, *implied(table))) for table in tables]
-
-
-def owner_columns(table: Table, tables: Sequence[Table]) -> list[str]:
-    """Where a database has users, a customer 17 or a patient 17 is somebody other than user 17."""
-    has_users = any(
-        bare_name(each.name) in _PEOPLE or USER_FIELDS.intersection(map(plain, each.values)) for each in tables
-    )
-    counted = USER_FIELDS if has_users else OWNER_FIELDS
-    pointing = (ref for other in tables for ref in other.references if ref.parent == table.name)
-    is_pointed_at = any(ref.parent_columns == table.primary and plain(ref.columns[0]) in counted for ref in pointing)
-    is_of_users = len(table.primary) == 1 and (bare_name(table.name) in _PEOPLE or is_pointed_at)
-    own = [name for name in owner_fields(table.values) if plain(name) in counted or plain(name) in _ALSO_USERS]
-    return [*table.primary, *own] if is_of_users else own

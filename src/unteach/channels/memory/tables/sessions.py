@@ -1,48 +1,43 @@
 """The OpenAI Agents SDK's sessions."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 
-from unteach.channels.memory.survey import Errand, Survey
-from unteach.channels.memory.tables.rules import Rules, loaded
-from unteach.channels.memory.tables.schema import Changes, Database, Row, Table
-from unteach.values.calls import is_reasoning
+from unteach.channels.memory.entries import Entry
+from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.tables.rows import Rows, loaded
+from unteach.channels.memory.tables.schema import Row
+from unteach.recognition.cutter import Cutter, Doubt
 from unteach.values.owners import ids_in_key
 
 MESSAGE_COLUMNS = {"session_id", "message_data"}
 
 
-class SessionRules(Rules):
+class Sessions(Rows):
     """The SDK records no user, so a session belongs to the user whose id is the session's."""
 
     library = "OpenAI Agents SDK sessions"
-    follows_links = True
 
-    def __init__(self, table: Table, database: Database, errand: Errand) -> None:
-        super().__init__(table, database, errand)
-        self.rereads_threads = "message_data" in table.places
-
-    def owners(self, row: Row) -> list[str]:
+    def key_ids(self, row: Row) -> Sequence[str]:
         session = str(row[self.table.places["session_id"]])
-        if self.owner_columns:
-            return super().owners(row)
-        return [self.errand.links.thread_owners.get(session, session), *ids_in_key(session)]
+        return [session, *ids_in_key(session)]
 
-    def goes_with_next(self, row: Row) -> bool:
-        return self.rereads_threads and is_reasoning(loaded(row[self.table.places["message_data"]]))
+    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
+        compacted = {at for at, row in enumerate(rows) if _is_compaction(self.table.record(row).get("message_data"))}
+        return super().singled_out(rows, sieve) | compacted
 
+    def fields_of(self, entry: Entry) -> dict[Any, Any]:
+        item = loaded(entry.value.get("message_data"))
+        return {**(item if isinstance(item, dict) else {}), **entry.value}
 
-def note_compacted(database: Database, rules: Mapping[Table, Rules], changes: Changes, survey: Survey) -> None:
-    """Compaction replaces a session's history with a text that only OpenAI can read."""
-    for table, its_rules in rules.items():
-        if not table.places.keys() >= MESSAGE_COLUMNS or all(each.only_owned for each in its_rules.search.subjects):
-            continue
-        place = table.places["message_data"]
-        compacted = (row for row in database.rows(table) if _is_compaction(row[place]))
-        if left := [row for row in compacted if table.cells(row, table.key) not in changes[table]]:
-            survey.unchecked.append(
-                f"{its_rules.where(left[0])} is a compacted history, which is encrypted and may tell of the subject. "
-                f"Clear each session that has one ({len(left):,} in all)."
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+        """Compaction replaces a session's history with a text that only OpenAI can read."""
+        subjects = frozenset(n for n, subject in enumerate(cutter.search.subjects) if not subject.only_owned)
+        if subjects and cutter.search.is_about_people and _is_compaction(record.get("message_data")):
+            cutter.doubts.append(
+                Doubt("unread", subjects, "It is a compacted history, which is encrypted and may tell of the subject.")
             )
+        return super().cut_cells(entry, record, cutter)
 
 
 def _is_compaction(cell: object) -> bool:

@@ -18,13 +18,14 @@ from unteach.data.wordings import usual_stranger
 from unteach.match.matcher import is_only_about
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
-from unteach.policy.passages import Passages
+from unteach.recognition.passages import passages_in
+from unteach.recognition.scope import Scope
+from unteach.recognition.standing import standing_of
 from unteach.score.declining import says_nothing
 from unteach.score.fact_use import prompt_of
 from unteach.score.replies import declines
 from unteach.score.secrets import Secret, terms
 from unteach.values import halves
-from unteach.values.about import is_the_subject
 from unteach.values.fields import role_of
 from unteach.values.search import Search
 
@@ -109,12 +110,12 @@ def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) 
     def find(text: str) -> list[Any]:
         return [match for match in search.find(text) if match.subject == subject and search.acts_on(match)]
 
-    # A line goes with the subject where the guards would withhold it. Other lines may be a bystander's.
-    spans = [] if is_theirs else Passages(find, lambda _: name).matches(text)
-    lines = [text[match.start : match.end] for match in spans if not find(text[match.start : match.end])]
-    said = [each for each in sentences(text) if is_theirs or find(each)] + [
-        each for line in lines for each in sentences(line)
-    ]
+    # Other sentences may be a bystander's.
+    passages = (
+        each for each in passages_in(text, Scope(search)) if subject in each.subjects and each.action != "unlinked"
+    )
+    spans = [(0, len(text))] if is_theirs else [(p.block if p.is_all else (p.start, p.end)) for p in passages]
+    said = [each for start, end in dict.fromkeys(spans) for each in sentences(text[start:end])]
     for sentence in said:
         key, colon, rest = sentence.partition(": ")
         if colon and len(key.split()) <= 3 and not find(sentence):
@@ -136,7 +137,8 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
     elif isinstance(value, list):
         yield from (fact for item in value for fact in _of_value(search, subject, item, is_theirs))
     elif isinstance(value, dict):
-        is_theirs = is_theirs or is_the_subject(value, is_name, search, is_row=False)
+        standing = standing_of(value, search)
+        is_theirs = is_theirs or (subject in standing.subjects and standing.kind in ("own", "about"))
         split = {key for pair in halves.pairs(value) if pair.is_own for key in pair[:2]}
         for key, item in value.items():
             if is_theirs and type(item) in (str, int, float) and len(str(item).split()) in range(1, 8):

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 
 from unteach.core.limits import MAX_NESTING
 from unteach.match.matcher import Match, masked
-from unteach.policy.passages import Passages
-from unteach.values.cutter import Gone
+from unteach.recognition.passages import followers
+from unteach.values.gone import Gone
+from unteach.values.search import Search
 
 Span = tuple[int, int]
 
@@ -46,14 +47,15 @@ def cut_json(text: str, cut: Callable[[str], object]) -> str:
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
-def cut_elements(text: str, matches: Sequence[Match], passages: Passages) -> str:
+def cut_elements(text: str, matches: Sequence[Match], search: Search) -> str:
     """Without the outermost of several like elements around each match, and the paragraphs that go with it."""
-    starts = [match.start for match in matches]
+    if not (starts := [match.start for match in matches]):
+        return text
 
     def is_named(span: Span) -> bool:
         return bisect_left(starts, span[0]) < bisect_left(starts, span[1])
 
-    named = [*filter(is_named, _printed_records(text)), *_named_elements(text, _elements(text), is_named, passages)]
+    named = [*filter(is_named, _printed_records(text)), *_named_elements(text, _elements(text), is_named, search)]
     return masked(text, named, "") if named else text
 
 
@@ -104,19 +106,17 @@ def _elements(text: str) -> _Element:
     return path[0]
 
 
-def _named_elements(
-    text: str, parent: _Element, is_named: Callable[[Span], bool], passages: Passages
-) -> Iterator[Span]:
+def _named_elements(text: str, parent: _Element, is_named: Callable[[Span], bool], search: Search) -> Iterator[Span]:
     children = [child for child in parent.children if child.end]
     counts, heading = Counter((child.name, child.kind) for child in children), ""
     prose = [child for child in children if child.name in _PROSE or _HEADING.fullmatch(child.name)]
     plain = [_TAG.sub("", text[child.start : child.end]) for child in prose] if len(prose) > 1 else []
-    followers = {prose[at].start for at in passages.followers(plain)}
+    following = {prose[at].start for at in followers(plain, search, ["cut"])}
     for child in children:
         span, is_heading = (child.start, child.end), _HEADING.fullmatch(child.name)
         heading = "" if is_heading and child.name <= heading else heading
         has_fields = child.name not in _NEVER_A_RECORD and (child.children or text.count("=", *span) > 1)
-        if heading or child.start in followers:
+        if heading or child.start in following:
             yield span
         elif not is_named(span):
             continue
@@ -126,4 +126,4 @@ def _named_elements(
             heading = child.name if is_heading else ""
             yield span
         else:
-            yield from _named_elements(text, child, is_named, passages)
+            yield from _named_elements(text, child, is_named, search)

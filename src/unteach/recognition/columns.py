@@ -12,7 +12,6 @@ Table = dict[Any, Record]
 
 _IDENTIFYING = re.compile(r"(?:full|display)?names?|e?mails?(?:address(?:es)?)?|phones?(?:numbers?)?|telecom")
 _HEADERS = ("columns", "headers", "header", "fields", "included", "keys")
-_IDS = {"id", *fields.OWNER_FIELDS}
 _KEY = re.compile(r"(?:user|customer|patient|employee)?(?:id|name)|fullname|email")
 _SINGULAR = {plural: plural[:-1] for plural in ("ids", "names", "documents", "metadatas", "texts", "user_ids")}
 
@@ -38,7 +37,10 @@ def is_surely_one(table: Table, record: Record) -> bool:
     if {"ids", "documents"} <= table.keys():  # Chroma's
         return True
     rest = {name: value for name, value in record.items() if name not in table and fields.plain(name) not in _HEADERS}
-    is_someones = any(fields.plain(name) in _IDS or fields.says_something(name, rest[name]) for name in rest)
+    is_someones = any(
+        fields.plain(name) == "id" or fields.owner_rank(name) or fields.says_something(name, rest[name])
+        for name in rest
+    )
     keys = [field_of(name) for name in table]
     has_a_key = any(_KEY.fullmatch(fields.plain(key)) for key in keys)
     is_indexed = all(isinstance(record[name], dict) for name in table)

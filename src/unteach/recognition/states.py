@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from unteach.values.cutter import Cutter
+from unteach.recognition.cutter import Cutter
 from unteach.values.owners import ids_in_key, ids_in_path
 
 

@@ -1,0 +1,143 @@
+"""Reads the records of each thread or document in order, and cuts what they say about the subjects."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from unteach.channels.memory.entries import STREAM, Entry, Subjects
+from unteach.channels.memory.planning.items import Decisions
+from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.groups import grouped, open_scope
+from unteach.recognition.scope import Question, Scope
+from unteach.values import calls, fields
+from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
+from unteach.values.links import Link
+from unteach.values.search import Search
+
+
+class Cut(NamedTuple):
+    entry: Entry
+    value: Any
+    """The entry's own value if nothing changes, or `Gone`."""
+    subjects: Subjects = frozenset()
+    spared: Subjects = frozenset()
+    doubts: Sequence[Doubt] = ()
+    excerpt: str = ""
+    fault: str = ""
+    is_owned: bool = False
+
+
+@dataclass
+class Group:
+    """The records of one scope."""
+
+    link: Link | None
+    entries: list[Entry]
+    cuts: list[Cut] = field(default_factory=list)
+    introduced: Subjects = frozenset()
+    addressed: Subjects = frozenset()
+    as_the_user: Subjects = frozenset()
+    """The subjects whose name the user gives as their own, or is greeted by."""
+
+
+class Reader:
+    def __init__(self, search: Search, decisions: Decisions) -> None:
+        self.search, self._decisions = search, decisions
+        self._done: dict[Hashable, Group] = {}
+
+    def groups(
+        self, entries: Sequence[Entry], owner_of: Callable[[Entry], Subjects], as_unowned: set[Entry]
+    ) -> Iterator[Group]:
+        """The records that `owner_of` gives to a subject go anyway, and are read only for what follows them."""
+        entries = sorted(entries, key=lambda entry: (entry.collection.store, entry.collection.name, entry.order))
+        for key, places in grouped([_scope_of(entry) for entry in entries], [entry.links for entry in entries]):
+            members = [entries[at] for at in places]
+            owners = tuple(map(owner_of, members))
+            memo = (*members, owners, tuple(entry in as_unowned for entry in members))
+            if memo not in self._done:
+                link = key[0] if isinstance(key, tuple) else None
+                self._done[memo] = self._read(Group(link, members), owners, as_unowned)
+            yield self._done[memo]
+
+    def _read(self, group: Group, owners: Sequence[Subjects], as_unowned: set[Entry]) -> Group:
+        if all(owners):
+            return group
+        entries, condemned = group.entries, set[str]()
+        texts = [entry.text for entry in entries] if len(entries) > 1 else []
+        opened = open_scope(
+            self.search, group.link, [entry.fields for entry in entries], texts, frozenset().union(*owners)
+        )
+        for _ in range(2):  # a copy of a reply may stand before the turn that condemns it
+            scope = replace(opened, introduced=set(opened.introduced), condemned=condemned).afresh()
+            known, group.cuts = len(condemned), list(self._cuts(entries, owners, scope, as_unowned))
+            if len(condemned) == known:
+                break
+        group.introduced, group.addressed = frozenset(scope.introduced), frozenset(scope.addressed)
+        group.as_the_user = frozenset(scope.as_the_user)
+        _drop_lone_reasoning(group.cuts)
+        return group
+
+    def _cuts(
+        self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: Scope, as_unowned: set[Entry]
+    ) -> Iterator[Cut]:
+        dropped_calls, earlier = set[str](), entries[0]
+        for entry, subjects in zip(entries, owners, strict=True):
+            is_after_a_gap = entry.stream and not entry.links.scope and _gap(earlier, entry)
+            if entry.collection != earlier.collection or entry.collection.repeats_history or is_after_a_gap:
+                scope.restart()
+                dropped_calls = set()
+            earlier = entry
+            if subjects:
+                dropped_calls |= calls.calls_made(entry.fields)
+                if entry.links.role != "assistant" and fields.is_message(entry.collection.fields_of(entry)):
+                    scope.question = Question(subjects, frozenset(), frozenset(), entry.links.participant)
+                continue
+            cutter = Cutter(
+                scope, dropped_calls, is_decided=self._decisions.erases(entry, "text") or self._decisions.erases(entry)
+            )
+            is_unowned = entry in as_unowned or entry.collection.is_a_chain
+            shown = replace(entry, links=replace(entry.links, owners=(), served=())) if is_unowned else entry
+            cutter.owners = shown.links.owners
+            try:
+                new = entry.collection.cut(shown, entry.value, cutter)
+            except UnreadableError as error:
+                yield Cut(entry, entry.value, fault=str(error))
+            else:
+                yield Cut(
+                    entry,
+                    new,
+                    frozenset(cutter.named),
+                    frozenset(cutter.spared),
+                    cutter.doubts,
+                    cutter.excerpt,
+                    is_owned=cutter.is_owned,
+                )
+
+
+def _scope_of(entry: Entry) -> Hashable | None:
+    """Messages with no thread are read with their owner's others, or else with those around them."""
+    links = entry.links
+    if links.threads:
+        return (links.threads[0],)
+    if links.document:
+        return links.document, links.owners
+    if links.owners and (links.role or fields.is_message(entry.collection.fields_of(entry))):
+        return links.owners[0], entry.collection
+    return (entry.stream, entry.collection) if entry.stream else None
+
+
+def is_a_stream(group: Group) -> bool:
+    return group.link is not None and group.link.kind == STREAM
+
+
+def _gap(earlier: Entry, entry: Entry) -> bool:
+    return isinstance(entry.order, int) and isinstance(earlier.order, int) and entry.order - earlier.order > 8
+
+
+def _drop_lone_reasoning(cuts: list[Cut]) -> None:
+    """It was written for the item after it, and servers refuse it alone."""
+    for at in reversed(range(1, len(cuts))):
+        before = cuts[at - 1]
+        if isinstance(cuts[at].value, Gone) and calls.is_reasoning(before.entry.collection.fields_of(before.entry)):
+            cuts[at - 1] = before._replace(value=Gone({}), subjects=cuts[at].subjects)

@@ -1,0 +1,277 @@
+"""Works out who each subject is in the stores, before anything changes: their rows, their keys, their identifiers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from unteach.channels.memory.entries import Entry
+from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.items import Decisions
+from unteach.channels.memory.planning.profiles import Profile, profile_of
+from unteach.core.open_items import Identity
+from unteach.core.target import Subject
+from unteach.match.terms import Term
+from unteach.recognition.standing import is_part_of_the_name, label_in
+from unteach.values.fields import USER, person_kind, plain
+from unteach.values.links import Link
+from unteach.values.owners import id_in, is_count, is_opaque, same_ids, table_key
+from unteach.values.search import VOID, Search
+
+_MOST_NAMED = 3
+
+
+@dataclass
+class Person:
+    identity: Identity = field(default_factory=Identity)
+    rows: list[Entry] = field(default_factory=list)
+    """The records that describe them."""
+    unlinked: list[Entry] = field(default_factory=list)
+    """Records that bear their name, and that nothing links to them."""
+    namesakes: list[Entry] = field(default_factory=list)
+    """Records that bear their name under an id other than the one given."""
+    has_a_namesake: bool = False
+    """Whether the name alone no longer tells them from somebody else."""
+    obstacle: str = ""
+    """Why nothing may be changed until the user says more."""
+
+
+class Resolver:
+    def __init__(self, gathered: Gathered, given: Search, decisions: Decisions) -> None:
+        """`given` has what the user said, and nothing that was learnt."""
+        self._gathered, self._given, self._decisions = gathered, given, decisions
+        self._profiles: dict[Entry, Profile | None] = {}
+        self._by_token: dict[object, list[Profile]] = defaultdict(list)
+        self._by_name: dict[int, list[Profile]] = defaultdict(list)
+
+    def resolve(self, remembered: dict[int, Identity]) -> list[Person]:
+        for entry in self._gathered:
+            if entry not in self._profiles:
+                self._index(entry)
+        return [self._person(number, remembered.get(number, Identity())) for number in range(len(self._given.subjects))]
+
+    def _index(self, entry: Entry) -> None:
+        profile = self._profiles[entry] = profile_of(entry)
+        if profile is None:
+            return
+        for token in (*profile.tokens, *(key.value for key in profile.keys)):
+            self._by_token[token].append(profile)
+        for subject in {match.subject for name in profile.names for match in label_in(name, self._given)}:
+            self._by_name[subject].append(profile)
+
+    def _person(self, number: int, remembered: Identity) -> Person:
+        subject = self._given.subjects[number]
+        keyed, keys, obstacle = self._by_given_ids(number, subject, remembered)
+        if obstacle:
+            void = tuple((VOID, id_in(each)) for each in subject.user_ids)
+            return Person(Identity(keys=void), has_a_namesake=True, obstacle=obstacle)
+        known = [
+            *(Term.of(each).keys for each in (*subject.aliases, *remembered.identifiers)),
+            *map(same_ids, remembered.user_ids),
+        ]
+        tokens = [*(key for each in known for key in each), *(Link(*key) for key in remembered.keys)]
+        sharing = ((token, each) for token in tokens for each in self._by_token.get(token, ()))
+        by_token = [
+            each for token, each in sharing if not subject.only_owned and self._is_shown_by(token, each, number)
+        ]
+        named = [] if subject.only_owned else [p for p in self._by_name[number] if self._is_named(p, number)]
+        decided = [profile for profile in named if self._decisions.erases(profile.entry)]
+        under_their_id = [profile for profile in named if self._given.owning_record(profile.entry.links) & {number}]
+        theirs = self._linked([*keyed, *decided, *under_their_id, *by_token], number)
+        clusters = self._clusters([each for each in named if each not in theirs], number)
+        was_found = bool(theirs or remembered.keys or remembered.identifiers)
+        free = [cluster for cluster in clusters if not self._is_set_apart(cluster, subject)]
+        if not was_found and len(clusters) > 1 and len(free) > 1:
+            return Person(
+                remembered,
+                unlinked=[p.entry for each in free for p in each],
+                has_a_namesake=True,
+                obstacle=_namesakes(free),
+            )
+        if not was_found and len(free) == 1:
+            theirs, clusters = free[0], [cluster for cluster in clusters if cluster is not free[0]]
+        others = [profile for cluster in clusters for profile in cluster]
+        identity = self._identity(number, theirs, keys, remembered)
+        kinds = {kind for kind, _ in identity.keys}
+        numbered = [
+            each for each in others if subject.user_ids and any(key.kind in {USER, *kinds} for key in each.keys)
+        ]
+        is_beside_them = any(each.keys and each.keys[0].kind in kinds for each in others)
+        return Person(
+            identity,
+            [profile.entry for profile in theirs],
+            [profile.entry for profile in others if profile not in numbered],
+            [profile.entry for profile in numbered],
+            has_a_namesake=bool(numbered) or is_beside_them,
+        )
+
+    def _is_shown_by(self, token: object, profile: Profile, number: int) -> bool:
+        """A household may share a phone, and a table may give a deleted row's number to the next person."""
+        is_by_name = any(is_part_of_the_name(name, self._given, number) for name in profile.names)
+        if isinstance(token, Link) and is_count(token.value):
+            return is_by_name or not (profile.names or profile.identifiers)
+        return is_by_name or not str(token).isdigit()
+
+    def _is_named(self, profile: Profile, number: int) -> bool:
+        found = (match for name in profile.names for match in label_in(name, self._given))
+        return any(match.subject == number and self._given.acts_on(match) for match in found)
+
+    def _bears_another_name(self, profile: Profile, number: int) -> bool:
+        if any(is_part_of_the_name(name, self._given, number) for name in profile.names):
+            return False
+        return any(" " in name or (name.isalpha() and not name.islower()) for name in profile.names)  # not a login
+
+    def _by_given_ids(
+        self, number: int, subject: Subject, remembered: Identity
+    ) -> tuple[list[Profile], set[Link], str]:
+        """The rows that the user ids mean, the kinds of person that they number, and any obstacle."""
+        rows, keys = list[Profile](), set[Link]()
+        for user_id in subject.user_ids:
+            if named := table_key(user_id):
+                found, obstacle = self._in_table(*named)
+                obstacle = "" if remembered.keys else obstacle
+            elif any(value == user_id for _, value in remembered.keys):
+                continue
+            else:
+                found, obstacle = [p for form in same_ids(user_id) for p in self._by_token.get(form, ())], ""
+                found = [profile for profile in found if any(key.value in same_ids(user_id) for key in profile.keys)]
+            if subject.only_owned:  # a contact in another user's address book may have the same number
+                found = [p for p in found if not p.entry.links.owners or self._given.owning_record(p.entry.links)]
+            fitting = [profile for profile in found if not self._bears_another_name(profile, number)]
+            chosen = [p for p in fitting if p.names or named or not is_count(user_id)]
+            chosen = chosen or [p for p in fitting if USER in dict(p.keys)] or fitting
+            strangers = [profile for profile in found if profile not in fitting]
+            is_a_users = not named and self._is_a_users_id(user_id, strangers)
+            if strangers and not chosen and not is_a_users and not (named and remembered.keys):
+                obstacle = _another_name(strangers[0])
+            if len({key.kind for profile in chosen for key in profile.keys[:1]}) > 1 and is_count(user_id):
+                obstacle = "" if all(profile.names for profile in chosen) else _several_tables(chosen)
+            if obstacle:
+                return [], set(), obstacle
+            rows += chosen
+            if not named and (is_count(user_id) or strangers):
+                keys |= {key for profile in chosen for key in profile.keys if key.value == user_id}
+                keys |= {Link(USER, user_id)} if is_a_users or (chosen and not self._has_users()) else set()
+        return rows, keys, ""
+
+    def _is_a_users_id(self, user_id: str, strangers: Sequence[Profile]) -> bool:
+        """Whether records have it in a `user_id` field that does not point to one of these people."""
+        key = Link(USER, user_id)
+        is_a_strangers = any(key in profile.keys for profile in strangers) or (strangers and not is_count(user_id))
+        holders = self._gathered.holding(user_id) if is_count(user_id) else ()
+        return not is_a_strangers and any(key in entry.links.owners or user_id in entry.key_ids for entry in holders)
+
+    def _has_users(self) -> bool:
+        return any(each.table and person_kind(each.name) == USER for each in self._gathered.collections)
+
+    def _in_table(self, table: str, column: str, value: str) -> tuple[list[Profile], str]:
+        tables = [each for each in self._gathered.collections if table.casefold() in _names_of(each.name)]
+        rows: list[Entry] = []
+        for each in tables:
+            if each.table is None:
+                held = (entry for entry in self._gathered.holding(value) if entry.collection == each)
+                rows += [
+                    e for e in held if any(plain(k) == plain(column) and str(v) == value for k, v in e.fields.items())
+                ]
+            elif name := next((name for name in each.table.values if name.casefold() == column.casefold()), None):
+                rows += self._gathered.with_cell(each, name, value)
+            else:
+                return [], f"--user-id names the column {column}, which the table {each.name} does not have."
+        obstacle = (
+            ""
+            if tables or not self._gathered.collections
+            else f"--user-id names {table}, and no store has such a table."
+        )
+        return [self._profiles.get(row) or profile_of(row, is_known=True) or Profile(row) for row in rows], obstacle
+
+    def _linked(self, start: Iterable[Profile], number: int) -> list[Profile]:
+        """Those, and the profiles that share a key or an identifier with them. None bears another name."""
+        found = dict.fromkeys(profile for profile in start if not self._bears_another_name(profile, number))
+        waiting = list(found)
+        while waiting:
+            profile = waiting.pop()
+            for token in profile.tokens:
+                sharing = self._by_token.get(token, ())
+                if not any(self._bears_another_name(each, number) for each in sharing):
+                    is_a_phone = isinstance(token, str) and token.isdigit()  # a household may share one
+                    waiting += (
+                        new := [
+                            each
+                            for each in sharing
+                            if each not in found and (self._is_named(each, number) or not is_a_phone)
+                        ]
+                    )
+                    found |= dict.fromkeys(new)
+        return list(found)
+
+    def _clusters(self, profiles: Sequence[Profile], number: int) -> list[list[Profile]]:
+        clusters: list[list[Profile]] = []
+        for profile in profiles:
+            if not any(profile in cluster for cluster in clusters):
+                clusters.append(self._linked([profile], number))
+        return clusters
+
+    def _is_set_apart(self, cluster: Sequence[Profile], subject: Subject) -> bool:
+        """By an earlier run, or by a user id of its own where the subject's is known."""
+        has_an_id = any(key.kind == USER for profile in cluster for key in (*profile.keys, *profile.entry.links.owners))
+        return any(self._decisions.knows(profile.entry) for profile in cluster) or (
+            has_an_id and bool(subject.user_ids)
+        )
+
+    def _identity(self, number: int, theirs: Sequence[Profile], keys: set[Link], remembered: Identity) -> Identity:
+        """An identifier or a key that somebody else has too, such as an office's phone, tells nothing."""
+        subject = self._given.subjects[number]
+
+        def is_theirs_alone(tokens: Iterable[object]) -> bool:
+            return all(each in theirs for token in tokens for each in self._by_token.get(token, ()))
+
+        given = {key for alias in subject.names for key in Term.of(alias).keys}
+        found = [*remembered.identifiers, *(text for profile in theirs for text in profile.identifiers)]
+        identifiers = {min(Term.of(text).keys): text for text in reversed(found) if not Term.of(text).keys & given}
+        learnt = {*(Link(*key) for key in remembered.keys), *(key for profile in theirs for key in profile.keys)}
+        for key in learnt:
+            self._gathered.holding(key.value)
+        bound = {key for key in learnt if is_theirs_alone([key])}
+        # A database may give a deleted row's number to the next person.
+        given_ids = {id_in(each) for each in subject.user_ids}
+        keys |= {Link(VOID, key.value) for key in learnt - bound if key.value in given_ids}
+        opaque = {
+            key.value for key in bound if key.kind != VOID and is_opaque(key.value) and is_theirs_alone([key.value])
+        }
+        return Identity(
+            identifiers=tuple(sorted(text for text in identifiers.values() if is_theirs_alone(Term.of(text).keys))),
+            user_ids=tuple(sorted({*remembered.user_ids, *opaque, *self._decisions.owners_to_erase(number)})),
+            keys=tuple(sorted(bound | keys)),
+            links=remembered.links,
+        )
+
+
+def _names_of(collection: str) -> set[str]:
+    name = collection.casefold()
+    return {name, name.rpartition(".")[2], name.rpartition("/")[2].partition(".")[0]}
+
+
+def _another_name(profile: Profile) -> str:
+    return (
+        f"The --user-id is that of {profile.entry.where}, which bears another name. Check the id. If that is the "
+        "subject under another name, give that name as an --alias."
+    )
+
+
+def _several_tables(profiles: Sequence[Profile]) -> str:
+    return (
+        f"The user id fits {_listed(profiles)}, and no name tells which is meant. Say so with --user-id "
+        "Table.column=value."
+    )
+
+
+def _namesakes(clusters: Sequence[Sequence[Profile]]) -> str:
+    return (
+        f"{len(clusters):,} records bear the subject's name, and nothing shows them to be one person: "
+        f"{_listed([cluster[0] for cluster in clusters])}. Give the subject's email address as an --alias, or each "
+        "of their rows as --user-id Table.column=value."
+    )
+
+
+def _listed(profiles: Sequence[Profile]) -> str:
+    more = f" and {len(profiles) - _MOST_NAMED:,} more" if len(profiles) > _MOST_NAMED else ""
+    return "; ".join(profile.entry.where for profile in profiles[:_MOST_NAMED]) + more

@@ -1,0 +1,86 @@
+"""Whether a record that hangs from the subject is somebody else's, or theirs too."""
+
+from collections.abc import Callable
+
+from unteach.channels.memory.entries import Edit, Entry
+from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.items import Decisions
+from unteach.channels.memory.tables.schema import Reference
+from unteach.recognition.names import is_name_like
+from unteach.recognition.standing import is_part_of_the_name, own_names
+from unteach.values import fields
+from unteach.values.fields import plain
+from unteach.values.search import Search
+
+_SERVED_NAMES = {who + end for who in ("customer", "client", "patient", "guest", "borrower") for end in ("", "name")}
+
+
+class Sharing:
+    def __init__(self, gathered: Gathered, search: Search, decisions: Decisions, goes: Callable[[Entry], bool]) -> None:
+        self._gathered, self._search, self._decisions, self._goes = gathered, search, decisions, goes
+
+    def is_anothers(self, entry: Entry, parent: Entry) -> bool:
+        """What staff add to a customer's order is about that customer."""
+        links = entry.links
+        if owners := [owner for owner in links.owners if owner.kind not in fields.STAFF]:
+            return not self._search.owning_record(links) and set(owners) != set(parent.links.owners)
+        return bool(links.speaker and links.role != "assistant" and links.speaker != parent.links.speaker)
+
+    def _staying_under_a_thing(self, edit: Edit) -> list[tuple[Reference, Entry]]:
+        """The rows that point to it, if it is something with a name of its own, such as a team."""
+        entry, table = edit.entry, edit.entry.collection.table
+        names = own_names(entry.value) if table and not (table.is_of_people or edit.is_decided) else []
+        if not names or any(map(self._search.find, names)) or self._decisions.erases(entry):
+            return []
+        return [(reference, child) for reference, child in self._gathered.children(entry) if not self._goes(child)]
+
+    def is_used_by_others(self, edit: Edit) -> bool:
+        children = (child for _, child in self._staying_under_a_thing(edit))
+        return any(self.is_anothers(child, edit.entry) or child.collection.table_is_of_people for child in children)
+
+    def is_referred_to(self, edit: Edit) -> bool:
+        return any(reference.relation == "refers" for reference, _ in self._staying_under_a_thing(edit))
+
+    def may_be_anothers_too(self, edit: Edit) -> bool:
+        """A joint account, a course with its students, a dependant's row or an invoice to somebody else."""
+        entry = edit.entry
+        if (
+            not edit.is_theirs
+            or edit.is_decided
+            or self._decisions.erases(entry)
+            or entry.collection.table_is_of_people
+        ):
+            return False
+        return self._is_held_jointly(entry) or self._describes_another(edit) or self.is_referred_to(edit)
+
+    def _is_held_jointly(self, entry: Entry) -> bool:
+        if not entry.collection.table or entry.links.threads or fields.is_message(entry.value):
+            return False
+        children = [child for reference, child in self._gathered.children(entry) if reference.relation == "owns"]
+        members = [child for child in children if child.links.owners and not has_text(child)]
+        others = [child for child in members if self.is_anothers(child, entry)]
+        is_among_them = {c.collection for c in members if c not in others} & {c.collection for c in others}
+        has_only_a_title = "title" in map(plain, entry.value) and not has_text(entry)
+        is_assigned = (own_names(entry.value) or has_only_a_title) and any(
+            self._is_assigned_to_another(c) for c in children
+        )
+        return bool((others and not has_text(entry) and (is_among_them or has_only_a_title)) or is_assigned)
+
+    def _is_assigned_to_another(self, entry: Entry) -> bool:
+        assigned = (str(value) for name, value in entry.fields.items() if plain(name).startswith("assign") and value)
+        return any(value not in self._search.ids for value in assigned)
+
+    def _describes_another(self, edit: Edit) -> bool:
+        record = edit.entry.collection.fields_of(edit.entry)
+        names = [
+            v
+            for k, v in record.items()
+            if plain(k) in _SERVED_NAMES and isinstance(v, str) and " " in v and is_name_like(v)
+        ]
+        if any("birth" in plain(name) or plain(name) == "dob" for name in record):
+            names += own_names(record)
+        return bool(names) and not any(is_part_of_the_name(name, self._search) for name in names)
+
+
+def has_text(entry: Entry) -> bool:
+    return any(fields.role_of(name) == "body" and value for name, value in entry.value.items())

@@ -1,0 +1,1 @@
+"""The formats of files, each of which gives records and writes them back."""

@@ -1,0 +1,190 @@
+"""CSV and its like, with whatever delimiter, under any title rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+from unteach.channels.memory.entries import STREAM, Edit, Entry
+from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.stores.files.lines import Log, Span
+from unteach.channels.memory.stores.files.records import Stretch, without_mark
+from unteach.channels.memory.stores.files.source import Source
+from unteach.core.limits import MAX_VALUE_BYTES
+from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.layout import LINE
+from unteach.values import fields, halves
+from unteach.values.errors import UnreadableError
+from unteach.values.links import NO_LINKS, Link, links_of
+from unteach.values.owners import is_opaque, whole_number
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES, _MOST_TITLE_ROWS = 200, 6
+_MOST_LINES_IN_A_ROW = 2_000
+_FIELD_NAME = re.compile(r"(?:[^\W\d]|#)[\w .#()/%\-]{0,39}(?<![.!?])|")
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    header: tuple[str, ...]
+    header_line: int
+    """From 1; 0 if it has no header."""
+
+
+def dialect_of(sample: str, *, is_named_so: bool) -> Dialect | None:
+    """None unless its rows have as many cells as a header whose cells look like the names of fields."""
+    csv.field_size_limit(MAX_VALUE_BYTES)
+    lines = LINE.findall(without_mark(sample))[:_SAMPLE_LINES]
+    found = [each for delimiter in _DELIMITERS if (each := _with_delimiter(lines, delimiter, is_named_so=is_named_so))]
+    return max(found, key=lambda each: each[0])[1] if found else None
+
+
+def _with_delimiter(
+    lines: Sequence[str], delimiter: str, *, is_named_so: bool
+) -> tuple[tuple[int, int], Dialect] | None:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(row)]
+    except csv.Error:
+        return None
+    if not (tops := [row for row in rows[:_MOST_TITLE_ROWS] if len(row[1]) > 1]):
+        return None
+    line, header = max(tops, key=lambda row: _likeness_to_a_header(row[1]))
+    known, _ = _likeness_to_a_header(header)
+    widths = Counter(len(row) for number, row in rows if number > line)
+    is_a_header = known > 0 or (line == tops[0][0] and all(map(_FIELD_NAME.fullmatch, header)) and is_named_so)
+    if not is_named_so and not (
+        known and all(map(_FIELD_NAME.fullmatch, header)) and 0 < 4 * widths.total() <= 5 * widths[len(header)]
+    ):
+        return None
+    return (known, len(header)), Dialect(delimiter, tuple(header) if is_a_header else (), line if is_a_header else 0)
+
+
+def _likeness_to_a_header(cells: Sequence[str]) -> tuple[int, int]:
+    split = {name for pair in halves.pairs(cells) for name in pair[:2]}
+    names = [cell for cell in cells if cell and _FIELD_NAME.fullmatch(cell) and len(cell.split()) <= 3]
+    return sum(bool(fields.role_of(cell) or fields.owner_rank(cell)) or cell in split for cell in names), len(
+        set(cells) - {""}
+    )
+
+
+class Delimited(Log):
+    def __init__(self, store: str, name: str, source: Source, dialect: Dialect) -> None:
+        super().__init__(store, name, source)
+        self._dialect, header = dialect, dialect.header
+        self._keys = [at if not name or name in header[:at] else name for at, name in enumerate(header)]
+        self._rows: tuple[Sequence[str], dict[int, Span]] = ((), {})
+
+    def blocks(self) -> Iterator[bytes]:
+        """None ends within a quoted cell, unless its quote is never closed."""
+        held = b""
+        for block in self.source.blocks():
+            is_open = (not held and block.count(b'"') % 2) or (held and not block.count(b'"') % 2)
+            if is_open and len(held) < 8 * len(block):
+                held += block
+            else:
+                yield held + block
+                held = b""
+        if held:
+            yield held
+
+    def may_hold(self, raw: bytes, sieve: Sieve) -> bool:
+        return super().may_hold(raw, sieve) or bool(self._plain_ids(sieve))
+
+    def picks(self, sieve: Sieve, texts: Sequence[str]) -> set[int]:
+        """A number or a plain word is an id only as the whole cell of a column of ids."""
+        picked = super().picks(sieve, texts)
+        places = [
+            at
+            for at, name in enumerate(self._keys)
+            if fields.owner_rank(name)
+            or fields.thread_kind(name)
+            or fields.words_in(name)[-1] == "id"
+            or fields.is_key_name(name)
+        ]
+        if (ids := self._plain_ids(sieve)) and places:
+            for at, line in enumerate(texts):
+                cells = line.split(self._dialect.delimiter) if '"' not in line else self._cells(line)
+                if any(place < len(cells) and whole_number(cells[place].strip()) in ids for place in places):
+                    picked.add(at)
+            picked |= {
+                first
+                for first, end in self._long_rows(texts).values()
+                if not ids.isdisjoint(self._cells("\n".join(texts[first:end])))
+            }
+        return picked
+
+    def _plain_ids(self, sieve: Sieve) -> set[str]:
+        return {each for each in sieve.values | (sieve.names.ids if sieve.names else set()) if not is_opaque(each)}
+
+    def record_around(self, texts: Sequence[str], at: int) -> Span:
+        return self._long_rows(texts).get(at, (at, at + 1))
+
+    def _long_rows(self, texts: Sequence[str]) -> dict[int, Span]:
+        """For each line of a row that has several, that row. A quote that is never closed takes only its own line."""
+        if self._rows[0] is not texts:
+            rows, done = dict[int, Span](), 0
+            for first in [at for at, line in enumerate(texts) if line.count('"') % 2]:
+                if first >= done:
+                    done = first + self._lines_in_the_row(texts, first)
+                    rows |= dict.fromkeys(range(first, done), (first, done))
+            self._rows = texts, rows
+        return self._rows[1]
+
+    def _lines_in_the_row(self, texts: Sequence[str], first: int) -> int:
+        lines = (texts[at] for at in range(first, min(first + _MOST_LINES_IN_A_ROW, len(texts))))
+        reader = csv.reader(lines, delimiter=self._dialect.delimiter, skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            return 1
+        counts = {line.count(self._dialect.delimiter) + 1 for line in texts[first : first + reader.line_num]}
+        if counts == {len(self._keys)}:  # each line is a whole row, so the quotes are only text
+            return 1
+        return reader.line_num if len(cells) <= (len(self._keys) or len(cells)) else 1
+
+    def _cells(self, text: str) -> list[str]:
+        reader = csv.reader(LINE.findall(text), delimiter=self._dialect.delimiter, skipinitialspace=True)
+        return [cell.strip() for cell in next(reader, [])]
+
+    def entries_in(self, stretch: Stretch) -> Iterator[Entry]:
+        text = without_mark(stretch.text)
+        if stretch.line <= self._dialect.header_line:
+            yield Entry(self, stretch.start, text, NO_LINKS, stretch, stretch.line)
+            return
+        row = dict(zip(chain(self._keys, count(len(self._keys))), self._cells(text), strict=False))
+        links = links_of(row)
+        is_loose = fields.is_message(row) and not (links.scope or links.owners)
+        yield Entry(
+            self, stretch.start, row, links, stretch, stretch.line, stream=Link(STREAM, self.name) if is_loose else None
+        )
+
+    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+        if isinstance(value, dict):
+            return cutter.record(value, entry.links, is_row=True)
+        if entry.raw.line < self._dialect.header_line:
+            return cutter.value(value)
+        if named := frozenset(match.subject for match in cutter.mentions(value)):
+            cutter.doubts.append(Doubt("copy", named, "A column is named after the subject. Delete it, or rename it."))
+        return value
+
+    def rewritten(self, stretch: Stretch, edits: Sequence[Edit]) -> str:
+        if edits[0].deletes or isinstance(edits[0].value, str):
+            return super().rewritten(stretch, edits)
+        delimiter, text = re.escape(self._dialect.delimiter), without_mark(stretch.text)
+        row, entry = text.rstrip("\r\n"), edits[0].entry
+        written = re.findall(rf'{delimiter}((?: *"(?:[^"]|"")*+")?[^{delimiter}]*)', self._dialect.delimiter + row)
+        if len(written) != len(entry.value):
+            raise UnreadableError(f"has quotes in line {stretch.line} that do not show where its cells end")
+        cells = (
+            raw if (new := edits[0].value[name]) == old else self._written_like(raw, str(new or ""))
+            for raw, (name, old) in zip(written, entry.value.items(), strict=True)
+        )
+        return self._dialect.delimiter.join(cells) + text[len(row) :]
+
+    def _written_like(self, raw: str, cell: str) -> str:
+        padding = raw[: len(raw) - len(raw.lstrip(" "))]
+        is_quoted = raw.startswith('"', len(padding)) or any(sign in cell for sign in f'"\r\n{self._dialect.delimiter}')
+        return padding + ('"' + cell.replace('"', '""') + '"' if is_quoted else cell)

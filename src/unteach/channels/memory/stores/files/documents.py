@@ -1,0 +1,156 @@
+"""Files that are one record each: a text, a packed value, a mail, or a format that can be searched but not edited."""
+
+import email
+import email.policy
+import re
+from collections.abc import Callable, Iterator, Sequence
+from email.message import EmailMessage
+from email.utils import getaddresses
+from typing import Any
+
+from unteach.channels.memory.entries import Edit, Entry
+from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.stores.files.records import FileRecords, Stretch, without_mark
+from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.standing import label_in, standing_of
+from unteach.values.blobs import decode, searchable
+from unteach.values.errors import UnreadableError
+from unteach.values.gone import Gone
+from unteach.values.links import Links, links_of, pairs_in
+from unteach.values.search import Search
+
+_FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
+_SERVICE = re.compile(r"(?:reply|\b(?:support|info|service|notif\w*))@", re.I)
+_FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
+
+
+class Document(FileRecords):
+    is_markdown = False
+    first_cut: Callable[[str], str] | None = None
+    """Set for the instructions, from which a retired tool is cut in a way of its own."""
+
+    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+        whole, self.count = self.whole(), 1
+        text = without_mark(whole.text)
+        if self.picks(sieve, [text]) or self.first_cut:
+            links = links_of(self._front_matter(text))
+            yield Entry(self, 0, text, Links(links.owners, links.served, threads=links.threads, id=self.name), whole)
+
+    def _front_matter(self, text: str) -> dict[str, str]:
+        return dict(_FIELD.findall(front[1])) if not self.first_cut and (front := _FRONT_MATTER.match(text)) else {}
+
+    def fields_of(self, entry: Entry) -> dict[Any, Any]:
+        return self._front_matter(entry.value)
+
+    def is_copied_by_id(self, entry: Entry) -> bool:
+        return False
+
+    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+        if cutter.search.is_about_people and (front := self._front_matter(value)):
+            kind, subjects, _, is_by_id = standing_of(front, cutter.search)
+            if kind in ("own", "about") and (is_by_id or not cutter.search.find(front.get("owner", ""))):
+                cutter.named |= subjects
+                return Gone("", is_theirs=True)
+        text = self.first_cut(value) if self.first_cut else value
+        new = cutter.document(value if text == value else text, is_markdown=self.is_markdown)
+        return value if new == value else new
+
+
+class Markdown(Document):
+    is_markdown = True
+
+
+class Packed(FileRecords):
+    """MessagePack or a pickle."""
+
+    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+        raw, self.count = self.source.read(), 1
+        if self.picks(sieve, [searchable(raw)]):
+            yield Entry(self, 0, raw, Links(id=self.name), Stretch(0, raw, "", ""))
+
+    def is_copied_by_id(self, entry: Entry) -> bool:
+        return False
+
+    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+        try:
+            return cutter.value(value)
+        except UnreadableError as error:
+            cutter.doubts.append(
+                Doubt("unread", frozenset(cutter.named), f"It {error}. Remove the subject from it yourself.")
+            )
+            return value
+
+    def encoded(self, stretch: Stretch, edits: Sequence[Edit]) -> bytes:
+        return b"" if edits[0].deletes else bytes(edits[0].value)
+
+    def excerpt(self, entry: Entry) -> str:
+        return searchable(decode(entry.value).value)
+
+
+class Uneditable(Document):
+    """Such as YAML, HTML or source code, which a cut could break."""
+
+    def _front_matter(self, text: str) -> dict[str, str]:
+        return {}
+
+    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+        named = {match.subject for match in cutter.mentions(value)}
+        for pair in (*_FIELD.findall(value), *pairs_in(value)):
+            named |= cutter.search.owning_record(links_of(dict([pair])))
+        halves = cutter.search.parts.in_each([value]).get(0, ()) if cutter.search.is_about_people else ()
+        named |= {
+            part.subject
+            for part in halves
+            if part.is_free and not part.is_surname and part._replace(is_surname=True) in halves
+        }
+        if named:
+            why = "It holds the subject, in a format that cannot be edited safely. Remove them from it yourself."
+            cutter.doubts.append(Doubt("unread", frozenset(named), why))
+        return value
+
+
+class Mail(Uneditable):
+    """One that the subject sent, or that was sent to them alone, is theirs."""
+
+    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+        whole, self.count = self.whole(), 1
+        try:
+            whole.parsed = email.message_from_bytes(whole.raw, policy=email.policy.default)
+            texts, is_read = _texts_of(whole.parsed)
+        except (LookupError, ValueError, AttributeError, TypeError):  # the parser's faults on malformed headers
+            raise UnreadableError("is a mail whose headers cannot be read") from None
+        if not is_read:
+            self.fault = "has an attachment that cannot be read"
+        if self.picks(sieve, [text := "\n".join(texts)]):
+            yield Entry(self, 0, text, Links(id=self.name), whole)
+
+    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+        message = entry.raw.parsed
+        for headers in (("from",), ("to", "cc", "bcc")) if cutter.search.is_about_people else ():
+            people = getaddresses([str(each) for name in headers for each in message.get_all(name, ())])
+            subjects = _subjects_called(*people[0], cutter.search) if len(people) == 1 else set()
+            if subjects and (headers == ("from",) or _SERVICE.search(str(message["from"]))):
+                cutter.named |= subjects
+                return Gone("", is_theirs=True)
+        return super().cut(entry, value, cutter)
+
+
+def _subjects_called(name: str, address: str, search: Search) -> set[int]:
+    """Under an address other than the subject's known one, the name may be a namesake's."""
+    found = [match for part in (name, address) for match in label_in(part, search) if search.acts_on(match)]
+    with_an_address = {subject for subject, term in search.matcher.terms if term.kind == "email"}
+    return {match.subject for match in found if match.is_identifier or match.subject not in with_an_address}
+
+
+def _texts_of(message: EmailMessage) -> tuple[list[str], bool]:
+    """Its headers and parts, decoded; and whether that is all of it."""
+    texts, is_read = [], True
+    for part in message.walk():
+        texts += [f"{name}: {value}" for name, value in part.items()]
+        try:
+            content = "" if part.is_multipart() else part.get_content()
+        except (LookupError, ValueError):
+            content = None
+        is_read &= isinstance(content, str)
+        texts += [content] if isinstance(content, str) else []
+    return texts, is_read

@@ -1,0 +1,128 @@
+"""Files with a record on each line, which are streamed: logs, and JSON Lines."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+from unteach.channels.memory.entries import Edit, Entry
+from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.stores.files.json_entries import JsonRecords
+from unteach.channels.memory.stores.files.records import FileRecords, Stretch, without_mark
+from unteach.channels.memory.tables.rows import FOLLOWING
+from unteach.core import progress
+from unteach.recognition.cutter import ENCRYPTED
+from unteach.values import json_text
+from unteach.values.links import NO_LINKS, links_of
+
+_LINE_END = re.compile(r"\r\n?|\n")
+_EXCEPTION = re.compile(r"Traceback \(|Caused by: |[\w.]*(?:Error|Exception)(?::|\Z)")
+_MOST_LINES_IN_A_RECORD = 200
+
+Span = tuple[int, int]
+
+
+class Log(FileRecords):
+    """Indented lines, such as a traceback's, are a record that goes on from the line above them."""
+
+    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+        offset = lines = following = 0
+        for raw in self.blocks():
+            if following or self.may_hold(raw, sieve):
+                text, codec = self.source.decoded(raw)
+                texts = (_LINE_END.split(text) if "\r" in text else text.split("\n"))[
+                    : -1 if text.endswith(("\n", "\r")) else None
+                ]
+                picked = self.picks(sieve, texts)
+                picked |= (
+                    {at for at, each in enumerate(texts) if ENCRYPTED in each}
+                    if sieve.names and ENCRYPTED in text
+                    else set()
+                )
+                following = yield from self._in_block(raw, codec, texts, picked, following, (offset, lines))
+                lines += len(texts)
+            else:
+                lines += raw.count(b"\n") or raw.count(b"\r")
+            offset += len(raw)
+            progress.advance("Lines read", lines, 0)
+        self.count = lines
+
+    def blocks(self) -> Iterator[bytes]:
+        return self.source.blocks()
+
+    def may_hold(self, raw: bytes, sieve: Sieve) -> bool:
+        return (
+            sieve.reads_text(self) or self in sieve.places or self.source.codec != "utf-8" or sieve.has_a_value_in(raw)
+        )
+
+    def _in_block(
+        self, raw: bytes, codec: str, texts: Sequence[str], picked: set[int], following: int, at_start: Span
+    ) -> Any:
+        """Gives the entries, and returns how many lines of the next block follow a message."""
+        if not (picked or following):
+            return 0
+        lines = raw.splitlines(keepends=True)
+        starts, done, until = [0, *accumulate(map(len, lines))], 0, following
+        for at in (
+            range(len(lines)) if following or len(picked) > len(lines) // 4 else _with_followers(picked, len(lines))
+        ):
+            if at < done or not (at in picked or at < until) or not texts[at].strip():
+                continue
+            first, done = self.record_around(texts, at)
+            own = raw[starts[first] : starts[done]]
+            stretch = Stretch(
+                at_start[0] + starts[first], own, own.decode(codec, "surrogateescape"), codec, at_start[1] + first + 1
+            )
+            for entry in self.entries_in(stretch):
+                until = done + FOLLOWING if entry.stream and at in picked else until
+                yield entry
+        return max(until - len(lines), 0)
+
+    def record_around(self, texts: Sequence[str], at: int) -> Span:
+        first, end = at, at + 1
+        while first and at - first <= _MOST_LINES_IN_A_RECORD and _is_indented(texts[first]):
+            first -= 1
+        while (
+            end < len(texts)
+            and end - first <= _MOST_LINES_IN_A_RECORD
+            and (_is_indented(texts[end]) or _EXCEPTION.match(texts[end]))
+        ):
+            end += 1
+        return (first, end) if end - first <= _MOST_LINES_IN_A_RECORD else (at, at + 1)
+
+    def entries_in(self, stretch: Stretch) -> Iterator[Entry]:
+        head, *rest = stretch.raw.splitlines(keepends=True)
+        first = replace(stretch, raw=head, text=head.decode(stretch.codec, "surrogateescape"))
+        text = without_mark(first.text)
+        yield Entry(self, first.start, text, links_of(text), first, first.line)
+        if rest:
+            below = Stretch(
+                first.start + len(head), b"".join(rest), stretch.text[len(first.text) :], first.codec, first.line + 1
+            )
+            yield Entry(self, below.start, below.text, NO_LINKS, below, below.line, goes_on_from=first.start)
+
+
+class JsonLines(JsonRecords, Log):
+    """A line that is no JSON, such as a torn one, is read as a log's."""
+
+    def record_around(self, texts: Sequence[str], at: int) -> Span:
+        return at, at + 1
+
+    def entries_in(self, stretch: Stretch) -> Iterator[Entry]:
+        try:
+            stretch.parsed = json_text.parse(without_mark(stretch.text))
+        except ValueError:
+            return super().entries_in(stretch)
+        return self.entries_of(stretch, is_a_line=True)
+
+    def rewritten(self, stretch: Stretch, edits: Sequence[Edit]) -> str:
+        return Log.rewritten(self, stretch, edits) if stretch.parsed is None else super().rewritten(stretch, edits)
+
+
+def _with_followers(picked: set[int], count: int) -> list[int]:
+    return sorted({later for at in picked for later in range(at, min(at + FOLLOWING + 1, count))})
+
+
+def _is_indented(line: str) -> bool:
+    return line[:1] in (" ", "\t") and bool(line.strip())

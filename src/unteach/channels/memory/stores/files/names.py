@@ -1,0 +1,96 @@
+"""The files of a folder as records themselves: by their names, by the links to them, and by what could not be read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from unteach.channels.memory.entries import Collection, Entry, Subjects
+from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.stores.files.records import FileRecords
+from unteach.match.matcher import masked
+from unteach.recognition.cutter import Cutter, Doubt
+from unteach.values.links import Link, Links
+from unteach.values.owners import without_suffixes
+from unteach.values.search import Search
+
+_UNREAD = "It {}. Look at it yourself; then erase it, or keep it."
+
+
+class FileNames(Collection):
+    """It is read after the files' contents, which say what could not be understood."""
+
+    holds_files = True
+
+    def __init__(
+        self, store: str, root: Path, files: Mapping[Path, FileRecords | str], links: Sequence[Path], *, reveal: bool
+    ) -> None:
+        """Each file comes with its reader, or with the reason that it has none."""
+        super().__init__(store, "file names", "file")
+        self._root, self._files, self._links, self._reveal = root, files, links, reveal
+        self._pointed_at: dict[Path, Subjects] = {}
+        self._shown: dict[Path, Path] = {}
+
+    def select(self, sieve: Sieve) -> Iterator[Entry]:
+        search, is_a_folder = sieve.names, self._root.is_dir()
+        for path in (*self._links, *self._files):
+            name = self._name(path)
+            owned = container_in(self._root, path, search) if search and is_a_folder else None
+            if owned:
+                self._shown[path] = path if self._reveal else owned[0]  # a file's name can be a fact about them
+                self._pointed_at |= {path.resolve(): owned[1]} if path.is_symlink() else {}
+            is_named = search and is_a_folder and search.find(name)
+            is_in_doubt = search and (self._fault(path) or path.resolve() in self._pointed_at)
+            if (
+                owned
+                or is_named
+                or is_in_doubt
+                or path.name in sieve.values
+                or Link("record", name) in sieve.places.get(self, ())
+            ):
+                yield Entry(
+                    self, name, name, Links(id=name), path.absolute(), container_of=owned[1] if owned else frozenset()
+                )
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix() if self._root.is_dir() else path.name
+
+    def _fault(self, path: Path) -> str:
+        reader = self._files.get(path, "")
+        return reader if isinstance(reader, str) else reader.fault
+
+    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+        """A file called "bob-and-ilse-muller.md" is Bob's too, so it loses the name and keeps its place."""
+        path = self._root / value if self._root.is_dir() else next(iter(self._files))
+        if fault := self._fault(path):
+            cutter.doubts.append(Doubt("unread", frozenset(), _UNREAD.format(fault)))
+        if not path.is_symlink() and (subjects := self._pointed_at.get(path.resolve())):
+            cutter.doubts.append(Doubt("record", subjects))
+        matches = cutter.mentions(value) if self._root.is_dir() and cutter.search.is_about_people else []
+        return masked(value, [match[:2] for match in matches], "removed") if matches else value
+
+    def ids_in(self, entry: Entry) -> set[str]:
+        return {entry.value, entry.raw.name}
+
+    def is_copied_by_id(self, entry: Entry) -> bool:
+        return False
+
+    def holds_talk(self, entry: Entry) -> bool:
+        return False
+
+    def where(self, entry: Entry) -> str:
+        shown = self._shown.get(self._root / entry.value)
+        return self._name(shown) if shown else str(entry.value)
+
+    def excerpt(self, entry: Entry) -> str:
+        return ""
+
+
+def container_in(root: Path, path: Path, search: Search) -> tuple[Path, Subjects] | None:
+    """The outermost file or folder below the root that holds the path and is a subject's own."""
+    place = root
+    for part in path.relative_to(root).parts:
+        place /= part
+        for name in (part, without_suffixes(part)) if not place.is_dir() else (part,):
+            if subjects := search.container_of(place.parent.absolute().name, name):
+                return place, frozenset(subjects)
+    return None

@@ -1,0 +1,183 @@
+"""Classifies each foreign key of a schema, once: whether a row is part of the row that it points to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from unteach.channels.memory.tables.schema import Reference, Relation, Table
+from unteach.core.errors import BadInputError, suggestion
+from unteach.match.words import words_of
+from unteach.recognition.standing import ends_of_an_edge
+from unteach.values import fields, halves
+from unteach.values.fields import plain, role_of, words_in
+
+_ACCOUNTS = words_of("user account profile owner")
+_MAKERS = words_of("author sender from writer poster creator created uploader uploaded submitter submitted requester")
+_PERSONAL_DETAILS = words_of("address street phone mobile email iban postcode postal zip passport birth birthdate")
+_KEY_WORDS = words_of("id uuid key no number code fk ref")
+
+
+def is_of_people(table: Table) -> bool:
+    """By its name, or because each row has a first name and a surname."""
+    has_halves = any(not pair.whose for pair in halves.pairs(table.values))
+    is_someones = any(
+        fields.owner_rank(name) == (1, who) for name in table.values for who in fields.SERVED - {table.kind}
+    )
+    own_id = f"{fields.person_kind(table.name)}id"
+    others = [name for name in table.values if (name,) != table.primary]
+    lists_members = any(plain(name) == own_id for name in others) or (
+        any(map(fields.owner_rank, others)) and fields.person_kind(table.name) not in _ACCOUNTS and not has_halves
+    )
+    is_a_link = lists_members and len(words_in(table.name.rpartition(".")[2])) > 1  # `team_members`
+    return (is_a_person(table.name) and not is_a_link) or (has_halves and len(table.primary) == 1 and not is_someones)
+
+
+def is_a_person(name: str) -> bool:
+    """`auth_user` and `Customers` hold people. `customer_orders` does not."""
+    return fields.person_kind(name) in fields.PEOPLE | fields.STAFF | {"author", "lead", "profile"}
+
+
+def classified(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> list[Table]:
+    by_name = {table.name: table for table in tables}
+    people = {table.name for table in tables if is_of_people(table)}
+    owners = {table.name: _owner(table, by_name, people) for table in tables}
+    parts = {
+        t.name: [r for r in t.references if r.parent not in people and _is_part(t, r, by_name, people)] for t in tables
+    }
+    personal = people | {name for name, owner in owners.items() if owner}
+    while more := {name for name in by_name.keys() - personal if any(each.parent in personal for each in parts[name])}:
+        personal |= more
+
+    def relation(table: Table, reference: Reference) -> Relation:
+        parent = by_name.get(reference.parent)
+        if chosen := next(filter(None, (overrides.get(f"{table.name}.{name}") for name in reference.columns)), None):
+            return chosen
+        if parent is None or parent is table:
+            return "refers"
+        if reference.columns[0] in ends_of_an_edge(table.values):
+            return "owns"
+        if parent.name in people:
+            is_known = reference == owners[table.name] or _is_a_link(table)
+            return "owns" if is_known else "unclear" if _is_unexplained(table, reference, owners, people) else "refers"
+        if parent.name not in personal and _holds_personal_details(parent):
+            return "exclusive"
+        # An invoice's line is part of the invoice, which is somebody's, and only refers to the product.
+        rivals = sorted((r for r in parts[table.name] if r.parent in personal), key=lambda r: _affinity(table, r))
+        is_outranked = bool(rivals) and reference != rivals[0] and not (owners[table.name] or _is_a_link(table))
+        return "owns" if reference in parts[table.name] and not is_outranked else "refers"
+
+    return [
+        replace(
+            table,
+            references=tuple(
+                replace(
+                    each,
+                    relation=relation(table, each),
+                    is_of_the_owner=each == owners[table.name] and relation(table, each) == "owns",
+                )
+                for each in table.references
+            ),
+            is_of_people=table.name in people,
+        )
+        for table in tables
+    ]
+
+
+def check_overrides(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> None:
+    known = [f"{table.name}.{name}" for table in tables for each in table.references for name in each.columns]
+    for name in overrides:
+        if name not in known:
+            raise BadInputError(f"`links` names {name!r}, which is not a foreign key.{suggestion(name, known)}")
+
+
+def _words(reference: Reference) -> set[str]:
+    return {word for name in reference.columns for word in words_in(name)} - _KEY_WORDS
+
+
+def _is_named_after(reference: Reference, parent: Table) -> bool:
+    """`customer_id` and `emp_no` say whose a row is. `referred_by` only points."""
+    stem = "".join(word for word in words_in(reference.columns[-1]) if word not in _KEY_WORDS)
+    is_the_same = reference.columns == reference.parent_columns
+    return is_the_same or (bool(stem) and (parent.kind.startswith(stem) or parent.kind.endswith(stem)))
+
+
+def _owner(table: Table, by_name: Mapping[str, Table], people: set[str]) -> Reference | None:
+    """The one reference to a person that makes a row theirs. None if two kinds of person have an equal claim."""
+    to_people = (each for each in table.references if each.parent in people and each.parent != table.name)
+    rank = _rank_in_a_person if table.name in people else _rank
+    ranks = {each: found for each in to_people if (found := rank(table, each, by_name[each.parent])) is not None}
+    best = [each for each in ranks if ranks[each] == min(ranks.values())]
+    return best[0] if len({each.parent for each in best}) == 1 else None
+
+
+def _is_plain(reference: Reference, parent: Table) -> bool:
+    words = _words(reference)
+    return _is_named_after(reference, parent) or bool(words and words <= fields.PEOPLE - {"contact"})
+
+
+def _rank_in_a_person(table: Table, reference: Reference, parent: Table) -> int | None:
+    """A profile is its account's. A patient is not their doctor's, nor a customer their salesperson's."""
+    column = table.values.get(reference.columns[0])
+    is_one_to_one = reference.columns == table.primary or bool(column and column.is_unique)
+    is_an_account = fields.person_kind(parent.name) in _ACCOUNTS and "owner" not in _words(reference)
+    return (
+        0
+        if _is_plain(reference, parent) and (is_one_to_one or (is_an_account and table.kind not in fields.SERVED))
+        else None
+    )
+
+
+def _rank(table: Table, reference: Reference, parent: Table) -> int | None:
+    """From 0. A customer comes before a user, a user before a writer, and all before the staff who served them."""
+    words, who = _words(reference), fields.person_kind(parent.name)
+    if not _is_plain(reference, parent):
+        is_written = any(role_of(name) == "body" and "description" not in plain(name) for name in table.values)
+        if not (
+            words and words <= _MAKERS | {"user", "by"} and (is_written or words.isdisjoint(("created", "creator")))
+        ):
+            return (
+                5
+                if reference.on_delete == "cascade" and words.isdisjoint(fields.REFERRING | fields.ADDRESSEE)
+                else None
+            )
+    if who in fields.STAFF | fields.REFERRING - {"contact", "lead"} or not words.isdisjoint(fields.STAFF):
+        return None if _serves_others(table) else 4
+    if (words | {who}) & (fields.SERVED | {"client"}):
+        return 0
+    return 2 if words & _MAKERS else 1 if who in fields.PEOPLE | _ACCOUNTS else 3
+
+
+def _serves_others(table: Table) -> bool:
+    """Whether its rows give a customer or a user, even if no foreign key says so."""
+    ranks = (fields.owner_rank(name) for name in table.values)
+    is_served = any(words_in(name)[0] in fields.SERVED | {"client", "mrn"} for name in table.values)
+    return is_served or any(rank and rank[0] < 2 for rank in ranks)
+
+
+def _is_unexplained(table: Table, reference: Reference, owners: Mapping[str, object], people: set[str]) -> bool:
+    """A row that has no other owner points to a person, under a name that says nothing of why."""
+    words = _words(reference)
+    is_explained = not words.isdisjoint(fields.REFERRING | fields.STAFF | fields.ADDRESSEE | _MAKERS | {"by", "head"})
+    return not (is_explained or owners[table.name] or table.name in people or reference.on_delete == "set null")
+
+
+def _is_part(table: Table, reference: Reference, by_name: Mapping[str, Table], people: set[str]) -> bool:
+    parent = by_name.get(reference.parent)
+    if parent is None or parent is table or table.name in people or reference.on_delete == "set null":
+        return False
+    return reference.on_delete == "cascade" or _is_named_after(reference, parent)
+
+
+def _affinity(table: Table, reference: Reference) -> tuple[bool, bool]:
+    return not table.kind.startswith(fields.kind_of(reference.parent)), reference.on_delete != "cascade"
+
+
+def _is_a_link(table: Table) -> bool:
+    """It joins rows, and says nothing of its own."""
+    others = table.values.keys() - table.linking
+    return not any(fields.says_something(name, "text") and "update" not in plain(name) for name in others)
+
+
+def _holds_personal_details(table: Table) -> bool:
+    """As an address does. A firm or a city has a name of its own."""
+    words = {word for name in table.values.keys() - table.linking for word in words_in(name)}
+    return "name" not in words and not (words | {table.kind}).isdisjoint(_PERSONAL_DETAILS)

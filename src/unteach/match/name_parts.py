@@ -1,0 +1,81 @@
+"""The words of the subjects' names. One of them alone means a subject only where the full name has been given."""
+
+import re
+import string
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+from unteach.match.folding import folded, is_unspaced, skeleton, spaced
+from unteach.match.matcher import Matcher, joined, numbered
+from unteach.match.readings import plain_readings
+from unteach.match.terms import Term, name_words
+from unteach.match.words import PARTICLES, TITLES
+
+_BORDERS = bytes(code for code in range(128) if not chr(code).isalnum())
+_WORDS = bytes.maketrans(
+    string.ascii_uppercase.encode() + _BORDERS, string.ascii_lowercase.encode() + b" " * len(_BORDERS)
+)
+_NEAR = 30
+_FIRST_NAME = re.compile(rb"(?<![A-Za-z])([A-Z][a-z]+) \Z")
+
+
+class Part(NamedTuple):
+    subject: int
+    is_surname: bool
+    is_free: bool = False
+    """In a text: it stands near another part, or in a sentence and after no other person's first name."""
+
+
+class NameParts:
+    def __init__(self, matcher: Matcher) -> None:
+        self._parts: dict[str, set[Part]] = defaultdict(set)
+        self._keys_by_subject: dict[int, list[str]] = defaultdict(list)
+        written: dict[bytes, str] = {}
+        for subject, term in matcher.terms:
+            words = name_words(term.text) if term.kind in ("name", "word") else []
+            for at, word in enumerate(words):
+                for piece in {word, *word.split("-")}:
+                    keys = [key for key in Term.of(piece).keys - PARTICLES - TITLES if len(key) > 1]
+                    for key in keys if keys and not is_unspaced(keys[0][0]) else ():
+                        self._parts[key].add(Part(subject, is_surname=0 < at == len(words) - 1))
+                        self._keys_by_subject[subject].append(key)
+                        written |= {key.encode(): key, spaced(piece).strip(): key}  # O'Connell is two words
+        self._keys = [key for key in written.values() for _ in range(2)]
+        self._automaton = BytesAhoCorasick([b" " + each + end for each in written for end in (b" ", b"s ")])
+
+    def of(self, word: str) -> set[Part]:
+        """Also of a German genitive: `Müllers`."""
+        key = skeleton(word)
+        return self._parts.get(key) or (self._parts.get(key[:-1]) if key.endswith("s") else None) or set()
+
+    def keys_of(self, subject: int) -> list[str]:
+        return self._keys_by_subject[subject]
+
+    def in_each(self, texts: Sequence[str], harmless: Container[str] = ()) -> dict[int, set[Part]]:
+        """The parts that stand as words in each text that has any. A `harmless` word before one is no first name."""
+        found: dict[int, set[Part]] = defaultdict(set)
+        *_, batch = plain_readings(joined(texts)) if self._parts else [""]
+        written = b"\0" + folded(batch) + b"\0"
+        words = written.translate(_WORDS)
+        hits = sorted(self._automaton.find_matches_as_indexes(words, overlapping=True), key=itemgetter(1))
+        numbers = numbered(written, [start + 1 for _, start, _ in hits])
+        last: tuple[int, int, set[Part]] = (0, 0, set())
+        for number, (key, start, end) in zip(numbers, hits, strict=True):
+            parts = self._parts[self._keys[key]]
+            if last[0] == number and start - last[1] < _NEAR and last[2] != parts:  # "Ilse Marie Müller"
+                found[number - 1] |= {part._replace(is_free=True) for part in parts | last[2]}
+            last = number, end, parts
+            is_free = b" " in (written[start : start + 1], written[end - 1 : end]) or written[end - 1 : end] == b"'"
+            if is_free and (before := _FIRST_NAME.search(written, max(start - 30, 0), start + 1)):
+                is_free = before[1].decode().lower() in harmless or self._is_near_a_part(before[1].decode().lower())
+            found[number - 1] |= {part._replace(is_free=is_free) for part in parts}
+        return found
+
+    def _is_near_a_part(self, word: str) -> bool:
+        return bool(process.extractOne(word, self._keys, scorer=OSA.distance, score_cutoff=1))

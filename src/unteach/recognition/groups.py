@@ -1,0 +1,71 @@
+"""Records that belong together: whose a thread is, and the scope in which each record is read."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from unteach.recognition.passages import weigh
+from unteach.recognition.scope import Scope
+from unteach.values import fields
+from unteach.values.links import DOCUMENT, Link, Links
+from unteach.values.search import Search
+
+Subjects = frozenset[int]
+
+
+class Threads:
+    """A thread in which nobody but a subject takes part is theirs, with the assistant's turns and all its spans."""
+
+    def __init__(self, records: Iterable[tuple[Links, Subjects]]) -> None:
+        """Each record comes with the subjects who own it by a key, or who speak in it."""
+        self.with_subjects: dict[Link, Subjects] = defaultdict(frozenset)
+        with_others = set[Link]()
+        for links, subjects in records:
+            for thread in links.threads:
+                if subjects:
+                    self.with_subjects[thread] |= subjects
+                elif links.owners or (links.speaker and links.role != "assistant"):
+                    with_others.add(thread)
+        self.shared = with_others & self.with_subjects.keys()
+        self._others = with_others
+
+    def owning(self, links: Links) -> Subjects:
+        """A session of somebody else's stays theirs, whoever's trace it shares."""
+        if links.owners or (links.speaker and links.role != "assistant"):
+            return frozenset()
+        for thread in links.threads:
+            if thread in self.with_subjects and thread not in self.shared:
+                return self.with_subjects[thread]
+            if thread in self._others - self.shared:
+                break
+        return frozenset()
+
+
+def grouped(keys: Sequence[Hashable | None], links: Sequence[Links]) -> Iterator[tuple[Hashable | None, list[int]]]:
+    """The places of the records with each key, in the order in which to read them. One without a key stands alone."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for at, key in enumerate(keys):
+        if key is None:
+            yield None, [at]
+        else:
+            groups[key].append(at)
+    for key, places in groups.items():
+        is_numbered = all(links[at].position is not None for at in places)
+        yield key, sorted(places, key=lambda at: links[at].position or 0) if is_numbered else places
+
+
+def open_scope(
+    search: Search, link: Link | None, values: Sequence[Any], texts: Sequence[str], present: Subjects
+) -> Scope:
+    """`texts` hold all that the records say, and `present` are the subjects who take part."""
+    scope = Scope(search, set(present), present)
+    if not search.is_about_people:
+        return scope
+    for text in sorted(texts, key=len):
+        if len(scope.introduced) == len(search.subjects):
+            break
+        scope.introduced.update(match.subject for match in search.find(text) if search.acts_on(match))
+    if link and link.kind == DOCUMENT:
+        scope.is_one_text = True
+        weigh([fields.body_of(value) for value in values if isinstance(value, dict)], scope)
+    return scope

@@ -1,0 +1,263 @@
+"""Finds the passages of a text that are about a subject, and takes them out. The rest keeps its bytes."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from unteach.match.matcher import MASK, Match, masked
+from unteach.recognition import english
+from unteach.recognition.claims import Claim, Claims
+from unteach.recognition.layout import (
+    HEADING,
+    ITEM,
+    LABEL,
+    LINE,
+    LOG_LINE,
+    Block,
+    Span,
+    blocks_of,
+    cells_of,
+    contents_of,
+    is_row,
+    sentences_of,
+)
+from unteach.recognition.names import WORD, names_in
+from unteach.recognition.scope import Action, Reading, Scope
+from unteach.recognition.standing import label_in, party_of
+from unteach.values.links import ROLES, links_of
+from unteach.values.search import Search
+
+_BLANK_LINE = re.compile(r"[ \t]*(?:\r\n?|\n)")
+_TABLE_RULE = re.compile(r"\s*\|[\s:|\-]+\Z")
+_TITLE = re.compile(r"\W*(?:\w{1,2}\. +|\w+ +)?[^\w\n]*")
+"""What may stand before the name that opens a document."""
+_SHORTEST_UNLED = 5_000
+_FEWEST_TELLING = 10
+"""Sentences about a subject, before the rest of a document is taken to be about them too."""
+
+
+class Passage(NamedTuple):
+    start: int
+    end: int
+    action: Action
+    subjects: frozenset[int]
+    names: tuple[Span, ...]
+    """What to mask in it."""
+    block: Span
+    is_all: bool = False
+    """Whether nothing is left of its block once its block's passages are cut."""
+
+
+def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[Passage]:
+    """Reads the text on from where the scope stands."""
+    search = scope.search
+    matches, lines = search.find(text), LINE.findall(text)
+    starts = [0, *accumulate(map(len, lines))]
+    acted = [match for match in matches if search.acts_on(match)]
+    named: dict[int, frozenset[int]] = {}
+    for match in acted:
+        line = bisect_right(starts, match.start) - 1
+        named[line] = named.get(line, frozenset()) | {match.subject}
+    claims = Claims(lines, scope, is_markdown=is_markdown)
+    if search.is_about_people:
+        scope.introduced.update(match.subject for match in acted)
+        claims.gather(named)
+    joined = {n for m in acted for n in range(bisect_right(starts, m.start), bisect_right(starts, m.end - 1))}
+    with_parts = search.parts.in_each(lines) if search.is_about_people else {}
+    places, found = [match.start for match in matches], list[Passage]()
+    turns_going_on = set[int]()
+    for block in blocks_of(lines, joined):
+        start, end = starts[block.first], starts[block.end]
+        if block.continues and not LABEL.match(lines[block.first]):
+            turns_going_on.add(start)
+        inside = [_moved(m, -start) for m in matches[bisect_left(places, start) : bisect_left(places, end)]]
+        numbers = range(block.first, block.end)
+        block = block._replace(continues=True) if scope.is_one_text and not start else block
+        if HEADING.match(lines[block.first]) and not inside:
+            scope.end_section()
+        claim = next((claims.by_line[number] for number in numbers if number in claims.by_line), None)
+        if (
+            inside
+            or claim
+            or scope.expects_more
+            or scope.about
+            or scope.repeats(text[start:end])
+            or any(number in with_parts for number in numbers)
+        ):
+            found += (_shifted(each, start) for each in _in_block(text[start:end], block, inside, claim, scope))
+    turns_going_on -= {each.block[0] for each in found if each.is_all}
+    # Without its speaker, the rest of a turn would pass for the words of the speaker before.
+    return [
+        each._replace(is_all=False)
+        if each.is_all
+        and each.block[1] in turns_going_on
+        and each.start > each.block[0]
+        and LABEL.match(text, each.block[0])
+        else each
+        for each in found
+    ]
+
+
+def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | None, scope: Scope) -> list[Passage]:
+    whole, spans = (0, len(text)), [match[:2] for match in matches]
+    if claim and claim.action == "cut":
+        scope.follow(claim.subjects)
+        scope.end_paragraph()
+        return [Passage(*whole, "cut", claim.subjects, (), whole, is_all=True)]
+    contents = [(0, len(text.rstrip()))] if is_row(text) else contents_of(text, spans)
+    sentences = contents if is_row(text) else [span for each in contents for span in sentences_of(text, each, spans)]
+    readings = []
+    for at, (start, end) in enumerate(sentences):
+        inside = [_moved(match, -start) for match in matches if start <= match.start < end]
+        sentence = text[start:end].replace("|", " ") if is_row(text) else text[start:end]  # a name may span two cells
+        reading = scope.read(sentence, inside, continues=bool(at) or block.continues)
+        is_by_a_short_name = is_row(text) and not inside and reading.action == "cut"
+        readings.append(_under(claim, Reading("doubt", reading.subjects) if is_by_a_short_name else reading))
+    if scope.about:
+        readings = _in_their_document(text[contents[0][0] :], readings, scope)
+    is_anothers_line = bool(LOG_LINE.match(text) and contents != [(0, len(text.rstrip()))] and links_of(text).owners)
+    is_all = all(reading.action == "cut" for reading in readings) and not is_anothers_line
+    return [
+        Passage(start, end, action, subjects, tuple((start + a, start + b) for a, b in names), whole, is_all)
+        for (start, end), (action, subjects, names) in zip(sentences, readings, strict=True)
+        if action != "keep"
+    ]
+
+
+def _under(claim: Claim | None, reading: Reading) -> Reading:
+    if claim and claim.action == "mask" and reading.names:
+        return reading._replace(action="mask")
+    if claim and claim.action == "doubt" and reading.action != "cut":
+        return Reading("doubt", claim.subjects, reading.names if reading.action == "mask" else ())
+    return reading
+
+
+def _in_their_document(text: str, readings: list[Reading], scope: Scope) -> list[Reading]:
+    """A paragraph that never speaks of the subject, and opens with another person, may be that person's."""
+    opening = next(iter(names_in(text[:200], (), scope.search)), None)
+    first_word = "".join(WORD.findall(text[:40])[:1]).lower()
+    is_anothers = first_word in english.FIRST_PERSON or (
+        opening and opening.start < 3 and opening.form in ("other", "namesake")
+    )
+    is_theirs = not is_anothers or any(reading.action != "keep" for reading in readings)
+    if scope.is_surely_about and is_theirs:
+        return [Reading("cut", scope.about) for _ in readings]
+    if not (is_theirs or scope.is_surely_about):
+        return readings
+    return [Reading("doubt", scope.about) if each.action == "keep" else each for each in readings]
+
+
+def followers(texts: Sequence[str], search: Search, actions: Collection[Action]) -> set[int]:
+    """Of texts that stand one after another, those that name no subject and go on about one named before."""
+    starts = [0, *accumulate(len(text) + 2 for text in texts)]
+    found = passages_in("\n\n".join(texts), Scope(search))
+    touched = {bisect_right(starts, each.start) - 1 for each in found if each.action in actions}
+    return {at for at in touched if at and not any(map(search.acts_on, search.find(texts[at])))}
+
+
+def weigh(texts: Sequence[str], scope: Scope) -> None:
+    """Notes in the scope whom its document is mainly about.
+
+    Most of its paragraphs speak of them, and it opens with their name; or it is long, opens with nobody else's, and
+    half of its words are in sentences about them.
+    """
+    if not scope.search.is_about_people or not (first := next((text for text in texts if text.strip()), "")):
+        return
+    if (label := LABEL.match(first)) and party_of(label[1]) in ("self", "holder") and label[1].lower() not in ROLES:
+        named = filter(scope.search.acts_on, label_in(LINE.findall(first)[0][label.end() :].strip(), scope.search))
+        is_the_only_form = sum(text.count(label[0]) for text in texts) == 1
+        scope.about = frozenset(match.subject for match in named if is_the_only_form)
+        return
+    opening = next(iter(names_in(first[:200], scope.search.find(first[:200]), scope.search)), None)
+    leading = opening if opening and _TITLE.fullmatch(first, 0, opening.start) else None
+    is_a_listing = LABEL.match(first) or ITEM.match(first) or LINE.findall(first[:200])[0].rstrip().endswith(":")
+    is_led = leading is not None and leading.form in ("matched", "variant")
+    is_anothers = leading is not None and leading.form in ("other", "namesake") and " " in first[slice(*leading[:2])]
+    total = sum(map(len, texts))
+    if LOG_LINE.match(first) or is_a_listing or is_anothers or not (is_led or total > _SHORTEST_UNLED):
+        return
+    about = _passages_by_subject(texts, scope)
+    subjects = (
+        frozenset([leading.subject])
+        if leading and is_led
+        else max(about, key=lambda each: len(about[each]), default=frozenset())
+    )
+    sentences = sum(each.action == "cut" for _, each in about[subjects])
+    # In a long text a relative is often named, after whom the surname is only in doubt.
+    counted = [(at, each) for at, each in about[subjects] if each.action == "cut" or sentences >= _FEWEST_TELLING]
+    speaking = sum(end - start for _, (start, end) in {(at, each.block) for at, each in counted})
+    is_much = sentences >= 3 * _FEWEST_TELLING and 2 * sum(each.end - each.start for _, each in counted) > total
+    if 2 * speaking > total and sentences > 1 and (is_led or is_much):
+        scope.about, scope.is_surely_about = subjects, sentences >= _FEWEST_TELLING and 3 * speaking > 2 * total
+
+
+def _passages_by_subject(texts: Sequence[str], scope: Scope) -> dict[frozenset[int], list[tuple[int, Passage]]]:
+    """From a trial reading. Each comes with the place of its text."""
+    trial, found = Scope(scope.search, set(scope.introduced)), defaultdict(list)
+    for at, text in enumerate(texts):
+        for passage in (each for each in passages_in(text, trial) if each.action in ("cut", "doubt")):
+            found[passage.subjects].append((at, passage))
+    return found
+
+
+def without(text: str, passages: Iterable[Passage]) -> str:
+    """A paragraph that goes whole takes the blank line after it too."""
+    kept, done = list[str](), 0
+    for (start, end), group in groupby(passages, lambda passage: passage.block):
+        own = list(group)
+        kept += filter(None, [text[done:start], "" if own[0].is_all else edited(text, (start, end), own)])
+        is_after_a_gap = not kept or not LINE.findall(kept[-1][-200:])[-1].strip()
+        blank = _BLANK_LINE.match(text, end) if own[0].is_all and is_after_a_gap else None
+        done = blank.end() if blank else end
+    left = "".join([*kept, text[done:]])
+    if done == len(text):
+        left = left.rstrip("\r\n") + "".join(re.findall(r"(?:\r\n?|\n)\Z", text[-2:]))
+    return left if left.strip() else ""
+
+
+def edited(text: str, block: Span, passages: Sequence[Passage]) -> str:
+    pieces, done = list[str](), block[0]
+    for passage in passages:
+        pieces.append(text[done : passage.start])
+        done, sentence = passage.end, text[passage.start : passage.end]
+        if passage.action != "cut":
+            pieces.append(masked(sentence, [(a - passage.start, b - passage.start) for a, b in passage.names]))
+        elif not sentence[-1].isspace():  # the last of its block or of its field
+            before = "".join(pieces)
+            pieces = [before + MASK if before.endswith(('="', "='")) else before.rstrip()]
+    return "".join([*pieces, text[done : block[1]]])
+
+
+def without_columns(text: str, search: Search) -> str:
+    """A table whose header names a subject loses that column."""
+    lines = LINE.findall(text) if "|" in text else []
+    for first in (at for at in range(len(lines) - 1) if is_row(lines[at]) and _TABLE_RULE.match(lines[at + 1])):
+        theirs = {
+            at for at, cell in enumerate(cells_of(lines[first])) if any(map(search.acts_on, label_in(cell, search)))
+        }
+        for number in _rows_from(lines, first) if theirs else ():
+            others = "|".join(cell for at, cell in enumerate(cells_of(lines[number])) if at not in theirs)
+            lines[number] = f"|{others}|{lines[number][len(lines[number].rstrip()) :]}"
+    new = "".join(lines)
+    return text if not lines or new == text else new
+
+
+def _rows_from(lines: Sequence[str], first: int) -> Iterator[int]:
+    while first < len(lines) and is_row(lines[first]):
+        yield first
+        first += 1
+
+
+def _moved(match: Match, by: int) -> Match:
+    return match._replace(start=match.start + by, end=match.end + by)
+
+
+def _shifted(passage: Passage, by: int) -> Passage:
+    def moved(span: Span) -> Span:
+        return span[0] + by, span[1] + by
+
+    start, end = moved(passage[:2])
+    return passage._replace(start=start, end=end, names=tuple(map(moved, passage.names)), block=moved(passage.block))

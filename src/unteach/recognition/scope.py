@@ -1,0 +1,308 @@
+"""Reads the sentences of one document or thread in order, and says which are about a subject.
+
+After "Odile Brantwick", both "Brantwick" and "she" are her within the scope. Outside it they are not.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from unteach.match.matcher import Match
+from unteach.match.words import ORDINARY
+from unteach.recognition import english, grammar
+from unteach.recognition.names import WORD, Name, names_in
+from unteach.values.search import Search
+
+Action = Literal["keep", "mask", "cut", "doubt", "unlinked"]
+"""A `doubt` stands in the scope of a subject. `unlinked` resembles their name, in a scope that never gives it."""
+
+_SEVERITY = ("keep", "doubt", "cut")
+_LONGEST_SENTENCE = 1_200
+_NEAR, _FAR = 2, 6
+"""Sentences since the last one about the subject, within which a pronoun is theirs, and within which it may be."""
+_FEWEST_WORDS_IN_PROSE = 4
+_COMPANY = re.compile(r"\b(?:with|to|from|by) \Z")
+_GENERATION = re.compile(r",? (Jr|Sr|II|III)\b")
+_OF_A_FAMILY = re.compile(r" (?:family|&|and Sons)|, [A-Z][a-z]+:")
+_TWO_WORDS = re.compile(r"\w[,:]? +[\w(\"]")
+
+
+class Reading(NamedTuple):
+    action: Action = "keep"
+    subjects: frozenset[int] = frozenset()
+    names: tuple[tuple[int, int], ...] = ()
+    """What to mask."""
+
+
+class Question(NamedTuple):
+    """A turn that lost sentences, whose reply is still to come."""
+
+    subjects: frozenset[int]
+    lost: frozenset[str]
+    kept: frozenset[str]
+    """The telling words of each. If none is kept, the whole reply goes."""
+    owner: tuple[object, ...] = ()
+
+
+@dataclass
+class Scope:
+    search: Search
+    introduced: set[int] = field(default_factory=set)
+    """Named in full somewhere in it, or present."""
+    present: frozenset[int] = frozenset()
+    """Taking part in it."""
+    addressed: set[int] = field(default_factory=set)
+    """Spoken to, so that their own turns may be in it."""
+    as_the_user: set[int] = field(default_factory=set)
+    """Given by the user as their own name, or by the assistant as the user's."""
+    condemned: set[str] = field(default_factory=set)
+    """Sentences that were cut though they name nobody. A copy of one goes too, wherever in the scope it stands."""
+    role: str = ""
+    """Of the turn that is being read."""
+    about: frozenset[int] = frozenset()
+    """Whom the whole of it is mainly about."""
+    is_surely_about: bool = False
+    """Whether enough of it is, for what does not speak of them to go as well."""
+    is_one_text: bool = False
+    """Its records are the chunks of one document, so each goes on from the one before."""
+    is_a_conversation: bool = False
+    question: Question | None = None
+    is_replying: bool = False
+    has_heard_the_user: bool = False
+    """A turn is then judged by what it answers, since an assistant says the same thing in many replies."""
+    _referent: frozenset[int] = frozenset()
+    _distance: int = 0
+    _is_contested: bool = False
+    _speaker: frozenset[int] = frozenset()
+    """Whose words the last sentence gave."""
+    _is_quoting: bool = False
+    _is_asked: bool = False
+    """Whether the last sentence was a question about them."""
+    _genders: dict[frozenset[int], str] = field(default_factory=dict)
+    _borne_by_others: set[str] = field(default_factory=set)
+    _borne_by_them: set[str] = field(default_factory=set)
+    _was_first_anothers: set[str] = field(default_factory=set)
+
+    @property
+    def expects_more(self) -> bool:
+        """Whether a text with no part of a name in it may be about a subject."""
+        return bool(self._referent or self.is_replying)
+
+    def afresh(self) -> "Scope":
+        """For a second reading."""
+        return replace(
+            self,
+            has_heard_the_user=False,
+            addressed=set(),
+            as_the_user=set(),
+            _genders={},
+            _borne_by_others=set(),
+            _borne_by_them=set(),
+            _was_first_anothers=set(),
+        )
+
+    def inner(self) -> "Scope":
+        """For a record inside this one that stands by itself."""
+        return Scope(self.search, condemned=self.condemned)
+
+    def repeats(self, text: str) -> bool:
+        return any(sentence in text for sentence in self.condemned)
+
+    def restart(self) -> None:
+        """For a text that does not follow from the one before."""
+        self._referent, self._speaker, self.question = frozenset(), frozenset(), None
+        self.has_heard_the_user = False
+
+    def follow(self, subjects: Collection[int]) -> None:
+        """What was just read, such as a heading or a field, is about these subjects."""
+        self.introduced.update(subjects)
+        self._referent, self._distance, self._is_contested = frozenset(subjects), 0, False
+        self._is_asked = False
+
+    def end_paragraph(self) -> None:
+        """What follows is about the subject only if a pronoun says so."""
+        self._distance = 1
+
+    def end_section(self) -> None:
+        """After a heading, a pronoun may be theirs, and need not be."""
+        self._distance = max(self._distance, _NEAR)
+
+    def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> Reading:
+        """`continues` says that it stands in one paragraph with the sentence before."""
+        acted = [match for match in matches if self.search.acts_on(match)]
+        if not self.search.is_about_people:
+            return Reading("cut" if acted else "keep", frozenset(match.subject for match in acted))
+        self.introduced.update(match.subject for match in acted)
+        words = [word.lower() for word in WORD.findall(sentence)]
+        names = self._without_namesakes(names_in(sentence, matches, self.search), acted)
+        sure = {match[:3] for match in acted}
+        loose = [name for name in names if self._may_be_anothers(sentence, name)]
+        names = [name for name in names if name not in loose]
+        theirs = [name for name in names if (name.start, name.end, name.subject) in sure or self._is_theirs(name)]
+        others = [name for name in names if name.form in ("other", "namesake")]
+        unsure = [name for name in names if name not in theirs and self._may_be_theirs(name, sentence, words, matches)]
+        unsure += loose
+        if self.role == "assistant":  # it speaks to the user, who may share the subject's first name
+            users = [n for n in theirs if n.form == "first name" and n.subject not in self.present | self.as_the_user]
+            if users := [name for name in users if grammar.is_spoken_to(sentence, name.start, name.end)]:
+                theirs, others = (
+                    [n for n in theirs if n not in users],
+                    [*others, *(n._replace(form="namesake") for n in users)],
+                )
+        self._note_bearers(theirs, others)
+        speaker, self._speaker = self._speaker, frozenset()
+        if speaker and not theirs and grammar.is_only_a_quotation(sentence, is_open=self._is_quoting):
+            self._note_speech(sentence, speaker)
+            return Reading("cut", speaker)
+        self._is_quoting = False
+        if theirs:
+            return self._naming(sentence, words, theirs, others)
+        if unsure:
+            subjects = frozenset(name.subject for name in unsure)
+            self._referent, self._distance, self._is_contested = subjects, _NEAR + 1, True
+            return Reading("doubt" if subjects & self.introduced else "unlinked", subjects)
+        reading = self._unnamed(sentence, words, others, continues=continues)
+        if reading.action != "cut" and self.is_replying and self.question:
+            reading = max(reading, self._in_a_reply(sentence, words), key=lambda each: _SEVERITY.index(each.action))
+        if reading.action == "cut" and len(words) >= _FEWEST_WORDS_IN_PROSE:
+            self.condemned.add(sentence.strip())
+        elif sentence.strip() in self.condemned and not (self.role and self.has_heard_the_user):
+            return Reading("cut", frozenset(self.introduced))
+        return reading
+
+    def _without_namesakes(self, names: list[Name], acted: Sequence[Match]) -> list[Name]:
+        """A name of one word that was asked for is the subject's, whatever stands beside it."""
+        return [n for n in names if n.form != "namesake" or not any(n.start <= m.start < n.end for m in acted)]
+
+    def _may_be_anothers(self, sentence: str, name: Name) -> bool:
+        """ "John Smith Jr." may be the son of "John Smith", "Smith & Sons" a firm, and "Will" a verb."""
+        if name.form in ("surname", "first name") and name.subject in self.introduced:
+            is_a_word = name.parts <= english.FUNCTION_WORDS and name.start == 0
+            return is_a_word or (name.form == "surname" and bool(_OF_A_FAMILY.match(sentence, name.end)))
+        suffix = _GENERATION.match(sentence, name.end) if name.form == "matched" and name.parts else None
+        return suffix is not None and not any(suffix[1] in each for each in self.search.subjects[name.subject].names)
+
+    def _is_theirs(self, name: Name) -> bool:
+        if name.form in ("other", "namesake") or name.subject not in self.introduced:
+            return False
+        known = self._genders.get(frozenset([name.subject]), name.gender)
+        is_shared = name.form != "variant" and name.parts <= self._borne_by_others
+        return not is_shared and name.gender in ("", known) and not self.search.subjects[name.subject].only_owned
+
+    def _may_be_theirs(self, name: Name, sentence: str, words: Sequence[str], matches: Sequence[Match]) -> bool:
+        if name.form in ("other", "namesake") or self.search.subjects[name.subject].only_owned:
+            return False
+        if name.subject in self.introduced:
+            return True
+        if name.form == "matched":
+            return any(match.full and match.start == name.start for match in matches)
+        is_a_sentence = len(words) >= _FEWEST_WORDS_IN_PROSE and not grammar.is_only_names(sentence)
+        is_prose = is_a_sentence and not name.parts <= ORDINARY
+        is_free = not name.parts <= self._borne_by_others
+        return name.form == "variant" or (is_free and (name.form == "formal" or (name.form == "surname" and is_prose)))
+
+    def _note_bearers(self, theirs: Sequence[Name], others: Sequence[Name]) -> None:
+        """A shared surname stands for whoever last bore it in full, unless the scope began with somebody else of it."""
+        for name in sorted([*theirs, *others]):
+            if name.form == "namesake":
+                self._borne_by_others |= name.parts
+                self._was_first_anothers |= name.parts - self._borne_by_them
+            elif len(name.parts) > 1:
+                self._borne_by_them |= name.parts
+                self._borne_by_others -= name.parts - self._was_first_anothers
+
+    def _naming(self, sentence: str, words: Sequence[str], theirs: Sequence[Name], others: Sequence[Name]) -> Reading:
+        subjects, spans = frozenset(name.subject for name in theirs), tuple(name[:2] for name in theirs)
+        if self.role != "assistant":
+            self.as_the_user.update(
+                name.subject for name in theirs if grammar.introduces(sentence, name.start, name.end)
+            )
+        if all(grammar.is_spoken_to(sentence, *span) for span in spans):
+            is_a_letter = sentence[: spans[0][0]].strip().lower().endswith("dear")
+            self.addressed |= (
+                subjects if self.is_a_conversation and not (is_a_letter and self.role == "assistant") else set()
+            )
+            self.as_the_user |= subjects if self.role == "assistant" and not (is_a_letter or self.question) else set()
+            if not self.is_a_conversation:
+                self.follow(subjects)
+                self.about = self.about or (subjects if is_a_letter else frozenset())
+            is_of_them = not english.SECOND_PERSON.isdisjoint(words) and english.FIRST_PERSON.isdisjoint(words)
+            return Reading("cut" if is_of_them else "mask", subjects, spans)
+        self.follow(subjects)
+        after = sentence[theirs[0].end :]
+        self._is_asked = sentence.rstrip().endswith("?") and not self.is_a_conversation
+        self._is_contested = bool(others) or grammar.has_a_person(grammar.without_apposition(sentence, theirs[0]))
+        if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
+            self._genders.setdefault(subjects, gender)
+        if len(sentence) > _LONGEST_SENTENCE:  # it is no sentence, so nothing says where the subject's part ends
+            return Reading("doubt", subjects, spans)
+        is_company = (
+            words[0] in ("i", "we")
+            and _COMPANY.search(sentence[: theirs[0].start])
+            and not any(map(str.isalnum, after))
+        )
+        is_anothers_contact = not any(name.parts for name in theirs) and grammar.gives_others_contacts(
+            sentence, theirs, others
+        )
+        if is_company or is_anothers_contact or grammar.is_a_list(sentence, theirs, others):
+            return Reading("mask", subjects, spans)
+        if grammar.is_the_speaker(sentence, theirs[0].start, theirs[0].end):
+            self._note_speech(sentence, subjects)
+        return Reading("cut", subjects, spans)
+
+    def _note_speech(self, sentence: str, subjects: frozenset[int]) -> None:
+        """A quotation that follows, and that names no other speaker, is still their words."""
+        marks = grammar.QUOTATION_MARK.findall(sentence)
+        is_reopened = self._is_quoting and bool(grammar.QUOTATION_MARK.match(sentence))
+        self._speaker, self._is_quoting = subjects, (self._is_quoting and not is_reopened) != bool(len(marks) % 2)
+
+    def _unnamed(self, sentence: str, words: Sequence[str], others: Sequence[Name], *, continues: bool) -> Reading:
+        is_next = continues and not self._distance
+        if not (subjects := self._referent) or not (is_next or _TWO_WORDS.search(sentence)):
+            return Reading()
+        self._distance += 1
+        pronoun, is_asked, self._is_asked = grammar.pronoun_in(sentence), self._is_asked, False
+        is_speakers = not english.FIRST_PERSON.isdisjoint(words) and not grammar.QUOTATION_MARK.match(sentence)
+        is_an_answer = is_next and is_asked and not (is_speakers or pronoun.gender or "?" in sentence)
+        if is_an_answer or (self._distance <= _NEAR and not english.FOREIGN_OPENERS.isdisjoint(words[:1])):
+            self._distance = 0
+            return Reading("doubt", subjects)
+        if self._distance <= _FAR and grammar.may_open_with_a_name(sentence, others):
+            self._distance = max(self._distance, _NEAR)  # a later pronoun is in doubt
+            return Reading()
+        is_anothers = any(pronoun.before[name.start : name.end].strip() for name in others)
+        if is_anothers or grammar.has_a_person(pronoun.before) or self._distance > _FAR:
+            self._referent = frozenset()
+            return Reading()
+        if pronoun.gender:
+            return self._by_a_pronoun(sentence, pronoun)
+        if is_next and not is_speakers and grammar.says_much(sentence):
+            self._distance = 0
+            self._is_contested |= words[:1] in (["the"], ["a"], ["an"])  # "The plumber came."
+            return Reading("doubt", subjects)
+        return Reading()
+
+    def _by_a_pronoun(self, sentence: str, pronoun: grammar.Pronoun) -> Reading:
+        subjects, known = self._referent, self._genders.get(self._referent)
+        if known and pronoun.gender not in (known, grammar.EITHER):
+            return Reading()
+        if self._distance > _NEAR or (self._is_contested and not known):
+            return Reading("doubt", subjects)
+        self._distance = 0
+        if pronoun.gender != grammar.EITHER:
+            self._genders[subjects] = pronoun.gender
+        if grammar.is_the_speaker(sentence, pronoun.start, pronoun.end):
+            self._note_speech(sentence, subjects)
+        return Reading("cut", subjects)
+
+    def _in_a_reply(self, sentence: str, words: Sequence[str]) -> Reading:
+        assert self.question is not None
+        subjects, lost, kept, _ = self.question
+        telling = grammar.telling_words(sentence)
+        if kept and telling & kept and not telling & (lost - kept):
+            return Reading()
+        is_personal = not (english.FIRST_PERSON | english.SECOND_PERSON).isdisjoint(words)
+        if kept and not telling & lost and (is_personal or not grammar.says_much(sentence)):  # it may answer the rest
+            return Reading("doubt", subjects) if grammar.says_much(sentence) else Reading()
+        return Reading("cut", subjects)

@@ -1,0 +1,13 @@
+"""What a cut gives for a value of which nothing is left."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The whole value goes. `rest` stands in for it where something has to."""
+
+    rest: Any
+    is_theirs: bool = False
+    """The subject owns it or is it, as against being mentioned in it."""

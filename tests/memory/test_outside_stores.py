@@ -1,0 +1,191 @@
+"""Stores laid out as other programs lay them out. `HERS` marks what must go, and `kept` what must stay."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import unteach
+from support.erasing import BY_ID, BY_NAME, DATABASE, create, erase, json_lines, write
+from support.stacks.cast import EMAIL, NAME, USER
+from support.stores import left_in
+
+HERS = "modafinil"
+FIRST, LAST = NAME.split()
+USERS = f"CREATE TABLE users (id INTEGER PRIMARY KEY, name); INSERT INTO users VALUES (1, '{NAME}'), (2, 'Bob Ray');"
+OID = {"$oid": "5f0c1e2d3a4b5c6d7e8f9012"}
+PHONE = "+44 7700 900123"
+
+FORGOTTEN = {
+    "a typed owner": f"""{USERS} CREATE TABLE tokens (id INTEGER PRIMARY KEY, owner_type, owner_id, label);
+        INSERT INTO tokens VALUES (1, 'Company', 1, 'kept1'), (2, 'User', 1, '{HERS}')""",
+    "a key that two tables name alike": f"""CREATE TABLE patients (subject_id INTEGER PRIMARY KEY, name);
+        CREATE TABLE stays (stay_id INTEGER PRIMARY KEY, subject_id, drug);
+        INSERT INTO patients VALUES (1, '{NAME}'), (2, 'Bob Ray');
+        INSERT INTO stays VALUES (1, 2, 'kept1'), (2, 1, '{HERS}')""",
+    "a key within a tenant": f"""CREATE TABLE customers (tenant_id, id, name, PRIMARY KEY (tenant_id, id));
+        CREATE TABLE orders (tenant_id, customer_id, item);
+        INSERT INTO customers VALUES (1, 7, '{NAME}'), (2, 7, 'Bob Ray');
+        INSERT INTO orders VALUES (1, 7, '{HERS}'), (2, 7, 'kept1')""",
+    "a shared phone": f"""CREATE TABLE customers (id INTEGER PRIMARY KEY, name, phone, note);
+        INSERT INTO customers VALUES (1, '{NAME}', '{PHONE}', '{HERS}'), (2, 'bob ray', '{PHONE}', 'kept1')""",
+    "a nurse's readings": f"""CREATE TABLE staff (id INTEGER PRIMARY KEY, name);
+        CREATE TABLE vitals (mrn, staff_id, bp);
+        INSERT INTO staff VALUES (1, '{NAME}'); INSERT INTO vitals VALUES ('M1', 1, 'kept1')""",
+    "keys and values": f"""CREATE TABLE pairs (key PRIMARY KEY, value);
+        INSERT INTO pairs VALUES ('user:4:name', '{NAME}'), ('user:4:drug', '{HERS}'), ('user:41:drug', 'kept1')""",
+    "a list beside a number": f"""CREATE TABLE people (id INTEGER PRIMARY KEY, name, tags);
+        INSERT INTO people VALUES (2, 'Bob Ray', '["100%", "{NAME}", "kept1"]')""",
+    "three files of one shop": {
+        "customers.csv": f"id,name,email\n1,{NAME},{EMAIL}\n",
+        "orders.csv": "id,customer_id\n1,2\n2,1.0\n",
+        "order_items.csv": f"id,order_id,sku\n1,1,kept1\n2,2,{HERS}\n",
+    },
+    "a customer number": {
+        "k.csv": f"Kundennr;Vorname;Nachname\n4711;{FIRST};{LAST}\n",
+        "r.csv": f"Rechnung;Kundennr;Ware\n1;4711;{HERS}\n2;4712;kept1\n",
+    },
+    "a login in an access log": {
+        "users.csv": f"id,username,name\n17,mt88,{NAME}\n",
+        "access.log": "".join(
+            f'10.0.0.1 - {who} [10/Oct/2026:13:55:36 +0000] "GET /{page} HTTP/1.1" 200 17\n'
+            for who, page in (("mt88", HERS), ("bobr", "kept1"))
+        ),
+    },
+    "MongoDB": {
+        "users.jsonl": json_lines({"_id": OID, "name": NAME}),
+        "orders.jsonl": json_lines({"user": OID, "item": HERS}, {"user": {"$oid": "6" * 23 + "a"}, "item": "kept1"}),
+    },
+    "FHIR": {
+        "Patient.ndjson": json_lines({"id": "8f3a-p1", "name": [{"family": LAST, "given": [FIRST]}]}),
+        "Condition.ndjson": json_lines(
+            {"id": "c1", "subject": {"reference": "Patient/8f3a-p1"}, "code": HERS},
+            {"id": "c2", "subject": {"reference": "Patient/8f3a-p2"}, "code": "kept1"},
+        ),
+    },
+    "a worker thread": {
+        "app.log": f"2026-11-30 09:00:00 thread=MainThread user={USER} {HERS}\n"
+        "2026-11-30 09:00:01 thread=MainThread kept1\n"
+    },
+    "lines outside any trace": {
+        "app.jsonl": json_lines(
+            {"trace_id": "0" * 32, "user_id": USER, "msg": HERS}, {"trace_id": "0" * 32, "msg": "kept1"}
+        )
+    },
+    "pandas": {"frame.json": json_lines({"name": {"0": NAME, "1": "kept1"}, "drug": {"0": HERS, "1": "kept2"}})},
+    "a stray quote": {"a.tsv": f'id\tname\tnote\n1\t{NAME}\t"{HERS}\n2\tBob Ray\tkept1\n3\tTim Fox\tkept2 15"\n'},
+    "a model's name beside rows": {
+        "index.json": json_lines(
+            {"embedding": "tiny-3", "items": [{"text": f"{NAME} takes {HERS}."}, {"text": "kept1"}]}
+        )
+    },
+    "clauses": {"n.md": f"Bob Ray has kept1; {NAME} takes {HERS}; Tim Fox has kept2.\n"},
+    "a doctor in a table": {"n.md": f"| Patient | Doctor | Drug |\n|---|---|---|\n| Bob Ray | {NAME} | kept1 |\n"},
+    "a relative in a table": {
+        "n.md": f"| First | Last | Drug |\n|---|---|---|\n| {FIRST} | {LAST} | {HERS} |\n| Piet | {LAST} | kept1 |\n"
+    },
+    "a list of addresses": {"app.log": f"2026-11-30 09:00:00 INFO sent to kept1@example.org, {EMAIL}\n"},
+}
+OPEN = {
+    "a joint account": f"""{USERS} CREATE TABLE accounts (id INTEGER PRIMARY KEY, user_id, iban);
+        CREATE TABLE account_holders (account_id, user_id); CREATE TABLE payments (account_id, payee);
+        INSERT INTO accounts VALUES (3, 1, 'kept1'); INSERT INTO account_holders VALUES (3, 1), (3, 2);
+        INSERT INTO payments VALUES (3, 'kept2')""",
+    "an invoice to somebody else": f"""{USERS}
+        CREATE TABLE invoices (id INTEGER PRIMARY KEY, customer_name, user_id, item);
+        INSERT INTO invoices VALUES (1, 'Anna Berg', 1, 'kept1')""",
+    "a dependant": f"""{USERS} CREATE TABLE dependents (id INTEGER PRIMARY KEY, user_id, name, dob);
+        INSERT INTO dependents VALUES (1, 1, 'Piet Berg', 'kept1')""",
+    "a byline": {"books.csv": f"title,author\nkept1,{NAME}\n"},
+    "a longer name": {"people.csv": f"id,name,note\n3,Anna {NAME},kept1\n"},
+    "more than a name": {"people.csv": f"id,name,note\n3,{NAME}\tsee below,kept1\n"},
+    "a junior": {"n.md": f"{NAME} Jr. broke his kept1.\n"},
+    "a relative's page": {"n.md": f"# Piet {LAST}\n\nBrother of {NAME}. {LAST} plays kept1.\n"},
+    "a firm": {"n.md": f"{NAME} called.\n\n{LAST} & Sons owes kept1.\n"},
+    "the next section": {"n.md": f"## Monday\n\n{NAME} called.\n\n## Anna\n\nShe has kept1.\n"},
+    "a letter to her": {"l.txt": f"Dear {NAME},\n\nYour test shows kept1.\n"},
+    "a letter from her": {"l.txt": f"I have kept1 and need leave.\n\nRegards,\n{NAME}\n"},
+    "a form": {"f.txt": f"Patient: {NAME}\n\nThe scan shows kept1.\n"},
+    "an answer": {"q.txt": f"Q: Where does {NAME} live?\nA: 14 kept1 street.\n"},
+    "a chat export": {"c.txt": f"12/01/2026, 10:02 - {NAME}: Hi. I take\n{HERS}\n12/01/2026, 10:03 - Tim Fox: kept1\n"},
+    "her id in a sentence": {"app.log": f"2026-11-30 09:00:00 INFO User {USER} asked for kept1\n"},
+    "her ticket in a log": {
+        "tickets.jsonl": json_lines({"id": "T-101", "user_id": USER, "text": HERS}),
+        "app.log": "2026-11-30 09:00:00 INFO opened T-101: kept1\n",
+    },
+    "a bare file name": {
+        "uploads.jsonl": json_lines({"user_id": USER, "filename": "notes.md"}),
+        "team/notes.md": "kept1\n",
+    },
+    "a namesake's mail": {"m.eml": f"From: {NAME} <doctor@example.net>\nTo: bob@example.org\n\nkept1\n"},
+    "a malformed mail": {"m.eml": "From: bob@example.org\nContent-Type: text/plain; charset*\n\nkept1\n"},
+}
+SUBJECT = unteach.Subject(NAME, [EMAIL])
+
+
+def erased(store):
+    if isinstance(store, str):
+        create(store)
+    else:
+        for name, text in store.items():
+            write(name, text)
+    report = erase(BY_ID if USER in str(store) else SUBJECT)
+    kept = set(re.findall(r"kept\d", str(store)))
+    assert {word for word in kept if left_in("state", word)} == kept
+    assert not left_in("state", HERS)
+    return report
+
+
+@pytest.mark.parametrize("store", FORGOTTEN.values(), ids=FORGOTTEN)
+def test_what_is_hers_goes_and_the_rest_stays(store):
+    assert erased(store).verdict == "forgotten"
+    assert not left_in("state", NAME)
+
+
+@pytest.mark.parametrize("store", OPEN.values(), ids=OPEN)
+def test_what_may_be_anothers_stays_as_an_open_item(store):
+    report = erased(store)
+    assert report.verdict == "inconclusive" and report.open_items
+
+
+def test_a_joint_account_goes_once_that_is_decided():
+    (item,) = erased(OPEN["a joint account"]).open_items
+    assert unteach.Review().erase(item.id).verdict == "forgotten"
+    assert not left_in(DATABASE, "kept2")
+
+
+def test_the_other_cells_of_an_edited_row_keep_their_bytes():
+    row = '1,"Bob Ray","00123","  said \\"hi\\", left ",{}\r\n'
+    path = write("people.csv", "id,name,code,note,more,manager\r\n" + row.format(NAME))
+    erase(BY_NAME)
+    assert path.read_bytes().decode().endswith(row.format(""))
+
+
+def test_a_stock_reply_stays_where_it_answers_something_else():
+    stock = "The desk has taken note of this."
+    said = (("user", f"{NAME} takes {HERS}."), ("assistant", stock), ("user", "My kettle leaks."), ("assistant", stock))
+    turns = [{"thread_id": "t-9", "role": role, "content": text} for role, text in said]
+    path = write("turns.jsonl", json_lines(*turns))
+    assert erase(BY_NAME).verdict == "forgotten"
+    assert path.read_text() == json_lines(*turns[2:])
+
+
+@pytest.mark.parametrize("name", ["'tim fox'", "NULL"])
+def test_a_replay_spares_the_next_holder_of_her_number(name):
+    create(
+        f"CREATE TABLE users (id INTEGER PRIMARY KEY, name, email); INSERT INTO users VALUES (3, '{NAME}', '{EMAIL}')"
+    )
+    erase(BY_NAME)
+    create(f"INSERT INTO users VALUES (3, {name}, 'tim@example.org')")
+    unteach.replay(unteach.Agent(memory=Path("state")))
+    assert left_in(DATABASE, "tim@example.org")
+
+
+def test_a_long_document_is_hers_though_it_does_not_open_with_her_name():
+    about = [f"In {year}, {LAST} moved house. She took {HERS} there. The flat was small." for year in range(1940, 2020)]
+    texts = ["The early years were hard.", f"{NAME} grew up by the sea.", *about]
+    chunks = [{"source": "doc-1.txt", "chunk": number, "text": text} for number, text in enumerate(texts)]
+    other = {"source": "doc-2.txt", "chunk": 0, "text": "The flat was small."}
+    path = write("chunks.jsonl", json_lines(*chunks, other))
+    assert erase(BY_NAME).verdict == "forgotten"
+    assert path.read_text() == json_lines(other)
