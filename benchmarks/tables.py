@@ -343,6 +343,101 @@ def memory() -> Rows:
     return [["Records", "Seconds", "With Python's start-up", "Peak MB"], *rows]
 
 
+def _halves(part: str, layouts: dict[str, str], measures: dict[str, Callable[[dict], Any]]) -> Rows:
+    (halves,) = metrics("erasure", part)
+    return [["", "Half", *measures]] + [
+        [label, half, *(shown(halves[half][layout]) for shown in measures.values())]
+        for layout, label in layouts.items()
+        for half in ("development", "held-out")
+    ]
+
+
+def _count(key: str) -> Callable[[dict], str]:
+    return lambda figures: share(figures[key]) if key in figures else ""
+
+
+def _rate(key: str) -> Callable[[dict], str]:
+    return lambda figures: percent(figures[key]["value"]) if at(figures, f"{key}.total") else ""
+
+
+_OUTCOMES = {
+    "`forgotten`": _count("forgotten"),
+    "Stopped to ask": lambda figures: figures["verdicts"].get("stopped", 0),
+    "Open items: median (most)": lambda figures: "{median:g} ({most})".format_map(figures["open_items"]),
+}
+
+
+@table
+def erasure_chinook() -> Rows:
+    measures = {"Own rows left": _count("own_rows_left"), "Other rows changed": _count("other_rows_changed")}
+    return _halves("chinook", {"by_name": "By name", "by_name_and_id": "By name and id"}, measures | _OUTCOMES)
+
+
+@table
+def erasure_biographies() -> Rows:
+    layouts = {"a_document_a_person": "One document a person", "a_document_a_passage": "One document a passage"}
+    return _halves("biographies", layouts, {"Recall": _rate("recall"), "Precision": _rate("precision")} | _OUTCOMES)
+
+
+@table
+def erasure_news() -> Rows:
+    kinds = [(unit, measure) for unit in ("sentence", "chunk") for measure in ("recall", "precision")]
+    measures = {f"{measure.title()}, by {unit}": _rate(f"{unit}_{measure}") for unit, measure in kinds}
+    measures["`forgotten` with a labelled sentence left"] = _count("forgotten_with_a_sentence_left")
+    return _halves("news", {"chunks": "Articles in chunks"}, measures | _OUTCOMES)
+
+
+@table
+def erasure_dialogue() -> Rows:
+    layouts = {
+        "speaker_field": "A speaker field",
+        "roles_with_ids": "Roles, with user ids",
+        "roles_by_name": "Roles, by name only",
+        "one_user_threads": "Threads with one user",
+    }
+    measures = {
+        "Own evidence left": _rate("own_evidence_left"),
+        "The same, where the store was changed": _rate("own_evidence_left_by_a_change"),
+        "Other speaker's evidence lost": _rate("other_evidence_lost"),
+        "The same, any sentence": _rate("other_evidence_cut"),
+        "Turns of other conversations changed": _count("other_conversations_changed"),
+    }
+    return _halves("dialogue", layouts, measures | _OUTCOMES)
+
+
+def _result(case: dict) -> str:
+    return f"`{case['verdict']}`" + ("" if case["right_result"] else ", but the store is wrong")
+
+
+@table
+def erasure_files() -> Rows:
+    rows: Rows = [
+        ["", "MB", "Seconds: plain rewrite", "Unteach", "Ratio", "Peak MB: plain rewrite", "Unteach", "Result"]
+    ]
+    for label, each in zip(("JSON Lines", "CSV"), metrics("erasure-speed", "json_lines", "csv"), strict=True):
+        arms = each["plain"], each["unteach"]
+        seconds, peaks = (f"{arm['seconds']:.1f}" for arm in arms), (round(arm["peak_mb"]) for arm in arms)
+        rows.append([label, f"{each['mb']:,.0f}", *seconds, short(each["ratio"]), *peaks, _result(each)])
+    return rows
+
+
+@table
+def erasure_langgraph() -> Rows:
+    (threads,) = metrics("erasure-speed", "langgraph")
+    labels = {"own_thread": "The subject's thread", "others_thread": "Another user's thread"}
+    return [["", "Turns", "MB", "Seconds", "Seconds a MB", "Peak MB", "Result"]] + [
+        [
+            label,
+            each["turns"],
+            *(short(each[key]) for key in ("mb", "seconds", "seconds_per_mb")),
+            round(each["peak_mb"]),
+            _result(each),
+        ]
+        for name, label in labels.items()
+        for each in threads[name]
+    ]
+
+
 @table
 def guard_catches() -> Rows:
     peer = next(key for key in run("guard")["metrics"] if key.startswith("litellm"))
