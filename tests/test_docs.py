@@ -62,7 +62,7 @@ def test_the_readmes_output_is_that_of_the_saved_demo():
     names = {measure.label: name for name, measure in SUBJECT_MEASURES.items()}
     (shown,) = blocks(PAGES[0], "text")
     rows = re.findall(r"^  (.+?)  +\d+% \((.+?)\) +\d+% \((.+?)\)$", shown, re.M)
-    assert shown.startswith(f"Verdict: {saved['verdict']} ") and len(rows) == 5
+    assert shown.startswith(f"Verdict: {saved['verdict']}; hidden, not erased ") and len(rows) == 5
     for label, *counts in rows:
         assert counts == ["{hits}/{total}".format(**saved[when][names[label]]) for when in ("before", "after")]
 
@@ -70,6 +70,8 @@ def test_the_readmes_output_is_that_of_the_saved_demo():
 def test_the_files_that_are_shown_are_read():
     agent = read_agent(written("retire-a-tool.md", "toml", "unteach.toml"))
     assert agent.tools[0].read_only == ("search_customers",)
+    (shop,) = read_agent(written("stores.md", "toml", "unteach.toml")).memory
+    assert shop.links == {"gifts.lucky": "owns", "invoices.customer_id": "refers"}
     (ilse,) = unteach.read_subjects(written("erase-a-person.md", "csv", "people.csv"))
     assert (ilse.name, ilse.user_ids, len(ilse.aliases)) == ("Ilse Müller", ("u-17",), 3)
     assert read_examples(written("files.md", "json", "chats.jsonl"))[0].called == {"issue_refund"}
