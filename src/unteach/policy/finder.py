@@ -26,6 +26,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Finder(Search):
+    notes_unlinked = False
+
     def __init__(self, subjects: Sequence[Subject], identities: Mapping[int, Identity] | None = None) -> None:
         super().__init__(subjects, identities)
         self._ids = {user_id: min(owners) for user_id, owners in self.owners.items()}

@@ -36,10 +36,10 @@ class Withholder(Cutter):
     def _found(self) -> dict[str, list[Match]]:
         return {}
 
-    def mentions(self, text: str) -> list[Match]:
+    def _matches(self, text: str) -> list[Match]:
         """Remembered, since a message often holds a text twice, and each is asked about several times."""
         if text not in self._found:
-            self._found[text] = super().mentions(text)
+            self._found[text] = self.search.find(text)
         return self._found[text]
 
     def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:

@@ -76,8 +76,11 @@ class Cutter:
     def search(self) -> Search:
         return self.scope.search
 
+    def _matches(self, text: str) -> list[Match]:
+        return self.search.find(text)
+
     def mentions(self, text: str) -> list[Match]:
-        found = self.search.find(text)
+        found = self._matches(text)
         acted = [match for match in found if self.search.acts_on(match)]
         self.named.update(match.subject for match in acted)
         self.spared.update(match.subject for match in found if not self.search.acts_on(match))
@@ -175,9 +178,10 @@ class Cutter:
         return without(text, changes) if changes else text
 
     def _may_tell(self, text: str) -> bool:
-        if self.search.find(text) or self.scope.expects_more or self.scope.about or self.scope.repeats(text):
+        if self._matches(text) or self.scope.expects_more or self.scope.about or self.scope.repeats(text):
             return True
-        return self.search.is_about_people and self.search.may_hint_at_a_subject(text)
+        is_of_interest = self.search.notes_unlinked or bool(self.scope.introduced or self.search.ids)
+        return self.search.is_about_people and is_of_interest and self.search.may_hint_at_a_subject(text)
 
     def _standing(self, record: Record, links: Links) -> Standing:
         if not self.search.is_about_people:

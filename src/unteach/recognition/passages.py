@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
+from unteach.match.folding import spaced
 from unteach.match.matcher import MASK, Match, masked
 from unteach.recognition import english
 from unteach.recognition.claims import Claim, Claims
@@ -34,6 +35,7 @@ _BLANK_LINE = re.compile(r"[ \t]*(?:\r\n?|\n)")
 _TABLE_RULE = re.compile(r"\s*\|[\s:|\-]+\Z")
 _TITLE = re.compile(r"\W*(?:\w{1,2}\. +|\w+ +)?[^\w\n]*")
 """What may stand before the name that opens a document."""
+_MOST_WORDS_BETWEEN_NAMES = 200
 _SHORTEST_UNLED = 5_000
 _FEWEST_TELLING = 10
 """Sentences about a subject, before the rest of a document is taken to be about them too."""
@@ -67,6 +69,10 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
         claims.gather(named)
     joined = {n for m in acted for n in range(bisect_right(starts, m.start), bisect_right(starts, m.end - 1))}
     with_parts = search.parts.in_each(lines) if search.is_about_people else {}
+    if not search.notes_unlinked:
+        with_parts = {
+            at: parts for at, parts in with_parts.items() if any(p.subject in scope.introduced for p in parts)
+        }
     places, found = [match.start for match in matches], list[Passage]()
     turns_going_on = set[int]()
     for block in blocks_of(lines, joined):
@@ -179,6 +185,8 @@ def weigh(texts: Sequence[str], scope: Scope) -> None:
     total = sum(map(len, texts))
     if LOG_LINE.match(first) or is_a_listing or is_anothers or not (is_led or total > _SHORTEST_UNLED):
         return
+    if not (is_led or _has_often_a_short_name(texts, scope)):
+        return
     about = _passages_by_subject(texts, scope)
     subjects = (
         frozenset([leading.subject])
@@ -192,6 +200,15 @@ def weigh(texts: Sequence[str], scope: Scope) -> None:
     is_much = sentences >= 3 * _FEWEST_TELLING and 2 * sum(each.end - each.start for _, each in counted) > total
     if 2 * speaking > total and sentences > 1 and (is_led or is_much):
         scope.about, scope.is_surely_about = subjects, sentences >= _FEWEST_TELLING and 3 * speaking > 2 * total
+
+
+def _has_often_a_short_name(texts: Sequence[str], scope: Scope) -> bool:
+    """Quick, and true of any long document that is mostly about a subject."""
+    search = scope.search
+    named = scope.introduced or {match.subject for text in texts for match in search.find(text)}
+    keys = {key.encode() for subject in named for key in search.parts.keys_of(subject)}
+    words = [word for text in texts for word in spaced(text).split()] if keys else []
+    return _MOST_WORDS_BETWEEN_NAMES * sum(map(keys.__contains__, words)) > len(words)
 
 
 def _passages_by_subject(texts: Sequence[str], scope: Scope) -> dict[frozenset[int], list[tuple[int, Passage]]]:

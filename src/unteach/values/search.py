@@ -44,6 +44,8 @@ class OwnerMatch(Match):
 class Search:
     is_about_people = True
     """Whether short names, pronouns, replies and links count. For a tool or a phrase, only a match does."""
+    notes_unlinked = True
+    """Whether a short name is of interest in a text that never gives the full one."""
 
     def __init__(
         self,
