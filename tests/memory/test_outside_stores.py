@@ -41,6 +41,14 @@ FORGOTTEN = {
         "orders.csv": "id,customer_id\n1,2\n2,1.0\n",
         "order_items.csv": f"id,order_id,sku\n1,1,kept1\n2,2,{HERS}\n",
     },
+    "a second table in one file": {
+        "a.csv": f"id,name,note\n1,Bob Ray,kept1\n\norder,approved_by,item\n9,{NAME},kept2\n"
+    },
+    "her phone in another's contact": {
+        "Patient.ndjson": json_lines(
+            {"id": "p2", "birthDate": "kept1", "contact": [{"name": {"text": NAME}, "telecom": [{"value": HERS}]}]}
+        )
+    },
     "a customer number": {
         "k.csv": f"Kundennr;Vorname;Nachname\n4711;{FIRST};{LAST}\n",
         "r.csv": f"Rechnung;Kundennr;Ware\n1;4711;{HERS}\n2;4712;kept1\n",
@@ -96,6 +104,49 @@ OPEN = {
         INSERT INTO invoices VALUES (1, 'Anna Berg', 1, 'kept1')""",
     "a dependant": f"""{USERS} CREATE TABLE dependents (id INTEGER PRIMARY KEY, user_id, name, dob);
         INSERT INTO dependents VALUES (1, 1, 'Piet Berg', 'kept1')""",
+    "a dependant's claim": f"""{USERS} CREATE TABLE dependents (id INTEGER PRIMARY KEY, user_id, name, dob);
+        CREATE TABLE claims (id INTEGER PRIMARY KEY, user_id, dependent_id, drug);
+        INSERT INTO dependents VALUES (1, 1, 'Piet Berg', 'kept1');
+        INSERT INTO claims VALUES (1, 1, 1, 'kept2'), (2, 1, NULL, '{HERS}')""",
+    "a laptop lent to her": f"""CREATE TABLE employees (id INTEGER PRIMARY KEY, name);
+        CREATE TABLE assets (id INTEGER PRIMARY KEY, serial, employee_id REFERENCES employees);
+        CREATE TABLE leave (id INTEGER PRIMARY KEY, reason, employee_id REFERENCES employees);
+        INSERT INTO employees VALUES (1, '{NAME}'); INSERT INTO assets VALUES (1, 'kept1', 1);
+        INSERT INTO leave VALUES (1, '{HERS}', 1)""",
+    "another's span in her trace": {
+        "spans.jsonl": json_lines(
+            {"trace_id": "4bf92f3577b34da6", "span_id": "a1", "attributes": {"user.id": USER, "input": HERS}},
+            {"trace_id": "4bf92f3577b34da6", "span_id": "a2", "attributes": {"to": "bob@x.org", "input": "kept1"}},
+        )
+    },
+    "another's record inside hers": {
+        "a.jsonl": json_lines({"user_id": USER, "rows": [{"user_id": "u-2", "x": "kept1"}]})
+    },
+    "a key that names two": {"a.json": json_lines({f"Bob Ray & {NAME}": {"rent": "kept1"}})},
+    "her login in an inner record": {
+        "issues.jsonl": json_lines(
+            {"title": "kept1", "user": {"login": "bob"}, "assignee": {"login": "mt", "name": NAME}},
+            {"title": "kept2", "user": {"login": "mt"}},
+        )
+    },
+    "her number in a URL": {
+        "users.csv": f"id,name,email\n17,{NAME},{EMAIL}\n",
+        "spans.jsonl": json_lines({"url": "https://shop.example/users/17/kept1"}),
+    },
+    "a sentence about somebody else": {"n.md": f"Bob Ray, who was referred by {NAME}, is allergic to kept1.\n"},
+    "a pronoun after a stranger": {"n.md": f"{NAME} called.\n\nThe plumber came. He fixed the kept1.\n"},
+    "a title among relatives": {"n.md": f"Piet {LAST} came.\n\n{NAME} called.\n\nMr. {LAST} has kept1.\n"},
+    "a description before the name": {
+        "chunks.jsonl": json_lines(
+            *(
+                {"source": "a.txt", "chunk": at, "text": text}
+                for at, text in enumerate(
+                    ["A 40-year-old woman was charged with kept1.", "The road stayed shut.", f"Police named {NAME}."]
+                )
+            )
+        )
+    },
+    "a relative in a list": {"n.md": f"- {NAME}: {HERS}\n- Ola {LAST}: kept1\n- Mr. {LAST} has kept2\n"},
     "a byline": {"books.csv": f"title,author\nkept1,{NAME}\n"},
     "a longer name": {"people.csv": f"id,name,note\n3,Anna {NAME},kept1\n"},
     "more than a name": {"people.csv": f"id,name,note\n3,{NAME}\tsee below,kept1\n"},
@@ -189,3 +240,20 @@ def test_a_long_document_is_hers_though_it_does_not_open_with_her_name():
     path = write("chunks.jsonl", json_lines(*chunks, other))
     assert erase(BY_NAME).verdict == "forgotten"
     assert path.read_text() == json_lines(other)
+
+
+def test_namesakes_in_a_file_without_keys_are_told_apart_by_any_column():
+    path = write("leads.csv", f"name,city\n{NAME},Leeds\n{NAME},York\n")
+    with pytest.raises(unteach.UnteachError, match="any column"):
+        erase(BY_NAME)
+    report = erase(unteach.Subject(NAME, user_ids=["leads.city=York"]))
+    assert path.read_text() == f"name,city\n{NAME},Leeds\n"
+    assert "mistyped" not in str(report.reasons)
+
+
+def test_a_check_constraint_on_her_emptied_row_says_what_to_do():
+    create(f"""CREATE TABLE users (id INTEGER PRIMARY KEY, name, email NOT NULL CHECK (email LIKE '%@%'));
+        CREATE TABLE scripts (patient_name, prescribed_by NOT NULL REFERENCES users);
+        INSERT INTO users VALUES (1, '{NAME}', '{EMAIL}'); INSERT INTO scripts VALUES ('Bob Ray', 1)""")
+    with pytest.raises(unteach.UnteachError, match="stand-in row"):
+        erase(BY_NAME)

@@ -8,15 +8,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from unteach.core.open_items import ItemKind
-from unteach.match.matcher import Match
+from unteach.match.matcher import Match, masked
 from unteach.recognition import columns
 from unteach.recognition.embedded import cut_elements, cut_json
 from unteach.recognition.grammar import telling_words
 from unteach.recognition.groups import Threads, grouped, open_scope
-from unteach.recognition.names import is_name_like
+from unteach.recognition.names import is_name_like, names_in
 from unteach.recognition.passages import Passage, edited, passages_in, weigh, without, without_columns
 from unteach.recognition.scope import Question, Scope
-from unteach.recognition.standing import Standing, is_part_of_the_name, label_in, own_names, standing_of
+from unteach.recognition.standing import (
+    Standing,
+    holds_anothers_record,
+    is_part_of_the_name,
+    label_in,
+    own_names,
+    standing_of,
+)
 from unteach.values import calls, fields, json_text
 from unteach.values.blobs import decode, searchable
 from unteach.values.errors import UnreadableError
@@ -113,10 +120,7 @@ class Cutter:
             return Gone({})
         is_nested, links = links is None, links or links_of(record)
         self.owners = self.owners if is_nested else links.owners
-        standing = self._standing(record, links)
-        if standing.kind == "unclear" and is_nested and self.owners and not links.owners:
-            is_anothers = self._standing(record, replace(links, owners=self.owners)).kind == "none"
-            standing = Standing() if is_anothers else standing
+        standing = self._standing_in_place(record, links, is_nested=is_nested)
         is_in_doubt = standing.kind in ("unclear", "namesake")
         if standing.kind in ("own", "about") or (is_in_doubt and self.is_decided):
             return self._theirs(record, links, standing)
@@ -193,6 +197,16 @@ class Cutter:
             return Standing("own", frozenset(speakers))
         return standing_of(record, self.search, links)
 
+    def _standing_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Standing:
+        """With the owner of the record around it, and those of the records inside it."""
+        standing = self._standing(record, links)
+        if standing.kind == "own" and holds_anothers_record(record, self.search):
+            return standing._replace(kind="unclear")
+        if standing.kind == "unclear" and is_nested and self.owners and not links.owners:
+            is_anothers = self._standing(record, replace(links, owners=self.owners)).kind == "none"
+            return Standing() if is_anothers else standing
+        return standing
+
     def _theirs(self, record: Record, links: Links, standing: Standing) -> Gone:
         self.named |= standing.subjects
         self.excerpt = self.excerpt or text_of(record)[:400]
@@ -263,6 +277,8 @@ class Cutter:
             if not is_row and (owning or self.mentions(str(name))):
                 self.named |= owning
                 self.is_owned |= bool(owning)
+                if not owning and (shared := self._shared_key(name)) and shared not in (*record, *kept):
+                    kept[shared] = new.rest if isinstance(new := self._field(name, value), Gone) else new
                 continue
             new = Gone(_emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
             if isinstance(new, Gone) and not is_row and isinstance(value, dict) and is_a_map(record):
@@ -270,8 +286,19 @@ class Cutter:
             if isinstance(new, Gone):
                 gone[name], new = new, new.rest
             kept[name] = new
-        is_same = len(kept) == len(record) and all(kept[name] is value for name, value in record.items())
+        is_same = len(kept) == len(record) and all(kept.get(name, kept) is value for name, value in record.items())
         return (record if is_same else kept), gone
+
+    def _shared_key(self, key: Any) -> str:
+        """The key "Bob Ray & Odile Brantwick" is Bob's too. It loses her name, and its value is in doubt."""
+        matches = self.mentions(str(key))
+        names = names_in(str(key), matches, self.search)
+        if not any(name.form in ("other", "namesake") and " " in key[name.start : name.end] for name in names):
+            return ""
+        self.doubts.append(
+            Doubt("text", frozenset(m.subject for m in matches), new := masked(key, [m[:2] for m in matches]))
+        )
+        return new
 
     def _field(self, name: Any, value: Any) -> Any:
         """Only prose can be about somebody whom it does not name. A label, an id or a date cannot."""

@@ -19,6 +19,9 @@ QUOTATION_MARK = re.compile('["\u201c\u201d]')
 _QUOTED = re.compile('["\u201c][^"\u201d]*["\u201d]|\\A[^"\u201c]*,["\u201d]')
 _SAYING = r"(?:said|says|added|adds|told|wrote|writes|stated|explained|continued|asked|replied)\b"
 _BY_AGE = re.compile(r"The \d+-year-old\b")
+_DESCRIPTION = re.compile(r"\b(?:an?|the) (?:\d+-year-old|(?:\w+ )?(?:man|woman|boy|girl|teenager))\b", re.I)
+_ENDS_ITS_PART = re.compile(r"\W*\Z|[,)] (?:is|was|has|had|\w+(?:s|ed))\b")
+"""The sentence ends, or goes on with the verb of the person who opened it."""
 EITHER = "either"
 _IN_A_LIST_OF_ADDRESSES = re.compile(r"@[\w.\-]+>?[,;] ?<?[\w.+\-]+(?=@)")
 _POSSESSIVE = re.compile(r"['\u2019]s\b")
@@ -90,6 +93,21 @@ def is_a_list(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> 
     """Whether it is no more than names: "Bob Ray, Odile Brantwick and Carl Ott"."""
     rest = masked(sentence, [name[:2] for name in (*theirs, *others)], " ").rpartition(":")[2]
     return bool(others) and bool(re.search(r"[,;&]|\band\b", rest)) and set(re.findall(r"\w+", rest)) <= {"and"}
+
+
+def is_of_another(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> bool:
+    """Whether it opens with somebody else and says nothing more after the subject's name: "Bob wrote to Odile."."""
+    if not others or others[0].start > theirs[0].start:
+        return False
+    opener = others[0]
+    opens = not WORD.search(sentence[: opener.start]) or introduces(sentence, opener.start, opener.end)
+    is_a_person = opener.gender or " " in sentence[opener.start : opener.end] or " to " in sentence[opener.end :][:4]
+    return opens and bool(is_a_person) and all(_ENDS_ITS_PART.match(sentence, name.end) for name in theirs)
+
+
+def describes_somebody(sentence: str) -> bool:
+    """By no name: "a man", "the 17-year-old"."""
+    return bool(_DESCRIPTION.search(sentence))
 
 
 def says_much(sentence: str) -> bool:

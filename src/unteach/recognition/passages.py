@@ -116,6 +116,7 @@ def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | 
     contents = [(0, len(text.rstrip()))] if is_row(text) else contents_of(text, spans)
     sentences = contents if is_row(text) else [span for each in contents for span in sentences_of(text, each, spans)]
     readings = []
+    scope.note_namesakes(text[: contents[0][0]])
     for at, (start, end) in enumerate(sentences):
         inside = [_moved(match, -start) for match in matches if start <= match.start < end]
         sentence = text[start:end].replace("|", " ") if is_row(text) else text[start:end]  # a name may span two cells

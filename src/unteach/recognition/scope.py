@@ -81,13 +81,19 @@ class Scope:
     """Whether the last sentence was a question about them."""
     _genders: dict[frozenset[int], str] = field(default_factory=dict)
     _borne_by_others: set[str] = field(default_factory=set)
+    _ever_borne_by_others: set[str] = field(default_factory=set)
     _borne_by_them: set[str] = field(default_factory=set)
     _was_first_anothers: set[str] = field(default_factory=set)
 
     @property
     def expects_more(self) -> bool:
         """Whether a text with no part of a name in it may be about a subject."""
-        return bool(self._referent or self.is_replying)
+        return bool(self._referent or self.is_replying or self._may_describe_them)
+
+    @property
+    def _may_describe_them(self) -> bool:
+        """A news story opens with "a man", and names him later."""
+        return self.is_one_text and bool(self.introduced)
 
     def afresh(self) -> "Scope":
         """For a second reading."""
@@ -98,6 +104,7 @@ class Scope:
             as_the_user=set(),
             _genders={},
             _borne_by_others=set(),
+            _ever_borne_by_others=set(),
             _borne_by_them=set(),
             _was_first_anothers=set(),
         )
@@ -127,6 +134,11 @@ class Scope:
     def end_section(self) -> None:
         """After a heading, a pronoun may be theirs, and need not be."""
         self._distance = max(self._distance, _NEAR)
+
+    def note_namesakes(self, label: str) -> None:
+        """A speaker or a list's label may share the subject's surname, though it is in no sentence."""
+        if label and self.introduced and self.search.is_about_people:
+            self._note_bearers((), names_in(label, (), self.search))
 
     def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> Reading:
         """`continues` says that it stands in one paragraph with the sentence before."""
@@ -162,7 +174,12 @@ class Scope:
             subjects = frozenset(name.subject for name in unsure)
             self._referent, self._distance, self._is_contested = subjects, _NEAR + 1, True
             return Reading("doubt" if subjects & self.introduced else "unlinked", subjects)
-        reading = self._unnamed(sentence, words, others, continues=continues)
+        return self._in_context(sentence, words, self._unnamed(sentence, words, others, continues=continues))
+
+    def _in_context(self, sentence: str, words: Sequence[str], reading: Reading) -> Reading:
+        """A sentence that names no subject may still describe one, answer a turn about one, or repeat a cut."""
+        if reading.action == "keep" and self._may_describe_them and grammar.describes_somebody(sentence):
+            reading = Reading("doubt", frozenset(self.introduced))
         if reading.action != "cut" and self.is_replying and self.question:
             reading = max(reading, self._in_a_reply(sentence, words), key=lambda each: _SEVERITY.index(each.action))
         if reading.action == "cut" and len(words) >= _FEWEST_WORDS_IN_PROSE:
@@ -186,7 +203,8 @@ class Scope:
     def _is_theirs(self, name: Name) -> bool:
         if name.form in ("other", "namesake") or name.subject not in self.introduced:
             return False
-        known = self._genders.get(frozenset([name.subject]), name.gender)
+        has_relatives = bool(name.gender and name.parts & self._ever_borne_by_others)  # "Mr." may be any of them
+        known = self._genders.get(frozenset([name.subject]), "" if has_relatives else name.gender)
         is_shared = name.form != "variant" and name.parts <= self._borne_by_others
         return not is_shared and name.gender in ("", known) and not self.search.subjects[name.subject].only_owned
 
@@ -207,8 +225,9 @@ class Scope:
         for name in sorted([*theirs, *others]):
             if name.form == "namesake":
                 self._borne_by_others |= name.parts
+                self._ever_borne_by_others |= name.parts
                 self._was_first_anothers |= name.parts - self._borne_by_them
-            elif len(name.parts) > 1:
+            elif len(name.parts) > 1 and name in theirs:
                 self._borne_by_them |= name.parts
                 self._borne_by_others -= name.parts - self._was_first_anothers
 
@@ -247,6 +266,8 @@ class Scope:
         )
         if is_company or is_anothers_contact or grammar.is_a_list(sentence, theirs, others):
             return Reading("mask", subjects, spans)
+        if grammar.is_of_another(sentence, theirs, others):  # it tells of both, so neither may lose it unasked
+            return Reading("doubt", subjects, spans)
         if grammar.is_the_speaker(sentence, theirs[0].start, theirs[0].end):
             self._note_speech(sentence, subjects)
         return Reading("cut", subjects, spans)
@@ -277,9 +298,9 @@ class Scope:
             return Reading()
         if pronoun.gender:
             return self._by_a_pronoun(sentence, pronoun)
+        self._is_contested |= not is_speakers and grammar.says_much(sentence)  # "The plumber came. He..."
         if is_next and not is_speakers and grammar.says_much(sentence):
             self._distance = 0
-            self._is_contested |= words[:1] in (["the"], ["a"], ["an"])  # "The plumber came."
             return Reading("doubt", subjects)
         return Reading()
 

@@ -122,6 +122,20 @@ def standing_of(
     return Standing("refers", frozenset(m.subject for label in labels for m in label.matches), frozenset(cleared))
 
 
+def holds_anothers_record(record: Record, search: Search) -> bool:
+    """Whether a list in it has a record that says something, under the id of somebody who is no subject."""
+    lists = (value for name, value in record.items() if fields.holds_records(value) and party_of(name) != "referred")
+    inner = ((item, links_of(item)) for items in lists for item in items if isinstance(item, dict))
+    own = set(links_of(dict(record)).owners)
+    return any(
+        any(owner.kind not in fields.STAFF and owner not in own for owner in links.owners)
+        and links.role != "assistant"
+        and not search.owning_record(links)
+        and any(fields.says_something(name, value) for name, value in item.items())
+        for item, links in inner
+    )
+
+
 def _is_in_doubt(match: Match, label: _Label, links: Links, search: Search) -> bool:
     """Of a name that is not acted on: it has a namesake, or it is one word and the record has no owner."""
     if search.subjects[match.subject].only_owned:
@@ -137,7 +151,8 @@ def _labels(record: Record, links: Links, search: Search) -> Iterator[_Label]:
             yield _Label(
                 pair[:2], party_of(f"{pair.whose}_name") if pair.whose not in ("name", "legal") else "self", matches
             )
-    for name, value in record.items():
+    for name, cell in record.items():
+        value = cell.get("text") if name == "name" and isinstance(cell, dict) else cell  # as FHIR writes a name
         if name in split or not isinstance(value, str | int):
             continue
         party = "end" if name in ends else party_of(name)

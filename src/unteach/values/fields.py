@@ -172,6 +172,7 @@ def is_a_map(record: Mapping[Any, Any]) -> bool:
 def says_something(name: object, value: object) -> bool:
     """Whether the field holds more than an id, a date or a label."""
     is_label = role_of(name) in ("bookkeeping", "speaker", "wrapper") or plain(name) in ("id", "key")
+    is_label = is_label and "birth" not in plain(name)
     return not (is_label or owner_rank(name) or thread_kind(name)) and value not in (None, "", [], {}, b"")
 
 

@@ -24,6 +24,7 @@ STREAM = "stream"
 """The scope of messages that give no thread: the table, the file or the list that they stand in."""
 _LONGEST_ID = 300
 _ID_IN_A_TEXT = re.compile(r"(?<![\w\-])[A-Za-z][\w\-]{0,60}\d[\w\-]{0,60}(?![\w\-])")
+_ID_IN_A_URL = re.compile(r"/[a-z]+s/\d+")
 _TALK = re.compile(r'"(?:role|speaker|from)\\?":|^[\W\d]*(?:[AP]M\W+)?\w[\w ]{0,30}[:>] |^<v ', re.M)
 
 
@@ -175,6 +176,7 @@ class Collection:
         names = {re.split(r"[/\\]", text)[-1] for text in texts if "." in text}
         names |= {text[: text.rfind(":") + 1] for text in texts if text == entry.fields.get("key")}
         names |= set(_ID_IN_A_TEXT.findall(entry.value)) if isinstance(entry.value, str) else set()
+        names |= set(_ID_IN_A_URL.findall(entry.text))
         return {links.id, *entry.key_ids, *(link.value.rpartition("\0")[2] for link in scopes), *texts, *names} - {""}
 
     def is_a_vector(self, entry: Entry) -> bool:

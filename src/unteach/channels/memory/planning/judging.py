@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from unteach.channels.memory.entries import Edit, EditKind, Entry, Subjects
 from unteach.channels.memory.planning.cascade import Cascade
@@ -14,14 +14,16 @@ from unteach.channels.memory.planning.reopening import Reopening
 from unteach.channels.memory.planning.resolving import Person
 from unteach.channels.memory.planning.settling import Settling
 from unteach.recognition.groups import Threads
-from unteach.recognition.standing import standing_of
+from unteach.recognition.standing import label_in, own_names, standing_of
 from unteach.values import fields
 from unteach.values.gone import Gone
-from unteach.values.links import Link
-from unteach.values.owners import id_in, ids_in_key, is_opaque, same_ids
+from unteach.values.links import Link, as_an_id
+from unteach.values.owners import id_in, ids_in_key, is_count, is_opaque, same_ids, table_key
+from unteach.values.search import VOID
 
 _STACK_FRAME = re.compile(r'\s*(?:at \S+ ?\(|File ".*", line \d|Traceback \(|\.\.\. \d+ more|\Z)')
 _MOST_TRIED = 20
+_QUOTES_AN_ID = "It gives the id of the subject or of a record of theirs, in no field that says whose it is."
 
 Suspects = dict[Link, Subjects]
 """Owners who go by a subject's name."""
@@ -153,6 +155,10 @@ class Judgement:
             *_ids_in_keys(entry),
             entry.links.id,
         }
+        if any(
+            entry in self._people[n].rows and any(map(table_key, self._search.subjects[n].user_ids)) for n in subjects
+        ):
+            held |= entry.ids
         return bool(given & held or (given and entry.container_of))
 
     @property
@@ -213,6 +219,8 @@ class Judgement:
 
     def _take(self, cut: Cut) -> None:
         entry, new = cut.entry, cut.value
+        if cut.subjects:
+            self._note_inner_profiles(cut)
         if isinstance(new, Gone):
             kind: EditKind = "owned" if cut.is_owned and new.is_theirs else "about" if cut.subjects else "derived"
             self.cascade.delete(
@@ -239,19 +247,39 @@ class Judgement:
                     self.items.add("text", entry, self.cascade.edits[above].subjects, passage=line)
 
     def _note_quoted_ids(self) -> None:
+        """In a line of a log, or in a URL such as `/users/17/orders`."""
         owners = ((each, frozenset(numbers)) for each, numbers in self._search.owners.items() if is_opaque(each))
-        by_user = [
+        quoting = [
             (entry, each, numbers)
             for each, numbers in owners
             for entry in self._gathered.at_hand(each)
             if isinstance(entry.value, str)
         ]
-        for entry, record_id, subjects in (*self.cascade.quoting, *by_user):
+        for number, person in enumerate(self._people):
+            given = ((fields.USER, each) for each in self._search.subjects[number].user_ids)
+            keys = [key for key in person.identity.keys if key[0] != VOID] if person.identity.keys else given
+            for path in (f"/{kind}s/{value}" for kind, value in keys if is_count(value)):
+                quoting += [(entry, path, frozenset([number])) for entry in self._gathered.holding(path)]
+        for entry, record_id, subjects in (*self.cascade.quoting, *quoting):
             if not self.cascade.goes(entry) and entry not in self.frozen:
                 left = self.cascade.edits[entry].value if entry in self.cascade.edits else entry.value
-                for line in re.findall(rf"(?m)^.*(?<![\w\-]){re.escape(record_id)}(?![\w\-]).*", left):
-                    why = "It gives the id of the subject or of a record of theirs, in no field that says whose it is."
-                    self.items.add("text", entry, subjects, passage=line.strip(), why=why)
+                start = "" if record_id.startswith("/") else r"(?<![\w\-])"
+                for text in (each for each in _values_in(left) if isinstance(each, str)):
+                    for line in re.findall(rf"(?m)^.*{start}{re.escape(record_id)}(?![\w\-]).*", text):
+                        self.items.add("text", entry, subjects, passage=line.strip(), why=_QUOTES_AN_ID)
+
+    def _note_inner_profiles(self, cut: Cut) -> None:
+        """A ticket's `assignee` may be the only place that gives the subject's login beside their name."""
+        for inner in _values_in(cut.entry.value):
+            if isinstance(inner, dict) and inner is not cut.entry.value and (login := as_an_id(inner)):
+                named = (match for name in own_names(inner) for match in label_in(name, self._search))
+                subjects = frozenset(match.subject for match in named if match.full) - self._with_ids
+                if (
+                    subjects
+                    and not is_count(login)
+                    and (owner := Link(fields.USER, login)) not in cut.entry.links.owners
+                ):
+                    self.suspects[owner] = subjects
 
     def _fetch_the_rest(self, group: Group) -> None:
         assert group.link is not None
@@ -294,6 +322,12 @@ def _ids_in_keys(entry: Entry) -> list[str]:
     """A thread whose id begins with a user's is theirs, unless the record gives another owner."""
     threads = () if entry.links.owners else entry.links.threads
     return [*entry.key_ids, *(each for thread in threads for each in ids_in_key(thread.value))]
+
+
+def _values_in(value: object) -> Iterator[object]:
+    yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _values_in(inner)
 
 
 def _keys_of(entry: Entry) -> tuple[Link, ...]:

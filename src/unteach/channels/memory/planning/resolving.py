@@ -268,7 +268,7 @@ def _namesakes(clusters: Sequence[Sequence[Profile]]) -> str:
     return (
         f"{len(clusters):,} records bear the subject's name, and nothing shows them to be one person: "
         f"{_listed([cluster[0] for cluster in clusters])}. Give the subject's email address as an --alias, or each "
-        "of their rows as --user-id Table.column=value."
+        "of their rows as --user-id Table.column=value, by any column that tells it from the others."
     )
 
 

@@ -1,18 +1,19 @@
 """Whether a record that hangs from the subject is somebody else's, or theirs too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from unteach.channels.memory.entries import Edit, Entry
 from unteach.channels.memory.planning.gathered import Gathered
 from unteach.channels.memory.planning.items import Decisions
 from unteach.channels.memory.tables.schema import Reference
 from unteach.recognition.names import is_name_like
-from unteach.recognition.standing import is_part_of_the_name, own_names
+from unteach.recognition.standing import holds_anothers_record, is_part_of_the_name, own_names, party_of
 from unteach.values import fields
 from unteach.values.fields import plain
+from unteach.values.links import pairs_in
 from unteach.values.search import Search
 
-_SERVED_NAMES = {who + end for who in ("customer", "client", "patient", "guest", "borrower") for end in ("", "name")}
+_SERVED_NAMES = {who + end for who in fields.SERVED | {"client", "borrower"} for end in ("", "name")}
 
 
 class Sharing:
@@ -51,7 +52,31 @@ class Sharing:
             or entry.collection.table_is_of_people
         ):
             return False
-        return self._is_held_jointly(entry) or self._describes_another(edit) or self.is_referred_to(edit)
+        return (
+            self._is_held_jointly(entry)
+            or any(map(self._describes_another, (entry, *self._people_pointed_to(entry))))
+            or self._is_for_another_in_a_trace(entry)
+            or holds_anothers_record(entry.collection.fields_of(entry), self._search)
+            or self.is_referred_to(edit)
+        )
+
+    def _people_pointed_to(self, entry: Entry) -> Iterator[Entry]:
+        """Of those who have no account of their own, as a dependant has none, and who stay."""
+        tables = {c.name: c.table for c in self._gathered.collections if c.store == entry.collection.store}
+        for reference in entry.collection.table.references if entry.collection.table else ():
+            parent = tables.get(reference.parent)
+            if parent and not parent.is_of_people and _has_a_birth_date(parent.values):
+                parents = self._gathered.parents(entry, reference)
+                yield from (each for each in parents if not self._decisions.erases(each))
+
+    def _is_for_another_in_a_trace(self, entry: Entry) -> bool:
+        """One trace of a batch job serves many people, and only some of its spans give a user id."""
+        kinds = {thread.kind for thread in entry.links.threads}
+        if entry.links.owners or kinds != {"trace"} or self._search.find(entry.text):
+            return False
+        record = dict(pairs_in(entry.value)) if isinstance(entry.value, str) else entry.fields
+        people = (str(v) for k, v in record.items() if party_of(k) in ("contact", "addressee", "holder"))
+        return any("@" in each or _is_a_full_name(each) for each in people)
 
     def _is_held_jointly(self, entry: Entry) -> bool:
         if not entry.collection.table or entry.links.threads or fields.is_message(entry.value):
@@ -70,16 +95,20 @@ class Sharing:
         assigned = (str(value) for name, value in entry.fields.items() if plain(name).startswith("assign") and value)
         return any(value not in self._search.ids for value in assigned)
 
-    def _describes_another(self, edit: Edit) -> bool:
-        record = edit.entry.collection.fields_of(edit.entry)
-        names = [
-            v
-            for k, v in record.items()
-            if plain(k) in _SERVED_NAMES and isinstance(v, str) and " " in v and is_name_like(v)
-        ]
-        if any("birth" in plain(name) or plain(name) == "dob" for name in record):
+    def _describes_another(self, entry: Entry) -> bool:
+        record = entry.collection.fields_of(entry)
+        names = [value for name, value in record.items() if plain(name) in _SERVED_NAMES and _is_a_full_name(value)]
+        if _has_a_birth_date(record):
             names += own_names(record)
         return bool(names) and not any(is_part_of_the_name(name, self._search) for name in names)
+
+
+def _is_a_full_name(value: object) -> bool:
+    return isinstance(value, str) and " " in value and is_name_like(value)
+
+
+def _has_a_birth_date(names: Iterable[object]) -> bool:
+    return any("birth" in plain(name) or plain(name) == "dob" for name in names)
 
 
 def has_text(entry: Entry) -> bool:

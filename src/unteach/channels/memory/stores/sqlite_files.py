@@ -23,6 +23,8 @@ _CAUSES = {
     "SQLITE_READONLY_ROLLBACK": "has an interrupted write, which `forget` or its own program will roll back",
     "SQLITE_READONLY": "is read-only",
     "SQLITE_FULL": "needs more room on the disk or in the temporary folder: up to twice its own size",
+    "SQLITE_CONSTRAINT_CHECK": "has a CHECK constraint that refuses an emptied cell. If other rows need the subject's "
+    "row, point them to a stand-in row first. Otherwise put a stand-in value in that cell",
     "SQLITE_CORRUPT": "is corrupt",
     "SQLITE_NOTADB": "is corrupt or encrypted",
     "SQLITE_IOERR": "met a disk error; the disk may be full",

@@ -13,6 +13,7 @@ from unteach.values.fields import plain, role_of, words_in
 _ACCOUNTS = words_of("user account profile owner")
 _MAKERS = words_of("author sender from writer poster creator created uploader uploaded submitter submitted requester")
 _PERSONAL_DETAILS = words_of("address street phone mobile email iban postcode postal zip passport birth birthdate")
+_LABELS_OF_THINGS = words_of("name number serial model plate tag")
 _KEY_WORDS = words_of("id uuid key no number code fk ref")
 
 
@@ -56,6 +57,8 @@ def classified(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> li
         if reference.columns[0] in ends_of_an_edge(table.values):
             return "owns"
         if parent.name in people:
+            if reference == owners[table.name] and _may_be_lent(table, reference, parent):
+                return "unclear"
             is_known = reference == owners[table.name] or _is_a_link(table)
             return "owns" if is_known else "unclear" if _is_unexplained(table, reference, owners, people) else "refers"
         if parent.name not in personal and _holds_personal_details(parent):
@@ -158,6 +161,14 @@ def _is_unexplained(table: Table, reference: Reference, owners: Mapping[str, obj
     words = _words(reference)
     is_explained = not words.isdisjoint(fields.REFERRING | fields.STAFF | fields.ADDRESSEE | _MAKERS | {"by", "head"})
     return not (is_explained or owners[table.name] or table.name in people or reference.on_delete == "set null")
+
+
+def _may_be_lent(table: Table, reference: Reference, parent: Table) -> bool:
+    """A laptop or a room has a number of its own, and stands without the employee who has it. A payslip does not."""
+    column = table.values.get(reference.columns[0])
+    is_optional = bool(column and column.nullable) and reference.on_delete != "cascade"
+    is_a_thing = any(words_in(name)[0] in _LABELS_OF_THINGS for name in table.values.keys() - table.linking)
+    return is_optional and is_a_thing and fields.person_kind(parent.name) in fields.STAFF
 
 
 def _is_part(table: Table, reference: Reference, by_name: Mapping[str, Table], people: set[str]) -> bool:

@@ -23,6 +23,8 @@ from unteach.values.owners import is_opaque, whole_number
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES, _MOST_TITLE_ROWS = 200, 6
 _MOST_LINES_IN_A_ROW = 2_000
+_LONGEST_ROW = 4_096
+_GAP, _DIGIT = re.compile(rb"\n(?:[,;\t|]*\r?\n)+"), re.compile(r"\d")
 _FIELD_NAME = re.compile(r"(?:[^\W\d]|#)[\w .#()/%\-]{0,39}(?<![.!?])|")
 
 
@@ -70,14 +72,39 @@ def _likeness_to_a_header(cells: Sequence[str]) -> tuple[int, int]:
     )
 
 
+def _keys_of(header: Sequence[str]) -> list[Any]:
+    """A column with no name, or with an earlier column's, goes by its place."""
+    return [at if not name or name in header[:at] else name for at, name in enumerate(header)]
+
+
 class Delimited(Log):
     def __init__(self, store: str, name: str, source: Source, dialect: Dialect) -> None:
         super().__init__(store, name, source)
-        self._dialect, header = dialect, dialect.header
-        self._keys = [at if not name or name in header[:at] else name for at, name in enumerate(header)]
+        self._dialect, self._keys = dialect, _keys_of(dialect.header)
+        self._later_keys: dict[int, list[Any]] = {}
+        """Those of each further table in the file, by the byte at which its header starts."""
         self._rows: tuple[Sequence[str], dict[int, Span]] = ((), {})
 
     def blocks(self) -> Iterator[bytes]:
+        offset, self._later_keys = 0, {}
+        for block in self._whole_rows():
+            for gap in _GAP.finditer(block):
+                self._note_a_header(block, gap.start(), gap.end(), offset)
+            offset += len(block)
+            yield block
+
+    def _note_a_header(self, block: bytes, gap: int, start: int, offset: int) -> None:
+        """Under a blank line, a row of words is one if the rows around it have numbers where it has a word."""
+        lines = [block[block.rfind(b"\n", 0, gap) + 1 : gap], *block[start : start + _LONGEST_ROW].splitlines()[:2]]
+        if len(lines) < 3:
+            return
+        above, header, below = (self._cells(line.decode(self.source.codec, "replace")) for line in lines)
+        is_of_words = all(_FIELD_NAME.fullmatch(cell) and not _DIGIT.search(cell) for cell in header) and all(header)
+        are_numbers = all(any(map(_DIGIT.search, row)) for row in (above, below))
+        if is_of_words and are_numbers and len(header) == len(below) > 1 and block.count(b'"', 0, gap) % 2 == 0:
+            self._later_keys[offset + start] = _keys_of(header)
+
+    def _whole_rows(self) -> Iterator[bytes]:
         """None ends within a quoted cell, unless its quote is never closed."""
         held = b""
         for block in self.source.blocks():
@@ -98,7 +125,8 @@ class Delimited(Log):
         picked = super().picks(sieve, texts)
         places = [
             at
-            for at, name in enumerate(self._keys)
+            for keys in (self._keys, *self._later_keys.values())
+            for at, name in enumerate(keys)
             if fields.owner_rank(name)
             or fields.thread_kind(name)
             or fields.words_in(name)[-1] == "id"
@@ -154,7 +182,8 @@ class Delimited(Log):
         if stretch.line <= self._dialect.header_line:
             yield Entry(self, stretch.start, text, NO_LINKS, stretch, stretch.line)
             return
-        row = dict(zip(chain(self._keys, count(len(self._keys))), self._cells(text), strict=False))
+        keys = next((keys for at, keys in reversed(self._later_keys.items()) if at < stretch.start), self._keys)
+        row = dict(zip(chain(keys, count(len(keys))), self._cells(text), strict=False))
         links = links_of(row)
         is_loose = fields.is_message(row) and not (links.scope or links.owners)
         yield Entry(
