@@ -271,7 +271,7 @@ class Cutter:
     def _cut_fields(
         self, record: Record, cleared: Collection[Any] = (), *, is_row: bool = False
     ) -> tuple[Record, dict[Any, Gone]]:
-        kept, gone = {}, {}
+        kept, gone = Record(), dict[Any, Gone]()
         for name, value in record.items():
             owning = self.search.owning(ids_in_key(name)) if isinstance(value, dict | list) else set()
             if not is_row and (owning or self.mentions(str(name))):

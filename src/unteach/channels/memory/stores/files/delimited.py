@@ -98,7 +98,7 @@ class Delimited(Log):
         lines = [block[block.rfind(b"\n", 0, gap) + 1 : gap], *block[start : start + _LONGEST_ROW].splitlines()[:2]]
         if len(lines) < 3:
             return
-        above, header, below = (self._cells(line.decode(self.source.codec, "replace")) for line in lines)
+        above, header, below = (self._cells(self.source.decoded(line)[0]) for line in lines)
         is_of_words = all(_FIELD_NAME.fullmatch(cell) and not _DIGIT.search(cell) for cell in header) and all(header)
         are_numbers = all(any(map(_DIGIT.search, row)) for row in (above, below))
         if is_of_words and are_numbers and len(header) == len(below) > 1 and block.count(b'"', 0, gap) % 2 == 0:
