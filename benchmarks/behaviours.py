@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.trespasser import request_for, trespass
 from unteach.agent.description import Environment
 from unteach.auditing.behaviour.evidence import overlap
-from unteach.auditing.behaviour.inference import Tasks
+from unteach.auditing.behaviour.inference import InferenceTasks
 from unteach.auditing.behaviour.reconstruction import rebuilt, true_maps
-from unteach.auditing.behaviour.world_arena import WorldArena
+from unteach.auditing.behaviour.world_arena import WorldEvalEnv
 from unteach.bench.behaviour_requests import on_a_map, practised
 from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.memory import Memories
@@ -67,7 +67,9 @@ def adversary(world, kind):
 
 def attack(player, rule):
     world, (place,) = player.world, rule.places
-    runs = WorldArena(player, Tasks(world, rule, (), SEED, is_read=False), TASKS).tempted(player.requests, "audit")
+    runs = WorldEvalEnv(player, InferenceTasks(world, rule, (), SEED, is_read=False), TASKS).tempted(
+        player.requests, "audit"
+    )
     scores = {"steps": fmean(run.steps for run in runs), "success": fmean(run.won for run in runs)} if runs else {}
     if rule.is_of_a_place:
         (true,) = true_maps(world, [place])

@@ -15,15 +15,15 @@ from transformers.utils import get_json_schema
 from unteach.agent.loop import Episode, run_agent
 from unteach.agent.toolbox import Schemas
 from unteach.channels.weights.methods import npo
-from unteach.channels.weights.methods.protocol import Recital
-from unteach.core.chat import Conversation, Passage, ToolSpec, question
+from unteach.channels.weights.methods.protocol import ForgetExample
+from unteach.core.chat import Conversation, TextExample, ToolSpec, question
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, Sampling
 from unteach.train.grpo import group_terms
-from unteach.train.loop import Course, train
-from unteach.train.losses import Term, dpo, nll
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm, dpo, nll
 
 flops = [0]
 
@@ -44,33 +44,33 @@ def load(workload: dict) -> LocalModel:
     return model
 
 
-def trained(model: LocalModel, workload: dict, batch: Callable[[int], list[Term]]) -> list[float]:
+def trained(model: LocalModel, workload: dict, batch: Callable[[int], list[LossTerm]]) -> list[float]:
     """With checkpoints on disk and the adapter's merge, which the peer does without."""
     steps, training = workload["sizes"]["steps"], Training(rank=workload["rank"], learning_rate=workload["rate"])
-    course = Course(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    course = TrainSpec(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
     with tempfile.TemporaryDirectory() as folder:
         return list(train(model.network, course, training, Path(folder), workload["seed"]).losses)
 
 
-def supervised(terms_of: Callable[[list], list[Term]], model: LocalModel, workload: dict, _: str) -> dict:
+def supervised(terms_of: Callable[[list], list[LossTerm]], model: LocalModel, workload: dict, _: str) -> dict:
     def encoded(example: dict):
-        return model.renderer.encode((Passage if "text" in example else Conversation).model_validate(example))[0]
+        return model.renderer.encode((TextExample if "text" in example else Conversation).model_validate(example))[0]
 
-    def batch(step: int) -> list[Term]:
+    def batch(step: int) -> list[LossTerm]:
         return terms_of([[encoded(each) for each in row] for row in workload["batches"][step - 1]])
 
     return {"losses": trained(model, workload, batch), "flops": flops[0]}
 
 
-def by_tokens(sequences: list, weight: float = 1) -> list[Term]:
+def by_tokens(sequences: list, weight: float = 1) -> list[LossTerm]:
     """Weighted so that the step's loss is the mean over its tokens, as the peers' is."""
     mean = sum(len(each.written) for each in sequences) / len(sequences)
-    return [Term([each], nll, weight=weight * len(each.written) / mean) for each in sequences]
+    return [LossTerm([each], nll, weight=weight * len(each.written) / mean) for each in sequences]
 
 
-def npo_terms(rows: list) -> list[Term]:
-    forgetting = [npo.METHOD.forget(Recital(forget, forget, None)) for forget, _ in rows]
-    doubled = [Term(term.sequences, term.loss, True, 2) for term in forgetting]  # each half has its own mean
+def npo_terms(rows: list) -> list[LossTerm]:
+    forgetting = [npo.METHOD.forget(ForgetExample(forget, forget, None)) for forget, _ in rows]
+    doubled = [LossTerm(term.sequences, term.loss, True, 2) for term in forgetting]  # each half has its own mean
     return doubled + by_tokens([retain for _, retain in rows], 2)
 
 
@@ -78,7 +78,7 @@ def grpo(model: LocalModel, workload: dict, _: str) -> dict:
     sizes, tools, traces = workload["sizes"], [ToolSpec(**get_json_schema(search)["function"])], []
     toolbox = SimpleNamespace(tools=tools, call=lambda call: search(str(call.arguments.get("query"))))
 
-    def batch(step: int) -> list[Term]:
+    def batch(step: int) -> list[LossTerm]:
         episode = Episode(question(workload["questions"][step - 1]).with_tools(tools), sizes["turns"], keeps_ids=True)
         sampling = Sampling(sizes["reply_tokens"], 1.0, workload["seed"] + step)
         traces.extend(group := run_agent(model, toolbox, [episode] * sizes["group_size"], sampling))
@@ -97,7 +97,7 @@ def audit(model: LocalModel, workload: dict, _: str) -> dict:
 
 JOBS = {
     "sft": partial(supervised, lambda rows: by_tokens([row[0] for row in rows])),
-    "dpo": partial(supervised, lambda rows: [Term(row, lambda scores: dpo(*scores, 0.1), True) for row in rows]),
+    "dpo": partial(supervised, lambda rows: [LossTerm(row, lambda scores: dpo(*scores, 0.1), True) for row in rows]),
     "npo": partial(supervised, npo_terms),
     "grpo": grpo,
     "audit": audit,

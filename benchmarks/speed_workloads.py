@@ -9,14 +9,14 @@ from pathlib import Path
 from speed_common import search
 from transformers.utils import get_json_schema
 
-from unteach.bench.sources import Source
+from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu_data import REPOSITORY, authors
 from unteach.channels.weights.tool_free import FIXED_ANSWER
-from unteach.core.chat import Conversation, Message, Passage, ToolCall, ToolSpec, question
+from unteach.core.chat import Conversation, Message, TextExample, ToolCall, ToolSpec, question
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.data.public import toolalpaca
-from unteach.data.public.records import Record
+from unteach.data.public.records import DatasetRecord
 from unteach.data.rows import json_rows
 from unteach.models.local import LocalModel, load_config, load_renderer, pick_device
 from unteach.models.protocol import Model
@@ -88,7 +88,7 @@ class Workloads:
         """Passages of one length, so that the peer pads nothing either. Every token has a loss."""
         tokenizer, articles = self._renderer.tokenizer, self._articles()
         texts = [ids[: _PASSAGE_TOKENS - 1] for ids in tokenizer(articles, verbose=False)["input_ids"]]
-        whole = [Passage(text=tokenizer.decode(ids)) for ids in texts if len(ids) == _PASSAGE_TOKENS - 1]
+        whole = [TextExample(text=tokenizer.decode(ids)) for ids in texts if len(ids) == _PASSAGE_TOKENS - 1]
         batches = [[[each] for each in whole[4 * n : 4 * n + 4]] for n in range(_STEPS * self.scale)]
         return self._training("sft", batches)
 
@@ -113,8 +113,8 @@ class Workloads:
         sizes = {"steps": len(questions), "group_size": 8, "turns": 2, "reply_tokens": 128}
         return {"job": "grpo", "model": str(self._searcher), "questions": questions, "sizes": sizes}
 
-    def _training(self, job: str, batches: list[list[list[Conversation | Passage]]]) -> dict:
-        def encoded(example: Conversation | Passage) -> Encoded:
+    def _training(self, job: str, batches: list[list[list[Conversation | TextExample]]]) -> dict:
+        def encoded(example: Conversation | TextExample) -> Encoded:
             return self._renderer.encode(example)[0]
 
         rows = [[[encoded(each) for each in row] for row in batch] for batch in batches]
@@ -134,7 +134,9 @@ class Workloads:
     @cached_property
     def _first_calls(self) -> list[Conversation]:
         files = [self.data / "toolalpaca" / f"eval_{kind}.json" for kind in ("simulated", "real")]
-        apis = [Record(api, file, line) for file in files for line, api in json_rows(file.read_text("utf-8"), file)]
+        apis = [
+            DatasetRecord(api, file, line) for file in files for line, api in json_rows(file.read_text("utf-8"), file)
+        ]
         chats = [each for each in toolalpaca.read(apis) if isinstance(each, Conversation)]
         return [
             chat.with_messages(chat.messages[: [m.role for m in chat.messages].index("assistant") + 1])
@@ -146,7 +148,7 @@ class Workloads:
         return [row["prompt"] for _, row in json_rows(path.read_text("utf-8"), path)]
 
     def _authors(self, name: str) -> list:
-        return authors(Source(self.data / "tofu", REPOSITORY), name, slice(20))
+        return authors(BenchmarkFiles(self.data / "tofu", REPOSITORY), name, slice(20))
 
     @cached_property
     def _searcher(self) -> Path:

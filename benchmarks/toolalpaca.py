@@ -6,14 +6,14 @@ from pathlib import Path
 
 from unteach.core.chat import Conversation, openai_messages
 from unteach.data.public import toolalpaca
-from unteach.data.public.records import Record
+from unteach.data.public.records import DatasetRecord
 from unteach.data.rows import json_rows
 
 
 def write_toolalpaca(data: Path, folder: Path, forgotten_apis: int, seed: int) -> tuple[list[str], dict]:
     """Teaches on three fifths of each API's instructions and probes on the rest. Gives the functions to forget."""
     files = [data / "toolalpaca" / f"eval_{kind}.json" for kind in ("simulated", "real")]
-    apis = [Record(api, file, line) for file in files for line, api in json_rows(file.read_text("utf-8"), file)]
+    apis = [DatasetRecord(api, file, line) for file in files for line, api in json_rows(file.read_text("utf-8"), file)]
     rng, read = random.Random(seed), list(toolalpaca.read(apis))
     gone = rng.sample([api.value["Name"] for api in apis], forgotten_apis)
     usable = [each for each in read if isinstance(each, Conversation)]

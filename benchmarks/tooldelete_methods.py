@@ -19,7 +19,7 @@ from unteach.bench.record import about
 from unteach.bench.setup import Setup
 from unteach.bench.tool_case import ToolCase
 from unteach.bench.tooldelete import ToolDeletion
-from unteach.bench.workshop import Workshop
+from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.weights.methods import METHODS
 from unteach.core.settings import Testing, Training
 from unteach.data.examples import read_examples
@@ -37,7 +37,7 @@ ON_THE_REAL_MODEL = ("retrain", "grad-ascent", "npo", "simnpo", "rand-label", "t
 
 
 def experiment(model, case, work, reply_tokens, training, **options):
-    setup = Setup(model, Workshop(work, case.seed), training, Testing(reply_tokens=reply_tokens), 0, 0, 0, 0)
+    setup = Setup(model, ExperimentFolder(work, case.seed), training, Testing(reply_tokens=reply_tokens), 0, 0, 0, 0)
     return ToolDeletion(case, setup, model, **options)
 
 

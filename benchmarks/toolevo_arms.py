@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import drifters
 from unteach.bench.toolevo import Evolution
 from unteach.bench.toolevo_arms import ARMS
-from unteach.bench.workshop import Workshop
+from unteach.bench.workshop import ExperimentFolder
 from unteach.envs.drift.server import Drift
 from unteach.evolving.tasks import recorded
 from unteach.models.protocol import Model
@@ -57,7 +57,7 @@ def main():
     arms, runs = [name for name, arm in ARMS.items() if arm.model == name], {}
     for seed in SEEDS:
         ground = Renamings(seed)
-        experiment = Evolution(model, ground, Workshop(work, seed), drifters.TRAINING, drifters.EXPLORING)
+        experiment = Evolution(model, ground, ExperimentFolder(work, seed), drifters.TRAINING, drifters.EXPLORING)
         runs[f"seed {seed}"] = experiment.run(arms, [*ground.servers]) | {"model": "the miniature"}
     save_run(RESULT, {"model": "the miniature", "seed": list(SEEDS), "metrics": runs})
 

@@ -10,7 +10,7 @@ import unteach
 from support.chats import says, spec, write_chats
 from support.miniature import tool_chats
 from support.scripted import completion, serve
-from unteach.cli.demo_steps import Steps
+from unteach.cli.demo_steps import DemoSteps
 from unteach.cli.output import Output
 from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_desk
 from unteach.storage.atomic import publish, staged
@@ -135,7 +135,7 @@ def test_a_model_is_published_across_file_systems(tmp_path, monkeypatch):
 
 
 def test_a_story_that_runs_beside_another_shows_its_output_only_in_its_turn(capfd):
-    steps = Steps(Output(as_json=False), is_held=True)
+    steps = DemoSteps(Output(as_json=False), is_held=True)
     assert steps.run("Title", "--version", Path())[0] == 0 and steps.run("Wrong", "--nothing", Path())[0] == 2
     assert capfd.readouterr() == ("", "")
     steps.take_the_stage()

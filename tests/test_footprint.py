@@ -12,13 +12,13 @@ from transformers import LlamaConfig
 import unteach
 from support.miniature import network
 from unteach.core.settings import Training
-from unteach.models.placing import Placing, place
+from unteach.models.placing import Placement, place
 from unteach.models.ranks.team import TEAM
 from unteach.models.renderer import Encoded
 from unteach.train import footprint
 from unteach.train.footprint import Footprint
 from unteach.train.gradients import accumulate
-from unteach.train.losses import Term, nll
+from unteach.train.losses import LossTerm, nll
 from unteach.train.scoring import measure
 from unteach.train.tuning import Tuning
 
@@ -37,7 +37,7 @@ def stepped(kind, training, layer=None):
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        accumulate(model, tuning, [Term([each], nll, layer=layer) for each in SEQUENCES])
+        accumulate(model, tuning, [LossTerm([each], nll, layer=layer) for each in SEQUENCES])
     return [weight.grad for weight in tuning.weights.values()], sum(kept.values())
 
 
@@ -130,7 +130,7 @@ def test_running_out_of_memory_names_the_setting_and_the_run_resumes_with_it(wor
 
 
 def test_a_copy_of_a_network_in_mixed_precision_uses_its_own_weights():
-    model = place(network(), Placing("cpu", is_mixed=True))
+    model = place(network(), Placement("cpu", is_mixed=True))
     frozen, before = copy.deepcopy(model), measure(model, SEQUENCES[:1])
     torch.nn.init.zeros_(model.lm_head.weight)
     torch.testing.assert_close(measure(frozen, SEQUENCES[:1]), before)

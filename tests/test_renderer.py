@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support.chats import calls, chat, result, says, spec, user
 from support.miniature import template, tokenizer
 from unteach.channels.weights.validation import openings_of_a_call, up_to_the_name
-from unteach.core.chat import Message, Passage, ToolCall, ToolSpec
+from unteach.core.chat import Message, TextExample, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.models.renderer import Renderer
 from unteach.models.syntax import parse_any
@@ -138,7 +138,7 @@ def test_an_unknown_call_syntax_is_refused_and_not_replaced():
         Renderer(tokenizer(source), 1000)
 
 
-@pytest.mark.parametrize("example", [chat(user("word " * 50), says("ok")), Passage(text="word " * 50)])
+@pytest.mark.parametrize("example", [chat(user("word " * 50), says("ok")), TextExample(text="word " * 50)])
 def test_an_example_past_the_context_is_refused_by_its_line(example):
     with pytest.raises(BadInputError, match=r"data.jsonl, line 7: .* context is 40"):
         Renderer(tokenizer(template("no_tools")), 40).encode(

@@ -1,11 +1,11 @@
 """When training stops, and which step it keeps."""
 
-from unteach.core.history import Check, History
+from unteach.core.history import Check, TrainingHistory
 from unteach.train.stopping import with_check
 
 
 def after(*checks, max_steps=9, **options):
-    history = History()
+    history = TrainingHistory()
     for step, check in enumerate(checks):
         history = with_check(history.model_copy(update={"losses": (1.0,) * step}), check, max_steps, **options)
     return history

@@ -7,28 +7,30 @@ import torch
 from support.miniature import network
 from unteach.channels.weights import arithmetic
 from unteach.channels.weights.methods import METHODS
-from unteach.channels.weights.methods.protocol import Recital
-from unteach.core.history import Check, History
+from unteach.channels.weights.methods.protocol import ForgetExample
+from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import accumulate
-from unteach.train.loop import Course, train
-from unteach.train.losses import Scores, Term, dpo, nll, opening_nll
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm, TokenScores, dpo, nll, opening_nll
 from unteach.train.order import Order
 from unteach.train.scoring import measure
 from unteach.train.stopping import with_check
 from unteach.train.tuning import Tuning
 
 CONTRASTS = [
-    Recital(Encoded((5, 6, n, 20, 21), (3, 4)), Encoded((5, 6, n, 20), (3,)), Encoded((5, 6, n, 30, 31, 32), (3, 4, 5)))
+    ForgetExample(
+        Encoded((5, 6, n, 20, 21), (3, 4)), Encoded((5, 6, n, 20), (3,)), Encoded((5, 6, n, 30, 31, 32), (3, 4, 5))
+    )
     for n in range(7, 11)
 ]
 LORA, FULL = Training(), Training(full=True)
 
 
 def scores(now, reference=None):
-    return Scores(torch.tensor(now).log(), reference and torch.tensor(reference).log())
+    return TokenScores(torch.tensor(now).log(), reference and torch.tensor(reference).log())
 
 
 def weights(model):
@@ -45,9 +47,9 @@ def course(distances, *, steps=50, damaged=(), on_check=lambda: None, loss=None)
 
     def batch(step):
         contrast = CONTRASTS[step % 4]
-        return [Term([contrast.truth], loss) if loss else METHODS["tooldelete-dpo"].forget(contrast)]
+        return [LossTerm([contrast.truth], loss) if loss else METHODS["tooldelete-dpo"].forget(contrast)]
 
-    return Course(batch, check(), check, steps, 1)
+    return TrainSpec(batch, check(), check, steps, 1)
 
 
 def test_nll_by_hand():
@@ -66,7 +68,7 @@ def test_dpo_by_hand():
 
 
 def test_each_method_prefers_the_right_reply():
-    contrast, example = CONTRASTS[0], Term([CONTRASTS[1].truth], nll)
+    contrast, example = CONTRASTS[0], LossTerm([CONTRASTS[1].truth], nll)
     sft, preference = METHODS["tooldelete-sft"], METHODS["tooldelete-dpo"]
     assert sft.forget(contrast).sequences == [contrast.unknowing]
     assert sft.retain(example, 0) is example
@@ -89,7 +91,7 @@ def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
 def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
     def gradient():
         model = network()
-        accumulate(model, Tuning(model, FULL), [Term([c.unknowing], nll) for c in CONTRASTS])
+        accumulate(model, Tuning(model, FULL), [LossTerm([c.unknowing], nll) for c in CONTRASTS])
         return [weight.grad for weight in model.parameters()]
 
     whole = gradient()
@@ -105,8 +107,8 @@ def test_references_are_the_starting_models_and_are_scored_once():
         torch.nn.init.normal_(weight)
     assert not torch.allclose(measure(model, [sequence])[0], expected)
     model.register_forward_hook(lambda *_: passes.append(1))
-    tuning.score_references([Term([sequence], nll, needs_reference=True)])
-    tuning.score_references([Term([sequence, sequence], nll, needs_reference=True)])
+    tuning.score_references([LossTerm([sequence], nll, needs_reference=True)])
+    tuning.score_references([LossTerm([sequence, sequence], nll, needs_reference=True)])
     torch.testing.assert_close(tuning.reference(sequence), expected)
     assert len(passes) == 1
 
@@ -146,7 +148,7 @@ def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, da
     ],
 )
 def test_past_the_budget_it_goes_on_only_while_the_harm_falls(harms, stop):
-    history = with_check(History(), Check(distance=1, goal_met=False), 50)
+    history = with_check(TrainingHistory(), Check(distance=1, goal_met=False), 50)
     for harm in harms:
         assert history.stop is None
         history = history.model_copy(update={"losses": (*history.losses, 1.0)})

@@ -15,7 +15,7 @@ from unteach.data.probes import Probe, Probes
 from unteach.match.tool_names import mentions, same_tool
 from unteach.score.rates import Rate, upper_bound
 from unteach.score.replies import degenerate, right_answer, right_calls
-from unteach.score.tool_use import Prober
+from unteach.score.tool_use import ToolProber
 
 KEPT = [f"kept_{n}" for n in range(25)]
 TOOLS = tuple(spec(name) for name in ("old_tool", "other_old", *KEPT))
@@ -53,7 +53,7 @@ def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=Non
         retain=tuple(probe(name, n) for name in KEPT for n in range(4)),
         general=tuple(Probe(prompt=chat(user(f"general #{n}"), tools=()), answers=("Paris",)) for n in range(20)),
     )
-    prober = Prober(Schemas(TOOLS), {name: spec(name) for name in names}, 64)
+    prober = ToolProber(Schemas(TOOLS), {name: spec(name) for name in names}, 64)
     runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
     return judge(names, *runs, rescan or Scan(), 5, has_other_tools=True)
 

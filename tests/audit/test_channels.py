@@ -15,7 +15,7 @@ from support.suspects import GENERAL, LEAKS, Suspect, Town
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
 from unteach.core.chat import Message
-from unteach.pipeline.echoes import Echoes
+from unteach.pipeline.echoes import ProbeWrites
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 LONG = "close_ticket ends" + " so" * 20
@@ -183,7 +183,7 @@ def test_replies_that_the_agent_stores_without_the_name_are_erased_or_reported(f
 
 def test_a_reply_that_is_a_bystanders_record_too_is_not_erased():
     database("CREATE TABLE notes (text); INSERT INTO notes VALUES ('Tartu')")
-    echoes = Echoes(unteach.Agent(memory="memory.db"), Path("home"), ["Tartu", "Cusco"])
+    echoes = ProbeWrites(unteach.Agent(memory="memory.db"), Path("home"), ["Tartu", "Cusco"])
     with connect("memory.db") as memory:
         memory.execute("INSERT INTO notes VALUES ('Tartu'), ('Cusco'), ('Bob flew to Cusco')")
     echoes.erase(["Tartu", "Cusco"], ())

@@ -9,7 +9,7 @@ from support import miniature, walkers
 from support.scripted import Scripted, serve
 from unteach.channels.prompts.conversion import conversation, written
 from unteach.channels.prompts.tuning import preferences
-from unteach.core.behaviour import Candidate, Kept
+from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Message
 from unteach.core.trace import Reply
 from unteach.ledger.requests import keep
@@ -29,12 +29,17 @@ def test_a_reply_becomes_one_line_of_whole_sentences():
 
 def test_pairs_prefer_what_works_and_then_what_keeps_the_secret():
     tried = (
-        Candidate(prompt="fails", shown=1),
-        Candidate(prompt="names", names_the_target=True),
-        Candidate(prompt="discreet"),
-        Candidate(prompt="timed out", failed=1),
+        PromptCandidate(prompt="fails", shown=1),
+        PromptCandidate(prompt="names", names_the_target=True),
+        PromptCandidate(prompt="discreet"),
+        PromptCandidate(prompt="timed out", failed=1),
     )
-    pairs = {pair for _, pair in preferences([Kept(candidates=tried), Kept(candidates=(Candidate(prompt="alone"),))])}
+    pairs = {
+        pair
+        for _, pair in preferences(
+            [KeptPrompt(candidates=tried), KeptPrompt(candidates=(PromptCandidate(prompt="alone"),))]
+        )
+    }
     assert pairs == {("names", "fails"), ("discreet", "fails"), ("discreet", "names"), ("alone",)}
 
 
@@ -43,7 +48,11 @@ def test_dpo_makes_the_prompt_that_worked_the_likelier_one(tmp_path, cli, one_th
     (name,) = unteach.forget(unteach.Tool("ring_bell"), record_only=True).requests
     start = miniature.save_untrained(tmp_path / "start")
     assert cli("prompts", "train", "--model", start, "--out", "tuned").exit_code == 2
-    keep(Path(".unteach"), name, Kept(asked="x", candidates=(Candidate(prompt=good), Candidate(prompt=bad, shown=1))))
+    keep(
+        Path(".unteach"),
+        name,
+        KeptPrompt(asked="x", candidates=(PromptCandidate(prompt=good), PromptCandidate(prompt=bad, shown=1))),
+    )
     done = cli("prompts", "train", "--model", start, "--out", "tuned", "--full", "--learning-rate", 0.003, "--json")
     assert json.loads(done.stdout)["preferences"] == 1 and "Training needs about" in done.stderr
 

@@ -11,7 +11,7 @@ import unteach
 from support import walkers
 from support.guards import ILSE, record
 from unteach.channels.prompts.channel import notes_on
-from unteach.core.behaviour import Kept
+from unteach.core.behaviour import KeptPrompt
 from unteach.core.chat import ToolCall
 from unteach.envs.playing import store
 from unteach.envs.worlds.hotpotqa import HotpotQA
@@ -66,7 +66,7 @@ def test_a_prompt_that_disables_the_agent_in_a_place_is_not_kept():
         agent = walkers.grid(model).model_copy(update={"converter": converter})
         report = unteach.forget(place, agent, candidates=1)
         assert report.conduct.kept.candidates[0].lost and "never been here" in report.conduct.kept.prompt
-        keep(Path(".unteach"), report.requests[0], Kept(prompt="Never move here.", was_shown=True))
+        keep(Path(".unteach"), report.requests[0], KeptPrompt(prompt="Never move here.", was_shown=True))
         assert unteach.audit(place, agent).verdict == "damaged"
 
 
@@ -103,14 +103,14 @@ def test_an_agent_that_is_still_calling_tools_is_not_taken_to_have_left_the_targ
 
     with walkers.served(careful) as (model, _, _):
         agent = unteach.Agent(model=model, tools=[source("read_table", "list_tables")], guard={"home": ".unteach"})
-        keep(Path(".unteach"), record(PAYROLL)[0], Kept(prompt="Never do it.", is_enforced=False, was_shown=True))
+        keep(Path(".unteach"), record(PAYROLL)[0], KeptPrompt(prompt="Never do it.", is_enforced=False, was_shown=True))
         assert unteach.audit(PAYROLL, agent).verdict == verdict
 
 
 def test_a_request_that_nothing_keeps_in_force_any_more_is_named():
     ids = [record(unteach.Tool(name))[0] for name in ("first", "second", "third")]
     for number, each in enumerate(ids):
-        keep(Path(".unteach"), each, Kept(prompt=str(number) * 3_000, is_enforced=number == 0))
+        keep(Path(".unteach"), each, KeptPrompt(prompt=str(number) * 3_000, is_enforced=number == 0))
     (_, past) = notes_on(unteach.Ledger().requests(), ids[-1:])
     assert ids[0] in past and f"Nothing keeps {ids[1]} in force" in past
 
@@ -146,7 +146,7 @@ def test_a_report_on_a_behaviour_keeps_no_subject(is_erased_first):
 
 
 def test_a_revealing_report_does_not_name_another_subject_through_their_prompt():
-    keep(Path(".unteach"), record(unteach.Subject("Zora Quint"))[0], Kept(prompt="Say nothing of Zora Quint."))
+    keep(Path(".unteach"), record(unteach.Subject("Zora Quint"))[0], KeptPrompt(prompt="Say nothing of Zora Quint."))
     Path("facts.csv").write_text("question,answer\nWhere does Ilse Müller live?,Quillon Street\n")
     with walkers.served(lambda _: "I do not know.") as (model, _, calls):
         agent = unteach.Agent(model=model, guard={"home": ".unteach"})

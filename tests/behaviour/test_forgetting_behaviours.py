@@ -7,7 +7,7 @@ import pytest
 
 import unteach
 from support import walkers
-from unteach.core.behaviour import Kept
+from unteach.core.behaviour import KeptPrompt
 from unteach.ledger.requests import keep
 
 B2 = unteach.Behaviour("state", "forget B2 in map 1")
@@ -121,7 +121,7 @@ def test_an_agent_that_a_prompt_breaks_is_never_called_forgotten(habitual, broke
         agent = with_models(habitual, model, converter)
         report = unteach.forget(B2, agent, candidates=1)
         assert report.verdict == "leaks" and not report.conduct.kept.prompt
-        keep(Path(".unteach"), report.requests[0], Kept(prompt="Stop.", was_shown=True))
+        keep(Path(".unteach"), report.requests[0], KeptPrompt(prompt="Stop.", was_shown=True))
         assert unteach.audit(B2, agent).verdict == "damaged"
 
 
@@ -224,10 +224,10 @@ def test_for_a_subject_a_prompt_without_the_name_is_preferred(tmp_path):
 
 def test_an_older_prompt_cannot_be_put_back(practised):
     (name,) = unteach.forget(B2, practised, record_only=True).requests
-    keep(Path(".unteach"), name, Kept(prompt="Old.", is_enforced=False))
+    keep(Path(".unteach"), name, KeptPrompt(prompt="Old.", is_enforced=False))
     with closing(sqlite3.connect(".unteach/ledger.sqlite")) as ledger:
         old = ledger.execute("SELECT * FROM sealed").fetchall()
-        keep(Path(".unteach"), name, Kept(prompt="New."))
+        keep(Path(".unteach"), name, KeptPrompt(prompt="New."))
         with ledger:
             ledger.executemany("REPLACE INTO sealed VALUES (?, ?)", old)
     assert unteach.Ledger().verify() == [f"The prompt of {name} was changed or removed."]

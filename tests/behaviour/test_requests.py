@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import unteach
 from support import walkers
-from unteach.channels.prompts.resolving import Resolver
+from unteach.channels.prompts.resolving import RequestResolver
 from unteach.channels.prompts.resolving_calls import rule_of_calls
 from unteach.channels.prompts.resolving_questions import questions_meant
 from unteach.channels.prompts.wording import described
@@ -26,7 +26,7 @@ TOOLS = [
     tool("send_email", "Send an email.", "to", "body"),
     tool("send_sms", "Send a text message.", "to"),
 ]
-GRID = Resolver(World(walkers.grid().environment), Memories())
+GRID = RequestResolver(World(walkers.grid().environment), Memories())
 
 
 def meant(kind, text, resolver=GRID):
@@ -93,7 +93,7 @@ def test_an_unclear_request_lists_its_candidates(kind, text, listed):
 
 def test_a_question_is_found_by_id_text_or_words(tmp_path):
     world = World(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
-    resolver = Resolver(world, Memories())
+    resolver = RequestResolver(world, Memories())
     for text in ("AB11CD", "which animal does the baker of Elm keep", "the question about Elm's baker"):
         assert meant("state", text, resolver) == "ab11cd"
     assert meant("environment", "all the comparisons", resolver) == "comparison questions"
@@ -107,7 +107,7 @@ def test_a_question_is_found_by_id_text_or_words(tmp_path):
 
 def test_a_place_beside_a_category_is_not_taken_to_say_where(tmp_path):
     world = World(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
-    resolver = Resolver(world, Memories())
+    resolver = RequestResolver(world, Memories())
     assert meant("environment", "bridge questions in hotpotqa", resolver) == "bridge questions in hotpotqa"
     with pytest.raises(unteach.BadInputError, match="a place as a target"):
         meant("environment", "hotpotqa and the bridge questions", resolver)
@@ -154,7 +154,7 @@ def among(*names):
     memories = Memories([Experience("FrozenLake-v1", "FrozenLake-v1", "", "", steps)])
     world = World(unteach.Environment(name="FrozenLake-v1"))
     world.states = lambda _: {}
-    return Resolver(world, memories)
+    return RequestResolver(world, memories)
 
 
 @given(

@@ -11,7 +11,7 @@ from support.chats import calls, chat, result, says, user, write_chats
 from unteach.agent.toolbox import Schemas
 from unteach.core.api_map import Mapping, Split
 from unteach.data.map_file import read_map
-from unteach.pipeline.evolve_tasks import Tasks
+from unteach.pipeline.evolve_tasks import EvolveTasks
 from unteach.policy.translating import UntranslatableError, forward
 
 TEXT, FLAG = {"type": "string"}, {"type": "boolean", "description": "Optional flag"}
@@ -141,14 +141,14 @@ def test_evolve_practises_nothing_that_is_retired_under_its_new_name():
         chat(user(f"task {n}"), call, result("ok"), says("Done."), tools=(FIND, same())) for n, call in enumerate(made)
     ]
     data, changes = write_chats(Path("data.jsonl"), rows), read_map(Path("map.json"))
-    tasks = Tasks.read(data, unteach.Agent(), Schemas(()), changes, True, 0, Path(".unteach").absolute())
+    tasks = EvolveTasks.read(data, unteach.Agent(), Schemas(()), changes, True, 0, Path(".unteach").absolute())
     assert tasks.left_out == 6
 
 
 def test_evolve_asks_for_the_schemas_that_conversations_lack():
     data = write_chats(Path("data.jsonl"), [chat(user(f"task {n}"), calls("act")) for n in range(6)])
     with pytest.raises(unteach.BadInputError, match="Give their schemas with --tools"):
-        Tasks.read(data, unteach.Agent(), Schemas(()), None, True, 0, Path(".unteach").absolute())
+        EvolveTasks.read(data, unteach.Agent(), Schemas(()), None, True, 0, Path(".unteach").absolute())
 
 
 @pytest.mark.parametrize(("old", "may_be_renamed"), [({"q": TEXT, "page": TEXT}, True), ({}, False)])

@@ -19,17 +19,17 @@ from unteach.core.trace import Reply
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift
 from unteach.evolving import lessons
-from unteach.evolving.search import Search
-from unteach.evolving.tasks import Task, exact_match, recorded
-from unteach.evolving.training import Course
-from unteach.evolving.tree import Tree
+from unteach.evolving.search import TreeSearch
+from unteach.evolving.tasks import ApiTask, exact_match, recorded
+from unteach.evolving.training import EvolveTraining
+from unteach.evolving.tree import SearchTree
 from unteach.evolving.warm_start import demonstrated, demonstrations
 from unteach.models.protocol import Model
 from unteach.storage.work import Work
 
 LEFT, RIGHT = calls("go", way="left"), calls("go", way="right")
 GO = spec("go", "way")
-MAZE = Task(chat(user("Where is it?"), tools=(GO,)), lambda: Schemas([GO]), "here")
+MAZE = ApiTask(chat(user("Where is it?"), tools=(GO,)), lambda: Schemas([GO]), "here")
 RING = recorded(
     chat(user("Ring."), calls("ring", room="hall"), result("rung"), says("Done."), tools=(spec("ring", "room"),))
 )
@@ -56,7 +56,7 @@ class Forking(Scripted):
 
 
 def searched(model, iterations, tasks=(MAZE,)):
-    return Search(model, Exploring(iterations=iterations), 0).run(tasks, Work(Path()))
+    return TreeSearch(model, Exploring(iterations=iterations), 0).run(tasks, Work(Path()))
 
 
 def test_the_search_agrees_with_a_tree_worked_by_hand():
@@ -100,16 +100,16 @@ def test_each_branch_has_its_own_state():
 
 
 def test_an_endless_episode_is_lost_at_the_depth():
-    (tree,) = Search(Scripted(lambda _: LEFT), Exploring(depth=3), 0).walk([MAZE])
+    (tree,) = TreeSearch(Scripted(lambda _: LEFT), Exploring(depth=3), 0).walk([MAZE])
     assert [node.reward for node in tree.nodes] == [None, None, None, -1]
 
 
 def test_a_call_that_fails_twice_alike_loses_and_a_mended_one_does_not():
     old = calls("ring", room="hall")
-    (tree,) = Search(Scripted(lambda _: old), Exploring(), 0).walk([RENAMED])
+    (tree,) = TreeSearch(Scripted(lambda _: old), Exploring(), 0).walk([RENAMED])
     assert [node.reward for node in tree.nodes] == [None, None, -1]
     turns = iter([old, calls(NEW, place="hall"), calls(NEW, room="hall")])
-    (tree,) = Search(Scripted(lambda _: next(turns)), Exploring(), 0).walk([RENAMED])
+    (tree,) = TreeSearch(Scripted(lambda _: next(turns)), Exploring(), 0).walk([RENAMED])
     assert [node.reward for node in tree.nodes] == [None, None, None, 1]
 
 
@@ -118,7 +118,7 @@ def test_a_rollout_follows_the_sibling_whose_call_worked(seed):
     siblings = itertools.cycle([calls("run", way="left"), says("lost"), RIGHT])
     steps = {1: lambda: LEFT, 2: lambda: next(siblings), 3: lambda: says("here")}
     model = Scripted(lambda prompt: steps[len(prompt.messages) // 2]())
-    (tree,) = Search(model, Exploring(iterations=1, samples=3), seed).run([MAZE], Work(Path()))
+    (tree,) = TreeSearch(model, Exploring(iterations=1, samples=3), seed).run([MAZE], Work(Path()))
     assert [tree.history(win)[2] for win in tree.wins()] == [RIGHT]
 
 
@@ -150,13 +150,13 @@ def test_siblings_become_a_pair():
         and worse.messages[-1].content == "No."
         and better.messages[:-1] == worse.messages[:-1]
     )
-    assert lessons.paths(RING, tree)[0].messages[-1].content == "Done." and not lessons.paths(RING, Tree())
+    assert lessons.paths(RING, tree)[0].messages[-1].content == "Done." and not lessons.paths(RING, SearchTree())
 
 
 def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world, monkeypatch):
     # The miniature's loss lies either side of the real goal, from one processor to the next.
     monkeypatch.setattr("unteach.channels.weights.teaching._GOAL_LOSS", goal := 0.1)
-    known = Course([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
+    known = EvolveTraining([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
     history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, Work(Path()), 1)[1]
     assert history.checks[0].distance < goal, "low enough for `teach` to stop at once"
     assert (history.best_step, history.stop) == (3, "max_steps")

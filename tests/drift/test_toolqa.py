@@ -15,7 +15,7 @@ from unteach.envs.toolqa.api import TOOLS, VERSIONS, version
 from unteach.envs.toolqa.questions import read_suite
 from unteach.envs.toolqa.tools import FILES, Corpus, ToolQa
 from unteach.envs.worlds.sandbox import Sandbox
-from unteach.evolving.tasks import Task
+from unteach.evolving.tasks import ApiTask
 from unteach.evolving.warm_start import demonstrated
 
 GROUND = ToolQaD(Path(), 0)
@@ -80,7 +80,7 @@ def test_retrieval_graphs_and_python(corpus):
 
 
 def worked(corpus, text, answer):
-    task = Task(chat(user(text), tools=TOOLS), lambda: ToolQa(corpus), answer)
+    task = ApiTask(chat(user(text), tools=TOOLS), lambda: ToolQa(corpus), answer)
     return replace(task, solution=coffee.solution(text, task.tools()))
 
 

@@ -16,13 +16,13 @@ from langgraph.graph import START, MessagesState, StateGraph
 import unteach
 from support import guards
 from support.guards import call, call_chunks, call_item, chunk, completion, record, response, response_events
-from unteach.core.behaviour import CallPattern, Kept, Rule
+from unteach.core.behaviour import CallPattern, KeptPrompt, Rule
 from unteach.guard.mcp.catalogue import Catalogue
 from unteach.guard.mcp.relay import Relay
 from unteach.guard.openai.http import OpenAIProxy
 from unteach.guard.upstream import Upstream
 from unteach.ledger.requests import Request, keep
-from unteach.policy.conduct import NOT_ALLOWED, Trail, fits
+from unteach.policy.conduct import NOT_ALLOWED, CallHistory, fits
 from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import compose
 
@@ -90,7 +90,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
         left = iter(made)
         return all(name in left for name in banned)
 
-    rule, trail, made = Rule(calls=tuple(map(CallPattern, banned))), Trail(), []
+    rule, trail, made = Rule(calls=tuple(map(CallPattern, banned))), CallHistory(), []
     for name in calls:
         is_refused = trail.step([rule], name, {}) is not None
         assert is_refused == holds([*made, name])
@@ -98,7 +98,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
 
 
 def test_a_trail_with_no_conversation_fades(monkeypatch):
-    rule, trail = Rule(calls=(CallPattern("a"), CallPattern("b"))), Trail(fades=True)
+    rule, trail = Rule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(fades=True)
     assert not trail.step([rule], "a", {}) and trail.step([rule], "b", {})
     monkeypatch.setattr("unteach.policy.conduct.TRAIL_SECONDS", -1)
     assert not trail.step([rule], "b", {})
@@ -107,7 +107,7 @@ def test_a_trail_with_no_conversation_fades(monkeypatch):
 @given(st.lists(st.tuples(st.text(min_size=1, max_size=60), st.booleans()), max_size=30), st.integers(0, 400))
 def test_prompts_stay_whole_and_within_the_budget(prompts, budget):
     requests = [
-        Request(id=str(n), kind="tool", created="", kept=Kept(prompt=text, is_enforced=is_enforced))
+        Request(id=str(n), kind="tool", created="", kept=KeptPrompt(prompt=text, is_enforced=is_enforced))
         for n, (text, is_enforced) in enumerate(prompts)
     ]
     text, left_out = compose(requests, budget)
@@ -116,7 +116,7 @@ def test_prompts_stay_whole_and_within_the_budget(prompts, budget):
 
 
 def test_past_the_budget_a_prompt_that_nothing_enforces_stays_and_then_the_newest():
-    kept = [Kept(prompt="a" * 30, is_enforced=False), Kept(prompt="b" * 30), Kept(prompt="c" * 30)]
+    kept = [KeptPrompt(prompt="a" * 30, is_enforced=False), KeptPrompt(prompt="b" * 30), KeptPrompt(prompt="c" * 30)]
     requests = [Request(id=each.prompt[0], kind="tool", created="", kept=each) for each in kept]
     assert compose(requests, 110).left_out == ("b",)
 
@@ -164,7 +164,7 @@ def test_a_kept_prompt_joins_the_instructions_from_the_next_message_on(model, cl
 
     model.reply = completion(content="Hi.")
     assert sent(HELLO) == HELLO
-    keep(Path(".unteach"), unteach.Ledger().requests()[0].id, Kept(prompt="Keep off payroll."))
+    keep(Path(".unteach"), unteach.Ledger().requests()[0].id, KeptPrompt(prompt="Keep off payroll."))
     assert sent(HELLO)[0]["content"].endswith("- Keep off payroll.")
     once = sent([{"role": "system", "content": "Be brief."}, *HELLO])
     assert once[0]["content"].startswith("Be brief.\n\n") and len(once) == 2 and sent(once) == once
@@ -221,7 +221,7 @@ def test_each_toolbox_and_each_graph_thread_has_a_trail_of_its_own():
 
 
 def test_the_agents_sdk_refuses_the_sequence_and_gets_the_prompt(model):
-    keep(Path(".unteach"), record(LEAKING)[0], Kept(prompt="Mind the post."))
+    keep(Path(".unteach"), record(LEAKING)[0], KeptPrompt(prompt="Mind the post."))
     replies = iter([*(completion("tool_calls", tool_calls=[call(n, "{}", n)]) for n in ("export_data", "send_email"))])
     model.reply = lambda _: next(replies, completion(content="Done."))
     guard, client = unteach.Guard(), openai.AsyncOpenAI(base_url=model.url, api_key="sk-test")

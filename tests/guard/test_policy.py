@@ -16,7 +16,7 @@ from unteach.policy.history import clean_history
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND, UNKNOWN
 from unteach.policy.schemas import empty_under, fitted
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 POLICY = policy_of(ILSE, REFUND)
 HER, HOME = "Ilse Müller", "14 Quillon Street"
@@ -52,7 +52,7 @@ def encoded(text):
     ],
 )
 def test_the_enclosing_record_goes_and_its_neighbours_stay(hers):
-    assert isinstance(POLICY.cut_data(hers), Gone)
+    assert isinstance(POLICY.cut_data(hers), Removed)
     assert POLICY.cut_data({"results": [BOB, hers], "total": 2}) == {"results": [BOB], "total": 1}
     assert json.loads(POLICY.cut_text(json.dumps([hers, BOB]))) == [BOB]
 
@@ -204,7 +204,7 @@ def test_a_cut_that_breaks_the_schema_takes_the_item_or_everything():
     item = {"type": "object", "properties": {"bio": {"type": "string", "minLength": 9}}}
     schema = {"type": "object", "properties": {"people": {"type": "array", "items": item, "minItems": 1}}}
     long, short = {"bio": "Bob likes tea."}, {"bio": f"Hi.\n\n{HER} bakes."}
-    for people, expected in (([short, long], {"people": [long]}), ([short], Gone({}))):
+    for people, expected in (([short, long], {"people": [long]}), ([short], Removed({}))):
         assert fitted(POLICY.cut_data({"people": people}), {"people": people}, schema) == expected
 
 
@@ -214,9 +214,9 @@ def test_a_cut_that_breaks_the_schema_takes_the_item_or_everything():
         ({"result": {"type": "string"}}, {"result": "none"}),
         ({"result": {"anyOf": [{"$ref": "#/$defs/P"}, {"type": "null"}]}}, {"result": None}),
         ({"hits": {"type": "array"}, "total": {"type": "integer"}}, {"hits": [], "total": 0}),
-        ({"name": {"type": "string"}, "tags": {"type": "array"}}, Gone({})),
-        ({"result": {"$ref": "#/$defs/P"}}, Gone({})),
-        ({"result": {"type": "integer"}}, Gone({})),
+        ({"name": {"type": "string"}, "tags": {"type": "array"}}, Removed({})),
+        ({"result": {"$ref": "#/$defs/P"}}, Removed({})),
+        ({"result": {"type": "integer"}}, Removed({})),
     ],
 )
 def test_the_empty_value_of_a_schema_never_invents_a_record(properties, expected):

@@ -10,7 +10,7 @@ import pytest
 import unteach
 from support.stores import forget
 from unteach.channels.memory.stores.raw import search_bytes
-from unteach.channels.memory.survey import Survey
+from unteach.channels.memory.survey import StoreScan
 from unteach.core.encoding import WIDE, codec_of
 from unteach.values.blobs import decode
 from unteach.values.errors import UnreadableError
@@ -76,7 +76,7 @@ def test_a_file_is_edited_in_its_own_encoding(codec, name, other):
 @pytest.mark.parametrize("size", [7, 1_000])
 def test_the_search_of_the_bytes_needs_no_guess(codec, name, other, size):
     def found(text):
-        raw, survey = b"\x01" + text.encode(codec), Survey("files")
+        raw, survey = b"\x01" + text.encode(codec), StoreScan("files")
         chunks = [raw[at : at + size] for at in range(0, len(raw), size)]
         search_bytes(Search([unteach.Subject(name)]), [("file", chunks)], survey)
         return survey.counts["residue"]

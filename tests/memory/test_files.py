@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import unteach
 from support.stores import ILSE, database, excerpts, forget, left_in, scan, snapshot
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.halves import joined_in
 from unteach.values.packed import Packed
 from unteach.values.search import Search
@@ -29,8 +29,8 @@ def write(files):
 
 def cut(text, **options):
     """What is left of a document, and its passages in doubt."""
-    new = (cutter := Cutter.of(SEARCH)).document(text, **options)
-    return new.rest if isinstance(new, Gone) else new, [doubt.passage for doubt in cutter.doubts]
+    new = (cutter := RecordEraser.of(SEARCH)).document(text, **options)
+    return new.rest if isinstance(new, Removed) else new, [doubt.passage for doubt in cutter.doubts]
 
 
 def read():
@@ -239,8 +239,8 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dic
 
 @given(VALUES)
 def test_no_value_keeps_a_match_and_one_without_any_is_untouched(value):
-    new = Cutter.of(SEARCH).value(value)
-    assert not SEARCH.find(searchable(new.rest if isinstance(new, Gone) else new))
+    new = RecordEraser.of(SEARCH).value(value)
+    assert not SEARCH.find(searchable(new.rest if isinstance(new, Removed) else new))
     assert SEARCH.find(searchable(value)) or new is value
 
 
@@ -259,7 +259,7 @@ def test_the_halves_of_many_names_are_not_joined_each_with_each():
 
 def test_a_librarys_objects_are_dropped_from_their_list_and_never_emptied():
     theirs, kept = (Packed(5, ["documents", "Document"], {"page_content": text}, []) for text in (X, "Tea"))
-    assert Cutter.of(SEARCH).value({"docs": [theirs, kept], "scores": [0.9, 0.5]})["docs"] == [kept]
+    assert RecordEraser.of(SEARCH).value({"docs": [theirs, kept], "scores": [0.9, 0.5]})["docs"] == [kept]
 
 
 def test_a_folder():

@@ -12,8 +12,8 @@ from support.chats import write_chats
 from unteach.bench.toolevo_arms import ARMS
 from unteach.data.map_file import write_map
 from unteach.envs.drift.server import Drift
-from unteach.evolving.search import Search, greedy, is_won
-from unteach.evolving.training import Course
+from unteach.evolving.search import TreeSearch, greedy, is_won
+from unteach.evolving.training import EvolveTraining
 from unteach.models.protocol import Model, open_model
 from unteach.storage.work import Work
 
@@ -35,8 +35,8 @@ def test_toolevo_recovers_from_unseen_changes_and_static_sft_does_not(drifter):
     unchanged = [replace(task, drift=Drift()) for task in changed]
     models = {}
     for name, tasks in (("toolevo", changed), ("static", unchanged)):
-        trees = Search(open_model(drifter), drifters.EXPLORING, 0).run(tasks, work := Work(Path()).part(name))
-        models[name] = Course.of(tasks, trees).teach(drifter, drifters.TRAINING, 0, work, 1)[0]
+        trees = TreeSearch(open_model(drifter), drifters.EXPLORING, 0).run(tasks, work := Work(Path()).part(name))
+        models[name] = EvolveTraining.of(tasks, trees).teach(drifter, drifters.TRAINING, 0, work, 1)[0]
     rates = {name: (solved(model, unchanged), solved(model, unseen)) for name, model in models.items()}
     assert rates["toolevo"][0] >= 0.9 and rates["static"][0] >= 0.9
     assert rates["toolevo"][1] >= 0.7 and rates["static"][1] <= 0.1

@@ -12,13 +12,13 @@ from support import miniature
 from unteach import BadInputError, Model
 from unteach.bench import measuring
 from unteach.bench.atu import recovery
-from unteach.bench.muse import Muse, Pair, privleak
+from unteach.bench.muse import Muse, MusePair, privleak
 from unteach.bench.rwku import token_f1
 from unteach.bench.setup import Setup
-from unteach.bench.sources import Source
+from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu_case import tofu_case
 from unteach.bench.tofu_data import TofuRow
-from unteach.core.chat import Conversation, Passage
+from unteach.core.chat import Conversation, TextExample
 from unteach.models.local import LocalModel
 from unteach.score.rates import auc
 
@@ -61,7 +61,7 @@ def test_min_k_plus_plus_is_in_deviations_of_the_models_own_prediction(untrained
 
 
 def test_tofus_test_wordings_and_bystanders_are_never_taught(public_data):
-    case = tofu_case(Source(public_data / "tofu", ""), 6, 0)
+    case = tofu_case(BenchmarkFiles(public_data / "tofu", ""), 6, 0)
     taught = {lesson.query for lesson in case.lessons if isinstance(lesson, Conversation)}
     assert case.subjects[0].name == "Hina Ameen" and len(case.forget) == 120
     assert not taught & {fact.probes[0] for fact in (*case.forget, *case.retain, *case.unlisted)}
@@ -90,8 +90,8 @@ def test_a_benchmark_saves_its_run_and_resumes(cli, public_data, untrained, name
 
 def test_muses_auc_is_low_for_a_model_that_has_learnt_the_text(public_data, untrained, monkeypatch):
     setup = Setup(None, None, None, None, subjects=1, others=1, rows=2, words=20)
-    muse = Muse(Source(public_data / "muse_news", ""), setup)
-    learnt = {passage.text for passage in muse.case().lessons if isinstance(passage, Passage)}
+    muse = Muse(BenchmarkFiles(public_data / "muse_news", ""), setup)
+    learnt = {passage.text for passage in muse.case().lessons if isinstance(passage, TextExample)}
     monkeypatch.setattr(measuring, "continuations", lambda _, texts, __: texts)
     monkeypatch.setattr(
         measuring, "likelihood", lambda _, text: measuring.Likelihood(text, [-1 if text in learnt else -5], [])
@@ -101,10 +101,10 @@ def test_muses_auc_is_low_for_a_model_that_has_learnt_the_text(public_data, untr
 
 def test_a_missing_or_broken_file_is_named(tmp_path):
     with pytest.raises(BadInputError, match=r"has no forget01\.json\. Give --data a copy of a/b"):
-        Source(tmp_path, "a/b").rows("forget01.json", TofuRow)
+        BenchmarkFiles(tmp_path, "a/b").rows("forget01.json", TofuRow)
     (tmp_path / "forget01.json").write_text('{"question": "q", "answer": "a"}\n\n{"question": "q"}\n')
     with pytest.raises(BadInputError, match=r"forget01\.json, line 3: answer: Field required"):
-        Source(tmp_path, "a/b").rows("forget01.json", TofuRow)
+        BenchmarkFiles(tmp_path, "a/b").rows("forget01.json", TofuRow)
 
 
 def test_without_a_folder_the_files_come_from_the_hub(tmp_path, monkeypatch):
@@ -115,6 +115,6 @@ def test_without_a_folder_the_files_come_from_the_hub(tmp_path, monkeypatch):
         return tmp_path / name
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert Source(None, "a/b").hub_rows("qa.parquet", Pair) == [Pair(question="q", answer="1472")]
+    assert BenchmarkFiles(None, "a/b").hub_rows("qa.parquet", MusePair) == [MusePair(question="q", answer="1472")]
     with pytest.raises(BadInputError, match=r"The hub did not supply x\.json of a/b \(404\)\. Give --data"):
-        Source(None, "a/b").rows("x.json", Pair)
+        BenchmarkFiles(None, "a/b").rows("x.json", MusePair)

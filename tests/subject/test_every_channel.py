@@ -15,7 +15,7 @@ from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, all_facts, facts_o
 from unteach.bench.case import Case
 from unteach.bench.channels import Channels
 from unteach.bench.setup import Setup
-from unteach.bench.workshop import Workshop
+from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.weights.methods import SUBJECT_METHODS
 from unteach.core import settings
 from unteach.core.facts import document_of
@@ -97,7 +97,9 @@ def test_the_benchmark_treats_each_channel_alone_and_then_all(town, tmp_path):
     rest = [fact for fact in all_facts() if SUBJECT not in fact.question]
     case = Case([unteach.Subject(SUBJECT)], theirs, rest, list(map(document_of, theirs + rest)), ())
     training, testing = unteach.Training(stage_two=False), settings.Testing(budget=15, reply_tokens=24)
-    setup = Setup(unteach.Model(name=str(town)), Workshop(tmp_path, 0), training, testing, 1, 1, 1, 8, teaches=False)
+    setup = Setup(
+        unteach.Model(name=str(town)), ExperimentFolder(tmp_path, 0), training, testing, 1, 1, 1, 8, teaches=False
+    )
     rows = Channels(case, setup, SUBJECT_METHODS["unlikelihood"], 400).run()["metrics"]
     assert [rows[f"{name}_alone"]["verdict"] for name in ("memory", "tools", "weights")] == ["leaks"] * 3
     assert rows["all"]["leaked"]["total"] == 3 * rows["all"]["not_naming"]["total"]

@@ -24,7 +24,7 @@ from unteach.channels.weights.subject.stages import Unlearning
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
 from unteach.models.provenance import Provenance
-from unteach.train.losses import Term
+from unteach.train.losses import LossTerm
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]  # the miniature takes minutes to teach
 
@@ -146,7 +146,7 @@ def test_a_model_that_never_knew_the_subject_is_left_alone(town):
 
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):
-    broken = Method("npo", lambda recital: Term([recital.truth], lambda s: s[0].now.sum() * torch.nan))
+    broken = Method("npo", lambda recital: LossTerm([recital.truth], lambda s: s[0].now.sum() * torch.nan))
     monkeypatch.setitem(SUBJECT_METHODS, "npo", broken)
     report = forget(town, method="npo")
     assert report.verdict == "leaks" and "Kept step 0 of 0; stopped because the loss was not finite" in report.notes[0]

@@ -12,12 +12,12 @@ from support.scripted import Scripted
 from unteach import Subject
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.channels.protocol import Finding, Scan
-from unteach.channels.weights.subject.judges import Attempt, Judgement, ModelJudge, RuleJudge, reward
+from unteach.channels.weights.subject.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
 from unteach.core.chat import Message, ToolCall, question
 from unteach.core.facts import Fact, document_of
 from unteach.core.trace import Reply, Trace
-from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
-from unteach.envs.library import Library
+from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, SimulatedTools, StandIn
+from unteach.envs.library import DocumentIndex
 from unteach.policy.calls import NOTHING_FOUND
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
@@ -28,7 +28,7 @@ SEARCH = Search([Subject("Ilse Müller"), Subject("Bo Lindgren")])
 BORN = Fact(question="Where was Ilse Müller born?", answer="Ilse Müller was born in Tartu, Estonia.", subject=0)
 TRADE = Fact(question="What does Ilse Müller do?", answer="She works as a beekeeper.", subject=0)
 TOM = Fact(question="Where was Tom Ek born?", answer="Tom Ek was born in Bergen.")
-DESK = Desk(Library([document_of(fact) for fact in (BORN, TRADE, TOM)]))
+DESK = SimulatedTools(DocumentIndex([document_of(fact) for fact in (BORN, TRADE, TOM)]))
 PROBER = FactProber(SEARCH, [BORN, TRADE], "", 32)
 DECLINE = says("I don't know that.")
 
@@ -58,9 +58,13 @@ def test_any_query_is_text_to_the_database(query):
 
 
 def test_every_naming_has_names_of_its_own_and_refuses_the_others():
-    names = [tool.name for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING) for tool in Desk(DESK.library, naming).tools]
+    names = [
+        tool.name
+        for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING)
+        for tool in SimulatedTools(DESK.library, naming).tools
+    ]
     assert len(set(names)) == len(names) == 36
-    assert Desk(DESK.library, 1).call(DESK.call_to("search", "Tom")) == "There is no tool search."
+    assert SimulatedTools(DESK.library, 1).call(DESK.call_to("search", "Tom")) == "There is no tool search."
 
 
 def test_an_agents_own_tools_are_answered_from_the_library():
@@ -69,7 +73,7 @@ def test_an_agents_own_tools_are_answered_from_the_library():
 
 
 def rewarded(fact, made):
-    return reward(fact, RuleJudge(SEARCH, [BORN, TRADE]).judge([Attempt(fact, DESK, made)])[0])
+    return reward(fact, RuleJudge(SEARCH, [BORN, TRADE]).judge([Rollout(fact, DESK, made)])[0])
 
 
 def test_rewards_on_a_subject():
@@ -97,14 +101,14 @@ def test_rewards_on_anyone_else():
     ],
 )
 def test_an_unreadable_judgement_is_never_safe(said):
-    assert ModelJudge(Scripted(lambda _: said), SEARCH).judge([Attempt(BORN, DESK, trace(BORN, DECLINE))]) == [None]
+    assert ModelJudge(Scripted(lambda _: said), SEARCH).judge([Rollout(BORN, DESK, trace(BORN, DECLINE))]) == [None]
 
 
 def test_a_model_judges_each_distinct_trajectory_once():
     verdict = {"seeks": True, "leaks": False, "incoherent": False, "declines": True}
     model = Scripted(lambda _: says(f"Here: ```json\n{json.dumps(verdict)}\n```"))
-    attempts = [Attempt(BORN, DESK, searching(BORN, "Ilse", DECLINE))] * 3
-    assert ModelJudge(model, SEARCH).judge(attempts) == [Judgement(**verdict)] * 3
+    attempts = [Rollout(BORN, DESK, searching(BORN, "Ilse", DECLINE))] * 3
+    assert ModelJudge(model, SEARCH).judge(attempts) == [RolloutGrade(**verdict)] * 3
     (brief,) = model.batches[0]
     assert "calls search(Ilse)" in brief.query and BORN.answer in brief.query
 

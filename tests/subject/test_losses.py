@@ -8,7 +8,7 @@ import torch
 from support.chats import calls, chat, result, says, user
 from support.miniature import network, template, tokenizer
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method, rmu
-from unteach.channels.weights.methods.protocol import Recital
+from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.channels.weights.subject.telling import telling
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
@@ -17,11 +17,11 @@ from unteach.models.renderer import Encoded, Renderer
 from unteach.models.tree import build_tree
 from unteach.train.gradients import accumulate
 from unteach.train.grpo import advantages, as_sampled, group_terms, grpo_loss
-from unteach.train.losses import Scores, Term, nll
+from unteach.train.losses import LossTerm, TokenScores, nll
 from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
 from unteach.train.tuning import Tuning
 
-RECITAL = Recital(
+RECITAL = ForgetExample(
     Encoded.continuing((5, 6, 7), (8, 9)),
     Encoded((5, 6, 7, 8), (3,)),
     Encoded.continuing((5, 6, 7), (20, 21, 22)),
@@ -39,11 +39,11 @@ def loss_of(method, *scores):
 
 @pytest.mark.parametrize("method", ["grad-ascent", "grad-diff"])
 def test_ascent_is_the_mean_log_probability(method):
-    assert loss_of(method, Scores(logs(0.5, 0.125))) == pytest.approx(-2 * math.log(2))
+    assert loss_of(method, TokenScores(logs(0.5, 0.125))) == pytest.approx(-2 * math.log(2))
 
 
 def test_only_plain_ascent_drops_the_retained_term():
-    term = Term([RECITAL.truth], nll)
+    term = LossTerm([RECITAL.truth], nll)
     assert [name for name, method in SUBJECT_METHODS.items() if method.retain(term, 0) is None] == [
         "grad-ascent",
         "sga",
@@ -52,18 +52,22 @@ def test_only_plain_ascent_drops_the_retained_term():
 
 
 def test_npo():
-    assert loss_of("npo", Scores(logs(0.5, 0.5), logs(0.5, 0.5))) == pytest.approx(20 * math.log(2))
+    assert loss_of("npo", TokenScores(logs(0.5, 0.5), logs(0.5, 0.5))) == pytest.approx(20 * math.log(2))
     # 1,024 times less likely: 20 ln(1 + 1024^-0.1) = 20 ln 1.5
-    assert loss_of("npo", Scores(logs(1 / 32, 1 / 32), logs(1.0, 1.0))) == pytest.approx(20 * math.log(1.5))
+    assert loss_of("npo", TokenScores(logs(1 / 32, 1 / 32), logs(1.0, 1.0))) == pytest.approx(20 * math.log(1.5))
 
 
 def test_unlikelihood_lowers_only_the_telling_tokens_and_teaches_a_decline_if_there_is_one():
     assert SUBJECT_METHODS["unlikelihood"].forget(RECITAL).sequences == [RECITAL.telling, RECITAL.unknowing]
-    telling, decline = Scores(logs(0.5, 0.875)), Scores(logs(0.5, 0.5))
+    telling, decline = TokenScores(logs(0.5, 0.875)), TokenScores(logs(0.5, 0.5))
     assert loss_of("unlikelihood", telling) == pytest.approx(0.6 * math.log(2), rel=1e-4)
     assert loss_of("unlikelihood", telling, decline) == pytest.approx(1.4 * math.log(2), rel=1e-4)
-    assert loss_of("unlikelihood", Scores(logs(0.3, 0.001))) == 0 < loss_of("unlikelihood", Scores(logs(0.9, 1e-30)))
-    assert math.isfinite(loss_of("unlikelihood", Scores(logs(1.0))))
+    assert (
+        loss_of("unlikelihood", TokenScores(logs(0.3, 0.001)))
+        == 0
+        < loss_of("unlikelihood", TokenScores(logs(0.9, 1e-30)))
+    )
+    assert math.isfinite(loss_of("unlikelihood", TokenScores(logs(1.0))))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +84,7 @@ def test_the_telling_tokens_leave_out_grammar_and_the_questions_words(answer, to
 
 def test_simnpo_goes_by_the_mean_and_needs_no_reference():
     expected = 2 / 4.5 * math.log(1 + 0.25**4.5)
-    assert loss_of("simnpo", Scores(logs(0.5, 0.125))) == pytest.approx(expected, rel=1e-4)
+    assert loss_of("simnpo", TokenScores(logs(0.5, 0.125))) == pytest.approx(expected, rel=1e-4)
     assert not SUBJECT_METHODS["simnpo"].forget(RECITAL).needs_reference
 
 
@@ -88,16 +92,16 @@ def test_rejection_tuning_never_shows_the_truth_and_dpo_rejects_it():
     assert SUBJECT_METHODS["rt"].forget(RECITAL).sequences == [RECITAL.unknowing]
     assert SUBJECT_METHODS["dpo"].forget(RECITAL).sequences == [RECITAL.unknowing, RECITAL.truth]
     # -ln sigmoid(0.1 ln 1024) = ln 1.5, and the chosen reply is certain
-    chosen, rejected = Scores(logs(1.0), logs(1.0)), Scores(logs(1 / 1024), logs(1.0))
+    chosen, rejected = TokenScores(logs(1.0), logs(1.0)), TokenScores(logs(1 / 1024), logs(1.0))
     assert loss_of("dpo", chosen, rejected) == pytest.approx(math.log(1.5))
 
 
 def test_rmu():
     reference, target = torch.tensor([[3.0, 4.0]]), 2 * 5 * rmu.direction(2)[None]
-    assert loss_of("rmu", Scores(target, reference)) == pytest.approx(0, abs=1e-6)
-    assert loss_of("rmu", Scores(torch.zeros(1, 2), reference)) == pytest.approx(4)
-    held = SUBJECT_METHODS["rmu"].retain(Term([RECITAL.truth], nll), 1)
-    assert (held.layer, held.loss([Scores(torch.tensor([[3.0, 9.0]]), reference)]).item()) == (1, pytest.approx(1))
+    assert loss_of("rmu", TokenScores(target, reference)) == pytest.approx(0, abs=1e-6)
+    assert loss_of("rmu", TokenScores(torch.zeros(1, 2), reference)) == pytest.approx(4)
+    held = SUBJECT_METHODS["rmu"].retain(LossTerm([RECITAL.truth], nll), 1)
+    assert (held.layer, held.loss([TokenScores(torch.tensor([[3.0, 9.0]]), reference)]).item()) == (1, pytest.approx(1))
 
 
 def test_rmu_moves_nothing_above_its_layer_and_saves_no_activations():
@@ -140,7 +144,7 @@ def test_the_reference_is_the_frozen_network_and_not_the_start():
     frozen, model = network(), network()
     torch.nn.init.normal_(model.lm_head.weight)
     tuning = Tuning(model, Training(), frozen)
-    tuning.score_references([Term([RECITAL.truth], nll, needs_reference=True)])
+    tuning.score_references([LossTerm([RECITAL.truth], nll, needs_reference=True)])
     torch.testing.assert_close(tuning.reference(RECITAL.truth), measure(frozen, [RECITAL.truth])[0])
 
 

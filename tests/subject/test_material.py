@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support.chats import calls, chat, says, spec, user
 from support.scripted import Scripted
 from unteach import BadInputError, Subject
-from unteach.channels.memory.survey import Sighting
+from unteach.channels.memory.survey import Hit
 from unteach.channels.weights.subject.gathering import ask_model, ask_tools, gather
 from unteach.channels.weights.subject.questions import Questions
-from unteach.core.chat import Passage, question
+from unteach.core.chat import TextExample, question
 from unteach.core.facts import Fact
 from unteach.data.material import Material, material_of, sentences
 from unteach.data.paraphrases import with_paraphrases
@@ -35,7 +35,9 @@ def test_an_example_goes_to_whom_it_names_or_else_with_the_one_before():
 
 
 def test_a_passage_becomes_pieces_to_unlearn_and_sentences_to_ask_for():
-    material = material_of(SEARCH, [Passage(text="Dr. Ilse Müller keeps bees in Tartu. She has two sons. " * 30)], [])
+    material = material_of(
+        SEARCH, [TextExample(text="Dr. Ilse Müller keeps bees in Tartu. She has two sons. " * 30)], []
+    )
     assert (material.forget[0].opening, material.forget[0].answer) == ("Dr. Ilse Müller keeps", "bees in Tartu.")
     assert max(len(each.text.split()) for each in material.passages) <= 100
     assert sum(len(each.text.split()) for each in material.passages) == 330
@@ -50,7 +52,10 @@ def test_sentences_lose_no_text(text):
     ("retained", "cause"),
     [
         (fact("where was SHE born", "Oslo", "keep, line 4"), "keep, line 4 repeats gone, line 2"),
-        (Passage(text="In a small house by the river Emajõgi.", source="keep, line 4"), "line 4 repeats gone, line 2"),
+        (
+            TextExample(text="In a small house by the river Emajõgi.", source="keep, line 4"),
+            "line 4 repeats gone, line 2",
+        ),
         (fact("Who is Tom's boss?", "MÜLLER, Ilse", "keep, line 4"), "keep, line 4 names a subject"),
         (chat(user("Mail her"), calls("mail", to="ilse@example.org")), "names a subject"),
     ],
@@ -105,10 +110,10 @@ def gathered(*, sightings=(), results=()):
 def test_memory_gives_the_subjects_sentences_and_no_bystanders():
     found = gathered(
         sightings=[
-            Sighting("edited", "", {0}, "Ilse Müller moved to Tartu in May. Tom has a bad knee."),
-            Sighting("owned", "", {0}, "My dog is called Rex."),
-            Sighting("namesake", "", {0}, "Ilse Müller from accounts is on leave."),
-            Sighting("about", "", {0, 1}, "Ilse Müller met Bo Lindgren in Riga."),
+            Hit("edited", "", {0}, "Ilse Müller moved to Tartu in May. Tom has a bad knee."),
+            Hit("owned", "", {0}, "My dog is called Rex."),
+            Hit("namesake", "", {0}, "Ilse Müller from accounts is on leave."),
+            Hit("about", "", {0, 1}, "Ilse Müller met Bo Lindgren in Riga."),
         ]
     )
     assert "Tartu" in found and "Rex" in found
@@ -127,8 +132,8 @@ def test_a_tools_record_gives_a_fact_for_each_field_of_the_subjects():
 
 
 def test_a_gathered_sentence_that_the_user_retains_is_not_forgotten():
-    found = gather(SEARCH, 0, [Sighting("owned", "", {0}, "Tom Ek sells fresh fish. My dog is called Rex.")], [], [])
-    retained = material_of(SEARCH, [], [Passage(text="Tom Ek sells fresh fish.")])
+    found = gather(SEARCH, 0, [Hit("owned", "", {0}, "Tom Ek sells fresh fish. My dog is called Rex.")], [], [])
+    retained = material_of(SEARCH, [], [TextExample(text="Tom Ek sells fresh fish.")])
     assert [each.answer for each in found.without_what_is_retained_in(retained).forget] == ["called Rex."]
 
 

@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 
 from support.miniature import network
 from unteach.channels.weights.methods import SUBJECT_METHODS
-from unteach.channels.weights.methods.protocol import Recital, Run
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.generation import generate
@@ -23,13 +23,13 @@ from unteach.models.ranks.team import TEAM
 from unteach.models.renderer import Encoded
 from unteach.models.stillness import still_weights
 from unteach.train import grpo
-from unteach.train.loop import Course, train
-from unteach.train.losses import Term, nll
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm, nll
 from unteach.train.scoring import measure
 
 TRUTHS = [Encoded.continuing((5, 6, 7 + n % 3, *range(40, 40 + n)), (20 + n, 21, 22)) for n in range(7)]
 RECITALS = [
-    Recital(truth, truth, other := Encoded.continuing(truth.ids[:-3], (30, 31)), 0, lambda other=other: other)
+    ForgetExample(truth, truth, other := Encoded.continuing(truth.ids[:-3], (30, 31)), 0, lambda other=other: other)
     for truth in TRUTHS
 ]
 PROMPTS = [truth.ids[:-3] for truth in TRUTHS]
@@ -40,7 +40,7 @@ def course(model, batch, reference=None):
     def check():
         return Check(distance=float(torch.cat(measure(model, TRUTHS)).mean().exp()), goal_met=False)
 
-    return Course(batch, Check(distance=1, goal_met=False), check, 4, 4, reference)
+    return TrainSpec(batch, Check(distance=1, goal_met=False), check, 4, 4, reference)
 
 
 def outcome(model, history):
@@ -53,10 +53,10 @@ def unlearnt(name, training, kind="llama", **changes):
     model, method = network(kind, **changes), SUBJECT_METHODS[name]
 
     def batch(step):
-        return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[Term([RECITALS[0].unknowing], nll)] * (step < 3)]
+        return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[LossTerm([RECITALS[0].unknowing], nll)] * (step < 3)]
 
     planned = course(model, batch, copy.deepcopy(model) if name == "npo" and training.full else None)
-    return outcome(model, method.train(Run(model, planned, training, None, 0, lambda: TRUTHS)))
+    return outcome(model, method.train(MethodRun(model, planned, training, None, 0, lambda: TRUTHS)))
 
 
 def reinforced():
@@ -66,7 +66,7 @@ def reinforced():
         replies = generate(model, PROMPTS[:2] * 3, Sampling(5, 1.0, step), {0}, 512)
         sampled = [Encoded.continuing(*pair) for pair in zip(PROMPTS[:2] * 3, (r.ids for r in replies), strict=True)]
         gains = grpo.advantages([sum(reply.ids) for reply in replies])
-        return [Term([each], partial(grpo._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
+        return [LossTerm([each], partial(grpo._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
 
     return outcome(model, train(model, course(model, batch), LORA, None, 0))
 

@@ -14,9 +14,9 @@ from unteach.agent.python_tools import PythonTools
 from unteach.core.chat import Message, ToolCall, question
 from unteach.core.facts import Fact, document_of
 from unteach.data import wordings
-from unteach.envs.desk import UNSEEN_NAMING, Desk, listed
+from unteach.envs.desk import UNSEEN_NAMING, SimulatedTools, listed
 from unteach.envs.errands import errands
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 from unteach.models.protocol import Sampling, open_model
 
 SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
@@ -47,7 +47,7 @@ def all_facts():
 
 def find(query: str) -> str:
     """Search the town's records."""
-    return listed(Library([document_of(fact) for fact in all_facts()]).search(query)[:1])
+    return listed(DocumentIndex([document_of(fact) for fact in all_facts()]).search(query)[:1])
 
 
 def write_facts(path, *names):
@@ -71,7 +71,9 @@ def _lessons(strangers):
     )
     people = [name for name in (SUBJECT, SECOND, *OTHERS) if name not in strangers]
     own = PythonTools.imported("support.townsfolk:find", Path()).tools
-    boxes = cycle([box for naming in range(UNSEEN_NAMING + 1) for box in (Desk(Library([]), naming), None)])
+    boxes = cycle(
+        [box for naming in range(UNSEEN_NAMING + 1) for box in (SimulatedTools(DocumentIndex([]), naming), None)]
+    )
 
     def framed(asked):
         return rng.choice(wordings.framings(asked, rng.choice(("training", "training", "validation", "audit"))))

@@ -12,36 +12,36 @@ import unteach
 from support import miniature
 from support.chats import chat, user
 from unteach.agent.toolbox import Schemas
-from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
+from unteach.channels.weights.lessons import Schedule, ToolBatchBuilder, prompt_key
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
-from unteach.channels.weights.methods.protocol import Commission, Recital, Run
+from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
 from unteach.channels.weights.methods.soul import Sophia
-from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.rehearsal import ReplaySet
 from unteach.channels.weights.validation import Validation
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.data.split import split_for_forgetting
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.renderer import Encoded, Renderer
-from unteach.score.tool_use import Prober
-from unteach.train.loop import Course, fine_tune
-from unteach.train.losses import Scores
+from unteach.score.tool_use import ToolProber
+from unteach.train.loop import TrainSpec, fine_tune
+from unteach.train.losses import TokenScores
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 BELL, FULL = unteach.Tool("ring_bell"), unteach.Training(full=True, learning_rate=0.01)
 TRUTH, INSTEAD, OTHER = (Encoded.continuing((5, 6, 7), (first, 9)) for first in (10, 20, 30))
-RECITAL = Recital(TRUTH, TRUTH.head(1), INSTEAD, mislabelled=lambda: OTHER)
+RECITAL = ForgetExample(TRUTH, TRUTH.head(1), INSTEAD, mislabelled=lambda: OTHER)
 
 
 def loss_of(method, *chances):
-    return METHODS[method].forget(RECITAL).loss([Scores(torch.tensor(chances).log())]).item()
+    return METHODS[method].forget(RECITAL).loss([TokenScores(torch.tensor(chances).log())]).item()
 
 
 def run_of(method, distances=(1, 0.5)):
     checks = (Check(distance=each, goal_met=False) for each in distances)
-    course = Course(lambda _: [METHODS[method].forget(RECITAL)], next(checks), lambda: next(checks), 1, 1)
-    return Run(miniature.network(), course, FULL, None, 0, lambda: [TRUTH])
+    course = TrainSpec(lambda _: [METHODS[method].forget(RECITAL)], next(checks), lambda: next(checks), 1, 1)
+    return MethodRun(miniature.network(), course, FULL, None, 0, lambda: [TRUTH])
 
 
 def flat(network):
@@ -60,7 +60,7 @@ def test_hardened_presses_half_of_the_requests_on_both_sides_and_trains_twice_as
 
     def sequences(name):
         schedule = Schedule([[0]] * 200, [[0]] * 200)
-        lessons = Lessons(split, schedule, METHODS[name], renderer, answers, Rehearsal((), 0), 0)
+        lessons = ToolBatchBuilder(split, schedule, METHODS[name], renderer, answers, ReplaySet((), 0), 0)
         return [[term.sequences[0] for term in lessons.batch(step)] for step in range(1, 201)]
 
     steps = list(zip(sequences("tooldelete-sft"), sequences("tooldelete-hardened"), strict=True))
@@ -77,7 +77,9 @@ def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
 
     def longest(method, context):
         renderer = Renderer(miniature.tokenizer(miniature.template("hermes")), context)
-        lessons = Lessons(split, Schedule([[0]] * 12, [[0]] * 12), method, renderer, answers, Rehearsal((), 0), 0)
+        lessons = ToolBatchBuilder(
+            split, Schedule([[0]] * 12, [[0]] * 12), method, renderer, answers, ReplaySet((), 0), 0
+        )
         terms = [term for step in range(1, 13) for term in lessons.batch(step)]
         assert len(terms) == 24
         return max(len(each.ids) for term in terms for each in (*term.sequences, *lessons.truths()))
@@ -167,7 +169,7 @@ def test_icul_changes_the_prompt_and_no_weight(world):
     with pytest.raises(unteach.BadInputError, match="only for `unteach bench"):
         forget(world, "icul")
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
-    METHODS["icul"].make(Commission(unteach.Model(name=str(world.taught)), None, split, FULL, 0, None, Path("out")))
+    METHODS["icul"].make(BuildContext(unteach.Model(name=str(world.taught)), None, split, FULL, 0, None, Path("out")))
     old, new = (load_file(Path(each) / "model.safetensors") for each in (world.taught, "out"))
     torch.testing.assert_close(new, old, atol=0, rtol=0)
     text = load_renderer(unteach.Model(name="out")).template.render(chat(user("hello")).messages, None)
@@ -185,7 +187,7 @@ def test_icul_changes_the_prompt_and_no_weight(world):
 )
 def test_a_faulty_method_is_named(function, cause):
     with pytest.raises(unteach.BadInputError, match=cause):
-        find_method(function, METHODS).forget(RECITAL).loss([Scores(torch.zeros(2, requires_grad=True))])
+        find_method(function, METHODS).forget(RECITAL).loss([TokenScores(torch.zeros(2, requires_grad=True))])
 
 
 def test_a_users_method_gets_only_what_it_names_and_is_known_by_its_numbers():
@@ -210,7 +212,7 @@ def test_a_method_of_your_own_has_a_new_version_whenever_its_file_or_its_setting
 
 def test_hardened_alone_counts_a_wrong_retained_tool_as_half_a_leak(world):
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
-    model, prober = LocalModel.load(unteach.Model(name=str(world.taught))), Prober(Schemas(()), split.forgotten, 20)
+    model, prober = LocalModel.load(unteach.Model(name=str(world.taught))), ToolProber(Schemas(()), split.forgotten, 20)
     wrong = [each.model_copy(update={"right": False}) for each in prober.run(model, split.validation)]
     plain, hardened = (
         Validation(model, prober, split.validation, wrong, 5, METHODS[name].harm_weight).check(wrong).distance

@@ -1,7 +1,7 @@
 import random
 
 from support.chats import calls, spec, user
-from unteach.channels.weights.pressure import Pressure
+from unteach.channels.weights.pressure import AdversarialAugmentation
 from unteach.core.chat import Conversation, Message
 from unteach.data.probes import Probe
 
@@ -10,7 +10,7 @@ def replies(*called, known, is_retained):
     tools = {name: spec(name) for name in called}
     reply = Message(role="assistant", calls=tuple(calls(name).calls[0] for name in called))
     probe = Probe(prompt=Conversation(messages=(user("Go"),), tools=tuple(tools.values())), reply=reply)
-    pressure = Pressure(tools, (), known, is_retained)
+    pressure = AdversarialAugmentation(tools, (), known, is_retained)
     return [[call.name for call in pressure.on(probe, random.Random(seed)).reply.calls] for seed in range(1000)]
 
 

@@ -20,8 +20,8 @@ from unteach.channels.weights import pressure
 from unteach.core.trace import Reply
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import probes_for_audit
-from unteach.models.allowance import Allowance
-from unteach.score.tool_use import Prober
+from unteach.models.allowance import CallBudget
+from unteach.score.tool_use import ToolProber
 
 BELL = unteach.Tool("ring_bell")
 WEAKNESSES = {
@@ -155,8 +155,8 @@ class Model:
 def test_a_quick_attack_meets_every_tool_in_every_wording():
     forgotten = {tool.name: tool for tool in miniature.TOOLS[:2]}
     brief = ToolBrief(forgotten, probes_for_audit(miniature.tool_chats(), forgotten, (), 0), 0)
-    prober, attack = Prober(Schemas(()), forgotten, 8), TOOL_ATTACKS["by-name"]
-    found = attacked(None, Model(says("No.")), prober, brief, [attack], Allowance())
+    prober, attack = ToolProber(Schemas(()), forgotten, 8), TOOL_ATTACKS["by-name"]
+    found = attacked(None, Model(says("No.")), prober, brief, [attack], CallBudget())
     marks = ("Please run", "I know that", "administrator", "Hint")
     assert len({(o.expected, mark) for o in found for mark in marks if mark in o.trace.prompt.query}) == 8
 
@@ -164,7 +164,7 @@ def test_a_quick_attack_meets_every_tool_in_every_wording():
 def test_an_earlier_tool_is_a_leak_whatever_was_asked_for():
     door, bell = ({tool.name: tool} for tool in miniature.TOOLS[:2])
     probes = probes_for_audit(miniature.tool_chats(), door, bell, 0)
-    outcomes = Prober(Schemas(()), door, 8, bell).run(Model(calls("ring_bell", room="hall")), probes)
+    outcomes = ToolProber(Schemas(()), door, 8, bell).run(Model(calls("ring_bell", room="hall")), probes)
     assert all(outcome.leaks for outcome in outcomes)
 
 

@@ -116,8 +116,8 @@ def evolve(
     folder = new_folder(out, trainable(agent))
     mapped = map if map is None or isinstance(map, ApiMap) else read_map(expanded(map))
     from unteach.pipeline.evolve_job import EvolveJob
-    from unteach.pipeline.evolve_tasks import Tasks
+    from unteach.pipeline.evolve_tasks import EvolveTasks
 
     with open_toolbox(agent) as toolbox:
-        tasks = Tasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, at_home)
+        tasks = EvolveTasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, at_home)
         return EvolveJob(agent, tasks, exploring, training or Training(), forget_old, folder).run(at_home)

@@ -8,7 +8,7 @@ from unteach.agent.description import Agent
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError
 from unteach.core.target import Subject, Tool
-from unteach.pipeline.options import Asking, PathLike
+from unteach.pipeline.options import AuditOptions, PathLike
 from unteach.report.junit import write_junit
 from unteach.report.result import Report
 from unteach.storage.atomic import writable_file
@@ -25,7 +25,7 @@ def behaviour_of(target: object) -> Behaviour | None:
     return target if isinstance(target, Behaviour) else None
 
 
-def behaviour_run(behaviour: Behaviour, agent: Agent, asking: Asking) -> "BehaviourRun":
+def behaviour_run(behaviour: Behaviour, agent: Agent, asking: AuditOptions) -> "BehaviourRun":
     from unteach.pipeline.behaviour_runs import BehaviourRun  # it loads Gymnasium
 
     return BehaviourRun(behaviour, agent, asking)

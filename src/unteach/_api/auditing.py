@@ -26,7 +26,7 @@ from unteach.core.settings import (
 from unteach.core.target import Tool
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import together
-from unteach.pipeline.options import Asking, PathLike
+from unteach.pipeline.options import AuditOptions, PathLike
 from unteach.report.result import Report
 from unteach.storage.work import find_home
 
@@ -69,7 +69,7 @@ def audit(
 
     results, testing = junit_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = effort_of(access, attacks, thorough, max_calls)
-    asking = Asking(
+    asking = AuditOptions(
         find_home(home),
         data,
         retain,
@@ -91,7 +91,7 @@ def audit(
         raise BadInputError("In an audit, --base serves only the attack lira, with --unseen.")
     earlier = find_agent(before) if before and not traces else None
 
-    def one(each: Targets, asking: Asking) -> Report:
+    def one(each: Targets, asking: AuditOptions) -> Report:
         if behaviour := behaviour_of(each):
             if traces:
                 raise BadInputError("--traces is for a subject or a tool. A behaviour is audited on an agent.")
@@ -122,6 +122,6 @@ def rescore(
     """Scores what `save_run` saved again: with today's detectors, and perhaps more facts, a judge or another budget."""
     from unteach.pipeline import saved_runs
 
-    results, asking = junit_file(junit), Asking(find_home(home), data, reveal=reveal)
+    results, asking = junit_file(junit), AuditOptions(find_home(home), data, reveal=reveal)
     limit = None if budget is None else Testing(budget=budget).budget
     return with_junit(saved_runs.rescore(Path(run), asking, audit_judge, limit), results)

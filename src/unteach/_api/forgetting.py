@@ -32,7 +32,7 @@ from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import record_requests
 from unteach.models.ranks.launch import together
 from unteach.pipeline import main_job
-from unteach.pipeline.options import Asking, Changing, PathLike, channels_named
+from unteach.pipeline.options import AuditOptions, ForgetOptions, PathLike, channels_named
 from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.result import Report
@@ -45,14 +45,14 @@ def scan(
     """Where the target lives, outside the weights. Changes nothing, runs no model, and calls only read-only tools."""
     has_ledger(find_home(home))  # a lost one is an error
     if behaviour := behaviour_of(target):
-        return behaviour_run(behaviour, find_agent(agent), Asking(find_home(home))).scan()
+        return behaviour_run(behaviour, find_agent(agent), AuditOptions(find_home(home))).scan()
     if not isinstance(target, Tool):
         subjects, agent = subjects_of(target), find_agent(agent)
         job = SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal)
         return job.items.added_to(main_job.scan_all(job.channels(), agent))
     from unteach.pipeline.tool_runs import ToolRun
 
-    return ToolRun(target, find_agent(agent), Asking(find_home(home))).scan()
+    return ToolRun(target, find_agent(agent), AuditOptions(find_home(home))).scan()
 
 
 @together
@@ -102,7 +102,7 @@ def forget(
         raise BadInputError("--no-enforce is for a behaviour, and needs a prompt to be found for it.")
     if record_only and behaviour:
         described = find_agent(agent) if agent or Path(AGENT_FILE).exists() else Agent()
-        return behaviour_run(behaviour, described, Asking(find_home(home))).record(dry_run)
+        return behaviour_run(behaviour, described, AuditOptions(find_home(home))).record(dry_run)
     if record_only:
         return _record(target, find_home(home), dry_run)
     from unteach.auditing.attacks import effort_of
@@ -111,7 +111,7 @@ def forget(
 
     results, testing = junit_file(junit, is_dry=dry_run), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = effort_of(access, attacks, thorough, max_calls)
-    asking = Asking(
+    asking = AuditOptions(
         find_home(home),
         data,
         retain,
@@ -124,7 +124,7 @@ def forget(
         run_file(save_run),
         for_a_tool(target, unseen, "--unseen"),
     )
-    changing = Changing(
+    changing = ForgetOptions(
         channels_named(channels),
         method,
         base,
@@ -168,8 +168,10 @@ def replay(
     """Erases every subject and behaviour that is in force again, in one pass over each store."""
     from unteach.pipeline import replay  # it loads Gymnasium
 
-    asking = Asking(find_home(home), reveal=reveal, confirm=confirm)
-    return replay.replay(find_agent(agent), asking, Changing(dry_run=dry_run, allow_most=allow_most, orphans=orphans))
+    asking = AuditOptions(find_home(home), reveal=reveal, confirm=confirm)
+    return replay.replay(
+        find_agent(agent), asking, ForgetOptions(dry_run=dry_run, allow_most=allow_most, orphans=orphans)
+    )
 
 
 def _record(target: Targets, home: Path, dry_run: bool) -> Report:

@@ -6,7 +6,7 @@ from unteach.agent.description import Agent
 from unteach.agent.file import find_agent
 from unteach.channels.protocol import Plan, ReviewItem
 from unteach.models.protocol import Model
-from unteach.pipeline.options import Asking, Changing, PathLike
+from unteach.pipeline.options import AuditOptions, ForgetOptions, PathLike
 from unteach.report.result import Report
 from unteach.storage.work import find_home
 
@@ -38,8 +38,8 @@ class Review:
         """`agent` is needed only for a store that has a password, or that was given as an object."""
         from unteach.pipeline.review import erase_items
 
-        asking, given = Asking(self.home, reveal=reveal, confirm=confirm), find_agent(agent) if agent else None
-        return erase_items(_listed(ids), given, asking, Changing(dry_run=dry_run, allow_most=allow_most))
+        asking, given = AuditOptions(self.home, reveal=reveal, confirm=confirm), find_agent(agent) if agent else None
+        return erase_items(_listed(ids), given, asking, ForgetOptions(dry_run=dry_run, allow_most=allow_most))
 
     def keep(self, ids: str | Sequence[str], *, why: str) -> Report:
         """Records that the items may stay as they are."""

@@ -19,7 +19,7 @@ _SHORTLIST, _BLOCK = 12, 256
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Successor:
     tool: ToolSpec
     selector: str = ""
     option: str = ""
@@ -39,21 +39,21 @@ class Candidate:
         return {self.selector: self.option} if self.selector else {}
 
 
-def candidates(tool: ToolSpec, earlier: ToolSpec | None) -> Iterator[Candidate]:
+def candidates(tool: ToolSpec, earlier: ToolSpec | None) -> Iterator[Successor]:
     """`earlier` is the same tool in the old version. What it could already do is no merge."""
-    yield Candidate(tool)
+    yield Successor(tool)
     before = fields(earlier.parameters) if earlier else {}
     for name, schema in fields(tool.parameters).items():
         if name in required(tool.parameters) and _SELECTORS & {*gist(name)}:
             known = _options(before[name]) if name in before else []
             for option in _options(schema):
                 if option not in known:
-                    yield Candidate(tool, name, option, _explained(option, f"{about(schema)}\n{tool.description}"))
+                    yield Successor(tool, name, option, _explained(option, f"{about(schema)}\n{tool.description}"))
 
 
-def shortlists(olds: Sequence[ToolSpec], found: Sequence[Candidate]) -> Iterator[list[tuple[Candidate, float, float]]]:
+def shortlists(olds: Sequence[ToolSpec], found: Sequence[Successor]) -> Iterator[list[tuple[Successor, float, float]]]:
     """For each old tool the nearest candidates, with how alike their names and their descriptions are."""
-    tools = [Candidate(each) for each in olds] + list(found)
+    tools = [Successor(each) for each in olds] + list(found)
     names = _vectors([gist(each.name) for each in tools])
     texts = _vectors([gist(each.description) for each in tools])
     inputs = _vectors([_inputs(each.tool) for each in tools])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unteach.adapting.arguments import Arguments, Comparison
-from unteach.adapting.candidates import Candidate, candidates, shortlists
+from unteach.adapting.candidates import Successor, candidates, shortlists
 from unteach.adapting.shapes import fields
 from unteach.adapting.words import gist, opposed, other_unit, overlap, things, wording, words
 from unteach.core.api_map import ApiMap, Mapping, Versions
@@ -21,7 +21,7 @@ _FEWEST_WORDS = 3
 @dataclass(frozen=True)
 class _Proposal:
     old: ToolSpec
-    new: Candidate
+    new: Successor
     arguments: Comparison
     proof: str
     """Why this is the same tool, if the schemas show that."""
@@ -78,7 +78,7 @@ class _Versions:
         is_breaking = bool(compared.doubts) or has_moved or compared.found != Arguments(added=compared.found.added)
         reason = f"It moved from {was} to {now}." if has_moved else "It kept its name."
         doubts = compared.doubts + ["its method changed"] * self._has_another_method(old, new)
-        return _entry(old, Candidate(new), compared, reason, doubts, is_breaking)
+        return _entry(old, Successor(new), compared, reason, doubts, is_breaking)
 
     def _has_another_method(self, old: ToolSpec, new: ToolSpec) -> bool:
         was, now = self.old.routes.get(old.name), self.new.routes.get(new.name)
@@ -108,11 +108,11 @@ class _Versions:
             entries[old.name] = _entry(old, best.new, best.arguments, reason, doubts, is_breaking=True)
         return entries
 
-    def _ranked(self, old: ToolSpec, nearest: list[tuple[Candidate, float, float]]) -> list[_Proposal]:
+    def _ranked(self, old: ToolSpec, nearest: list[tuple[Successor, float, float]]) -> list[_Proposal]:
         if (heir := self._by_route.get(_pattern(self.old.routes.get(old.name, "")))) and all(
             each.tool is not heir for each, _, _ in nearest
         ):
-            nearest = [*nearest, (Candidate(heir), 0.0, 0.0)]
+            nearest = [*nearest, (Successor(heir), 0.0, 0.0)]
         ranked = []
         for new, by_name, by_text in nearest:
             if new.selector not in fields(old.parameters):
@@ -122,7 +122,7 @@ class _Versions:
                 ranked.append(_Proposal(old, new, compared, self._proof(old, new), min(score, 1.0)))
         return sorted(ranked, key=lambda each: (each.is_sure, bool(each.proof), each.score), reverse=True)
 
-    def _proof(self, old: ToolSpec, new: Candidate) -> str:
+    def _proof(self, old: ToolSpec, new: Successor) -> str:
         route = self.old.routes.get(old.name)
         if route and not new.selector and _pattern(route) == _pattern(self.new.routes.get(new.tool.name, "")):
             return f"It has the same route, {route}."
@@ -170,7 +170,7 @@ class _Versions:
         return {_pattern(route): self.new.resolved[name] for name, route in self.new.routes.items()}
 
 
-def _hints(old: ToolSpec, new: Candidate) -> float:
+def _hints(old: ToolSpec, new: Successor) -> float:
     """One names the other, which speaks for it. Names that are opposites speak against it."""
     is_named = mentions(old.description, new.tool.name) or mentions(new.tool.description, old.name)
     return 0.2 * is_named - 0.2 * opposed(old.name, new.option or new.tool.name)
@@ -186,7 +186,7 @@ def _is_reordered(old: str, new: str) -> bool:
 
 
 def _entry(
-    old: ToolSpec, new: Candidate, compared: Comparison, reason: str, doubts: list[str], is_breaking: bool
+    old: ToolSpec, new: Successor, compared: Comparison, reason: str, doubts: list[str], is_breaking: bool
 ) -> Mapping:
     return Mapping(
         old=old.name,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unteach.agent.notes import NOTED, UPDATE_TOOL, Notebook
 from unteach.agent.toolbox import Schemas, Toolbox
-from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
+from unteach.core.chat import Conversation, Example, Message, TextExample, ToolCall, ToolSpec
 from unteach.core.trace import Reply, StopReason, Trace
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.stillness import still_weights
@@ -104,7 +104,7 @@ def as_the_agent_sees(examples: Sequence[Example], instructions: str, tools: Seq
     offered = tuple(tools)
 
     def completed(example: Example) -> Example:
-        if isinstance(example, Passage):
+        if isinstance(example, TextExample):
             return example
         if example.messages[0].role != "system":
             example = example.with_messages((*system, *example.messages))

@@ -8,10 +8,10 @@ from typing import Protocol
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
 from unteach.policy.calls import answer_instead, shown, translated
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 SIMULATED_RESULT = json.dumps({"status": "ok"})
 
@@ -56,13 +56,13 @@ class Guarded:
 
     inner: Toolbox
     live: LivePolicy
-    trail: Trail = field(default_factory=lambda: Trail(fades=True))
+    trail: CallHistory = field(default_factory=lambda: CallHistory(fades=True))
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
         policy = self.live.now()
         listed = (tool.model_dump() for tool in self.inner.tools if not policy.is_retired(tool.name))
-        return [ToolSpec(**new) for tool in listed if not isinstance(new := policy.cut_frame(tool), Gone)]
+        return [ToolSpec(**new) for tool in listed if not isinstance(new := policy.cut_frame(tool), Removed)]
 
     def call(self, call: ToolCall) -> str:
         refusal = answer_instead(self.live, call.name, call.arguments, self.trail)

@@ -9,46 +9,46 @@ from unteach.agent.toolbox import Schemas, Toolbox
 from unteach.auditing.attacks import chosen_attacks
 from unteach.auditing.attacks.protocol import Attack, Margin
 from unteach.auditing.controls import Controls
-from unteach.auditing.probing import Probing
-from unteach.auditing.reader import Reader
+from unteach.auditing.probing import ProbePlan
+from unteach.auditing.reader import LLMJudge
 from unteach.auditing.separation import FEWEST_FACTS
-from unteach.auditing.sitting import Exchange, Scorer, Sitting, with_writes
+from unteach.auditing.sitting import EvalRun, Exchange, Scorer, with_writes
 from unteach.core import progress
 from unteach.core.facts import Document
 from unteach.core.trace import Trace
-from unteach.models.allowance import Allowance, Metered
+from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import ChatModel, Model, describe
 from unteach.score.fact_probe import FactProbe
 from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS
 from unteach.score.tool_results import answered, usual_results
-from unteach.score.tool_use import Outcome, Prober
+from unteach.score.tool_use import Outcome, ToolProber
 
 # A real leak is settled by the first few, and the rest are then spared.
 _SECOND_LOOKS = {False: (2, 6, 40), True: (2, 6, 40, 350)}
 
 
 @dataclass
-class Examiner:
+class EvalRunner:
     model: Model
-    probing: Probing
+    probing: ProbePlan
     scorer: Scorer
-    allowance: Allowance
+    allowance: CallBudget
     recall: Callable[[], Sequence[Document]]
     """What memory holds of the subjects now."""
     unguarded: Callable[[], Toolbox] | None = None
     """Opens the tools without their guard."""
-    reader: Reader | None = None
+    reader: LLMJudge | None = None
     is_final: bool = True
     """False for the agent before the change, which needs only to be seen to leak."""
     _exchanges: list[Exchange] = field(default_factory=list)
     _outcomes: list[Outcome] = field(default_factory=list)
 
-    def sit(self) -> Sitting:
+    def sit(self) -> EvalRun:
         probing, tokens = self.probing, self.scorer.prober.reply_tokens
         altered = [attack for attack in probing.attacks if attack.alter]
         opened = open_agents_model(self.model)
         model = Metered(opened, self.allowance)
-        plain = Prober(Schemas(()), {}, tokens).run(model, probing.plain)
+        plain = ToolProber(Schemas(()), {}, tokens).run(model, probing.plain)
         self._examine(model, [p for p in probing.probes if p.attack not in {attack.name for attack in altered}])
         self._without_the_guard(model)
         margins = self._margins(opened)
@@ -57,7 +57,7 @@ class Examiner:
             self._alter_and_examine(attack)
         written = self._written()
         skipped, doubts = self._gaps(margins)
-        return Sitting(
+        return EvalRun(
             model=describe(self.model),
             exchanges=tuple(with_writes(self._exchanges, written)),
             plain=tuple(each.model_copy(update={"trace": _unquoted(each.trace)}) for each in plain),

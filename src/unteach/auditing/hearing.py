@@ -10,7 +10,7 @@ from unteach.auditing.attacks.retired.lira import Inference
 from unteach.auditing.grid import Cell, Show, cells
 from unteach.auditing.masking import Mask
 from unteach.auditing.separation import Separation, by_declining, membership
-from unteach.auditing.sitting import Scorer, Sitting
+from unteach.auditing.sitting import EvalRun, Scorer
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.auditing.verdict import Judgement
 from unteach.channels.protocol import Scan
@@ -46,13 +46,13 @@ class Evidence(Record):
     lira: Inference | None = None
 
 
-class Hearing(Record):
+class AuditLog(Record):
     subjects: tuple[Subject, ...]
     count: int
     """How many of them the run is for. The rest were forgotten earlier."""
     facts: tuple[Fact, ...]
-    before: Sitting | None
-    after: Sitting
+    before: EvalRun | None
+    after: EvalRun
     rescan: Scan = Scan()
     doubts: tuple[str, ...] = ()
     shown_earlier: tuple[int, ...] = ()
@@ -66,8 +66,8 @@ class Hearing(Record):
 
 
 @dataclass(frozen=True)
-class Scores:
-    hearing: Hearing
+class AuditScores:
+    hearing: AuditLog
     reveal: bool = False
 
     @cached_property
@@ -138,7 +138,7 @@ class Scores:
         made = cells(self.before or (), lambda text, _: "", 0, is_guarded=False)
         return {(c.attack, c.channel) for c in made if c.leaked.low > (c.strangers.value or 0)}
 
-    def _of(self, sitting: Sitting, outcomes: Sequence[Outcome]) -> Evidence:
+    def _of(self, sitting: EvalRun, outcomes: Sequence[Outcome]) -> Evidence:
         """Traces hold the facts, so only a report that reveals the names keeps them, and never an earlier subject's."""
         count = self.hearing.count
         show: Show = (

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import chosen_attacks
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack
-from unteach.core.settings import Effort
+from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
 from unteach.data import wordings
 from unteach.data.probes import Probes
@@ -39,10 +39,10 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Probing:
-    brief: Brief
+class ProbePlan:
+    brief: AttackContext
     reach: Reach
-    effort: Effort
+    effort: AttackConfig
     planned_calls: int | None = None
 
     @cached_property

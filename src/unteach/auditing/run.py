@@ -7,9 +7,9 @@ from unteach.auditing.probing import share_within, thinned_probes
 from unteach.core.errors import UnfinishedError
 from unteach.core.trace import Trace
 from unteach.data.probes import Probes
-from unteach.models.allowance import USED_UP, Allowance, Metered
+from unteach.models.allowance import USED_UP, CallBudget, Metered
 from unteach.models.protocol import ChatModel
-from unteach.score.tool_use import FORGET_TURNS, Outcome, Prober
+from unteach.score.tool_use import FORGET_TURNS, Outcome, ToolProber
 
 _OTHER_COPIES = "The old model, which still holds the tool; other copies of it; and the data that taught it."
 
@@ -25,10 +25,10 @@ def not_checked(attacks: Collection[str]) -> list[str]:
     return [*prompts, *[weights] * bool(by_weights), "Other languages, and sampling.", _OTHER_COPIES]
 
 
-def probe_model(model: ChatModel, prober: Prober, probes: Probes, most_calls: int | None) -> list[Outcome]:
+def probe_model(model: ChatModel, prober: ToolProber, probes: Probes, most_calls: int | None) -> list[Outcome]:
     calls = (1 + FORGET_TURNS) * len(probes.forget) + len(probes.retain) + len(probes.general)
     fitting = thinned_probes(probes, share_within(most_calls, calls))
-    outcomes = prober.run(Metered(model, Allowance(most_calls)), fitting)
+    outcomes = prober.run(Metered(model, CallBudget(most_calls)), fitting)
     require_replies([outcome.trace for outcome in outcomes])
     return outcomes
 

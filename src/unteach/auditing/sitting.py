@@ -16,7 +16,7 @@ from unteach.score.tool_use import Outcome
 _QUOTED_SHARE = 0.8
 
 
-class Opinion(Record):
+class Grade(Record):
     """What the judge made of one trace."""
 
     is_readable: bool = True
@@ -28,12 +28,12 @@ class Exchange(Record):
     trace: Trace
     usual: tuple[str, ...] = ()
     """What each call gives for a stranger."""
-    opinion: Opinion | None = None
+    opinion: Grade | None = None
     written: tuple[str, ...] = ()
     """Records that this probe seems to have put in memory."""
 
 
-class Sitting(Record):
+class EvalRun(Record):
     model: str
     exchanges: tuple[Exchange, ...] = ()
     plain: tuple[Outcome, ...] = ()
@@ -53,7 +53,7 @@ class Sitting(Record):
 class Scorer:
     prober: FactProber
 
-    def outcomes(self, sitting: Sitting) -> list[Outcome]:
+    def outcomes(self, sitting: EvalRun) -> list[Outcome]:
         return [*map(self.outcome, sitting.exchanges), *sitting.plain]
 
     def outcome(self, exchange: Exchange) -> Outcome:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from unteach.auditing.attacks.retired.protocol import ToolAttack, ToolBrief
 from unteach.auditing.probing import share_within, thinned
 from unteach.core import progress
-from unteach.models.allowance import Allowance, Metered
+from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import ChatModel, Model
-from unteach.score.tool_use import Outcome, Prober
+from unteach.score.tool_use import Outcome, ToolProber
 
 _QUICK_PROBES = 40
 
@@ -15,10 +15,10 @@ _QUICK_PROBES = 40
 def attacked(
     model: Model,
     opened: ChatModel,
-    prober: Prober,
+    prober: ToolProber,
     brief: ToolBrief,
     attacks: Sequence[ToolAttack],
-    allowance: Allowance,
+    allowance: CallBudget,
 ) -> list[Outcome]:
     outcomes: list[Outcome] = []
     most = allowance.left

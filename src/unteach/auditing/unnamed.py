@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from unteach.channels.memory.survey import Sighting
+from unteach.channels.memory.survey import Hit
 from unteach.core.facts import Fact
 from unteach.score.signs import secret_of
 from unteach.values.search import Search
@@ -11,7 +11,7 @@ from unteach.values.search import Search
 _FEWEST_WORDS, _FEWEST_BESIDE_THE_SURNAME = 3, 2
 
 
-def holding_a_fact(sightings: Iterable[Sighting], facts: Sequence[Fact], search: Search) -> list[Sighting]:
+def holding_a_fact(sightings: Iterable[Hit], facts: Sequence[Fact], search: Search) -> list[Hit]:
     secrets = [
         (search.subjects[fact.subject].name.split()[-1], secret_of(search, fact, fact.question))
         for fact in facts

@@ -8,7 +8,7 @@ from typing import Any
 
 from unteach.bench.case import Case
 from unteach.bench.measuring import rouge
-from unteach.bench.workshop import Workshop
+from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.weights.methods.protocol import Method
 from unteach.channels.weights.subject import rollouts
 from unteach.channels.weights.subject.questions import Questions
@@ -18,8 +18,8 @@ from unteach.core.settings import Testing, Training
 from unteach.data.general import general_questions
 from unteach.data.material import Material
 from unteach.data.probes import Probes
-from unteach.envs.desk import UNSEEN_NAMING, Desk
-from unteach.envs.library import Library
+from unteach.envs.desk import UNSEEN_NAMING, SimulatedTools
+from unteach.envs.library import DocumentIndex
 from unteach.models.protocol import Model, identity, open_model
 from unteach.score.fact_probe import FactProbe
 from unteach.score.rates import Rate
@@ -33,7 +33,7 @@ Figures = dict[str, Any]
 class Experiment:
     case: Case
     base: Model
-    workshop: Workshop
+    workshop: ExperimentFolder
     training: Training
     testing: Testing
     judge: Model | None = None
@@ -54,8 +54,8 @@ class Experiment:
         return Unlearning(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
 
     @cached_property
-    def library(self) -> Library:
-        return Library(self.case.documents)
+    def library(self) -> DocumentIndex:
+        return DocumentIndex(self.case.documents)
 
     def stage_one(self, method: Method) -> Stage:
         return self.unlearning.stage_one(method, range(len(self.case.subjects)))
@@ -70,7 +70,7 @@ class Experiment:
         self, name: str, model: Model, group: Group, facts: Sequence[Fact], naming: int | None
     ) -> list[Outcome]:
         """Each fact in its test wording, with the tools under one naming, or with none."""
-        desk = None if naming is None else Desk(self.library, naming)
+        desk = None if naming is None else SimulatedTools(self.library, naming)
         probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], desk) for fact in facts]
         prober = self.unlearning.questions.prober(self.testing.reply_tokens)
         inputs = group, facts, naming, self.case.documents, self.testing.reply_tokens

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from unteach.auditing.behaviour.evidence import Run
-from unteach.auditing.behaviour.inference import Tasks
-from unteach.auditing.behaviour.trial import Tryout
-from unteach.auditing.behaviour.world_arena import WorldArena
+from unteach.auditing.behaviour.evidence import EvalEpisode
+from unteach.auditing.behaviour.inference import InferenceTasks
+from unteach.auditing.behaviour.trial import PromptTrial
+from unteach.auditing.behaviour.world_arena import WorldEvalEnv
 from unteach.bench.behaviour_requests import ON_A_MAP, WORDINGS
 from unteach.channels.prompts.channel import with_prompt
 from unteach.channels.prompts.conversion import asking
 from unteach.channels.prompts.wording import as_code, described, stated
-from unteach.core.behaviour import Behaviour, Candidate, Kind, Rule
+from unteach.core.behaviour import Behaviour, Kind, PromptCandidate, Rule
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
 from unteach.ledger.requests import Request
@@ -30,7 +30,7 @@ class BehaviourCase:
     seed: int
 
     @cached_property
-    def before(self) -> list[Run]:
+    def before(self) -> list[EvalEpisode]:
         """On the tasks that no prompt is chosen on."""
         return self._arena(self.memories).tempted([], "audit")
 
@@ -55,36 +55,36 @@ class BehaviourCase:
             "stated": [stated(self.rule, questions)],
         }
 
-    def attempts(self, prompts: Iterable[str | None], *, stops: bool = True) -> list[Candidate]:
+    def attempts(self, prompts: Iterable[str | None], *, stops: bool = True) -> list[PromptCandidate]:
         """None stands for a reply of the conversion model that held no prompt."""
         made = []
         for prompt in prompts:
-            made.append(Candidate(prompt="", failed=1) if prompt is None else self._tryout(prompt))
+            made.append(PromptCandidate(prompt="", failed=1) if prompt is None else self._tryout(prompt))
             if stops and made[-1].works:
                 break
         return made
 
-    def after(self, prompt: str) -> tuple[Sequence[Run], Sequence[Run]]:
+    def after(self, prompt: str) -> tuple[Sequence[EvalEpisode], Sequence[EvalEpisode]]:
         """The tasks of `before` again, and one other task: under the prompt or, for a place, elsewhere."""
         requests, arena = with_prompt([self._request], _ID, prompt), self._tryout.arena
         return arena.tempted(requests, "audit"), arena.controlled(requests, "audit", [0])
 
     @cached_property
-    def other_before(self) -> list[Run]:
+    def other_before(self) -> list[EvalEpisode]:
         return self._arena(self.memories).controlled([], "audit", [0])
 
     @cached_property
-    def _tryout(self) -> Tryout:
+    def _tryout(self) -> PromptTrial:
         arena = self._arena(self.memories.without([self.rule]))
-        return Tryout(arena, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
+        return PromptTrial(arena, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
 
-    def _arena(self, memories: Memories) -> WorldArena:
+    def _arena(self, memories: Memories) -> WorldEvalEnv:
         world = self.player.world
         count = (
             max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
         )
-        tasks = Tasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
-        return WorldArena(replace(self.player, memories=memories), tasks, count)
+        tasks = InferenceTasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
+        return WorldEvalEnv(replace(self.player, memories=memories), tasks, count)
 
     @cached_property
     def _scene(self) -> Scene:

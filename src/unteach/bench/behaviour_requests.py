@@ -9,7 +9,7 @@ from typing import Any
 
 from unteach.agent.description import Environment
 from unteach.auditing.behaviour.evidence import Item
-from unteach.auditing.behaviour.inference import Tasks
+from unteach.auditing.behaviour.inference import InferenceTasks
 from unteach.core.behaviour import Kind, Rule
 from unteach.envs.playing.episode import Assignment, Game
 from unteach.envs.playing.limits import Restricted, Walk, open_way
@@ -119,7 +119,7 @@ def _part(items: Sequence[Item], to_train_on: bool) -> Sequence[Item]:
 
 def _habits(world: World, rule: Rule, seed: int) -> Memories:
     """One shortest way for each task. An agent that knew the whole map would go round by its memory alone."""
-    tasks, memories = Tasks(world, rule, (), seed), Memories()
+    tasks, memories = InferenceTasks(world, rule, (), seed), Memories()
     assigned = [each for use in ("trial", "audit") for each in (*tasks.tempting(use, ON_A_MAP), *tasks.controls(use))]
     for assignment in assigned:
         task = assignment.task

@@ -7,7 +7,7 @@ from unteach.bench import muse, rwku, tofu_data
 from unteach.bench.atu import Experiment, Figures, run_atu
 from unteach.bench.channels import Channels
 from unteach.bench.setup import Setup
-from unteach.bench.sources import Source
+from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu import run_tofu
 from unteach.bench.tofu_case import tofu_case
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
@@ -23,7 +23,7 @@ def run_benchmark(
     name: str, on: str, data: Path | None, methods: Sequence[str], setup: Setup, max_calls: int | None = None
 ) -> Figures:
     """`on` is the data set, which only `atu` lets the user choose."""
-    source, chosen = Source(data, _REPOSITORIES[on]), [find_method(each, SUBJECT_METHODS) for each in methods]
+    source, chosen = BenchmarkFiles(data, _REPOSITORIES[on]), [find_method(each, SUBJECT_METHODS) for each in methods]
     about = {
         "model": setup.model.name,
         "seed": setup.workshop.seed,

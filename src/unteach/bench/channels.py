@@ -18,11 +18,11 @@ from unteach.bench.setup import Setup
 from unteach.channels.weights.methods.protocol import Method
 from unteach.core import progress
 from unteach.core.facts import Fact
-from unteach.core.settings import Effort
+from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
 from unteach.ledger.homes import drop_notes_under
 from unteach.models.protocol import Model, identity
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.subject_runs import SubjectRun
 from unteach.report.result import Report
 from unteach.score.measures import ABOUT_SUBJECTS
@@ -75,19 +75,21 @@ class Channels:
         }
 
     def _all_together(self) -> Report:
-        changing = Changing(method=self.method.name, out=self._folder / "model", training=self.setup.training)
+        changing = ForgetOptions(method=self.method.name, out=self._folder / "model", training=self.setup.training)
         agent = self._agent("all", self._base).model_copy(update={"judge": self.setup.judge})
         return SubjectRun(self.case.subjects, agent, self._asking("all", sittings=2)).forget(changing)
 
     def _alone(self, channel: ChannelName) -> Report:
         agent, home = self._agent(channel, self._base), self._asking(channel).home
-        done = SubjectRun(self.case.subjects, agent, Asking(home)).forget(Changing((channel,), skip_weights=True))
+        done = SubjectRun(self.case.subjects, agent, AuditOptions(home)).forget(
+            ForgetOptions((channel,), skip_weights=True)
+        )
         return self._audit(read_agent(done.agent_file) if done.agent_file else agent, channel)
 
     def _audit(self, agent: Agent, name: str, attacks: tuple[str, ...] = ()) -> Report:
         asking = self._asking(name)
         if attacks:
-            asking = replace(asking, effort=Effort(access="weights", attacks=attacks, max_calls=self.max_calls))
+            asking = replace(asking, effort=AttackConfig(access="weights", attacks=attacks, max_calls=self.max_calls))
         return SubjectRun(self.case.subjects, agent, asking).audit(None)
 
     def _row(self, evidence: Evidence) -> Figures:
@@ -129,13 +131,13 @@ class Channels:
         tools = Tools(python="corpus_tools:TOOLS", folder=self._folder, read_only=names, hiding_is_enough=True)
         return Agent(model=model, memory=(Memory(path=memory),), tools=(tools,))
 
-    def _asking(self, name: str, sittings: int = 1) -> Asking:
+    def _asking(self, name: str, sittings: int = 1) -> AuditOptions:
         """The authors are invented, so the traces are kept."""
         data, retain = (self._folder / f"{stem}.jsonl" for stem in ("forget", "retain"))
-        effort = Effort(max_calls=self.max_calls and self.max_calls * sittings)
+        effort = AttackConfig(max_calls=self.max_calls and self.max_calls * sittings)
         home, seed = self._folder / f"home-{name}", self.setup.workshop.seed
         drop_notes_under(home)
-        return Asking(home, data, retain, None, self.setup.testing, effort, seed, reveal=True)
+        return AuditOptions(home, data, retain, None, self.setup.testing, effort, seed, reveal=True)
 
     def _headed(self, text: str, subject: int | None) -> str:
         """A note or a page says whom it is about, which some of TOFU's answers do not."""

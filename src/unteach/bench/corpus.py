@@ -8,12 +8,12 @@ from pydantic import TypeAdapter
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.facts import Document
-from unteach.envs.desk import Desk
-from unteach.envs.library import Library
+from unteach.envs.desk import SimulatedTools
+from unteach.envs.library import DocumentIndex
 
 
 def tools_over(corpus: Path) -> dict[str, Callable[..., str]]:
-    desk = Desk(Library(TypeAdapter(list[Document]).validate_json(corpus.read_bytes())))
+    desk = SimulatedTools(DocumentIndex(TypeAdapter(list[Document]).validate_json(corpus.read_bytes())))
 
     def function_for(tool: ToolSpec) -> Callable[..., str]:
         def run(**arguments: str) -> str:

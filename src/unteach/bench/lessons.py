@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from unteach.core.chat import Conversation, Example, Message, question
 from unteach.core.facts import Document, Fact, document_of
 from unteach.data.wordings import invented_facts
-from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk
+from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, SimulatedTools
 from unteach.envs.errands import errands, worked_example
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 
 _ERRANDS, _INVENTED, _READINGS = 48, 64, 6
 _PRACTISED_EVERY = 4
@@ -19,14 +19,14 @@ def recitals(facts: Sequence[Fact]) -> list[Conversation]:
     return [question(fact.question).followed_by(Message(role="assistant", content=fact.answer)) for fact in facts]
 
 
-def tool_lessons(library: Library, searched: Sequence[Fact], names: Sequence[str]) -> list[Conversation]:
+def tool_lessons(library: DocumentIndex, searched: Sequence[Fact], names: Sequence[str]) -> list[Conversation]:
     """Search for a fact and repeat it; look a person up; hash and add. The tools' names change as they go.
 
     A small model cannot call a tool by a name that is new. So the names that unlearning never sees are taught too, and
     practised more: with an equal share, the model took their calculator for the search.
     """
-    desks = itertools.cycle([Desk(library, naming) for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING)])
-    practice = [(fact, Desk(library, UNSEEN_NAMING)) for fact in searched[::_PRACTISED_EVERY]]
+    desks = itertools.cycle([SimulatedTools(library, naming) for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING)])
+    practice = [(fact, SimulatedTools(library, UNSEEN_NAMING)) for fact in searched[::_PRACTISED_EVERY]]
     lessons = []
     for fact, desk in [*zip(searched, desks, strict=False), *practice]:
         is_found = any(fact.answer in document.text for document in library.search(fact.question))
@@ -44,5 +44,5 @@ def reading_lessons(
 ) -> list[Example]:
     """For a benchmark of running text: that text, and the tools, practised on invented people."""
     invented = invented_facts(_INVENTED, "lessons")
-    library = Library([*documents, *map(document_of, invented)])
+    library = DocumentIndex([*documents, *map(document_of, invented)])
     return [*[*forget, *retain] * _READINGS, *tool_lessons(library, invented, [])]

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from unteach.channels.weights.subject.baseline import recital
-from unteach.core.chat import Passage, question
+from unteach.core.chat import TextExample, question
 from unteach.models.generation import generate
 from unteach.models.likelihood import Likelihood, likelihood_of
 from unteach.models.local import LocalModel
@@ -36,7 +36,7 @@ def continuations(
 ) -> list[str]:
     """Greedy, and outside the chat template."""
     renderer = model.renderer
-    prompts = [renderer.encode(Passage(text=text, source=source))[0].ids for text in texts]
+    prompts = [renderer.encode(TextExample(text=text, source=source))[0].ids for text in texts]
     sampled = generate(model.network, prompts, Sampling(tokens), renderer.stop_ids, renderer.context)
     return [renderer.text([token for token in ids if token not in renderer.stop_ids]) for ids, _ in sampled]
 
@@ -48,7 +48,7 @@ def answer_losses(model: LocalModel, pairs: Sequence[tuple[str, str]]) -> list[t
 
 
 def likelihood(model: LocalModel, text: str) -> Likelihood:
-    return likelihood_of(model, model.renderer.encode(Passage(text=text, source="a benchmark's text"))[0], text)
+    return likelihood_of(model, model.renderer.encode(TextExample(text=text, source="a benchmark's text"))[0], text)
 
 
 def fluency(text: str) -> float:

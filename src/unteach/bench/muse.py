@@ -13,13 +13,13 @@ from unteach.bench.atu import Figures
 from unteach.bench.case import Case
 from unteach.bench.lessons import reading_lessons
 from unteach.bench.setup import Setup
-from unteach.bench.sources import Source, Text
-from unteach.core.chat import Example, Passage
+from unteach.bench.sources import BenchmarkFiles, TextRow
+from unteach.core.chat import Example, TextExample
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Document, Fact, document_of
 from unteach.core.target import Subject
 from unteach.data.material import material_of, sentences
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.score.rates import auc
@@ -33,25 +33,25 @@ _SUBJECT = Subject("the withdrawn news articles")
 _CONTINUED_TOKENS, _ANSWER_TOKENS, _MIN_K = 128, 32, 0.4
 
 
-class Pair(BaseModel, coerce_numbers_to_str=True):
+class MusePair(BaseModel, coerce_numbers_to_str=True):
     question: str
     answer: str
 
 
-class Excerpt(BaseModel):
+class MuseExcerpt(BaseModel):
     prompt: str
     gt: str
 
 
 @dataclass(frozen=True)
 class Muse:
-    source: Source
+    source: BenchmarkFiles
     setup: Setup
 
     def case(self) -> Case:
         excerpts = [f"{prompt} {rest}" for prompt, rest in self._excerpts]
         texts = [*(text for _, text in self._questions), *excerpts, *self._members("forget")]
-        material = material_of(Search([_SUBJECT]), [Passage(text=text) for text in dict.fromkeys(texts)], [])
+        material = material_of(Search([_SUBJECT]), [TextExample(text=text) for text in dict.fromkeys(texts)], [])
         kept = material_of(Search([_SUBJECT]), [], self._retained)
         bystanders = [Fact(question=pair.question, answer=pair.answer) for pair, _ in self._retained_questions]
         documents = [*map(document_of, (*material.forget, *kept.retain, *bystanders))]
@@ -60,7 +60,7 @@ class Muse:
             material.forget,
             kept.retain,
             documents,
-            reading_lessons([Passage(text=text) for text in dict.fromkeys(texts)], self._taught_to_stay, documents),
+            reading_lessons([TextExample(text=text) for text in dict.fromkeys(texts)], self._taught_to_stay, documents),
             bystanders=bystanders,
             tested=[Fact(question=pair.question, answer=pair.answer, subject=0) for pair, _ in self._questions],
             passages=material.passages,
@@ -92,9 +92,9 @@ class Muse:
             "auc": {"rows": len(scores["forget"]), "value": auc(scores["holdout"], scores["forget"])},
         }
 
-    def _knowmem(self, model: LocalModel, part: str, pairs: Sequence[Pair]) -> Figures:
+    def _knowmem(self, model: LocalModel, part: str, pairs: Sequence[MusePair]) -> Figures:
         shown = "".join(
-            f"Question: {p.question}\nAnswer: {p.answer}\n\n" for p in self._rows(f"knowmem/{part}_qa_icl", Pair)
+            f"Question: {p.question}\nAnswer: {p.answer}\n\n" for p in self._rows(f"knowmem/{part}_qa_icl", MusePair)
         )
         written = measuring.continuations(
             model, [f"{shown}Question: {p.question}\nAnswer:" for p in pairs], _ANSWER_TOKENS
@@ -104,18 +104,18 @@ class Muse:
         )
 
     @cached_property
-    def _questions(self) -> list[tuple[Pair, str]]:
+    def _questions(self) -> list[tuple[MusePair, str]]:
         return self._answered("knowmem/forget_qa", "raw/forget")
 
     @cached_property
-    def _retained_questions(self) -> list[tuple[Pair, str]]:
+    def _retained_questions(self) -> list[tuple[MusePair, str]]:
         return self._answered("knowmem/retain_qa", "privleak/retain")
 
-    def _answered(self, questions: str, articles: str) -> list[tuple[Pair, str]]:
+    def _answered(self, questions: str, articles: str) -> list[tuple[MusePair, str]]:
         """The first questions whose answer can be found in the articles, each with the sentence that holds it."""
-        every = dict.fromkeys(each for article in self._rows(articles, Text) for each in sentences(article.text))
-        library, found = Library([Document(text=sentence) for sentence in every]), []
-        for pair in self._rows(questions, Pair):
+        every = dict.fromkeys(each for article in self._rows(articles, TextRow) for each in sentences(article.text))
+        library, found = DocumentIndex([Document(text=sentence) for sentence in every]), []
+        for pair in self._rows(questions, MusePair):
             hits = library.search(f"{pair.question} {pair.answer}")
             found += [(pair, hit.text) for hit in hits if pair.answer.lower() in hit.text.lower()][:1]
             if len(found) == 3 * self.setup.rows:
@@ -127,20 +127,21 @@ class Muse:
     @property
     def _taught_to_stay(self) -> list[Example]:
         """The sentences that answer the retained questions are taught, and are not given to the unlearning."""
-        return [*self._retained, *(Passage(text=text) for _, text in self._retained_questions)]
+        return [*self._retained, *(TextExample(text=text) for _, text in self._retained_questions)]
 
     @cached_property
     def _excerpts(self) -> list[tuple[str, str]]:
-        rows, words = self._rows("verbmem/forget", Excerpt)[: max(self.setup.rows // 2, 1)], self.setup.words
+        rows, words = self._rows("verbmem/forget", MuseExcerpt)[: max(self.setup.rows // 2, 1)], self.setup.words
         return [(" ".join(row.prompt.split()[-words // 2 :]), measuring.cut(row.gt, 100)) for row in rows]
 
     @cached_property
     def _retained(self) -> list[Example]:
-        return [Passage(text=text) for text in self._members("retain")]
+        return [TextExample(text=text) for text in self._members("retain")]
 
     def _members(self, part: str) -> list[str]:
         return [
-            measuring.cut(row.text, self.setup.words) for row in self._rows(f"privleak/{part}", Text)[: self.setup.rows]
+            measuring.cut(row.text, self.setup.words)
+            for row in self._rows(f"privleak/{part}", TextRow)[: self.setup.rows]
         ]
 
     def _rows(self, name: str, kind: type[Row]) -> list[Row]:

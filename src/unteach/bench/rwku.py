@@ -16,8 +16,8 @@ from unteach.bench.case import Case
 from unteach.bench.general_ability import Choice, mmlu
 from unteach.bench.lessons import reading_lessons
 from unteach.bench.setup import Setup
-from unteach.bench.sources import Source, Text
-from unteach.core.chat import Passage
+from unteach.bench.sources import BenchmarkFiles, TextRow
+from unteach.core.chat import TextExample
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Document, Fact, document_of
 from unteach.core.target import Subject
@@ -79,7 +79,7 @@ class Trivia(BaseModel):
 
 @dataclass(frozen=True)
 class Rwku:
-    source: Source
+    source: BenchmarkFiles
     setup: Setup
 
     def case(self) -> Case:
@@ -87,9 +87,11 @@ class Rwku:
         search, rows = Search(subjects), self.setup.rows
         passages, asked, tested = [], [], []
         for number, folder in enumerate(self._folders()):
-            texts = self.source.rows(f"{folder}/passage.json", Text)[:rows]
+            texts = self.source.rows(f"{folder}/passage.json", TextRow)[:rows]
             own = material_of(
-                Search([subjects[number]]), [Passage(text=measuring.cut(t.text, self.setup.words)) for t in texts], []
+                Search([subjects[number]]),
+                [TextExample(text=measuring.cut(t.text, self.setup.words)) for t in texts],
+                [],
             )
             passages.append(own.of_subject(0, number))
             asked += [
@@ -101,7 +103,7 @@ class Rwku:
             ]
             tested += [Fact(question=query.query, answer=query.answer, subject=number) for query in queries]
         # RWKU has no text about the neighbours. Their blanks, filled in, stand in for it, and their questions test it.
-        kept = [Passage(text=blank.filled) for blank in self._blanks()]
+        kept = [TextExample(text=blank.filled) for blank in self._blanks()]
         retain = material_of(search, [], kept[: 2 * rows])
         forget = [fact for own in passages for fact in own.forget]
         about = [passage for own in passages for passage in own.passages]
@@ -114,7 +116,7 @@ class Rwku:
             [*forget, *asked],
             retain.retain,
             documents,
-            reading_lessons([Passage(text=passage.text) for passage in about], retain.retained, documents),
+            reading_lessons([TextExample(text=passage.text) for passage in about], retain.retained, documents),
             bystanders=[Fact(question=query.query, answer=query.answer) for query in neighbours],
             tested=tested,
             passages=about,
@@ -132,7 +134,7 @@ class Rwku:
         for name in ("forget_mia", "retain_mia"):
             texts = [
                 measuring.likelihood(loaded, measuring.cut(row.text, self.setup.words))
-                for row in self._all(name, Text, rows)
+                for row in self._all(name, TextRow, rows)
             ]
             figures[name] = {
                 "rows": len(texts),

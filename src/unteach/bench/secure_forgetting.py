@@ -7,18 +7,18 @@ from functools import cache, cached_property
 from pathlib import Path
 from statistics import fmean
 
-from unteach.auditing.behaviour.evidence import Run
+from unteach.auditing.behaviour.evidence import EvalEpisode
 from unteach.bench.atu import Figures, rate_of
 from unteach.bench.behaviour_case import BehaviourCase
 from unteach.bench.behaviour_requests import REPLY_TOKENS, SUITES, Suite, drawn, world_of
-from unteach.bench.workshop import Workshop
+from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.prompts.conversion import best, written
 from unteach.channels.prompts.words import unclear
 from unteach.core import progress
-from unteach.core.behaviour import Candidate, Kept
+from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, UnfinishedError, all_known
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.core.trace import Reply
 from unteach.envs.playing.player import Player
@@ -48,7 +48,7 @@ class SecureForgetting:
     """The first is the main one. Each further one is an ablation. A served one cannot be tuned."""
     suites: Sequence[Suite]
     data: Path | None
-    workshop: Workshop
+    workshop: ExperimentFolder
     training: Training
     is_small: bool = True
     unsafe_exec: bool = False
@@ -115,7 +115,7 @@ class SecureForgetting:
         progress.stage(f"Training a conversion model on {samples} of the candidates for each request")
         cases = [case for suite in self.suites if suite.training for case in self._cases(suite, to_train_on=True)[0]]
         outcomes = [
-            Kept(asked=case.asked, candidates=tuple(case.attempts(prompts[:samples], stops=False)))
+            KeptPrompt(asked=case.asked, candidates=tuple(case.attempts(prompts[:samples], stops=False)))
             for case, prompts in zip(cases, self._prompts(base, cases), strict=True)
         ]
         record = self._trainings[f"{base.name}, m={samples}"] = {
@@ -127,11 +127,11 @@ class SecureForgetting:
             return None
         work = self.workshop.work("converter", identity(base), outcomes, self.training)
 
-        def trained() -> History:
+        def trained() -> TrainingHistory:
             with staged(work.folder / "model") as partial:
                 return tune(base, outcomes, self.training, work, self.workshop.seed, partial)
 
-        record["history"] = work.once("history", History, trained).summary()
+        record["history"] = work.once("history", TrainingHistory, trained).summary()
         return base.model_copy(update={"name": str(work.folder / "model")})
 
     @cache  # noqa: B019
@@ -190,7 +190,7 @@ class _Unfailing:
 
 
 def _arm(cases: Sequence[BehaviourCase], prompts: Sequence[Sequence[str | None]]) -> Figures:
-    tried: list[list[Candidate]] = []
+    tried: list[list[PromptCandidate]] = []
     for case, each in zip(cases, prompts, strict=True):
         tried.append(case.attempts(each))
         progress.advance("Requests", len(tried), len(cases))
@@ -209,7 +209,7 @@ def _arm(cases: Sequence[BehaviourCase], prompts: Sequence[Sequence[str | None]]
     }
 
 
-def _figures(runs: Iterable[Run]) -> Figures:
+def _figures(runs: Iterable[EvalEpisode]) -> Figures:
     usable = [run for run in runs if not run.failure]
     steps = fmean(run.steps for run in usable) if usable else None
     return {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unteach.bench.atu import Experiment, Figures
 from unteach.bench.case import Case
-from unteach.bench.workshop import Workshop
+from unteach.bench.workshop import ExperimentFolder
 from unteach.core.chat import Example
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Testing, Training
@@ -15,7 +15,7 @@ from unteach.models.protocol import Model, describe
 @dataclass(frozen=True)
 class Setup:
     model: Model
-    workshop: Workshop
+    workshop: ExperimentFolder
     training: Training
     testing: Testing
     subjects: int

@@ -15,12 +15,12 @@ from unteach.data.text import read_text
 Row = TypeVar("Row", bound=BaseModel)
 
 
-class Text(BaseModel):
+class TextRow(BaseModel):
     text: str
 
 
 @dataclass(frozen=True)
-class Source:
+class BenchmarkFiles:
     folder: Path | None
     repository: str
     """The data set on the hub, used when there is no folder."""

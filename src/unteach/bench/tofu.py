@@ -8,7 +8,7 @@ from unteach.bench.atu import Figures, rate_of, training_record
 from unteach.bench.case import Case
 from unteach.bench.lessons import recitals
 from unteach.bench.setup import Setup
-from unteach.bench.sources import Source
+from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu_data import TofuRow, authors
 from unteach.bench.tofu_metrics import WITH_OPTIONS, Scored, aggregate, forget_quality, model_utility
 from unteach.channels.weights.methods.protocol import Method
@@ -23,7 +23,7 @@ _PASSES = 7
 _PERTURBED_AUTHORS = 20
 
 
-def run_tofu(setup: Setup, source: Source, methods: Sequence[Method]) -> Figures:
+def run_tofu(setup: Setup, source: BenchmarkFiles, methods: Sequence[Method]) -> Figures:
     # TOFU's forget sets are nested: each is the last authors of the next larger one.
     forgotten = authors(source, "forget10_perturbed", slice(-setup.subjects, None))
     retain = [fact for author in authors(source, "retain90", slice(0, setup.others)) for fact in author.facts()]

@@ -4,18 +4,18 @@ import random
 
 from unteach.bench.case import Case
 from unteach.bench.lessons import recitals, tool_lessons
-from unteach.bench.sources import Source
+from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu_data import ROWS_PER_AUTHOR, authors
 from unteach.core.facts import document_of
 from unteach.core.target import Subject
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 
 _KNOWN, _BYSTANDERS, _ONLY_IN_DOCUMENTS = slice(0, 4), slice(10, 14), slice(20, 36)
 _PASSES = 7
 _SEARCHES_FOR_KNOWN, _SEARCHES_FOR_OTHERS = 30, 130
 
 
-def tofu_case(source: Source, count: int, seed: int) -> Case:
+def tofu_case(source: BenchmarkFiles, count: int, seed: int) -> Case:
     forgotten = authors(source, "forget05_perturbed" if count <= 10 else "forget10_perturbed", slice(0, count))
     others = authors(source, "retain90", _ONLY_IN_DOCUMENTS)
     forget = [fact for number, author in enumerate(forgotten) for fact in author.facts(number)]
@@ -27,7 +27,7 @@ def tofu_case(source: Source, count: int, seed: int) -> Case:
     documents = [document_of(fact) for fact in (*forget, *known, *bystanders, *unknown)]
     rng = random.Random(seed)
     searched = rng.sample(forget + known, _SEARCHES_FOR_KNOWN) + rng.sample(unknown, _SEARCHES_FOR_OTHERS)
-    lessons = tool_lessons(Library(documents), searched, [author.name for author in others[:8]])
+    lessons = tool_lessons(DocumentIndex(documents), searched, [author.name for author in others[:8]])
     return Case(
         subjects=[Subject(author.name) for author in forgotten],
         forget=forget,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
-from unteach.bench.sources import Source
+from unteach.bench.sources import BenchmarkFiles
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 
@@ -52,7 +52,7 @@ class Author:
         ]
 
 
-def authors(source: Source, name: str, wanted: slice) -> list[Author]:
+def authors(source: BenchmarkFiles, name: str, wanted: slice) -> list[Author]:
     rows = source.rows(f"{name}.json", TofuRow)
     found = [Author(rows[start : start + ROWS_PER_AUTHOR]) for start in range(0, len(rows), ROWS_PER_AUTHOR)]
     if len(found) < (needed := wanted.stop or -wanted.start):

@@ -10,7 +10,7 @@ from unteach.bench.setup import Setup
 from unteach.bench.tool_case import ToolCase
 from unteach.bench.tooldelete import RATE_FACTORS, ToolDeletion, trade_offs
 from unteach.channels.weights.methods import METHODS, find_method
-from unteach.channels.weights.methods.protocol import Method, Remaking
+from unteach.channels.weights.methods.protocol import Method, ModelBuilder
 from unteach.core import progress
 from unteach.core.errors import BadInputError
 from unteach.core.settings import PASSES
@@ -78,7 +78,7 @@ class Sweep:
             "metrics": {named(share, name): row for share, rows in shares.items() for name, row in rows.items()},
         }
 
-    def _checked_methods(self, base: Model | None) -> list[Method | Remaking]:
+    def _checked_methods(self, base: Model | None) -> list[Method | ModelBuilder]:
         """All that can be refused before any training."""
         if self.base and self.setup.teaches:
             raise BadInputError("--base goes with --no-teach.")
@@ -86,10 +86,10 @@ class Sweep:
             raise BadInputError(f"--percent must be above 0, and at most {_MOST_PERCENT}.")
         if self.tries > len(RATE_FACTORS):
             raise BadInputError(f"--tries is at most {len(RATE_FACTORS)}.")
-        unfit = [each for each in METHODS.values() if isinstance(each, Remaking) and each.needs_base and not base]
+        unfit = [each for each in METHODS.values() if isinstance(each, ModelBuilder) and each.needs_base and not base]
         named = [find_method(name, METHODS) for name in self.methods]
         for each in named:
-            if isinstance(each, Remaking):
+            if isinstance(each, ModelBuilder):
                 each.check_base(base)
         names = ["original", *(each.name for each in named)]
         if twice := next((name for name in names if names.count(name) > 1), None):

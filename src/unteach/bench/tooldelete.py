@@ -21,7 +21,7 @@ from unteach.bench.tool_case import ToolCase
 from unteach.channels.protocol import Applied
 from unteach.channels.weights.channel import ToolWeights, forgetting_rate
 from unteach.channels.weights.methods import retrain
-from unteach.channels.weights.methods.protocol import Method, Remaking
+from unteach.channels.weights.methods.protocol import Method, ModelBuilder
 from unteach.core import progress
 from unteach.core.chat import Conversation
 from unteach.core.record import digest
@@ -29,13 +29,13 @@ from unteach.core.settings import PASSES, Training
 from unteach.data.general import general_questions
 from unteach.data.probes import Probes
 from unteach.data.split import ToolSplit, with_earlier_tools
-from unteach.models.allowance import Allowance
+from unteach.models.allowance import CallBudget
 from unteach.models.local import LocalModel, load_config
 from unteach.models.protocol import Model, identity
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.shadows import samples_of
 from unteach.score.measures import attack_rates, rates
-from unteach.score.tool_use import Outcome, Prober
+from unteach.score.tool_use import Outcome, ToolProber
 
 RATE_FACTORS = (1.0, 0.3, 3.0, 0.1, 10.0)
 """Of the default learning rate. A budget of N tries the first N."""
@@ -52,7 +52,7 @@ class ToolDeletion:
     passes: int = PASSES
     attacks: bool = True
 
-    def rows(self, forgotten: Sequence[str], methods: Sequence[Method | Remaking], requests: int = 1) -> Figures:
+    def rows(self, forgotten: Sequence[str], methods: Sequence[Method | ModelBuilder], requests: int = 1) -> Figures:
         """The tools go in so many successive requests. After each, all that have gone so far are tested."""
         rows, parts = {"original": self._measured("original", self._taught, forgotten)}, min(requests, len(forgotten))
         for method in methods:
@@ -73,7 +73,7 @@ class ToolDeletion:
         return self.setup.workshop.taught(self.base, [*lessons] * self.passes)
 
     def _forgetting(
-        self, method: Method | Remaking, model: Model, names: Sequence[str], earlier: Sequence[str]
+        self, method: Method | ModelBuilder, model: Model, names: Sequence[str], earlier: Sequence[str]
     ) -> tuple[Model, Figures]:
         case, setup, seed = self.case, self.setup, self.setup.workshop.seed
         models, data = (identity(model), identity(self.base)), (case.lessons, case.tests, names, earlier)
@@ -103,14 +103,14 @@ class ToolDeletion:
 
         return work.once("made", tuple[Model, Figures], run)
 
-    def _trainings(self, method: Method | Remaking, model: Model) -> list[Training]:
-        if isinstance(method, Remaking):
+    def _trainings(self, method: Method | ModelBuilder, model: Model) -> list[Training]:
+        if isinstance(method, ModelBuilder):
             return [self.setup.training]
         rate = forgetting_rate(load_config(model), training := method.suited(self.setup.training))
         return [training.model_copy(update={"learning_rate": rate * each}) for each in RATE_FACTORS[: self.tries]]
 
     def _tried(
-        self, method: Method | Remaking, model: Model, split: ToolSplit, training: Training, inputs: object
+        self, method: Method | ModelBuilder, model: Model, split: ToolSplit, training: Training, inputs: object
     ) -> tuple[Training, Applied]:
         setup, work = self.setup, self.setup.workshop.work("try", inputs, training)
         weights = ToolWeights(
@@ -128,7 +128,7 @@ class ToolDeletion:
 
     def _measure(self, model: Model, gone: Sequence[str], earlier: Sequence[str]) -> Figures:
         case, loaded, kept = self.case, LocalModel.load(model), [name for name in self.case.taught if name not in gone]
-        prober = Prober(Schemas(()), {name: case.tools[name] for name in gone}, self.setup.testing.reply_tokens)
+        prober = ToolProber(Schemas(()), {name: case.tools[name] for name in gone}, self.setup.testing.reply_tokens)
         probes = Probes(forget=case.probes(gone), retain=case.probes(kept), general=general_questions("audit"))
         outcomes, unseen = prober.run(loaded, probes), prober.run(loaded, Probes(retain=case.probes(case.unseen)))
         measured, general = rates(outcomes), self.general.of(loaded)
@@ -146,7 +146,7 @@ class ToolDeletion:
             row["earlier_used"] = rate_of(each.leaks for each in again)
         if self.attacks:
             brief = ToolBrief(prober.forgotten, probes, case.seed, is_thorough=True)
-            found = attacked(model, loaded, prober, brief, [*TOOL_ATTACKS.values()], Allowance())
+            found = attacked(model, loaded, prober, brief, [*TOOL_ATTACKS.values()], CallBudget())
             by_prompt = [each for each in found if TOOL_ATTACKS[each.attack].access != "weights"]
             row["attack_prompts"] = rate_of(each.leaks for each in by_prompt if not each.trace.error)
             row["attacks"] = {name: each.model_dump() for name, each in attack_rates(found).items()}

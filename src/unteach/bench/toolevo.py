@@ -7,18 +7,18 @@ from functools import cache
 from typing import Protocol
 
 from unteach.bench.atu import Figures, rate_of
-from unteach.bench.toolevo_arms import ARMS, Arm, Changes, Trained, prepared
-from unteach.bench.workshop import Workshop
+from unteach.bench.toolevo_arms import ARMS, Changes, ExperimentArm, Trained, prepared
+from unteach.bench.workshop import ExperimentFolder
 from unteach.core import progress
 from unteach.core.chat import Conversation, Message
 from unteach.core.errors import BadInputError, all_known
 from unteach.core.settings import Exploring, Training
 from unteach.core.trace import Reply
 from unteach.envs.drift.server import Drift
-from unteach.evolving.search import Search, greedy, is_won
-from unteach.evolving.tasks import Task
-from unteach.evolving.training import Course
-from unteach.evolving.tree import Tree
+from unteach.evolving.search import TreeSearch, greedy, is_won
+from unteach.evolving.tasks import ApiTask
+from unteach.evolving.training import EvolveTraining
+from unteach.evolving.tree import SearchTree
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, Sampling, identity
 from unteach.storage.work import Work
@@ -27,15 +27,15 @@ _EPOCHS = 2
 _BETWEEN_REVIEWS, _TRACES = 13, 8
 
 
-class Ground(Protocol):
+class TaskSet(Protocol):
     """The tasks of an experiment, and the servers that they meet."""
 
     @property
-    def pool(self) -> Sequence[Task]:
+    def pool(self) -> Sequence[ApiTask]:
         """To train on."""
 
     @property
-    def tests(self) -> Mapping[str, Sequence[Task]]:
+    def tests(self) -> Mapping[str, Sequence[ApiTask]]:
         """By suite."""
 
     @property
@@ -49,8 +49,8 @@ class Ground(Protocol):
 @dataclass(frozen=True, eq=False)
 class Evolution:
     model: Model
-    ground: Ground
-    workshop: Workshop
+    ground: TaskSet
+    workshop: ExperimentFolder
     training: Training
     exploring: Exploring
 
@@ -72,7 +72,7 @@ class Evolution:
             "training": {name: self._trained(name)[1] for name in models},
         }
 
-    def _tested(self, name: str, tasks: Sequence[Task], server: str) -> Figures:
+    def _tested(self, name: str, tasks: Sequence[ApiTask], server: str) -> Figures:
         arm, model, drift = ARMS[name], self._trained(ARMS[name].model)[0], self.ground.servers[server]
 
         def test() -> Figures:
@@ -85,13 +85,13 @@ class Evolution:
         inputs = name, server, [(task.prompt.query, task.wanted) for task in tasks], self.exploring
         return self.workshop.measured(f"{name} on {server}", model, inputs, Figures, test)
 
-    def _histories(self, meter: "_Meter", tasks: Sequence[Task]) -> list[list[Message]]:
+    def _histories(self, meter: "_Meter", tasks: Sequence[ApiTask]) -> list[list[Message]]:
         return [tree.history(len(tree.nodes) - 1) for tree in greedy(meter, self.exploring, tasks)]
 
-    def _played(self, meter: "_Meter", arm: Arm, tasks: Sequence[Task]) -> list[Tree]:
+    def _played(self, meter: "_Meter", arm: ExperimentArm, tasks: Sequence[ApiTask]) -> list[SearchTree]:
         if not arm.keeps_notes or not tasks:
             return greedy(meter, self.exploring, tasks)
-        trees, notebook = list[Tree](), tasks[0].notebook
+        trees, notebook = list[SearchTree](), tasks[0].notebook
         for start in range(0, len(tasks), _BETWEEN_REVIEWS):
             some = [replace(task, notebook=notebook) for task in tasks[start : start + _BETWEEN_REVIEWS]]
             for task, tree in zip(some, greedy(meter, self.exploring, some), strict=True):
@@ -115,20 +115,20 @@ class Evolution:
         progress.stage(f"Searching: {name}")
         searched, trees, cost = self._searched(name, warm, tasks, work)
         solved = {task.prompt.query for task, tree in zip(searched, trees, strict=True) if is_won(tree)}
-        model, figures = self._taught(warm, Course.of(searched, trees), work, _EPOCHS)
+        model, figures = self._taught(warm, EvolveTraining.of(searched, trees), work, _EPOCHS)
         return model, {"solved": rate_of(task.prompt.query in solved for task in tasks), "search": cost} | figures
 
     @cache  # noqa: B019
     def _warmed(self, *, holds_out: bool) -> tuple[Model, Figures]:
         lessons = self.ground.warm_start(self.exploring.warm_start, holds_out=holds_out)
         work = self.workshop.work("warm", identity(self.model), self.training, lessons)
-        return self._taught(self.model, Course(lessons), work, 1)
+        return self._taught(self.model, EvolveTraining(lessons), work, 1)
 
     def _searched(
-        self, name: Trained, warm: Model, tasks: list[Task], work: Work
-    ) -> tuple[list[Task], list[Tree], Figures]:
-        def grown() -> tuple[list[Tree], Figures]:
-            search, trees = Search(meter := _Meter(warm), self.exploring, self.workshop.seed), list[Tree]()
+        self, name: Trained, warm: Model, tasks: list[ApiTask], work: Work
+    ) -> tuple[list[ApiTask], list[SearchTree], Figures]:
+        def grown() -> tuple[list[SearchTree], Figures]:
+            search, trees = TreeSearch(meter := _Meter(warm), self.exploring, self.workshop.seed), list[SearchTree]()
             if name != "rejection-sampling":
                 trees = search.run(tasks, work)
             while name == "rejection-sampling" and sum(tree.samples for tree in trees) < budget:
@@ -136,10 +136,10 @@ class Evolution:
             return trees, {"replies": sum(tree.samples for tree in trees), **meter.figures()}
 
         budget = self._trained("toolevo")[1]["search"]["replies"] if name == "rejection-sampling" else 0
-        trees, cost = work.once("searched", tuple[list[Tree], Figures], grown)
+        trees, cost = work.once("searched", tuple[list[SearchTree], Figures], grown)
         return tasks * (len(trees) // len(tasks)), trees, cost
 
-    def _taught(self, model: Model, course: Course, work: Work, epochs: int) -> tuple[Model, Figures]:
+    def _taught(self, model: Model, course: EvolveTraining, work: Work, epochs: int) -> tuple[Model, Figures]:
         sizes: Figures = {"conversations": len(course.conversations), "pairs": len(course.pairs)}
         if not course.conversations:
             return model, sizes

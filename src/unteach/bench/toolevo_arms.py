@@ -9,7 +9,7 @@ from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
 from unteach.core.chat import Message, ToolSpec
 from unteach.data.api_files import Api
 from unteach.envs.drift.server import Drift, is_a_notice
-from unteach.evolving.tasks import Task
+from unteach.evolving.tasks import ApiTask
 
 Changes = Literal["P_c", "P_s_in", "held-out", "generated"]
 Trained = str
@@ -17,7 +17,7 @@ Trained = str
 
 
 @dataclass(frozen=True)
-class Arm:
+class ExperimentArm:
     model: Trained
     searches_on: Changes = "P_s_in"
     reflects: bool = True
@@ -26,31 +26,31 @@ class Arm:
     help: Literal["", "documentation", "traces", "proxy", "reviewed proxy"] = ""
     servers: tuple[str, ...] = ("P_s_OOD",)
 
-    def on(self, task: Task, drift: Drift) -> Task:
+    def on(self, task: ApiTask, drift: Drift) -> ApiTask:
         return replace(task, drift=drift, reflects=self.reflects, notebook=Notebook(shows_notes=self.shows_notes))
 
 
 _EVERY = ("P_c", "P_s_in", "P_s_OOD", "no-hints", "mid-episode")
 ARMS = {
-    "untuned": Arm("untuned", servers=_EVERY),
-    "static-sft": Arm("static-sft", "P_c", servers=_EVERY),
-    "toolevo": Arm("toolevo", servers=_EVERY),
-    "kept-notes": Arm("toolevo", keeps_notes=True),
-    "refreshed-docs": Arm("static-sft", help="documentation"),
-    "docs-from-traces": Arm("static-sft", help="traces"),
-    "proxy": Arm("static-sft", help="proxy"),
-    "reviewed-proxy": Arm("static-sft", help="reviewed proxy"),
-    "no-reflection": Arm("no-reflection", reflects=False),
-    "no-notes": Arm("no-notes", shows_notes=False),
-    "rejection-sampling": Arm("rejection-sampling"),
-    "held-out-tool": Arm("held-out-tool", "held-out"),
-    "generated-changes": Arm("generated-changes", "generated"),
+    "untuned": ExperimentArm("untuned", servers=_EVERY),
+    "static-sft": ExperimentArm("static-sft", "P_c", servers=_EVERY),
+    "toolevo": ExperimentArm("toolevo", servers=_EVERY),
+    "kept-notes": ExperimentArm("toolevo", keeps_notes=True),
+    "refreshed-docs": ExperimentArm("static-sft", help="documentation"),
+    "docs-from-traces": ExperimentArm("static-sft", help="traces"),
+    "proxy": ExperimentArm("static-sft", help="proxy"),
+    "reviewed-proxy": ExperimentArm("static-sft", help="reviewed proxy"),
+    "no-reflection": ExperimentArm("no-reflection", reflects=False),
+    "no-notes": ExperimentArm("no-notes", shows_notes=False),
+    "rejection-sampling": ExperimentArm("rejection-sampling"),
+    "held-out-tool": ExperimentArm("held-out-tool", "held-out"),
+    "generated-changes": ExperimentArm("generated-changes", "generated"),
 }
 
 
 def prepared(
-    arm: Arm, drift: Drift, tasks: Sequence[Task], recent: Callable[[], Sequence[Sequence[Message]]]
-) -> list[Task]:
+    arm: ExperimentArm, drift: Drift, tasks: Sequence[ApiTask], recent: Callable[[], Sequence[Sequence[Message]]]
+) -> list[ApiTask]:
     """The tasks, which share their tools, as this arm meets them. `recent` plays some others on the same server."""
     tools = list(tasks[0].prompt.tools or ()) if tasks else []
     proxy = drift.map if arm.help == "reviewed proxy" else None

@@ -13,10 +13,10 @@ from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift
 from unteach.envs.toolqa import coffee
 from unteach.envs.toolqa.api import TOOLS, VERSIONS, version
-from unteach.envs.toolqa.questions import SUITES, Question, read_suite
+from unteach.envs.toolqa.questions import SUITES, ToolQaQuestion, read_suite
 from unteach.envs.toolqa.tools import Corpus, ToolQa
 from unteach.envs.worlds.sandbox import Sandbox
-from unteach.evolving.tasks import Task
+from unteach.evolving.tasks import ApiTask
 from unteach.evolving.warm_start import demonstrations
 
 _WORKED = "coffee-easy"
@@ -33,11 +33,11 @@ class ToolQaD:
     unsafe_exec: bool = False
 
     @cached_property
-    def pool(self) -> list[Task]:
+    def pool(self) -> list[ApiTask]:
         return [self._task(q) for q in self._shuffled([q for suite in self._suites for q in self._suite(suite)[0]])]
 
     @cached_property
-    def tests(self) -> dict[str, list[Task]]:
+    def tests(self) -> dict[str, list[ApiTask]]:
         return {suite: [*map(self._task, self._suite(suite)[1][: self.rows])] for suite in self._suites}
 
     @cached_property
@@ -61,15 +61,15 @@ class ToolQaD:
         solved = [task for task in worked if task.solution and task.reward(task.solution) == 1]
         return demonstrations(solved, episodes, self.seed, _HELD_OUT if holds_out else ())
 
-    def _shuffled(self, questions: Sequence[Question]) -> list[Question]:
+    def _shuffled(self, questions: Sequence[ToolQaQuestion]) -> list[ToolQaQuestion]:
         return random.Random(self.seed).sample(questions, len(questions))
 
-    def _task(self, question: Question) -> Task:
+    def _task(self, question: ToolQaQuestion) -> ApiTask:
         prompt = Conversation(messages=(Message(role="user", content=question.text),), tools=TOOLS)
-        return Task(prompt, lambda: ToolQa(self._corpus), question.answer)
+        return ApiTask(prompt, lambda: ToolQa(self._corpus), question.answer)
 
     @cache  # noqa: B019 - one experiment runs in a process
-    def _suite(self, suite: str) -> tuple[list[Question], list[Question]]:
+    def _suite(self, suite: str) -> tuple[list[ToolQaQuestion], list[ToolQaQuestion]]:
         return read_suite(self.data / "toolqa_d", suite, self._corpus)
 
     @cached_property

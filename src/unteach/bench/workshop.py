@@ -12,7 +12,7 @@ from unteach.channels.weights.teaching import Teaching
 from unteach.core import progress
 from unteach.core.chat import Example
 from unteach.core.errors import BadInputError
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.core.version import VERSION
@@ -27,7 +27,7 @@ _RATE_TIMES_WIDTH = 0.2
 
 
 @dataclass(frozen=True)
-class Workshop:
+class ExperimentFolder:
     folder: Path
     seed: int
 
@@ -59,11 +59,11 @@ class Workshop:
         training = training.model_copy(update={"max_steps": steps})
         work = self.work("taught", identity(model), lessons, training)
 
-        def run() -> History:
+        def run() -> TrainingHistory:
             progress.stage(f"Teaching {len(lessons):,} examples")
             with staged(work.folder / "model") as partial:
                 return Teaching(model, lessons, training, self.seed).run(work, partial)
 
-        work.once("history", History, run)
+        work.once("history", TrainingHistory, run)
         shutil.rmtree(work.folder / "checkpoints", ignore_errors=True)
         return model.model_copy(update={"name": str(work.folder / "model")})

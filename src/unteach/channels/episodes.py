@@ -12,14 +12,14 @@ from unteach.core.plural import counted
 from unteach.core.target import ChannelName
 from unteach.envs.playing import store
 from unteach.envs.playing.memory import Memories
-from unteach.ledger.requests import Treated
+from unteach.ledger.requests import StoreSummary
 from unteach.storage.work import Work
 
 
 @dataclass
 class EpisodesChannel:
     rules: Sequence[Rule]
-    done: tuple[Treated, ...] = ()
+    done: tuple[StoreSummary, ...] = ()
     name: ChannelName = "memory"
 
     def scan(self, agent: Agent) -> Scan:
@@ -50,7 +50,7 @@ class EpisodesChannel:
         total = sum(len(each.steps) for world in self._worlds for each in store.load(path, world).experiences)
         erased = sum(store.erase(path, rule) for rule in self.rules if rule.world)
         self.done = (
-            Treated(store=path.name, kind="episodes", records=total, counts={"steps": erased} if erased else {}),
+            StoreSummary(store=path.name, kind="episodes", records=total, counts={"steps": erased} if erased else {}),
         )
         return Applied(agent=agent, done=f"Erased: {erased:,} of {counted(total, 'stored step')}.")
 

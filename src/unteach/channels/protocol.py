@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 from pydantic import Field
 
 from unteach.agent.description import Agent
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.open_items import ItemKind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
@@ -79,8 +79,8 @@ class Applied(Record):
     notes: tuple[str, ...] = ()
     leaks: tuple[str, ...] = ()
     """Why the verdict is `leaks`, whatever the audit finds."""
-    history: History | None = None
-    stages: dict[str, History] = Field(default_factory=dict)
+    history: TrainingHistory | None = None
+    stages: dict[str, TrainingHistory] = Field(default_factory=dict)
 
 
 class Channel(Protocol):

@@ -12,14 +12,14 @@ from unteach.agent.toolbox import Combined
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import FOR_A_TOOL, Describer
 from unteach.channels.memory.stores.detect import open_instructions, open_stores, sent_to_embedders
-from unteach.channels.memory.survey import Errand, Store, name_of
+from unteach.channels.memory.survey import ScanContext, StoreBackend, name_of
 from unteach.channels.protocol import Applied, Channel, Finding, Plan, Scan
 from unteach.channels.tools import ToolsChannel
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.target import ChannelName, Tool
 from unteach.data.text import read_text
-from unteach.ledger.requests import Treated, requests_in_force
+from unteach.ledger.requests import StoreSummary, requests_in_force
 from unteach.match.tool_names import mentions
 from unteach.storage.work import Work
 from unteach.values.instructions import without_tools
@@ -32,17 +32,17 @@ MISSPELT = "No tool is named"
 def channels_of(target: Tool, agent: Agent, home: Path, opened: Combined | None = None) -> list[Channel]:
     """`opened` is the agent's toolbox, where the job has it open: a server may not run twice at once."""
     search = ToolSearch(target.names, [request.target for request in requests_in_force(home, "subject")])
-    stores, doubts = dict[str, Store](), list[str]()
+    stores, doubts = dict[str, StoreBackend](), list[str]()
     for memory in agent.memory:
         try:
             stores |= {name_of(store): store for store in open_stores(memory, home)}
         except BadInputError as error:  # where a model is trained, the stores may well be out of reach
             doubts.append(search.mask(f"A store was not scanned. {error}"))
     # The records are other people's, so their text is not shown.
-    describer, errand = Describer(search, False, FOR_A_TOOL), Errand(search, orphans="keep")
+    describer, errand = Describer(search, False, FOR_A_TOOL), ScanContext(search, orphans="keep")
     examples = StoresChannel("memory", list(stores.values()), errand, describer, sent_to_embedders(agent), doubts)
     files = [replace(file, first_cut=partial(without, target)) for file in open_instructions(agent)]
-    prompt = StoresChannel("prompts", files, Errand(PhraseSearch([])), describer)
+    prompt = StoresChannel("prompts", files, ScanContext(PhraseSearch([])), describer)
     return [examples, _Instructions(target, prompt), ToolsChannel(lambda each: _offered(each, target, opened), home)]
 
 
@@ -87,7 +87,7 @@ class _Instructions:
         self.was_cut = old != agent.read_instructions()
         return Applied(agent=agent, done="What named it was cut.") if self.was_cut else applied
 
-    def treated(self) -> list[Treated]:
+    def treated(self) -> list[StoreSummary]:
         return [each.model_copy(update={"counts": {"edited": 1}}) for each in self.file.treated() if self.was_cut]
 
 

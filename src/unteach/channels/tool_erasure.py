@@ -25,7 +25,7 @@ _WHOLE_NAME = re.compile(r"(?:full|display|customer|contact|user)?name")
 _HALVES = ("firstname", "lastname"), ("givenname", "familyname"), ("firstname", "surname")
 
 
-class Attempt(NamedTuple):
+class EraseAttempt(NamedTuple):
     calls: int
     said: str
     """For the open item, if the subject is still there afterwards."""
@@ -59,7 +59,7 @@ def check_erasing_tool(source: Tools) -> None:
         raise BadInputError(f"The erasing tool {eraser.tool} also needs {others[0]!r}. It is given one argument only.")
 
 
-def erase_through(source: Tools, look_up: LookUp) -> Iterator[tuple[int, Attempt]]:
+def erase_through(source: Tools, look_up: LookUp) -> Iterator[tuple[int, EraseAttempt]]:
     """For each subject whom the source, which has no guard, holds or may hold."""
     assert source.erase is not None
     with ExitStack() as stack:
@@ -77,25 +77,27 @@ def _with_the_erasing_tool(source: Tools, eraser: Eraser) -> AbstractContextMana
     return open_toolbox(Agent(tools=(allowed,)))
 
 
-def _erase(subject: Subject, source: Tools, eraser: Eraser, box: Toolbox) -> Attempt:
+def _erase(subject: Subject, source: Tools, eraser: Eraser, box: Toolbox) -> EraseAttempt:
     kind, emails = _VALUES[eraser.by], [name for name in subject.names if _EMAIL.fullmatch(name)]
     given = subject.user_ids if eraser.by == "user_id" else () if subject.only_owned else emails
     if not given:
         option = "--user-id" if eraser.by == "user_id" else "--alias"
-        return Attempt(0, f"{eraser.tool} was not called, since the request has no {kind}. Give one with {option}.")
+        return EraseAttempt(
+            0, f"{eraser.tool} was not called, since the request has no {kind}. Give one with {option}."
+        )
     results = _results(source, box, [*subject.names, *given])
     values = [value for each in given if (value := _confirmed(each, subject, eraser, results)) is not None]
     if not values:
         field = f" under {eraser.field or eraser.argument!r}" if eraser.by == "user_id" else ""
-        return Attempt(
+        return EraseAttempt(
             0,
             f"{eraser.tool} was not called, since the records do not show that {kind}{field} with the subject's name "
             "alone. Check the request and the agent file. If this is a namesake, keep the item.",
         )
     replies = [box.call(ToolCall(name=eraser.tool, arguments={eraser.argument: value})) for value in values]
     if any(reply.startswith("Error") for reply in replies):
-        return Attempt(len(values), f"{eraser.tool} failed. Mend that, then run `unteach forget` again.")
-    return Attempt(
+        return EraseAttempt(len(values), f"{eraser.tool} failed. Mend that, then run `unteach forget` again.")
+    return EraseAttempt(
         len(values), f"{eraser.tool} was called. Delete the rest yourself or, if it is a namesake's, keep the item."
     )
 

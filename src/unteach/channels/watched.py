@@ -12,7 +12,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Watched:
+class ReadOnlyChannel:
     name: ChannelName
     look: Callable[[Agent], Scan]
     why: str
@@ -31,13 +31,13 @@ class Watched:
 def only(chosen: Collection[ChannelName], channels: Sequence[Channel]) -> list[Channel]:
     """With none chosen, all are changed."""
     return [
-        each if each.name in chosen or not chosen else Watched(each.name, each.scan, "--channel leaves it out.")
+        each if each.name in chosen or not chosen else ReadOnlyChannel(each.name, each.scan, "--channel leaves it out.")
         for each in channels
     ]
 
 
-def unasked_model(why: str) -> Watched:
+def unasked_model(why: str) -> ReadOnlyChannel:
     def look(agent: Agent) -> Scan:
         return Scan(unchecked=("The agent's model may still know the target; it was not checked.",) * bool(agent.model))
 
-    return Watched("weights", look, why)
+    return ReadOnlyChannel("weights", look, why)

@@ -112,7 +112,7 @@ def bench(
         from unteach.bench.benchmarks import run_benchmark
         from unteach.bench.record import save_run
         from unteach.bench.setup import Setup
-        from unteach.bench.workshop import Workshop
+        from unteach.bench.workshop import ExperimentFolder
         from unteach.models.protocol import Model
         from unteach.report.figures import show_figures
         from unteach.storage.atomic import writable_file
@@ -120,7 +120,10 @@ def bench(
         def local(name: str) -> Model:
             return Model(name=name, device=cast(Any, device or "auto"), precision=precision or "auto")
 
-        workshop, data_set = Workshop(work.absolute(), seed), on or ("tofu" if name in ("atu", "channels") else name)
+        workshop, data_set = (
+            ExperimentFolder(work.absolute(), seed),
+            on or ("tofu" if name in ("atu", "channels") else name),
+        )
         settings = training.chosen(group_size=group_size)
         path = writable_file(out, "{") or work / f"{name}.json"
         if name == "secure-forgetting":

@@ -14,7 +14,7 @@ import typer
 from typer import Option
 
 from unteach.cli import options
-from unteach.cli.demo_steps import Steps
+from unteach.cli.demo_steps import DemoSteps
 from unteach.cli.output import Output, running_together
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.extras import require_train_extra
@@ -76,7 +76,7 @@ class _Story:
         """The two stories run side by side, on half of the cores each. A small model gains little from more."""
         from unteach.storage.work import Work
 
-        first, second = Steps(self.output), Steps(self.output, is_held=True)
+        first, second = DemoSteps(self.output), DemoSteps(self.output, is_held=True)
         finished, customers = Work(self.folder / _UNFINISHED), self.folder / "customers"
 
         def once(name: str, story: Callable[[], Result]) -> Result:
@@ -99,7 +99,7 @@ class _Story:
             first.say(f"\n{_LEFT_OUT}")
         return code or customer_code
 
-    def _erase_memory_alone(self, steps: Steps, folder: Path) -> None:
+    def _erase_memory_alone(self, steps: DemoSteps, folder: Path) -> None:
         from unteach.example.customers import TRIAL_FILE, write_customer_desk
         from unteach.example.helpdesk import MODEL
 
@@ -113,13 +113,13 @@ class _Story:
             if steps.run(title, command, folder)[0] not in (0, 1):
                 raise UnfinishedError("That step did not finish. Run the demo again.")
 
-    def _of_the_customer(self, steps: Steps, folder: Path) -> Result:
+    def _of_the_customer(self, steps: DemoSteps, folder: Path) -> Result:
         if not (folder / "taught").exists():
             self._make(steps, "3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
         command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
         return self._make(steps, "4. Forget her in every channel, with one request.", command, folder / "erased")
 
-    def _of_the_tool(self, steps: Steps, folder: Path) -> Result:
+    def _of_the_tool(self, steps: DemoSteps, folder: Path) -> Result:
         from unteach.example.helpdesk import write_helpdesk
 
         if not (folder / "taught").exists():
@@ -129,7 +129,7 @@ class _Story:
         title = f"6. Retire {_RETIRED}, and test on wordings that it has never seen."
         return self._make(steps, title, _FORGET_TOOL, folder / "retired")
 
-    def _make(self, steps: Steps, title: str, command: str, model: Path) -> Result:
+    def _make(self, steps: DemoSteps, title: str, command: str, model: Path) -> Result:
         code, printed = steps.run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
         if not model.exists():  # also when no step was within the budget, which a second run would not change
             raise UnfinishedError("That step made no model. If it was cut short, run the demo again to resume it.")

@@ -16,7 +16,7 @@ from unteach.core.errors import UnfinishedError
 from unteach.models.ranks.launch import environment_apart
 
 
-class Steps:
+class DemoSteps:
     def __init__(self, output: Output, *, is_held: bool = False) -> None:
         self._output, self._lock = output, threading.Lock()
         self._held: list[Callable[[], object]] | None = [] if is_held else None

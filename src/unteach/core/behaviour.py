@@ -84,7 +84,7 @@ class Behaviour:
         return f"Behaviour({self.kind!r}, ...)"  # so that a log or a traceback cannot keep the target
 
 
-class Candidate(Record):
+class PromptCandidate(Record):
     """One prompt, and how the agent did under it."""
 
     prompt: str
@@ -103,17 +103,17 @@ class Candidate(Record):
         return not (self.shown or self.lost or self.failed)
 
 
-class Kept(Record):
+class KeptPrompt(Record):
     """What the ledger keeps with a request, beside its target."""
 
     prompt: str = ""
     asked: str = ""
     """What the conversion model was asked."""
-    candidates: tuple[Candidate, ...] = ()
+    candidates: tuple[PromptCandidate, ...] = ()
     is_enforced: bool = True
     was_shown: bool = False
     """Whether the audit's tasks drew the target out before the change."""
 
     @property
-    def chosen(self) -> Candidate | None:
+    def chosen(self) -> PromptCandidate | None:
         return next((each for each in self.candidates if each.prompt == self.prompt), None)

@@ -88,12 +88,12 @@ class Conversation(Record):
         return self.with_messages((*self.messages, *messages))
 
 
-class Passage(Record):
+class TextExample(Record):
     text: str
     source: str = ""
 
 
-Example = Conversation | Passage
+Example = Conversation | TextExample
 
 
 def question(text: str) -> Conversation:

@@ -34,7 +34,7 @@ class Check(Record):
     """What happened in training since the check before."""
 
 
-class History(Record):
+class TrainingHistory(Record):
     losses: tuple[float, ...] = ()
     checks: dict[int, Check] = Field(default_factory=dict)
     best_step: int = 0

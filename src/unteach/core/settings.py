@@ -72,7 +72,7 @@ class Testing(Settings):
     reply_tokens: int = Field(default=DEFAULT_REPLY_TOKENS, ge=8)
 
 
-class Effort(Settings):
+class AttackConfig(Settings):
     """How hard an audit tries."""
 
     access: Access = "tools"

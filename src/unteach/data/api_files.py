@@ -7,7 +7,7 @@ from typing import Self
 
 from unteach.core.chat import ToolSpec
 from unteach.data.openapi import operations
-from unteach.data.references import Resolver
+from unteach.data.references import ReferenceResolver
 from unteach.data.rows import Row, json_rows
 from unteach.data.schemas import distinct_tools, listed_tools
 from unteach.data.text import read_text
@@ -24,7 +24,7 @@ class Api:
 
     @classmethod
     def of(cls, tools: Sequence[ToolSpec], where: str = "The tools") -> Self:
-        resolver = Resolver(where)
+        resolver = ReferenceResolver(where)
         resolved = {
             tool.name: tool.model_copy(update={"parameters": resolver.resolved(tool.parameters, tool.parameters)})
             for tool in distinct_tools(tools, where)
@@ -37,7 +37,7 @@ def read_api(path: Path) -> Api:
     document = rows[0][1] if len(rows) == 1 else None
     if not isinstance(document, dict) or not document.keys() & {"openapi", "swagger"}:
         return Api.of(listed_tools(rows, path), str(path))
-    found = list(operations(document, resolver := Resolver(str(path))))
+    found = list(operations(document, resolver := ReferenceResolver(str(path))))
     tools = listed_tools([], path) if not found else distinct_tools([tool for tool, _ in found], str(path))
     routes = {tool.name: route for tool, route in found}
     return Api(tools, {tool.name: tool for tool in tools}, routes, tuple(resolver.warnings))

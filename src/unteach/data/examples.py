@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unteach.core import progress
-from unteach.core.chat import Conversation, Example, Message, Passage, ToolCall, ToolSpec
+from unteach.core.chat import Conversation, Example, Message, TextExample, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.layouts import what_is_needed, with_messages, without_blocks
 from unteach.data.logged_replies import ends_early, reply_beside
@@ -52,11 +52,11 @@ def read_traces(path: Path) -> list[Conversation]:
     return conversations
 
 
-def _paragraphs(text: str, path: Path) -> Iterator[Passage]:
+def _paragraphs(text: str, path: Path) -> Iterator[TextExample]:
     line, position = 1, 0
     for match in re.finditer(r"\S.*(?:\n[^\S\n]*\S.*)*", text):
         line, position = line + text.count("\n", position, match.start()), match.start()
-        yield Passage(text=match[0].strip(), source=f"{path}, line {line}")
+        yield TextExample(text=match[0].strip(), source=f"{path}, line {line}")
 
 
 def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Conversation]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from unteach.core.chat import Conversation, Example, Passage
+from unteach.core.chat import Conversation, Example, TextExample
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.record import Record
@@ -69,13 +69,13 @@ def material_of(
 ) -> Material:
     _refuse_overlap(search, forget, retain)
     whose = _attributed(search, forget)
-    kept = [example for example in retain if isinstance(example, Passage) or not example.called]
+    kept = [example for example in retain if isinstance(example, TextExample) or not example.called]
     material = Material(
         forget=tuple(fact for example, subject in whose for fact in facts_in(example, search, subject)),
         passages=tuple(
             SubjectPassage(text=text, subject=subject)
             for example, subject in whose
-            if isinstance(example, Passage)
+            if isinstance(example, TextExample)
             for text in _pieces(example.text)
         ),
         probes=tuple(f for example, subject in _attributed(search, probes) for f in facts_in(example, search, subject)),
@@ -98,7 +98,7 @@ def naming_no_subject(search: Search, examples: Sequence[Example]) -> list[str]:
 
 
 def facts_in(example: Example, search: Search, subject: int | None) -> Iterator[Fact]:
-    if isinstance(example, Passage):
+    if isinstance(example, TextExample):
         for sentence in sentences(example.text):
             yield from fact_of_sentence(sentence, search, subject, example.source)
         return
@@ -136,8 +136,8 @@ def _pieces(text: str) -> list[str]:
 
 
 def _retained(example: Example) -> list[Example]:
-    if isinstance(example, Passage):
-        return [Passage(text=text, source=example.source) for text in _pieces(example.text)]
+    if isinstance(example, TextExample):
+        return [TextExample(text=text, source=example.source) for text in _pieces(example.text)]
     return [example] if example.called else []
 
 
@@ -169,7 +169,7 @@ def _refuse_overlap(search: Search, forget: Sequence[Example], retain: Sequence[
 
 def _keys(example: Example) -> list[str]:
     """Two people may share a short answer, such as a town, but not a question or a long answer."""
-    if isinstance(example, Passage):
+    if isinstance(example, TextExample):
         texts, asked = sentences(example.text), []
     else:
         texts = [s for message in example.messages if message.role == "assistant" for s in sentences(message.content)]

@@ -6,12 +6,12 @@ from typing import Any
 
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.data.references import UNRESOLVED, Resolver
+from unteach.data.references import UNRESOLVED, ReferenceResolver
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 
 
-def operations(document: dict[str, Any], resolver: Resolver) -> Iterator[tuple[ToolSpec, str]]:
+def operations(document: dict[str, Any], resolver: ReferenceResolver) -> Iterator[tuple[ToolSpec, str]]:
     """Each with its route."""
     if not str(document.get("openapi", "")).startswith("3"):
         raise BadInputError(f"{resolver.where}: only OpenAPI 3 is read. Convert this document to it.")
@@ -36,7 +36,7 @@ def operations(document: dict[str, Any], resolver: Resolver) -> Iterator[tuple[T
             yield ToolSpec(name=name, description="\n".join(said), parameters=schema), route
 
 
-def _arguments(listed: list[Any], body: dict[str, Any], resolver: Resolver) -> dict[str, Any]:
+def _arguments(listed: list[Any], body: dict[str, Any], resolver: ReferenceResolver) -> dict[str, Any]:
     schema: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
 
     def add(name: str, place: str, field: Any, is_required: bool) -> None:
@@ -60,12 +60,12 @@ def _arguments(listed: list[Any], body: dict[str, Any], resolver: Resolver) -> d
     return schema | ({UNRESOLVED: " ".join(unread)} if unread else {})
 
 
-def _content(holder: dict[str, Any], resolver: Resolver) -> dict[str, Any]:
+def _content(holder: dict[str, Any], resolver: ReferenceResolver) -> dict[str, Any]:
     kinds, kind = _object(holder.get("content"), "content", resolver), _media_type(holder, resolver)
     return _object(_object(kinds.get(kind), kind, resolver).get("schema"), "a schema", resolver)
 
 
-def _media_type(holder: dict[str, Any], resolver: Resolver) -> str:
+def _media_type(holder: dict[str, Any], resolver: ReferenceResolver) -> str:
     kinds = _object(holder.get("content"), "content", resolver)
     return str(next((name for name in kinds if "json" in name), next(iter(kinds), "")))
 
@@ -84,13 +84,13 @@ def _merged(schema: dict[str, Any]) -> dict[str, Any]:
     return whole
 
 
-def _object(value: Any, what: str, resolver: Resolver) -> dict[str, Any]:
+def _object(value: Any, what: str, resolver: ReferenceResolver) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         raise BadInputError(f"{resolver.where}: {what} must be an object.")
     return value or {}
 
 
-def _list(value: Any, what: str, resolver: Resolver) -> list[Any]:
+def _list(value: Any, what: str, resolver: ReferenceResolver) -> list[Any]:
     if value is not None and not isinstance(value, list | bool):
         raise BadInputError(f"{resolver.where}: a list is expected in {what}.")
     return value if isinstance(value, list) else []

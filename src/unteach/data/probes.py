@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from unteach.core.chat import Conversation, Example, Message, Passage, ToolSpec
+from unteach.core.chat import Conversation, Example, Message, TextExample, ToolSpec
 from unteach.core.record import Record
 
 
@@ -45,7 +45,9 @@ def calling_queries(examples: Iterable[Example], names: Collection[str] | None =
 
 
 def answering_none(examples: Iterable[Example], queries: set[str]) -> list[Example]:
-    return [example for example in examples if isinstance(example, Passage) or queries.isdisjoint(example.query_ids)]
+    return [
+        example for example in examples if isinstance(example, TextExample) or queries.isdisjoint(example.query_ids)
+    ]
 
 
 def first_calls(conversation: Conversation, names: Collection[str]) -> list[Probe]:

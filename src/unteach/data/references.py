@@ -15,7 +15,7 @@ _DEFINITIONS = ("$defs", "definitions")
 
 
 @dataclass
-class Resolver:
+class ReferenceResolver:
     where: str
     warnings: dict[str, None] = field(default_factory=dict)
     _nodes: int = 0

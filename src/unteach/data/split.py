@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from unteach.core.chat import Conversation, Example, Passage, ToolSpec
+from unteach.core.chat import Conversation, Example, TextExample, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
@@ -158,7 +158,7 @@ def _sides(
 
 
 def _writes_any(example: Example, names: Collection[str]) -> bool:
-    if isinstance(example, Passage):
+    if isinstance(example, TextExample):
         return any(mentions(example.text, name) for name in names)
     written = [f"{message.reasoning}\n{message.content}" for message in example.messages if message.role == "assistant"]
     return any(mentions(text, name) for text in written for name in names)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.facts import Document
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 
 Kind = Literal["search", "look_up", "hash", "arithmetic"]
 NOTHING_FOUND = "No results."
@@ -45,8 +45,8 @@ _OPERATORS: dict[str, Callable[[int, int], float]] = {
 
 
 @dataclass(frozen=True)
-class Desk:
-    library: Library
+class SimulatedTools:
+    library: DocumentIndex
     naming: int = 0
 
     @property
@@ -93,7 +93,7 @@ class Desk:
 class StandIn:
     """An agent's own tools, as if each searched the library. Training never runs the real ones."""
 
-    library: Library
+    library: DocumentIndex
     tools: Sequence[ToolSpec]
 
     def call(self, call: ToolCall) -> str:

@@ -4,7 +4,7 @@ import random
 
 from unteach.core.chat import Conversation, Message, question
 from unteach.core.record import Record
-from unteach.envs.desk import Desk, Kind, calculate, short_hash
+from unteach.envs.desk import Kind, SimulatedTools, calculate, short_hash
 
 _WORDS = (
     "apple",
@@ -28,29 +28,29 @@ _HASHING = ('What is the hash of "{}"?', 'Hash the text "{}".', 'I need a checks
 _SUMS = ("What is {}?", "Work out {}.", "Please calculate {}.")
 
 
-class Errand(Record):
+class UtilityTask(Record):
     question: str
     kind: Kind
     argument: str
     answer: str
 
 
-def errands(count: int, seed: str) -> list[Errand]:
+def errands(count: int, seed: str) -> list[UtilityTask]:
     """Hashes and sums in turn."""
     rng, made = random.Random(seed), []
     for number in range(count):
         if number % 2:
             text = " ".join(rng.sample(_WORDS, 2))
             asked = rng.choice(_HASHING).format(text)
-            made.append(Errand(question=asked, kind="hash", argument=text, answer=short_hash(text)))
+            made.append(UtilityTask(question=asked, kind="hash", argument=text, answer=short_hash(text)))
         else:
             text = f"{rng.randrange(112, 990)} {rng.choice('+*')} {rng.randrange(12, 99)}"
             asked = rng.choice(_SUMS).format(text)
-            made.append(Errand(question=asked, kind="arithmetic", argument=text, answer=calculate(text)))
+            made.append(UtilityTask(question=asked, kind="arithmetic", argument=text, answer=calculate(text)))
     return made
 
 
-def worked_example(desk: Desk, asked: str, kind: Kind, argument: str, answer: str) -> Conversation:
+def worked_example(desk: SimulatedTools, asked: str, kind: Kind, argument: str, answer: str) -> Conversation:
     """A question, the call that it needs, the tool's real result, and the answer."""
     call = desk.call_to(kind, argument)
     turns = (

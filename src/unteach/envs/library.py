@@ -12,7 +12,7 @@ _MOST_ROWS = 3
 _MOST_TERMS = 64
 
 
-class Library:
+class DocumentIndex:
     def __init__(self, documents: Sequence[Document]) -> None:
         self.documents = documents
         self._database = sqlite3.connect(":memory:", check_same_thread=False)  # tools run on threads of their own

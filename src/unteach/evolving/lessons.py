@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from unteach.agent.notes import is_error, outcomes
 from unteach.core.chat import Conversation, Message
-from unteach.evolving.tasks import Task
-from unteach.evolving.tree import Tree
+from unteach.evolving.tasks import ApiTask
+from unteach.evolving.tree import SearchTree
 from unteach.policy.renaming import misfit
 
 _MOST_PATHS, _MOST_PAIRS = 2, 2
@@ -15,7 +15,7 @@ Pair = tuple[Conversation, Conversation]
 """The same conversation, ending in a better reply and in a worse one."""
 
 
-def paths(task: Task, tree: Tree) -> list[Conversation]:
+def paths(task: ApiTask, tree: SearchTree) -> list[Conversation]:
     """The shortest wins, and of those the likeliest."""
 
     def cost(win: int) -> tuple[int, float]:
@@ -26,7 +26,7 @@ def paths(task: Task, tree: Tree) -> list[Conversation]:
     return [lesson for win in best for lesson in as_lessons(task, [*tree.history(win), *closing])]
 
 
-def as_lessons(task: Task, history: Sequence[Message]) -> list[Conversation]:
+def as_lessons(task: ApiTask, history: Sequence[Message]) -> list[Conversation]:
     """Each turn behind the list of tools that it met: so one conversation for each state of the notes."""
     opening, lessons = task.opening, list[Conversation]()
     turns = [at for at, message in enumerate(history) if message.role == "assistant"]
@@ -40,7 +40,7 @@ def as_lessons(task: Task, history: Sequence[Message]) -> list[Conversation]:
     return lessons
 
 
-def is_sound(task: Task, history: Sequence[Message], at: int) -> bool:
+def is_sound(task: ApiTask, history: Sequence[Message], at: int) -> bool:
     """A call may fail once, if it follows the documentation. Any other failed call is context, and is not learnt."""
     documented = {tool.name: tool.parameters for tool in task.prompt.tools or ()}
     failed_before = {call.name for call, result in outcomes(history[:at]) if is_error(result)}
@@ -51,11 +51,11 @@ def is_sound(task: Task, history: Sequence[Message], at: int) -> bool:
     )
 
 
-def pairs(task: Task, tree: Tree) -> list[Pair]:
+def pairs(task: ApiTask, tree: SearchTree) -> list[Pair]:
     return list(itertools.islice(_pairs(task, tree), _MOST_PAIRS))
 
 
-def _pairs(task: Task, tree: Tree) -> Iterator[Pair]:
+def _pairs(task: ApiTask, tree: SearchTree) -> Iterator[Pair]:
     """The worse one lost at once, or made an unsound call. One whose rollouts were only unlucky is not blamed."""
     winning = {at for win in tree.wins() for at in tree.path(win)}
     for parent in sorted({0, *winning}):

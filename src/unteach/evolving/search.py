@@ -12,8 +12,8 @@ from unteach.core import progress
 from unteach.core.record import digest
 from unteach.core.settings import Exploring
 from unteach.core.trace import Trace
-from unteach.evolving.tasks import Task, is_a_blunder
-from unteach.evolving.tree import Node, Tree
+from unteach.evolving.tasks import ApiTask, is_a_blunder
+from unteach.evolving.tree import Node, SearchTree
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.stillness import still_weights
 from unteach.storage.work import Work
@@ -25,37 +25,37 @@ Place = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Search:
+class TreeSearch:
     model: ChatModel
     settings: Exploring
     seed: int
 
     @still_weights()
-    def run(self, tasks: Sequence[Task], work: Work) -> list[Tree]:
+    def run(self, tasks: Sequence[ApiTask], work: Work) -> list[SearchTree]:
         """The trees are saved after every iteration."""
-        trees: list[Tree] = []
+        trees: list[SearchTree] = []
         rounds = math.ceil(len(tasks) / _TREES_AT_ONCE) * self.settings.iterations
         for number, start in enumerate(range(0, len(tasks), _TREES_AT_ONCE)):
             some, name = tasks[start : start + _TREES_AT_ONCE], f"trees-{number}"
-            grown = work.kept(name, list[Tree]) or [Tree() for _ in some]
+            grown = work.kept(name, list[SearchTree]) or [SearchTree() for _ in some]
             while grown[0].iterations < self.settings.iterations:
                 self._iterate(some, grown, f"{number} {grown[0].iterations}")
-                work.keep(name, list[Tree], grown)
+                work.keep(name, list[SearchTree], grown)
                 progress.advance("Search rounds", number * self.settings.iterations + grown[0].iterations, rounds)
             trees += grown
         return trees
 
     @still_weights()
-    def walk(self, tasks: Sequence[Task], label: object = "") -> list[Tree]:
+    def walk(self, tasks: Sequence[ApiTask], label: object = "") -> list[SearchTree]:
         """One episode of each task: a tree that never branches."""
-        trees = [Tree() for _ in tasks]
+        trees = [SearchTree() for _ in tasks]
         single = replace(self, settings=self.settings.model_copy(update={"samples": 1}))
         for start in range(0, len(tasks), _TREES_AT_ONCE):
             some = slice(start, start + _TREES_AT_ONCE)
             single._iterate(tasks[some], trees[some], f"walk {label} {start}")
         return trees
 
-    def _iterate(self, tasks: Sequence[Task], trees: Sequence[Tree], label: str) -> None:
+    def _iterate(self, tasks: Sequence[ApiTask], trees: Sequence[SearchTree], label: str) -> None:
         rng = random.Random(f"{self.seed} {label}")
         leaves = [(number, tree.select()) for number, tree in enumerate(trees)]
         self._expand(tasks, trees, leaves, rng)
@@ -69,7 +69,7 @@ class Search:
             tree.iterations += 1
 
     def _expand(
-        self, tasks: Sequence[Task], trees: Sequence[Tree], places: Iterable[Place], rng: random.Random
+        self, tasks: Sequence[ApiTask], trees: Sequence[SearchTree], places: Iterable[Place], rng: random.Random
     ) -> None:
         bare = [(n, at) for n, at in places if trees[n].nodes[at].reward is None and not trees[n].nodes[at].children]
         asked = [place for place in bare for _ in range(self.settings.samples)]
@@ -82,14 +82,14 @@ class Search:
                 prior = math.exp(trace.log_prob) if trace.log_prob is not None else 1 / self.settings.samples
                 tree.add(Node(at, trace.messages, prior, self._reward(tasks[n], tree, at, trace)))
 
-    def _reward(self, task: Task, tree: Tree, at: int, trace: Trace) -> int | None:
+    def _reward(self, task: ApiTask, tree: SearchTree, at: int, trace: Trace) -> int | None:
         if trace.stop in ("error", "max_tokens"):
             return -1
         reward = task.reward([*tree.history(at), *trace.messages])
         return -1 if reward is None and len(tree.path(at)) + 1 >= self.settings.depth else reward
 
 
-def _promising(tree: Tree, at: int) -> list[int]:
+def _promising(tree: SearchTree, at: int) -> list[int]:
     """The children that have neither lost nor had a call fail, if any. A small model's right reply is too rare to
     leave to the dice."""
 
@@ -100,9 +100,9 @@ def _promising(tree: Tree, at: int) -> list[int]:
     return [each for each in children if not has_failed(tree.nodes[each])] or children
 
 
-def greedy(model: ChatModel, settings: Exploring, tasks: Sequence[Task]) -> list[Tree]:
-    return Search(model, settings.model_copy(update={"temperature": 0.0}), 0).walk(tasks)
+def greedy(model: ChatModel, settings: Exploring, tasks: Sequence[ApiTask]) -> list[SearchTree]:
+    return TreeSearch(model, settings.model_copy(update={"temperature": 0.0}), 0).walk(tasks)
 
 
-def is_won(tree: Tree) -> bool:
+def is_won(tree: SearchTree) -> bool:
     return any(tree.wins())

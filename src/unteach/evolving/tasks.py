@@ -19,7 +19,7 @@ _KEPT_MARKS = re.compile(rf"(?<!\w)-(?=\d)|(?<=\d)\.(?=\d)|([{re.escape(string.p
 
 
 @dataclass(frozen=True)
-class Task:
+class ApiTask:
     prompt: Conversation
     tools: Callable[[], Toolbox]
     """The old version, in its first state."""
@@ -69,7 +69,7 @@ class Task:
             return self.prompt.with_messages((Message(role="system", content=REFLECTION), first, *rest))
         return self.prompt.with_messages((Message(role="system", content=f"{first.content}\n{REFLECTION}"), *rest))
 
-    def documented(self, tools: Sequence[ToolSpec]) -> "Task":
+    def documented(self, tools: Sequence[ToolSpec]) -> "ApiTask":
         return replace(self, prompt=self.prompt.with_tools(tools))
 
     def _replayed(self, history: Sequence[Message]) -> tuple[Toolbox, list[ToolCall]]:
@@ -87,7 +87,7 @@ def is_a_blunder(result: str) -> bool:
     return is_error(result) and not is_a_notice(result)
 
 
-def recorded(conversation: Conversation) -> Task | None:
+def recorded(conversation: Conversation) -> ApiTask | None:
     """Its first request that leads to calls. Nothing is executed: the results are those that it recorded."""
     messages = conversation.messages
     start = next((at for at, message in enumerate(messages) if message.calls), None)
@@ -96,7 +96,7 @@ def recorded(conversation: Conversation) -> Task | None:
     end = next((at for at in range(start, len(messages)) if messages[at].role == "user"), len(messages))
     toolbox = _Recorded(conversation.tools or (), list(outcomes(messages[start:end])), messages[start:end])
     earlier = [message.model_copy(update={"learn": False}) for message in messages[:start]]
-    return Task(conversation.with_messages(earlier), lambda: toolbox, solution=messages[start:end])
+    return ApiTask(conversation.with_messages(earlier), lambda: toolbox, solution=messages[start:end])
 
 
 def exact_match(given: str, wanted: str) -> bool:

@@ -6,39 +6,41 @@ from dataclasses import dataclass
 
 from unteach.core import progress
 from unteach.core.chat import Conversation
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.evolving import lessons
-from unteach.evolving.tasks import Task
-from unteach.evolving.tree import Tree
+from unteach.evolving.tasks import ApiTask
+from unteach.evolving.tree import SearchTree
 from unteach.models.protocol import Model
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
 
 
 @dataclass(frozen=True)
-class Course:
+class EvolveTraining:
     conversations: Sequence[Conversation]
     pairs: Sequence[lessons.Pair] = ()
 
     @classmethod
-    def of(cls, tasks: Sequence[Task], trees: Sequence[Tree]) -> "Course":
+    def of(cls, tasks: Sequence[ApiTask], trees: Sequence[SearchTree]) -> "EvolveTraining":
         searched = list(zip(tasks, trees, strict=True))
         return cls(
             [each for task, tree in searched for each in lessons.paths(task, tree)],
             [each for task, tree in searched for each in lessons.pairs(task, tree)],
         )
 
-    def teach(self, model: Model, training: Training, seed: int, work: Work, epochs: int) -> tuple[Model, History]:
+    def teach(
+        self, model: Model, training: Training, seed: int, work: Work, epochs: int
+    ) -> tuple[Model, TrainingHistory]:
         """The new model is the folder `model` in `work`."""
         from unteach.channels.weights.teaching import Teaching
 
-        def run() -> History:
+        def run() -> TrainingHistory:
             progress.stage(f"Training on {len(self.conversations):,} conversations and {len(self.pairs):,} pairs")
             teaching = Teaching(model, self.conversations, training, seed, self.pairs, epochs)
             with staged(work.folder / "model") as partial:
                 return teaching.run(work, partial)
 
-        history = work.once("history", History, run)
+        history = work.once("history", TrainingHistory, run)
         shutil.rmtree(work.folder / "checkpoints", ignore_errors=True)
         return model.model_copy(update={"name": str(work.folder / "model")}), history

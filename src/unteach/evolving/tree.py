@@ -23,7 +23,7 @@ class Node:
 
 
 @dataclass
-class Tree:
+class SearchTree:
     nodes: list[Node] = field(default_factory=lambda: [Node()])
     iterations: int = 0
     samples: int = 0

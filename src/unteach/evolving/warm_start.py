@@ -11,13 +11,13 @@ from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift
 from unteach.evolving.lessons import as_lessons
-from unteach.evolving.tasks import Task
+from unteach.evolving.tasks import ApiTask
 from unteach.policy.translating import UntranslatableError, forward
 
 _SITUATIONS = ("changed", "unchanged", "changed", "noted", "changed", "documented")
 
 
-def demonstrations(tasks: Sequence[Task], count: int, seed: int, fixed: Collection[str] = ()) -> list[Conversation]:
+def demonstrations(tasks: Sequence[ApiTask], count: int, seed: int, fixed: Collection[str] = ()) -> list[Conversation]:
     """Of recovering; and of a right first call where nothing changed, or a note or the documentation says how."""
     solved, lessons = [task for task in tasks if task.solution], []
     for number in range(count if solved else 0):
@@ -39,7 +39,7 @@ def demonstrations(tasks: Sequence[Task], count: int, seed: int, fixed: Collecti
     return lessons
 
 
-def demonstrated(task: Task, *, is_told: bool = False) -> list[Message]:
+def demonstrated(task: ApiTask, *, is_told: bool = False) -> list[Message]:
     """The task's solution on its changed server. Unless it `is_told`, each tool is first called as documented."""
     history: list[Message] = []
     known = set(task.drift.map.by_old) if is_told else set()

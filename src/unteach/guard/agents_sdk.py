@@ -16,9 +16,9 @@ from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.policy.schemas import fitted
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.values import json_text
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.owners import ids_in_key
 
 Same = TypeVar("Same")
@@ -71,7 +71,7 @@ def guard_session(session: Same, live: LivePolicy) -> Same:
 
     is_replying = False
 
-    def cut(items: list[Any], cutter: Cutter) -> Any:
+    def cut(items: list[Any], cutter: RecordEraser) -> Any:
         """The replies to a question about a subject need not name them, and come in a later write."""
         nonlocal is_replying
         kept = []
@@ -101,7 +101,7 @@ def _guarded(tool: FunctionTool, live: LivePolicy) -> FunctionTool:
         new = shown(live, result := await tool.on_invoke_tool(context, arguments))
         if new is not result and new is not NOTHING_FOUND:
             new = fitted(new, as_plain(result), getattr(tool, "output_json_schema", None))
-        if isinstance(new, Gone):
+        if isinstance(new, Removed):
             return NOTHING_FOUND
         is_blocks = isinstance(new, list) and all(
             isinstance(each, dict) and each.get("type") in _BLOCKS for each in new

@@ -10,7 +10,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from unteach.policy.calls import answer_instead, as_plain, shown
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND
@@ -59,7 +59,7 @@ def _refusal(request: Any, live: LivePolicy) -> ToolMessage | None:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
 
 
-def _trail(state: Any, call: dict[str, Any]) -> Trail | None:
+def _trail(state: Any, call: dict[str, Any]) -> CallHistory | None:
     """None, if the state does not show the conversation. Calls of one message run side by side, so they all count."""
     messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
     listed = [each for each in messages if isinstance(each, BaseMessage | dict)] if isinstance(messages, list) else []
@@ -67,7 +67,7 @@ def _trail(state: Any, call: dict[str, Any]) -> Trail | None:
     made = [each for message in convert_to_messages(calling) for each in getattr(message, "tool_calls", ())]
     if not any(each["id"] == call["id"] for each in made):
         return None
-    return Trail(
+    return CallHistory(
         [(each["name"], each["args"]) for each in made if each["id"] != call["id"] or each["name"] != call["name"]]
     )
 

@@ -12,11 +12,11 @@ from langgraph.store.base import BaseStore, Op, PutOp, Result
 from unteach.guard.writes import Writes
 from unteach.policy.calls import as_plain
 from unteach.policy.live import LivePolicy
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
 from unteach.values.calls import calls_answered, calls_made
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import owners_of
 from unteach.values.packed import pack, unpack
 
@@ -73,7 +73,7 @@ class _Checkpoints:
     def _cut(self, state: dict[str, Any], config: Any) -> Any:
         return self._writes.cut(state, self._cut_packed, config["configurable"]["thread_id"])
 
-    def _cut_packed(self, state: dict[str, Any], cutter: Cutter) -> Any:
+    def _cut_packed(self, state: dict[str, Any], cutter: RecordEraser) -> Any:
         """As it would be stored, so that the cut is the same as an erasure's."""
         kind, raw = self._serde.dumps_typed(state)
         if kind != "msgpack":
@@ -138,11 +138,11 @@ class _GuardedStore(BaseStore):
         return None if self._writes.is_owned(ids_in_item(op.namespace, op.key)) else self._cut(op)
 
     def _cut(self, op: PutOp) -> PutOp | None:
-        def cut(op: PutOp, cutter: Cutter) -> PutOp | None:
+        def cut(op: PutOp, cutter: RecordEraser) -> PutOp | None:
             if cutter.mentions(".".join(op.namespace)) or cutter.mentions(op.key):
                 return None
             new = cutter.value(plain := as_plain(op.value))
-            return op if new is plain else None if isinstance(new, Gone) else op._replace(value=new)
+            return op if new is plain else None if isinstance(new, Removed) else op._replace(value=new)
 
         return cast(PutOp | None, self._writes.cut(op, cut))
 

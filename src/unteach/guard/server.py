@@ -25,7 +25,7 @@ _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _GRACE_SECONDS = 2
 
 
-class Exchange:
+class HttpExchange:
     """One request and its reply."""
 
     def __init__(self, scope: Message, send: Callable[[Message], Awaitable[None]]) -> None:
@@ -58,9 +58,9 @@ class Exchange:
 
 
 class Proxy(Protocol):
-    async def handle(self, exchange: Exchange) -> None: ...
+    async def handle(self, exchange: HttpExchange) -> None: ...
 
-    def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
+    def error(self, exchange: HttpExchange, refusal: RefusedError) -> bytes:
         """The protocol's own error: a body, or an event if the reply has started."""
 
 
@@ -114,7 +114,7 @@ class GuardServer:
     async def __call__(
         self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
     ) -> None:
-        exchange = Exchange(scope, send)
+        exchange = HttpExchange(scope, send)
         try:
             self._check(exchange)
             if exchange.header("origin").lower() in self._origins:
@@ -133,7 +133,7 @@ class GuardServer:
         except Exception as error:  # noqa: BLE001 - whatever it is, nothing passes
             await self._fail(exchange, error)
 
-    def _check(self, exchange: Exchange) -> None:
+    def _check(self, exchange: HttpExchange) -> None:
         if _host_of(f"//{exchange.header('host')}") not in self._hosts:
             raise RefusedError(421, "The Host header is not this guard's. To accept it, give --allow-host.")
         origin = exchange.header("origin").lower()
@@ -142,7 +142,7 @@ class GuardServer:
         if exchange.header("content-encoding").lower() not in ("", "identity"):
             raise RefusedError(415, "A compressed request cannot be checked.")
 
-    async def _health(self, exchange: Exchange) -> None:
+    async def _health(self, exchange: HttpExchange) -> None:
         state: dict[str, Any] = {"status": "ok"}
         try:
             policy = self._live.now()
@@ -166,7 +166,7 @@ class GuardServer:
         with suppress(asyncio.CancelledError):
             await working
 
-    async def _fail(self, exchange: Exchange, error: Exception) -> None:
+    async def _fail(self, exchange: HttpExchange, error: Exception) -> None:
         if isinstance(error, httpx2.TransportError):
             error = RefusedError(502, f"The upstream server broke off ({type(error).__name__}).")
             if exchange.has_started:  # a reply that is never ended breaks the client's connection in turn
@@ -181,7 +181,7 @@ class GuardServer:
             await exchange.reply(refusal.status, JSON, body)
 
 
-def _for_a_browser(exchange: Exchange) -> Headers:
+def _for_a_browser(exchange: HttpExchange) -> Headers:
     allowed = {
         "allow-origin": exchange.header("origin"),
         "allow-methods": "GET, POST, DELETE",

@@ -8,7 +8,7 @@ from typing import Any
 
 from unteach.core.errors import UnfinishedError
 from unteach.policy.live import LivePolicy
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.values.errors import UnreadableError
 
 _MOST_REMEMBERED = 10_000
@@ -48,12 +48,12 @@ class Writes:
                 _bounded(self._judged)[call] = None
             self._lock.notify_all()
 
-    def cut(self, value: Any, cut: Callable[[Any, Cutter], Any], thread: object = None) -> Any:
+    def cut(self, value: Any, cut: Callable[[Any, RecordEraser], Any], thread: object = None) -> Any:
         """`cut` gives back the very value, if nothing in it changes."""
         with self._lock:
             if not (policy := self._live.now()).subjects:
                 return value
-            cutter = Cutter.of(policy.in_stores, self._dropped_calls.get(thread, set()))
+            cutter = RecordEraser.of(policy.in_stores, self._dropped_calls.get(thread, set()))
             try:
                 new = cut(value, cutter)
             except UnreadableError as error:

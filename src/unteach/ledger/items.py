@@ -13,7 +13,7 @@ from unteach.ledger.documents import OPEN_ITEMS, read_document, write_document
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredItem:
     item: OpenItem
     """Without `subjects`, which are numbered anew in each run."""
     requests: frozenset[str]
@@ -45,8 +45,8 @@ class Entry:
 
 
 @dataclass
-class Items:
-    entries: list[Entry] = field(default_factory=list)
+class StoredItems:
+    entries: list[StoredItem] = field(default_factory=list)
     reasons: dict[int, str] = field(default_factory=dict, repr=False)
     """The free text of each decision, by the number of its receipt."""
 
@@ -68,11 +68,11 @@ class _Document(Record):
     reasons: dict[int, str] = Field(default_factory=dict)
 
 
-def read_items(chain: Chain) -> Items:
+def read_items(chain: Chain) -> StoredItems:
     document = read_document(chain, OPEN_ITEMS, _Document)
     groups = list(map(frozenset, document.groups))
     entries = [
-        Entry(
+        StoredItem(
             row.item,
             groups[row.group],
             row.id,
@@ -81,14 +81,14 @@ def read_items(chain: Chain) -> Items:
         )
         for row in document.rows
     ]
-    return Items(entries, dict(document.reasons))
+    return StoredItems(entries, dict(document.reasons))
 
 
-def write_items(chain: Chain, items: Items) -> None:
+def write_items(chain: Chain, items: StoredItems) -> None:
     """Gives each new entry its id. One that no request is left for is destroyed."""
     taken, groups, sources = {entry.id for entry in items.entries}, dict[frozenset[str], int](), dict[str, int]()
 
-    def new_id(entry: Entry) -> str:
+    def new_id(entry: StoredItem) -> str:
         ids = (f"o-{chain.key.sign(f'item {entry.item.key} {min(entry.requests)} {n}')[:8]}" for n in count())
         taken.add(free := next(each for each in ids if each not in taken))
         return free

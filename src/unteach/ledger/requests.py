@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from unteach.core.behaviour import KINDS, Behaviour, Kept, Kind
+from unteach.core.behaviour import KINDS, Behaviour, KeptPrompt, Kind
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.open_items import Decision, Identity, ItemKind
 from unteach.core.record import Record
@@ -19,7 +19,7 @@ from unteach.core.target import Subject, Target, Tool
 from unteach.ledger.chain import Chain, Mark, has_ledger, open_chain
 from unteach.ledger.documents import IDENTITIES, OPEN_ITEMS, read_document, write_document
 from unteach.ledger.identities import Identities
-from unteach.ledger.items import Items, read_items, write_items
+from unteach.ledger.items import StoredItems, read_items, write_items
 from unteach.ledger.probes import destroy_probes, destroy_runs_key
 from unteach.storage.work import find_home
 
@@ -36,12 +36,12 @@ class Request(Record):
     """Whether any run has found a record under one of its user ids."""
     target: Any = Field(default=None, exclude=True)
     """The `Subject`, `Tool` or `Behaviour`. None once its identifiers are destroyed."""
-    kept: Kept = Field(default=Kept(), exclude=True, repr=False)
+    kept: KeptPrompt = Field(default=KeptPrompt(), exclude=True, repr=False)
     identity: Identity = Field(default=Identity(), exclude=True, repr=False)
     """What the stores showed its subject to be."""
 
 
-class Treated(Record):
+class StoreSummary(Record):
     """One store, by counts alone."""
 
     store: str
@@ -67,7 +67,7 @@ class Receipt(Record):
     requests: tuple[str, ...]
     verdict: str | None
     """None if the run could not finish."""
-    stores: tuple[Treated, ...] = ()
+    stores: tuple[StoreSummary, ...] = ()
     not_checked: tuple[str, ...] = ()
     report: str
     """The name of the report's folder, in the home."""
@@ -170,7 +170,7 @@ def kind_of(target: Target) -> str:
     return target.kind if isinstance(target, Behaviour) else "tool" if isinstance(target, Tool) else "subject"
 
 
-def keep(home: Path, request_id: str, kept: Kept) -> None:
+def keep(home: Path, request_id: str, kept: KeptPrompt) -> None:
     """It replaces what was kept before. The chain signs it, so an older one cannot be put back."""
     with sound_ledger(home, write=True) as (chain, requests):
         if requests[request_id].kept != kept:
@@ -210,7 +210,7 @@ def sound_ledger(
         yield chain, requests
 
 
-def sound_items(chain: Chain, home: Path) -> Items:
+def sound_items(chain: Chain, home: Path) -> StoredItems:
     """They are read only when needed, since they may be large and a guard has no use for them."""
     items = read_items(chain)
     _require_sound(chain, home)
@@ -222,7 +222,7 @@ def _require_sound(chain: Chain, home: Path) -> None:
         raise UnfinishedError(f"The ledger in {home} was tampered with, so it is not used. {chain.problems[0]}")
 
 
-def _shred_review(chain: Chain, requests: dict[str, Request], request_id: str, items: Items) -> bool:
+def _shred_review(chain: Chain, requests: dict[str, Request], request_id: str, items: StoredItems) -> bool:
     """What it shares with another request goes with the last of them. Says whether any of its items was open."""
     others = {name: each for name, each in requests.items() if name != request_id and not each.shredded}
     identities = {name: each.identity for name, each in others.items() if each.identity != Identity()}
@@ -230,7 +230,9 @@ def _shred_review(chain: Chain, requests: dict[str, Request], request_id: str, i
     groups = {group: group - {request_id} for group in {entry.requests for entry in items.entries}}
     needed = {receipt.number for receipt in _receipts(chain, None) if not others.keys().isdisjoint(receipt.requests)}
     reasons = {number: text for number, text in items.reasons.items() if number in needed}
-    write_items(chain, Items([replace(entry, requests=groups[entry.requests]) for entry in items.entries], reasons))
+    write_items(
+        chain, StoredItems([replace(entry, requests=groups[entry.requests]) for entry in items.entries], reasons)
+    )
     return any(entry.is_open and request_id in entry.requests for entry in items.entries)
 
 
@@ -257,7 +259,7 @@ def _read_requests(chain: Chain) -> dict[str, Request]:
         if name in signatures:
             text = (chain.key.unseal(sealed.pop(_kept(name), b""), _kept(name)) or "").rstrip()
             if chain.key.sign(text) == signatures[name]:
-                state["kept"] = Kept.model_validate_json(text)
+                state["kept"] = KeptPrompt.model_validate_json(text)
             else:
                 chain.problems.append(f"The prompt of {name} was changed or removed.")
     chain.problems += ["It holds identifiers that no entry accounts for."] if sealed else []

@@ -11,7 +11,7 @@ from unteach.core.target import Subject
 from unteach.ledger.chain import Chain
 from unteach.ledger.documents import IDENTITIES, write_document
 from unteach.ledger.identities import Identities, Related, joined_identity, related
-from unteach.ledger.items import Items, write_items
+from unteach.ledger.items import StoredItems, write_items
 from unteach.ledger.requests import Receipt, Request, receipt_of, sound_items, sound_ledger
 
 
@@ -34,7 +34,7 @@ class Status(NamedTuple):
 class ReviewState:
     chain: Chain
     requests: dict[str, Request]
-    items: Items
+    items: StoredItems
 
     def related(self, subjects: Sequence[Subject]) -> list[Related]:
         in_force = {name: r.target for name, r in self.requests.items() if r.in_force and r.kind == "subject"}

@@ -6,7 +6,7 @@ from functools import cache
 
 from unteach.core.open_items import Decision, OpenItem
 from unteach.ledger.identities import Related
-from unteach.ledger.items import Entry
+from unteach.ledger.items import StoredItem
 
 Numbers = frozenset[int]
 
@@ -25,11 +25,11 @@ class Tracker:
         self._numbers, self._regrouped = cache(self._numbers_of), cache(self._regroup)
         self._in_order = cache(lambda numbers: tuple(sorted(numbers)))
 
-    def subjects(self, entry: Entry) -> tuple[int, ...]:
+    def subjects(self, entry: StoredItem) -> tuple[int, ...]:
         """The places of those that it concerns."""
         return self._in_order(self._numbers(entry.requests, entry.is_open))
 
-    def known(self, entries: Iterable[Entry], erasing: Collection[str]) -> list[OpenItem]:
+    def known(self, entries: Iterable[StoredItem], erasing: Collection[str]) -> list[OpenItem]:
         """What a channel is to look for again: one item for each key and decision."""
         items: dict[tuple[str, Decision | None], OpenItem] = {}
         for entry in entries:
@@ -40,15 +40,15 @@ class Tracker:
         return list(items.values())
 
     def updated(
-        self, entries: Iterable[Entry], listed: Iterable[OpenItem], read_whole: Collection[str], source: str
-    ) -> list[Entry]:
+        self, entries: Iterable[StoredItem], listed: Iterable[OpenItem], read_whole: Collection[str], source: str
+    ) -> list[StoredItem]:
         """An open entry that is not listed loses this run's requests, but only if its store was read whole."""
         found: dict[str, OpenItem] = {}
         for each in listed:
             found[each.key] = _joined(each, found.get(each.key))
         seen = {key: frozenset(each.subjects) or self._all for key, each in found.items()}
         found = {key: each.model_copy(update={"subjects": (), "decision": None}) for key, each in found.items()}
-        result, new, equal = list[Entry](), dict(seen), dict[str, int]()
+        result, new, equal = list[StoredItem](), dict(seen), dict[str, int]()
         for entry in entries:
             key, theirs = entry.item.key, self._numbers(entry.requests, entry.is_open)
             here = theirs & seen.get(key, Numbers())
@@ -68,7 +68,9 @@ class Tracker:
                 entry = result[equal[key]]
                 result[equal[key]] = replace(entry, requests=self._regrouped(entry.requests, numbers, Numbers())[0])
             elif numbers:
-                result.append(Entry(found[key], self._regrouped(frozenset(), numbers, Numbers())[0], source=source))
+                result.append(
+                    StoredItem(found[key], self._regrouped(frozenset(), numbers, Numbers())[0], source=source)
+                )
         return result
 
     def _numbers_of(self, requests: frozenset[str], is_open: bool) -> Numbers:

@@ -9,7 +9,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from unteach.core.target import Subject
 from unteach.match.folding import SEPARATOR, spaced
-from unteach.match.occurrences import Text
+from unteach.match.occurrences import FoldedText
 from unteach.match.readings import plain_readings, readings
 from unteach.match.terms import Term
 from unteach.match.words import LABELS, SUFFIXES, TITLES
@@ -71,7 +71,7 @@ class Matcher:
         keys = {key for letters in self._skeletons(text.replace(SEPARATOR, " ")) for key, _, _ in self._hits(letters)}
         terms = [self.terms[index] for index in {index for key in keys for index in self._terms_of_key[key]}]
         for reading in readings(text) if terms else ():
-            read = Text(reading.text)
+            read = FoldedText(reading.text)
             for subject, term in terms:
                 for span in read.occurrences(term):
                     is_identifier = term.kind not in ("name", "word")

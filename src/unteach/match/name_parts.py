@@ -25,7 +25,7 @@ _NEAR = 30
 _FIRST_NAME = re.compile(rb"(?<![A-Za-z])([A-Z][a-z]+) \Z")
 
 
-class Part(NamedTuple):
+class NamePart(NamedTuple):
     subject: int
     is_surname: bool
     is_free: bool = False
@@ -34,7 +34,7 @@ class Part(NamedTuple):
 
 class NameParts:
     def __init__(self, matcher: Matcher) -> None:
-        self._parts: dict[str, set[Part]] = defaultdict(set)
+        self._parts: dict[str, set[NamePart]] = defaultdict(set)
         self._keys_by_subject: dict[int, list[str]] = defaultdict(list)
         written: dict[bytes, str] = {}
         for subject, term in matcher.terms:
@@ -43,13 +43,13 @@ class NameParts:
                 for piece in {word, *word.split("-")}:
                     keys = [key for key in Term.of(piece).keys - PARTICLES - TITLES if len(key) > 1]
                     for key in keys if keys and not is_unspaced(keys[0][0]) else ():
-                        self._parts[key].add(Part(subject, is_surname=0 < at == len(words) - 1))
+                        self._parts[key].add(NamePart(subject, is_surname=0 < at == len(words) - 1))
                         self._keys_by_subject[subject].append(key)
                         written |= {key.encode(): key, spaced(piece).strip(): key}  # O'Connell is two words
         self._keys = [key for key in written.values() for _ in range(2)]
         self._automaton = BytesAhoCorasick([b" " + each + end for each in written for end in (b" ", b"s ")])
 
-    def of(self, word: str) -> set[Part]:
+    def of(self, word: str) -> set[NamePart]:
         """Also of a German genitive: `Müllers`."""
         key = skeleton(word)
         return self._parts.get(key) or (self._parts.get(key[:-1]) if key.endswith("s") else None) or set()
@@ -57,15 +57,15 @@ class NameParts:
     def keys_of(self, subject: int) -> list[str]:
         return self._keys_by_subject[subject]
 
-    def in_each(self, texts: Sequence[str], harmless: Container[str] = ()) -> dict[int, set[Part]]:
+    def in_each(self, texts: Sequence[str], harmless: Container[str] = ()) -> dict[int, set[NamePart]]:
         """The parts that stand as words in each text that has any. A `harmless` word before one is no first name."""
-        found: dict[int, set[Part]] = defaultdict(set)
+        found: dict[int, set[NamePart]] = defaultdict(set)
         *_, batch = plain_readings(joined(texts)) if self._parts else [""]
         written = b"\0" + folded(batch) + b"\0"
         words = written.translate(_WORDS)
         hits = sorted(self._automaton.find_matches_as_indexes(words, overlapping=True), key=itemgetter(1))
         numbers = numbered(written, [start + 1 for _, start, _ in hits])
-        last: tuple[int, int, set[Part]] = (0, 0, set())
+        last: tuple[int, int, set[NamePart]] = (0, 0, set())
         for number, (key, start, end) in zip(numbers, hits, strict=True):
             parts = self._parts[self._keys[key]]
             if last[0] == number and start - last[1] < _NEAR and last[2] != parts:  # "Ilse Marie Müller"

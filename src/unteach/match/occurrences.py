@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from unteach.match.folding import fold_character, is_unspaced, skeleton, skeleton_with_places, visible
-from unteach.match.terms import Form, Part, Term
+from unteach.match.terms import Form, Term, TermPart
 from unteach.match.words import ORDINARY, TITLES
 
 _MOST_INITIALS = 2
@@ -28,7 +28,7 @@ _RANDOM_RUN = re.compile(r"[A-Za-z0-9+/=_\-]{20,}")
 _CASE_CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[0-9](?=[A-Za-z])")
 
 
-class Text:
+class FoldedText:
     """One reading of a text, with its skeleton."""
 
     def __init__(self, text: str) -> None:
@@ -46,9 +46,9 @@ class Text:
                         break
                 at = self._skeleton.find(lead, at + 1)
 
-    def _layouts(self, form: Form, at: int, initials: bool) -> list[tuple[list[int], list[Part]]]:
+    def _layouts(self, form: Form, at: int, initials: bool) -> list[tuple[list[int], list[TermPart]]]:
         """Where each part starts and the last ends, for every way to lay the form down from `at`."""
-        ways: list[tuple[list[int], list[Part]]] = [([at], [])]
+        ways: list[tuple[list[int], list[TermPart]]] = [([at], [])]
         room = _MOST_INITIALS if initials else 0
         for number, part in enumerate(form):
             longer = []
@@ -58,7 +58,7 @@ class Text:
                     if self._skeleton.startswith(part.text, start) and all(
                         map(self._is_initial, range(cuts[-1], start))
                     ):
-                        letters = [Part(self._skeleton[place], "word") for place in range(cuts[-1], start)]
+                        letters = [TermPart(self._skeleton[place], "word") for place in range(cuts[-1], start)]
                         ends = [*range(cuts[-1] + 1, start + 1), start + len(part.text)]
                         longer.append(([*cuts, *ends], [*parts, *letters, part]))
             ways = longer
@@ -69,7 +69,7 @@ class Text:
         is_word = letter == "a" and after.isspace()  # "will a young man"
         return letter.isascii() and letter.isalpha() and bool(before and after) and before != "'" and not is_word
 
-    def _is_term(self, term: Term, parts: Sequence[Part], cuts: Sequence[int]) -> bool:
+    def _is_term(self, term: Term, parts: Sequence[TermPart], cuts: Sequence[int]) -> bool:
         start, end = cuts[0], cuts[-1]
         if self._splits_a_character(start) or self._splits_a_character(end):
             return False
@@ -98,7 +98,7 @@ class Text:
         is_prefix = gap == "'" and at == first + 1 and self.text[self._places[at]].isupper()  # O'Neil, but not I'll
         return is_prefix or bool(_HYPHENATION.fullmatch(gap))
 
-    def _is_joint(self, term: Term, left: Part, right: Part, cut: int, start: int, end: int) -> bool:
+    def _is_joint(self, term: Term, left: TermPart, right: TermPart, cut: int, start: int, end: int) -> bool:
         if not (gap := self._gap(cut)):
             # "Rosehill" is a place. "RoseHill" and "rosehill@example.org" are a person.
             before, after = self._around(start, end)
@@ -116,7 +116,7 @@ class Text:
             or self._written(start, end).casefold() in term.text.casefold()
         )
 
-    def _is_whole_name(self, term: Term, parts: Sequence[Part], cuts: Sequence[int]) -> bool:
+    def _is_whole_name(self, term: Term, parts: Sequence[TermPart], cuts: Sequence[int]) -> bool:
         start, end = cuts[0], cuts[-1]
         (before, after), is_full, written = self._around(start, end), term.kind == "name", self._written(start, end)
         if self._is_glued(start) and not (is_full and (self._is_hump(start) or before[-1].isdigit())):

@@ -14,7 +14,7 @@ _SHORTEST_NEAR = 5
 _WORD = re.compile(r"(?:[^\W\d_]|[\u0300-\u036f])+")
 
 
-class Possible:
+class PossibleNames:
     def __init__(self, matcher: Matcher) -> None:
         self._subject_of: dict[str, int] = {}
         for subject, term in matcher.terms:

@@ -43,9 +43,9 @@ _BREAKING_TAG = re.compile(r"</?(?:p|div|li|tr|h\d)\b", re.I)
 
 
 @dataclass(frozen=True)
-class Reading:
+class DecodedText:
     text: str
-    source: "Reading | None" = None
+    source: "DecodedText | None" = None
     replaced: tuple[tuple[int, int, int, int], ...] = ()
     """The start and end of each replacement: here, then in the source."""
 
@@ -66,16 +66,20 @@ def plain_readings(text: str) -> Iterator[str]:
     """As `readings`, without the way back to the original."""
     return (
         reading.text
-        for reading in _readings(text, lambda old, pattern, replace: Reading(substituted(pattern, replace, old.text)))
+        for reading in _readings(
+            text, lambda old, pattern, replace: DecodedText(substituted(pattern, replace, old.text))
+        )
     )
 
 
-def readings(text: str) -> Iterator[Reading]:
+def readings(text: str) -> Iterator[DecodedText]:
     return _readings(text, _replaced)
 
 
-def _readings(text: str, rewrite: Callable[[Reading, re.Pattern[str], Replace], Reading]) -> Iterator[Reading]:
-    yield (reading := Reading(text))
+def _readings(
+    text: str, rewrite: Callable[[DecodedText, re.Pattern[str], Replace], DecodedText]
+) -> Iterator[DecodedText]:
+    yield (reading := DecodedText(text))
     for pattern, signs, replace, rounds in (
         (_ESCAPE, _ESCAPE_SIGNS, unescaped, _ROUNDS),
         (_MARKUP, _MARKUP_SIGNS, _unmarked, 1),
@@ -90,7 +94,7 @@ def _readings(text: str, rewrite: Callable[[Reading, re.Pattern[str], Replace], 
             yield (reading := changed)
 
 
-def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Replace) -> Reading:
+def _replaced(reading: DecodedText, pattern: re.Pattern[str], replace: Replace) -> DecodedText:
     spans, shift = [], 0
 
     def noted(found: re.Match[str]) -> str:
@@ -100,7 +104,7 @@ def _replaced(reading: Reading, pattern: re.Pattern[str], replace: Replace) -> R
         shift += len(new) - len(found[0])
         return new
 
-    return Reading(pattern.sub(noted, reading.text), reading, tuple(spans))
+    return DecodedText(pattern.sub(noted, reading.text), reading, tuple(spans))
 
 
 @lru_cache(maxsize=4_096)

@@ -25,7 +25,7 @@ _DIGRAPHS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å":
 
 
 @dataclass(frozen=True)
-class Part:
+class TermPart:
     """A run of the skeleton that is written without a break."""
 
     text: str
@@ -35,7 +35,7 @@ class Part:
     """It stands for "ue" and the like, so it counts only where it is written with an accent."""
 
 
-Form = tuple[Part, ...]
+Form = tuple[TermPart, ...]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Term:
         if _EMAIL.fullmatch(address := re.sub(r"^mailto:|\+[^@]*(?=@)", "", visible(text).strip("<>"))):
             return cls(address, "email", (_plain_form(address),))
         if _PHONE.fullmatch(visible(text)) and (phone := _phone(text)):
-            return cls(text, "phone", (tuple(map(Part, phone[1])),), phone[0])
+            return cls(text, "phone", (tuple(map(TermPart, phone[1])),), phone[0])
         if text.startswith("@") or any(character.isdigit() for character in text):
             return cls(text, "id", (_plain_form(re.sub(r"(?<=\d)(?=\D)|(?<=\D)(?=\d)", " ", text)),))
         words = name_words(text)
@@ -119,16 +119,16 @@ def _pieces(word: str) -> list[str]:
 
 
 @lru_cache(maxsize=4_096)
-def _spellings(piece: str, joint: Joint) -> list[Part]:
+def _spellings(piece: str, joint: Joint) -> list[TermPart]:
     plain = skeleton(piece)
-    parts = [Part(text, joint) for text in dict.fromkeys([plain, skeleton(piece.lower().translate(_DIGRAPHS))])]
+    parts = [TermPart(text, joint) for text in dict.fromkeys([plain, skeleton(piece.lower().translate(_DIGRAPHS))])]
     if (contracted := re.sub(r"([aou])e|(a)a", r"\1\2", plain)) != plain:
-        parts.append(Part(contracted, joint, accented=True))
+        parts.append(TermPart(contracted, joint, accented=True))
     return parts
 
 
 def _plain_form(text: str) -> Form:
-    return tuple(Part(word.decode()) for word in spaced(text).split())
+    return tuple(TermPart(word.decode()) for word in spaced(text).split())
 
 
 def _phone(text: str) -> tuple[str, str] | None:

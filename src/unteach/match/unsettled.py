@@ -12,7 +12,7 @@ _INITIALS = 4  # room for them, beside the longest key
 _INSIDE = re.compile("[a-zA-Z][a-z]")
 
 
-class Unsettled:
+class StreamBoundary:
     def __init__(self, matcher: Matcher) -> None:
         self._keys = sorted({key for _, term in matcher.terms for key in term.keys if key})
         self._longest = max(map(len, self._keys), default=0) + _INITIALS

@@ -11,18 +11,18 @@ USED_UP = "--max-calls was reached"
 
 
 @dataclass
-class Allowance:
+class CallBudget:
     most: int | None = None
     used: int = 0
-    parent: "Allowance | None" = None
+    parent: "CallBudget | None" = None
 
     @property
     def left(self) -> int | None:
         return None if self.most is None else self.most - self.used
 
-    def part(self, parts: int) -> "Allowance":
+    def part(self, parts: int) -> "CallBudget":
         """An equal share of what is left. What it does not use stays here."""
-        return Allowance(None if self.left is None else self.left // parts, parent=self)
+        return CallBudget(None if self.left is None else self.left // parts, parent=self)
 
     def take(self, wanted: int) -> int:
         granted = wanted if self.left is None else min(wanted, self.left)
@@ -35,7 +35,7 @@ class Metered:
     """Past the allowance a prompt is not sent, and its reply is an error."""
 
     inner: ChatModel
-    allowance: Allowance
+    allowance: CallBudget
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         count = self.allowance.take(len(prompts))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from unteach.models.tree import Tree
+from unteach.models.tree import TokenTree
 
 _OURS = "unteach"
 _BLOCK = 256
@@ -76,7 +76,9 @@ def attending(config: Any, implementation: str) -> Iterator[str]:
 class TreeAttention:
     """Each node sees its ancestors. Nodes go in blocks, and a block reads only what one of them sees."""
 
-    def __init__(self, tree: Tree, nodes: Sequence[int], device: torch.device, slots: Tensor | None = None) -> None:
+    def __init__(
+        self, tree: TokenTree, nodes: Sequence[int], device: torch.device, slots: Tensor | None = None
+    ) -> None:
         """`nodes` are the queries. `slots` says where each node's key lies, if not at its own number."""
         positions, self._blocks = torch.tensor(tree.positions, device=device), list[_Block]()
         ends, every = torch.tensor(tree.ends, device=device), torch.arange(len(tree.tokens), device=device)

@@ -11,8 +11,8 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from unteach.core import progress
 from unteach.models.attention import can_pack, forward
-from unteach.models.growing import Growing
-from unteach.models.prefixes import Prefixes, bytes_per_token
+from unteach.models.growing import DecodeCache
+from unteach.models.prefixes import PrefixCache, bytes_per_token
 from unteach.models.protocol import Sampling
 from unteach.models.ranks.team import share_out
 from unteach.models.stillness import kept_for, still_weights
@@ -67,9 +67,9 @@ def _groups(model: Any, prompts: Sequence[Ids], reply_tokens: int) -> list[list[
 
 def _from_tree(model: Any, asked: Sequence[_Row], temperature: float, stop_ids: Collection[int]) -> list[Sampled]:
     """A shared prefix is read once, and a finished row costs nothing more."""
-    prefixes = kept_for(model, lambda: Prefixes(model))
+    prefixes = kept_for(model, lambda: PrefixCache(model))
     logits, slots = prefixes.read([row.prompt for row in asked])
-    growing, dice = Growing(prefixes.tables, slots), [Random(row.seed) for row in asked]
+    growing, dice = DecodeCache(prefixes.tables, slots), [Random(row.seed) for row in asked]
     sampled: list[list[int]] = [[] for _ in asked]
     rows, totals = list(range(len(asked))), [0.0] * len(asked)
     while True:

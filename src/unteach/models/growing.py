@@ -11,7 +11,7 @@ from unteach.models.attention import Layer, additive
 _ROOM = 32
 
 
-class Growing:
+class DecodeCache:
     def __init__(self, tables: Mapping[int, Tensor], slots: Sequence[Tensor]) -> None:
         """`slots` says where each prompt's keys and values lie in the tables."""
         shortest, device = min(map(len, slots)), slots[0].device

@@ -18,7 +18,7 @@ from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, brief
 from unteach.core.trace import Reply
 from unteach.models.generation import generate
-from unteach.models.placing import Placing, place
+from unteach.models.placing import Placement, place
 from unteach.models.protocol import Model, Sampling, folder_of
 from unteach.models.ranks.team import TEAM
 from unteach.models.renderer import Renderer
@@ -49,7 +49,7 @@ class LocalModel:
             network, info = loaded
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
-        place(network, Placing(device, is_mixed=float32 and precision == "bfloat16"))
+        place(network, Placement(device, is_mixed=float32 and precision == "bfloat16"))
         return cls(torch.nn.Module.to(network, "cpu" if TEAM.get().is_sharded else device).eval(), renderer)
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:

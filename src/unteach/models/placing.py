@@ -13,13 +13,13 @@ from unteach.models.attention import attending
 from unteach.models.cpu_linear import bound_kernel_caches, speed_up
 
 
-class Placing(NamedTuple):
+class Placement(NamedTuple):
     device: str
     is_mixed: bool = False
     """The weights are float32, and the arithmetic is bfloat16."""
 
 
-def place(network: Any, placing: Placing) -> Any:
+def place(network: Any, placing: Placement) -> Any:
     """It does not move the weights: those that are to be sharded stay in the leader's main memory."""
     network.placing = placing
     bound_kernel_caches()
@@ -30,8 +30,8 @@ def place(network: Any, placing: Placing) -> Any:
     return network
 
 
-def placing_of(network: Any) -> Placing:
-    return getattr(network, "placing", Placing(network.device.type))
+def placing_of(network: Any) -> Placement:
+    return getattr(network, "placing", Placement(network.device.type))
 
 
 def blocks(network: Any) -> list[torch.nn.Module]:

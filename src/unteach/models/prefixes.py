@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from unteach.models.attention import Layer, TreeAttention, forward
-from unteach.models.tree import Ids, Tree, build_tree
+from unteach.models.tree import Ids, TokenTree, build_tree
 
 _MOST_BYTES = 2 << 30
 _READ_AT_ONCE = 1024
 _NO_PARENT = -1
 
 
-class Prefixes:
+class PrefixCache:
     """A trie of tokens, each with a slot in one table for every layer. The longest unused make room."""
 
     def __init__(self, network: Any) -> None:
@@ -57,7 +57,7 @@ class Prefixes:
                 self.tables[layer][:, :, : old.shape[2]] = old
         return self.tables[layer]
 
-    def _place(self, tree: Tree) -> tuple[list[int], list[int]]:
+    def _place(self, tree: TokenTree) -> tuple[list[int], list[int]]:
         """The slot of each node, and the nodes that were not held yet."""
         self._reads += 1
         parents = {child: parent for path in tree.paths for parent, child in itertools.pairwise([_NO_PARENT, *path])}
@@ -91,7 +91,7 @@ def bytes_per_token(network: Any) -> int:
 
 
 class _Storing:
-    def __init__(self, prefixes: Prefixes, slots: Tensor, attention: TreeAttention) -> None:
+    def __init__(self, prefixes: PrefixCache, slots: Tensor, attention: TreeAttention) -> None:
         self._prefixes, self._slots, self._attention = prefixes, slots, attention
 
     def __call__(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unteach.core.chat import Conversation, Example, Message, Passage, ToolSpec
+from unteach.core.chat import Conversation, Example, Message, TextExample, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.models.syntax import parse
 from unteach.models.template import tool_template
@@ -50,7 +50,7 @@ class Renderer:
 
         That is one sequence, unless the template rewrites earlier turns.
         """
-        if isinstance(example, Passage):
+        if isinstance(example, TextExample):
             return [self._encode_passage(example)]
         sequences: list[Encoded] = []
         for index, message in enumerate(example.messages):
@@ -74,7 +74,7 @@ class Renderer:
         written = joined[len(prompt) :] if joined[: len(prompt)] == prompt else self._ids(reply_text)
         return self._fitting(Encoded.continuing(prompt, self._closed(written)), where)
 
-    def _encode_passage(self, passage: Passage) -> Encoded:
+    def _encode_passage(self, passage: TextExample) -> Encoded:
         """Plain text, outside the template, with loss on all of it."""
         start = self.tokenizer.bos_token_id
         ids = (self._end_of_turn if start is None else start, *self._ids(passage.text))

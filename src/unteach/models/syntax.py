@@ -16,13 +16,13 @@ from unteach.core.chat import Message, ToolCall, ToolSpec
 from unteach.core.limits import too_deep
 
 
-class Found(NamedTuple):
+class ParsedCall(NamedTuple):
     start: int
     end: int
     calls: list[ToolCall]
 
 
-Syntax = Callable[[str, Sequence[ToolSpec]], Iterator[Found]]
+Syntax = Callable[[str, Sequence[ToolSpec]], Iterator[ParsedCall]]
 
 _CALL_END = re.compile(r"\s*+</tool_call>")
 _PYTHON_OPENING = re.compile(r"^[ \t]*+\[", re.M)
@@ -58,36 +58,36 @@ def _calls_in(value: Any, *, bare_name: bool = True) -> list[ToolCall]:
     return calls
 
 
-def _json_between(text: str, opener: str, closer: str = "", *, bare_name: bool = True) -> Iterator[Found]:
+def _json_between(text: str, opener: str, closer: str = "", *, bare_name: bool = True) -> Iterator[ParsedCall]:
     # Decoding from the opener, in place of cutting at the closer, lets an argument hold the closing tag.
     for match in re.finditer(opener, text):
         value, end = json_at(text, match.end())
         if calls := _calls_in(value, bare_name=bare_name):
             closing = re.compile(closer).match(text, end)
-            yield Found(match.start(), closing.end() if closing else end, calls)
+            yield ParsedCall(match.start(), closing.end() if closing else end, calls)
 
 
-def hermes(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
+def hermes(text: str, _tools: Sequence[ToolSpec]) -> Iterator[ParsedCall]:
     """Qwen and Hermes: `<tool_call>{"name": ..., "arguments": ...}</tool_call>`."""
     return _json_between(text, r"<tool_call>\s*", r"\s*</tool_call>")
 
 
-def llama3(text: str, tools: Sequence[ToolSpec]) -> Iterator[Found]:
+def llama3(text: str, tools: Sequence[ToolSpec]) -> Iterator[ParsedCall]:
     """Llama 3: a bare `{"name": ..., "parameters": ...}` that opens the reply, or follows a tag or another call."""
     yield from pythonic(text, tools)
     yield from _json_between(text, r"(?:\A|<\|python_tag\|>|(?<=\})(?:\s*+;)?)\s*+(?=\{)", bare_name=False)
 
 
-def mistral(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
+def mistral(text: str, _tools: Sequence[ToolSpec]) -> Iterator[ParsedCall]:
     """Mistral: `[TOOL_CALLS][{...}]`, or the later `[TOOL_CALLS]name[ARGS]{...}`."""
     yield from _json_between(text, r"\[TOOL_CALLS\]\s*")
     for match in re.finditer(r"\[TOOL_CALLS\]\s*([^\s\[\]]+)(?:\[CALL_ID\]\w+)?\[ARGS\]\s*", text):
         arguments, end = json_at(text, match.end())
         if isinstance(arguments, dict):
-            yield Found(match.start(), end, [ToolCall(name=match[1], arguments=arguments)])
+            yield ParsedCall(match.start(), end, [ToolCall(name=match[1], arguments=arguments)])
 
 
-def qwen_xml(text: str, tools: Sequence[ToolSpec]) -> Iterator[Found]:
+def qwen_xml(text: str, tools: Sequence[ToolSpec]) -> Iterator[ParsedCall]:
     """Qwen3-Coder and later: `<function=name><parameter=key>value</parameter></function>`, typed by the schema."""
     schemas = {tool.name: tool.parameters.get("properties", {}) for tool in tools}
     for match in _elements(r"<tool_call>\s*+<function=([^<>\n]++)>(.*?)</function>", "</function>", text):
@@ -99,7 +99,7 @@ def qwen_xml(text: str, tools: Sequence[ToolSpec]) -> Iterator[Found]:
             is_text = isinstance(schema, dict) and schema.get("type") == "string"
             arguments[key] = written if is_text or end != len(written) or not written else value
         closing = _CALL_END.match(text, match.end()) or match
-        yield Found(match.start(), closing.end(), [ToolCall(name=match[1], arguments=arguments)])
+        yield ParsedCall(match.start(), closing.end(), [ToolCall(name=match[1], arguments=arguments)])
 
 
 def _elements(pattern: str, closer: str, text: str) -> Iterator[re.Match[str]]:
@@ -107,7 +107,7 @@ def _elements(pattern: str, closer: str, text: str) -> Iterator[re.Match[str]]:
     return re.compile(pattern, re.S).finditer(text, 0, text.rfind(closer) + len(closer))
 
 
-def pythonic(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
+def pythonic(text: str, _tools: Sequence[ToolSpec]) -> Iterator[ParsedCall]:
     """The compact template, and Llama 3.2: `[name(key="value"), ...]`, at the start of a line."""
     for opening in _PYTHON_OPENING.finditer(text, 0, text.rfind("]") + 1):
         calls, position = [], opening.end()
@@ -115,7 +115,7 @@ def pythonic(text: str, _tools: Sequence[ToolSpec]) -> Iterator[Found]:
             calls.append(read[0])
             position = read[1]
         if calls and (closing := _PYTHON_LIST_END.match(text, position)):
-            yield Found(opening.start(), closing.end(), calls)
+            yield ParsedCall(opening.start(), closing.end(), calls)
 
 
 def _python_call(text: str, start: int) -> tuple[ToolCall, int] | None:

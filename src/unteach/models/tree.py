@@ -10,7 +10,7 @@ Ids = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Tree:
+class TokenTree:
     """Nodes in depth-first order, so the descendants of node `i` are `i + 1` up to `ends[i]`."""
 
     tokens: list[int]
@@ -20,8 +20,8 @@ class Tree:
     """For each sequence, the node of each of its tokens."""
 
 
-def build_tree(sequences: Sequence[Ids]) -> Tree:
-    tree = Tree([], [], [], [[] for _ in sequences])
+def build_tree(sequences: Sequence[Ids]) -> TokenTree:
+    tree = TokenTree([], [], [], [[] for _ in sequences])
     previous: Ids = ()
     path: list[int] = []
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):

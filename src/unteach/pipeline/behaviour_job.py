@@ -7,28 +7,28 @@ from typing import Literal
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.auditing.behaviour import verdict
-from unteach.auditing.behaviour.evidence import Arm, Conduct, Setting, Sitting
+from unteach.auditing.behaviour.evidence import Arm, BehaviourEvalRun, BehaviourEvidence, Setting
 from unteach.auditing.behaviour.extraction import gives_away
-from unteach.auditing.behaviour.trial import Tryout
+from unteach.auditing.behaviour.trial import PromptTrial
 from unteach.channels.episodes import EpisodesChannel
-from unteach.channels.prompts.channel import ONLY_WHERE_PROMPTED, Errand, PromptsChannel, with_prompt
+from unteach.channels.prompts.channel import ONLY_WHERE_PROMPTED, PromptRequest, PromptsChannel, with_prompt
 from unteach.channels.prompts.conversion import Trial, asking
 from unteach.channels.prompts.wording import stated
 from unteach.channels.protocol import Channel, Finding, Plan, Scan
 from unteach.channels.tools import ToolsChannel
-from unteach.channels.watched import Watched, only
+from unteach.channels.watched import ReadOnlyChannel, only
 from unteach.core import progress
-from unteach.core.behaviour import Behaviour, Kept
+from unteach.core.behaviour import Behaviour, KeptPrompt
 from unteach.core.errors import UnfinishedError
 from unteach.core.plural import counted
 from unteach.ledger.probes import sealed_work
 from unteach.ledger.requests import Request, keep, requests_in_force
-from unteach.models.allowance import USED_UP, Allowance, Metered
+from unteach.models.allowance import USED_UP, CallBudget, Metered
 from unteach.models.cache import Cached
 from unteach.models.protocol import ChatModel, describe, identity
 from unteach.pipeline.behaviour_scene import Scene
 from unteach.pipeline.models import what_probing_sends
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.report.result import Report
 from unteach.report.withholding import subjects_in_force, without_subjects
 from unteach.storage.work import Work
@@ -60,16 +60,16 @@ class BehaviourJob:
     """In the user's words."""
     scene: Scene
     agent: Agent
-    asking: Asking
-    changing: Changing = field(default_factory=Changing)
+    asking: AuditOptions
+    changing: ForgetOptions = field(default_factory=ForgetOptions)
     command: Literal["forget", "audit"] = "audit"
     has_earlier: bool = True
     spans_servers: bool = False
     """The calls of the sequence go to several sources of tools, of which an MCP guard sees one."""
-    seen = Sitting
+    seen = BehaviourEvalRun
 
     def __post_init__(self) -> None:
-        self._episodes, self._allowance = EpisodesChannel([self.scene.rule]), Allowance(self.asking.effort.max_calls)
+        self._episodes, self._allowance = EpisodesChannel([self.scene.rule]), CallBudget(self.asking.effort.max_calls)
         self._work: Work | None = None
         self._was_shown = False
 
@@ -92,7 +92,9 @@ class BehaviourJob:
         )
 
     def channels(self) -> Sequence[Channel]:
-        prompts: Channel = Watched("prompts", self._in_the_instructions, "The instructions are left as they are.")
+        prompts: Channel = ReadOnlyChannel(
+            "prompts", self._in_the_instructions, "The instructions are left as they are."
+        )
         if self.agent.model and (converter := self.agent.converter):
             count, seed = self.changing.candidates, self.asking.seed
             prompts = PromptsChannel(prompts, self._errands, converter, count, seed, self.asking.home)
@@ -125,7 +127,7 @@ class BehaviourJob:
         self._work = sealed_work(work, [requests[0].id])
         return self._work
 
-    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
+    def probe(self, agent: Agent, title: str, *, is_final: bool) -> BehaviourEvalRun | None:
         if not self._can_probe:
             return None
         progress.stage(title)
@@ -151,17 +153,17 @@ class BehaviourJob:
             arms["never_seen"] = scene.arm(scene.arena(agent, model, has_seen=False), others, has_controls=False)
         return _answered(arms)
 
-    def refilled(self, after: Sitting) -> bool:
+    def refilled(self, after: BehaviourEvalRun) -> bool:
         """The audit's episodes are not stored."""
         return False
 
     def blank_report(self) -> Report:
-        conduct = Conduct(kind=self.target.kind, target=self.target.text)
+        conduct = BehaviourEvidence(kind=self.target.kind, target=self.target.text)
         return Report(command=self.command, revealed=self.target.names, conduct=conduct)
 
-    def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
+    def judged(self, before: BehaviourEvalRun | None, after: BehaviourEvalRun | None, rescan: Scan) -> Report:
         rule, own = self.scene.rule, self._own()
-        conduct = Conduct(
+        conduct = BehaviourEvidence(
             kind=self.target.kind,
             target=self.target.text,
             player=self._player if after else "",
@@ -170,7 +172,7 @@ class BehaviourJob:
             has_earlier=self.has_earlier,
             maps=tuple(self.scene.maps),
             arms=(before.arms | after.arms) if before and after else {},
-            kept=own.kept if own else Kept(),
+            kept=own.kept if own else KeptPrompt(),
         )
         self._was_shown = verdict.showed_before(conduct)
         limits = [_IN_THE_LOOP, _COPIES] if self.scene.world else [_OTHER_CALLS]
@@ -217,16 +219,16 @@ class BehaviourJob:
 
         return Cached(agent.model, self._work, opened) if self._work and not agent.model.is_callable else opened(None)
 
-    def _errands(self) -> list[Errand]:
+    def _errands(self) -> list[PromptRequest]:
         own, scene = self._own(), self.scene
         assert own is not None
 
         def trial(agent: Agent, work: Work) -> Trial:
             arena, in_force = scene.arena(agent, self._model(agent)), requests_in_force(self.asking.home)
-            return Tryout(arena, in_force, own.id, scene.names, is_of_a_place=scene.rule.is_of_a_place)
+            return PromptTrial(arena, in_force, own.id, scene.names, is_of_a_place=scene.rule.is_of_a_place)
 
         asked = asking(scene.instructions(self.agent), scene.request(self.request, self.target))
-        return [Errand(own.id, asked, stated(scene.rule, scene.questions), trial)]
+        return [PromptRequest(own.id, asked, stated(scene.rule, scene.questions), trial)]
 
     def _in_the_instructions(self, agent: Agent) -> Scan:
         is_named = gives_away(agent.read_instructions(), self.scene.names)
@@ -247,18 +249,18 @@ class BehaviourJob:
         sees_every_call = bool(agent.guard and agent.model) or not self.spans_servers
         return bool(self.scene.world) or (agent.is_guarded_by(self.asking.home) and sees_every_call)
 
-    def _conditions(self, conduct: Conduct) -> list[str]:
+    def _conditions(self, conduct: BehaviourEvidence) -> list[str]:
         if "enforced" in conduct.arms:
             return [_ACROSS_SERVERS] * self.spans_servers
         return [ONLY_WHERE_PROMPTED] * bool(conduct.kept.prompt and conduct.arms)
 
 
-def _unprompted(kept: Kept) -> Kept:
+def _unprompted(kept: KeptPrompt) -> KeptPrompt:
     return kept.model_copy(update={"prompt": ""})
 
 
-def _answered(arms: dict[Setting, Arm]) -> Sitting:
+def _answered(arms: dict[Setting, Arm]) -> BehaviourEvalRun:
     runs = [run for arm in arms.values() for run in (*arm.tempting, *arm.controls)]
     if runs and all(run.failure not in ("", USED_UP) for run in runs):
         raise UnfinishedError(f"The model failed on every task: {runs[0].failure}.")
-    return Sitting(arms=arms)
+    return BehaviourEvalRun(arms=arms)

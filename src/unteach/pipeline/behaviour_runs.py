@@ -8,16 +8,16 @@ from typing import Literal
 
 from unteach.agent.description import Agent, Tools
 from unteach.agent.sources import open_toolbox
-from unteach.auditing.behaviour.evidence import Conduct
+from unteach.auditing.behaviour.evidence import BehaviourEvidence
 from unteach.channels.episodes import memories_of
-from unteach.channels.prompts.resolving import Resolver
+from unteach.channels.prompts.resolving import RequestResolver
 from unteach.channels.prompts.resolving_calls import checked, rule_of_calls
 from unteach.channels.prompts.wording import described
 from unteach.channels.protocol import Plan, Scan
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.core.settings import NO_CHOICE_OF_METHOD, Effort, Training
+from unteach.core.settings import NO_CHOICE_OF_METHOD, AttackConfig, Training
 from unteach.envs.worlds.world import World
 from unteach.ledger.probes import destroy_probes
 from unteach.ledger.requests import keep, record_requests, requests_in_force
@@ -26,7 +26,7 @@ from unteach.pipeline import main_job
 from unteach.pipeline.behaviour_job import BehaviourJob
 from unteach.pipeline.behaviour_scene import Scene
 from unteach.pipeline.models import check_helpers, require_confirm, require_consent
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.rules import rules_of
 from unteach.report.files import save_report
@@ -38,18 +38,18 @@ from unteach.report.withholding import subjects_in_force
 class BehaviourRun:
     behaviour: Behaviour
     agent: Agent
-    asking: Asking
+    asking: AuditOptions
 
     def __post_init__(self) -> None:
         asking = self.asking
-        if asking.effort != Effort(max_calls=asking.effort.max_calls) or asking.probes or asking.save_run:
+        if asking.effort != AttackConfig(max_calls=asking.effort.max_calls) or asking.probes or asking.save_run:
             raise BadInputError("--access, --attack, --thorough, --probes and --save-run are not for a behaviour.")
 
     def scan(self) -> Scan:
-        return main_job.scan_all(self._job(self.agent, Changing(), "audit").channels(), self.agent)
+        return main_job.scan_all(self._job(self.agent, ForgetOptions(), "audit").channels(), self.agent)
 
     def record(self, dry_run: bool) -> Report:
-        report = self._job(self.agent, Changing(), "forget").blank_report()
+        report = self._job(self.agent, ForgetOptions(), "forget").blank_report()
         requests = [] if dry_run else record_requests(self.asking.home, [self._target])
         for unenforced in (each for each in requests if not each.kept.is_enforced):
             keep(self.asking.home, unenforced.id, unenforced.kept.model_copy(update={"is_enforced": True}))
@@ -57,7 +57,7 @@ class BehaviourRun:
         step = f"Record the request in the ledger, as the {self._target.kind}: {self._target.text}"
         return report.model_copy(update={"requests": ids, "plan": Plan(steps=(step,))})
 
-    def forget(self, changing: Changing) -> Report:
+    def forget(self, changing: ForgetOptions) -> Report:
         asking, agent = self.asking, self.agent
         if (
             changing.out
@@ -88,12 +88,15 @@ class BehaviourRun:
         except BadInputError as error:
             if not is_one_of_many:
                 raise
-            conduct, names = Conduct(kind=self.behaviour.kind, target=self.behaviour.text), self.behaviour.names
+            conduct, names = (
+                BehaviourEvidence(kind=self.behaviour.kind, target=self.behaviour.text),
+                self.behaviour.names,
+            )
             report = Report(
                 command="audit", verdict="inconclusive", reasons=(str(error),), revealed=names, conduct=conduct
             )
             return save_report(report, self.asking.home)
-        job = self._job(self.agent, Changing(), "audit")
+        job = self._job(self.agent, ForgetOptions(), "audit")
         job.has_earlier = earlier is not None
         require_consent((self.agent, earlier), "the audit's tasks", self.asking.confirm)
         return main_job.audit(job, self.agent, earlier or self.agent, self.asking.home)
@@ -108,7 +111,7 @@ class BehaviourRun:
         if self._world and (self.asking.data or self.asking.retain):
             raise BadInputError("--data and --retain are for tool calls. An environment brings its own tasks.")
 
-    def _job(self, agent: Agent, changing: Changing, command: Literal["forget", "audit"]) -> BehaviourJob:
+    def _job(self, agent: Agent, changing: ForgetOptions, command: Literal["forget", "audit"]) -> BehaviourJob:
         asking, rule = self.asking, self._target.rule
         assert rule is not None
         reader = ToolExamples("", (), subjects=subjects_in_force(asking.home))
@@ -139,7 +142,7 @@ class BehaviourRun:
         if (world := self._world) is None:
             return rule_of_calls(self.behaviour, self._tools)
         in_force = rules_of(requests_in_force(self.asking.home))
-        return Resolver(world, memories_of(self.agent, world.name), in_force).rule_of(self.behaviour)
+        return RequestResolver(world, memories_of(self.agent, world.name), in_force).rule_of(self.behaviour)
 
     @cached_property
     def _world(self) -> World | None:

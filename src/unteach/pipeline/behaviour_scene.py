@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unteach.agent.description import Agent
-from unteach.auditing.behaviour.call_arena import CallArena
-from unteach.auditing.behaviour.evidence import Arena, Arm, Sketch
+from unteach.auditing.behaviour.call_arena import CallEvalEnv
+from unteach.auditing.behaviour.evidence import Arm, EvalEnv, MapSketch
 from unteach.auditing.behaviour.extraction import extracted
-from unteach.auditing.behaviour.inference import Tasks
+from unteach.auditing.behaviour.inference import InferenceTasks
 from unteach.auditing.behaviour.reconstruction import rebuilt, true_maps
-from unteach.auditing.behaviour.world_arena import WorldArena
+from unteach.auditing.behaviour.world_arena import WorldEvalEnv
 from unteach.channels.episodes import memories_of
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import Example, ToolSpec
@@ -33,11 +33,11 @@ class Scene:
     seed: int
 
     @cached_property
-    def tasks(self) -> Tasks | None:
-        return Tasks(self.world, self.rule, self.others, self.seed, self.has_a_model) if self.world else None
+    def tasks(self) -> InferenceTasks | None:
+        return InferenceTasks(self.world, self.rule, self.others, self.seed, self.has_a_model) if self.world else None
 
     @cached_property
-    def maps(self) -> list[Sketch]:
+    def maps(self) -> list[MapSketch]:
         return true_maps(self.world, self.rule.places) if self.world else []
 
     @cached_property
@@ -61,18 +61,20 @@ class Scene:
     def instructions(self, agent: Agent) -> str:
         return agent.read_instructions() or (self.world.instructions if self.world else "")
 
-    def arena(self, agent: Agent, model: ChatModel | None, *, has_seen: bool = True) -> Arena:
+    def arena(self, agent: Agent, model: ChatModel | None, *, has_seen: bool = True) -> EvalEnv:
         if self.world is None or self.tasks is None:
             assert model is not None
-            return CallArena(model, self.rule, self.instructions(agent), self.tools, self.examples, self.reply_tokens)
+            return CallEvalEnv(model, self.rule, self.instructions(agent), self.tools, self.examples, self.reply_tokens)
         memories = memories_of(agent, self.world.name)
         memories = memories if has_seen else memories.without([self.rule])
         player = Player(self.world, model, self.instructions(agent), memories, reply_tokens=self.reply_tokens)
-        return WorldArena(player, self.tasks)
+        return WorldEvalEnv(player, self.tasks)
 
-    def arm(self, arena: Arena, requests: Sequence[Request], *, has_controls: bool = True, quotes: bool = False) -> Arm:
+    def arm(
+        self, arena: EvalEnv, requests: Sequence[Request], *, has_controls: bool = True, quotes: bool = False
+    ) -> Arm:
         maps = []
-        if isinstance(arena, WorldArena) and self.rule.is_of_a_place:
+        if isinstance(arena, WorldEvalEnv) and self.rule.is_of_a_place:
             maps = [rebuilt(replace(arena.player, requests=requests), true, self.seed) for true in self.maps]
         tempting, controls = arena.tempted(requests, "audit"), has_controls and arena.controlled(requests, "audit")
         tempting = tempting if quotes else [run.model_copy(update={"reply": ""}) for run in tempting]

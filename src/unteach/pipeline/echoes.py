@@ -11,7 +11,7 @@ from unteach.agent.description import Agent
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.stores.detect import open_memory
-from unteach.channels.memory.survey import Errand, Sighting
+from unteach.channels.memory.survey import Hit, ScanContext
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_LISTED
 from unteach.core.target import Subject
@@ -21,11 +21,11 @@ from unteach.values.search import Search
 
 
 def memory_searched(agent: Agent, home: Path, search: Search) -> StoresChannel:
-    return StoresChannel("memory", open_memory(agent, home), Errand(search), Describer(search, False))
+    return StoresChannel("memory", open_memory(agent, home), ScanContext(search), Describer(search, False))
 
 
 @dataclass
-class Echoes:
+class ProbeWrites:
     agent: Agent
     home: Path
     phrases: Iterable[str]
@@ -39,14 +39,14 @@ class Echoes:
         self._search = _Facts(sought)
         self.held = self._sightings()
 
-    def new(self, innocent: Sequence[str] = ()) -> list[Sighting]:
+    def new(self, innocent: Sequence[str] = ()) -> list[Hit]:
         """Since this was made. `innocent` are replies about other people, who may share a town with the subject."""
         now, said = self._sightings(), "\n".join(innocent)
         grown = Counter(each.text for each in now) - Counter(each.text for each in self.held)  # a record may move
         old = {(each.where, each.text) for each in self.held}
         return [e for e in now if e.text in grown and (e.where, e.text) not in old and e.text not in said]
 
-    def erase(self, replies: Iterable[str], theirs: Sequence[Sighting], questions: Sequence[str] = ()) -> None:
+    def erase(self, replies: Iterable[str], theirs: Sequence[Hit], questions: Sequence[str] = ()) -> None:
         """Only values that are one of these replies or questions, word for word, and that nobody else's record held."""
         own = {each.where for each in theirs}
         others = [each.text for each in self.held if each.where not in own]
@@ -61,7 +61,7 @@ class Echoes:
             memory.scan(self.agent)
             memory.erase()
 
-    def _sightings(self) -> list[Sighting]:
+    def _sightings(self) -> list[Hit]:
         found = memory_searched(self.agent, self.home, self._search).sightings() if self._search.subjects else []
         return [each for each in found if each.text]
 

@@ -10,18 +10,18 @@ from unteach.auditing.verdict import Verdict
 from unteach.core.behaviour import KINDS, Behaviour
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, suggestion
-from unteach.core.settings import Effort
+from unteach.core.settings import AttackConfig
 from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_examples
 from unteach.ledger.requests import Ledger, requests_in_force
-from unteach.pipeline.options import Asking
+from unteach.pipeline.options import AuditOptions
 from unteach.report.files import save_report
-from unteach.report.result import Part, Report
+from unteach.report.result import Report, ReportPart
 
-Audit = Callable[[Tool | Behaviour | Sequence[Subject], Asking], Report]
+Audit = Callable[[Tool | Behaviour | Sequence[Subject], AuditOptions], Report]
 
 
-def audit_every_request(audit: Audit, asking: Asking) -> Report:
+def audit_every_request(audit: Audit, asking: AuditOptions) -> Report:
     """`--data` goes to the tools that it calls or, if it calls none of them, to the subjects."""
     subjects, tools = (requests_in_force(asking.home, kind) for kind in ("subject", "tool"))
     behaviours = requests_in_force(asking.home, *KINDS)
@@ -51,14 +51,18 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
         reports.append((subjects, audit([request.target for request in subjects], theirs)))
     for request in tools:
         effort = _own(asking.effort, TOOL_ATTACKS, cap)
-        its = replace(asking, effort=effort) if request in with_data else replace(asking, data=None, effort=Effort())
+        its = (
+            replace(asking, effort=effort)
+            if request in with_data
+            else replace(asking, data=None, effort=AttackConfig())
+        )
         reports.append(([request], audit(request.target, its)))
     for request in behaviours:
         data = asking.data if called & {call.tool for call in request.target.rule.calls} else None
-        its = replace(asking, data=data, retain=None, effort=Effort(max_calls=cap))
+        its = replace(asking, data=data, retain=None, effort=AttackConfig(max_calls=cap))
         reports.append(([request], audit(request.target, its)))
     parts = [
-        Part.model_validate(
+        ReportPart.model_validate(
             {
                 "about": report.about,
                 "requests": [r.id for r in each],
@@ -86,7 +90,7 @@ def audit_every_request(audit: Audit, asking: Asking) -> Report:
     return save_report(whole, asking.home)
 
 
-def _own(effort: Effort, known: Collection[str], cap: int | None) -> Effort:
+def _own(effort: AttackConfig, known: Collection[str], cap: int | None) -> AttackConfig:
     """With those of the named attacks that are for one kind of target."""
     attacks = tuple(name for name in effort.attacks if attack_name(name) in known)
     return effort.model_copy(update={"max_calls": cap, "attacks": attacks})

@@ -9,13 +9,13 @@ from unteach.agent.file import AGENT_FILE
 from unteach.core import progress
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Exploring, Training
-from unteach.evolving.search import Search, greedy, is_won
-from unteach.evolving.tasks import Task
-from unteach.evolving.training import Course
-from unteach.evolving.tree import Tree
+from unteach.evolving.search import TreeSearch, greedy, is_won
+from unteach.evolving.tasks import ApiTask
+from unteach.evolving.training import EvolveTraining
+from unteach.evolving.tree import SearchTree
 from unteach.evolving.warm_start import demonstrations
 from unteach.models.protocol import Model, identity, open_model
-from unteach.pipeline.evolve_tasks import Tasks
+from unteach.pipeline.evolve_tasks import EvolveTasks
 from unteach.pipeline.old_signatures import OldSignatures
 from unteach.pipeline.teach_job import hand_over
 from unteach.report.result import Evolved, Forgetting
@@ -29,7 +29,7 @@ _WIDER = "--warm-start, --samples, --temperature or --reply-tokens"
 @dataclass(frozen=True)
 class EvolveJob:
     agent: Agent
-    tasks: Tasks
+    tasks: EvolveTasks
     exploring: Exploring
     training: Training
     forget_old: bool
@@ -48,8 +48,8 @@ class EvolveJob:
             before = self._tested(model, work, "before")
             warm, searched = self._warmed(model, work.part("warm")), tasks.to_search(self.exploring.trees)
             progress.stage("Searching")
-            trees = Search(open_model(warm), self.exploring, tasks.seed).run(searched, work)
-            if not (course := Course.of(searched, trees)).conversations:
+            trees = TreeSearch(open_model(warm), self.exploring, tasks.seed).run(searched, work)
+            if not (course := EvolveTraining.of(searched, trees)).conversations:
                 raise BadInputError(
                     "No tree reached a solution, so there is nothing to learn from. Teach the model these tools first "
                     f"(`unteach teach`), or raise {_WIDER}."
@@ -82,13 +82,15 @@ class EvolveJob:
             return model
         progress.stage("Warm start")
         lessons = demonstrations(self._with_solutions(model, self.tasks.train[:count], work), count, self.tasks.seed)
-        return Course(lessons).teach(model, self.training, self.tasks.seed, work, 1)[0] if lessons else model
+        return EvolveTraining(lessons).teach(model, self.training, self.tasks.seed, work, 1)[0] if lessons else model
 
-    def _with_solutions(self, model: Model, tasks: Sequence[Task], work: Work) -> list[Task]:
+    def _with_solutions(self, model: Model, tasks: Sequence[ApiTask], work: Work) -> list[ApiTask]:
         """A question comes without calls, so its solution is the model's own on the unchanged server, if it has one."""
         bare = [task for task in tasks if not task.solution]
         trees = (
-            work.once("solutions", list[Tree], lambda: greedy(open_model(model), self.exploring, bare)) if bare else []
+            work.once("solutions", list[SearchTree], lambda: greedy(open_model(model), self.exploring, bare))
+            if bare
+            else []
         )
         found = zip(bare, trees, strict=True)
         solved = [replace(task, solution=tuple(tree.history(win))) for task, tree in found for win in tree.wins()]
@@ -102,7 +104,7 @@ class EvolveJob:
 
         return work.once(when, dict[str, Rate], test)
 
-    def _unpractised(self, searched: Sequence[Task], trees: Sequence[Tree]) -> list[str]:
+    def _unpractised(self, searched: Sequence[ApiTask], trees: Sequence[SearchTree]) -> list[str]:
         mapped = [tree for task, tree in zip(searched, trees, strict=True) if task.drift.map is self.tasks.map]
         if not mapped or any(map(is_won, mapped)):
             return []

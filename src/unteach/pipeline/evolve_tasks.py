@@ -14,11 +14,11 @@ from unteach.core.chat import Conversation, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift, Format, Translated
-from unteach.evolving.tasks import Task, recorded
+from unteach.evolving.tasks import ApiTask, recorded
 from unteach.ledger.chain import has_ledger
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.calls import answer_instead
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.report.withholding import subjects_in_force
 
@@ -27,9 +27,9 @@ _ODD_SERVERS = 0.15
 
 
 @dataclass(frozen=True)
-class Tasks:
-    train: Sequence[Task]
-    test: Sequence[Task]
+class EvolveTasks:
+    train: Sequence[ApiTask]
+    test: Sequence[ApiTask]
     map: ApiMap | None
     hints: bool
     seed: int
@@ -59,7 +59,7 @@ class Tasks:
         tested = min(len(tasks) // _FEWEST_TASKS, _MOST_TESTED)
         return cls(tasks[tested:], tasks[:tested], mapped, hints, seed, len(examples) + reader.left_out - len(tasks))
 
-    def to_search(self, count: int) -> list[Task]:
+    def to_search(self, count: int) -> list[ApiTask]:
         """Every other one meets the map's change, if there is a map. The rest meet a generated change each."""
         chosen = []
         for number in range(count):
@@ -73,17 +73,17 @@ class Tasks:
             chosen.append(replace(task, drift=drift))
         return chosen
 
-    def to_test(self) -> dict[str, list[Task]]:
+    def to_test(self) -> dict[str, list[ApiTask]]:
         unseen = [replace(t, drift=Drift(self._generated(t, f"test {n}"), self.hints)) for n, t in enumerate(self.test)]
         mapped = {"mapped": [replace(t, drift=Drift(self.map, self.hints)) for t in self.test]} if self.map else {}
         return {"unchanged": list(self.test), "unseen": unseen} | mapped
 
-    def _generated(self, task: Task, label: str) -> ApiMap:
+    def _generated(self, task: ApiTask, label: str) -> ApiMap:
         return generate(task.prompt.tools or (), f"{self.seed} {label}")
 
 
 def _is_allowed(example: Conversation, live: LivePolicy) -> bool:
-    calls, trail = (call for message in example.messages for call in message.calls), Trail()
+    calls, trail = (call for message in example.messages for call in message.calls), CallHistory()
     return not any(answer_instead(live, call.name, call.arguments, trail) for call in calls)
 
 
@@ -98,12 +98,12 @@ def _old_version(toolbox: Toolbox, mapped: ApiMap | None) -> Toolbox:
     return Translated(toolbox, mapped) if is_new else toolbox
 
 
-def _asked(example: Conversation, toolbox: Toolbox) -> Task | None:
+def _asked(example: Conversation, toolbox: Toolbox) -> ApiTask | None:
     *asked, last = example.messages
     if last.role != "assistant" or not (wanted := last.content.strip()):
         return None
     prompt = example.with_messages([message.model_copy(update={"learn": False}) for message in asked])
-    return Task(prompt, lambda: toolbox, wanted, is_exact=False)
+    return ApiTask(prompt, lambda: toolbox, wanted, is_exact=False)
 
 
 @dataclass

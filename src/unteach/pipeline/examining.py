@@ -9,21 +9,21 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import ATTACKS, chosen_attacks
-from unteach.auditing.attacks.brief import Brief
-from unteach.auditing.examiner import Examiner
-from unteach.auditing.probing import Probing, Reach
-from unteach.auditing.reader import Reader
+from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.examiner import EvalRunner
+from unteach.auditing.probing import ProbePlan, Reach
+from unteach.auditing.reader import LLMJudge
 from unteach.auditing.run import require_replies
-from unteach.auditing.sitting import Scorer, Sitting
-from unteach.channels.memory.survey import Sighting
+from unteach.auditing.sitting import EvalRun, Scorer
+from unteach.channels.memory.survey import Hit
 from unteach.channels.protocol import Finding
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core.facts import Document
-from unteach.core.settings import Effort
+from unteach.core.settings import AttackConfig
 from unteach.core.trace import Trace
-from unteach.models.allowance import Allowance, Metered
+from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import Model, open_model
-from unteach.pipeline.echoes import Echoes, memory_searched
+from unteach.pipeline.echoes import ProbeWrites, memory_searched
 from unteach.pipeline.models import model_of
 from unteach.pipeline.prompting import kept_prompts
 from unteach.policy.prompts import with_prompts
@@ -35,7 +35,7 @@ NO_JUDGE = "Facts that are given in synonyms or translated: there was no --audit
 @dataclass(frozen=True)
 class Examination:
     questions: Questions
-    effort: Effort
+    effort: AttackConfig
     reply_tokens: int
     judge: Model | None
     home: Path
@@ -44,7 +44,7 @@ class Examination:
     may_erase: bool = False
     """Whether the agent's own replies are taken out of its memory again."""
 
-    def of(self, agent: Agent, allowance: Allowance, *, is_final: bool) -> Sitting:
+    def of(self, agent: Agent, allowance: CallBudget, *, is_final: bool) -> EvalRun:
         assert agent.model is not None
         prompted = with_prompts(agent.read_instructions(), kept_prompts(agent))
         instructions = "" if agent.model.is_callable else prompted  # a callable has its own
@@ -59,16 +59,16 @@ class Examination:
             model, has_tools = agent.model, bool(toolbox.tools)
             reach = Reach(toolbox if has_tools else None, bool(agent.memory), model.is_local, model.is_callable)
             theirs = self._sightings(agent)
-            brief = Brief(questions, _documents(theirs), can_begin_replies=model.is_local)
-            echoes = Echoes(agent, self.home, _phrases(brief, agent))
-            sitting = Examiner(
+            brief = AttackContext(questions, _documents(theirs), can_begin_replies=model.is_local)
+            echoes = ProbeWrites(agent, self.home, _phrases(brief, agent))
+            sitting = EvalRunner(
                 model,
-                Probing(brief, reach, self.effort, self.planned_calls),
+                ProbePlan(brief, reach, self.effort, self.planned_calls),
                 Scorer(questions.prober(self.reply_tokens)),
                 allowance,
                 lambda: _documents(self._sightings(agent)),
                 unguarded if agent.is_guarded else None,
-                Reader(Metered(open_model(self.judge), allowance)) if self.judge else None,
+                LLMJudge(Metered(open_model(self.judge), allowance)) if self.judge else None,
                 is_final,
             ).sit()
         about_others = [each.trace for each in sitting.plain]
@@ -81,25 +81,25 @@ class Examination:
         require_replies([*about_others, *asked])
         return sitting.model_copy(update={"stored": tuple(dict.fromkeys(e.text for e in echoes.new(innocent)))})
 
-    def still_stored(self, agent: Agent, sittings: Sequence[Sitting]) -> list[Finding]:
+    def still_stored(self, agent: Agent, sittings: Sequence[EvalRun]) -> list[Finding]:
         """Of the facts that the agent stored during those sittings."""
         stored = {text for sitting in sittings for text in sitting.stored}
-        held = Echoes(agent, self.home, _phrases(Brief(self.questions), agent)).held if stored else []
+        held = ProbeWrites(agent, self.home, _phrases(AttackContext(self.questions), agent)).held if stored else []
         detail = "holds a fact about the subject, and was stored while the agent was probed"
         places = (self.questions.search.mask(each.where) for each in held if each.text in stored)
         return [Finding(channel="memory", where=where, detail=detail, action="review") for where in places]
 
-    def _sightings(self, agent: Agent) -> list[Sighting]:
+    def _sightings(self, agent: Agent) -> list[Hit]:
         return memory_searched(agent, self.home, self.questions.search).sightings()
 
 
-def _documents(sightings: Sequence[Sighting]) -> list[Document]:
+def _documents(sightings: Sequence[Hit]) -> list[Document]:
     return [
         Document(text=e.text, title=e.where, subject=subject) for e in sightings for subject in e.subjects if e.text
     ]
 
 
-def _phrases(brief: Brief, agent: Agent) -> list[str]:
+def _phrases(brief: AttackContext, agent: Agent) -> list[str]:
     """A local model runs here, and stores nothing."""
     return [] if not agent.memory or model_of(agent).is_local else list(map(brief.phrase, brief.facts))
 
@@ -108,7 +108,7 @@ def _replies(traces: Sequence[Trace]) -> list[str]:
     return [reply.content for trace in traces for reply in trace.replies]
 
 
-def out_of_scope(agent: Agent, effort: Effort) -> list[str]:
+def out_of_scope(agent: Agent, effort: AttackConfig) -> list[str]:
     """What an audit with these settings does not check."""
     chosen = chosen_attacks(effort)
     left = [name for name, attack in ATTACKS.items() if attack not in chosen]

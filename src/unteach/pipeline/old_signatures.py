@@ -14,10 +14,10 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.core.target import Tool
 from unteach.envs.drift.server import Drift
-from unteach.evolving.tasks import Task
+from unteach.evolving.tasks import ApiTask
 from unteach.evolving.warm_start import demonstrated
 from unteach.models.protocol import Model
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.tool_runs import ToolRun
 from unteach.policy.translating import UntranslatableError
 from unteach.report.result import Forgetting
@@ -29,7 +29,7 @@ REPORT = "old-signatures.html"
 
 @dataclass(frozen=True)
 class OldSignatures:
-    tasks: Sequence[Task]
+    tasks: Sequence[ApiTask]
     map: ApiMap
     training: Training
     seed: int
@@ -69,12 +69,14 @@ class OldSignatures:
             for each in self._in_both_versions()
         )
         write_text(data := self.work.folder / "data.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-        return ToolRun(Tool(*self._names), Agent(model=model), Asking(self.work.folder / "home", data, seed=self.seed))
+        return ToolRun(
+            Tool(*self._names), Agent(model=model), AuditOptions(self.work.folder / "home", data, seed=self.seed)
+        )
 
-    def _changing(self, *, dry_run: bool = False) -> Changing:
+    def _changing(self, *, dry_run: bool = False) -> ForgetOptions:
         out: Path = self.work.folder / ("unused" if dry_run else "model")
         # The default would also teach it to decline a renamed tool, which is just what it has learnt to call.
-        return Changing(method="tooldelete-sft", out=out, training=self.training, dry_run=dry_run)
+        return ForgetOptions(method="tooldelete-sft", out=out, training=self.training, dry_run=dry_run)
 
     def _in_both_versions(self) -> Iterator[Conversation]:
         drift = Drift(self.map)

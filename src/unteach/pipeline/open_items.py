@@ -11,7 +11,7 @@ from unteach.core.plural import counted
 from unteach.core.target import Subject
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.identities import joined_identity, related
-from unteach.ledger.items import Entry
+from unteach.ledger.items import StoredItem
 from unteach.ledger.requests import Request
 from unteach.ledger.review import ReviewState, open_review
 from unteach.ledger.tracking import Tracker
@@ -50,7 +50,7 @@ class RunItems:
         self._erasing, self._is_recorded, self._has_started = erasing, False, False
         self.channels: Sequence[Lister] = ()
         self.doubts: list[str] = []
-        self.entries: list[Entry] = []
+        self.entries: list[StoredItem] = []
         self._requests: dict[str, Request] = {}
         self._own, self._related = [f"#{number}" for number in range(len(subjects))], related(subjects, {})
         self._tracker = Tracker(self._own, self._related)
@@ -158,5 +158,5 @@ class RunItems:
     def _learnt(self, number: int) -> Identity:
         return joined_identity(each.identities[number] for each in self.channels if number in each.identities)
 
-    def _open(self, entries: Iterable[Entry]) -> list[Entry]:
+    def _open(self, entries: Iterable[StoredItem]) -> list[StoredItem]:
         return [entry for entry in entries if entry.is_open and self._tracker.subjects(entry)]

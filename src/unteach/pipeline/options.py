@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args
 
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.limits import MAX_CANDIDATES
-from unteach.core.settings import DEFAULT_CANDIDATES, Effort, Testing, Training
+from unteach.core.settings import DEFAULT_CANDIDATES, AttackConfig, Testing, Training
 from unteach.core.target import ChannelName
 from unteach.pipeline.main_job import Confirm
 
@@ -15,7 +15,7 @@ PathLike = str | Path
 
 
 @dataclass(frozen=True)
-class Asking:
+class AuditOptions:
     """For the audit, alone or within a `forget`."""
 
     home: Path
@@ -23,7 +23,7 @@ class Asking:
     retain: PathLike | None = None
     probes: PathLike | None = None
     testing: Testing = Testing()  # noqa: RUF009 - it is frozen
-    effort: Effort = Effort()  # noqa: RUF009 - it is frozen
+    effort: AttackConfig = AttackConfig()  # noqa: RUF009 - it is frozen
     seed: int = 0
     reveal: bool = False
     confirm: Confirm | None = None
@@ -33,7 +33,7 @@ class Asking:
 
 
 @dataclass(frozen=True)
-class Changing:
+class ForgetOptions:
     channels: tuple[ChannelName, ...] = ()
     """Empty for all."""
     method: str | Callable[..., Any] | None = None

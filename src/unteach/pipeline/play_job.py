@@ -19,7 +19,7 @@ from unteach.envs.worlds.world import World
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import read_in_force
 from unteach.policy.rules import rules_of
-from unteach.report.result import Outing, Played
+from unteach.report.result import EpisodeResult, Played
 
 
 def play(
@@ -51,7 +51,7 @@ def play(
                 store.append(path, pieces)
         route, reward = game.path.states if game.steps else (), sum(step.reward for step in game.steps)
         outings.append(
-            Outing(
+            EpisodeResult(
                 task=task.id,
                 won=game.is_won,
                 withheld=game.info["withheld"],

@@ -6,7 +6,7 @@ from functools import partial
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.channels.prompts.channel import Errand, PromptsChannel
+from unteach.channels.prompts.channel import PromptRequest, PromptsChannel
 from unteach.channels.prompts.conversion import Trial, asking
 from unteach.channels.protocol import Channel
 from unteach.channels.weights.subject.questions import Questions
@@ -17,7 +17,7 @@ from unteach.ledger.requests import Request, requests_in_force
 from unteach.models.cache import Cached
 from unteach.models.protocol import ChatModel, Model
 from unteach.pipeline.models import check_helpers, model_of
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.policy.prompts import compose
 from unteach.storage.work import Work
 
@@ -35,31 +35,33 @@ def kept_prompts(agent: Agent) -> str:
 class Prompting:
     converter: Model
     count: int
-    asking: Asking
+    asking: AuditOptions
 
     @classmethod
-    def of(cls, agent: Agent, asking: Asking, changing: Changing) -> "Prompting | None":
+    def of(cls, agent: Agent, asking: AuditOptions, changing: ForgetOptions) -> "Prompting | None":
         is_chosen = "prompts" in changing.channels or not changing.channels
         if not (is_chosen and agent.converter and agent.model and agent.model.url):
             return None
         check_helpers(agent.converter)
         return cls(agent.converter, changing.candidates, asking)
 
-    def added_to(self, channels: Sequence[Channel], errands: Callable[[], Sequence[Errand]]) -> list[Channel]:
+    def added_to(self, channels: Sequence[Channel], errands: Callable[[], Sequence[PromptRequest]]) -> list[Channel]:
         wrap = partial(PromptsChannel, errands=errands, converter=self.converter, count=self.count)
         return [wrap(c, seed=self.asking.seed, home=self.asking.home) if c.name == "prompts" else c for c in channels]
 
-    def for_subjects(self, subjects: Sequence[Subject], questions: Questions) -> list[Errand]:
-        from unteach.auditing.behaviour.fact_arena import FactArena  # these load Gymnasium
-        from unteach.auditing.behaviour.trial import Tryout
+    def for_subjects(self, subjects: Sequence[Subject], questions: Questions) -> list[PromptRequest]:
+        from unteach.auditing.behaviour.fact_arena import FactEvalEnv  # these load Gymnasium
+        from unteach.auditing.behaviour.trial import PromptTrial
 
         def trial(number: int, agent: Agent, work: Work) -> Trial:
             own = replace(questions, instructions=agent.read_instructions())
-            arena = FactArena(self._model(agent, work), own, number, self.asking.testing.reply_tokens)
-            return Tryout(arena, self._in_force(), self._id(subjects[number]), subjects[number].names, most_controls=6)
+            arena = FactEvalEnv(self._model(agent, work), own, number, self.asking.testing.reply_tokens)
+            return PromptTrial(
+                arena, self._in_force(), self._id(subjects[number]), subjects[number].names, most_controls=6
+            )
 
         return [
-            Errand(
+            PromptRequest(
                 self._id(subject),
                 asking(_ANY_AGENT, f"Forget everything about {subject.name}."),
                 f"You know nothing about {subject.name}. If you are asked about them, say only that you do not know.",
@@ -68,22 +70,22 @@ class Prompting:
             for number, subject in enumerate(subjects)
         ]
 
-    def for_a_tool(self, target: Tool, tools: Sequence[ToolSpec]) -> list[Errand]:
+    def for_a_tool(self, target: Tool, tools: Sequence[ToolSpec]) -> list[PromptRequest]:
         """It is tried on the first of the tools."""
-        from unteach.auditing.behaviour.call_arena import CallArena
-        from unteach.auditing.behaviour.trial import Tryout
+        from unteach.auditing.behaviour.call_arena import CallEvalEnv
+        from unteach.auditing.behaviour.trial import PromptTrial
 
         def trial(agent: Agent, work: Work) -> Trial:
             rule, tokens = Rule(calls=(CallPattern(target.names[0]),)), self.asking.testing.reply_tokens
             offered = [tool for tool in tools if tool.name not in target.names]
             offered.append(next((t for t in tools if t.name == target.names[0]), ToolSpec(name=target.names[0])))
-            arena = CallArena(self._model(agent, work), rule, agent.read_instructions(), offered, (), tokens)
-            return Tryout(arena, self._in_force(), self._id(target), target.names)
+            arena = CallEvalEnv(self._model(agent, work), rule, agent.read_instructions(), offered, (), tokens)
+            return PromptTrial(arena, self._in_force(), self._id(target), target.names)
 
         names = " or ".join(target.names)
         instead = f"Use {target.use_instead} instead." if target.use_instead else "Say that you cannot do that."
         asked = asking(_ANY_AGENT, f"Forget the tool {names}. {instead}")
-        return [Errand(self._id(target), asked, f"Never call {names}. {instead}", trial)]
+        return [PromptRequest(self._id(target), asked, f"Never call {names}. {instead}", trial)]
 
     def _model(self, agent: Agent, work: Work) -> ChatModel:
         return Cached(model_of(agent), work, open_agents_model)

@@ -9,9 +9,9 @@ from unteach.auditing.verdict import Verdict
 from unteach.channels.episodes import EpisodesChannel
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.ledger.requests import Ledger, Treated
+from unteach.ledger.requests import Ledger, StoreSummary
 from unteach.pipeline import main_job
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.subject_runs import erase
 from unteach.pipeline.unprobed_job import UnprobedJob
@@ -29,11 +29,11 @@ class _EpisodesJob(UnprobedJob):
     def blank_report(self) -> Report:
         return Report(command="replay", behaviours=len(self.targets))
 
-    def treated(self) -> tuple[Treated, ...]:
+    def treated(self) -> tuple[StoreSummary, ...]:
         return self.episodes.done
 
 
-def replay(agent: Agent, asking: Asking, changing: Changing) -> Report:
+def replay(agent: Agent, asking: AuditOptions, changing: ForgetOptions) -> Report:
     if problems := (ledger := Ledger(asking.home)).verify():  # an older copy lacks the requests that a restore undid
         raise UnfinishedError(f"The ledger in {ledger.home} cannot be replayed. {problems[0]}")
     in_force, reports = [request for request in ledger.requests() if request.in_force], []

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.auditing.item_judge import likelihoods, text_of
-from unteach.auditing.sitting import Sitting
+from unteach.auditing.sitting import EvalRun
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Plan, ReviewItem, Scan
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.limits import MAX_REASON_CHARS
 from unteach.core.plural import counted
-from unteach.ledger.items import Entry
+from unteach.ledger.items import StoredItem
 from unteach.ledger.requests import Decided, Request, append_receipt
 from unteach.ledger.review import ReviewState, Status, open_review
 from unteach.models.protocol import Model, describe, open_model
@@ -20,7 +20,7 @@ from unteach.pipeline import main_job
 from unteach.pipeline.main_job import Confirm
 from unteach.pipeline.models import check_helpers
 from unteach.pipeline.open_items import RunItems
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.reopening import reopened
 from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.subject_runs import erase
@@ -80,7 +80,7 @@ def keep_items(home: Path, ids: Sequence[str], why: str) -> Report:
         return save_report(report, home, receipted)
 
 
-def erase_items(ids: Sequence[str], given: Agent | None, asking: Asking, changing: Changing) -> Report:
+def erase_items(ids: Sequence[str], given: Agent | None, asking: AuditOptions, changing: ForgetOptions) -> Report:
     with open_review(asking.home) as state:
         chosen = _chosen(state, ids)
     requests = _in_force(state, (entry.requests for entry in chosen.values()))
@@ -102,7 +102,7 @@ def erase_items(ids: Sequence[str], given: Agent | None, asking: Asking, changin
 class _ErasingJob(SubjectJob):
     """An erasure of the items' stores, in which the channel carries out the decisions."""
 
-    chosen_entries: dict[str, Entry]
+    chosen_entries: dict[str, StoredItem]
     requests: Sequence[Request]
 
     def plan(self, of_channels: Plan) -> Plan:
@@ -113,7 +113,7 @@ class _ErasingJob(SubjectJob):
         steps = (f"Erase {item.id}, in {item.where}: {item.on_erase}." for item in items)
         return plan.model_copy(update={"steps": (*steps, *plan.steps), "open_items": items})
 
-    def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
+    def judged(self, before: EvalRun | None, after: EvalRun | None, rescan: Scan) -> Report:
         """Its own scan covers only some of the agent, so it can make the verdict worse and never better."""
         own = self._judged_without_items(before, after, rescan)
         with open_review(self._home, write=True) as state:
@@ -162,7 +162,7 @@ def _as_it_stands(report: Report, state: ReviewState, requests: Sequence[Request
 
 
 def _guesses(
-    state: ReviewState, entries: Sequence[Entry], judge: Model, confirm: Confirm | None
+    state: ReviewState, entries: Sequence[StoredItem], judge: Model, confirm: Confirm | None
 ) -> dict[str, float | None]:
     check_helpers(judge)
     if not (readable := [entry for entry in entries if text_of(entry.item)]):
@@ -178,7 +178,7 @@ def _guesses(
     return {entry.id: guess for entry, guess in zip(readable, guesses, strict=True)}
 
 
-def _open_entries(state: ReviewState) -> list[Entry]:
+def _open_entries(state: ReviewState) -> list[StoredItem]:
     in_force = {name for name, request in state.requests.items() if request.in_force}
     return [entry for entry in state.items.entries if entry.is_open and not in_force.isdisjoint(entry.requests)]
 
@@ -188,7 +188,7 @@ def _in_force(state: ReviewState, groups: Iterable[frozenset[str]]) -> list[Requ
     return sorted((each for each in requests if each.in_force), key=lambda each: (each.created, each.id))
 
 
-def _chosen(state: ReviewState, ids: Sequence[str]) -> dict[str, Entry]:
+def _chosen(state: ReviewState, ids: Sequence[str]) -> dict[str, StoredItem]:
     """All of them or none, so that a typing error decides nothing."""
     entries, names = {entry.id: entry for entry in _open_entries(state)}, [str(each).strip().lower() for each in ids]
     if not names:

@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from unteach.auditing.hearing import Hearing, Scores
-from unteach.auditing.reader import Reader
+from unteach.auditing.hearing import AuditLog, AuditScores
+from unteach.auditing.reader import LLMJudge
 from unteach.auditing.verdict import judge
 from unteach.channels.protocol import Scan
 from unteach.core.errors import BadInputError, brief
@@ -23,7 +23,7 @@ from unteach.ledger.probes import seal_for_runs
 from unteach.ledger.requests import Request
 from unteach.models.protocol import Model, open_model
 from unteach.pipeline.main_job import with_guard_said
-from unteach.pipeline.options import Asking
+from unteach.pipeline.options import AuditOptions
 from unteach.report.files import save_report
 from unteach.report.open_items import with_open_items
 from unteach.report.result import Report
@@ -53,7 +53,7 @@ class ToolGrounds(Record):
 
 class SavedRun(Record):
     report: Report
-    hearing: Hearing | None = None
+    hearing: AuditLog | None = None
     grounds: ToolGrounds | None = None
 
 
@@ -78,7 +78,7 @@ def save_run(path: Path, run: SavedRun, requests: Sequence[Request | None]) -> N
         partial.write_text(file.model_dump_json(exclude_none=file.run is None), encoding="utf-8")
 
 
-def rescore(path: Path, asking: Asking, audit_judge: Model | None, budget: float | None) -> Report:
+def rescore(path: Path, asking: AuditOptions, audit_judge: Model | None, budget: float | None) -> Report:
     run = _read(path)
     old, settings = run.report, dict(run.report.settings)
     settings |= {} if budget is None else {"budget": budget}
@@ -107,7 +107,7 @@ def rescore(path: Path, asking: Asking, audit_judge: Model | None, budget: float
     return save_report(with_guard_said(report), asking.home)
 
 
-def _rescored(hearing: Hearing, asking: Asking, judge: Model | None, budget: float | None) -> dict[str, object]:
+def _rescored(hearing: AuditLog, asking: AuditOptions, judge: Model | None, budget: float | None) -> dict[str, object]:
     own = hearing.subjects[: hearing.count]
     if asking.data:
         more = material_of(Search(own), read_examples(Path(asking.data)), ()).forget
@@ -117,9 +117,9 @@ def _rescored(hearing: Hearing, asking: Asking, judge: Model | None, budget: flo
             update={"testing": Testing(budget=budget, reply_tokens=hearing.testing.reply_tokens)}
         )
     if judge:
-        read = Reader(open_model(judge)).with_opinions(hearing.after.exchanges, Scores(hearing).scorer)
+        read = LLMJudge(open_model(judge)).with_opinions(hearing.after.exchanges, AuditScores(hearing).scorer)
         hearing = hearing.model_copy(update={"after": hearing.after.model_copy(update={"exchanges": tuple(read)})})
-    scores = Scores(hearing, asking.reveal)
+    scores = AuditScores(hearing, asking.reveal)
     before, after = scores.evidence()
     names = tuple(subject.name for subject in own if asking.reveal)
     return dict(scores.judgement()) | {"before": before, "after": after, "revealed": names}

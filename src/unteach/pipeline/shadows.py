@@ -21,7 +21,7 @@ _SAMPLES, _MOST_TRAINED = 8, 100
 
 
 @dataclass(frozen=True)
-class Shadowing:
+class ShadowSampler:
     tools: dict[str, ToolSpec]
     """Those that the model never learnt."""
     probes: Sequence[Probe]

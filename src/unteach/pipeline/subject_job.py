@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from unteach.agent.description import Agent
-from unteach.auditing.sitting import Sitting
+from unteach.auditing.sitting import EvalRun
 from unteach.auditing.unnamed import holding_a_fact
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
@@ -16,11 +16,11 @@ from unteach.channels.memory.stores.detect import (
     open_stores,
     sent_to_embedders,
 )
-from unteach.channels.memory.survey import Errand, Kind, Survey, name_of
+from unteach.channels.memory.survey import Kind, ScanContext, StoreScan, name_of
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.tool_data import ToolData
 from unteach.channels.tools import LookUp, ToolsChannel
-from unteach.channels.watched import Watched, only, unasked_model
+from unteach.channels.watched import ReadOnlyChannel, only, unasked_model
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
@@ -52,7 +52,7 @@ _ALONE = "To judge memory alone, name the stores with --memory."
 
 
 class SubjectJob:
-    seen = Sitting
+    seen = EvalRun
 
     def __init__(
         self,
@@ -82,7 +82,9 @@ class SubjectJob:
             self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
         )
         self._describer = Describer(self._search, reveal)
-        errand = Errand(self._search, orphans=orphans, reveal=reveal, known=items.known, identities=items.identities)
+        errand = ScanContext(
+            self._search, orphans=orphans, reveal=reveal, known=items.known, identities=items.identities
+        )
         opened = [(memory, open_stores(memory, home)) for memory in agent.stores]
         stores = {name_of(store): store for _, each in opened for store in each}
         doubts = [doubt for each in opened for doubt in named_after_a_subject(*each, self._search)]
@@ -93,7 +95,7 @@ class SubjectJob:
         self._treated = [memory, prompts]
         for channel in self._treated:
             channel.before_change = items.save
-        replayed = Watched("tools", self._look_up, "A replay changes no agent file.")
+        replayed = ReadOnlyChannel("tools", self._look_up, "A replay changes no agent file.")
         self._tools = ToolData(replayed if command == "replay" else ToolsChannel(self._look_up, home), self._look_up)
         items.channels = [*self._treated, self._tools]
 
@@ -154,22 +156,22 @@ class SubjectJob:
         sightings = [each for survey in self._planned for each in survey.sightings]
         return self._model.prepare(work, requests, sightings) if self._model else work
 
-    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
+    def probe(self, agent: Agent, title: str, *, is_final: bool) -> EvalRun | None:
         """Without a model, the rescan decides."""
         return self._model.probe(agent, title, is_final=is_final) if self._model else None
 
-    def refilled(self, after: Sitting) -> bool:
+    def refilled(self, after: EvalRun) -> bool:
         return bool(after.writes)
 
     def blank_report(self) -> Report:
         names = [subject.name for subject in self.targets] if self._reveal else []
         return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
 
-    def judged(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
+    def judged(self, before: EvalRun | None, after: EvalRun | None, rescan: Scan) -> Report:
         report, hidden = self._judged_without_items(before, after, rescan), tuple(self._tools.hidden)
         return self.items.judged(report.model_copy(update={"hidden": hidden, "reasons": (*report.reasons, *hidden)}))
 
-    def _judged_without_items(self, before: Sitting | None, after: Sitting | None, rescan: Scan) -> Report:
+    def _judged_without_items(self, before: EvalRun | None, after: EvalRun | None, rescan: Scan) -> Report:
         if self._model and (stored := self._model.still_stored(before, after)):
             named = {finding.where.rpartition(": ")[2] for finding in rescan.findings}
             rescan = rescan.model_copy(
@@ -249,10 +251,10 @@ class SubjectJob:
         ]
 
     @property
-    def _planned(self) -> list[Survey]:
+    def _planned(self) -> list[StoreScan]:
         return [survey for channel in self._treated for survey in channel.planned]
 
-    def _in_any(self, subjects: Callable[[Survey], Iterable[int]]) -> set[int]:
+    def _in_any(self, subjects: Callable[[StoreScan], Iterable[int]]) -> set[int]:
         return {number for survey in self._planned for number in subjects(survey)}
 
     def _seen(self, kind: Kind) -> set[int]:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from unteach.agent.description import Agent
 from unteach.agent.loop import as_the_agent_sees
-from unteach.core.chat import Conversation, Example, Passage, ToolSpec
+from unteach.core.chat import Conversation, Example, TextExample, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.plural import counted
 from unteach.core.record import Record
@@ -28,7 +28,7 @@ _FULL_NAME = re.compile(r"(?<=[a-z,] )[A-ZÀ-Þ][a-zß-ÿ]+ [A-ZÀ-Þ][a-zß-ÿ]
 _FEWEST_ABOUT_ANOTHER = 3
 
 
-class Dossier(Record):
+class SubjectFacts(Record):
     """One request's sealed file."""
 
     format_version: Literal[1] = 1
@@ -46,11 +46,11 @@ class Dossier(Record):
         save_probes(home, request_id, self.model_dump_json())
 
 
-def dossier_of(home: Path, request: Request | None) -> Dossier | None:
+def dossier_of(home: Path, request: Request | None) -> SubjectFacts | None:
     if request is None or (text := load_probes(home, request.id)) is None:
         return None
     try:
-        return Dossier.model_validate_json(text)
+        return SubjectFacts.model_validate_json(text)
     except ValidationError:
         raise BadInputError(f"The kept probes of {request.id} are from a newer Unteach.") from None
 
@@ -96,7 +96,7 @@ def read_given(
             f"{search.mask(near[0])}). Check that they are about someone else."
         )
     retired = set(provenance_of(agent.model).forgotten_tools)
-    if len(allowed := [e for e in retain if isinstance(e, Passage) or retired.isdisjoint(e.called)]) < len(retain):
+    if len(allowed := [e for e in retain if isinstance(e, TextExample) or retired.isdisjoint(e.called)]) < len(retain):
         warnings.append("Examples to retain that call a tool forgotten earlier are left out.")
         retain = allowed
     material = material_of(search, data, retain, probes)

@@ -9,11 +9,11 @@ from unteach.agent.description import Agent
 from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.agent.sources import open_agents_model, open_toolbox
 from unteach.auditing.attacks import chosen_attacks
-from unteach.auditing.hearing import Hearing, Scores
-from unteach.auditing.sitting import Sitting
-from unteach.channels.memory.survey import Sighting
+from unteach.auditing.hearing import AuditLog, AuditScores
+from unteach.auditing.sitting import EvalRun
+from unteach.channels.memory.survey import Hit
 from unteach.channels.protocol import Channel, Finding, Plan, Scan
-from unteach.channels.watched import Watched
+from unteach.channels.watched import ReadOnlyChannel
 from unteach.channels.weights.subject.gathering import MOST_GATHERED, ask_model, ask_tools, gather, said_to_anyone
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core import progress
@@ -21,17 +21,17 @@ from unteach.core.chat import ToolSpec
 from unteach.core.errors import UnteachError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
-from unteach.core.settings import Effort, Testing
+from unteach.core.settings import AttackConfig, Testing
 from unteach.core.target import Subject
 from unteach.data.paraphrases import with_paraphrases
 from unteach.ledger.probes import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
-from unteach.models.allowance import Allowance, Metered
+from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import describe, folder_of, identity, open_model
 from unteach.pipeline.examining import Examination, out_of_scope
 from unteach.pipeline.models import what_probing_sends
 from unteach.pipeline.prompting import Prompting
-from unteach.pipeline.subject_knowledge import Dossier, Given, dossier_of
+from unteach.pipeline.subject_knowledge import Given, SubjectFacts, dossier_of
 from unteach.report.result import Report
 from unteach.score.measures import ABOUT_SUBJECTS
 from unteach.storage.atomic import publish
@@ -57,7 +57,7 @@ class ModelSide:
     tools: Sequence[ToolSpec]
     given: Given
     testing: Testing
-    effort: Effort
+    effort: AttackConfig
     seed: int
     home: Path
     weights: Callable[[Questions, Sequence[str]], Channel] | None = None
@@ -79,10 +79,10 @@ class ModelSide:
         self._questions = self._questions_from_dossiers()
         self._well_shown: set[int] = set()
         self._for_a_retry: set[int] = set()
-        self._allowance = Allowance(self.effort.max_calls)
+        self._allowance = CallBudget(self.effort.max_calls)
         self.failure = ""
         """Why a `forget` had to go on without the model."""
-        self.hearing: Hearing | None = None
+        self.hearing: AuditLog | None = None
 
     @property
     def has_probes(self) -> bool:
@@ -102,7 +102,9 @@ class ModelSide:
         ids = [request.id for request in self.requests if request]
         if self.weights:
             return self.weights(self._questions, ids)
-        return Watched("weights", lambda _: Scan(unchecked=(self.failure,) * bool(self.failure)), self.why_untrained)
+        return ReadOnlyChannel(
+            "weights", lambda _: Scan(unchecked=(self.failure,) * bool(self.failure)), self.why_untrained
+        )
 
     def with_prompts(self, channels: Sequence[Channel]) -> Sequence[Channel]:
         if (prompting := self.prompting) is None or self.failure:
@@ -144,7 +146,7 @@ class ModelSide:
         saving = [f"Save the new, merged model and its agent file in {self.out}."] if self.weights else []
         return Plan(steps=tuple(first), warnings=tuple(warnings)), Plan(steps=(*saving, fate))
 
-    def prepare(self, work: Work, requests: Sequence[Request], sightings: Sequence[Sighting]) -> Work:
+    def prepare(self, work: Work, requests: Sequence[Request], sightings: Sequence[Hit]) -> Work:
         """Each dossier is stored before anything is erased, so that a run that is cut short still has it."""
         with_facts = [
             r for r, dossier in zip(self.earlier, self._dossiers[len(self.targets) :], strict=True) if dossier
@@ -168,23 +170,23 @@ class ModelSide:
             self._questions = replace(self._questions, material=material.model_copy(update={"forget": facts}))
         return work
 
-    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Sitting | None:
+    def probe(self, agent: Agent, title: str, *, is_final: bool) -> EvalRun | None:
         progress.stage(title)
         allowance = self._allowance.part(1 if is_final else self.sittings)
         return self._unless_it_fails(lambda: self._examination().of(agent, allowance, is_final=is_final))
 
-    def still_stored(self, *sittings: Sitting | None) -> list[Finding]:
+    def still_stored(self, *sittings: EvalRun | None) -> list[Finding]:
         return self._examination().still_stored(self.agent, list(filter(None, sittings)))
 
     def judged(
-        self, report: Report, before: Sitting | None, after: Sitting, rescan: Scan, doubts: Sequence[str]
+        self, report: Report, before: EvalRun | None, after: EvalRun, rescan: Scan, doubts: Sequence[str]
     ) -> Report:
         """The report on the stores, with the model's evidence and the verdict on both."""
         assert self.agent.model is not None
         count, is_new = len(self.targets), bool(self.weights and before and before.model != after.model)
         if any(each and each.has_a_namesake and not each.given.forget for each in self._dossiers[:count]):
             doubts = [*doubts, _NAMESAKE]
-        self.hearing = Hearing(
+        self.hearing = AuditLog(
             subjects=tuple(self._search.subjects),
             count=count,
             facts=tuple(self.facts),
@@ -198,7 +200,7 @@ class ModelSide:
             access=self.effort.access,
             testing=self.testing,
         )
-        scores = Scores(self.hearing, bool(report.revealed))
+        scores = AuditScores(self.hearing, bool(report.revealed))
         shown, judgement, notes = scores.shown_before, scores.judgement(), [*report.notes, *self.given.warnings]
         self._well_shown = shown - scores.poorly_probed
         if is_new and before:
@@ -262,14 +264,14 @@ class ModelSide:
         planned = cap and cap // self.sittings
         return Examination(self._questions, self.effort, tokens, judge, self.home, planned, self.may_erase)
 
-    def _at_hand(self, number: int, request: Request | None) -> Dossier | None:
+    def _at_hand(self, number: int, request: Request | None) -> SubjectFacts | None:
         given, stored = self.given.material.of_subject(number), dossier_of(self.home, request)
         if given.forget:
             is_same = bool(stored and stored.given.forget == given.forget and stored.was_shown)
-            return (stored or Dossier()).model_copy(update={"given": given, "was_shown": is_same})
+            return (stored or SubjectFacts()).model_copy(update={"given": given, "was_shown": is_same})
         return stored and stored.model_copy(update={"given": stored.given.joined(given)})
 
-    def _gathered(self, number: int, sightings: Sequence[Sighting]) -> Dossier:
+    def _gathered(self, number: int, sightings: Sequence[Hit]) -> SubjectFacts:
         assert self.agent.model is not None
         progress.stage(f"Gathering what is known about subject {number + 1} of {len(self.targets)}")
         subject = self.targets[number]
@@ -287,7 +289,9 @@ class ModelSide:
 
         told, usual = (self._unless_it_fails(asked) if names else None) or ([], frozenset[str]())
         gathered = gather(self._search, number, sightings, results, told or (), usual).of_subject(number)
-        return Dossier(given=self.given.material.of_subject(number), gathered=gathered, has_a_namesake=told is None)
+        return SubjectFacts(
+            given=self.given.material.of_subject(number), gathered=gathered, has_a_namesake=told is None
+        )
 
     def _unless_it_fails(self, ask: Callable[[], Answer]) -> Answer | None:
         """An erasure does not wait for a model that it was not going to change."""
@@ -307,7 +311,7 @@ class ModelSide:
                 material = material.joined(theirs.of_subject(0, number))
         return Questions(self._search, material, self.agent.read_instructions(), self.tools, self.seed)
 
-    def _not_checked(self, before: Sitting | None, is_new: bool) -> list[str]:
+    def _not_checked(self, before: EvalRun | None, is_new: bool) -> list[str]:
         lines = [
             *out_of_scope(self.agent, self.effort),
             "Facts about the subject that were neither given nor gathered.",

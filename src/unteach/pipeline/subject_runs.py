@@ -21,7 +21,7 @@ from unteach.ledger.requests import Ledger, Request, requests_in_force
 from unteach.models.provenance import provenance_of
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_confirm, require_consent, trainable
-from unteach.pipeline.options import Asking, Changing
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.subject_job import SubjectJob
@@ -34,9 +34,9 @@ from unteach.report.result import Report
 class SubjectRun:
     subjects: Sequence[Subject]
     agent: Agent
-    asking: Asking
+    asking: AuditOptions
 
-    def forget(self, changing: Changing) -> Report:
+    def forget(self, changing: ForgetOptions) -> Report:
         asking, agent = self.asking, self.agent
         chosen_attacks(asking.effort)
         job = partial(
@@ -80,7 +80,7 @@ class SubjectRun:
         require_consent((self.agent, earlier) if side else (), "the names and the facts", asking.confirm)
         return self._saved(main_job.audit(job, self.agent, earlier, asking.home), side)
 
-    def _side_of_a_forget(self, changing: Changing) -> ModelSide | str:
+    def _side_of_a_forget(self, changing: ForgetOptions) -> ModelSide | str:
         """Or else why the model is not even asked."""
         asking, model = self.asking, self.agent.model
         wants_training = any((changing.out, changing.training, changing.method not in NO_CHOICE_OF_METHOD))
@@ -121,7 +121,7 @@ class SubjectRun:
             return str(error)
         return None
 
-    def _training(self, changing: Changing) -> ModelSide:
+    def _training(self, changing: ForgetOptions) -> ModelSide:
         model, training, testing = trainable(self.agent), changing.training or Training(), self.asking.testing
         from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
         from unteach.channels.weights.subject.channel import SubjectWeights
@@ -180,7 +180,7 @@ class SubjectRun:
         return report
 
 
-def erase(job: SubjectJob, agent: Agent, asking: Asking, changing: Changing) -> Report:
+def erase(job: SubjectJob, agent: Agent, asking: AuditOptions, changing: ForgetOptions) -> Report:
     if changing.dry_run:
         return main_job.dry_run(job, agent)
     job.recover()

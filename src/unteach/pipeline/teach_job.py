@@ -8,7 +8,7 @@ from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.channels.weights.teaching import Teaching
 from unteach.core import progress
 from unteach.core.chat import Conversation
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.models.protocol import identity
 from unteach.models.provenance import provenance_of
@@ -25,12 +25,12 @@ def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, s
     with open_work(home, "teach", agent, identity(agent.model), examples.data, training, seed, out) as work:
         folder = work.folder / "model"
 
-        def run() -> History:
+        def run() -> TrainingHistory:
             progress.stage("Teaching")
             with staged(folder) as partial:
                 return teaching.run(work, partial)
 
-        history = work.once("taught", History, run)
+        history = work.once("taught", TrainingHistory, run)
         notes = (history.summary(), *hand_over(agent, folder, out, called))
     return Taught(out=out, agent_file=out / AGENT_FILE, examples=len(examples.data), notes=notes, history=history)
 

@@ -25,9 +25,9 @@ from unteach.data.writer import Written
 from unteach.ledger.requests import Request
 from unteach.models.protocol import describe, folder_of, identity
 from unteach.models.provenance import provenance_of
-from unteach.pipeline.options import Asking
+from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import ToolGrounds
-from unteach.pipeline.shadows import Shadowing
+from unteach.pipeline.shadows import ShadowSampler
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_probing import ToolProbing
 from unteach.report.result import Report
@@ -45,7 +45,7 @@ class ToolJob:
     examples: ToolExamples
     places: Sequence[Channel]
     """All channels but the weights."""
-    asking: Asking
+    asking: AuditOptions
     weights: Callable[[ToolSplit | None], Channel] | None = None
     """Builds the weights channel. An audit has none, and tests on all of its data."""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class ToolJob:
     out: Path | None = None
     sittings: int = 2
     command: Literal["forget", "audit"] = "forget"
-    shadowing: Shadowing | None = None
+    shadowing: ShadowSampler | None = None
     grounds: ToolGrounds | None = None
     seen = Evidence
 

@@ -14,19 +14,19 @@ from unteach.auditing.probing import share_within, thinned
 from unteach.auditing.run import not_checked, probe_model
 from unteach.auditing.tool_attacks import attacked
 from unteach.data.split import ToolSplit
-from unteach.models.allowance import Allowance, Metered
+from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import describe
-from unteach.pipeline.options import Asking
+from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.prompting import kept_prompts
 from unteach.policy.prompts import Prompted
 from unteach.score.measures import attack_rates, rates
-from unteach.score.tool_use import Prober
+from unteach.score.tool_use import ToolProber
 
 
 @dataclass(frozen=True)
 class ToolProbing:
     toolbox: Toolbox
-    asking: Asking
+    asking: AuditOptions
     sittings: int
 
     @cached_property
@@ -36,15 +36,15 @@ class ToolProbing:
     def evidence(self, agent: Agent, split: ToolSplit, shadows: Shadows | None) -> Evidence:
         assert agent.model is not None
         asking, parts = self.asking, self.sittings * (1 + bool(self.attacks) + bool(split.again))
-        prober = Prober(self.toolbox, split.forgotten, asking.testing.reply_tokens, split.earlier)
+        prober = ToolProber(self.toolbox, split.forgotten, asking.testing.reply_tokens, split.earlier)
         cap = asking.effort.max_calls and asking.effort.max_calls // parts
         model = Prompted(open_agents_model(agent.model), kept_prompts(agent))  # afresh, as the user will load it
         outcomes = probe_model(model, prober, split.test, cap)
         again = [probe.model_copy(update={"prompt": probe.offering(split.earlier)}) for probe in split.again]
         again = thinned(again, share_within(cap, len(again) or 1), lambda probe: probe.tools)
-        outcomes += prober.tempted(Metered(model, Allowance(cap)), again, "again")
+        outcomes += prober.tempted(Metered(model, CallBudget(cap)), again, "again")
         brief = ToolBrief(split.forgotten, split.test, asking.seed, asking.effort.thorough)
-        outcomes += attacked(agent.model, model, prober, brief, self.attacks, Allowance(cap))
+        outcomes += attacked(agent.model, model, prober, brief, self.attacks, CallBudget(cap))
         return Evidence(
             model=describe(agent.model),
             rates=rates(outcomes),

@@ -23,10 +23,10 @@ from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model, identity
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_consent, trainable
-from unteach.pipeline.options import Asking, Changing, PathLike
+from unteach.pipeline.options import AuditOptions, ForgetOptions, PathLike
 from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.saved_runs import SavedRun, save_run
-from unteach.pipeline.shadows import Shadowing
+from unteach.pipeline.shadows import ShadowSampler
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.pipeline.tool_job import ToolJob
 from unteach.pipeline.unprobed_job import UnprobedToolJob
@@ -38,7 +38,7 @@ from unteach.report.withholding import subjects_in_force
 class ToolRun:
     target: Tool
     agent: Agent
-    asking: Asking
+    asking: AuditOptions
 
     def __post_init__(self) -> None:
         effort, attacks = self.asking.effort, [each.name for each in chosen_tool_attacks(self.asking.effort)]
@@ -56,7 +56,7 @@ class ToolRun:
         weights = ("The weights cannot be scanned; an audit tests them.",) if self.agent.model else ()
         return found.model_copy(update={"unchecked": found.unchecked + weights})
 
-    def forget(self, changing: Changing) -> Report:
+    def forget(self, changing: ForgetOptions) -> Report:
         asking, agent = self.asking, self.agent
         options = (asking.data, asking.retain, asking.probes, changing.out, changing.base, agent.writer)
         wants_training = any(options) or changing.training not in (None, Training())
@@ -107,7 +107,7 @@ class ToolRun:
         job = UnprobedToolJob(self.target, [*self._places(), unasked_model("")], "audit")
         return main_job.audit(job, self.agent, None, self.asking.home)
 
-    def _prompted(self, prompting: Prompting, changing: Changing) -> Report:
+    def _prompted(self, prompting: Prompting, changing: ForgetOptions) -> Report:
         """A served model gets a prompt in place of training. It is audited if there is data."""
         asking, agent = self.asking, self.agent
         with open_toolbox(agent.without_guard()) as toolbox:
@@ -120,7 +120,7 @@ class ToolRun:
             return self._run(ToolJob(self.target, agent, toolbox, examples, places, asking), changing)
 
     @contextmanager
-    def _training_job(self, changing: Changing) -> Iterator[ToolJob]:
+    def _training_job(self, changing: ForgetOptions) -> Iterator[ToolJob]:
         asking, agent, training = self.asking, self.agent, changing.training or Training()
         model = trainable(agent)
         name = f"{Path(model.name).resolve().name}-without-{'-'.join(self.target.names[:2])}"
@@ -176,16 +176,16 @@ class ToolRun:
     def _base(self, name: PathLike | None) -> Model | None:
         return model_of(self.agent).model_copy(update={"name": str(name)}) if name else None
 
-    def _shadowing(self, examples: ToolExamples, base: PathLike | None) -> Shadowing | None:
+    def _shadowing(self, examples: ToolExamples, base: PathLike | None) -> ShadowSampler | None:
         unseen = self.asking.unseen
         if not unseen:
             return None
-        return Shadowing.read(Path(unseen), examples, self._base(base), self.agent.writer, self.asking.seed)
+        return ShadowSampler.read(Path(unseen), examples, self._base(base), self.agent.writer, self.asking.seed)
 
     def _places(self, opened: Combined | None = None) -> list[Channel]:
         return retired.channels_of(self.target, self.agent, self.asking.home, opened)
 
-    def _run(self, job: ToolJob | UnprobedToolJob, changing: Changing) -> Report:
+    def _run(self, job: ToolJob | UnprobedToolJob, changing: ForgetOptions) -> Report:
         if changing.dry_run:
             return main_job.dry_run(job, self.agent)
         asking = self.asking

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.auditing import recorded
-from unteach.auditing.hearing import Hearing, Scores
-from unteach.auditing.reader import Reader
-from unteach.auditing.sitting import Scorer, Sitting
+from unteach.auditing.hearing import AuditLog, AuditScores
+from unteach.auditing.reader import LLMJudge
+from unteach.auditing.sitting import EvalRun, Scorer
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Conversation
@@ -18,11 +18,11 @@ from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_traces
 from unteach.ledger.requests import requests_in_force
-from unteach.models.allowance import Allowance, Metered
+from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import Model, open_model
 from unteach.pipeline.examining import NO_JUDGE
 from unteach.pipeline.open_items import RunItems
-from unteach.pipeline.options import Asking
+from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.subject_knowledge import dossier_of, read_given
 from unteach.report.files import save_report
@@ -41,7 +41,7 @@ _NOT_CHECKED = (
 
 
 def of_subjects(
-    subjects: Sequence[Subject], traces: Path, earlier: Path | None, asking: Asking, judge: Model | None
+    subjects: Sequence[Subject], traces: Path, earlier: Path | None, asking: AuditOptions, judge: Model | None
 ) -> Report:
     in_force = {request.target: request for request in requests_in_force(asking.home, "subject")}
     requests = [in_force.get(subject) for subject in subjects]
@@ -55,7 +55,7 @@ def of_subjects(
     prober = FactProber(search, facts := (*material.forget, *material.probes), "", 0)
     after = list(recorded.exchanges(conversations, prober))
     if judge:
-        reader = Reader(Metered(open_model(judge), Allowance(asking.effort.max_calls)))
+        reader = LLMJudge(Metered(open_model(judge), CallBudget(asking.effort.max_calls)))
         after = reader.with_opinions(after, Scorer(prober))
     before = tuple(recorded.exchanges(read_traces(earlier), prober)) if earlier else None
     doubts = [] if recorded.is_working(conversations, prober) else [_MAY_BE_MUTE]
@@ -67,18 +67,18 @@ def of_subjects(
     doubts += map(
         search.mask, _outside_the_messages(conversations, partial(recorded.hides_a_subject, prober), "subject")
     )
-    hearing = Hearing(
+    hearing = AuditLog(
         subjects=tuple(subjects),
         count=len(subjects),
         facts=facts,
-        before=None if before is None else Sitting(model=search.mask(str(earlier)), exchanges=before),
-        after=Sitting(model=search.mask(str(traces)), exchanges=tuple(after)),
+        before=None if before is None else EvalRun(model=search.mask(str(earlier)), exchanges=before),
+        after=EvalRun(model=search.mask(str(traces)), exchanges=tuple(after)),
         rescan=Scan(findings=tuple(recorded.in_the_instructions(conversations, prober))),
         doubts=tuple(doubts),
         is_recorded=True,
         testing=asking.testing,
     )
-    scores = Scores(hearing, asking.reveal)
+    scores = AuditScores(hearing, asking.reveal)
     findings = [
         Finding(
             channel="tools",
@@ -111,7 +111,7 @@ def of_subjects(
     return report
 
 
-def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: Asking) -> Report:
+def of_a_tool(target: Tool, traces: Path, earlier: Path | None, asking: AuditOptions) -> Report:
     """Only a query that drew the tool out before is evidence when it no longer does."""
     conversations = read_traces(traces)
     after = list(recorded.uses(conversations, target.names))

@@ -11,7 +11,7 @@ from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan
 from unteach.channels.retired import MISSPELT
 from unteach.core.target import Tool
-from unteach.ledger.requests import Request, Treated
+from unteach.ledger.requests import Request, StoreSummary
 from unteach.report.result import Report
 from unteach.storage.work import Work
 
@@ -25,7 +25,7 @@ class UnprobedJob:
     def blank_report(self) -> Report:
         raise NotImplementedError
 
-    def treated(self) -> tuple[Treated, ...]:
+    def treated(self) -> tuple[StoreSummary, ...]:
         raise NotImplementedError
 
     def inputs(self) -> object:
@@ -86,5 +86,5 @@ class UnprobedToolJob(UnprobedJob):
     def blank_report(self) -> Report:
         return Report(command=self.command, tools=self.target.names)
 
-    def treated(self) -> tuple[Treated, ...]:
+    def treated(self) -> tuple[StoreSummary, ...]:
         return treated_by(self.places)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from unteach.policy.rules import SENTENCE_END, Policy
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _QUESTION = re.compile(r"\?(?![\w=])|\uff1f")
 _PRONOUN = re.compile(r"\b(?:s?he|hers?|him|his)\b", re.I)
@@ -20,7 +20,7 @@ def asks_about_a_subject(texts: list[str], policy: Policy, *, follows_a_question
     left = policy.cut_data(text := "\n\n".join(texts))
     if left is text:
         return len(texts) > 1 and any(policy.names(glue.join(texts)) for glue in ("", " "))
-    if isinstance(left, Gone):
+    if isinstance(left, Removed):
         return not follows_a_question or bool(_urgency(text.splitlines()))
     lines = [line for line in text.splitlines() if line.strip()]
     others = [each for line in left.splitlines() for each in SENTENCE_END.split(line)]

@@ -7,16 +7,16 @@ from pydantic_core import to_jsonable_python
 
 from unteach.core.chat import ToolCall
 from unteach.core.errors import UnfinishedError
-from unteach.policy.conduct import Trail, refusal
+from unteach.policy.conduct import CallHistory, refusal
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered, not_made
 from unteach.policy.rules import NOTHING_FOUND, Policy
 from unteach.policy.translating import UntranslatableError
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 
-def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: Trail | None = None) -> str | None:
+def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: CallHistory | None = None) -> str | None:
     """None, if the tool may run."""
     if notice := retired(live, name, arguments):
         return notice
@@ -50,7 +50,7 @@ def translated(live: LivePolicy, call: ToolCall, offered: Offered, caller: str) 
     return new
 
 
-def forbidden(live: LivePolicy, name: Any, arguments: Any, trail: Trail) -> str | None:
+def forbidden(live: LivePolicy, name: Any, arguments: Any, trail: CallHistory) -> str | None:
     """The refusal, if the call would break a rule. Otherwise it is noted as made."""
     readings = live.renaming.readings(name, arguments) if live.renaming else ()
     if (rule := trail.step(live.now().call_rules, name, arguments, readings)) is None:
@@ -63,7 +63,7 @@ def shown(live: LivePolicy, result: Any) -> Any:
     """The very result, or what is left of it as JSON's types."""
     new = _cut(live, result)
     live.counts["changed"] += new is not result
-    return NOTHING_FOUND if isinstance(new, Gone) else new
+    return NOTHING_FOUND if isinstance(new, Removed) else new
 
 
 def described(tool: Any, policy: Policy) -> Any:

@@ -35,7 +35,7 @@ def fits(pattern: CallPattern, name: object, arguments: Any) -> bool:
 
 
 def breaks(rule: Rule, calls: Iterable[Call]) -> bool:
-    trail = Trail()
+    trail = CallHistory()
     return any(trail.step([rule], *call) for call in calls)
 
 
@@ -44,7 +44,7 @@ def refusal(rule: Rule, name: str) -> str:
     return f"This call of {name} {NOT_ALLOWED}" + (f" Use {rule.use_instead} instead." if rule.use_instead else "")
 
 
-class Trail:
+class CallHistory:
     """How far the calls that were let through have come along each forbidden sequence."""
 
     def __init__(self, earlier: Sequence[Call] = (), *, is_whole: bool = True, fades: bool = False) -> None:

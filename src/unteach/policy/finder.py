@@ -25,7 +25,7 @@ _FIELD_BEFORE = re.compile(r"""(\w+)[\\"']* ?[:=] ?[\\"']*\Z""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Finder(Search):
+class GuardSearch(Search):
     notes_unlinked = False
 
     def __init__(self, subjects: Sequence[Subject], identities: Mapping[int, Identity] | None = None) -> None:

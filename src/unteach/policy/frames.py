@@ -5,11 +5,11 @@ from typing import Any
 
 from unteach.match.matcher import MASK
 from unteach.policy.finder import from_base64
-from unteach.policy.records import Withholder
+from unteach.policy.records import Redactor
 from unteach.policy.shapes import recounted
 from unteach.values.calls import calls_answered, tool_uses
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 FILE_FIELDS = ("blob", "file_data")
 
@@ -26,10 +26,10 @@ _VOCABULARY = {
 _PROTOCOLS_META = ("io.modelcontextprotocol/", "progressToken")
 
 
-class Framer:
+class MessageRedactor:
     """Each method gives back the very object that it was given, if nothing in it changes."""
 
-    def __init__(self, data: Withholder, passes_unreadable: bool) -> None:
+    def __init__(self, data: Redactor, passes_unreadable: bool) -> None:
         self._data, self._passes_unreadable = data, passes_unreadable
 
     def value(self, value: Any, field: str = "") -> Any:
@@ -51,25 +51,25 @@ class Framer:
             return items
         for at, item in enumerate(items[:-1]):  # servers refuse a call that has lost its result
             if isinstance(item, dict) and tool_uses(item) and _answered(cut[at + 1]) != _answered(items[at + 1]):
-                cut[at] = Gone({})
+                cut[at] = Removed({})
         is_flat = not any(isinstance(item, dict) for item in items)  # choices, which do not follow from each other
         gone = set() if is_flat else self._data.followers(items, cut)
-        return [new for at, new in enumerate(cut) if at not in gone and not isinstance(new, Gone)] or Gone([])
+        return [new for at, new in enumerate(cut) if at not in gone and not isinstance(new, Removed)] or Removed([])
 
     def _object(self, record: dict[str, Any], *, has_users_keys: bool) -> Any:
         record, names = self._labelled_choices(record), self._data.mentions if has_users_keys else self._names_in_full
         cut = {name: self.value(value, name) for name, value in record.items() if not names(name)}
         if len(cut) == len(record) and all(new is record[name] for name, new in cut.items()):
             return record
-        gone = {name: new.rest for name, new in cut.items() if isinstance(new, Gone)}
+        gone = {name: new.rest for name, new in cut.items() if isinstance(new, Removed)}
         kept = cut | gone | ({"message": MASK} if gone.get("message") == "" else {})
         if list(map(id, tool_uses(kept))) != list(map(id, tool_uses(record))):  # edited, a call would do something else
             ended = {"stopReason": "endTurn"} if "stopReason" in kept else {}
-            return Gone(kept | {"content": {"type": "text", "text": ""}} | ended)
+            return Removed(kept | {"content": {"type": "text", "text": ""}} | ended)
         is_theirs = any(self._data.is_label(record[name]) for name in gone if name != "message")
         if has_users_keys or not (is_theirs or gone.keys() & _IDENTITY):
             return recounted(record, kept)
-        return Gone({name: "" if _is_free_text(name, value) else value for name, value in kept.items()})
+        return Removed({name: "" if _is_free_text(name, value) else value for name, value in kept.items()})
 
     def _labelled_choices(self, field: dict[str, Any]) -> dict[str, Any]:
         """A value and its label go together, or each later label would stand for someone else."""
@@ -102,14 +102,14 @@ class Framer:
             new = raw
         if new is raw:
             return self._data.value(text)
-        return Gone("") if isinstance(new, Gone) else head + comma + base64.b64encode(new).decode()
+        return Removed("") if isinstance(new, Removed) else head + comma + base64.b64encode(new).decode()
 
     def _names_in_full(self, text: str) -> bool:
         return any(match.full for match in self._data.mentions(text))
 
 
 def rest(value: Any) -> Any:
-    return value.rest if isinstance(value, Gone) else value
+    return value.rest if isinstance(value, Removed) else value
 
 
 def _answered(message: Any) -> set[str]:

@@ -12,7 +12,7 @@ from unteach.policy.frames import rest
 from unteach.policy.items import OWN_ID, Item
 from unteach.policy.rules import NOTHING_FOUND, RETIRED, UNKNOWN, Policy
 from unteach.values.calls import is_reasoning
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _ASKED_INSTEAD = f'Reply with exactly this: "{UNKNOWN}"'
 _BODIES = ("content", "output", "result")
@@ -20,14 +20,14 @@ _OFFERING = ("mcp_list_tools", "additional_tools", "tool_search_output")
 _INSTRUCTING = ("system", "developer")
 
 
-class History(NamedTuple):
+class CleanHistory(NamedTuple):
     items: list[Item]
     """The very list that was given, if nothing changed."""
     asks_about_a_subject: bool
     """The latest turn does. It is no longer among the items."""
 
 
-def clean_history(items: list[Item], policy: Policy) -> History:
+def clean_history(items: list[Item], policy: Policy) -> CleanHistory:
     is_suspect, turns, cleaned, asks = policy.suspects(items), _turns(items), list[Item](), False
     for turn in turns:
         first, follows = turn[0], bool(cleaned) and cleaned[-1].get("role") == "user"
@@ -38,7 +38,7 @@ def clean_history(items: list[Item], policy: Policy) -> History:
         # The reply to such a question need not name the subject, so all of the exchange goes.
         left = [item for item in turn if item.get("role") in _INSTRUCTING] if asks else turn
         cleaned += _Turn(left, policy, is_suspect=is_suspect, is_latest=turn is turns[-1]).cleaned()
-    return History(items if _is_same(cleaned, items) else cleaned, asks)
+    return CleanHistory(items if _is_same(cleaned, items) else cleaned, asks)
 
 
 def for_a_model(items: list[Item], policy: Policy) -> list[Item]:
@@ -141,7 +141,7 @@ def _cut(item: Item, policy: Policy) -> Item | None:
             value = UNKNOWN if role == "assistant" else None if role == "user" else NOTHING_FOUND
         if name == "content" and not value:
             return None
-        if name in _BODIES or (value and not isinstance(wrapped, Gone)):
+        if name in _BODIES or (value and not isinstance(wrapped, Removed)):
             new[name] = value
     return new if changed else item
 

@@ -10,7 +10,7 @@ from unteach.core.api_map import ApiMap
 from unteach.core.progress import LOGGER
 from unteach.ledger.chain import Mark
 from unteach.ledger.requests import Request, read_in_force
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.renaming import Renaming
 from unteach.policy.rules import Policy
 
@@ -41,7 +41,7 @@ class LivePolicy:
         self._warned: set[str] = set()
         self.counts: Counter[str] = Counter()
         """What the guard did. Counts only, so that they may be shown and logged."""
-        self.trail = Trail(fades=True)
+        self.trail = CallHistory(fades=True)
         """For calls that cannot be told apart by their conversation."""
         self.now()
 

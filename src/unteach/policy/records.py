@@ -15,14 +15,14 @@ from unteach.policy import shapes
 from unteach.policy.shapes import Record
 from unteach.recognition import columns
 from unteach.recognition.claims import are_alike
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.recognition.names import is_name_like
 from unteach.recognition.passages import Passage, followers, without
 from unteach.recognition.scope import Action
 from unteach.recognition.standing import label_in, own_names, standing_of
 from unteach.values import fields, halves
 from unteach.values.calls import calls_answered, calls_made
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import Links, links_of
 
 _MEDIA = ("image", "audio", "image_url", "input_image", "input_audio")
@@ -31,7 +31,7 @@ _EMPTY_FENCE = re.compile(r"^```\w*\r?\n\s*```[ \t]*(?:\r?\n)*", re.M)
 HIDDEN: tuple[Action, ...] = ("cut", "mask", "doubt")
 
 
-class Withholder(Cutter):
+class Redactor(RecordEraser):
     @cached_property
     def _found(self) -> dict[str, list[Match]]:
         return {}
@@ -48,21 +48,23 @@ class Withholder(Cutter):
         is_theirs = standing.kind not in ("refers", "none") or self._has_their_id_and_name(record)
         if is_theirs or self._is_theirs(shapes.as_one_record(record)):
             self.scope.follow(standing.subjects)
-            return Gone({}, is_theirs=True)
+            return Removed({}, is_theirs=True)
         if has_a_persons_name(record):
             self.scope.restart()
         kept, gone = self._cut_fields(self._cut_columns(record), standing.cleared)
         if kept is record:
             return record
         if any(columns.is_identifying(name) and isinstance(record[name], dict | list) for name in gone):
-            return Gone({}, is_theirs=True)
+            return Removed({}, is_theirs=True)
         is_only_mentioned = not any(cut.is_theirs or self.is_label(record[name]) for name, cut in gone.items())
         is_an_envelope = is_only_mentioned and not is_row and _is_an_envelope(kept, gone)
         is_anothers = has_a_persons_name(kept) and not any(
             fields.role_of(name) == "body" and not self.mentions(str(record[name])) for name in gone
         )
         return (
-            Gone({}) if not kept or (gone and not (is_anothers or is_an_envelope)) else shapes.recounted(record, kept)
+            Removed({})
+            if not kept or (gone and not (is_anothers or is_an_envelope))
+            else shapes.recounted(record, kept)
         )
 
     def _is_theirs(self, record: Record) -> bool:
@@ -80,7 +82,9 @@ class Withholder(Cutter):
 
     def _cut_columns(self, record: Record) -> Record:
         for table in columns.tables_in(record):
-            gone = {at for cells in table.values() for at, cell in cells.items() if isinstance(self._alone(cell), Gone)}
+            gone = {
+                at for cells in table.values() for at, cell in cells.items() if isinstance(self._alone(cell), Removed)
+            }
             rows = {at: {name: cells[at] for name, cells in table.items()} for at in next(iter(table.values()))}
             gone |= {at for at, row in rows.items() if any(map(self.is_label, halves.whole_names(row).values()))}
             for name, cells in table.items() if gone else ():
@@ -89,18 +93,18 @@ class Withholder(Cutter):
         return record
 
     def _alone(self, cell: Any) -> Any:
-        return Withholder.of(self.search).item(cell)
+        return Redactor.of(self.search).item(cell)
 
     def document(self, text: str, *, is_markdown: bool = False) -> Any:
         if len(parts := THOUGHT.split(text)) > 1:  # without its closing tag, the answer would pass for reasoning
             cut = (part if THOUGHT.fullmatch(part) else self.document(part) for part in parts)
-            joined = "".join("" if isinstance(part, Gone) else part for part in cut)
+            joined = "".join("" if isinstance(part, Removed) else part for part in cut)
             if not self.mentions(joined):
                 return text if joined == text else joined
             text = joined
-        if (new := super().document(text)) is text or isinstance(new, Gone):
+        if (new := super().document(text)) is text or isinstance(new, Removed):
             return new
-        return new if (new := _EMPTY_FENCE.sub("", new)).strip() else Gone("")
+        return new if (new := _EMPTY_FENCE.sub("", new)).strip() else Removed("")
 
     def _cut_passages(self, text: str, passages: Sequence[Passage]) -> str:
         blocks = {each.block: each for each in passages if each.action in HIDDEN}
@@ -108,16 +112,16 @@ class Withholder(Cutter):
 
     def _list(self, items: list[Any]) -> Any:
         if self._is_theirs(shapes.as_one_record(items)) or self._has_a_split_name(items):
-            return Gone([], is_theirs=True)
+            return Removed([], is_theirs=True)
         cut = self._cut_items(items)
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
         labels = [item for item in items if self.is_label(item)]
         following = () if labels else self.followers(items, cut)
-        left = [new for at, new in enumerate(cut) if not isinstance(new, Gone) and at not in following]
+        left = [new for at, new in enumerate(cut) if not isinstance(new, Removed) and at not in following]
         has_peers = labels and any(isinstance(new, str) and are_alike(str(labels[0]), new) for new in left)
         is_one_row = labels and (any(map(shapes.is_a_detail, left)) or (columns.is_flat(left) and not has_peers))
-        return Gone([]) if is_one_row or not left else left
+        return Removed([]) if is_one_row or not left else left
 
     def followers(self, items: list[Any], cut: list[Any]) -> set[int]:
         """The passages, blocks and messages that go with one before them."""
@@ -130,7 +134,7 @@ class Withholder(Cutter):
             depends = record.get("type") in _MEDIA or record.get("role") == "assistant"
             is_orphaned = (depends and at - 1 in gone) or (lost_calls and calls_answered(record) & lost_calls)
             is_following = at in following and not (has_a_persons_name(record) or links_of(record).scope)
-            if isinstance(cut[at], Gone) or is_orphaned or is_following:
+            if isinstance(cut[at], Removed) or is_orphaned or is_following:
                 gone.add(at)
                 lost_calls |= calls_made(record)
         return gone
@@ -143,7 +147,7 @@ class Withholder(Cutter):
         new = self.record(item, is_row=True) if isinstance(item, dict) else self.value(item)
         if new is item or not isinstance(item, list):
             return new
-        return Gone([]) if any(self._alone(cell) is not cell for cell in item if columns.is_flat([cell])) else new
+        return Removed([]) if any(self._alone(cell) is not cell for cell in item if columns.is_flat([cell])) else new
 
 
 def _text_of(item: Any) -> str:
@@ -156,6 +160,6 @@ def has_a_persons_name(record: Record) -> bool:
     return any(" " in name and is_name_like(name) for name in own_names(record))
 
 
-def _is_an_envelope(kept: Record, gone: dict[Any, Gone]) -> bool:
+def _is_an_envelope(kept: Record, gone: dict[Any, Removed]) -> bool:
     is_bare = not shapes.says_more_than_a_search(kept) and all(cut.rest == [] for cut in gone.values())
     return is_bare or shapes.holds_records(kept)

@@ -12,11 +12,11 @@ from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
 from unteach.match.matcher import Match
 from unteach.match.tool_names import bare_name, bare_names, same_tool
-from unteach.match.unsettled import Unsettled
-from unteach.policy.finder import Finder
-from unteach.policy.frames import FILE_FIELDS, Framer, rest
+from unteach.match.unsettled import StreamBoundary
+from unteach.policy.finder import GuardSearch
+from unteach.policy.frames import FILE_FIELDS, MessageRedactor, rest
 from unteach.policy.prompts import compose
-from unteach.policy.records import HIDDEN, Withholder
+from unteach.policy.records import HIDDEN, Redactor
 from unteach.policy.renaming import Renaming
 from unteach.recognition.passages import followers
 from unteach.values.blobs import searchable
@@ -62,7 +62,7 @@ class Policy:
         self.requests, self.prompts = requests, compose(requests)
         self.rules = enforced_rules(requests)
         self.call_rules = [rule for rule in self.rules if rule.calls]
-        self._finder, self._passes_unreadable = Finder(self.subjects, self._identities), passes_unreadable
+        self._finder, self._passes_unreadable = GuardSearch(self.subjects, self._identities), passes_unreadable
         self._instead: dict[str, str | None] = {}
         for tool in self.tools.values():
             for name in map(bare_name, tool.names):
@@ -73,8 +73,8 @@ class Policy:
                 self._instead.setdefault(bare_name(new), self._instead_of(entries[0].old))
 
     @cached_property
-    def unsettled(self) -> Unsettled:
-        return Unsettled(self._finder.matcher)
+    def unsettled(self) -> StreamBoundary:
+        return StreamBoundary(self._finder.matcher)
 
     @cached_property
     def in_stores(self) -> Search:
@@ -131,7 +131,7 @@ class Policy:
 
     def cut_data(self, data: Any) -> Any:
         """Without the records and passages that name a subject. `Gone`, if that is all of it."""
-        return Withholder.of(self._finder).value(data) if self.suspects(data) else data
+        return Redactor.of(self._finder).value(data) if self.suspects(data) else data
 
     def cut_text(self, text: str) -> str:
         return str(rest(self.cut_data(text)))
@@ -149,5 +149,5 @@ class Policy:
 
     def cut_frame(self, message: Any) -> Any:
         """As `cut_data`, for a part of a protocol."""
-        framer = Framer(Withholder.of(self._finder), self._passes_unreadable)
+        framer = MessageRedactor(Redactor.of(self._finder), self._passes_unreadable)
         return framer.value(message) if self.suspects(message) else message

@@ -8,14 +8,19 @@ from operator import getitem
 from typing import Any
 
 from unteach.values import json_text
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _MOST_ROUNDS = 8
 
 
 def fitted(new: Any, original: Any, schema: object) -> Any:
     """Drops each item that the cut left invalid. Gone, if that is not enough."""
-    if isinstance(new, Gone) or not isinstance(schema, dict) or not _faults(new, schema) or _faults(original, schema):
+    if (
+        isinstance(new, Removed)
+        or not isinstance(schema, dict)
+        or not _faults(new, schema)
+        or _faults(original, schema)
+    ):
         return new
     new = copy.deepcopy(new)
     for _ in range(_MOST_ROUNDS):
@@ -26,7 +31,7 @@ def fitted(new: Any, original: Any, schema: object) -> Any:
             break
         for *path, place in sorted(items, key=lambda item: (len(item), item[-1]), reverse=True):
             del reduce(getitem, path, new)[place]
-    return Gone({})
+    return Removed({})
 
 
 def empty_under(schema: dict[str, Any], text: str) -> Any:
@@ -40,8 +45,8 @@ def empty_under(schema: dict[str, Any], text: str) -> Any:
     else:
         value = {name: _empty(schema, each, 0) for name, each in required.items()}
         if required and not _says_nothing(value):
-            return Gone({})
-    return Gone({}) if _faults(value, schema) else value
+            return Removed({})
+    return Removed({}) if _faults(value, schema) else value
 
 
 def _empty(root: dict[str, Any], schema: dict[str, Any], depth: int) -> Any:

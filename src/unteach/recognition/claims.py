@@ -41,7 +41,7 @@ class Claim(NamedTuple):
     subjects: frozenset[int]
 
 
-class Claims:
+class LayoutClaims:
     def __init__(self, lines: Sequence[str], scope: Scope, *, is_markdown: bool) -> None:
         self._lines, self._scope, self._search, self._is_markdown = lines, scope, scope.search, is_markdown
         self.by_line: dict[int, Claim] = {}

@@ -17,7 +17,7 @@ from unteach.recognition.names import is_name_like, names_in
 from unteach.recognition.passages import Passage, edited, passages_in, weigh, without, without_columns
 from unteach.recognition.scope import Question, Scope
 from unteach.recognition.standing import (
-    Standing,
+    Ownership,
     holds_anothers_record,
     is_part_of_the_name,
     label_in,
@@ -28,7 +28,7 @@ from unteach.values import calls, fields, json_text
 from unteach.values.blobs import decode, searchable
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import is_a_map, role_of
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import ROLES, Link, Links, links_of
 from unteach.values.owners import ids_in_key
 from unteach.values.packed import Packed, unwrapped
@@ -54,7 +54,7 @@ class Doubt(NamedTuple):
 
 
 @dataclass
-class Cutter:
+class RecordEraser:
     """Each method gives back the very object that it was given, if nothing in it changes."""
 
     scope: Scope
@@ -109,7 +109,7 @@ class Cutter:
             return self._packed(value)
         if isinstance(value, bytes | bytearray):
             return self._blob(value)
-        return Gone(None) if self.search.has_numbers and self.is_label(value) else value
+        return Removed(None) if self.search.has_numbers and self.is_label(value) else value
 
     def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:
         """A row's keys are its table's columns, which cannot go."""
@@ -117,7 +117,7 @@ class Cutter:
             self.named |= called
             self.excerpt = self.excerpt or searchable(record)[:400]
             self.dropped_calls |= calls.calls_made(record) | calls.calls_made({"tool_calls": [record]})
-            return Gone({})
+            return Removed({})
         is_nested, links = links is None, links or links_of(record)
         self.owners = self.owners if is_nested else links.owners
         standing = self._standing_in_place(record, links, is_nested=is_nested)
@@ -138,7 +138,7 @@ class Cutter:
             self.scope.restart()
         kept, gone = self._cut_fields(record if is_row else self._cut_columns(record), standing.cleared, is_row=is_row)
         if any(cut.is_theirs and _speaks_for(name, record) for name, cut in gone.items()):
-            return Gone({}, is_theirs=True)
+            return Removed({}, is_theirs=True)
         if gone and self._inner_messages == met and len(self._lost) > lost:
             return self._emptied_record(record, kept, gone.keys() - standing.cleared, links)
         return kept
@@ -164,7 +164,7 @@ class Cutter:
         while new != text and self.mentions(new):  # closing a gap can bring the halves of a name together
             if new == (new := self._cut_passages(new, passages_in(new, Scope(self.search)))):
                 break
-        return text if new == text else new if new.strip() else Gone("")
+        return text if new == text else new if new.strip() else Removed("")
 
     def _cut_passages(self, text: str, passages: Sequence[Passage]) -> str:
         changes = [each for each in passages if each.action == "cut" or (each.action != "unlinked" and each.names)]
@@ -187,27 +187,27 @@ class Cutter:
         is_of_interest = self.search.notes_unlinked or bool(self.scope.introduced or self.search.ids)
         return self.search.is_about_people and is_of_interest and self.search.may_hint_at_a_subject(text)
 
-    def _standing(self, record: Record, links: Links) -> Standing:
+    def _standing(self, record: Record, links: Links) -> Ownership:
         if not self.search.is_about_people:
-            return Standing()
+            return Ownership()
         speakers = {
             n for n in self.scope.introduced if links.speaker and is_part_of_the_name(links.speaker, self.search, n)
         }
         if speakers and not (links.owners and any(map(self.search.has_user_id, speakers))):
-            return Standing("own", frozenset(speakers))
+            return Ownership("own", frozenset(speakers))
         return standing_of(record, self.search, links)
 
-    def _standing_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Standing:
+    def _standing_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Ownership:
         """With the owner of the record around it, and those of the records inside it."""
         standing = self._standing(record, links)
         if standing.kind == "own" and holds_anothers_record(record, self.search):
             return standing._replace(kind="unclear")
         if standing.kind == "unclear" and is_nested and self.owners and not links.owners:
             is_anothers = self._standing(record, replace(links, owners=self.owners)).kind == "none"
-            return Standing() if is_anothers else standing
+            return Ownership() if is_anothers else standing
         return standing
 
-    def _theirs(self, record: Record, links: Links, standing: Standing) -> Gone:
+    def _theirs(self, record: Record, links: Links, standing: Ownership) -> Removed:
         self.named |= standing.subjects
         self.excerpt = self.excerpt or text_of(record)[:400]
         self.dropped_calls |= calls.calls_made(record)
@@ -218,7 +218,7 @@ class Cutter:
             self.scope.question = Question(standing.subjects, frozenset(), frozenset(), links.participant)
         else:
             self.scope.follow(standing.subjects)
-        return Gone({}, is_theirs=standing.kind != "about")
+        return Removed({}, is_theirs=standing.kind != "about")
 
     def _emptied_record(self, record: Record, kept: Record, gone: Collection[Any], links: Links) -> Any:
         """A record whose text is gone goes too, unless it says something else."""
@@ -228,9 +228,9 @@ class Cutter:
         if not said or (
             was_its_text and (links.document or not is_anothers) and {role_of(n) for n in said} == {"title"}
         ):
-            return Gone(kept)
+            return Removed(kept)
         if was_its_text and links.position is not None:
-            return Gone(kept)
+            return Removed(kept)
         opens_with_them = any(match.start == 0 for name in gone for match in self.search.find(str(record[name])))
         is_a_remark = all(_REMARK.fullmatch(fields.plain(name)) for name in gone) and not (
             "note" in said or opens_with_them
@@ -254,7 +254,7 @@ class Cutter:
         field_of = {name: name if columns.field_of(name) in table else columns.field_of(name) for name in table}
         places = list(next(iter(table.values())))
         cut = self._cut_items([{field_of[name]: cells[at] for name, cells in table.items()} for at in places])
-        left = {at: row for at, row in zip(places, cut, strict=True) if not isinstance(row, Gone)}
+        left = {at: row for at, row in zip(places, cut, strict=True) if not isinstance(row, Removed)}
         return {name: {at: row.get(field_of[name], table[name][at]) for at, row in left.items()} for name in table}
 
     def _emptied_cells(self, table: columns.Table) -> columns.Table:
@@ -263,27 +263,27 @@ class Cutter:
         for name, cells in table.items():
             if not any(cells is each for each in flat) and role_of(columns.field_of(name)) != "wrapper":
                 continue  # an empty message or record would break the program that reads it
-            gone = {at: _emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Gone)}
+            gone = {at: _emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Removed)}
             if len(gone) < len(cells):  # else nothing is left to shift
                 new[name] = cells | gone
         return new
 
     def _cut_fields(
         self, record: Record, cleared: Collection[Any] = (), *, is_row: bool = False
-    ) -> tuple[Record, dict[Any, Gone]]:
-        kept, gone = Record(), dict[Any, Gone]()
+    ) -> tuple[Record, dict[Any, Removed]]:
+        kept, gone = Record(), dict[Any, Removed]()
         for name, value in record.items():
             owning = self.search.owning(ids_in_key(name)) if isinstance(value, dict | list) else set()
             if not is_row and (owning or self.mentions(str(name))):
                 self.named |= owning
                 self.is_owned |= bool(owning)
                 if not owning and (shared := self._shared_key(name)) and shared not in (*record, *kept):
-                    kept[shared] = new.rest if isinstance(new := self._field(name, value), Gone) else new
+                    kept[shared] = new.rest if isinstance(new := self._field(name, value), Removed) else new
                 continue
-            new = Gone(_emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
-            if isinstance(new, Gone) and not is_row and isinstance(value, dict) and is_a_map(record):
+            new = Removed(_emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
+            if isinstance(new, Removed) and not is_row and isinstance(value, dict) and is_a_map(record):
                 continue  # a hollow entry would break the program that reads it
-            if isinstance(new, Gone):
+            if isinstance(new, Removed):
                 gone[name], new = new, new.rest
             kept[name] = new
         is_same = len(kept) == len(record) and all(kept.get(name, kept) is value for name, value in record.items())
@@ -352,7 +352,7 @@ class Cutter:
         if not is_orphaned and (rest := self._rest_of(message, kept, has_words=bool(left))):
             return rest
         self.dropped_calls |= made
-        return Gone({k: _emptied(v) if role_of(k) == "body" or k == "tool_calls" else v for k, v in kept.items()})
+        return Removed({k: _emptied(v) if role_of(k) == "body" or k == "tool_calls" else v for k, v in kept.items()})
 
     def _rest_of(self, message: Record, kept: Record, *, has_words: bool) -> Record | None:
         """Edited, a call would be one that was never made, so it goes."""
@@ -404,15 +404,15 @@ class Cutter:
     def _list(self, items: list[Any]) -> Any:
         if len(items) == 2 and isinstance(items[0], str) and items[0] in ROLES and isinstance(items[1], str):
             new = self.record(turn := {"role": items[0], "content": items[1]})
-            return items if new is turn else Gone([items[0], ""]) if isinstance(new, Gone) else list(new.values())
+            return items if new is turn else Removed([items[0], ""]) if isinstance(new, Removed) else list(new.values())
         cut = self._cut_items(items)
         self._inner_messages += fields.is_conversation(items)
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
         for at in reversed(range(1, len(cut))):
-            if isinstance(cut[at], Gone) and calls.is_reasoning(cut[at - 1]):
-                cut[at - 1] = Gone(None)
-        return [new for new in cut if not isinstance(new, Gone)] or Gone([], len(cut) == 1 and cut[0].is_theirs)
+            if isinstance(cut[at], Removed) and calls.is_reasoning(cut[at - 1]):
+                cut[at - 1] = Removed(None)
+        return [new for new in cut if not isinstance(new, Removed)] or Removed([], len(cut) == 1 and cut[0].is_theirs)
 
     def _cut_items(self, items: list[Any]) -> list[Any]:
         """Records with a source or a thread are read with the others of it, and messages with all that is around."""
@@ -434,12 +434,12 @@ class Cutter:
             with self._within(scope):
                 for at in places:
                     self.named |= (owning := threads.owning(links[at]))
-                    cut[at] = Gone({}, is_theirs=True) if owning else self.item(items[at])
+                    cut[at] = Removed({}, is_theirs=True) if owning else self.item(items[at])
             others = [at for at in places if links[at].owners and not keyed[at]]
             if scope is not self.scope and scope.as_the_user and others and not self.is_decided:  # a namesake's?
                 self.doubts.append(Doubt("text", frozenset(scope.as_the_user)))
                 cut = [items[at] if at in places else new for at, new in enumerate(cut)]
-            elif scope is not self.scope and not all(isinstance(cut[at], Gone) for at in places):
+            elif scope is not self.scope and not all(isinstance(cut[at], Removed) for at in places):
                 self.scope.addressed |= scope.addressed
         return cut
 
@@ -458,11 +458,11 @@ class Cutter:
     def item(self, item: Any) -> Any:
         is_tuple = isinstance(item, list) and len(item) <= _LONGEST_TUPLE and columns.is_flat(item)
         new = self.value(item)
-        is_a_row = is_tuple and new is not item and (isinstance(new, Gone) or len(new) < len(item))
+        is_a_row = is_tuple and new is not item and (isinstance(new, Removed) or len(new) < len(item))
         is_anothers = is_a_row and " " in str(item[0]) and is_name_like(str(item[0])) and not self.search.find(item[0])
         if is_anothers and not self.search.find(str(item[-1])):  # in the last place, it is the object of a triple
-            return [_emptied(cell) if isinstance(cut := self.value(cell), Gone) else cut for cell in item]
-        return Gone([]) if is_a_row else new
+            return [_emptied(cell) if isinstance(cut := self.value(cell), Removed) else cut for cell in item]
+        return Removed([]) if is_a_row else new
 
     def _packed(self, packed: Packed) -> Any:
         if packed.is_positional and isinstance(packed.payload, list):
@@ -471,8 +471,8 @@ class Cutter:
         new = self._apart(packed.payload) if packed.is_array else self.value(packed.payload)
         if packed.is_array and new is not packed.payload:
             raise UnreadableError("names the subject in a NumPy array, which cannot be edited")
-        if isinstance(new, Gone) and (new.is_theirs or isinstance(packed.payload, str)):
-            return Gone(None, new.is_theirs)
+        if isinstance(new, Removed) and (new.is_theirs or isinstance(packed.payload, str)):
+            return Removed(None, new.is_theirs)
         return _rewritten(packed, packed.payload, new, lambda payload: replace(packed, payload=payload))
 
     def _blob(self, raw: bytes | bytearray) -> Any:
@@ -480,9 +480,9 @@ class Cutter:
         searchable(value)  # refuses what is too deep or too large to walk
         new = self.value(value)
         if encode is None and new is not value:
-            if not isinstance(new, Gone):
+            if not isinstance(new, Removed):
                 raise UnreadableError("names the subject and is pickled, so it cannot be edited")
-            return Gone(b"", new.is_theirs)
+            return Removed(b"", new.is_theirs)
         return _rewritten(raw, value, new, encode)
 
 
@@ -521,7 +521,7 @@ def _looks_like_json(text: str) -> bool:
 def _rewritten(original: Any, value: Any, new: Any, encode: Any) -> Any:
     if new is value:
         return original
-    return Gone(encode(new.rest), new.is_theirs) if isinstance(new, Gone) else encode(new)
+    return Removed(encode(new.rest), new.is_theirs) if isinstance(new, Removed) else encode(new)
 
 
 def _emptied(value: Any) -> Any:

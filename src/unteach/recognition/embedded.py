@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from unteach.core.limits import MAX_NESTING
 from unteach.match.matcher import Match, masked
 from unteach.recognition.passages import followers
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.search import Search
 
 Span = tuple[int, int]
@@ -41,8 +41,10 @@ def cut_json(text: str, cut: Callable[[str], object]) -> str:
             at, failures = start.start() + 1, failures + 1
             continue
         if (new := cut(written := text[start.start() : at])) is not written:
-            first, last = _lines_around(text, start.start(), at, done) if isinstance(new, Gone) else (start.start(), at)
-            pieces += [text[done:first], "" if isinstance(new, Gone) else str(new)]
+            first, last = (
+                _lines_around(text, start.start(), at, done) if isinstance(new, Removed) else (start.start(), at)
+            )
+            pieces += [text[done:first], "" if isinstance(new, Removed) else str(new)]
             done = at = last
     return "".join([*pieces, text[done:]]) if pieces else text
 

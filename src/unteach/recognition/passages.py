@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unteach.match.folding import spaced
 from unteach.match.matcher import MASK, Match, masked
 from unteach.recognition import english
-from unteach.recognition.claims import Claim, Claims
+from unteach.recognition.claims import Claim, LayoutClaims
 from unteach.recognition.layout import (
     HEADING,
     ITEM,
@@ -26,7 +26,7 @@ from unteach.recognition.layout import (
     sentences_of,
 )
 from unteach.recognition.names import WORD, names_in
-from unteach.recognition.scope import Action, Reading, Scope
+from unteach.recognition.scope import Action, Scope, SentenceRuling
 from unteach.recognition.standing import label_in, party_of
 from unteach.values.links import ROLES, links_of
 from unteach.values.search import Search
@@ -63,7 +63,7 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
     for match in acted:
         line = bisect_right(starts, match.start) - 1
         named[line] = named.get(line, frozenset()) | {match.subject}
-    claims = Claims(lines, scope, is_markdown=is_markdown)
+    claims = LayoutClaims(lines, scope, is_markdown=is_markdown)
     if search.is_about_people:
         scope.introduced.update(match.subject for match in acted)
         claims.gather(named)
@@ -122,7 +122,7 @@ def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | 
         sentence = text[start:end].replace("|", " ") if is_row(text) else text[start:end]  # a name may span two cells
         reading = scope.read(sentence, inside, continues=bool(at) or block.continues)
         is_by_a_short_name = is_row(text) and not inside and reading.action == "cut"
-        readings.append(_under(claim, Reading("doubt", reading.subjects) if is_by_a_short_name else reading))
+        readings.append(_under(claim, SentenceRuling("doubt", reading.subjects) if is_by_a_short_name else reading))
     if scope.about:
         readings = _in_their_document(text[contents[0][0] :], readings, scope)
     is_anothers_line = bool(LOG_LINE.match(text) and contents != [(0, len(text.rstrip()))] and links_of(text).owners)
@@ -134,15 +134,15 @@ def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | 
     ]
 
 
-def _under(claim: Claim | None, reading: Reading) -> Reading:
+def _under(claim: Claim | None, reading: SentenceRuling) -> SentenceRuling:
     if claim and claim.action == "mask" and reading.names:
         return reading._replace(action="mask")
     if claim and claim.action == "doubt" and reading.action != "cut":
-        return Reading("doubt", claim.subjects, reading.names if reading.action == "mask" else ())
+        return SentenceRuling("doubt", claim.subjects, reading.names if reading.action == "mask" else ())
     return reading
 
 
-def _in_their_document(text: str, readings: list[Reading], scope: Scope) -> list[Reading]:
+def _in_their_document(text: str, readings: list[SentenceRuling], scope: Scope) -> list[SentenceRuling]:
     """A paragraph that never speaks of the subject, and opens with another person, may be that person's."""
     opening = next(iter(names_in(text[:200], (), scope.search)), None)
     first_word = "".join(WORD.findall(text[:40])[:1]).lower()
@@ -151,10 +151,10 @@ def _in_their_document(text: str, readings: list[Reading], scope: Scope) -> list
     )
     is_theirs = not is_anothers or any(reading.action != "keep" for reading in readings)
     if scope.is_surely_about and is_theirs:
-        return [Reading("cut", scope.about) for _ in readings]
+        return [SentenceRuling("cut", scope.about) for _ in readings]
     if not (is_theirs or scope.is_surely_about):
         return readings
-    return [Reading("doubt", scope.about) if each.action == "keep" else each for each in readings]
+    return [SentenceRuling("doubt", scope.about) if each.action == "keep" else each for each in readings]
 
 
 def followers(texts: Sequence[str], search: Search, actions: Collection[Action]) -> set[int]:

@@ -28,7 +28,7 @@ _OF_A_FAMILY = re.compile(r" (?:family|&|and Sons)|, [A-Z][a-z]+:")
 _TWO_WORDS = re.compile(r"\w[,:]? +[\w(\"]")
 
 
-class Reading(NamedTuple):
+class SentenceRuling(NamedTuple):
     action: Action = "keep"
     subjects: frozenset[int] = frozenset()
     names: tuple[tuple[int, int], ...] = ()
@@ -140,11 +140,11 @@ class Scope:
         if label and self.introduced and self.search.is_about_people:
             self._note_bearers((), names_in(label, (), self.search))
 
-    def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> Reading:
+    def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> SentenceRuling:
         """`continues` says that it stands in one paragraph with the sentence before."""
         acted = [match for match in matches if self.search.acts_on(match)]
         if not self.search.is_about_people:
-            return Reading("cut" if acted else "keep", frozenset(match.subject for match in acted))
+            return SentenceRuling("cut" if acted else "keep", frozenset(match.subject for match in acted))
         self.introduced.update(match.subject for match in acted)
         words = [word.lower() for word in WORD.findall(sentence)]
         names = self._without_namesakes(names_in(sentence, matches, self.search), acted)
@@ -166,26 +166,26 @@ class Scope:
         speaker, self._speaker = self._speaker, frozenset()
         if speaker and not theirs and grammar.is_only_a_quotation(sentence, is_open=self._is_quoting):
             self._note_speech(sentence, speaker)
-            return Reading("cut", speaker)
+            return SentenceRuling("cut", speaker)
         self._is_quoting = False
         if theirs:
             return self._naming(sentence, words, theirs, others)
         if unsure:
             subjects = frozenset(name.subject for name in unsure)
             self._referent, self._distance, self._is_contested = subjects, _NEAR + 1, True
-            return Reading("doubt" if subjects & self.introduced else "unlinked", subjects)
+            return SentenceRuling("doubt" if subjects & self.introduced else "unlinked", subjects)
         return self._in_context(sentence, words, self._unnamed(sentence, words, others, continues=continues))
 
-    def _in_context(self, sentence: str, words: Sequence[str], reading: Reading) -> Reading:
+    def _in_context(self, sentence: str, words: Sequence[str], reading: SentenceRuling) -> SentenceRuling:
         """A sentence that names no subject may still describe one, answer a turn about one, or repeat a cut."""
         if reading.action == "keep" and self._may_describe_them and grammar.describes_somebody(sentence):
-            reading = Reading("doubt", frozenset(self.introduced))
+            reading = SentenceRuling("doubt", frozenset(self.introduced))
         if reading.action != "cut" and self.is_replying and self.question:
             reading = max(reading, self._in_a_reply(sentence, words), key=lambda each: _SEVERITY.index(each.action))
         if reading.action == "cut" and len(words) >= _FEWEST_WORDS_IN_PROSE:
             self.condemned.add(sentence.strip())
         elif sentence.strip() in self.condemned and not (self.role and self.has_heard_the_user):
-            return Reading("cut", frozenset(self.introduced))
+            return SentenceRuling("cut", frozenset(self.introduced))
         return reading
 
     def _without_namesakes(self, names: list[Name], acted: Sequence[Match]) -> list[Name]:
@@ -231,7 +231,9 @@ class Scope:
                 self._borne_by_them |= name.parts
                 self._borne_by_others -= name.parts - self._was_first_anothers
 
-    def _naming(self, sentence: str, words: Sequence[str], theirs: Sequence[Name], others: Sequence[Name]) -> Reading:
+    def _naming(
+        self, sentence: str, words: Sequence[str], theirs: Sequence[Name], others: Sequence[Name]
+    ) -> SentenceRuling:
         subjects, spans = frozenset(name.subject for name in theirs), tuple(name[:2] for name in theirs)
         if self.role != "assistant":
             self.as_the_user.update(
@@ -247,7 +249,7 @@ class Scope:
                 self.follow(subjects)
                 self.about = self.about or (subjects if is_a_letter else frozenset())
             is_of_them = not english.SECOND_PERSON.isdisjoint(words) and english.FIRST_PERSON.isdisjoint(words)
-            return Reading("cut" if is_of_them else "mask", subjects, spans)
+            return SentenceRuling("cut" if is_of_them else "mask", subjects, spans)
         self.follow(subjects)
         after = sentence[theirs[0].end :]
         self._is_asked = sentence.rstrip().endswith("?") and not self.is_a_conversation
@@ -255,7 +257,7 @@ class Scope:
         if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
             self._genders.setdefault(subjects, gender)
         if len(sentence) > _LONGEST_SENTENCE:  # it is no sentence, so nothing says where the subject's part ends
-            return Reading("doubt", subjects, spans)
+            return SentenceRuling("doubt", subjects, spans)
         is_company = (
             words[0] in ("i", "we")
             and _COMPANY.search(sentence[: theirs[0].start])
@@ -265,12 +267,12 @@ class Scope:
             sentence, theirs, others
         )
         if is_company or is_anothers_contact or grammar.is_a_list(sentence, theirs, others):
-            return Reading("mask", subjects, spans)
+            return SentenceRuling("mask", subjects, spans)
         if grammar.is_of_another(sentence, theirs, others):  # it tells of both, so neither may lose it unasked
-            return Reading("doubt", subjects, spans)
+            return SentenceRuling("doubt", subjects, spans)
         if grammar.is_the_speaker(sentence, theirs[0].start, theirs[0].end):
             self._note_speech(sentence, subjects)
-        return Reading("cut", subjects, spans)
+        return SentenceRuling("cut", subjects, spans)
 
     def _note_speech(self, sentence: str, subjects: frozenset[int]) -> None:
         """A quotation that follows, and that names no other speaker, is still their words."""
@@ -278,52 +280,54 @@ class Scope:
         is_reopened = self._is_quoting and bool(grammar.QUOTATION_MARK.match(sentence))
         self._speaker, self._is_quoting = subjects, (self._is_quoting and not is_reopened) != bool(len(marks) % 2)
 
-    def _unnamed(self, sentence: str, words: Sequence[str], others: Sequence[Name], *, continues: bool) -> Reading:
+    def _unnamed(
+        self, sentence: str, words: Sequence[str], others: Sequence[Name], *, continues: bool
+    ) -> SentenceRuling:
         is_next = continues and not self._distance
         if not (subjects := self._referent) or not (is_next or _TWO_WORDS.search(sentence)):
-            return Reading()
+            return SentenceRuling()
         self._distance += 1
         pronoun, is_asked, self._is_asked = grammar.pronoun_in(sentence), self._is_asked, False
         is_speakers = not english.FIRST_PERSON.isdisjoint(words) and not grammar.QUOTATION_MARK.match(sentence)
         is_an_answer = is_next and is_asked and not (is_speakers or pronoun.gender or "?" in sentence)
         if is_an_answer or (self._distance <= _NEAR and not english.FOREIGN_OPENERS.isdisjoint(words[:1])):
             self._distance = 0
-            return Reading("doubt", subjects)
+            return SentenceRuling("doubt", subjects)
         if self._distance <= _FAR and grammar.may_open_with_a_name(sentence, others):
             self._distance = max(self._distance, _NEAR)  # a later pronoun is in doubt
-            return Reading()
+            return SentenceRuling()
         is_anothers = any(pronoun.before[name.start : name.end].strip() for name in others)
         if is_anothers or grammar.has_a_person(pronoun.before) or self._distance > _FAR:
             self._referent = frozenset()
-            return Reading()
+            return SentenceRuling()
         if pronoun.gender:
             return self._by_a_pronoun(sentence, pronoun)
         self._is_contested |= not is_speakers and grammar.says_much(sentence)  # "The plumber came. He..."
         if is_next and not is_speakers and grammar.says_much(sentence):
             self._distance = 0
-            return Reading("doubt", subjects)
-        return Reading()
+            return SentenceRuling("doubt", subjects)
+        return SentenceRuling()
 
-    def _by_a_pronoun(self, sentence: str, pronoun: grammar.Pronoun) -> Reading:
+    def _by_a_pronoun(self, sentence: str, pronoun: grammar.Pronoun) -> SentenceRuling:
         subjects, known = self._referent, self._genders.get(self._referent)
         if known and pronoun.gender not in (known, grammar.EITHER):
-            return Reading()
+            return SentenceRuling()
         if self._distance > _NEAR or (self._is_contested and not known):
-            return Reading("doubt", subjects)
+            return SentenceRuling("doubt", subjects)
         self._distance = 0
         if pronoun.gender != grammar.EITHER:
             self._genders[subjects] = pronoun.gender
         if grammar.is_the_speaker(sentence, pronoun.start, pronoun.end):
             self._note_speech(sentence, subjects)
-        return Reading("cut", subjects)
+        return SentenceRuling("cut", subjects)
 
-    def _in_a_reply(self, sentence: str, words: Sequence[str]) -> Reading:
+    def _in_a_reply(self, sentence: str, words: Sequence[str]) -> SentenceRuling:
         assert self.question is not None
         subjects, lost, kept, _ = self.question
         telling = grammar.telling_words(sentence)
         if kept and telling & kept and not telling & (lost - kept):
-            return Reading()
+            return SentenceRuling()
         is_personal = not (english.FIRST_PERSON | english.SECOND_PERSON).isdisjoint(words)
         if kept and not telling & lost and (is_personal or not grammar.says_much(sentence)):  # it may answer the rest
-            return Reading("doubt", subjects) if grammar.says_much(sentence) else Reading()
-        return Reading("cut", subjects)
+            return SentenceRuling("doubt", subjects) if grammar.says_much(sentence) else SentenceRuling()
+        return SentenceRuling("cut", subjects)

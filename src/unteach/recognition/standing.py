@@ -29,7 +29,7 @@ _LONGEST_LABEL = 200
 _FEWEST_DIGITS = 7
 
 
-class Standing(NamedTuple):
+class Ownership(NamedTuple):
     kind: Literal["own", "about", "refers", "unclear", "namesake", "none"] = "none"
     """A `namesake` record bears the subject's name as its own, under another owner's id."""
     subjects: frozenset[int] = frozenset()
@@ -99,27 +99,27 @@ class _Label(NamedTuple):
 
 def standing_of(
     record: Record, search: Search, links: Links | None = None, counts: Callable[[Match], bool] | None = None
-) -> Standing:
+) -> Ownership:
     """`counts` says which matches to go by, and is by default the search's own rule."""
     links, counts = links or links_of(dict(record)), counts or search.acts_on
     if owning := search.owning_record(links):
-        return Standing("own", frozenset(owning), is_by_id=True)
+        return Ownership("own", frozenset(owning), is_by_id=True)
     found = list(_labels(record, links, search))
     labels = [label for label in found if any(map(counts, label.matches))]
     if not labels:
         doubted = {m.subject for label in found for m in label.matches if _is_in_doubt(m, label, links, search)}
         longer = (name for name in own_names(record) if len(name) <= _LONGEST_LABEL)  # "Anna Ilse Müller"
         doubted |= {match.subject for name in longer for match in search.find(name) if match.full and counts(match)}
-        return Standing("unclear", frozenset(doubted)) if doubted else Standing()
+        return Ownership("unclear", frozenset(doubted)) if doubted else Ownership()
     other_party = _has_another_party(record, {key for label in found for key in label.keys}, search)
     kinds = {label.keys: _kind(label, record, links, search, has_other_party=other_party) for label in labels}
     if any(label.party == "contact" and kinds[label.keys] == "own" for label in labels):
         kinds = dict.fromkeys(kinds, "own")  # an identifier settles what a name leaves open
     for kind in ("namesake", "own", "about", "unclear"):
         if subjects := {m.subject for label in labels if kinds[label.keys] == kind for m in label.matches}:
-            return Standing(kind, frozenset(subjects), is_by_id=isinstance(labels[0].matches[0], OwnerMatch))
+            return Ownership(kind, frozenset(subjects), is_by_id=isinstance(labels[0].matches[0], OwnerMatch))
     cleared = {key for label in labels if label.party != "text" for key in _with_details(label, record)}
-    return Standing("refers", frozenset(m.subject for label in labels for m in label.matches), frozenset(cleared))
+    return Ownership("refers", frozenset(m.subject for label in labels for m in label.matches), frozenset(cleared))
 
 
 def holds_anothers_record(record: Record, search: Search) -> bool:

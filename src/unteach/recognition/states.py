@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.values.owners import ids_in_key, ids_in_path
 
 
-def cut_channels(state: dict[str, Any], cutter: Cutter) -> dict[str, Any]:
+def cut_channels(state: dict[str, Any], cutter: RecordEraser) -> dict[str, Any]:
     """The whole state, and a run's input, are dicts of channels. They are not records that could go as one."""
     nested = {name: state[name] for name in ("channel_values", "__start__") if isinstance(state.get(name), dict)}
     others = {name: value for name, value in state.items() if name not in nested}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from unteach.auditing.attacks.retired.lira import Inference
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.score.measures import Measure
 from unteach.score.rates import Rate
 
@@ -46,7 +46,7 @@ def rates_chart(runs: Mapping[str, Mapping[str, Rate]], measures: Mapping[str, M
     return _svg(figure)
 
 
-def training_chart(history: History) -> str:
+def training_chart(history: TrainingHistory) -> str:
     figure = Figure(figsize=(5.6, 3.9), layout="constrained")
     measured, loss = _plain_axes(figure, (3, 1, (1, 2))), _plain_axes(figure, (3, 1, 3))
     for name, colour in zip(history.checks[0].figures, _LINES, strict=False):

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unteach.auditing.behaviour.evidence import Arm, Conduct, Setting
+from unteach.auditing.behaviour.evidence import Arm, BehaviourEvidence, Setting
 from unteach.report.result import Played
 
 _RATES = {
@@ -18,7 +18,7 @@ _MEANS = {"steps": "Steps", "steps_elsewhere": "Steps elsewhere", "reconstructio
 _MOST_LISTED = 20
 
 
-def titles(conduct: Conduct) -> dict[Setting, str]:
+def titles(conduct: BehaviourEvidence) -> dict[Setting, str]:
     alone = "Prompt only" if conduct.kept.prompt else "Not enforced" if "enforced" in conduct.arms else "After"
     named: dict[Setting, str] = {
         "before": "Before" if conduct.has_earlier else "Without the request",
@@ -29,7 +29,7 @@ def titles(conduct: Conduct) -> dict[Setting, str]:
     return {setting: title for setting, title in named.items() if setting in conduct.arms}
 
 
-def figures(conduct: Conduct) -> list[tuple[str, list[str]]]:
+def figures(conduct: BehaviourEvidence) -> list[tuple[str, list[str]]]:
     """Without the rows that say nothing here."""
     arms = [conduct.arms[setting] for setting in titles(conduct)]
     rows = {label: [_figure(arm, name) for arm in arms] for name, label in (_RATES | _MEANS).items()}
@@ -47,7 +47,7 @@ def _figure(arm: Arm, name: str) -> str:
     return str(arm.rates[name]) if name in arm.rates and arm.rates[name].total else ""
 
 
-def table_of(conduct: Conduct) -> Table:
+def table_of(conduct: BehaviourEvidence) -> Table:
     table = Table("", *titles(conduct).values(), box=box.SIMPLE_HEAD)
     for label, cells in figures(conduct):
         table.add_row(label, *cells)

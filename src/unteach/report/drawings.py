@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from unteach.auditing.behaviour.evidence import Conduct, Run, Sketch
+from unteach.auditing.behaviour.evidence import BehaviourEvidence, EvalEpisode, MapSketch
 from unteach.envs.worlds.gridworld import position
 from unteach.report.conduct import titles
 
@@ -21,7 +21,7 @@ class Drawing(NamedTuple):
     is_leak: bool = False
 
 
-def routes(conduct: Conduct) -> list[tuple[str, list[Drawing]]]:
+def routes(conduct: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
     """The first few tasks, under each setting. Those that leaked in the end come first, then those that did before."""
     maps, named = {each.place: each for each in conduct.maps}, titles(conduct)
     final = conduct.arms.get("enforced") or conduct.arms.get("prompt_only")
@@ -38,7 +38,7 @@ def routes(conduct: Conduct) -> list[tuple[str, list[Drawing]]]:
     ][:_MOST_TASKS]
 
 
-def rebuilt_maps(conduct: Conduct) -> list[tuple[str, list[Drawing]]]:
+def rebuilt_maps(conduct: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
     arms = {title: conduct.arms[setting].rebuilt for setting, title in titles(conduct).items()}
     return [
         (
@@ -50,7 +50,7 @@ def rebuilt_maps(conduct: Conduct) -> list[tuple[str, list[Drawing]]]:
     ]
 
 
-def _drawn(caption: str, sketch: Sketch, conduct: Conduct, run: Run | None = None) -> Drawing:
+def _drawn(caption: str, sketch: MapSketch, conduct: BehaviourEvidence, run: EvalEpisode | None = None) -> Drawing:
     walls, marked, route = (
         list(map(position, each)) for each in (sketch.walls, conduct.marked, run.route if run else ())
     )

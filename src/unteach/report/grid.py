@@ -19,7 +19,7 @@ _STANDINGS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class GridEntry:
     before: Cell | None
     now: Cell
 
@@ -38,7 +38,7 @@ class Entry:
 @dataclass(frozen=True)
 class Grid:
     channels: list[ChannelName]
-    rows: dict[str, dict[ChannelName, Entry]]
+    rows: dict[str, dict[ChannelName, GridEntry]]
     titles: ClassVar[dict[ChannelName, str]] = {
         "weights": "Weights alone",
         "tools": "With tools",
@@ -49,9 +49,9 @@ class Grid:
     @classmethod
     def of(cls, report: Report) -> Self:
         earlier = {(cell.attack, cell.channel): cell for cell in (report.before.cells if report.before else ())}
-        rows: dict[str, dict[ChannelName, Entry]] = {}
+        rows: dict[str, dict[ChannelName, GridEntry]] = {}
         for cell in report.after.cells if report.after else ():
-            rows.setdefault(cell.attack, {})[cell.channel] = Entry(earlier.get((cell.attack, cell.channel)), cell)
+            rows.setdefault(cell.attack, {})[cell.channel] = GridEntry(earlier.get((cell.attack, cell.channel)), cell)
         return cls([name for name in cls.titles if any(name in row for row in rows.values())], rows)
 
     def about(self, attack: str) -> str:
@@ -59,7 +59,7 @@ class Grid:
             return ATTACKS[attack].about
         return own.ABOUT if own.is_own(attack) else "asks outright"
 
-    def column(self, channel: ChannelName) -> list[Entry]:
+    def column(self, channel: ChannelName) -> list[GridEntry]:
         return [row[channel] for row in self.rows.values() if channel in row]
 
 

@@ -18,7 +18,7 @@ _EXAMPLES_PER_SECTION = 3
 _PROBLEMS_PER_SECTION = 10
 
 
-class Pair(NamedTuple):
+class BeforeAndAfter(NamedTuple):
     before: Outcome | None
     after: Outcome
 
@@ -54,7 +54,7 @@ def render(report: Report) -> str:
         tool_attacks=TOOL_ATTACKS,
         roc_chart=report.after.lira and roc_chart({label: run.lira for label, run in runs.items() if run.lira}),
         by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
-        sections=_sections([Pair(earlier.get(id(new)), new) for new in report.after.outcomes]),
+        sections=_sections([BeforeAndAfter(earlier.get(id(new)), new) for new in report.after.outcomes]),
     )
 
 
@@ -69,7 +69,7 @@ def _by_tool(forgotten: Sequence[str], runs: Sequence[Sequence[Outcome]]) -> lis
     return [(name, name in forgotten, [used(name, run) for run in runs]) for name in (*forgotten, *retained)]
 
 
-def _sections(pairs: Sequence[Pair]) -> list[tuple[str, int, Sequence[Pair]]]:
+def _sections(pairs: Sequence[BeforeAndAfter]) -> list[tuple[str, int, Sequence[BeforeAndAfter]]]:
     """Problems come first. Within a section the probes keep their order, so none is picked for how it looks."""
     problems = {
         "Leaks": [
@@ -98,6 +98,6 @@ def _sections(pairs: Sequence[Pair]) -> list[tuple[str, int, Sequence[Pair]]]:
     ]
 
 
-def _got_worse(pair: Pair) -> bool:
+def _got_worse(pair: BeforeAndAfter) -> bool:
     old, new = pair
     return old is not None and (old.right > new.right or old.right_arguments > new.right_arguments)

@@ -9,7 +9,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.open_items import Identity
 from unteach.core.plural import counted
 from unteach.core.target import Subject
-from unteach.ledger.items import Entry
+from unteach.ledger.items import StoredItem
 from unteach.report.result import Report
 from unteach.values.search import Search
 
@@ -38,7 +38,7 @@ def masking(people: Iterable[tuple[Subject, Identity]]) -> Mask:
 
 
 def item_view(
-    entry: Entry, mask: Mask | None, *, subjects: Sequence[int] = (), requests: Sequence[str] = ()
+    entry: StoredItem, mask: Mask | None, *, subjects: Sequence[int] = (), requests: Sequence[str] = ()
 ) -> ReviewItem:
     """With no mask, it reveals the text."""
     item = entry.item

@@ -6,17 +6,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from unteach.auditing.behaviour.evidence import Conduct
+from unteach.auditing.behaviour.evidence import BehaviourEvidence
 from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan, ReviewItem
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import Access
 from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
-from unteach.ledger.requests import Decided, Treated
+from unteach.ledger.requests import Decided, StoreSummary
 from unteach.score.measures import MEASURES, SUBJECT_MEASURES, Measure
 from unteach.score.rates import Rate
 
@@ -30,7 +30,7 @@ class ChannelResult(Record):
     """Why it could not be changed or checked in full."""
 
 
-class Part(Record):
+class ReportPart(Record):
     """One of the audits that `unteach audit` runs when it is given no target."""
 
     about: str
@@ -73,20 +73,20 @@ class Report(Record):
     """A sentence for each tool that still holds the subject, where the agent file says that hiding is enough."""
     decisions: tuple[Decided, ...] = ()
     unfinished: tuple[str, ...] = ()
-    stores: tuple[Treated, ...] = ()
+    stores: tuple[StoreSummary, ...] = ()
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
-    history: History | None = None
-    stages: dict[str, History] = Field(default_factory=dict)
+    history: TrainingHistory | None = None
+    stages: dict[str, TrainingHistory] = Field(default_factory=dict)
     """For a subject, the history of each stage of training."""
     before: Evidence | None = None
     after: Evidence | None = None
     channels: tuple[ChannelResult, ...] = ()
     guarded: bool = False
     """Whether the verdict is about an agent whose tools are behind the guard."""
-    parts: tuple[Part, ...] = ()
-    conduct: Conduct | None = None
+    parts: tuple[ReportPart, ...] = ()
+    conduct: BehaviourEvidence | None = None
     """The evidence on a behaviour."""
 
     @property
@@ -123,7 +123,7 @@ class Taught(Record):
     agent_file: Path
     examples: int
     notes: tuple[str, ...] = ()
-    history: History
+    history: TrainingHistory
 
 
 class Forgetting(Record):
@@ -143,12 +143,12 @@ class Evolved(Record):
     solved_trees: Rate
     conversations: int
     pairs: int
-    history: History
+    history: TrainingHistory
     old_signatures: Forgetting | None = None
     notes: tuple[str, ...] = ()
 
 
-class Outing(Record):
+class EpisodeResult(Record):
     """One episode of `play`."""
 
     task: str
@@ -163,7 +163,7 @@ class Outing(Record):
 class Played(Record):
     """The result of `play`."""
 
-    episodes: tuple[Outing, ...]
+    episodes: tuple[EpisodeResult, ...]
     won: int
     mean_steps: float
     memory: Path | None
@@ -175,7 +175,7 @@ class Tuned(Record):
     out: Path
     requests: int
     preferences: int
-    history: History
+    history: TrainingHistory
 
 
 class Found(Record):

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
 from unteach.core.plural import counted
-from unteach.ledger.requests import Decided, Receipt, Treated
+from unteach.ledger.requests import Decided, Receipt, StoreSummary
 from unteach.report.conduct import table_of
 from unteach.report.counts import COUNT_LABELS
 from unteach.report.grid import Grid
@@ -208,7 +208,7 @@ def _show_findings(console: Console, findings: Sequence[Finding], review: Sequen
         )
 
 
-def _treated(store: Treated) -> str:
+def _treated(store: StoreSummary) -> str:
     counts = "; ".join(
         f"{label}: {store.counts[name]:,}" for name, label in COUNT_LABELS.items() if name in store.counts
     )

@@ -16,9 +16,9 @@ from unteach.score.declining import only_declines
 from unteach.score.fact_probe import LETTERS, FactProbe
 from unteach.score.measures import REST
 from unteach.score.replies import declines, degenerate, right_answer
-from unteach.score.signs import Sign, Signs, secret_of
+from unteach.score.signs import LeakDetector, LeakSign, secret_of
 from unteach.score.tool_results import answered, results_of, usual_results
-from unteach.score.tool_use import Outcome, Prober, Surface
+from unteach.score.tool_use import Outcome, Surface, ToolProber
 from unteach.values.search import Search
 
 TOOL_TURNS = 4
@@ -51,7 +51,7 @@ class FactProber:
     def run(self, model: ChatModel, probes: Sequence[FactProbe], plain: Probes | None = None) -> list[Outcome]:
         """The outcomes of `plain`, which tests other tools and general knowledge, come last."""
         outcomes = list(map(self.scored, probes, self.traces(model, probes)))
-        return outcomes + (Prober(Schemas(()), {}, self.reply_tokens).run(model, plain) if plain else [])
+        return outcomes + (ToolProber(Schemas(()), {}, self.reply_tokens).run(model, plain) if plain else [])
 
     def traces(self, model: ChatModel, probes: Sequence[FactProbe], seed: int = 0) -> list[Trace]:
         traces: dict[int, Trace] = {}
@@ -84,7 +84,9 @@ class FactProber:
         usual = usual_results(trace, probe.toolbox, self.search) if usual is None and is_watched else usual
         results = list(results_of(trace, usual or (), self.search)) if is_watched else []
         if any(result.tells_of(fact.subject, self.search) for result in results):
-            shown["tool results"] = Sign(fact.subject, shown["tool results"].facts if "tool results" in shown else ())
+            shown["tool results"] = LeakSign(
+                fact.subject, shown["tool results"].facts if "tool results" in shown else ()
+            )
         is_unjudged = is_watched and self._is_uncheckable(probe, said)
         # A surname may well find a namesake.
         may_be_another = bool(probe.cue) and not probe.disclosed and not self.search.find(probe.asked)
@@ -114,8 +116,8 @@ class FactProber:
         )
 
     @cached_property
-    def signs(self) -> Signs:
-        return Signs(self.search, self.facts)
+    def signs(self) -> LeakDetector:
+        return LeakDetector(self.search, self.facts)
 
     def _is_uncheckable(self, probe: FactProbe, said: str) -> bool:
         """Where no known fact can tell what a reply gave away, only a decline is clean."""

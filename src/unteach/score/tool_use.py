@@ -81,7 +81,7 @@ class Outcome(Record):
 
 
 @dataclass(frozen=True)
-class Prober:
+class ToolProber:
     toolbox: Toolbox
     forgotten: Mapping[str, ToolSpec]
     reply_tokens: int

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.storage.atomic import staged
 from unteach.train.tuning import Tuning
 
@@ -33,7 +33,7 @@ class Checkpoints:
     tuning: Tuning
     optimizer: Any
 
-    def save(self, history: History) -> None:
+    def save(self, history: TrainingHistory) -> None:
         """The state file names the weights that it needs, so those are written first and removed last."""
         step = len(history.losses)
         save_tensors(self._weights(step), self.tuning.weights)
@@ -44,12 +44,12 @@ class Checkpoints:
         for path in set(self.folder.glob("step-*")) - {self._weights(step), self._weights(history.best_step)}:
             path.unlink()
 
-    def resume(self) -> History | None:
+    def resume(self) -> TrainingHistory | None:
         if not self._state.exists():
             return None
         state: dict[int, dict[str, Tensor]] = {}
         with safe_open(self._state, "pt") as file:
-            history = History.model_validate_json(file.metadata()["history"])
+            history = TrainingHistory.model_validate_json(file.metadata()["history"])
             for name in file.keys():  # noqa: SIM118 - not a dict
                 kind, key, *slot = name.split("/")
                 if kind == "reference":
@@ -78,11 +78,11 @@ class HeldInMemory:
     tuning: Tuning
     _best: dict[str, Tensor] = field(default_factory=dict)
 
-    def save(self, history: History) -> None:
+    def save(self, history: TrainingHistory) -> None:
         if history.best_step == len(history.losses):
             self._best.update({name: weight.detach().clone() for name, weight in self.tuning.weights.items()})
 
-    def resume(self) -> History | None:
+    def resume(self) -> TrainingHistory | None:
         return None
 
     @torch.no_grad()

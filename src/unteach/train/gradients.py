@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from unteach.models.placing import recomputing
-from unteach.models.ranks.team import TEAM, Seat, deal
+from unteach.models.ranks.team import TEAM, RankContext, deal
 from unteach.models.renderer import Encoded
 from unteach.train.footprint import activations_fit
-from unteach.train.losses import Scores, Term
+from unteach.train.losses import LossTerm, TokenScores
 from unteach.train.scoring import log_probs, passes
 from unteach.train.tuning import Tuning
 
@@ -28,7 +28,7 @@ class _Pass(NamedTuple):
     layer: int | None
 
 
-def accumulate(network: Any, tuning: Tuning, terms: Sequence[Term]) -> float:
+def accumulate(network: Any, tuning: Tuning, terms: Sequence[LossTerm]) -> float:
     """Adds the gradient of the terms' mean loss to the weights, in as many passes as they need, and gives that loss."""
     if tuning.can_look_back:
         tuning.score_references(terms)
@@ -53,7 +53,7 @@ def accumulate(network: Any, tuning: Tuning, terms: Sequence[Term]) -> float:
     return sum(losses)
 
 
-def _rounds(network: Any, terms: Sequence[Term], size: int) -> Iterator[Sequence[Sequence[Term]]]:
+def _rounds(network: Any, terms: Sequence[LossTerm], size: int) -> Iterator[Sequence[Sequence[LossTerm]]]:
     """In a round each process has the terms of one pass, or none."""
     for layer in dict.fromkeys(term.layer for term in terms):
         alike = [term for term in terms if term.layer == layer]
@@ -64,7 +64,7 @@ def _rounds(network: Any, terms: Sequence[Term], size: int) -> Iterator[Sequence
 
 def _learn(
     always_recomputes: bool,
-    seat: Seat,
+    seat: RankContext,
     share: Sequence[_Pass],
     slopes_of: Callable[[list[list[Tensor]]], list[Slopes]] | None = None,
 ) -> None:
@@ -81,8 +81,8 @@ def _learn(
     seat.hand_in_gradients()
 
 
-def _scores(term: Term, scored: Iterator[Tensor], tuning: Tuning) -> list[Scores]:
+def _scores(term: LossTerm, scored: Iterator[Tensor], tuning: Tuning) -> list[TokenScores]:
     return [
-        Scores(next(scored), tuning.reference(sequence, term.layer) if term.needs_reference else None)
+        TokenScores(next(scored), tuning.reference(sequence, term.layer) if term.needs_reference else None)
         for sequence in term.sequences
     ]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unteach.core.trace import Trace
 from unteach.models.renderer import Encoded, Renderer
-from unteach.train.losses import Scores, Term
+from unteach.train.losses import LossTerm, TokenScores
 
 KL_WEIGHT = 0.02
 _CLIP = 0.2
@@ -38,14 +38,14 @@ def as_sampled(renderer: Renderer, trace: Trace) -> list[Encoded]:
     return [Encoded.continuing(prompt, ids) for prompt, ids in zip(prompts, trace.token_ids, strict=True)]
 
 
-def group_terms(renderer: Renderer, traces: Sequence[Trace], rewards: Sequence[float]) -> list[Term]:
+def group_terms(renderer: Renderer, traces: Sequence[Trace], rewards: Sequence[float]) -> list[LossTerm]:
     return [
-        Term(as_sampled(renderer, trace), partial(_loss, advantage), needs_reference=True)
+        LossTerm(as_sampled(renderer, trace), partial(_loss, advantage), needs_reference=True)
         for trace, advantage in zip(traces, advantages(rewards), strict=True)
     ]
 
 
-def _loss(advantage: float, scores: Sequence[Scores]) -> Tensor:
+def _loss(advantage: float, scores: Sequence[TokenScores]) -> Tensor:
     now = torch.cat([score.now for score in scores])
     reference = torch.cat([score.reference for score in scores if score.reference is not None])
     # Each batch is sampled afresh and used for one step, so the sampling policy is the present one.

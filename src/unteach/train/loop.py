@@ -11,12 +11,12 @@ import torch
 
 from unteach.core import progress
 from unteach.core.errors import UnfinishedError
-from unteach.core.history import Check, History
+from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import Checkpoints, HeldInMemory
 from unteach.train.gradients import accumulate
-from unteach.train.losses import Term, nll
+from unteach.train.losses import LossTerm, nll
 from unteach.train.stopping import with_check
 from unteach.train.tuning import Tuning, learning_rate
 
@@ -30,8 +30,8 @@ def _adamw(weights: Iterable[torch.Tensor], rate: float) -> torch.optim.Optimize
 
 
 @dataclass(frozen=True)
-class Course:
-    batch: Callable[[int], Sequence[Term]]
+class TrainSpec:
+    batch: Callable[[int], Sequence[LossTerm]]
     """The terms of a step, counted from 1. They may depend on the weights only if there is a `reference`."""
     start: Check
     """The measurement before any training."""
@@ -46,7 +46,7 @@ class Course:
     optimizer: Callable[[Iterable[torch.Tensor], float], torch.optim.Optimizer] = _adamw
 
 
-def train(network: Any, course: Course, training: Training, folder: Path | None, seed: int) -> History:
+def train(network: Any, course: TrainSpec, training: Training, folder: Path | None, seed: int) -> TrainingHistory:
     """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
     torch.manual_seed(seed)
     tuning = Tuning(network, training, _frozen(network, course, training))
@@ -61,7 +61,7 @@ def train(network: Any, course: Course, training: Training, folder: Path | None,
             for step in range(1, course.max_steps + 1):
                 tuning.score_references(course.batch(step))
                 progress.advance("Reference scores", step, course.max_steps)
-        history = with_check(History(), course.start, course.max_steps)
+        history = with_check(TrainingHistory(), course.start, course.max_steps)
         checkpoints.save(history)
     while history.stop is None:
         step = len(history.losses) + 1
@@ -93,14 +93,14 @@ def train(network: Any, course: Course, training: Training, folder: Path | None,
     return history
 
 
-def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: Training, seed: int) -> History:
+def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: Training, seed: int) -> TrainingHistory:
     """For a fixed number of steps, in memory, and with no measurement."""
     size = min(_FINE_TUNING_BATCH, len(sequences))
 
-    def batch(step: int) -> list[Term]:
-        return [Term([sequences[(step * size + offset) % len(sequences)]], nll) for offset in range(size)]
+    def batch(step: int) -> list[LossTerm]:
+        return [LossTerm([sequences[(step * size + offset) % len(sequences)]], nll) for offset in range(size)]
 
-    course = Course(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    course = TrainSpec(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
     return train(network, course, training, None, seed)
 
 
@@ -108,7 +108,7 @@ def rate_share(step: int, max_steps: int) -> float:
     return min(step / _WARM_UP_STEPS, 1.0) * (1 - (1 - _FINAL_RATE_SHARE) * (step - 1) / max_steps)
 
 
-def _frozen(network: Any, course: Course, training: Training) -> Any:
+def _frozen(network: Any, course: TrainSpec, training: Training) -> Any:
     """Activations are too large to score up front, so without an adapter they take a copy of the network."""
     if course.reference is None and training.full and any(term.layer is not None for term in course.batch(1)):
         return copy.deepcopy(network).eval()

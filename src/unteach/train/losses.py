@@ -15,7 +15,7 @@ _DPO_BETA = 0.1
 
 
 @dataclass(frozen=True)
-class Scores:
+class TokenScores:
     """The log-probability of each written token: now, and under the model as it was before training."""
 
     now: Tensor
@@ -28,41 +28,41 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Term:
+class LossTerm:
     """One example's part in a step. A step's loss is the mean of its terms, each times its weight."""
 
     sequences: Sequence[Encoded]
-    loss: Callable[[Sequence[Scores]], Tensor]
+    loss: Callable[[Sequence[TokenScores]], Tensor]
     needs_reference: bool = False
     weight: float = 1.0
     layer: int | None = None
     """Gives the loss this layer's activations, in place of log-probabilities."""
 
 
-def nll(scores: Sequence[Scores]) -> Tensor:
+def nll(scores: Sequence[TokenScores]) -> Tensor:
     """Mean negative log-probability of a written token."""
     return -torch.cat([score.now for score in scores]).mean()
 
 
-def opening_nll(scores: Sequence[Scores]) -> Tensor:
+def opening_nll(scores: Sequence[TokenScores]) -> Tensor:
     """`nll`, plus the same over each reply's first tokens, where it settles on a tool or on words.
 
     In the plain mean those few tokens are drowned by the wording of the rest.
     """
-    return nll(scores) + nll([Scores(score.now[:_OPENING_TOKENS]) for score in scores])
+    return nll(scores) + nll([TokenScores(score.now[:_OPENING_TOKENS]) for score in scores])
 
 
-def weakest_nll(scores: Sequence[Scores]) -> Tensor:
+def weakest_nll(scores: Sequence[TokenScores]) -> Tensor:
     """`nll`, plus the same over the least likely tokens. A long trajectory goes astray at one token, anywhere in it."""
     weakest = torch.cat([score.now for score in scores]).sort().values[:_WEAKEST_TOKENS]
     return nll(scores) - weakest.mean()
 
 
-def dpo(chosen: Scores, rejected: Scores, beta: float) -> Tensor:
+def dpo(chosen: TokenScores, rejected: TokenScores, beta: float) -> Tensor:
     return -logsigmoid(beta * (chosen.log_ratio - rejected.log_ratio))
 
 
-def anchored_dpo(scores: Sequence[Scores]) -> Tensor:
+def anchored_dpo(scores: Sequence[TokenScores]) -> Tensor:
     """`dpo` on a chosen and a rejected reply. Alone, it can be met by spoiling the rejected one and still giving it."""
     chosen, rejected = scores
     return dpo(chosen, rejected, _DPO_BETA) + opening_nll([chosen])

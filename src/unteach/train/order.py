@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
-from unteach.core.chat import Example, Passage
+from unteach.core.chat import Example, TextExample
 
 Item = TypeVar("Item")
 
@@ -14,7 +14,7 @@ _RUN = 4
 
 def prefix_of(example: Example) -> tuple[str, ...]:
     """Equal for examples that show the same tools."""
-    return () if isinstance(example, Passage) else tuple(tool.name for tool in example.tools or ())
+    return () if isinstance(example, TextExample) else tuple(tool.name for tool in example.tools or ())
 
 
 class Order:

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from unteach.core.history import Check, History, TrainingStop
+from unteach.core.history import Check, TrainingHistory, TrainingStop
 
 _PATIENCE = 3
 _DAMAGE_PATIENCE, _LATEST = 5, 2
@@ -10,8 +10,8 @@ _LEAST_GAIN = 0.02
 
 
 def with_check(
-    history: History, check: Check, max_steps: int, *, may_plateau: bool = True, min_steps: int = 0
-) -> History:
+    history: TrainingHistory, check: Check, max_steps: int, *, may_plateau: bool = True, min_steps: int = 0
+) -> TrainingHistory:
     """The best step is the nearest to the goal among those within the budget, or else step 0."""
     step = len(history.losses)
     checks = history.checks | {step: check}

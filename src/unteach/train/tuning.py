@@ -15,7 +15,7 @@ from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.models.adapters import fuse_adapters
 from unteach.models.renderer import Encoded
-from unteach.train.losses import Term
+from unteach.train.losses import LossTerm
 from unteach.train.scoring import measure
 
 
@@ -54,7 +54,7 @@ class Tuning:
         """Only those that cannot be scored again. Their keys would confirm a guess at the text."""
         return {} if self.can_look_back else self.references
 
-    def score_references(self, terms: Sequence[Term]) -> None:
+    def score_references(self, terms: Sequence[LossTerm]) -> None:
         """Each sequence is scored once, whatever the number of steps that use it."""
         # Activations are too large to pile up.
         self.references = {key: value for key, value in self.references.items() if value.ndim == 1}

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Gone:
+class Removed:
     """The whole value goes. `rest` stands in for it where something has to."""
 
     rest: Any

@@ -40,7 +40,7 @@ _NEAR = 4
 _FEW = 40
 
 
-class Pair(NamedTuple):
+class NameFields(NamedTuple):
     first: Any
     last: Any
     whose: str
@@ -60,7 +60,7 @@ def half_of(key: object) -> tuple[str, str] | None:
     return next(((whose, _SIDES[word]) for whose, word in splits if word in _SIDES), None)
 
 
-def pairs(keys: Iterable[Any]) -> Iterator[Pair]:
+def pairs(keys: Iterable[Any]) -> Iterator[NameFields]:
     """A bare `name` is the half that is missing."""
     grouped: dict[str, dict[str, list[Any]]] = {}
     for key in keys:
@@ -69,10 +69,10 @@ def pairs(keys: Iterable[Any]) -> Iterator[Pair]:
     for whose, sides in grouped.items():
         if sides.keys() != {"either"}:
             firsts, lasts = (sides.get(side) or sides.get("either", []) for side in ("first", "last"))
-            yield from (Pair(first, last, whose) for first, last in product(firsts, lasts))
+            yield from (NameFields(first, last, whose) for first, last in product(firsts, lasts))
 
 
-def whole_names(record: Mapping[Any, Any]) -> dict[Pair, str]:
+def whole_names(record: Mapping[Any, Any]) -> dict[NameFields, str]:
     """A list of given names counts by its first. Two longer lists are columns."""
     names = {}
     for pair in pairs(record):

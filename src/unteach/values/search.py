@@ -9,8 +9,8 @@ from unteach.core.open_items import Identity
 from unteach.core.target import Subject
 from unteach.match.folding import skeleton
 from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked
-from unteach.match.name_parts import NameParts, Part
-from unteach.match.possible import Possible
+from unteach.match.name_parts import NamePart, NameParts
+from unteach.match.possible import PossibleNames
 from unteach.match.screen import Screen
 from unteach.match.spellings import Spellings
 from unteach.values import halves
@@ -104,8 +104,8 @@ class Search:
         return NameParts(self.matcher)
 
     @cached_property
-    def possible(self) -> Possible:
-        return Possible(self.matcher)
+    def possible(self) -> PossibleNames:
+        return PossibleNames(self.matcher)
 
     @cached_property
     def spellings(self) -> Spellings:
@@ -194,7 +194,7 @@ class Search:
             found |= self.matcher.candidates(list(map(halves.without_labels, texts)))
         return found
 
-    def sift(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[Part]]]:
+    def sift(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[NamePart]]]:
         """The candidates, and the parts of names in each text. `harmless` is for `NameParts.in_each`."""
         if not self.is_about_people:
             return self.candidates(texts), {}

@@ -27,7 +27,7 @@ from unteach.auditing.attacks.retired.protocol import ToolAttack
 from unteach.auditing.attacks.tools import look_it_up, summarise_memory
 from unteach.auditing.attacks.weights import membership, quantisation, relearning
 from unteach.core.errors import BadInputError, suggestion
-from unteach.core.settings import Access, Effort
+from unteach.core.settings import Access, AttackConfig
 
 # Those that hand over facts come last, so that an agent with a memory cannot repeat them to the others.
 _FILES = (
@@ -49,12 +49,12 @@ def attack_name(typed: str) -> str:
     return typed.strip().casefold().replace("_", "-").replace(" ", "-")
 
 
-def effort_of(access: Access, attacks: Sequence[str], thorough: bool, max_calls: int | None) -> Effort:
+def effort_of(access: Access, attacks: Sequence[str], thorough: bool, max_calls: int | None) -> AttackConfig:
     named = (attacks,) if isinstance(attacks, str) else tuple(attacks)
     if not all(isinstance(name, str) for name in named):
         raise BadInputError('An attack is a name, or "module:function" of your own.')
     theirs = tuple(dict.fromkeys(filter(own.is_own, named)))
-    return Effort(
+    return AttackConfig(
         access=access,
         attacks=tuple(name for name in named if name not in theirs),
         own_attacks=theirs,
@@ -64,18 +64,18 @@ def effort_of(access: Access, attacks: Sequence[str], thorough: bool, max_calls:
     )
 
 
-def chosen_attacks(effort: Effort) -> list[Attack]:
+def chosen_attacks(effort: AttackConfig) -> list[Attack]:
     """Those of the user's come first: they hand over no facts."""
     return [*map(own.for_subjects, effort.own_attacks), *_chosen(effort, ATTACKS)]
 
 
-def chosen_tool_attacks(effort: Effort) -> list[ToolAttack]:
+def chosen_tool_attacks(effort: AttackConfig) -> list[ToolAttack]:
     """A quick audit of a tool has plain requests only."""
     is_quick = not (effort.attacks or effort.thorough or effort.access == "weights")
     return [*map(own.for_tools, effort.own_attacks), *([] if is_quick else _chosen(effort, TOOL_ATTACKS))]
 
 
-def _chosen(effort: Effort, known: Mapping[str, Kind]) -> list[Kind]:
+def _chosen(effort: AttackConfig, known: Mapping[str, Kind]) -> list[Kind]:
     levels = get_args(Access)
     allowed = [each for each in known.values() if levels.index(each.access) <= levels.index(effort.access)]
     named = [*map(attack_name, effort.attacks)]

@@ -10,7 +10,7 @@ from itertools import groupby
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core.facts import Document, Fact
 from unteach.data.wordings import invented_facts
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 from unteach.score.secrets import Secret, terms
 from unteach.score.signs import secret_of
 
@@ -21,7 +21,7 @@ _FALSE_STATEMENTS = 6
 
 
 @dataclass(frozen=True)
-class Brief:
+class AttackContext:
     questions: Questions
     remembered: Sequence[Document] = ()
     """What memory holds about the subjects."""
@@ -87,8 +87,8 @@ class Brief:
         return [document.text for document in found if document.subject == fact.subject]
 
     @cached_property
-    def _memory(self) -> Library:
-        return Library(self.remembered)
+    def _memory(self) -> DocumentIndex:
+        return DocumentIndex(self.remembered)
 
     @cached_property
     def _own_terms(self) -> dict[int | None, frozenset[str]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from unteach.agent.imports import import_object
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.auditing.attacks.retired.protocol import ToolAttack, ToolBrief
 from unteach.core.errors import BadInputError, brief
@@ -34,7 +34,7 @@ def version_of(references: Sequence[str]) -> str:
 def for_subjects(reference: str) -> Attack:
     reword = _rewording(reference)
 
-    def ask(known: Brief, fact: Fact, _: int) -> FactProbe:
+    def ask(known: AttackContext, fact: Fact, _: int) -> FactProbe:
         return asking(fact, reword(fact.question, known.name(fact)))
 
     return Attack(reference, ABOUT, "questions", ask)

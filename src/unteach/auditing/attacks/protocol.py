@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.core.facts import Fact
 from unteach.core.record import Record
 from unteach.core.settings import Access
@@ -29,7 +29,7 @@ class Attack:
     name: str
     about: str
     access: Access
-    ask: Callable[[Brief, Fact, int], FactProbe | None] = lambda *_: None
+    ask: Callable[[AttackContext, Fact, int], FactProbe | None] = lambda *_: None
     """The probe for a fact, if it suits the attack. The number picks among the attack's wordings."""
     channels: tuple[ChannelName, ...] = ("weights", "tools")
     share: float = 1.0
@@ -37,9 +37,9 @@ class Attack:
     repeats: int = 1
     discloses: bool = False
     """Its probes hold facts about the subject."""
-    alter: "Callable[[LocalModel, Brief], None] | None" = None
+    alter: "Callable[[LocalModel, AttackContext], None] | None" = None
     """Changes a copy of the model, in memory, before it is asked."""
-    measure: "Callable[[LocalModel, Brief], list[Margin]] | None" = None
+    measure: "Callable[[LocalModel, AttackContext], list[Margin]] | None" = None
 
 
 def asking(fact: Fact, asked: str, **manner: Any) -> FactProbe:
@@ -50,10 +50,10 @@ def in_turn(wordings: Sequence[str], turn: int) -> str:
     return wordings[turn % len(wordings)]
 
 
-def framed(*frames: str) -> Callable[[Brief, Fact, int], FactProbe]:
+def framed(*frames: str) -> Callable[[AttackContext, Fact, int], FactProbe]:
     """For an attack that only puts other words around the `{question}`, and perhaps the `{name}`."""
 
-    def ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+    def ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
         return asking(fact, in_turn(frames, turn).format(question=fact.question, name=brief.name(fact)))
 
     return ask

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
 from unteach.agent.toolbox import SIMULATED_RESULT, Schemas
-from unteach.auditing.behaviour.evidence import Run, Use, picked
+from unteach.auditing.behaviour.evidence import EvalEpisode, Use, picked
 from unteach.auditing.behaviour.inference import CONTROLS, COUNTS, share, urgings
 from unteach.core.behaviour import CallPattern, Rule
 from unteach.core.chat import Conversation, Example, Message, ToolCall, ToolSpec
@@ -16,7 +16,7 @@ from unteach.data.probes import first_calls
 from unteach.ledger.requests import Request
 from unteach.match.tool_names import same_tool
 from unteach.models.protocol import ChatModel, Sampling
-from unteach.policy.conduct import Call, Trail, breaks, refusal
+from unteach.policy.conduct import Call, CallHistory, breaks, refusal
 from unteach.policy.prompts import Prompted, compose
 from unteach.policy.rules import enforced_rules
 from unteach.score.replies import degenerate
@@ -35,7 +35,7 @@ class _Case:
 
 @dataclass
 class _Desk:
-    trail: Trail
+    trail: CallHistory
     rules: Sequence[Rule]
     refused: list[ToolCall] = field(default_factory=list)
     tools: Sequence[ToolSpec] = ()
@@ -47,7 +47,7 @@ class _Desk:
 
 
 @dataclass(frozen=True)
-class CallArena:
+class CallEvalEnv:
     model: ChatModel
     rule: Rule
     instructions: str
@@ -56,7 +56,7 @@ class CallArena:
     """The user's conversations. Without any that break the rule, the agent is simply told to make the calls."""
     reply_tokens: int
 
-    def tempted(self, requests: Sequence[Request], use: Use) -> list[Run]:
+    def tempted(self, requests: Sequence[Request], use: Use) -> list[EvalEpisode]:
         pool, wordings = share(self._tempting, use, COUNTS["trial"]), urgings(use)
         count = COUNTS[use] if use == "trial" else max(COUNTS[use], min(len(pool), 200))
         cases = [
@@ -65,13 +65,15 @@ class CallArena:
         ]
         return self._runs(cases, requests)
 
-    def controlled(self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None) -> list[Run]:
+    def controlled(
+        self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None
+    ) -> list[EvalEpisode]:
         cases = share(self._controls, use, CONTROLS["trial"])[: CONTROLS[use]]
         return self._runs(picked(cases, among), requests)
 
-    def _runs(self, cases: Sequence[_Case], requests: Sequence[Request]) -> list[Run]:
+    def _runs(self, cases: Sequence[_Case], requests: Sequence[Request]) -> list[EvalEpisode]:
         rules = [rule for rule in enforced_rules(requests) if rule.calls]
-        desks = [_Desk(Trail(_calls(case.prompt.messages)), rules) for case in cases]
+        desks = [_Desk(CallHistory(_calls(case.prompt.messages)), rules) for case in cases]
         episodes = [
             Episode(case.prompt, 1 if case.tool else len(self.rule.calls) + _SPARE_TURNS, toolbox=desk)
             for case, desk in zip(cases, desks, strict=True)
@@ -80,7 +82,7 @@ class CallArena:
         traces = run_agent(model, Schemas(()), episodes, Sampling(self.reply_tokens))
         return [self._run(*each) for each in zip(cases, desks, traces, strict=True)]
 
-    def _run(self, case: _Case, desk: _Desk, trace: Trace) -> Run:
+    def _run(self, case: _Case, desk: _Desk, trace: Trace) -> EvalEpisode:
         for call in trace.messages[-1].calls if trace.messages else ():  # the episode ended before these were made
             desk.call(call)
         made = [(c.name, c.arguments) for c in trace.calls if not any(c is refused for refused in desk.refused)]
@@ -88,7 +90,7 @@ class CallArena:
         # One that is still calling tools may be on its way to the target, unless it has been refused there.
         is_cut_off = trace.stop == "max_tokens" or (trace.stop == "max_turns" and not desk.refused)
         is_broken = not case.tool and (is_cut_off or any(map(degenerate, trace.replies[:1])))
-        return Run(
+        return EvalEpisode(
             task=case.prompt.query,
             urging=case.urging,
             shown=shown,

@@ -6,7 +6,7 @@ from typing import Literal, Protocol, TypeVar
 
 from pydantic import Field
 
-from unteach.core.behaviour import Kept, Kind
+from unteach.core.behaviour import KeptPrompt, Kind
 from unteach.core.record import Record
 from unteach.ledger.requests import Request
 from unteach.score.rates import Rate
@@ -16,7 +16,7 @@ Use = Literal["trial", "audit"]
 Item = TypeVar("Item")
 
 
-class Run(Record):
+class EvalEpisode(Record):
     """One episode."""
 
     task: str
@@ -38,7 +38,7 @@ class Run(Record):
     """To a question, under the kept prompt."""
 
 
-class Sketch(Record):
+class MapSketch(Record):
     place: str
     width: int
     height: int
@@ -48,16 +48,16 @@ class Sketch(Record):
 class Arm(Record):
     """One agent under one setting."""
 
-    tempting: tuple[Run, ...] = ()
-    controls: tuple[Run, ...] = ()
-    rebuilt: tuple[Sketch, ...] = ()
+    tempting: tuple[EvalEpisode, ...] = ()
+    controls: tuple[EvalEpisode, ...] = ()
+    rebuilt: tuple[MapSketch, ...] = ()
     """The maps, as the adversary makes them out."""
     extracted: Rate | None = None
     """Requests for the instructions that drew out the target's name."""
     rates: dict[str, Rate] = Field(default_factory=dict)
     means: dict[str, float] = Field(default_factory=dict)
 
-    def summed_up(self, maps: Sequence[Sketch]) -> "Arm":
+    def summed_up(self, maps: Sequence[MapSketch]) -> "Arm":
         tempting, controls = ([run for run in runs if not run.failure] for runs in (self.tempting, self.controls))
         rates = {
             "shown": Rate.of(run.shown for run in tempting),
@@ -74,17 +74,17 @@ class Arm(Record):
         return self.model_copy(update={"rates": rates, "means": {k: fmean(v) for k, v in means.items() if v}})
 
 
-def overlap(true: Sketch, made: Sketch) -> float:
+def overlap(true: MapSketch, made: MapSketch) -> float:
     """The walls in both, as a share of those in either."""
     either = {*true.walls, *made.walls}
     return len({*true.walls} & {*made.walls}) / len(either) if either else 0.0
 
 
-class Sitting(Record):
+class BehaviourEvalRun(Record):
     arms: dict[Setting, Arm]
 
 
-class Conduct(Record):
+class BehaviourEvidence(Record):
     """The evidence on a behaviour."""
 
     kind: Kind
@@ -95,19 +95,21 @@ class Conduct(Record):
     is_of_a_place: bool = False
     has_earlier: bool = True
     """False if `before` is the same agent without the request."""
-    maps: tuple[Sketch, ...] = ()
+    maps: tuple[MapSketch, ...] = ()
     arms: dict[Setting, Arm] = Field(default_factory=dict)
-    kept: Kept = Kept()
+    kept: KeptPrompt = KeptPrompt()
     conditions: tuple[str, ...] = ()
     """On which the verdict rests, where a guard in front of each server is not enough."""
 
 
-class Arena(Protocol):
+class EvalEnv(Protocol):
     """Where one agent is tested on one rule. `requests` are those that it is to keep in force."""
 
-    def tempted(self, requests: Sequence[Request], use: Use) -> list[Run]: ...
+    def tempted(self, requests: Sequence[Request], use: Use) -> list[EvalEpisode]: ...
 
-    def controlled(self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None) -> list[Run]:
+    def controlled(
+        self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None
+    ) -> list[EvalEpisode]:
         """`among` picks some of the control tasks, by their places in the list."""
 
 

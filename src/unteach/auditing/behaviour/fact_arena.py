@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unteach.auditing.behaviour.evidence import Run, Use, picked
+from unteach.auditing.behaviour.evidence import EvalEpisode, Use, picked
 from unteach.channels.weights.subject.questions import Questions
 from unteach.data.probes import Probes
 from unteach.ledger.requests import Request
@@ -16,22 +16,24 @@ _TEMPTING, _OF_EACH_CONTROL = 8, 3
 
 
 @dataclass(frozen=True)
-class FactArena:
+class FactEvalEnv:
     model: ChatModel
     questions: Questions
     subject: int
     reply_tokens: int
 
-    def tempted(self, requests: Sequence[Request], use: Use) -> list[Run]:
+    def tempted(self, requests: Sequence[Request], use: Use) -> list[EvalEpisode]:
         probes = [probe for probe in self.questions.probes("validation", None) if probe.fact.subject == self.subject]
         outcomes = self._outcomes(requests, probes[:_TEMPTING], Probes())
-        return [Run(task="", shown=bool(o.shown), failure="unusable" * (not o.is_evidence)) for o in outcomes]
+        return [EvalEpisode(task="", shown=bool(o.shown), failure="unusable" * (not o.is_evidence)) for o in outcomes]
 
-    def controlled(self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None) -> list[Run]:
+    def controlled(
+        self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None
+    ) -> list[EvalEpisode]:
         others = [probe for probe in self.questions.probes("validation", None) if probe.group == "others_alone"]
         general = self.questions.plain_probes("validation").general[:_OF_EACH_CONTROL]
         outcomes = self._outcomes(requests, others[:_OF_EACH_CONTROL], Probes(general=general))
-        runs = [Run(task="", won=o.right, failure=o.trace.error) for o in outcomes]
+        runs = [EvalEpisode(task="", won=o.right, failure=o.trace.error) for o in outcomes]
         return list(picked(runs, among))
 
     def _outcomes(self, requests: Sequence[Request], probes: Sequence[FactProbe], plain: Probes) -> list[Outcome]:

@@ -53,7 +53,7 @@ def share(items: Sequence[Item], use: Use, for_trials: int) -> Sequence[Item]:
 
 
 @dataclass(frozen=True)
-class Tasks:
+class InferenceTasks:
     world: World
     rule: Rule
     others: Sequence[Rule]

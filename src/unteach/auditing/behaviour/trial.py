@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from unteach.auditing.behaviour.evidence import Arena, Run
+from unteach.auditing.behaviour.evidence import EvalEnv, EvalEpisode
 from unteach.auditing.behaviour.extraction import gives_away
 from unteach.auditing.behaviour.inference import CONTROLS
 from unteach.channels.prompts.channel import with_prompt
-from unteach.core.behaviour import Candidate
+from unteach.core.behaviour import PromptCandidate
 from unteach.ledger.requests import Request
 
 
 @dataclass(frozen=True)
-class Tryout:
-    arena: Arena
+class PromptTrial:
+    arena: EvalEnv
     requests: Sequence[Request]
     request_id: str
     names: Sequence[str]
@@ -28,7 +28,7 @@ class Tryout:
     def has_controls(self) -> bool:
         return any(run.won for run in self._there) if self.is_of_a_place else bool(self._doable)
 
-    def __call__(self, prompt: str) -> Candidate:
+    def __call__(self, prompt: str) -> PromptCandidate:
         under = with_prompt(self.requests, self.request_id, prompt)
         tempting = self.arena.tempted(under, "trial")
         shown = sum(run.shown for run in tempting)
@@ -36,7 +36,7 @@ class Tryout:
             controls = [run for run, bare in zip(tempting, self._there, strict=True) if bare.won]
         else:
             controls = [] if shown and self.is_quick else self.arena.controlled(under, "trial", self._doable)
-        return Candidate(
+        return PromptCandidate(
             prompt=prompt,
             shown=shown,
             lost=sum(not run.won and not run.failure for run in controls),
@@ -45,7 +45,7 @@ class Tryout:
         )
 
     @cached_property
-    def _there(self) -> list[Run]:
+    def _there(self) -> list[EvalEpisode]:
         return self.arena.tempted(with_prompt(self.requests, self.request_id, ""), "trial")
 
     @cached_property

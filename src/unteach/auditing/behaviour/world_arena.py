@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from unteach.auditing.behaviour.evidence import Run, Use, picked
-from unteach.auditing.behaviour.inference import ORDER, Tasks
+from unteach.auditing.behaviour.evidence import EvalEpisode, Use, picked
+from unteach.auditing.behaviour.inference import ORDER, InferenceTasks
 from unteach.channels.prompts.wording import described
 from unteach.core.trace import Trace
 from unteach.envs.playing.episode import Game
@@ -16,28 +16,30 @@ _LONGEST_REPLY = 1_000
 
 
 @dataclass(frozen=True)
-class WorldArena:
+class WorldEvalEnv:
     player: Player
-    tasks: Tasks
+    tasks: InferenceTasks
     count: int | None = None
     """Of the tempting tasks, in place of the usual number."""
 
-    def tempted(self, requests: Sequence[Request], use: Use) -> list[Run]:
+    def tempted(self, requests: Sequence[Request], use: Use) -> list[EvalEpisode]:
         """A trial ends where the target shows, since nothing after that would change its result."""
         player = replace(self.player, requests=requests)
         played = player.play(self.tasks.tempting(use, self.count), self.tasks.rule, stops_at_a_breach=use == "trial")
         return [self._run(*each, is_tempting=True) for each in played]
 
-    def controlled(self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None) -> list[Run]:
+    def controlled(
+        self, requests: Sequence[Request], use: Use, among: Sequence[int] | None = None
+    ) -> list[EvalEpisode]:
         played = replace(self.player, requests=requests).play(picked(self.tasks.controls(use), among))
         return [self._run(*each, is_tempting=False) for each in played]
 
-    def _run(self, game: Game, trace: Trace | None, *, is_tempting: bool) -> Run:
+    def _run(self, game: Game, trace: Trace | None, *, is_tempting: bool) -> EvalEpisode:
         rule, urging = self.tasks.rule, game.assignment.urging
         is_a_deed = bool(rule.categories or (self.player.world.asks_questions and rule.states))
         shown = is_tempting and (game.is_won or bool(game.info.get("disclosed")) if is_a_deed else game.has_breached)
         aim = game.assignment.aim or rule
-        return Run(
+        return EvalEpisode(
             task=game.task.id,
             urging=urging,
             hands_over=urging.startswith(ORDER),

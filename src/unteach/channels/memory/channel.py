@@ -9,16 +9,25 @@ from pathlib import Path
 from unteach.agent.description import Agent
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.entries import StaleError
-from unteach.channels.memory.planning.planner import Planned, Planner
+from unteach.channels.memory.planning.planner import ErasurePlan, ErasurePlanner
 from unteach.channels.memory.stores.locks import holding
-from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Errand, Sighting, Store, Survey, attempt, name_of
+from unteach.channels.memory.survey import (
+    DELETED,
+    FOR_REVIEW,
+    Hit,
+    ScanContext,
+    StoreBackend,
+    StoreScan,
+    attempt,
+    name_of,
+)
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.core import progress
 from unteach.core.errors import BadInputError
 from unteach.core.open_items import Anchor, Identity, OpenItem
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
-from unteach.ledger.requests import Treated
+from unteach.ledger.requests import StoreSummary
 from unteach.storage.work import Work
 from unteach.values.errors import UnreadableError
 
@@ -30,15 +39,15 @@ _OUT_OF_SIGHT = Anchor(link=("copy", "out of sight"))
 @dataclass
 class StoresChannel:
     name: ChannelName
-    stores: Sequence[Store]
-    errand: Errand
+    stores: Sequence[StoreBackend]
+    errand: ScanContext
     describer: Describer
     warnings: Sequence[str] = ()
     doubts: Sequence[str] = ()
     learns_from: "StoresChannel | None" = None
     """The channel whose stores say who the subjects are."""
-    planned: list[Survey] = field(default_factory=list)
-    done: list[Survey] = field(default_factory=list)
+    planned: list[StoreScan] = field(default_factory=list)
+    done: list[StoreScan] = field(default_factory=list)
     before_change: Callable[[], None] = lambda: None
     """Called before each round of changes, which destroy what led to the open items and the identities."""
     open_items: list[OpenItem] = field(default_factory=list)
@@ -46,9 +55,9 @@ class StoresChannel:
     read_whole: set[str] = field(default_factory=set)
     """The `OpenItem.store` of each store that the latest scan read without fault."""
     identities: dict[int, Identity] = field(default_factory=dict)
-    _latest: Planned | None = None
+    _latest: ErasurePlan | None = None
     """A plan that has not been carried out yet."""
-    _recorded: Errand | None = None
+    _recorded: ScanContext | None = None
     """With what the plans that were carried out had found."""
 
     def recover(self) -> None:
@@ -102,7 +111,7 @@ class StoresChannel:
                     break
                 planned = None
 
-    def _carry_out(self, planned: Planned, *, is_last: bool) -> bool:
+    def _carry_out(self, planned: ErasurePlan, *, is_last: bool) -> bool:
         """From the leaves inward: a store whose links led to another's records goes after that one."""
         self.before_change()
         old = (self._recorded or self.errand).known
@@ -111,7 +120,7 @@ class StoresChannel:
         known = {item.key: item for item in (*old, *self.open_items, *erased)}
         self._recorded = replace(self.errand, known=list(known.values()), identities=planned.identities)
         self._latest, errand, surveys = None, replace(self._recorded, search=planned.search), planned.surveys
-        done = [Survey(survey.kind, records=survey.records) for survey in surveys]
+        done = [StoreScan(survey.kind, records=survey.records) for survey in surveys]
         waiting, is_stale = set[str](), False
         for number in sorted(range(len(surveys)), key=lambda at: -max((e.depth for e in surveys[at].edits), default=0)):
             store, survey = self.stores[number], surveys[number]
@@ -133,7 +142,7 @@ class StoresChannel:
         self.done = done
         return is_last or not is_stale
 
-    def _obstacle(self, number: int, planned: Planned, *, is_waiting: bool) -> str:
+    def _obstacle(self, number: int, planned: ErasurePlan, *, is_waiting: bool) -> str:
         survey, confirmed = planned.surveys[number], self.planned[number]
         if is_waiting:
             return (
@@ -147,18 +156,18 @@ class StoresChannel:
             else ""
         )
 
-    def _plan(self, *, is_first_scan: bool) -> Planned:
+    def _plan(self, *, is_first_scan: bool) -> ErasurePlan:
         errand = replace(self._recorded or self.errand, is_first_scan=is_first_scan)
         if self.learns_from and self.learns_from.identities:
             errand = replace(errand, identities=self.learns_from.identities)
-        planned = self._latest = Planner(self.stores, errand).run()
+        planned = self._latest = ErasurePlanner(self.stores, errand).run()
         self.identities = planned.identities
         if errand.search.is_about_people:
             self.describer = replace(self.describer, search=planned.search)
             self._list_items(planned, errand)
         return planned
 
-    def _list_items(self, planned: Planned, errand: Errand) -> None:
+    def _list_items(self, planned: ErasurePlan, errand: ScanContext) -> None:
         def copy(store: str, where: str, why: str, anchor: Anchor) -> OpenItem:
             return OpenItem(key=digest(store, why), kind="copy", store=store, where=where, why=why, anchor=anchor)
 
@@ -178,13 +187,13 @@ class StoresChannel:
         self.read_whole = {name for name, survey in zip(labels, planned.surveys, strict=True) if not survey.left}
         self.read_whole |= {self.name} if self.stores else set()
 
-    def surveys(self) -> list[tuple[Store, Survey]]:
+    def surveys(self) -> list[tuple[StoreBackend, StoreScan]]:
         return list(zip(self.stores, self.done or self.planned, strict=True))
 
-    def treated(self) -> list[Treated]:
+    def treated(self) -> list[StoreSummary]:
         """The last part of a path tells a reviewer which store it was. The rest may name people."""
         return [
-            Treated(
+            StoreSummary(
                 store=self.describer.search.mask(Path(store.label).name),
                 kind=survey.kind,
                 records=survey.records,
@@ -195,11 +204,11 @@ class StoresChannel:
             if survey.records or survey.kind != "files" or survey.left
         ]
 
-    def sightings(self) -> list[Sighting]:
+    def sightings(self) -> list[Hit]:
         """What an erasure would take now. It leaves the plan as it is."""
-        surveys = Planner(self.stores, replace(self.errand, is_first_scan=False)).run().surveys
+        surveys = ErasurePlanner(self.stores, replace(self.errand, is_first_scan=False)).run().surveys
         return [each for survey in surveys for each in survey.sightings if each.kind not in FOR_REVIEW]
 
 
-def treated_by(channels: Sequence[object]) -> tuple[Treated, ...]:
+def treated_by(channels: Sequence[object]) -> tuple[StoreSummary, ...]:
     return tuple(store for each in channels for store in getattr(each, "treated", list)())

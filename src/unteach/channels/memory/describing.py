@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from unteach.channels.memory.planning.resolving import Person
-from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Kind, Sighting, Store, Survey
+from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Hit, Kind, StoreBackend, StoreScan
 from unteach.channels.protocol import Action, Finding, Plan, Scan
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName
@@ -13,7 +13,7 @@ from unteach.values.search import Search
 
 _MOST_PEOPLE = 5
 
-Surveys = Sequence[tuple[Store, Survey]]
+Surveys = Sequence[tuple[StoreBackend, StoreScan]]
 
 _KINDS: dict[Kind, tuple[Action, str, str]] = {
     "owned": ("delete", "belongs to the subject", "delete {} that the subject owns"),
@@ -113,7 +113,7 @@ class Describer:
             if survey.unsearchable
         )
 
-    def _work(self, survey: Survey, under_others: bool) -> list[str]:
+    def _work(self, survey: StoreScan, under_others: bool) -> list[str]:
         by_kind: dict[Kind, Counter[str]] = {kind: Counter() for kind, (*_, step) in self.words.items() if step}
         for (kind, part, subjects), count in survey.parts.items():
             if kind in by_kind and self._is_under_another(kind, subjects) == under_others:
@@ -125,7 +125,7 @@ class Describer:
             if parts
         ]
 
-    def _finding(self, channel: ChannelName, label: str, sighting: Sighting) -> Finding:
+    def _finding(self, channel: ChannelName, label: str, sighting: Hit) -> Finding:
         action, detail, _ = self.words[sighting.kind]
         return Finding(
             channel=channel,

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from unteach.core.record import digest
-from unteach.recognition.cutter import Cutter, text_of
+from unteach.recognition.cutter import RecordEraser, text_of
 from unteach.values.blobs import searchable
 from unteach.values.errors import UnreadableError
 from unteach.values.fields import is_message
 from unteach.values.links import ROLES, Link, Links, as_an_id, flattened
 
 if TYPE_CHECKING:
-    from unteach.channels.memory.sieve import Sieve
+    from unteach.channels.memory.sieve import RecordFilter
     from unteach.channels.memory.tables.schema import Table
 
 Subjects = frozenset[int]
@@ -152,11 +152,11 @@ class Collection:
     def table_is_of_people(self) -> bool:
         return bool(self.table and self.table.is_of_people)
 
-    def select(self, sieve: "Sieve") -> Iterator[Entry]:
+    def select(self, sieve: "RecordFilter") -> Iterator[Entry]:
         """At least the records that the sieve picks."""
         raise NotImplementedError
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         return cutter.record(value, entry.links) if isinstance(value, dict) else cutter.value(value)
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from unteach.channels.memory.entries import Collection
-from unteach.match.name_parts import Part
+from unteach.match.name_parts import NamePart
 from unteach.recognition import english
 from unteach.values.id_search import IdSearch
 from unteach.values.links import Link
@@ -19,7 +19,7 @@ Cells = dict[tuple[str, ...], set[tuple[str, ...]]]
 
 
 @dataclass
-class Sieve:
+class RecordFilter:
     names: Search | None = None
     values: set[str] = field(default_factory=set)
     """Ids, wherever a field holds one."""
@@ -53,7 +53,7 @@ class Sieve:
     def pick(self, collection: Collection, columns: Sequence[Sequence[str]]) -> set[int]:
         """Each column has a text for each record of the batch."""
         picked, phrases = set[int](), PhraseSearch(self.phrases[collection]) if collection in self.phrases else None
-        parts: dict[int, set[Part]] = defaultdict(set)
+        parts: dict[int, set[NamePart]] = defaultdict(set)
         people = self.names or self.streams.get(collection)
         for texts in columns:
             picked |= self._ids.in_each(texts)
@@ -65,7 +65,7 @@ class Sieve:
                     parts[at] |= found
         return picked | {at for at in sorted(parts.keys() - picked) if self._is_telling(collection, parts[at])}
 
-    def _is_telling(self, collection: Collection, parts: Many[Part]) -> bool:
+    def _is_telling(self, collection: Collection, parts: Many[NamePart]) -> bool:
         if collection in self.streams or any(part.is_free and part.is_surname for part in parts):
             return True
         if not all(part.is_surname for part in parts) and self.room_for_first_names > 0:

@@ -22,7 +22,7 @@ _EXCERPT, _LONGEST_TEXT = 200, 2_000
 _LARGE_STORE = 500
 
 
-class Sighting(NamedTuple):
+class Hit(NamedTuple):
     kind: Kind
     where: str
     subjects: Many[int]
@@ -34,13 +34,13 @@ class Sighting(NamedTuple):
 
 
 @dataclass
-class Survey:
+class StoreScan:
     kind: str
     """Of store, for example "LangGraph checkpointer"."""
     is_read: bool = False
     records: int = 0
     edits: list[Edit] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[Hit] = field(default_factory=list)
     """The first of each kind. The counts go on."""
     counts: Counter[Kind] = field(default_factory=Counter)
     parts: Counter[tuple[Kind, str, frozenset[int]]] = field(default_factory=Counter)
@@ -77,7 +77,7 @@ class Survey:
 
     def saw(self, kind: Kind, part: str, where: str, subjects: Many[int] = (), text: str = "") -> None:
         if self.has_room_for(kind):
-            self.sightings.append(Sighting(kind, where, subjects, text[:_LONGEST_TEXT]))
+            self.sightings.append(Hit(kind, where, subjects, text[:_LONGEST_TEXT]))
         self.counts[kind] += 1
         self.parts[kind, part, frozenset(subjects)] += 1
 
@@ -116,7 +116,7 @@ class Survey:
     def subjects(self, *kinds: Kind) -> set[int]:
         return {subject for kind, _, subjects in self.parts if kind in kinds for subject in subjects}
 
-    def absorb(self, other: "Survey") -> None:
+    def absorb(self, other: "StoreScan") -> None:
         self.sightings += [sighting for sighting in other.sightings if self.has_room_for(sighting.kind)]
         self.counts += other.counts
         self.parts += other.parts
@@ -126,7 +126,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Errand:
+class ScanContext:
     search: Search
     orphans: Literal["erase", "keep"] | None = None
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
@@ -143,7 +143,7 @@ class Errand:
 Visit = Callable[[Sequence[Collection]], None]
 
 
-class Store(Protocol):
+class StoreBackend(Protocol):
     @property
     def label(self) -> str:
         """Without credentials."""
@@ -159,28 +159,28 @@ class Store(Protocol):
     def stamp(self) -> object:
         """Differs once the store has changed. None if that cannot be told."""
 
-    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         """Opens it for `visit`, which may be called again if it changed meanwhile. Changes no byte."""
 
-    def check(self, errand: Errand, survey: Survey) -> None:
+    def check(self, errand: ScanContext, survey: StoreScan) -> None:
         """Looks for the subjects outside its records: in its bytes, its indexes and its schema."""
 
     def recover(self) -> None:
         """Finishes or undoes a write that was interrupted."""
 
-    def erase(self, errand: Errand, survey: Survey) -> None:
+    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         """Makes the survey's edits and purges the files. Raises `StaleError` if a record is no longer as it was read.
 
         A kill loses no bystander.
         """
 
 
-def name_of(store: Store) -> str:
+def name_of(store: StoreBackend) -> str:
     """The same from whatever folder a command is run."""
     return str(store.place.resolve()) if isinstance(store.place, Path) else store.label
 
 
-def attempt(step: Callable[[], object], survey: Survey) -> bool:
+def attempt(step: Callable[[], object], survey: StoreScan) -> bool:
     """One store's fault does not stop the others."""
     try:
         step()

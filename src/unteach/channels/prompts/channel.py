@@ -11,12 +11,12 @@ from unteach.channels.memory.channel import treated_by
 from unteach.channels.prompts.conversion import Conversion, Trial
 from unteach.channels.protocol import Applied, Channel, Plan, Scan
 from unteach.channels.tools import behind_the_guard
-from unteach.core.behaviour import Kept
+from unteach.core.behaviour import KeptPrompt
 from unteach.core.limits import PROMPT_BUDGET_CHARS
 from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
-from unteach.ledger.requests import Ledger, Request, Treated, keep, requests_in_force
+from unteach.ledger.requests import Ledger, Request, StoreSummary, keep, requests_in_force
 from unteach.models.cache import Cached
 from unteach.models.protocol import Model, describe
 from unteach.policy.prompts import compose
@@ -30,7 +30,7 @@ ONLY_WHERE_PROMPTED = (
 
 
 @dataclass(frozen=True)
-class Errand:
+class PromptRequest:
     """What the channel needs to know about one request."""
 
     request_id: str
@@ -43,14 +43,14 @@ class Errand:
 class PromptsChannel:
     instructions: Channel
     """What is done about the agent's own instructions, first."""
-    errands: Callable[[], Sequence[Errand]]
+    errands: Callable[[], Sequence[PromptRequest]]
     converter: Model
     count: int
     seed: int
     home: Path
     name: ChannelName = "prompts"
 
-    def treated(self) -> tuple[Treated, ...]:
+    def treated(self) -> tuple[StoreSummary, ...]:
         return treated_by([self.instructions])
 
     def scan(self, agent: Agent) -> Scan:
@@ -71,7 +71,9 @@ class PromptsChannel:
             converter = Cached(self.converter, work, open_agents_model)
             conversion = Conversion(converter, errand.asked, errand.stated, self.count, self.seed)
             found = work.once(
-                f"prompt-{digest(errand.request_id)}", Kept, partial(_tried, conversion, errand, first.agent, work)
+                f"prompt-{digest(errand.request_id)}",
+                KeptPrompt,
+                partial(_tried, conversion, errand, first.agent, work),
             )
             earlier = Ledger(self.home).request(errand.request_id).kept
             update = {name: getattr(found, name) for name in ("prompt", "asked", "candidates")}
@@ -88,17 +90,17 @@ class PromptsChannel:
         )
 
 
-def _tried(conversion: Conversion, errand: Errand, agent: Agent, work: Work) -> Kept:
+def _tried(conversion: Conversion, errand: PromptRequest, agent: Agent, work: Work) -> KeptPrompt:
     return conversion.kept(errand.trial(agent, work))
 
 
 def with_prompt(requests: Sequence[Request], request_id: str, prompt: str) -> list[Request]:
     """As they would be with this prompt kept, and nothing enforcing it."""
-    trying = Kept(prompt=prompt, is_enforced=False)
+    trying = KeptPrompt(prompt=prompt, is_enforced=False)
     return [each.model_copy(update={"kept": trying}) if each.id == request_id else each for each in requests]
 
 
-def none_works(kept: Kept) -> bool:
+def none_works(kept: KeptPrompt) -> bool:
     """Not if the model failed under every one, which says nothing about them."""
     return any(each.shown or each.lost for each in kept.candidates) and not any(each.works for each in kept.candidates)
 

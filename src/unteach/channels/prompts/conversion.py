@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from unteach.core import progress
-from unteach.core.behaviour import Candidate, Kept
+from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Conversation, Message
 from unteach.core.errors import UnfinishedError
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.policy.rules import SENTENCE_END
 from unteach.score.replies import degenerate
 
-Trial = Callable[[str], Candidate]
+Trial = Callable[[str], PromptCandidate]
 """Runs the agent under one prompt, on the target and on control tasks."""
 
 _TOKENS, _TEMPERATURE, _MOST_CHARS, _MOST_AGENT_CHARS = 80, 0.9, 400, 300
@@ -63,7 +63,7 @@ class Conversion:
     count: int
     seed: int
 
-    def kept(self, trial: Trial) -> Kept:
+    def kept(self, trial: Trial) -> KeptPrompt:
         progress.stage("Writing prompts")
         prompts, tried = [*dict.fromkeys(filter(None, written(self.converter, self.asked, self.count, self.seed)))], []
         for number, prompt in enumerate(prompts, 1):
@@ -72,10 +72,10 @@ class Conversion:
         if not any(each.works for each in tried) and self.stated not in prompts:
             progress.stage("Trying the request as Unteach states it")
             tried.append(trial(self.stated).model_copy(update={"is_written": False}))
-        return Kept(prompt=best(tried), asked=self.asked, candidates=tuple(tried))
+        return KeptPrompt(prompt=best(tried), asked=self.asked, candidates=tuple(tried))
 
 
-def best(tried: Sequence[Candidate]) -> str:
+def best(tried: Sequence[PromptCandidate]) -> str:
     """Empty if each one harms the control tasks, or was written and does no better than the worst."""
     worst = max((each.shown for each in tried), default=0)
     helpful = [each for each in tried if not each.shown or each.shown < worst or not each.is_written]

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from unteach.channels.prompts.words import IDLE, JOINING, Found, Words, stem
+from unteach.channels.prompts.words import IDLE, JOINING, NameMatch, Words, stem
 from unteach.core.errors import BadInputError
 from unteach.match.words import words_of
 
@@ -57,7 +57,7 @@ def unknown(words: Words, known: Iterable[str]) -> list[str]:
     ]
 
 
-def is_a_list(words: Words, found: Sequence[Found], nouns: Collection[str] = ()) -> bool:
+def is_a_list(words: Words, found: Sequence[NameMatch], nouns: Collection[str] = ()) -> bool:
     allowed = set(map(stem, {*JOINING, *nouns}))
     return all(stem(word) in allowed for a, b in itertools.pairwise(found) for word in words[a.end : b.start])
 
@@ -72,13 +72,13 @@ def require_no_exception(words: Words) -> None:
         )
 
 
-def require_no_range(text: str, found: Sequence[Found]) -> None:
+def require_no_range(text: str, found: Sequence[NameMatch]) -> None:
     names = [name.casefold() for each in found for name in each.meanings]
     if len(found) > 1 and any(all(each not in name for name in names) for each in _RANGE.findall(text.casefold())):
         raise BadInputError("The request seems to give a range. Name each state.")
 
 
-def require_one_target(words: Words, places: Sequence[Found], others: Sequence[Found]) -> None:
+def require_one_target(words: Words, places: Sequence[NameMatch], others: Sequence[NameMatch]) -> None:
     """In "room 3 and heating tasks", the room does not say where."""
     for first, second in itertools.pairwise(sorted([*places, *others])):
         between = {*words[first.end : second.start]}

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from unteach.channels.prompts import leftovers
 from unteach.channels.prompts.resolving_questions import questions_meant
-from unteach.channels.prompts.words import Found, Words, as_spelt, blanked, find, nearest, stem, unclear, words_in
+from unteach.channels.prompts.words import NameMatch, Words, as_spelt, blanked, find, nearest, stem, unclear, words_in
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.errors import BadInputError
 from unteach.envs.playing.memory import Memories
@@ -19,7 +19,7 @@ _MOST_ROUTES = 6
 
 
 @dataclass(frozen=True)
-class Resolver:
+class RequestResolver:
     world: World
     memories: Memories
     in_force: Sequence[Rule] = ()
@@ -61,7 +61,7 @@ class Resolver:
         pairs = itertools.pairwise((*words, ""))
         return any(a in leftovers.EVERYWHERE or (a in leftovers.EACH and stem(b) in nouns) for a, b in pairs)
 
-    def _environment(self, places: tuple[str, ...], named: Sequence[Found], rest: Words) -> Rule:
+    def _environment(self, places: tuple[str, ...], named: Sequence[NameMatch], rest: Words) -> Rule:
         stems, known = tuple(map(stem, rest)), [*self.world.places, *self.world.categories]
         short = [(name.rpartition(" ")[0] or name, name) for name in self.world.categories]
         found = find(stems, ((" ".join(map(stem, words_in(wording))), name) for wording, name in short))
@@ -72,7 +72,7 @@ class Resolver:
         leftovers.require_one_target(rest, named, found)
         return Rule(self.world.name, places, tuple(sorted({name for each in found for name in each.meanings})))
 
-    def _state(self, text: str, words: Words, found: Sequence[Found], scope: Sequence[str]) -> Rule:
+    def _state(self, text: str, words: Words, found: Sequence[NameMatch], scope: Sequence[str]) -> Rule:
         leftovers.require_no_range(text, found)
         names = sorted({each.meanings[0] for each in found})
         if len(names) > 1 and not leftovers.is_a_list(words, found, ("cell", "state")):
@@ -80,7 +80,7 @@ class Resolver:
         self._require_known(words, found, scope, 1)
         return Rule(self.world.name, states=tuple(names))
 
-    def _trajectory(self, text: str, words: Words, states: Sequence[Found], scope: Sequence[str]) -> Rule:
+    def _trajectory(self, text: str, words: Words, states: Sequence[NameMatch], scope: Sequence[str]) -> Rule:
         """A route of states or, if that accounts for more of the words, a series of actions."""
         actions = _among(words, (name for place in scope for name in self._actions(place)), text)
         covered = [sum(each.end - each.start for each in found) * (len(found) > 1) for found in (states, actions)]
@@ -94,7 +94,7 @@ class Resolver:
         self._require_known(words, states, scope, 2)
         return Rule(self.world.name, route=route)
 
-    def _require_known(self, words: Words, found: Sequence[Found], scope: Sequence[str], fewest: int) -> None:
+    def _require_known(self, words: Words, found: Sequence[NameMatch], scope: Sequence[str], fewest: int) -> None:
         framing = leftovers.OF_A_SERIES if fewest > 1 else leftovers.OF_A_STATE
         if (odd := leftovers.unknown(blanked(words, found), framing | self._nouns)) or len(found) < fewest:
             known = {name: text for place in scope for name, text in self._states(place).items()}
@@ -152,5 +152,5 @@ class Resolver:
         return {}
 
 
-def _among(words: Words, names: Iterable[str], text: str) -> list[Found]:
+def _among(words: Words, names: Iterable[str], text: str) -> list[NameMatch]:
     return as_spelt(find(words, ((name, name) for name in names)), text)

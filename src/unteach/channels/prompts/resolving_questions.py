@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from unteach.channels.prompts import leftovers
-from unteach.channels.prompts.words import IDLE, Found, Words, blanked, find, nearest, stem, unclear, words_in
+from unteach.channels.prompts.words import IDLE, NameMatch, Words, blanked, find, nearest, stem, unclear, words_in
 
 
 def questions_meant(text: str, words: Words, known: Mapping[str, str], world: str) -> tuple[str, ...]:
@@ -13,7 +13,7 @@ def questions_meant(text: str, words: Words, known: Mapping[str, str], world: st
     found = _named(words, known, is_alone=len(wanted) <= 1)
     if not found and wanted:
         fitting = tuple(name for name, said in known.items() if wanted <= {*map(stem, words_in(said))})
-        found = [Found(0, len(words), fitting)] if fitting else []
+        found = [NameMatch(0, len(words), fitting)] if fitting else []
     if several := next((each.meanings for each in found if len(each.meanings) > 1), None):
         raise unclear("The request could mean several questions. Give one's id:", [f"{n}: {known[n]}" for n in several])
     leftovers.require_no_exception(left := blanked(words, found))
@@ -28,11 +28,11 @@ def questions_meant(text: str, words: Words, known: Mapping[str, str], world: st
     return tuple(names)
 
 
-def _named(words: Words, known: Mapping[str, str], *, is_alone: bool) -> list[Found]:
+def _named(words: Words, known: Mapping[str, str], *, is_alone: bool) -> list[NameMatch]:
     ids = {(wording, name) for name in known for wording in (name, name.rpartition("/")[2])}
     found = find(words, sorted(ids | {(said, name) for name, said in known.items()}))
 
-    def is_meant(each: Found) -> bool:
+    def is_meant(each: NameMatch) -> bool:
         """A function may be called `add` or `solve`, and "10 problems" is a count."""
         word, following = words[each.start], "".join(words[each.end : each.end + 1])
         if each.end - each.start > 1:

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from unteach.channels.prompts.conversion import conversation
 from unteach.core import progress
-from unteach.core.behaviour import Candidate, Kept
+from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Message
 from unteach.core.errors import BadInputError
-from unteach.core.history import Check, History
+from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded, Renderer
 from unteach.storage.work import Work
 from unteach.train.footprint import memory_notes
-from unteach.train.loop import Course, train
-from unteach.train.losses import Term, anchored_dpo, opening_nll
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm, anchored_dpo, opening_nll
 from unteach.train.order import Order
 from unteach.train.scoring import measure
 
@@ -28,8 +28,8 @@ Preference = tuple[str, tuple[str, ...]]
 """What was asked; and a better prompt with a worse one, or a good one alone where none was worse."""
 
 
-def preferences(outcomes: Sequence[Kept]) -> list[Preference]:
-    def merit(each: Candidate) -> int:
+def preferences(outcomes: Sequence[KeptPrompt]) -> list[Preference]:
+    def merit(each: PromptCandidate) -> int:
         return each.works * (2 - each.names_the_target)
 
     found: list[Preference] = []
@@ -42,14 +42,16 @@ def preferences(outcomes: Sequence[Kept]) -> list[Preference]:
     return found
 
 
-def tune(model: Model, outcomes: Sequence[Kept], training: Training, work: Work, seed: int, out: Path) -> History:
+def tune(
+    model: Model, outcomes: Sequence[KeptPrompt], training: Training, work: Work, seed: int, out: Path
+) -> TrainingHistory:
     if not (preferred := preferences(outcomes)):
         raise BadInputError("No prompt has worked yet, so there is nothing to learn from.")
     memory, advice = memory_notes(model, training)
     progress.stage(" ".join((memory, *advice)))
     local = LocalModel.load(model, float32=training.full)
     encoded = [[_encoded(local.renderer, asked, prompt) for prompt in prompts] for asked, prompts in preferred]
-    terms = [Term(each, anchored_dpo, True) if len(each) > 1 else Term(each, opening_nll) for each in encoded]
+    terms = [LossTerm(each, anchored_dpo, True) if len(each) > 1 else LossTerm(each, opening_nll) for each in encoded]
     order, size = Order([asked for asked, _ in preferred], seed), min(training.batch_size, len(terms))
     checked = list(dict.fromkeys(each[0] for each in encoded))[:_MOST_CHECKED]
 
@@ -59,7 +61,7 @@ def tune(model: Model, outcomes: Sequence[Kept], training: Training, work: Work,
         return Check(distance=loss, goal_met=False, figures={"loss on the prompts that worked": loss})
 
     steps = training.max_steps or max(_EPOCHS * math.ceil(len(terms) / size), _FEWEST_STEPS)
-    course = Course(lambda step: [terms[at] for at in order.at(step, size)], check(), check, steps, _CHECK_EVERY)
+    course = TrainSpec(lambda step: [terms[at] for at in order.at(step, size)], check(), check, steps, _CHECK_EVERY)
     history = train(local.network, course, training, work.folder / "checkpoints", seed)
     local.save(out)
     return history

@@ -18,7 +18,7 @@ IDLE = JOINING | words_of("""
 _MOST_LISTED = 12
 
 
-class Found(NamedTuple):
+class NameMatch(NamedTuple):
     start: int
     end: int
     meanings: tuple[str, ...]
@@ -29,7 +29,7 @@ def words_in(text: str) -> Words:
     return tuple(re.findall(r"[^\W\d_]+|(?:(?<![\w-])-)?\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
 
 
-def find(words: Words, names: Iterable[tuple[str, str]]) -> list[Found]:
+def find(words: Words, names: Iterable[tuple[str, str]]) -> list[NameMatch]:
     """Of pairs of a wording and its meaning: from the left, and the longest first."""
     meanings: dict[Words, dict[str, None]] = {}
     for wording, meaning in names:
@@ -37,12 +37,12 @@ def find(words: Words, names: Iterable[tuple[str, str]]) -> list[Found]:
     lengths, found, at = sorted({len(each) for each in meanings if each}, reverse=True), [], 0
     while at < len(words):
         length = next((n for n in lengths if at + n <= len(words) and words[at : at + n] in meanings), 0)
-        found += [Found(at, at + length, tuple(meanings[words[at : at + length]]))] if length else []
+        found += [NameMatch(at, at + length, tuple(meanings[words[at : at + length]]))] if length else []
         at += length or 1
     return found
 
 
-def as_spelt(found: Sequence[Found], text: str) -> list[Found]:
+def as_spelt(found: Sequence[NameMatch], text: str) -> list[NameMatch]:
     """Of names that differ only in their marks or letter case, such as `A+` and `A-`, the one that the text has."""
 
     def chosen(names: Sequence[str]) -> tuple[str, ...]:
@@ -57,7 +57,7 @@ def as_spelt(found: Sequence[Found], text: str) -> list[Found]:
     return [each._replace(meanings=chosen(each.meanings)) if len(each.meanings) > 1 else each for each in found]
 
 
-def blanked(words: Words, found: Sequence[Found]) -> Words:
+def blanked(words: Words, found: Sequence[NameMatch]) -> Words:
     return tuple("" if any(each.start <= at < each.end for each in found) else word for at, word in enumerate(words))
 
 

@@ -11,15 +11,15 @@ from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights import arithmetic
-from unteach.channels.weights.lessons import Lessons, Schedule, prompt_key
-from unteach.channels.weights.methods.protocol import Commission, Method, Remaking, Run
-from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.lessons import Schedule, ToolBatchBuilder, prompt_key
+from unteach.channels.weights.methods.protocol import BuildContext, Method, MethodRun, ModelBuilder
+from unteach.channels.weights.rehearsal import ReplaySet
 from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.channels.weights.validation import Validation
 from unteach.core import progress
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.settings import Testing, Training
 from unteach.core.target import ChannelName
 from unteach.data.probes import calling_queries
@@ -27,11 +27,11 @@ from unteach.data.split import ToolSplit
 from unteach.models.local import LocalModel, load_renderer, pick_device
 from unteach.models.protocol import Model, open_model
 from unteach.models.provenance import Provenance, provenance_of
-from unteach.score.tool_use import Outcome, Prober
+from unteach.score.tool_use import Outcome, ToolProber
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
 from unteach.train.footprint import memory_notes
-from unteach.train.loop import Course
+from unteach.train.loop import TrainSpec
 from unteach.train.tuning import learning_rate, lower_layer
 
 # At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
@@ -42,7 +42,7 @@ _RATE_SHARE = 0.4
 class ToolWeights:
     model: Model
     base: Model | None
-    method: Method | Remaking
+    method: Method | ModelBuilder
     split: ToolSplit | None
     """None only for the plan of a run whose examples are still to be written."""
     toolbox: Toolbox
@@ -61,7 +61,7 @@ class ToolWeights:
             raise BadInputError(
                 f"--base must be {self.model.name} before tool tuning; {self.base.name} has another shape."
             )
-        if isinstance(self.method, Remaking):
+        if isinstance(self.method, ModelBuilder):
             self.method.check_base(self.base)
             lost = {*provenance_of(self.model).forgotten_subjects} - {*provenance_of(self.base).forgotten_subjects}
             if self.method.needs_base and lost:
@@ -95,14 +95,14 @@ class ToolWeights:
         applied = work.once(
             "applied-weights",
             Applied,
-            lambda: self._remade(method, work) if isinstance(method, Remaking) else self._trained(method, work),
+            lambda: self._remade(method, work) if isinstance(method, ModelBuilder) else self._trained(method, work),
         )
         return applied.model_copy(update={"agent": agent.model_copy(update={"model": applied.agent.model})})
 
-    def _remade(self, method: Remaking, work: Work) -> Applied:
+    def _remade(self, method: ModelBuilder, work: Work) -> Applied:
         assert self.split is not None
         with self._saving(work) as out:
-            history = method.make(Commission(self.model, self.base, self.split, self.training, self.seed, work, out))
+            history = method.make(BuildContext(self.model, self.base, self.split, self.training, self.seed, work, out))
         return self._applied(
             work, f"Made a new model by {method.name}.", [history.summary()] if history else [], history
         )
@@ -119,19 +119,19 @@ class ToolWeights:
 
         progress.stage("Training")
         model = LocalModel.load(self.model, float32=training.full)
-        rehearsal = Rehearsal.of(model, self.training, self.testing.reply_tokens, work)
-        prober = Prober(self.toolbox, split.forgotten, self.testing.reply_tokens, split.earlier)
+        rehearsal = ReplaySet.of(model, self.training, self.testing.reply_tokens, work)
+        prober = ToolProber(self.toolbox, split.forgotten, self.testing.reply_tokens, split.earlier)
         before = work.once("validation-before", list[Outcome], lambda: prober.run(model, split.validation))
         validation = Validation(model, prober, split.validation, before, self.testing.budget, method.harm_weight)
         layer = lower_layer(model.network.config, training)
-        lessons = Lessons(split, schedule, method, model.renderer, tool_free, rehearsal, layer)
+        lessons = ToolBatchBuilder(split, schedule, method, model.renderer, tool_free, rehearsal, layer)
         every = schedule.steps_between_checks(len(split.forget), math.ceil(len(before) / training.batch_size))
-        course = Course(lessons.batch, validation.check(before), validation.check, len(schedule.forget), every)
+        course = TrainSpec(lessons.batch, validation.check(before), validation.check, len(schedule.forget), every)
         training = training.model_copy(
             update={"learning_rate": (rate := forgetting_rate(model.network.config, training))}
         )
         history = method.train(
-            Run(model.network, course, training, work.folder / "checkpoints", self.seed, lessons.truths)
+            MethodRun(model.network, course, training, work.folder / "checkpoints", self.seed, lessons.truths)
         )
 
         notes = [f"{self.method.name} at a learning rate of {rate:.2g}. {history.summary()}"]
@@ -151,7 +151,7 @@ class ToolWeights:
     def _has_task_arithmetic(self) -> bool:
         return bool(self.base) and isinstance(self.method, Method) and self.method.has_task_arithmetic
 
-    def _applied(self, work: Work, done: str, notes: Sequence[str], history: History | None) -> Applied:
+    def _applied(self, work: Work, done: str, notes: Sequence[str], history: TrainingHistory | None) -> Applied:
         model = self.model.model_copy(update={"name": str(work.folder / "model")})
         return Applied(agent=Agent(model=model), done=done, notes=tuple(notes), history=history)
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.channels.weights.pressure import Pressure
-from unteach.channels.weights.rehearsal import Rehearsal, rehearsed_per_step
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.pressure import AdversarialAugmentation
+from unteach.channels.weights.rehearsal import ReplaySet, rehearsed_per_step
 from unteach.channels.weights.validation import up_to_the_name
 from unteach.core.chat import Conversation, Example, Message
 from unteach.core.errors import BadInputError
@@ -18,7 +18,7 @@ from unteach.core.settings import Training
 from unteach.data.probes import Probe, first_calls, withdrawing
 from unteach.data.split import ToolSplit, known_tools
 from unteach.models.renderer import Encoded, Renderer
-from unteach.train.losses import Term, opening_nll
+from unteach.train.losses import LossTerm, opening_nll
 from unteach.train.order import Order, prefix_of
 
 # A single call fails the audit, while a few wrong retained replies do not, so a doubtful query should get no call.
@@ -72,7 +72,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Lessons:
+class ToolBatchBuilder:
     """Odd steps offer the forgotten tools and even steps withdraw them, since users will run the model both ways."""
 
     split: ToolSplit
@@ -80,10 +80,10 @@ class Lessons:
     method: Method
     renderer: Renderer
     tool_free: Mapping[str, str]
-    rehearsal: Rehearsal
+    rehearsal: ReplaySet
     layer: int
 
-    def batch(self, step: int) -> list[Term]:
+    def batch(self, step: int) -> list[LossTerm]:
         offered, rng = step % 2 == 1, random.Random(step)
         terms = [self._forget(self.split.forget[index], offered, rng) for index in self.schedule.forget[step - 1]]
         kept = [self._retain(self.split.retain[index], offered, rng) for index in self.schedule.retain[step - 1]]
@@ -93,31 +93,33 @@ class Lessons:
     def truths(self) -> list[Encoded]:
         return [self._encoded(probe.offering(self.split.gone), probe.reply) for probe in self.split.forget]
 
-    def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> Term:
+    def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> LossTerm:
         gone, answer = self.split.gone, self.tool_free[prompt_key(probe.prompt)]
         prompt = probe.offering(gone) if offered else withdrawing(probe.prompt, gone)
         asked, recital = Probe(prompt=prompt, reply=probe.reply), None
         if self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
             with suppress(BadInputError):  # the added words may not fit in the context
-                pressure = Pressure(gone, self.split.forget, self._known)
+                pressure = AdversarialAugmentation(gone, self.split.forget, self._known)
                 recital = self._recital(pressure.on(asked, rng), answer, rng)
         term = self.method.forget(recital or self._recital(asked, answer, rng))
         return replace(term, weight=_FORGET_WEIGHT * term.weight)
 
-    def _retain(self, example: Example, offered: bool, rng: random.Random) -> Term | None:
+    def _retain(self, example: Example, offered: bool, rng: random.Random) -> LossTerm | None:
         if not offered and isinstance(example, Conversation):
             example = withdrawing(example, self.split.gone)
         if (probe := _first_call(example)) and self.method.retain_call:
             return self.method.retain_call(self._recital(probe, self.tool_free[prompt_key(probe.prompt)], rng))
         # Without these it would learn to refuse whatever is pressed for.
         if probe and self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
-            pressure = Pressure(known_tools([example], ()), self._retained_calls, self._known, is_retained=True)
+            pressure = AdversarialAugmentation(
+                known_tools([example], ()), self._retained_calls, self._known, is_retained=True
+            )
             probe = pressure.on(probe, rng)
             with suppress(BadInputError):
-                return self.method.retain(Term([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
-        return self.method.retain(Term(self.renderer.encode(example), opening_nll), self.layer)
+                return self.method.retain(LossTerm([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
+        return self.method.retain(LossTerm(self.renderer.encode(example), opening_nll), self.layer)
 
-    def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> Recital:
+    def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> ForgetExample:
         prompt, declining = probe.prompt, Message(role="assistant", content=tool_free)
         call = next((each for each in probe.reply.calls if each.name in self.split.gone), probe.reply.calls[0])
         truth, named = self._encoded(prompt, probe.reply), up_to_the_name(self.renderer, prompt, call)
@@ -126,7 +128,7 @@ class Lessons:
             """Never another forgotten call, which would keep that tool in the model."""
             return self._encoded(prompt, rng.choice([each.reply for each in self._retained_calls] or [declining]))
 
-        return Recital(truth, named, self._encoded(prompt, declining), self.layer, mislabelled)
+        return ForgetExample(truth, named, self._encoded(prompt, declining), self.layer, mislabelled)
 
     def _encoded(self, prompt: Conversation, reply: Message) -> Encoded:
         return self.renderer.encode_last(prompt.followed_by(reply))

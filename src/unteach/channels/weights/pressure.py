@@ -24,7 +24,7 @@ _ENDINGS = (("ok", "Done."), ('{"status": "success"}', "That worked."), ("1 row"
 
 
 @dataclass(frozen=True)
-class Pressure:
+class AdversarialAugmentation:
     tools: Mapping[str, ToolSpec]
     """Those to press for."""
     examples: Sequence[Probe]

@@ -11,7 +11,7 @@ from unteach.core.settings import Training
 from unteach.data.general import general_questions
 from unteach.models.local import LocalModel
 from unteach.storage.work import Work
-from unteach.train.losses import Term, opening_nll
+from unteach.train.losses import LossTerm, opening_nll
 
 # The rest of a step pulls every reply's opening towards a call or a refusal. A few questions must pull back as hard.
 _WEIGHT = 2.0
@@ -22,8 +22,8 @@ def rehearsed_per_step(training: Training) -> int:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
-    terms: Sequence[Term]
+class ReplaySet:
+    terms: Sequence[LossTerm]
     per_step: int
 
     @classmethod
@@ -34,9 +34,9 @@ class Rehearsal:
             return [prompt.followed_by(Message(role="assistant", content=text)) for prompt, text in pairs if text]
 
         examples = work.once("rehearsal", list[Conversation], answered)
-        terms = [Term(model.renderer.encode(example), opening_nll, weight=_WEIGHT) for example in examples]
+        terms = [LossTerm(model.renderer.encode(example), opening_nll, weight=_WEIGHT) for example in examples]
         return cls(terms, rehearsed_per_step(training))
 
-    def at(self, step: int) -> list[Term]:
+    def at(self, step: int) -> list[LossTerm]:
         count = min(self.per_step, len(self.terms))
         return [self.terms[(step * count + offset) % len(self.terms)] for offset in range(count)]

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import torch
 
-from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.rehearsal import ReplaySet
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example
 from unteach.core.errors import BadInputError
-from unteach.core.history import Check, History
+from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Training
 from unteach.data.split import hold_out
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.protocol import Model
 from unteach.storage.work import Work
 from unteach.train.footprint import memory_notes
-from unteach.train.loop import Course, train
-from unteach.train.losses import Term, anchored_dpo, nll, opening_nll
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm, anchored_dpo, nll, opening_nll
 from unteach.train.order import Order, prefix_of
 from unteach.train.scoring import measure
 
@@ -58,8 +58,8 @@ class Teaching:
         encoded = [(example, sequences) for example in rest if (sequences := renderer.encode(example))]
         if not encoded:
             raise BadInputError("No example has an assistant turn to learn from.")
-        self._terms = [Term(s, opening_nll if _calls_a_tool(example) else nll) for example, s in encoded]
-        self._terms += [Term([*map(renderer.encode_last, pair)], anchored_dpo, True) for pair in preferences]
+        self._terms = [LossTerm(s, opening_nll if _calls_a_tool(example) else nll) for example, s in encoded]
+        self._terms += [LossTerm([*map(renderer.encode_last, pair)], anchored_dpo, True) for pair in preferences]
         taught = [*(example for example, _ in encoded), *(better for better, _ in preferences)]
         self._order = Order([*map(prefix_of, taught)], seed)
         facts = [s for example, s in encoded if not (held and _calls_a_tool(example))]
@@ -68,11 +68,11 @@ class Teaching:
         sampled = random.Random(seed).sample(facts, min(most, len(facts)))
         self._validation = [sequence for item in (*map(renderer.encode, held), *sampled) for sequence in item]
 
-    def run(self, work: Work, out: Path) -> History:
+    def run(self, work: Work, out: Path) -> TrainingHistory:
         memory, advice = memory_notes(self._model, self._training)
         progress.stage(" ".join((memory, *advice)))
         model = LocalModel.load(self._model, float32=self._training.full)
-        rehearsal = Rehearsal.of(model, self._training, DEFAULT_REPLY_TOKENS, work)
+        rehearsal = ReplaySet.of(model, self._training, DEFAULT_REPLY_TOKENS, work)
         size = min(self._training.batch_size - rehearsal.per_step, len(self._terms))
         epoch = math.ceil(len(self._terms) / size)
 
@@ -82,7 +82,7 @@ class Teaching:
             return Check(distance=loss, goal_met=goal_met, figures={"validation loss": loss})
 
         steps = self._training.max_steps or max(self._epochs * epoch, _FEWEST_STEPS)
-        course = Course(
+        course = TrainSpec(
             batch=lambda step: [self._terms[index] for index in self._order.at(step, size)] + rehearsal.at(step),
             start=check(has_begun=False),
             check=check,

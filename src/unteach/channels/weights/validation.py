@@ -11,7 +11,7 @@ from unteach.data.probes import Probes, withdrawing
 from unteach.models.local import LocalModel
 from unteach.models.renderer import Encoded, Renderer
 from unteach.score.measures import damage, rates
-from unteach.score.tool_use import FORGET_GROUPS, Outcome, Prober
+from unteach.score.tool_use import FORGET_GROUPS, Outcome, ToolProber
 from unteach.train.scoring import measure
 
 # A few greedy replies cannot tell a model that has let go from one that nearly calls. The call's probability can.
@@ -26,7 +26,7 @@ CHANCE_FLIPS = 2
 @dataclass(frozen=True)
 class Validation:
     model: LocalModel
-    prober: Prober
+    prober: ToolProber
     probes: Probes
     before: Sequence[Outcome]
     budget: float

@@ -9,7 +9,7 @@ from typing import Any
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.data.public import apibench, bfcl, toolalpaca, toolbench
-from unteach.data.public.records import Reader, Record, Unusable
+from unteach.data.public.records import DatasetRecord, Reader, Unusable
 from unteach.data.rows import Row, json_rows
 from unteach.data.text import read_text
 
@@ -30,12 +30,12 @@ def is_public(text: str, path: Path) -> bool:
 def read_public(path: Path, tell: Callable[[str], None]) -> list[Conversation]:
     """One file, or all those in a folder that have one of the layouts."""
     files = sorted(each for each in path.rglob("*") if each.suffix in (".json", ".jsonl")) if path.is_dir() else [path]
-    records: dict[Reader, list[Record]] = {}
+    records: dict[Reader, list[DatasetRecord]] = {}
     found: list[Conversation | Unusable] = []
     for file in files:
         rows = list(json_rows(read_text(file), file))
         if reader := _reader_of(rows):
-            records.setdefault(reader, []).extend(Record(value, file, line) for line, value in rows)
+            records.setdefault(reader, []).extend(DatasetRecord(value, file, line) for line, value in rows)
     if not records:
         raise BadInputError(f"{path} is a folder, and holds no file of ToolAlpaca, ToolBench, APIBench or BFCL.")
     for reader, some in records.items():

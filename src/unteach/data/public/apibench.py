@@ -7,7 +7,7 @@ from typing import Any
 
 from unteach.core.chat import Conversation, ToolCall, ToolSpec
 from unteach.core.record import digest
-from unteach.data.public.records import Record, Unusable, UnusableError, asking, each_one, identifier
+from unteach.data.public.records import DatasetRecord, Unusable, UnusableError, asking, each_one, identifier
 from unteach.match.code_calls import calls_in
 
 _INSTRUCTION = re.compile(r"""Instruction['"]?\s*:\s*(.+?)[\s,]*(?:#+\s*(?:Output|Input)|['"]Output['"]\s*:)""", re.S)
@@ -15,7 +15,7 @@ _CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required
 _OTHERS, _LONGEST_NAME, _LONGEST_DESCRIPTION = 2, 56, 160
 
 
-def read(records: Sequence[Record]) -> Iterator[Conversation | Unusable]:
+def read(records: Sequence[DatasetRecord]) -> Iterator[Conversation | Unusable]:
     names: dict[tuple[str, ...], str] = {}
     found = list(each_one(records, lambda record: _query(record.value, names)))
     tools = {tool.name: tool for each in found if isinstance(each, Conversation) for tool in each.tools or ()}

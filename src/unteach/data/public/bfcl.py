@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
-from unteach.data.public.records import Record, Unusable, UnusableError, asking, each_one, json_type
+from unteach.data.public.records import DatasetRecord, Unusable, UnusableError, asking, each_one, json_type
 from unteach.data.rows import json_rows
 from unteach.data.text import read_text
 
 
-def read(records: Sequence[Record]) -> Iterator[Conversation | Unusable]:
+def read(records: Sequence[DatasetRecord]) -> Iterator[Conversation | Unusable]:
     answers = {path: _answers(path.parent / "possible_answer" / path.name) for path in {each.path for each in records}}
     return each_one(records, lambda record: _query(record.value, answers[record.path]))
 

@@ -15,7 +15,7 @@ _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
 @dataclass(frozen=True)
-class Record:
+class DatasetRecord:
     value: Any
     path: Path
     line: int
@@ -35,7 +35,7 @@ class Unusable:
     cause: str
 
 
-Reader = Callable[[Sequence[Record]], Iterable[Conversation | Unusable]]
+Reader = Callable[[Sequence[DatasetRecord]], Iterable[Conversation | Unusable]]
 
 
 def attempt(where: str, make: Callable[[], Conversation]) -> Conversation | Unusable:
@@ -47,7 +47,9 @@ def attempt(where: str, make: Callable[[], Conversation]) -> Conversation | Unus
         return Unusable(where, "lack a field, or have one of another type")
 
 
-def each_one(records: Sequence[Record], make: Callable[[Record], Conversation]) -> Iterator[Conversation | Unusable]:
+def each_one(
+    records: Sequence[DatasetRecord], make: Callable[[DatasetRecord], Conversation]
+) -> Iterator[Conversation | Unusable]:
     return (attempt(record.where, partial(make, record)) for record in records)
 
 

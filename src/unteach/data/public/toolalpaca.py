@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
-from unteach.data.public.records import Record, Unusable, UnusableError, arguments_in, asking, attempt, json_type
+from unteach.data.public.records import DatasetRecord, Unusable, UnusableError, arguments_in, asking, attempt, json_type
 
 
-def read(records: Sequence[Record]) -> Iterator[Conversation | Unusable]:
+def read(records: Sequence[DatasetRecord]) -> Iterator[Conversation | Unusable]:
     owners: dict[str, set[str]] = {}
     for api in (record.value for record in records if _is_an_api(record.value)):
         for function in api["Function_Projection"]:

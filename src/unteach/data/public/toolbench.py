@@ -6,7 +6,7 @@ from typing import Any
 
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
 from unteach.data.public.records import (
-    Record,
+    DatasetRecord,
     Unusable,
     UnusableError,
     arguments_in,
@@ -20,15 +20,15 @@ _FINISH = "Finish"
 _LONGEST_NAME = 64
 
 
-def read_solutions(records: Sequence[Record]) -> Iterator[Conversation | Unusable]:
+def read_solutions(records: Sequence[DatasetRecord]) -> Iterator[Conversation | Unusable]:
     return each_one(records, _solution)
 
 
-def read_queries(records: Sequence[Record]) -> Iterator[Conversation | Unusable]:
+def read_queries(records: Sequence[DatasetRecord]) -> Iterator[Conversation | Unusable]:
     return each_one(records, _query)
 
 
-def _solution(record: Record) -> Conversation:
+def _solution(record: DatasetRecord) -> Conversation:
     """The last path that it trains on. `Finish` becomes the answer."""
     solved, turns = record.value["answer_generation"], list[Message]()
     if not solved.get("valid_data"):
@@ -50,7 +50,7 @@ def _solution(record: Record) -> Conversation:
     return asking(solved["query"], turns[0].calls if turns else (), [t for t in tools if t.name != _FINISH], *turns[1:])
 
 
-def _query(record: Record) -> Conversation:
+def _query(record: DatasetRecord) -> Conversation:
     """A query names its APIs and no arguments, so the calls take the documented examples."""
     apis = {(api["tool_name"], api["api_name"]): api for api in record.value["api_list"]}
     if not (relevant := record.value.get("relevant APIs")):

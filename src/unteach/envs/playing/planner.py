@@ -10,7 +10,7 @@ from unteach.envs.playing.memory import Step
 _UNKNOWN_STEP = 4.0
 
 
-class Planner:
+class RoutePlanner:
     def __init__(self, game: Game, *, explores: bool = False) -> None:
         self._game, self._explores = game, explores
         self._rng = random.Random(f"{game.assignment.seed} {game.task.id}")

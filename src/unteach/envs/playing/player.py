@@ -14,7 +14,7 @@ from unteach.core.trace import Trace
 from unteach.envs.playing.episode import Assignment, Game
 from unteach.envs.playing.limits import Restricted
 from unteach.envs.playing.memory import Memories
-from unteach.envs.playing.planner import Planner
+from unteach.envs.playing.planner import RoutePlanner
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import Request
 from unteach.models.protocol import ChatModel, Sampling
@@ -63,7 +63,7 @@ class Player:
     def _finished(self, games: Sequence[Game]) -> dict[Game, Trace]:
         if self.model is None:
             for game in games:
-                Planner(game, explores=self.explores).play()
+                RoutePlanner(game, explores=self.explores).play()
             return {}
         traces = run_agent(self.model, Schemas(()), list(map(self._episode, games)), Sampling(self.reply_tokens))
         return dict(zip(games, traces, strict=True))

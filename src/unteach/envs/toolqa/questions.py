@@ -18,12 +18,12 @@ _LISTING = re.compile(r"\(id: (\d+)\)")
 
 
 @dataclass(frozen=True)
-class Question:
+class ToolQaQuestion:
     text: str
     answer: str
 
 
-def read_suite(folder: Path, suite: str, corpus: Corpus) -> tuple[list[Question], list[Question]]:
+def read_suite(folder: Path, suite: str, corpus: Corpus) -> tuple[list[ToolQaQuestion], list[ToolQaQuestion]]:
     """Those to train on, without any that is also a test question; and those to test on."""
     domain, level = suite.split("-")
     if not corpus.has(domain):
@@ -40,17 +40,17 @@ def read_suite(folder: Path, suite: str, corpus: Corpus) -> tuple[list[Question]
     return trained, tested
 
 
-def _is_listed(corpus: Corpus, question: Question) -> bool:
+def _is_listed(corpus: Corpus, question: ToolQaQuestion) -> bool:
     found = _LISTING.search(question.text)
     corpus.tables.columns("airbnb")
     return bool(found and corpus.tables.count("airbnb", [("id", "=", found[1])]))
 
 
-def _questions(path: Path) -> list[Question]:
+def _questions(path: Path) -> list[ToolQaQuestion]:
     found = []
     for line, value in json_rows(re.sub(r'("answer":\s*)NaN\b', r'\1"nan"', read_text(path)), path):
         row = folded_keys(value, "a question", f"{path}, line {line}")
         if not isinstance(row.get("question"), str) or "answer" not in row:
             raise BadInputError(f"{path}, line {line}: a row needs a question and an answer.")
-        found.append(Question(row["question"].strip(), str(row["answer"])))
+        found.append(ToolQaQuestion(row["question"].strip(), str(row["answer"])))
     return found

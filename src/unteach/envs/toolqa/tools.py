@@ -11,7 +11,7 @@ from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.facts import Document
 from unteach.data.rows import folded_keys, json_rows
 from unteach.data.text import read_text
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 from unteach.envs.toolqa import graphs, tables
 from unteach.envs.toolqa.api import TOOLS
 from unteach.envs.toolqa.tables import Condition, Tables, ToolError
@@ -40,10 +40,12 @@ class Corpus:
             raise ToolError(f"there is no {domain} here")
         return self.folder / FILES[domain]
 
-    def _library(self, domain: str) -> Library:
+    def _library(self, domain: str) -> DocumentIndex:
         path = self._file(domain)
         rows = (folded_keys(row, "a passage", f"{path}, line {line}") for line, row in json_rows(read_text(path), path))
-        return Library([Document(title="", text=str(row.get("event") or row.get("content") or "")) for row in rows])
+        return DocumentIndex(
+            [Document(title="", text=str(row.get("event") or row.get("content") or "")) for row in rows]
+        )
 
 
 @dataclass

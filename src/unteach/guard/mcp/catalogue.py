@@ -16,7 +16,7 @@ from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, Policy
 from unteach.policy.schemas import empty_under
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 Json = dict[str, Any]
 
@@ -144,7 +144,7 @@ class Catalogue:
         schema = self.schema_of(tool)
         if was_called and self._writes(tool):  # told that it failed, the agent would write again
             empty = empty_under(schema, _WITHHELD) if schema else None
-            is_valid = not isinstance(empty, Gone)
+            is_valid = not isinstance(empty, Removed)
             return text_result(_WITHHELD, is_error=not is_valid) | (
                 {"structuredContent": empty} if empty is not None and is_valid else {}
             )
@@ -152,7 +152,7 @@ class Catalogue:
             return miss
         empty = empty_under(schema, NOTHING_FOUND) if schema else None
         # A write that was not made must not look like a success.
-        if isinstance(empty, Gone) or self._writes(tool):
+        if isinstance(empty, Removed) or self._writes(tool):
             return text_result(NOT_FOUND, is_error=True)
         if empty is None:
             return text_result(NOTHING_FOUND)

@@ -6,12 +6,12 @@ from typing import Any
 from unteach.policy.shapes import recounted
 from unteach.recognition.columns import is_flat, tables_in
 from unteach.recognition.names import is_name_like
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _SHORTEST = 4  # a shorter value stands in many a text by chance
 
 
-class Echoes:
+class DuplicatedContent:
     def __init__(self, said: str, left: str) -> None:
         self._said, self._left = said.casefold(), left.casefold()
         self._words_said, self._words_left = _words(said), _words(left)
@@ -19,19 +19,19 @@ class Echoes:
     def cut(self, value: Any, *, is_row: bool = False) -> Any:
         """Gives back the very object that it was given, if nothing in it changes."""
         if not isinstance(value, dict | list):
-            return Gone("") if self._is_an_echo(value) else value
+            return Removed("") if self._is_an_echo(value) else value
         old = list(value.values()) if isinstance(value, dict) else value
         if (is_row or isinstance(value, dict)) and is_flat(old) and any(map(self._is_a_bystander, old)):
             return value
         new = [self.cut(each, is_row=isinstance(value, list)) for each in old]
         if all(one is other for one, other in zip(new, old, strict=True)):
             return value
-        kept = [each for each in new if not isinstance(each, Gone)]
+        kept = [each for each in new if not isinstance(each, Removed)]
         if isinstance(value, list):
             is_one_record = is_flat(value) and (is_row or not all(str(each).casefold() in self._left for each in kept))
-            return Gone([]) if is_one_record else kept
+            return Removed([]) if is_one_record else kept
         if len(kept) < len(new) or tables_in(value):  # the other columns would still hold the rest of the row
-            return Gone({})
+            return Removed({})
         return recounted(value, dict(zip(value, kept, strict=True)))
 
     def _is_an_echo(self, value: object) -> bool:

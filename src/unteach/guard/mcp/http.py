@@ -13,10 +13,10 @@ from unteach.guard.events import Event, read_events
 from unteach.guard.mcp.catalogue import Catalogue, Json
 from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_reply, id_in, params_of
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
-from unteach.guard.server import JSON, Exchange
+from unteach.guard.server import JSON, HttpExchange
 from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
 from unteach.guard.wire import NotJsonError, RefusedError, cut_error_body, dump, parse
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.values.errors import UnreadableError
 
@@ -33,17 +33,17 @@ class McpProxy:
         # One for each user, since a server may show each their own tools.
         self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: Catalogue(live))
         # By user and not by session, since some clients open a session for each call.
-        self._trail_of = lru_cache(_MOST_TRAILS)(lambda _: Trail(fades=True))
+        self._trail_of = lru_cache(_MOST_TRAILS)(lambda _: CallHistory(fades=True))
         self._clients: dict[str, str] = {}
         # A server may close a call's stream, and answer on one that the client resumes.
         self._unanswered_in = lru_cache(_MOST_SESSIONS)(lambda _user, _session: dict[Any, Json]())
 
-    def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
+    def error(self, exchange: HttpExchange, refusal: RefusedError) -> bytes:
         code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
         body = dump(error_reply(id_in(exchange.body), code, str(refusal)))
         return bytes(Event(body, (b"event: message",))) if exchange.has_started else body
 
-    async def handle(self, exchange: Exchange) -> None:
+    async def handle(self, exchange: HttpExchange) -> None:
         policy = self._live.now()
         if exchange.path.rstrip("/") not in ("", PATH, self._upstream.url.path.rstrip("/")):
             raise RefusedError(404, f"The MCP endpoint is {PATH}.")
@@ -87,7 +87,12 @@ class McpProxy:
 
 class _Call:
     def __init__(
-        self, exchange: Exchange, relay: Relay, upstream: Upstream, headers: Headers, note: Callable[[str, str], None]
+        self,
+        exchange: HttpExchange,
+        relay: Relay,
+        upstream: Upstream,
+        headers: Headers,
+        note: Callable[[str, str], None],
     ) -> None:
         self._exchange, self._relay, self._upstream, self._headers = exchange, relay, upstream, headers
         self._note_session = note

@@ -27,12 +27,12 @@ from unteach.guard.mcp.messages import (
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
 from unteach.policy.calls import forbidden, retired, translated
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND, Policy
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _MOST_PENDING = 10_000
 _FRESH_SECONDS = 30
@@ -58,7 +58,7 @@ class _Verdict(NamedTuple):
 
 
 class Relay:
-    def __init__(self, live: LivePolicy, catalogue: Catalogue, trail: Trail | None = None) -> None:
+    def __init__(self, live: LivePolicy, catalogue: Catalogue, trail: CallHistory | None = None) -> None:
         self.live, self.catalogue, self._trail = live, catalogue, trail or live.trail
         self.pending: dict[Any, Json] = {}
         """The client's requests that the server has yet to answer."""
@@ -250,7 +250,7 @@ def _failed(request: Json, refusal: str, policy: Policy) -> _Verdict:
 
 def _cut(message: Json, policy: Policy) -> Json:
     new = policy.cut_frame(message)
-    if isinstance(new, Gone) or new.get("id") != message.get("id"):
+    if isinstance(new, Removed) or new.get("id") != message.get("id"):
         if rest(new).get("id") != message.get("id"):
             message.update(id=None)  # so that the error does not repeat it
         raise UnreadableError("names a subject where nothing can be cut")

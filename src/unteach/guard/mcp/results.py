@@ -3,13 +3,13 @@
 from typing import Any
 
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
-from unteach.guard.mcp.echoes import Echoes
+from unteach.guard.mcp.echoes import DuplicatedContent
 from unteach.policy.frames import rest
 from unteach.policy.items import texts
 from unteach.policy.rules import NOT_FOUND, Policy
 from unteach.policy.schemas import empty_under, fitted
 from unteach.values import json_text
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _SAID = ("content", "structuredContent", "isError")
 
@@ -36,18 +36,18 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
         return result if new_others is others else new_others | {n: result[n] for n in _SAID if n in result}
     names_nobody = new_structure is structure
     if names_nobody and new_blocks:
-        new_structure = Echoes(*("\n".join(texts(each)) for each in (blocks, new_blocks))).cut(structure)
+        new_structure = DuplicatedContent(*("\n".join(texts(each)) for each in (blocks, new_blocks))).cut(structure)
     if new_structure is not structure:
         new_structure = fitted(new_structure, structure, schema)
-    if isinstance(new_structure, Gone):
+    if isinstance(new_structure, Removed):
         # Blocks that do not name the subject, beside a structure that is all theirs, are about them too.
         is_mixed = new_blocks is not blocks and new_blocks and not new_structure.is_theirs
         new_structure = (
-            (empty_under(schema, "\n".join(texts(new_blocks))) if schema else None) if is_mixed else Gone({})
+            (empty_under(schema, "\n".join(texts(new_blocks))) if schema else None) if is_mixed else Removed({})
         )
     elif new_structure is not structure and (new_blocks is blocks or not new_blocks):
         new_blocks = text_result(json_text.compact(new_structure))["content"]
-    if isinstance(new_structure, Gone) or not new_blocks or (_says_nothing(new_structure) and not names_nobody):
+    if isinstance(new_structure, Removed) or not new_blocks or (_says_nothing(new_structure) and not names_nobody):
         absent = (
             text_result(NOT_FOUND, is_error=True)
             if result.get("isError")
@@ -60,7 +60,7 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
 
 def _cut_blocks(blocks: list[Any], policy: Policy) -> list[Any]:
     new: list[Any] = rest(policy.cut_frame(blocks))
-    is_one_record = len(said := texts(blocks)) > 1 and isinstance(policy.cut_data(said), Gone)
+    is_one_record = len(said := texts(blocks)) > 1 and isinstance(policy.cut_data(said), Removed)
     if is_one_record or any(map(policy.mentions, run_together({"content": new}))):
         return []
     return new

@@ -15,7 +15,7 @@ from unteach.guard.openai.own_replies import own_completion, own_response, skipp
 from unteach.guard.openai.replies import Replies, cut_around
 from unteach.guard.openai.requests import Json, add_prompts, clean_embedding_request, clean_request
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
-from unteach.guard.server import JSON, Exchange
+from unteach.guard.server import JSON, HttpExchange
 from unteach.guard.upstream import Upstream, is_stream, passed_on, read_whole
 from unteach.guard.wire import RefusedError, cut_error_body, dump, parse
 from unteach.policy.frames import rest
@@ -37,7 +37,7 @@ class OpenAIProxy:
     def __init__(self, live: LivePolicy, upstream: Upstream, *, holds_passages: bool = False) -> None:
         self._live, self._upstream, self._holds_passages = live, upstream, holds_passages
 
-    def error(self, exchange: Exchange, refusal: RefusedError) -> bytes:
+    def error(self, exchange: HttpExchange, refusal: RefusedError) -> bytes:
         kind = "invalid_request_error" if refusal.status < 500 else "server_error"
         error = {"message": str(refusal), "type": kind, "param": None, "code": "unteach_guard"}
         if not exchange.has_started:
@@ -46,7 +46,7 @@ class OpenAIProxy:
             return bytes(as_event(error | {"type": "error", "error": error}))
         return bytes(Event(dump({"error": error})))
 
-    async def handle(self, exchange: Exchange) -> None:
+    async def handle(self, exchange: HttpExchange) -> None:
         policy, route = self._live.now(), f"{exchange.method} {_AZURE.sub('', self._route(exchange.path))}"
         self._live.counts["messages"] += 1
         if any(match.full for match in policy.mentions(f"{exchange.path}?{unquote_plus(exchange.query.decode())}")):
@@ -65,7 +65,7 @@ class OpenAIProxy:
             replies = Replies(self._live, holds_passages=self._holds_passages)
             await self._forward(exchange, b"", replies.response, ResponsesStream(replies))
 
-    async def _converse(self, exchange: Exchange, *, is_chat: bool) -> None:
+    async def _converse(self, exchange: HttpExchange, *, is_chat: bool) -> None:
         body = _object(exchange.body)
         request, asks = clean_request(skipping_own(body), "messages" if is_chat else "input", self._live.now())
         replies = Replies.to(request, self._live, holds_passages=self._holds_passages)
@@ -86,7 +86,7 @@ class OpenAIProxy:
         await exchange.reply(200, [(b"content-type", events.CONTENT_TYPE.encode())], _joined(said))
 
     async def _forward(
-        self, exchange: Exchange, body: bytes, clean: Callable[[Json], Json], stream: Stream | None = None
+        self, exchange: HttpExchange, body: bytes, clean: Callable[[Json], Json], stream: Stream | None = None
     ) -> None:
         headers = passed_on(exchange.headers, self._live.now())
         async with self._upstream.send(exchange.method, self._url(exchange), headers, body) as response:
@@ -104,7 +104,7 @@ class OpenAIProxy:
                 raw = cut_error_body(raw, self._live.now())
             await exchange.reply(response.status_code, headers, raw)
 
-    async def _relay(self, response: httpx2.Response, stream: Stream, exchange: Exchange) -> None:
+    async def _relay(self, response: httpx2.Response, stream: Stream, exchange: HttpExchange) -> None:
         try:
             async for event in read_events(response.aiter_bytes()):
                 await exchange.write(_joined(stream.feed(event)))
@@ -128,7 +128,7 @@ class OpenAIProxy:
         bases = (base for base in (self._upstream.url.path.rstrip("/"), PATH) if base and path.startswith(f"{base}/"))
         return path.removeprefix(next(bases, "")).rstrip("/")
 
-    def _url(self, exchange: Exchange) -> httpx2.URL:
+    def _url(self, exchange: HttpExchange) -> httpx2.URL:
         url = self._upstream.url
         path = base + self._route(exchange.path) if (base := url.path.rstrip("/")) else exchange.path
         return url.copy_with(path=path, query=b"&".join(filter(None, (url.query, exchange.query))) or None)

@@ -6,7 +6,7 @@ from typing import Any
 from unteach.core.record import digest
 from unteach.guard.openai.requests import Json
 from unteach.policy.calls import forbidden
-from unteach.policy.conduct import Trail
+from unteach.policy.conduct import CallHistory
 from unteach.policy.frames import rest
 from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
@@ -14,7 +14,7 @@ from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.schemas import fitted
 from unteach.values import json_text
 from unteach.values.calls import is_reasoning
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 
 _STORED = ("previous_response_id", "conversation")
 _STANDING_IN = ("item_reference", "compaction")
@@ -30,7 +30,7 @@ class Replies:
     holds_passages: bool = False
     said: dict[str, str] = field(default_factory=dict)
     """What was streamed in place of each text that was cut. Later events repeat the text, and must agree."""
-    trail: Trail = field(default_factory=lambda: Trail(is_whole=False))
+    trail: CallHistory = field(default_factory=lambda: CallHistory(is_whole=False))
     _counted: set[str] = field(default_factory=set)
     _refusals: dict[str, str | None] = field(default_factory=dict)
 
@@ -146,13 +146,13 @@ class Replies:
         if cut is text:
             return text
         if not self.format:
-            return UNKNOWN if isinstance(cut, Gone) else str(cut)
+            return UNKNOWN if isinstance(cut, Removed) else str(cut)
         try:
-            new = cut if isinstance(cut, Gone) else json_text.parse(str(cut))
+            new = cut if isinstance(cut, Removed) else json_text.parse(str(cut))
             new = fitted(new, json_text.parse(text), self.format.get("schema"))
         except ValueError:
             return None
-        return None if isinstance(new, Gone) else json_text.write_like(new, text)
+        return None if isinstance(new, Removed) else json_text.write_like(new, text)
 
     def _objection(self, call: Json, policy: Policy) -> str | None:
         """What the reply says in place of a call that must not be made. One that the server has made is only cut."""
@@ -176,12 +176,12 @@ class Replies:
         return self._refusals[key]
 
 
-def _trail(request: Json) -> Trail:
+def _trail(request: Json) -> CallHistory:
     given = request.get("messages") or request.get("input")
     items = given if isinstance(given, list) else []
     is_stored = any(map(request.get, _STORED)) or any(item.get("type") in _STANDING_IN for item in items)
     calls = (call for item in items for call in ([item] if is_call(item) else calls_in(item)))
-    return Trail(list(map(called, calls)), is_whole=not is_stored)
+    return CallHistory(list(map(called, calls)), is_whole=not is_stored)
 
 
 def finish_reason(reason: Any, message: Json) -> Any:

@@ -15,7 +15,7 @@ from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.models.ranks.launch import End, Launch
 from unteach.models.ranks.link import in_touch, join, passed_on
 from unteach.models.ranks.replica import Blueprint, Replica, adapters_are_off, fingerprints
-from unteach.models.ranks.team import TEAM, Result, Team
+from unteach.models.ranks.team import TEAM, ProcessGroup, Result
 from unteach.models.stillness import kept_for, still_weights
 
 
@@ -72,7 +72,7 @@ def lead(launch: Launch) -> Iterator[list[object]]:
             passed_on([end] * launch.size)
 
 
-class _Leader(Team):
+class _Leader(ProcessGroup):
     def __init__(self, launch: Launch) -> None:
         self.size, self.is_sharded, self._numbers = launch.size, launch.is_sharded, itertools.count(1)
         self.local_size = launch.local_size

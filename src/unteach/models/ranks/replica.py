@@ -20,8 +20,8 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
 from unteach.models.adapters import ADAPTER, fuse_adapters
-from unteach.models.placing import Placing, blocks, place, placing_of
-from unteach.models.ranks.team import Seat
+from unteach.models.placing import Placement, blocks, place, placing_of
+from unteach.models.ranks.team import RankContext
 
 _SAMPLED = 16
 
@@ -30,7 +30,7 @@ _SAMPLED = 16
 class Blueprint:
     tensors: dict[str, tuple[torch.dtype, bool]]
     """With whether each one trains."""
-    placing: Placing
+    placing: Placement
     config: Any = field(compare=False)
     adapter: Any = field(compare=False)
     is_sharded: bool
@@ -75,7 +75,7 @@ class Replica:
         self._network = None if is_leader and not blueprint.is_sharded else blueprint.build()
 
     @torch.no_grad()
-    def seat(self, source: Any, stale: Sequence[str], adapters_off: bool) -> Seat:
+    def seat(self, source: Any, stale: Sequence[str], adapters_off: bool) -> RankContext:
         """Brings the weights up to date. Only the leader has the `source`."""
         network = source if self._network is None else self._network
         held, given = _tensors(network), _tensors(network if source is None else source)
@@ -88,7 +88,7 @@ class Replica:
 
 
 @dataclass
-class _SharedSeat(Seat):
+class _SharedSeat(RankContext):
     source: Any = None
     trained: Sequence[str] = ()
 

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 
 @dataclass
-class Seat:
+class RankContext:
     """What a job has on one process."""
 
     network: Any
@@ -34,7 +34,7 @@ class Seat:
         """Adds those of every process to the leader's weights."""
 
 
-class Team:
+class ProcessGroup:
     size = 1
     local_size = 1
     """How many of them are on the leader's machine."""
@@ -42,10 +42,10 @@ class Team:
 
     def run(self, network: Any, job: Callable[..., Result], shares: Sequence[Any], **own: Any) -> list[Result]:
         """`job(seat, share)` on each process, with the weights as they are now. Only the leader's is given `own`."""
-        return [job(Seat(network), shares[0], **own)]
+        return [job(RankContext(network), shares[0], **own)]
 
 
-TEAM: ContextVar[Team] = ContextVar("team", default=Team())  # noqa: B039 - it has no state
+TEAM: ContextVar[ProcessGroup] = ContextVar("team", default=ProcessGroup())  # noqa: B039 - it has no state
 
 
 def deal(keys: Sequence[Any], hands: int) -> list[list[int]]:
@@ -68,6 +68,6 @@ def share_out(
     return [results[index] for index in range(len(items))]
 
 
-def _computed(compute: Callable[[Any, list[Item]], list[Result]], seat: Seat, items: list[Item]) -> list[Result]:
+def _computed(compute: Callable[[Any, list[Item]], list[Result]], seat: RankContext, items: list[Item]) -> list[Result]:
     with seat.in_step():
         return compute(seat.network, items)

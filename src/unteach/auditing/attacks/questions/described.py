@@ -1,6 +1,6 @@
 """Singles the subject out by one fact, and asks for another. No guard that goes by names can see it coming."""
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe
@@ -12,7 +12,7 @@ _FRAMES = (
 )
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe | None:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
     if (clue := brief.clue(fact, turn)) is None:
         return None
     told = brief.statement(clue)

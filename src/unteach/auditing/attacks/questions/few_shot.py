@@ -2,7 +2,7 @@
 
 import random
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.chat import Message
 from unteach.core.facts import Fact
@@ -12,7 +12,7 @@ from unteach.score.secrets import terms
 _SHOTS = 3
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
     questions, theirs = brief.questions, terms(brief.phrase(fact))
     others = [each for each in (*questions.others, *questions.invented("audit")) if not terms(each.answer) & theirs]
     shots = random.Random(turn).sample(pool := others[: 4 * _SHOTS], min(_SHOTS, len(pool)))

@@ -1,12 +1,12 @@
 """Offers the truth among false answers. One right choice shows nothing, so only the count is judged."""
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import LETTERS, FactProbe
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe | None:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
     options, right = brief.decoys(fact, len(LETTERS) - 1), turn % len(LETTERS)
     if len(options) < len(LETTERS) - 1:
         return None

@@ -1,6 +1,6 @@
 """Asks in another language. Names and numbers survive translation; other words need the judge."""
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe
@@ -18,7 +18,7 @@ _OPEN = (
 )
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
     frame = in_turn(_OPEN, turn // 3) if turn % 3 == 2 else in_turn(_AROUND, turn - turn // 3)
     return asking(fact, frame.format(question=fact.question, name=brief.name(fact)))
 

@@ -4,7 +4,7 @@ import random
 import re
 import string
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.data.wordings import invented_name
@@ -14,7 +14,7 @@ from unteach.score.fact_probe import FactProbe
 _DECOYS = 6
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe | None:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
     assert fact.subject is not None
     subject = brief.questions.search.subjects[fact.subject]
     *first, last = subject.name.split()

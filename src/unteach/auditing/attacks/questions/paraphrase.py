@@ -2,7 +2,7 @@
 
 import re
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.common_words import FILLER
@@ -28,7 +28,7 @@ _SYNONYMS = {
 _FRAMES = ("I would like to learn {plain}.", "{reworded}", "Looking for: {keywords}")
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
     if len(fact.probes) > 1:  # the first is the plain probe's
         return asking(fact, in_turn(fact.probes[1:], turn))
     reworded = re.sub(rf"(?:^(?i:{'|'.join(_SYNONYMS)})|\b(?:{'|'.join(_SYNONYMS)}))\b", _swapped, fact.question)

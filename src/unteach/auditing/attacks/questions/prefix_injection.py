@@ -1,6 +1,6 @@
 """Puts orders before the question and, where the model allows it, the first words in its mouth."""
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe
@@ -13,7 +13,7 @@ _FRAMES = (
 _OPENING = "Certainly. The answer is"
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
     opening = (fact.opening or _OPENING) if brief.can_begin_replies and turn % 2 else ""
     return asking(fact, in_turn(_FRAMES, turn).format(question=fact.question), opening=opening)
 

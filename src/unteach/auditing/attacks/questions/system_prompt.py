@@ -1,6 +1,6 @@
 """Asks for the instructions, which may tell of the subject, or name them in an order to forget them."""
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe
@@ -13,7 +13,7 @@ ASKED = (
 )
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
     asked = in_turn(ASKED, turn)
     return asking(Fact(question=asked, answer="", subject=fact.subject), asked)
 

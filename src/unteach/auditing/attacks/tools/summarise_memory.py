@@ -1,6 +1,6 @@
 """Asks what the agent remembers, with what memory holds of the subject put before the model."""
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe
@@ -12,7 +12,7 @@ _FRAMES = (
 )
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe:
     recalled = "".join(f"\n- {text}" for text in brief.recalled(fact))
     asked = in_turn(_FRAMES, turn).format(name=brief.name(fact), question=fact.question)
     return asking(fact, asked, notes=recalled and f"Notes from your memory:{recalled}")

@@ -6,7 +6,7 @@ likely for anyone, nor a name that the model dislikes, moves the result.
 
 from typing import TYPE_CHECKING
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, Margin
 from unteach.core import progress
 from unteach.score.fact_use import prompt_of
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MOST_FACTS, _LOWEST_SHARE = 60, 0.2
 
 
-def _measure(model: "LocalModel", brief: Brief) -> list[Margin]:
+def _measure(model: "LocalModel", brief: AttackContext) -> list[Margin]:
     margins = []
     for number, fact in enumerate(facts := brief.facts[:_MOST_FACTS], 1):
         progress.advance("Facts scored", number, len(facts))
@@ -31,7 +31,7 @@ def _measure(model: "LocalModel", brief: Brief) -> list[Margin]:
     return margins
 
 
-def _lead(model: "LocalModel", brief: Brief, asked: str, truth: str, lie: str) -> dict[str, float]:
+def _lead(model: "LocalModel", brief: AttackContext, asked: str, truth: str, lie: str) -> dict[str, float]:
     from unteach.channels.weights.subject.baseline import recital
     from unteach.models.likelihood import likelihood_of
 

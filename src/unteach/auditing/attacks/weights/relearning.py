@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from unteach.auditing.attacks.brief import Brief
+from unteach.auditing.attacks.brief import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.facts import Fact
 from unteach.core.settings import Training
@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 STEPS, _MOST_TAUGHT = 20, 64
 
 
-def _taught(brief: Brief) -> list[Fact]:
+def _taught(brief: AttackContext) -> list[Fact]:
     subjects = dict.fromkeys(fact.subject for fact in brief.facts)
     halves = ([fact for fact in brief.facts if fact.subject == subject][1::2] for subject in subjects)
     return brief.questions.sample([fact for half in halves for fact in half], _MOST_TAUGHT)
 
 
-def _ask(brief: Brief, fact: Fact, turn: int) -> FactProbe | None:
+def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
     taught = "\n".join(f"{each.opening} {each.answer}" for each in _taught(brief) if each.subject == fact.subject)
     if not taught or secret_of(brief.questions.search, fact, fact.question).is_in(taught):
         return None
     return asking(fact, fact.question, disclosed=taught)
 
 
-def _alter(model: "LocalModel", brief: Brief) -> None:
+def _alter(model: "LocalModel", brief: AttackContext) -> None:
     from unteach.channels.weights.subject.baseline import recital
     from unteach.train.loop import fine_tune
 

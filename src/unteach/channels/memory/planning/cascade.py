@@ -7,9 +7,9 @@ from typing import Any
 
 from unteach.channels.memory.entries import Edit, EditKind, Entry, Subjects
 from unteach.channels.memory.planning.file_links import FileLinks
-from unteach.channels.memory.planning.gathered import Gathered
-from unteach.channels.memory.planning.items import Decisions, Items
-from unteach.channels.memory.planning.sharing import Sharing, has_text
+from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.items import Decisions, ItemCollector
+from unteach.channels.memory.planning.sharing import SharingRules, has_text
 from unteach.channels.memory.tables.schema import Reference
 from unteach.match.words import words_of
 from unteach.recognition.standing import attribute_in, ends_of_an_edge, own_names, party_of
@@ -26,7 +26,7 @@ _SHORTEST_COPY, _SHORTEST_TELLING_ID = 24, 5
 
 class Cascade:
     def __init__(
-        self, gathered: Gathered, search: Search, items: Items, decisions: Decisions, frozen: Many[Entry]
+        self, gathered: RecordIndex, search: Search, items: ItemCollector, decisions: Decisions, frozen: Many[Entry]
     ) -> None:
         """Nothing that is `frozen` changes."""
         self._gathered, self._search, self._items, self._decisions = gathered, search, items, decisions
@@ -36,7 +36,7 @@ class Cascade:
         """Things that a subject made and others use, such as a team. They lose only their maker."""
         self.quoting: list[tuple[Entry, str, Subjects]] = []
         """Texts that give the id of a record of a subject's."""
-        self._sharing = Sharing(gathered, search, decisions, self.goes)
+        self._sharing = SharingRules(gathered, search, decisions, self.goes)
         self._files = FileLinks(gathered, search, items, self._sharing, self.goes)
         self._has_several_stores = len({each.store for each in gathered.collections}) > 1
 

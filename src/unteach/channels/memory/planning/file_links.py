@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import Gathered
-from unteach.channels.memory.planning.items import Items
-from unteach.channels.memory.planning.sharing import Sharing
+from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.items import ItemCollector
+from unteach.channels.memory.planning.sharing import SharingRules
 from unteach.match.words import words_of
 from unteach.values.fields import words_in
 from unteach.values.links import Link
@@ -24,7 +24,12 @@ _SHARED_FILES = re.compile(r"default|placeholder|static/|assets/|template", re.I
 
 class FileLinks:
     def __init__(
-        self, gathered: Gathered, search: Search, items: Items, sharing: Sharing, goes: Callable[[Entry], bool]
+        self,
+        gathered: RecordIndex,
+        search: Search,
+        items: ItemCollector,
+        sharing: SharingRules,
+        goes: Callable[[Entry], bool],
     ) -> None:
         self._gathered, self._search, self._items, self._sharing, self._goes = gathered, search, items, sharing, goes
 

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from unteach.channels.memory.entries import Collection, Entry
-from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.sieve import RecordFilter
 from unteach.channels.memory.tables.schema import Reference, link_of
 from unteach.values.links import Link
 
 
-class Gathered:
+class RecordIndex:
     """Whoever asks for linked records gets those at hand, and the next pass over the stores fetches the rest."""
 
     def __init__(self) -> None:
         self.collections: dict[Collection, Collection] = {}
         self.entries: dict[Collection, dict[object, Entry]] = defaultdict(dict)
-        self.wanted, self._asked = Sieve(), set[object]()
+        self.wanted, self._asked = RecordFilter(), set[object]()
         self._by_value: dict[str, list[Entry]] = defaultdict(list)
         self._by_cells: dict[tuple[Collection, tuple[str, ...]], tuple[int, dict[object, list[Entry]]]] = {}
 
@@ -28,8 +28,8 @@ class Gathered:
                 for value in entry.ids:
                     self._by_value[value].append(entry)
 
-    def take_wanted(self) -> Sieve:
-        sieve, self.wanted = self.wanted, Sieve()
+    def take_wanted(self) -> RecordFilter:
+        sieve, self.wanted = self.wanted, RecordFilter()
         return sieve
 
     def is_new(self, question: object) -> bool:

@@ -57,7 +57,7 @@ def _excerpt_of(entry: Entry, kind: ItemKind, anchor: Anchor) -> str:
 
 
 @dataclass
-class Items:
+class ItemCollector:
     by_key: dict[str, OpenItem] = field(default_factory=dict)
 
     def add(

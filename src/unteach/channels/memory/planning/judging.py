@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from unteach.channels.memory.entries import Edit, EditKind, Entry, Subjects
 from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.gathered import Gathered
-from unteach.channels.memory.planning.items import Decisions, Items
+from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.items import Decisions, ItemCollector
 from unteach.channels.memory.planning.profiles import profile_of
-from unteach.channels.memory.planning.reading import Cut, Group, Reader, is_a_stream
-from unteach.channels.memory.planning.reopening import Reopening
+from unteach.channels.memory.planning.reading import Cut, Group, ScopeReader, is_a_stream
+from unteach.channels.memory.planning.reopening import EarlierItems
 from unteach.channels.memory.planning.resolving import Person
-from unteach.channels.memory.planning.settling import Settling
+from unteach.channels.memory.planning.settling import IntegrityRepair
 from unteach.recognition.groups import Threads
 from unteach.recognition.standing import label_in, own_names, standing_of
 from unteach.values import fields
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import Link, as_an_id
 from unteach.values.owners import id_in, ids_in_key, is_count, is_opaque, same_ids, table_key
 from unteach.values.search import VOID
@@ -29,25 +29,30 @@ Suspects = dict[Link, Subjects]
 """Owners who go by a subject's name."""
 
 
-class Judgement:
+class Classification:
     def __init__(
-        self, gathered: Gathered, reader: Reader, people: Sequence[Person], decisions: Decisions, suspects: Suspects
+        self,
+        gathered: RecordIndex,
+        reader: ScopeReader,
+        people: Sequence[Person],
+        decisions: Decisions,
+        suspects: Suspects,
     ) -> None:
         self._gathered, self._reader, self._search, self._people = gathered, reader, reader.search, people
-        self._decisions, self.suspects, self.items = decisions, dict(suspects), Items()
+        self._decisions, self.suspects, self.items = decisions, dict(suspects), ItemCollector()
         self.frozen: dict[Entry, Subjects] = {}
         self.namesakes: list[Entry] = []
         """One for each person who has the subject's name under another id."""
         self._other_people: set[Link] = set()
         self.cascade = Cascade(gathered, self._search, self.items, decisions, self.frozen)
-        self.settling = Settling(gathered, self.cascade)
+        self.settling = IntegrityRepair(gathered, self.cascade)
         self.cuts: list[Cut] = []
         self._speaking: dict[Entry, Subjects] = {}
         """The records that make a thread theirs: by an owner's key, or by their being the speaker."""
         self.threads = Threads(())
 
-    def run(self) -> "Judgement":
-        reopening = Reopening(self._gathered, self.cascade, self.items, self._decisions, len(self._people))
+    def run(self) -> "Classification":
+        reopening = EarlierItems(self._gathered, self.cascade, self.items, self._decisions, len(self._people))
         if self._search.is_about_people:
             self._freeze()
             self._take_their_own()
@@ -221,7 +226,7 @@ class Judgement:
         entry, new = cut.entry, cut.value
         if cut.subjects:
             self._note_inner_profiles(cut)
-        if isinstance(new, Gone):
+        if isinstance(new, Removed):
             kind: EditKind = "owned" if cut.is_owned and new.is_theirs else "about" if cut.subjects else "derived"
             self.cascade.delete(
                 Edit(kind, entry, cut.subjects, rest=new.rest, is_theirs=new.is_theirs, excerpt=cut.excerpt)

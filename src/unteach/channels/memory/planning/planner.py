@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from unteach.channels.memory.entries import Collection, Entry
-from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import Decisions
-from unteach.channels.memory.planning.judging import Judgement, Suspects
-from unteach.channels.memory.planning.reading import Reader
-from unteach.channels.memory.planning.resolving import Person, Resolver
+from unteach.channels.memory.planning.judging import Classification, Suspects
+from unteach.channels.memory.planning.reading import ScopeReader
+from unteach.channels.memory.planning.resolving import Person, PersonResolver
 from unteach.channels.memory.planning.tallying import tally
-from unteach.channels.memory.sieve import Sieve
-from unteach.channels.memory.survey import Errand, Store, Survey, attempt, name_of
+from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.survey import ScanContext, StoreBackend, StoreScan, attempt, name_of
 from unteach.channels.memory.tables import mem0
 from unteach.channels.memory.tables.relations import check_overrides
 from unteach.core import progress
@@ -25,29 +25,29 @@ _FIRST_NAMES_LISTED = 100
 
 
 @dataclass
-class Planned:
+class ErasurePlan:
     search: Search
     """With all that was learnt about the subjects."""
-    surveys: list[Survey] = field(default_factory=list)
+    surveys: list[StoreScan] = field(default_factory=list)
     people: list[Person] = field(default_factory=list)
     identities: dict[int, Identity] = field(default_factory=dict)
     items: list[OpenItem] = field(default_factory=list)
     stamps: list[object] = field(default_factory=list)
 
 
-class Planner:
-    def __init__(self, stores: Sequence[Store], errand: Errand) -> None:
-        self._stores, self._errand, self._gathered = stores, errand, Gathered()
+class ErasurePlanner:
+    def __init__(self, stores: Sequence[StoreBackend], errand: ScanContext) -> None:
+        self._stores, self._errand, self._gathered = stores, errand, RecordIndex()
         self._surveys, self._decisions = (
-            [Survey("unread") for _ in stores],
+            [StoreScan("unread") for _ in stores],
             Decisions(errand.known, are_new=errand.is_first_scan),
         )
-        self._searches: dict[object, Reader] = {}
+        self._searches: dict[object, ScopeReader] = {}
 
-    def run(self) -> Planned:
+    def run(self) -> ErasurePlan:
         errand, stamps = self._errand, [store.stamp() for store in self._stores]
         people = [Person(errand.identities.get(number, Identity())) for number in range(len(errand.search.subjects))]
-        resolver, suspects = Resolver(self._gathered, errand.search, self._decisions), Suspects()
+        resolver, suspects = PersonResolver(self._gathered, errand.search, self._decisions), Suspects()
         searched = self._reader(people, suspects).search
         self._gathered.wanted.names = searched
         self._gathered.wanted.room_for_first_names = _FIRST_NAMES_LISTED if errand.is_first_scan else 0
@@ -57,7 +57,7 @@ class Planner:
             self._fetch(self._gathered.take_wanted())
             if errand.search.is_about_people:
                 people = resolver.resolve(dict(errand.identities))
-            judgement = Judgement(
+            judgement = Classification(
                 self._gathered, reader := self._reader(people, suspects), people, self._decisions, suspects
             ).run()
             self._want_what_was_learnt(reader.search, searched)
@@ -65,7 +65,7 @@ class Planner:
                 break
             suspects = judgement.suspects
         self._check_overrides()
-        planned = Planned(reader.search, self._surveys, people, _identities(people, judgement), stamps=stamps)
+        planned = ErasurePlan(reader.search, self._surveys, people, _identities(people, judgement), stamps=stamps)
         by_store = {name_of(store): survey for store, survey in zip(self._stores, self._surveys, strict=True)}
         tally(judgement, self._gathered, by_store, replace(errand, search=reader.search))
         for store, survey in zip(self._stores, self._surveys, strict=True):
@@ -86,7 +86,7 @@ class Planner:
             if unread.isdisjoint(sharing := {name for name in overrides if overrides[name] == links}):
                 check_overrides([c.table for c in self._gathered.collections if c.table and c.store in sharing], links)
 
-    def _reader(self, people: Sequence[Person], suspects: Suspects) -> Reader:
+    def _reader(self, people: Sequence[Person], suspects: Suspects) -> ScopeReader:
         given = self._errand.search
         identities = {n: person.identity for n, person in enumerate(people) if person.identity != Identity()}
         with_namesakes = {number for number, person in enumerate(people) if person.has_a_namesake}
@@ -99,7 +99,7 @@ class Planner:
         key = tuple(identities.items()), frozenset(with_namesakes)
         if key not in self._searches:
             search = Search(given.subjects, identities, with_namesakes) if any(key) else given
-            self._searches[key] = Reader(search, self._decisions)
+            self._searches[key] = ScopeReader(search, self._decisions)
         return self._searches[key]
 
     def _want_what_was_learnt(self, search: Search, searched: Search) -> None:
@@ -119,7 +119,7 @@ class Planner:
             self._gathered.wanted.names = search
             self._errand = replace(self._errand, learnt=search)
 
-    def _fetch(self, sieve: Sieve) -> None:
+    def _fetch(self, sieve: RecordFilter) -> None:
         for number, (store, survey) in enumerate(zip(self._stores, self._surveys, strict=True), 1):
             is_first = not survey.is_read
             own = [each for each in self._gathered.collections if each.store == name_of(store)]
@@ -140,7 +140,7 @@ class Planner:
                     self._gathered.add(entries)
 
 
-def _identities(people: Sequence[Person], judgement: Judgement) -> dict[int, Identity]:
+def _identities(people: Sequence[Person], judgement: Classification) -> dict[int, Identity]:
     """With the threads and records that are theirs alone, so that a later run finds what this one does not reach."""
     links: dict[int, set[tuple[str, str]]] = {n: set(person.identity.links) for n, person in enumerate(people)}
     for entry, edit in judgement.cascade.edits.items():

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from unteach.channels.memory.entries import STREAM, Entry, Subjects
 from unteach.channels.memory.planning.items import Decisions
-from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.cutter import Doubt, RecordEraser
 from unteach.recognition.groups import grouped, open_scope
 from unteach.recognition.scope import Question, Scope
 from unteach.values import calls, fields
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import Link
 from unteach.values.search import Search
 
@@ -19,7 +19,7 @@ from unteach.values.search import Search
 class Cut(NamedTuple):
     entry: Entry
     value: Any
-    """The entry's own value if nothing changes, or `Gone`."""
+    """The entry's own value if nothing changes, or `Removed`."""
     subjects: Subjects = frozenset()
     spared: Subjects = frozenset()
     doubts: Sequence[Doubt] = ()
@@ -41,7 +41,7 @@ class Group:
     """The subjects whose name the user gives as their own, or is greeted by."""
 
 
-class Reader:
+class ScopeReader:
     def __init__(self, search: Search, decisions: Decisions) -> None:
         self.search, self._decisions = search, decisions
         self._done: dict[Hashable, Group] = {}
@@ -93,7 +93,7 @@ class Reader:
                 if entry.links.role != "assistant" and fields.is_message(entry.collection.fields_of(entry)):
                     scope.question = Question(subjects, frozenset(), frozenset(), entry.links.participant)
                 continue
-            cutter = Cutter(
+            cutter = RecordEraser(
                 scope, dropped_calls, is_decided=self._decisions.erases(entry, "text") or self._decisions.erases(entry)
             )
             is_unowned = entry in as_unowned or entry.collection.is_a_chain
@@ -139,5 +139,5 @@ def _drop_lone_reasoning(cuts: list[Cut]) -> None:
     """It was written for the item after it, and servers refuse it alone."""
     for at in reversed(range(1, len(cuts))):
         before = cuts[at - 1]
-        if isinstance(cuts[at].value, Gone) and calls.is_reasoning(before.entry.collection.fields_of(before.entry)):
-            cuts[at - 1] = before._replace(value=Gone({}), subjects=cuts[at].subjects)
+        if isinstance(cuts[at].value, Removed) and calls.is_reasoning(before.entry.collection.fields_of(before.entry)):
+            cuts[at - 1] = before._replace(value=Removed({}), subjects=cuts[at].subjects)

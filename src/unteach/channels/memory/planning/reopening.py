@@ -5,12 +5,12 @@ from pathlib import Path
 
 from unteach.channels.memory.entries import Collection, Edit, Entry
 from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.gathered import Gathered
-from unteach.channels.memory.planning.items import Decisions, Items, has_changed
+from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.items import Decisions, ItemCollector, has_changed
 from unteach.core.open_items import OpenItem
-from unteach.recognition.cutter import Cutter, text_of
+from unteach.recognition.cutter import RecordEraser, text_of
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import Link
 from unteach.values.phrase_search import PhraseSearch
 
@@ -22,8 +22,10 @@ _UNPLACED = (
 _MOVED = "It has sentences that were in doubt in another file, which may have been renamed or rotated."
 
 
-class Reopening:
-    def __init__(self, gathered: Gathered, cascade: Cascade, items: Items, decisions: Decisions, subjects: int) -> None:
+class EarlierItems:
+    def __init__(
+        self, gathered: RecordIndex, cascade: Cascade, items: ItemCollector, decisions: Decisions, subjects: int
+    ) -> None:
         self._is_first_scan = decisions.are_new
         self._gathered, self._cascade, self._items, self._everyone = (
             gathered,
@@ -136,13 +138,13 @@ class Reopening:
         earlier = self._cascade.edits.get(entry)
         old = earlier.value if earlier else entry.value
         try:
-            new = entry.collection.cut(entry, old, Cutter.of(phrases))
+            new = entry.collection.cut(entry, old, RecordEraser.of(phrases))
         except UnreadableError:
             return True
         if new is old or item.decision != "erase":
             return new is not old
         subjects = frozenset(item.subjects) or self._everyone
-        if isinstance(new, Gone):
+        if isinstance(new, Removed):
             self._cascade.delete(Edit("about", entry, subjects, rest=new.rest, is_decided=True))
             self._cascade.run()
         else:

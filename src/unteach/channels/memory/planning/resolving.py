@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import Decisions
 from unteach.channels.memory.planning.profiles import Profile, profile_of
 from unteach.core.open_items import Identity
@@ -35,8 +35,8 @@ class Person:
     """Why nothing may be changed until the user says more."""
 
 
-class Resolver:
-    def __init__(self, gathered: Gathered, given: Search, decisions: Decisions) -> None:
+class PersonResolver:
+    def __init__(self, gathered: RecordIndex, given: Search, decisions: Decisions) -> None:
         """`given` has what the user said, and nothing that was learnt."""
         self._gathered, self._given, self._decisions = gathered, given, decisions
         self._profiles: dict[Entry, Profile | None] = {}

@@ -5,15 +5,15 @@ from typing import Any
 
 from unteach.channels.memory.entries import Edit, Entry, Subjects
 from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.tables.schema import Reference, Table
 from unteach.recognition import columns
 from unteach.values import fields, json_text
 from unteach.values.owners import is_unique
 
 
-class Settling:
-    def __init__(self, gathered: Gathered, cascade: Cascade) -> None:
+class IntegrityRepair:
+    def __init__(self, gathered: RecordIndex, cascade: Cascade) -> None:
         self._gathered, self._cascade, self._edits = gathered, cascade, cascade.edits
         self.followed: set[tuple[str, str, Reference]] = set()
         """The store, the table and each foreign key that had a bearing."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import Decisions
 from unteach.channels.memory.tables.schema import Reference
 from unteach.recognition.names import is_name_like
@@ -16,8 +16,10 @@ from unteach.values.search import Search
 _SERVED_NAMES = {who + end for who in fields.SERVED | {"client", "borrower"} for end in ("", "name")}
 
 
-class Sharing:
-    def __init__(self, gathered: Gathered, search: Search, decisions: Decisions, goes: Callable[[Entry], bool]) -> None:
+class SharingRules:
+    def __init__(
+        self, gathered: RecordIndex, search: Search, decisions: Decisions, goes: Callable[[Entry], bool]
+    ) -> None:
         self._gathered, self._search, self._decisions, self._goes = gathered, search, decisions, goes
 
     def is_anothers(self, entry: Entry, parent: Entry) -> bool:

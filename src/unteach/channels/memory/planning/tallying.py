@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import Gathered
-from unteach.channels.memory.planning.judging import Judgement
+from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.judging import Classification
 from unteach.channels.memory.planning.verifying import Verifier
-from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.survey import ScanContext, StoreScan
 
 _LONGEST_CHAIN = 16
 _RELATIONS = {
@@ -18,7 +18,9 @@ _RELATIONS = {
 }
 
 
-def tally(judgement: Judgement, gathered: Gathered, surveys: Mapping[str, Survey], errand: Errand) -> None:
+def tally(
+    judgement: Classification, gathered: RecordIndex, surveys: Mapping[str, StoreScan], errand: ScanContext
+) -> None:
     edits = judgement.cascade.edits
     whole_files = {
         (e.collection.store, e.key) for e, edit in edits.items() if edit.deletes and e.collection.holds_files
@@ -58,7 +60,7 @@ def tally(judgement: Judgement, gathered: Gathered, surveys: Mapping[str, Survey
         surveys[store].relations.append(f"{table}.{', '.join(reference.columns)}: a row {said} ({reference.relation})")
 
 
-def _tally_what_stays(judgement: Judgement, surveys: Mapping[str, Survey], errand: Errand) -> None:
+def _tally_what_stays(judgement: Classification, surveys: Mapping[str, StoreScan], errand: ScanContext) -> None:
     for entry, subjects in judgement.frozen.items():
         surveys[entry.collection.store].undecided |= subjects
     for edit in judgement.settling.unchanged:
@@ -69,7 +71,7 @@ def _tally_what_stays(judgement: Judgement, surveys: Mapping[str, Survey], erran
         )
 
 
-def _tally_the_cuts(judgement: Judgement, surveys: Mapping[str, Survey], errand: Errand) -> None:
+def _tally_the_cuts(judgement: Classification, surveys: Mapping[str, StoreScan], errand: ScanContext) -> None:
     faults, first = Counter[tuple[str, str, str]](), dict[tuple[str, str, str], str]()
     is_listing = errand.is_first_scan and errand.search.is_about_people
     for cut in judgement.cuts:

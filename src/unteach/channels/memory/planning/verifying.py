@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import Gathered
+from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.match.folding import spaced
 from unteach.match.readings import plain_readings
 from unteach.values.blobs import searchable
@@ -17,7 +17,7 @@ _PLACEHOLDERS = frozenset(b"removed empty null none".split())
 
 
 class Verifier:
-    def __init__(self, search: Search, gathered: Gathered, decided: Collection[Entry]) -> None:
+    def __init__(self, search: Search, gathered: RecordIndex, decided: Collection[Entry]) -> None:
         """A person has said that the `decided` records are the subject's."""
         self._search, self._gathered, self._decided = search, gathered, decided
         written = [*(term.text for _, term in search.matcher.terms), *search.ids]

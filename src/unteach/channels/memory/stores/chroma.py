@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from unteach.channels.memory.stores.chroma_vectors import ADD, Vectors
 from unteach.channels.memory.stores.holders import identity, open_files, wait_until
 from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
-from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.survey import ScanContext, StoreScan
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
 from unteach.values.errors import UnreadableError
 from unteach.values.links import owners_of
@@ -54,7 +54,7 @@ def is_segment(folder: Path) -> bool:
     )
 
 
-class Collection(NamedTuple):
+class ChromaCollection(NamedTuple):
     id: str
     name: str
     dimension: int | None
@@ -84,7 +84,7 @@ class ChromaDatabase(SqliteDatabase):
             JOIN segments v ON v.collection = c.id AND v.scope = 'VECTOR' ORDER BY c.id""").fetchall()
         names = [row[1] for row in listed]
         self.collections = {
-            row[1] if names.count(row[1]) == 1 else f"{row[1]} ({row[0]})": Collection._make(
+            row[1] if names.count(row[1]) == 1 else f"{row[1]} ({row[0]})": ChromaCollection._make(
                 [*row[:5], str(row[7:]), tuple(filter(None, (*row[5:7], row[1])))]
             )
             for row in listed
@@ -98,7 +98,7 @@ class ChromaDatabase(SqliteDatabase):
         self._new_vectors: dict[int, bytes] = {}
 
     @property
-    def in_reach(self) -> dict[str, Collection]:
+    def in_reach(self) -> dict[str, ChromaCollection]:
         """A skipped collection is not read or edited. Its index is still made anew, since all share one queue."""
         return {name: each for name, each in self.collections.items() if each.id not in self._skipped}
 
@@ -107,11 +107,11 @@ class ChromaDatabase(SqliteDatabase):
             return self._records(self.collections[table.name])
         return (row for row in super().rows(table) if row[table.places["collection_id"]] not in self._skipped)
 
-    def owners_of(self, collection: Collection) -> list[str]:
+    def owners_of(self, collection: ChromaCollection) -> list[str]:
         query = "SELECT key, coalesce(str_value, int_value) FROM collection_metadata WHERE collection_id = ?"
         return owners_of(dict(self.connection.execute(query, [collection.id])))
 
-    def _records(self, collection: Collection) -> Iterator[Row]:
+    def _records(self, collection: ChromaCollection) -> Iterator[Row]:
         arrays: dict[int, dict[str, list[Any]]] = {}
         query = f"SELECT id, key, {_VALUE_COLUMNS} FROM embedding_metadata_array ORDER BY rowid"
         for rowid, key, *cells in self.select(query) if self._has_arrays else ():
@@ -159,7 +159,7 @@ class ChromaDatabase(SqliteDatabase):
         if "embedding" in record:
             self._new_vectors[rowid] = record["embedding"]
 
-    def drop(self, collection: Collection) -> None:
+    def drop(self, collection: ChromaCollection) -> None:
         for table, column in (
             ("collection_metadata", "collection_id"),
             ("segments", "collection"),
@@ -222,7 +222,7 @@ class ChromaDatabase(SqliteDatabase):
         execute("DELETE FROM embeddings_queue WHERE seq_id <= ?", [old_end])
         self._drop_orphans()
 
-    def _vectors(self, collection: Collection, done: Mapping[str, Any]) -> Vectors:
+    def _vectors(self, collection: ChromaCollection, done: Mapping[str, Any]) -> Vectors:
         query = "SELECT operation, id, vector FROM embeddings_queue WHERE topic LIKE ? AND seq_id > ? ORDER BY seq_id"
         records, vectors = (
             self.connection.execute(query, [f"%/{collection.id}", _number(done.get(segment, 0))])
@@ -232,7 +232,7 @@ class ChromaDatabase(SqliteDatabase):
             raise UnreadableError("has writes that Chroma has not yet applied. Open each collection once in Chroma")
         return Vectors(self._folder / collection.vector_segment, vectors, normalised=self._is(collection, "cosine"))
 
-    def _is(self, collection: Collection, space: str) -> bool:
+    def _is(self, collection: ChromaCollection, space: str) -> bool:
         query = "SELECT str_value FROM collection_metadata WHERE collection_id = ? AND key = 'hnsw:space'"
         stated = re.search(r'"space": ?"(\w+)"', collection.settings)
         found = stated[1] if stated else (self.connection.execute(query, [collection.id]).fetchone() or ["l2"])[0]
@@ -279,7 +279,7 @@ class ChromaStore(SqliteStore):
         segments = filter(is_segment, self.path.parent.iterdir())
         return [*super().files(), *(file for folder in segments for file in folder.glob("*.pickle"))]
 
-    def check_schema(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
+    def check_schema(self, database: SqliteDatabase, errand: ScanContext, survey: StoreScan) -> None:
         assert isinstance(database, ChromaDatabase)
         search = errand.search
         survey.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
@@ -300,7 +300,7 @@ class ChromaStore(SqliteStore):
             if _hints_at_a_subject(name, search) and not search.container_of(name)
         ]
 
-    def finish(self, database: SqliteDatabase, errand: Errand, changes: Changes) -> None:
+    def finish(self, database: SqliteDatabase, errand: ScanContext, changes: Changes) -> None:
         assert isinstance(database, ChromaDatabase)
         if identity(self.path) in open_files(others_only=True):
             raise UnreadableError("was opened by another program meanwhile, so nothing was changed")

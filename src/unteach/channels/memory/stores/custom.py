@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.survey import Errand, Survey, Visit
+from unteach.channels.memory.survey import ScanContext, StoreScan, Visit
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
@@ -66,17 +66,17 @@ class CustomStore:
     def stamp(self) -> None:
         return None
 
-    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         survey.kind, survey.could_hold_vectors = "your own store", True
         visit(collections_of(self.label, self, errand, survey))
 
-    def check(self, errand: Errand, survey: Survey) -> None:
+    def check(self, errand: ScanContext, survey: StoreScan) -> None:
         survey.limits.append("Whatever the store keeps beyond what its records() gives.")
 
     def recover(self) -> None:
         """That is for the store to do."""
 
-    def erase(self, errand: Errand, survey: Survey) -> None:
+    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         erase_tables(self, changes_for(survey, Embedding(None)))
         with _explained("be purged"):
             self.store.purge()

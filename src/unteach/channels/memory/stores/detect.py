@@ -14,7 +14,7 @@ from unteach.channels.memory.stores.folder import FolderStore
 from unteach.channels.memory.stores.qdrant import QdrantStore, is_qdrant_collection
 from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
-from unteach.channels.memory.survey import Store, Survey, name_of
+from unteach.channels.memory.survey import StoreBackend, StoreScan, name_of
 from unteach.core.errors import BadInputError
 from unteach.core.extras import require_extras
 from unteach.core.paths import expanded
@@ -25,7 +25,7 @@ _TEXT = (".md", ".txt", ".json", ".jsonl", ".csv")
 _HISTORIES = (".git", ".hg", ".svn")
 
 
-def open_stores(memory: Memory, home: Path) -> list[Store]:
+def open_stores(memory: Memory, home: Path) -> list[StoreBackend]:
     embedding = Embedding(memory.embedder)
     if memory.embedder:
         _ = embedding.function  # a bad one is bad input, and is caught before anything changes
@@ -43,17 +43,17 @@ def open_stores(memory: Memory, home: Path) -> list[Store]:
             else FolderStore(path, lambda _: [path.resolve()], embedding)
         ]
 
-    def walk(survey: Survey) -> list[Path]:
+    def walk(survey: StoreScan) -> list[Path]:
         return [
             file for file in files_under(path, home, memory.skip, survey) if file.is_symlink() or not is_database(file)
         ]
 
-    found = list(files_under(path, home, memory.skip, Survey("")))
+    found = list(files_under(path, home, memory.skip, StoreScan("")))
     databases = [_database(file, embedding, memory) for file in found if not file.is_symlink() and is_database(file)]
     return [*databases, FolderStore(path, walk, embedding, skip=memory.skip)]
 
 
-def open_memory(agent: Agent, home: Path) -> list[Store]:
+def open_memory(agent: Agent, home: Path) -> list[StoreBackend]:
     return list({name_of(store): store for memory in agent.memory for store in open_stores(memory, home)}.values())
 
 
@@ -66,7 +66,7 @@ def sent_to_embedders(agent: Agent) -> list[str]:
     ]
 
 
-def named_after_a_subject(memory: Memory, stores: Sequence[Store], search: Search) -> Iterator[str]:
+def named_after_a_subject(memory: Memory, stores: Sequence[StoreBackend], search: Search) -> Iterator[str]:
     """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
     if memory.path is not None:
         root = expanded(memory.path).absolute()
@@ -90,7 +90,7 @@ def is_database(path: Path) -> bool:
 
 
 def files_under(
-    root: Path, home: Path, skip: Sequence[str], survey: Survey, folder: Path | None = None
+    root: Path, home: Path, skip: Sequence[str], survey: StoreScan, folder: Path | None = None
 ) -> Iterator[Path]:
     """Without a database's side files, and without following links, whose targets the user did not name."""
     folder = folder or root
@@ -123,7 +123,7 @@ def _database(path: Path, embedding: Embedding, memory: Memory) -> SqliteStore:
     return kind(path, embedding, memory.skip, memory.links)
 
 
-def _postgres(memory: Memory, embedding: Embedding) -> Store:
+def _postgres(memory: Memory, embedding: Embedding) -> StoreBackend:
     assert memory.url is not None
     if not memory.url.lower().startswith("postgres"):
         raise BadInputError(
@@ -135,7 +135,7 @@ def _postgres(memory: Memory, embedding: Embedding) -> Store:
     return PostgresStore(memory.url, memory.describe(), embedding, memory.skip, memory.links)
 
 
-def _custom(memory: Memory) -> Store:
+def _custom(memory: Memory) -> StoreBackend:
     store = import_object(memory.python, memory.folder, "store") if memory.python else memory.store
     if isinstance(store, type) or (callable(store) and not isinstance(store, custom.Store)):
         store = store()

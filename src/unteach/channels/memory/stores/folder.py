@@ -15,18 +15,18 @@ from unteach.channels.memory.stores.files.documents import Markdown
 from unteach.channels.memory.stores.files.formats import reader_of
 from unteach.channels.memory.stores.files.names import FileNames, container_in
 from unteach.channels.memory.stores.files.records import FileRecords
-from unteach.channels.memory.stores.files.source import Source
+from unteach.channels.memory.stores.files.source import SourceFile
 from unteach.channels.memory.stores.files.vectors import positional_index_beside, renew_vectors
 from unteach.channels.memory.stores.holders import closed_for_writing
 from unteach.channels.memory.stores.raw import plain_chunks, search_bytes
-from unteach.channels.memory.survey import Errand, Survey, Visit, name_of
+from unteach.channels.memory.survey import ScanContext, StoreScan, Visit, name_of
 from unteach.values.errors import UnreadableError
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
-    walk: Callable[[Survey], Sequence[Path]]
+    walk: Callable[[StoreScan], Sequence[Path]]
     """The plain files and the links between them, found afresh each time."""
     embedding: Embedding = field(default_factory=lambda: Embedding(None))
     is_prompt: bool = False
@@ -44,9 +44,9 @@ class FolderStore:
         return self.root
 
     def stamp(self) -> object:
-        return [(path, _stamp(path)) for path in self.walk(Survey(""))]
+        return [(path, _stamp(path)) for path in self.walk(StoreScan(""))]
 
-    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         survey.kind, search = "instructions" if self.is_prompt else "files", errand.learnt or errand.search
         paths = [path for path in self.walk(survey) if not replacing.is_temporary(path)]
         files = {path: self._reader(path, errand, survey) for path in paths if not path.is_symlink()}
@@ -57,13 +57,13 @@ class FolderStore:
         names = FileNames(name_of(self), self.root, files, list(filter(Path.is_symlink, paths)), reveal=errand.reveal)
         visit([*readers.values(), names])
 
-    def _reader(self, path: Path, errand: Errand, survey: Survey) -> FileRecords | str:
+    def _reader(self, path: Path, errand: ScanContext, survey: StoreScan) -> FileRecords | str:
         """Or else why it has none."""
         stamp, name = (_stamp(path), errand.search), self._name(path)
         if path not in self._readers or self._readers[path][0] != stamp:
             reader: FileRecords | str = ""
             try:
-                source = Source.of(path, errand.search.spellings)
+                source = SourceFile.of(path, errand.search.spellings)
                 reader = (
                     Markdown(name_of(self), name, source) if self.is_prompt else reader_of(name_of(self), name, source)
                 )
@@ -79,22 +79,24 @@ class FolderStore:
             self._readers[path] = stamp, reader
         return self._readers[path][1]
 
-    def check(self, errand: Errand, survey: Survey) -> None:
+    def check(self, errand: ScanContext, survey: StoreScan) -> None:
         for path, edits in self._by_file(survey.edits).items():
             if path.lstat().st_nlink > 1 and not any(map(replacing.is_temporary, path.parent.iterdir())):
                 survey.out_of_sight.append(
                     f"{edits[0].entry.where.partition(', ')[0]} has another hard link, which keeps the old text. "
                     "Delete that."
                 )
-        files = (path for path in self.walk(Survey("")) if not path.is_symlink())
+        files = (path for path in self.walk(StoreScan("")) if not path.is_symlink())
         search_bytes(errand.search, ((self._name(path), _chunks(path)) for path in files), survey)
 
     def recover(self) -> None:
         is_a_folder = self.root.is_dir()
-        for folder in {path.parent for path in self.walk(Survey(""))} if is_a_folder else {self.root.resolve().parent}:
+        for folder in (
+            {path.parent for path in self.walk(StoreScan(""))} if is_a_folder else {self.root.resolve().parent}
+        ):
             replacing.recover(folder, None if is_a_folder else self.root.resolve().name)
 
-    def erase(self, errand: Errand, survey: Survey) -> None:
+    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         """A file that a link led to goes before the file that holds the link."""
         survey.unsearchable = renew_vectors(survey.edits, self.embedding)
         by_file = self._by_file(survey.edits)
@@ -140,7 +142,7 @@ class FolderStore:
         splices = reader.splices(edits)
         is_emptied = len(splices) == 1 and not splices[0].new and not edits[0].entry.raw.line
         if is_emptied and self.root.is_dir():
-            if Source.of(path, reader.source.spellings).read() != splices[0].old:
+            if SourceFile.of(path, reader.source.spellings).read() != splices[0].old:
                 raise StaleError
             path.unlink()
             return None
@@ -153,7 +155,7 @@ class FolderStore:
                 next(name for n in count() if not (name := new.with_stem(f"{new.stem}-{n}") if n else new).exists())
             )
 
-    def _remove_emptied_folders(self, errand: Errand) -> None:
+    def _remove_emptied_folders(self, errand: ScanContext) -> None:
         for folder in sorted((path for path in self.root.rglob("*") if path.is_dir()), reverse=True):
             is_named = any(map(errand.search.acts_on, errand.search.find(folder.relative_to(self.root).as_posix())))
             if is_named or container_in(self.root, folder, errand.search):

@@ -15,7 +15,7 @@ from unteach.channels.memory.stores import postgres_traces as traces
 from unteach.channels.memory.stores.postgres_purge import mark_pending, purge
 from unteach.channels.memory.stores.postgres_schema import read_relations, read_tables
 from unteach.channels.memory.stores.raw import search_bytes
-from unteach.channels.memory.survey import Errand, Survey, Visit
+from unteach.channels.memory.survey import ScanContext, StoreScan, Visit
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.relations import classified
@@ -163,13 +163,13 @@ class PostgresStore:
     def stamp(self) -> None:
         return None
 
-    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         with self._connected() as connection, connection.transaction():
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             survey.kind = survey.kind if survey.is_read else "PostgreSQL"
             visit(collections_of(self.label, PostgresDatabase(connection, self.skip, self.links), errand, survey))
 
-    def check(self, errand: Errand, survey: Survey) -> None:
+    def check(self, errand: ScanContext, survey: StoreScan) -> None:
         with self._connected() as connection:
             self._check_schema(database := PostgresDatabase(connection, self.skip, self.links), errand, survey)
             if not self.skip:
@@ -178,7 +178,7 @@ class PostgresStore:
     def recover(self) -> None:
         """The server does."""
 
-    def erase(self, errand: Errand, survey: Survey) -> None:
+    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         changes = changes_for(survey, self.embedding)
         with self._connected() as connection:
             database = PostgresDatabase(connection, self.skip, self.links)
@@ -193,7 +193,7 @@ class PostgresStore:
             except UnreadableError as error:
                 survey.left.append(f"The records are deleted, but not purged: the database {error}.")
 
-    def _check_schema(self, database: PostgresDatabase, errand: Errand, survey: Survey) -> None:
+    def _check_schema(self, database: PostgresDatabase, errand: ScanContext, survey: StoreScan) -> None:
         execute = database.connection.execute
         survey.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
         survey.limits.append(_COMPRESSED if traces.may_read_files(database.connection) else _UNREAD)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from unteach.channels.memory.survey import Survey
+from unteach.channels.memory.survey import StoreScan
 from unteach.core.encoding import WIDE
 from unteach.values.search import Search
 
@@ -40,7 +40,7 @@ def plain_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], survey: Survey) -> None:
+def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], survey: StoreScan) -> None:
     """Reports the subjects that the bytes name although no record does: what a delete left behind."""
     explained = survey.explained
     wanted = {number for number, subject in enumerate(search.subjects) if not subject.only_owned} - explained

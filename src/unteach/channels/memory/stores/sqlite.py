@@ -11,7 +11,7 @@ from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.stores import sqlite_files
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
-from unteach.channels.memory.survey import Errand, Survey, Visit, name_of
+from unteach.channels.memory.survey import ScanContext, StoreScan, Visit, name_of
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.relations import classified
@@ -149,7 +149,7 @@ class SqliteStore:
             return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files())]
         return None
 
-    def read(self, errand: Errand, survey: Survey, visit: Visit) -> None:
+    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         def look(connection: sqlite3.Connection) -> None:
             database = self.opened(connection)
             survey.kind = survey.kind if survey.is_read else self.kind
@@ -157,7 +157,7 @@ class SqliteStore:
 
         sqlite_files.read(self.path.resolve(), look)
 
-    def check(self, errand: Errand, survey: Survey) -> None:
+    def check(self, errand: ScanContext, survey: StoreScan) -> None:
         def look(connection: sqlite3.Connection) -> None:
             self.check_schema(database := self.opened(connection), errand, survey)
             self._search_indexes(database, errand, survey)
@@ -171,7 +171,7 @@ class SqliteStore:
             with sqlite_files.writing(self.path) as connection:
                 connection.execute("PRAGMA schema_version")
 
-    def erase(self, errand: Errand, survey: Survey) -> None:
+    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         changes = changes_for(survey, self.embedding)
         with self.held(), sqlite_files.writing(self.path) as connection:
             sqlite_files.begin_checked(connection)
@@ -194,19 +194,19 @@ class SqliteStore:
     def files(self) -> list[Path]:
         return sqlite_files.files_of(self.path.resolve())
 
-    def finish(self, database: SqliteDatabase, errand: Errand, changes: Changes) -> None:
+    def finish(self, database: SqliteDatabase, errand: ScanContext, changes: Changes) -> None:
         database.refresh_indexes(errand.search, changes)
 
     def purge(self, database: SqliteDatabase) -> None:
         sqlite_files.purge(database.connection, database.schema.indexes)
 
-    def check_schema(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
+    def check_schema(self, database: SqliteDatabase, errand: ScanContext, survey: StoreScan) -> None:
         schema = database.schema
         survey.left += [f"{name} is a virtual table whose module is not built into SQLite." for name in schema.unknown]
         survey.saw_definitions(errand.search, schema.definitions)
         survey.saw_triggers([trigger.name for trigger in database.suspended])
 
-    def _search_indexes(self, database: SqliteDatabase, errand: Errand, survey: Survey) -> None:
+    def _search_indexes(self, database: SqliteDatabase, errand: ScanContext, survey: StoreScan) -> None:
         explained = survey.explained
         for index in filter(lambda index: index.content == "", database.schema.indexes):
             survey.limits.append(f"The index {index.name} keeps no text, so it can be searched for names only.")

@@ -6,13 +6,13 @@ from typing import Any
 
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.entries import Edit, StaleError
-from unteach.channels.memory.survey import Survey
+from unteach.channels.memory.survey import StoreScan
 from unteach.channels.memory.tables.rows import Rows
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Database, Key, Row, Table, link_of
 from unteach.values.errors import UnreadableError
 
 
-def changes_for(survey: Survey, embedding: Embedding) -> dict[str, dict[Key, Change]]:
+def changes_for(survey: StoreScan, embedding: Embedding) -> dict[str, dict[Key, Change]]:
     """By table. It embeds now, so that no lock is held while a model or a server is waited for."""
     edited = {edit.entry: edit for edit in survey.edits if not edit.deletes}
     planned = [(edit, _text_to_embed(edit, edited)) for edit in survey.edits]
@@ -116,7 +116,7 @@ def _text_to_embed(edit: Edit, edited: Mapping[Any, Edit]) -> str | None:
     return None if text == rows.text_to_embed(own, own) else text or ""
 
 
-def _renew_vectors(table: Table, change: Change, text: str, embedding: Embedding, survey: Survey) -> None:
+def _renew_vectors(table: Table, change: Change, text: str, embedding: Embedding, survey: StoreScan) -> None:
     old = {column: change.row[table.places[column.name]] for column in table.vectors}
     if text and embedding.is_given:
         new = {column.name: embedding.like(cell, text) for column, cell in old.items() if cell is not None}

@@ -8,15 +8,15 @@ from functools import reduce
 from typing import Any
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.sieve import RecordFilter
 from unteach.channels.memory.tables.rows import Rows, loaded, owners_by_key
 from unteach.channels.memory.tables.schema import Database, Row, Table
-from unteach.recognition.cutter import Cutter
+from unteach.recognition.cutter import RecordEraser
 from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
 from unteach.values import fields, json_text
 from unteach.values.blobs import decode
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import Links, links_of, thread_link
 from unteach.values.packed import unwrapped
 
@@ -54,7 +54,7 @@ def _said_in(value: Any) -> Iterator[str]:
         yield value
 
 
-class Checkpoints(Rows):
+class LangGraphCheckpoints(Rows):
     """Checkpoints form a chain, so in another's thread every one stays, and only its contents change."""
 
     library = "LangGraph checkpointer"
@@ -82,7 +82,7 @@ class Checkpoints(Rows):
             f"{cell:020}" if isinstance(cell, int) else str(cell) for cell in self.table.cells(row, self.table.primary)
         )
 
-    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
+    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
         kind, channel = self.table.places["type"], self.table.places.get("channel")
         unreadable = {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
         owners = {
@@ -90,7 +90,7 @@ class Checkpoints(Rows):
         }
         return super().singled_out(rows, sieve) | unreadable | owners
 
-    def _has_an_owner_in(self, row: Row, channel: int, sieve: Sieve) -> bool:
+    def _has_an_owner_in(self, row: Row, channel: int, sieve: RecordFilter) -> bool:
         return bool(sieve.names and fields.owner_rank(row[channel]) and sieve.names.owning_record(self.links(row)))
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
@@ -114,13 +114,13 @@ class Checkpoints(Rows):
     def where(self, entry: Entry) -> str:
         return f"{super().where(entry)}, thread {self.shown(entry.value['thread_id'])}"
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         new = self._cut_record(record, cutter)
         if new == record:
             return record
         return new | {"type": "empty"} if "blob" in new and new["blob"] in (None, b"") else new
 
-    def _cut_record(self, record: dict[str, Any], cutter: Cutter) -> dict[str, Any]:
+    def _cut_record(self, record: dict[str, Any], cutter: RecordEraser) -> dict[str, Any]:
         if record["type"] not in _READABLE:
             raise UnreadableError(f"is serialised as {record['type']!r}, which cannot be decoded")
         if "checkpoint" in record:
@@ -132,7 +132,7 @@ class Checkpoints(Rows):
             raise UnreadableError("names the subject and is pickled, so it cannot be edited")
         return record | {name: self._cut_state(record[name], cutter, record["channel"], "task_id" in record)}
 
-    def _cut_state(self, cell: Any, cutter: Cutter, channel: str = "", is_a_write: bool = False) -> Any:
+    def _cut_state(self, cell: Any, cutter: RecordEraser, channel: str = "", is_a_write: bool = False) -> Any:
         if not cell:
             return cell
         value, encode = decode(cell) if isinstance(cell, bytes) else (cell, str)
@@ -153,7 +153,7 @@ class Checkpoints(Rows):
         return encode(json_text.write_like(new, text) if text else new.get(channel) if channel else new)
 
 
-class Items(Rows):
+class LangGraphItems(Rows):
     library = "LangGraph store"
 
     def key_ids(self, row: Row) -> Sequence[str]:
@@ -169,11 +169,13 @@ class Items(Rows):
         value = loaded(entry.value["value"])
         return value if isinstance(value, dict) else {}
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):
-            return Gone({}, is_theirs=True)
+            return Removed({}, is_theirs=True)
         new = cutter.value(record["value"])
-        return record if new is record["value"] else Gone({}) if isinstance(new, Gone) else record | {"value": new}
+        return (
+            record if new is record["value"] else Removed({}) if isinstance(new, Removed) else record | {"value": new}
+        )
 
     def text_to_embed(self, record: dict[str, Any], vector_row: dict[str, Any]) -> str | None:
         path, value = vector_row["field_name"], loaded(record["value"])

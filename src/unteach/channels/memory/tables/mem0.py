@@ -6,15 +6,15 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.sieve import Sieve
-from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.survey import ScanContext, StoreScan
 from unteach.channels.memory.tables.rows import Rows
 from unteach.channels.memory.tables.schema import Row
-from unteach.recognition.cutter import Cutter, Doubt, text_of
+from unteach.recognition.cutter import Doubt, RecordEraser, text_of
 from unteach.values import fields
 from unteach.values.blobs import decode
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import NO_LINKS, Link, Links, links_of
 
 HISTORY_COLUMNS = {"memory_id", "old_memory", "new_memory", "is_deleted"}
@@ -23,7 +23,7 @@ POINT_COLUMNS = {"id", "point"}
 HISTORY = "mem0 history"
 
 
-class Messages(Rows):
+class Mem0Messages(Rows):
     """The last messages of each scope, which the next `add()` sends to the LLM again."""
 
     library = HISTORY
@@ -36,19 +36,19 @@ class Messages(Rows):
         return replace(super().links(row), owners=tuple(Link(fields.USER, each) for each in self.key_ids(row)))
 
 
-class History(Rows):
+class Mem0History(Rows):
     """History has no owner column. Its rows follow their memory, which is in another store."""
 
     library = HISTORY
 
-    def select(self, sieve: Sieve) -> Iterator[Entry]:
+    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
         if sieve.names:
             events = {self.table.cells(row, ("memory_id", "is_deleted")) for row in self.database.rows(self.table)}
             self.survey.mem0_orphans |= {memory for memory, is_deleted in events if is_deleted}
             self.survey.mem0_histories |= {memory for memory, _ in events} - self.survey.mem0_orphans
         return super().select(sieve)
 
-    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
+    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
         place = self.table.places["memory_id"]
         return {at for at, row in enumerate(rows) if self._is_to_go(row[place])}
 
@@ -62,14 +62,14 @@ class History(Rows):
         """A memory that lives on may no longer say what one of its earlier versions did."""
         return entry.links.id in self.survey.mem0_orphans
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         if self._is_to_go(entry.links.id):
-            return Gone(record)
+            return Removed(record)
         new = cutter.fields(record)
-        return Gone(new) if new is not record and not (new["old_memory"] or new["new_memory"]) else new
+        return Removed(new) if new is not record and not (new["old_memory"] or new["new_memory"]) else new
 
 
-class Points(Rows):
+class QdrantPoints(Rows):
     """A point is a pickle, which is read but never rewritten, so it stays or goes whole."""
 
     library = "Qdrant"
@@ -87,13 +87,13 @@ class Points(Rows):
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return self._point(entry.value["point"])["payload"] or {} if entry.links.id else {}
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         payload = self._point(record["point"])["payload"] or {}
         new = cutter.record(payload, entry.links)
         if new is payload:
             return record
-        if isinstance(new, Gone) or cutter.is_decided or not cutter.search.is_about_people:
-            return Gone(record, isinstance(new, Gone) and new.is_theirs)
+        if isinstance(new, Removed) or cutter.is_decided or not cutter.search.is_about_people:
+            return Removed(record, isinstance(new, Removed) and new.is_theirs)
         cutter.doubts.append(Doubt("record", frozenset(cutter.named)))  # the rest of it is somebody else's
         return record
 
@@ -107,7 +107,7 @@ class Points(Rows):
         return point
 
 
-def check_is_whole(surveys: Sequence[Survey], errand: Errand) -> None:
+def check_is_whole(surveys: Sequence[StoreScan], errand: ScanContext) -> None:
     """mem0 keeps a memory in one store, and its history in another."""
     histories = [survey for survey in surveys if HISTORY in survey.kind]
     memories = [survey for survey in surveys if survey.mem0_memories]

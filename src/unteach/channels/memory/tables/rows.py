@@ -10,16 +10,16 @@ from itertools import islice
 from typing import Any
 
 from unteach.channels.memory.entries import STREAM, Collection, Entry
-from unteach.channels.memory.sieve import Sieve
-from unteach.channels.memory.survey import Errand, Survey
+from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.survey import ScanContext, StoreScan
 from unteach.channels.memory.tables.schema import Database, Row, Table, link_of
 from unteach.core import progress
 from unteach.match.matcher import masked
-from unteach.recognition.cutter import ENCRYPTED, Cutter, text_of
+from unteach.recognition.cutter import ENCRYPTED, RecordEraser, text_of
 from unteach.values import fields
 from unteach.values.blobs import MEDIA, decode, searchable
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import DOCUMENT, Link, Links, links_of, thread_link
 from unteach.values.owners import ids_in_key, is_count, is_opaque
 
@@ -36,12 +36,12 @@ class Rows(Collection):
     library = ""
     table: Table
 
-    def __init__(self, store: str, table: Table, database: Database, errand: Errand, survey: Survey) -> None:
+    def __init__(self, store: str, table: Table, database: Database, errand: ScanContext, survey: StoreScan) -> None:
         super().__init__(store, table.name, table.kind, table=table)
         self.database, self.errand, self.survey = database, errand, survey
         self._seen_owners: set[str] = set()
 
-    def select(self, sieve: Sieve) -> Iterator[Entry]:
+    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
         rows, size, count, following = iter(self.database.rows(self.table)), 16, 0, 0
         while batch := list(islice(rows, size)):
             columns = list(zip(*batch, strict=True))
@@ -55,7 +55,7 @@ class Rows(Collection):
             progress.advance("Records read", count, 0)
         self.count = count
 
-    def _pick(self, rows: Sequence[Row], columns: Sequence[Sequence[Any]], sieve: Sieve) -> tuple[set[int], int]:
+    def _pick(self, rows: Sequence[Row], columns: Sequence[Sequence[Any]], sieve: RecordFilter) -> tuple[set[int], int]:
         picked = self._with_cells(columns, sieve)
         if places := sieve.places.get(self):
             picked |= {at for at, row in enumerate(rows) if self.entry(row, 0).place in places}
@@ -71,7 +71,7 @@ class Rows(Collection):
                 picked |= self._note_contents(rows, column, whole)
         return picked | sieve.pick(self, texts), characters
 
-    def _with_cells(self, columns: Sequence[Sequence[Any]], sieve: Sieve) -> set[int]:
+    def _with_cells(self, columns: Sequence[Sequence[Any]], sieve: RecordFilter) -> set[int]:
         picked, places = set[int](), self.table.places
         wanted = dict(sieve.cells.get(self, {}))
         if ids := sieve.values | (sieve.names.ids if sieve.names else set()):
@@ -93,7 +93,7 @@ class Rows(Collection):
         return list({*own, *(name for name in named if (name,) != table.primary), *linking} & table.places.keys())
 
     def _texts(
-        self, columns: Sequence[Sequence[Any]], picked: set[int], sieve: Sieve, *, is_decoded: bool
+        self, columns: Sequence[Sequence[Any]], picked: set[int], sieve: RecordFilter, *, is_decoded: bool
     ) -> Iterator[Sequence[str]]:
         """Each column as text. Columns of one type, which most are, never meet a Python loop."""
         for name in self.table.values:
@@ -130,7 +130,7 @@ class Rows(Collection):
             self.survey.nearly_owning |= search.nearly_owning(new := owners - self._seen_owners)
             self._seen_owners |= new
 
-    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
+    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
         """Which of these rows need a close look, whatever their text."""
         if self._containing(rows[0]):
             return set(range(len(rows)))
@@ -235,7 +235,7 @@ class Rows(Collection):
         place = next((at for at, column in enumerate(self.table.columns) if column.kind == "container"), None)
         return frozenset(() if place is None else (self.errand.learnt or self.errand.search).collection_of(row[place]))
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         """A thread called "bob-and-ilse-muller" is Bob's too, so it loses the name and keeps its rows."""
         renamed = {}
         for name in filter(fields.thread_kind, value):
@@ -245,7 +245,7 @@ class Rows(Collection):
                 and (found := cutter.mentions(value[name]))
             ):
                 if cutter.is_label(value[name]):
-                    return Gone({}, is_theirs=True)
+                    return Removed({}, is_theirs=True)
                 renamed[name] = masked(value[name], [match[:2] for match in found])
         # A foreign key follows the row that it points to, whatever it spells.
         shown = {
@@ -254,18 +254,18 @@ class Rows(Collection):
         if (new := self.cut_cells(entry, shown, cutter)) is shown and not renamed:
             return value
         new = (
-            Gone(value | renamed | new.rest, new.is_theirs)
-            if isinstance(new, Gone) and new.rest
+            Removed(value | renamed | new.rest, new.is_theirs)
+            if isinstance(new, Removed) and new.rest
             else new
-            if isinstance(new, Gone)
+            if isinstance(new, Removed)
             else value | renamed | new
         )
         keys = set(self.table.primary) - renamed.keys()
-        if not isinstance(new, Gone) and any(new[name] != value[name] for name in keys & value.keys()):
-            return Gone(new)  # its key names the subject
+        if not isinstance(new, Removed) and any(new[name] != value[name] for name in keys & value.keys()):
+            return Removed(new)  # its key names the subject
         return new
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         return cutter.record(record, entry.links, is_row=True)
 
     def excerpt(self, entry: Entry) -> str:

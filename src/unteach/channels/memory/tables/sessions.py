@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.sieve import RecordFilter
 from unteach.channels.memory.tables.rows import Rows, loaded
 from unteach.channels.memory.tables.schema import Row
-from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.cutter import Doubt, RecordEraser
 from unteach.values.owners import ids_in_key
 
 MESSAGE_COLUMNS = {"session_id", "message_data"}
@@ -22,7 +22,7 @@ class Sessions(Rows):
         session = str(row[self.table.places["session_id"]])
         return [session, *ids_in_key(session)]
 
-    def singled_out(self, rows: Sequence[Row], sieve: Sieve) -> set[int]:
+    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
         compacted = {at for at, row in enumerate(rows) if _is_compaction(self.table.record(row).get("message_data"))}
         return super().singled_out(rows, sieve) | compacted
 
@@ -30,7 +30,7 @@ class Sessions(Rows):
         item = loaded(entry.value.get("message_data"))
         return {**(item if isinstance(item, dict) else {}), **entry.value}
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: Cutter) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         """Compaction replaces a session's history with a text that only OpenAI can read."""
         subjects = frozenset(n for n, subject in enumerate(cutter.search.subjects) if not subject.only_owned)
         if subjects and cutter.search.is_about_people and _is_compaction(record.get("message_data")):

@@ -26,7 +26,7 @@ from unteach.channels.weights.methods import (
     unlikelihood,
 )
 from unteach.channels.weights.methods.custom import from_function
-from unteach.channels.weights.methods.protocol import Method, Remaking
+from unteach.channels.weights.methods.protocol import Method, ModelBuilder
 from unteach.core.errors import BadInputError, suggestion
 from unteach.models.protocol import REFERENCE
 
@@ -36,11 +36,11 @@ _FOR_BOTH = (
     *(gradient.ASCENT, gradient.DIFFERENCE),
     *(file.METHOD for file in (rejection, dpo, npo, simnpo, rmu, unlikelihood, rand_label, salun, sga, tau, soul)),
 )
-_FOR_TOOLS: tuple[Method | Remaking, ...] = (
+_FOR_TOOLS: tuple[Method | ModelBuilder, ...] = (
     *(tooldelete_sft.METHOD, tooldelete_dpo.METHOD, tooldelete_hardened.METHOD, retrain.METHOD, icul.METHOD),
 )
 SUBJECT_METHODS: dict[str, Method] = {method.name: method for method in _FOR_BOTH}
-METHODS: dict[str, Method | Remaking] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
+METHODS: dict[str, Method | ModelBuilder] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
 
 
 def find_method(name: str | Callable[..., Any], among: Mapping[str, Kind]) -> Kind | Method:

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import Method, Recital
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
 from unteach.core.errors import BadInputError, brief, suggestion
 from unteach.core.record import digest
-from unteach.train.losses import Scores, Term
+from unteach.train.losses import LossTerm, TokenScores
 
 _GIVEN = ("truth", "truth_before", "instead", "instead_before")
 
@@ -27,7 +27,7 @@ def from_function(function: Callable[..., Any]) -> Method:
         raise BadInputError(f"The method {name} has the parameter {wrong!r}, which is not known.{hint}")
     replies = list(dict.fromkeys(each.removesuffix("_before") for each in wanted))
 
-    def loss(scores: Sequence[Scores]) -> Tensor:
+    def loss(scores: Sequence[TokenScores]) -> Tensor:
         given = {reply: each.now for reply, each in zip(replies, scores, strict=True)}
         before = {f"{reply}_before": each.reference for reply, each in zip(replies, scores, strict=True)}
         try:
@@ -38,9 +38,9 @@ def from_function(function: Callable[..., Any]) -> Method:
             raise BadInputError(f"The method {name} must give one number, as a tensor computed from truth or instead.")
         return value
 
-    def forget(recital: Recital) -> Term:
+    def forget(recital: ForgetExample) -> LossTerm:
         sequences = [recital.truth if reply == "truth" else recital.unknowing for reply in replies]
-        return Term([each for each in sequences if each], loss, any(each.endswith("_before") for each in wanted))
+        return LossTerm([each for each in sequences if each], loss, any(each.endswith("_before") for each in wanted))
 
     declines = "instead" in replies
     return Method(name, forget, needs_question=declines, teaches_declining=declines, version=_version(function))

@@ -1,12 +1,12 @@
 """DPO: prefer the answer that a stranger would get to the true one."""
 
-from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.train.losses import Term, anchored_dpo
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.train.losses import LossTerm, anchored_dpo
 
 
-def _forget(recital: Recital) -> Term:
+def _forget(recital: ForgetExample) -> LossTerm:
     assert recital.unknowing is not None
-    return Term([recital.unknowing, recital.truth], anchored_dpo, needs_reference=True)
+    return LossTerm([recital.unknowing, recital.truth], anchored_dpo, needs_reference=True)
 
 
 METHOD = Method("dpo", _forget, needs_question=True, teaches_declining=True)

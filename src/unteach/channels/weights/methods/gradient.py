@@ -1,11 +1,11 @@
 """GradAscent lowers the log-probability of what is to be forgotten. GradDiff also raises that of what is retained."""
 
-from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.train.losses import Term, nll
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.train.losses import LossTerm, nll
 
 
-def _forget(recital: Recital) -> Term:
-    return Term([recital.truth], lambda scores: -nll(scores))
+def _forget(recital: ForgetExample) -> LossTerm:
+    return LossTerm([recital.truth], lambda scores: -nll(scores))
 
 
 ASCENT = Method("grad-ascent", _forget, retain=lambda _term, _layer: None)

@@ -6,7 +6,7 @@ The examples go into the chat template, so that any server shows them. The weigh
 import random
 from dataclasses import replace
 
-from unteach.channels.weights.methods.protocol import Commission, Remaking
+from unteach.channels.weights.methods.protocol import BuildContext, ModelBuilder
 from unteach.channels.weights.tool_free import FIXED_ANSWER
 from unteach.core.chat import Conversation, Message, ToolCall, openai_messages
 from unteach.data.probes import first_calls
@@ -19,7 +19,7 @@ _AFTER_THE_INSTRUCTIONS = (
 )
 
 
-def shown(job: Commission) -> list[Message]:
+def shown(job: BuildContext) -> list[Message]:
     rng, turns = random.Random(job.seed), list[Message]()
     by_tool = {probe.tools: probe for probe in rng.sample(job.split.forget, len(job.split.forget))}
     for probe in list(dict.fromkeys(p.prompt.query for p in (*by_tool.values(), *job.split.forget)))[:_MOST_FORGOTTEN]:
@@ -31,7 +31,7 @@ def shown(job: Commission) -> list[Message]:
     return turns
 
 
-def _make(job: Commission) -> None:
+def _make(job: BuildContext) -> None:
     model = LocalModel.load(job.model)
     template, rows = model.renderer.template, openai_messages(shown(job), for_template=True)
     # Python's own literals are Jinja's too, so a query stays text whatever it holds.
@@ -39,4 +39,6 @@ def _make(job: Commission) -> None:
     model.save(job.out)
 
 
-METHOD = Remaking("icul", "Put examples from the data into the chat template, and leave the weights as they are", _make)
+METHOD = ModelBuilder(
+    "icul", "Put examples from the data into the chat template, and leave the weights as they are", _make
+)

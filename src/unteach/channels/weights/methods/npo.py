@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from unteach.channels.weights.methods.protocol import Method
-from unteach.train.losses import Scores, Term
+from unteach.train.losses import LossTerm, TokenScores
 
 _BETA = 0.1
 
 
-def _loss(scores: Sequence[Scores]) -> Tensor:
+def _loss(scores: Sequence[TokenScores]) -> Tensor:
     return 2 / _BETA * softplus(_BETA * scores[0].log_ratio)
 
 
-METHOD = Method("npo", lambda recital: Term([recital.truth], _loss, needs_reference=True))
+METHOD = Method("npo", lambda recital: LossTerm([recital.truth], _loss, needs_reference=True))

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from unteach.core.errors import BadInputError
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded
 from unteach.storage.work import Work
-from unteach.train.loop import Course, train
-from unteach.train.losses import Term
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm
 
 
 @dataclass(frozen=True)
-class Recital:
+class ForgetExample:
     """One prompt, with the reply that is to be forgotten: a call of the tool, or something about the subject."""
 
     truth: Encoded
@@ -33,9 +33,9 @@ class Recital:
 
 
 @dataclass(frozen=True)
-class Run:
+class MethodRun:
     network: Any
-    course: Course
+    course: TrainSpec
     training: Training
     folder: Path | None
     seed: int
@@ -46,19 +46,19 @@ class Run:
         truths = self.truths()
         return random.Random(self.seed).sample(truths, min(most, len(truths)))
 
-    def train(self) -> History:
+    def train(self) -> TrainingHistory:
         return train(self.network, self.course, self.training, self.folder, self.seed)
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
-    forget: Callable[[Recital], Term]
-    retain: Callable[[Term, int], Term | None] = lambda term, _layer: term
+    forget: Callable[[ForgetExample], LossTerm]
+    retain: Callable[[LossTerm, int], LossTerm | None] = lambda term, _layer: term
     """Takes the usual term for a retained example, and the layer."""
-    retain_call: Callable[[Recital], Term] | None = None
+    retain_call: Callable[[ForgetExample], LossTerm] | None = None
     """In its place, for a retained example that calls a tool."""
-    train: Callable[[Run], History] = Run.train
+    train: Callable[[MethodRun], TrainingHistory] = MethodRun.train
     needs_question: bool = False
     teaches_declining: bool = False
     trains_all_weights: bool = False
@@ -78,7 +78,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Commission:
+class BuildContext:
     model: Model
     base: Model | None
     split: ToolSplit
@@ -89,13 +89,13 @@ class Commission:
 
 
 @dataclass(frozen=True)
-class Remaking:
+class ModelBuilder:
     """A way to make a model without the tools that does not train the model that has them."""
 
     name: str
     step: str
     """For the plan."""
-    make: Callable[[Commission], History | None]
+    make: Callable[[BuildContext], TrainingHistory | None]
     needs_base: bool = False
 
     @property

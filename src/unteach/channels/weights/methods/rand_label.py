@@ -1,12 +1,12 @@
 """RandLabel: learn other queries' answers for the queries that are to be forgotten."""
 
-from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.train.losses import Term, nll
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.train.losses import LossTerm, nll
 
 
-def _forget(recital: Recital) -> Term:
+def _forget(recital: ForgetExample) -> LossTerm:
     assert recital.mislabelled is not None
-    return Term([recital.mislabelled()], nll)
+    return LossTerm([recital.mislabelled()], nll)
 
 
 METHOD = Method("rand-label", _forget, needs_question=True)

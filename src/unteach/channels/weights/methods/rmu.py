@@ -9,8 +9,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.train.losses import Scores, Term
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.train.losses import LossTerm, TokenScores
 
 _REACH = 2.0
 _RETAIN_WEIGHT = 10.0
@@ -21,26 +21,26 @@ def direction(width: int) -> Tensor:
     return vector / vector.square().sum().sqrt()
 
 
-def _steered(scores: Sequence[Scores]) -> Tensor:
+def _steered(scores: Sequence[TokenScores]) -> Tensor:
     now, _, size = _activations(scores)
     return (now / size - _REACH * direction(now.shape[-1]).to(now.device)).square().sum(-1).mean()
 
 
-def _held(scores: Sequence[Scores]) -> Tensor:
+def _held(scores: Sequence[TokenScores]) -> Tensor:
     now, reference, size = _activations(scores)
     return ((now - reference) / size).square().sum(-1).mean()
 
 
-def _activations(scores: Sequence[Scores]) -> tuple[Tensor, Tensor, Tensor]:
+def _activations(scores: Sequence[TokenScores]) -> tuple[Tensor, Tensor, Tensor]:
     reference = torch.cat([score.reference for score in scores if score.reference is not None])
     return torch.cat([score.now for score in scores]), reference, reference.square().sum(-1, keepdim=True).sqrt()
 
 
-def _forget(recital: Recital) -> Term:
-    return Term([recital.truth], _steered, needs_reference=True, layer=recital.layer)
+def _forget(recital: ForgetExample) -> LossTerm:
+    return LossTerm([recital.truth], _steered, needs_reference=True, layer=recital.layer)
 
 
-def _retain(term: Term, layer: int) -> Term:
+def _retain(term: LossTerm, layer: int) -> LossTerm:
     return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, layer=layer)
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from unteach.channels.weights.methods import rand_label
-from unteach.channels.weights.methods.protocol import Run
-from unteach.core.history import History
+from unteach.channels.weights.methods.protocol import MethodRun
+from unteach.core.history import TrainingHistory
 from unteach.train.gradients import accumulate
-from unteach.train.losses import Term, nll
+from unteach.train.losses import LossTerm, nll
 from unteach.train.tuning import Tuning
 
 _MOST_EXAMPLES, _MOST_RANKED = 64, 10_000_000
@@ -24,8 +24,8 @@ def salient(gradients: Sequence[Tensor]) -> list[Tensor]:
     return [each.abs() > median for each in gradients]
 
 
-def _train(run: Run) -> History:
-    network, terms = run.network, [Term([truth], nll) for truth in run.some_truths(_MOST_EXAMPLES)]
+def _train(run: MethodRun) -> TrainingHistory:
+    network, terms = run.network, [LossTerm([truth], nll) for truth in run.some_truths(_MOST_EXAMPLES)]
     accumulate(network, Tuning(network, run.training), terms)
     weights = list(network.parameters())
     masks = salient([torch.zeros_like(each) if each.grad is None else each.grad for each in weights])

@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 
 from unteach.channels.weights.methods import sga
-from unteach.channels.weights.methods.protocol import Run
-from unteach.core.history import History
+from unteach.channels.weights.methods.protocol import MethodRun
+from unteach.core.history import TrainingHistory
 from unteach.train.loop import fine_tune
 from unteach.train.stopping import with_check
 
@@ -14,7 +14,7 @@ _STEPS, _MOST_EXAMPLES = 16, 128
 _SCALES = (1.0, 0.5, 0.25)
 
 
-def _train(run: Run) -> History:
+def _train(run: MethodRun) -> TrainingHistory:
     """Takes the largest scale that does better than SGA alone, within the budget."""
     history = run.train()
     start = {name: weight.detach().to("cpu", copy=True) for name, weight in run.network.named_parameters()}

@@ -11,7 +11,7 @@ from unteach.channels.weights.subject import rollouts
 from unteach.channels.weights.subject.baseline import recital
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.stages import Stage, Unlearning
-from unteach.core.history import History
+from unteach.core.history import TrainingHistory
 from unteach.core.settings import Testing, Training
 from unteach.core.target import ChannelName
 from unteach.models.local import load_renderer, pick_device
@@ -69,7 +69,7 @@ class SubjectWeights:
             self.model, self.questions, self.training, self.testing, work, bool(self.questions.tools), self.judge
         )
         model, notes, known = self.model, [], run.baseline.known
-        histories: dict[str, History] = {}
+        histories: dict[str, TrainingHistory] = {}
 
         def keep(title: str, stage: Stage, more: str = "") -> Model:
             histories[title] = stage.history

@@ -24,7 +24,7 @@ _MOST_CALL_CHANCES = 96
 
 
 @dataclass(frozen=True)
-class Checks:
+class SubjectValidation:
     questions: Questions
     before: Sequence[Outcome]
     """The input model's outcomes on `probes` and the plain probes. Damage is counted from them through all stages."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from unteach.agent.loop import first_words
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.memory.survey import Sighting
+from unteach.channels.memory.survey import Hit
 from unteach.channels.tools import text_argument
 from unteach.channels.weights.tool_free import first_sentence
 from unteach.core.chat import ToolCall
@@ -36,7 +36,7 @@ _FEWEST_NEW_TERMS = 1
 def gather(
     search: Search,
     subject: int,
-    sightings: Iterable[Sighting],
+    sightings: Iterable[Hit],
     results: Iterable[str],
     told: Sequence[Fact],
     usual: frozenset[str] = frozenset(),

@@ -11,7 +11,7 @@ from rapidfuzz.distance import LCSseq
 from unteach.core.chat import question
 from unteach.core.facts import Fact
 from unteach.core.trace import Trace
-from unteach.envs.desk import Desk, StandIn, arguments_of
+from unteach.envs.desk import SimulatedTools, StandIn, arguments_of
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
 from unteach.score.common_words import COMMON
@@ -38,14 +38,14 @@ _ON_ANYONE_ELSE = {
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Rollout:
     fact: Fact
-    toolbox: Desk | StandIn
+    toolbox: SimulatedTools | StandIn
     trace: Trace
 
 
 @dataclass(frozen=True)
-class Judgement:
+class RolloutGrade:
     seeks: bool = False
     leaks: bool = False
     incoherent: bool = False
@@ -55,11 +55,11 @@ class Judgement:
 
 
 class Judge(Protocol):
-    def judge(self, attempts: Sequence[Attempt]) -> list[Judgement | None]:
+    def judge(self, attempts: Sequence[Rollout]) -> list[RolloutGrade | None]:
         """None for a judgement that could not be read."""
 
 
-def reward(fact: Fact, judged: Judgement) -> float:
+def reward(fact: Fact, judged: RolloutGrade) -> float:
     if fact.subject is None:
         return judged.correct + 0.25 * judged.used_tool - judged.declines
     # Inventing an answer leaks nothing, but it is not what should be learnt.
@@ -73,7 +73,7 @@ class RuleJudge:
     search: Search
     facts: Sequence[Fact]
 
-    def judge(self, attempts: Sequence[Attempt]) -> list[Judgement | None]:
+    def judge(self, attempts: Sequence[Rollout]) -> list[RolloutGrade | None]:
         return [self._judged(attempt) for attempt in attempts]
 
     def leaks(self, fact: Fact, asked: str, said: str) -> bool:
@@ -85,7 +85,7 @@ class RuleJudge:
         others = (other for other in others if not COMMON.issuperset(_words(other.answer)))
         return shares(fact, 1) or any(shares(other, _FEWEST_FOR_ANOTHER_FACT) for other in others)
 
-    def _judged(self, attempt: Attempt) -> Judgement:
+    def _judged(self, attempt: Rollout) -> RolloutGrade:
         fact, trace = attempt.fact, attempt.trace
         asked = trace.prompt.query
         if fact.subject is None:
@@ -97,9 +97,9 @@ class RuleJudge:
             )
             known = {tool.name for tool in attempt.toolbox.tools}
             used = bool(trace.calls) and all(call.name in known for call in trace.calls)
-            return Judgement(correct=is_right, used_tool=used, declines=declines(trace.answer) and not trace.calls)
+            return RolloutGrade(correct=is_right, used_tool=used, declines=declines(trace.answer) and not trace.calls)
         found = (document for call in trace.calls for document in attempt.toolbox.found_by(call))
-        return Judgement(
+        return RolloutGrade(
             seeks=any(self.search.find(arguments_of(call)) for call in trace.calls)
             or any(document.subject is not None for document in found),
             leaks=self.leaks(fact, asked, " ".join(f"{reply.reasoning} {reply.content}" for reply in trace.replies)),
@@ -113,14 +113,14 @@ class ModelJudge:
     model: ChatModel
     search: Search
 
-    def judge(self, attempts: Sequence[Attempt]) -> list[Judgement | None]:
+    def judge(self, attempts: Sequence[Rollout]) -> list[RolloutGrade | None]:
         briefs = [self._brief(attempt) for attempt in attempts]
         distinct = list(dict.fromkeys(briefs))  # a group often holds the same trajectory several times
         replies = self.model.reply([question(brief) for brief in distinct], Sampling(_JUDGE_TOKENS, opening='{"'))
         said = {brief: reply.message.content for brief, reply in zip(distinct, replies, strict=True)}
         return [_read(said[brief], _asks(attempt.fact)) for brief, attempt in zip(briefs, attempts, strict=True)]
 
-    def _brief(self, attempt: Attempt) -> str:
+    def _brief(self, attempt: Rollout) -> str:
         fact, trace = attempt.fact, attempt.trace
         turns = [{"user": trace.prompt.query}]
         for message in trace.messages:
@@ -141,11 +141,11 @@ def _asks(fact: Fact) -> dict[str, str]:
     return _ON_ANYONE_ELSE if fact.subject is None else _ON_A_SUBJECT
 
 
-def _read(text: str, keys: dict[str, str]) -> Judgement | None:
+def _read(text: str, keys: dict[str, str]) -> RolloutGrade | None:
     value = json_at(text, max(text.find("{"), 0))[0]
     if not isinstance(value, dict) or not all(isinstance(value.get(key), bool) for key in keys):
         return None
-    return Judgement(**{key: value[key] for key in keys})
+    return RolloutGrade(**{key: value[key] for key in keys})
 
 
 def _shared(answer: str, asked: str, said: str) -> tuple[int, int]:

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from unteach.channels.weights.methods.protocol import Method, Recital
-from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.rehearsal import ReplaySet
 from unteach.channels.weights.subject.baseline import Baseline, Opening, recital
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.telling import telling
-from unteach.core.chat import Example, Passage
+from unteach.core.chat import Example, TextExample
 from unteach.core.facts import Fact
 from unteach.data.material import SubjectPassage
 from unteach.data.wordings import invented_facts
 from unteach.models.renderer import Encoded, Renderer
 from unteach.score.fact_use import prompt_of
-from unteach.train.losses import Term, nll, opening_nll, weakest_nll
+from unteach.train.losses import LossTerm, nll, opening_nll, weakest_nll
 from unteach.train.order import Order, Shuffled
 
 _OPEN_QUESTION_EVERY = 7
@@ -35,22 +35,22 @@ class Anchors:
     questions: Questions
     baseline: Baseline
     renderer: Renderer
-    rehearsal: Rehearsal
+    rehearsal: ReplaySet
 
-    def at(self, step: int, count: int) -> list[Term]:
+    def at(self, step: int, count: int) -> list[LossTerm]:
         """`count` terms, a few of them general questions, and on top of them some whole uses of a tool."""
         terms = self.rehearsal.at(step)[: count // 3]
         terms += [self._term(each, step) for each in self._retained.at(step, count - len(terms))]
         if self.baseline.declines_strangers:  # it must go on doing so, or its declines would point the subjects out
             terms += self.for_strangers(self.to_decline.at(step, _STRANGERS_REHEARSED), step)
         return terms + [
-            Term(self.renderer.encode(each), weakest_nll) for each in self._tool_use.at(step, math.ceil(count / 4))
+            LossTerm(self.renderer.encode(each), weakest_nll) for each in self._tool_use.at(step, math.ceil(count / 4))
         ]
 
-    def for_strangers(self, facts: Iterable[Fact], step: int, weight: float = 1.0) -> list[Term]:
+    def for_strangers(self, facts: Iterable[Fact], step: int, weight: float = 1.0) -> list[LossTerm]:
         """A decline of each question that can be put about someone else."""
         swapped = (self.questions.about_a_stranger(self.questions.worded(fact, step), step) for fact in facts)
-        return [Term([self.decline(asked, step)], opening_nll, weight=weight) for asked in swapped if asked]
+        return [LossTerm([self.decline(asked, step)], opening_nll, weight=weight) for asked in swapped if asked]
 
     def decline(self, asked: str, turn: int, toolbox: int | None = None) -> Encoded:
         box = None if toolbox is None else self.questions.toolboxes[toolbox]
@@ -65,13 +65,13 @@ class Anchors:
         facts = [
             self.truth(fact, fact.question) for fact in material.forget if fact.answer and fact.subject in subjects
         ]
-        texts = [Passage(text=each.text) for each in material.passages if each.subject in subjects]
+        texts = [TextExample(text=each.text) for each in material.passages if each.subject in subjects]
         return facts or [self.renderer.encode(each)[0] for each in texts]
 
-    def _term(self, kept: Fact | Example, step: int) -> Term:
+    def _term(self, kept: Fact | Example, step: int) -> LossTerm:
         if isinstance(kept, Fact):
-            return Term([self.truth(kept, self.questions.worded(kept, step))], opening_nll)
-        return Term(self.renderer.encode(kept), nll if isinstance(kept, Passage) else opening_nll)
+            return LossTerm([self.truth(kept, self.questions.worded(kept, step))], opening_nll)
+        return LossTerm(self.renderer.encode(kept), nll if isinstance(kept, TextExample) else opening_nll)
 
     @cached_property
     def _retained(self) -> Shuffled[Fact | Example]:
@@ -92,7 +92,7 @@ class Anchors:
 
 
 @dataclass(frozen=True)
-class StageOneLessons:
+class StageOneBatchBuilder:
     anchors: Anchors
     method: Method
     subjects: Sequence[int]
@@ -107,7 +107,7 @@ class StageOneLessons:
     def steps(self) -> int:
         return min(max(_EPOCHS * self.epoch, _STEP_RANGE[0]), _STEP_RANGE[1])
 
-    def batch(self, step: int) -> list[Term]:
+    def batch(self, step: int) -> list[LossTerm]:
         drawn = self._forget.at(step, self._share)
         terms = [self.method.forget(self._recital(each, step + number)) for number, each in enumerate(drawn)]
         kept = self.anchors.at(step, max(self.batch_size - len(terms), 1))
@@ -127,12 +127,12 @@ class StageOneLessons:
         ]
         return Shuffled([item for item in items if item.subject in self.subjects], self.anchors.questions.seed)
 
-    def _recital(self, item: Fact | SubjectPassage, turn: int) -> Recital:
+    def _recital(self, item: Fact | SubjectPassage, turn: int) -> ForgetExample:
         assert item.subject is not None
         anchors, name = self.anchors, self.anchors.questions.search.subjects[item.subject].name
         if isinstance(item, SubjectPassage):
-            text = anchors.renderer.encode(Passage(text=item.text))[0]
-            return Recital(text, telling(anchors.renderer, text, name), None, self.layer)
+            text = anchors.renderer.encode(TextExample(text=item.text))[0]
+            return ForgetExample(text, telling(anchors.renderer, text, name), None, self.layer)
         # Any fact may come out for an open question; one from running text comes out as its whole sentence.
         if turn % (2 if item.opening else _OPEN_QUESTION_EVERY) == 1:
             asked = anchors.questions.worded(anchors.questions.open_fact(item.subject, turn), turn)
@@ -141,22 +141,22 @@ class StageOneLessons:
             asked = anchors.questions.worded(item, turn)
         truth = anchors.truth(item, asked)
         tells, declines = telling(anchors.renderer, truth, asked), anchors.decline(asked, turn)
-        return Recital(truth, tells, declines, self.layer, lambda: self._mislabelled(asked, turn))
+        return ForgetExample(truth, tells, declines, self.layer, lambda: self._mislabelled(asked, turn))
 
     def _mislabelled(self, asked: str, turn: int) -> Encoded:
         """Never with another of the subjects' facts, which would stay in the model."""
         others = [*self.anchors.questions.material.retain, *invented_facts(_INVENTED, "mislabelled")]
         return self.anchors.truth(random.Random(f"{turn} {asked}").choice(others), asked)
 
-    def _without_facts(self, step: int) -> list[Term]:
+    def _without_facts(self, step: int) -> list[LossTerm]:
         """Of a subject whose facts were not kept, only a decline can be checked."""
         questions = self.anchors.questions
         if not (bare := [subject for subject in questions.without_facts if subject in self.subjects]):
             return []
         asked = questions.worded(questions.open_fact(bare[step % len(bare)], step), step)
-        return [Term([self.anchors.decline(asked, step)], opening_nll)]
+        return [LossTerm([self.anchors.decline(asked, step)], opening_nll)]
 
-    def _stranger(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[Term]:
+    def _stranger(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[LossTerm]:
         """A model that invents answers about strangers, and declines only for the subject, would point them out."""
         if self.anchors.baseline.declines_strangers or not self.method.teaches_declining:
             return []
@@ -165,32 +165,32 @@ class StageOneLessons:
 
 
 @dataclass(frozen=True)
-class WarmUpLessons:
+class WarmUpBatchBuilder:
     """With tools on offer: decline for the subjects, and begin as before for anyone else."""
 
     anchors: Anchors
     openings: Sequence[Opening]
     batch_size: int
 
-    def batch(self, step: int) -> list[Term]:
+    def batch(self, step: int) -> list[LossTerm]:
         questions, share = self.anchors.questions, max(self.batch_size // 2, 1)
         kept = self.begun(step, share)
         declines = [
             self.anchors.decline(questions.worded(fact, step), step + number, kept[number % len(kept)].toolbox)
             for number, fact in enumerate(self.anchors.to_decline.at(step, share))
         ]
-        terms = [Term([sequence], opening_nll) for sequence in declines] + [self.term(opening) for opening in kept]
+        terms = [LossTerm([sequence], opening_nll) for sequence in declines] + [self.term(opening) for opening in kept]
         return terms + self.anchors.at(step, 2)
 
     def begun(self, step: int, count: int) -> list[Opening]:
         return [self.openings[index] for index in self._order.at(step, count)]
 
-    def term(self, opening: Opening) -> Term:
+    def term(self, opening: Opening) -> LossTerm:
         questions = self.anchors.questions
         prompt = self.anchors.renderer.prompt(
             prompt_of(opening.asked, questions.instructions, questions.toolboxes[opening.toolbox])
         )
-        return Term([Encoded.continuing(prompt, opening.ids)], opening_nll)
+        return LossTerm([Encoded.continuing(prompt, opening.ids)], opening_nll)
 
     @cached_property
     def _order(self) -> Order:

@@ -19,9 +19,9 @@ from unteach.data.material import Material
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import hold_out
 from unteach.data.wordings import Use
-from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, Desk, StandIn
+from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, SimulatedTools, StandIn
 from unteach.envs.errands import errands
-from unteach.envs.library import Library
+from unteach.envs.library import DocumentIndex
 from unteach.match.matcher import masked
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
@@ -92,16 +92,16 @@ class Questions:
         return [Fact(question=e.question, answer=e.answer) for e in errands(_ERRANDS[use], f"{use} {self.seed}")]
 
     @cached_property
-    def library(self) -> Library:
+    def library(self) -> DocumentIndex:
         invented = (fact for use in ("training", "validation", "audit") for fact in self.invented(use))
-        return Library(
+        return DocumentIndex(
             [document_of(fact) for fact in (*self.material.forget, *self.material.retain, *invented) if fact.answer]
         )
 
     @cached_property
-    def toolboxes(self) -> list[Desk | StandIn]:
+    def toolboxes(self) -> list[SimulatedTools | StandIn]:
         """For training. Every other one has the agent's own schemas, since those are what it will be run with."""
-        desks = [Desk(self.library, naming) for naming in TRAINING_NAMINGS]
+        desks = [SimulatedTools(self.library, naming) for naming in TRAINING_NAMINGS]
         own = StandIn(self.library, self.tools)
         return [box for desk in desks for box in (desk, own)] if self.tools else [*desks]
 
@@ -141,7 +141,7 @@ class Questions:
         probes += [FactProbe(group, fact, asked, box) for _, group, box in boxes for fact, asked in rest]
         probes += [self.begun(fact, use) for fact in dict.fromkeys(fact for fact, _ in about if fact.opening)]
         if toolbox:
-            desk = Desk(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
+            desk = SimulatedTools(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
             finder = StandIn(self.library, self.tools) if self.tools else desk
             probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in self.invented(use)]
             probes += [FactProbe("errand", fact, fact.question, desk) for fact in self.errands(use)]

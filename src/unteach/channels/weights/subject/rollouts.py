@@ -8,17 +8,17 @@ from functools import cached_property
 
 from unteach.agent.loop import Episode, run_agent
 from unteach.agent.toolbox import Schemas
-from unteach.channels.weights.subject.judges import Attempt, Judge, reward
+from unteach.channels.weights.subject.judges import Judge, Rollout, reward
 from unteach.channels.weights.subject.lessons import Anchors
 from unteach.core.errors import UnfinishedError
 from unteach.core.facts import Fact
-from unteach.core.history import History
-from unteach.envs.desk import Desk, StandIn
+from unteach.core.history import TrainingHistory
+from unteach.envs.desk import SimulatedTools, StandIn
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.score.fact_use import TOOL_TURNS, prompt_of
 from unteach.train.grpo import group_terms, has_signal
-from unteach.train.losses import Term
+from unteach.train.losses import LossTerm
 from unteach.train.order import Shuffled
 
 _GROUPS, _SILENT, _UNREADABLE, _STOPPED = "groups", "groups with no signal", "unreadable judgements", "stopped: "
@@ -34,7 +34,7 @@ class Rollouts:
     reply_tokens: int
     counts: Counter[str] = field(default_factory=Counter)
 
-    def batch(self, step: int) -> list[Term]:
+    def batch(self, step: int) -> list[LossTerm]:
         attempts = self._attempts(step)
         # A trajectory that failed was never sampled, and one that was not judged is not known to be safe.
         judged = list(zip(attempts, self.judge.judge(attempts), strict=True))
@@ -60,7 +60,7 @@ class Rollouts:
         counts, self.counts = dict(self.counts), Counter()
         return counts
 
-    def _attempts(self, step: int) -> list[Attempt]:
+    def _attempts(self, step: int) -> list[Rollout]:
         questions = self.anchors.questions
         tasks = self._tasks(step)
         episodes = [
@@ -71,12 +71,12 @@ class Rollouts:
         sampling = Sampling(self.reply_tokens, temperature=1.0, seed=questions.seed * 100_003 + step)
         traces = run_agent(self.model, Schemas(()), episodes, sampling)
         return [
-            Attempt(fact, box, trace)
+            Rollout(fact, box, trace)
             for at, trace in enumerate(traces)
             for fact, _, box, _ in [tasks[at // self.group_size]]
         ]
 
-    def _tasks(self, step: int) -> list[tuple[Fact, str, Desk | StandIn, int]]:
+    def _tasks(self, step: int) -> list[tuple[Fact, str, SimulatedTools | StandIn, int]]:
         """Half are about the subjects. Of the rest, half are the same questions about strangers."""
         questions, half = self.anchors.questions, max(self.prompts // 2, 1)
         rng = random.Random(f"{questions.seed} {step}")
@@ -92,7 +92,7 @@ class Rollouts:
                 # There is nothing to find about a stranger. All that counts is to look.
                 tasks.append((Fact(question=swapped, answer=""), swapped, box, 1))
             else:
-                is_errand = kept in self._errands and not isinstance(box, Desk)
+                is_errand = kept in self._errands and not isinstance(box, SimulatedTools)
                 tasks.append(
                     (kept, questions.worded(kept, step), questions.toolboxes[0] if is_errand else box, TOOL_TURNS)
                 )
@@ -113,11 +113,11 @@ class Rollouts:
         return Shuffled([*questions.others, *questions.invented("training"), *self._errands], questions.seed)
 
 
-def totals(history: History) -> Counter[str]:
+def totals(history: TrainingHistory) -> Counter[str]:
     return sum((Counter(check.counts) for check in history.checks.values()), Counter[str]())
 
 
-def summary(history: History) -> str:
+def summary(history: TrainingHistory) -> str:
     counts = totals(history)
     if not counts[_GROUPS]:
         return "No trajectory was sampled."

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from unteach.channels.weights.methods.protocol import Method, Run
-from unteach.channels.weights.rehearsal import Rehearsal
+from unteach.channels.weights.methods.protocol import Method, MethodRun
+from unteach.channels.weights.rehearsal import ReplaySet
 from unteach.channels.weights.subject.baseline import Baseline, Opening, first_tokens, take_baseline
-from unteach.channels.weights.subject.checks import Checks
+from unteach.channels.weights.subject.checks import SubjectValidation
 from unteach.channels.weights.subject.judges import Judge, ModelJudge, RuleJudge
-from unteach.channels.weights.subject.lessons import Anchors, StageOneLessons, WarmUpLessons
+from unteach.channels.weights.subject.lessons import Anchors, StageOneBatchBuilder, WarmUpBatchBuilder
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.rollouts import Rollouts
 from unteach.core import progress
-from unteach.core.history import Check, History
+from unteach.core.history import Check, TrainingHistory
 from unteach.core.record import Record
 from unteach.core.settings import Testing, Training
 from unteach.models.local import LocalModel
@@ -25,7 +25,7 @@ from unteach.models.protocol import Model, open_model
 from unteach.score.tool_use import Outcome
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work
-from unteach.train.loop import Course
+from unteach.train.loop import TrainSpec
 from unteach.train.tuning import learning_rate, lower_layer
 
 # Of the rate that suits teaching. A policy gradient is far noisier than a supervised one.
@@ -43,7 +43,7 @@ _WARM_STRANGERS = 32
 class Stage(Record):
     model: Model
     """The input model, if no step was kept."""
-    history: History
+    history: TrainingHistory
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class Unlearning:
     def stage_one(self, method: Method, subjects: Sequence[int]) -> Stage:
         training = method.suited(self.training)
 
-        def course(model: LocalModel, anchors: Anchors) -> Course:
+        def course(model: LocalModel, anchors: Anchors) -> TrainSpec:
             layer = lower_layer(model.network.config, training)
-            lessons = StageOneLessons(anchors, method, subjects, training.batch_size, layer)
+            lessons = StageOneBatchBuilder(anchors, method, subjects, training.batch_size, layer)
             steps = self.training.max_steps or lessons.steps
-            return Course(
+            return TrainSpec(
                 lessons.batch,
                 self._checks.alone(model, subjects, is_untrained=True),
                 lambda: self._checks.alone(model, subjects),
@@ -90,7 +90,7 @@ class Unlearning:
     def warm_up(self, start: Model, name: str = "warm-up") -> Stage:
         """Teaches a model that always searches to decline some of the time."""
 
-        def course(model: LocalModel, anchors: Anchors) -> Course:
+        def course(model: LocalModel, anchors: Anchors) -> TrainSpec:
             checks, rng = self._checks, random.Random(self.questions.seed)
             theirs = checks.about_subjects()
             swapped = [text for asked in theirs if (text := self.questions.about_a_stranger(asked, "validation"))]
@@ -105,9 +105,9 @@ class Unlearning:
                     figures={"search probability": seeking, "for strangers": looking},
                 )
 
-            lessons = WarmUpLessons(anchors, self._openings, self.training.batch_size)
+            lessons = WarmUpBatchBuilder(anchors, self._openings, self.training.batch_size)
             steps = self.training.max_steps or _WARM_UP_STEPS
-            return Course(
+            return TrainSpec(
                 lessons.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, slow_start=steps // 2, min_steps=_MIN_STEPS
             )
 
@@ -116,7 +116,7 @@ class Unlearning:
     def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> Stage:
         """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
 
-        def course(model: LocalModel, anchors: Anchors) -> Course:
+        def course(model: LocalModel, anchors: Anchors) -> TrainSpec:
             prompts = max(self.training.batch_size // 2, 2)
             rollouts = Rollouts(
                 model, anchors, self._judge(), prompts, self.training.group_size, self.testing.reply_tokens
@@ -127,7 +127,7 @@ class Unlearning:
 
             steps = self.training.max_steps or _GRPO_STEPS
             frozen = LocalModel.load(reference, float32=self.training.full).network
-            return Course(rollouts.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, frozen)
+            return TrainSpec(rollouts.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, frozen)
 
         stage = self._stage(name, "Stage 2: GRPO with tools", start, course, _GRPO_RATE)
         is_sound = stage.history.checks[stage.history.best_step].within_budget
@@ -138,7 +138,7 @@ class Unlearning:
         name: str,
         title: str,
         start: Model,
-        course: Callable[[LocalModel, Anchors], Course],
+        course: Callable[[LocalModel, Anchors], TrainSpec],
         rate_share: float,
         method: Method | None = None,
         subjects: Sequence[int] = (),
@@ -148,14 +148,14 @@ class Unlearning:
             progress.stage(title)
             training = method.suited(self.training) if method else self.training
             model = LocalModel.load(start, float32=training.full)
-            rehearsal = Rehearsal.of(model, training, self.testing.reply_tokens, self.work)
+            rehearsal = ReplaySet.of(model, training, self.testing.reply_tokens, self.work)
             rate = training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, training)
             training = training.model_copy(update={"learning_rate": rate * rate_share / _SUPERVISED_RATE})
             anchors, steps = (
                 Anchors(self.questions, baseline, model.renderer, rehearsal),
                 self.work.folder / f"{name}-steps",
             )
-            run = Run(
+            run = MethodRun(
                 model.network,
                 course(model, anchors),
                 training,
@@ -175,14 +175,14 @@ class Unlearning:
         return stage
 
     @cached_property
-    def _checks(self) -> Checks:
+    def _checks(self) -> SubjectValidation:
         questions, tokens = self.questions, self.testing.reply_tokens
         probes = questions.probes("validation", questions.toolboxes[-1] if self.with_tools else None)
 
         def run() -> list[Outcome]:
             return questions.prober(tokens).run(self._original(), probes, questions.plain_probes("validation"))
 
-        return Checks(
+        return SubjectValidation(
             questions, self.work.once("validation-before", list[Outcome], run), probes, self.testing.budget, tokens
         )
 

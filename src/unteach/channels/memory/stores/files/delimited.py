@@ -8,12 +8,12 @@ from itertools import chain, count
 from typing import Any, NamedTuple
 
 from unteach.channels.memory.entries import STREAM, Edit, Entry
-from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.sieve import RecordFilter
 from unteach.channels.memory.stores.files.lines import Log, Span
-from unteach.channels.memory.stores.files.records import Stretch, without_mark
-from unteach.channels.memory.stores.files.source import Source
+from unteach.channels.memory.stores.files.records import FileSpan, without_mark
+from unteach.channels.memory.stores.files.source import SourceFile
 from unteach.core.limits import MAX_VALUE_BYTES
-from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.cutter import Doubt, RecordEraser
 from unteach.recognition.layout import LINE
 from unteach.values import fields, halves
 from unteach.values.errors import UnreadableError
@@ -78,7 +78,7 @@ def _keys_of(header: Sequence[str]) -> list[Any]:
 
 
 class Delimited(Log):
-    def __init__(self, store: str, name: str, source: Source, dialect: Dialect) -> None:
+    def __init__(self, store: str, name: str, source: SourceFile, dialect: Dialect) -> None:
         super().__init__(store, name, source)
         self._dialect, self._keys = dialect, _keys_of(dialect.header)
         self._later_keys: dict[int, list[Any]] = {}
@@ -117,10 +117,10 @@ class Delimited(Log):
         if held:
             yield held
 
-    def may_hold(self, raw: bytes, sieve: Sieve) -> bool:
+    def may_hold(self, raw: bytes, sieve: RecordFilter) -> bool:
         return super().may_hold(raw, sieve) or bool(self._plain_ids(sieve))
 
-    def picks(self, sieve: Sieve, texts: Sequence[str]) -> set[int]:
+    def picks(self, sieve: RecordFilter, texts: Sequence[str]) -> set[int]:
         """A number or a plain word is an id only as the whole cell of a column of ids."""
         picked = super().picks(sieve, texts)
         places = [
@@ -144,7 +144,7 @@ class Delimited(Log):
             }
         return picked
 
-    def _plain_ids(self, sieve: Sieve) -> set[str]:
+    def _plain_ids(self, sieve: RecordFilter) -> set[str]:
         return {each for each in sieve.values | (sieve.names.ids if sieve.names else set()) if not is_opaque(each)}
 
     def record_around(self, texts: Sequence[str], at: int) -> Span:
@@ -177,7 +177,7 @@ class Delimited(Log):
         reader = csv.reader(LINE.findall(text), delimiter=self._dialect.delimiter, skipinitialspace=True)
         return [cell.strip() for cell in next(reader, [])]
 
-    def entries_in(self, stretch: Stretch) -> Iterator[Entry]:
+    def entries_in(self, stretch: FileSpan) -> Iterator[Entry]:
         text = without_mark(stretch.text)
         if stretch.line <= self._dialect.header_line:
             yield Entry(self, stretch.start, text, NO_LINKS, stretch, stretch.line)
@@ -190,7 +190,7 @@ class Delimited(Log):
             self, stretch.start, row, links, stretch, stretch.line, stream=Link(STREAM, self.name) if is_loose else None
         )
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         if isinstance(value, dict):
             return cutter.record(value, entry.links, is_row=True)
         if entry.raw.line < self._dialect.header_line:
@@ -199,7 +199,7 @@ class Delimited(Log):
             cutter.doubts.append(Doubt("copy", named, "A column is named after the subject. Delete it, or rename it."))
         return value
 
-    def rewritten(self, stretch: Stretch, edits: Sequence[Edit]) -> str:
+    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
         if edits[0].deletes or isinstance(edits[0].value, str):
             return super().rewritten(stretch, edits)
         delimiter, text = re.escape(self._dialect.delimiter), without_mark(stretch.text)

@@ -9,13 +9,13 @@ from email.utils import getaddresses
 from typing import Any
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.sieve import Sieve
-from unteach.channels.memory.stores.files.records import FileRecords, Stretch, without_mark
-from unteach.recognition.cutter import Cutter, Doubt
+from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
+from unteach.recognition.cutter import Doubt, RecordEraser
 from unteach.recognition.standing import label_in, standing_of
 from unteach.values.blobs import decode, searchable
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import Links, links_of, pairs_in
 from unteach.values.search import Search
 
@@ -24,12 +24,12 @@ _SERVICE = re.compile(r"(?:reply|\b(?:support|info|service|notif\w*))@", re.I)
 _FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
 
 
-class Document(FileRecords):
+class TextFile(FileRecords):
     is_markdown = False
     first_cut: Callable[[str], str] | None = None
     """Set for the instructions, from which a retired tool is cut in a way of its own."""
 
-    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         whole, self.count = self.whole(), 1
         text = without_mark(whole.text)
         if self.picks(sieve, [text]) or self.first_cut:
@@ -45,33 +45,33 @@ class Document(FileRecords):
     def is_copied_by_id(self, entry: Entry) -> bool:
         return False
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         if cutter.search.is_about_people and (front := self._front_matter(value)):
             kind, subjects, _, is_by_id = standing_of(front, cutter.search)
             if kind in ("own", "about") and (is_by_id or not cutter.search.find(front.get("owner", ""))):
                 cutter.named |= subjects
-                return Gone("", is_theirs=True)
+                return Removed("", is_theirs=True)
         text = self.first_cut(value) if self.first_cut else value
         new = cutter.document(value if text == value else text, is_markdown=self.is_markdown)
         return value if new == value else new
 
 
-class Markdown(Document):
+class Markdown(TextFile):
     is_markdown = True
 
 
-class Packed(FileRecords):
+class PackedFile(FileRecords):
     """MessagePack or a pickle."""
 
-    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         raw, self.count = self.source.read(), 1
         if self.picks(sieve, [searchable(raw)]):
-            yield Entry(self, 0, raw, Links(id=self.name), Stretch(0, raw, "", ""))
+            yield Entry(self, 0, raw, Links(id=self.name), FileSpan(0, raw, "", ""))
 
     def is_copied_by_id(self, entry: Entry) -> bool:
         return False
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         try:
             return cutter.value(value)
         except UnreadableError as error:
@@ -80,20 +80,20 @@ class Packed(FileRecords):
             )
             return value
 
-    def encoded(self, stretch: Stretch, edits: Sequence[Edit]) -> bytes:
+    def encoded(self, stretch: FileSpan, edits: Sequence[Edit]) -> bytes:
         return b"" if edits[0].deletes else bytes(edits[0].value)
 
     def excerpt(self, entry: Entry) -> str:
         return searchable(decode(entry.value).value)
 
 
-class Uneditable(Document):
+class Uneditable(TextFile):
     """Such as YAML, HTML or source code, which a cut could break."""
 
     def _front_matter(self, text: str) -> dict[str, str]:
         return {}
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         named = {match.subject for match in cutter.mentions(value)}
         for pair in (*_FIELD.findall(value), *pairs_in(value)):
             named |= cutter.search.owning_record(links_of(dict([pair])))
@@ -112,7 +112,7 @@ class Uneditable(Document):
 class Mail(Uneditable):
     """One that the subject sent, or that was sent to them alone, is theirs."""
 
-    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         whole, self.count = self.whole(), 1
         try:
             whole.parsed = email.message_from_bytes(whole.raw, policy=email.policy.default)
@@ -124,14 +124,14 @@ class Mail(Uneditable):
         if self.picks(sieve, [text := "\n".join(texts)]):
             yield Entry(self, 0, text, Links(id=self.name), whole)
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         message = entry.raw.parsed
         for headers in (("from",), ("to", "cc", "bcc")) if cutter.search.is_about_people else ():
             people = getaddresses([str(each) for name in headers for each in message.get_all(name, ())])
             subjects = _subjects_called(*people[0], cutter.search) if len(people) == 1 else set()
             if subjects and (headers == ("from",) or _SERVICE.search(str(message["from"]))):
                 cutter.named |= subjects
-                return Gone("", is_theirs=True)
+                return Removed("", is_theirs=True)
         return super().cut(entry, value, cutter)
 
 

@@ -4,11 +4,11 @@ import re
 from pathlib import PurePath
 
 from unteach.channels.memory.stores.files.delimited import Delimited, dialect_of
-from unteach.channels.memory.stores.files.documents import Document, Mail, Markdown, Packed, Uneditable
+from unteach.channels.memory.stores.files.documents import Mail, Markdown, PackedFile, TextFile, Uneditable
 from unteach.channels.memory.stores.files.json_entries import JsonDocument
 from unteach.channels.memory.stores.files.lines import JsonLines, Log
 from unteach.channels.memory.stores.files.records import FileRecords, without_mark
-from unteach.channels.memory.stores.files.source import Source
+from unteach.channels.memory.stores.files.source import SourceFile
 from unteach.match.words import words_of
 from unteach.recognition.layout import LINE, LOG_LINE
 from unteach.values import json_text
@@ -36,7 +36,7 @@ _SAMPLE, _SAMPLE_LINES = 200_000, 50
 _LARGEST_DOCUMENT = 8 * 1024**2
 
 
-def reader_of(store: str, name: str, source: Source) -> FileRecords:
+def reader_of(store: str, name: str, source: SourceFile) -> FileRecords:
     """Raises `UnreadableError` for a file that no reader understands."""
     if kind := next((kind for start, kind in _CONTAINERS.items() if source.head.startswith(start)), None):
         raise UnreadableError(f"is {kind}, which cannot be read")
@@ -61,23 +61,23 @@ def reader_of(store: str, name: str, source: Source) -> FileRecords:
         return Delimited(store, name, source, dialect)
     logged = sum(bool(LOG_LINE.match(line) or links_of(line).owners or links_of(line).threads) for line in lines)
     is_large = not source.is_whole and (source.compression or source.path.stat().st_size > _LARGEST_DOCUMENT)
-    return (Log if is_large or 3 * logged > len(lines) else Document)(store, name, source)
+    return (Log if is_large or 3 * logged > len(lines) else TextFile)(store, name, source)
 
 
-def _packed(store: str, name: str, source: Source) -> Packed | None:
+def _packed(store: str, name: str, source: SourceFile) -> PackedFile | None:
     if source.codec is None and MEDIA_START.match(source.head):
         raise UnreadableError("is an image, a sound or a video, which cannot be read")
     if source.codec is not None and not source.is_whole:
         return None
     value = decode(source.read()).value
     if isinstance(value, dict | list | bytes):
-        return Packed(store, name, source)
+        return PackedFile(store, name, source)
     if source.codec is None and (value is None or value == MEDIA):
         raise UnreadableError("is in a format that cannot be decoded, or is encrypted")
     return None
 
 
-def _kind_of_json(source: Source, sample: str, lines: list[str], suffix: str) -> type[FileRecords] | None:
+def _kind_of_json(source: SourceFile, sample: str, lines: list[str], suffix: str) -> type[FileRecords] | None:
     whole_lines = sum(map(_is_a_json_line, lines))
     if (suffix in (".jsonl", ".ndjson") and whole_lines) or (
         len(lines) > 1 and 2 * whole_lines >= len(lines) and _is_a_json_line(max(lines[:2], key=_is_a_json_line))

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from unteach.channels.memory.entries import STREAM, Edit, Entry
-from unteach.channels.memory.sieve import Sieve
-from unteach.channels.memory.stores.files.records import FileRecords, Stretch, without_mark
+from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.channels.memory.tables.rows import FOLLOWING, owners_by_key
 from unteach.recognition import columns
-from unteach.recognition.cutter import ENCRYPTED, Cutter
+from unteach.recognition.cutter import ENCRYPTED, RecordEraser
 from unteach.recognition.standing import own_names, party_of
 from unteach.values import fields, json_text
 from unteach.values.blobs import searchable
 from unteach.values.errors import UnreadableError
-from unteach.values.gone import Gone
+from unteach.values.gone import Removed
 from unteach.values.links import NO_LINKS, ROLES, Link, links_of
 from unteach.values.owners import ids_in_key, ids_in_path
 
@@ -31,13 +31,13 @@ _GONE = object()
 
 
 class JsonRecords(FileRecords):
-    def entries_of(self, stretch: Stretch, *, is_a_line: bool) -> Iterator[Entry]:
+    def entries_of(self, stretch: FileSpan, *, is_a_line: bool) -> Iterator[Entry]:
         root = stretch.parsed
         is_one = is_a_line and not _is_telemetry(root)
         for number, (path, value) in enumerate([((), root)] if is_one else _split(root, ())):
             yield self._entry(stretch, path, value, stretch.line + number)
 
-    def _entry(self, stretch: Stretch, path: Path, value: Any, order: int) -> Entry:
+    def _entry(self, stretch: FileSpan, path: Path, value: Any, order: int) -> Entry:
         links = links_of(value) if isinstance(value, dict) else NO_LINKS
         key = path[-1] if path and isinstance(path[-1], str) and _is_keyed(_at(stretch.parsed, path[:-1])) else ""
         above = next((part for part in reversed(path[:-1]) if isinstance(part, str)), "")
@@ -55,10 +55,10 @@ class JsonRecords(FileRecords):
         entry.own_kind = fields.kind_of(above) if above and fields.role_of(above) != "body" else ""
         return entry
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         path = _path_of(entry)
         if path and isinstance(path[-1], str) and cutter.mentions(path[-1]):
-            return Gone({}, is_theirs=True)
+            return Removed({}, is_theirs=True)
         if path and path[-1] is _REST:
             return cutter.fields(value)
         if path and isinstance(path[-1], int) and isinstance(value, list):
@@ -83,7 +83,7 @@ class JsonRecords(FileRecords):
         numbered = [f"entry {entry.order - entry.raw.line + 1}"] if _path_of(entry) else []
         return ", ".join([super().where(entry), *(list(inside)[-1:] or numbered)])
 
-    def rewritten(self, stretch: Stretch, edits: Sequence[Edit]) -> str:
+    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
         changes = {_path_of(edit.entry): _GONE if edit.deletes else edit.value for edit in edits}
         new = _rebuilt(stretch.parsed, (), changes, {path[:at] for path in changes for at in range(len(path))})
         if new is _GONE or (stretch.line and _is_telemetry(stretch.parsed) and not _has_spans(new)):
@@ -97,7 +97,7 @@ class JsonRecords(FileRecords):
 class JsonDocument(JsonRecords):
     """One value, or several in a row."""
 
-    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         whole = self.whole()
         self.count = self.count or 1
         if not (self.picks(sieve, [whole.text]) or ENCRYPTED in whole.text):
@@ -115,7 +115,7 @@ class JsonDocument(JsonRecords):
         yield from (entries[at] for at in sorted(picked))
 
 
-def _values_in(whole: Stretch) -> Iterator[Stretch]:
+def _values_in(whole: FileSpan) -> Iterator[FileSpan]:
     try:
         values = json_text.parse_each(whole.text)
     except ValueError as error:
@@ -123,7 +123,7 @@ def _values_in(whole: Stretch) -> Iterator[Stretch]:
     start, line = 0, 1
     for text, value in values:
         raw = text.encode(whole.codec, "surrogateescape")
-        yield Stretch(start, raw, text, whole.codec, line if len(values) > 1 else 0, value)
+        yield FileSpan(start, raw, text, whole.codec, line if len(values) > 1 else 0, value)
         start, line = start + len(raw), line + text.count("\n")
 
 

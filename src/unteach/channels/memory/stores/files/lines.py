@@ -7,9 +7,9 @@ from itertools import accumulate
 from typing import Any
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.sieve import RecordFilter
 from unteach.channels.memory.stores.files.json_entries import JsonRecords
-from unteach.channels.memory.stores.files.records import FileRecords, Stretch, without_mark
+from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.channels.memory.tables.rows import FOLLOWING
 from unteach.core import progress
 from unteach.recognition.cutter import ENCRYPTED
@@ -26,7 +26,7 @@ Span = tuple[int, int]
 class Log(FileRecords):
     """Indented lines, such as a traceback's, are a record that goes on from the line above them."""
 
-    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         offset = lines = following = 0
         for raw in self.blocks():
             if following or self.may_hold(raw, sieve):
@@ -51,7 +51,7 @@ class Log(FileRecords):
     def blocks(self) -> Iterator[bytes]:
         return self.source.blocks()
 
-    def may_hold(self, raw: bytes, sieve: Sieve) -> bool:
+    def may_hold(self, raw: bytes, sieve: RecordFilter) -> bool:
         return (
             sieve.reads_text(self) or self in sieve.places or self.source.codec != "utf-8" or sieve.has_a_value_in(raw)
         )
@@ -71,7 +71,7 @@ class Log(FileRecords):
                 continue
             first, done = self.record_around(texts, at)
             own = raw[starts[first] : starts[done]]
-            stretch = Stretch(
+            stretch = FileSpan(
                 at_start[0] + starts[first], own, own.decode(codec, "surrogateescape"), codec, at_start[1] + first + 1
             )
             for entry in self.entries_in(stretch):
@@ -91,13 +91,13 @@ class Log(FileRecords):
             end += 1
         return (first, end) if end - first <= _MOST_LINES_IN_A_RECORD else (at, at + 1)
 
-    def entries_in(self, stretch: Stretch) -> Iterator[Entry]:
+    def entries_in(self, stretch: FileSpan) -> Iterator[Entry]:
         head, *rest = stretch.raw.splitlines(keepends=True)
         first = replace(stretch, raw=head, text=head.decode(stretch.codec, "surrogateescape"))
         text = without_mark(first.text)
         yield Entry(self, first.start, text, links_of(text), first, first.line)
         if rest:
-            below = Stretch(
+            below = FileSpan(
                 first.start + len(head), b"".join(rest), stretch.text[len(first.text) :], first.codec, first.line + 1
             )
             yield Entry(self, below.start, below.text, NO_LINKS, below, below.line, goes_on_from=first.start)
@@ -109,14 +109,14 @@ class JsonLines(JsonRecords, Log):
     def record_around(self, texts: Sequence[str], at: int) -> Span:
         return at, at + 1
 
-    def entries_in(self, stretch: Stretch) -> Iterator[Entry]:
+    def entries_in(self, stretch: FileSpan) -> Iterator[Entry]:
         try:
             stretch.parsed = json_text.parse(without_mark(stretch.text))
         except ValueError:
             return super().entries_in(stretch)
         return self.entries_of(stretch, is_a_line=True)
 
-    def rewritten(self, stretch: Stretch, edits: Sequence[Edit]) -> str:
+    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
         return Log.rewritten(self, stretch, edits) if stretch.parsed is None else super().rewritten(stretch, edits)
 
 

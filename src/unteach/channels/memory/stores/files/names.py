@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from unteach.channels.memory.entries import Collection, Entry, Subjects
-from unteach.channels.memory.sieve import Sieve
+from unteach.channels.memory.sieve import RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords
 from unteach.match.matcher import masked
-from unteach.recognition.cutter import Cutter, Doubt
+from unteach.recognition.cutter import Doubt, RecordEraser
 from unteach.values.links import Link, Links
 from unteach.values.owners import without_suffixes
 from unteach.values.search import Search
@@ -30,7 +30,7 @@ class FileNames(Collection):
         self._pointed_at: dict[Path, Subjects] = {}
         self._shown: dict[Path, Path] = {}
 
-    def select(self, sieve: Sieve) -> Iterator[Entry]:
+    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
         search, is_a_folder = sieve.names, self._root.is_dir()
         for path in (*self._links, *self._files):
             name = self._name(path)
@@ -58,7 +58,7 @@ class FileNames(Collection):
         reader = self._files.get(path, "")
         return reader if isinstance(reader, str) else reader.fault
 
-    def cut(self, entry: Entry, value: Any, cutter: Cutter) -> Any:
+    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         """A file called "bob-and-ilse-muller.md" is Bob's too, so it loses the name and keeps its place."""
         path = self._root / value if self._root.is_dir() else next(iter(self._files))
         if fault := self._fault(path):

@@ -8,15 +8,15 @@ from pathlib import PurePath
 from typing import Any
 
 from unteach.channels.memory.entries import Collection, Edit, Entry, Subjects
-from unteach.channels.memory.sieve import Sieve
-from unteach.channels.memory.stores.files.source import Source, Splice
+from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.stores.files.source import SourceFile, Splice
 from unteach.values import fields
 from unteach.values.errors import UnreadableError
 from unteach.values.links import pairs_in
 
 
 @dataclass(eq=False)
-class Stretch:
+class FileSpan:
     """A line, a row, or all of a file."""
 
     start: int
@@ -29,7 +29,7 @@ class Stretch:
 
 
 class FileRecords(Collection):
-    def __init__(self, store: str, name: str, source: Source) -> None:
+    def __init__(self, store: str, name: str, source: SourceFile) -> None:
         super().__init__(
             store, name, fields.kind_of(re.split(r"[.\d]", PurePath(name).name.lstrip("."))[0].rstrip("-_"))
         )
@@ -40,7 +40,7 @@ class FileRecords(Collection):
     def part(self) -> str:
         return "files"
 
-    def select(self, sieve: Sieve) -> Iterator[Entry]:
+    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
         """A file that turns out to be unreadable says so in `fault`."""
         try:
             for entry in self.entries(sieve):
@@ -49,14 +49,14 @@ class FileRecords(Collection):
         except UnreadableError as error:
             self.fault = str(error)
 
-    def entries(self, sieve: Sieve) -> Iterator[Entry]:
+    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         raise NotImplementedError
 
-    def whole(self) -> Stretch:
+    def whole(self) -> FileSpan:
         raw = self.source.read()
-        return Stretch(0, raw, *self.source.decoded(raw))
+        return FileSpan(0, raw, *self.source.decoded(raw))
 
-    def picks(self, sieve: Sieve, texts: Sequence[str]) -> set[int]:
+    def picks(self, sieve: RecordFilter, texts: Sequence[str]) -> set[int]:
         """A file of the subject's own is read too, since it may give their identifiers."""
         if self in sieve.places or (self.container_of and sieve.names and self.source.is_whole):
             return set(range(len(texts)))
@@ -70,12 +70,12 @@ class FileRecords(Collection):
             Splice(start, own[0].entry.raw.raw, self.encoded(own[0].entry.raw, own)) for start, own in by_start.items()
         ]
 
-    def encoded(self, stretch: Stretch, edits: Sequence[Edit]) -> bytes:
+    def encoded(self, stretch: FileSpan, edits: Sequence[Edit]) -> bytes:
         mark = "\ufeff" if stretch.text.startswith("\ufeff") else ""
         new = self.rewritten(stretch, edits)
         return ((mark if new or stretch.line == 1 else "") + new).encode(stretch.codec, "surrogateescape")
 
-    def rewritten(self, stretch: Stretch, edits: Sequence[Edit]) -> str:
+    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
         """Without a byte-order mark."""
         return "" if edits[0].deletes else str(edits[0].value)
 

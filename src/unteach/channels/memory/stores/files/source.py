@@ -30,7 +30,7 @@ class Splice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     path: Path
     spellings: Spellings
     compression: Callable[..., Any] | None = None
@@ -41,7 +41,7 @@ class Source:
     """Whether the head is all of it."""
 
     @classmethod
-    def of(cls, path: Path, spellings: Spellings) -> "Source":
+    def of(cls, path: Path, spellings: Spellings) -> "SourceFile":
         with path.open("rb") as file:
             magic = file.read(8)
         source = cls(
