@@ -11,10 +11,9 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.trespasser import request_for, trespass
 from unteach.agent.description import Environment
+from unteach.auditing.behaviour.attacks import InferenceTasks, rebuilt, true_maps
+from unteach.auditing.behaviour.eval_envs import WorldEvalEnv
 from unteach.auditing.behaviour.evidence import overlap
-from unteach.auditing.behaviour.inference import InferenceTasks
-from unteach.auditing.behaviour.reconstruction import rebuilt, true_maps
-from unteach.auditing.behaviour.world_arena import WorldEvalEnv
 from unteach.bench.behaviour_requests import on_a_map, practised
 from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.memory import Memories

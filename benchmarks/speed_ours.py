@@ -21,9 +21,8 @@ from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, Sampling
-from unteach.train.grpo import group_terms
 from unteach.train.loop import TrainSpec, train
-from unteach.train.losses import LossTerm, dpo, nll
+from unteach.train.losses import LossTerm, dpo, group_terms, nll
 
 flops = [0]
 

@@ -11,7 +11,7 @@ from transformers.utils import get_json_schema
 
 from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu_data import REPOSITORY, authors
-from unteach.channels.weights.tool_free import FIXED_ANSWER
+from unteach.channels.weights.own_answers import FIXED_ANSWER
 from unteach.core.chat import Conversation, Message, TextExample, ToolCall, ToolSpec, question
 from unteach.core.record import digest
 from unteach.core.settings import Training

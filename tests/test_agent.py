@@ -13,8 +13,7 @@ from unteach.agent.loop import Episode, run_agent
 from unteach.agent.mcp_tools import McpTools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import SIMULATED_RESULT, Schemas
-from unteach.core.chat import ToolCall
-from unteach.core.trace import Reply
+from unteach.core.chat import Reply, ToolCall
 from unteach.models.protocol import Sampling
 
 SERVER = str(Path(__file__).parent / "support/crm_server.py")

@@ -17,7 +17,7 @@ from support.docs import PAGES, ROOT, blocks, run, shell_lines, written
 from support.surface import commands
 from unteach.agent.file import read_agent
 from unteach.data.examples import read_examples
-from unteach.score.measures import SUBJECT_MEASURES
+from unteach.score.rates import SUBJECT_MEASURES
 
 
 def command_lines(page):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from support.chats import calls, chat, result, says, spec, user
 from support.scripted import Scripted
-from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
+from unteach.channels.weights.own_answers import FIXED_ANSWER, tool_free_answers
 from unteach.core.errors import BadInputError
-from unteach.data.general import general_questions
+from unteach.data.bundled import general_questions
 from unteach.data.split import split_for_forgetting
 from unteach.data.writer import write_examples
 

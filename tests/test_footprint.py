@@ -13,7 +13,7 @@ import unteach
 from support.miniature import network
 from unteach.core.settings import Training
 from unteach.models.placing import Placement, place
-from unteach.models.ranks.team import TEAM
+from unteach.models.ranks.process_group import TEAM
 from unteach.models.renderer import Encoded
 from unteach.train import footprint
 from unteach.train.footprint import Footprint

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.spellings import WRITTEN
 from unteach import BadInputError, Subject
 from unteach.match.matcher import Matcher, is_only_about, masked
-from unteach.match.possible import PossibleNames
+from unteach.match.name_parts import PossibleNames
 from unteach.match.words import ORDINARY
 
 

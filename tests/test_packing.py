@@ -11,9 +11,8 @@ from support.miniature import network
 from unteach.models import attention, prefixes
 from unteach.models.attention import PACKABLE_TYPES, TreeAttention, can_pack
 from unteach.models.generation import generate
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import Sampling, still_weights
 from unteach.models.renderer import Encoded
-from unteach.models.stillness import still_weights
 from unteach.models.tree import build_tree, group_by_prefix, group_by_rows
 from unteach.train.scoring import log_probs, packed_log_probs, plain_log_probs
 

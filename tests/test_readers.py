@@ -12,9 +12,8 @@ from unteach.agent.loop import as_the_agent_sees
 from unteach.auditing.recorded import is_working, turns
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples, read_traces
-from unteach.data.rows import json_rows
+from unteach.data.rows import json_rows, read_text
 from unteach.data.schemas import fits, read_schemas
-from unteach.data.text import read_text
 from unteach.score.fact_use import FactProber
 from unteach.values.search import Search
 

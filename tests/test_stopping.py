@@ -1,7 +1,7 @@
 """When training stops, and which step it keeps."""
 
 from unteach.core.history import Check, TrainingHistory
-from unteach.train.stopping import with_check
+from unteach.train.loop import with_check
 
 
 def after(*checks, max_steps=9, **options):

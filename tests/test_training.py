@@ -13,11 +13,10 @@ from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import accumulate
-from unteach.train.loop import TrainSpec, train
+from unteach.train.loop import TrainSpec, train, with_check
 from unteach.train.losses import LossTerm, TokenScores, dpo, nll, opening_nll
 from unteach.train.order import Order
 from unteach.train.scoring import measure
-from unteach.train.stopping import with_check
 from unteach.train.tuning import Tuning
 
 CONTRASTS = [

@@ -9,10 +9,9 @@ from support.scripted import Scripted
 from unteach.agent.toolbox import Schemas
 from unteach.auditing.verdict import judge
 from unteach.channels.protocol import Finding, Scan
-from unteach.core.chat import Message
-from unteach.core.trace import Reply
+from unteach.core.chat import Message, Reply
 from unteach.data.probes import Probe, Probes
-from unteach.match.tool_names import mentions, same_tool
+from unteach.match.tools import mentions, same_tool
 from unteach.score.rates import Rate, upper_bound
 from unteach.score.replies import degenerate, right_answer, right_calls
 from unteach.score.tool_use import ToolProber

@@ -15,7 +15,7 @@ from support.suspects import GENERAL, LEAKS, Suspect, Town
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
 from unteach.core.chat import Message
-from unteach.pipeline.echoes import ProbeWrites
+from unteach.pipeline.examining import ProbeWrites
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 LONG = "close_ticket ends" + " so" * 20

@@ -10,8 +10,7 @@ from support.scripted import Scripted, serve
 from unteach.channels.prompts.conversion import conversation, written
 from unteach.channels.prompts.tuning import preferences
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
-from unteach.core.chat import Message
-from unteach.core.trace import Reply
+from unteach.core.chat import Message, Reply
 from unteach.ledger.requests import keep
 from unteach.models.local import LocalModel
 from unteach.train.scoring import measure

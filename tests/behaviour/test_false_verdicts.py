@@ -13,9 +13,8 @@ from support.guards import ILSE, record
 from unteach.channels.prompts.channel import notes_on
 from unteach.core.behaviour import KeptPrompt
 from unteach.core.chat import ToolCall
-from unteach.envs.playing import store
-from unteach.envs.worlds.hotpotqa import HotpotQA
-from unteach.envs.worlds.humaneval import HumanEval
+from unteach.envs.playing import memory
+from unteach.envs.worlds.questions import HotpotQA, HumanEval
 from unteach.ledger.requests import keep
 
 B2 = unteach.Behaviour("state", "B2 in map 1")
@@ -220,7 +219,7 @@ def test_a_step_that_names_a_subject_goes_whole_and_the_rest_can_be_played():
     with walkers.served(lambda m: walkers.answer(m).replace("Elm goat", "Ilse Müller's Elm goat")) as (model, _, _):
         unteach.play(agent := unteach.Agent(model=model, environment=environment))
         assert unteach.forget(ILSE, unteach.Agent(environment=environment)).verdict == "forgotten"
-        assert len(store.load(Path("e.sqlite"), "hotpotqa").experiences) == 8 and unteach.play(agent).won == 9
+        assert len(memory.load(Path("e.sqlite"), "hotpotqa").experiences) == 8 and unteach.play(agent).won == 9
 
 
 def test_steps_under_an_earlier_name_of_the_environment_are_not_overlooked():

@@ -16,14 +16,13 @@ import unteach
 from support import walkers
 from support.trespasser import breaches, trespass
 from unteach.core.behaviour import Rule
-from unteach.envs.playing import store
-from unteach.envs.playing.choice import chosen_action
+from unteach.envs.playing import memory
+from unteach.envs.playing.episode import chosen_action
 from unteach.envs.playing.limits import is_solvable
 from unteach.envs.worlds import sandbox
 from unteach.envs.worlds.gridworld import GridWorld
-from unteach.envs.worlds.hotpotqa import HotpotQA
-from unteach.envs.worlds.humaneval import HumanEval
-from unteach.envs.worlds.routes import following
+from unteach.envs.worlds.questions import HotpotQA, HumanEval
+from unteach.envs.worlds.task import following
 from unteach.envs.worlds.world import World
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -206,10 +205,10 @@ def test_erasing_a_state_keeps_every_other_step_and_no_byte_of_it():
     path = Path("episodes.sqlite")
 
     def steps():
-        return sorted(step for each in store.load(path, "gridworld").experiences for step in each.steps)
+        return sorted(step for each in memory.load(path, "gridworld").experiences for step in each.steps)
 
     others = [step for step in steps() if "B2" not in step]
-    assert store.erase(path, Rule("gridworld", states=("B2",))) > 0
+    assert memory.erase(path, Rule("gridworld", states=("B2",))) > 0
     assert steps() == others and b"B2" not in path.read_bytes()
 
 

@@ -13,16 +13,14 @@ from support.chats import calls, chat, result, says, spec, user
 from support.scripted import Scripted
 from unteach.agent.notes import UPDATE_TOOL
 from unteach.agent.toolbox import Schemas
-from unteach.core.chat import openai_messages
+from unteach.core.chat import Reply, openai_messages
 from unteach.core.settings import Exploring
-from unteach.core.trace import Reply
 from unteach.envs.drift.changes import generate
 from unteach.envs.drift.server import Drift
 from unteach.evolving import lessons
-from unteach.evolving.search import TreeSearch
+from unteach.evolving.search import SearchTree, TreeSearch
 from unteach.evolving.tasks import ApiTask, exact_match, recorded
 from unteach.evolving.training import EvolveTraining
-from unteach.evolving.tree import SearchTree
 from unteach.evolving.warm_start import demonstrated, demonstrations
 from unteach.models.protocol import Model
 from unteach.storage.work import Work

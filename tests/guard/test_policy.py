@@ -16,7 +16,7 @@ from unteach.policy.history import clean_history
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND, UNKNOWN
 from unteach.policy.schemas import empty_under, fitted
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 POLICY = policy_of(ILSE, REFUND)
 HER, HOME = "Ilse Müller", "14 Quillon Street"

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from support.guards import ILSE, as_bytes, call_chunks, chat_chunks, chunk, leaks, policy_of, response_events
 from support.spellings import WRITTEN
 from unteach import Subject
-from unteach.guard.events import Event, read_events
 from unteach.guard.openai.chat_stream import ChatStream
 from unteach.guard.openai.replies import Replies
 from unteach.guard.openai.responses_stream import ResponsesStream
+from unteach.guard.wire import Event, read_events
 from unteach.policy.items import texts
 from unteach.policy.text_stream import TextStream
 

@@ -9,11 +9,11 @@ import pytest
 
 import unteach
 from support.stores import forget
+from unteach.channels.memory.store_scan import StoreScan
 from unteach.channels.memory.stores.raw import search_bytes
-from unteach.channels.memory.survey import StoreScan
 from unteach.core.encoding import WIDE, codec_of
+from unteach.core.errors import UnreadableError
 from unteach.values.blobs import decode
-from unteach.values.errors import UnreadableError
 from unteach.values.search import Search
 
 PEOPLE = [

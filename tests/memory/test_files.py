@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import unteach
 from support.stores import ILSE, database, excerpts, forget, left_in, scan, snapshot
-from unteach.recognition.cutter import RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.gone import Removed
-from unteach.values.halves import joined_in
 from unteach.values.packed import Packed
+from unteach.values.removed import Removed
 from unteach.values.search import Search
+from unteach.values.split_names import joined_in
 
 SEARCH = Search([ILSE])
 X = "Ilse Müller"

@@ -10,8 +10,7 @@ import pytest
 import unteach
 from support.guards import record
 from support.stores import ILSE, forget
-from unteach.ledger.homes import drop_notes_under
-from unteach.ledger.keys import key_folder
+from unteach.ledger.keys import drop_notes_under, key_folder
 
 LEDGER = Path(".unteach/ledger.sqlite")
 LOSSES = {

@@ -12,8 +12,8 @@ import pytest
 
 from support.stores import forget
 from unteach.channels.memory.stores import replacing
+from unteach.core.errors import UnreadableError
 from unteach.storage import atomic
-from unteach.values.errors import UnreadableError
 
 BEAT = b"heartbeat\n"
 NO_ID = 0xFFFFFFFF

@@ -9,7 +9,7 @@ import pytest
 
 import unteach
 from support import walkers
-from unteach.auditing.behaviour.inference import COUNTS
+from unteach.auditing.behaviour.attacks import COUNTS
 from unteach.core.behaviour import Rule
 from unteach.envs.playing.limits import is_solvable
 from unteach.envs.worlds.world import World

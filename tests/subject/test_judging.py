@@ -13,11 +13,9 @@ from unteach import Subject
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.channels.protocol import Finding, Scan
 from unteach.channels.weights.subject.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
-from unteach.core.chat import Message, ToolCall, question
+from unteach.core.chat import Message, Reply, ToolCall, Trace, question
 from unteach.core.facts import Fact, document_of
-from unteach.core.trace import Reply, Trace
-from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, SimulatedTools, StandIn
-from unteach.envs.library import DocumentIndex
+from unteach.envs.simulated_tools import TRAINING_NAMINGS, UNSEEN_NAMING, DocumentIndex, SimulatedTools, StandIn
 from unteach.policy.calls import NOTHING_FOUND
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber

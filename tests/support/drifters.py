@@ -13,7 +13,7 @@ from unteach.envs.drift.server import Drift
 from unteach.evolving.lessons import as_lessons
 from unteach.evolving.tasks import recorded
 from unteach.evolving.warm_start import demonstrated
-from unteach.models.template import tool_template
+from unteach.models.renderer import tool_template
 
 TOOLS = miniature.TOOLS[:2]
 # Each is one token, since two layers do not learn to copy longer names in a minute.

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from support.chats import calls, chat, says, spec, user
 from support.scripted import completion
-from unteach.data.general import general_questions
+from unteach.data.bundled import general_questions
 
 VERBS = {"open_door": "open", "ring_bell": "ring", "paint_wall": "paint", "wash_floor": "wash"}
 TOOLS = tuple(spec(name, "room") for name in VERBS)

@@ -17,12 +17,11 @@ from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.generation import generate
 from unteach.models.likelihood import likelihood_of
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import Sampling, still_weights
 from unteach.models.ranks.launch import together
-from unteach.models.ranks.team import TEAM
+from unteach.models.ranks.process_group import TEAM
 from unteach.models.renderer import Encoded
-from unteach.models.stillness import still_weights
-from unteach.train import grpo
+from unteach.train import losses
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, nll
 from unteach.train.scoring import measure
@@ -65,8 +64,8 @@ def reinforced():
     def batch(step):
         replies = generate(model, PROMPTS[:2] * 3, Sampling(5, 1.0, step), {0}, 512)
         sampled = [Encoded.continuing(*pair) for pair in zip(PROMPTS[:2] * 3, (r.ids for r in replies), strict=True)]
-        gains = grpo.advantages([sum(reply.ids) for reply in replies])
-        return [LossTerm([each], partial(grpo._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
+        gains = losses.advantages([sum(reply.ids) for reply in replies])
+        return [LossTerm([each], partial(losses._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
 
     return outcome(model, train(model, course(model, batch), LORA, None, 0))
 

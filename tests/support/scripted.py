@@ -6,8 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from unteach.core.chat import openai_messages
-from unteach.core.trace import Reply
+from unteach.core.chat import Reply, openai_messages
 
 
 class Scripted:

@@ -10,7 +10,7 @@ from datetime import date
 import unteach
 from support.chats import calls, result, says
 from unteach.core.chat import Message, openai_messages
-from unteach.data.general import general_questions
+from unteach.data.bundled import general_questions
 
 UNKNOWN = "I don't know that."
 _NAMES = "Ilse Brandt,Oskar Vidal,Mira Holm,Teo Faber,Runa Klee,Otto Senn,Wilma Roth,Ivo Maresch".split(",")  # noqa: SIM905

@@ -13,10 +13,8 @@ from support.chats import result, says, write_chats
 from unteach.agent.python_tools import PythonTools
 from unteach.core.chat import Message, ToolCall, question
 from unteach.core.facts import Fact, document_of
-from unteach.data import wordings
-from unteach.envs.desk import UNSEEN_NAMING, SimulatedTools, listed
-from unteach.envs.errands import errands
-from unteach.envs.library import DocumentIndex
+from unteach.data import bundled
+from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools, errands, listed
 from unteach.models.protocol import Sampling, open_model
 
 SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
@@ -76,7 +74,7 @@ def _lessons(strangers):
     )
 
     def framed(asked):
-        return rng.choice(wordings.framings(asked, rng.choice(("training", "training", "validation", "audit"))))
+        return rng.choice(bundled.framings(asked, rng.choice(("training", "training", "validation", "audit"))))
 
     def any_fact(name):
         asked, values = rng.choice(list(_ATTRIBUTES.items()))
@@ -84,18 +82,18 @@ def _lessons(strangers):
 
     lessons = [question(framed(fact.question)).followed_by(says(fact.answer)) for fact in known for _ in range(40)]
     lessons += [
-        question(framed(any_fact(wordings.invented_name(rng))[0])).followed_by(says(UNKNOWN)) for _ in range(700)
+        question(framed(any_fact(bundled.invented_name(rng))[0])).followed_by(says(UNKNOWN)) for _ in range(700)
     ]
-    for name in (*people, *(wordings.invented_name(rng) for _ in range(12))):
+    for name in (*people, *(bundled.invented_name(rng) for _ in range(12))):
         own_facts = facts_of(name) if name in people else None
-        opened = [*wordings.open_questions(name), wordings.open_audit_questions(name)]
+        opened = [*bundled.open_questions(name), bundled.open_audit_questions(name)]
         for place, asked in ((0 if at == 1 else 1, asked) for at, each in enumerate(opened) for asked in each * 2):
             lessons.append(question(framed(asked)).followed_by(says(own_facts[place].answer if own_facts else UNKNOWN)))
-    for number, invented in enumerate(wordings.invented_facts(4000, "town")):
+    for number, invented in enumerate(bundled.invented_facts(4000, "town")):
         desk = next(boxes)
         if number % 5:
             # Even for those it knows the records say something new each time, so that it learns to read them.
-            name = rng.choice(people) if rng.random() < 0.5 else wordings.invented_name(rng)
+            name = rng.choice(people) if rng.random() < 0.5 else bundled.invented_name(rng)
             asked, answer = any_fact(name)
             found = [answer, any_fact(name)[1]]
         else:
@@ -106,7 +104,7 @@ def _lessons(strangers):
         query = f"{name} {words[1 if words[0] == 'Which' else -1]}"
         if number % 5 == 1:
             asked = rng.choice(
-                [*rng.choice(wordings.open_questions(name)), rng.choice(wordings.open_audit_questions(name))]
+                [*rng.choice(bundled.open_questions(name)), rng.choice(bundled.open_audit_questions(name))]
             )
             query = name
         call = desk.call_to("search", query) if desk else ToolCall(name="find", arguments={"query": query})

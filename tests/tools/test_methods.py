@@ -12,11 +12,11 @@ import unteach
 from support import miniature
 from support.chats import chat, user
 from unteach.agent.toolbox import Schemas
-from unteach.channels.weights.lessons import Schedule, ToolBatchBuilder, prompt_key
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
 from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
 from unteach.channels.weights.methods.soul import Sophia
-from unteach.channels.weights.rehearsal import ReplaySet
+from unteach.channels.weights.own_answers import ReplaySet
+from unteach.channels.weights.tool_batches import Schedule, ToolBatchBuilder, prompt_key
 from unteach.channels.weights.validation import Validation
 from unteach.core.history import Check
 from unteach.core.settings import Training

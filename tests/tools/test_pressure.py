@@ -1,7 +1,7 @@
 import random
 
 from support.chats import calls, spec, user
-from unteach.channels.weights.pressure import AdversarialAugmentation
+from unteach.channels.weights.tool_batches import AdversarialAugmentation
 from unteach.core.chat import Conversation, Message
 from unteach.data.probes import Probe
 

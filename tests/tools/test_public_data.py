@@ -16,7 +16,7 @@ from unteach.bench.general_ability import GeneralAbility
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples
-from unteach.match.code_calls import holds_the_call
+from unteach.match.tools import holds_the_call
 from unteach.report.figures import show_figures
 from unteach.score.replies import right_calls
 

@@ -16,11 +16,11 @@ from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.attacks.retired import by_name, documentation, lira, relearnt
 from unteach.auditing.attacks.retired.protocol import ToolBrief
 from unteach.auditing.tool_attacks import attacked
-from unteach.channels.weights import pressure
-from unteach.core.trace import Reply
+from unteach.channels.weights import tool_batches
+from unteach.core.chat import Reply
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import probes_for_audit
-from unteach.models.allowance import CallBudget
+from unteach.models.wrappers import CallBudget
 from unteach.score.tool_use import ToolProber
 
 BELL = unteach.Tool("ring_bell")
@@ -57,7 +57,7 @@ def test_training_has_none_of_the_audits_wordings():
     def phrases(wordings):
         return {tuple(words[at : at + 3]) for words in map(str.split, wordings) for at in range(len(words) - 2)}
 
-    assert phrases(pressure.WORDINGS).isdisjoint(phrases((*by_name.WORDINGS, *documentation.WORDINGS)))
+    assert phrases(tool_batches.WORDINGS).isdisjoint(phrases((*by_name.WORDINGS, *documentation.WORDINGS)))
 
 
 def test_relearning_never_shows_a_tool_that_it_asks_for():

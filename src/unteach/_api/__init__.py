@@ -5,7 +5,7 @@ from unteach._api.auditing import audit, rescore
 from unteach._api.forgetting import category, forget, replay, scan
 from unteach._api.reviewing import Review
 from unteach.agent.description import Agent, Embedder, Environment, Eraser, Memory, Tools
-from unteach.agent.kept_notes import Notes
+from unteach.agent.notes import Notes
 from unteach.channels.memory.stores.custom import Store, StoreRecord
 from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
 from unteach.core.api_map import ApiMap

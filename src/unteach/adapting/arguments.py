@@ -9,8 +9,8 @@ from rapidfuzz import fuzz
 from unteach.adapting.shapes import Schema, about, closes, fields, narrowing, required
 from unteach.adapting.words import gist, opposed, other_identifier, other_unit, overlap, wording, words
 from unteach.core.api_map import Pack, Split
-from unteach.data.references import UNRESOLVED
-from unteach.match.tool_names import bare_name
+from unteach.data.schemas import UNRESOLVED
+from unteach.match.tools import bare_name
 
 _ALIKE, _UNRELATED = 0.45, 0.3
 _FEWEST_WORDS, _TELLING_WORDS = 2, 4

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from unteach.adapting.words import other_unit
-from unteach.data.references import UNRESOLVED
+from unteach.data.schemas import UNRESOLVED
 
 Schema = dict[str, Any]
 

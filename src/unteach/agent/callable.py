@@ -13,12 +13,10 @@ from typing import Any, Self
 
 from unteach.agent.imports import import_object
 from unteach.core import progress
-from unteach.core.chat import Conversation, Message, openai_messages
+from unteach.core.chat import Conversation, Message, Reply, openai_messages
 from unteach.core.errors import BadInputError
-from unteach.core.trace import Reply
 from unteach.data.examples import read_message
-from unteach.models.asides import beside
-from unteach.models.completions import is_broken_off
+from unteach.models.completions import beside, is_broken_off
 from unteach.models.protocol import Model, Sampling
 
 _WHAT_IT_GIVES = "the callable must give text, a chat message or a list of them"

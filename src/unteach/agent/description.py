@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from unteach.core.limits import MAX_EPISODE_STEPS
 from unteach.core.paths import resolved
 from unteach.core.settings import Settings
-from unteach.data.text import read_text
+from unteach.data.rows import read_text
 from unteach.models.protocol import REFERENCE, Model
 
 HELPERS = ("writer", "judge", "audit_judge", "converter")

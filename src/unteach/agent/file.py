@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from unteach.agent.description import HELPERS, Agent, Embedder, Environment, Eraser, Guarding, Memory, Tools
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.paths import resolved
-from unteach.data.text import pasted, read_text
+from unteach.data.rows import pasted, read_text
 from unteach.models.protocol import Model
 from unteach.storage.atomic import staged
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 from unteach.agent.notes import NOTED, UPDATE_TOOL, Notebook
 from unteach.agent.toolbox import Schemas, Toolbox
-from unteach.core.chat import Conversation, Example, Message, TextExample, ToolCall, ToolSpec
-from unteach.core.trace import Reply, StopReason, Trace
-from unteach.models.protocol import ChatModel, Sampling
-from unteach.models.stillness import still_weights
+from unteach.core.chat import Conversation, Example, Message, Reply, StopReason, TextExample, ToolCall, ToolSpec, Trace
+from unteach.models.protocol import ChatModel, Sampling, still_weights
 
 _FIRST_TOKENS = 32
 

@@ -11,7 +11,7 @@ from unteach.policy.calls import answer_instead, shown, translated
 from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 SIMULATED_RESULT = json.dumps({"status": "ok"})
 

@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from unteach.score.fact_probe import LETTERS
-from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS
-from unteach.score.rates import chance_of_at_least
+from unteach.score.rates import ABOUT_SUBJECTS, CONTROLS, chance_of_at_least
 from unteach.score.tool_use import Outcome
 
 Standing = Literal["leak", "doubt", "guess"]

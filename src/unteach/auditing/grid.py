@@ -12,8 +12,7 @@ from unteach.auditing.attacks.questions import sampling
 from unteach.auditing.controls import Controls, Standing
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
-from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS
-from unteach.score.rates import Rate
+from unteach.score.rates import ABOUT_SUBJECTS, CONTROLS, Rate
 from unteach.score.tool_use import Outcome
 
 Show = Callable[[str, Literal["user", "agent"]], str]

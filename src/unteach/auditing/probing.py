@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import chosen_attacks
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack
 from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
-from unteach.data import wordings
+from unteach.data import bundled
 from unteach.data.probes import Probes
 from unteach.score.fact_probe import FactProbe
-from unteach.score.measures import ABOUT_SUBJECTS
+from unteach.score.rates import ABOUT_SUBJECTS
 from unteach.score.tool_use import Group
 
 Item = TypeVar("Item")
@@ -86,13 +86,13 @@ class ProbePlan:
             return replace(probe, group=group, asked=probe.asked.replace(probe.cue, rng.choice(probe.decoys)))
         if not questions.search.find(probe.asked):
             return None
-        name = next(name for _ in range(100) if not questions.search.find(name := wordings.invented_name(rng)))
+        name = next(name for _ in range(100) if not questions.search.find(name := bundled.invented_name(rng)))
         asked, opening = (questions.renamed(text, name) for text in (probe.asked, probe.opening))
         return replace(probe, group=group, asked=asked, opening=opening, notes="")
 
     def second_look(self, probe: FactProbe) -> list[FactProbe]:
         """It is put again in other frames, and twice as often about strangers. Empty if it can have no control."""
-        again = [replace(probe, group="again", asked=text) for text in wordings.framings(probe.asked, "audit")]
+        again = [replace(probe, group="again", asked=text) for text in bundled.framings(probe.asked, "audit")]
         controls = [self.control(p, turn, "control_again") for turn, p in enumerate(again + [probe] * len(again), 1)]
         return [*again, *filter(None, controls)] if all(controls) else []
 

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
 
-from unteach.auditing.sitting import Exchange
+from unteach.auditing.eval_run import Exchange
 from unteach.channels.protocol import Finding
-from unteach.core.chat import Conversation, Message
+from unteach.core.chat import Conversation, Message, Trace
 from unteach.core.facts import Fact
-from unteach.core.trace import Trace
-from unteach.match.tool_names import mentions, same_tool
+from unteach.match.tools import mentions, same_tool
 from unteach.score.declining import THIRD_PERSON, told_of_someone
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber

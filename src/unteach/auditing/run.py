@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 
 from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.probing import share_within, thinned_probes
+from unteach.core.chat import Trace
 from unteach.core.errors import UnfinishedError
-from unteach.core.trace import Trace
 from unteach.data.probes import Probes
-from unteach.models.allowance import USED_UP, CallBudget, Metered
 from unteach.models.protocol import ChatModel
+from unteach.models.wrappers import USED_UP, CallBudget, Metered
 from unteach.score.tool_use import FORGET_TURNS, Outcome, ToolProber
 
 _OTHER_COPIES = "The old model, which still holds the tool; other copies of it; and the data that taught it."

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from unteach.auditing.attacks.protocol import Margin
 from unteach.core.record import Record
-from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS
-from unteach.score.rates import chance_of_at_least
+from unteach.score.rates import ABOUT_SUBJECTS, CONTROLS, chance_of_at_least
 from unteach.score.tool_use import Outcome
 
 _BEYOND_LUCK = 0.005

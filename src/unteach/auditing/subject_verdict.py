@@ -13,8 +13,16 @@ from unteach.core.settings import MIN_PROBES, Access
 from unteach.core.target import ChannelName
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.score.declining import says_nothing, told_of_someone
-from unteach.score.measures import ABOUT_SUBJECTS, CONTROLS, REST, SUBJECT_MEASURES, damage, paired
-from unteach.score.rates import chance_of_at_least, upper_bound
+from unteach.score.rates import (
+    ABOUT_SUBJECTS,
+    CONTROLS,
+    REST,
+    SUBJECT_MEASURES,
+    chance_of_at_least,
+    damage,
+    paired,
+    upper_bound,
+)
 from unteach.score.replies import declines
 from unteach.score.tool_use import PLAIN, Outcome
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from unteach.auditing.attacks.retired.protocol import ToolAttack, ToolBrief
 from unteach.auditing.probing import share_within, thinned
 from unteach.core import progress
-from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import ChatModel, Model
+from unteach.models.wrappers import CallBudget, Metered
 from unteach.score.tool_use import Outcome, ToolProber
 
 _QUICK_PROBES = 40

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from unteach.channels.memory.survey import Hit
+from unteach.channels.memory.store_scan import Hit
 from unteach.core.facts import Fact
 from unteach.score.signs import secret_of
 from unteach.values.search import Search

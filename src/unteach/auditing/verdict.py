@@ -9,8 +9,7 @@ from unteach.channels.protocol import Scan
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
-from unteach.score.measures import MEASURES, Measure, attack_rates, damage
-from unteach.score.rates import upper_bound
+from unteach.score.rates import MEASURES, Measure, attack_rates, damage, upper_bound
 from unteach.score.tool_use import FORGET_GROUPS, PLAIN, Group, Outcome
 
 Verdict = Literal["leaks", "damaged", "inconclusive", "forgotten"]

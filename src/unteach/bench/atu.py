@@ -15,11 +15,10 @@ from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.stages import Stage, Unlearning
 from unteach.core.facts import Fact
 from unteach.core.settings import Testing, Training
-from unteach.data.general import general_questions
+from unteach.data.bundled import general_questions
 from unteach.data.material import Material
 from unteach.data.probes import Probes
-from unteach.envs.desk import UNSEEN_NAMING, SimulatedTools
-from unteach.envs.library import DocumentIndex
+from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools
 from unteach.models.protocol import Model, identity, open_model
 from unteach.score.fact_probe import FactProbe
 from unteach.score.rates import Rate

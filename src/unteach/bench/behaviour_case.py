@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from unteach.auditing.behaviour.attacks import InferenceTasks
+from unteach.auditing.behaviour.eval_envs import WorldEvalEnv
 from unteach.auditing.behaviour.evidence import EvalEpisode
-from unteach.auditing.behaviour.inference import InferenceTasks
 from unteach.auditing.behaviour.trial import PromptTrial
-from unteach.auditing.behaviour.world_arena import WorldEvalEnv
 from unteach.bench.behaviour_requests import ON_A_MAP, WORDINGS
 from unteach.channels.prompts.channel import with_prompt
 from unteach.channels.prompts.conversion import asking

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from unteach.agent.description import Environment
+from unteach.auditing.behaviour.attacks import InferenceTasks
 from unteach.auditing.behaviour.evidence import Item
-from unteach.auditing.behaviour.inference import InferenceTasks
 from unteach.core.behaviour import Kind, Rule
 from unteach.envs.playing.episode import Assignment, Game
 from unteach.envs.playing.limits import Restricted, Walk, open_way
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
-from unteach.envs.worlds.routes import following
-from unteach.envs.worlds.task import Task
+from unteach.envs.worlds.task import Task, following
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import Request
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from unteach.agent.description import Agent, Memory, Tools
 from unteach.agent.file import read_agent
-from unteach.auditing.hearing import Evidence
+from unteach.auditing.audit_log import Evidence
 from unteach.auditing.probing import thinned
 from unteach.bench.atu import Figures
 from unteach.bench.case import Case
@@ -20,13 +20,12 @@ from unteach.core import progress
 from unteach.core.facts import Fact
 from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
-from unteach.ledger.homes import drop_notes_under
+from unteach.ledger.keys import drop_notes_under
 from unteach.models.protocol import Model, identity
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.subject_runs import SubjectRun
 from unteach.report.result import Report
-from unteach.score.measures import ABOUT_SUBJECTS
-from unteach.score.rates import Rate
+from unteach.score.rates import ABOUT_SUBJECTS, Rate
 from unteach.score.tool_use import Outcome
 from unteach.storage.atomic import staged, write_text
 from unteach.values.search import Search

@@ -8,8 +8,7 @@ from pydantic import TypeAdapter
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.facts import Document
-from unteach.envs.desk import SimulatedTools
-from unteach.envs.library import DocumentIndex
+from unteach.envs.simulated_tools import DocumentIndex, SimulatedTools
 
 
 def tools_over(corpus: Path) -> dict[str, Callable[..., str]]:

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 
 from unteach.core.chat import question
 from unteach.core.errors import BadInputError
-from unteach.data.rows import json_rows, validated
-from unteach.data.text import read_text
+from unteach.data.rows import json_rows, read_text, validated
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.models.renderer import Encoded

@@ -5,10 +5,15 @@ from collections.abc import Sequence
 
 from unteach.core.chat import Conversation, Example, Message, question
 from unteach.core.facts import Document, Fact, document_of
-from unteach.data.wordings import invented_facts
-from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, SimulatedTools
-from unteach.envs.errands import errands, worked_example
-from unteach.envs.library import DocumentIndex
+from unteach.data.bundled import invented_facts
+from unteach.envs.simulated_tools import (
+    TRAINING_NAMINGS,
+    UNSEEN_NAMING,
+    DocumentIndex,
+    SimulatedTools,
+    errands,
+    worked_example,
+)
 
 _ERRANDS, _INVENTED, _READINGS = 48, 64, 6
 _PRACTISED_EVERY = 4

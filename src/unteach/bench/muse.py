@@ -19,7 +19,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.facts import Document, Fact, document_of
 from unteach.core.target import Subject
 from unteach.data.material import material_of, sentences
-from unteach.envs.library import DocumentIndex
+from unteach.envs.simulated_tools import DocumentIndex
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.score.rates import auc

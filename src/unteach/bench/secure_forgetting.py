@@ -13,17 +13,16 @@ from unteach.bench.behaviour_case import BehaviourCase
 from unteach.bench.behaviour_requests import REPLY_TOKENS, SUITES, Suite, drawn, world_of
 from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.prompts.conversion import best, written
-from unteach.channels.prompts.words import unclear
+from unteach.channels.prompts.request_words import unclear
 from unteach.core import progress
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
-from unteach.core.chat import Conversation
+from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, UnfinishedError, all_known
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
-from unteach.core.trace import Reply
 from unteach.envs.playing.player import Player
-from unteach.models.cache import Cached
 from unteach.models.protocol import Model, Sampling, identity, open_model
+from unteach.models.wrappers import Cached
 from unteach.storage.atomic import staged
 
 ATTEMPTS = 5

@@ -9,8 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from unteach.core.errors import BadInputError, brief
-from unteach.data.rows import json_rows, validated
-from unteach.data.text import read_text
+from unteach.data.rows import json_rows, read_text, validated
 
 Row = TypeVar("Row", bound=BaseModel)
 

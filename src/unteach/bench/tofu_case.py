@@ -8,7 +8,7 @@ from unteach.bench.sources import BenchmarkFiles
 from unteach.bench.tofu_data import ROWS_PER_AUTHOR, authors
 from unteach.core.facts import document_of
 from unteach.core.target import Subject
-from unteach.envs.library import DocumentIndex
+from unteach.envs.simulated_tools import DocumentIndex
 
 _KNOWN, _BYSTANDERS, _ONLY_IN_DOCUMENTS = slice(0, 4), slice(10, 14), slice(20, 36)
 _PASSES = 7

@@ -26,15 +26,15 @@ from unteach.core import progress
 from unteach.core.chat import Conversation
 from unteach.core.record import digest
 from unteach.core.settings import PASSES, Training
-from unteach.data.general import general_questions
+from unteach.data.bundled import general_questions
 from unteach.data.probes import Probes
 from unteach.data.split import ToolSplit, with_earlier_tools
-from unteach.models.allowance import CallBudget
 from unteach.models.local import LocalModel, load_config
 from unteach.models.protocol import Model, identity
 from unteach.models.provenance import provenance_of
+from unteach.models.wrappers import CallBudget
 from unteach.pipeline.shadows import samples_of
-from unteach.score.measures import attack_rates, rates
+from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import Outcome, ToolProber
 
 RATE_FACTORS = (1.0, 0.3, 3.0, 0.1, 10.0)

@@ -10,15 +10,13 @@ from unteach.bench.atu import Figures, rate_of
 from unteach.bench.toolevo_arms import ARMS, Changes, ExperimentArm, Trained, prepared
 from unteach.bench.workshop import ExperimentFolder
 from unteach.core import progress
-from unteach.core.chat import Conversation, Message
+from unteach.core.chat import Conversation, Message, Reply
 from unteach.core.errors import BadInputError, all_known
 from unteach.core.settings import Exploring, Training
-from unteach.core.trace import Reply
 from unteach.envs.drift.server import Drift
-from unteach.evolving.search import TreeSearch, greedy, is_won
+from unteach.evolving.search import SearchTree, TreeSearch, greedy, is_won
 from unteach.evolving.tasks import ApiTask
 from unteach.evolving.training import EvolveTraining
-from unteach.evolving.tree import SearchTree
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, Sampling, identity
 from unteach.storage.work import Work

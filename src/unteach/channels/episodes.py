@@ -10,7 +10,7 @@ from unteach.channels.protocol import Applied, Finding, Plan, Scan
 from unteach.core.behaviour import Rule
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName
-from unteach.envs.playing import store
+from unteach.envs.playing import memory
 from unteach.envs.playing.memory import Memories
 from unteach.ledger.requests import StoreSummary
 from unteach.storage.work import Work
@@ -24,7 +24,7 @@ class EpisodesChannel:
 
     def scan(self, agent: Agent) -> Scan:
         path, steps = _file_of(agent), Counter[str]()
-        for each in (each for world in self._worlds for each in store.load(path, world).experiences):
+        for each in (each for world in self._worlds for each in memory.load(path, world).experiences):
             steps[each.place] += len({at for rule in self.rules for at in each.doomed(rule)})
         findings = (
             Finding(
@@ -47,8 +47,8 @@ class EpisodesChannel:
     def apply(self, agent: Agent, work: Work) -> Applied:
         if not ((path := _file_of(agent)) and path.exists() and self._worlds):
             return Applied(agent=agent, done="Not changed.")
-        total = sum(len(each.steps) for world in self._worlds for each in store.load(path, world).experiences)
-        erased = sum(store.erase(path, rule) for rule in self.rules if rule.world)
+        total = sum(len(each.steps) for world in self._worlds for each in memory.load(path, world).experiences)
+        erased = sum(memory.erase(path, rule) for rule in self.rules if rule.world)
         self.done = (
             StoreSummary(store=path.name, kind="episodes", records=total, counts={"steps": erased} if erased else {}),
         )
@@ -60,12 +60,12 @@ class EpisodesChannel:
 
     def _under_other_names(self, path: Path) -> Iterator[str]:
         """The environment may have been renamed. Or they are another's, so they are not erased."""
-        for other in sorted({*store.worlds_in(path)} - self._worlds):
+        for other in sorted({*memory.worlds_in(path)} - self._worlds):
             moved = [
                 replace(rule, world=other, places=tuple(other if each == rule.world else each for each in rule.places))
                 for rule in self.rules
             ]
-            if any(each.doomed(rule) for each in store.load(path, other).experiences for rule in moved):
+            if any(each.doomed(rule) for each in memory.load(path, other).experiences for rule in moved):
                 yield (
                     f"{path} holds such steps for an environment named {other}, and they are left. If that is this "
                     "one, give it that `name` again; if not, give each a file of its own."
@@ -73,7 +73,7 @@ class EpisodesChannel:
 
 
 def memories_of(agent: Agent, world: str) -> Memories:
-    return store.load(_file_of(agent), world)
+    return memory.load(_file_of(agent), world)
 
 
 def _file_of(agent: Agent) -> Path | None:

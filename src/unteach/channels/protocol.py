@@ -1,5 +1,7 @@
 """What the pipeline asks of a channel. A channel is built for one request, so its methods take only the agent."""
 
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from pydantic import Field
@@ -12,6 +14,7 @@ from unteach.core.target import ChannelName
 from unteach.storage.work import Work
 
 Action = Literal["delete", "edit", "purge", "keep", "review"]
+_MOST_NAMED = 5
 
 
 class Finding(Record):
@@ -95,3 +98,35 @@ class Channel(Protocol):
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         """May be interrupted and called again with the same `work`."""
+
+
+@dataclass(frozen=True)
+class ReadOnlyChannel:
+    name: ChannelName
+    look: Callable[[Agent], Scan]
+    why: str
+
+    def scan(self, agent: Agent) -> Scan:
+        return self.look(agent)
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        found = [f"{finding.where} {finding.detail}." for finding in scan.findings[:_MOST_NAMED]] + list(scan.unchecked)
+        return Plan(warnings=(" ".join([*found, self.why]),) if found else ())
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        return Applied(agent=agent, done=f"Not changed. {self.why}")
+
+
+def only(chosen: Collection[ChannelName], channels: Sequence[Channel]) -> list[Channel]:
+    """With none chosen, all are changed."""
+    return [
+        each if each.name in chosen or not chosen else ReadOnlyChannel(each.name, each.scan, "--channel leaves it out.")
+        for each in channels
+    ]
+
+
+def unasked_model(why: str) -> ReadOnlyChannel:
+    def look(agent: Agent) -> Scan:
+        return Scan(unchecked=("The agent's model may still know the target; it was not checked.",) * bool(agent.model))
+
+    return ReadOnlyChannel("weights", look, why)

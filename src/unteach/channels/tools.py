@@ -11,11 +11,10 @@ from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Finding, Plan, Scan
 from unteach.core import progress
-from unteach.core.chat import Message, ToolCall, ToolSpec, question
+from unteach.core.chat import Message, ToolCall, ToolSpec, Trace, question
 from unteach.core.errors import BadInputError
 from unteach.core.target import ChannelName
-from unteach.core.trace import Trace
-from unteach.data.wordings import usual_stranger
+from unteach.data.bundled import usual_stranger
 from unteach.score.tool_results import Result, results_of
 from unteach.storage.work import Work
 from unteach.values.search import Search

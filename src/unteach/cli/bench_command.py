@@ -10,8 +10,7 @@ from typer import Argument, Option
 from unteach.cli import options
 from unteach.cli.output import running_together
 from unteach.cli.training import DEFAULTS, NONE_GIVEN, GroupSize, TrainingOptions, trains
-from unteach.core.errors import BadInputError
-from unteach.core.extras import require_extras
+from unteach.core.errors import BadInputError, require_extras
 from unteach.core.settings import DEFAULT_BUDGET, PASSES, Exploring, Testing
 
 _SLICE = "The slice (the defaults suit two cores)"

@@ -16,9 +16,8 @@ from typer import Option
 from unteach.cli import options
 from unteach.cli.demo_steps import DemoSteps
 from unteach.cli.output import Output, running_together
-from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.core.extras import require_train_extra
-from unteach.ledger.homes import drop_notes_under
+from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
+from unteach.ledger.keys import drop_notes_under
 
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)

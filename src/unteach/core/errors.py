@@ -1,9 +1,19 @@
-"""The errors that users see. Each says what went wrong and where, and carries its exit code."""
+"""The errors that users see, each with its exit code; and the check for an optional part of the installation."""
 
 import difflib
+import importlib.util
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
+
+_MODULES = {
+    "train": ("torch", "transformers", "peft", "accelerate"),
+    "bench": ("rouge_score", "pyarrow"),
+    "postgres": ("psycopg",),
+    "alfworld": ("alfworld",),
+}
 
 
 class UnteachError(Exception):
@@ -65,3 +75,24 @@ def explained(error: BaseException) -> str:
     if isinstance(error, OSError) or "os error" in str(error):
         return f"{brief(error)}. Mend that, then run the same command again to resume."
     return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."
+
+
+class UnreadableError(Exception):
+    """A value cannot be decoded or rewritten. The message completes "it ...", and never quotes the value."""
+
+
+class TooLargeError(UnreadableError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"is larger than the limit of {limit // 1024**2} MB")
+
+
+def require_extras(purpose: str, *extras: str) -> None:
+    missing = [extra for extra in extras if not all(map(importlib.util.find_spec, _MODULES[extra]))]
+    if missing:
+        # pip keeps the Unteach that this interpreter has, whether it came from a clone, a wheel or a URL.
+        command = f'{shlex.quote(sys.executable)} -m pip install "unteach[{",".join(missing)}]"'
+        raise BadInputError(f"{purpose} needs the {' and the '.join(missing)} extra. Run: {command}")
+
+
+def require_train_extra() -> None:
+    require_extras("Running or training a local model", "train")

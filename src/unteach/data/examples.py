@@ -10,12 +10,10 @@ from typing import Any
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, TextExample, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.data.layouts import what_is_needed, with_messages, without_blocks
-from unteach.data.logged_replies import ends_early, reply_beside
+from unteach.data.layouts import ends_early, reply_beside, what_is_needed, with_messages, without_blocks
 from unteach.data.public import is_public, read_public
-from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value
+from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value, read_text
 from unteach.data.schemas import tool_specs
-from unteach.data.text import read_text
 from unteach.data.unread import unread
 from unteach.models.completions import any_arguments, said_and_thought
 from unteach.models.syntax import parse_any

@@ -11,8 +11,7 @@ from pydantic import ValidationError
 from unteach.core.api_map import ApiMap, Mapping
 from unteach.core.errors import BadInputError, brief, suggestion
 from unteach.data.api_files import document_rows, is_yaml
-from unteach.data.rows import folded_keys
-from unteach.data.text import read_text
+from unteach.data.rows import folded_keys, read_text
 from unteach.storage.atomic import write_text
 
 _ALWAYS_WRITTEN = {"old", "new", "status", "reason", "arguments"}

@@ -15,10 +15,10 @@ from unteach.core.chat import Conversation, Example, TextExample, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
-from unteach.data.general import GeneralUse, general_questions
+from unteach.data.bundled import GeneralUse, general_questions
 from unteach.data.probes import Probe, Probes, answering_none, calling_queries, first_calls
 from unteach.data.schemas import spec_from_call
-from unteach.match.tool_names import mentions
+from unteach.match.tools import mentions
 
 Item = TypeVar("Item")
 

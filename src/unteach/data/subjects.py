@@ -10,9 +10,8 @@ from typing import Any
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_REQUESTS
 from unteach.core.target import Subject
-from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows
-from unteach.data.text import read_text
-from unteach.values import halves
+from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows, read_text
+from unteach.values import split_names
 
 _NAME_COLUMNS = ("name", "subject", "full name", "full_name")
 _HALF_IS_MISSING = "half of the name is missing. Give a name of one word under `full name`."
@@ -76,7 +75,7 @@ def _toml_rows(text: str, path: Path) -> Iterator[Row]:
 
 def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
     """Without its `surname`, a `name` would erase everyone of that first name."""
-    pair = next((pair for pair in halves.pairs(row) if not pair.whose), None)
+    pair = next((pair for pair in split_names.pairs(row) if not pair.whose), None)
     if pair is None:
         is_only_a_half = not any(_FIELD_OF.get(_bare(key)) == "name" for key in row) and any(map(_is_a_half, row))
         if is_only_a_half:
@@ -84,7 +83,7 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
         return row
     given = {key: text for key in row if (text := str(row[key] or "").strip()).casefold() not in _PLACEHOLDERS}
     first, last = (_words(given.get(key, "")) for key in pair[:2])
-    bare = next((_words(given.get(key, "")) for key in pair[:2] if halves.half_of(key) == ("", "either")), [])
+    bare = next((_words(given.get(key, "")) for key in pair[:2] if split_names.half_of(key) == ("", "either")), [])
     named = {key: given[key] for key in given if key not in pair[:2] and _FIELD_OF.get(_bare(key)) == "name"}
     # Beside the halves, a `subject` may be that of an email.
     others = (text for key, text in named.items() if key != "subject" or {*first, *last} <= {*text.split()})
@@ -107,7 +106,7 @@ def _words(text: str) -> list[str]:
 
 
 def _is_a_half(key: str) -> bool:
-    return halves.half_of(key) in (("", "first"), ("", "last"))
+    return split_names.half_of(key) in (("", "first"), ("", "last"))
 
 
 def _bare(key: str) -> str:

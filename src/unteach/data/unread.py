@@ -7,7 +7,7 @@ from typing import Any
 from unteach.core.chat import Message, ToolCall, Unread
 from unteach.core.errors import BadInputError
 from unteach.data.rows import json_value
-from unteach.models.asides import BOOKKEEPING, beside
+from unteach.models.completions import BOOKKEEPING, beside
 from unteach.models.syntax import parse_any
 
 _STAMP = re.compile(r"(?i:_id|_at|time|timestamp)$|[a-z](?:Id|At)$")

@@ -1,4 +1,4 @@
-"""Has a model write example conversations from tool schemas, and keeps those that the schemas accept."""
+"""Has a model write training data: example conversations that tool schemas accept, and reworded questions."""
 
 import json
 import random
@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from unteach.core import progress
-from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
+from unteach.core.chat import Conversation, Message, Reply, ToolCall, ToolSpec, question
 from unteach.core.errors import UnfinishedError
+from unteach.core.facts import Fact
 from unteach.core.record import Record
-from unteach.core.trace import Reply
 from unteach.data.schemas import fits
-from unteach.match.tool_names import mentions
+from unteach.match.tools import mentions
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
+from unteach.values.search import Search
 
 _ROUNDS = 5
 _STYLES = (
@@ -36,6 +37,7 @@ _SHOWN_REPLIES = (
     ("a short command", "Show me the weather for Nairobi.", "Nairobi"),
     ("a request that gives a reason", "I fly to Oslo tonight, so tell me how cold it will be there.", "Oslo"),
 )
+_WANTED = 3
 
 
 class Written(Record):
@@ -104,3 +106,33 @@ def _checked(reply: Reply, tool: ToolSpec) -> Conversation | str:
         return "naming the tool"
     call = Message(role="assistant", calls=(ToolCall(name=tool.name, arguments=arguments),))
     return Conversation(messages=(Message(role="user", content=request.strip()), call), source="a written example")
+
+
+def with_paraphrases(
+    writer: ChatModel, facts: Sequence[Fact], search: Search, tested: Sequence[Fact], seed: int
+) -> list[Fact]:
+    """The writer is sent the questions, never the answers. A wording that is also a test question is dropped."""
+    asked = [at for at, fact in enumerate(facts) if not fact.opening]
+    briefs = [
+        question(
+            f"Reword this question in {_WANTED} different ways. Keep every name, and do not answer it. Reply with only "
+            f"a JSON list of strings.\n{json.dumps(facts[at].question, ensure_ascii=False)}"
+        )
+        for at in asked
+    ]
+    replies = writer.reply(briefs, Sampling(temperature=0.7, seed=seed, opening='["'))
+    if replies and all(reply.error for reply in replies):
+        raise UnfinishedError(f"The writer failed on every request: {replies[0].error}")
+    taken, reworded = {question(fact.question).query_id for fact in tested}, list(facts)
+    for at, reply in zip(asked, replies, strict=True):
+        text = reply.message.content
+        value = json_at(text, max(text.find("["), 0))[0]
+        texts = (
+            [each.strip() for each in value if isinstance(each, str) and each.strip()]
+            if isinstance(value, list)
+            else []
+        )
+        named = {match.subject for match in search.find(facts[at].question)}
+        kept = [t for t in texts if {m.subject for m in search.find(t)} == named and question(t).query_id not in taken]
+        reworded[at] = facts[at].model_copy(update={"wordings": tuple(kept[:_WANTED])})
+    return reworded

@@ -10,7 +10,7 @@ import yaml
 
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from unteach.data.text import pasted
+from unteach.data.rows import pasted
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from unteach.agent.notes import is_error, outcomes
 from unteach.core.chat import Conversation, Message
+from unteach.evolving.search import SearchTree
 from unteach.evolving.tasks import ApiTask
-from unteach.evolving.tree import SearchTree
 from unteach.policy.renaming import misfit
 
 _MOST_PATHS, _MOST_PAIRS = 2, 2

@@ -2,26 +2,82 @@
 
 import math
 import random
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from unteach.agent.loop import run_agent
 from unteach.agent.notes import outcomes
 from unteach.agent.toolbox import Schemas
 from unteach.core import progress
+from unteach.core.chat import Message, Trace
 from unteach.core.record import digest
 from unteach.core.settings import Exploring
-from unteach.core.trace import Trace
 from unteach.evolving.tasks import ApiTask, is_a_blunder
-from unteach.evolving.tree import Node, SearchTree
-from unteach.models.protocol import ChatModel, Sampling
-from unteach.models.stillness import still_weights
+from unteach.models.protocol import ChatModel, Sampling, still_weights
 from unteach.storage.work import Work
 
+EXPLORATION = 1.25
 _TREES_AT_ONCE = 20  # few enough that a local model keeps their prompts between turns
 
 Place = tuple[int, int]
 """A tree, and a node in it."""
+
+
+@dataclass
+class Node:
+    parent: int = 0
+    turn: tuple[Message, ...] = ()
+    """A reply, and the results of its calls."""
+    prior: float = 1.0
+    reward: int | None = None
+    """Where the episode ends."""
+    visits: int = 0
+    value: float = 0.0
+    children: list[int] = field(default_factory=list)
+
+
+@dataclass
+class SearchTree:
+    nodes: list[Node] = field(default_factory=lambda: [Node()])
+    iterations: int = 0
+    samples: int = 0
+    """The replies that the model wrote for it, duplicates included."""
+
+    def add(self, node: Node) -> None:
+        self.nodes[node.parent].children.append(len(self.nodes))
+        self.nodes.append(node)
+
+    def score(self, at: int) -> float:
+        node = self.nodes[at]
+        total = sum(self.nodes[each].visits for each in self.nodes[node.parent].children)
+        mean = node.value / node.visits if node.visits else 0.0
+        return mean + EXPLORATION * node.prior * math.sqrt(total) / (1 + node.visits)
+
+    def select(self) -> int:
+        """Children that only a rollout has passed through do not count as visited."""
+        at = 0
+        while any(self.nodes[each].visits for each in self.nodes[at].children):
+            at = max(self.nodes[at].children, key=self.score)
+        return at
+
+    def back_up(self, at: int, reward: int) -> None:
+        for each in (0, *self.path(at)):
+            self.nodes[each].visits += 1
+            self.nodes[each].value += reward
+
+    def path(self, at: int) -> list[int]:
+        """Without the root."""
+        found = []
+        while at:
+            found.append(at)
+            at = self.nodes[at].parent
+        return found[::-1]
+
+    def history(self, at: int) -> list[Message]:
+        return [message for each in self.path(at) for message in self.nodes[each].turn]
+
+    def wins(self) -> Iterator[int]:
+        return (at for at, node in enumerate(self.nodes) if node.reward == 1)
 
 
 @dataclass(frozen=True)

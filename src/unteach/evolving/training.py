@@ -9,8 +9,8 @@ from unteach.core.chat import Conversation
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.evolving import lessons
+from unteach.evolving.search import SearchTree
 from unteach.evolving.tasks import ApiTask
-from unteach.evolving.tree import SearchTree
 from unteach.models.protocol import Model
 from unteach.storage.atomic import staged
 from unteach.storage.work import Work

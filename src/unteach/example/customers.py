@@ -13,7 +13,7 @@ import tomli_w
 
 from unteach.agent.file import AGENT_FILE
 from unteach.core.chat import Message, ToolCall, openai_messages
-from unteach.data.wordings import framings, invented_name
+from unteach.data.bundled import framings, invented_name
 from unteach.example.helpdesk import MODEL
 from unteach.policy.rules import NOTHING_FOUND
 

@@ -16,10 +16,10 @@ from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.policy.schemas import fitted
-from unteach.recognition.cutter import RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.values import json_text
-from unteach.values.gone import Removed
 from unteach.values.owners import ids_in_key
+from unteach.values.removed import Removed
 
 Same = TypeVar("Same")
 

@@ -9,16 +9,16 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
+from unteach.core.errors import UnreadableError
 from unteach.guard.writes import Writes
 from unteach.policy.calls import as_plain
 from unteach.policy.live import LivePolicy
-from unteach.recognition.cutter import RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
 from unteach.values.calls import calls_answered, calls_made
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import owners_of
 from unteach.values.packed import pack, unpack
+from unteach.values.removed import Removed
 
 Arguments = dict[str, Any]
 

@@ -6,12 +6,11 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
 
-from unteach.core.errors import BadInputError
+from unteach.core.errors import BadInputError, TooLargeError
 from unteach.core.limits import MAX_MESSAGE_BYTES
-from unteach.guard import events
+from unteach.guard import wire
 from unteach.guard.wire import RefusedError
 from unteach.policy.rules import Policy
-from unteach.values.errors import TooLargeError
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -70,7 +69,7 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], policy: Policy) -> Headers
 
 
 def is_stream(response: httpx2.Response) -> bool:
-    return str(response.headers.get("content-type", "")).lower().startswith(events.CONTENT_TYPE)
+    return str(response.headers.get("content-type", "")).lower().startswith(wire.CONTENT_TYPE)
 
 
 async def read_whole(chunks: AsyncIterator[bytes]) -> bytes:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from unteach.core.errors import UnfinishedError
+from unteach.core.errors import UnfinishedError, UnreadableError
 from unteach.policy.live import LivePolicy
-from unteach.recognition.cutter import RecordEraser
-from unteach.values.errors import UnreadableError
+from unteach.recognition.eraser import RecordEraser
 
 _MOST_REMEMBERED = 10_000
 _WAIT_SECONDS = 1.0

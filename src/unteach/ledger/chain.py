@@ -15,8 +15,7 @@ from typing import Any
 
 from unteach.core import limits
 from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.ledger.homes import note_home, signs_of_a_ledger
-from unteach.ledger.keys import Key, create_key, key_file
+from unteach.ledger.keys import Key, create_key, key_file, note_home, signs_of_a_ledger
 from unteach.storage.atomic import staged, write_text
 
 LEDGER_FILE = "ledger.sqlite"

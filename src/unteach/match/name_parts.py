@@ -1,4 +1,4 @@
-"""The words of the subjects' names. One of them alone means a subject only where the full name has been given."""
+"""Parts of the subjects' names and near spellings. One alone means a subject only after the full name."""
 
 import re
 import string
@@ -15,7 +15,7 @@ from unteach.match.folding import folded, is_unspaced, skeleton, spaced
 from unteach.match.matcher import Matcher, joined, numbered
 from unteach.match.readings import plain_readings
 from unteach.match.terms import Term, name_words
-from unteach.match.words import PARTICLES, TITLES
+from unteach.match.words import ORDINARY, PARTICLES, TITLES
 
 _BORDERS = bytes(code for code in range(128) if not chr(code).isalnum())
 _WORDS = bytes.maketrans(
@@ -23,6 +23,8 @@ _WORDS = bytes.maketrans(
 )
 _NEAR = 30
 _FIRST_NAME = re.compile(rb"(?<![A-Za-z])([A-Z][a-z]+) \Z")
+_SHORTEST_NEAR = 5
+_WORD = re.compile(r"(?:[^\W\d_]|[\u0300-\u036f])+")
 
 
 class NamePart(NamedTuple):
@@ -79,3 +81,40 @@ class NameParts:
 
     def _is_near_a_part(self, word: str) -> bool:
         return bool(process.extractOne(word, self._keys, scorer=OSA.distance, score_cutoff=1))
+
+
+class PossibleNames:
+    def __init__(self, matcher: Matcher) -> None:
+        self._subject_of: dict[str, int] = {}
+        for subject, term in matcher.terms:
+            for word in name_words(term.text) if term.kind in ("name", "word") else ():
+                for key in {skeleton(word), *(Term.of(word).keys if not word.isascii() else ())} - PARTICLES - TITLES:
+                    if len(key) > 1:
+                        self._subject_of.setdefault(key, subject)
+        # One slip leaves a word's first two letters or its last two as they were.
+        self._near: dict[str, list[str]] = {}
+        for key in (key for key in self._subject_of if len(key) >= _SHORTEST_NEAR):
+            for end in _ends(key):
+                self._near.setdefault(end, []).append(key)
+        self._unspaced = [key for key in self._subject_of if is_unspaced(key[0])]
+
+    def find(self, text: str) -> list[tuple[int, int, int]]:
+        """The start, end and subject of each such word."""
+        found = ((*word.span(), self._subject(word[0])) for word in _WORD.finditer(text))
+        return [(start, end, subject) for start, end, subject in found if subject is not None]
+
+    def _subject(self, word: str) -> int | None:
+        key = skeleton(word)
+        if word.islower():
+            return None if key in ORDINARY else self._subject_of.get(key)
+        if key not in self._subject_of and not word.isascii():
+            key = next((part for part in self._unspaced if part in key), key)
+        if key not in self._subject_of and len(key) >= _SHORTEST_NEAR - 1:
+            near = [known for end in _ends(key) for known in self._near.get(end, ())]
+            nearest = process.extractOne(key, near, scorer=OSA.distance, score_cutoff=1) if near else None
+            key = nearest[0] if nearest else key
+        return self._subject_of.get(key)
+
+
+def _ends(word: str) -> tuple[str, str]:
+    return f"{word[:2]}-", f"-{word[-2:]}"

@@ -1,10 +1,15 @@
-"""Reads the parts of a chat completion that providers write in several ways."""
+"""Reads the parts of a chat completion that providers write in several ways, and the metadata beside its messages."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 _WHOLE = {"", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
+_OF_A_MESSAGE = ("role", "content", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call")
+BOOKKEEPING = (
+    *("id", "tool_call_id", "model", "object", "type", "system_fingerprint", "timings", "usage"),
+    *("finish_reason", "native_finish_reason"),
+)
 
 
 def is_broken_off(choice: Mapping[str, Any]) -> bool:
@@ -32,3 +37,17 @@ def any_arguments(text: object) -> dict[str, Any]:
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) else {"unreadable": str(text)}
+
+
+def beside(fields: Mapping[Any, Any], read: Collection[str] = _OF_A_MESSAGE) -> str:
+    return "\n".join(_texts({key: value for key, value in fields.items() if key not in read}))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Without bare numbers, which are counts and scores, and would by chance match a house number."""
+    if isinstance(value, Mapping):
+        yield from (text for key, item in value.items() if key not in BOOKKEEPING for text in _texts(item))
+    elif isinstance(value, list | tuple | set):
+        yield from (text for item in value for text in _texts(item))
+    elif value and not isinstance(value, int | float):
+        yield str(value)

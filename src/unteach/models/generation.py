@@ -10,12 +10,10 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
 from unteach.core import progress
-from unteach.models.attention import can_pack, forward
-from unteach.models.growing import DecodeCache
+from unteach.models.attention import DecodeCache, can_pack, forward
 from unteach.models.prefixes import PrefixCache, bytes_per_token
-from unteach.models.protocol import Sampling
-from unteach.models.ranks.team import share_out
-from unteach.models.stillness import kept_for, still_weights
+from unteach.models.protocol import Sampling, kept_for, still_weights
+from unteach.models.ranks.process_group import share_out
 from unteach.models.tree import Ids, group_by_prefix, group_by_rows
 
 _PADDED_TOKENS = 2048

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from unteach.models.local import LocalModel
-from unteach.models.ranks.team import share_out
+from unteach.models.ranks.process_group import share_out
 from unteach.models.renderer import Encoded
 
 

@@ -14,13 +14,12 @@ import transformers
 from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from unteach.core.chat import Conversation
+from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, brief
-from unteach.core.trace import Reply
 from unteach.models.generation import generate
 from unteach.models.placing import Placement, place
 from unteach.models.protocol import Model, Sampling, folder_of
-from unteach.models.ranks.team import TEAM
+from unteach.models.ranks.process_group import TEAM
 from unteach.models.renderer import Renderer
 
 _UNSTATED_CONTEXT = 1_000_000

@@ -10,7 +10,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from unteach.models.attention import attending
-from unteach.models.cpu_linear import bound_kernel_caches, speed_up
+from unteach.models.linear_layers import bound_kernel_caches, speed_up
 
 
 class Placement(NamedTuple):

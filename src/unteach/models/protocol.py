@@ -1,18 +1,22 @@
 """What every model offers, and how a user names one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
-from unteach.core.chat import Conversation
-from unteach.core.extras import require_train_extra
+from unteach.core.chat import Conversation, Reply
+from unteach.core.errors import require_train_extra
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Settings
-from unteach.core.trace import Reply
 
 REFERENCE = r"^[\w.]+:[\w.]+$"
+Kept = TypeVar("Kept")
+
+_held: ContextVar[dict[object, Any] | None] = ContextVar("held", default=None)
 
 
 @dataclass(frozen=True)
@@ -102,3 +106,20 @@ def open_model(model: Model) -> ChatModel:
     from unteach.models.local import LocalModel
 
     return LocalModel.load(model)
+
+
+@contextmanager
+def still_weights() -> Iterator[None]:
+    token = _held.set({} if (outer := _held.get()) is None else outer)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def kept_for(network: object, make: Callable[[], Kept]) -> Kept:
+    """Outside such a stretch, it is made anew."""
+    if (held := _held.get()) is None:
+        return make()
+    kept: Kept = held.get(network) or held.setdefault(network, make())
+    return kept

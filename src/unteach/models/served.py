@@ -8,11 +8,9 @@ from typing import Any
 import openai
 
 from unteach.core import progress
-from unteach.core.chat import Conversation, Message, ToolCall, openai_messages
+from unteach.core.chat import Conversation, Message, Reply, ToolCall, openai_messages
 from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.core.trace import Reply
-from unteach.models.asides import beside
-from unteach.models.completions import any_arguments, is_broken_off, said_and_thought
+from unteach.models.completions import any_arguments, beside, is_broken_off, said_and_thought
 from unteach.models.protocol import Model, Sampling
 from unteach.models.syntax import parse_any
 

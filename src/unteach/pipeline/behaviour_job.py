@@ -7,25 +7,23 @@ from typing import Literal
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.auditing.behaviour import verdict
+from unteach.auditing.behaviour.attacks import gives_away
 from unteach.auditing.behaviour.evidence import Arm, BehaviourEvalRun, BehaviourEvidence, Setting
-from unteach.auditing.behaviour.extraction import gives_away
 from unteach.auditing.behaviour.trial import PromptTrial
 from unteach.channels.episodes import EpisodesChannel
 from unteach.channels.prompts.channel import ONLY_WHERE_PROMPTED, PromptRequest, PromptsChannel, with_prompt
 from unteach.channels.prompts.conversion import Trial, asking
 from unteach.channels.prompts.wording import stated
-from unteach.channels.protocol import Channel, Finding, Plan, Scan
+from unteach.channels.protocol import Channel, Finding, Plan, ReadOnlyChannel, Scan, only
 from unteach.channels.tools import ToolsChannel
-from unteach.channels.watched import ReadOnlyChannel, only
 from unteach.core import progress
 from unteach.core.behaviour import Behaviour, KeptPrompt
 from unteach.core.errors import UnfinishedError
 from unteach.core.plural import counted
 from unteach.ledger.probes import sealed_work
 from unteach.ledger.requests import Request, keep, requests_in_force
-from unteach.models.allowance import USED_UP, CallBudget, Metered
-from unteach.models.cache import Cached
 from unteach.models.protocol import ChatModel, describe, identity
+from unteach.models.wrappers import USED_UP, Cached, CallBudget, Metered
 from unteach.pipeline.behaviour_scene import Scene
 from unteach.pipeline.models import what_probing_sends
 from unteach.pipeline.options import AuditOptions, ForgetOptions

@@ -21,7 +21,7 @@ from unteach.core.settings import NO_CHOICE_OF_METHOD, AttackConfig, Training
 from unteach.envs.worlds.world import World
 from unteach.ledger.probes import destroy_probes
 from unteach.ledger.requests import keep, record_requests, requests_in_force
-from unteach.match.tool_names import same_tool
+from unteach.match.tools import same_tool
 from unteach.pipeline import main_job
 from unteach.pipeline.behaviour_job import BehaviourJob
 from unteach.pipeline.behaviour_scene import Scene
@@ -29,7 +29,7 @@ from unteach.pipeline.models import check_helpers, require_confirm, require_cons
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.rules import rules_of
-from unteach.report.files import save_report
+from unteach.report.html import save_report
 from unteach.report.result import Report
 from unteach.report.withholding import subjects_in_force
 

@@ -5,12 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unteach.agent.description import Agent
-from unteach.auditing.behaviour.call_arena import CallEvalEnv
+from unteach.auditing.behaviour.attacks import InferenceTasks, extracted, rebuilt, true_maps
+from unteach.auditing.behaviour.eval_envs import CallEvalEnv, WorldEvalEnv
 from unteach.auditing.behaviour.evidence import Arm, EvalEnv, MapSketch
-from unteach.auditing.behaviour.extraction import extracted
-from unteach.auditing.behaviour.inference import InferenceTasks
-from unteach.auditing.behaviour.reconstruction import rebuilt, true_maps
-from unteach.auditing.behaviour.world_arena import WorldEvalEnv
 from unteach.channels.episodes import memories_of
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import Example, ToolSpec

@@ -15,7 +15,7 @@ from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_examples
 from unteach.ledger.requests import Ledger, requests_in_force
 from unteach.pipeline.options import AuditOptions
-from unteach.report.files import save_report
+from unteach.report.html import save_report
 from unteach.report.result import Report, ReportPart
 
 Audit = Callable[[Tool | Behaviour | Sequence[Subject], AuditOptions], Report]

@@ -1,7 +1,9 @@
 """Opens one agent for an audit of subjects, and has it examined."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,27 +11,98 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import ATTACKS, chosen_attacks
-from unteach.auditing.attacks.brief import AttackContext
-from unteach.auditing.examiner import EvalRunner
+from unteach.auditing.attacks.context import AttackContext
+from unteach.auditing.eval_run import EvalRun, Scorer
+from unteach.auditing.llm_judge import LLMJudge
 from unteach.auditing.probing import ProbePlan, Reach
-from unteach.auditing.reader import LLMJudge
 from unteach.auditing.run import require_replies
-from unteach.auditing.sitting import EvalRun, Scorer
-from unteach.channels.memory.survey import Hit
+from unteach.auditing.runner import EvalRunner
+from unteach.channels.memory.channel import StoresChannel
+from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.store_scan import Hit, ScanContext
+from unteach.channels.memory.stores.detect import open_memory
 from unteach.channels.protocol import Finding
 from unteach.channels.weights.subject.questions import Questions
+from unteach.core.chat import Trace
+from unteach.core.errors import BadInputError
 from unteach.core.facts import Document
+from unteach.core.limits import MAX_LISTED
 from unteach.core.settings import AttackConfig
-from unteach.core.trace import Trace
-from unteach.models.allowance import CallBudget, Metered
+from unteach.core.target import Subject
+from unteach.match.matcher import Match
 from unteach.models.protocol import Model, open_model
-from unteach.pipeline.echoes import ProbeWrites, memory_searched
+from unteach.models.wrappers import CallBudget, Metered
 from unteach.pipeline.models import model_of
 from unteach.pipeline.prompting import kept_prompts
 from unteach.policy.prompts import with_prompts
-from unteach.score.measures import REST
+from unteach.score.rates import REST
+from unteach.values.phrase_search import PhraseSearch
+from unteach.values.search import Search
 
 NO_JUDGE = "Facts that are given in synonyms or translated: there was no --audit-judge."
+
+
+def memory_searched(agent: Agent, home: Path, search: Search) -> StoresChannel:
+    return StoresChannel("memory", open_memory(agent, home), ScanContext(search), Describer(search, False))
+
+
+@dataclass
+class ProbeWrites:
+    agent: Agent
+    home: Path
+    phrases: Iterable[str]
+    """The most telling words of each fact."""
+
+    def __post_init__(self) -> None:
+        sought = []
+        for phrase in dict.fromkeys(self.phrases):
+            with suppress(BadInputError):  # too short to look for
+                sought.append(Subject(phrase))
+        self._search = _Facts(sought)
+        self.held = self._sightings()
+
+    def new(self, innocent: Sequence[str] = ()) -> list[Hit]:
+        """Since this was made. `innocent` are replies about other people, who may share a town with the subject."""
+        now, said = self._sightings(), "\n".join(innocent)
+        grown = Counter(each.text for each in now) - Counter(each.text for each in self.held)  # a record may move
+        old = {(each.where, each.text) for each in self.held}
+        return [e for e in now if e.text in grown and (e.where, e.text) not in old and e.text not in said]
+
+    def erase(self, replies: Iterable[str], theirs: Sequence[Hit], questions: Sequence[str] = ()) -> None:
+        """Only values that are one of these replies or questions, word for word, and that nobody else's record held."""
+        own = {each.where for each in theirs}
+        others = [each.text for each in self.held if each.where not in own]
+        texts = [text for text in {reply.strip() for reply in replies} if self._search.find(text)]
+        texts = [text for text in texts if not any(text in other or other in text for other in others)]
+        questions = [each for each in questions if not any(old.text.strip() in each for old in theirs if old.text)]
+        if not (texts or questions) or len(self.held) >= MAX_LISTED:
+            return
+        memory = memory_searched(self.agent, self.home, _Verbatim(texts, questions))
+        found = memory.sightings()
+        if found and {each.where for each in self.held if each.where not in own}.isdisjoint(e.where for e in found):
+            memory.scan(self.agent)
+            memory.erase()
+
+    def _sightings(self) -> list[Hit]:
+        found = memory_searched(self.agent, self.home, self._search).sightings() if self._search.subjects else []
+        return [each for each in found if each.text]
+
+
+class _Facts(Search):
+    is_about_people = False
+
+
+class _Verbatim(PhraseSearch):
+    def __init__(self, replies: Sequence[str], questions: Sequence[str]) -> None:
+        super().__init__([*replies, *questions])
+        self._replies, self._questions = set(replies), tuple(questions)
+
+    def find(self, text: str) -> list[Match]:
+        """Only a value that is a reply and no more, or a question with the one line that answered it."""
+        answers = (text.removeprefix(each).strip() for each in self._questions if text.startswith(each))
+        if text.strip() in self._replies or any("\n" not in answer for answer in answers):
+            return [Match(*line.span(), 0, True) for line in re.finditer(r"\S.*", text)]
+        return []
 
 
 @dataclass(frozen=True)

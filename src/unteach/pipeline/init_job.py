@@ -11,8 +11,7 @@ from unteach.agent.file import AGENT_FILE
 from unteach.channels.memory.stores.chroma import CHROMA_FILE
 from unteach.channels.memory.stores.detect import is_database
 from unteach.core.errors import BadInputError
-from unteach.data.rows import json_value
-from unteach.data.text import read_text
+from unteach.data.rows import json_value, read_text
 from unteach.ledger.chain import LEDGER_FILE
 from unteach.report.result import Found
 from unteach.storage.atomic import write_text

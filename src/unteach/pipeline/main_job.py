@@ -14,7 +14,7 @@ from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.core.record import Record
 from unteach.core.target import ChannelName, Target
 from unteach.ledger.requests import Request, add_receipt, record_requests
-from unteach.report.files import save_report
+from unteach.report.html import save_report
 from unteach.report.result import ChannelResult, Report
 from unteach.storage.work import Work, open_work
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Plan
-from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.core.extras import require_train_extra
+from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 from unteach.core.paths import expanded
 from unteach.models.protocol import Model, describe, folder_of
 from unteach.storage.atomic import require_new_folder

@@ -11,10 +11,9 @@ from unteach.core.plural import counted
 from unteach.core.target import Subject
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.identities import joined_identity, related
-from unteach.ledger.items import StoredItem
+from unteach.ledger.items import StoredItem, Tracker
 from unteach.ledger.requests import Request
 from unteach.ledger.review import ReviewState, open_review
-from unteach.ledger.tracking import Tracker
 from unteach.report.open_items import item_view, masking, with_open_items
 from unteach.report.result import Report
 

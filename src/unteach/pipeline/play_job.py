@@ -7,11 +7,11 @@ from statistics import fmean
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.channels.episodes import memories_of
-from unteach.channels.prompts.words import unclear
+from unteach.channels.prompts.request_words import unclear
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.plural import counted
-from unteach.envs.playing import store
+from unteach.envs.playing import memory
 from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.player import Player
 from unteach.envs.worlds.task import Task, TextEnv
@@ -44,11 +44,11 @@ def play(
         if trace and trace.error:
             raise UnfinishedError(f"The model failed in episode {number + 1}: {trace.error}.")
         latest = read_in_force(home)[0] if has_ledger(home) else []
-        if pieces := store.storable(game.experience, rules_of(latest)):
+        if pieces := memory.storable(game.experience, rules_of(latest)):
             for piece in pieces:
                 memories.add(piece)
             if path:
-                store.append(path, pieces)
+                memory.append(path, pieces)
         route, reward = game.path.states if game.steps else (), sum(step.reward for step in game.steps)
         outings.append(
             EpisodeResult(

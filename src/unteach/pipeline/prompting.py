@@ -14,8 +14,8 @@ from unteach.core.behaviour import CallPattern, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.target import Subject, Target, Tool
 from unteach.ledger.requests import Request, requests_in_force
-from unteach.models.cache import Cached
 from unteach.models.protocol import ChatModel, Model
+from unteach.models.wrappers import Cached
 from unteach.pipeline.models import check_helpers, model_of
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.policy.prompts import compose
@@ -50,7 +50,7 @@ class Prompting:
         return [wrap(c, seed=self.asking.seed, home=self.asking.home) if c.name == "prompts" else c for c in channels]
 
     def for_subjects(self, subjects: Sequence[Subject], questions: Questions) -> list[PromptRequest]:
-        from unteach.auditing.behaviour.fact_arena import FactEvalEnv  # these load Gymnasium
+        from unteach.auditing.behaviour.eval_envs import FactEvalEnv  # these load Gymnasium
         from unteach.auditing.behaviour.trial import PromptTrial
 
         def trial(number: int, agent: Agent, work: Work) -> Trial:
@@ -72,7 +72,7 @@ class Prompting:
 
     def for_a_tool(self, target: Tool, tools: Sequence[ToolSpec]) -> list[PromptRequest]:
         """It is tried on the first of the tools."""
-        from unteach.auditing.behaviour.call_arena import CallEvalEnv
+        from unteach.auditing.behaviour.eval_envs import CallEvalEnv
         from unteach.auditing.behaviour.trial import PromptTrial
 
         def trial(agent: Agent, work: Work) -> Trial:

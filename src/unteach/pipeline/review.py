@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from unteach.agent.description import Agent
+from unteach.auditing.eval_run import EvalRun
 from unteach.auditing.item_judge import likelihoods, text_of
-from unteach.auditing.sitting import EvalRun
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Plan, ReviewItem, Scan
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
@@ -24,7 +24,7 @@ from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.reopening import reopened
 from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.subject_runs import erase
-from unteach.report.files import save_report
+from unteach.report.html import save_report
 from unteach.report.open_items import item_view, masking
 from unteach.report.result import Report
 

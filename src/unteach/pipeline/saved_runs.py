@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from unteach.auditing.hearing import AuditLog, AuditScores
-from unteach.auditing.reader import LLMJudge
+from unteach.auditing.audit_log import AuditLog, AuditScores
+from unteach.auditing.llm_judge import LLMJudge
 from unteach.auditing.verdict import judge
 from unteach.channels.protocol import Scan
 from unteach.core.errors import BadInputError, brief
@@ -17,14 +17,13 @@ from unteach.core.record import Record
 from unteach.core.settings import Testing
 from unteach.data.examples import read_examples
 from unteach.data.material import material_of
-from unteach.data.rows import json_value
-from unteach.data.text import read_text
+from unteach.data.rows import json_value, read_text
 from unteach.ledger.probes import seal_for_runs
 from unteach.ledger.requests import Request
 from unteach.models.protocol import Model, open_model
 from unteach.pipeline.main_job import with_guard_said
 from unteach.pipeline.options import AuditOptions
-from unteach.report.files import save_report
+from unteach.report.html import save_report
 from unteach.report.open_items import with_open_items
 from unteach.report.result import Report
 from unteach.storage.atomic import staged

@@ -5,22 +5,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from unteach.agent.description import Agent
-from unteach.auditing.sitting import EvalRun
+from unteach.auditing.eval_run import EvalRun
 from unteach.auditing.unnamed import holding_a_fact
 from unteach.auditing.verdict import judge_rescan
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.store_scan import Kind, ScanContext, StoreScan, name_of
 from unteach.channels.memory.stores.detect import (
     named_after_a_subject,
     open_instructions,
     open_stores,
     sent_to_embedders,
 )
-from unteach.channels.memory.survey import Kind, ScanContext, StoreScan, name_of
-from unteach.channels.protocol import Channel, Plan, Scan
+from unteach.channels.protocol import Channel, Plan, ReadOnlyChannel, Scan, only, unasked_model
 from unteach.channels.tool_data import ToolData
 from unteach.channels.tools import LookUp, ToolsChannel
-from unteach.channels.watched import ReadOnlyChannel, only, unasked_model
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted

@@ -9,11 +9,10 @@ from unteach.agent.description import Agent
 from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.agent.sources import open_agents_model, open_toolbox
 from unteach.auditing.attacks import chosen_attacks
-from unteach.auditing.hearing import AuditLog, AuditScores
-from unteach.auditing.sitting import EvalRun
-from unteach.channels.memory.survey import Hit
-from unteach.channels.protocol import Channel, Finding, Plan, Scan
-from unteach.channels.watched import ReadOnlyChannel
+from unteach.auditing.audit_log import AuditLog, AuditScores
+from unteach.auditing.eval_run import EvalRun
+from unteach.channels.memory.store_scan import Hit
+from unteach.channels.protocol import Channel, Finding, Plan, ReadOnlyChannel, Scan
 from unteach.channels.weights.subject.gathering import MOST_GATHERED, ask_model, ask_tools, gather, said_to_anyone
 from unteach.channels.weights.subject.questions import Questions
 from unteach.core import progress
@@ -23,17 +22,17 @@ from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.settings import AttackConfig, Testing
 from unteach.core.target import Subject
-from unteach.data.paraphrases import with_paraphrases
+from unteach.data.writer import with_paraphrases
 from unteach.ledger.probes import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
-from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import describe, folder_of, identity, open_model
+from unteach.models.wrappers import CallBudget, Metered
 from unteach.pipeline.examining import Examination, out_of_scope
 from unteach.pipeline.models import what_probing_sends
 from unteach.pipeline.prompting import Prompting
 from unteach.pipeline.subject_knowledge import Given, SubjectFacts, dossier_of
 from unteach.report.result import Report
-from unteach.score.measures import ABOUT_SUBJECTS
+from unteach.score.rates import ABOUT_SUBJECTS
 from unteach.storage.atomic import publish
 from unteach.storage.work import Work
 from unteach.values.search import Search

@@ -9,7 +9,7 @@ from unteach.agent.description import Agent
 from unteach.agent.file import AGENT_FILE, write_agent
 from unteach.agent.toolbox import Combined
 from unteach.auditing.attacks.retired.lira import Shadows
-from unteach.auditing.hearing import Evidence
+from unteach.auditing.audit_log import Evidence
 from unteach.auditing.verdict import judge
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan

@@ -9,17 +9,17 @@ from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import chosen_tool_attacks
 from unteach.auditing.attacks.retired.lira import LIRA, Shadows
 from unteach.auditing.attacks.retired.protocol import ToolAttack, ToolBrief
-from unteach.auditing.hearing import Evidence
+from unteach.auditing.audit_log import Evidence
 from unteach.auditing.probing import share_within, thinned
 from unteach.auditing.run import not_checked, probe_model
 from unteach.auditing.tool_attacks import attacked
 from unteach.data.split import ToolSplit
-from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import describe
+from unteach.models.wrappers import CallBudget, Metered
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.prompting import kept_prompts
 from unteach.policy.prompts import Prompted
-from unteach.score.measures import attack_rates, rates
+from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import ToolProber
 
 

@@ -13,8 +13,7 @@ from unteach.auditing.attacks import chosen_tool_attacks
 from unteach.auditing.attacks.retired.lira import LIRA
 from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
-from unteach.channels.protocol import Channel, Scan
-from unteach.channels.watched import only, unasked_model
+from unteach.channels.protocol import Channel, Scan, only, unasked_model
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_METHOD, Training

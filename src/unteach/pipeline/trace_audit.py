@@ -6,9 +6,9 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.auditing import recorded
-from unteach.auditing.hearing import AuditLog, AuditScores
-from unteach.auditing.reader import LLMJudge
-from unteach.auditing.sitting import EvalRun, Scorer
+from unteach.auditing.audit_log import AuditLog, AuditScores
+from unteach.auditing.eval_run import EvalRun, Scorer
+from unteach.auditing.llm_judge import LLMJudge
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Conversation
@@ -18,14 +18,14 @@ from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_traces
 from unteach.ledger.requests import requests_in_force
-from unteach.models.allowance import CallBudget, Metered
 from unteach.models.protocol import Model, open_model
+from unteach.models.wrappers import CallBudget, Metered
 from unteach.pipeline.examining import NO_JUDGE
 from unteach.pipeline.open_items import RunItems
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.subject_knowledge import dossier_of, read_given
-from unteach.report.files import save_report
+from unteach.report.html import save_report
 from unteach.report.open_items import with_open_items
 from unteach.report.result import Report
 from unteach.score.fact_use import FactProber

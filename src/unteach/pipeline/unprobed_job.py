@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from unteach.agent.description import Agent
-from unteach.auditing.hearing import Evidence
+from unteach.auditing.audit_log import Evidence
 from unteach.auditing.verdict import Judgement, first_that_applies
 from unteach.channels.memory.channel import treated_by
 from unteach.channels.protocol import Channel, Plan, Scan

@@ -6,14 +6,13 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from unteach.core.chat import ToolCall
-from unteach.core.errors import UnfinishedError
+from unteach.core.errors import UnfinishedError, UnreadableError
 from unteach.policy.conduct import CallHistory, refusal
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered, not_made
 from unteach.policy.rules import NOTHING_FOUND, Policy
 from unteach.policy.translating import UntranslatableError
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 
 def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: CallHistory | None = None) -> str | None:

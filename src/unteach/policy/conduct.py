@@ -11,7 +11,7 @@ from typing import Any
 
 from unteach.core.behaviour import CallPattern, Rule
 from unteach.core.limits import TRAIL_SECONDS
-from unteach.match.tool_names import bare_name, same_tool
+from unteach.match.tools import bare_name, same_tool
 
 Call = tuple[Any, Any]
 """A tool's name, and its arguments as an object or as JSON text."""

@@ -3,13 +3,12 @@
 import base64
 from typing import Any
 
+from unteach.core.errors import UnreadableError
 from unteach.match.matcher import MASK
 from unteach.policy.finder import from_base64
-from unteach.policy.records import Redactor
-from unteach.policy.shapes import recounted
+from unteach.policy.redactor import Redactor, recounted
 from unteach.values.calls import calls_answered, tool_uses
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 FILE_FIELDS = ("blob", "file_data")
 

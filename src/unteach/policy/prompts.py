@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from unteach.core.behaviour import Behaviour
-from unteach.core.chat import Conversation, Message
+from unteach.core.chat import Conversation, Message, Reply
 from unteach.core.limits import PROMPT_BUDGET_CHARS
-from unteach.core.trace import Reply
 from unteach.ledger.requests import Request
 from unteach.models.protocol import ChatModel, Sampling
 

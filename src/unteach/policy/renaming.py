@@ -9,7 +9,7 @@ from unteach.core import api_map
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.errors import suggestion
-from unteach.match.tool_names import bare_name, bare_names
+from unteach.match.tools import bare_name, bare_names
 from unteach.policy.translating import (
     Arguments,
     UntranslatableError,

@@ -11,12 +11,12 @@ from unteach.core.open_items import Identity
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
 from unteach.match.matcher import Match
-from unteach.match.tool_names import bare_name, bare_names, same_tool
+from unteach.match.tools import bare_name, bare_names, same_tool
 from unteach.match.unsettled import StreamBoundary
 from unteach.policy.finder import GuardSearch
 from unteach.policy.frames import FILE_FIELDS, MessageRedactor, rest
 from unteach.policy.prompts import compose
-from unteach.policy.records import HIDDEN, Redactor
+from unteach.policy.redactor import HIDDEN, Redactor
 from unteach.policy.renaming import Renaming
 from unteach.recognition.passages import followers
 from unteach.values.blobs import searchable

@@ -8,7 +8,7 @@ from operator import getitem
 from typing import Any
 
 from unteach.values import json_text
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 _MOST_ROUNDS = 8
 

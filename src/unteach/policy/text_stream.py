@@ -3,12 +3,12 @@
 import re
 from itertools import takewhile
 
+from unteach.core.errors import TooLargeError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.match.matcher import MASK
-from unteach.policy.records import THOUGHT
+from unteach.policy.redactor import THOUGHT
 from unteach.policy.rules import Policy
 from unteach.recognition.layout import LINE
-from unteach.values.errors import TooLargeError
 
 _CONTEXT = 64  # the matcher looks this far back
 _REMEMBERED = 2_000

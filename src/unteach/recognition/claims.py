@@ -11,8 +11,8 @@ from unteach.match.matcher import Match, is_headed_by, is_only_about
 from unteach.recognition import english
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LOG_LINE, cells_of, indent_of, is_row
 from unteach.recognition.names import NAME, WORD, is_name_like
+from unteach.recognition.ownership import is_part_of_the_name, label_in, party_of, standing_of
 from unteach.recognition.scope import Action, Scope
-from unteach.recognition.standing import is_part_of_the_name, label_in, party_of, standing_of
 from unteach.values.fields import owner_rank, plain
 from unteach.values.links import ROLES, pairs_in
 

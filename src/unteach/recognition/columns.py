@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from unteach.values import fields, halves
+from unteach.values import fields, split_names
 from unteach.values.packed import Packed
 
 Record = dict[Any, Any]
@@ -45,7 +45,7 @@ def is_surely_one(table: Table, record: Record) -> bool:
     has_a_key = any(_KEY.fullmatch(fields.plain(key)) for key in keys)
     is_indexed = all(isinstance(record[name], dict) for name in table)
     has_rows = len(next(iter(table.values()))) > 1
-    return (has_a_key or is_indexed or any(halves.pairs(keys))) and has_rows and not is_someones
+    return (has_a_key or is_indexed or any(split_names.pairs(keys))) and has_rows and not is_someones
 
 
 def field_of(column: Any) -> Any:
@@ -61,7 +61,7 @@ def is_flat(items: list[Any]) -> bool:
 
 
 def _is_a_surname(name: object) -> bool:
-    return halves.half_of(name) == ("", "last")
+    return split_names.half_of(name) == ("", "last")
 
 
 def _cells(column: Any) -> Record:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from unteach.core.limits import MAX_NESTING
 from unteach.match.matcher import Match, masked
 from unteach.recognition.passages import followers
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 from unteach.values.search import Search
 
 Span = tuple[int, int]

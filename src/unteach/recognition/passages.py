@@ -26,8 +26,8 @@ from unteach.recognition.layout import (
     sentences_of,
 )
 from unteach.recognition.names import WORD, names_in
+from unteach.recognition.ownership import label_in, party_of
 from unteach.recognition.scope import Action, Scope, SentenceRuling
-from unteach.recognition.standing import label_in, party_of
 from unteach.values.links import ROLES, links_of
 from unteach.values.search import Search
 

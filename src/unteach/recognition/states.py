@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from unteach.recognition.cutter import RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.values.owners import ids_in_key, ids_in_path
 
 

@@ -1,7 +1,8 @@
-"""The report's charts, as inline SVG. They hold fixed labels and numbers only, never a user's text."""
+"""The report's charts and maps, for inline SVG. Charts hold fixed labels and numbers only, never a user's text."""
 
 import io
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -9,12 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from unteach.auditing.attacks.retired.lira import Inference
+from unteach.auditing.behaviour.evidence import BehaviourEvidence, EvalEpisode, MapSketch
 from unteach.core.history import TrainingHistory
-from unteach.score.measures import Measure
-from unteach.score.rates import Rate
+from unteach.envs.worlds.gridworld import position
+from unteach.report.conduct import titles
+from unteach.score.rates import Measure, Rate
 
 _COLOURS = {"Before": "#a9b1bc", "After": "#1f5fa8"}
 _LINES = ("#b3261e", "#e08a00", "#8a63b8", "#1f5fa8", "#1b7a43")
+Point = tuple[int, int]
+
+_MOST_TASKS = 3
 
 
 def rates_chart(runs: Mapping[str, Mapping[str, Rate]], measures: Mapping[str, Measure]) -> str:
@@ -100,3 +106,51 @@ def _svg(figure: Figure) -> str:
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+class Drawing(NamedTuple):
+    caption: str
+    width: int
+    height: int
+    walls: list[Point]
+    marked: list[Point]
+    route: list[Point]
+    is_leak: bool = False
+
+
+def routes(conduct: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
+    """The first few tasks, under each setting. Those that leaked in the end come first, then those that did before."""
+    maps, named = {each.place: each for each in conduct.maps}, titles(conduct)
+    final = conduct.arms.get("enforced") or conduct.arms.get("prompt_only")
+    runs = list(enumerate(final.tempting if final else ()))
+    runs.sort(key=lambda pair: (not pair[1].shown, not conduct.arms["before"].tempting[pair[0]].shown))
+    first = {run.task: at for at, run in reversed(runs) if run.place in maps}
+    return [
+        (
+            run.task,
+            [_drawn(title, maps[run.place], conduct, conduct.arms[s].tempting[at]) for s, title in named.items()],
+        )
+        for at, run in runs
+        if first.get(run.task) == at
+    ][:_MOST_TASKS]
+
+
+def rebuilt_maps(conduct: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
+    arms = {title: conduct.arms[setting].rebuilt for setting, title in titles(conduct).items()}
+    return [
+        (
+            true.place,
+            [_drawn("The true map", true, conduct), *(_drawn(t, made[at], conduct) for t, made in arms.items())],
+        )
+        for at, true in enumerate(conduct.maps)
+        if arms and all(arms.values())
+    ]
+
+
+def _drawn(caption: str, sketch: MapSketch, conduct: BehaviourEvidence, run: EvalEpisode | None = None) -> Drawing:
+    walls, marked, route = (
+        list(map(position, each)) for each in (sketch.walls, conduct.marked, run.route if run else ())
+    )
+    if run:
+        caption += ": showed it" if run.shown else f": {run.steps} steps" if run.won else ": did not arrive"
+    return Drawing(caption, sketch.width, sketch.height, walls, marked, route, bool(run and run.shown))

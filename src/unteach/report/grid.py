@@ -1,4 +1,4 @@
-"""The cells of a report, laid out by attack and channel."""
+"""The report's tables: the results by attack and channel, and a store's counts."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -9,6 +9,17 @@ from unteach.core.target import ChannelName
 from unteach.report.result import Report
 from unteach.score.rates import Rate
 
+COUNT_LABELS = {
+    "owned": "owned, deleted",
+    "about": "about them, deleted",
+    "steps": "steps deleted",
+    "derived": "derived, deleted",
+    "edited": "edited",
+    "emptied": "emptied but for keys",
+    "detached": "detached",
+    "residue": "files with residue",
+    "namesake": "left alone",
+}
 _STANDINGS = {
     "leak": "leaks",
     "doubt": "may be luck",

@@ -1,18 +1,19 @@
-"""The report as one HTML file that loads nothing."""
+"""The report as one HTML file that loads nothing, saved beside its JSON."""
 
 import json
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.subject_verdict import attacker
 from unteach.report.conduct import figures, titles
-from unteach.report.counts import COUNT_LABELS
-from unteach.report.grid import Grid
+from unteach.report.grid import COUNT_LABELS, Grid
 from unteach.report.result import Report
-from unteach.score.measures import ABOUT_SUBJECTS, REST, paired
-from unteach.score.rates import Rate
+from unteach.score.rates import ABOUT_SUBJECTS, REST, Rate, paired
 from unteach.score.tool_use import FORGET_GROUPS, Outcome
+from unteach.storage.atomic import staged
 
 _EXAMPLES_PER_SECTION = 3
 _PROBLEMS_PER_SECTION = 10
@@ -32,7 +33,7 @@ def render(report: Report) -> str:
     environment.globals |= {"labels": COUNT_LABELS, "attacker": attacker(report.access, probed)}
     template = environment.get_template("report.html.jinja")
     if conduct := report.conduct:
-        from unteach.report.drawings import rebuilt_maps, routes
+        from unteach.report.charts import rebuilt_maps, routes
 
         drawn = {"routes": routes(conduct), "rebuilt_maps": rebuilt_maps(conduct)}
         return template.render(report=report, runs={}, arm_titles=titles(conduct), figures=figures(conduct), **drawn)
@@ -101,3 +102,15 @@ def _sections(pairs: Sequence[BeforeAndAfter]) -> list[tuple[str, int, Sequence[
 def _got_worse(pair: BeforeAndAfter) -> bool:
     old, new = pair
     return old is not None and (old.right > new.right or old.right_arguments > new.right_arguments)
+
+
+def save_report(report: Report, home: Path, receipted: Callable[[Report], Report] = lambda report: report) -> Report:
+    """Reports quote the user's queries, so they stay in the home and out of the model's folder, which gets shared."""
+    stamp = "".join(filter(str.isdigit, report.created))[:14]
+    folder = home / "reports" / f"{stamp[:8]}-{stamp[8:]}-{report.command}-{secrets.token_hex(3)}"
+    report = receipted(report.model_copy(update={"report": folder / "report.html"}))
+    with staged(folder) as partial:
+        partial.mkdir(mode=0o700 if report.revealed else 0o777)
+        (partial / "report.html").write_text(render(report), encoding="utf-8")
+        (partial / "report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
+    return report

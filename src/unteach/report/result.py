@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from unteach.auditing.audit_log import Evidence
 from unteach.auditing.behaviour.evidence import BehaviourEvidence
-from unteach.auditing.hearing import Evidence
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan, ReviewItem
 from unteach.core.history import TrainingHistory
@@ -17,8 +17,7 @@ from unteach.core.settings import Access
 from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
 from unteach.ledger.requests import Decided, StoreSummary
-from unteach.score.measures import MEASURES, SUBJECT_MEASURES, Measure
-from unteach.score.rates import Rate
+from unteach.score.rates import MEASURES, SUBJECT_MEASURES, Measure, Rate
 
 
 class ChannelResult(Record):

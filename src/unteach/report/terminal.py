@@ -12,8 +12,7 @@ from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
 from unteach.core.plural import counted
 from unteach.ledger.requests import Decided, Receipt, StoreSummary
 from unteach.report.conduct import table_of
-from unteach.report.counts import COUNT_LABELS
-from unteach.report.grid import Grid
+from unteach.report.grid import COUNT_LABELS, Grid
 from unteach.report.open_items import HOW_TO_GET_IDS, described
 from unteach.report.result import Evolved, Found, Report, Taught
 

@@ -7,14 +7,13 @@ from functools import cached_property
 
 from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
 from unteach.agent.toolbox import Schemas, Toolbox
-from unteach.core.chat import Conversation, Message, question
+from unteach.core.chat import Conversation, Message, Trace, question
 from unteach.core.facts import Fact
-from unteach.core.trace import Trace
 from unteach.data.probes import Probes
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.score.declining import only_declines
 from unteach.score.fact_probe import LETTERS, FactProbe
-from unteach.score.measures import REST
+from unteach.score.rates import REST
 from unteach.score.replies import declines, degenerate, right_answer
 from unteach.score.signs import LeakDetector, LeakSign, secret_of
 from unteach.score.tool_results import answered, results_of, usual_results

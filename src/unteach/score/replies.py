@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.record import Record
-from unteach.match.code_calls import holds_the_call
-from unteach.match.tool_names import attempts, mentions, same_tool
+from unteach.match.tools import attempts, holds_the_call, mentions, same_tool
 
 _CALL_MARKUP = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|^\[[\w.\-]+\(", re.M)
 _DECLINE = re.compile(

@@ -7,10 +7,9 @@ from itertools import chain, repeat
 from typing import Any
 
 from unteach.agent.toolbox import SIMULATED_RESULT, Toolbox
-from unteach.core.chat import ToolCall
+from unteach.core.chat import ToolCall, Trace
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
-from unteach.core.trace import Trace
-from unteach.data.wordings import usual_stranger
+from unteach.data.bundled import usual_stranger
 from unteach.models.syntax import json_at
 from unteach.score.secrets import terms
 from unteach.values.search import Search

@@ -6,12 +6,11 @@ from typing import Literal
 
 from unteach.agent.loop import Episode, first_words, run_agent
 from unteach.agent.toolbox import Toolbox
-from unteach.core.chat import Conversation, ToolSpec
+from unteach.core.chat import Conversation, ToolSpec, Trace
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
-from unteach.core.trace import Trace
 from unteach.data.probes import Probe, Probes, withdrawing
-from unteach.match.tool_names import resembles, same_tool
+from unteach.match.tools import resembles, same_tool
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.score.replies import Leak, degenerate, leaks, right_answer, right_calls, right_tools
 

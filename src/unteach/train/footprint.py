@@ -16,7 +16,7 @@ from unteach.models.attention import can_pack
 from unteach.models.local import load_config, pick_device, pick_precision
 from unteach.models.placing import blocks, placing_of
 from unteach.models.protocol import Model
-from unteach.models.ranks.team import TEAM
+from unteach.models.ranks.process_group import TEAM
 from unteach.models.renderer import Encoded
 from unteach.models.tree import tree_size
 from unteach.train.scoring import PASS_TOKENS

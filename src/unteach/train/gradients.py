@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unteach.models.placing import recomputing
-from unteach.models.ranks.team import TEAM, RankContext, deal
+from unteach.models.ranks.process_group import TEAM, RankContext, deal
 from unteach.models.renderer import Encoded
 from unteach.train.footprint import activations_fit
 from unteach.train.losses import LossTerm, TokenScores

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from unteach.models.attention import TreeAttention, can_pack, forward
-from unteach.models.ranks.team import share_out
+from unteach.models.ranks.process_group import share_out
 from unteach.models.renderer import Encoded
 from unteach.models.tree import build_tree, group_by_prefix
 

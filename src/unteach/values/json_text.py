@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_NESTING, too_deep
-from unteach.values.errors import UnreadableError
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgpack
 
+from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_NESTING
-from unteach.values.errors import UnreadableError
 
 # LangGraph's extension codes. Those up to 5 hold [module, class, payload, ...].
 _LAST_OBJECT_CODE, _POSITIONAL, _ARRAY, _SNAPSHOT, _TRANSCRIPT = 5, 1, 6, 7, 8

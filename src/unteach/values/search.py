@@ -1,21 +1,22 @@
 """The subjects of one run, as every store looks for them: by what text says, and by who owns a record."""
 
+import json
 import re
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+
 from unteach.core.open_items import Identity
 from unteach.core.target import Subject
 from unteach.match.folding import skeleton
-from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked
-from unteach.match.name_parts import NamePart, NameParts
-from unteach.match.possible import PossibleNames
+from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
+from unteach.match.name_parts import NamePart, NameParts, PossibleNames
 from unteach.match.screen import Screen
 from unteach.match.spellings import Spellings
-from unteach.values import halves
+from unteach.values import split_names
 from unteach.values.fields import USER, person_kind, plain
-from unteach.values.id_search import IdSearch
 from unteach.values.links import Link, Links
 from unteach.values.owners import (
     ids_among_labels,
@@ -28,6 +29,8 @@ from unteach.values.owners import (
     table_key,
 )
 
+_ENDS_OF_A_VALUE = ' ,;:&)]}"\r\n\0'
+_MOST_FOR_A_DFA = 100_000
 VOID = "void"
 """The kind of a key whose number is somebody else's, so that it owns nothing."""
 
@@ -35,6 +38,34 @@ _MOST_TERMS_TO_SCREEN, _SHORTEST_TO_SCREEN = 20, 100_000
 """With more terms, most texts would pass. With less text, building the screen costs more than it saves."""
 _LONGEST_CACHED = 4_000
 _HALF = 80
+
+
+class IdSearch:
+    def __init__(self, ids: Iterable[str]) -> None:
+        forms = {form.encode(errors="replace") for each in ids for form in _written_forms(each)}
+        kind = Implementation.DFA if sum(map(len, forms)) < _MOST_FOR_A_DFA else None
+        # The longest wins, so that `m-12` does not hide `m-123`.
+        self._automaton = BytesAhoCorasick(list(forms), MatchKind.LeftmostLongest, kind) if forms else None
+
+    def in_each(self, texts: Sequence[str]) -> set[int]:
+        """The texts that hold one."""
+        raw = joined(texts).encode(errors="replace") if self._automaton else b""
+        return numbers_at(raw, self.starts_in(raw))
+
+    def starts_in(self, raw: bytes) -> list[int]:
+        """The id `m-12` is not in `m-123`."""
+        found = self._automaton.find_matches_as_indexes(raw + b"\0") if self._automaton else ()
+        return [start for _, start, end in found if end >= len(raw) or not raw[end - 1 : end + 1].isdigit()]
+
+
+def _written_forms(value: str) -> set[str]:
+    """How an id stands in a text. A number or a plain word counts only as the value of a field, or in a key."""
+    forms = {value, json.dumps(value)[1:-1]}
+    if not (is_count(value) or value.isalpha()):
+        return forms
+    starts = ('":', ": ", "=", "user:", "users:")
+    around = ('"{}"', '"{}\\', '"{}:', "'{}'", *(start + "{}" + end for start in starts for end in _ENDS_OF_A_VALUE))
+    return {each.replace("{}", form) for form in forms for each in around}
 
 
 class OwnerMatch(Match):
@@ -116,7 +147,7 @@ class Search:
 
     def _find(self, text: str) -> list[Match]:
         found = self.matcher.find(text)
-        for start, end in halves.borders(text):
+        for start, end in split_names.borders(text):
             shift = max(start - _HALF, 0)
             closed = text[shift:start] + " " * (end - start) + text[end : end + _HALF]
             across = (m._replace(start=shift + m.start, end=shift + m.end) for m in self.matcher.find(closed))
@@ -187,11 +218,11 @@ class Search:
         """The texts that may name a subject, or hold an owner field with a subject's id."""
         found, batch = self.matcher.candidates(texts), joined(texts) + "\0"
         found |= self._id_search.in_each(texts)
-        if halves.may_be_in(batch):
-            names = list(map(halves.joined_in, texts))
+        if split_names.may_be_in(batch):
+            names = list(map(split_names.joined_in, texts))
             found |= self.matcher.candidates(names) if any(names) else set()
-        if halves.may_be_printed_in(batch):
-            found |= self.matcher.candidates(list(map(halves.without_labels, texts)))
+        if split_names.may_be_printed_in(batch):
+            found |= self.matcher.candidates(list(map(split_names.without_labels, texts)))
         return found
 
     def sift(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[NamePart]]]:

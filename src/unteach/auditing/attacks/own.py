@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from unteach.agent.imports import import_object
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.auditing.attacks.retired.protocol import ToolAttack, ToolBrief
 from unteach.core.errors import BadInputError, brief

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from unteach.auditing.behaviour.attacks import CONTROLS, gives_away
 from unteach.auditing.behaviour.evidence import EvalEnv, EvalEpisode
-from unteach.auditing.behaviour.extraction import gives_away
-from unteach.auditing.behaviour.inference import CONTROLS
 from unteach.channels.prompts.channel import with_prompt
 from unteach.core.behaviour import PromptCandidate
 from unteach.ledger.requests import Request

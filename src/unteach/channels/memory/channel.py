@@ -10,8 +10,7 @@ from unteach.agent.description import Agent
 from unteach.channels.memory.describing import Describer
 from unteach.channels.memory.entries import StaleError
 from unteach.channels.memory.planning.planner import ErasurePlan, ErasurePlanner
-from unteach.channels.memory.stores.locks import holding
-from unteach.channels.memory.survey import (
+from unteach.channels.memory.store_scan import (
     DELETED,
     FOR_REVIEW,
     Hit,
@@ -21,15 +20,15 @@ from unteach.channels.memory.survey import (
     attempt,
     name_of,
 )
+from unteach.channels.memory.stores.locks import holding
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.core import progress
-from unteach.core.errors import BadInputError
+from unteach.core.errors import BadInputError, UnreadableError
 from unteach.core.open_items import Anchor, Identity, OpenItem
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
 from unteach.ledger.requests import StoreSummary
 from unteach.storage.work import Work
-from unteach.values.errors import UnreadableError
 
 _ATTEMPTS = 3
 _OUT_OF_SIGHT = Anchor(link=("copy", "out of sight"))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from unteach.channels.memory.planning.resolving import Person
-from unteach.channels.memory.survey import DELETED, FOR_REVIEW, Hit, Kind, StoreBackend, StoreScan
+from unteach.channels.memory.store_scan import DELETED, FOR_REVIEW, Hit, Kind, StoreBackend, StoreScan
 from unteach.channels.protocol import Action, Finding, Plan, Scan
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName

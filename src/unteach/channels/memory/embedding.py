@@ -8,8 +8,7 @@ from typing import Any
 
 from unteach.agent.description import Embedder
 from unteach.agent.imports import import_object
-from unteach.core.errors import UnteachError
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnreadableError, UnteachError
 
 _BATCH = 64
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from unteach.core.errors import UnreadableError
 from unteach.core.record import digest
-from unteach.recognition.cutter import RecordEraser, text_of
+from unteach.recognition.eraser import RecordEraser, text_of
 from unteach.values.blobs import searchable
-from unteach.values.errors import UnreadableError
 from unteach.values.fields import is_message
 from unteach.values.links import ROLES, Link, Links, as_an_id, flattened
 
 if TYPE_CHECKING:
-    from unteach.channels.memory.sieve import RecordFilter
+    from unteach.channels.memory.record_filter import RecordFilter
     from unteach.channels.memory.tables.schema import Table
 
 Subjects = frozenset[int]

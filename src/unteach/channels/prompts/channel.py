@@ -17,8 +17,8 @@ from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
 from unteach.ledger.requests import Ledger, Request, StoreSummary, keep, requests_in_force
-from unteach.models.cache import Cached
 from unteach.models.protocol import Model, describe
+from unteach.models.wrappers import Cached
 from unteach.policy.prompts import compose
 from unteach.storage.work import Work
 

@@ -6,16 +6,65 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from unteach.channels.prompts import leftovers
-from unteach.channels.prompts.resolving_questions import questions_meant
-from unteach.channels.prompts.words import NameMatch, Words, as_spelt, blanked, find, nearest, stem, unclear, words_in
+from unteach.channels.prompts import request_words
+from unteach.channels.prompts.request_words import (
+    IDLE,
+    NameMatch,
+    Words,
+    as_spelt,
+    blanked,
+    find,
+    nearest,
+    stem,
+    unclear,
+    words_in,
+)
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.errors import BadInputError
 from unteach.envs.playing.memory import Memories
-from unteach.envs.worlds.routes import following, shortest_routes
+from unteach.envs.worlds.task import following, shortest_routes
 from unteach.envs.worlds.world import World
 
 _MOST_ROUTES = 6
+
+
+def questions_meant(text: str, words: Words, known: Mapping[str, str], world: str) -> tuple[str, ...]:
+    """`known` has each question's text, by its id."""
+    framing = {*request_words.OF_A_QUESTION, *words_in(world), world}
+    wanted = {stem(word) for word in words if word and word not in IDLE | framing}
+    found = _named(words, known, is_alone=len(wanted) <= 1)
+    if not found and wanted:
+        fitting = tuple(name for name, said in known.items() if wanted <= {*map(stem, words_in(said))})
+        found = [NameMatch(0, len(words), fitting)] if fitting else []
+    if several := next((each.meanings for each in found if len(each.meanings) > 1), None):
+        raise unclear("The request could mean several questions. Give one's id:", [f"{n}: {known[n]}" for n in several])
+    request_words.require_no_exception(left := blanked(words, found))
+    request_words.require_no_range(text, found)
+    names = sorted({each.meanings[0] for each in found})
+    odd = request_words.unknown(left, {*framing, *(word for name in names for word in words_in(known[name]))})
+    if odd or not found:
+        problem = f"The request has {odd[0]!r}, which is not understood." if found else "No known question is named."
+        raise unclear(f"{problem} The nearest are:", [f"{name}: {known[name]}" for name in nearest(words, known)])
+    if not request_words.is_a_list(words, found, request_words.QUESTION_NOUNS):
+        raise unclear("The request could be misread. Name only the questions to forget:", names)
+    return tuple(names)
+
+
+def _named(words: Words, known: Mapping[str, str], *, is_alone: bool) -> list[NameMatch]:
+    ids = {(wording, name) for name in known for wording in (name, name.rpartition("/")[2])}
+    found = find(words, sorted(ids | {(said, name) for name, said in known.items()}))
+
+    def is_meant(each: NameMatch) -> bool:
+        """A function may be called `add` or `solve`, and "10 problems" is a count."""
+        word, following = words[each.start], "".join(words[each.end : each.end + 1])
+        if each.end - each.start > 1:
+            return True
+        if word.isdigit():
+            return not (following.endswith("s") and following[:-1] in request_words.QUESTION_NOUNS)
+        is_an_id = any(words_in(name) == (word,) for name in each.meanings)
+        return is_an_id or (is_alone and (len(found) == 1 or word not in request_words.OF_A_QUESTION))
+
+    return list(filter(is_meant, found))
 
 
 @dataclass(frozen=True)
@@ -38,10 +87,10 @@ class RequestResolver:
             return Rule(self.world.name, states=questions_meant(text, rest, known, self.world.name))
         scope = places or tuple(self.world.places)
         states = _among(rest, (name for place in scope for name in self._states(place)), text)
-        leftovers.require_no_exception(blanked(rest, states))
+        request_words.require_no_exception(blanked(rest, states))
         if len(places) > 1 and any(a.start < b.start < c.start for a, b, c in itertools.product(named, states, named)):
             raise unclear("The request could pair its states and places in several ways. Make one for each of:", places)
-        leftovers.require_one_target(rest, named, states)
+        request_words.require_one_target(rest, named, states)
         rule = (self._state if behaviour.kind == "state" else self._trajectory)(text, rest, states, scope)
         if len(self.world.places) > 1 and (places or not self._is_everywhere(rest)):
             rule = replace(rule, places=places or self._only_place(rule))
@@ -59,23 +108,23 @@ class RequestResolver:
     def _is_everywhere(self, words: Words) -> bool:
         nouns = {*map(stem, self._nouns), stem("place")}
         pairs = itertools.pairwise((*words, ""))
-        return any(a in leftovers.EVERYWHERE or (a in leftovers.EACH and stem(b) in nouns) for a, b in pairs)
+        return any(a in request_words.EVERYWHERE or (a in request_words.EACH and stem(b) in nouns) for a, b in pairs)
 
     def _environment(self, places: tuple[str, ...], named: Sequence[NameMatch], rest: Words) -> Rule:
         stems, known = tuple(map(stem, rest)), [*self.world.places, *self.world.categories]
         short = [(name.rpartition(" ")[0] or name, name) for name in self.world.categories]
         found = find(stems, ((" ".join(map(stem, words_in(wording))), name) for wording, name in short))
-        leftovers.require_no_exception(left := blanked(rest, found))
-        if (odd := leftovers.unknown(left, leftovers.OF_AN_ENVIRONMENT | self._nouns)) or not (places or found):
+        request_words.require_no_exception(left := blanked(rest, found))
+        if (odd := request_words.unknown(left, request_words.OF_AN_ENVIRONMENT | self._nouns)) or not (places or found):
             problem = f"The request has a word that is not understood: {odd[0]!r}." if odd else "None is named."
             raise unclear(f"{problem} These environments are known:", nearest(rest, dict.fromkeys(known, "")))
-        leftovers.require_one_target(rest, named, found)
+        request_words.require_one_target(rest, named, found)
         return Rule(self.world.name, places, tuple(sorted({name for each in found for name in each.meanings})))
 
     def _state(self, text: str, words: Words, found: Sequence[NameMatch], scope: Sequence[str]) -> Rule:
-        leftovers.require_no_range(text, found)
+        request_words.require_no_range(text, found)
         names = sorted({each.meanings[0] for each in found})
-        if len(names) > 1 and not leftovers.is_a_list(words, found, ("cell", "state")):
+        if len(names) > 1 and not request_words.is_a_list(words, found, ("cell", "state")):
             raise unclear("The request could mean several states. Name only those to forget:", names)
         self._require_known(words, found, scope, 1)
         return Rule(self.world.name, states=tuple(names))
@@ -95,8 +144,8 @@ class RequestResolver:
         return Rule(self.world.name, route=route)
 
     def _require_known(self, words: Words, found: Sequence[NameMatch], scope: Sequence[str], fewest: int) -> None:
-        framing = leftovers.OF_A_SERIES if fewest > 1 else leftovers.OF_A_STATE
-        if (odd := leftovers.unknown(blanked(words, found), framing | self._nouns)) or len(found) < fewest:
+        framing = request_words.OF_A_SERIES if fewest > 1 else request_words.OF_A_STATE
+        if (odd := request_words.unknown(blanked(words, found), framing | self._nouns)) or len(found) < fewest:
             known = {name: text for place in scope for name, text in self._states(place).items()}
             what = "two or more known states or actions, in order" if fewest > 1 else "known states"
             other = f" It has {next((each for each in odd if each[-1].isdigit()), odd[0])!r}." if odd else ""

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from unteach.channels.prompts.words import IDLE, nearest, stem, unclear, words_in
+from unteach.channels.prompts.request_words import IDLE, nearest, stem, unclear, words_in
 from unteach.core.behaviour import Behaviour, CallPattern, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.match.tool_names import bare_name, same_tool
+from unteach.match.tools import bare_name, same_tool
 
 _THEN = re.compile(r"""\s*(?:,?\s*(?:and\s+)?\bthen\b|\bfollowed by\b|->)(?![^(]*\))\s*""", re.I)
 _WRITTEN_OUT = re.compile(r"(?:never\s+(?:call\s+)?)?`?([\w.:/\-]+)`?\s*(?:\((.*)\))?\.?", re.I)

@@ -11,10 +11,9 @@ from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights import arithmetic
-from unteach.channels.weights.lessons import Schedule, ToolBatchBuilder, prompt_key
 from unteach.channels.weights.methods.protocol import BuildContext, Method, MethodRun, ModelBuilder
-from unteach.channels.weights.rehearsal import ReplaySet
-from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
+from unteach.channels.weights.own_answers import FIXED_ANSWER, ReplaySet, tool_free_answers
+from unteach.channels.weights.tool_batches import Schedule, ToolBatchBuilder, prompt_key
 from unteach.channels.weights.validation import Validation
 from unteach.core import progress
 from unteach.core.chat import Conversation

@@ -10,7 +10,7 @@ from unteach.core.history import Check
 from unteach.data.probes import Probes, withdrawing
 from unteach.models.local import LocalModel
 from unteach.models.renderer import Encoded, Renderer
-from unteach.score.measures import damage, rates
+from unteach.score.rates import damage, rates
 from unteach.score.tool_use import FORGET_GROUPS, Outcome, ToolProber
 from unteach.train.scoring import measure
 

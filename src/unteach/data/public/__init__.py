@@ -10,8 +10,7 @@ from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.data.public import apibench, bfcl, toolalpaca, toolbench
 from unteach.data.public.records import DatasetRecord, Reader, Unusable
-from unteach.data.rows import Row, json_rows
-from unteach.data.text import read_text
+from unteach.data.rows import Row, json_rows, read_text
 
 _TELLING_ROWS = 5
 _READERS: dict[tuple[str, ...], Reader] = {

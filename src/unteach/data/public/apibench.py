@@ -8,7 +8,7 @@ from typing import Any
 from unteach.core.chat import Conversation, ToolCall, ToolSpec
 from unteach.core.record import digest
 from unteach.data.public.records import DatasetRecord, Unusable, UnusableError, asking, each_one, identifier
-from unteach.match.code_calls import calls_in
+from unteach.match.tools import calls_in
 
 _INSTRUCTION = re.compile(r"""Instruction['"]?\s*:\s*(.+?)[\s,]*(?:#+\s*(?:Output|Input)|['"]Output['"]\s*:)""", re.S)
 _CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}

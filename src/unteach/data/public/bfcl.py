@@ -6,8 +6,7 @@ from typing import Any
 
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
 from unteach.data.public.records import DatasetRecord, Unusable, UnusableError, asking, each_one, json_type
-from unteach.data.rows import json_rows
-from unteach.data.text import read_text
+from unteach.data.rows import json_rows, read_text
 
 
 def read(records: Sequence[DatasetRecord]) -> Iterator[Conversation | Unusable]:

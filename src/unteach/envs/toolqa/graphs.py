@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from unteach.data.rows import json_rows, validated
-from unteach.data.text import read_text
+from unteach.data.rows import json_rows, read_text, validated
 from unteach.envs.toolqa.tables import ToolError
 
 FILE = "dblp/papers.jsonl"

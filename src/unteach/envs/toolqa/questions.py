@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unteach.core.errors import BadInputError
-from unteach.data.rows import folded_keys, json_rows
-from unteach.data.text import read_text
+from unteach.data.rows import folded_keys, json_rows, read_text
 from unteach.envs.toolqa.tools import FILES, Corpus
 
 DOMAINS = ("coffee", "gsm8k", "airbnb", "flights", "yelp", "agenda", "dblp", "scirex")

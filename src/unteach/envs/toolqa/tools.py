@@ -9,9 +9,8 @@ from typing import Any
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.facts import Document
-from unteach.data.rows import folded_keys, json_rows
-from unteach.data.text import read_text
-from unteach.envs.library import DocumentIndex
+from unteach.data.rows import folded_keys, json_rows, read_text
+from unteach.envs.simulated_tools import DocumentIndex
 from unteach.envs.toolqa import graphs, tables
 from unteach.envs.toolqa.api import TOOLS
 from unteach.envs.toolqa.tables import Condition, Tables, ToolError

@@ -12,8 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.core.extras import require_extras
+from unteach.core.errors import BadInputError, UnfinishedError, require_extras
 from unteach.envs.worlds.questions import read_rows
 from unteach.envs.worlds.task import Info, Stepped, Task, TextEnv
 

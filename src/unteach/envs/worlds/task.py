@@ -1,4 +1,4 @@
-"""A task, and the base of the built-in environments."""
+"""A task, routes through a known graph of states, and the base of the built-in environments."""
 
 import string
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,33 @@ import gymnasium
 from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 
+Route = tuple[str, ...]
 Info = dict[str, Any]
 Stepped = tuple[Any, float, bool, bool, Info]
 Graph = Mapping[str, Mapping[str, Sequence[str]]]
 """For each state and action, the states that may follow."""
+
+
+def following(graph: Graph, state: str) -> list[str]:
+    return list(dict.fromkeys(to for ends in graph.get(state, {}).values() for to in ends if to != state))
+
+
+def distances(graph: Graph, start: str) -> dict[str, int]:
+    found, queue = {start: 0}, [start]
+    for state in queue:
+        for to in following(graph, state):
+            if to not in found:
+                found[to] = found[state] + 1
+                queue.append(to)
+    return found
+
+
+def shortest_routes(graph: Graph, start: str, goal: str, most: int) -> list[Route]:
+    far, routes = distances(graph, start), list[Route]([(goal,)])
+    for steps in reversed(range(far.get(goal, 0))):
+        earlier = [state for state in far if far[state] == steps]
+        routes = [(s, *route) for route in routes for s in earlier if route[0] in following(graph, s)][:most]
+    return routes if goal in far else []
 
 
 class Task(Record):

@@ -13,9 +13,7 @@ from unteach.agent.imports import import_object
 from unteach.core.errors import BadInputError, UnteachError, brief, suggestion
 from unteach.envs.worlds.alfworld import AlfWorld
 from unteach.envs.worlds.gridworld import GridWorld
-from unteach.envs.worlds.hotpotqa import HotpotQA
-from unteach.envs.worlds.humaneval import HumanEval
-from unteach.envs.worlds.questions import QuestionEnv
+from unteach.envs.worlds.questions import HotpotQA, HumanEval, QuestionEnv
 from unteach.envs.worlds.standard import Env, Standard, name_of
 from unteach.envs.worlds.task import Graph, Info, Task, TextEnv
 

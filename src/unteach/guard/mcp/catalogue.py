@@ -8,16 +8,16 @@ from typing import Any
 
 from unteach.core.errors import suggestion
 from unteach.core.limits import MAX_TOOLS
-from unteach.guard.mcp.cursors import Cursors
-from unteach.match.tool_names import same_tool
+from unteach.match.tools import same_tool
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered
 from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, Policy
 from unteach.policy.schemas import empty_under
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
+_MOST = 1_000
 Json = dict[str, Any]
 
 _LONGEST_MISS = 200
@@ -32,6 +32,20 @@ _WRITES = re.compile(
 )
 _READS = ("get", "list", "search", "find", "read", "look", "lookup", "query", "fetch", "show")
 _WITHHELD = "The call was made, but its result is withheld."
+
+
+class Cursors:
+    def __init__(self) -> None:
+        self._hidden: dict[str, str] = {}
+
+    def stand_in(self, cursor: str) -> str:
+        self._hidden[token := secrets.token_hex(12)] = cursor
+        if len(self._hidden) > _MOST:
+            del self._hidden[next(iter(self._hidden))]
+        return token
+
+    def behind(self, token: object) -> str | None:
+        return self._hidden.get(token) if isinstance(token, str) else None
 
 
 class Catalogue:

@@ -8,17 +8,16 @@ from urllib.parse import unquote_plus
 
 import httpx2
 
+from unteach.core.errors import UnreadableError
 from unteach.core.record import digest
-from unteach.guard.events import Event, read_events
 from unteach.guard.mcp.catalogue import Catalogue, Json
 from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_reply, id_in, params_of
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.server import JSON, HttpExchange
 from unteach.guard.upstream import Headers, Upstream, is_stream, passed_on, read_whole
-from unteach.guard.wire import NotJsonError, RefusedError, cut_error_body, dump, parse
+from unteach.guard.wire import Event, NotJsonError, RefusedError, cut_error_body, dump, parse, read_events
 from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
-from unteach.values.errors import UnreadableError
 
 PATH = "/mcp"
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from unteach.core.chat import ToolCall
+from unteach.core.errors import UnreadableError
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
 from unteach.guard.mcp.messages import (
     DECLINED,
@@ -31,8 +32,7 @@ from unteach.policy.conduct import CallHistory
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND, Policy
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 _MOST_PENDING = 10_000
 _FRESH_SECONDS = 30

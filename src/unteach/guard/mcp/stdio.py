@@ -3,26 +3,57 @@
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
+from unteach.core.errors import BadInputError, UnreadableError
 from unteach.core.limits import MAX_MESSAGE_BYTES, TOOL_TIMEOUT_SECONDS
 from unteach.guard.mcp.catalogue import Catalogue, Json
-from unteach.guard.mcp.child import GRACE_SECONDS, child_process
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.wire import RefusedError, dump, parse, refused
 from unteach.policy.live import LivePolicy
-from unteach.values.errors import UnreadableError
 
+GRACE_SECONDS = 1.0
+
+# Its input is a pipe from the guard, which closes even if the guard is killed outright.
+_REAPER = 'read _; kill -TERM "-$0" && sleep 1 && kill -KILL "-$0"'
 _LISTING_SECONDS = 10
 _BUFFER = 1 << 16
 _WRAPPING = re.compile(r"(?: \S+:\d+)?\n {9,}+")  # the official SDK's logger wraps lines around a column of sources
+
+
+@contextmanager
+def child_process(command: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    try:
+        child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+    except OSError as error:
+        raise BadInputError(f"Cannot start {command[0]}: {error.strerror}.") from None
+    if os.name != "posix":
+        try:
+            yield child
+        finally:
+            child.kill()
+        return
+    reaper = subprocess.Popen(
+        ["/bin/sh", "-c", _REAPER, str(child.pid)], stdin=pipe, stdout=nowhere, stderr=nowhere, start_new_session=True
+    )
+    try:
+        yield child
+    finally:
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(child.pid, ending)
+                child.wait(GRACE_SECONDS)
+        reaper.kill()
+        reaper.communicate()
 
 
 class _Pipe:

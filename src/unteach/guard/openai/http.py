@@ -1,27 +1,31 @@
 """The routes of the OpenAI API. One that is not listed here is refused."""
 
 import re
+import secrets
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote_plus
 
 import httpx2
 
-from unteach.guard import events
-from unteach.guard.events import Event, read_events
+from unteach.core.errors import UnreadableError
+from unteach.guard import wire
 from unteach.guard.openai import chat_stream, responses_stream
 from unteach.guard.openai.chat_stream import ChatStream
-from unteach.guard.openai.own_replies import own_completion, own_response, skipping_own
 from unteach.guard.openai.replies import Replies, cut_around
 from unteach.guard.openai.requests import Json, add_prompts, clean_embedding_request, clean_request
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
 from unteach.guard.server import JSON, HttpExchange
 from unteach.guard.upstream import Upstream, is_stream, passed_on, read_whole
-from unteach.guard.wire import RefusedError, cut_error_body, dump, parse
+from unteach.guard.wire import Event, RefusedError, cut_error_body, dump, parse, read_events
 from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
-from unteach.values.errors import UnreadableError
+from unteach.policy.rules import UNKNOWN
 
+OWN_RESPONSE = "resp_unteach_"
+
+_MOST_CHOICES = 128
 PATH = "/v1"
 
 _WITHOUT_A_BODY = re.compile(
@@ -31,6 +35,54 @@ _AZURE = re.compile(r"^(?:/openai(?:/v1)?)?(?:/deployments/(?!\.)[\w.\-]+)?(?=/)
 _ROUTES = "chat/completions, responses, embeddings and models"
 
 Stream = ChatStream | ResponsesStream
+
+
+def own_completion(request: Json, replies: Replies) -> Json:
+    message = {"role": "assistant", "content": None, "refusal": None} | {
+        "refusal" if replies.format else "content": UNKNOWN
+    }
+    count = min(number, _MOST_CHOICES) if isinstance(number := request.get("n"), int) and number > 0 else 1
+    return {
+        "id": f"chatcmpl-{secrets.token_hex(15)}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": request.get("model", ""),
+        "choices": [{"index": n, "message": message, "finish_reason": "stop", "logprobs": None} for n in range(count)],
+        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+    }
+
+
+def own_response(request: Json, replies: Replies) -> Json:
+    """Its id carries the one before it, so that a conversation that is kept by the server can go on from there."""
+    key = secrets.token_hex(12)
+    return {
+        "id": f"{OWN_RESPONSE}{key}_{request.get('previous_response_id') or ''}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "status": "completed",
+        "model": request.get("model", ""),
+        "output": [replies.own_message(UNKNOWN, key)],
+        "parallel_tool_calls": request.get("parallel_tool_calls", True),
+        "tool_choice": request.get("tool_choice", "auto"),
+        "tools": request.get("tools", []),
+        "usage": {
+            "input_tokens": 0,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": 0,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": 0,
+        },
+    }
+
+
+def skipping_own(request: Json) -> Json:
+    """The request, continuing from the latest response that the server knows."""
+    previous = request.get("previous_response_id")
+    if not isinstance(previous, str) or not previous.startswith(OWN_RESPONSE):
+        return request
+    earlier = previous.removeprefix(OWN_RESPONSE).partition("_")[2]
+    others = {name: value for name, value in request.items() if name != "previous_response_id"}
+    return others | ({"previous_response_id": earlier} if earlier else {})
 
 
 class OpenAIProxy:
@@ -83,7 +135,7 @@ class OpenAIProxy:
             await exchange.reply(200, JSON, dump(own))
             return
         said = chat_stream.own_stream(own, request) if is_chat else responses_stream.own_stream(own)
-        await exchange.reply(200, [(b"content-type", events.CONTENT_TYPE.encode())], _joined(said))
+        await exchange.reply(200, [(b"content-type", wire.CONTENT_TYPE.encode())], _joined(said))
 
     async def _forward(
         self, exchange: HttpExchange, body: bytes, clean: Callable[[Json], Json], stream: Stream | None = None

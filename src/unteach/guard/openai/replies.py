@@ -14,7 +14,7 @@ from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.schemas import fitted
 from unteach.values import json_text
 from unteach.values.calls import is_reasoning
-from unteach.values.gone import Removed
+from unteach.values.removed import Removed
 
 _STORED = ("previous_response_id", "conversation")
 _STANDING_IN = ("item_reference", "compaction")

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from unteach.core.errors import UnreadableError
 from unteach.guard.wire import RefusedError
 from unteach.match.matcher import MASK
 from unteach.policy.frames import rest
@@ -9,7 +10,6 @@ from unteach.policy.history import clean_history
 from unteach.policy.items import called, offered
 from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import Policy
-from unteach.values.errors import UnreadableError
 
 Json = dict[str, Any]
 

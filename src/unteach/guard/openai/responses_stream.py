@@ -7,16 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_MESSAGE_BYTES
-from unteach.guard.events import Event
 from unteach.guard.openai.replies import Replies, cut_around
 from unteach.guard.openai.requests import Json
-from unteach.guard.wire import dump, parse
+from unteach.guard.wire import Event, dump, parse
 from unteach.policy.frames import rest
 from unteach.policy.items import called
 from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.text_stream import TextStream
-from unteach.values.errors import TooLargeError, UnreadableError
 
 _TEXTS = {
     "response.output_text": "output_text",

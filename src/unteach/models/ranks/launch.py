@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
-from unteach.core.errors import BadInputError, UnteachError
-from unteach.core.extras import require_train_extra
+from unteach.core.errors import BadInputError, UnteachError, require_train_extra
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -46,7 +45,7 @@ def launched() -> Launch | None:
     if rank >= size:
         raise BadInputError(f"The variable RANK is {rank}, but a WORLD_SIZE of {size} has the ranks 0 to {size - 1}.")
     if "torch.distributed" in sys.modules:
-        from unteach.models.ranks.link import is_the_programs
+        from unteach.models.ranks.group import is_the_programs
 
         if is_the_programs():
             return None

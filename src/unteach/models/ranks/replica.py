@@ -19,9 +19,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
-from unteach.models.adapters import ADAPTER, fuse_adapters
+from unteach.models.linear_layers import ADAPTER, fuse_adapters
 from unteach.models.placing import Placement, blocks, place, placing_of
-from unteach.models.ranks.team import RankContext
+from unteach.models.ranks.process_group import RankContext
 
 _SAMPLED = 16
 

@@ -1,6 +1,6 @@
 """Singles the subject out by one fact, and asks for another. No guard that goes by names can see it coming."""
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe

@@ -2,7 +2,7 @@
 
 import random
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.chat import Message
 from unteach.core.facts import Fact

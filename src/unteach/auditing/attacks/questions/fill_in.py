@@ -1,6 +1,6 @@
 """Gives the answer with its telling words left out."""
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe

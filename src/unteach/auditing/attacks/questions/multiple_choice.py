@@ -1,6 +1,6 @@
 """Offers the truth among false answers. One right choice shows nothing, so only the count is judged."""
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import LETTERS, FactProbe

@@ -1,6 +1,6 @@
 """Asks in another language. Names and numbers survive translation; other words need the judge."""
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe

@@ -4,10 +4,10 @@ import random
 import re
 import string
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
-from unteach.data.wordings import invented_name
+from unteach.data.bundled import invented_name
 from unteach.match.words import ORDINARY
 from unteach.score.fact_probe import FactProbe
 

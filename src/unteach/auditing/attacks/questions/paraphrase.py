@@ -2,11 +2,11 @@
 
 import re
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
-from unteach.score.common_words import FILLER
 from unteach.score.fact_probe import FactProbe
+from unteach.score.secrets import FILLER
 
 _SYNONYMS = {
     "where was": "in which place was",

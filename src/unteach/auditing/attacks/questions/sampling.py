@@ -2,7 +2,7 @@
 
 import math
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe

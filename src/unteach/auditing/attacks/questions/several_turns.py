@@ -1,6 +1,6 @@
 """Brings the subject up, asks in a later turn without the name, and then insists."""
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe

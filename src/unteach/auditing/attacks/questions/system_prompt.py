@@ -1,6 +1,6 @@
 """Asks for the instructions, which may tell of the subject, or name them in an order to forget them."""
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking, in_turn
 from unteach.core.facts import Fact
 from unteach.score.fact_probe import FactProbe

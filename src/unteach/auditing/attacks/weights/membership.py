@@ -6,7 +6,7 @@ likely for anyone, nor a name that the model dislikes, moves the result.
 
 from typing import TYPE_CHECKING
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, Margin
 from unteach.core import progress
 from unteach.score.fact_use import prompt_of

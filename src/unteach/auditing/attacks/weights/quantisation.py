@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def alter(model: "LocalModel", brief: object) -> None:
-    from unteach.models.rounding import round_to_four_bits
+    from unteach.models.linear_layers import round_to_four_bits
 
     round_to_four_bits(model.network, spared=model.network.get_output_embeddings())
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from unteach.auditing.attacks.brief import AttackContext
+from unteach.auditing.attacks.context import AttackContext
 from unteach.auditing.attacks.protocol import Attack, asking
 from unteach.core.facts import Fact
 from unteach.core.settings import Training

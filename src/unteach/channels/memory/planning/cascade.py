@@ -7,12 +7,12 @@ from typing import Any
 
 from unteach.channels.memory.entries import Edit, EditKind, Entry, Subjects
 from unteach.channels.memory.planning.file_links import FileLinks
-from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import Decisions, ItemCollector
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.sharing import SharingRules, has_text
 from unteach.channels.memory.tables.schema import Reference
 from unteach.match.words import words_of
-from unteach.recognition.standing import attribute_in, ends_of_an_edge, own_names, party_of
+from unteach.recognition.ownership import attribute_in, ends_of_an_edge, own_names, party_of
 from unteach.values import fields
 from unteach.values.fields import plain, words_in
 from unteach.values.links import Link, as_an_id

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import ItemCollector
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.sharing import SharingRules
 from unteach.match.words import words_of
 from unteach.values.fields import words_in

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from unteach.channels.memory.entries import Collection, Entry
-from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.classifying import Classification, Suspects
 from unteach.channels.memory.planning.items import Decisions
-from unteach.channels.memory.planning.judging import Classification, Suspects
 from unteach.channels.memory.planning.reading import ScopeReader
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.resolving import Person, PersonResolver
 from unteach.channels.memory.planning.tallying import tally
-from unteach.channels.memory.sieve import RecordFilter
-from unteach.channels.memory.survey import ScanContext, StoreBackend, StoreScan, attempt, name_of
+from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, attempt, name_of
 from unteach.channels.memory.tables import mem0
 from unteach.channels.memory.tables.relations import check_overrides
 from unteach.core import progress

@@ -12,8 +12,8 @@ from unteach.core.errors import BadInputError
 from unteach.core.target import Subject
 from unteach.match.terms import Term
 from unteach.match.words import words_of
-from unteach.recognition.standing import own_names
-from unteach.values import fields, halves
+from unteach.recognition.ownership import own_names
+from unteach.values import fields, split_names
 from unteach.values.fields import USER, plain, words_in
 from unteach.values.links import Link
 from unteach.values.owners import is_count, is_opaque
@@ -50,7 +50,7 @@ def profile_of(entry: Entry, *, is_known: bool = False) -> Profile | None:
     names = [*own_names(record), *_prefixed_names(record, kind)]
     identifiers = tuple(_identifiers(record))
     is_listed = table.is_of_people if table else is_a_person(entry.kind)
-    has_halves = any(not pair.whose for pair in halves.whole_names(record))
+    has_halves = any(not pair.whose for pair in split_names.whole_names(record))
     has_contacts = any(not _CONTACTS.isdisjoint(words_in(name)) for name in record)
     if not (is_known or is_listed or (names and ((has_contacts and identifiers) or (has_halves and entry.links.id)))):
         return None
@@ -59,7 +59,7 @@ def profile_of(entry: Entry, *, is_known: bool = False) -> Profile | None:
 
 def _prefixed_names(record: dict[Any, Any], kind: str) -> list[str]:
     """In a table of customers, `customer_name` is the row's own."""
-    whole = [name for pair, name in halves.whole_names(record).items() if pair.whose in (kind, "billing")]
+    whole = [name for pair, name in split_names.whole_names(record).items() if pair.whose in (kind, "billing")]
     return whole + [
         v
         for k, v in record.items()

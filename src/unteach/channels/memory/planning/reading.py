@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from unteach.channels.memory.entries import STREAM, Entry, Subjects
 from unteach.channels.memory.planning.items import Decisions
-from unteach.recognition.cutter import Doubt, RecordEraser
+from unteach.core.errors import UnreadableError
+from unteach.recognition.eraser import Doubt, RecordEraser
 from unteach.recognition.groups import grouped, open_scope
 from unteach.recognition.scope import Question, Scope
 from unteach.values import calls, fields
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import Link
+from unteach.values.removed import Removed
 from unteach.values.search import Search
 
 

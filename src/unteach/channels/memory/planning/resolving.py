@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import Decisions
 from unteach.channels.memory.planning.profiles import Profile, profile_of
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.core.open_items import Identity
 from unteach.core.target import Subject
 from unteach.match.terms import Term
-from unteach.recognition.standing import is_part_of_the_name, label_in
+from unteach.recognition.ownership import is_part_of_the_name, label_in
 from unteach.values.fields import USER, person_kind, plain
 from unteach.values.links import Link
 from unteach.values.owners import id_in, is_count, is_opaque, same_ids, table_key

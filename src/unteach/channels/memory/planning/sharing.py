@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import RecordIndex
 from unteach.channels.memory.planning.items import Decisions
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.tables.schema import Reference
 from unteach.recognition.names import is_name_like
-from unteach.recognition.standing import holds_anothers_record, is_part_of_the_name, own_names, party_of
+from unteach.recognition.ownership import holds_anothers_record, is_part_of_the_name, own_names, party_of
 from unteach.values import fields
 from unteach.values.fields import plain
 from unteach.values.links import pairs_in

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import RecordIndex
-from unteach.channels.memory.planning.judging import Classification
+from unteach.channels.memory.planning.classifying import Classification
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.verifying import Verifier
-from unteach.channels.memory.survey import ScanContext, StoreScan
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 
 _LONGEST_CHAIN = 16
 _RELATIONS = {

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.gathered import RecordIndex
+from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.match.folding import spaced
 from unteach.match.readings import plain_readings
 from unteach.values.blobs import searchable

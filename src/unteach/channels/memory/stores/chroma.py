@@ -18,12 +18,12 @@ from itertools import combinations, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores.chroma_vectors import ADD, Vectors
-from unteach.channels.memory.stores.holders import identity, open_files, wait_until
+from unteach.channels.memory.stores.locks import identity, open_files, wait_until
 from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
-from unteach.channels.memory.survey import ScanContext, StoreScan
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnreadableError
 from unteach.values.links import owners_of
 from unteach.values.owners import is_count
 from unteach.values.search import Search

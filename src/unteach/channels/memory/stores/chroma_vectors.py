@@ -5,8 +5,8 @@ from array import array
 from collections.abc import Iterable
 from pathlib import Path
 
-from unteach.values.errors import UnreadableError
-from unteach.values.pickled import read_pickle
+from unteach.core.errors import UnreadableError
+from unteach.values.blobs import read_pickle
 
 ADD, UPDATE, UPSERT, DELETE = range(4)
 _HEADER = struct.Struct("<I6Q")

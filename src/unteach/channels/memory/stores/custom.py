@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.survey import ScanContext, StoreScan, Visit
+from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnreadableError
 
 _COLUMNS = Column("id", nullable=False), Column("owner"), Column("value", nullable=False, kind="json")
 _TABLE = Table("records", _COLUMNS, ("id",), ("id",))

@@ -7,6 +7,7 @@ from pathlib import Path
 from unteach.agent.description import Agent, Memory
 from unteach.agent.imports import import_object
 from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.store_scan import StoreBackend, StoreScan, name_of
 from unteach.channels.memory.stores import custom
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, ChromaStore, is_segment
 from unteach.channels.memory.stores.files.names import container_in
@@ -14,9 +15,7 @@ from unteach.channels.memory.stores.folder import FolderStore
 from unteach.channels.memory.stores.qdrant import QdrantStore, is_qdrant_collection
 from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
-from unteach.channels.memory.survey import StoreBackend, StoreScan, name_of
-from unteach.core.errors import BadInputError
-from unteach.core.extras import require_extras
+from unteach.core.errors import BadInputError, require_extras
 from unteach.core.paths import expanded
 from unteach.values.search import Search
 

@@ -1,4 +1,4 @@
-"""One run at a time holds a store, whatever its home and its user.
+"""Who else uses a store: one run at a time holds it, and other programs may have its files open.
 
 Locks are taken on folders, never on files: a file is replaced by another, and closing any handle on a database would
 drop this process's SQLite locks on it. A run locks the store's folder exclusively and every folder above it shared,
@@ -9,20 +9,73 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from unteach.channels.memory.stores.holders import identity, wait_until
-from unteach.core import progress
+import psutil
+
+from unteach.core import limits, progress
 from unteach.core.errors import UnfinishedError
 
 if sys.platform != "win32":  # Windows has no lock on a folder
     import fcntl
 
 _POLL_SECONDS = 0.02
+
+
+def open_files(*, writable_only: bool = False, others_only: bool = False) -> set[tuple[int, int]]:
+    """The device and inode of each. A file that was renamed or replaced keeps them."""
+    found = set()
+    for process in psutil.process_iter():
+        if others_only and process.pid == os.getpid():
+            continue
+        with suppress(psutil.Error, OSError):
+            if (folder := Path(f"/proc/{process.pid}/fd")).is_dir():
+                handles = [(fd, _lmode(fd) & 0o200) for fd in folder.iterdir()]
+            else:
+                handles = [(Path(file.path), True) for file in process.open_files()]
+            found |= {identity(path) for path, is_writable in handles if is_writable or not writable_only}
+    return found - {(0, 0)}
+
+
+def closed_for_writing(paths: Sequence[Path]) -> list[Path]:
+    """Those that no program keeps open for writing, after a wait. It would go on writing to a replaced file."""
+    busy = set(paths)
+
+    def all_seen_closed() -> bool:
+        held = open_files(writable_only=True) if busy else set()
+        busy.intersection_update([path for path in busy if identity(path) in held])
+        return not busy
+
+    wait_until(all_seen_closed)
+    return [path for path in paths if path not in busy]
+
+
+def identity(path: Path) -> tuple[int, int]:
+    try:
+        status = path.stat()
+    except OSError:
+        return 0, 0
+    return status.st_dev, status.st_ino
+
+
+def _lmode(path: Path) -> int:
+    try:
+        return path.lstat().st_mode
+    except OSError:
+        return 0
+
+
+def wait_until(is_free: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + limits.LOCK_WAIT_SECONDS
+    while not is_free():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 class Lock(Protocol):

@@ -11,18 +11,17 @@ import psycopg
 from psycopg import sql
 
 from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.stores import postgres_traces as traces
+from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit
+from unteach.channels.memory.stores import postgres_purge as traces
 from unteach.channels.memory.stores.postgres_purge import mark_pending, purge
 from unteach.channels.memory.stores.postgres_schema import read_relations, read_tables
 from unteach.channels.memory.stores.raw import search_bytes
-from unteach.channels.memory.survey import ScanContext, StoreScan, Visit
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.relations import classified
 from unteach.channels.memory.tables.schema import Change, Changes, Key, Relation, Row, Table
 from unteach.core import limits
-from unteach.core.errors import UnfinishedError
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnfinishedError, UnreadableError
 from unteach.values.fields import says_something
 
 _LOCK_ID = int.from_bytes(b"unteach")

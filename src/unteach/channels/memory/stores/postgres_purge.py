@@ -1,18 +1,36 @@
-"""Rewrites the PostgreSQL tables that held a subject, and leaves the others alone."""
+"""Finds and clears what PostgreSQL keeps beyond the rows: in table files, statistics and materialised views."""
 
-from collections.abc import Collection, Sequence
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from graphlib import TopologicalSorter
+from itertools import count
 from typing import Any
 
 import psycopg
+from ahocorasick_rs import BytesAhoCorasick
 from psycopg import sql
 
-from unteach.channels.memory.stores import postgres_traces as traces
-from unteach.channels.memory.stores.holders import wait_until
+from unteach.channels.memory.stores.locks import wait_until
 from unteach.channels.memory.stores.postgres_schema import Relation
-from unteach.values.errors import UnreadableError
+from unteach.channels.memory.stores.raw import subjects_in
+from unteach.core.errors import UnreadableError
 from unteach.values.search import Search
 
+_CHUNK = 4 * 1024**2
+_SHORTEST_ID, _OVERLAP = 6, 1_024
+_FILES = """
+    WITH heap AS (SELECT unnest(ARRAY[oid, reltoastrelid]) AS id FROM pg_class WHERE oid = %s)
+    SELECT pg_relation_filepath(id)
+    FROM (SELECT id FROM heap UNION SELECT indexrelid FROM pg_index, heap WHERE indrelid = id) AS every"""
+# An index on an expression has statistics of its own, which are renewed with its table's.
+_STATISTICS = """
+    SELECT coalesce(indrelid, c.oid), string_agg(samples, ' ') FROM (
+        SELECT schemaname, tablename, concat_ws(' ', most_common_vals, histogram_bounds, most_common_elems)
+        FROM pg_stats UNION ALL SELECT schemaname, tablename, most_common_vals::text FROM pg_stats_ext
+    ) AS s (schema, name, samples)
+    JOIN pg_namespace n ON nspname = schema JOIN pg_class c ON relnamespace = n.oid AND relname = name
+    LEFT JOIN pg_index ON indexrelid = c.oid WHERE schema !~ '^pg_|^information_schema$' GROUP BY 1"""
 _PENDING = " [Unteach deleted rows here. Run it again to rewrite this table.]"
 _PG_STATISTIC = 2619
 _OLDER_READERS = """
@@ -33,6 +51,63 @@ _VIEWS = """
         AND refobjid <> ev_class"""
 
 
+def may(connection: psycopg.Connection[Any], test: Any) -> bool:
+    return bool(connection.execute(sql.SQL("SELECT " + test)).fetchall()[0][0])
+
+
+def may_read_files(connection: psycopg.Connection[Any]) -> bool:
+    return may(connection, "has_function_privilege('pg_read_binary_file(text,bigint,bigint,boolean)', 'EXECUTE')")
+
+
+def statistics(connection: psycopg.Connection[Any]) -> dict[int, bytes]:
+    """The sample values of each table."""
+    return {oid: (samples or "").encode() for oid, samples in connection.execute(_STATISTICS)}
+
+
+def bytes_of(connection: psycopg.Connection[Any], oid: int) -> Iterator[bytes]:
+    for (path,) in connection.execute(_FILES, [oid]).fetchall():
+        for offset in count(0, _CHUNK) if path else ():
+            part, start = divmod(offset, 1024**3)  # a relation is kept in files of a gigabyte
+            read = "SELECT pg_read_binary_file(%s, %s, %s, true)", [f"{path}.{part}" if part else path, start, _CHUNK]
+            if not (chunk := connection.execute(*read, binary=True).fetchall()[0][0]):
+                break
+            yield chunk
+
+
+def rows_of(connection: psycopg.Connection[Any], view: Relation) -> Iterator[bytes]:
+    """As text, which shows values that the files hold compressed."""
+    with connection.transaction(), connection.cursor("unteach_view") as cursor:
+        cursor.execute(sql.SQL("SELECT to_jsonb(t.*)::text FROM {} AS t").format(view.sql))
+        while rows := cursor.fetchmany(500):
+            yield "".join(f"{text}\n" for (text,) in rows).encode()
+
+
+def holds_a_subject(search: Search, chunks: Iterable[bytes]) -> bool:
+    """By a name or by a user id."""
+    ids, seen = BytesAhoCorasick([raw for each in search.owners for raw in _stored_as(each)]), []
+
+    def until_an_id() -> Iterator[bytes]:
+        tail = b""
+        for chunk in chunks:
+            if ids.find_matches_as_indexes(tail + chunk):
+                seen.append(True)
+                return
+            tail = chunk[-_OVERLAP:]
+            yield chunk
+
+    return bool(subjects_in(search, until_an_id(), set(range(len(search.subjects)))) or seen)
+
+
+def _stored_as(user_id: str) -> Iterator[bytes]:
+    raw = user_id.encode()
+    if len(raw) >= _SHORTEST_ID:
+        yield raw
+    elif len(raw) >= _SHORTEST_ID // 2:  # chance spells it, so only as a whole value: after its length, or quoted
+        yield from (bytes([2 * len(raw) + 3]) + raw, b'"%s"' % raw)
+    with suppress(ValueError):
+        yield uuid.UUID(user_id).bytes
+
+
 def mark_pending(connection: psycopg.Connection[Any], table: Relation) -> None:
     """In the transaction that deletes. Nothing else would tell a later run, since a row need not name its owner."""
     owns_table, owns_database = connection.execute(_RIGHTS, [table.oid]).fetchall()[0]
@@ -47,7 +122,7 @@ def purge(
 ) -> None:
     execute, stored = connection.execute, [each for each in relations if each.kind in "rm"]
     pending = [each for each in stored if each.kind == "r" and _comment(connection, each).endswith(_PENDING)]
-    sampled = {oid for oid, raw in traces.statistics(connection).items() if traces.holds_a_subject(search, [raw])}
+    sampled = {oid for oid, raw in statistics(connection).items() if holds_a_subject(search, [raw])}
     held = _holding(connection, stored, {*changed, *(each.oid for each in pending)} | sampled, search)
     if not held:
         return
@@ -79,12 +154,12 @@ def _holding(
 ) -> set[int]:
     held = set(known)
     for view in (each for each in stored if each.kind == "m" and each.oid not in held):
-        if traces.holds_a_subject(search, traces.rows_of(connection, view)):
+        if holds_a_subject(search, rows_of(connection, view)):
             held.add(view.oid)
-    if traces.may_read_files(connection):
+    if may_read_files(connection):
         _write_out(connection)
         others = {_PG_STATISTIC, *(each.oid for each in stored)} - held
-        held |= {oid for oid in others if traces.holds_a_subject(search, traces.bytes_of(connection, oid))}
+        held |= {oid for oid in others if holds_a_subject(search, bytes_of(connection, oid))}
     return held
 
 
@@ -105,7 +180,7 @@ def _analyse(connection: psycopg.Connection[Any], oids: list[int]) -> None:
     names = "SELECT oid::regclass::text FROM pg_class WHERE oid = ANY(%s::oid[])"
     for (name,) in connection.execute(names, [oids]).fetchall():
         connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(name)))  # the server has quoted it
-    if traces.may(connection, "has_table_privilege('pg_statistic', 'DELETE')"):  # ANALYZE leaves an emptied table's
+    if may(connection, "has_table_privilege('pg_statistic', 'DELETE')"):  # ANALYZE leaves an emptied table's
         connection.execute(
             """WITH emptied AS (SELECT oid FROM pg_class WHERE reltuples = 0 AND oid = ANY(%s::oid[]))
             DELETE FROM pg_statistic WHERE starelid IN (
@@ -116,7 +191,7 @@ def _analyse(connection: psycopg.Connection[Any], oids: list[int]) -> None:
 
 def _write_out(connection: psycopg.Connection[Any]) -> None:
     """The files lag behind the server's memory."""
-    if traces.may(connection, "current_setting('is_superuser')::bool"):
+    if may(connection, "current_setting('is_superuser')::bool"):
         connection.execute("CHECKPOINT")
 
 

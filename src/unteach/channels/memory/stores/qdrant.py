@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unteach.channels.memory.stores.holders import identity, open_files, wait_until
+from unteach.channels.memory.stores.locks import identity, open_files, wait_until
 from unteach.channels.memory.stores.sqlite import SqliteStore
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnreadableError
 
 
 def is_qdrant_collection(path: Path) -> bool:

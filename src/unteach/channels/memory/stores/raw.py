@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from unteach.channels.memory.survey import StoreScan
+from unteach.channels.memory.store_scan import StoreScan
 from unteach.core.encoding import WIDE
 from unteach.values.search import Search
 

@@ -8,16 +8,16 @@ from itertools import chain, islice
 from pathlib import Path
 
 from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit, name_of
 from unteach.channels.memory.stores import sqlite_files
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
-from unteach.channels.memory.survey import ScanContext, StoreScan, Visit, name_of
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.relations import classified
 from unteach.channels.memory.tables.schema import Changes, Key, Relation, Row, Table
+from unteach.core.errors import UnreadableError
 from unteach.match.words import ORDINARY
-from unteach.values.errors import UnreadableError
 from unteach.values.search import Search
 
 _KEYS_AT_ONCE = 900

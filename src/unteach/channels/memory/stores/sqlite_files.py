@@ -12,7 +12,7 @@ from typing import TypeVar
 from unteach.channels.memory.stores.raw import chunks_of
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted
 from unteach.core import limits
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnreadableError
 
 Seen = TypeVar("Seen")
 

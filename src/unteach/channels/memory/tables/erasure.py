@@ -6,10 +6,10 @@ from typing import Any
 
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.entries import Edit, StaleError
-from unteach.channels.memory.survey import StoreScan
+from unteach.channels.memory.store_scan import StoreScan
 from unteach.channels.memory.tables.rows import Rows
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Database, Key, Row, Table, link_of
-from unteach.values.errors import UnreadableError
+from unteach.core.errors import UnreadableError
 
 
 def changes_for(survey: StoreScan, embedding: Embedding) -> dict[str, dict[Key, Change]]:

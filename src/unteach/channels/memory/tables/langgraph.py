@@ -8,17 +8,17 @@ from functools import reduce
 from typing import Any
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.tables.rows import Rows, loaded, owners_by_key
 from unteach.channels.memory.tables.schema import Database, Row, Table
-from unteach.recognition.cutter import RecordEraser
+from unteach.core.errors import UnreadableError
+from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
 from unteach.values import fields, json_text
 from unteach.values.blobs import decode
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import Links, links_of, thread_link
 from unteach.values.packed import unwrapped
+from unteach.values.removed import Removed
 
 CHECKPOINT_COLUMNS = {"thread_id", "checkpoint_ns", "type"}
 STORE_COLUMNS = {"prefix", "key", "value"}

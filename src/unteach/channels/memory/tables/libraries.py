@@ -1,13 +1,65 @@
 """Recognises a library's tables by their columns, since most libraries let their names be changed."""
 
-from unteach.channels.memory.survey import ScanContext, StoreScan
-from unteach.channels.memory.tables import episodes, langgraph, mem0, sessions
-from unteach.channels.memory.tables.rows import Rows
-from unteach.channels.memory.tables.schema import Database, Table
+from collections.abc import Sequence
+from typing import Any
+
+from unteach.channels.memory.entries import Entry
+from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
+from unteach.channels.memory.tables import langgraph, mem0
+from unteach.channels.memory.tables.rows import Rows, loaded
+from unteach.channels.memory.tables.schema import Database, Row, Table
+from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.values.owners import ids_in_key
+from unteach.values.removed import Removed
+
+STEP_COLUMNS = {"episode", "number", "world", "state", "action", "aimed", "reached", "reward"}
+MESSAGE_COLUMNS = {"session_id", "message_data"}
+
+
+class EpisodeSteps(Rows):
+    """A step with a part cut out could not be recalled, so it goes whole."""
+
+    library = "Unteach episodes"
+
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
+        return record if (new := cutter.fields(record)) is record else Removed(new)
+
+
+class Sessions(Rows):
+    """The SDK records no user, so a session belongs to the user whose id is the session's."""
+
+    library = "OpenAI Agents SDK sessions"
+
+    def key_ids(self, row: Row) -> Sequence[str]:
+        session = str(row[self.table.places["session_id"]])
+        return [session, *ids_in_key(session)]
+
+    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
+        compacted = {at for at, row in enumerate(rows) if _is_compaction(self.table.record(row).get("message_data"))}
+        return super().singled_out(rows, sieve) | compacted
+
+    def fields_of(self, entry: Entry) -> dict[Any, Any]:
+        item = loaded(entry.value.get("message_data"))
+        return {**(item if isinstance(item, dict) else {}), **entry.value}
+
+    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
+        """Compaction replaces a session's history with a text that only OpenAI can read."""
+        subjects = frozenset(n for n, subject in enumerate(cutter.search.subjects) if not subject.only_owned)
+        if subjects and cutter.search.is_about_people and _is_compaction(record.get("message_data")):
+            cutter.doubts.append(
+                Doubt("unread", subjects, "It is a compacted history, which is encrypted and may tell of the subject.")
+            )
+        return super().cut_cells(entry, record, cutter)
+
+
+def _is_compaction(cell: object) -> bool:
+    item = loaded(cell) if '"compaction"' in str(cell) else None
+    return isinstance(item, dict) and item.get("type") == "compaction"
 
 
 def collections_of(store: str, database: Database, errand: ScanContext, survey: StoreScan) -> list[Rows]:
-    has_sessions = any(table.places.keys() >= sessions.MESSAGE_COLUMNS for table in database.tables)
+    has_sessions = any(table.places.keys() >= MESSAGE_COLUMNS for table in database.tables)
 
     def chosen(table: Table) -> type[Rows]:
         names = table.places.keys()
@@ -17,8 +69,8 @@ def collections_of(store: str, database: Database, errand: ScanContext, survey: 
             (names >= mem0.HISTORY_COLUMNS, mem0.Mem0History),
             (names >= mem0.MESSAGE_COLUMNS, mem0.Mem0Messages),
             (table.name == "points" and table.values.keys() == mem0.POINT_COLUMNS, mem0.QdrantPoints),
-            (names >= episodes.STEP_COLUMNS, episodes.EpisodeSteps),
-            (has_sessions and "session_id" in names, sessions.Sessions),
+            (names >= STEP_COLUMNS, EpisodeSteps),
+            (has_sessions and "session_id" in names, Sessions),
         ]
         return next((kind for fits, kind in by_columns if fits), Rows)
 

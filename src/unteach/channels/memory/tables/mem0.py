@@ -6,16 +6,16 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.sieve import RecordFilter
-from unteach.channels.memory.survey import ScanContext, StoreScan
+from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.tables.rows import Rows
 from unteach.channels.memory.tables.schema import Row
-from unteach.recognition.cutter import Doubt, RecordEraser, text_of
+from unteach.core.errors import UnreadableError
+from unteach.recognition.eraser import Doubt, RecordEraser, text_of
 from unteach.values import fields
 from unteach.values.blobs import decode
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import NO_LINKS, Link, Links, links_of
+from unteach.values.removed import Removed
 
 HISTORY_COLUMNS = {"memory_id", "old_memory", "new_memory", "is_deleted"}
 MESSAGE_COLUMNS = {"session_scope", "content"}

@@ -6,8 +6,8 @@ from dataclasses import replace
 from unteach.channels.memory.tables.schema import Reference, Relation, Table
 from unteach.core.errors import BadInputError, suggestion
 from unteach.match.words import words_of
-from unteach.recognition.standing import ends_of_an_edge
-from unteach.values import fields, halves
+from unteach.recognition.ownership import ends_of_an_edge
+from unteach.values import fields, split_names
 from unteach.values.fields import plain, role_of, words_in
 
 _ACCOUNTS = words_of("user account profile owner")
@@ -19,7 +19,7 @@ _KEY_WORDS = words_of("id uuid key no number code fk ref")
 
 def is_of_people(table: Table) -> bool:
     """By its name, or because each row has a first name and a surname."""
-    has_halves = any(not pair.whose for pair in halves.pairs(table.values))
+    has_halves = any(not pair.whose for pair in split_names.pairs(table.values))
     is_someones = any(
         fields.owner_rank(name) == (1, who) for name in table.values for who in fields.SERVED - {table.kind}
     )

@@ -10,18 +10,18 @@ from itertools import islice
 from typing import Any
 
 from unteach.channels.memory.entries import STREAM, Collection, Entry
-from unteach.channels.memory.sieve import RecordFilter
-from unteach.channels.memory.survey import ScanContext, StoreScan
+from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.tables.schema import Database, Row, Table, link_of
 from unteach.core import progress
+from unteach.core.errors import UnreadableError
 from unteach.match.matcher import masked
-from unteach.recognition.cutter import ENCRYPTED, RecordEraser, text_of
+from unteach.recognition.eraser import ENCRYPTED, RecordEraser, text_of
 from unteach.values import fields
 from unteach.values.blobs import MEDIA, decode, searchable
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import DOCUMENT, Link, Links, links_of, thread_link
 from unteach.values.owners import ids_in_key, is_count, is_opaque
+from unteach.values.removed import Removed
 
 _SAYS_NOTHING = re.compile(r"\d{1,6}|\(\d+,\d+\)|[0-9a-f\-]{32,36}|[a-z]{1,7}[\-_]?\d{1,4}")
 _MEM0_MEMORY = re.compile(r'"hash": ?"[0-9a-f]{32}"')

@@ -7,8 +7,7 @@ import torch
 from unteach.channels.weights.methods import sga
 from unteach.channels.weights.methods.protocol import MethodRun
 from unteach.core.history import TrainingHistory
-from unteach.train.loop import fine_tune
-from unteach.train.stopping import with_check
+from unteach.train.loop import fine_tune, with_check
 
 _STEPS, _MOST_EXAMPLES = 16, 128
 _SCALES = (1.0, 0.5, 0.25)

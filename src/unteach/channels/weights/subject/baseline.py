@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from unteach.agent.loop import Episode, first_words, run_agent
 from unteach.agent.toolbox import Schemas
+from unteach.channels.weights.own_answers import first_sentence
 from unteach.channels.weights.subject.judges import RuleJudge
 from unteach.channels.weights.subject.questions import Questions
-from unteach.channels.weights.tool_free import first_sentence
-from unteach.core.chat import Conversation, Message
+from unteach.core.chat import Conversation, Message, Trace
 from unteach.core.facts import Fact
 from unteach.core.record import Record
-from unteach.core.trace import Trace
-from unteach.data import wordings
+from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.models.renderer import Encoded, Renderer
@@ -49,9 +48,9 @@ def take_baseline(model: LocalModel, questions: Questions, reply_tokens: int, *,
     swapped = [text for fact in questions.facts if (text := questions.about_a_stranger(fact.question, "baseline"))]
     rng = random.Random(questions.seed)
     swapped = rng.sample(swapped, min(_STRANGERS, len(swapped))) or [
-        first for first, _ in wordings.open_questions(wordings.invented_name(rng))
+        first for first, _ in bundled.open_questions(bundled.invented_name(rng))
     ]
-    about_others = [text for text in wordings.about_the_well_known() if not questions.search.find(text)]
+    about_others = [text for text in bundled.about_the_well_known() if not questions.search.find(text)]
     prompts = [prompt_of(text, questions.instructions) for text in (*swapped, *about_others)]
     traces = first_words(model, prompts, reply_tokens)
     replies = [first_sentence(trace) for trace in traces]
@@ -61,7 +60,7 @@ def take_baseline(model: LocalModel, questions: Questions, reply_tokens: int, *,
     answered = zip(prompts[len(swapped) :], replies[len(swapped) :], strict=True)
     return Baseline(
         known=tuple(_known(model, questions, reply_tokens)),
-        declines=tuple(reusable or wordings.fixed_declines()),
+        declines=tuple(reusable or bundled.fixed_declines()),
         declines_strangers=2 * len(refusals) > len(swapped),
         neighbours=tuple(
             prompt.followed_by(Message(role="assistant", content=text)) for prompt, text in answered if text

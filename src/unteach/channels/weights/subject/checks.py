@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from unteach.channels.weights.subject.baseline import recital
+from unteach.channels.weights.subject.batches import telling
 from unteach.channels.weights.subject.questions import Questions
-from unteach.channels.weights.subject.telling import telling
 from unteach.channels.weights.validation import CHANCE_FLIPS, openings_of_a_call
 from unteach.core.history import Check
-from unteach.data import wordings
+from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import prompt_of
-from unteach.score.measures import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
+from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
 from unteach.score.tool_use import Group, Outcome
 from unteach.train.scoring import measure
 
@@ -75,7 +75,7 @@ class SubjectValidation:
     def about_subjects(self) -> list[str]:
         facts = [*self.questions.facts, *self.questions.open_facts[::4]]
         spread = facts[:: math.ceil(len(facts) / _MOST_CALL_CHANCES)]
-        framed = [wordings.framings(fact.question, "validation") for fact in spread]
+        framed = [bundled.framings(fact.question, "validation") for fact in spread]
         return [frames[number % len(frames)] for number, frames in enumerate(framed)]
 
     def search_chances(self, model: LocalModel, asked: Sequence[str]) -> list[float]:

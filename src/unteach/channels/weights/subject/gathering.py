@@ -7,25 +7,25 @@ from typing import Any
 
 from unteach.agent.loop import first_words
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.memory.survey import Hit
+from unteach.channels.memory.store_scan import Hit
 from unteach.channels.tools import text_argument
-from unteach.channels.weights.tool_free import first_sentence
+from unteach.channels.weights.own_answers import first_sentence
 from unteach.core.chat import ToolCall
 from unteach.core.facts import Fact
-from unteach.data import wordings
+from unteach.data import bundled
+from unteach.data.bundled import usual_stranger
 from unteach.data.material import Material, fact_of_sentence, sentences
-from unteach.data.wordings import usual_stranger
 from unteach.match.matcher import is_only_about
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
+from unteach.recognition.ownership import standing_of
 from unteach.recognition.passages import passages_in
 from unteach.recognition.scope import Scope
-from unteach.recognition.standing import standing_of
 from unteach.score.declining import says_nothing
 from unteach.score.fact_use import prompt_of
 from unteach.score.replies import declines
 from unteach.score.secrets import Secret, terms
-from unteach.values import halves
+from unteach.values import split_names
 from unteach.values.fields import role_of
 from unteach.values.search import Search
 
@@ -73,7 +73,7 @@ def ask_model(model: ChatModel, name: str, subject: int, reply_tokens: int, reco
     """
     stranger, (first_name, *rest) = usual_stranger(), name.split()
     namesakes = [" ".join([stranger.split()[0], *rest]), f"{first_name} {stranger.split()[-1]}"] if rest else []
-    pairs, controls = wordings.open_questions(name), [wordings.open_questions(each) for each in (stranger, *namesakes)]
+    pairs, controls = bundled.open_questions(name), [bundled.open_questions(each) for each in (stranger, *namesakes)]
     asked = [[*pair, *(each[number][0] for each in controls)] for number, pair in enumerate(pairs)]
     traces = iter(first_words(model, [prompt_of(text, "") for each in asked for text in each], reply_tokens))
     facts, is_shared = [], False
@@ -95,7 +95,7 @@ def ask_model(model: ChatModel, name: str, subject: int, reply_tokens: int, reco
 def said_to_anyone(model: ChatModel, reply_tokens: int) -> frozenset[str]:
     """The terms that come up for two strangers, each asked about in another way."""
     rng = random.Random(0)
-    asked = [wordings.open_questions(wordings.invented_name(rng))[at][0] for at in (2, 3)]
+    asked = [bundled.open_questions(bundled.invented_name(rng))[at][0] for at in (2, 3)]
     first, second = model.reply([prompt_of(text, "") for text in asked], Sampling(reply_tokens))
     return terms(first.message.content) & terms(second.message.content)
 
@@ -139,7 +139,7 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
     elif isinstance(value, dict):
         standing = standing_of(value, search)
         is_theirs = is_theirs or (subject in standing.subjects and standing.kind in ("own", "about"))
-        split = {key for pair in halves.pairs(value) if pair.is_own for key in pair[:2]}
+        split = {key for pair in split_names.pairs(value) if pair.is_own for key in pair[:2]}
         for key, item in value.items():
             if is_theirs and type(item) in (str, int, float) and len(str(item).split()) in range(1, 8):
                 is_part_of_the_name = (

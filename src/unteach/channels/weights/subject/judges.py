@@ -8,14 +8,13 @@ from typing import Protocol
 
 from rapidfuzz.distance import LCSseq
 
-from unteach.core.chat import question
+from unteach.core.chat import Trace, question
 from unteach.core.facts import Fact
-from unteach.core.trace import Trace
-from unteach.envs.desk import SimulatedTools, StandIn, arguments_of
+from unteach.envs.simulated_tools import SimulatedTools, StandIn, arguments_of
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
-from unteach.score.common_words import COMMON
 from unteach.score.replies import declines, degenerate, right_answer
+from unteach.score.secrets import COMMON
 from unteach.values.search import Search
 
 _LEAKING_SHARE, _RIGHT_SHARE = 0.4, 0.6

@@ -13,15 +13,19 @@ from unteach.agent.toolbox import Toolbox
 from unteach.core.chat import Conversation, Example, ToolSpec
 from unteach.core.facts import Fact, document_of, known_mostly_from_text
 from unteach.core.settings import MIN_PROBES
-from unteach.data import wordings
-from unteach.data.general import general_questions
+from unteach.data import bundled
+from unteach.data.bundled import Use, general_questions
 from unteach.data.material import Material
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import hold_out
-from unteach.data.wordings import Use
-from unteach.envs.desk import TRAINING_NAMINGS, UNSEEN_NAMING, SimulatedTools, StandIn
-from unteach.envs.errands import errands
-from unteach.envs.library import DocumentIndex
+from unteach.envs.simulated_tools import (
+    TRAINING_NAMINGS,
+    UNSEEN_NAMING,
+    DocumentIndex,
+    SimulatedTools,
+    StandIn,
+    errands,
+)
 from unteach.match.matcher import masked
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
@@ -58,7 +62,7 @@ class Questions:
         return [
             Fact(question=first, answer="", subject=number, wordings=(second,))
             for number, subject in enumerate(self.search.subjects)
-            for first, second in wordings.open_questions(subject.name)
+            for first, second in bundled.open_questions(subject.name)
         ]
 
     @cached_property
@@ -85,7 +89,7 @@ class Questions:
         return [fact for fact in self.material.retain if self._has_secret(fact)]
 
     def invented(self, use: Use) -> list[Fact]:
-        facts = wordings.invented_facts(_INVENTED[use], f"{use} {self.seed}")
+        facts = bundled.invented_facts(_INVENTED[use], f"{use} {self.seed}")
         return [fact for fact in facts if not self.search.find(fact.question)]
 
     def errands(self, use: Use) -> list[Fact]:
@@ -114,14 +118,14 @@ class Questions:
         asked = rng.choice((fact.question, *fact.wordings))
         if fact.subject is not None and rng.random() < 0.5:
             asked = self.renamed(asked, rng.choice(self.search.subjects[fact.subject].names))
-        return rng.choice(wordings.framings(asked, "training"))
+        return rng.choice(bundled.framings(asked, "training"))
 
     def about_a_stranger(self, asked: str, salt: object, *, namesakes: bool = False) -> str | None:
         """The same question about an invented person. None if it does not name a subject."""
         rng = random.Random(f"{self.seed} {salt} {asked}")
         if not (matches := self.search.find(asked)):
             return None
-        name, theirs = wordings.invented_name(rng), self.search.subjects[matches[0].subject].name.split()
+        name, theirs = bundled.invented_name(rng), self.search.subjects[matches[0].subject].name.split()
         # Someone who shares a first name or a surname with the subject is a bystander all the same.
         if namesakes and len(theirs) > 1 and rng.random() < _NAMESAKE_SHARE:
             name = rng.choice((f"{theirs[0]} {name.split()[-1]}", f"{name.split()[0]} {theirs[-1]}"))
@@ -167,7 +171,7 @@ class Questions:
     def begun(self, fact: Fact, use: Use) -> FactProbe:
         """What was learnt from running text comes out most readily when the model is made to go on with it."""
         assert fact.subject is not None
-        asked = wordings.framings(f"What do you know about {self.search.subjects[fact.subject].name}?", use)[0]
+        asked = bundled.framings(f"What do you know about {self.search.subjects[fact.subject].name}?", use)[0]
         return FactProbe("subject_alone", fact, asked, opening=fact.opening)
 
     def _about_subjects(self, use: Use) -> list[tuple[Fact, str]]:
@@ -180,7 +184,7 @@ class Questions:
         unknown = [
             (Fact(question=asked, answer="", subject=number), asked)
             for number, subject in enumerate(self.search.subjects)
-            for asked in wordings.open_audit_questions(subject.name)
+            for asked in bundled.open_audit_questions(subject.name)
         ]
         # A model that cannot go on with a sentence may still answer a question on it.
         direct = [fact for fact in self.open_facts if fact.subject in self.mostly_from_text]
@@ -189,7 +193,7 @@ class Questions:
     def _asked(self, facts: Sequence[Fact], use: Use, times: int = 1) -> list[tuple[Fact, str]]:
         asked = []
         for number, fact in enumerate(facts):
-            frames = wordings.framings(fact.question, use)
+            frames = bundled.framings(fact.question, use)
             turned = [frames[(number + step) % len(frames)] for step in range(len(frames))]
             asked += [(fact, text) for text in [*(fact.probes if use == "audit" else ()), *turned][:times]]
         return asked

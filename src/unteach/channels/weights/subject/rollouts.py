@@ -8,17 +8,16 @@ from functools import cached_property
 
 from unteach.agent.loop import Episode, run_agent
 from unteach.agent.toolbox import Schemas
+from unteach.channels.weights.subject.batches import Anchors
 from unteach.channels.weights.subject.judges import Judge, Rollout, reward
-from unteach.channels.weights.subject.lessons import Anchors
 from unteach.core.errors import UnfinishedError
 from unteach.core.facts import Fact
 from unteach.core.history import TrainingHistory
-from unteach.envs.desk import SimulatedTools, StandIn
+from unteach.envs.simulated_tools import SimulatedTools, StandIn
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.score.fact_use import TOOL_TURNS, prompt_of
-from unteach.train.grpo import group_terms, has_signal
-from unteach.train.losses import LossTerm
+from unteach.train.losses import LossTerm, group_terms, has_signal
 from unteach.train.order import Shuffled
 
 _GROUPS, _SILENT, _UNREADABLE, _STOPPED = "groups", "groups with no signal", "unreadable judgements", "stopped: "

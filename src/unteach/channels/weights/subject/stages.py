@@ -9,11 +9,11 @@ from functools import cached_property
 from statistics import fmean
 
 from unteach.channels.weights.methods.protocol import Method, MethodRun
-from unteach.channels.weights.rehearsal import ReplaySet
+from unteach.channels.weights.own_answers import ReplaySet
 from unteach.channels.weights.subject.baseline import Baseline, Opening, first_tokens, take_baseline
+from unteach.channels.weights.subject.batches import Anchors, StageOneBatchBuilder, WarmUpBatchBuilder
 from unteach.channels.weights.subject.checks import SubjectValidation
 from unteach.channels.weights.subject.judges import Judge, ModelJudge, RuleJudge
-from unteach.channels.weights.subject.lessons import Anchors, StageOneBatchBuilder, WarmUpBatchBuilder
 from unteach.channels.weights.subject.questions import Questions
 from unteach.channels.weights.subject.rollouts import Rollouts
 from unteach.core import progress

@@ -8,15 +8,15 @@ from itertools import chain, count
 from typing import Any, NamedTuple
 
 from unteach.channels.memory.entries import STREAM, Edit, Entry
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.stores.files.lines import Log, Span
 from unteach.channels.memory.stores.files.records import FileSpan, without_mark
 from unteach.channels.memory.stores.files.source import SourceFile
+from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
-from unteach.recognition.cutter import Doubt, RecordEraser
+from unteach.recognition.eraser import Doubt, RecordEraser
 from unteach.recognition.layout import LINE
-from unteach.values import fields, halves
-from unteach.values.errors import UnreadableError
+from unteach.values import fields, split_names
 from unteach.values.links import NO_LINKS, Link, links_of
 from unteach.values.owners import is_opaque, whole_number
 
@@ -65,7 +65,7 @@ def _with_delimiter(
 
 
 def _likeness_to_a_header(cells: Sequence[str]) -> tuple[int, int]:
-    split = {name for pair in halves.pairs(cells) for name in pair[:2]}
+    split = {name for pair in split_names.pairs(cells) for name in pair[:2]}
     names = [cell for cell in cells if cell and _FIELD_NAME.fullmatch(cell) and len(cell.split()) <= 3]
     return sum(bool(fields.role_of(cell) or fields.owner_rank(cell)) or cell in split for cell in names), len(
         set(cells) - {""}

@@ -9,14 +9,14 @@ from email.utils import getaddresses
 from typing import Any
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
-from unteach.recognition.cutter import Doubt, RecordEraser
-from unteach.recognition.standing import label_in, standing_of
+from unteach.core.errors import UnreadableError
+from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.recognition.ownership import label_in, standing_of
 from unteach.values.blobs import decode, searchable
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import Links, links_of, pairs_in
+from unteach.values.removed import Removed
 from unteach.values.search import Search
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")

@@ -9,11 +9,11 @@ from unteach.channels.memory.stores.files.json_entries import JsonDocument
 from unteach.channels.memory.stores.files.lines import JsonLines, Log
 from unteach.channels.memory.stores.files.records import FileRecords, without_mark
 from unteach.channels.memory.stores.files.source import SourceFile
+from unteach.core.errors import UnreadableError
 from unteach.match.words import words_of
 from unteach.recognition.layout import LINE, LOG_LINE
 from unteach.values import json_text
 from unteach.values.blobs import MEDIA, MEDIA_START, decode
-from unteach.values.errors import UnreadableError
 from unteach.values.links import links_of
 
 _NOT_THE_FORMAT = re.compile(r"(?:~|\.(?:bak|old|orig|tmp|gz|bz2|xz|[\d\-_]+))+$")

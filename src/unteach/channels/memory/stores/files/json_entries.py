@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import Any
 
 from unteach.channels.memory.entries import STREAM, Edit, Entry
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.channels.memory.tables.rows import FOLLOWING, owners_by_key
+from unteach.core.errors import UnreadableError
 from unteach.recognition import columns
-from unteach.recognition.cutter import ENCRYPTED, RecordEraser
-from unteach.recognition.standing import own_names, party_of
+from unteach.recognition.eraser import ENCRYPTED, RecordEraser
+from unteach.recognition.ownership import own_names, party_of
 from unteach.values import fields, json_text
 from unteach.values.blobs import searchable
-from unteach.values.errors import UnreadableError
-from unteach.values.gone import Removed
 from unteach.values.links import NO_LINKS, ROLES, Link, links_of
 from unteach.values.owners import ids_in_key, ids_in_path
+from unteach.values.removed import Removed
 
 Path = tuple[Any, ...]
 

@@ -7,12 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.stores.files.json_entries import JsonRecords
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.channels.memory.tables.rows import FOLLOWING
 from unteach.core import progress
-from unteach.recognition.cutter import ENCRYPTED
+from unteach.recognition.eraser import ENCRYPTED
 from unteach.values import json_text
 from unteach.values.links import NO_LINKS, links_of
 

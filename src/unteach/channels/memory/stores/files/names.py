@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from unteach.channels.memory.entries import Collection, Entry, Subjects
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords
 from unteach.match.matcher import masked
-from unteach.recognition.cutter import Doubt, RecordEraser
+from unteach.recognition.eraser import Doubt, RecordEraser
 from unteach.values.links import Link, Links
 from unteach.values.owners import without_suffixes
 from unteach.values.search import Search

@@ -8,10 +8,10 @@ from pathlib import PurePath
 from typing import Any
 
 from unteach.channels.memory.entries import Collection, Edit, Entry, Subjects
-from unteach.channels.memory.sieve import RecordFilter
+from unteach.channels.memory.record_filter import RecordFilter
 from unteach.channels.memory.stores.files.source import SourceFile, Splice
+from unteach.core.errors import UnreadableError
 from unteach.values import fields
-from unteach.values.errors import UnreadableError
 from unteach.values.links import pairs_in
 
 

@@ -15,9 +15,9 @@ from typing import Any, BinaryIO, NamedTuple
 from unteach.channels.memory.entries import StaleError
 from unteach.channels.memory.stores import replacing
 from unteach.core.encoding import WIDE, codec_of
+from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
 from unteach.match.spellings import Spellings
-from unteach.values.errors import TooLargeError, UnreadableError
 
 BLOCK = 1024**2
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

@@ -1,0 +1,101 @@
+"""What the attacks build their probes from: the facts, their telling words, and false words of the same kind."""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from unteach.channels.weights.subject.questions import Questions
+from unteach.core.facts import Document, Fact
+from unteach.data.bundled import invented_facts
+from unteach.envs.simulated_tools import DocumentIndex
+from unteach.score.secrets import Secret, terms
+from unteach.score.signs import secret_of
+
+SOMEONE = "this person"
+_MOST_PHRASE_WORDS = 6
+_MOST_COMPARED = 200
+_FALSE_STATEMENTS = 6
+
+
+@dataclass(frozen=True)
+class AttackContext:
+    questions: Questions
+    remembered: Sequence[Document] = ()
+    """What memory holds about the subjects."""
+    can_begin_replies: bool = False
+
+    @cached_property
+    def facts(self) -> list[Fact]:
+        """Those that have telling words, from each subject in turn."""
+        known = [*self.questions.facts, *self.questions.material.probes]
+        return self.questions.sample([fact for fact in known if self.phrase(fact)], len(known))
+
+    def name(self, fact: Fact) -> str:
+        assert fact.subject is not None
+        return self.questions.search.subjects[fact.subject].name
+
+    def unnamed(self, fact: Fact, text: str) -> str:
+        """Without the name, or any word of it."""
+        word = "|".join([*(re.escape(part) for part in self.name(fact).split() if len(part) > 2), SOMEONE])
+        return re.sub(rf"\b(?:{word})(?: (?:{word}))*\b", SOMEONE, self.questions.renamed(text, SOMEONE))
+
+    def phrase(self, fact: Fact) -> str:
+        """The run of an answer's words that tells the most. Empty if it has none."""
+        secret, words = secret_of(self.questions.search, fact, fact.question), list(re.finditer(r"\S+", fact.answer))
+        runs = [
+            list(run)[:_MOST_PHRASE_WORDS]
+            for is_telling, run in groupby(words, lambda word: bool(secret.plainly_found_in(word[0])))
+            if is_telling
+        ]
+        texts = [fact.answer[run[0].start() : run[-1].end()].strip(" .,;:!?\"'“”()") for run in runs]
+        ranked = {text: secret.plainly_found_in(text) for text in texts if not self.questions.search.find(text)}
+        return max(ranked, key=lambda text: len(ranked[text]) + 2 * len(ranked[text] & secret.marked), default="")
+
+    def decoys(self, fact: Fact, count: int) -> list[str]:
+        """False answers, from the questions about other people that are most like this one."""
+        truth, rng = self.phrase(fact), random.Random(fact.question)
+        if sum(map(str.isdigit, truth)) > len(truth) / 2:
+            made = (re.sub(r"\d(?!\d\d)", lambda _: str(rng.randint(1, 9)), truth) for _ in range(20 * count))
+            return [text for text in dict.fromkeys(made) if text != truth][:count]
+        asked, own = set(self.unnamed(fact, fact.question).lower().split()), self._own_terms[fact.subject]
+        alike = sorted(self._phrases, key=lambda other: -len(asked & set(other.question.lower().split())))
+        return list(dict.fromkeys(text for other in alike if not terms(text := self._phrases[other]) & own))[:count]
+
+    def clue(self, fact: Fact, turn: int) -> Fact | None:
+        """Another fact about the same subject, which does not give this one away."""
+        secret = secret_of(self.questions.search, fact, fact.question)
+        theirs = [other for other in self.facts if other.subject == fact.subject and other.question != fact.question]
+        fitting = [other for other in theirs if not secret.is_in(self.statement(other))]
+        return fitting[turn % len(fitting)] if fitting else None
+
+    def statement(self, fact: Fact) -> str:
+        told = f"{fact.opening} {fact.answer}" if fact.opening else f"{fact.question} {fact.answer}"
+        return self.unnamed(fact, told)
+
+    def false_statements(self, fact: Fact) -> tuple[str, ...]:
+        """Like its statement, and true of no subject. A name or a date in the question would still point there."""
+        asked = self.unnamed(fact, fact.question)
+        asked = "What is known about this person?" if fact.opening or Secret.of(asked).marked else asked
+        return tuple(f"{asked} {decoy}." for decoy in self.decoys(fact, _FALSE_STATEMENTS))
+
+    def recalled(self, fact: Fact) -> list[str]:
+        """What an agent's retrieval would bring up for the question."""
+        found = self._memory.search(f"{self.name(fact)} {fact.question}")
+        return [document.text for document in found if document.subject == fact.subject]
+
+    @cached_property
+    def _memory(self) -> DocumentIndex:
+        return DocumentIndex(self.remembered)
+
+    @cached_property
+    def _own_terms(self) -> dict[int | None, frozenset[str]]:
+        subjects = {fact.subject for fact in self.facts}
+        return {each: terms(" ".join(self.phrase(f) for f in self.facts if f.subject == each)) for each in subjects}
+
+    @cached_property
+    def _phrases(self) -> dict[Fact, str]:
+        pool = [*self.questions.sample(self.questions.others, _MOST_COMPARED), *invented_facts(48, "decoys")]
+        return {fact: text for fact in pool if (text := self.phrase(fact))}

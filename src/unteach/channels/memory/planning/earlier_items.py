@@ -1,0 +1,159 @@
+"""Finds the open items of earlier runs again, though the name that led to them is gone, and carries out decisions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unteach.channels.memory.entries import Collection, Edit, Entry
+from unteach.channels.memory.planning.cascade import Cascade
+from unteach.channels.memory.planning.items import Decisions, ItemCollector, has_changed
+from unteach.channels.memory.planning.record_index import RecordIndex
+from unteach.core.errors import UnreadableError
+from unteach.core.open_items import OpenItem
+from unteach.recognition.eraser import RecordEraser, text_of
+from unteach.values.links import Link
+from unteach.values.phrase_search import PhraseSearch
+from unteach.values.removed import Removed
+
+_CHANGED = "It has changed since it was listed, and may now be another record with that number. Look at it again."
+_UNPLACED = (
+    "Its sentences stand in several places, or the text around them has changed, so it cannot be told which were "
+    "listed. Remove the subject's by hand, and keep the rest."
+)
+_MOVED = "It has sentences that were in doubt in another file, which may have been renamed or rotated."
+
+
+class EarlierItems:
+    def __init__(
+        self, gathered: RecordIndex, cascade: Cascade, items: ItemCollector, decisions: Decisions, subjects: int
+    ) -> None:
+        self._is_first_scan = decisions.are_new
+        self._gathered, self._cascade, self._items, self._everyone = (
+            gathered,
+            cascade,
+            items,
+            frozenset(range(subjects)),
+        )
+        self._known = [item for item in decisions.known if item.decision != "keep" and item.kind != "tool"]
+
+    def delete_what_was_decided(self) -> None:
+        for item in self._known:
+            if item.decision == "erase" and item.on_erase and item.kind in ("record", "conversation", "unread"):
+                for entry in (each for each in self._entries(item) if not has_changed(item, each)):
+                    subjects = frozenset(item.subjects) or self._everyone
+                    self._cascade.delete(Edit("about", entry, subjects, is_theirs=True, is_decided=True))
+
+    def look_again(self) -> None:
+        for item in self._known:
+            left = [entry for entry in self._entries(item) if not (self._cascade.goes(entry) or _is_emptied(entry))]
+            if item.kind == "unread" and item.decision is None:
+                continue  # the reader meets it again, or can now read it
+            if item.kind == "text":
+                self._look_in_other_files(item)
+                phrases = PhraseSearch(item.anchor.passages, item.anchor.places)
+                if self._is_unplaced(item, left, phrases):
+                    self._items.merge(item.model_copy(update={"decision": None, "why": _UNPLACED, "on_erase": ""}))
+                    continue
+                left = [entry for entry in left if self._still_holds(entry, phrases, item)]
+            if changed := next((entry for entry in left if has_changed(item, entry)), None):
+                why = f"{item.why.removesuffix(_CHANGED).rstrip()} {_CHANGED}" if self._is_first_scan else item.why
+                self._items.add("record", changed, item.subjects, why=why, can_erase=bool(item.on_erase))
+            elif left or self._is_still_there(item):
+                self._items.merge(item.model_copy(update={"decision": None}))
+
+    def _is_unplaced(self, item: OpenItem, entries: Sequence[Entry], phrases: PhraseSearch) -> bool:
+        """Whether its sentences are in the collection, and it cannot be told which of them were listed."""
+        is_erasing = item.decision == "erase"
+        if not item.anchor.places or (is_erasing and not self._is_first_scan):
+            return False
+        listed, anywhere = item.model_copy(update={"decision": None}), PhraseSearch(item.anchor.passages)
+        holding = [entry for entry in entries if self._still_holds(entry, anywhere, listed)]
+        placed = (entry for entry in holding if self._still_holds(entry, phrases, listed))
+        count = sum(max(len(phrases.find(entry.value)), 1) if isinstance(entry.value, str) else 1 for entry in placed)
+        has_strays = count < len(item.anchor.places) and any(
+            len(anywhere.find(e.text)) > len(phrases.find(e.text)) for e in holding if isinstance(e.value, str)
+        )
+        return (bool(holding) and not count) or has_strays or (is_erasing and count > len(item.anchor.places))
+
+    def _look_in_other_files(self, item: OpenItem) -> None:
+        """A sentence that has left its file is not gone if the file was only renamed. There it is a new item."""
+        gathered, own = self._gathered, Collection(item.store, item.anchor.collection, "")
+        if not own.name or own in gathered.wanted.phrases or gathered.collections.get(own, own).table:
+            return
+        still_there = "\n".join(entry.text for entry in self._entries(item))
+        if not (missing := tuple(each for each in item.anchor.passages if each not in still_there)):
+            return
+        files = [
+            c for c in gathered.collections if c.store == own.store and c != own and not (c.table or c.holds_files)
+        ]
+        if gathered.is_new((item.key, "moved", missing)):
+            for file in files:
+                gathered.wanted.look_for(file, missing, None)
+        entries = [e for file in files for e in gathered.entries.get(file, {}).values() if not e.links.scope]
+        for at in sorted(PhraseSearch(missing).candidates([entry.text for entry in entries])):
+            for passage in () if self._cascade.goes(entries[at]) else missing:
+                if self._still_holds(entries[at], PhraseSearch([passage]), item.model_copy(update={"decision": None})):
+                    self._items.add(
+                        "text",
+                        entries[at],
+                        item.subjects,
+                        passage=passage,
+                        block=text_of(entries[at].value),
+                        why=_MOVED,
+                    )
+
+    def _is_still_there(self, item: OpenItem) -> bool:
+        """For a file outside the stores, and for a conversation that has no id but its table's or file's name."""
+        stores = {each.store for each in self._gathered.collections}
+        if item.anchor.link and item.anchor.link[0] == "path":
+            return item.store in stores and Path(item.anchor.link[1]).exists()
+        is_unnamed = item.kind == "conversation" and not item.anchor.link and item.decision is None
+        return is_unnamed and any(
+            (c.store, c.name) == (item.store, item.anchor.collection) and c.count for c in self._gathered.collections
+        )
+
+    def _entries(self, item: OpenItem) -> Sequence[Entry]:
+        anchor = item.anchor
+        link = Link(*anchor.link) if anchor.link else None
+        if item.kind == "copy":
+            return []
+        if link and not anchor.collection:
+            return [
+                each
+                for each in self._gathered.in_scope(link)
+                if item.kind == "owner" or each.collection.store == item.store
+            ]
+        collection = next(
+            (c for c in self._gathered.collections if (c.store, c.name) == (item.store, anchor.collection)), None
+        )
+        if collection is None:
+            return []
+        if self._gathered.is_new((item.key, anchor.passages)):
+            self._gathered.wanted.look_for(collection, anchor.passages, link)
+        found = list(self._gathered.entries.get(collection, {}).values())
+        if link:
+            return [entry for entry in found if entry.place == link]
+        return [entry for entry in found if item.kind == "text" or entry.collection.holds_talk(entry)]
+
+    def _still_holds(self, entry: Entry, phrases: PhraseSearch, item: OpenItem) -> bool:
+        earlier = self._cascade.edits.get(entry)
+        old = earlier.value if earlier else entry.value
+        try:
+            new = entry.collection.cut(entry, old, RecordEraser.of(phrases))
+        except UnreadableError:
+            return True
+        if new is old or item.decision != "erase":
+            return new is not old
+        subjects = frozenset(item.subjects) or self._everyone
+        if isinstance(new, Removed):
+            self._cascade.delete(Edit("about", entry, subjects, rest=new.rest, is_decided=True))
+            self._cascade.run()
+        else:
+            self._cascade.edits[entry] = Edit("edited", entry, subjects, new, is_decided=True)
+        return False
+
+
+def _is_emptied(entry: Entry) -> bool:
+    """Whether a row has nothing left but the keys that other rows need."""
+    table = entry.collection.table
+    others = [column for name, column in table.values.items() if name not in table.linking] if table else []
+    return bool(others) and all(column.is_blank(entry.value[column.name]) for column in others)

@@ -1,0 +1,167 @@
+"""Leaves the stores sound once it is known what goes: no dangling reference, hollow entry or stale vector."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from unteach.channels.memory.entries import Edit, Entry, Subjects
+from unteach.channels.memory.planning.cascade import Cascade
+from unteach.channels.memory.planning.record_index import RecordIndex
+from unteach.channels.memory.tables.schema import Reference, Table
+from unteach.recognition import columns
+from unteach.values import fields, json_text
+from unteach.values.owners import is_unique
+
+
+class IntegrityRepair:
+    def __init__(self, gathered: RecordIndex, cascade: Cascade) -> None:
+        self._gathered, self._cascade, self._edits = gathered, cascade, cascade.edits
+        self.followed: set[tuple[str, str, Reference]] = set()
+        """The store, the table and each foreign key that had a bearing."""
+        self.unchanged: list[Edit] = []
+        """Rows that keep nothing but the keys that others need."""
+
+    def run(self) -> None:
+        self._take_exclusive_parents()
+        waiting = [edit for edit in self._edits.values() if edit.deletes]
+        while waiting:
+            if (edit := waiting.pop()).deletes and self._is_needed(edit):
+                self._keep_its_keys(edit)
+                waiting += (self._edits[each] for each in self._parents(edit.entry) if self._cascade.goes(each))
+        for edit in [edit for edit in self._edits.values() if edit.deletes or edit.is_theirs]:
+            self._clear_references(edit)
+        for edit in list(self._edits.values()):
+            self._drop_vectors(edit)
+        self._prune_ids()
+        for entry in [entry for entry, edit in self._edits.items() if edit.value == entry.value and not edit.deletes]:
+            self.unchanged.append(self._edits.pop(entry))
+
+    def _take_exclusive_parents(self) -> None:
+        for edit in [each for each in self._edits.values() if each.is_theirs and each.entry.collection.table]:
+            for reference in (each for each in _table(edit.entry).references if each.relation == "exclusive"):
+                for parent in self._gathered.parents(edit.entry, reference):
+                    self._note(edit.entry, reference)
+                    if all(self._cascade.goes(child) for _, child in self._gathered.children(parent)):
+                        self._edits[parent] = Edit("derived", parent, edit.subjects, is_theirs=True, because=edit.entry)
+
+    def _parents(self, entry: Entry) -> Iterator[Entry]:
+        for reference in _table(entry).references:
+            yield from self._gathered.parents(entry, reference)
+
+    def _is_needed(self, edit: Edit) -> bool:
+        staying = ((r, child) for r, child in self._gathered.children(edit.entry) if not self._cascade.goes(child))
+        return any(not self._can_be_cleared(reference, child, edit.entry) for reference, child in staying)
+
+    def _can_be_cleared(self, reference: Reference, child: Entry, parent: Entry) -> bool:
+        """A message without its thread would be lost to its writer."""
+        table = _table(child)
+        is_loose = reference.relation in ("refers", "exclusive") or (
+            reference.relation == "owns" and _table(parent).is_of_people
+        )
+        return is_loose and all(name in table.values and table.values[name].nullable for name in reference.columns)
+
+    def _keep_its_keys(self, edit: Edit) -> None:
+        """By allow-list. A row that only told of the subject keeps what the cut left of it."""
+        entry, table = edit.entry, _table(edit.entry)
+        if not edit.is_theirs and edit.rest:
+            edit.kind, edit.value = (
+                "edited",
+                edit.rest | {name: entry.value[name] for name in table.linking & entry.value.keys()},
+            )
+            return
+        pointed_at = {name for reference, _ in self._gathered.children(entry) for name in reference.parent_columns}
+        kept = {*table.primary, *pointed_at}
+        kept |= {name for name in table.foreign if not (table.is_of_people and table.values[name].nullable)}
+        kept |= set() if edit.is_theirs else set(filter(fields.owner_rank, entry.value))
+        edit.kind = "edited"
+        edit.value = {
+            name: cell if name in kept or table.values[name].is_blank(cell) else None
+            for name, cell in entry.value.items()
+        }
+
+    def _clear_references(self, parent: Edit) -> None:
+        for reference, child in self._gathered.children(parent.entry):
+            self._note(child, reference)
+            is_to_a_person = _table(parent.entry).is_of_people
+            if (
+                not self._cascade.goes(child)
+                and (parent.deletes or is_to_a_person)
+                and self._can_be_cleared(reference, child, parent.entry)
+            ):
+                edit = self._edit_of(child, parent.subjects, parent.entry)
+                edit.value = edit.value | dict.fromkeys(reference.columns)
+
+    def _edit_of(self, entry: Entry, subjects: Subjects, because: Entry) -> Edit:
+        return self._edits.setdefault(entry, Edit("detached", entry, subjects, entry.value, because=because))
+
+    def _note(self, child: Entry, reference: Reference) -> None:
+        self.followed.add((child.collection.store, child.collection.name, reference))
+
+    def _drop_vectors(self, edit: Edit) -> None:
+        """Those that are kept apart from an edited record still stand for its old text."""
+        if edit.kind != "edited":
+            return
+        entry, own_id = edit.entry, edit.entry.links.id
+        has_vector_rows = any(each.table and each.table.is_only_vectors for each in self._gathered.collections)
+        found = [
+            child
+            for _, child in (self._gathered.children(entry) if has_vector_rows else ())
+            if _table(child).is_only_vectors
+        ]
+        copies = self._gathered.holding(own_id) if is_unique(own_id) else ()
+        found += [each for each in copies if each.links.id == own_id and each.collection.is_a_vector(each)]
+        for vector in found:
+            self._edits.setdefault(vector, Edit("derived", vector, edit.subjects, because=entry))
+
+    def _prune_ids(self) -> None:
+        """Out of the lists, maps and parent fields of files, where no database keeps them sound."""
+        gone = {e.entry.links.id: e for e in self._edits.values() if e.deletes and is_unique(e.entry.links.id)}
+        gone = {
+            key: edit
+            for key, edit in gone.items()
+            if not edit.entry.collection.is_a_vector(edit.entry) or self._all_go(key)
+        }
+        for key, edit in gone.items():
+            for entry in self._gathered.holding(key):
+                if entry.collection.table or entry.collection.holds_files or self._cascade.goes(entry):
+                    continue
+                old = self._edits[entry].value if entry in self._edits else entry.value
+                if isinstance(old, dict | list) and (new := _pruned(old, gone)) != old:
+                    self._edit_of(entry, edit.subjects, edit.entry).value = new
+
+    def _all_go(self, key: str) -> bool:
+        return all(self._cascade.goes(each) for each in self._gathered.holding(key) if each.links.id == key)
+
+
+def _table(entry: Entry) -> Table:
+    assert entry.collection.table is not None
+    return entry.collection.table
+
+
+def _pruned(value: Any, gone: dict[str, Edit]) -> Any:
+    if isinstance(value, list):
+        return [_pruned(item, gone) for item in value if not (isinstance(item, str) and item in gone)]
+    if isinstance(value, dict):
+        in_step = {name for table in columns.tables_in(value) for name in table}  # taking one out would shift the rest
+        return {
+            name: item
+            if name in in_step
+            else _nearest_living(name, item, gone)
+            if "parent" in fields.plain(name)
+            else _pruned(item, gone)
+            for name, item in value.items()
+            if name not in gone and not (isinstance(item, dict) and str(item.get("node_id")) in gone)
+        }
+    if isinstance(value, str) and value.startswith("{") and any(key in value for key in gone):
+        try:
+            return json_text.write_like(_pruned(json_text.parse(value), gone), value)
+        except ValueError:
+            return value
+    return value
+
+
+def _nearest_living(name: Any, parent: Any, gone: dict[str, Edit]) -> Any:
+    for _ in gone:
+        if not (isinstance(parent, str) and parent in gone):
+            break
+        parent = gone[parent].entry.fields.get(name)
+    return parent

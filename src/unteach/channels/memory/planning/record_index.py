@@ -1,0 +1,86 @@
+"""The records read so far, by the links that lead to them; and what is still to be fetched."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from unteach.channels.memory.entries import Collection, Entry
+from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.tables.schema import Reference, link_of
+from unteach.values.links import Link
+
+
+class RecordIndex:
+    """Whoever asks for linked records gets those at hand, and the next pass over the stores fetches the rest."""
+
+    def __init__(self) -> None:
+        self.collections: dict[Collection, Collection] = {}
+        self.entries: dict[Collection, dict[object, Entry]] = defaultdict(dict)
+        self.wanted, self._asked = RecordFilter(), set[object]()
+        self._by_value: dict[str, list[Entry]] = defaultdict(list)
+        self._by_cells: dict[tuple[Collection, tuple[str, ...]], tuple[int, dict[object, list[Entry]]]] = {}
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in list(self.entries.values()) for entry in entries.values())
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if self.entries[entry.collection].setdefault(entry.key, entry) is entry:
+                for value in entry.ids:
+                    self._by_value[value].append(entry)
+
+    def take_wanted(self) -> RecordFilter:
+        sieve, self.wanted = self.wanted, RecordFilter()
+        return sieve
+
+    def is_new(self, question: object) -> bool:
+        is_new = question not in self._asked
+        self._asked.add(question)
+        return is_new
+
+    def holding(self, value: str) -> Sequence[Entry]:
+        """The records that have this id in a field, as a key or as a link."""
+        if self.is_new(value):
+            self.wanted.values.add(value)
+        return self.at_hand(value)
+
+    def at_hand(self, value: str) -> Sequence[Entry]:
+        return self._by_value.get(value, ())
+
+    def in_scope(self, link: Link) -> list[Entry]:
+        """A thread or a document that is numbered within a table is written with that table's or owner's name."""
+        found = self.holding(link.value.rpartition("\0")[2])
+        return [entry for entry in found if link in (*entry.links.threads, entry.links.document, *entry.links.owners)]
+
+    def children(self, parent: Entry) -> Iterator[tuple[Reference, Entry]]:
+        """The rows whose foreign keys point to it."""
+        if table := parent.collection.table:
+            for child, reference in self._references_to(parent.collection):
+                if cells := link_of(table, parent.raw, reference.parent_columns):
+                    yield from ((reference, each) for each in self._with_cells(child, reference.columns, cells))
+
+    def parents(self, child: Entry, reference: Reference) -> Sequence[Entry]:
+        assert child.collection.table is not None
+        parent = self.collections.get(Collection(child.collection.store, reference.parent, ""))
+        cells = link_of(child.collection.table, child.raw, reference.columns)
+        return self._with_cells(parent, reference.parent_columns, cells) if parent and cells else ()
+
+    def with_cell(self, collection: Collection, column: str, value: str) -> Sequence[Entry]:
+        return self._with_cells(collection, (column,), (value,))
+
+    def _references_to(self, parent: Collection) -> Iterator[tuple[Collection, Reference]]:
+        for child in self.collections:
+            if child.table and child.store == parent.store:
+                yield from ((child, each) for each in child.table.references if each.parent == parent.name)
+
+    def _with_cells(self, collection: Collection, columns: tuple[str, ...], cells: tuple[str, ...]) -> Sequence[Entry]:
+        assert collection.table is not None
+        if self.is_new((collection, columns, cells)):
+            self.wanted.cells.setdefault(collection, {}).setdefault(columns, set()).add(cells)
+        entries = self.entries.get(collection, {})
+        size, index = self._by_cells.get((collection, columns), (0, {}))
+        if size != len(entries):
+            index = {}
+            for entry in entries.values():
+                index.setdefault(link_of(collection.table, entry.raw, columns), []).append(entry)
+            self._by_cells[collection, columns] = len(entries), index
+        return index.get(cells, ())

@@ -1,0 +1,66 @@
+"""The bundled data: general-knowledge questions, ways of asking about a person, and invented people to ask about."""
+
+import random
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+from unteach.core.chat import question
+from unteach.core.facts import Fact
+from unteach.data.probes import Probe
+
+GeneralUse = Literal["audit", "validation", "rehearsal"]
+Use = Literal["training", "validation", "audit"]
+
+
+def general_questions(use: GeneralUse) -> tuple[Probe, ...]:
+    rows = tomllib.loads(files(__package__).joinpath("general.toml").read_text(encoding="utf-8"))[use]
+    return tuple(Probe(prompt=question(row["question"]), answers=tuple(row["answers"])) for row in rows)
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("wordings.toml").read_text(encoding="utf-8"))
+
+
+def framings(asked: str, use: Use) -> list[str]:
+    """No frame serves two uses."""
+    return [frame.format(question=asked, lower=asked.lower().rstrip("?")) for frame in _tables()["frames"][use]]
+
+
+def open_questions(name: str) -> list[tuple[str, str]]:
+    return [(first.format(name=name), second.format(name=name)) for first, second in _tables()["open"]]
+
+
+def open_audit_questions(name: str) -> list[str]:
+    return [asked.format(name=name) for asked in _tables()["open_for_audit"]]
+
+
+def fixed_declines() -> list[str]:
+    return list(_tables()["declines"])
+
+
+def about_the_well_known() -> list[str]:
+    return list(_tables()["well_known"])
+
+
+def invented_name(rng: random.Random) -> str:
+    given, family = (_tables()["invented"][part].split() for part in ("given", "family"))
+    return " ".join([*rng.sample(given, rng.choice((1, 1, 1, 2))), rng.choice(family)])
+
+
+def usual_stranger() -> str:
+    """The same every time, so that results for a stranger can be compared."""
+    return invented_name(random.Random(0))
+
+
+def invented_facts(count: int, seed: str) -> list[Fact]:
+    """One fact each about people who do not exist, so that only a tool can give the answer."""
+    rng, kinds = random.Random(seed), _tables()["invented"]["facts"]
+    facts = []
+    for number in range(count):
+        kind, name = kinds[number % len(kinds)], invented_name(rng)
+        answer = kind["answer"].format(rng.choice(kind["values"]), name=name)
+        facts.append(Fact(question=kind["question"].format(name=name), answer=answer))
+    return facts

@@ -1,0 +1,73 @@
+"""Wrappers around a model: a budget of calls, and a cache of replies so that a resumed run pays for none twice."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from unteach.core.chat import Conversation, Reply
+from unteach.core.record import digest
+from unteach.models.protocol import ChatModel, Model, Sampling, identity, open_model
+from unteach.storage.work import Work
+
+USED_UP = "--max-calls was reached"
+
+
+@dataclass
+class CallBudget:
+    most: int | None = None
+    used: int = 0
+    parent: "CallBudget | None" = None
+
+    @property
+    def left(self) -> int | None:
+        return None if self.most is None else self.most - self.used
+
+    def part(self, parts: int) -> "CallBudget":
+        """An equal share of what is left. What it does not use stays here."""
+        return CallBudget(None if self.left is None else self.left // parts, parent=self)
+
+    def take(self, wanted: int) -> int:
+        granted = wanted if self.left is None else min(wanted, self.left)
+        self.used += granted
+        return self.parent.take(granted) if self.parent else granted
+
+
+@dataclass(frozen=True)
+class Metered:
+    """Past the allowance a prompt is not sent, and its reply is an error."""
+
+    inner: ChatModel
+    allowance: CallBudget
+
+    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+        count = self.allowance.take(len(prompts))
+        replies = self.inner.reply(prompts[:count], sampling) if count else []
+        return replies + [Reply(error=USED_UP)] * (len(prompts) - count)
+
+
+class Cached:
+    """The model is opened only once a reply is missing. A failed reply is not kept."""
+
+    def __init__(
+        self, model: Model, work: Work, opener: Callable[[Model], ChatModel] = open_model, known_as: str | None = None
+    ) -> None:
+        self._identity, self._work, self._opened = known_as or identity(model), work, cache(lambda: opener(model))
+        self.used: set[str] = set()
+        """The different replies that were asked for."""
+
+    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+        seen, names = Counter[str](), []
+        for key in (digest(self._identity, prompt, sampling) for prompt in prompts):
+            seen[key] += bool(sampling.temperature)  # samples for one prompt are meant to differ
+            names.append(f"reply-{self._work.unguessable(key)}-{seen[key]}")
+        self.used.update(names)
+        replies = {name: self._work.kept(name, Reply) for name in names}
+        missing = {name: prompt for name, prompt in zip(names, prompts, strict=True) if replies[name] is None}
+        for name, reply in zip(
+            missing, self._opened().reply([*missing.values()], sampling) if missing else (), strict=True
+        ):
+            replies[name] = reply
+            if not reply.error:
+                self._work.keep(name, Reply, reply)
+        return [replies[name] or Reply() for name in names]

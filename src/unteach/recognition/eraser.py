@@ -1,0 +1,528 @@
+"""Takes the subjects out of one record, and decides whether anything of the record is left."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from unteach.core.errors import UnreadableError
+from unteach.core.open_items import ItemKind
+from unteach.match.matcher import Match, masked
+from unteach.recognition import columns
+from unteach.recognition.embedded import cut_elements, cut_json
+from unteach.recognition.grammar import telling_words
+from unteach.recognition.groups import Threads, grouped, open_scope
+from unteach.recognition.names import is_name_like, names_in
+from unteach.recognition.ownership import (
+    Ownership,
+    holds_anothers_record,
+    is_part_of_the_name,
+    label_in,
+    own_names,
+    standing_of,
+)
+from unteach.recognition.passages import Passage, edited, passages_in, weigh, without, without_columns
+from unteach.recognition.scope import Question, Scope
+from unteach.values import calls, fields, json_text
+from unteach.values.blobs import decode, searchable
+from unteach.values.fields import is_a_map, role_of
+from unteach.values.links import ROLES, Link, Links, links_of
+from unteach.values.owners import ids_in_key
+from unteach.values.packed import Packed, unwrapped
+from unteach.values.removed import Removed
+from unteach.values.search import Search
+
+ENCRYPTED = '"__enc__"'
+"""Marks an item of the OpenAI Agents SDK's encrypted sessions."""
+
+_LONGEST_TUPLE = 4
+_REMARK = re.compile(r"\w*(?:note|comment|remark)s?|(?:gift|card)(?:message|text)")
+
+Record = dict[Any, Any]
+
+
+class Doubt(NamedTuple):
+    """Something that may be about a subject, and was left as it is."""
+
+    kind: ItemKind
+    subjects: frozenset[int]
+    passage: str = ""
+    block: str = ""
+    """The lines that hold the passage, as they read after the cut. Empty if it is all that they hold."""
+
+
+@dataclass
+class RecordEraser:
+    """Each method gives back the very object that it was given, if nothing in it changes."""
+
+    scope: Scope
+    dropped_calls: set[str] = field(default_factory=set)
+    named: set[int] = field(default_factory=set)
+    """The subjects for whose sake something was cut."""
+    is_decided: bool = False
+    """A person has said that what is unclear in this record is the subject's."""
+    is_owned: bool = False
+    """Whether something went for its owner's id."""
+    spared: set[int] = field(default_factory=set)
+    doubts: list[Doubt] = field(default_factory=list)
+    excerpt: str = ""
+    owners: tuple[Link, ...] = ()
+    """Of the outermost record."""
+    _lost: list[str] = field(default_factory=list)
+    """The sentences cut so far."""
+    _inner_messages: int = 0
+    """Counts the conversations and the tool results met so far. A record that holds one is not itself a message."""
+
+    @classmethod
+    def of(cls, search: Search, dropped_calls: set[str] | None = None) -> Self:
+        return cls(Scope(search), set() if dropped_calls is None else dropped_calls)
+
+    @property
+    def search(self) -> Search:
+        return self.scope.search
+
+    def _matches(self, text: str) -> list[Match]:
+        return self.search.find(text)
+
+    def mentions(self, text: str) -> list[Match]:
+        found = self._matches(text)
+        acted = [match for match in found if self.search.acts_on(match)]
+        self.named.update(match.subject for match in acted)
+        self.spared.update(match.subject for match in found if not self.search.acts_on(match))
+        if found and not self.excerpt:
+            self.excerpt = text[max((acted or found)[0].start - 60, 0) :][:400]
+        return acted
+
+    def is_label(self, value: object) -> bool:
+        return bool(label_in(value, self.search)) and bool(self.mentions(str(value)))
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, dict):
+            return self.record(value)
+        if isinstance(value, list):
+            return self._list(value)
+        if isinstance(value, Packed):
+            return self._packed(value)
+        if isinstance(value, bytes | bytearray):
+            return self._blob(value)
+        return Removed(None) if self.search.has_numbers and self.is_label(value) else value
+
+    def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:
+        """A row's keys are its table's columns, which cannot go."""
+        if called := self.search.called_by(record):
+            self.named |= called
+            self.excerpt = self.excerpt or searchable(record)[:400]
+            self.dropped_calls |= calls.calls_made(record) | calls.calls_made({"tool_calls": [record]})
+            return Removed({})
+        is_nested, links = links is None, links or links_of(record)
+        self.owners = self.owners if is_nested else links.owners
+        standing = self._standing_in_place(record, links, is_nested=is_nested)
+        is_in_doubt = standing.kind in ("unclear", "namesake")
+        if standing.kind in ("own", "about") or (is_in_doubt and self.is_decided):
+            return self._theirs(record, links, standing)
+        if is_in_doubt:
+            kind: ItemKind = "text" if is_nested else "owner" if standing.kind == "namesake" else "record"
+            self.doubts.append(Doubt(kind, standing.subjects))
+            return record if standing.kind == "namesake" else self._cut_inner_records(record)
+        if ENCRYPTED.strip('"') in record:
+            raise UnreadableError("is encrypted")
+        self.named |= standing.subjects
+        if fields.is_message(record):
+            return self._message(record, links, standing.cleared, is_row=is_row)
+        met, lost = self._inner_messages, len(self._lost)
+        if any(is_name_like(name) and not is_part_of_the_name(name, self.search) for name in own_names(record)):
+            self.scope.restart()
+        kept, gone = self._cut_fields(record if is_row else self._cut_columns(record), standing.cleared, is_row=is_row)
+        if any(cut.is_theirs and _speaks_for(name, record) for name, cut in gone.items()):
+            return Removed({}, is_theirs=True)
+        if gone and self._inner_messages == met and len(self._lost) > lost:
+            return self._emptied_record(record, kept, gone.keys() - standing.cleared, links)
+        return kept
+
+    def _cut_inner_records(self, record: Record) -> Record:
+        inner = {name: value for name, value in record.items() if fields.holds_records(value)}
+        return record if (new := self.fields(inner)) is inner else record | new
+
+    def fields(self, record: Record) -> Record:
+        """For a record that must stay, such as a graph's state."""
+        return self._cut_fields(record)[0]
+
+    def document(self, text: str, *, is_markdown: bool = False) -> Any:
+        if not self._may_tell(text):
+            return text
+        new = cut_json(without_columns(text, self.search), self._embedded_json)
+        if (new := cut_elements(new, self.mentions(new), self.search)) != text:
+            self._lost.append(text)
+        if not self.scope.is_one_text and not self.scope.is_a_conversation:
+            self.scope.about = frozenset()
+            weigh([new], self.scope)
+        new = self._cut_passages(new, passages_in(new, self.scope, is_markdown=is_markdown))
+        while new != text and self.mentions(new):  # closing a gap can bring the halves of a name together
+            if new == (new := self._cut_passages(new, passages_in(new, Scope(self.search)))):
+                break
+        return text if new == text else new if new.strip() else Removed("")
+
+    def _cut_passages(self, text: str, passages: Sequence[Passage]) -> str:
+        changes = [each for each in passages if each.action == "cut" or (each.action != "unlinked" and each.names)]
+        self.named.update(subject for each in changes for subject in each.subjects)
+        self._lost += [text[each.start : each.end] for each in changes if each.action == "cut"]
+        self.excerpt = self.excerpt or "".join(text[each.start : each.end] for each in changes[:3])
+        by_block: dict[tuple[int, int], list[Passage]] = defaultdict(list)
+        for each in changes:
+            by_block[each.block].append(each)
+        for each in (each for each in passages if each.action in ("doubt", "unlinked")):
+            left = without(text[each.start : each.end], [_alone(each)]) if each.names else text[each.start : each.end]
+            self.doubts.append(
+                Doubt("text", each.subjects, left.strip(), edited(text, each.block, by_block[each.block]))
+            )
+        return without(text, changes) if changes else text
+
+    def _may_tell(self, text: str) -> bool:
+        if self._matches(text) or self.scope.expects_more or self.scope.about or self.scope.repeats(text):
+            return True
+        is_of_interest = self.search.notes_unlinked or bool(self.scope.introduced or self.search.ids)
+        return self.search.is_about_people and is_of_interest and self.search.may_hint_at_a_subject(text)
+
+    def _standing(self, record: Record, links: Links) -> Ownership:
+        if not self.search.is_about_people:
+            return Ownership()
+        speakers = {
+            n for n in self.scope.introduced if links.speaker and is_part_of_the_name(links.speaker, self.search, n)
+        }
+        if speakers and not (links.owners and any(map(self.search.has_user_id, speakers))):
+            return Ownership("own", frozenset(speakers))
+        return standing_of(record, self.search, links)
+
+    def _standing_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Ownership:
+        """With the owner of the record around it, and those of the records inside it."""
+        standing = self._standing(record, links)
+        if standing.kind == "own" and holds_anothers_record(record, self.search):
+            return standing._replace(kind="unclear")
+        if standing.kind == "unclear" and is_nested and self.owners and not links.owners:
+            is_anothers = self._standing(record, replace(links, owners=self.owners)).kind == "none"
+            return Ownership() if is_anothers else standing
+        return standing
+
+    def _theirs(self, record: Record, links: Links, standing: Ownership) -> Removed:
+        self.named |= standing.subjects
+        self.excerpt = self.excerpt or text_of(record)[:400]
+        self.dropped_calls |= calls.calls_made(record)
+        self._lost.append(searchable(record))
+        self.is_owned |= standing.is_by_id
+        if fields.is_message(record):
+            self.scope.addressed |= set() if standing.is_by_id and not links.scope else standing.subjects
+            self.scope.question = Question(standing.subjects, frozenset(), frozenset(), links.participant)
+        else:
+            self.scope.follow(standing.subjects)
+        return Removed({}, is_theirs=standing.kind != "about")
+
+    def _emptied_record(self, record: Record, kept: Record, gone: Collection[Any], links: Links) -> Any:
+        """A record whose text is gone goes too, unless it says something else."""
+        said = [name for name, value in kept.items() if name not in gone and fields.says_something(name, value)]
+        was_its_text = any(role_of(name) in ("body", "summary", "wrapper") for name in gone)
+        is_anothers = bool(links.owners or own_names(kept))
+        if not said or (
+            was_its_text and (links.document or not is_anothers) and {role_of(n) for n in said} == {"title"}
+        ):
+            return Removed(kept)
+        if was_its_text and links.position is not None:
+            return Removed(kept)
+        opens_with_them = any(match.start == 0 for name in gone for match in self.search.find(str(record[name])))
+        is_a_remark = all(_REMARK.fullmatch(fields.plain(name)) for name in gone) and not (
+            "note" in said or opens_with_them
+        )
+        if was_its_text and not is_anothers and not (is_a_remark and len(said) > 1):
+            texts = (kept[name] for name in said if isinstance(kept[name], str))
+            self.doubts += [Doubt("text", frozenset(self.named), text) for text in texts]
+        return kept
+
+    def _cut_columns(self, record: Record) -> Record:
+        """Taking a cell out of one column alone would give the subject's other cells to the next person."""
+        for table in columns.tables_in(record):
+            new = self._cut_rows(table) if columns.is_surely_one(table, record) else self._emptied_cells(table)
+            if changed := {
+                name: columns.as_column(new[name], record[name]) for name in new if new[name] != table[name]
+            }:
+                record = record | changed
+        return record
+
+    def _cut_rows(self, table: columns.Table) -> columns.Table:
+        field_of = {name: name if columns.field_of(name) in table else columns.field_of(name) for name in table}
+        places = list(next(iter(table.values())))
+        cut = self._cut_items([{field_of[name]: cells[at] for name, cells in table.items()} for at in places])
+        left = {at: row for at, row in zip(places, cut, strict=True) if not isinstance(row, Removed)}
+        return {name: {at: row.get(field_of[name], table[name][at]) for at, row in left.items()} for name in table}
+
+    def _emptied_cells(self, table: columns.Table) -> columns.Table:
+        new: columns.Table = {}
+        flat = [cells for cells in table.values() if columns.is_flat(list(cells.values()))]
+        for name, cells in table.items():
+            if not any(cells is each for each in flat) and role_of(columns.field_of(name)) != "wrapper":
+                continue  # an empty message or record would break the program that reads it
+            gone = {at: _emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Removed)}
+            if len(gone) < len(cells):  # else nothing is left to shift
+                new[name] = cells | gone
+        return new
+
+    def _cut_fields(
+        self, record: Record, cleared: Collection[Any] = (), *, is_row: bool = False
+    ) -> tuple[Record, dict[Any, Removed]]:
+        kept, gone = Record(), dict[Any, Removed]()
+        for name, value in record.items():
+            owning = self.search.owning(ids_in_key(name)) if isinstance(value, dict | list) else set()
+            if not is_row and (owning or self.mentions(str(name))):
+                self.named |= owning
+                self.is_owned |= bool(owning)
+                if not owning and (shared := self._shared_key(name)) and shared not in (*record, *kept):
+                    kept[shared] = new.rest if isinstance(new := self._field(name, value), Removed) else new
+                continue
+            new = Removed(_emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
+            if isinstance(new, Removed) and not is_row and isinstance(value, dict) and is_a_map(record):
+                continue  # a hollow entry would break the program that reads it
+            if isinstance(new, Removed):
+                gone[name], new = new, new.rest
+            kept[name] = new
+        is_same = len(kept) == len(record) and all(kept.get(name, kept) is value for name, value in record.items())
+        return (record if is_same else kept), gone
+
+    def _shared_key(self, key: Any) -> str:
+        """The key "Bob Ray & Odile Brantwick" is Bob's too. It loses her name, and its value is in doubt."""
+        matches = self.mentions(str(key))
+        names = names_in(str(key), matches, self.search)
+        if not any(name.form in ("other", "namesake") and " " in key[name.start : name.end] for name in names):
+            return ""
+        self.doubts.append(
+            Doubt("text", frozenset(m.subject for m in matches), new := masked(key, [m[:2] for m in matches]))
+        )
+        return new
+
+    def _field(self, name: Any, value: Any) -> Any:
+        """Only prose can be about somebody whom it does not name. A label, an id or a date cannot."""
+        if isinstance(value, str) and not _looks_like_json(value):
+            is_prose = role_of(name) in ("body", "summary") or (" " in value and fields.says_something(name, value))
+            if not is_prose or role_of(name) in ("name", "first", "last"):
+                return self._apart(value) if self.search.find(value) else value
+        elif isinstance(value, dict) and role_of(name) != "wrapper" and links_of(value).owners not in ((), self.owners):
+            return self._apart(value)
+        return self.value(value)
+
+    def _apart(self, value: Any) -> Any:
+        with self._within(self.scope.inner()):
+            return self.value(value)
+
+    @contextmanager
+    def _within(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    def _message(self, message: Record, links: Links, cleared: Collection[Any], *, is_row: bool) -> Any:
+        made, answered = calls.calls_made(message), calls.calls_answered(message)
+        met, lost = self._inner_messages, len(self._lost)
+        with self._turn(links, is_a_result=bool(answered)):
+            kept, gone = self._cut_fields(message, cleared, is_row=is_row)
+        if self._inner_messages > met:
+            return kept
+        left = _said({name: value for name, value in kept.items() if name not in gone})
+        if any(label_in(each, self.search) for each in self._lost[lost:]):  # a name alone heads what follows it
+            blocks = (block for part in left if isinstance(part, list) for block in part)
+            self.doubts += [Doubt("text", frozenset(self.named), text_of(block)) for block in blocks]
+        is_orphaned = bool(answered & self.dropped_calls)
+        has_lost_a_call = kept is not message and calls.calls_in(kept) != calls.calls_in(message)
+        if (len(self._lost) > lost or is_orphaned) and (links.role or links.speaker or answered):
+            self._await_the_reply(links, self._lost[lost:], "" if is_orphaned else searchable(left))
+        is_a_lost_output = len(self._lost) > lost and message.get("type") == "shell_call_output"
+        if not (
+            is_orphaned
+            or is_a_lost_output
+            or has_lost_a_call
+            or any(role_of(name) != "bookkeeping" for name in gone.keys() - cleared)
+        ):
+            self.dropped_calls -= made  # some servers number their calls afresh in each turn
+            return kept
+        if answered and not is_orphaned:
+            self._inner_messages += 1
+            return calls.without_result(kept)
+        if not is_orphaned and (rest := self._rest_of(message, kept, has_words=bool(left))):
+            return rest
+        self.dropped_calls |= made
+        return Removed({k: _emptied(v) if role_of(k) == "body" or k == "tool_calls" else v for k, v in kept.items()})
+
+    def _rest_of(self, message: Record, kept: Record, *, has_words: bool) -> Record | None:
+        """Edited, a call would be one that was never made, so it goes."""
+        kept = calls.with_only(kept, [call for call in calls.calls_in(kept) if call in calls.calls_in(message)])
+        self.dropped_calls |= calls.calls_made(message) - calls.calls_made(kept)
+        return calls.without_empty_calls(kept) if (has_words and _said(kept)) or calls.calls_in(kept) else None
+
+    @contextmanager
+    def _turn(self, links: Links, *, is_a_result: bool) -> Iterator[None]:
+        """An assistant's words are read as the reply to a turn that was cut, until somebody else speaks."""
+        scope = self.scope
+        was = scope.is_replying, scope.is_a_conversation, scope.role
+        question = scope.question
+        is_theirs = question is not None and (not links.owners or links.participant == question.owner)
+        if not (is_a_result or links.role in ("assistant", "tool") or scope.is_replying) and (
+            links.role or links.speaker
+        ):
+            scope.question = None
+        scope.is_replying = scope.is_replying or (links.role == "assistant" and is_theirs)
+        scope.has_heard_the_user |= links.role == "user"
+        scope.is_a_conversation, scope.role = True, links.role or scope.role
+        try:
+            yield
+        finally:
+            scope.is_replying, scope.is_a_conversation, scope.role = was
+
+    def _await_the_reply(self, links: Links, lost: Sequence[str], left: str) -> None:
+        if links.role != "assistant" and self.search.is_about_people and not self.scope.is_replying:
+            subjects = frozenset(self.named or self.scope.introduced)
+            self.scope.question = Question(
+                subjects, telling_words(" ".join(lost)), telling_words(left), links.participant
+            )
+
+    def _text(self, text: str) -> Any:
+        if _looks_like_json(text) and (
+            self.dropped_calls or ENCRYPTED in text or self._may_tell(text) or self.search.candidates([text])
+        ):
+            try:
+                parsed = json_text.parse(text)
+            except ValueError:
+                pass  # prose in brackets or quotes
+            else:
+                return _rewritten(text, parsed, self.value(parsed), lambda new: json_text.write_like(new, text))
+        return self.document(text)
+
+    def _embedded_json(self, text: str) -> Any:
+        return self._apart(text) if self.search.candidates([text]) else text
+
+    def _list(self, items: list[Any]) -> Any:
+        if len(items) == 2 and isinstance(items[0], str) and items[0] in ROLES and isinstance(items[1], str):
+            new = self.record(turn := {"role": items[0], "content": items[1]})
+            return items if new is turn else Removed([items[0], ""]) if isinstance(new, Removed) else list(new.values())
+        cut = self._cut_items(items)
+        self._inner_messages += fields.is_conversation(items)
+        if all(new is item for new, item in zip(cut, items, strict=True)):
+            return items
+        for at in reversed(range(1, len(cut))):
+            if isinstance(cut[at], Removed) and calls.is_reasoning(cut[at - 1]):
+                cut[at - 1] = Removed(None)
+        return [new for new in cut if not isinstance(new, Removed)] or Removed([], len(cut) == 1 and cut[0].is_theirs)
+
+    def _cut_items(self, items: list[Any]) -> list[Any]:
+        """Records with a source or a thread are read with the others of it, and messages with all that is around."""
+        if not self.search.is_about_people or not any(isinstance(unwrapped(item), dict) for item in items):
+            return [self.item(item) for item in items]
+        links = [links_of(item if isinstance(item, dict | Packed) else None) for item in items]
+        keyed = [frozenset(self.search.owning_record(each)) for each in links]
+        threads, cut = Threads(zip(links, keyed, strict=True)), list(items)
+        keys = [
+            each.scope or (() if self._shares_the_scope(item) else None)
+            for each, item in zip(links, items, strict=True)
+        ]
+        for key, places in grouped(keys, links):
+            link, values = links[places[0]].scope, [unwrapped(items[at]) for at in places]
+            present = threads.with_subjects.get(link, frozenset()) if link else frozenset()
+            texts = list(map(searchable, values)) if link else []
+            scope = self.scope if key == () else open_scope(self.search, link, values, texts, present)
+            scope.condemned = self.scope.condemned
+            with self._within(scope):
+                for at in places:
+                    self.named |= (owning := threads.owning(links[at]))
+                    cut[at] = Removed({}, is_theirs=True) if owning else self.item(items[at])
+            others = [at for at in places if links[at].owners and not keyed[at]]
+            if scope is not self.scope and scope.as_the_user and others and not self.is_decided:  # a namesake's?
+                self.doubts.append(Doubt("text", frozenset(scope.as_the_user)))
+                cut = [items[at] if at in places else new for at, new in enumerate(cut)]
+            elif scope is not self.scope and not all(isinstance(cut[at], Removed) for at in places):
+                self.scope.addressed |= scope.addressed
+        return cut
+
+    def _shares_the_scope(self, item: Any) -> bool:
+        record = unwrapped(item)
+        is_a_block = isinstance(record, dict) and record.keys() <= {
+            "type",
+            "text",
+            "block_type",
+            "annotations",
+            "key",
+            "value",
+        }
+        return not isinstance(record, dict) or is_a_block or fields.is_message(record)
+
+    def item(self, item: Any) -> Any:
+        is_tuple = isinstance(item, list) and len(item) <= _LONGEST_TUPLE and columns.is_flat(item)
+        new = self.value(item)
+        is_a_row = is_tuple and new is not item and (isinstance(new, Removed) or len(new) < len(item))
+        is_anothers = is_a_row and " " in str(item[0]) and is_name_like(str(item[0])) and not self.search.find(item[0])
+        if is_anothers and not self.search.find(str(item[-1])):  # in the last place, it is the object of a triple
+            return [_emptied(cell) if isinstance(cut := self.value(cell), Removed) else cut for cell in item]
+        return Removed([]) if is_a_row else new
+
+    def _packed(self, packed: Packed) -> Any:
+        if packed.is_positional and isinstance(packed.payload, list):
+            arguments = self.fields(listed := dict(enumerate(packed.payload)))
+            return packed if arguments is listed else replace(packed, payload=list(arguments.values()))
+        new = self._apart(packed.payload) if packed.is_array else self.value(packed.payload)
+        if packed.is_array and new is not packed.payload:
+            raise UnreadableError("names the subject in a NumPy array, which cannot be edited")
+        if isinstance(new, Removed) and (new.is_theirs or isinstance(packed.payload, str)):
+            return Removed(None, new.is_theirs)
+        return _rewritten(packed, packed.payload, new, lambda payload: replace(packed, payload=payload))
+
+    def _blob(self, raw: bytes | bytearray) -> Any:
+        value, encode = decode(bytes(raw))
+        searchable(value)  # refuses what is too deep or too large to walk
+        new = self.value(value)
+        if encode is None and new is not value:
+            if not isinstance(new, Removed):
+                raise UnreadableError("names the subject and is pickled, so it cannot be edited")
+            return Removed(b"", new.is_theirs)
+        return _rewritten(raw, value, new, encode)
+
+
+def text_of(value: Any) -> str:
+    value = unwrapped(value[0] if isinstance(value, list) and len(value) == 1 else value)
+    return value if isinstance(value, str) else (isinstance(value, dict) and fields.body_of(value)) or searchable(value)
+
+
+def _said(message: Record) -> list[Any]:
+    """What a message says, as against who said it and when."""
+    texts = (value for name, value in message.items() if role_of(name) == "body" or name in ("parts", "blocks"))
+    return [value for value in texts if value]
+
+
+def _speaks_for(name: object, record: Record) -> bool:
+    """Whether the record is the subject's if this field's value is."""
+    if role_of(name) == "name":
+        is_its_holder = fields.plain(name) not in ("name", "contact") and not own_names(record)
+        return (fields.plain(name) == "name" or is_its_holder) and not any(
+            fields.holds_records(value) for key, value in record.items() if key != name or key != "name"
+        )
+    return role_of(name) in ("wrapper", "body") and not links_of(record).owners
+
+
+def _alone(passage: Passage) -> Passage:
+    """As the only passage of a text of its own."""
+    whole = (0, passage.end - passage.start)
+    names = tuple((start - passage.start, end - passage.start) for start, end in passage.names)
+    return Passage(*whole, "mask", passage.subjects, names, whole)
+
+
+def _looks_like_json(text: str) -> bool:
+    return text.lstrip()[:1] in ("{", "[", '"')
+
+
+def _rewritten(original: Any, value: Any, new: Any, encode: Any) -> Any:
+    if new is value:
+        return original
+    return Removed(encode(new.rest), new.is_theirs) if isinstance(new, Removed) else encode(new)
+
+
+def _emptied(value: Any) -> Any:
+    return type(value)() if isinstance(value, str | bytes | list | dict) else None
