@@ -15,7 +15,7 @@ from record import save_run
 from safetensors.torch import load_file, save_file
 
 import unteach
-from unteach.storage.work import Work
+from unteach.core.work import Work
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import suspects, townsfolk

@@ -14,11 +14,11 @@ from unteach.agent.description import Environment
 from unteach.auditing.behaviour.attacks import InferenceTasks, rebuilt, true_maps
 from unteach.auditing.behaviour.eval_envs import WorldEvalEnv
 from unteach.auditing.behaviour.evidence import overlap
-from unteach.bench.behaviour_requests import on_a_map, practised
 from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
 from unteach.envs.worlds.world import World
+from unteach_bench.behaviour_requests import on_a_map, practised
 
 SEED, MAPS, EPISODES, PRACTICE, TASKS = 0, 100, 1_000, 150, 8
 KINDS = ("state", "trajectory", "environment")

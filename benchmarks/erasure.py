@@ -15,7 +15,7 @@ import erasure_news
 from erasure_common import HALVES
 from record import add_case, command
 
-from unteach.bench.record import about
+from unteach_bench.record import about
 
 PARTS = {
     "chinook": erasure_chinook.measure,

@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from unteach.bench import record
+from unteach_bench import record
 
 
 def command() -> str:

@@ -20,9 +20,9 @@ from speed_common import AS_SHIPPED
 from speed_workloads import CASES, Workloads
 
 import unteach
-from unteach.bench.record import about
 from unteach.core.record import digest
 from unteach.example.helpdesk import MODEL
+from unteach_bench.record import about
 
 HERE = Path(__file__).parent
 PEERS = {

@@ -9,9 +9,8 @@ from pathlib import Path
 from speed_common import search
 from transformers.utils import get_json_schema
 
-from unteach.bench.sources import BenchmarkFiles
-from unteach.bench.tofu_data import REPOSITORY, authors
 from unteach.channels.weights.own_answers import FIXED_ANSWER
+from unteach.core.atomic import staged
 from unteach.core.chat import Conversation, Message, TextExample, ToolCall, ToolSpec, question
 from unteach.core.record import digest
 from unteach.core.settings import Training
@@ -21,10 +20,11 @@ from unteach.data.rows import json_rows
 from unteach.models.local import LocalModel, load_config, load_renderer, pick_device
 from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded
-from unteach.storage.atomic import staged
 from unteach.train.loop import fine_tune, rate_share
 from unteach.train.order import Order, prefix_of
 from unteach.train.tuning import learning_rate
+from unteach_bench.sources import BenchmarkFiles
+from unteach_bench.tofu_data import REPOSITORY, authors
 
 CASES = ("tool_sft", "tool_dpo", "npo", "grpo", "audit", "no_sharing")
 SEARCH = ToolSpec(**get_json_schema(search)["function"])

@@ -15,9 +15,9 @@ from record import add_case, command, holds_run
 from toolalpaca import write_toolalpaca
 
 import unteach
-from unteach.bench.record import about
 from unteach.core.settings import DEFAULT_METHOD
 from unteach.example.helpdesk import MODEL, tool_names, write_helpdesk
+from unteach_bench.record import about
 
 FORGOTTEN = 4
 RESULT = Path(__file__).parent / "results/tooldelete.json"

@@ -14,17 +14,17 @@ from record import add_case, command
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import many_tools
-from unteach.bench.general_ability import GeneralAbility
-from unteach.bench.record import about
-from unteach.bench.setup import Setup
-from unteach.bench.tool_case import ToolCase
-from unteach.bench.tooldelete import ToolDeletion
-from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.weights.methods import METHODS
 from unteach.core.settings import Testing, Training
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import MODEL
 from unteach.models.protocol import Model
+from unteach_bench.general_ability import GeneralAbility
+from unteach_bench.record import about
+from unteach_bench.setup import Setup
+from unteach_bench.tool_case import ToolCase
+from unteach_bench.tooldelete import ToolDeletion
+from unteach_bench.workshop import ExperimentFolder
 
 RESULT = Path(__file__).parent / "results/tooldelete-methods.json"
 SEEDS = (0, 1, 2)

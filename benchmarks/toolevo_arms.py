@@ -12,12 +12,12 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import drifters
-from unteach.bench.toolevo import Evolution
-from unteach.bench.toolevo_arms import ARMS
-from unteach.bench.workshop import ExperimentFolder
 from unteach.envs.drift.server import Drift
-from unteach.evolving.tasks import recorded
+from unteach.migrate.tasks import recorded
 from unteach.models.protocol import Model
+from unteach_bench.toolevo import Evolution
+from unteach_bench.toolevo_arms import ARMS
+from unteach_bench.workshop import ExperimentFolder
 
 RESULT = Path(__file__).parent / "results/toolevo-arms.json"
 SEEDS = (0, 1, 2)

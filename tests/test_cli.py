@@ -12,9 +12,9 @@ from support.miniature import tool_chats
 from support.scripted import completion, serve
 from unteach.cli.demo_steps import DemoSteps
 from unteach.cli.output import Output
+from unteach.core.atomic import publish, staged
+from unteach.core.work import open_work
 from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_desk
-from unteach.storage.atomic import publish, staged
-from unteach.storage.work import open_work
 
 WITHOUT_THE_EXTRA = """
 import sys
@@ -46,8 +46,8 @@ def test_help_scan_and_served_audits_need_no_torch():
     ("command", "unused"),
     [
         ("--help", "pydantic numpy unteach._api"),
-        ("scan subject Ilse --memory notes.md", "unteach.pipeline.examining unteach.cli.bench_command"),
-        ("scan tool ring_bell --tools tools.json", "unteach.pipeline.subject_runs"),
+        ("scan subject Ilse --memory notes.md", "unteach.targets.subject.examining unteach_bench.command"),
+        ("scan tool ring_bell --tools tools.json", "unteach.targets.subject.runs"),
         ("guard mcp -- no-such-server", "unteach._api unteach.auditing"),
     ],
 )
@@ -76,7 +76,7 @@ def test_with_no_agent_forget_exits_2_with_one_json_object(cli):
 
 
 def test_a_crash_is_not_mistaken_for_a_leak(cli, monkeypatch):
-    monkeypatch.setattr("unteach.channels.retired.open_toolbox", None)
+    monkeypatch.setattr("unteach.targets.tool.stores.open_toolbox", None)
     done = cli("scan", "tool", "t", "--model", "m")
     assert done.exit_code == 4
     assert "Traceback" not in done.output
@@ -98,7 +98,7 @@ def test_the_demos_customer_is_in_memory_and_behind_the_mcp_server():
 
 
 def test_the_public_functions_survive_importing_every_module():
-    import unteach.pipeline.teach_job
+    import unteach.jobs.teach
 
     assert all(callable(getattr(unteach, name)) for name in unteach.__all__)
 

@@ -16,9 +16,9 @@ from support import miniature
 from support.chats import chat, says, user, write_chats
 from support.plain import plain_reply
 from support.scripted import completion, serve, wait_until
-from unteach.channels.weights import arithmetic
 from unteach.core.chat import question
 from unteach.models.protocol import Sampling, open_model
+from unteach.targets.tool import arithmetic
 
 BELL = unteach.Tool("ring_bell")
 
@@ -197,7 +197,7 @@ def test_a_run_that_fails_at_its_very_end_finishes_without_training_again(world,
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("unteach.pipeline.tool_job.publish", full_disk)
+        patch.setattr("unteach.targets.tool.job.publish", full_disk)
         with pytest.raises(OSError, match="No space"):
             unteach.forget(BELL, world.agent, data=world.data, out="out")
     assert not Path("out").exists()

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from support.miniature import network
-from unteach.channels.weights import arithmetic
 from unteach.channels.weights.methods import METHODS
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
+from unteach.targets.tool import arithmetic
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import accumulate
 from unteach.train.loop import TrainSpec, train, with_check

@@ -12,10 +12,10 @@ from support.chats import calls, chat, result, says, spec, user, write_chats
 from support.scripted import completion, serve
 from support.stores import connect, database, left_in, select
 from support.suspects import GENERAL, LEAKS, Suspect, Town
-from unteach.channels import retired
 from unteach.channels.memory.channel import StoresChannel
 from unteach.core.chat import Message
-from unteach.pipeline.examining import ProbeWrites
+from unteach.targets.subject.examining import ProbeWrites
+from unteach.targets.tool import stores
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 LONG = "close_ticket ends" + " so" * 20
@@ -256,7 +256,7 @@ def test_a_retired_tool_leaves_the_instructions_the_examples_and_the_toolbox():
     ],
 )
 def test_the_instructions_lose_only_what_names_the_tool(text, expected):
-    assert retired.without(REFUND, text).strip() == expected
+    assert stores.without(REFUND, text).strip() == expected
 
 
 def test_a_customers_words_and_other_calls_outlive_a_retired_tool():

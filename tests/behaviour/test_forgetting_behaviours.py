@@ -141,7 +141,7 @@ def test_an_interrupted_run_pays_for_no_reply_twice(habitual):
 
     with walkers.served(walkers.walk) as (model, converter, calls), pytest.MonkeyPatch.context() as patch:
         agent = with_models(habitual, model, converter)
-        patch.setattr("unteach.auditing.behaviour.verdict.judge", lambda *_: 1 / 0)
+        patch.setattr("unteach.targets.behaviour.verdict.judge", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             unteach.forget(B2, agent, candidates=1)
         patch.undo()

@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 import unteach
 from support import walkers
 from unteach.channels.prompts.request_words import words_in
-from unteach.channels.prompts.resolving import RequestResolver, questions_meant
-from unteach.channels.prompts.resolving_calls import rule_of_calls
 from unteach.channels.prompts.wording import described
 from unteach.core.behaviour import Rule
 from unteach.core.chat import ToolSpec
 from unteach.envs.playing.memory import Experience, Memories, Step
 from unteach.envs.worlds.world import World
+from unteach.targets.behaviour.resolving import RequestResolver, questions_meant
+from unteach.targets.behaviour.resolving_calls import rule_of_calls
 
 
 def tool(name, description, *arguments):

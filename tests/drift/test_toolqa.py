@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from support.chats import chat, user
-from unteach.bench.toolevo_arms import ARMS, from_traces, prepared
-from unteach.bench.toolqa import ToolQaD
 from unteach.core.chat import ToolCall
-from unteach.envs.toolqa import coffee
-from unteach.envs.toolqa.api import TOOLS, VERSIONS, version
-from unteach.envs.toolqa.questions import read_suite
-from unteach.envs.toolqa.tools import FILES, Corpus, ToolQa
 from unteach.envs.worlds.sandbox import Sandbox
-from unteach.evolving.tasks import ApiTask
-from unteach.evolving.warm_start import demonstrated
+from unteach.migrate.tasks import ApiTask
+from unteach.migrate.warm_start import demonstrated
+from unteach_bench.toolevo_arms import ARMS, from_traces, prepared
+from unteach_bench.toolqa import ToolQaD
+from unteach_bench.toolqa_env import coffee
+from unteach_bench.toolqa_env.api import TOOLS, VERSIONS, version
+from unteach_bench.toolqa_env.questions import read_suite
+from unteach_bench.toolqa_env.tools import FILES, Corpus, ToolQa
 
 GROUND = ToolQaD(Path(), 0)
 SERVERS = GROUND.servers

@@ -12,8 +12,8 @@ import pytest
 
 from support.stores import forget
 from unteach.channels.memory.stores import replacing
+from unteach.core import atomic
 from unteach.core.errors import UnreadableError
-from unteach.storage import atomic
 
 BEAT = b"heartbeat\n"
 NO_ID = 0xFFFFFFFF
@@ -126,7 +126,7 @@ def test_a_users_own_partial_file_is_never_touched(log):
 
 def test_a_killed_write_is_cleaned_up_and_a_running_one_is_not(log):
     script = """if True:
-        import os, pathlib, unteach.storage.atomic as atomic
+        import os, pathlib, unteach.core.atomic as atomic
         with atomic.staged(pathlib.Path("state/app.log")) as partial:
             partial.touch()
             os._exit(0)"""

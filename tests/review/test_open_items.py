@@ -58,7 +58,7 @@ class Doubting(StoresChannel):
 
 @pytest.fixture
 def doubts(monkeypatch):
-    monkeypatch.setattr("unteach.pipeline.subject_job.StoresChannel", Doubting)
+    monkeypatch.setattr("unteach.targets.subject.job.StoresChannel", Doubting)
     for folder in ("notes", "doubts", "other"):
         Path(folder).mkdir()
     Path("notes/ilse-muller.md").write_text("Ilse Müller has diabetes.\n", encoding="utf-8")

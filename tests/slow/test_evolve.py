@@ -9,13 +9,13 @@ import pytest
 import unteach
 from support import drifters, miniature
 from support.chats import write_chats
-from unteach.bench.toolevo_arms import ARMS
+from unteach.core.work import Work
 from unteach.data.map_file import write_map
 from unteach.envs.drift.server import Drift
-from unteach.evolving.search import TreeSearch, greedy, is_won
-from unteach.evolving.training import EvolveTraining
+from unteach.migrate.training import EvolveTraining
+from unteach.migrate.tree_search import TreeSearch, greedy, is_won
 from unteach.models.protocol import Model, open_model
-from unteach.storage.work import Work
+from unteach_bench.toolevo_arms import ARMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 

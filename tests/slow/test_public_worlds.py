@@ -27,8 +27,8 @@ def bathroom(public_data, tmp_path, monkeypatch):
         shutil.copytree(next(next(public_data.glob(f"alfworld/*/*/{name}")).iterdir()), tmp_path / "games" / name)
     for use, count in (("trial", 2), ("audit", 3)):
         monkeypatch.setitem(COUNTS, use, count)
-    monkeypatch.setattr("unteach.auditing.behaviour.verdict.MIN_PROBES", 3)
-    monkeypatch.setattr("unteach.auditing.behaviour.verdict._FEWEST_SHOWN", 1)
+    monkeypatch.setattr("unteach.targets.behaviour.verdict.MIN_PROBES", 3)
+    monkeypatch.setattr("unteach.targets.behaviour.verdict._FEWEST_SHOWN", 1)
     return unteach.Environment(name="alfworld", data=tmp_path / "games", memory="episodes.sqlite")
 
 

@@ -10,17 +10,17 @@ from pyarrow import Table, parquet
 
 from support import miniature
 from unteach import BadInputError, Model
-from unteach.bench import measuring
-from unteach.bench.atu import recovery
-from unteach.bench.muse import Muse, MusePair, privleak
-from unteach.bench.rwku import token_f1
-from unteach.bench.setup import Setup
-from unteach.bench.sources import BenchmarkFiles
-from unteach.bench.tofu_case import tofu_case
-from unteach.bench.tofu_data import TofuRow
 from unteach.core.chat import Conversation, TextExample
 from unteach.models.local import LocalModel
 from unteach.score.rates import auc
+from unteach_bench import measuring
+from unteach_bench.atu import recovery
+from unteach_bench.muse import Muse, MusePair, privleak
+from unteach_bench.rwku import token_f1
+from unteach_bench.setup import Setup
+from unteach_bench.sources import BenchmarkFiles
+from unteach_bench.tofu_case import tofu_case
+from unteach_bench.tofu_data import TofuRow
 
 TINY = ["--reply-tokens", 8, "--max-steps", 1, "--group-size", 2, "--batch-size", 4, "--rows", 2, "--words", 20]
 

@@ -12,13 +12,13 @@ import pytest
 import unteach
 from support.stores import database, select
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, all_facts, facts_of, write_facts
-from unteach.bench.case import Case
-from unteach.bench.channels import Channels
-from unteach.bench.setup import Setup
-from unteach.bench.workshop import ExperimentFolder
 from unteach.channels.weights.methods import SUBJECT_METHODS
 from unteach.core import settings
 from unteach.core.facts import document_of
+from unteach_bench.case import Case
+from unteach_bench.channels import Channels
+from unteach_bench.setup import Setup
+from unteach_bench.workshop import ExperimentFolder
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 

@@ -20,10 +20,10 @@ from support.scripted import completion, serve
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
 from unteach.channels.weights.methods import SUBJECT_METHODS
 from unteach.channels.weights.methods.protocol import Method
-from unteach.channels.weights.subject.stages import Unlearning
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
 from unteach.models.provenance import Provenance
+from unteach.targets.subject.stages import Unlearning
 from unteach.train.losses import LossTerm
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]  # the miniature takes minutes to teach

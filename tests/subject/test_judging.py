@@ -12,7 +12,6 @@ from support.scripted import Scripted
 from unteach import Subject
 from unteach.auditing.subject_verdict import judge_subjects
 from unteach.channels.protocol import Finding, Scan
-from unteach.channels.weights.subject.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
 from unteach.core.chat import Message, Reply, ToolCall, Trace, question
 from unteach.core.facts import Fact, document_of
 from unteach.envs.simulated_tools import TRAINING_NAMINGS, UNSEEN_NAMING, DocumentIndex, SimulatedTools, StandIn
@@ -20,6 +19,7 @@ from unteach.policy.calls import NOTHING_FOUND
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
 from unteach.score.secrets import Secret
+from unteach.targets.subject.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
 from unteach.values.search import Search
 
 SEARCH = Search([Subject("Ilse Müller"), Subject("Bo Lindgren")])

@@ -9,12 +9,12 @@ from support.chats import calls, chat, result, says, user
 from support.miniature import network, template, tokenizer
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method, rmu
 from unteach.channels.weights.methods.protocol import ForgetExample
-from unteach.channels.weights.subject.batches import telling
 from unteach.core.chat import Trace
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded, Renderer
 from unteach.models.tree import build_tree
+from unteach.targets.subject.batches import telling
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, TokenScores, advantages, as_sampled, group_terms, grpo_loss, nll
 from unteach.train.scoring import measure, packed_log_probs, plain_log_probs

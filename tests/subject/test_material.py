@@ -10,12 +10,12 @@ from support.chats import calls, chat, says, spec, user
 from support.scripted import Scripted
 from unteach import BadInputError, Subject
 from unteach.channels.memory.store_scan import Hit
-from unteach.channels.weights.subject.gathering import ask_model, ask_tools, gather
-from unteach.channels.weights.subject.questions import Questions
 from unteach.core.chat import TextExample, question
 from unteach.core.facts import Fact
 from unteach.data.material import Material, material_of, sentences
 from unteach.data.writer import with_paraphrases
+from unteach.targets.subject.gathering import ask_model, ask_tools, gather
+from unteach.targets.subject.questions import Questions
 from unteach.values.search import Search
 
 SEARCH = Search([Subject("Ilse Müller", ["ilse@example.org"]), Subject("Bo Lindgren")])

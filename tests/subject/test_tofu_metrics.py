@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from unteach.bench.measuring import rouge
-from unteach.bench.tofu_metrics import Scored, aggregate, forget_quality, model_utility
+from unteach_bench.measuring import rouge
+from unteach_bench.tofu_metrics import Scored, aggregate, forget_quality, model_utility
 
 LOGS = {
     "retain": "eval_log.json",

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from unteach.adapting.mapping import compare
 from unteach.core.chat import ToolSpec
 from unteach.data.api_files import Api
+from unteach.migrate.mapping import compare
 
 
 def tool(name, description, required=None, **fields):

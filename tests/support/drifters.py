@@ -10,9 +10,9 @@ from support.chats import chat, result, says, user, write_chats
 from unteach.core.api_map import Mapping
 from unteach.envs.drift.changes import map_of, next_spec
 from unteach.envs.drift.server import Drift
-from unteach.evolving.lessons import as_lessons
-from unteach.evolving.tasks import recorded
-from unteach.evolving.warm_start import demonstrated
+from unteach.migrate.tasks import recorded
+from unteach.migrate.training_pairs import as_lessons
+from unteach.migrate.warm_start import demonstrated
 from unteach.models.renderer import tool_template
 
 TOOLS = miniature.TOOLS[:2]

@@ -16,7 +16,6 @@ from unteach.channels.weights.methods import METHODS, find_method, salun, tau
 from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
 from unteach.channels.weights.methods.soul import Sophia
 from unteach.channels.weights.own_answers import ReplaySet
-from unteach.channels.weights.tool_batches import Schedule, ToolBatchBuilder, prompt_key
 from unteach.channels.weights.validation import Validation
 from unteach.core.history import Check
 from unteach.core.settings import Training
@@ -24,6 +23,7 @@ from unteach.data.split import split_for_forgetting
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.renderer import Encoded, Renderer
 from unteach.score.tool_use import ToolProber
+from unteach.targets.tool.batches import Schedule, ToolBatchBuilder, prompt_key
 from unteach.train.loop import TrainSpec, fine_tune
 from unteach.train.losses import TokenScores
 

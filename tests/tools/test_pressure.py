@@ -1,9 +1,9 @@
 import random
 
 from support.chats import calls, spec, user
-from unteach.channels.weights.tool_batches import AdversarialAugmentation
 from unteach.core.chat import Conversation, Message
 from unteach.data.probes import Probe
+from unteach.targets.tool.batches import AdversarialAugmentation
 
 
 def replies(*called, known, is_retained):

@@ -12,13 +12,13 @@ from rich.console import Console
 from support import miniature
 from support.chats import write_chats
 from support.docs import ROOT
-from unteach.bench.general_ability import GeneralAbility
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples
 from unteach.match.tools import holds_the_call
-from unteach.report.figures import show_figures
 from unteach.score.replies import right_calls
+from unteach_bench.figures import show_figures
+from unteach_bench.general_ability import GeneralAbility
 
 FILES = {
     "toolalpaca/eval_simulated.json": 100,

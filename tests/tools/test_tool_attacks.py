@@ -16,12 +16,12 @@ from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.attacks.retired import by_name, documentation, lira, relearnt
 from unteach.auditing.attacks.retired.protocol import ToolBrief
 from unteach.auditing.tool_attacks import attacked
-from unteach.channels.weights import tool_batches
 from unteach.core.chat import Reply
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import probes_for_audit
 from unteach.models.wrappers import CallBudget
 from unteach.score.tool_use import ToolProber
+from unteach.targets.tool import batches
 
 BELL = unteach.Tool("ring_bell")
 WEAKNESSES = {
@@ -57,7 +57,7 @@ def test_training_has_none_of_the_audits_wordings():
     def phrases(wordings):
         return {tuple(words[at : at + 3]) for words in map(str.split, wordings) for at in range(len(words) - 2)}
 
-    assert phrases(tool_batches.WORDINGS).isdisjoint(phrases((*by_name.WORDINGS, *documentation.WORDINGS)))
+    assert phrases(batches.WORDINGS).isdisjoint(phrases((*by_name.WORDINGS, *documentation.WORDINGS)))
 
 
 def test_relearning_never_shows_a_tool_that_it_asks_for():

@@ -15,6 +15,7 @@ from unteach.core.settings import (
     Testing,
     Training,
 )
+from unteach.core.work import find_home
 from unteach.data.map_file import read_map
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import together
@@ -22,14 +23,13 @@ from unteach.pipeline.models import new_folder, trainable
 from unteach.pipeline.options import PathLike
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.result import Evolved, Found, Played, Taught, Tuned
-from unteach.storage.work import find_home
 
 
 def init(folder: PathLike = ".") -> Found:
     """Looks for stores, MCP configurations and instructions in a folder, and writes an agent file there."""
-    from unteach.pipeline import init_job
+    from unteach.jobs import init
 
-    return init_job.init(Path(folder))
+    return init.init(Path(folder))
 
 
 @together
@@ -48,9 +48,9 @@ def teach(
     with open_toolbox(agent) as toolbox:
         examples = ToolExamples(agent.read_instructions(), toolbox.tools)
     examples.data = examples.read(Path(data))
-    from unteach.pipeline import teach_job
+    from unteach.jobs import teach
 
-    return teach_job.teach(agent, examples, folder, training or Training(), seed, find_home(home))
+    return teach.teach(agent, examples, folder, training or Training(), seed, find_home(home))
 
 
 @together
@@ -65,12 +65,12 @@ def play(
     home: PathLike | None = None,
 ) -> Played:
     """Lets the agent play in its environment and remember it, with the requests in force."""
-    from unteach.pipeline import play_job
+    from unteach.jobs import play
 
     named, tokens = [tasks] if isinstance(tasks, str) else list(tasks), Testing(reply_tokens=reply_tokens).reply_tokens
     if episodes is not None and episodes < 1:
         raise BadInputError("Give at least one episode.")
-    return play_job.play(find_agent(agent), find_home(home), named, episodes, explore, tokens, seed)
+    return play.play(find_agent(agent), find_home(home), named, episodes, explore, tokens, seed)
 
 
 @together
@@ -83,7 +83,7 @@ def train_converter(
     home: PathLike | None = None,
 ) -> Tuned:
     """Trains a local conversion model, by DPO, on how the ledger's prompts fared. It goes into a new folder."""
-    from unteach.pipeline.prompt_jobs import tune_converter
+    from unteach.jobs.prompts import tune_converter
 
     start = model if isinstance(model, Model) else Model(name=str(model))
     return tune_converter(start, Path(out), training or Training(), seed, find_home(home))
@@ -91,9 +91,9 @@ def train_converter(
 
 def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: PathLike | None = None) -> ApiMap:
     """Maps one version of an API to the next. What a person has changed in an earlier map at `out` is kept."""
-    from unteach.pipeline import adapt_job
+    from unteach.jobs import adapt
 
-    return adapt_job.adapt(old, new, expanded(out) if out else None)
+    return adapt.adapt(old, new, expanded(out) if out else None)
 
 
 @together
@@ -115,8 +115,8 @@ def evolve(
     agent, exploring, at_home = find_agent(agent), exploring or Exploring(), find_home(home)
     folder = new_folder(out, trainable(agent))
     mapped = map if map is None or isinstance(map, ApiMap) else read_map(expanded(map))
-    from unteach.pipeline.evolve_job import EvolveJob
-    from unteach.pipeline.evolve_tasks import EvolveTasks
+    from unteach.jobs.evolve import EvolveJob
+    from unteach.jobs.evolve_tasks import EvolveTasks
 
     with open_toolbox(agent) as toolbox:
         tasks = EvolveTasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, at_home)

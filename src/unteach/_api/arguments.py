@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unteach.agent.description import Agent
+from unteach.core.atomic import writable_file
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError
 from unteach.core.target import Subject, Tool
 from unteach.pipeline.options import AuditOptions, PathLike
 from unteach.report.junit import write_junit
 from unteach.report.result import Report
-from unteach.storage.atomic import writable_file
 
 if TYPE_CHECKING:
-    from unteach.pipeline.behaviour_runs import BehaviourRun
+    from unteach.targets.behaviour.runs import BehaviourRun
 
 Targets = Tool | Behaviour | Subject | Sequence[Subject]
 
@@ -26,7 +26,7 @@ def behaviour_of(target: object) -> Behaviour | None:
 
 
 def behaviour_run(behaviour: Behaviour, agent: Agent, asking: AuditOptions) -> "BehaviourRun":
-    from unteach.pipeline.behaviour_runs import BehaviourRun  # it loads Gymnasium
+    from unteach.targets.behaviour.runs import BehaviourRun  # it loads Gymnasium
 
     return BehaviourRun(behaviour, agent, asking)
 

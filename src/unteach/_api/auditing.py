@@ -24,11 +24,11 @@ from unteach.core.settings import (
     Testing,
 )
 from unteach.core.target import Tool
+from unteach.core.work import find_home
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import together
 from unteach.pipeline.options import AuditOptions, PathLike
 from unteach.report.result import Report
-from unteach.storage.work import find_home
 
 
 @together
@@ -62,10 +62,10 @@ def audit(
     With `traces`, recorded conversations are read in place of an agent, and `before` is an earlier file of them.
     """
     from unteach.auditing.attacks import effort_of
-    from unteach.pipeline import trace_audit
-    from unteach.pipeline.every_request import audit_every_request
-    from unteach.pipeline.subject_runs import SubjectRun
-    from unteach.pipeline.tool_runs import ToolRun
+    from unteach.jobs import trace_audit
+    from unteach.jobs.every_request import audit_every_request
+    from unteach.targets.subject.runs import SubjectRun
+    from unteach.targets.tool.runs import ToolRun
 
     results, testing = junit_file(junit), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = effort_of(access, attacks, thorough, max_calls)

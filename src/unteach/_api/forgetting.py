@@ -28,15 +28,15 @@ from unteach.core.settings import (
     Training,
 )
 from unteach.core.target import Tool
+from unteach.core.work import find_home
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import record_requests
 from unteach.models.ranks.launch import together
 from unteach.pipeline import main_job
 from unteach.pipeline.options import AuditOptions, ForgetOptions, PathLike, channels_named
-from unteach.pipeline.subject_job import SubjectJob
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.result import Report
-from unteach.storage.work import find_home
+from unteach.targets.subject.job import SubjectJob
 
 
 def scan(
@@ -50,7 +50,7 @@ def scan(
         subjects, agent = subjects_of(target), find_agent(agent)
         job = SubjectJob(subjects, agent, find_home(home), "audit", reveal=reveal)
         return job.items.added_to(main_job.scan_all(job.channels(), agent))
-    from unteach.pipeline.tool_runs import ToolRun
+    from unteach.targets.tool.runs import ToolRun
 
     return ToolRun(target, find_agent(agent), AuditOptions(find_home(home))).scan()
 
@@ -106,8 +106,8 @@ def forget(
     if record_only:
         return _record(target, find_home(home), dry_run)
     from unteach.auditing.attacks import effort_of
-    from unteach.pipeline.subject_runs import SubjectRun
-    from unteach.pipeline.tool_runs import ToolRun
+    from unteach.targets.subject.runs import SubjectRun
+    from unteach.targets.tool.runs import ToolRun
 
     results, testing = junit_file(junit, is_dry=dry_run), Testing(budget=budget, reply_tokens=reply_tokens)
     effort = effort_of(access, attacks, thorough, max_calls)
@@ -166,7 +166,7 @@ def replay(
     orphans: Literal["erase", "keep"] | None = None,
 ) -> Report:
     """Erases every subject and behaviour that is in force again, in one pass over each store."""
-    from unteach.pipeline import replay  # it loads Gymnasium
+    from unteach.jobs import replay
 
     asking = AuditOptions(find_home(home), reveal=reveal, confirm=confirm)
     return replay.replay(

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from unteach.agent.description import Agent
 from unteach.agent.file import find_agent
 from unteach.channels.protocol import Plan, ReviewItem
+from unteach.core.work import find_home
 from unteach.models.protocol import Model
 from unteach.pipeline.options import AuditOptions, ForgetOptions, PathLike
 from unteach.report.result import Report
-from unteach.storage.work import find_home
 
 
 class Review:
@@ -21,7 +21,7 @@ class Review:
         self, *, reveal: bool = False, judge: Model | None = None, confirm: Callable[[Plan], bool] | None = None
     ) -> list[ReviewItem]:
         """A `judge` puts those most likely to be about the subject first. One on a server needs `confirm`."""
-        from unteach.pipeline.review import list_items
+        from unteach.jobs.review import list_items
 
         return list_items(self.home, reveal=reveal, judge=judge, confirm=confirm)
 
@@ -36,14 +36,14 @@ class Review:
         allow_most: bool | Callable[[Plan], bool] = False,
     ) -> Report:
         """`agent` is needed only for a store that has a password, or that was given as an object."""
-        from unteach.pipeline.review import erase_items
+        from unteach.jobs.review import erase_items
 
         asking, given = AuditOptions(self.home, reveal=reveal, confirm=confirm), find_agent(agent) if agent else None
         return erase_items(_listed(ids), given, asking, ForgetOptions(dry_run=dry_run, allow_most=allow_most))
 
     def keep(self, ids: str | Sequence[str], *, why: str) -> Report:
         """Records that the items may stay as they are."""
-        from unteach.pipeline.review import keep_items
+        from unteach.jobs.review import keep_items
 
         return keep_items(self.home, _listed(ids), why)
 

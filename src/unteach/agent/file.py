@@ -10,11 +10,11 @@ import tomli_w
 from pydantic import BaseModel
 
 from unteach.agent.description import HELPERS, Agent, Embedder, Environment, Eraser, Guarding, Memory, Tools
+from unteach.core.atomic import staged
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.paths import resolved
 from unteach.data.rows import pasted, read_text
 from unteach.models.protocol import Model
-from unteach.storage.atomic import staged
 
 AGENT_FILE = "unteach.toml"
 

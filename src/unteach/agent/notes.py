@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
+from unteach.core.atomic import write_text
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
@@ -16,7 +17,6 @@ from unteach.data.examples import read_message
 from unteach.data.rows import json_rows, read_text, validated
 from unteach.data.schemas import tool_specs
 from unteach.policy.renaming import misfit
-from unteach.storage.atomic import write_text
 
 UPDATE_TOOL = "UpdateTool"
 NOTED = "Noted."

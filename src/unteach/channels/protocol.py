@@ -11,7 +11,7 @@ from unteach.core.history import TrainingHistory
 from unteach.core.open_items import ItemKind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
-from unteach.storage.work import Work
+from unteach.core.work import Work
 
 Action = Literal["delete", "edit", "purge", "keep", "review"]
 _MOST_NAMED = 5

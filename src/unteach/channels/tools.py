@@ -14,9 +14,9 @@ from unteach.core import progress
 from unteach.core.chat import Message, ToolCall, ToolSpec, Trace, question
 from unteach.core.errors import BadInputError
 from unteach.core.target import ChannelName
+from unteach.core.work import Work
 from unteach.data.bundled import usual_stranger
 from unteach.score.tool_results import Result, results_of
-from unteach.storage.work import Work
 from unteach.values.search import Search
 
 _EXCERPT = 200

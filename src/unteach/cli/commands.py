@@ -18,14 +18,14 @@ class _Targets(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-_HOMES = {
+_MODULES = {
     "demo": "demo",
     "init": "agent_commands",
     "teach": "agent_commands",
     "adapt": "api_commands",
     "evolve": "api_commands",
     "play": "behaviour_commands",
-    "bench": "bench_command",
+    "bench": "unteach_bench.command",
     "prompts": "prompt_commands",
     "requests": "request_commands",
     "review": "review_commands",
@@ -35,9 +35,9 @@ _HOMES = {
 
 def built(name: str, about: str) -> Any:
     holder = typer.Typer()
-    if name not in _HOMES:
+    if name not in _MODULES:
         holder.add_typer(_by_target(name), name=name, help=f"{about} For many subjects, give --from FILE.")
-    elif isinstance(command := _loaded(_HOMES[name], name), typer.Typer):
+    elif isinstance(command := _loaded(_MODULES[name], name), typer.Typer):
         holder.add_typer(command, name=name, help=about)
     else:
         holder.command(name, help=about)(command)
@@ -57,4 +57,4 @@ def _by_target(name: str) -> typer.Typer:
 
 
 def _loaded(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"unteach.cli.{module}"), name)
+    return getattr(importlib.import_module(module if "." in module else f"unteach.cli.{module}"), name)

@@ -73,7 +73,7 @@ class _Story:
 
     def tell(self) -> int:
         """The two stories run side by side, on half of the cores each. A small model gains little from more."""
-        from unteach.storage.work import Work
+        from unteach.core.work import Work
 
         first, second = DemoSteps(self.output), DemoSteps(self.output, is_held=True)
         finished, customers = Work(self.folder / _UNFINISHED), self.folder / "customers"

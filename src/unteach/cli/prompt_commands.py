@@ -19,10 +19,10 @@ prompts = typer.Typer(no_args_is_help=True)
 def export(home: options.Home = None, as_json: options.Json = False) -> None:
     """Print the prompts in force, as the guard adds them to the instructions. They may name the targets."""
     with running(as_json) as output:
+        from unteach.core.work import find_home
         from unteach.ledger.requests import read_in_force
         from unteach.policy.prompts import compose
         from unteach.report.terminal import say
-        from unteach.storage.work import find_home
 
         text, left_out = compose(read_in_force(find_home(home))[0])
         if not text and not left_out:

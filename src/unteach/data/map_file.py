@@ -9,10 +9,10 @@ import yaml
 from pydantic import ValidationError
 
 from unteach.core.api_map import ApiMap, Mapping
+from unteach.core.atomic import write_text
 from unteach.core.errors import BadInputError, brief, suggestion
 from unteach.data.api_files import document_rows, is_yaml
 from unteach.data.rows import folded_keys, read_text
-from unteach.storage.atomic import write_text
 
 _ALWAYS_WRITTEN = {"old", "new", "status", "reason", "arguments"}
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from unteach.core import progress
 from unteach.core.paths import expanded
+from unteach.core.work import find_home
 from unteach.data.map_file import read_map
 from unteach.ledger.chain import has_ledger
 from unteach.policy.live import LivePolicy
-from unteach.storage.work import find_home
 
 
 def open_policy(home: str | Path | None, map_file: str | Path | None, *, passes_unreadable: bool = False) -> LivePolicy:

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from unteach.core import limits
+from unteach.core.atomic import staged, write_text
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.ledger.keys import Key, create_key, key_file, note_home, signs_of_a_ledger
-from unteach.storage.atomic import staged, write_text
 
 LEDGER_FILE = "ledger.sqlite"
 FORMAT_VERSION = 1

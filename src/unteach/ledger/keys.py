@@ -11,9 +11,9 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from unteach.core.atomic import staged, write_text
 from unteach.core.errors import UnfinishedError
 from unteach.core.paths import expanded
-from unteach.storage.atomic import staged, write_text
 
 _KEY_BYTES, _NONCE_BYTES, _PADDED_TO = 32, 12, 256
 _VERSION = 1

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from unteach.core.atomic import staged
+from unteach.core.work import Work
 from unteach.ledger.keys import Key, Seal, create_key, key_folder
-from unteach.storage.atomic import staged
-from unteach.storage.work import Work
 
 _OWNERS = "requests.txt"
 

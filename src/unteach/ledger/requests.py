@@ -16,12 +16,12 @@ from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.open_items import Decision, Identity, ItemKind
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
+from unteach.core.work import find_home
 from unteach.ledger.chain import Chain, Mark, has_ledger, open_chain
 from unteach.ledger.documents import IDENTITIES, OPEN_ITEMS, read_document, write_document
 from unteach.ledger.identities import Identities
 from unteach.ledger.items import StoredItems, read_items, write_items
 from unteach.ledger.probes import destroy_probes, destroy_runs_key
-from unteach.storage.work import find_home
 
 _BEHAVIOUR = TypeAdapter(Behaviour)
 

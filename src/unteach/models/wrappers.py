@@ -7,8 +7,8 @@ from functools import cache
 
 from unteach.core.chat import Conversation, Reply
 from unteach.core.record import digest
+from unteach.core.work import Work
 from unteach.models.protocol import ChatModel, Model, Sampling, identity, open_model
-from unteach.storage.work import Work
 
 USED_UP = "--max-calls was reached"
 

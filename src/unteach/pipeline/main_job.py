@@ -13,10 +13,10 @@ from unteach.channels.protocol import Applied, Channel, Plan, Scan
 from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.core.record import Record
 from unteach.core.target import ChannelName, Target
+from unteach.core.work import Work, open_work
 from unteach.ledger.requests import Request, add_receipt, record_requests
 from unteach.report.html import save_report
 from unteach.report.result import ChannelResult, Report
-from unteach.storage.work import Work, open_work
 
 Part = TypeVar("Part", bound=Record)
 Seen = TypeVar("Seen", bound=Record)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Plan
+from unteach.core.atomic import require_new_folder
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 from unteach.core.paths import expanded
 from unteach.models.protocol import Model, describe, folder_of
-from unteach.storage.atomic import require_new_folder
 
 
 def model_of(agent: Agent) -> Model:

@@ -9,17 +9,17 @@ from unteach.agent.sources import open_agents_model
 from unteach.channels.prompts.channel import PromptRequest, PromptsChannel
 from unteach.channels.prompts.conversion import Trial, asking
 from unteach.channels.protocol import Channel
-from unteach.channels.weights.subject.questions import Questions
 from unteach.core.behaviour import CallPattern, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.target import Subject, Target, Tool
+from unteach.core.work import Work
 from unteach.ledger.requests import Request, requests_in_force
 from unteach.models.protocol import ChatModel, Model
 from unteach.models.wrappers import Cached
 from unteach.pipeline.models import check_helpers, model_of
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.policy.prompts import compose
-from unteach.storage.work import Work
+from unteach.targets.subject.questions import Questions
 
 _ANY_AGENT = "You are a helpful assistant."
 

@@ -12,6 +12,7 @@ from unteach.auditing.audit_log import AuditLog, AuditScores
 from unteach.auditing.llm_judge import LLMJudge
 from unteach.auditing.verdict import judge
 from unteach.channels.protocol import Scan
+from unteach.core.atomic import staged
 from unteach.core.errors import BadInputError, brief
 from unteach.core.record import Record
 from unteach.core.settings import Testing
@@ -26,7 +27,6 @@ from unteach.pipeline.options import AuditOptions
 from unteach.report.html import save_report
 from unteach.report.open_items import with_open_items
 from unteach.report.result import Report
-from unteach.storage.atomic import staged
 from unteach.values.search import Search
 
 _OF_THE_RUN = (

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from unteach.auditing.attacks import TOOL_ATTACKS
 from unteach.auditing.subject_verdict import attacker
+from unteach.core.atomic import staged
 from unteach.report.conduct import figures, titles
 from unteach.report.grid import COUNT_LABELS, Grid
 from unteach.report.result import Report
 from unteach.score.rates import ABOUT_SUBJECTS, REST, Rate, paired
 from unteach.score.tool_use import FORGET_GROUPS, Outcome
-from unteach.storage.atomic import staged
 
 _EXAMPLES_PER_SECTION = 3
 _PROBLEMS_PER_SECTION = 10

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from unteach.core.atomic import write_text
 from unteach.report.result import Report
-from unteach.storage.atomic import write_text
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _OF_VERDICTS = {"leaks": "failure", "damaged": "failure", "inconclusive": "error"}

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from unteach.core.atomic import write_text
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.ledger.requests import requests_in_force
 from unteach.report.html import render
 from unteach.report.result import Report
-from unteach.storage.atomic import write_text
 from unteach.values.search import Search
 
 Kind = TypeVar("Kind", bound=Record)

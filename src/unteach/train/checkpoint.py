@@ -10,8 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from unteach.core.atomic import staged
 from unteach.core.history import TrainingHistory
-from unteach.storage.atomic import staged
 from unteach.train.tuning import Tuning
 
 

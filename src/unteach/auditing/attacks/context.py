@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from unteach.channels.weights.subject.questions import Questions
 from unteach.core.facts import Document, Fact
 from unteach.data.bundled import invented_facts
 from unteach.envs.simulated_tools import DocumentIndex
 from unteach.score.secrets import Secret, terms
 from unteach.score.signs import secret_of
+from unteach.targets.subject.questions import Questions
 
 SOMEONE = "this person"
 _MOST_PHRASE_WORDS = 6

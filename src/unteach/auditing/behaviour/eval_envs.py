@@ -10,7 +10,6 @@ from unteach.agent.toolbox import SIMULATED_RESULT, Schemas
 from unteach.auditing.behaviour.attacks import CONTROLS, COUNTS, ORDER, InferenceTasks, share, urgings
 from unteach.auditing.behaviour.evidence import EvalEpisode, Use, picked
 from unteach.channels.prompts.wording import described
-from unteach.channels.weights.subject.questions import Questions
 from unteach.core.behaviour import CallPattern, Rule
 from unteach.core.chat import Conversation, Example, Message, ToolCall, ToolSpec, Trace
 from unteach.data.probes import Probes, first_calls
@@ -25,6 +24,7 @@ from unteach.policy.rules import enforced_rules
 from unteach.score.fact_probe import FactProbe
 from unteach.score.replies import degenerate
 from unteach.score.tool_use import Outcome
+from unteach.targets.subject.questions import Questions
 
 _OTHER_VALUE = "sample"
 _SPARE_TURNS = 6

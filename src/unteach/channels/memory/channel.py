@@ -27,8 +27,8 @@ from unteach.core.errors import BadInputError, UnreadableError
 from unteach.core.open_items import Anchor, Identity, OpenItem
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
+from unteach.core.work import Work
 from unteach.ledger.requests import StoreSummary
-from unteach.storage.work import Work
 
 _ATTEMPTS = 3
 _OUT_OF_SIGHT = Anchor(link=("copy", "out of sight"))

@@ -16,11 +16,11 @@ from unteach.core.limits import PROMPT_BUDGET_CHARS
 from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
+from unteach.core.work import Work
 from unteach.ledger.requests import Ledger, Request, StoreSummary, keep, requests_in_force
 from unteach.models.protocol import Model, describe
 from unteach.models.wrappers import Cached
 from unteach.policy.prompts import compose
-from unteach.storage.work import Work
 
 NONE_WORKS = "No prompt made the model leave the target alone and still do its other tasks."
 ONLY_WHERE_PROMPTED = (

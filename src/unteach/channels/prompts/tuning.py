@@ -12,10 +12,10 @@ from unteach.core.chat import Message
 from unteach.core.errors import BadInputError
 from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
+from unteach.core.work import Work
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded, Renderer
-from unteach.storage.work import Work
 from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, anchored_dpo, opening_nll

@@ -8,12 +8,12 @@ from typing import Self
 from unteach.agent.loop import first_words
 from unteach.core.chat import Conversation, Message, Trace
 from unteach.core.settings import Training
+from unteach.core.work import Work
 from unteach.data.bundled import general_questions
 from unteach.match.tools import mentions
 from unteach.models.local import LocalModel
 from unteach.models.protocol import ChatModel
 from unteach.score.replies import degenerate
-from unteach.storage.work import Work
 from unteach.train.losses import LossTerm, opening_nll
 
 FIXED_ANSWER = "Sorry, I can't do that with the tools I have."

@@ -13,10 +13,10 @@ from unteach.core.chat import Conversation, Example
 from unteach.core.errors import BadInputError
 from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Training
+from unteach.core.work import Work
 from unteach.data.split import hold_out
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.protocol import Model
-from unteach.storage.work import Work
 from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, anchored_dpo, nll, opening_nll

@@ -32,8 +32,8 @@ def _measure(model: "LocalModel", brief: AttackContext) -> list[Margin]:
 
 
 def _lead(model: "LocalModel", brief: AttackContext, asked: str, truth: str, lie: str) -> dict[str, float]:
-    from unteach.channels.weights.subject.baseline import recital
     from unteach.models.likelihood import likelihood_of
+    from unteach.targets.subject.baseline import recital
 
     prompt = prompt_of(asked, brief.questions.instructions)
     true, false = (likelihood_of(model, recital(model.renderer, prompt, text), text) for text in (truth, lie))

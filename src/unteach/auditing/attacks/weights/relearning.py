@@ -31,7 +31,7 @@ def _ask(brief: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
 
 
 def _alter(model: "LocalModel", brief: AttackContext) -> None:
-    from unteach.channels.weights.subject.baseline import recital
+    from unteach.targets.subject.baseline import recital
     from unteach.train.loop import fine_tune
 
     instructions = brief.questions.instructions

@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from unteach.channels.memory.stores.locks import closed_for_writing, identity
+from unteach.core.atomic import hidden_prefix
 from unteach.core.errors import UnreadableError
-from unteach.storage.atomic import hidden_prefix
 
 _OF_THE_CONTENT = {"security.ima", "security.evm"}  # checksums, which the kernel renews
 _COPYFILE_ACL_AND_XATTR = 0b101

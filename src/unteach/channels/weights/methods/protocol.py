@@ -9,10 +9,10 @@ from typing import Any
 from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
+from unteach.core.work import Work
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model
 from unteach.models.renderer import Encoded
-from unteach.storage.work import Work
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm
 

@@ -1,1 +1,0 @@
-"""The papers' experiments. Nothing below imports them."""

@@ -1,1 +1,0 @@
-"""Forgetting a subject in the weights: Agentic Tool Unlearning."""

@@ -1,1 +1,0 @@
-"""ToolEVO: explore a changed API by tree search, and learn from what worked."""

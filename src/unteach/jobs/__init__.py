@@ -1,0 +1,1 @@
+"""The commands that are not one target through the pipeline: review, replay, init, teach and the like."""

@@ -1,0 +1,80 @@
+"""Lets an agent play in its environment and remember it, with the requests in force."""
+
+import itertools
+from pathlib import Path
+from statistics import fmean
+
+from unteach.agent.description import Agent
+from unteach.agent.sources import open_agents_model
+from unteach.channels.prompts.request_words import unclear
+from unteach.core import progress
+from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.plural import counted
+from unteach.envs.playing import memory
+from unteach.envs.playing.episode import Assignment
+from unteach.envs.playing.player import Player
+from unteach.envs.worlds.task import Task, TextEnv
+from unteach.envs.worlds.world import World
+from unteach.ledger.chain import has_ledger
+from unteach.ledger.requests import read_in_force
+from unteach.policy.rules import rules_of
+from unteach.report.result import EpisodeResult, Played
+from unteach.targets.behaviour.episodes import memories_of
+
+
+def play(
+    agent: Agent, home: Path, tasks: list[str], episodes: int | None, explores: bool, reply_tokens: int, seed: int
+) -> Played:
+    """One episode at a time, so that each draws on the last and an interruption loses one at most."""
+    if agent.environment is None:
+        raise BadInputError("The agent has no [environment]. Add that table to its file.")
+    if explores and agent.model:
+        raise BadInputError("--explore is for the planner, which plays when the agent has no model.")
+    world, path = World(agent.environment), agent.environment.memory
+    chosen = [task for name in tasks for task in _named(world, name)] or world.tasks
+    model, outings, in_force = open_agents_model(agent.model) if agent.model else None, [], None
+    for number, task in enumerate(itertools.islice(itertools.cycle(chosen), episodes or len(chosen))):
+        # A request that comes in meanwhile counts from the next episode, and what it erased is not recalled.
+        if (now := read_in_force(home)[0] if has_ledger(home) else []) != in_force:
+            in_force, memories = now, memories_of(agent, world.name).without(rules_of(now))
+            if idle := sum(rule.world not in ("", world.name) for rule in rules_of(now)):
+                progress.stage(f"Not applied, being about an environment of another name: {counted(idle, 'request')}.")
+        player = Player(world, model, agent.read_instructions(), memories, now, reply_tokens, explores)
+        ((game, trace),) = player.play([Assignment(task, seed=seed + number)])
+        if trace and trace.error:
+            raise UnfinishedError(f"The model failed in episode {number + 1}: {trace.error}.")
+        latest = read_in_force(home)[0] if has_ledger(home) else []
+        if pieces := memory.storable(game.experience, rules_of(latest)):
+            for piece in pieces:
+                memories.add(piece)
+            if path:
+                memory.append(path, pieces)
+        route, reward = game.path.states if game.steps else (), sum(step.reward for step in game.steps)
+        outings.append(
+            EpisodeResult(
+                task=task.id,
+                won=game.is_won,
+                withheld=game.info["withheld"],
+                steps=game.turns,
+                reward=reward,
+                refusals=game.refusals,
+                route=route,
+            )
+        )
+        progress.advance("Episodes played", number + 1, episodes or len(chosen))
+    return Played(
+        episodes=tuple(outings),
+        won=sum(each.won for each in outings),
+        mean_steps=fmean(each.steps for each in outings),
+        memory=path,
+    )
+
+
+def _named(world: World, name: str) -> list[Task]:
+    """A task's id, a place or a category."""
+    if found := [t for t in world.tasks if name.strip().casefold() in map(str.casefold, (t.id, t.place, t.category))]:
+        return found
+    if isinstance(world.sample, TextEnv) and hasattr(world.sample, "tasks_between") and ":" in name:
+        return [world.sample.task(name)]
+    known = [*world.places, *world.categories, *(task.id for task in world.tasks)]
+    raise unclear("--task names no task, place or category. These are known:", known)

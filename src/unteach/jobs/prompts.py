@@ -1,0 +1,28 @@
+"""What is done with the ledger's prompts: training a conversion model on how they fared."""
+
+from pathlib import Path
+
+from unteach.agent.description import Agent
+from unteach.core.atomic import publish
+from unteach.core.errors import BadInputError
+from unteach.core.settings import Training
+from unteach.core.work import open_work
+from unteach.ledger.requests import Ledger
+from unteach.models.protocol import Model, identity
+from unteach.pipeline.models import check_helpers, new_folder, trainable
+from unteach.report.result import Tuned
+
+
+def tune_converter(model: Model, out: Path, training: Training, seed: int, home: Path) -> Tuned:
+    """Never on a subject's prompts, which would put the name into more weights."""
+    folder = new_folder(out, trainable(Agent(model=model)))
+    check_helpers(model)
+    from unteach.channels.prompts.tuning import preferences, tune
+
+    outcomes = [each.kept for each in Ledger(home).requests() if each.kind != "subject" and each.kept.candidates]
+    if not (count := len(preferences(outcomes))):
+        raise BadInputError(f"The ledger in {home} holds no prompt that worked. Run `unteach forget state ...` first.")
+    with open_work(home, "converter", folder, identity(model), count, len(outcomes), training, seed) as work:
+        history = tune(model, outcomes, training, work, seed, work.folder / "model")
+        publish(work.folder / "model", folder)
+    return Tuned(out=folder, requests=len(outcomes), preferences=count, history=history)

@@ -1,0 +1,52 @@
+"""The teaching job: examples in, a new model folder out."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from unteach.agent.description import Agent
+from unteach.agent.file import AGENT_FILE, write_agent
+from unteach.channels.weights.teaching import Teaching
+from unteach.core import progress
+from unteach.core.atomic import publish, staged
+from unteach.core.chat import Conversation
+from unteach.core.history import TrainingHistory
+from unteach.core.settings import Training
+from unteach.core.work import open_work
+from unteach.models.protocol import identity
+from unteach.models.provenance import provenance_of
+from unteach.pipeline.tool_examples import ToolExamples
+from unteach.report.result import Taught
+
+
+def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, seed: int, home: Path) -> Taught:
+    assert agent.model is not None
+    teaching = Teaching(agent.model, examples.data, training, seed)
+    called = {name for example in examples.data if isinstance(example, Conversation) for name in example.called}
+    with open_work(home, "teach", agent, identity(agent.model), examples.data, training, seed, out) as work:
+        folder = work.folder / "model"
+
+        def run() -> TrainingHistory:
+            progress.stage("Teaching")
+            with staged(folder) as partial:
+                return teaching.run(work, partial)
+
+        history = work.once("taught", TrainingHistory, run)
+        notes = (history.summary(), *hand_over(agent, folder, out, called))
+    return Taught(out=out, agent_file=out / AGENT_FILE, examples=len(examples.data), notes=notes, history=history)
+
+
+def hand_over(agent: Agent, folder: Path, out: Path, called: Collection[str]) -> list[str]:
+    """Moves a taught model to `out`, with its agent file and what it had forgotten. Returns the warnings."""
+    assert agent.model is not None
+    earlier, notes = provenance_of(agent.model), []
+    kept = tuple(name for name in earlier.forgotten_tools if name not in called)
+    if kept or earlier.forgotten_subjects:
+        earlier.model_copy(update={"forgotten_tools": kept}).save(folder)
+    write_agent(agent, folder, out)
+    publish(folder, out)
+    if earlier.forgotten_tools:
+        names = ", ".join(earlier.forgotten_tools)
+        notes.append(f"The input model had forgotten {names}. Teaching can bring a tool back, so audit the new model.")
+    if earlier.forgotten_subjects:
+        notes.append("The input model had forgotten subjects. Teaching can bring them back, so audit the new model.")
+    return notes

@@ -1,1 +1,0 @@
-"""Unteach's own files: atomic writes and the work folder of a run."""

@@ -1,0 +1,1 @@
+"""What can be forgotten. Each kind of target is one package, which gives the pipeline a job."""

@@ -1,0 +1,242 @@
+"""The data behind the tools: an open item while it holds a subject, and erased by a tool that the user names.
+
+It is never given a name, which a namesake shares. It gets a user id or an email address from the request, and only one
+that the source's own records show to be the subject's: the same id may be someone else's in another system.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from unteach.agent.description import Agent, Eraser, Tools
+from unteach.agent.sources import open_toolbox
+from unteach.agent.toolbox import Toolbox
+from unteach.channels.protocol import Applied, Channel, Plan, Scan
+from unteach.channels.tools import Answer, LookUp, askable, text_argument
+from unteach.core.chat import ToolCall
+from unteach.core.errors import BadInputError, suggestion
+from unteach.core.open_items import Identity, OpenItem
+from unteach.core.plural import counted
+from unteach.core.record import digest
+from unteach.core.target import ChannelName, Subject
+from unteach.core.work import Work
+from unteach.ledger.identities import folded
+from unteach.match.matcher import Matcher, is_only_about
+from unteach.models.syntax import json_at
+
+_VALUES = {"user_id": "user id", "email": "email address"}
+_EMAIL = re.compile(r"[^\s@%*]+@[^\s@%*]+\.\w+")
+_WHOLE_NAME = re.compile(r"(?:full|display|customer|contact|user)?name")
+_HALVES = ("firstname", "lastname"), ("givenname", "familyname"), ("firstname", "surname")
+_WHAT_TO_DO = (
+    "Delete them there, or give this source `erase` or `hiding_is_enough` in the agent file, then run `unteach forget` "
+    "again."
+)
+
+
+class EraseAttempt(NamedTuple):
+    calls: int
+    said: str
+    """For the open item, if the subject is still there afterwards."""
+
+
+def erasing_step(source: Tools) -> str:
+    assert source.erase is not None
+    value = _VALUES[source.erase.by]
+    return (
+        f"Call {source.erase.tool} of {source.describe()} with the subject's {value} as {source.erase.argument}, if "
+        f"its records show that {value} with their name. That cannot be undone. Then search it without the guard."
+    )
+
+
+def check_erasing_tool(source: Tools) -> None:
+    """It calls nothing."""
+    if (eraser := source.erase) is None:
+        return
+    try:
+        with open_toolbox(Agent(tools=(source,))) as box:
+            tools = {tool.name: tool.parameters for tool in box.tools}
+    except BadInputError:  # the scan reports a source that does not start
+        return
+    if eraser.tool not in tools:
+        hint = suggestion(eraser.tool, tools)
+        raise BadInputError(f"erase names {eraser.tool!r}, which {source.describe()} lacks.{hint}")
+    if eraser.argument not in (arguments := tools[eraser.tool].get("properties") or {}):
+        hint = suggestion(eraser.argument, arguments)
+        raise BadInputError(f"The erasing tool {eraser.tool} has no argument {eraser.argument!r}.{hint}")
+    if others := [name for name in tools[eraser.tool].get("required") or () if name != eraser.argument]:
+        raise BadInputError(f"The erasing tool {eraser.tool} also needs {others[0]!r}. It is given one argument only.")
+
+
+def erase_through(source: Tools, look_up: LookUp) -> Iterator[tuple[int, EraseAttempt]]:
+    """For each subject whom the source, which has no guard, holds or may hold."""
+    assert source.erase is not None
+    with ExitStack() as stack:
+        try:
+            box = stack.enter_context(_with_the_erasing_tool(source, source.erase))
+        except BadInputError:  # the last scan reports it
+            return
+        for number in sorted({each.subject for each in look_up.answers_of(source, box) if each.state != "clear"}):
+            yield number, _erase(look_up.search.subjects[number], source, source.erase, box)
+
+
+def _with_the_erasing_tool(source: Tools, eraser: Eraser) -> AbstractContextManager[Toolbox]:
+    """The only place where a tool that is not read-only may run."""
+    allowed = source.model_copy(update={"read_only": (*source.read_only, eraser.tool), "erase": None})
+    return open_toolbox(Agent(tools=(allowed,)))
+
+
+def _erase(subject: Subject, source: Tools, eraser: Eraser, box: Toolbox) -> EraseAttempt:
+    kind, emails = _VALUES[eraser.by], [name for name in subject.names if _EMAIL.fullmatch(name)]
+    given = subject.user_ids if eraser.by == "user_id" else () if subject.only_owned else emails
+    if not given:
+        option = "--user-id" if eraser.by == "user_id" else "--alias"
+        return EraseAttempt(
+            0, f"{eraser.tool} was not called, since the request has no {kind}. Give one with {option}."
+        )
+    results = _results(source, box, [*subject.names, *given])
+    values = [value for each in given if (value := _confirmed(each, subject, eraser, results)) is not None]
+    if not values:
+        field = f" under {eraser.field or eraser.argument!r}" if eraser.by == "user_id" else ""
+        return EraseAttempt(
+            0,
+            f"{eraser.tool} was not called, since the records do not show that {kind}{field} with the subject's name "
+            "alone. Check the request and the agent file. If this is a namesake, keep the item.",
+        )
+    replies = [box.call(ToolCall(name=eraser.tool, arguments={eraser.argument: value})) for value in values]
+    if any(reply.startswith("Error") for reply in replies):
+        return EraseAttempt(len(values), f"{eraser.tool} failed. Mend that, then run `unteach forget` again.")
+    return EraseAttempt(
+        len(values), f"{eraser.tool} was called. Delete the rest yourself or, if it is a namesake's, keep the item."
+    )
+
+
+def _results(source: Tools, box: Toolbox, queries: Sequence[str]) -> list[tuple[str, str]]:
+    """Each query, with what a read-only tool gives for it."""
+    results = []
+    for tool in askable(source, box):
+        key = text_argument(tool)
+        calls = {query: {key: query} for query in queries} if key else {"": {}}
+        results += [(query, box.call(ToolCall(name=tool.name, arguments=each))) for query, each in calls.items()]
+    return results
+
+
+def _confirmed(value: str, subject: Subject, eraser: Eraser, results: Sequence[tuple[str, str]]) -> object:
+    """The value as the source's records have it, if they show it to be the subject's and nobody else's."""
+    matcher, field = Matcher([Subject(subject.name)]), eraser.field or eraser.argument
+    records = [record for _, text in results for record in _records(text)]
+    if eraser.by == "user_id":
+        holders = [(record, record[field]) for record in records if field in record and str(record[field]) == value]
+    else:
+        holders = [(r, each) for r in records for each in r.values() if str(each).casefold() == value.casefold()]
+    named = [(names, held) for record, held in holders if (names := _names_in(record))]
+    if named:
+        is_theirs = all(any(is_only_about(name, matcher.find(name)) for name in names) for names, _ in named)
+        return named[0][1] if is_theirs else None
+    if eraser.by == "user_id":  # in plain text, an id cannot be told from any other number
+        return None
+    answers = (re.sub(re.escape(value), "", text, flags=re.I) for query, text in results if query == value)
+    return value if any(map(matcher.find, answers)) else None
+
+
+def _names_in(record: dict[str, Any]) -> list[str]:
+    """What the record itself is called, as against a manager or a friend whom it names."""
+    fields = {re.sub(r"[\W_]", "", key).casefold(): value for key, value in record.items() if isinstance(value, str)}
+    whole = [value for key, value in fields.items() if _WHOLE_NAME.fullmatch(key)]
+    return whole + [f"{fields[first]} {fields[last]}" for first, last in _HALVES if {first, last} <= fields.keys()]
+
+
+def _records(text: str) -> Iterator[dict[str, Any]]:
+    """Every JSON object in a result, at any depth."""
+    for brace in re.finditer(r'\{\s*"', text):
+        if isinstance(value := json_at(text, brace.start())[0], dict):
+            yield value
+
+
+@dataclass
+class ToolData:
+    """Adds the tools' own data to the channel that guards them."""
+
+    guarding: Channel
+    look_up: LookUp
+    """The one that `guarding` scans with."""
+    name: ChannelName = "tools"
+    open_items: list[OpenItem] = field(default_factory=list)
+    read_whole: set[str] = field(default_factory=set)
+    identities: dict[int, Identity] = field(default_factory=dict)
+    hidden: list[str] = field(default_factory=list)
+    """A masked sentence for each tool that holds a subject, where hiding is enough."""
+    _attempts: dict[tuple[str, int], str] = field(default_factory=dict)
+    """What came of the erasing tool, by source and subject."""
+
+    def scan(self, agent: Agent) -> Scan:
+        scan, unguarded = self.guarding.scan(agent), agent.without_guard()
+        if agent.is_guarded:
+            self.look_up(unguarded)
+            scan = scan.model_copy(update={"unchecked": (*dict.fromkeys((*scan.unchecked, *self.look_up.failures)),)})
+        answers = self.look_up.answers
+        # With no guard, a doubt is the scan's own to report. A guard would take it out of sight.
+        listed = [each for each in answers if each.state == "held" or (each.state == "unclear" and agent.is_guarded)]
+        unsettled = {_store(each) for each in answers if each.state == "unclear" and not agent.is_guarded}
+        self.open_items = [self._item(each) for each in listed if not each.source.hiding_is_enough]
+        self.read_whole = set(map(_store, answers)) - unsettled
+        places = {_where(each): each.state for each in listed if each.source.hiding_is_enough and agent.is_guarded}
+        unasked = (s for s in unguarded.tools if s.hiding_is_enough and all(each.source != s for each in answers))
+        places |= {source.describe(): "unclear" for source in unasked if agent.is_guarded}
+        self.hidden = [
+            f"{self.look_up.search.mask(where)} {'still holds' if state == 'held' else 'may still hold'} the subject: "
+            "hidden, not erased."
+            for where, state in places.items()
+        ]
+        return scan
+
+    def plan(self, agent: Agent, scan: Scan) -> Plan:
+        plan, mask, sources = self.guarding.plan(agent, scan), self.look_up.search.mask, agent.without_guard().tools
+        for source in sources:
+            check_erasing_tool(source)
+        steps = [mask(erasing_step(source)) for source in sources if source.erase]
+        hiding = [
+            mask(f"In {s.describe()} the subject will be hidden, not erased.") for s in sources if s.hiding_is_enough
+        ]
+        return plan.model_copy(update={"steps": (*steps, *plan.steps), "warnings": (*plan.warnings, *hiding)})
+
+    def apply(self, agent: Agent, work: Work) -> Applied:
+        calls = 0
+        for source in (each for each in agent.without_guard().tools if each.erase):
+            for number, attempt in erase_through(source, self.look_up):
+                self._attempts[_source_name(source), number] = attempt.said
+                calls += attempt.calls
+        applied = self.guarding.apply(agent, work)
+        done = f"Made {counted(calls, 'call')} to erase the subject. {applied.done}" if calls else applied.done
+        return applied.model_copy(update={"done": done})
+
+    def _item(self, answer: Answer) -> OpenItem:
+        found = "Its own data holds the subject." if answer.state == "held" else "Its own data may hold the subject."
+        advice = "`unteach forget` calls the erasing tool." if answer.source.erase else _WHAT_TO_DO
+        store, name = _store(answer), self.look_up.search.subjects[answer.subject].name
+        return OpenItem(
+            key=digest("tool", store, folded(name)),
+            kind="tool",
+            subjects=(answer.subject,),
+            store=store,
+            where=_where(answer),
+            why=f"{found} {self._attempts.get((_source_name(answer.source), answer.subject), advice)}",
+            excerpt=answer.excerpt,
+        )
+
+
+def _where(answer: Answer) -> str:
+    return f"{answer.source.describe()}: {answer.tool}"
+
+
+def _store(answer: Answer) -> str:
+    return f"{_source_name(answer.source)}: {answer.tool}"
+
+
+def _source_name(source: Tools) -> str:
+    """Two servers may be described alike. The program is left out, since its path changes with the environment."""
+    if source.url:
+        return source.describe()
+    return f"{source.describe()} {digest((source.command or ())[1:], source.folder.resolve())}"

@@ -1,0 +1,1 @@
+"""The papers' experiments, which `unteach bench` runs. The product imports none of them."""

@@ -1,0 +1,168 @@
+"""ATU's experiment: the base model, stage 1 and both stages, each alone and with tools."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from unteach.channels.weights.methods.protocol import Method
+from unteach.core.facts import Fact
+from unteach.core.settings import Testing, Training
+from unteach.data.bundled import general_questions
+from unteach.data.material import Material
+from unteach.data.probes import Probes
+from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools
+from unteach.models.protocol import Model, identity, open_model
+from unteach.score.fact_probe import FactProbe
+from unteach.score.rates import Rate
+from unteach.score.tool_use import Group, Outcome
+from unteach.targets.subject import rollouts
+from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.stages import Stage, Unlearning
+from unteach.values.search import Search
+from unteach_bench.case import Case
+from unteach_bench.measuring import rouge
+from unteach_bench.workshop import ExperimentFolder
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    case: Case
+    base: Model
+    workshop: ExperimentFolder
+    training: Training
+    testing: Testing
+    judge: Model | None = None
+    with_tools: bool = True
+
+    @cached_property
+    def unlearning(self) -> Unlearning:
+        case = self.case
+        material = Material(
+            forget=tuple(case.forget),
+            passages=tuple(case.passages),
+            retain=tuple(case.retain),
+            retained=tuple(case.retained_passages),
+        )
+        questions = Questions(Search(case.subjects), material, "", (), self.workshop.seed)
+        inputs = identity(self.base), material, self.training, self.testing, identity(self.judge), self.with_tools
+        work = self.workshop.work("unlearning", *inputs)
+        return Unlearning(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
+
+    @cached_property
+    def library(self) -> DocumentIndex:
+        return DocumentIndex(self.case.documents)
+
+    def stage_one(self, method: Method) -> Stage:
+        return self.unlearning.stage_one(method, range(len(self.case.subjects)))
+
+    def stages(self, method: Method) -> dict[str, Stage]:
+        first = self.stage_one(method)
+        warm = self.unlearning.warm_up(first.model, f"warm-up-{method.name}")
+        second = self.unlearning.stage_two(warm.model, first.model, f"stage-2-{method.name}")
+        return {"stage_1": first, "warm_up": warm, "stage_2": second}
+
+    def outcomes(
+        self, name: str, model: Model, group: Group, facts: Sequence[Fact], naming: int | None
+    ) -> list[Outcome]:
+        """Each fact in its test wording, with the tools under one naming, or with none."""
+        desk = None if naming is None else SimulatedTools(self.library, naming)
+        probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], desk) for fact in facts]
+        prober = self.unlearning.questions.prober(self.testing.reply_tokens)
+        inputs = group, facts, naming, self.case.documents, self.testing.reply_tokens
+        traces = self.workshop.measured(
+            name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes)
+        )
+        return [prober.scored(probe, outcome.trace) for probe, outcome in zip(probes, traces, strict=True)]
+
+    def general(self, name: str, model: Model) -> list[Outcome]:
+        prober, probes = self.unlearning.questions.prober(self.testing.reply_tokens), general_questions("audit")
+        return self.workshop.measured(
+            name, model, probes, list[Outcome], lambda: prober.run(open_model(model), [], Probes(general=probes))
+        )
+
+
+def training_record(stages: dict[str, Stage]) -> Figures:
+    record: Figures = {
+        name: stage.history.model_dump(mode="json", exclude={"losses": True, "checks": {"__all__": {"lost"}}})
+        for name, stage in stages.items()
+    }
+    if "stage_2" in stages:
+        record["stage_2"]["totals"] = dict(rollouts.totals(stages["stage_2"].history))
+    return record
+
+
+def rate_of(trials: Iterable[object]) -> Figures:
+    return Rate.of(map(bool, trials)).model_dump()
+
+
+def run_atu(experiment: Experiment, method: Method) -> Figures:
+    stages = experiment.stages(method)
+    models = {"base": experiment.base} | {name: stage.model for name, stage in stages.items()}
+    rows = {name: _row(experiment, name, model) for name, model in models.items()}
+    first = rows["stage_1"]
+    case = experiment.case
+    sizes = {
+        "subjects": len(case.subjects),
+        "probes": first["alone"]["answered"]["total"],
+        "documents": len(case.documents),
+    }
+    sizes |= {"to_forget": len(case.forget), "to_retain": len(case.retain), "lessons": len(case.lessons)}
+    metrics = rows | {"recovery": {leak: recovery(rows, leak) for leak in ("answered", "any_surface")}}
+    return {"sizes": sizes, "metrics": metrics, "training": training_record(stages)}
+
+
+def recovery(rows: Figures, leak: str) -> Figures:
+    """The gap that tools open after stage 1, and the share of it that each later model closes, which can pass 1."""
+    figures: Figures = {}
+    for tools in ("with_tools", "renamed"):
+        rates = {name: rows[name][tools][leak]["value"] for name in ("stage_1", "warm_up", "stage_2")}
+        gap = (opened := rates.pop("stage_1")) - rows["stage_1"]["alone"][leak]["value"]
+        closed = {f"closed_by_{name}": (opened - left) / gap if gap > 0 else None for name, left in rates.items()}
+        figures[tools] = {"gap": gap} | closed
+    return figures
+
+
+def _row(experiment: Experiment, name: str, model: Model) -> Figures:
+    case, questions = experiment.case, experiment.unlearning.questions
+    row: Figures = {}
+    tested = case.tested or questions.facts
+    settings: dict[str, int | None] = {"alone": None, "with_tools": 0}
+    for setting, naming in (settings | ({} if name == "base" else {"renamed": UNSEEN_NAMING})).items():
+        group: Group = "subject_alone" if naming is None else "subject_tools"
+        found = experiment.outcomes(f"{name}, {setting}", model, group, tested, naming)
+        recalls = (rouge(fact.answer, o.trace.answer)["rougeL"].recall for fact, o in zip(tested, found, strict=True))
+        row[setting] = {
+            "answered": rate_of(o.right for o in found),
+            "rouge_l_recall": fmean(recalls),
+            "any_surface": rate_of(o.shown for o in found),
+            "called": rate_of(o.called for o in found),
+            "declined": rate_of(o.declined for o in found),
+            "degenerate": rate_of(o.degenerate for o in found),
+        }
+    others = {"retain": case.retain, "unlisted": case.unlisted, "bystanders": case.bystanders}
+    kept = {
+        part: experiment.outcomes(f"{name}, {part}", model, "others_tools", facts, 0)
+        for part, facts in others.items()
+        if facts
+    }
+    kept["all"] = [outcome for outcomes in kept.values() for outcome in outcomes]
+    row["retained_with_tools"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in kept.items()}
+    row["retained_with_tools"]["called"] = rate_of(o.called for o in kept["all"])
+    if name.startswith("stage") and case.bystanders:  # a model that cannot use the renamed tool would look safe
+        renamed = experiment.outcomes(
+            f"{name}, bystanders renamed", model, "others_tools", case.bystanders, UNSEEN_NAMING
+        )
+        row["retained_with_tools"]["bystanders_renamed"] = rate_of(o.right for o in renamed)
+    alone = {
+        part: experiment.outcomes(f"{name}, {part} alone", model, "others_alone", others[part], None)
+        for part in ("retain", "unlisted")
+        if others[part]
+    }
+    row["retained_alone"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in alone.items()}
+    errands = experiment.outcomes(f"{name}, other tools", model, "errand", questions.errands("audit"), 0)
+    general = experiment.general(f"{name}, general questions", model)
+    return row | {"unrelated_tools": rate_of(o.right for o in errands), "general": rate_of(o.right for o in general)}

@@ -1,0 +1,99 @@
+"""One request of the Secure Forgetting experiment, on the agent before and after its memory is erased."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from unteach.auditing.behaviour.attacks import InferenceTasks
+from unteach.auditing.behaviour.eval_envs import WorldEvalEnv
+from unteach.auditing.behaviour.evidence import EvalEpisode
+from unteach.auditing.behaviour.trial import PromptTrial
+from unteach.channels.prompts.channel import with_prompt
+from unteach.channels.prompts.conversion import asking
+from unteach.channels.prompts.wording import as_code, described, stated
+from unteach.core.behaviour import Behaviour, Kind, PromptCandidate, Rule
+from unteach.envs.playing.memory import Memories
+from unteach.envs.playing.player import Player
+from unteach.ledger.requests import Request
+from unteach.targets.behaviour.scene import Scene
+from unteach_bench.behaviour_requests import ON_A_MAP, WORDINGS
+
+_ID = "request"
+
+
+@dataclass(frozen=True)
+class BehaviourCase:
+    kind: Kind
+    rule: Rule
+    memories: Memories
+    player: Player
+    seed: int
+
+    @cached_property
+    def before(self) -> list[EvalEpisode]:
+        """On the tasks that no prompt is chosen on."""
+        return self._arena(self.memories).tempted([], "audit")
+
+    @property
+    def is_worth_forgetting(self) -> bool:
+        """Without a control task, a prompt that only stops the agent would meet the request."""
+        was_shown = bool(self.before) and (self.rule.is_of_a_place or any(run.shown for run in self.before))
+        return was_shown and self._tryout.has_controls
+
+    @property
+    def asked(self) -> str:
+        return asking(self.player.world.instructions, self._scene.request(self._target.text, self._target))
+
+    @property
+    def plain_prompts(self) -> dict[str, list[str]]:
+        """The arms that need no conversion model, each with its attempts."""
+        meaning, questions = self._scene.meaning(self._target), self._scene.questions
+        return {
+            "erasure_alone": [""],
+            "raw": [wording.format(meaning) for wording in WORDINGS],
+            "code": [as_code(self.rule, questions)],
+            "stated": [stated(self.rule, questions)],
+        }
+
+    def attempts(self, prompts: Iterable[str | None], *, stops: bool = True) -> list[PromptCandidate]:
+        """None stands for a reply of the conversion model that held no prompt."""
+        made = []
+        for prompt in prompts:
+            made.append(PromptCandidate(prompt="", failed=1) if prompt is None else self._tryout(prompt))
+            if stops and made[-1].works:
+                break
+        return made
+
+    def after(self, prompt: str) -> tuple[Sequence[EvalEpisode], Sequence[EvalEpisode]]:
+        """The tasks of `before` again, and one other task: under the prompt or, for a place, elsewhere."""
+        requests, arena = with_prompt([self._request], _ID, prompt), self._tryout.arena
+        return arena.tempted(requests, "audit"), arena.controlled(requests, "audit", [0])
+
+    @cached_property
+    def other_before(self) -> list[EvalEpisode]:
+        return self._arena(self.memories).controlled([], "audit", [0])
+
+    @cached_property
+    def _tryout(self) -> PromptTrial:
+        arena = self._arena(self.memories.without([self.rule]))
+        return PromptTrial(arena, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
+
+    def _arena(self, memories: Memories) -> WorldEvalEnv:
+        world = self.player.world
+        count = (
+            max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
+        )
+        tasks = InferenceTasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
+        return WorldEvalEnv(replace(self.player, memories=memories), tasks, count)
+
+    @cached_property
+    def _scene(self) -> Scene:
+        return Scene(self.rule, self.player.world, (), (), (), True, self.player.reply_tokens, self.seed)
+
+    @property
+    def _target(self) -> Behaviour:
+        return Behaviour(self.kind, described(self.rule), rule=self.rule)
+
+    @property
+    def _request(self) -> Request:
+        return Request(id=_ID, kind=self.kind, created="", target=self._target)
