@@ -9,7 +9,7 @@ from pathlib import Path
 from speed_common import search
 from transformers.utils import get_json_schema
 
-from unteach.channels.weights.own_answers import FIXED_ANSWER
+from unteach.channels.weights.tool_free import FIXED_ANSWER
 from unteach.core.atomic import staged
 from unteach.core.chat import Conversation, Message, TextExample, ToolCall, ToolSpec, question
 from unteach.core.record import digest

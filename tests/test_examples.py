@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from support.chats import calls, chat, result, says, spec, user
 from support.scripted import Scripted
-from unteach.channels.weights.own_answers import FIXED_ANSWER, tool_free_answers
+from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.core.errors import BadInputError
 from unteach.data.bundled import general_questions
 from unteach.data.split import split_for_forgetting

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from unteach.channels.weights.own_answers import rehearsed_per_step
+from unteach.channels.weights.replay_set import rehearsed_per_step
 from unteach.channels.weights.teaching import Teaching
 from unteach.core import progress
 from unteach.core.atomic import staged

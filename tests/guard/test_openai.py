@@ -284,7 +284,7 @@ def test_it_fails_closed_and_logs_no_content(model, client, url, monkeypatch, ca
         return []
 
     monkeypatch.setattr(logging.getLogger("unteach"), "propagate", True)
-    monkeypatch.setattr("unteach.policy.finder.Finder.find", fail)
+    monkeypatch.setattr("unteach.policy.finder.GuardSearch.find", fail)
     for reply, stream in ((completion(content=NOTES), False), (chat_chunks([NOTES]), True)):
         model.reply = reply
         with pytest.raises(openai.APIError, match="could not be checked") as failed:

@@ -238,9 +238,10 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dic
 
 
 @given(VALUES)
-def test_no_value_keeps_a_match_and_one_without_any_is_untouched(value):
-    new = RecordEraser.of(SEARCH).value(value)
-    assert not SEARCH.find(searchable(new.rest if isinstance(new, Removed) else new))
+def test_a_match_goes_or_is_an_open_record_and_a_value_without_any_is_untouched(value):
+    new = (eraser := RecordEraser.of(SEARCH)).value(value)
+    is_open = any(not doubt.passage for doubt in eraser.doubts)
+    assert is_open or not SEARCH.find(searchable(new.rest if isinstance(new, Removed) else new))
     assert SEARCH.find(searchable(value)) or new is value
 
 

@@ -15,7 +15,7 @@ from unteach.agent.toolbox import Schemas
 from unteach.channels.weights.methods import METHODS, find_method, salun, tau
 from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
 from unteach.channels.weights.methods.soul import Sophia
-from unteach.channels.weights.own_answers import ReplaySet
+from unteach.channels.weights.replay_set import ReplaySet
 from unteach.channels.weights.validation import Validation
 from unteach.core.history import Check
 from unteach.core.settings import Training

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from unteach.channels.weights.own_answers import ReplaySet
+from unteach.channels.weights.replay_set import ReplaySet
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example
 from unteach.core.errors import BadInputError

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from unteach.agent.loop import Episode, first_words, run_agent
 from unteach.agent.toolbox import Schemas
-from unteach.channels.weights.own_answers import first_sentence
+from unteach.channels.weights.tool_free import first_sentence
 from unteach.core.chat import Conversation, Message, Trace
 from unteach.core.facts import Fact
 from unteach.core.record import Record

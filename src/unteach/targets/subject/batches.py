@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
-from unteach.channels.weights.own_answers import ReplaySet
+from unteach.channels.weights.replay_set import ReplaySet
 from unteach.core.chat import Example, TextExample
 from unteach.core.facts import Fact
 from unteach.data.bundled import invented_facts

@@ -9,7 +9,7 @@ from unteach.agent.loop import first_words
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.memory.store_scan import Hit
 from unteach.channels.tools import text_argument
-from unteach.channels.weights.own_answers import first_sentence
+from unteach.channels.weights.tool_free import first_sentence
 from unteach.core.chat import ToolCall
 from unteach.core.facts import Fact
 from unteach.data import bundled

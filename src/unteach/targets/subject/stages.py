@@ -9,7 +9,7 @@ from functools import cached_property
 from statistics import fmean
 
 from unteach.channels.weights.methods.protocol import Method, MethodRun
-from unteach.channels.weights.own_answers import ReplaySet
+from unteach.channels.weights.replay_set import ReplaySet
 from unteach.core import progress
 from unteach.core.atomic import staged
 from unteach.core.history import Check, TrainingHistory

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
-from unteach.channels.weights.own_answers import ReplaySet, rehearsed_per_step
+from unteach.channels.weights.replay_set import ReplaySet, rehearsed_per_step
 from unteach.channels.weights.validation import up_to_the_name
 from unteach.core.chat import Conversation, Example, Message, ToolSpec
 from unteach.core.errors import BadInputError

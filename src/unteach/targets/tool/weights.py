@@ -11,7 +11,8 @@ from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.protocol import Applied, Plan, Scan
 from unteach.channels.weights.methods.protocol import BuildContext, Method, MethodRun, ModelBuilder
-from unteach.channels.weights.own_answers import FIXED_ANSWER, ReplaySet, tool_free_answers
+from unteach.channels.weights.replay_set import ReplaySet
+from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.channels.weights.validation import Validation
 from unteach.core import progress
 from unteach.core.atomic import staged

@@ -7,7 +7,7 @@ import random
 from dataclasses import replace
 
 from unteach.channels.weights.methods.protocol import BuildContext, ModelBuilder
-from unteach.channels.weights.own_answers import FIXED_ANSWER
+from unteach.channels.weights.tool_free import FIXED_ANSWER
 from unteach.core.chat import Conversation, Message, ToolCall, openai_messages
 from unteach.data.probes import first_calls
 from unteach.models.local import LocalModel
