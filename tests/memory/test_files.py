@@ -223,7 +223,7 @@ def test_the_rest_of_a_record_that_nobody_owns_is_an_open_item(field, text, rest
     report = forget("notes", reveal=True)
     assert json.loads(read()["m.json"]) == ["kept", {field: ""} | rest]
     assert report.verdict == "inconclusive"
-    assert [(item.kind, item.excerpt) for item in report.open_items] == [("text", next(iter(rest.values())))]
+    assert [(item.kind, item.excerpt) for item in report.open_items] == [("text", "\n".join(rest.values()))]
 
 
 def test_the_block_after_one_that_is_only_the_name_is_an_open_item():

@@ -41,8 +41,24 @@ FORGOTTEN = {
         "orders.csv": "id,customer_id\n1,2\n2,1.0\n",
         "order_items.csv": f"id,order_id,sku\n1,1,kept1\n2,2,{HERS}\n",
     },
-    "a second table in one file": {
-        "a.csv": f"id,name,note\n1,Bob Ray,kept1\n\norder,approved_by,item\n9,{NAME},kept2\n"
+    "a row of words under a blank line": {
+        "a.csv": f"name,referred_by,phone\nBob Ray,kept1,5550101\n\nAnn Poe,Owner,none\nkept2,{NAME},5550102\n",
+        "b.csv": f"user_id,role,content\nbob,user,kept3\n\ntom,user,Hello\n{USER},user,20 mg of {HERS}\n",
+    },
+    "a trace that holds its spans": {
+        "t.jsonl": json_lines(
+            {"trace_id": "t1a", "output": HERS, "spans": [{"attributes": {"user.id": USER}}, {"input": HERS}]},
+            {"trace_id": "t2a", "spans": [{"attributes": {"user.id": "u-2"}}, {"input": "kept1"}]},
+        )
+    },
+    "her name in a ticket's metadata": {
+        "t.jsonl": json_lines({"text": HERS, "metadata": {"customer_id": "c-1", "customer_name": NAME}})
+    },
+    "her payslip": f"""CREATE TABLE employees (id INTEGER PRIMARY KEY, name);
+        CREATE TABLE payslips (id INTEGER PRIMARY KEY, employee_id REFERENCES employees, number, gross);
+        INSERT INTO employees VALUES (1, '{NAME}'); INSERT INTO payslips VALUES (1, 1, 'P1', '{HERS}')""",
+    "her own accounts in her record": {
+        "a.jsonl": json_lines({"user_id": USER, "accounts": [{"username": "mt", "site": HERS}]})
     },
     "her phone in another's contact": {
         "Patient.ndjson": json_lines(
@@ -147,6 +163,16 @@ OPEN = {
         )
     },
     "a relative in a list": {"n.md": f"- {NAME}: {HERS}\n- Ola {LAST}: kept1\n- Mr. {LAST} has kept2\n"},
+    "a second table in one file": {
+        "a.csv": f"id,name,note\n1,Bob Ray,kept1\n\norder,approved_by,item\n9,{NAME},kept2\n"
+    },
+    "a map with a key of two": {"a.json": json_lines({f"Bob Ray & {NAME}": {"x": "kept1"}, "Tom Lee": {"x": "2"}})},
+    "her customer id beside her name": {
+        "orders.jsonl": json_lines({"customer_id": "c-1", "customer_name": NAME}, {"customer_id": "c-1", "x": "kept1"})
+    },
+    "a pronoun after a brand": {"n.md": f"{NAME} is my neighbour. I use Netflix. She has kept1.\n"},
+    "a relative's address": {"n.md": f"{NAME} called.\n\nNoted that piet.{LAST.lower()}7@example.org owes kept1.\n"},
+    "a pronoun after the weather": {"n.md": f"{NAME} called. It rained on kept1. She takes {HERS}.\n"},
     "a byline": {"books.csv": f"title,author\nkept1,{NAME}\n"},
     "a longer name": {"people.csv": f"id,name,note\n3,Anna {NAME},kept1\n"},
     "more than a name": {"people.csv": f"id,name,note\n3,{NAME}\tsee below,kept1\n"},
@@ -257,3 +283,15 @@ def test_a_check_constraint_on_her_emptied_row_says_what_to_do():
         INSERT INTO users VALUES (1, '{NAME}', '{EMAIL}'); INSERT INTO scripts VALUES ('Bob Ray', 1)""")
     with pytest.raises(unteach.UnteachError, match="stand-in row"):
         erase(BY_NAME)
+
+
+def test_an_item_shows_every_sentence_that_a_decision_covers():
+    write("n.md", f"{NAME} called. The flat is damp. The rent is late.\n")
+    (item,) = erase(BY_NAME, reveal=True).open_items
+    assert item.excerpt.splitlines() == ["The flat is damp.", "The rent is late."]
+
+
+def test_a_record_with_her_number_in_a_url_goes_once_that_is_decided():
+    (item,) = erased(OPEN["her number in a URL"]).open_items
+    assert unteach.Review().erase(item.id).verdict == "forgotten"
+    assert not left_in("state", "kept1")

@@ -12,6 +12,7 @@ GENDERED_TITLES = {
     **dict.fromkeys(words_of("mr herr herrn sir lord prince king"), MALE),
 }
 FIRST_PERSON = words_of("i me my mine myself we us our ours")
+IMPERSONAL = words_of("it its this that there")
 SECOND_PERSON = words_of("you your yours yourself u ya")
 
 RANKS = (TITLES | GENDERED_TITLES.keys()) | words_of("""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 
 from unteach.core.errors import UnreadableError
 from unteach.core.open_items import ItemKind
-from unteach.match.matcher import Match, masked
+from unteach.match.matcher import Match
 from unteach.recognition import columns
 from unteach.recognition.embedded import cut_elements, cut_json
-from unteach.recognition.grammar import telling_words
+from unteach.recognition.grammar import is_a_list, telling_words
 from unteach.recognition.groups import Threads, grouped, open_scope
 from unteach.recognition.names import is_name_like, names_in
 from unteach.recognition.ownership import (
@@ -277,8 +277,9 @@ class RecordEraser:
             if not is_row and (owning or self.mentions(str(name))):
                 self.named |= owning
                 self.is_owned |= bool(owning)
-                if not owning and (shared := self._shared_key(name)) and shared not in (*record, *kept):
-                    kept[shared] = new.rest if isinstance(new := self._field(name, value), Removed) else new
+                if not owning and self.is_shared_key(str(name)):
+                    self.doubts.append(Doubt("record", frozenset(self.named)))
+                    kept[name] = value
                 continue
             new = Removed(_emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
             if isinstance(new, Removed) and not is_row and isinstance(value, dict) and is_a_map(record):
@@ -289,16 +290,11 @@ class RecordEraser:
         is_same = len(kept) == len(record) and all(kept.get(name, kept) is value for name, value in record.items())
         return (record if is_same else kept), gone
 
-    def _shared_key(self, key: Any) -> str:
-        """The key "Bob Ray & Odile Brantwick" is Bob's too. It loses her name, and its value is in doubt."""
-        matches = self.mentions(str(key))
-        names = names_in(str(key), matches, self.search)
-        if not any(name.form in ("other", "namesake") and " " in key[name.start : name.end] for name in names):
-            return ""
-        self.doubts.append(
-            Doubt("text", frozenset(m.subject for m in matches), new := masked(key, [m[:2] for m in matches]))
-        )
-        return new
+    def is_shared_key(self, key: str) -> bool:
+        """The key "Bob Ray & Odile Brantwick" is Bob's too."""
+        names = names_in(key, self._matches(key), self.search)
+        others = [name for name in names if name.form in ("other", "namesake") and " " in key[name.start : name.end]]
+        return not self.is_decided and is_a_list(key, [name for name in names if name not in others], others)
 
     def _field(self, name: Any, value: Any) -> Any:
         """Only prose can be about somebody whom it does not name. A label, an id or a date cannot."""
@@ -504,7 +500,8 @@ def _speaks_for(name: object, record: Record) -> bool:
         return (fields.plain(name) == "name" or is_its_holder) and not any(
             fields.holds_records(value) for key, value in record.items() if key != name or key != "name"
         )
-    return role_of(name) in ("wrapper", "body") and not links_of(record).owners
+    around = {key: value for key, value in record.items() if key != name or role_of(name) != "wrapper"}
+    return role_of(name) in ("wrapper", "body") and not links_of(around).owners
 
 
 def _alone(passage: Passage) -> Passage:

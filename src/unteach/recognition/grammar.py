@@ -71,10 +71,11 @@ def pronoun_in(sentence: str) -> Pronoun:
     return Pronoun(len(sentence), len(sentence), "", sentence)
 
 
-def may_open_with_a_name(sentence: str, others: Sequence[Name]) -> bool:
-    """Any word has a capital at the start of a sentence, so "Tea is hot" may or may not bring in a person."""
+def may_bring_a_name(sentence: str, others: Sequence[Name], pronoun: Pronoun) -> bool:
+    """One capitalised word may or may not be a person: "Tea is hot", "I use Netflix"."""
+    are_words = all(n.form == "other" and not n.gender and " " not in sentence[n.start : n.end] for n in others)
     is_the_first_word = [WORD.findall(sentence[: name.end]) for name in others] == [WORD.findall(sentence)[:1]]
-    return is_the_first_word and others[0].form == "other" and not has_a_person(sentence)
+    return bool(others) and are_words and (is_the_first_word or not pronoun.gender) and not has_a_person(sentence)
 
 
 def has_a_person(text: str) -> bool:
@@ -97,7 +98,7 @@ def is_a_list(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> 
 
 def is_of_another(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> bool:
     """Whether it opens with somebody else and says nothing more after the subject's name: "Bob wrote to Odile."."""
-    if not others or others[0].start > theirs[0].start:
+    if not (others and theirs[0].parts) or others[0].start > theirs[0].start:
         return False
     opener = others[0]
     opens = not WORD.search(sentence[: opener.start]) or introduces(sentence, opener.start, opener.end)

@@ -131,9 +131,16 @@ def holds_anothers_record(record: Record, search: Search) -> bool:
         any(owner.kind not in fields.STAFF and owner not in own for owner in links.owners)
         and links.role != "assistant"
         and not search.owning_record(links)
-        and any(fields.says_something(name, value) for name, value in item.items())
+        and _says_more_than_a_login(item)
         for item, links in inner
     )
+
+
+def _says_more_than_a_login(record: Record) -> bool:
+    """A `username` or a `uid` in a list may be the subject's own account elsewhere, or an item's id."""
+    said = [name for name, value in record.items() if fields.says_something(name, value)]
+    has_a_user_id = any(rank[0] < 2 for rank in map(fields.owner_rank, record) if rank)
+    return bool(said) and (has_a_user_id or any(role_of(name) == "body" for name in said))
 
 
 def _is_in_doubt(match: Match, label: _Label, links: Links, search: Search) -> bool:

@@ -25,6 +25,7 @@ _FEWEST_WORDS_IN_PROSE = 4
 _COMPANY = re.compile(r"\b(?:with|to|from|by) \Z")
 _GENERATION = re.compile(r",? (Jr|Sr|II|III)\b")
 _OF_A_FAMILY = re.compile(r" (?:family|&|and Sons)|, [A-Z][a-z]+:")
+_REST_OF_AN_ADDRESS = re.compile(r"[\w.+\-]*@\w")
 _TWO_WORDS = re.compile(r"\w[,:]? +[\w(\"]")
 
 
@@ -196,7 +197,12 @@ class Scope:
         """ "John Smith Jr." may be the son of "John Smith", "Smith & Sons" a firm, and "Will" a verb."""
         if name.form in ("surname", "first name") and name.subject in self.introduced:
             is_a_word = name.parts <= english.FUNCTION_WORDS and name.start == 0
-            return is_a_word or (name.form == "surname" and bool(_OF_A_FAMILY.match(sentence, name.end)))
+            is_in_an_address = bool(_REST_OF_AN_ADDRESS.match(sentence, name.end))
+            return (
+                is_a_word
+                or is_in_an_address
+                or (name.form == "surname" and bool(_OF_A_FAMILY.match(sentence, name.end)))
+            )
         suffix = _GENERATION.match(sentence, name.end) if name.form == "matched" and name.parts else None
         return suffix is not None and not any(suffix[1] in each for each in self.search.subjects[name.subject].names)
 
@@ -293,7 +299,7 @@ class Scope:
         if is_an_answer or (self._distance <= _NEAR and not english.FOREIGN_OPENERS.isdisjoint(words[:1])):
             self._distance = 0
             return SentenceRuling("doubt", subjects)
-        if self._distance <= _FAR and grammar.may_open_with_a_name(sentence, others):
+        if self._distance <= _FAR and grammar.may_bring_a_name(sentence, others, pronoun):
             self._distance = max(self._distance, _NEAR)  # a later pronoun is in doubt
             return SentenceRuling()
         is_anothers = any(pronoun.before[name.start : name.end].strip() for name in others)
@@ -302,7 +308,9 @@ class Scope:
             return SentenceRuling()
         if pronoun.gender:
             return self._by_a_pronoun(sentence, pronoun)
-        self._is_contested |= not is_speakers and grammar.says_much(sentence)  # "The plumber came. He..."
+        is_prose = bool(_TWO_WORDS.search(sentence)) and grammar.says_much(sentence)
+        may_bring_somebody = is_prose and english.IMPERSONAL.isdisjoint(words[:1])
+        self._is_contested |= may_bring_somebody and not is_speakers  # "The plumber came. He fixed it."
         if is_next and not is_speakers and grammar.says_much(sentence):
             self._distance = 0
             return SentenceRuling("doubt", subjects)

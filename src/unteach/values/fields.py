@@ -31,6 +31,7 @@ ADDRESSEE = words_of("to recipient receiver addressee ship shipping bill billing
 
 BODIES = words_of("app application company group organisation organization org project team workspace")
 """They may own a record too."""
+SERVICE_ADDRESS = re.compile(r"(?:reply|\b(?:support|info|service|notif\w*))@", re.I)
 
 _USER_FIELDS = words_of("userid user useruuid owner ownerid langgraphauthuserid enduserid enduser")
 _WRITER_FIELDS = words_of("username uid createdby authorid senderid speakerid requesterid submitterid postauthor")

@@ -98,7 +98,7 @@ def links_of(value: Any) -> Links:
     roles = (ROLES.get(str(each).lower()) for each in (*said, rest.get("type")))
     position = next((cell for name, cell in rest.items() if name in _POSITIONS and str(cell).isdecimal()), None)
     return Links(
-        owners=tuple(dict.fromkeys(ranked.get(first, ()))),
+        owners=tuple(dict.fromkeys(ranked.get(first, ()))) or (_only_owner_inside(value) if threads else ()),
         served=tuple(ranked.get(1, ())) if first == 0 else (),
         speaker=next((each for each in said if each.lower() not in ROLES), ""),
         role=next(filter(None, roles), ""),
@@ -107,6 +107,13 @@ def links_of(value: Any) -> Links:
         position=None if position is None else int(position),
         id=next(filter(None, (as_an_id(value[name]) for name in value if plain(name) in _IDS)), ""),
     )
+
+
+def _only_owner_inside(thread: Mapping[Any, Any]) -> tuple[Link, ...]:
+    """A trace that holds its spans, or a chat its turns, belongs to the one person who takes part in it."""
+    inner = (links_of(item) for items in thread.values() if fields.holds_records(items) for item in items)
+    people = {each.participant: each.owners for each in inner if each.participant and each.role != "assistant"}
+    return next(iter(people.values())) if len(people) == 1 else ()
 
 
 def with_typed_ids(record: Mapping[Any, Any]) -> Mapping[Any, Any]:

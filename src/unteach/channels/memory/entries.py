@@ -136,6 +136,7 @@ class Collection:
     repeats_history = False
     """Each record holds all the messages so far."""
     holds_files = False
+    is_editable = True
 
     def __hash__(self) -> int:
         return hash((self.store, self.name))

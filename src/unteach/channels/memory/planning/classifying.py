@@ -16,6 +16,7 @@ from unteach.channels.memory.planning.resolving import Person
 from unteach.recognition.groups import Threads
 from unteach.recognition.ownership import label_in, own_names, standing_of
 from unteach.values import fields
+from unteach.values.blobs import searchable
 from unteach.values.links import Link, as_an_id
 from unteach.values.owners import id_in, ids_in_key, is_count, is_opaque, same_ids, table_key
 from unteach.values.removed import Removed
@@ -62,6 +63,7 @@ class Classification:
         self.cascade.run()
         self._note_what_goes_on()
         self._note_quoted_ids()
+        self._note_owners_by_name()
         reopening.look_again()
         self.settling.run()
         self.items.drop_those_on([entry for entry in self.cascade.edits if self.cascade.goes(entry)])
@@ -224,8 +226,6 @@ class Classification:
 
     def _take(self, cut: Cut) -> None:
         entry, new = cut.entry, cut.value
-        if cut.subjects:
-            self._note_inner_profiles(cut)
         if isinstance(new, Removed):
             kind: EditKind = "owned" if cut.is_owned and new.is_theirs else "about" if cut.subjects else "derived"
             self.cascade.delete(
@@ -269,22 +269,21 @@ class Classification:
             if not self.cascade.goes(entry) and entry not in self.frozen:
                 left = self.cascade.edits[entry].value if entry in self.cascade.edits else entry.value
                 start = "" if record_id.startswith("/") else r"(?<![\w\-])"
-                for text in (each for each in _values_in(left) if isinstance(each, str)):
-                    for line in re.findall(rf"(?m)^.*{start}{re.escape(record_id)}(?![\w\-]).*", text):
+                quotes = rf"(?m)^.*{start}{re.escape(record_id)}(?![\w\-]).*"
+                if isinstance(left, str) and entry.collection.is_editable:
+                    for line in re.findall(quotes, left):
                         self.items.add("text", entry, subjects, passage=line.strip(), why=_QUOTES_AN_ID)
+                elif re.search(quotes, searchable(left)):
+                    self.items.add("record", entry, subjects, why=_QUOTES_AN_ID)
 
-    def _note_inner_profiles(self, cut: Cut) -> None:
-        """A ticket's `assignee` may be the only place that gives the subject's login beside their name."""
-        for inner in _values_in(cut.entry.value):
-            if isinstance(inner, dict) and inner is not cut.entry.value and (login := as_an_id(inner)):
-                named = (match for name in own_names(inner) for match in label_in(name, self._search))
-                subjects = frozenset(match.subject for match in named if match.full) - self._with_ids
-                if (
-                    subjects
-                    and not is_count(login)
-                    and (owner := Link(fields.USER, login)) not in cut.entry.links.owners
-                ):
-                    self.suspects[owner] = subjects
+    def _note_owners_by_name(self) -> None:
+        """One record may be the only place that gives the subject's id or login beside their name."""
+        for cut in (cut for cut in self.cuts if cut.subjects):
+            for owner, name in _named_owners(cut.entry):
+                subjects = {match.subject for match in label_in(name, self._search) if match.full}
+                theirs = self._gathered.in_scope(owner) if subjects and not self._search.owning_keys([owner]) else ()
+                if left := [each for each in theirs if not self.cascade.goes(each) and each not in self.frozen]:
+                    self.items.add("owner", self._telling(left), subjects, link=owner)
 
     def _fetch_the_rest(self, group: Group) -> None:
         assert group.link is not None
@@ -327,6 +326,15 @@ def _ids_in_keys(entry: Entry) -> list[str]:
     """A thread whose id begins with a user's is theirs, unless the record gives another owner."""
     threads = () if entry.links.owners else entry.links.threads
     return [*entry.key_ids, *(each for thread in threads for each in ids_in_key(thread.value))]
+
+
+def _named_owners(entry: Entry) -> Iterator[tuple[Link, object]]:
+    """`customer_id` with `customer_name`, and the login and the name of an inner record such as an `assignee`."""
+    for owner in entry.links.owners:
+        yield from ((owner, v) for k, v in entry.fields.items() if fields.plain(k) == f"{owner.kind}name")
+    for inner in _values_in(entry.value):
+        if isinstance(inner, dict) and inner is not entry.value and (login := as_an_id(inner)) and not is_count(login):
+            yield from ((Link(fields.USER, login), name) for name in own_names(inner))
 
 
 def _values_in(value: object) -> Iterator[object]:

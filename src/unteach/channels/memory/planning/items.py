@@ -23,7 +23,7 @@ _ON_ERASE: dict[ItemKind, str] = {
     "conversation": "delete the whole conversation, with the other people's turns",
     "unread": "delete it",
 }
-_LONGEST_EXCERPT = 400
+_LONGEST_EXCERPT, _MOST_SHOWN = 400, 50
 
 
 def anchor_of(entry: Entry, kind: ItemKind, link: Link | None = None) -> Anchor:
@@ -45,6 +45,12 @@ def has_changed(item: OpenItem, entry: Entry) -> bool:
     """A table gives a deleted row's number to the next, so that number alone does not show which record was listed."""
     is_comparable = _is_by_number(entry, item.kind, item.anchor) and not item.anchor.passages
     return is_comparable and item.excerpt != _excerpt_of(entry, item.kind, item.anchor)
+
+
+def _listed(passages: Sequence[str]) -> str:
+    """A decision covers all the passages of an item, so the reviewer is shown them, or told how many more there are."""
+    more = [f"({len(passages) - _MOST_SHOWN:,} more passages)"] if len(passages) > _MOST_SHOWN else []
+    return "\n".join([*(each[:_LONGEST_EXCERPT] for each in passages[:_MOST_SHOWN]), *more])
 
 
 def _is_by_number(entry: Entry, kind: ItemKind, anchor: Anchor) -> bool:
@@ -110,9 +116,11 @@ class ItemCollector:
     def merge(self, item: OpenItem) -> None:
         if earlier := self.by_key.get(item.key):
             first = item if (item.kind, earlier.kind) == ("conversation", "text") else earlier
+            anchor = earlier.anchor.joined(item.anchor)
             joint = {
                 "subjects": tuple(sorted({*earlier.subjects, *item.subjects})),
-                "anchor": earlier.anchor.joined(item.anchor),
+                "anchor": anchor,
+                "excerpt": _listed(anchor.passages) if first.kind == "text" and anchor.passages else first.excerpt,
             }
             item = first.model_copy(update=joint)
         self.by_key[item.key] = item

@@ -63,13 +63,13 @@ class SharingRules:
         )
 
     def _people_pointed_to(self, entry: Entry) -> Iterator[Entry]:
-        """Of those who have no account of their own, as a dependant has none, and who stay."""
+        """Of those who are kept under the subject's account, as a dependant is."""
         tables = {c.name: c.table for c in self._gathered.collections if c.store == entry.collection.store}
         for reference in entry.collection.table.references if entry.collection.table else ():
             parent = tables.get(reference.parent)
             if parent and not parent.is_of_people and _has_a_birth_date(parent.values):
                 parents = self._gathered.parents(entry, reference)
-                yield from (each for each in parents if not self._decisions.erases(each))
+                yield from (p for p in parents if self._search.owning_record(p.links) and not self._decisions.erases(p))
 
     def _is_for_another_in_a_trace(self, entry: Entry) -> bool:
         """One trace of a batch job serves many people, and only some of its spans give a user id."""
@@ -77,8 +77,8 @@ class SharingRules:
         if entry.links.owners or kinds != {"trace"} or self._search.find(entry.text):
             return False
         record = dict(pairs_in(entry.value)) if isinstance(entry.value, str) else entry.fields
-        people = (str(v) for k, v in record.items() if party_of(k) in ("contact", "addressee", "holder"))
-        return any("@" in each or _is_a_full_name(each) for each in people)
+        addresses = (str(value) for name, value in record.items() if party_of(name) in ("contact", "addressee"))
+        return any("@" in each and not fields.SERVICE_ADDRESS.search(each) for each in addresses)
 
     def _is_held_jointly(self, entry: Entry) -> bool:
         if not entry.collection.table or entry.links.threads or fields.is_message(entry.value):

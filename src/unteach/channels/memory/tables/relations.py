@@ -13,7 +13,6 @@ from unteach.values.fields import plain, role_of, words_in
 _ACCOUNTS = words_of("user account profile owner")
 _MAKERS = words_of("author sender from writer poster creator created uploader uploaded submitter submitted requester")
 _PERSONAL_DETAILS = words_of("address street phone mobile email iban postcode postal zip passport birth birthdate")
-_LABELS_OF_THINGS = words_of("name number serial model plate tag")
 _KEY_WORDS = words_of("id uuid key no number code fk ref")
 
 
@@ -167,7 +166,9 @@ def _may_be_lent(table: Table, reference: Reference, parent: Table) -> bool:
     """A laptop or a room has a number of its own, and stands without the employee who has it. A payslip does not."""
     column = table.values.get(reference.columns[0])
     is_optional = bool(column and column.nullable) and reference.on_delete != "cascade"
-    is_a_thing = any(words_in(name)[0] in _LABELS_OF_THINGS for name in table.values.keys() - table.linking)
+    others = [name for name in table.values.keys() - table.linking if fields.says_something(name, "text")]
+    has_only_labels = bool(others) and all(plain(name) in ("name", "number", "model") for name in others)
+    is_a_thing = has_only_labels or any(words_in(name)[0] in ("serial", "plate") for name in others)
     return is_optional and is_a_thing and fields.person_kind(parent.name) in fields.STAFF
 
 

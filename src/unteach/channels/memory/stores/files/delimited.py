@@ -16,6 +16,7 @@ from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
 from unteach.recognition.eraser import Doubt, RecordEraser
 from unteach.recognition.layout import LINE
+from unteach.recognition.ownership import standing_of
 from unteach.values import fields, split_names
 from unteach.values.links import NO_LINKS, Link, links_of
 from unteach.values.owners import is_opaque, whole_number
@@ -82,7 +83,7 @@ class Delimited(Log):
         super().__init__(store, name, source)
         self._dialect, self._keys = dialect, _keys_of(dialect.header)
         self._later_keys: dict[int, list[Any]] = {}
-        """Those of each further table in the file, by the byte at which its header starts."""
+        """Those of what may be a further table in the file, by the byte at which its header starts."""
         self._rows: tuple[Sequence[str], dict[int, Span]] = ((), {})
 
     def blocks(self) -> Iterator[bytes]:
@@ -125,8 +126,7 @@ class Delimited(Log):
         picked = super().picks(sieve, texts)
         places = [
             at
-            for keys in (self._keys, *self._later_keys.values())
-            for at, name in enumerate(keys)
+            for at, name in enumerate(self._keys)
             if fields.owner_rank(name)
             or fields.thread_kind(name)
             or fields.words_in(name)[-1] == "id"
@@ -182,8 +182,7 @@ class Delimited(Log):
         if stretch.line <= self._dialect.header_line:
             yield Entry(self, stretch.start, text, NO_LINKS, stretch, stretch.line)
             return
-        keys = next((keys for at, keys in reversed(self._later_keys.items()) if at < stretch.start), self._keys)
-        row = dict(zip(chain(keys, count(len(keys))), self._cells(text), strict=False))
+        row = dict(zip(chain(self._keys, count(len(self._keys))), self._cells(text), strict=False))
         links = links_of(row)
         is_loose = fields.is_message(row) and not (links.scope or links.owners)
         yield Entry(
@@ -192,12 +191,22 @@ class Delimited(Log):
 
     def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         if isinstance(value, dict):
+            if not cutter.is_decided and (subjects := self._only_referred_to_in_a_later_table(entry, cutter)):
+                cutter.doubts.append(Doubt("record", subjects))
+                return value
             return cutter.record(value, entry.links, is_row=True)
         if entry.raw.line < self._dialect.header_line:
             return cutter.value(value)
         if named := frozenset(match.subject for match in cutter.mentions(value)):
             cutter.doubts.append(Doubt("copy", named, "A column is named after the subject. Delete it, or rename it."))
         return value
+
+    def _only_referred_to_in_a_later_table(self, entry: Entry, cutter: RecordEraser) -> frozenset[int]:
+        """What looks like a second header may be a mere row, so it can put a deletion in doubt and no more."""
+        keys = next((keys for at, keys in reversed(self._later_keys.items()) if at < entry.raw.start), ())
+        later = standing_of(dict(zip(keys, entry.value.values(), strict=False)), cutter.search)
+        is_disputed = later.kind == "refers" and standing_of(entry.value, cutter.search).kind == "own"
+        return later.subjects if is_disputed else frozenset()
 
     def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
         if edits[0].deletes or isinstance(edits[0].value, str):

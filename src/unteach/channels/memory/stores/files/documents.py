@@ -15,12 +15,12 @@ from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import Doubt, RecordEraser
 from unteach.recognition.ownership import label_in, standing_of
 from unteach.values.blobs import decode, searchable
+from unteach.values.fields import SERVICE_ADDRESS
 from unteach.values.links import Links, links_of, pairs_in
 from unteach.values.removed import Removed
 from unteach.values.search import Search
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
-_SERVICE = re.compile(r"(?:reply|\b(?:support|info|service|notif\w*))@", re.I)
 _FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
 
 
@@ -90,6 +90,8 @@ class PackedFile(FileRecords):
 class Uneditable(TextFile):
     """Such as YAML, HTML or source code, which a cut could break."""
 
+    is_editable = False
+
     def _front_matter(self, text: str) -> dict[str, str]:
         return {}
 
@@ -129,7 +131,7 @@ class Mail(Uneditable):
         for headers in (("from",), ("to", "cc", "bcc")) if cutter.search.is_about_people else ():
             people = getaddresses([str(each) for name in headers for each in message.get_all(name, ())])
             subjects = _subjects_called(*people[0], cutter.search) if len(people) == 1 else set()
-            if subjects and (headers == ("from",) or _SERVICE.search(str(message["from"]))):
+            if subjects and (headers == ("from",) or SERVICE_ADDRESS.search(str(message["from"]))):
                 cutter.named |= subjects
                 return Removed("", is_theirs=True)
         return super().cut(entry, value, cutter)

@@ -12,7 +12,7 @@ from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, 
 from unteach.channels.memory.tables.rows import FOLLOWING, owners_by_key
 from unteach.core.errors import UnreadableError
 from unteach.recognition import columns
-from unteach.recognition.eraser import ENCRYPTED, RecordEraser
+from unteach.recognition.eraser import ENCRYPTED, Doubt, RecordEraser
 from unteach.recognition.ownership import own_names, party_of
 from unteach.values import fields, json_text
 from unteach.values.blobs import searchable
@@ -58,6 +58,9 @@ class JsonRecords(FileRecords):
     def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         path = _path_of(entry)
         if path and isinstance(path[-1], str) and cutter.mentions(path[-1]):
+            if cutter.is_shared_key(path[-1]):
+                cutter.doubts.append(Doubt("record", frozenset(cutter.named)))
+                return value
             return Removed({}, is_theirs=True)
         if path and path[-1] is _REST:
             return cutter.fields(value)
