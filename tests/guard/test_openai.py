@@ -171,7 +171,14 @@ def test_azures_client_and_an_allowed_page_in_a_browser(model):
     root, page = Upstream(model.url.removesuffix("/v1")), {"origin": "https://app.test"}
     with guards.guarding(lambda live: OpenAIProxy(live, root), allowed_origins=["https://app.test"]) as url:
         assert chat(openai.AzureOpenAI(azure_endpoint=url, api_key="k", api_version="1")).choices[0].message.content
-        assert httpx2.options(f"{url}/v1/models", headers=page).headers["access-control-allow-origin"] == page["origin"]
+        asks = page | {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
+        allowed = httpx2.options(f"{url}/v1/responses", headers=asks).headers
+        assert allowed["access-control-allow-origin"] == page["origin"]
+        assert allowed["access-control-allow-headers"] == "authorization"
+        assert httpx2.get(f"{url}/v1/files", headers=page).headers["access-control-allow-origin"] == page["origin"]
+        for wrong, status in (({"host": "other.test"}, 421), ({"origin": "https://other.test"}, 403)):
+            refused = httpx2.options(f"{url}/v1/responses", headers=asks | wrong)
+            assert refused.status_code == status and "access-control-allow-origin" not in refused.headers
     assert [request.path for request in model.requests] == ["/openai/deployments/m/chat/completions"]
 
 
@@ -268,8 +275,9 @@ def test_other_routes_are_filtered_or_refused(model, client, url):
         (b"{}", {"host": "rebound.test"}, 421),
         (b"{}", {"origin": "https://site.test"}, 403),
         (b"{}", {"origin": "null"}, 403),
+        (b"{}", [("content-encoding", "identity"), ("content-encoding", "gzip")], 415),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_cannot_be_checked_or_comes_from_elsewhere_is_refused(model, url, body, headers, status):
     reply = httpx2.post(f"{url}/v1/chat/completions", content=body, headers=headers)

@@ -1,9 +1,15 @@
 """Every limit on input, each well above real use."""
 
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
 MAX_FILE_BYTES = 1024**3
 MAX_NESTING = 64
 MAX_NAME_CHARS = 320
 MAX_REQUEST_CHARS = 4_000
+MAX_REASON_CHARS = 4_000
 MAX_REQUESTS = 100_000
 MAX_VALUE_BYTES = 128 * 1024**2
 MAX_MESSAGE_BYTES = 32 * 1024**2
@@ -21,6 +27,18 @@ PROMPT_BUDGET_CHARS = 4_000
 TRAIL_SECONDS = 3_600.0
 
 
+class BoundedDict(dict[Key, Value]):
+    """A dict that drops its oldest key when an assignment takes it past `limit` keys."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        super().__setitem__(key, value)
+        if len(self) > self._limit:
+            self.pop(next(iter(self)), None)
+
+
 def too_deep(value: object) -> bool:
     """Whether lists and objects nest past the limit. Iterative, so that depth cannot overflow the stack."""
     level = [value]
@@ -32,6 +50,3 @@ def too_deep(value: object) -> bool:
             return False
         level = [child for container in containers for child in container]
     return True
-
-
-MAX_REASON_CHARS = 4_000

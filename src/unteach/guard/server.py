@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, MutableMapping
+from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,61 +11,34 @@ from urllib.parse import urlsplit
 
 import httpx2
 import uvicorn
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response, StreamingResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from unteach.core.errors import BadInputError, UnteachError
-from unteach.guard.upstream import Headers, read_whole
+from unteach.guard.upstream import ClientRequest, json_reply, read_whole
 from unteach.guard.wire import RefusedError, dump, refused
 from unteach.policy.live import LivePolicy
 
-Message = MutableMapping[str, Any]
-
-JSON: Headers = [(b"content-type", b"application/json")]
-
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+_METHODS = ("GET", "POST", "DELETE")
 _GRACE_SECONDS = 2
 
 
-class HttpExchange:
-    """One request and its reply."""
-
-    def __init__(self, scope: Message, send: Callable[[Message], Awaitable[None]]) -> None:
-        self.method: str = scope["method"]
-        self.path: str = scope["path"]
-        self.query: bytes = scope["query_string"]
-        self.headers: Headers = list(scope["headers"])
-        self.body = b""
-        self.has_reached_upstream = self.has_started = False
-        self.added_headers: Headers = []
-        self._send = send
-
-    def header(self, name: str) -> str:
-        return ", ".join(value.decode("latin-1") for key, value in self.headers if key == name.encode())
-
-    async def reply(self, status: int, headers: Headers, body: bytes) -> None:
-        await self.start(status, [*headers, (b"content-length", b"%d" % len(body))] if status != 204 else headers)
-        await self._send({"type": "http.response.body", "body": body})
-
-    async def start(self, status: int, headers: Headers) -> None:
-        self.has_started, headers = True, [*headers, *self.added_headers]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
-
-    async def write(self, body: bytes) -> None:
-        if body:
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
-
-    async def end(self) -> None:
-        await self._send({"type": "http.response.body"})
-
-
 class Proxy(Protocol):
-    async def handle(self, exchange: HttpExchange) -> None: ...
+    """The filter for one protocol: MCP or the OpenAI API."""
 
-    def error(self, exchange: HttpExchange, refusal: RefusedError) -> bytes:
-        """The protocol's own error: a body, or an event if the reply has started."""
+    async def handle(self, request: ClientRequest) -> Response: ...
+
+    def error(self, request: ClientRequest, refusal: RefusedError) -> bytes:
+        """The protocol's own error: a body, or an event if the reply is already streaming."""
 
 
 @dataclass(frozen=True)
 class Address:
+    """Where the guard listens, and the Host and Origin headers that it accepts besides loopback."""
+
     port: int
     host: str = "127.0.0.1"
     allowed_hosts: Collection[str] = ()
@@ -73,12 +46,15 @@ class Address:
 
 
 class GuardServer:
-    """With no proxy it serves the health route alone."""
+    """The guard's HTTP server. Without a proxy it serves only the health route."""
 
     def __init__(self, live: LivePolicy, address: Address, proxy: Proxy | None = None) -> None:
         self._live, self._proxy = live, proxy
         self._hosts = _LOOPBACK | {_host_of(f"//{name}") or name for name in (address.host, *address.allowed_hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in address.allowed_origins}
+        self._app: ASGIApp = self._serve
+        if self._origins:
+            self._app = CORSMiddleware(self._serve, self._origins, _METHODS, allow_headers=["*"], expose_headers=["*"])
         try:
             family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
             self._socket = socket.create_server((address.host, address.port), family=family, backlog=2_048)
@@ -88,7 +64,7 @@ class GuardServer:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host = f"[{address.host}]" if ":" in address.host else address.host
         self.url = f"http://{host}:{self._socket.getsockname()[1]}"
-        # Its own log would hold addresses and tracebacks, and so content.
+        # Uvicorn's own log would hold addresses and tracebacks, and so content.
         settings = uvicorn.Config(
             self,
             interface="asgi3",
@@ -111,38 +87,41 @@ class GuardServer:
     def stop(self) -> None:
         self._server.should_exit = True
 
-    async def __call__(
-        self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
-    ) -> None:
-        exchange = HttpExchange(scope, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = ClientRequest(scope, receive)
         try:
-            self._check(exchange)
-            if exchange.header("origin").lower() in self._origins:
-                exchange.added_headers = _for_a_browser(exchange)
-            if exchange.method == "OPTIONS" and exchange.added_headers:
-                await exchange.reply(204, [], b"")
-            elif exchange.path == "/health" and exchange.method == "GET":
-                await self._health(exchange)
+            self._check(request)  # before CORS, which would answer a preflight whatever its Host
+        except RefusedError as error:
+            await self._fail(request, error, send)
+        else:
+            await self._app(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = ClientRequest(scope, receive)
+        try:
+            if request.path == "/health" and request.method == "GET":
+                await self._health()(scope, receive, send)
             elif self._proxy:
-                exchange.body = await read_whole(_body(receive))
-                await self._until_hung_up(self._proxy.handle(exchange), receive)
+                request.content = await read_whole(request.stream())
+                async with request.cleanup:
+                    await self._until_hung_up(_reply(self._proxy, request, send), receive)
             else:
                 raise RefusedError(404, "Only /health is served here.")
-        except ConnectionAbortedError:
+        except ClientDisconnect:
             pass
         except Exception as error:  # noqa: BLE001 - whatever it is, nothing passes
-            await self._fail(exchange, error)
+            await self._fail(request, error, send)
 
-    def _check(self, exchange: HttpExchange) -> None:
-        if _host_of(f"//{exchange.header('host')}") not in self._hosts:
-            raise RefusedError(421, "The Host header is not this guard's. To accept it, give --allow-host.")
-        origin = exchange.header("origin").lower()
+    def _check(self, request: ClientRequest) -> None:
+        if _host_of(f"//{request.header('host')}") not in self._hosts:
+            raise RefusedError(421, "The request's Host header is not allowed. To accept it, give --allow-host.")
+        origin = request.header("origin").lower()
         if origin and origin not in self._origins and _host_of(origin) not in _LOOPBACK:
             raise RefusedError(403, "The Origin is not allowed. To accept it, give --allow-origin.")
-        if exchange.header("content-encoding").lower() not in ("", "identity"):
-            raise RefusedError(415, "A compressed request cannot be checked.")
+        if request.header("content-encoding").lower() not in ("", "identity"):
+            raise RefusedError(415, "A compressed request cannot be checked. Send it without Content-Encoding.")
 
-    async def _health(self, exchange: HttpExchange) -> None:
+    def _health(self) -> Response:
         state: dict[str, Any] = {"status": "ok"}
         try:
             policy = self._live.now()
@@ -151,10 +130,12 @@ class GuardServer:
         except UnteachError as error:
             state = {"status": "refusing", "error": str(error)}
         state["counters"] = self._live.counters()
-        state |= {"old_names": self._live.old_names()} if self._live.renaming else {}
-        await exchange.reply(200 if state["status"] == "ok" else 503, JSON, dump(state))
+        if self._live.renaming:
+            state["old_names"] = self._live.old_names()
+        return json_reply(dump(state), 200 if state["status"] == "ok" else 503)
 
-    async def _until_hung_up(self, work: Awaitable[None], receive: Callable[[], Awaitable[Message]]) -> None:
+    async def _until_hung_up(self, work: Awaitable[None], receive: Receive) -> None:
+        """Runs `work`, and cancels it if the client disconnects first."""
         self._live.counts["active"] += 1
         working, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(receive())
         try:
@@ -166,37 +147,27 @@ class GuardServer:
         with suppress(asyncio.CancelledError):
             await working
 
-    async def _fail(self, exchange: HttpExchange, error: Exception) -> None:
+    async def _fail(self, request: ClientRequest, error: Exception, send: Send) -> None:
         if isinstance(error, httpx2.TransportError):
-            error = RefusedError(502, f"The upstream server broke off ({type(error).__name__}).")
-            if exchange.has_started:  # a reply that is never ended breaks the client's connection in turn
+            error = RefusedError(502, f"The connection to the upstream server broke ({type(error).__name__}).")
+            if request.is_streaming:  # a reply that is never ended breaks the client's connection in turn
                 refused(error, self._live)
                 return
-        refusal = refused(error, self._live, is_reply=exchange.has_reached_upstream)
-        body = self._proxy.error(exchange, refusal) if self._proxy else dump({"error": str(refusal)})
-        if exchange.has_started:
-            await exchange.write(body)
-            await exchange.end()
+        refusal = refused(error, self._live, is_reply=request.has_reached_upstream)
+        body = self._proxy.error(request, refusal) if self._proxy else dump({"error": str(refusal)})
+        if request.is_streaming:
+            await send({"type": "http.response.body", "body": body})
         else:
-            await exchange.reply(refusal.status, JSON, body)
+            await json_reply(body, refusal.status)(request.scope, request.receive, send)
 
 
-def _for_a_browser(exchange: HttpExchange) -> Headers:
-    allowed = {
-        "allow-origin": exchange.header("origin"),
-        "allow-methods": "GET, POST, DELETE",
-        "allow-headers": exchange.header("access-control-request-headers"),
-        "expose-headers": "*",
-    }
-    return [(f"access-control-{name}".encode(), value.encode("latin-1")) for name, value in allowed.items()]
-
-
-async def _body(receive: Callable[[], Awaitable[Message]]) -> AsyncIterator[bytes]:
-    while (message := await receive())["type"] == "http.request":
-        yield message.get("body", b"")
-        if not message.get("more_body"):
-            return
-    raise ConnectionAbortedError
+async def _reply(proxy: Proxy, request: ClientRequest, send: Send) -> None:
+    response = await proxy.handle(request)
+    if isinstance(response, StreamingResponse):
+        request.is_streaming = True
+        await response.stream_response(send)  # without its own watch for a disconnect, since the caller has one
+    else:
+        await response(request.scope, request.receive, send)
 
 
 def _host_of(url: str) -> str:

@@ -13,7 +13,8 @@ from unteach.policy.live import LivePolicy
 from unteach.policy.rules import Policy
 from unteach.values import json_text
 
-CONTENT_TYPE = "text/event-stream"
+EVENT_STREAM = "text/event-stream"
+URL_NAMES_A_SUBJECT = "The URL names a subject who is to be forgotten, so the request was not forwarded."
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _MARKS = re.compile(rb"\A(?:\xef\xbb\xbf)+")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from unteach.core.chat import ToolCall
 from unteach.core.errors import UnreadableError
+from unteach.core.limits import BoundedDict
 from unteach.guard.mcp.catalogue import Catalogue, Json, text_result
 from unteach.guard.mcp.messages import (
     DECLINED,
@@ -60,7 +61,7 @@ class _Verdict(NamedTuple):
 class Relay:
     def __init__(self, live: LivePolicy, catalogue: Catalogue, trail: CallHistory | None = None) -> None:
         self.live, self.catalogue, self._trail = live, catalogue, trail or live.trail
-        self.pending: dict[Any, Json] = {}
+        self.pending = BoundedDict[Any, Json](_MOST_PENDING)
         """The client's requests that the server has yet to answer."""
         self.client = ""
         """The name that the client gave itself."""
@@ -74,7 +75,7 @@ class Relay:
 
     def abandon(self, refusal: RefusedError) -> list[bytes]:
         """An error for each request that will now get no answer."""
-        waiting, self.pending = list(self.pending), {}
+        waiting, self.pending = list(self.pending), BoundedDict(_MOST_PENDING)
         return [dump(error_reply(request_id, INTERNAL_ERROR, str(refusal))) for request_id in waiting]
 
     def _route(self, raw: bytes, judge: Callable[[Json, Policy], _Verdict], is_server: bool) -> Routed:
@@ -128,8 +129,6 @@ class Relay:
             self.pending.pop(message.get("id"), None)
         elif not is_server and "method" in message and "id" in message:
             self.pending[message["id"]] = verdict.onward
-            if len(self.pending) > _MOST_PENDING:
-                self.pending.pop(next(iter(self.pending)))
         elif not is_server and message.get("method") == "notifications/cancelled":
             with suppress(TypeError):
                 self.pending.pop(params_of(message).get("requestId"), None)
