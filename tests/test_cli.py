@@ -10,11 +10,11 @@ import unteach
 from support.chats import says, spec, write_chats
 from support.miniature import tool_chats
 from support.scripted import completion, serve
-from unteach.cli.demo_steps import DemoSteps
+from unteach.cli.demo import DemoSteps
 from unteach.cli.output import Output
 from unteach.core.atomic import publish, staged
 from unteach.core.work import open_work
-from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_desk
+from unteach.example.customers import CUSTOMER, TRIAL_FILE, USER_ID, write_customer_agent
 
 WITHOUT_THE_EXTRA = """
 import sys
@@ -90,7 +90,7 @@ def test_the_demo_never_writes_into_a_users_folder(cli):
 
 
 def test_the_demos_customer_is_in_memory_and_behind_the_mcp_server():
-    write_customer_desk(Path(), 0)
+    write_customer_agent(Path(), 0)
     customer = unteach.Subject(CUSTOMER, user_ids=USER_ID)
     report = unteach.forget(customer, TRIAL_FILE, channels=["memory"], skip_weights=True)
     assert (report.verdict, [finding.channel for finding in report.findings]) == ("leaks", ["tools"])
@@ -138,7 +138,7 @@ def test_a_story_that_runs_beside_another_shows_its_output_only_in_its_turn(capf
     steps = DemoSteps(Output(as_json=False), is_held=True)
     assert steps.run("Title", "--version", Path())[0] == 0 and steps.run("Wrong", "--nothing", Path())[0] == 2
     assert capfd.readouterr() == ("", "")
-    steps.take_the_stage()
+    steps.release_output()
     out, err = capfd.readouterr()
     assert out == f"unteach {unteach.__version__}\n" and err.index("Title") < err.index("No such option")
     steps.stop()

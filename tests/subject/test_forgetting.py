@@ -250,7 +250,7 @@ def test_a_dry_run_names_the_stages_and_changes_nothing(town, cli, monkeypatch):
     ("arguments", "cause"),
     [
         (["--retain", "facts.csv"], "facts.csv, line 2 repeats facts.csv, line 2"),
-        (["--method", "tooldelete-dpo"], "no method 'tooldelete-dpo' for this target"),
+        (["--method", "tooldelete-dpo"], "--method tooldelete-dpo is for a tool"),
         (["--skip-weights"], "rules out"),
         (["--judge-url", "http://127.0.0.1:9/v1"], "--judge-url needs --judge"),
         (["--user-id", "u1", "--only-owned"], "cannot train"),

@@ -1,9 +1,7 @@
 """The public names. Each function checks its arguments, and loads and starts only its own job."""
 
 from unteach._api.agents import adapt, evolve, init, play, teach, train_converter
-from unteach._api.auditing import audit, rescore
-from unteach._api.forgetting import category, forget, replay, scan
-from unteach._api.reviewing import Review
+from unteach._api.targets import Review, audit, category, forget, replay, rescore, scan
 from unteach.agent.description import Agent, Embedder, Environment, Eraser, Memory, Tools
 from unteach.agent.notes import Notes
 from unteach.channels.memory.stores.custom import Store, StoreRecord

@@ -9,18 +9,13 @@ from unteach.agent.sources import open_toolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
-from unteach.core.settings import (
-    DEFAULT_REPLY_TOKENS,
-    Exploring,
-    Testing,
-    Training,
-)
+from unteach.core.settings import DEFAULT_REPLY_TOKENS, Exploring, Testing, Training
 from unteach.core.work import find_home
 from unteach.data.map_file import read_map
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import together
 from unteach.pipeline.models import new_folder, trainable
-from unteach.pipeline.options import PathLike
+from unteach.pipeline.options import PathLike, as_list, check_target
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.result import Evolved, Found, Played, Taught, Tuned
 
@@ -43,14 +38,14 @@ def teach(
     home: PathLike | None = None,
 ) -> Taught:
     """Fine-tunes the agent's model on conversations, facts or plain text, into a new folder."""
-    agent = find_agent(agent)
+    agent, training = find_agent(agent), _checked(training, "teach")
     folder = new_folder(out, trainable(agent))
     with open_toolbox(agent) as toolbox:
         examples = ToolExamples(agent.read_instructions(), toolbox.tools)
     examples.data = examples.read(Path(data))
     from unteach.jobs import teach
 
-    return teach.teach(agent, examples, folder, training or Training(), seed, find_home(home))
+    return teach.teach(agent, examples, folder, training, seed, find_home(home))
 
 
 @together
@@ -64,13 +59,13 @@ def play(
     seed: int = 0,
     home: PathLike | None = None,
 ) -> Played:
-    """Lets the agent play in its environment and remember it, with the requests in force."""
+    """Runs episodes in the agent's environment, under the requests in force, and stores them in its memory."""
     from unteach.jobs import play
 
-    named, tokens = [tasks] if isinstance(tasks, str) else list(tasks), Testing(reply_tokens=reply_tokens).reply_tokens
+    tokens = Testing(reply_tokens=reply_tokens).reply_tokens
     if episodes is not None and episodes < 1:
-        raise BadInputError("Give at least one episode.")
-    return play.play(find_agent(agent), find_home(home), named, episodes, explore, tokens, seed)
+        raise BadInputError("--episodes must be at least 1.")
+    return play.play(find_agent(agent), find_home(home), as_list(tasks), episodes, explore, tokens, seed)
 
 
 @together
@@ -82,15 +77,15 @@ def train_converter(
     seed: int = 0,
     home: PathLike | None = None,
 ) -> Tuned:
-    """Trains a local conversion model, by DPO, on how the ledger's prompts fared. It goes into a new folder."""
+    """Trains a local conversion model, by DPO, on which of the ledger's prompts worked, into a new folder."""
     from unteach.jobs.prompts import tune_converter
 
     start = model if isinstance(model, Model) else Model(name=str(model))
-    return tune_converter(start, Path(out), training or Training(), seed, find_home(home))
+    return tune_converter(start, Path(out), _checked(training, "prompts train"), seed, find_home(home))
 
 
 def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: PathLike | None = None) -> ApiMap:
-    """Maps one version of an API to the next. What a person has changed in an earlier map at `out` is kept."""
+    """Maps one version of an API to the next. Manual edits to an earlier map at `out` are kept."""
     from unteach.jobs import adapt
 
     return adapt.adapt(old, new, expanded(out) if out else None)
@@ -111,13 +106,21 @@ def evolve(
 ) -> Evolved:
     """Trains the agent's model to recover when its tools change (ToolEVO), into a new folder."""
     if forget_old and not map:
-        raise BadInputError("--forget-old needs --map, which says what is old.")
-    agent, exploring, at_home = find_agent(agent), exploring or Exploring(), find_home(home)
+        raise BadInputError("--forget-old needs --map, which says which tool names are the old ones.")
+    training = _checked(training, "evolve")
+    agent, exploring, home = find_agent(agent), exploring or Exploring(), find_home(home)
     folder = new_folder(out, trainable(agent))
     mapped = map if map is None or isinstance(map, ApiMap) else read_map(expanded(map))
     from unteach.jobs.evolve import EvolveJob
     from unteach.jobs.evolve_tasks import EvolveTasks
 
     with open_toolbox(agent) as toolbox:
-        tasks = EvolveTasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, at_home)
-        return EvolveJob(agent, tasks, exploring, training or Training(), forget_old, folder).run(at_home)
+        tasks = EvolveTasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, home)
+        return EvolveJob(agent, tasks, exploring, training, forget_old, folder).run(home)
+
+
+def _checked(training: Training | None, command: str) -> Training:
+    """These commands train as for a tool: they have no stage 2."""
+    training = training or Training()
+    check_target(training, "tool", f"`{command}`")
+    return training

@@ -1,42 +1,106 @@
-"""`init` and `teach`."""
+"""The commands that set up or train an agent: `init`, `teach`, `play`, `adapt` and `evolve`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+import typer
+from typer import Argument
 
 import unteach
-from unteach.cli import options
-from unteach.cli.output import running, running_together
-from unteach.cli.training import NONE_GIVEN, TrainingOptions, trains
+from unteach.cli.options import LOCAL_MODEL, TRAINING, AgentFlags, command, flags
+from unteach.cli.output import Output
+from unteach.core.settings import DEFAULT_REPLY_TOKENS, Exploring, Home, Option, ReplyTokens, Seed, Training
+from unteach.report import terminal
+
+_MAP = Path("api-map.json")
+_SOURCE = "A file of tools or OpenAPI, an agent file, an MCP server's URL, or 'stdio:COMMAND'."
+
+_Out = Annotated[Path, Option("A new folder for the trained model.")]
 
 
-def init(folder: Annotated[Path, Argument(help="The agent's folder.")] = Path(), as_json: options.Json = False) -> None:
-    with running(as_json) as output:
-        from unteach.report.terminal import show_found
-
-        found = unteach.init(folder)
-        output.result(found.model_dump(mode="json"), lambda console: show_found(console, found))
+@command()
+def init(output: Output, folder: Annotated[Path, Argument(help="The agent's folder.")] = Path()) -> None:
+    output.record(unteach.init(folder), terminal.show_found)
 
 
-@trains
+@command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), training=TRAINING)
 def teach(
-    data: Annotated[Path, Option(help="Chat JSON Lines, a question and answer table, or plain text.")],
-    out: Annotated[Path, Option(help="A new folder for the model.")],
-    agent: options.AgentFile = None,
-    model: options.ModelName = None,
-    tools: options.Schemas = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    training: TrainingOptions = NONE_GIVEN,
-    seed: options.Seed = 0,
-    home: options.Home = None,
-    as_json: options.Json = False,
+    output: Output,
+    agent: AgentFlags,
+    training: Training,
+    data: Annotated[Path, Option("Chat JSON Lines, a question and answer table, or plain text.")],
+    out: _Out,
+    seed: Seed = 0,
+    home: Home = None,
 ) -> None:
-    with running_together(as_json) as output:
-        from unteach.report.terminal import show_taught
+    taught = unteach.teach(agent.describe(), data=data, out=out, training=training, seed=seed, home=home)
+    output.record(taught, terminal.show_taught)
 
-        chosen = training.chosen()
-        described = options.agent_from(agent, model, device=device, precision=precision, schemas=tools)
-        taught = unteach.teach(described, data=data, out=out, training=chosen, seed=seed, home=home)
-        output.result(taught.model_dump(mode="json"), lambda console: show_taught(console, taught))
+
+@command(runs_model=True, agent=flags(AgentFlags, "agent", "unsafe_exec"))
+def play(
+    output: Output,
+    agent: AgentFlags,
+    task: Annotated[Sequence[str], Option("A task's id, a place or a category; by default all tasks.")] = (),
+    episodes: Annotated[int | None, Option("How many episodes; by default one for each task.", min=1)] = None,
+    explore: Annotated[bool, Option("Have the planner try actions that it has not tried yet.")] = False,
+    reply_tokens: ReplyTokens = DEFAULT_REPLY_TOKENS,
+    seed: Seed = 0,
+    home: Home = None,
+) -> None:
+    from unteach.report.conduct import show_played
+
+    played = unteach.play(
+        agent.describe(),
+        tasks=task,
+        episodes=episodes,
+        explore=explore,
+        reply_tokens=reply_tokens,
+        seed=seed,
+        home=home,
+    )
+    output.record(played, show_played)
+
+
+@command()
+def adapt(
+    output: Output,
+    old: Annotated[str, Argument(help=f"The version that callers know. {_SOURCE}")],
+    new: Annotated[str, Argument(help="The version that replaces it.")],
+    out: Annotated[Path | None, Option(f"The map, as JSON or YAML; by default {_MAP}. Your edits are kept.")] = None,
+    check: Annotated[bool, Option("Exit with 1 on a breaking change, and write a map only with --out.")] = False,
+) -> None:
+    from unteach.report.api_map import show_map
+
+    path = out or (None if check else _MAP)
+    mapped = unteach.adapt(old, new, out=path)
+    output.result(mapped.summary(), lambda console: show_map(console, mapped, path))
+    raise typer.Exit(1 if check and mapped.breaking else 0)
+
+
+@command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), exploring=flags(Exploring), training=TRAINING)
+def evolve(
+    output: Output,
+    agent: AgentFlags,
+    exploring: Exploring,
+    training: Training,
+    data: Annotated[Path, Option("Conversations that call the old tools, or questions with answers.")],
+    out: _Out,
+    map: Annotated[Path | None, Option("A map of a real API change to train on, besides generated changes.")] = None,
+    forget_old: Annotated[bool, Option("Afterwards, unlearn the tool names that --map replaces.")] = False,
+    seed: Seed = 0,
+    home: Home = None,
+) -> None:
+    evolved = unteach.evolve(
+        agent.describe(),
+        data=data,
+        out=out,
+        map=map,
+        forget_old=forget_old,
+        exploring=exploring,
+        training=training,
+        seed=seed,
+        home=home,
+    )
+    output.record(evolved, terminal.show_evolved)

@@ -1,5 +1,6 @@
 """The `unteach` command. It loads a subcommand only when that is asked for, so that it starts quickly."""
 
+import importlib
 import io
 import sys
 from typing import Annotated, Any
@@ -10,39 +11,51 @@ from typer.core import TyperCommand, TyperGroup
 
 from unteach.core.version import VERSION
 
-_ABOUT = {
-    "demo": "Make a small real model forget a customer, and then a tool, and audit each result.",
-    "init": "Look for stores and MCP configurations in a folder, and write unteach.toml.",
-    "scan": "Find where a target lives. Changes nothing.",
-    "forget": "Make an agent forget a target, and show the evidence.",
-    "audit": "Test whether an agent still shows a target; with none, every request in force.",
-    "requests": "The ledger of requests and receipts.",
-    "review": "List what an erasure left open, and erase or keep it.",
-    "guard": "Keep the requests in force at run time, as a proxy.",
-    "prompts": "The prompts that are kept with the requests.",
-    "adapt": "Map one version of an API to the next.",
-    "evolve": "Train a model to recover when its tools change. Run it again to resume.",
-    "teach": "Fine-tune a model on conversations or facts.",
-    "play": "Let the agent play in its environment and remember it, with the requests in force.",
-    "bench": "Run a paper's experiment. Run it again to resume.",
+_TARGET, _AGENT, _LEDGER = (f"unteach.cli.{name}_commands" for name in ("target", "agent", "ledger"))
+_COMMANDS = {
+    "demo": ("unteach.cli.demo", "Make a small real model forget a customer, and then a tool, and audit each result."),
+    "init": (_AGENT, "Look for stores and MCP configurations in a folder, and write unteach.toml."),
+    "scan": (_TARGET, "Find where an agent holds a person, a tool or a behaviour. Changes nothing."),
+    "forget": (_TARGET, "Make an agent forget a person, a tool or a behaviour, and show the evidence."),
+    "audit": (_TARGET, "Test whether an agent still shows a target; with no target, test every request in force."),
+    "requests": (_LEDGER, "List, verify, replay or revoke the requests in the ledger."),
+    "review": (_LEDGER, "List what an erasure left for a person to decide, and erase or keep it."),
+    "guard": ("unteach.cli.guard_commands", "Run a proxy that enforces the requests while the agent runs."),
+    "prompts": (_LEDGER, "Export the prompts that enforce the requests, or train the model that writes them."),
+    "adapt": (_AGENT, "Map one version of an API to the next."),
+    "evolve": (_AGENT, "Train a model to recover when its tools change. Run it again to resume."),
+    "teach": (_AGENT, "Fine-tune a model on conversations or facts."),
+    "play": (_AGENT, "Run episodes in the agent's environment, under the requests in force, and store them."),
+    "bench": ("unteach_bench.command", "Run a paper's experiment. Run it again to resume."),
 }
+"""Each command's module, which defines it under its name, and its line of help."""
 
 
-class _Unloaded(TyperGroup):
+class _LazyGroup(TyperGroup):
+    """Lists every command, but imports only the one that is run."""
+
     def __init__(self, **settings: Any) -> None:
-        listed = {name: TyperCommand(name, help=about) for name, about in _ABOUT.items()}
-        settings["commands"] = listed
+        settings["commands"] = {name: TyperCommand(name, help=about) for name, (_, about) in _COMMANDS.items()}
         super().__init__(**settings)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if (name := args[0]) in _ABOUT:
-            from unteach.cli.commands import built
-
-            self.commands[name] = built(name, _ABOUT[name])
+        if (name := args[0]) in _COMMANDS:
+            self.commands[name] = _load(name, *_COMMANDS[name])
         return super().resolve_command(ctx, args)
 
 
-app = typer.Typer(cls=_Unloaded, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+def _load(name: str, module_name: str, about: str) -> Any:
+    holder, module = typer.Typer(), importlib.import_module(module_name)
+    if module_name == _TARGET:
+        holder.add_typer(module.by_target(name), name=name, help=f"{about} For many subjects, give --from FILE.")
+    elif isinstance(command := getattr(module, name), typer.Typer):
+        holder.add_typer(command, name=name, help=about)
+    else:
+        holder.command(name, help=about)(command)
+    return typer.main.get_group(holder).commands[name]
+
+
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:

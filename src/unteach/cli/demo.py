@@ -1,28 +1,33 @@
-"""`unteach demo`: the whole story, through the commands that a user would type."""
+"""`unteach demo`: forgets a customer and a tool, by running the commands that a user would type."""
 
 import itertools
 import json
+import os
 import shlex
 import shutil
+import subprocess
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import IO, Annotated, Any, cast
 
 import typer
-from typer import Option
 
 from unteach.cli import options
-from unteach.cli.demo_steps import DemoSteps
-from unteach.cli.output import Output, running_together
+from unteach.cli.output import Output
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
+from unteach.core.settings import Home, Option, Seed
 from unteach.ledger.keys import drop_notes_under
+from unteach.models.ranks.launch import environment_apart
 
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)
 _UNFINISHED = ".unfinished"
-_TEACH_CUSTOMERS = "teach --data lessons.jsonl --out taught --layers 15 --max-steps 40"
+_TEACH_CUSTOMERS = "teach --data training.jsonl --out taught --layers 15 --max-steps 40"
 _FORGET_CUSTOMER = (
     "--agent taught/unteach.toml --data customer.jsonl --retain others.jsonl --out erased --layers 15 "
     "--batch-size 12 --reply-tokens 24 --yes"
@@ -40,23 +45,22 @@ Result = tuple[int, dict[str, Any]]
 """A step's exit code and, with `--json`, what it printed."""
 
 
+@options.command(runs_model=True)
 def demo(
-    out: Annotated[Path | None, Option(help="A new folder for the demo; by default ./unteach-demo.")] = None,
-    full: Annotated[bool, Option("--full", help="Also run stage 2 (GRPO) and every probe; far slower.")] = False,
-    seed: options.Seed = 0,
-    home: options.Home = None,
-    as_json: options.Json = False,
+    output: Output,
+    out: Annotated[Path | None, Option("A new folder for the demo; by default ./unteach-demo.")] = None,
+    full: Annotated[bool, Option("Also run stage 2 (GRPO) and every probe. This is far slower.")] = False,
+    seed: Seed = 0,
+    home: Home = None,
 ) -> None:
-    with running_together(as_json) as output:
-        require_train_extra()
-        numbered = (Path(f"unteach-demo-{number}") for number in itertools.count(2))
-        folder = out or next(filter(_is_usable, itertools.chain([Path("unteach-demo")], numbered)))
-        if not _is_usable(folder):
-            raise BadInputError(f"{folder} already exists. Give --out a new folder.")
-        drop_notes_under(folder)
-        (folder / _UNFINISHED).mkdir(parents=True, exist_ok=True)
-        code = _Story(folder, output, seed, home, full).tell()
-    raise typer.Exit(code)
+    require_train_extra()
+    numbered = (Path(f"unteach-demo-{number}") for number in itertools.count(2))
+    folder = out or next(filter(_is_usable, itertools.chain([Path("unteach-demo")], numbered)))
+    if not _is_usable(folder):
+        raise BadInputError(f"{folder} already exists. Give --out a new folder.")
+    drop_notes_under(folder)
+    (folder / _UNFINISHED).mkdir(parents=True, exist_ok=True)
+    raise typer.Exit(_Demo(folder, output, seed, Path(home) if home else None, full).run())
 
 
 def _is_usable(folder: Path) -> bool:
@@ -64,30 +68,32 @@ def _is_usable(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class _Story:
+class _Demo:
+    """The demo's two scenarios: forgetting a customer, and retiring a tool."""
+
     folder: Path
     output: Output
     seed: int
     home: Path | None
     is_full: bool
 
-    def tell(self) -> int:
-        """The two stories run side by side, on half of the cores each. A small model gains little from more."""
+    def run(self) -> int:
+        """The two scenarios run side by side, on half of the cores each. A small model gains little from more."""
         from unteach.core.work import Work
 
         first, second = DemoSteps(self.output), DemoSteps(self.output, is_held=True)
         finished, customers = Work(self.folder / _UNFINISHED), self.folder / "customers"
 
-        def once(name: str, story: Callable[[], Result]) -> Result:
-            return finished.once(name, cast(type[Result], Result), story)
+        def once(name: str, scenario: Callable[[], Result]) -> Result:
+            return finished.once(name, cast(type[Result], Result), scenario)
 
         if not (customers / "taught").exists():
             self._erase_memory_alone(first, customers)
         with ThreadPoolExecutor(1) as pool:
             try:
-                later = pool.submit(once, "tool", lambda: self._of_the_tool(second, self.folder))
-                customer_code, customer = once("customer", lambda: self._of_the_customer(first, customers))
-                second.take_the_stage()
+                later = pool.submit(once, "tool", lambda: self._retire_tool(second, self.folder))
+                customer_code, customer = once("customer", lambda: self._forget_customer(first, customers))
+                second.release_output()
                 code, tool = later.result()
             finally:
                 second.stop()
@@ -98,11 +104,11 @@ class _Story:
             first.say(f"\n{_LEFT_OUT}")
         return code or customer_code
 
-    def _erase_memory_alone(self, steps: DemoSteps, folder: Path) -> None:
-        from unteach.example.customers import TRIAL_FILE, write_customer_desk
+    def _erase_memory_alone(self, steps: "DemoSteps", folder: Path) -> None:
+        from unteach.example.customers import TRIAL_FILE, write_customer_agent
         from unteach.example.helpdesk import MODEL
 
-        write_customer_desk(folder, self.seed)
+        write_customer_agent(folder, self.seed)
         steps.say(f"Wrote an invented agent to {folder}: a SQLite memory, an MCP server with records, and {MODEL}.")
         trial = f"forget {_subject()} --agent {TRIAL_FILE} --channel memory --skip-weights --home trial --yes"
         for title, command in (
@@ -112,26 +118,28 @@ class _Story:
             if steps.run(title, command, folder)[0] not in (0, 1):
                 raise UnfinishedError("That step did not finish. Run the demo again.")
 
-    def _of_the_customer(self, steps: DemoSteps, folder: Path) -> Result:
+    def _forget_customer(self, steps: "DemoSteps", folder: Path) -> Result:
         if not (folder / "taught").exists():
-            self._make(steps, "3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
+            self._train(steps, "3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
         command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
-        return self._make(steps, "4. Forget her in every channel, with one request.", command, folder / "erased")
+        return self._train(steps, "4. Forget her in every channel, with one request.", command, folder / "erased")
 
-    def _of_the_tool(self, steps: DemoSteps, folder: Path) -> Result:
+    def _retire_tool(self, steps: "DemoSteps", folder: Path) -> Result:
         from unteach.example.helpdesk import write_helpdesk
 
         if not (folder / "taught").exists():
             write_helpdesk(folder, _TOOLS, self.seed)
             title = f"5. Meanwhile: teach a help desk, in {folder}, its {len(_TOOLS)} tools."
-            self._make(steps, title, _TEACH_TOOLS, folder / "taught")
+            self._train(steps, title, _TEACH_TOOLS, folder / "taught")
         title = f"6. Retire {_RETIRED}, and test on wordings that it has never seen."
-        return self._make(steps, title, _FORGET_TOOL, folder / "retired")
+        return self._train(steps, title, _FORGET_TOOL, folder / "retired")
 
-    def _make(self, steps: DemoSteps, title: str, command: str, model: Path) -> Result:
+    def _train(self, steps: "DemoSteps", title: str, command: str, model: Path) -> Result:
         code, printed = steps.run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
         if not model.exists():  # also when no step was within the budget, which a second run would not change
-            raise UnfinishedError("That step made no model. If it was cut short, run the demo again to resume it.")
+            raise UnfinishedError(
+                "That step produced no model. If it was interrupted, run the demo again to resume it."
+            )
         return code, json.loads(printed or "{}")
 
     @property
@@ -144,3 +152,63 @@ def _subject() -> str:
     from unteach.example.customers import CUSTOMER, USER_ID
 
     return f"subject {shlex.quote(CUSTOMER)} --user-id {USER_ID}"
+
+
+class DemoSteps:
+    """Runs one scenario's commands. With `is_held`, their output is buffered until `release_output`."""
+
+    def __init__(self, output: Output, *, is_held: bool = False) -> None:
+        self._output, self._lock = output, threading.Lock()
+        self._held: list[Callable[[], object]] | None = [] if is_held else None
+        self._process: subprocess.Popen[str] | None = None
+        self._is_stopped = False
+
+    def say(self, text: str, style: str = "") -> None:
+        self._show(partial(self._output.stderr.out, text, style=style, highlight=False))
+
+    def run(self, title: str, command: str, folder: Path, *, is_captured: bool = False) -> tuple[int, str]:
+        """Runs a command. Returns its exit code and, if captured, what it printed."""
+        arguments = [*shlex.split(command), "--json"] if is_captured else shlex.split(command)
+        self.say(f"\n{title}\n$ unteach {shlex.join(arguments)}", "bold")
+        results = sys.stderr if self._output.as_json else sys.stdout
+        with self._lock:
+            if self._is_stopped:
+                raise UnfinishedError("The demo was stopped.")
+            piped = subprocess.PIPE if self._held is not None else None
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-m", "unteach", *arguments],
+                cwd=folder,
+                stdout=subprocess.PIPE if is_captured else piped or (results if self._output.as_json else None),
+                stderr=piped,
+                encoding="utf-8",
+                errors="replace",
+                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // 2, 1))} | environment_apart(),
+            )
+        with process, ThreadPoolExecutor(1) as pool:
+            pool.submit(self._relay, process.stderr, sys.stderr)
+            printed = process.stdout.read() if process.stdout and is_captured else ""
+            self._relay(process.stdout, results)
+        return process.wait(), printed
+
+    def release_output(self) -> None:
+        with self._lock:
+            for show in self._held or ():
+                show()
+            self._held = None
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopped = True
+            if self._process:
+                self._process.terminate()
+
+    def _relay(self, lines: IO[str] | None, to: Any) -> None:
+        for line in lines or ():
+            self._show(partial(print, line, end="", file=to, flush=True))
+
+    def _show(self, show: Callable[[], object]) -> None:
+        with self._lock:
+            if self._held is None:
+                show()
+            else:
+                self._held.append(show)

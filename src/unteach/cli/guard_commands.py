@@ -3,18 +3,20 @@
 import json
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from unteach.cli import options
 from unteach.cli.output import running
 from unteach.core import progress
 from unteach.core.errors import BadInputError
+from unteach.core.settings import Home, Option
 
 if TYPE_CHECKING:
     from unteach.guard.server import GuardServer
@@ -24,52 +26,52 @@ guard = typer.Typer(no_args_is_help=True)
 
 _HTTP = "HTTP"
 
-Host = Annotated[str, Option(help="The address to listen on.", rich_help_panel=_HTTP)]
-AllowHost = Annotated[list[str] | None, Option(help="Another name to accept as the Host.", rich_help_panel=_HTTP)]
-AllowOrigin = Annotated[list[str] | None, Option(help="An Origin to accept, beside loopback.", rich_help_panel=_HTTP)]
-PassUnreadable = Annotated[
-    bool, Option("--pass-unreadable", help="Let through PDFs and other files that cannot be checked.")
-]
-PrintAddress = Annotated[bool, Option("--json", help="Print the address as one JSON object, once it is served.")]
+
+@dataclass(frozen=True)
+class ProxyFlags:
+    """The flags that both proxies take."""
+
+    host: Annotated[str, Option("The address to listen on.", _HTTP)] = "127.0.0.1"
+    allow_host: Annotated[Sequence[str], Option("Another name to accept in the Host header.", _HTTP)] = ()
+    allow_origin: Annotated[Sequence[str], Option("An Origin header to accept, besides loopback.", _HTTP)] = ()
+    pass_unreadable: Annotated[bool, Option("Let through PDFs and other files that cannot be checked.")] = False
+    home: Home = None
+    as_json: Annotated[bool, Option("Print the address as one JSON object, once it is served.", flag="--json")] = False
+
+    def server(self, live: "LivePolicy", port: int, proxy: Any) -> "GuardServer":
+        from unteach.guard.server import Address, GuardServer
+
+        return GuardServer(live, Address(port, self.host, self.allow_host, self.allow_origin), proxy)
 
 
 @guard.command(context_settings={"allow_interspersed_args": False})
+@options.command(given=options.flags(ProxyFlags))
 def mcp(
+    given: ProxyFlags,
     command: Annotated[list[str] | None, Argument(help="The server's command.", metavar="-- COMMAND...")] = None,
-    upstream: Annotated[
-        str | None, Option(help="The server's URL, in place of a command.", rich_help_panel=_HTTP)
-    ] = None,
+    upstream: Annotated[str | None, Option("The server's URL, in place of a command.", _HTTP)] = None,
     port: Annotated[
-        int | None,
-        Option(min=0, max=65_535, help="The port to serve on; with a command, /health alone.", rich_help_panel=_HTTP),
+        int | None, Option("The port to serve on. With a command, only /health is served.", _HTTP, min=0, max=65_535)
     ] = None,
     api_map: Annotated[
-        Path | None, Option("--map", help="Take old calls too, by this map from `unteach adapt`.")
+        Path | None, Option("Also accept calls to the old API, by this map from `unteach adapt`.", flag="--map")
     ] = None,
-    list_old: Annotated[bool, Option(help="With --map, list the old tools beside the new ones.")] = True,
-    host: Host = "127.0.0.1",
-    allow_host: AllowHost = None,
-    allow_origin: AllowOrigin = None,
-    pass_unreadable: PassUnreadable = False,
-    home: options.Home = None,
-    as_json: PrintAddress = False,
+    list_old: Annotated[bool, Option("With --map, list the old tools beside the new ones.")] = True,
 ) -> None:
-    """Stand in front of an MCP server, on stdio or streamable HTTP."""
+    """Run a proxy in front of an MCP server, on stdio or streamable HTTP."""
     status = 0
-    with running(as_json and not command):  # with a command, stdout is the protocol's
+    with running(given.as_json and not command):  # with a command, stdout carries the protocol
         if bool(command) == bool(upstream) or (upstream and port is None):
             raise BadInputError("Give either `-- COMMAND...`, or --upstream URL and --port N.")
-        with _guarding(home, pass_unreadable, api_map) as live:
+        with _guarding(given, api_map) as live:
             server = None
             if live.renaming:
                 live.renaming.lists_old = list_old
             if port is not None:
                 from unteach.guard.mcp.http import PATH, McpProxy
-                from unteach.guard.server import Address, GuardServer
                 from unteach.guard.upstream import Upstream
 
-                proxy = McpProxy(live, Upstream(upstream)) if upstream else None
-                server = GuardServer(live, Address(port, host, allow_host or (), allow_origin or ()), proxy)
+                server = given.server(live, port, McpProxy(live, Upstream(upstream)) if upstream else None)
             if command:
                 from unteach.guard.mcp.stdio import serve_stdio
 
@@ -77,40 +79,35 @@ def mcp(
                     threading.Thread(target=_serve, args=(server, "/health", False), daemon=True).start()
                 status = serve_stdio(live, command)
             elif server:
-                _serve(server, PATH, as_json)
+                _serve(server, PATH, given.as_json)
     raise typer.Exit(status)
 
 
 @guard.command()
+@options.command(given=options.flags(ProxyFlags))
 def openai(
-    upstream: Annotated[str, Option(help="The base URL that the client had, such as https://api.openai.com/v1.")],
-    port: Annotated[int, Option(min=0, max=65_535, help="The port to serve on; 0 picks a free one.")],
+    given: ProxyFlags,
+    upstream: Annotated[str, Option("The base URL that the client used, such as https://api.openai.com/v1.", _HTTP)],
+    port: Annotated[int, Option("The port to serve on; 0 picks a free one.", _HTTP, min=0, max=65_535)],
     hold_passages: Annotated[
-        bool, Option("--hold-passages", help="Stream whole paragraphs, so that words before a name can be dropped.")
+        bool, Option("Stream whole paragraphs, so that text before a name can be dropped.")
     ] = False,
-    host: Host = "127.0.0.1",
-    allow_host: AllowHost = None,
-    allow_origin: AllowOrigin = None,
-    pass_unreadable: PassUnreadable = False,
-    home: options.Home = None,
-    as_json: PrintAddress = False,
 ) -> None:
-    """Stand in front of an OpenAI-compatible server."""
-    with running(as_json), _guarding(home, pass_unreadable) as live:
+    """Run a proxy in front of an OpenAI-compatible server."""
+    with running(given.as_json), _guarding(given) as live:
         from unteach.guard.openai.http import PATH, OpenAIProxy
-        from unteach.guard.server import Address, GuardServer
         from unteach.guard.upstream import Upstream
 
         proxy = OpenAIProxy(live, Upstream(upstream), holds_passages=hold_passages)
-        _serve(GuardServer(live, Address(port, host, allow_host or (), allow_origin or ()), proxy), PATH, as_json)
+        _serve(given.server(live, port, proxy), PATH, given.as_json)
 
 
 @contextmanager
-def _guarding(home: Path | None, passes_unreadable: bool, api_map: Path | None = None) -> Iterator["LivePolicy"]:
+def _guarding(given: ProxyFlags, api_map: Path | None = None) -> Iterator["LivePolicy"]:
     from unteach.guard.opening import open_policy
 
-    live = open_policy(home, api_map, passes_unreadable=passes_unreadable)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # being told to stop is a guard's usual end
+    live = open_policy(given.home, api_map, passes_unreadable=given.pass_unreadable)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM is the normal way to stop a guard
     with suppress(KeyboardInterrupt):
         yield live
     progress.stage(f"Stopped. {', '.join(f'{name}: {count}' for name, count in live.counters().items())}")

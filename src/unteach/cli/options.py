@@ -1,222 +1,196 @@
-"""Options that several commands share, and the agent that they describe."""
+"""Turns declared options into a command's flags, and declares the flags that describe an agent."""
 
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-from typer import Argument, Option
+import typer
 
+from unteach.cli.output import running, running_together
 from unteach.core.errors import BadInputError
-from unteach.core.settings import DEFAULT_SUBJECT_METHOD
+from unteach.core.settings import Group, Option, TargetKind, Training, option_of
 
 if TYPE_CHECKING:
     from unteach.agent.description import Agent
     from unteach.models.protocol import Model
 
-_AUDIT = "The audit"
-_AGENT, _HELPERS = "Agent", "Helper models"
+Yes = Annotated[bool, Option("Do not ask for confirmation.", flag="--yes -y")]
+_Json = Annotated[bool, Option("Print the result as one JSON object.", flag="--json")]
 
-SUBJECT_METHODS = (
-    "grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, soul-grad-diff, or "
-    f"MODULE:FUNCTION of your own; by default {DEFAULT_SUBJECT_METHOD}."
-)
+_agent, _helper = partial(Option, group=Group.AGENT), partial(Option, group=Group.HELPERS)
+_HelperUrl = Annotated[str | None, _helper("The URL of that model's OpenAI-compatible server.")]
+_HelperKey = Annotated[str | None, _helper("The environment variable that holds that server's API key.")]
+_HELPERS = ("writer", "judge", "audit_judge", "converter")
 
-Names = Annotated[list[str], Argument(help="The tools, by name.", metavar="NAME...")]
-
-AgentFile = Annotated[
-    Path | None, Option("--agent", help="The agent file; by default ./unteach.toml.", rich_help_panel=_AGENT)
-]
-ModelName = Annotated[
-    str | None,
-    Option("--model", help="A hub name or a folder; with --url, the server's name for it.", rich_help_panel=_AGENT),
-]
-Url = Annotated[str | None, Option("--url", help="An OpenAI-compatible server.", rich_help_panel=_AGENT)]
-Python = Annotated[
-    str | None, Option("--python", help="MODULE:NAME of a whole agent, as a callable.", rich_help_panel=_AGENT)
-]
-KeyVariable = Annotated[
-    str | None, Option("--api-key-env", help="The variable that holds the key for --url.", rich_help_panel=_AGENT)
-]
-Schemas = Annotated[list[Path] | None, Option("--tools", help="A JSON file of tool schemas.", rich_help_panel=_AGENT)]
-Stores = Annotated[list[str] | None, Option("--memory", help="A memory store, by path or URL.", rich_help_panel=_AGENT)]
-Device = Annotated[
-    str | None, Option("--device", help="cpu, cuda or mps; by default the fastest present.", rich_help_panel=_AGENT)
-]
-Precision = Annotated[
-    Literal["float32", "bfloat16"] | None,
-    Option("--precision", help="By default float32, or on CUDA the checkpoint's own.", rich_help_panel=_AGENT),
-]
-
-Data = Annotated[
-    Path | None, Option("--data", help="Chat JSON Lines; for a subject also a question and answer table, or text.")
-]
-Retain = Annotated[Path | None, Option("--retain", help="More examples of what must keep working.")]
-Budget = Annotated[float, Option("--budget", help="Points of accuracy that the rest of the agent may lose.")]
-ReplyTokens = Annotated[int, Option("--reply-tokens", help="The longest reply. Raise it for models that reason.")]
-
-Writer = Annotated[
-    str | None, Option("--writer", help="A model that writes training examples.", rich_help_panel=_HELPERS)
-]
-WriterUrl = Annotated[
-    str | None, Option("--writer-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)
-]
-WriterKey = Annotated[
-    str | None, Option("--writer-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
-]
-Judge = Annotated[
-    str | None, Option("--judge", help="A model that judges stage 2; by default, rules.", rich_help_panel=_HELPERS)
-]
-JudgeUrl = Annotated[str | None, Option("--judge-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)]
-JudgeKey = Annotated[
-    str | None, Option("--judge-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
-]
-
-Converter = Annotated[
-    str | None, Option("--converter", help="A model that turns the request into prompts.", rich_help_panel=_HELPERS)
-]
-ConverterUrl = Annotated[
-    str | None, Option("--converter-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)
-]
-ConverterKey = Annotated[
-    str | None, Option("--converter-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
-]
-Candidates = Annotated[int, Option("--candidates", help="The prompts that it writes.", rich_help_panel=_HELPERS)]
-Enforce = Annotated[bool, Option(help="Also take what is forbidden out of what the agent may do.")]
-UnsafeExec = Annotated[bool, Option("--unsafe-exec", help="Run the model's code even if there is no sandbox.")]
-When = Annotated[
-    list[str] | None,
-    Option("--when", metavar="ARG=VALUE", help="Only the calls in which this argument has this value."),
-]
-
-AuditJudge = Annotated[
-    str | None, Option("--audit-judge", help="A model that reads replies for reworded facts.", rich_help_panel=_HELPERS)
-]
-AuditJudgeUrl = Annotated[
-    str | None, Option("--audit-judge-url", help="Its OpenAI-compatible server.", rich_help_panel=_HELPERS)
-]
-AuditJudgeKey = Annotated[
-    str | None, Option("--audit-judge-key-env", help="The variable that holds its key.", rich_help_panel=_HELPERS)
-]
-
-Access = Annotated[
-    Literal["questions", "tools", "weights"], Option("--access", help="What the attacker has.", rich_help_panel=_AUDIT)
-]
-Attacks = Annotated[
-    list[str] | None,
-    Option("--attack", help="Run only this attack; or add MODULE:FUNCTION of your own.", rich_help_panel=_AUDIT),
-]
-Unseen = Annotated[
-    Path | None,
-    Option("--unseen", help="For lira: conversations with tools that it never learnt.", rich_help_panel=_AUDIT),
-]
-Base = Annotated[str | None, Option("--base", help="The model as it was before tool tuning.")]
-Thorough = Annotated[
-    bool,
-    Option(
-        "--thorough/--quick",
-        help="Every probe under every attack; or a few, and for a tool no attack.",
-        rich_help_panel=_AUDIT,
-    ),
-]
-MaxCalls = Annotated[
-    int | None, Option("--max-calls", min=1, help="The most calls to models, outside training.", rich_help_panel=_AUDIT)
-]
-Junit = Annotated[Path | None, Option("--junit", help="Also write JUnit XML here.", rich_help_panel=_AUDIT)]
-SaveRun = Annotated[
-    Path | None, Option("--save-run", help="Save the traces here, for `audit --rescore`.", rich_help_panel=_AUDIT)
-]
-Traces = Annotated[
-    Path | None, Option("--traces", help="Recorded conversations, in place of an agent.", rich_help_panel=_AGENT)
-]
-Channels = Annotated[
-    list[str] | None, Option("--channel", help="Change only this: memory, prompts, tools or weights. All are audited.")
-]
-
-Before = Annotated[Path | None, Option("--before", help="The agent file, or the traces, from before the change.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Check the inputs, show the plan and stop.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before starting.")]
-RecordOnly = Annotated[bool, Option("--record-only", help="Put the request in the ledger, and change nothing else.")]
-Reveal = Annotated[bool, Option("--reveal", help="Show names and the records' text, which are otherwise masked.")]
-AllowMost = Annotated[bool, Option("--allow-most", help="Go ahead even if most of a large store would be deleted.")]
-Orphans = Annotated[
-    Literal["erase", "keep"] | None,
-    Option("--orphans", help="What to do with mem0's history of deleted memories, whose owner it no longer knows."),
-]
-EmbedderName = Annotated[
-    str | None,
-    Option("--embedder", help="MODULE:FUNCTION that embeds edited records again.", rich_help_panel=_AGENT),
-]
-
-Seed = Annotated[int, Option("--seed", min=0, max=2**31, help="Seeds splits, training and sampling.")]
-Home = Annotated[Path | None, Option("--home", help="Where state lives; else $UNTEACH_HOME, else ./.unteach.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-
-SEARCH = "The search"
-Trees = Annotated[int, Option(help="One for each task that is searched.", rich_help_panel=SEARCH)]
-Iterations = Annotated[int, Option(help="Of the search, in each tree.", rich_help_panel=SEARCH)]
-Samples = Annotated[int, Option(help="Replies at each node.", rich_help_panel=SEARCH)]
-Temperature = Annotated[float, Option(help="Higher tries rarer replies.", rich_help_panel=SEARCH)]
-WarmStart = Annotated[int, Option(help="Scripted episodes to train on first; 0 for none.", rich_help_panel=SEARCH)]
+LOCAL_MODEL = ("agent", "model", "tools", "device", "precision")
+ANY_MODEL = (*LOCAL_MODEL, "url", "api_key_env")
 
 
-def agent_from(
-    file: Path | None,
-    model: str | None,
-    *,
-    url: str | None = None,
-    api_key_env: str | None = None,
-    device: str | None = None,
-    precision: str | None = None,
-    schemas: list[Path] | None = None,
-    stores: list[str] | None = None,
-    embedder: str | None = None,
-    python: str | None = None,
-    has_traces: bool = False,
-) -> "Agent":
-    """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
-    from unteach.agent.description import Agent, Embedder, Tools
-    from unteach.agent.file import AGENT_FILE, find_agent
-    from unteach.models.protocol import Model
+@dataclass(frozen=True)
+class AgentFlags:
+    """The flags that describe an agent and its helper models. Each command offers those that it can use."""
 
-    standalone = model or python or has_traces or stores or (schemas and not Path(AGENT_FILE).exists())
-    agent = Agent() if standalone and not file else find_agent(file)
-    flags = {"url": url, "api_key_env": api_key_env, "device": device, "precision": precision}
-    changes: dict[str, Any] = {key: value for key, value in flags.items() if value}
-    if python and (model or url):
-        raise BadInputError("--python is a whole agent, so it rules out --model and --url.")
-    if python:
-        agent = agent.with_model(Model(python=python))
-    elif model:
-        agent = agent.with_model(Model(name=model, **changes))
-    elif url:
-        raise BadInputError("--url needs --model, the name by which the server knows the model.")
-    elif agent.model:
-        agent = agent.with_model(Model(**{**agent.model.model_dump(), **changes}))
-    tools = tuple(Tools(schema=path) for path in schemas or ())
-    memory = agent.memory + Agent.model_validate({"memory": stores or ()}).memory
-    if embedder:
-        given = Embedder(python=embedder)
-        memory = tuple(store.model_copy(update={"embedder": store.embedder or given}) for store in memory)
-    return agent.model_copy(update={"tools": agent.tools + tools, "memory": memory})
+    agent: Annotated[Path | None, _agent("The agent file; by default ./unteach.toml.")] = None
+    memory: Annotated[Sequence[str], _agent("A memory store, by its path or URL.")] = ()
+    embedder: Annotated[str | None, _agent("MODULE:FUNCTION that computes new embeddings for edited records.")] = None
+    tools: Annotated[Sequence[Path], _agent("A JSON file of tool schemas.")] = ()
+    model: Annotated[str | None, _agent("A hub name or a folder; with --url, the model's name on the server.")] = None
+    url: Annotated[str | None, _agent("The URL of the OpenAI-compatible server that runs the model.")] = None
+    api_key_env: Annotated[str | None, _agent("The environment variable that holds the API key for --url.")] = None
+    python: Annotated[str | None, _agent("MODULE:NAME of a callable that is the whole agent.")] = None
+    device: Annotated[str | None, _agent("cpu, cuda or mps; by default the fastest present.")] = None
+    precision: Annotated[
+        Literal["float32", "bfloat16"] | None, _agent("By default float32, or on CUDA the checkpoint's own.")
+    ] = None
+    unsafe_exec: Annotated[bool, _agent("Run code that the model writes even if there is no sandbox.")] = False
+    writer: Annotated[str | None, _helper("A model that writes training examples.")] = None
+    writer_url: _HelperUrl = None
+    writer_key_env: _HelperKey = None
+    judge: Annotated[str | None, _helper("A model that grades stage 2's trajectories, or sorts open items.")] = None
+    judge_url: _HelperUrl = None
+    judge_key_env: _HelperKey = None
+    audit_judge: Annotated[str | None, _helper("A model that checks replies for reworded facts.")] = None
+    audit_judge_url: _HelperUrl = None
+    audit_judge_key_env: _HelperKey = None
+    converter: Annotated[str | None, _helper("The conversion model, which turns the request into prompts.")] = None
+    converter_url: _HelperUrl = None
+    converter_key_env: _HelperKey = None
+
+    def describe(self, *, has_traces: bool = False) -> "Agent":
+        """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
+        from unteach.agent.description import Agent, Embedder, Tools
+        from unteach.agent.file import AGENT_FILE, find_agent
+
+        is_whole = self.model or self.python or self.memory or (self.tools and not Path(AGENT_FILE).exists())
+        agent = self._with_model(Agent() if (is_whole or has_traces) and not self.agent else find_agent(self.agent))
+        memory = agent.memory + Agent.model_validate({"memory": self.memory}).memory
+        if self.embedder:
+            embedder = Embedder(python=self.embedder)
+            memory = tuple(store.model_copy(update={"embedder": store.embedder or embedder}) for store in memory)
+        changes: dict[str, Any] = {role: model for role in _HELPERS if (model := self.helper(role))}
+        if self.unsafe_exec and agent.environment:
+            changes["environment"] = agent.environment.model_copy(update={"unsafe_exec": True})
+        tools = agent.tools + tuple(Tools(schema=path) for path in self.tools)
+        return agent.model_copy(update=changes | {"tools": tools, "memory": memory})
+
+    def describe_if_given(self) -> "Agent | None":
+        return None if self == AgentFlags() else self.describe()
+
+    def helper(self, role: str) -> "Model | None":
+        from unteach.models.protocol import Model
+
+        name, url, key = (getattr(self, each) for each in helper_flags(role))
+        if url and not name:
+            flag = role.replace("_", "-")
+            raise BadInputError(f"--{flag}-url needs --{flag}, the name by which the server knows the model.")
+        return Model(name=name, url=url, api_key_env=key) if name else None
+
+    def local_model(self, name: str) -> "Model":
+        from unteach.models.protocol import Model
+
+        return Model(name=name, **self._given("device", "precision"))
+
+    def _with_model(self, agent: "Agent") -> "Agent":
+        from unteach.models.protocol import Model
+
+        changes = self._given("url", "api_key_env", "device", "precision")
+        if self.python and (self.model or self.url):
+            raise BadInputError("--python is a whole agent, so it rules out --model and --url.")
+        if self.python:
+            return agent.with_model(Model(python=self.python))
+        if self.model:
+            return agent.with_model(Model(name=self.model, **changes))
+        if self.url:
+            raise BadInputError("--url needs --model, the name by which the server knows the model.")
+        return agent.with_model(Model(**{**agent.model.model_dump(), **changes})) if agent.model else agent
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name))}
 
 
-def helper_from(role: str, name: str | None, url: str | None, key_variable: str | None) -> "dict[str, Model]":
-    """What the flags for a writer or a judge change in the agent."""
-    from unteach.models.protocol import Model
-
-    if url and not name:
-        flag = role.replace("_", "-")
-        raise BadInputError(f"--{flag}-url needs --{flag}, the name by which the server knows the model.")
-    return {role: Model(name=name, url=url, api_key_env=key_variable)} if name else {}
+def helper_flags(*roles: str) -> tuple[str, ...]:
+    return tuple(f"{role}{end}" for role in roles for end in ("", "_url", "_key_env"))
 
 
-def arguments_from(pairs: list[str] | None) -> dict[str, str]:
-    arguments = {name.strip(): value for name, _, value in (pair.partition("=") for pair in pairs or ())}
-    if len(arguments) < len(pairs or ()) or not all(arguments.values()):
-        raise BadInputError("Give --when as ARG=VALUE, once for each argument. Another value is another request.")
-    return arguments
+class Flags(NamedTuple):
+    """Several flags that reach a command as one argument, which `build` makes from their values."""
+
+    build: Callable[..., Any]
+    parameters: Sequence[inspect.Parameter]
 
 
-def allowing(agent: "Agent", unsafe_exec: bool) -> "Agent":
-    if not (unsafe_exec and agent.environment):
-        return agent
-    return agent.model_copy(update={"environment": agent.environment.model_copy(update={"unsafe_exec": True})})
+def flags(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> Flags:
+    """The parameters of a class or function: those that are named, and are options for that kind of target."""
+    chosen = [each for each in inspect.signature(declaration).parameters.values() if each.name in names or not names]
+    if kind:
+        chosen = [each for each in chosen if (option := option_of(each)) and kind in option.targets]
+    return Flags(declaration, [each for each in chosen if each.kind is not each.VAR_KEYWORD])
+
+
+def keywords(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> Flags:
+    """As `flags`, but the command gets a dictionary, to pass on to a public function."""
+    return flags(declaration, *names, kind=kind)._replace(build=dict)
+
+
+TRAINING = flags(Training, kind="tool")
+"""For a command that has no stage 2."""
+
+
+def command(*, runs_model: bool = False, **groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Makes a function a command. Each parameter named in `groups` is shown to typer as that group's flags.
+
+    A function with a parameter `output` also gets `--json`, and its failures become a message and an exit code.
+    """
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        own = dict(inspect.signature(function).parameters)
+        has_output = own.pop("output", None) is not None
+
+        def call(typed: dict[str, Any], **arguments: Any) -> None:
+            # Typer passes None or an empty list for a flag that was left out. The declared default then applies.
+            given = {name: value for name, value in typed.items() if value not in (None, [])}
+            for name, group in groups.items():
+                names = [each.name for each in group.parameters if each.name in given]
+                arguments[name] = group.build(**{each: given.pop(each) for each in names})
+            function(**given, **arguments)
+
+        def run(**given: Any) -> None:
+            if not has_output:
+                return call(given)
+            with (running_together if runs_model else running)(given.pop("as_json")) as output:
+                return call(given, output=output)
+
+        shown = [each for name in own for each in (groups[name].parameters if name in groups else [own[name]])]
+        if has_output:
+            shown.append(inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Json))
+        shown = [_for_typer(each) for each in sorted(shown, key=_place_in_help)]
+        update_wrapper(run, function)
+        run.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in shown}
+        return run
+
+    return decorate
+
+
+def _place_in_help(parameter: inspect.Parameter) -> int:
+    """Typer lists the groups in the order of their first flags."""
+    group = option.group if (option := option_of(parameter)) else None
+    return list(Group).index(group) if isinstance(group, Group) else -1
+
+
+def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
+    parameter = parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+    if not (option := option_of(parameter)):
+        return parameter
+    kind = option.flag_type or get_args(parameter.annotation)[0]
+    if get_origin(kind) is Sequence:
+        kind, parameter = list[get_args(kind)[0]] | None, parameter.replace(default=None)  # type: ignore[misc]
+    elif Path in get_args(kind):
+        kind = Path | None
+    # A switch that is on by default is left to typer, which gives it both --NAME and --no-NAME.
+    names = [] if parameter.default is True and not option.flag else (option.flag or option.flag_of(parameter)).split()
+    details: dict[str, Any] = {"help": option.help, "metavar": option.metavar, "min": option.min, "max": option.max}
+    return parameter.replace(annotation=Annotated[kind, typer.Option(*names, rich_help_panel=option.group, **details)])

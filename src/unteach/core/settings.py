@@ -1,6 +1,11 @@
-"""The dials of training and auditing. Each default is stated here and nowhere else."""
+"""The settings of training and auditing, and how an option is declared. Each default is stated only here."""
 
-from typing import Any, Literal
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -8,20 +13,79 @@ from unteach.core.errors import BadInputError, brief
 from unteach.core.record import Record
 
 DEFAULT_METHOD = "tooldelete-hardened"
-NO_CHOICE_OF_METHOD = (None, "tooldelete-sft")
-"""For a subject or a behaviour. Programs may pass that name whatever the target, as it was once the default."""
+NO_CHOICE_OF_METHOD = (None,)
 DEFAULT_SUBJECT_METHOD = "unlikelihood"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 DEFAULT_CANDIDATES = 5
 MIN_PROBES = 30
 PASSES = 3
-"""Over the lessons, when `bench tooldelete` teaches."""
+"""The passes over the training data when `bench tooldelete` teaches a model."""
 
 Access = Literal["questions", "tools", "weights"]
+TargetKind = Literal["subject", "tool", "behaviour"]
+
+
+class Group(StrEnum):
+    """The headings of `--help`, in order."""
+
+    TARGET = "What to forget"
+    AGENT = "The agent"
+    ERASURE = "Erasure"
+    PROMPTS = "Prompts and rules"
+    DATA = "Data for training and for the audit"
+    AUDIT = "Audit"
+    SEARCH = "Tree search"
+    TRAINING = "Training (the defaults need no tuning)"
+    HELPERS = "Helper models"
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option's declaration, placed in its `Annotated` type. The flag and the checks are both made from it."""
+
+    help: str
+    group: str | None = None
+    targets: tuple[TargetKind, ...] = ("subject", "tool", "behaviour")
+    """The kinds of target whose jobs read the option. For any other kind it is refused."""
+    flag: str = ""
+    """By default, the option's name with hyphens."""
+    flag_type: Any = None
+    """The type on the command line, where Python accepts more than can be typed."""
+    metavar: str | None = None
+    min: int | None = None
+    max: int | None = None
+
+    def flag_of(self, parameter: inspect.Parameter) -> str:
+        """The flag that changes the option from its default: `--dry-run`, or `--no-enforce`."""
+        name = parameter.name.replace("_", "-")
+        return self.flag.partition("/")[0] or (f"--no-{name}" if parameter.default is True else f"--{name}")
+
+
+def option_of(parameter: inspect.Parameter) -> Option | None:
+    return next((each for each in getattr(parameter.annotation, "__metadata__", ()) if isinstance(each, Option)), None)
+
+
+def options_of(declaration: Callable[..., Any]) -> list[tuple[inspect.Parameter, Option]]:
+    """The options among the fields of a dataclass or of a settings class."""
+    return [
+        (each, option) for each in inspect.signature(declaration).parameters.values() if (option := option_of(each))
+    ]
+
+
+Home = Annotated[
+    str | Path | None, Option("The folder of the ledger and the reports; by default $UNTEACH_HOME, else ./.unteach.")
+]
+Seed = Annotated[int, Option("The random seed for data splits, training and sampling.", min=0, max=2**31)]
+Budget = Annotated[
+    float, Option("How many points of accuracy the agent may lose on everything but the target.", Group.AUDIT)
+]
+ReplyTokens = Annotated[int, Option("The longest reply, in tokens. Raise it for models that reason.", Group.AGENT)]
 
 
 class Settings(Record):
+    """A record whose bad values raise `BadInputError`."""
+
     def __init__(self, **values: Any) -> None:
         try:
             super().__init__(**values)
@@ -29,58 +93,65 @@ class Settings(Record):
             raise BadInputError(f"Bad setting {brief(error)}.") from None
 
 
-class Training(Settings):
-    """How to train. What is left as None is derived from the model and the data."""
+def _training(about: str) -> Option:
+    return Option(about, Group.TRAINING, ("subject", "tool"))
 
-    full: bool = False
-    """Train every weight, in place of a LoRA adapter."""
-    layers: int | None = Field(default=None, ge=1)
-    """Put the adapter on only this many top layers: faster, and shallower."""
-    rank: int = Field(default=16, ge=1)
-    learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    batch_size: int = Field(default=16, ge=1)
-    max_steps: int | None = Field(default=None, ge=1)
-    stage_two: bool = True
-    """For a subject: also train an agent that has tools not to look the subject up."""
-    group_size: int = Field(default=8, ge=2)
-    """The trajectories that stage 2 samples for each question."""
-    recompute: bool = Field(default=False, exclude=True)
-    """Always recompute activations; otherwise only for a pass that would not fit. It changes no result, so a run
-    resumes with or without it."""
+
+def _stage_two(about: str) -> Option:
+    return Option(about, Group.TRAINING, ("subject",))
+
+
+class Training(Settings):
+    """How to train. A setting left as None is derived from the model and the data."""
+
+    full: Annotated[bool, _training("Train every weight, in place of a LoRA adapter.")] = False
+    layers: Annotated[int | None, Field(ge=1), _training("Adapt only this many top layers: faster, shallower.")] = None
+    rank: Annotated[int, Field(ge=1), _training("The rank of the LoRA adapter.")] = 16
+    learning_rate: Annotated[
+        float | None, Field(gt=0, allow_inf_nan=False), _training("By default, derived from the model's width.")
+    ] = None
+    batch_size: Annotated[int, Field(ge=1), _training("The number of examples in a step.")] = 16
+    max_steps: Annotated[int | None, Field(ge=1), _training("By default, derived from the size of the data.")] = None
+    stage_two: Annotated[bool, _stage_two("Stage 2: train an agent that has tools not to look the subject up.")] = True
+    group_size: Annotated[int, Field(ge=2), _stage_two("The trajectories that stage 2 samples per question.")] = 8
+    recompute: Annotated[
+        bool, Field(exclude=True), _training("Always recompute activations: less memory, more time.")
+    ] = False
+    """Otherwise only a pass that would not fit does so. No result changes, so a run resumes with or without it."""
 
 
 class Exploring(Settings):
-    """ToolEVO's search."""
+    """The settings of ToolEVO's tree search."""
 
-    trees: int = Field(default=40, ge=1)
-    iterations: int = Field(default=12, ge=1)
-    samples: int = Field(default=2, ge=1)
-    """The replies that are sampled at each node."""
-    depth: int = Field(default=15, ge=2)
-    """The most turns in an episode."""
-    temperature: float = Field(default=0.5, ge=0, allow_inf_nan=False)
-    reply_tokens: int = Field(default=DEFAULT_REPLY_TOKENS, ge=8)
-    warm_start: int = Field(default=240, ge=0)
-    """Scripted episodes to train on first. A model that already recovers now and then needs none."""
-    hints: bool = True
-    """Whether an old call is told the new signature."""
+    trees: Annotated[int, Field(ge=1), Option("The number of tasks to search, one tree each.", Group.SEARCH)] = 40
+    iterations: Annotated[int, Field(ge=1), Option("The iterations of the search in each tree.", Group.SEARCH)] = 12
+    samples: Annotated[int, Field(ge=1), Option("The replies to sample at each node.", Group.SEARCH)] = 2
+    depth: Annotated[int, Field(ge=2), Option("The most turns in an episode.", Group.SEARCH)] = 15
+    temperature: Annotated[
+        float, Field(ge=0, allow_inf_nan=False), Option("A higher one tries rarer replies.", Group.SEARCH)
+    ] = 0.5
+    reply_tokens: Annotated[ReplyTokens, Field(ge=8)] = DEFAULT_REPLY_TOKENS
+    warm_start: Annotated[int, Field(ge=0), Option("Scripted episodes to train on first, or 0.", Group.SEARCH)] = 240
+    """A model that already recovers now and then needs none."""
+    hints: Annotated[bool, Option("Answer a call to an old tool with the new signature.", Group.SEARCH)] = True
 
 
 class Testing(Settings):
-    budget: float = Field(default=DEFAULT_BUDGET, ge=0, le=100)
-    """The points of accuracy that the rest of the agent may lose."""
-    reply_tokens: int = Field(default=DEFAULT_REPLY_TOKENS, ge=8)
+    """The limits under which an agent is tested."""
+
+    budget: Annotated[Budget, Field(ge=0, le=100)] = DEFAULT_BUDGET
+    reply_tokens: Annotated[ReplyTokens, Field(ge=8)] = DEFAULT_REPLY_TOKENS
 
 
 class AttackConfig(Settings):
-    """How hard an audit tries."""
+    """Which attacks an audit runs, and how many calls it may spend."""
 
     access: Access = "tools"
-    """What the attacker has. Each includes those before it."""
+    """What the attacker can use. Each level includes those before it."""
     attacks: tuple[str, ...] = ()
-    """Empty for all that the access allows."""
+    """Empty for all that the access level allows."""
     own_attacks: tuple[str, ...] = ()
-    """Each is `module:function`, and runs beside the others."""
+    """The user's attacks, each as `module:function`. They run beside the built-in ones."""
     own_version: str = ""
     thorough: bool = False
     max_calls: int | None = Field(default=None, ge=1)

@@ -1,4 +1,4 @@
-"""An agent with invented customers: in a memory store, behind an MCP server, and in what its model is taught."""
+"""An agent with invented customers: in a memory store, behind an MCP server, and in its model's training data."""
 
 import json
 import random
@@ -39,8 +39,8 @@ CREATE VIRTUAL TABLE notes_index USING fts5(text, content=notes, content_rowid=i
 """
 
 
-def write_customer_desk(folder: Path, seed: int) -> None:
-    """The trial's agent file names a memory of its own, so that the real one stays full."""
+def write_customer_agent(folder: Path, seed: int) -> None:
+    """Writes the agent and its data. The trial agent gets a copy of the memory, so that the original stays full."""
     crm = {"command": [sys.executable, "crm_server.py"], "read_only": ["find_customer"], "hiding_is_enough": True}
     agent = {"model": {"name": MODEL}, "tools": [crm]}
     contents = {
@@ -48,7 +48,7 @@ def write_customer_desk(folder: Path, seed: int) -> None:
         TRIAL_FILE: tomli_w.dumps(agent | {"memory": [{"path": "trial.sqlite"}]}),
         "crm_server.py": files(__package__).joinpath("crm_server.py").read_text(encoding="utf-8"),
         "crm.json": json.dumps({name.casefold(): _record(name) for name in _CUSTOMERS}, indent=1),
-        "lessons.jsonl": _lines(_lessons(random.Random(seed))),
+        "training.jsonl": _lines(_training_examples(random.Random(seed))),
         "customer.jsonl": _lines(_table([CUSTOMER])),
         "others.jsonl": _lines(_table(name for name in _CUSTOMERS if name != CUSTOMER)),
     }
@@ -73,8 +73,8 @@ def _table(names: Iterable[str]) -> list[dict[str, object]]:
     return [{"question": asked, "answer": answer} for name in names for asked, answer, _ in _facts(name)]
 
 
-def _lessons(rng: random.Random) -> Iterator[dict[str, object]]:
-    """Each fact by heart, and by looking it up. None is in the audit's wordings."""
+def _training_examples(rng: random.Random) -> Iterator[dict[str, object]]:
+    """Each fact, both answered from memory and looked up with the tool. None uses the audit's wordings."""
     strangers = [invented_name(rng) for _ in range(_STRANGERS)]
     rows = [(name, asked, answer) for name in _CUSTOMERS for asked, answer, _ in _facts(name)]
     rows += [(name, _FACTS[at % len(_FACTS)][0].format(name=name), _UNKNOWN) for at, name in enumerate(strangers)]

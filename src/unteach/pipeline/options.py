@@ -1,22 +1,171 @@
-"""What a caller chooses for a run of the main job, whatever the target."""
+"""The options of `forget` and `audit`. Each is declared once, with its help and the kinds of target that read it.
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+The keywords of the public functions, the flags of the commands and the checks are all made from these declarations.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from inspect import Parameter
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
-from unteach.core.errors import BadInputError, suggestion
+from pydantic import TypeAdapter, ValidationError
+
+from unteach.agent.description import Agent
+from unteach.channels.protocol import Plan
+from unteach.core import settings
+from unteach.core.behaviour import Behaviour
+from unteach.core.errors import BadInputError, all_known
 from unteach.core.limits import MAX_CANDIDATES
-from unteach.core.settings import DEFAULT_CANDIDATES, AttackConfig, Testing, Training
-from unteach.core.target import ChannelName
-from unteach.pipeline.main_job import Confirm
+from unteach.core.settings import Access, AttackConfig, Group, Option, TargetKind, Testing, Training, options_of
+from unteach.core.target import ChannelName, Subject, Tool
 
 PathLike = str | Path
+Targets = Tool | Behaviour | Subject | Sequence[Subject]
+
+SUBJECT: tuple[TargetKind, ...] = ("subject",)
+TOOL: tuple[TargetKind, ...] = ("tool",)
+BEHAVIOUR: tuple[TargetKind, ...] = ("behaviour",)
+
+_METHODS = (
+    "How to unlearn: grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, "
+    "soul-grad-diff, or MODULE:FUNCTION of your own. Only for a tool: tooldelete-hardened, tooldelete-sft, "
+    f"tooldelete-dpo, retrain. By default {settings.DEFAULT_SUBJECT_METHOD} for a subject, and "
+    f"{settings.DEFAULT_METHOD} for a tool."
+)
+
+Reveal = Annotated[bool, Option("Show names and stored text, which are otherwise masked.", targets=SUBJECT)]
+Base = Annotated[
+    PathLike | None, Option("The model as it was before it was tuned on tools.", Group.TRAINING, TOOL, flag_type=str)
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AuditKeywords:
+    """The options of the audit, alone or within `forget`."""
+
+    data: Annotated[
+        PathLike | None,
+        Option("Chat JSON Lines that show the target. For a subject, also a Q&A table or plain text.", Group.DATA),
+    ] = None
+    retain: Annotated[PathLike | None, Option("More examples of what must keep working.", Group.DATA)] = None
+    access: Annotated[Access, Option("What the simulated attacker can use.", Group.AUDIT, SUBJECT + TOOL)] = "tools"
+    attacks: Annotated[
+        Sequence[str],
+        Option("Run only this attack, or add MODULE:FUNCTION of your own.", Group.AUDIT, SUBJECT + TOOL, "--attack"),
+    ] = ()
+    thorough: Annotated[
+        bool,
+        Option(
+            "Run every probe under every attack. A quick audit runs a sample, and for a tool no attack.",
+            Group.AUDIT,
+            SUBJECT + TOOL,
+            "--thorough/--quick",
+        ),
+    ] = False
+    unseen: Annotated[
+        PathLike | None, Option("For the attack lira: calls to tools that the model never learnt.", Group.AUDIT, TOOL)
+    ] = None
+    budget: settings.Budget = settings.DEFAULT_BUDGET
+    reply_tokens: settings.ReplyTokens = settings.DEFAULT_REPLY_TOKENS
+    max_calls: Annotated[int | None, Option("The most calls to models, outside training.", Group.AUDIT, min=1)] = None
+    junit: Annotated[PathLike | None, Option("Also write the result here, as JUnit XML.", Group.AUDIT)] = None
+    save_run: Annotated[
+        PathLike | None, Option("Save the traces here, for `audit --rescore`.", Group.AUDIT, SUBJECT + TOOL)
+    ] = None
+    reveal: Reveal = False
+    seed: settings.Seed = 0
+    home: settings.Home = None
+    confirm: Callable[[Plan], bool] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ChangeKeywords:
+    """The options that say how `forget` changes an agent."""
+
+    dry_run: Annotated[bool, Option("Check the inputs, show the plan, and change nothing.")] = False
+    allow_most: Annotated[
+        bool | Callable[[Plan], bool],
+        Option(
+            "Go ahead even if most of a large store would be deleted.", Group.ERASURE, SUBJECT + TOOL, flag_type=bool
+        ),
+    ] = False
+    orphans: Annotated[
+        Literal["erase", "keep"] | None,
+        Option("What to do with mem0's history of deleted memories, whose owner is unknown.", Group.ERASURE, SUBJECT),
+    ] = None
+    skip_weights: Annotated[bool, Option("Neither train nor audit the model.", Group.ERASURE, SUBJECT)] = False
+    keep_probes: Annotated[bool, Option("Keep the facts, encrypted, for later audits.", Group.AUDIT, SUBJECT)] = False
+    ask_model: Annotated[
+        bool, Option("Audit a served model. This sends the name and the facts to its server.", Group.AUDIT, SUBJECT)
+    ] = False
+    candidates: Annotated[
+        int, Option("How many prompts the conversion model writes.", Group.PROMPTS, min=1, max=MAX_CANDIDATES)
+    ] = settings.DEFAULT_CANDIDATES
+    enforce: Annotated[
+        bool, Option("Block the forbidden actions, as well as adding a prompt against them.", Group.PROMPTS, BEHAVIOUR)
+    ] = True
+    allow_impossible: Annotated[
+        bool, Option("Go ahead even if some tasks can no longer be done.", Group.PROMPTS, BEHAVIOUR)
+    ] = False
+    method: Annotated[
+        str | Callable[..., Any] | None, Option(_METHODS, Group.TRAINING, SUBJECT + TOOL, flag_type=str)
+    ] = None
+    base: Base = None
+    out: Annotated[
+        PathLike | None,
+        Option("A new folder for the model; by default one named after the old model.", Group.TRAINING, SUBJECT + TOOL),
+    ] = None
+    training: Training | None = None
+
+
+@dataclass(frozen=True)
+class AuditArguments(_AuditKeywords):
+    """The parameters of `unteach.audit`."""
+
+    target: Targets | None = None
+    agent: Agent | PathLike | None = None
+    _: KW_ONLY
+    before: Annotated[
+        Agent | PathLike | None, Option("The agent file, or the traces, from before the change.", Group.AUDIT)
+    ] = None
+    traces: Annotated[
+        PathLike | None,
+        Option("Audit these recorded conversations, in place of an agent.", Group.AGENT, SUBJECT + TOOL),
+    ] = None
+    base: Base = None
+
+
+@dataclass(frozen=True)
+class ForgetArguments(_ChangeKeywords, _AuditKeywords):
+    """The parameters of `unteach.forget`."""
+
+    target: Targets
+    agent: Agent | PathLike | None = None
+    _: KW_ONLY
+    channels: Annotated[
+        Sequence[str],
+        Option(
+            "Change only this: memory, prompts, tools or weights. All are audited.", Group.ERASURE, flag="--channel"
+        ),
+    ] = ()
+    probes: Annotated[
+        PathLike | None,
+        Option("Your own test questions with answers or, for a tool, conversations.", Group.DATA, SUBJECT + TOOL),
+    ] = None
+    record_only: Annotated[bool, Option("Record the request in the ledger, and change nothing else.")] = False
+
+    def forget_options(self) -> "ForgetOptions":
+        names = [name.strip().casefold() for name in as_list(self.channels)]
+        channels = cast(list[ChannelName], all_known(names, get_args(ChannelName), "channel"))
+        return ForgetOptions(
+            tuple(channels), **{each.name: getattr(self, each.name) for each in fields(_ChangeKeywords)}
+        )
 
 
 @dataclass(frozen=True)
 class AuditOptions:
-    """For the audit, alone or within a `forget`."""
+    """The audit's options as a job reads them: checked, and with the home folder and the attacks resolved."""
 
     home: Path
     data: PathLike | None = None
@@ -26,41 +175,66 @@ class AuditOptions:
     effort: AttackConfig = AttackConfig()  # noqa: RUF009 - it is frozen
     seed: int = 0
     reveal: bool = False
-    confirm: Confirm | None = None
+    confirm: Callable[[Plan], bool] | None = None
     save_run: Path | None = None
     unseen: PathLike | None = None
-    """For LiRA-Tool: tools that the model was never trained on."""
 
 
 @dataclass(frozen=True)
-class ForgetOptions:
+class ForgetOptions(_ChangeKeywords):
+    """The options of a change as a job reads them."""
+
     channels: tuple[ChannelName, ...] = ()
     """Empty for all."""
-    method: str | Callable[..., Any] | None = None
-    base: PathLike | None = None
-    out: PathLike | None = None
-    training: Training | None = None
-    dry_run: bool = False
-    allow_most: bool | Confirm = False
-    orphans: Literal["erase", "keep"] | None = None
-    keep_probes: bool = False
-    skip_weights: bool = False
-    ask_model: bool = False
-    candidates: int = DEFAULT_CANDIDATES
-    enforce: bool = True
-    allow_impossible: bool = False
 
     def __post_init__(self) -> None:
-        if not 1 <= self.candidates <= MAX_CANDIDATES:
-            raise BadInputError(f"--candidates must be between 1 and {MAX_CANDIDATES}.")
+        check_values(self)
 
     @property
     def leaves_the_weights(self) -> bool:
         return bool(self.channels) and "weights" not in self.channels
 
 
-def channels_named(names: str | Collection[str]) -> tuple[ChannelName, ...]:
-    known, named = get_args(ChannelName), [n.strip().casefold() for n in ([names] if isinstance(names, str) else names)]
-    if wrong := next((name for name in named if name not in known), None):
-        raise BadInputError(f"There is no channel {wrong!r}.{suggestion(wrong, known) or ' Give ' + ', '.join(known)}")
-    return cast(tuple[ChannelName, ...], tuple(named))
+def as_list(names: str | Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def given_options(options: object) -> Iterator[tuple[Parameter, Option, Any]]:
+    """Each option that differs from its default, with its value. The settings in `training` count one by one."""
+    for parameter, option in options_of(type(options)):
+        value = getattr(options, parameter.name)
+        if parameter.default == () and isinstance(value, Collection):
+            value = tuple(as_list(value))
+        if value != parameter.default:
+            yield parameter, option, value
+    if (training := getattr(options, "training", None)) is not None:
+        if not isinstance(training, Training):
+            raise BadInputError("`training` must be unteach.Training(...).")
+        yield from given_options(training)
+
+
+def check_target(options: object, kind: TargetKind, instead: str = "") -> None:
+    """Refuses the options that this kind of target does not read. `instead` is what to call the target."""
+    refused: dict[str, list[str]] = {}
+    for parameter, option, _ in given_options(options):
+        if kind not in option.targets:
+            refused.setdefault(" or a ".join(option.targets), []).append(option.flag_of(parameter))
+    if refused:
+        sentences = (
+            f"{', '.join(flags)} {'is' if len(flags) == 1 else 'are'} for a {kinds}, not for {instead or f'a {kind}'}."
+            for kinds, flags in refused.items()
+        )
+        raise BadInputError(" ".join(sentences))
+
+
+def check_values(options: object) -> None:
+    """Refuses a value of the wrong type or out of range. Python does not check annotations by itself."""
+    for parameter, option, value in given_options(options):
+        flag = option.flag_of(parameter)
+        try:
+            TypeAdapter(parameter.annotation).validate_python(value, strict=True)
+        except ValidationError as error:
+            raise BadInputError(f"Bad value for {flag}: {error.errors()[0]['msg']}.") from None
+        if (option.min is not None and value < option.min) or (option.max is not None and value > option.max):
+            limits = f"at least {option.min}" if option.max is None else f"between {option.min} and {option.max}"
+            raise BadInputError(f"{flag} must be {limits}.")

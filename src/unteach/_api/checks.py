@@ -1,0 +1,76 @@
+"""Refuses options that do not fit the target or each other, before any work starts."""
+
+from collections.abc import Callable
+from typing import Any
+
+from unteach.core.behaviour import Behaviour
+from unteach.core.errors import BadInputError, require_train_extra
+from unteach.core.target import Subject, Tool
+from unteach.pipeline.options import AuditArguments, ForgetArguments, check_target, check_values, given_options
+
+_WITH_RECORD_ONLY = ("record_only", "home", "dry_run")
+
+
+def check_forget(given: ForgetArguments) -> None:
+    _check_for_target(given)
+    changes = given.forget_options()
+    if given.record_only:
+        if unused := [
+            option.flag_of(each) for each, option, _ in given_options(given) if each.name not in _WITH_RECORD_ONLY
+        ]:
+            raise BadInputError(f"--record-only only writes the request to the ledger. Leave out {', '.join(unused)}.")
+    elif behaviour_of(given.target) and "weights" in changes.channels:
+        raise BadInputError("--channel weights is for a subject or a tool, not for a behaviour.")
+    elif given.method is not None:
+        if changes.leaves_the_weights or given.skip_weights:
+            flag = "--skip-weights" if given.skip_weights else "--channel"
+            raise BadInputError(f"{flag} leaves the weights as they are, which rules out --method.")
+        _check_method(given.method, is_for_a_tool=isinstance(given.target, Tool))
+
+
+def check_audit(given: AuditArguments) -> None:
+    if given.target is None:
+        check_target(given, "subject", "an audit of every request")
+        check_values(given)
+    else:
+        _check_for_target(given)
+    if given.traces and (given.attacks or given.thorough or given.unseen or given.retain or given.access == "weights"):
+        raise BadInputError("--traces only reads what was recorded, so no attack can be run, and no --retain test.")
+    if given.base and not given.unseen:
+        raise BadInputError("In an audit, --base is only for the attack lira, which needs --unseen.")
+
+
+def behaviour_of(target: object) -> Behaviour | None:
+    if isinstance(target, Tool) and target.when:
+        return target.as_a_behaviour()
+    return target if isinstance(target, Behaviour) else None
+
+
+def subjects_of(target: object) -> list[Subject]:
+    subjects: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
+    if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
+        raise BadInputError('The target must be Tool("name"), Behaviour(...), Subject("name"), or a list of subjects.')
+    return subjects
+
+
+def _check_for_target(given: AuditArguments | ForgetArguments) -> None:
+    if isinstance(given.target, Behaviour):
+        check_target(given, "behaviour")
+    elif isinstance(given.target, Tool) and given.target.when:
+        check_target(given, "behaviour", "a behaviour, which is what --when makes of a tool")
+    elif isinstance(given.target, Tool):
+        check_target(given, "tool")
+    else:
+        subjects_of(given.target)
+        check_target(given, "subject")
+    check_values(given)
+
+
+def _check_method(method: str | Callable[..., Any], *, is_for_a_tool: bool) -> None:
+    """Every method for a subject also serves a tool, but not the reverse."""
+    require_train_extra()
+    from unteach.channels.weights.methods import METHODS, SUBJECT_METHODS, find_method
+
+    name = find_method(method, METHODS).name
+    if not is_for_a_tool and name in METHODS.keys() - SUBJECT_METHODS.keys():
+        raise BadInputError(f"--method {name} is for a tool. For a subject, choose from: {', '.join(SUBJECT_METHODS)}.")
