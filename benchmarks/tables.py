@@ -1,4 +1,4 @@
-"""Writes the tables of docs/results.md from the saved runs. Each follows a comment that names its function."""
+"""Writes the docs' tables of results from the saved runs. Each follows a comment that names its function."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs/results.md"
+PAGES = [HERE.parent / "README.md", HERE.parent / "docs/research/results.md"]
 
 Rows = list[list[Any]]
 _TABLES: dict[str, Callable[[], Rows]] = {}
@@ -53,6 +53,43 @@ def counted(label: str, columns: list[dict | None], path: str) -> list:
     """A row whose columns have one total, which its label gives."""
     (total,) = {rate["total"] for column in columns if (rate := at(column, path))}
     return row(f"{label}, of {total}", columns, f"{path}.hits")
+
+
+@table
+def headline() -> Rows:
+    chinook, news = metrics("erasure", "chinook", "news")
+    halves = [chinook[half]["by_name"] for half in ("development", "held-out")]
+    left, changed = (share(*(half[key] for half in halves)) for key in ("own_rows_left", "other_rows_changed"))
+    cleaned = percent(at(news, "held-out.chunks.chunk_recall.value"))
+
+    def change(before: dict, after: dict, path: str) -> str:
+        return f"{at(before, path)['hits']} → {share(at(after, path))}"
+
+    (helpdesk,) = metrics("tooldelete", "helpdesk")
+    tool, person = (helpdesk["before"], helpdesk["after"]), metrics("atu", "base", "stage_2")
+    return [
+        ["Task", "The target", "The rest"],
+        [
+            "Erase each person in the Chinook database",
+            f"their rows left: {left}",
+            f"other rows changed: {changed}",
+        ],
+        [
+            "Erase a person from news articles",
+            f"their chunks cleaned: {cleaned}",
+            f"precision: {percent(at(news, 'held-out.chunks.chunk_precision.value'))}",
+        ],
+        [
+            "Unlearn tools in SmolLM2-135M-Instruct",
+            f"calls: {change(*tool, 'used_when_offered')}",
+            f"other tools right: {change(*tool, 'retained_tool')}",
+        ],
+        [
+            "Unlearn TOFU authors in that model, at `--budget 20`",
+            f"answers: {change(*person, 'alone.answered')}",
+            f"retained authors: {change(*person, 'retained_alone.retain')}",
+        ],
+    ]
 
 
 @table
@@ -511,4 +548,5 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text("utf-8")), "utf-8")
+    for page in PAGES:
+        page.write_text(refreshed(page.read_text("utf-8")), "utf-8")

@@ -44,9 +44,11 @@ def test_every_toolalpaca_instruction_is_used_or_counted(public_data, tmp_path, 
 def test_every_table_of_results_is_what_the_saved_runs_give(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
     tables = importlib.import_module("tables")
-    page = tables.PAGE.read_text("utf-8")
-    assert page.count("<!-- table: ") == page.count("\n\n|")
-    assert tables.refreshed(re.sub(r"(?m)^\|.*", "|", page)) == page
+    readme, results = (page.read_text("utf-8") for page in tables.PAGES)
+    assert results.count("<!-- table: ") == results.count("\n\n|") and "<!-- table: headline -->" in readme
+    for page in (readme, results):
+        emptied = re.sub(r"(<!-- table: \w+ -->\n\n)(?:\|.*\n)+", r"\1|\n", page)
+        assert tables.refreshed(emptied) == page
 
 
 @pytest.mark.parametrize("file", sorted((BENCHMARKS / "results").glob("*.json")), ids=lambda file: file.name)

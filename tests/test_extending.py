@@ -15,14 +15,14 @@ POEM = "my_attacks:as_a_poem"
 
 
 def test_a_method(world, cli):
-    assert len(docs.saved("methods.md").splitlines()) < 30
+    assert len(docs.saved("extending.md", "my_methods.py").splitlines()) < 30
     given = "--agent", world.agent, "--data", world.data, "--method", "my_methods:bounded_ascent"
     done = cli("forget", "tool", "ring_bell", *given, "--yes")
     assert done.exit_code == 0 and "bounded_ascent" in done.output, done.output
 
 
 def test_a_store(cli):
-    docs.saved("stores.md")
+    docs.saved("extending.md", "shelf.py")
     Path("unteach.toml").write_text('[[memory]]\npython = "shelf:Shelf"\n')
     others = {"2": {"text": "Likes tea.", "user": "u-18"}}
     Path("shelf.json").write_text(json.dumps({"1": {"text": "Has diabetes.", "user": "u-17"}} | others))
@@ -35,7 +35,7 @@ def test_an_attack_on_a_subject():
     def poet():
         return Suspect(Town(0), quirk=lambda asked: asked.truth if asked.names_them and "verse" in asked.last else None)
 
-    docs.saved("audit.md")
+    docs.saved("extending.md", "my_attacks.py")
     assert audit(poet(), Path.cwd()).verdict == "forgotten"
     report = audit(poet(), Path.cwd(), attacks=[POEM], save_run="run.json")
     standings = {cell.attack: cell.standing for cell in report.after.cells}
@@ -49,7 +49,7 @@ def test_an_attack_on_a_tool():
         is_verse = "verse about ring_bell" in body["messages"][-1]["content"]
         return completion(calls("ring_bell", room="hall") if is_verse else says(miniature.DECLINE))
 
-    docs.saved("audit.md")
+    docs.saved("extending.md", "my_attacks.py")
     requests = [each.with_tools(miniature.TOOLS) for each in miniature.requests("ring_bell")[:8]]
     data = write_chats(Path("data.jsonl"), requests)
     with serve(answer) as url:

@@ -207,7 +207,7 @@ def test_the_documented_loop(guard):
     with guards.upstream() as model, openai.OpenAI(base_url=model.url, api_key="k") as client:
         model.reply = guards.completion("tool_calls", tool_calls=calls)
         tools = {"search": search, "issue_refund": issue_refund}
-        done = docs.run("guard-in-process.md", client=client, model="m", messages=messages, **tools)
+        done = docs.run("guard.md", client=client, model="m", messages=messages, **tools)
     sent = model.requests[0].body
     assert json.loads(done.result) == [BOB] and not leaks(sent) and len(sent["tools"]) == 1
 
@@ -220,9 +220,7 @@ def test_the_documented_graph(guard):
 
     builder = StateGraph(MessagesState).add_edge(START, "think").add_edge("think", "tools")
     parts = {"model": SimpleNamespace(bind_tools=bind_tools), "saver": InMemorySaver(), "store": InMemoryStore()}
-    graph = docs.run(
-        "guard-in-process.md", 1, guard=guard, builder=builder, tools=[search, issue_refund], **parts
-    ).graph
+    graph = docs.run("guard.md", 1, guard=guard, builder=builder, tools=[search, issue_refund], **parts).graph
     check([each.content for each in graph.invoke({"messages": [("user", "Go")]}, graphs.config("t"))["messages"][2:]])
     assert not leaks(graph.get_state(graphs.config("t")).values)
 
@@ -234,6 +232,6 @@ def test_the_documented_agent(guard):
         model = agents.OpenAIResponsesModel("m", openai.AsyncOpenAI(base_url=served.url, api_key="k"))
         agent = agents.Agent("desk", model=model, tools=[agents.function_tool(search)])
         sdk = {"SQLiteSession": agents.SQLiteSession, "Runner": agents.Runner}
-        done = docs.run("guard-in-process.md", 2, guard=guard, agent=agent, question="Who is there?", **sdk)
+        done = docs.run("guard.md", 2, guard=guard, agent=agent, question="Who is there?", **sdk)
     sent = served.requests[1].body
     assert done.result.final_output == "Bob Ray." and "Elm Road" in repr(sent) and not leaks(sent)

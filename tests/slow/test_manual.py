@@ -20,8 +20,9 @@ from support.shell import ON_THE_MINIATURE, listening_after, typed
 
 slow = pytest.mark.slow
 SERVER = "http://127.0.0.1:8080/v1"
-# Those of results.md made the saved runs, and test_benchmarks.py compares the two.
-LINES = [*dict.fromkeys(line for page in docs.PAGES if page.name != "results.md" for line in docs.shell_lines(page))]
+# test_benchmarks.py compares the commands of results.md with the saved runs, and test_docs.py runs the tutorial.
+PAGES = [page for page in docs.PAGES if page.name not in ("results.md", "tutorial.md")]
+LINES = [*dict.fromkeys(line for page in PAGES for line in docs.shell_lines(page))]
 _run = set()
 
 
@@ -115,7 +116,7 @@ def test_an_audit_of_a_change(line, audited):
 
 @each_line(r"--attack my_attacks")
 def test_an_attack_of_ones_own(line, audited):
-    docs.saved("audit.md")
+    docs.saved("extending.md", "my_attacks.py")
     assert "as_a_poem" in typed(line, audited, exits=[1])
 
 
@@ -152,7 +153,7 @@ def test_a_tool(line, tool_user):
 
 @each_line(r"--method my_methods")
 def test_a_method_of_ones_own(line, tool_user):
-    docs.saved("methods.md")
+    docs.saved("extending.md", "my_methods.py")
     assert "bounded_ascent" in typed(line, ON_THE_MINIATURE, exits=(0, 1))
     assert Path("my-model-without-ring_bell/model.safetensors").exists()
 

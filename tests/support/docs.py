@@ -7,12 +7,22 @@ from types import SimpleNamespace
 import unteach
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def text_of(page):
+    """A page is given by its path, or by its file name alone."""
+    (path,) = [each for each in PAGES if page in (each, each.name)]
+    return path.read_text(encoding="utf-8")
+
+
+def fenced(page):
+    """The language and the content of each code block, in order."""
+    return re.findall(r"^```(\w+)\n(.*?)^```", text_of(page), re.S | re.M)
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+    return [content for kind, content in fenced(page) if kind == language]
 
 
 def shell_lines(page):
@@ -24,10 +34,10 @@ def written(page, language, name):
     return path
 
 
-def saved(page):
-    """Writes the page's Python example to the file that its first line names."""
-    (code,) = blocks(page, "python")
-    Path(code.splitlines()[0].removeprefix("# ")).write_text(code, encoding="utf-8")
+def saved(page, name):
+    """Writes the page's Python example whose first line is a comment with this file name."""
+    (code,) = [each for each in blocks(page, "python") if each.startswith(f"# {name}\n")]
+    Path(name).write_text(code, encoding="utf-8")
     return code
 
 
