@@ -1,5 +1,6 @@
 """The public names. Each function checks its arguments, and loads and starts only its own job."""
 
+# ruff: noqa: F401 - `unteach.__getattr__` takes the names from here
 from unteach._api.agents import adapt, evolve, init, play, teach, train_converter
 from unteach._api.targets import Review, audit, category, forget, replay, rescore, scan
 from unteach.agent.description import Agent, Embedder, Environment, Eraser, Memory, Tools
@@ -16,53 +17,3 @@ from unteach.guard.in_process import Guard
 from unteach.ledger.requests import Ledger, Receipt, Request
 from unteach.models.protocol import Model
 from unteach.report.result import Evolved, Found, Played, Report, Taught, Tuned
-
-__all__ = [
-    "Agent",
-    "ApiMap",
-    "BadInputError",
-    "Behaviour",
-    "Embedder",
-    "Environment",
-    "Eraser",
-    "Evolved",
-    "Exploring",
-    "Finding",
-    "Found",
-    "Guard",
-    "Ledger",
-    "Memory",
-    "Model",
-    "Notes",
-    "Plan",
-    "Played",
-    "Receipt",
-    "Report",
-    "Request",
-    "Review",
-    "ReviewItem",
-    "Scan",
-    "Store",
-    "StoreRecord",
-    "Subject",
-    "Taught",
-    "Tool",
-    "Tools",
-    "Training",
-    "Tuned",
-    "UnfinishedError",
-    "UnteachError",
-    "adapt",
-    "audit",
-    "category",
-    "evolve",
-    "forget",
-    "init",
-    "play",
-    "read_subjects",
-    "replay",
-    "rescore",
-    "scan",
-    "teach",
-    "train_converter",
-]

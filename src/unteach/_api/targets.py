@@ -100,11 +100,10 @@ def forget(given: ForgetArguments) -> Report:
     if behaviour := behaviour_of(target):
         return _with_junit(_behaviour_run(behaviour, agent, options).forget(changes), junit)
     if changes.method is not None:
-        trainable(agent)  # or the method would be ignored
-    run = (
-        ToolRun(target, agent, options) if isinstance(target, Tool) else SubjectRun(subjects_of(target), agent, options)
-    )
-    return _with_junit(run.forget(changes), junit)
+        trainable(agent)  # raises if there are no weights to train, rather than ignore the method
+    if isinstance(target, Tool):
+        return _with_junit(ToolRun(target, agent, options).forget(changes), junit)
+    return _with_junit(SubjectRun(subjects_of(target), agent, options).forget(changes), junit)
 
 
 @together

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument
 
 import unteach
-from unteach.cli.options import LOCAL_MODEL, TRAINING, AgentFlags, command, flags
+from unteach.cli.options import LOCAL_MODEL, TRAINING, AgentFlags, command, flags, keywords
 from unteach.cli.output import Output
-from unteach.core.settings import DEFAULT_REPLY_TOKENS, Exploring, Home, Option, ReplyTokens, Seed, Training
+from unteach.core.settings import Exploring, Option, Training
+from unteach.pipeline.options import AuditArguments
 from unteach.report import terminal
 
 _MAP = Path("api-map.json")
 _SOURCE = "A file of tools or OpenAPI, an agent file, an MCP server's URL, or 'stdio:COMMAND'."
 
+_SEED_AND_HOME = keywords(AuditArguments, "seed", "home")
 _Out = Annotated[Path, Option("A new folder for the trained model.")]
 
 
@@ -24,42 +26,35 @@ def init(output: Output, folder: Annotated[Path, Argument(help="The agent's fold
     output.record(unteach.init(folder), terminal.show_found)
 
 
-@command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), training=TRAINING)
+@command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), training=TRAINING, options=_SEED_AND_HOME)
 def teach(
     output: Output,
     agent: AgentFlags,
+    options: dict[str, Any],
     training: Training,
     data: Annotated[Path, Option("Chat JSON Lines, a question and answer table, or plain text.")],
     out: _Out,
-    seed: Seed = 0,
-    home: Home = None,
 ) -> None:
-    taught = unteach.teach(agent.describe(), data=data, out=out, training=training, seed=seed, home=home)
+    taught = unteach.teach(agent.describe(), data=data, out=out, training=training, **options)
     output.record(taught, terminal.show_taught)
 
 
-@command(runs_model=True, agent=flags(AgentFlags, "agent", "unsafe_exec"))
+@command(
+    runs_model=True,
+    agent=flags(AgentFlags, "agent", "unsafe_exec"),
+    options=keywords(AuditArguments, "reply_tokens", "seed", "home"),
+)
 def play(
     output: Output,
     agent: AgentFlags,
+    options: dict[str, Any],
     task: Annotated[Sequence[str], Option("A task's id, a place or a category; by default all tasks.")] = (),
     episodes: Annotated[int | None, Option("How many episodes; by default one for each task.", min=1)] = None,
     explore: Annotated[bool, Option("Have the planner try actions that it has not tried yet.")] = False,
-    reply_tokens: ReplyTokens = DEFAULT_REPLY_TOKENS,
-    seed: Seed = 0,
-    home: Home = None,
 ) -> None:
     from unteach.report.conduct import show_played
 
-    played = unteach.play(
-        agent.describe(),
-        tasks=task,
-        episodes=episodes,
-        explore=explore,
-        reply_tokens=reply_tokens,
-        seed=seed,
-        home=home,
-    )
+    played = unteach.play(agent.describe(), tasks=task, episodes=episodes, explore=explore, **options)
     output.record(played, show_played)
 
 
@@ -79,18 +74,23 @@ def adapt(
     raise typer.Exit(1 if check and mapped.breaking else 0)
 
 
-@command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), exploring=flags(Exploring), training=TRAINING)
+@command(
+    runs_model=True,
+    agent=flags(AgentFlags, *LOCAL_MODEL),
+    exploring=flags(Exploring),
+    training=TRAINING,
+    options=_SEED_AND_HOME,
+)
 def evolve(
     output: Output,
     agent: AgentFlags,
+    options: dict[str, Any],
     exploring: Exploring,
     training: Training,
     data: Annotated[Path, Option("Conversations that call the old tools, or questions with answers.")],
     out: _Out,
     map: Annotated[Path | None, Option("A map of a real API change to train on, besides generated changes.")] = None,
     forget_old: Annotated[bool, Option("Afterwards, unlearn the tool names that --map replaces.")] = False,
-    seed: Seed = 0,
-    home: Home = None,
 ) -> None:
     evolved = unteach.evolve(
         agent.describe(),
@@ -100,7 +100,6 @@ def evolve(
         forget_old=forget_old,
         exploring=exploring,
         training=training,
-        seed=seed,
-        home=home,
+        **options,
     )
     output.record(evolved, terminal.show_evolved)
