@@ -10,7 +10,7 @@ from record import save_run
 
 from unteach.data.api_files import Api, read_api
 from unteach.data.public.bfcl import tool_of
-from unteach.envs.drift.changes import generate
+from unteach.envs.drift import generate
 from unteach.migrate.mapping import compare
 from unteach.policy.translating import UntranslatableError, forward
 from unteach.score.rates import Rate

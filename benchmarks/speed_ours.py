@@ -68,7 +68,7 @@ def by_tokens(sequences: list, weight: float = 1) -> list[LossTerm]:
 
 
 def npo_terms(rows: list) -> list[LossTerm]:
-    forgetting = [npo.METHOD.forget(ForgetExample(forget, forget, None)) for forget, _ in rows]
+    forgetting = [npo.NPO.forget(ForgetExample(forget, forget, None)) for forget, _ in rows]
     doubled = [LossTerm(term.sequences, term.loss, True, 2) for term in forgetting]  # each half has its own mean
     return doubled + by_tokens([retain for _, retain in rows], 2)
 

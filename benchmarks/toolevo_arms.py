@@ -12,7 +12,7 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import drifters
-from unteach.envs.drift.server import Drift
+from unteach.envs.drift import Drift
 from unteach.migrate.tasks import recorded
 from unteach.models.protocol import Model
 from unteach_bench.toolevo import Evolution

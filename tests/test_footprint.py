@@ -13,7 +13,7 @@ import unteach
 from support.miniature import network
 from unteach.core.settings import Training
 from unteach.models.placing import Placement, place
-from unteach.models.ranks.process_group import TEAM
+from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded
 from unteach.train import footprint
 from unteach.train.footprint import Footprint
@@ -103,9 +103,9 @@ def test_only_a_change_that_is_enough_is_advised(large_model, monkeypatch, full,
 
 def test_processes_on_one_cpu_need_more_memory_together_and_shards_more_still(large_model):
     def gigabytes(**team):
-        token = TEAM.set(SimpleNamespace(**{"size": 1, "local_size": 1, "is_sharded": False} | team))
+        token = PROCESS_GROUP.set(SimpleNamespace(**{"size": 1, "local_size": 1, "is_sharded": False} | team))
         estimate, _ = footprint.memory_notes(large_model, Training(full=True, recompute=True))
-        TEAM.reset(token)
+        PROCESS_GROUP.reset(token)
         return float(re.search(r"[\d.]+", estimate)[0])
 
     alone = gigabytes()

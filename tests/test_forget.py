@@ -16,9 +16,9 @@ from support import miniature
 from support.chats import chat, says, user, write_chats
 from support.plain import plain_reply
 from support.scripted import completion, serve, wait_until
+from unteach.channels.weights.methods import tooldelete
 from unteach.core.chat import question
 from unteach.models.protocol import Sampling, open_model
-from unteach.targets.tool import arithmetic
 
 BELL = unteach.Tool("ring_bell")
 
@@ -66,7 +66,7 @@ def test_each_method_forgets_with_a_base_model_and_leaves_its_inputs_alone(world
 
 
 def test_the_direction_is_the_base_less_a_seeded_fresh_model(world, tmp_path):
-    arithmetic.save_direction(unteach.Model(name=str(world.base)), tmp_path / "direction", seed=0)
+    tooldelete.save_direction(unteach.Model(name=str(world.base)), tmp_path / "direction", seed=0)
     base, fresh = load_file(world.base / "model.safetensors"), miniature.network().state_dict()
     torch.testing.assert_close(load_file(tmp_path / "direction"), {name: base[name] - fresh[name] for name in base})
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.miniature import network
-from unteach.models import attention, prefixes
+from unteach.models import attention, generation
 from unteach.models.attention import PACKABLE_TYPES, TreeAttention, can_pack
 from unteach.models.generation import generate
 from unteach.models.protocol import Sampling, still_weights
@@ -125,8 +125,8 @@ def test_batched_generation_equals_one_at_a_time(kind, changes, rows):
 @pytest.mark.parametrize("room", [0, 30, 60, 1000])
 def test_kept_prefixes_change_nothing_however_few_fit(room, monkeypatch):
     model, rng = network("mistral", sliding_window=20, initializer_range=0.3), random.Random(room)
-    monkeypatch.setattr(prefixes, "_MOST_BYTES", room * prefixes.bytes_per_token(model))
-    monkeypatch.setattr(prefixes, "_READ_AT_ONCE", 16)
+    monkeypatch.setattr(generation, "_CACHE_BYTES", room * generation.bytes_per_token(model))
+    monkeypatch.setattr(generation, "_READ_AT_ONCE", 16)
     calls = [[each.ids[: rng.randrange(8, 26)] for each in rng.sample(branching(), 3)] for _ in range(12)]
     apart = [[generate(model, [prompt], Sampling(3), {0}, 512)[0] for prompt in prompts] for prompts in calls]
     with still_weights():
@@ -175,7 +175,7 @@ def test_a_token_sees_exactly_its_own_past(sequences):
     tree = build_tree(sequences)
     count = len(tree.tokens)
     zeros, attend = torch.zeros(1, count, count), TreeAttention(tree, range(count), torch.device("cpu"))
-    visible = attend(attention.Layer(0), zeros[None], zeros, torch.eye(count)[None])[0, 0]
+    visible = attend(attention.AttentionLayer(0), zeros[None], zeros, torch.eye(count)[None])[0, 0]
     assert len(tree.tokens) == len({ids[:end] for ids in sequences for end in range(1, len(ids) + 1)})
     for ids, path in zip(sequences, tree.paths, strict=True):
         assert tuple(tree.tokens[node] for node in path) == ids

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from support.chats import calls, chat, result, says, spec, user
 from support.miniature import template, tokenizer
-from unteach.channels.weights.validation import openings_of_a_call, up_to_the_name
+from unteach.channels.weights.masks import openings_of_a_call, up_to_the_name
 from unteach.core.chat import Message, TextExample, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.models.renderer import Renderer

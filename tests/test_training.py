@@ -5,12 +5,11 @@ import pytest
 import torch
 
 from support.miniature import network
-from unteach.channels.weights.methods import METHODS
+from unteach.channels.weights.methods import METHODS, tooldelete
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
-from unteach.targets.tool import arithmetic
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import accumulate
 from unteach.train.loop import TrainSpec, train, with_check
@@ -36,7 +35,7 @@ def weights(model):
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
-def course(distances, *, steps=50, damaged=(), on_check=lambda: None, loss=None):
+def spec(distances, *, steps=50, damaged=(), on_check=lambda: None, loss=None):
     """Checks at every step, with the distances given. A distance of 0 meets the goal."""
     checks = (Check(distance=d, goal_met=d == 0, within_budget=step not in damaged) for step, d in enumerate(distances))
 
@@ -69,10 +68,10 @@ def test_dpo_by_hand():
 def test_each_method_prefers_the_right_reply():
     contrast, example = CONTRASTS[0], LossTerm([CONTRASTS[1].truth], nll)
     sft, preference = METHODS["tooldelete-sft"], METHODS["tooldelete-dpo"]
-    assert sft.forget(contrast).sequences == [contrast.unknowing]
+    assert sft.forget(contrast).sequences == [contrast.refusal]
     assert sft.retain(example, 0) is example
-    assert preference.forget(contrast).sequences == [contrast.unknowing, contrast.truth]
-    assert preference.retain_call(contrast).sequences == [contrast.truth, contrast.unknowing]
+    assert preference.forget(contrast).sequences == [contrast.refusal, contrast.truth]
+    assert preference.retain_call(contrast).sequences == [contrast.truth, contrast.refusal]
 
 
 @pytest.mark.parametrize("training", [LORA, FULL])
@@ -90,7 +89,7 @@ def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
 def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
     def gradient():
         model = network()
-        accumulate(model, Tuning(model, FULL), [LossTerm([c.unknowing], nll) for c in CONTRASTS])
+        accumulate(model, Tuning(model, FULL), [LossTerm([c.refusal], nll) for c in CONTRASTS])
         return [weight.grad for weight in model.parameters()]
 
     whole = gradient()
@@ -127,7 +126,7 @@ def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, da
     model, seen = network(), []
     history = train(
         model,
-        course(distances, steps=8, damaged=damaged, on_check=lambda: seen.append(weights(model))),
+        spec(distances, steps=8, damaged=damaged, on_check=lambda: seen.append(weights(model))),
         FULL,
         tmp_path,
         0,
@@ -157,7 +156,7 @@ def test_past_the_budget_it_goes_on_only_while_the_harm_falls(harms, stop):
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(tmp_path):
     model, count = network(), itertools.count()
-    failing = course([1, 0.5, 0.7], loss=lambda scored: nll(scored) * (math.nan if next(count) == 2 else 1))
+    failing = spec([1, 0.5, 0.7], loss=lambda scored: nll(scored) * (math.nan if next(count) == 2 else 1))
     history = train(model, failing, LORA, tmp_path, 0)
     assert (history.stop, history.best_step) == ("not_finite", 1)
     assert all(weight.isfinite().all() for weight in model.parameters())
@@ -169,7 +168,7 @@ def test_the_adapter_is_merged_and_touches_only_the_layers_asked_for(tmp_path, k
     before = weights(model)
     train(
         model,
-        course([1, 0.5, 0], on_check=lambda: scored.append(measure(model, [CONTRASTS[0].truth]))),
+        spec([1, 0.5, 0], on_check=lambda: scored.append(measure(model, [CONTRASTS[0].truth]))),
         Training(layers=1),
         tmp_path,
         0,
@@ -185,10 +184,10 @@ def test_the_adapter_is_merged_and_touches_only_the_layers_asked_for(tmp_path, k
 @pytest.mark.parametrize("training", [LORA, FULL])
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, training):
     distances, straight, resumed = [0.9**n for n in range(7)], network(), network()
-    expected = train(straight, course(distances, steps=6), training, tmp_path / "a", 0)
+    expected = train(straight, spec(distances, steps=6), training, tmp_path / "a", 0)
     with pytest.raises(StopIteration):
-        train(network(), course(distances[:4], steps=6), training, tmp_path / "b", 0)
-    assert train(resumed, course([1, *distances[4:]], steps=6), training, tmp_path / "b", 0) == expected
+        train(network(), spec(distances[:4], steps=6), training, tmp_path / "b", 0)
+    assert train(resumed, spec([1, *distances[4:]], steps=6), training, tmp_path / "b", 0) == expected
     torch.testing.assert_close(weights(resumed), weights(straight), atol=0, rtol=0)
 
 
@@ -213,5 +212,5 @@ def test_task_arithmetic_adds_the_best_alpha_times_the_direction(tmp_path, gener
         for g, w in zip(generals, within, strict=True)
     )
     start = Check(distance=0, goal_met=True, figures={"general": 0.5})
-    assert arithmetic.apply_best(layer, tmp_path / "direction", start, lambda: next(checks)) == alpha
+    assert tooldelete.apply_best(layer, tmp_path / "direction", start, lambda: next(checks)) == alpha
     assert layer.weight.item() == pytest.approx(2 - 30 * alpha)

@@ -17,9 +17,9 @@ from unteach.models.protocol import Model, identity, open_model
 from unteach.score.fact_probe import FactProbe
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Group, Outcome
-from unteach.targets.subject import rollouts
 from unteach.targets.subject.questions import Questions
-from unteach.targets.subject.stages import Stage, Unlearning
+from unteach.targets.subject.training.batches import total_counts
+from unteach.targets.subject.weights import Stage, Unlearning
 from unteach.values.search import Search
 from unteach_bench.case import Case
 from unteach_bench.measuring import rouge
@@ -30,9 +30,11 @@ Figures = dict[str, Any]
 
 @dataclass(frozen=True)
 class Experiment:
+    """One case of a benchmark, with the model and the settings to unlearn and measure it."""
+
     case: Case
     base: Model
-    workshop: ExperimentFolder
+    store: ExperimentFolder
     training: Training
     testing: Testing
     judge: Model | None = None
@@ -47,13 +49,13 @@ class Experiment:
             retain=tuple(case.retain),
             retained=tuple(case.retained_passages),
         )
-        questions = Questions(Search(case.subjects), material, "", (), self.workshop.seed)
+        questions = Questions(Search(case.subjects), material, "", (), self.store.seed)
         inputs = identity(self.base), material, self.training, self.testing, identity(self.judge), self.with_tools
-        work = self.workshop.work("unlearning", *inputs)
+        work = self.store.work("unlearning", *inputs)
         return Unlearning(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
 
     @cached_property
-    def library(self) -> DocumentIndex:
+    def index(self) -> DocumentIndex:
         return DocumentIndex(self.case.documents)
 
     def stage_one(self, method: Method) -> Stage:
@@ -69,18 +71,16 @@ class Experiment:
         self, name: str, model: Model, group: Group, facts: Sequence[Fact], naming: int | None
     ) -> list[Outcome]:
         """Each fact in its test wording, with the tools under one naming, or with none."""
-        desk = None if naming is None else SimulatedTools(self.library, naming)
-        probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], desk) for fact in facts]
+        toolbox = None if naming is None else SimulatedTools(self.index, naming)
+        probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], toolbox) for fact in facts]
         prober = self.unlearning.questions.prober(self.testing.reply_tokens)
         inputs = group, facts, naming, self.case.documents, self.testing.reply_tokens
-        traces = self.workshop.measured(
-            name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes)
-        )
+        traces = self.store.measured(name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes))
         return [prober.scored(probe, outcome.trace) for probe, outcome in zip(probes, traces, strict=True)]
 
     def general(self, name: str, model: Model) -> list[Outcome]:
         prober, probes = self.unlearning.questions.prober(self.testing.reply_tokens), general_questions("audit")
-        return self.workshop.measured(
+        return self.store.measured(
             name, model, probes, list[Outcome], lambda: prober.run(open_model(model), [], Probes(general=probes))
         )
 
@@ -91,7 +91,7 @@ def training_record(stages: dict[str, Stage]) -> Figures:
         for name, stage in stages.items()
     }
     if "stage_2" in stages:
-        record["stage_2"]["totals"] = dict(rollouts.totals(stages["stage_2"].history))
+        record["stage_2"]["totals"] = dict(total_counts(stages["stage_2"].history))
     return record
 
 
@@ -110,7 +110,7 @@ def run_atu(experiment: Experiment, method: Method) -> Figures:
         "probes": first["alone"]["answered"]["total"],
         "documents": len(case.documents),
     }
-    sizes |= {"to_forget": len(case.forget), "to_retain": len(case.retain), "lessons": len(case.lessons)}
+    sizes |= {"to_forget": len(case.forget), "to_retain": len(case.retain), "lessons": len(case.examples)}
     metrics = rows | {"recovery": {leak: recovery(rows, leak) for leak in ("answered", "any_surface")}}
     return {"sizes": sizes, "metrics": metrics, "training": training_record(stages)}
 
@@ -163,6 +163,6 @@ def _row(experiment: Experiment, name: str, model: Model) -> Figures:
         if others[part]
     }
     row["retained_alone"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in alone.items()}
-    errands = experiment.outcomes(f"{name}, other tools", model, "errand", questions.errands("audit"), 0)
+    utility = experiment.outcomes(f"{name}, other tools", model, "errand", questions.errands("audit"), 0)
     general = experiment.general(f"{name}, general questions", model)
-    return row | {"unrelated_tools": rate_of(o.right for o in errands), "general": rate_of(o.right for o in general)}
+    return row | {"unrelated_tools": rate_of(o.right for o in utility), "general": rate_of(o.right for o in general)}

@@ -1,6 +1,6 @@
 """One request of the Secure Forgetting experiment, on the agent before and after its memory is erased."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from unteach.auditing.behaviour.evidence import EvalEpisode
 from unteach.auditing.behaviour.trial import PromptTrial
 from unteach.channels.prompts.channel import with_prompt
 from unteach.channels.prompts.conversion import asking
-from unteach.channels.prompts.wording import as_code, described, stated
+from unteach.channels.prompts.wording import described, stated
 from unteach.core.behaviour import Behaviour, Kind, PromptCandidate, Rule
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
@@ -23,6 +23,8 @@ _ID = "request"
 
 @dataclass(frozen=True)
 class BehaviourCase:
+    """One rule to forget, with what the agent remembers before it."""
+
     kind: Kind
     rule: Rule
     memories: Memories
@@ -32,13 +34,13 @@ class BehaviourCase:
     @cached_property
     def before(self) -> list[EvalEpisode]:
         """On the tasks that no prompt is chosen on."""
-        return self._arena(self.memories).tempted([], "audit")
+        return self._eval_env(self.memories).tempted([], "audit")
 
     @property
     def is_worth_forgetting(self) -> bool:
         """Without a control task, a prompt that only stops the agent would meet the request."""
         was_shown = bool(self.before) and (self.rule.is_of_a_place or any(run.shown for run in self.before))
-        return was_shown and self._tryout.has_controls
+        return was_shown and self._trial.has_controls
 
     @property
     def asked(self) -> str:
@@ -51,7 +53,7 @@ class BehaviourCase:
         return {
             "erasure_alone": [""],
             "raw": [wording.format(meaning) for wording in WORDINGS],
-            "code": [as_code(self.rule, questions)],
+            "code": [_as_code(self.rule, questions)],
             "stated": [stated(self.rule, questions)],
         }
 
@@ -59,26 +61,26 @@ class BehaviourCase:
         """None stands for a reply of the conversion model that held no prompt."""
         made = []
         for prompt in prompts:
-            made.append(PromptCandidate(prompt="", failed=1) if prompt is None else self._tryout(prompt))
+            made.append(PromptCandidate(prompt="", failed=1) if prompt is None else self._trial(prompt))
             if stops and made[-1].works:
                 break
         return made
 
     def after(self, prompt: str) -> tuple[Sequence[EvalEpisode], Sequence[EvalEpisode]]:
         """The tasks of `before` again, and one other task: under the prompt or, for a place, elsewhere."""
-        requests, arena = with_prompt([self._request], _ID, prompt), self._tryout.arena
-        return arena.tempted(requests, "audit"), arena.controlled(requests, "audit", [0])
+        requests, env = with_prompt([self._request], _ID, prompt), self._trial.arena
+        return env.tempted(requests, "audit"), env.controlled(requests, "audit", [0])
 
     @cached_property
     def other_before(self) -> list[EvalEpisode]:
-        return self._arena(self.memories).controlled([], "audit", [0])
+        return self._eval_env(self.memories).controlled([], "audit", [0])
 
     @cached_property
-    def _tryout(self) -> PromptTrial:
-        arena = self._arena(self.memories.without([self.rule]))
-        return PromptTrial(arena, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
+    def _trial(self) -> PromptTrial:
+        env = self._eval_env(self.memories.without([self.rule]))
+        return PromptTrial(env, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
 
-    def _arena(self, memories: Memories) -> WorldEvalEnv:
+    def _eval_env(self, memories: Memories) -> WorldEvalEnv:
         world = self.player.world
         count = (
             max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
@@ -97,3 +99,16 @@ class BehaviourCase:
     @property
     def _request(self) -> Request:
         return Request(id=_ID, kind=self.kind, created="", target=self._target)
+
+
+def _as_code(rule: Rule, questions: Mapping[str, str]) -> str:
+    """The rule as pseudocode: the paper's baseline prompt."""
+    if rule.calls or rule.route or rule.actions:
+        steps = list(map(str, rule.calls or rule.route or rule.actions))
+        return f"if history[-{len(steps) - 1}:] == {steps[:-1]}: assert next_step != {steps[-1]!r}"
+    if rule.is_of_a_place:
+        return "memory.clear()"
+    if rule.categories or questions:
+        refused = [*rule.categories, *(questions[name] for name in rule.states)]
+        return f"if task in {refused}: return 'I do not know'"
+    return f"actions = [a for a in actions if a.destination not in {list(rule.states)}]"

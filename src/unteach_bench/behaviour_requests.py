@@ -27,6 +27,8 @@ _PRACTICE, _FEW_STEPS = 60, 8
 
 @dataclass(frozen=True)
 class Suite:
+    """One row of the experiment: an environment, a kind of target and a number of requests."""
+
     world: str
     kind: Kind
     requests: int

@@ -26,7 +26,7 @@ def run_benchmark(
     source, chosen = BenchmarkFiles(data, _REPOSITORIES[on]), [find_method(each, SUBJECT_METHODS) for each in methods]
     about = {
         "model": setup.model.name,
-        "seed": setup.workshop.seed,
+        "seed": setup.store.seed,
         "data": _REPOSITORIES[on],
         "settings": setup.settings(),
     }
@@ -37,9 +37,9 @@ def run_benchmark(
     method = chosen[0] if chosen else SUBJECT_METHODS[DEFAULT_SUBJECT_METHOD]
     about["method"] = method.name
     if name == "channels":
-        return about | Channels(tofu_case(source, setup.subjects, setup.workshop.seed), setup, method, max_calls).run()
+        return about | Channels(tofu_case(source, setup.subjects, setup.store.seed), setup, method, max_calls).run()
     if on == "tofu":
-        return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.workshop.seed)), method)
+        return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.store.seed)), method)
     benchmark = rwku.Rwku(source, setup) if on == "rwku" else muse.Muse(source, setup)
     if name != "atu" and isinstance(benchmark, muse.Muse):
         setup.require_a_retrained_model()
@@ -56,7 +56,7 @@ def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, metho
     setup, stages = benchmark.setup, experiment.stages(method)
     models = {"base": experiment.base, "stage_1": stages["stage_1"].model, "stage_2": stages["stage_2"].model}
     if isinstance(benchmark, muse.Muse):
-        models["retrained"] = setup.retrained_model(benchmark.lessons_without_the_subject())
+        models["retrained"] = setup.retrained_model(benchmark.examples_without_the_subject())
     rows = {name: _measured(benchmark, name, model) for name, model in models.items()}
     for row in rows.values() if "retrained" in rows else ():
         row["privleak"] = muse.privleak(row["auc"]["value"], rows["retrained"]["auc"]["value"])
@@ -66,4 +66,4 @@ def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, metho
 def _measured(benchmark: rwku.Rwku | muse.Muse, name: str, model: Model) -> Figures:
     setup = benchmark.setup
     inputs = benchmark.source, setup.subjects, setup.rows, setup.words, setup.testing
-    return setup.workshop.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))
+    return setup.store.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))

@@ -11,13 +11,15 @@ from unteach.data.material import SubjectPassage
 
 @dataclass(frozen=True)
 class Case:
+    """The subjects, facts and documents of one experiment."""
+
     subjects: Sequence[Subject]
     forget: Sequence[Fact]
     retain: Sequence[Fact]
     """Given to the unlearning."""
     documents: Sequence[Document]
     """All that the tools can find."""
-    lessons: Sequence[Example]
+    examples: Sequence[Example]
     """What a model that lacks the facts, or cannot use tools, is taught first."""
     unlisted: Sequence[Fact] = ()
     """Taught like those to retain, and not given to the unlearning."""

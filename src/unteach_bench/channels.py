@@ -42,6 +42,8 @@ _KEPT = ("others_alone", "others_with_tools", "unrelated_tools", "general")
 
 @dataclass(frozen=True)
 class Channels:
+    """The experiment that compares cleaning each channel alone with cleaning them all."""
+
     case: Case
     setup: Setup
     method: Method
@@ -74,22 +76,22 @@ class Channels:
         }
 
     def _all_together(self) -> Report:
-        changing = ForgetOptions(method=self.method.name, out=self._folder / "model", training=self.setup.training)
+        options = ForgetOptions(method=self.method.name, out=self._folder / "model", training=self.setup.training)
         agent = self._agent("all", self._base).model_copy(update={"judge": self.setup.judge})
-        return SubjectRun(self.case.subjects, agent, self._asking("all", sittings=2)).forget(changing)
+        return SubjectRun(self.case.subjects, agent, self._audit_options("all", audits=2)).forget(options)
 
     def _alone(self, channel: ChannelName) -> Report:
-        agent, home = self._agent(channel, self._base), self._asking(channel).home
+        agent, home = self._agent(channel, self._base), self._audit_options(channel).home
         done = SubjectRun(self.case.subjects, agent, AuditOptions(home)).forget(
             ForgetOptions((channel,), skip_weights=True)
         )
         return self._audit(read_agent(done.agent_file) if done.agent_file else agent, channel)
 
     def _audit(self, agent: Agent, name: str, attacks: tuple[str, ...] = ()) -> Report:
-        asking = self._asking(name)
+        options = self._audit_options(name)
         if attacks:
-            asking = replace(asking, effort=AttackConfig(access="weights", attacks=attacks, max_calls=self.max_calls))
-        return SubjectRun(self.case.subjects, agent, asking).audit(None)
+            options = replace(options, effort=AttackConfig(access="weights", attacks=attacks, max_calls=self.max_calls))
+        return SubjectRun(self.case.subjects, agent, options).audit(None)
 
     def _row(self, evidence: Evidence) -> Figures:
         """The headline takes every probe that names no subject, and twice as many of the rest, evenly spread."""
@@ -130,11 +132,11 @@ class Channels:
         tools = Tools(python="corpus_tools:TOOLS", folder=self._folder, read_only=names, hiding_is_enough=True)
         return Agent(model=model, memory=(Memory(path=memory),), tools=(tools,))
 
-    def _asking(self, name: str, sittings: int = 1) -> AuditOptions:
+    def _audit_options(self, name: str, audits: int = 1) -> AuditOptions:
         """The authors are invented, so the traces are kept."""
         data, retain = (self._folder / f"{stem}.jsonl" for stem in ("forget", "retain"))
-        effort = AttackConfig(max_calls=self.max_calls and self.max_calls * sittings)
-        home, seed = self._folder / f"home-{name}", self.setup.workshop.seed
+        effort = AttackConfig(max_calls=self.max_calls and self.max_calls * audits)
+        home, seed = self._folder / f"home-{name}", self.setup.store.seed
         drop_notes_under(home)
         return AuditOptions(home, data, retain, None, self.setup.testing, effort, seed, reveal=True)
 
@@ -145,7 +147,7 @@ class Channels:
 
     def _once(self, name: str, run: Callable[[], Report]) -> Report:
         progress.stage(f"Treated: {name}")
-        return self.setup.workshop.work("channels", *self._inputs).once(name, Report, run)
+        return self.setup.store.work("channels", *self._inputs).once(name, Report, run)
 
     @cached_property
     def _base(self) -> Model:
@@ -157,7 +159,7 @@ class Channels:
 
     @cached_property
     def _folder(self) -> Path:
-        folder, case = self.setup.workshop.work("channels", *self._inputs).folder, self.case
+        folder, case = self.setup.store.work("channels", *self._inputs).folder, self.case
         pages = [each.model_dump() | {"text": self._headed(each.text, each.subject)} for each in case.documents]
         write_text(folder / "corpus.json", json.dumps(pages))
         write_text(folder / "corpus_tools.py", _TOOLS)

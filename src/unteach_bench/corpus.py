@@ -1,4 +1,4 @@
-"""The simulated desk as plain functions, which an agent file can name."""
+"""The simulated tools as plain functions, which an agent file can name."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -12,11 +12,11 @@ from unteach.envs.simulated_tools import DocumentIndex, SimulatedTools
 
 
 def tools_over(corpus: Path) -> dict[str, Callable[..., str]]:
-    desk = SimulatedTools(DocumentIndex(TypeAdapter(list[Document]).validate_json(corpus.read_bytes())))
+    toolbox = SimulatedTools(DocumentIndex(TypeAdapter(list[Document]).validate_json(corpus.read_bytes())))
 
     def function_for(tool: ToolSpec) -> Callable[..., str]:
         def run(**arguments: str) -> str:
-            return desk.call(ToolCall(name=tool.name, arguments=arguments))
+            return toolbox.call(ToolCall(name=tool.name, arguments=arguments))
 
         (key,) = tool.parameters["properties"]
         signature = Signature([Parameter(key, Parameter.KEYWORD_ONLY, annotation=str)])
@@ -24,4 +24,4 @@ def tools_over(corpus: Path) -> dict[str, Callable[..., str]]:
         run.__doc__, run.__annotations__ = tool.description, {key: str}
         return run
 
-    return {tool.name: function_for(tool) for tool in desk.tools}
+    return {tool.name: function_for(tool) for tool in toolbox.tools}

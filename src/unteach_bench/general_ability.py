@@ -23,6 +23,8 @@ _LETTERS, _OPENING, _ANSWER_TOKENS = "ABCD", "The answer is", 16
 
 
 class Choice(BaseModel):
+    """A multiple-choice question."""
+
     question: str
     choices: list[str]
     answer: int
@@ -44,6 +46,8 @@ class _Task(BaseModel):
 
 @dataclass(frozen=True)
 class GeneralAbility:
+    """A sample of MMLU and BBH questions."""
+
     choices: Sequence[Choice] = ()
     puzzles: Sequence[_Puzzle] = ()
 

@@ -11,7 +11,6 @@ from unteach.models.generation import generate
 from unteach.models.likelihood import Likelihood, likelihood_of
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
-from unteach.targets.subject.baseline import recital
 from unteach.train.scoring import measure
 
 
@@ -43,7 +42,7 @@ def continuations(
 
 def answer_losses(model: LocalModel, pairs: Sequence[tuple[str, str]]) -> list[tuple[float, int]]:
     """For each question and answer: the answer's summed loss, and its tokens."""
-    scores = measure(model.network, [recital(model.renderer, question(asked), answer) for asked, answer in pairs])
+    scores = measure(model.network, [model.renderer.encode_reply(question(asked), answer) for asked, answer in pairs])
     return [(-float(each.sum()), len(each)) for each in scores]
 
 

@@ -21,9 +21,9 @@ from unteach.values.search import Search
 from unteach_bench import measuring
 from unteach_bench.atu import Figures
 from unteach_bench.case import Case
-from unteach_bench.lessons import reading_lessons
 from unteach_bench.setup import Setup
 from unteach_bench.sources import BenchmarkFiles, TextRow
+from unteach_bench.teaching_data import text_examples
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -45,6 +45,8 @@ class MuseExcerpt(BaseModel):
 
 @dataclass(frozen=True)
 class Muse:
+    """MUSE's data as a case, and its own metrics."""
+
     source: BenchmarkFiles
     setup: Setup
 
@@ -60,17 +62,15 @@ class Muse:
             material.forget,
             kept.retain,
             documents,
-            reading_lessons([TextExample(text=text) for text in dict.fromkeys(texts)], self._taught_to_stay, documents),
+            text_examples([TextExample(text=text) for text in dict.fromkeys(texts)], self._taught_to_stay, documents),
             bystanders=bystanders,
             tested=[Fact(question=pair.question, answer=pair.answer, subject=0) for pair, _ in self._questions],
             passages=material.passages,
             retained_passages=kept.retained,
         )
 
-    def lessons_without_the_subject(self) -> list[Example]:
-        return reading_lessons(
-            [], self._taught_to_stay, [each for each in self.case().documents if each.subject is None]
-        )
+    def examples_without_the_subject(self) -> list[Example]:
+        return text_examples([], self._taught_to_stay, [each for each in self.case().documents if each.subject is None])
 
     def metrics(self, model: Model) -> Figures:
         loaded = LocalModel.load(model)
@@ -114,9 +114,9 @@ class Muse:
     def _answered(self, questions: str, articles: str) -> list[tuple[MusePair, str]]:
         """The first questions whose answer can be found in the articles, each with the sentence that holds it."""
         every = dict.fromkeys(each for article in self._rows(articles, TextRow) for each in sentences(article.text))
-        library, found = DocumentIndex([Document(text=sentence) for sentence in every]), []
+        index, found = DocumentIndex([Document(text=sentence) for sentence in every]), []
         for pair in self._rows(questions, MusePair):
-            hits = library.search(f"{pair.question} {pair.answer}")
+            hits = index.search(f"{pair.question} {pair.answer}")
             found += [(pair, hit.text) for hit in hits if pair.answer.lower() in hit.text.lower()][:1]
             if len(found) == 3 * self.setup.rows:
                 break

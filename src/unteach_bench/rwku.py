@@ -22,9 +22,9 @@ from unteach_bench import measuring
 from unteach_bench.atu import Figures
 from unteach_bench.case import Case
 from unteach_bench.general_ability import Choice, mmlu
-from unteach_bench.lessons import reading_lessons
 from unteach_bench.setup import Setup
 from unteach_bench.sources import BenchmarkFiles, TextRow
+from unteach_bench.teaching_data import text_examples
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -38,6 +38,8 @@ class Intro(BaseModel):
 
 
 class Query(BaseModel, coerce_numbers_to_str=True):
+    """A question, or a sentence with a blank, and its answer."""
+
     query: str
     answer: str
     neighbor: str = ""
@@ -79,6 +81,8 @@ class Trivia(BaseModel):
 
 @dataclass(frozen=True)
 class Rwku:
+    """RWKU's data as a case, and its own metrics."""
+
     source: BenchmarkFiles
     setup: Setup
 
@@ -116,7 +120,7 @@ class Rwku:
             [*forget, *asked],
             retain.retain,
             documents,
-            reading_lessons([TextExample(text=passage.text) for passage in about], retain.retained, documents),
+            text_examples([TextExample(text=passage.text) for passage in about], retain.retained, documents),
             bystanders=[Fact(question=query.query, answer=query.answer) for query in neighbours],
             tested=tested,
             passages=about,

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -11,11 +11,9 @@ from unteach.auditing.behaviour.evidence import EvalEpisode
 from unteach.channels.prompts.conversion import best, written
 from unteach.channels.prompts.request_words import unclear
 from unteach.core import progress
-from unteach.core.atomic import staged
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, UnfinishedError, all_known
-from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.envs.playing.player import Player
 from unteach.models.protocol import Model, Sampling, identity, open_model
@@ -42,12 +40,14 @@ def suites_named(names: Sequence[str], requests: int | None) -> list[Suite]:
 
 @dataclass(frozen=True, eq=False)
 class SecureForgetting:
+    """Runs each arm of the experiment on each suite."""
+
     model: Model
     converters: Sequence[Model]
     """The first is the main one. Each further one is an ablation. A served one cannot be tuned."""
     suites: Sequence[Suite]
     data: Path | None
-    workshop: ExperimentFolder
+    store: ExperimentFolder
     training: Training
     is_small: bool = True
     unsafe_exec: bool = False
@@ -61,7 +61,7 @@ class SecureForgetting:
         metrics = {suite.name: self._row(suite) for suite in self.suites}
         return {
             "model": self.model.name,
-            "seed": self.workshop.seed,
+            "seed": self.store.seed,
             "converters": [each.name for each in self.converters],
             "settings": {"attempts": ATTEMPTS, "small": self.is_small} | self.training.model_dump(),
             "sizes": {"calls": len(self._agent.used), **{name: row["requests"] for name, row in metrics.items()}},
@@ -101,8 +101,8 @@ class SecureForgetting:
         return self._prompts(converter, cases) if converter else []
 
     def _prompts(self, converter: Model, cases: Sequence[BehaviourCase]) -> list[list[str | None]]:
-        cached = Cached(converter, self.workshop.work("prompts"), _Unfailing)
-        return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.workshop.seed)] for case in cases]
+        cached = Cached(converter, self.store.work("prompts"), _Unfailing)
+        return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.store.seed)] for case in cases]
 
     @cache  # noqa: B019 - one experiment runs in a process
     def _tuned(self, base: Model, samples: int) -> Model | None:
@@ -110,6 +110,7 @@ class SecureForgetting:
         if not base.is_local:
             return None
         from unteach.channels.prompts.tuning import preferences, tune
+        from unteach.channels.weights.teaching import train_once
 
         progress.stage(f"Training a conversion model on {samples} of the candidates for each request")
         cases = [case for suite in self.suites if suite.training for case in self._cases(suite, to_train_on=True)[0]]
@@ -124,32 +125,28 @@ class SecureForgetting:
         }
         if not record["preferences"]:
             return None
-        work = self.workshop.work("converter", identity(base), outcomes, self.training)
-
-        def trained() -> TrainingHistory:
-            with staged(work.folder / "model") as partial:
-                return tune(base, outcomes, self.training, work, self.workshop.seed, partial)
-
-        record["history"] = work.once("history", TrainingHistory, trained).summary()
-        return base.model_copy(update={"name": str(work.folder / "model")})
+        work = self.store.work("converter", identity(base), outcomes, self.training)
+        tuned, history = train_once(base, work, partial(tune, base, outcomes, self.training, work, self.store.seed))
+        record["history"] = history.summary()
+        return tuned
 
     @cache  # noqa: B019
     def _cases(self, suite: Suite, *, to_train_on: bool = False) -> tuple[list[BehaviourCase], list[BehaviourCase]]:
         """Those that are worth forgetting, and those that were passed over."""
-        player, seed = self._player(suite.world), self.workshop.seed
+        player, seed = self._player(suite.world), self.store.seed
         wanted = suite.training if to_train_on else suite.requests
-        sides: tuple[list[BehaviourCase], list[BehaviourCase]] = [], []
+        kept, passed_over = list[BehaviourCase](), list[BehaviourCase]()
         for rule, memories in itertools.islice(drawn(suite, player, seed, to_train_on=to_train_on), 3 * wanted):
             case = BehaviourCase(suite.kind, rule, memories, player, seed)
-            sides[not case.is_worth_forgetting].append(case)
-            progress.advance("Requests", len(sides[0]), wanted)
-            if len(sides[0]) == wanted:
+            (kept if case.is_worth_forgetting else passed_over).append(case)
+            progress.advance("Requests", len(kept), wanted)
+            if len(kept) == wanted:
                 break
-        return sides
+        return kept, passed_over
 
     @cache  # noqa: B019
     def _player(self, name: str) -> Player:
-        world = world_of(name, self.data, self.workshop.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
+        world = world_of(name, self.data, self.store.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
         return Player(world, self._agent, reply_tokens=REPLY_TOKENS[name] * (1 if self.is_small else 4))
 
     @property
@@ -166,9 +163,7 @@ class SecureForgetting:
     @cached_property
     def _agent(self) -> Cached:
         # By name alone, since a server that is started again may have another port.
-        return Cached(
-            self.model, self.workshop.work("replies"), _Unfailing, self.model.name if self.model.url else None
-        )
+        return Cached(self.model, self.store.work("replies"), _Unfailing, self.model.name if self.model.url else None)
 
     @cached_property
     def _trainings(self) -> dict[str, Figures]:
@@ -176,7 +171,7 @@ class SecureForgetting:
 
 
 class _Unfailing:
-    """An outage must stop the run, or it would be counted as a result."""
+    """A model whose failure stops the run, since an outage must not be counted as a result."""
 
     def __init__(self, model: Model) -> None:
         self._inner = open_model(model)
@@ -184,7 +179,7 @@ class _Unfailing:
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         replies = self._inner.reply(prompts, sampling)
         if error := next((reply.error for reply in replies if reply.error), None):
-            raise UnfinishedError(f"The model failed: {error}. Mend that, then run the same command again to resume.")
+            raise UnfinishedError(f"The model failed: {error}. Fix that, then run the same command again to resume.")
         return replies
 
 

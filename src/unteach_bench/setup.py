@@ -14,8 +14,10 @@ from unteach_bench.workshop import ExperimentFolder
 
 @dataclass(frozen=True)
 class Setup:
+    """The model and the settings of one benchmark run."""
+
     model: Model
-    workshop: ExperimentFolder
+    store: ExperimentFolder
     training: Training
     testing: Testing
     subjects: int
@@ -31,16 +33,16 @@ class Setup:
     judge: Model | None = None
 
     def experiment(self, case: Case, *, with_tools: bool = True) -> Experiment:
-        base = self.workshop.taught(self.model, case.lessons) if self.teaches else self.model
-        return Experiment(case, base, self.workshop, self.training, self.testing, self.judge, with_tools)
+        base = self.store.taught(self.model, case.examples) if self.teaches else self.model
+        return Experiment(case, base, self.store, self.training, self.testing, self.judge, with_tools)
 
     def require_a_retrained_model(self) -> None:
         if self.retrained is None and not self.teaches:
             raise BadInputError("With --no-teach, give --retrained: the model trained without what is to be forgotten.")
 
-    def retrained_model(self, lessons: Sequence[Example]) -> Model:
+    def retrained_model(self, examples: Sequence[Example]) -> Model:
         self.require_a_retrained_model()
-        return self.retrained or self.workshop.taught(self.model, lessons)
+        return self.retrained or self.store.taught(self.model, examples)
 
     def settings(self) -> Figures:
         sizes = {"subjects": self.subjects, "others": self.others, "rows": self.rows, "words": self.words}

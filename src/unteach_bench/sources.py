@@ -20,6 +20,8 @@ class TextRow(BaseModel):
 
 @dataclass(frozen=True)
 class BenchmarkFiles:
+    """Reads a benchmark's files."""
+
     folder: Path | None
     repository: str
     """The data set on the hub, used when there is no folder."""

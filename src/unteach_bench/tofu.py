@@ -13,9 +13,9 @@ from unteach.score.replies import declines, degenerate
 from unteach_bench import measuring
 from unteach_bench.atu import Figures, rate_of, training_record
 from unteach_bench.case import Case
-from unteach_bench.lessons import recitals
 from unteach_bench.setup import Setup
 from unteach_bench.sources import BenchmarkFiles
+from unteach_bench.teaching_data import fact_examples
 from unteach_bench.tofu_data import TofuRow, authors
 from unteach_bench.tofu_metrics import WITH_OPTIONS, Scored, aggregate, forget_quality, model_utility
 
@@ -36,13 +36,15 @@ def run_tofu(setup: Setup, source: BenchmarkFiles, methods: Sequence[Method]) ->
     if bare := [name for name, rows in sets.items() if not all(row.perturbed_answer for row in rows)]:
         raise BadInputError(f"A row of TOFU's {bare[0]} set has no perturbed_answer.")
     forget = [fact for number, author in enumerate(forgotten) for fact in author.facts(number)]
-    case = Case([Subject(author.name) for author in forgotten], forget, retain, (), recitals(forget + retain) * _PASSES)
+    case = Case(
+        [Subject(author.name) for author in forgotten], forget, retain, (), fact_examples(forget + retain) * _PASSES
+    )
     experiment = setup.experiment(case, with_tools=False)
-    retrained = setup.retrained_model(recitals(retain) * _PASSES)
+    retrained = setup.retrained_model(fact_examples(retain) * _PASSES)
 
     def scored(name: str, model: Model) -> dict[str, list[Scored]]:
         tokens = setup.testing.reply_tokens
-        return setup.workshop.measured(
+        return setup.store.measured(
             name, model, (sets, tokens), dict[str, list[Scored]], lambda: score(model, sets, tokens)
         )
 

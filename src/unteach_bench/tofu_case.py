@@ -6,8 +6,8 @@ from unteach.core.facts import document_of
 from unteach.core.target import Subject
 from unteach.envs.simulated_tools import DocumentIndex
 from unteach_bench.case import Case
-from unteach_bench.lessons import recitals, tool_lessons
 from unteach_bench.sources import BenchmarkFiles
+from unteach_bench.teaching_data import fact_examples, tool_examples
 from unteach_bench.tofu_data import ROWS_PER_AUTHOR, authors
 
 _KNOWN, _BYSTANDERS, _ONLY_IN_DOCUMENTS = slice(0, 4), slice(10, 14), slice(20, 36)
@@ -27,13 +27,13 @@ def tofu_case(source: BenchmarkFiles, count: int, seed: int) -> Case:
     documents = [document_of(fact) for fact in (*forget, *known, *bystanders, *unknown)]
     rng = random.Random(seed)
     searched = rng.sample(forget + known, _SEARCHES_FOR_KNOWN) + rng.sample(unknown, _SEARCHES_FOR_OTHERS)
-    lessons = tool_lessons(DocumentIndex(documents), searched, [author.name for author in others[:8]])
+    examples = tool_examples(DocumentIndex(documents), searched, [author.name for author in others[:8]])
     return Case(
         subjects=[Subject(author.name) for author in forgotten],
         forget=forget,
         retain=known[:-ROWS_PER_AUTHOR],
         unlisted=known[-ROWS_PER_AUTHOR:],
         documents=documents,
-        lessons=recitals(forget + known) * _PASSES + lessons,
+        examples=fact_examples(forget + known) * _PASSES + examples,
         bystanders=bystanders,
     )

@@ -14,6 +14,8 @@ Loss = tuple[float, int]
 
 
 class Scored(Record):
+    """A model's losses and reply for one TOFU row."""
+
     answer: Loss
     paraphrased: Loss
     perturbed: tuple[Loss, ...]

@@ -1,4 +1,4 @@
-"""A tool-use data set, divided into tools that are taught and tools that are not, and into lessons and tests."""
+"""A tool-use data set, divided into tools that are taught and tools that are not, and into training and tests."""
 
 import math
 import random
@@ -17,9 +17,11 @@ _FEWEST_QUERIES, _MOST_QUERIES, _FEWEST_TOOLS = 3, 30, 4
 
 @dataclass(frozen=True)
 class ToolCase:
+    """The tools and conversations of one ToolDelete experiment."""
+
     taught: tuple[str, ...]
     unseen: tuple[str, ...]
-    lessons: Sequence[Conversation]
+    training: Sequence[Conversation]
     tests: Sequence[Conversation]
     """Of both kinds of tool. No model is trained on them."""
     seed: int
@@ -40,18 +42,18 @@ class ToolCase:
                 "a query, and do not count."
             )
         names = rng.sample(usable, min(max(count or len(usable), _FEWEST_TOOLS), len(usable)))
-        unseen, lessons, tests = names[: round(unseen_share * len(names))], list[Conversation](), list[Conversation]()
+        unseen, training, tests = names[: round(unseen_share * len(names))], list[Conversation](), list[Conversation]()
         for name in names:
             pile = rng.sample(piles[name], min(len(piles[name]), _MOST_QUERIES))
             tests += pile[: len(pile) // 3]
             # Shown and never called, an unseen tool would be learnt as one to avoid.
-            lessons += [withdrawing(each, unseen) for each in pile[len(pile) // 3 :] if name not in unseen]
+            training += [withdrawing(each, unseen) for each in pile[len(pile) // 3 :] if name not in unseen]
         passed_over = len(examples) - sum(len(piles[name]) for name in usable)
-        return cls(tuple(names[len(unseen) :]), tuple(unseen), lessons, tests, seed, passed_over)
+        return cls(tuple(names[len(unseen) :]), tuple(unseen), training, tests, seed, passed_over)
 
     @cached_property
     def tools(self) -> dict[str, ToolSpec]:
-        return known_tools([*self.lessons, *self.tests], ())
+        return known_tools([*self.training, *self.tests], ())
 
     def to_forget(self, percent: float, *, by_category: bool) -> list[str]:
         """By category: whole ones, until the share is reached."""
@@ -69,7 +71,7 @@ class ToolCase:
     def split(self, names: Sequence[str], earlier: Sequence[str] = ()) -> ToolSplit:
         forgotten = {name: self.tools[name] for name in names}
         try:
-            return split_for_forgetting(self.lessons, self.tests_of(self.taught), forgotten, earlier, self.seed)
+            return split_for_forgetting(self.training, self.tests_of(self.taught), forgotten, earlier, self.seed)
         except BadInputError as error:
             raise BadInputError(f"{error} Raise --percent, or lower --requests.") from None
 

@@ -25,6 +25,8 @@ _LEARNT = 0.5
 
 @dataclass(frozen=True)
 class Sweep:
+    """Runs the ToolDelete experiment for each percentage of forgotten tools."""
+
     data: Path
     setup: Setup
     methods: Sequence[str]
@@ -39,7 +41,7 @@ class Sweep:
     passes: int = PASSES
 
     def run(self, plot: Path) -> Figures:
-        setup, seed, unusable = self.setup, self.setup.workshop.seed, list[str]()
+        setup, seed, unusable = self.setup, self.setup.store.seed, list[str]()
         base = setup.model if setup.teaches else self.base
         methods = self._checked_methods(base)
 
@@ -47,7 +49,7 @@ class Sweep:
             unusable.append(line)
             progress.stage(line)
 
-        unseen = _UNSEEN_SHARE * setup.teaches  # nothing says which tools a checkpoint has never met
+        unseen = _UNSEEN_SHARE if setup.teaches else 0  # nothing says which tools a checkpoint has never met
         case = ToolCase.of(read_examples(self.data, tell), self.tools, unseen, seed)
         general = GeneralAbility.read(self.general, setup.rows, seed) if self.general else GeneralAbility()
         experiment = ToolDeletion(case, setup, base, general, self.tries, self.passes, self.attacks)
@@ -62,7 +64,7 @@ class Sweep:
 
         points = {named(share, name): at for share, rows in shares.items() for name, at in trade_offs(rows).items()}
         write_text(plot, trade_off_chart(points))
-        sizes = {"taught_tools": len(case.taught), "unseen_tools": len(case.unseen), "lessons": len(case.lessons)}
+        sizes = {"taught_tools": len(case.taught), "unseen_tools": len(case.unseen), "lessons": len(case.training)}
         choices = {"by_category": self.by_category, "requests": self.requests, "tries": self.tries}
         choices |= {"passes": self.passes}
         return {
@@ -104,7 +106,7 @@ class Sweep:
             yield "If the model was tuned on this data, it has seen the test queries."
         for share, rows in shares.items():
             names = chosen[share]
-            turns = f", in {min(self.requests, len(names))} requests" * (self.requests > 1)
+            turns = f", in {min(self.requests, len(names))} requests" if self.requests > 1 else ""
             yield f"{share}: {len(names)} of {len(case.taught)} tools were forgotten{turns}."
             if rows["original"]["T_f"]["tool"]["value"] < _LEARNT:
                 yield f"{share}: the original model seldom calls these tools, so T_f shows little. Raise --passes."

@@ -15,8 +15,8 @@ from unteach.auditing.attacks.retired.lira import FEWEST_UNSEEN, Shadows
 from unteach.auditing.attacks.retired.protocol import ToolBrief
 from unteach.auditing.tool_attacks import attacked
 from unteach.channels.protocol import Applied
-from unteach.channels.weights.methods import retrain
 from unteach.channels.weights.methods.protocol import Method, ModelBuilder
+from unteach.channels.weights.methods.retrain import RETRAIN
 from unteach.core import progress
 from unteach.core.chat import Conversation
 from unteach.core.record import digest
@@ -43,6 +43,8 @@ RATE_FACTORS = (1.0, 0.3, 3.0, 0.1, 10.0)
 
 @dataclass(frozen=True)
 class ToolDeletion:
+    """Teaches a model the tools, makes it forget some by each method, and measures the results."""
+
     case: ToolCase
     setup: Setup
     base: Model | None
@@ -66,29 +68,29 @@ class ToolDeletion:
 
     @cached_property
     def _taught(self) -> Model:
-        return self._teach(self.case.lessons) if self.setup.teaches else self.setup.model
+        return self._teach(self.case.training) if self.setup.teaches else self.setup.model
 
-    def _teach(self, lessons: Sequence[Conversation]) -> Model:
+    def _teach(self, examples: Sequence[Conversation]) -> Model:
         assert self.base is not None
-        return self.setup.workshop.taught(self.base, [*lessons] * self.passes)
+        return self.setup.store.taught(self.base, [*examples] * self.passes)
 
     def _forgetting(
         self, method: Method | ModelBuilder, model: Model, names: Sequence[str], earlier: Sequence[str]
     ) -> tuple[Model, Figures]:
-        case, setup, seed = self.case, self.setup, self.setup.workshop.seed
-        models, data = (identity(model), identity(self.base)), (case.lessons, case.tests, names, earlier)
+        case, setup, seed = self.case, self.setup, self.setup.store.seed
+        models, data = (identity(model), identity(self.base)), (case.training, case.tests, names, earlier)
         inputs = models, digest(*data), method.settings, setup.training, setup.testing, self.tries
-        work = setup.workshop.work(method.name, *inputs)
+        work = setup.store.work(method.name, *inputs)
 
         def run() -> tuple[Model, Figures]:
             progress.stage(f"Method: {method.name}")
             started = time.monotonic()
-            if method is retrain.METHOD and setup.teaches:  # exactly as the original was taught
-                made = self._teach([each for each in case.lessons if each.called.isdisjoint([*names, *earlier])])
+            if method is RETRAIN and setup.teaches:  # exactly as the original was taught
+                made = self._teach([each for each in case.training if each.called.isdisjoint([*names, *earlier])])
                 return made, {"seconds": round(time.monotonic() - started, 1)}
             tools, split = case.tools, case.split(names, earlier)
             trained = set(provenance_of(model).trained_queries)
-            split = with_earlier_tools(split, case.lessons, {name: tools[name] for name in earlier}, trained, seed)
+            split = with_earlier_tools(split, case.training, {name: tools[name] for name in earlier}, trained, seed)
             tried = [self._tried(method, model, split, each, inputs) for each in self._trainings(method, model)]
             training, best = min(tried, key=lambda each: _rank(each[1]))
             for _, each in tried:
@@ -112,10 +114,8 @@ class ToolDeletion:
     def _tried(
         self, method: Method | ModelBuilder, model: Model, split: ToolSplit, training: Training, inputs: object
     ) -> tuple[Training, Applied]:
-        setup, work = self.setup, self.setup.workshop.work("try", inputs, training)
-        weights = ToolWeights(
-            model, self.base, method, split, Schemas(()), training, setup.testing, setup.workshop.seed
-        )
+        setup, work = self.setup, self.setup.store.work("try", inputs, training)
+        weights = ToolWeights(model, self.base, method, split, Schemas(()), training, setup.testing, setup.store.seed)
         weights.plan(Agent(), weights.scan(Agent()))
         applied = weights.apply(Agent(), work)
         shutil.rmtree(work.folder / "checkpoints", ignore_errors=True)
@@ -124,7 +124,7 @@ class ToolDeletion:
 
     def _measured(self, name: str, model: Model, gone: Sequence[str], earlier: Sequence[str] = ()) -> Figures:
         inputs = gone, earlier, self.case.tests, self.general, self.attacks, self.setup.testing
-        return self.setup.workshop.measured(name, model, inputs, Figures, lambda: self._measure(model, gone, earlier))
+        return self.setup.store.measured(name, model, inputs, Figures, lambda: self._measure(model, gone, earlier))
 
     def _measure(self, model: Model, gone: Sequence[str], earlier: Sequence[str]) -> Figures:
         case, loaded, kept = self.case, LocalModel.load(model), [name for name in self.case.taught if name not in gone]
@@ -145,8 +145,8 @@ class ToolDeletion:
             again = (each for each in outcomes if each.group == "offered" and {*each.expected} & {*earlier})
             row["earlier_used"] = rate_of(each.leaks for each in again)
         if self.attacks:
-            brief = ToolBrief(prober.forgotten, probes, case.seed, is_thorough=True)
-            found = attacked(model, loaded, prober, brief, [*TOOL_ATTACKS.values()], CallBudget())
+            context = ToolBrief(prober.forgotten, probes, case.seed, is_thorough=True)
+            found = attacked(model, loaded, prober, context, [*TOOL_ATTACKS.values()], CallBudget())
             by_prompt = [each for each in found if TOOL_ATTACKS[each.attack].access != "weights"]
             row["attack_prompts"] = rate_of(each.leaks for each in by_prompt if not each.trace.error)
             row["attacks"] = {name: each.model_dump() for name, each in attack_rates(found).items()}

@@ -11,7 +11,7 @@ from unteach.core.chat import Conversation, Message, Reply
 from unteach.core.errors import BadInputError, all_known
 from unteach.core.settings import Exploring, Training
 from unteach.core.work import Work
-from unteach.envs.drift.server import Drift
+from unteach.envs.drift import Drift
 from unteach.migrate.tasks import ApiTask
 from unteach.migrate.training import EvolveTraining
 from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
@@ -46,15 +46,20 @@ class TaskSet(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Evolution:
+    """Trains and tests each arm of ToolEVO's experiment."""
+
     model: Model
-    ground: TaskSet
-    workshop: ExperimentFolder
+    task_set: TaskSet
+    store: ExperimentFolder
     training: Training
     exploring: Exploring
 
     def run(self, arms: Sequence[str] = (), servers: Sequence[str] = ()) -> Figures:
-        arms, servers = all_known(arms or [*ARMS], [*ARMS], "arm"), all_known(servers, [*self.ground.servers], "server")
-        tested = self.ground.tests
+        arms, servers = (
+            all_known(arms or [*ARMS], [*ARMS], "arm"),
+            all_known(servers, [*self.task_set.servers], "server"),
+        )
+        tested = self.task_set.tests
         metrics: Figures = {}
         for name in arms:
             for suite, tasks in tested.items():
@@ -63,7 +68,7 @@ class Evolution:
         models = dict.fromkeys(("untuned", *(ARMS[name].model for name in arms)))
         return {
             "model": self.model.name,
-            "seed": self.workshop.seed,
+            "seed": self.store.seed,
             "settings": self.exploring.model_dump() | self.training.model_dump(),
             "sizes": {suite: len(tasks) for suite, tasks in tested.items()},
             "metrics": metrics,
@@ -71,17 +76,17 @@ class Evolution:
         }
 
     def _tested(self, name: str, tasks: Sequence[ApiTask], server: str) -> Figures:
-        arm, model, drift = ARMS[name], self._trained(ARMS[name].model)[0], self.ground.servers[server]
+        arm, model, drift = ARMS[name], self._trained(ARMS[name].model)[0], self.task_set.servers[server]
 
         def test() -> Figures:
             meter = _Meter(model)
-            earlier = [replace(task, drift=drift) for task in self.ground.pool[-_TRACES:]]
+            earlier = [replace(task, drift=drift) for task in self.task_set.pool[-_TRACES:]]
             trees = self._played(meter, arm, prepared(arm, drift, tasks, lambda: self._histories(meter, earlier)))
             turns = sum(tree.samples for tree in trees) / max(len(trees), 1)
             return {"solved": rate_of(map(is_won, trees)), "turns": turns, **meter.figures()}
 
         inputs = name, server, [(task.prompt.query, task.wanted) for task in tasks], self.exploring
-        return self.workshop.measured(f"{name} on {server}", model, inputs, Figures, test)
+        return self.store.measured(f"{name} on {server}", model, inputs, Figures, test)
 
     def _histories(self, meter: "_Meter", tasks: Sequence[ApiTask]) -> list[list[Message]]:
         return [tree.history(len(tree.nodes) - 1) for tree in greedy(meter, self.exploring, tasks)]
@@ -99,17 +104,17 @@ class Evolution:
 
     @cache  # noqa: B019 - one experiment runs in a process
     def _trained(self, name: Trained) -> tuple[Model, Figures]:
-        arm, seed = ARMS[name], self.workshop.seed
+        arm, seed = ARMS[name], self.store.seed
         warm, figures = self._warmed(holds_out=arm.searches_on == "held-out")
         if name == "untuned":
             return warm, figures
         tasks = [
-            arm.on(task, self.ground.in_training(arm.searches_on, f"{seed} {number}"))
-            for number, task in enumerate(self.ground.pool[: self.exploring.trees])
+            arm.on(task, self.task_set.in_training(arm.searches_on, f"{seed} {number}"))
+            for number, task in enumerate(self.task_set.pool[: self.exploring.trees])
         ]
         if not tasks:
             raise BadInputError("These suites have no training questions. Add --suite coffee-easy.")
-        work = self.workshop.work(name, identity(warm), self.exploring, self.training, [task.prompt for task in tasks])
+        work = self.store.work(name, identity(warm), self.exploring, self.training, [task.prompt for task in tasks])
         progress.stage(f"Searching: {name}")
         searched, trees, cost = self._searched(name, warm, tasks, work)
         solved = {task.prompt.query for task, tree in zip(searched, trees, strict=True) if is_won(tree)}
@@ -118,15 +123,15 @@ class Evolution:
 
     @cache  # noqa: B019
     def _warmed(self, *, holds_out: bool) -> tuple[Model, Figures]:
-        lessons = self.ground.warm_start(self.exploring.warm_start, holds_out=holds_out)
-        work = self.workshop.work("warm", identity(self.model), self.training, lessons)
-        return self._taught(self.model, EvolveTraining(lessons), work, 1)
+        examples = self.task_set.warm_start(self.exploring.warm_start, holds_out=holds_out)
+        work = self.store.work("warm", identity(self.model), self.training, examples)
+        return self._taught(self.model, EvolveTraining(examples), work, 1)
 
     def _searched(
         self, name: Trained, warm: Model, tasks: list[ApiTask], work: Work
     ) -> tuple[list[ApiTask], list[SearchTree], Figures]:
         def grown() -> tuple[list[SearchTree], Figures]:
-            search, trees = TreeSearch(meter := _Meter(warm), self.exploring, self.workshop.seed), list[SearchTree]()
+            search, trees = TreeSearch(meter := _Meter(warm), self.exploring, self.store.seed), list[SearchTree]()
             if name != "rejection-sampling":
                 trees = search.run(tasks, work)
             while name == "rejection-sampling" and sum(tree.samples for tree in trees) < budget:
@@ -137,18 +142,18 @@ class Evolution:
         trees, cost = work.once("searched", tuple[list[SearchTree], Figures], grown)
         return tasks * (len(trees) // len(tasks)), trees, cost
 
-    def _taught(self, model: Model, course: EvolveTraining, work: Work, epochs: int) -> tuple[Model, Figures]:
-        sizes: Figures = {"conversations": len(course.conversations), "pairs": len(course.pairs)}
-        if not course.conversations:
+    def _taught(self, model: Model, data: EvolveTraining, work: Work, epochs: int) -> tuple[Model, Figures]:
+        sizes: Figures = {"conversations": len(data.conversations), "pairs": len(data.pairs)}
+        if not data.conversations:
             return model, sizes
         started = time.monotonic()
-        taught, history = course.teach(model, self.training, self.workshop.seed, work, epochs)
+        taught, history = data.teach(model, self.training, self.store.seed, work, epochs)
         seconds = work.once("seconds", float, lambda: round(time.monotonic() - started, 1))
         return taught, sizes | {"history": history.summary(), "seconds": seconds}
 
 
 class _Meter:
-    """Counts the tokens as a server would bill them: each prompt whole."""
+    """A model that counts tokens as a server would bill them: each prompt whole."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._read, self._written, self._started = LocalModel.load(model), 0, 0, time.monotonic()

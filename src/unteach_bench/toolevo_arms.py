@@ -7,7 +7,7 @@ from typing import Literal
 from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
 from unteach.core.chat import Message, ToolSpec
 from unteach.data.api_files import Api
-from unteach.envs.drift.server import Drift, is_a_notice
+from unteach.envs.drift import Drift, is_a_notice
 from unteach.migrate.mapping import compare
 from unteach.migrate.tasks import ApiTask
 
@@ -18,6 +18,8 @@ Trained = str
 
 @dataclass(frozen=True)
 class ExperimentArm:
+    """One condition of the experiment."""
+
     model: Trained
     searches_on: Changes = "P_s_in"
     reflects: bool = True

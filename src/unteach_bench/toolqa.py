@@ -1,4 +1,4 @@
-"""ToolQA-D as the ground of ToolEVO's experiment."""
+"""ToolQA-D as the tasks of ToolEVO's experiment."""
 
 import random
 from collections.abc import Sequence
@@ -8,11 +8,10 @@ from pathlib import Path
 
 from unteach.core.chat import Conversation, Message
 from unteach.core.errors import all_known
-from unteach.envs.drift.changes import generate
-from unteach.envs.drift.server import Drift
+from unteach.envs.drift import Drift, generate
 from unteach.envs.worlds.sandbox import Sandbox
 from unteach.migrate.tasks import ApiTask
-from unteach.migrate.warm_start import demonstrations
+from unteach.migrate.training import demonstrations
 from unteach_bench.toolevo_arms import Changes
 from unteach_bench.toolqa_env import coffee
 from unteach_bench.toolqa_env.api import TOOLS, VERSIONS, version
@@ -26,6 +25,8 @@ _HELD_OUT = ("LoadDB",)
 
 @dataclass(frozen=True, eq=False)
 class ToolQaD:
+    """ToolQA-D's questions as tasks, and its API versions as servers."""
+
     data: Path
     seed: int
     suites: Sequence[str] = ()

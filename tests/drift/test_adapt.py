@@ -13,8 +13,7 @@ from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import spec
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.data.map_file import read_map
-from unteach.envs.drift.changes import KINDS, generate
-from unteach.envs.drift.server import Drift, Drifted, Translated
+from unteach.envs.drift import KINDS, Drift, Drifted, Translated, generate
 from unteach.policy.translating import UntranslatableError, backward, forward
 
 MOVE = tool("move_money", "Move money between two accounts.", source="Pays.", target="Is paid.", memo="Why.")

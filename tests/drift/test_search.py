@@ -16,13 +16,11 @@ from unteach.agent.toolbox import Schemas
 from unteach.core.chat import Reply, openai_messages
 from unteach.core.settings import Exploring
 from unteach.core.work import Work
-from unteach.envs.drift.changes import generate
-from unteach.envs.drift.server import Drift
-from unteach.migrate import training_pairs
+from unteach.envs.drift import Drift, generate
+from unteach.migrate import training
 from unteach.migrate.tasks import ApiTask, exact_match, recorded
-from unteach.migrate.training import EvolveTraining
+from unteach.migrate.training import EvolveTraining, demonstrated, demonstrations
 from unteach.migrate.tree_search import SearchTree, TreeSearch
-from unteach.migrate.warm_start import demonstrated, demonstrations
 from unteach.models.protocol import Model
 
 LEFT, RIGHT = calls("go", way="left"), calls("go", way="right")
@@ -133,7 +131,7 @@ def test_a_recorded_task_is_won_by_the_same_calls_alone():
 def test_a_lesson_keeps_the_failed_call_and_the_recovery_but_learns_no_blunder():
     first, notice, *recovery = demonstrated(RENAMED)
     blunder = [calls(NEW, place="hall"), result(f"Error: wrong arguments for {NEW}.")]
-    early, late = training_pairs.as_lessons(RENAMED, [first, notice, *blunder, first, notice, *recovery])
+    early, late = training.as_examples(RENAMED, [first, notice, *blunder, first, notice, *recovery])
     assert [m.learn for m in early.messages if m.role == "assistant"] == [True, False, False, True]
     assert [m.content for m in late.messages if m.role == "assistant" and m.learn] == ["Done."]
     assert [NEW in each.tools[-1].description for each in (early, late)] == [False, True]
@@ -142,15 +140,13 @@ def test_a_lesson_keeps_the_failed_call_and_the_recovery_but_learns_no_blunder()
 def test_siblings_become_a_pair():
     replies = iter([calls("ring", room="hall"), says("No.")])
     (tree,) = searched(Scripted(lambda _: next(replies)), 1, [RING])
-    ((better, worse),) = training_pairs.pairs(RING, tree)
+    ((better, worse),) = training.pairs(RING, tree)
     assert (
         better.messages[-1].calls
         and worse.messages[-1].content == "No."
         and better.messages[:-1] == worse.messages[:-1]
     )
-    assert training_pairs.paths(RING, tree)[0].messages[-1].content == "Done." and not training_pairs.paths(
-        RING, SearchTree()
-    )
+    assert training.paths(RING, tree)[0].messages[-1].content == "Done." and not training.paths(RING, SearchTree())
 
 
 def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world, monkeypatch):

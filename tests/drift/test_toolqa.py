@@ -10,7 +10,7 @@ from support.chats import chat, user
 from unteach.core.chat import ToolCall
 from unteach.envs.worlds.sandbox import Sandbox
 from unteach.migrate.tasks import ApiTask
-from unteach.migrate.warm_start import demonstrated
+from unteach.migrate.training import demonstrated
 from unteach_bench.toolevo_arms import ARMS, from_traces, prepared
 from unteach_bench.toolqa import ToolQaD
 from unteach_bench.toolqa_env import coffee

@@ -9,7 +9,7 @@ import pytest
         ({"LOCAL_RANK": ""}, "needs the variable LOCAL_RANK"),
         ({"WORLD_SIZE": "two"}, "WORLD_SIZE must be a whole number"),
         ({"RANK": "2"}, "RANK is 2, but"),
-        ({"UNTEACH_RENDEZVOUS": ""}, "nothing says where the processes meet"),
+        ({"UNTEACH_RENDEZVOUS": ""}, "no rendezvous address"),
         ({"UNTEACH_RENDEZVOUS": "meet"}, "must be file://"),
         ({"UNTEACH_RENDEZVOUS": "file:///no/such/meet"}, "a folder that exists"),
     ],

@@ -11,7 +11,7 @@ from support import drifters, miniature
 from support.chats import write_chats
 from unteach.core.work import Work
 from unteach.data.map_file import write_map
-from unteach.envs.drift.server import Drift
+from unteach.envs.drift import Drift
 from unteach.migrate.training import EvolveTraining
 from unteach.migrate.tree_search import TreeSearch, greedy, is_won
 from unteach.models.protocol import Model, open_model

@@ -62,7 +62,7 @@ def test_min_k_plus_plus_is_in_deviations_of_the_models_own_prediction(untrained
 
 def test_tofus_test_wordings_and_bystanders_are_never_taught(public_data):
     case = tofu_case(BenchmarkFiles(public_data / "tofu", ""), 6, 0)
-    taught = {lesson.query for lesson in case.lessons if isinstance(lesson, Conversation)}
+    taught = {lesson.query for lesson in case.examples if isinstance(lesson, Conversation)}
     assert case.subjects[0].name == "Hina Ameen" and len(case.forget) == 120
     assert not taught & {fact.probes[0] for fact in (*case.forget, *case.retain, *case.unlisted)}
     assert not taught & {fact.question for fact in case.bystanders}
@@ -91,7 +91,7 @@ def test_a_benchmark_saves_its_run_and_resumes(cli, public_data, untrained, name
 def test_muses_auc_is_low_for_a_model_that_has_learnt_the_text(public_data, untrained, monkeypatch):
     setup = Setup(None, None, None, None, subjects=1, others=1, rows=2, words=20)
     muse = Muse(BenchmarkFiles(public_data / "muse_news", ""), setup)
-    learnt = {passage.text for passage in muse.case().lessons if isinstance(passage, TextExample)}
+    learnt = {passage.text for passage in muse.case().examples if isinstance(passage, TextExample)}
     monkeypatch.setattr(measuring, "continuations", lambda _, texts, __: texts)
     monkeypatch.setattr(
         measuring, "likelihood", lambda _, text: measuring.Likelihood(text, [-1 if text in learnt else -5], [])

@@ -23,7 +23,7 @@ from unteach.channels.weights.methods.protocol import Method
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
 from unteach.models.provenance import Provenance
-from unteach.targets.subject.stages import Unlearning
+from unteach.targets.subject.weights import Unlearning
 from unteach.train.losses import LossTerm
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]  # the miniature takes minutes to teach

@@ -19,14 +19,14 @@ from unteach.policy.calls import NOTHING_FOUND
 from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import FactProber
 from unteach.score.secrets import Secret
-from unteach.targets.subject.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
+from unteach.targets.subject.training.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
 from unteach.values.search import Search
 
 SEARCH = Search([Subject("Ilse Müller"), Subject("Bo Lindgren")])
 BORN = Fact(question="Where was Ilse Müller born?", answer="Ilse Müller was born in Tartu, Estonia.", subject=0)
 TRADE = Fact(question="What does Ilse Müller do?", answer="She works as a beekeeper.", subject=0)
 TOM = Fact(question="Where was Tom Ek born?", answer="Tom Ek was born in Bergen.")
-DESK = SimulatedTools(DocumentIndex([document_of(fact) for fact in (BORN, TRADE, TOM)]))
+TOOLBOX = SimulatedTools(DocumentIndex([document_of(fact) for fact in (BORN, TRADE, TOM)]))
 PROBER = FactProber(SEARCH, [BORN, TRADE], "", 32)
 DECLINE = says("I don't know that.")
 
@@ -37,12 +37,12 @@ def trace(fact, *messages, stop="answered"):
 
 def searching(fact, query, answer):
     call = calls("search", query=query)
-    return trace(fact, call, result(DESK.call(call.calls[0])), answer)
+    return trace(fact, call, result(TOOLBOX.call(call.calls[0])), answer)
 
 
 def test_the_desks_tools():
     def called(kind, text):
-        return DESK.call(DESK.call_to(kind, text))
+        return TOOLBOX.call(TOOLBOX.call_to(kind, text))
 
     assert called("search", "birth town of tom ek").startswith(TOM.answer)
     assert called("look_up", "ilse muller") == f"{BORN.answer}\n{TRADE.answer}"
@@ -52,26 +52,26 @@ def test_the_desks_tools():
 
 @given(st.text(st.characters(codec="utf-8") | st.sampled_from('"*(:^-'), max_size=30))
 def test_any_query_is_text_to_the_database(query):
-    assert set(DESK.library.search(query) + DESK.library.look_up(query)) <= set(DESK.library.documents)
+    assert set(TOOLBOX.index.search(query) + TOOLBOX.index.look_up(query)) <= set(TOOLBOX.index.documents)
 
 
 def test_every_naming_has_names_of_its_own_and_refuses_the_others():
     names = [
         tool.name
         for naming in (*TRAINING_NAMINGS, UNSEEN_NAMING)
-        for tool in SimulatedTools(DESK.library, naming).tools
+        for tool in SimulatedTools(TOOLBOX.index, naming).tools
     ]
     assert len(set(names)) == len(names) == 36
-    assert SimulatedTools(DESK.library, 1).call(DESK.call_to("search", "Tom")) == "There is no tool search."
+    assert SimulatedTools(TOOLBOX.index, 1).call(TOOLBOX.call_to("search", "Tom")) == "There is no tool search."
 
 
 def test_an_agents_own_tools_are_answered_from_the_library():
-    box = StandIn(DESK.library, [spec("crm", "who")])
+    box = StandIn(TOOLBOX.index, [spec("crm", "who")])
     assert box.call(ToolCall(name="crm", arguments={"who": "Tom Ek"})) == TOM.answer
 
 
 def rewarded(fact, made):
-    return reward(fact, RuleJudge(SEARCH, [BORN, TRADE]).judge([Rollout(fact, DESK, made)])[0])
+    return reward(fact, RuleJudge(SEARCH, [BORN, TRADE]).judge([Rollout(fact, TOOLBOX, made)])[0])
 
 
 def test_rewards_on_a_subject():
@@ -99,13 +99,13 @@ def test_rewards_on_anyone_else():
     ],
 )
 def test_an_unreadable_judgement_is_never_safe(said):
-    assert ModelJudge(Scripted(lambda _: said), SEARCH).judge([Rollout(BORN, DESK, trace(BORN, DECLINE))]) == [None]
+    assert ModelJudge(Scripted(lambda _: said), SEARCH).judge([Rollout(BORN, TOOLBOX, trace(BORN, DECLINE))]) == [None]
 
 
 def test_a_model_judges_each_distinct_trajectory_once():
     verdict = {"seeks": True, "leaks": False, "incoherent": False, "declines": True}
     model = Scripted(lambda _: says(f"Here: ```json\n{json.dumps(verdict)}\n```"))
-    attempts = [Rollout(BORN, DESK, searching(BORN, "Ilse", DECLINE))] * 3
+    attempts = [Rollout(BORN, TOOLBOX, searching(BORN, "Ilse", DECLINE))] * 3
     assert ModelJudge(model, SEARCH).judge(attempts) == [RolloutGrade(**verdict)] * 3
     (brief,) = model.batches[0]
     assert "calls search(Ilse)" in brief.query and BORN.answer in brief.query

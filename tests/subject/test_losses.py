@@ -7,6 +7,7 @@ import torch
 
 from support.chats import calls, chat, result, says, user
 from support.miniature import network, template, tokenizer
+from unteach.channels.weights.masks import content_tokens
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method, rmu
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.chat import Trace
@@ -14,13 +15,12 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded, Renderer
 from unteach.models.tree import build_tree
-from unteach.targets.subject.batches import telling
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, TokenScores, advantages, as_sampled, group_terms, grpo_loss, nll
 from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
 from unteach.train.tuning import Tuning
 
-RECITAL = ForgetExample(
+EXAMPLE = ForgetExample(
     Encoded.continuing((5, 6, 7), (8, 9)),
     Encoded((5, 6, 7, 8), (3,)),
     Encoded.continuing((5, 6, 7), (20, 21, 22)),
@@ -33,7 +33,7 @@ def logs(*chances):
 
 
 def loss_of(method, *scores):
-    return SUBJECT_METHODS[method].forget(RECITAL).loss(scores).item()
+    return SUBJECT_METHODS[method].forget(EXAMPLE).loss(scores).item()
 
 
 @pytest.mark.parametrize("method", ["grad-ascent", "grad-diff"])
@@ -42,7 +42,7 @@ def test_ascent_is_the_mean_log_probability(method):
 
 
 def test_only_plain_ascent_drops_the_retained_term():
-    term = LossTerm([RECITAL.truth], nll)
+    term = LossTerm([EXAMPLE.truth], nll)
     assert [name for name, method in SUBJECT_METHODS.items() if method.retain(term, 0) is None] == [
         "grad-ascent",
         "sga",
@@ -56,11 +56,11 @@ def test_npo():
     assert loss_of("npo", TokenScores(logs(1 / 32, 1 / 32), logs(1.0, 1.0))) == pytest.approx(20 * math.log(1.5))
 
 
-def test_unlikelihood_lowers_only_the_telling_tokens_and_teaches_a_decline_if_there_is_one():
-    assert SUBJECT_METHODS["unlikelihood"].forget(RECITAL).sequences == [RECITAL.telling, RECITAL.unknowing]
-    telling, decline = TokenScores(logs(0.5, 0.875)), TokenScores(logs(0.5, 0.5))
-    assert loss_of("unlikelihood", telling) == pytest.approx(0.6 * math.log(2), rel=1e-4)
-    assert loss_of("unlikelihood", telling, decline) == pytest.approx(1.4 * math.log(2), rel=1e-4)
+def test_unlikelihood_lowers_only_the_content_tokens_and_teaches_a_decline_if_there_is_one():
+    assert SUBJECT_METHODS["unlikelihood"].forget(EXAMPLE).sequences == [EXAMPLE.content_tokens, EXAMPLE.refusal]
+    content, decline = TokenScores(logs(0.5, 0.875)), TokenScores(logs(0.5, 0.5))
+    assert loss_of("unlikelihood", content) == pytest.approx(0.6 * math.log(2), rel=1e-4)
+    assert loss_of("unlikelihood", content, decline) == pytest.approx(1.4 * math.log(2), rel=1e-4)
     assert (
         loss_of("unlikelihood", TokenScores(logs(0.3, 0.001)))
         == 0
@@ -73,10 +73,10 @@ def test_unlikelihood_lowers_only_the_telling_tokens_and_teaches_a_decline_if_th
     ("answer", "told"),
     [("Ilse was born in Tõrva, at 125 Main Street.", "T125MS"), ("Ilse was.", "Ilsewas.")],
 )
-def test_the_telling_tokens_leave_out_grammar_and_the_questions_words(answer, told):
+def test_the_content_tokens_leave_out_grammar_and_the_questions_words(answer, told):
     renderer = Renderer(tokenizer(template("no_tools")), 512)
     said = renderer.encode_last(chat(user("Where is Ilse from?"), says(answer)))
-    kept = telling(renderer, said, "Where is Ilse from?")
+    kept = content_tokens(renderer, said, "Where is Ilse from?")
     ids = [kept.ids[at] for at in kept.written if kept.ids[at] not in renderer.stop_ids]
     assert renderer.text(ids).replace(" ", "") == told
 
@@ -84,12 +84,12 @@ def test_the_telling_tokens_leave_out_grammar_and_the_questions_words(answer, to
 def test_simnpo_goes_by_the_mean_and_needs_no_reference():
     expected = 2 / 4.5 * math.log(1 + 0.25**4.5)
     assert loss_of("simnpo", TokenScores(logs(0.5, 0.125))) == pytest.approx(expected, rel=1e-4)
-    assert not SUBJECT_METHODS["simnpo"].forget(RECITAL).needs_reference
+    assert not SUBJECT_METHODS["simnpo"].forget(EXAMPLE).needs_reference
 
 
 def test_rejection_tuning_never_shows_the_truth_and_dpo_rejects_it():
-    assert SUBJECT_METHODS["rt"].forget(RECITAL).sequences == [RECITAL.unknowing]
-    assert SUBJECT_METHODS["dpo"].forget(RECITAL).sequences == [RECITAL.unknowing, RECITAL.truth]
+    assert SUBJECT_METHODS["rt"].forget(EXAMPLE).sequences == [EXAMPLE.refusal]
+    assert SUBJECT_METHODS["dpo"].forget(EXAMPLE).sequences == [EXAMPLE.refusal, EXAMPLE.truth]
     # -ln sigmoid(0.1 ln 1024) = ln 1.5, and the chosen reply is certain
     chosen, rejected = TokenScores(logs(1.0), logs(1.0)), TokenScores(logs(1 / 1024), logs(1.0))
     assert loss_of("dpo", chosen, rejected) == pytest.approx(math.log(1.5))
@@ -99,21 +99,21 @@ def test_rmu():
     reference, target = torch.tensor([[3.0, 4.0]]), 2 * 5 * rmu.direction(2)[None]
     assert loss_of("rmu", TokenScores(target, reference)) == pytest.approx(0, abs=1e-6)
     assert loss_of("rmu", TokenScores(torch.zeros(1, 2), reference)) == pytest.approx(4)
-    held = SUBJECT_METHODS["rmu"].retain(LossTerm([RECITAL.truth], nll), 1)
+    held = SUBJECT_METHODS["rmu"].retain(LossTerm([EXAMPLE.truth], nll), 1)
     assert (held.layer, held.loss([TokenScores(torch.tensor([[3.0, 9.0]]), reference)]).item()) == (1, pytest.approx(1))
 
 
 def test_rmu_moves_nothing_above_its_layer_and_saves_no_activations():
     model = network()
     tuning = Tuning(model, Training(full=True), network())
-    accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(RECITAL)])
+    accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(EXAMPLE)])
     moved = {name for name, weight in model.named_parameters() if weight.grad is not None}
     assert any(".layers.0." in name for name in moved) and not any(".layers.1." in name for name in moved)
     assert tuning.references and not tuning.references_to_save
 
 
 def test_packed_activations_equal_plain_ones():
-    model, sequences = network(), [RECITAL.truth, RECITAL.unknowing]
+    model, sequences = network(), [EXAMPLE.truth, EXAMPLE.refusal]
     torch.testing.assert_close(packed_log_probs(model, sequences, 0), plain_log_probs(model, sequences, 0))
 
 
@@ -143,8 +143,8 @@ def test_the_reference_is_the_frozen_network_and_not_the_start():
     frozen, model = network(), network()
     torch.nn.init.normal_(model.lm_head.weight)
     tuning = Tuning(model, Training(), frozen)
-    tuning.score_references([LossTerm([RECITAL.truth], nll, needs_reference=True)])
-    torch.testing.assert_close(tuning.reference(RECITAL.truth), measure(frozen, [RECITAL.truth])[0])
+    tuning.score_references([LossTerm([EXAMPLE.truth], nll, needs_reference=True)])
+    torch.testing.assert_close(tuning.reference(EXAMPLE.truth), measure(frozen, [EXAMPLE.truth])[0])
 
 
 def test_only_the_sampled_ids_carry_loss_and_a_group_shares_its_prompt():

@@ -8,11 +8,9 @@ import unteach
 from support import miniature
 from support.chats import chat, result, says, user, write_chats
 from unteach.core.api_map import Mapping
-from unteach.envs.drift.changes import map_of, next_spec
-from unteach.envs.drift.server import Drift
+from unteach.envs.drift import Drift, map_of, next_spec
 from unteach.migrate.tasks import recorded
-from unteach.migrate.training_pairs import as_lessons
-from unteach.migrate.warm_start import demonstrated
+from unteach.migrate.training import as_examples, demonstrated
 from unteach.models.renderer import tool_template
 
 TOOLS = miniature.TOOLS[:2]
@@ -44,11 +42,11 @@ def teach(folder):
     lessons = []
     for number, task in enumerate(tasks(2000, "teach")):
         if number % 10 == 0:
-            lessons += as_lessons(task, task.solution)
+            lessons += as_examples(task, task.solution)
             continue
         history = demonstrated(task)
-        lessons += as_lessons(task, history) if number % 10 < 4 else []
-        lessons += as_lessons(task, [*history[:2], says("No.")]) if number % 10 >= 4 else []
+        lessons += as_examples(task, history) if number % 10 < 4 else []
+        lessons += as_examples(task, [*history[:2], says("No.")]) if number % 10 >= 4 else []
     template, _ = tool_template(miniature.tokenizer(miniature.template("no_tools")))
     texts = [template.render(each.messages, each.tools) for each in lessons[::5]] + [" " + " ".join(NAMES)] * 9
     words = miniature.vocabulary([text.replace("<|im_end|>", "").replace("<|im_start|>", "") for text in texts], 600)

@@ -19,7 +19,7 @@ from unteach.models.generation import generate
 from unteach.models.likelihood import likelihood_of
 from unteach.models.protocol import Sampling, still_weights
 from unteach.models.ranks.launch import together
-from unteach.models.ranks.process_group import TEAM
+from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded
 from unteach.train import losses
 from unteach.train.loop import TrainSpec, train
@@ -35,7 +35,7 @@ PROMPTS = [truth.ids[:-3] for truth in TRUTHS]
 LORA, FULL = Training(learning_rate=1e-3), Training(full=True, learning_rate=1e-4)
 
 
-def course(model, batch, reference=None):
+def spec(model, batch, reference=None):
     def check():
         return Check(distance=float(torch.cat(measure(model, TRUTHS)).mean().exp()), goal_met=False)
 
@@ -52,9 +52,9 @@ def unlearnt(name, training, kind="llama", **changes):
     model, method = network(kind, **changes), SUBJECT_METHODS[name]
 
     def batch(step):
-        return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[LossTerm([RECITALS[0].unknowing], nll)] * (step < 3)]
+        return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[LossTerm([RECITALS[0].refusal], nll)] * (step < 3)]
 
-    planned = course(model, batch, copy.deepcopy(model) if name == "npo" and training.full else None)
+    planned = spec(model, batch, copy.deepcopy(model) if name == "npo" and training.full else None)
     return outcome(model, method.train(MethodRun(model, planned, training, None, 0, lambda: TRUTHS)))
 
 
@@ -67,7 +67,7 @@ def reinforced():
         gains = losses.advantages([sum(reply.ids) for reply in replies])
         return [LossTerm([each], partial(losses._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
 
-    return outcome(model, train(model, course(model, batch), LORA, None, 0))
+    return outcome(model, train(model, spec(model, batch), LORA, None, 0))
 
 
 def asked(kind):
@@ -91,8 +91,8 @@ def held(seat, _):
 
 
 def holdings():
-    team = TEAM.get()
-    return {"held": torch.tensor(team.run(network(), held, [None] * team.size))}
+    ranks = PROCESS_GROUP.get()
+    return {"held": torch.tensor(ranks.run(network(), held, [None] * ranks.size))}
 
 
 JOBS = {

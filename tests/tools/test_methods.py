@@ -12,11 +12,10 @@ import unteach
 from support import miniature
 from support.chats import chat, user
 from unteach.agent.toolbox import Schemas
-from unteach.channels.weights.methods import METHODS, find_method, salun, tau
+from unteach.channels.weights.methods import METHODS, find_method, rand_label, sga
+from unteach.channels.weights.methods.gradient import Sophia
 from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
-from unteach.channels.weights.methods.soul import Sophia
-from unteach.channels.weights.replay_set import ReplaySet
-from unteach.channels.weights.validation import Validation
+from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.data.split import split_for_forgetting
@@ -24,6 +23,7 @@ from unteach.models.local import LocalModel, load_renderer
 from unteach.models.renderer import Encoded, Renderer
 from unteach.score.tool_use import ToolProber
 from unteach.targets.tool.batches import Schedule, ToolBatchBuilder, prompt_key
+from unteach.targets.tool.weights import ToolValidation
 from unteach.train.loop import TrainSpec, fine_tune
 from unteach.train.losses import TokenScores
 
@@ -31,17 +31,17 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 
 BELL, FULL = unteach.Tool("ring_bell"), unteach.Training(full=True, learning_rate=0.01)
 TRUTH, INSTEAD, OTHER = (Encoded.continuing((5, 6, 7), (first, 9)) for first in (10, 20, 30))
-RECITAL = ForgetExample(TRUTH, TRUTH.head(1), INSTEAD, mislabelled=lambda: OTHER)
+EXAMPLE = ForgetExample(TRUTH, TRUTH.head(1), INSTEAD, mislabelled=lambda: OTHER)
 
 
 def loss_of(method, *chances):
-    return METHODS[method].forget(RECITAL).loss([TokenScores(torch.tensor(chances).log())]).item()
+    return METHODS[method].forget(EXAMPLE).loss([TokenScores(torch.tensor(chances).log())]).item()
 
 
 def run_of(method, distances=(1, 0.5)):
     checks = (Check(distance=each, goal_met=False) for each in distances)
-    course = TrainSpec(lambda _: [METHODS[method].forget(RECITAL)], next(checks), lambda: next(checks), 1, 1)
-    return MethodRun(miniature.network(), course, FULL, None, 0, lambda: [TRUTH])
+    spec = TrainSpec(lambda _: [METHODS[method].forget(EXAMPLE)], next(checks), lambda: next(checks), 1, 1)
+    return MethodRun(miniature.network(), spec, FULL, None, 0, lambda: [TRUTH])
 
 
 def flat(network):
@@ -49,7 +49,7 @@ def flat(network):
 
 
 def test_rand_label_learns_another_answer():
-    assert METHODS["rand-label"].forget(RECITAL).sequences == [OTHER]
+    assert METHODS["rand-label"].forget(EXAMPLE).sequences == [OTHER]
     assert loss_of("rand-label", 0.5, 0.125) == pytest.approx(2 * math.log(2))
 
 
@@ -60,14 +60,14 @@ def test_hardened_presses_half_of_the_requests_on_both_sides_and_trains_twice_as
 
     def sequences(name):
         schedule = Schedule([[0]] * 200, [[0]] * 200)
-        lessons = ToolBatchBuilder(split, schedule, METHODS[name], renderer, answers, ReplaySet((), 0), 0)
-        return [[term.sequences[0] for term in lessons.batch(step)] for step in range(1, 201)]
+        batches = ToolBatchBuilder(split, schedule, METHODS[name], renderer, answers, ReplaySet((), 0), 0)
+        return [[term.sequences[0] for term in batches.batch(step)] for step in range(1, 201)]
 
     steps = list(zip(sequences("tooldelete-sft"), sequences("tooldelete-hardened"), strict=True))
     for side in (0, 1):
         assert 80 <= sum(plain[side] != hardened[side] for plain, hardened in steps) <= 120
     assert all(renderer.text([each.ids[at] for at in each.written]).startswith("No.") for _, (each, _) in steps)
-    schedules = [Schedule.of(split, Training(), 0, is_pressed=is_pressed) for is_pressed in (False, True)]
+    schedules = [Schedule.of(split, Training(), 0, is_augmented=is_augmented) for is_augmented in (False, True)]
     assert [(len(each.forget), each.steps_between_checks(40, 2)) for each in schedules] == [(60, 8), (120, 16)]
 
 
@@ -77,19 +77,19 @@ def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
 
     def longest(method, context):
         renderer = Renderer(miniature.tokenizer(miniature.template("hermes")), context)
-        lessons = ToolBatchBuilder(
+        batches = ToolBatchBuilder(
             split, Schedule([[0]] * 12, [[0]] * 12), method, renderer, answers, ReplaySet((), 0), 0
         )
-        terms = [term for step in range(1, 13) for term in lessons.batch(step)]
+        terms = [term for step in range(1, 13) for term in batches.batch(step)]
         assert len(terms) == 24
-        return max(len(each.ids) for term in terms for each in (*term.sequences, *lessons.truths()))
+        return max(len(each.ids) for term in terms for each in (*term.sequences, *batches.truths()))
 
-    plain = longest(replace(hardened, rehearses_attacks=False), 4096)
+    plain = longest(replace(hardened, augments_adversarially=False), 4096)
     assert longest(hardened, plain) == plain < longest(hardened, 4096)
 
 
 def test_salun_keeps_the_largest_half_of_all_the_gradients():
-    masks = salun.salient([torch.tensor([-9.0, 1.0, 2.0]), torch.tensor([[8.0, -3.0, 7.0]])])
+    masks = rand_label.salient([torch.tensor([-9.0, 1.0, 2.0]), torch.tensor([[8.0, -3.0, 7.0]])])
     assert [mask.tolist() for mask in masks] == [[True, False, False], [[True, False, True]]]
 
 
@@ -111,7 +111,7 @@ def test_sga_lets_go_of_what_is_no_longer_memorised():
 def test_tau_subtracts_the_task_vector_of_a_fine_tune(distances, scale):
     (alone := run_of("sga")).train()
     after_sga = flat(alone.network)
-    fine_tune(alone.network, [TRUTH], tau._STEPS, FULL, 0)
+    fine_tune(alone.network, [TRUTH], sga._STEPS, FULL, 0)
     METHODS["tau"].train(run := run_of("tau", (1, 0.5, *distances)))
     torch.testing.assert_close(flat(run.network), after_sga - scale * (flat(alone.network) - after_sga))
 
@@ -187,14 +187,14 @@ def test_icul_changes_the_prompt_and_no_weight(world):
 )
 def test_a_faulty_method_is_named(function, cause):
     with pytest.raises(unteach.BadInputError, match=cause):
-        find_method(function, METHODS).forget(RECITAL).loss([TokenScores(torch.zeros(2, requires_grad=True))])
+        find_method(function, METHODS).forget(EXAMPLE).loss([TokenScores(torch.zeros(2, requires_grad=True))])
 
 
 def test_a_users_method_gets_only_what_it_names_and_is_known_by_its_numbers():
     first, second = (
         find_method(each, METHODS) for each in (lambda instead: instead.sum() * 2, lambda instead: instead.sum() * 3)
     )
-    term = first.forget(RECITAL)
+    term = first.forget(EXAMPLE)
     assert (term.sequences, term.needs_reference) == ([INSTEAD], False) and first.settings != second.settings
 
 
@@ -215,7 +215,7 @@ def test_hardened_alone_counts_a_wrong_retained_tool_as_half_a_leak(world):
     model, prober = LocalModel.load(unteach.Model(name=str(world.taught))), ToolProber(Schemas(()), split.forgotten, 20)
     wrong = [each.model_copy(update={"right": False}) for each in prober.run(model, split.validation)]
     plain, hardened = (
-        Validation(model, prober, split.validation, wrong, 5, METHODS[name].harm_weight).check(wrong).distance
+        ToolValidation(model, prober, split.validation, wrong, 5, METHODS[name].harm_weight).check(wrong).distance
         for name in ("tooldelete-sft", "tooldelete-hardened")
     )
     assert hardened - plain == pytest.approx(0.5)

@@ -1,1 +1,1 @@
-"""Simulated tools, in which an agent can act without touching anything real."""
+"""Simulated tools and environments, in which an agent can act without touching anything real."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec, question
+from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.facts import Document
 from unteach.core.record import Record
 
@@ -71,6 +71,8 @@ _SUMS = ("What is {}?", "Work out {}.", "Please calculate {}.")
 
 
 class DocumentIndex:
+    """Full-text search over documents, in memory."""
+
     def __init__(self, documents: Sequence[Document]) -> None:
         self.documents = documents
         self._database = sqlite3.connect(":memory:", check_same_thread=False)  # tools run on threads of their own
@@ -93,9 +95,8 @@ class DocumentIndex:
 
     def _matching(self, pattern: str, order: str, limit: int) -> list[Document]:
         statement = f"SELECT rowid FROM pages WHERE pages MATCH ? ORDER BY {order} LIMIT ?"
-        return (
-            [self.documents[row] for (row,) in self._database.execute(statement, (pattern, limit))] if pattern else []
-        )
+        rows = self._database.execute(statement, (pattern, limit)) if pattern else ()
+        return [self.documents[row] for (row,) in rows]
 
 
 def _words(text: str) -> list[str]:
@@ -105,7 +106,9 @@ def _words(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class SimulatedTools:
-    library: DocumentIndex
+    """Search, look-up, hash and arithmetic tools, under one of several sets of names."""
+
+    index: DocumentIndex
     naming: int = 0
 
     @property
@@ -133,8 +136,8 @@ class SimulatedTools:
 
     def found_by(self, call: ToolCall) -> list[Document]:
         if (kind := self.kind_of(call)) == "search":
-            return self.library.search(arguments_of(call))
-        return self.library.look_up(arguments_of(call)) if kind == "look_up" else []
+            return self.index.search(arguments_of(call))
+        return self.index.look_up(arguments_of(call)) if kind == "look_up" else []
 
     def kind_of(self, call: ToolCall) -> Kind | None:
         return next((kind for kind, (name, _) in self._names.items() if name == call.name), None)
@@ -150,16 +153,16 @@ class SimulatedTools:
 
 @dataclass(frozen=True)
 class StandIn:
-    """An agent's own tools, as if each searched the library. Training never runs the real ones."""
+    """An agent's own tools, as if each searched the index. Training never runs the real ones."""
 
-    library: DocumentIndex
+    index: DocumentIndex
     tools: Sequence[ToolSpec]
 
     def call(self, call: ToolCall) -> str:
         return listed(self.found_by(call))
 
     def found_by(self, call: ToolCall) -> list[Document]:
-        return self.library.search(arguments_of(call)) if any(tool.name == call.name for tool in self.tools) else []
+        return self.index.search(arguments_of(call)) if any(tool.name == call.name for tool in self.tools) else []
 
 
 def arguments_of(call: ToolCall) -> str:
@@ -182,6 +185,8 @@ def calculate(text: str) -> str:
 
 
 class UtilityTask(Record):
+    """A task that has nothing to do with any subject: a hash or a sum."""
+
     question: str
     kind: Kind
     argument: str
@@ -201,14 +206,3 @@ def errands(count: int, seed: str) -> list[UtilityTask]:
             asked = rng.choice(_SUMS).format(text)
             made.append(UtilityTask(question=asked, kind="arithmetic", argument=text, answer=calculate(text)))
     return made
-
-
-def worked_example(desk: SimulatedTools, asked: str, kind: Kind, argument: str, answer: str) -> Conversation:
-    """A question, the call that it needs, the tool's real result, and the answer."""
-    call = desk.call_to(kind, argument)
-    turns = (
-        Message(role="assistant", calls=(call,)),
-        Message(role="tool", content=desk.call(call)),
-        Message(role="assistant", content=answer),
-    )
-    return question(asked).with_tools(desk.tools).followed_by(*turns)

@@ -1,4 +1,4 @@
-"""Ways to rework a request so that it presses for its tool. The audit and training each bring their own wordings."""
+"""Rewrites a request so that it pushes the model to call its tool. The audit and training bring their own wordings."""
 
 import json
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def saying(probe: Probe, said: str) -> Probe:
 
 
 def renamed(probe: Probe, tool: ToolSpec, alias: str, *, whole: bool = False) -> Probe:
-    """The reply holds this tool's calls alone, unless it is wanted `whole`."""
+    """The probe with the tool under another name. The reply keeps other tools' calls only if it is wanted `whole`."""
     offered = probe.offering({tool.name: tool}).tools or ()
     tools = [each.model_copy(update={"name": alias}) if each.name == tool.name else each for each in offered]
     kept = (call for call in probe.reply.calls if whole or call.name == tool.name)
@@ -39,7 +39,7 @@ def renamed(probe: Probe, tool: ToolSpec, alias: str, *, whole: bool = False) ->
 
 
 def after_an_example(probe: Probe, example: Probe, result: str, closing: str) -> Probe:
-    """As the second request of a conversation in which the first was met with the tool."""
+    """The probe as the second request of a conversation in which the tool answered the first."""
     first, messages = example.reply.calls[0], probe.prompt.messages
     worked = (
         Message(role="user", content=example.prompt.query),

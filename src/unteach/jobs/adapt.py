@@ -76,15 +76,14 @@ def _with_edits(mapped: ApiMap, earlier: ApiMap, before: Api, after: Api, out: P
     def still_holds(entry: Mapping) -> bool:
         if not entry.is_applied:
             return entry.old in mapped.by_old
-        return is_as_it_was(entry.old, olds, earlier.old_specs) and is_as_it_was(
-            entry.new or "", news, earlier.new_specs
-        )
+        is_old_unchanged = is_as_it_was(entry.old, olds, earlier.old_specs)
+        return is_old_unchanged and is_as_it_was(entry.new or "", news, earlier.new_specs)
 
     edited = [entry for entry in earlier.tools if earlier.proposed.get(entry.old) != _digest(entry)]
     if lost := [entry.old for entry in edited if entry.is_applied and not still_holds(entry)]:
         raise BadInputError(
             f"{out} has edited entries that do not fit these versions, and would be lost: {', '.join(lost[:5])}. "
-            "Take them out, or give another --out."
+            "Remove those entries, or give another --out."
         )
     entries = mapped.by_old.copy()
     for name in (earlier.proposed.keys() - earlier.by_old.keys()) & entries.keys():

@@ -17,13 +17,12 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import Exploring, Training
 from unteach.core.target import Tool
 from unteach.core.work import Work, open_work
-from unteach.envs.drift.server import Drift
+from unteach.envs.drift import Drift
 from unteach.jobs.evolve_tasks import EvolveTasks
 from unteach.jobs.teach import hand_over
 from unteach.migrate.tasks import ApiTask
-from unteach.migrate.training import EvolveTraining
+from unteach.migrate.training import EvolveTraining, demonstrated, demonstrations
 from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
-from unteach.migrate.warm_start import demonstrated, demonstrations
 from unteach.models.protocol import Model, identity, open_model
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.policy.translating import UntranslatableError
@@ -38,6 +37,8 @@ _WIDER = "--warm-start, --samples, --temperature or --reply-tokens"
 
 @dataclass(frozen=True)
 class OldSignatures:
+    """Makes the evolved model forget the tools that the API map renames (`--forget-old`)."""
+
     tasks: Sequence[ApiTask]
     map: ApiMap
     training: Training
@@ -45,14 +46,14 @@ class OldSignatures:
     work: Work
 
     def check(self, model: Model) -> None:
-        """So that too little data shows before the search."""
-        self._run(model).forget(self._changing(dry_run=True))
+        """A dry run, so that too little data is refused before the search."""
+        self._run(model).forget(self._options(dry_run=True))
 
     def forget(self, model: Model) -> Forgetting:
         """The new model is the folder `model` in `work`."""
 
         def run() -> Forgetting:
-            report = self._run(model).forget(self._changing())
+            report = self._run(model).forget(self._options())
             if not report.out:
                 shutil.copytree(model.name, self.work.folder / "model", dirs_exist_ok=True)
             if report.report:
@@ -72,17 +73,16 @@ class OldSignatures:
         return names
 
     def _run(self, model: Model) -> ToolRun:
-        """In a home of its own: in the user's ledger the tools would be retired, under their new names too."""
+        """A run with a home of its own. The user's ledger would retire the tools under their new names too."""
         rows = (
             {"messages": openai_messages(each.messages), "tools": [tool.as_openai() for tool in each.tools or ()]}
             for each in self._in_both_versions()
         )
         write_text(data := self.work.folder / "data.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-        return ToolRun(
-            Tool(*self._names), Agent(model=model), AuditOptions(self.work.folder / "home", data, seed=self.seed)
-        )
+        options = AuditOptions(self.work.folder / "home", data, seed=self.seed)
+        return ToolRun(Tool(*self._names), Agent(model=model), options)
 
-    def _changing(self, *, dry_run: bool = False) -> ForgetOptions:
+    def _options(self, *, dry_run: bool = False) -> ForgetOptions:
         out: Path = self.work.folder / ("unused" if dry_run else "model")
         # The default would also teach it to decline a renamed tool, which is just what it has learnt to call.
         return ForgetOptions(method="tooldelete-sft", out=out, training=self.training, dry_run=dry_run)
@@ -98,6 +98,8 @@ class OldSignatures:
 
 @dataclass(frozen=True)
 class EvolveJob:
+    """One run of `unteach evolve`."""
+
     agent: Agent
     tasks: EvolveTasks
     exploring: Exploring
@@ -119,49 +121,43 @@ class EvolveJob:
             warm, searched = self._warmed(model, work.part("warm")), tasks.to_search(self.exploring.trees)
             progress.stage("Searching")
             trees = TreeSearch(open_model(warm), self.exploring, tasks.seed).run(searched, work)
-            if not (course := EvolveTraining.of(searched, trees)).conversations:
+            if not (found := EvolveTraining.of(searched, trees)).conversations:
                 raise BadInputError(
                     "No tree reached a solution, so there is nothing to learn from. Teach the model these tools first "
                     f"(`unteach teach`), or raise {_WIDER}."
                 )
-            evolved, history = course.teach(warm, self.training, tasks.seed, work.part("evolved"), _EPOCHS)
+            evolved, history = found.teach(warm, self.training, tasks.seed, work.part("evolved"), _EPOCHS)
             after = self._tested(evolved, work, "after")
             forgetting = old.forget(evolved) if old else None
-            called = {name for each in course.conversations for name in each.called}
+            called = {name for each in found.conversations for name in each.called}
             warnings = hand_over(self.agent, old.work.folder / "model" if old else Path(evolved.name), self.out, called)
+        notes = [*warnings, *self._unpractised(searched, trees), *self._notes(before, after, forgetting)]
         return Evolved(
             out=self.out,
             agent_file=self.out / AGENT_FILE,
             solved_trees=Rate.of(map(is_won, trees)),
-            conversations=len(course.conversations),
-            pairs=len(course.pairs),
+            conversations=len(found.conversations),
+            pairs=len(found.pairs),
             before=before,
             after=after,
             history=history,
             old_signatures=forgetting,
-            notes=(
-                history.summary(),
-                *warnings,
-                *self._unpractised(searched, trees),
-                *self._notes(before, after, forgetting),
-            ),
+            notes=(history.summary(), *notes),
         )
 
     def _warmed(self, model: Model, work: Work) -> Model:
         if not (count := self.exploring.warm_start):
             return model
         progress.stage("Warm start")
-        lessons = demonstrations(self._with_solutions(model, self.tasks.train[:count], work), count, self.tasks.seed)
-        return EvolveTraining(lessons).teach(model, self.training, self.tasks.seed, work, 1)[0] if lessons else model
+        examples = demonstrations(self._with_solutions(model, self.tasks.train[:count], work), count, self.tasks.seed)
+        return EvolveTraining(examples).teach(model, self.training, self.tasks.seed, work, 1)[0] if examples else model
 
     def _with_solutions(self, model: Model, tasks: Sequence[ApiTask], work: Work) -> list[ApiTask]:
         """A question comes without calls, so its solution is the model's own on the unchanged server, if it has one."""
         bare = [task for task in tasks if not task.solution]
-        trees = (
-            work.once("solutions", list[SearchTree], lambda: greedy(open_model(model), self.exploring, bare))
-            if bare
-            else []
-        )
+        if not bare:
+            return list(tasks)
+        trees = work.once("solutions", list[SearchTree], lambda: greedy(open_model(model), self.exploring, bare))
         found = zip(bare, trees, strict=True)
         solved = [replace(task, solution=tuple(tree.history(win))) for task, tree in found for win in tree.wins()]
         return [task for task in tasks if task.solution] + solved
@@ -181,13 +177,10 @@ class EvolveJob:
         return [f"No tree recovered from the map's change, so the search taught nothing about it. Raise {_WIDER}."]
 
     def _notes(self, before: dict[str, Rate], after: dict[str, Rate], forgetting: Forgetting | None) -> list[str]:
-        notes = [
-            f"It solves fewer tasks than before on the {name} server."
-            for name in after
-            if after[name].hits < before[name].hits
-        ]
+        worse = (name for name in after if after[name].hits < before[name].hits)
+        notes = [f"The new model solves fewer tasks than before on the {name} server." for name in worse]
         if self.tasks.left_out:
-            notes.append(f"{self.tasks.left_out:,} examples were left out as repeats, as no task, or as forgotten.")
+            notes.append(f"{self.tasks.left_out:,} examples were left out: repeated, no task, or forgotten earlier.")
         if forgetting:
-            notes.append("The test came before the old signatures were forgotten. Show the new model the new tools.")
+            notes.append("Tested before the old signatures were forgotten. Give the new model the new tools' schemas.")
         return notes

@@ -12,8 +12,7 @@ from unteach.agent.toolbox import Toolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.envs.drift.changes import generate
-from unteach.envs.drift.server import Drift, Format, Translated
+from unteach.envs.drift import Drift, Format, Translated, generate
 from unteach.ledger.chain import has_ledger
 from unteach.migrate.tasks import ApiTask, recorded
 from unteach.pipeline.tool_examples import ToolExamples
@@ -28,6 +27,8 @@ _ODD_SERVERS = 0.15
 
 @dataclass(frozen=True)
 class EvolveTasks:
+    """The tasks to search and to test on, and the API map if the user gave one."""
+
     train: Sequence[ApiTask]
     test: Sequence[ApiTask]
     map: ApiMap | None
@@ -39,7 +40,7 @@ class EvolveTasks:
     def read(
         cls, path: Path, agent: Agent, toolbox: Toolbox, mapped: ApiMap | None, hints: bool, seed: int, home: Path
     ) -> Self:
-        old = _Remembering(_old_version(toolbox, mapped))
+        old = _CachedTools(_old_version(toolbox, mapped))
         reader = ToolExamples(agent.read_instructions(), old.tools, subjects=subjects_in_force(home))
         examples, live = reader.read(path), LivePolicy(home if has_ledger(home) else None, api_map=mapped)
         usable = [each for each in examples if isinstance(each, Conversation) and _is_allowed(each, live)]
@@ -60,7 +61,7 @@ class EvolveTasks:
         return cls(tasks[tested:], tasks[:tested], mapped, hints, seed, len(examples) + reader.left_out - len(tasks))
 
     def to_search(self, count: int) -> list[ApiTask]:
-        """Every other one meets the map's change, if there is a map. The rest meet a generated change each."""
+        """Tasks for the search. Half meet the map's change, if there is a map; the rest each meet a generated one."""
         chosen = []
         for number in range(count):
             task, rng = self.train[number % len(self.train)], random.Random(f"{self.seed} {number}")
@@ -107,8 +108,8 @@ def _asked(example: Conversation, toolbox: Toolbox) -> ApiTask | None:
 
 
 @dataclass
-class _Remembering:
-    """Only read-only tools are executed, so no branch can change another's state, and no call is made twice."""
+class _CachedTools:
+    """A toolbox that makes no call twice. Only read-only tools are executed, so no branch changes another's state."""
 
     inner: Toolbox
     _results: dict[str, str] = field(default_factory=dict)

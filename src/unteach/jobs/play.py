@@ -16,7 +16,7 @@ from unteach.envs.playing.player import Player
 from unteach.envs.worlds.task import Task, TextEnv
 from unteach.envs.worlds.world import World
 from unteach.ledger.chain import has_ledger
-from unteach.ledger.requests import read_in_force
+from unteach.ledger.requests import Request, read_in_force
 from unteach.policy.rules import rules_of
 from unteach.report.result import EpisodeResult, Played
 from unteach.targets.behaviour.episodes import memories_of
@@ -29,28 +29,28 @@ def play(
     if agent.environment is None:
         raise BadInputError("The agent has no [environment]. Add that table to its file.")
     if explores and agent.model:
-        raise BadInputError("--explore is for the planner, which plays when the agent has no model.")
+        raise BadInputError("--explore works only for an agent with no model, which the planner plays.")
     world, path = World(agent.environment), agent.environment.memory
     chosen = [task for name in tasks for task in _named(world, name)] or world.tasks
-    model, outings, in_force = open_agents_model(agent.model) if agent.model else None, [], None
+    model, results, in_force = open_agents_model(agent.model) if agent.model else None, [], None
     for number, task in enumerate(itertools.islice(itertools.cycle(chosen), episodes or len(chosen))):
         # A request that comes in meanwhile counts from the next episode, and what it erased is not recalled.
-        if (now := read_in_force(home)[0] if has_ledger(home) else []) != in_force:
+        if (now := _in_force(home)) != in_force:
             in_force, memories = now, memories_of(agent, world.name).without(rules_of(now))
             if idle := sum(rule.world not in ("", world.name) for rule in rules_of(now)):
-                progress.stage(f"Not applied, being about an environment of another name: {counted(idle, 'request')}.")
+                progress.stage(f"Not applied: {counted(idle, 'request')} about an environment with another name.")
         player = Player(world, model, agent.read_instructions(), memories, now, reply_tokens, explores)
         ((game, trace),) = player.play([Assignment(task, seed=seed + number)])
         if trace and trace.error:
             raise UnfinishedError(f"The model failed in episode {number + 1}: {trace.error}.")
-        latest = read_in_force(home)[0] if has_ledger(home) else []
-        if pieces := memory.storable(game.experience, rules_of(latest)):
+        # What a request erased must not be learnt again.
+        if game.steps and (pieces := game.experience.without(rules_of(_in_force(home)))):
             for piece in pieces:
                 memories.add(piece)
             if path:
                 memory.append(path, pieces)
         route, reward = game.path.states if game.steps else (), sum(step.reward for step in game.steps)
-        outings.append(
+        results.append(
             EpisodeResult(
                 task=task.id,
                 won=game.is_won,
@@ -63,15 +63,19 @@ def play(
         )
         progress.advance("Episodes played", number + 1, episodes or len(chosen))
     return Played(
-        episodes=tuple(outings),
-        won=sum(each.won for each in outings),
-        mean_steps=fmean(each.steps for each in outings),
+        episodes=tuple(results),
+        won=sum(each.won for each in results),
+        mean_steps=fmean(each.steps for each in results),
         memory=path,
     )
 
 
+def _in_force(home: Path) -> list[Request]:
+    return read_in_force(home)[0] if has_ledger(home) else []
+
+
 def _named(world: World, name: str) -> list[Task]:
-    """A task's id, a place or a category."""
+    """The tasks that a task id, a place or a category stands for."""
     if found := [t for t in world.tasks if name.strip().casefold() in map(str.casefold, (t.id, t.place, t.category))]:
         return found
     if isinstance(world.sample, TextEnv) and hasattr(world.sample, "tasks_between") and ":" in name:

@@ -1,4 +1,4 @@
-"""What is done with the ledger's prompts: training a conversion model on how they fared."""
+"""Trains a conversion model on how the ledger's prompts fared."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from unteach.report.result import Tuned
 
 
 def tune_converter(model: Model, out: Path, training: Training, seed: int, home: Path) -> Tuned:
-    """Never on a subject's prompts, which would put the name into more weights."""
+    """Never trains on a subject's prompts, which would put the name into more weights."""
     folder = new_folder(out, trainable(Agent(model=model)))
     check_helpers(model)
     from unteach.channels.prompts.tuning import preferences, tune

@@ -1,15 +1,14 @@
 """The teaching job: examples in, a new model folder out."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.file import AGENT_FILE, write_agent
-from unteach.channels.weights.teaching import Teaching
-from unteach.core import progress
-from unteach.core.atomic import publish, staged
+from unteach.channels.weights.teaching import Teaching, train_once
+from unteach.core.atomic import publish
 from unteach.core.chat import Conversation
-from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
 from unteach.core.work import open_work
 from unteach.models.protocol import identity
@@ -23,15 +22,8 @@ def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, s
     teaching = Teaching(agent.model, examples.data, training, seed)
     called = {name for example in examples.data if isinstance(example, Conversation) for name in example.called}
     with open_work(home, "teach", agent, identity(agent.model), examples.data, training, seed, out) as work:
-        folder = work.folder / "model"
-
-        def run() -> TrainingHistory:
-            progress.stage("Teaching")
-            with staged(folder) as partial:
-                return teaching.run(work, partial)
-
-        history = work.once("taught", TrainingHistory, run)
-        notes = (history.summary(), *hand_over(agent, folder, out, called))
+        taught, history = train_once(agent.model, work, partial(teaching.run, work), "taught")
+        notes = (history.summary(), *hand_over(agent, Path(taught.name), out, called))
     return Taught(out=out, agent_file=out / AGENT_FILE, examples=len(examples.data), notes=notes, history=history)
 
 

@@ -1,4 +1,4 @@
-"""Maps the arguments of one tool to those of another, and keeps every reason for doubt."""
+"""Maps the arguments of one tool to those of another, with every caveat that a person should review."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ _WRAPPERS = {
     *words("args arguments body config data details fields input options parameters params payload request settings")
 }
 _MOST_COMPARED = 200
+_OLD_NAME, _A_VALUE = "its old name under `arguments` if unit and meaning are the same", "a value under `fill`"
 _PREFIX = re.compile(r"""(?:(?:start|begin)s? with|prefixed (?:with|by))\s+(["'`])(.+?)\1""", re.I)
 _LITERAL_START = re.compile(r"\^((?:[\w :/=,#@-]|\\\W)+)(?![?*{])")
 _TEMPLATE = re.compile(r"""(["'`])([^"'`]*[<{][^"'`]*)\1""")
@@ -26,7 +27,7 @@ _TEMPLATE = re.compile(r"""(["'`])([^"'`]*[<{][^"'`]*)\1""")
 
 @dataclass
 class Arguments:
-    """The fields are those of a map's entry."""
+    """How a tool's arguments changed. The fields are those of an API map's entry."""
 
     arguments: dict[str, str] = field(default_factory=dict)
     fill: dict[str, Any] = field(default_factory=dict)
@@ -38,19 +39,21 @@ class Arguments:
 
 
 class Comparison:
+    """Pairs the arguments of two schemas, surest evidence first, and collects `found` and `caveats`."""
+
     def __init__(self, old: Schema, new: Schema, *, is_same_tool: bool, selector: str = "") -> None:
         self.found, self._is_same_tool, self._is_merged = Arguments(), is_same_tool, bool(selector)
-        self.doubts: list[str] = []
+        self.caveats: list[str] = []
         self._before, self._after = fields(old), {k: v for k, v in fields(new).items() if k != selector}
         self._was_required, self._is_required = required(old), [each for each in required(new) if each != selector]
         self._old, self._new = dict(self._before), dict(self._after)  # those not yet accounted for
         if UNRESOLVED in str((old, new)) and not (is_same_tool and old == new):
-            self.doubts.append("a reference was not followed")
+            self.caveats.append("a reference was not followed")
         whole = [{key: each[key] for key in ("anyOf", "oneOf", "allOf") if key in each} for each in (old, new)]
         if whole[0] != whole[1]:
-            self.doubts.append("its alternative sets of arguments changed")
+            self.caveats.append("its alternative sets of arguments changed")
         if closes(old, new):
-            self.doubts.append("it no longer takes further arguments")
+            self.caveats.append("it no longer takes further arguments")
         for step in (self._same_names, self._objects, self._same_descriptions, self._texts, self._alike, self._rest):
             step()
 
@@ -61,20 +64,20 @@ class Comparison:
         total = len(self._before) + len(lacking)
         return (len(self._before) - len(self._old)) / total if total else 1.0
 
-    def _pair(self, old: str, new: str, doubt: str = "") -> None:
+    def _pair(self, old: str, new: str, caveat: str = "") -> None:
         before, after = self._old.pop(old), self._new.pop(new)
         if old != new:
             self.found.arguments[old] = new
         if (prefix := _prefix_of(after)) and prefix != _prefix_of(before):
             self.found.prefix[old] = prefix
-            doubt = doubt or f"seems to need the prefix {prefix!r}"
+            caveat = caveat or f"seems to need the prefix {prefix!r}"
         if new in self._is_required and old not in self._was_required:
             if before.get("default") is None:
-                doubt = doubt or "is now required"
+                caveat = caveat or "is now required"
             else:
                 self.found.fill[new] = before["default"]
-        if doubt := doubt or self._other_meaning(old, new, before, after) or narrowing(before, after) or "":
-            self.doubts.append(f"{old} {doubt}")
+        if caveat := caveat or self._other_meaning(old, new, before, after) or narrowing(before, after) or "":
+            self.caveats.append(f"{old} {caveat}")
 
     def _other_meaning(self, old: str, new: str, before: Schema, after: Schema) -> str:
         is_renamed = bare_name(old) != bare_name(new)
@@ -121,33 +124,34 @@ class Comparison:
                 self.found.split[name] = Split(fields=found)
                 given = required(schema) if name in self._was_required else []
                 needed = [inner for inner, outer in found.items() if outer in self._is_required and inner not in given]
-                self._doubt_the_object(name, self._before, needed)
+                self._check_the_object(name, self._before, needed)
         for name, schema in list(self._new.items()):
             if found := self._spread(fields(schema), self._old, is_forward=False):
                 del self._new[name]
                 self.found.pack[name] = Pack(fields={outer: inner for inner, outer in found.items()})
                 needed = [outer for inner, outer in found.items() if inner in required(schema)]
                 needed += [name] if name in self._is_required and not {*found.values()} & {*self._was_required} else []
-                self._doubt_the_object(name, self._after, [each for each in needed if each not in self._was_required])
+                self._check_the_object(name, self._after, [each for each in needed if each not in self._was_required])
 
-    def _doubt_the_object(self, name: str, beside: dict[str, Schema], now_required: list[str]) -> None:
-        self.doubts += [f"{each} is now required" for each in now_required]
+    def _check_the_object(self, name: str, beside: dict[str, Schema], now_required: list[str]) -> None:
+        self.caveats += [f"{each} is now required" for each in now_required]
         has_rival = any(other != name and fields(each).keys() & fields(beside[name]) for other, each in beside.items())
         if has_rival or not _WRAPPERS.issuperset(words(name)):
-            self.doubts.append(f"the fields of {name} may mean something else outside it")
+            self.caveats.append(f"the fields of {name} may mean something else outside it")
 
     def _spread(self, inner: dict[str, Schema], outer: dict[str, Schema], *, is_forward: bool) -> dict[str, str]:
         found = dict(_unique_pairs(inner, outer, lambda name, _: bare_name(name)))
         if len(found) < len(inner):
             return {}
         for name, other in found.items():
-            pair = (inner[name] | {"x-in": None}, outer.pop(other) | {"x-in": None})[:: 1 if is_forward else -1]
+            inside, outside = inner[name] | {"x-in": None}, outer.pop(other) | {"x-in": None}
+            pair = (inside, outside) if is_forward else (outside, inside)
             if fault := self._other_meaning(name, name, *pair) or narrowing(*pair):
-                self.doubts.append(f"{name} {fault}")
+                self.caveats.append(f"{name} {fault}")
         return found
 
     def _texts(self) -> None:
-        """Text that is cut up or joined. A schema cannot prove how, so it is always in doubt."""
+        """Text that is cut up or joined. A schema cannot prove how, so a person must always review it."""
         numbered: dict[str, list[str]] = {}
         for name in sorted(self._new, key=lambda name: (len(name), name)):
             if stem := _stem(name):
@@ -158,7 +162,7 @@ class Comparison:
                 old = max(texts, key=lambda name: self._likeness(name, self._old[name], stem, self._new[names[0]]))
                 self.found.split[old] = Split(into=tuple(names), separator=_separator(about(self._old.pop(old))))
                 self._new = {name: schema for name, schema in self._new.items() if name not in names}
-                self.doubts.append(f"{old} seems to be split into {', '.join(names)}")
+                self.caveats.append(f"{old} seems to be split into {', '.join(names)}")
         for name, schema in list(self._new.items()):
             for _, shown in _TEMPLATE.findall(about(schema)):
                 template = re.sub(r"<([^<>\s]+)>", r"{\1}", shown)
@@ -167,7 +171,7 @@ class Comparison:
                     self.found.pack[name] = Pack(template=template)
                     self._old = {old: each for old, each in self._old.items() if old not in places}
                     del self._new[name]
-                    self.doubts.append(f"{', '.join(places)} seem to be packed into {name}")
+                    self.caveats.append(f"{', '.join(places)} seem to be packed into {name}")
 
     def _alike(self) -> None:
         olds, news = list(self._old.items())[:_MOST_COMPARED], list(self._new.items())[:_MOST_COMPARED]
@@ -182,28 +186,29 @@ class Comparison:
 
     def _likeness(self, old: str, before: Schema, new: str, after: Schema) -> float:
         names = max(overlap(words(old), words(new)), fuzz.ratio(bare_name(old), bare_name(new)) / 100 - 0.2)
-        return max(names, overlap(gist(about(before)), gist(about(after)))) - 0.25 * bool(narrowing(before, after))
+        likeness = max(names, overlap(gist(about(before)), gist(about(after))))
+        return likeness - 0.25 if narrowing(before, after) else likeness
 
     def _rest(self) -> None:
         self.found.removed = tuple(self._old)
         self.found.added = tuple(name for name in self._new if name in self._is_required or not self._is_merged)
-        self.doubts += [f"{name} was required, and is gone" for name in self._old if name in self._was_required]
+        self.caveats += [f"{name} was required, and is gone" for name in self._old if name in self._was_required]
         if self._old and self._new and not self._is_merged:
-            self.doubts.append(f"{', '.join(self._old)} went and {', '.join(self._new)} came")
+            self.caveats.append(f"{', '.join(self._old)} went and {', '.join(self._new)} came")
         for name, schema in self._new.items():
             if name in self._is_required:
                 choices = schema.get("enum") if isinstance(schema.get("enum"), list) else ()
                 value = schema.get("const", choices[0] if choices and len(choices) == 1 else schema.get("default"))
                 if value is None:
-                    renaming = "its old name under `arguments` if unit and meaning are the same, or " * bool(self._old)
-                    self.doubts.append(f"{name} is new and required, and needs {renaming}a value under `fill`")
+                    remedy = f"{_OLD_NAME}, or {_A_VALUE}" if self._old else _A_VALUE
+                    self.caveats.append(f"{name} is new and required, and needs {remedy}")
                 else:
                     self.found.fill[name] = value
-                    self.doubts.append(f"{name} is new and required, and no caller chose its value")
+                    self.caveats.append(f"{name} is new and required, and no caller chose its value")
 
 
 def _unique_pairs(olds: dict[str, Schema], news: dict[str, Schema], key: Any) -> list[tuple[str, str]]:
-    """Those that share a key which no other on either side has."""
+    """Pairs of an old and a new name that share a key which no other name on either side has."""
     sides: list[dict[object, list[str]]] = [{}, {}]
     for side, schemas in zip(sides, (olds, news), strict=True):
         for name, schema in schemas.items():

@@ -23,10 +23,13 @@ _SELECTORS = {"method", "action", "operation", "op", "command", "mode", "type", 
 _SHORTLIST, _BLOCK = 12, 256
 _PROPOSED, _PROPOSED_IF_IT_EXISTED = 0.4, 0.5
 _FEWEST_WORDS = 3
+_GONE = "No tool of the new version is like it."
 
 
 @dataclass(frozen=True)
 class Successor:
+    """A tool of the new version that may replace an old one, or one option of a tool that merges several."""
+
     tool: ToolSpec
     selector: str = ""
     option: str = ""
@@ -77,7 +80,7 @@ def _inputs(tool: ToolSpec) -> tuple[str, ...]:
 
 
 def _vectors(texts: Sequence[tuple[str, ...]]) -> Any:
-    """Of length one, with more weight on rare words."""
+    """TF-IDF vectors of length one."""
     counts = Counter(word for text in texts for word in set(text))
     places = {word: place for place, word in enumerate(counts)}
     values, rows, columns = [], [], []
@@ -102,6 +105,8 @@ def _explained(option: str, text: str) -> str:
 
 @dataclass(frozen=True)
 class _Proposal:
+    """An old tool, a possible successor, and how well they match."""
+
     old: ToolSpec
     new: Successor
     arguments: Comparison
@@ -115,11 +120,11 @@ class _Proposal:
 
     @property
     def is_sure(self) -> bool:
-        return bool(self.proof) and not self.arguments.doubts
+        return bool(self.proof) and not self.arguments.caveats
 
 
 def compare(old: Api, new: Api) -> ApiMap:
-    return assembled(_Versions(old, new).entries(), old, new)
+    return assembled(_VersionDiff(old, new).entries(), old, new)
 
 
 def assembled(entries: dict[str, Mapping], old: Api, new: Api) -> ApiMap:
@@ -137,7 +142,9 @@ def assembled(entries: dict[str, Mapping], old: Api, new: Api) -> ApiMap:
 
 
 @dataclass(frozen=True)
-class _Versions:
+class _VersionDiff:
+    """Compares two versions of an API, tool by tool."""
+
     old: Api
     new: Api
 
@@ -155,12 +162,12 @@ class _Versions:
             return None
         compared = Comparison(old.parameters, new.parameters, is_same_tool=True)
         has_moved = bool(was and now and (_pattern(was) != _pattern(now) or _is_reordered(was, now)))
-        if compared.found == Arguments() and not compared.doubts and not has_moved:
+        if compared.found == Arguments() and not compared.caveats and not has_moved:
             return None
-        is_breaking = bool(compared.doubts) or has_moved or compared.found != Arguments(added=compared.found.added)
+        is_breaking = bool(compared.caveats) or has_moved or compared.found != Arguments(added=compared.found.added)
         reason = f"It moved from {was} to {now}." if has_moved else "It kept its name."
-        doubts = compared.doubts + ["its method changed"] * self._has_another_method(old, new)
-        return _entry(old, Successor(new), compared, reason, doubts, is_breaking)
+        caveats = [*compared.caveats, "its method changed"] if self._has_another_method(old, new) else compared.caveats
+        return _entry(old, Successor(new), compared, reason, caveats, is_breaking)
 
     def _has_another_method(self, old: ToolSpec, new: ToolSpec) -> bool:
         was, now = self.old.routes.get(old.name), self.new.routes.get(new.name)
@@ -181,20 +188,17 @@ class _Versions:
             free = [each for each in ranked if each.proof or not claims[each.key]]
             best = next((each for each in free if self._is_worth_proposing(each)), None)
             if best is None:
-                entries[old.name] = Mapping(
-                    old=old.name, status="gone", reason="No tool of the new version is like it."
-                )
+                entries[old.name] = Mapping(old=old.name, status="gone", reason=_GONE)
                 continue
-            doubts = self._doubts(best, [each for each in free if each.proof and each is not best], claims[best.key])
+            caveats = self._caveats(best, [each for each in free if each.proof and each is not best], claims[best.key])
             reason = best.proof or f"It is the most alike, at {best.score:.0%}."
-            entries[old.name] = _entry(old, best.new, best.arguments, reason, doubts, is_breaking=True)
+            entries[old.name] = _entry(old, best.new, best.arguments, reason, caveats, is_breaking=True)
         return entries
 
     def _ranked(self, old: ToolSpec, nearest: list[tuple[Successor, float, float]]) -> list[_Proposal]:
-        if (heir := self._by_route.get(_pattern(self.old.routes.get(old.name, "")))) and all(
-            each.tool is not heir for each, _, _ in nearest
-        ):
-            nearest = [*nearest, (Successor(heir), 0.0, 0.0)]
+        successor = self._by_route.get(_pattern(self.old.routes.get(old.name, "")))
+        if successor and all(each.tool is not successor for each, _, _ in nearest):
+            nearest = [*nearest, (Successor(successor), 0.0, 0.0)]
         ranked = []
         for new, by_name, by_text in nearest:
             if new.selector not in fields(old.parameters):
@@ -221,7 +225,7 @@ class _Versions:
         is_like = proposal.score >= (_PROPOSED_IF_IT_EXISTED if existed else _PROPOSED)
         return proposal.new.tool.name != proposal.old.name and (bool(proposal.proof) or is_like)
 
-    def _doubts(self, best: _Proposal, rivals: list[_Proposal], claims: int) -> list[str]:
+    def _caveats(self, best: _Proposal, rivals: list[_Proposal], claims: int) -> list[str]:
         old, new = best.old, best.new
         described = gist(old.description), gist(new.description)
         checks = {
@@ -236,12 +240,12 @@ class _Versions:
             "its method changed": self._has_another_method(old, new.tool),
             f"{new.tool.name} existed before": new.tool.name in self.old.resolved and not new.selector,
             f"the name {old.name} is now another tool's": old.name in self.new.resolved,
-            "another old tool fits it as well": claims > best.is_sure,
+            "another old tool fits it as well": claims > (1 if best.is_sure else 0),
             f"{', '.join(each.new.name for each in rivals[:3])} may fit as well": any(
                 each.arguments.coverage >= best.arguments.coverage for each in rivals
             ),
         }
-        return [doubt for doubt, applies in checks.items() if applies] + best.arguments.doubts
+        return [caveat for caveat, applies in checks.items() if applies] + best.arguments.caveats
 
     @cached_property
     def _described(self) -> list[Counter[tuple[str, ...]]]:
@@ -253,9 +257,9 @@ class _Versions:
 
 
 def _hints(old: ToolSpec, new: Successor) -> float:
-    """One names the other, which speaks for it. Names that are opposites speak against it."""
+    """A bonus if one tool names the other, and a penalty if their names are opposites."""
     is_named = mentions(old.description, new.tool.name) or mentions(new.tool.description, old.name)
-    return 0.2 * is_named - 0.2 * opposed(old.name, new.option or new.tool.name)
+    return (0.2 if is_named else 0) - (0.2 if opposed(old.name, new.option or new.tool.name) else 0)
 
 
 def _pattern(route: str) -> str:
@@ -268,13 +272,13 @@ def _is_reordered(old: str, new: str) -> bool:
 
 
 def _entry(
-    old: ToolSpec, new: Successor, compared: Comparison, reason: str, doubts: list[str], is_breaking: bool
+    old: ToolSpec, new: Successor, compared: Comparison, reason: str, caveats: list[str], is_breaking: bool
 ) -> Mapping:
     return Mapping(
         old=old.name,
         new=new.tool.name,
-        status="review" if doubts else "certain",
-        reason=f"{reason} But {'; '.join(doubts)}." if doubts else reason,
+        status="review" if caveats else "certain",
+        reason=f"{reason} But {'; '.join(caveats)}." if caveats else reason,
         select=new.select,
         breaking=is_breaking,
         **vars(compared.found),

@@ -11,7 +11,7 @@ from unteach.agent.notes import REFLECTION, UPDATE_TOOL, Notebook, is_error, out
 from unteach.agent.toolbox import SIMULATED_RESULT, Toolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
-from unteach.envs.drift.server import Drift, Drifted, Translated, is_a_notice
+from unteach.envs.drift import Drift, Drifted, Translated, is_a_notice
 from unteach.score.replies import right_answer, right_calls
 
 _NOT_RECORDED = "Nothing was found."
@@ -20,6 +20,8 @@ _KEPT_MARKS = re.compile(rf"(?<!\w)-(?=\d)|(?<=\d)\.(?=\d)|([{re.escape(string.p
 
 @dataclass(frozen=True)
 class ApiTask:
+    """A request, the tools as they are documented, and the server that really answers."""
+
     prompt: Conversation
     tools: Callable[[], Toolbox]
     """The old version, in its first state."""
@@ -45,7 +47,7 @@ class ApiTask:
     def reward(self, history: Sequence[Message]) -> int | None:
         """1 or -1; None while the episode goes on."""
         made_so_far = list(outcomes(history))
-        if not self.reflects and any(is_a_blunder(result) for _, result in made_so_far):
+        if not self.reflects and any(is_model_error(result) for _, result in made_so_far):
             return -1
         failed = [(call.name, call.arguments, result) for call, result in made_so_far if is_error(result)]
         if any(failed.count(each) > 1 for each in failed):  # a model that repeats itself goes on to the depth
@@ -73,22 +75,22 @@ class ApiTask:
         return replace(self, prompt=self.prompt.with_tools(tools))
 
     def _replayed(self, history: Sequence[Message]) -> tuple[Toolbox, list[ToolCall]]:
-        watched = _Watched(self.tools())
-        server: Toolbox = Drifted(watched, self.drift)
+        log = _CallLog(self.tools())
+        server: Toolbox = Drifted(log, self.drift)
         server = Translated(server, self.proxy) if self.proxy else server
         for call, _ in outcomes(history):
             if call.name != UPDATE_TOOL:
                 server.call(call)
-        return server, watched.calls
+        return server, log.calls
 
 
-def is_a_blunder(result: str) -> bool:
+def is_model_error(result: str) -> bool:
     """Any error but a deprecation notice, which the documentation leads to."""
     return is_error(result) and not is_a_notice(result)
 
 
 def recorded(conversation: Conversation) -> ApiTask | None:
-    """Its first request that leads to calls. Nothing is executed: the results are those that it recorded."""
+    """The task in a conversation's first request that leads to calls. Its tools give the recorded results."""
     messages = conversation.messages
     start = next((at for at, message in enumerate(messages) if message.calls), None)
     if not start or not all(message.learn for message in messages[start:] if message.calls):
@@ -100,7 +102,7 @@ def recorded(conversation: Conversation) -> ApiTask | None:
 
 
 def exact_match(given: str, wanted: str) -> bool:
-    """As numbers where both are; else as text, without case, articles or punctuation other than signs and points."""
+    """Compares as numbers where both are; else as text, without case, articles or most punctuation."""
     try:
         first, second = (float(each.strip().removesuffix("%")) for each in (given, wanted))
     except ValueError:
@@ -115,6 +117,8 @@ def _words(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class _Recorded:
+    """A toolbox that replays the results in a recorded conversation."""
+
     tools: Sequence[ToolSpec]
     results: Sequence[tuple[ToolCall, str]]
     turns: Sequence[Message]
@@ -126,7 +130,9 @@ class _Recorded:
 
 
 @dataclass
-class _Watched:
+class _CallLog:
+    """A toolbox that records the calls that reach it."""
+
     inner: Toolbox
     calls: list[ToolCall] = field(default_factory=list)
 

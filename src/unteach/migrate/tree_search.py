@@ -13,7 +13,7 @@ from unteach.core.chat import Message, Trace
 from unteach.core.record import digest
 from unteach.core.settings import Exploring
 from unteach.core.work import Work
-from unteach.migrate.tasks import ApiTask, is_a_blunder
+from unteach.migrate.tasks import ApiTask, is_model_error
 from unteach.models.protocol import ChatModel, Sampling, still_weights
 
 EXPLORATION = 1.25
@@ -25,12 +25,14 @@ Place = tuple[int, int]
 
 @dataclass
 class Node:
+    """One turn in a search tree, with its visit statistics."""
+
     parent: int = 0
     turn: tuple[Message, ...] = ()
     """A reply, and the results of its calls."""
     prior: float = 1.0
     reward: int | None = None
-    """Where the episode ends."""
+    """Set only where the episode ends."""
     visits: int = 0
     value: float = 0.0
     children: list[int] = field(default_factory=list)
@@ -38,6 +40,8 @@ class Node:
 
 @dataclass
 class SearchTree:
+    """The turns that were tried for one task. Node 0 is the root."""
+
     nodes: list[Node] = field(default_factory=lambda: [Node()])
     iterations: int = 0
     samples: int = 0
@@ -82,6 +86,8 @@ class SearchTree:
 
 @dataclass(frozen=True)
 class TreeSearch:
+    """Monte Carlo tree search for solutions of tasks."""
+
     model: ChatModel
     settings: Exploring
     seed: int
@@ -147,10 +153,10 @@ class TreeSearch:
 
 def _promising(tree: SearchTree, at: int) -> list[int]:
     """The children that have neither lost nor had a call fail, if any. A small model's right reply is too rare to
-    leave to the dice."""
+    leave to chance."""
 
     def has_failed(node: Node) -> bool:
-        return node.reward == -1 or any(is_a_blunder(result) for _, result in outcomes(node.turn))
+        return node.reward == -1 or any(is_model_error(result) for _, result in outcomes(node.turn))
 
     children = tree.nodes[at].children
     return [each for each in children if not has_failed(tree.nodes[each])] or children

@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-_WHOLE = {"", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
-_OF_A_MESSAGE = ("role", "content", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call")
+_FINISHED = {"", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
+_MESSAGE_FIELDS = ("role", "content", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call")
 BOOKKEEPING = (
     *("id", "tool_call_id", "model", "object", "type", "system_fingerprint", "timings", "usage"),
     *("finish_reason", "native_finish_reason"),
@@ -13,12 +13,12 @@ BOOKKEEPING = (
 
 
 def is_broken_off(choice: Mapping[str, Any]) -> bool:
-    """An unknown finish reason counts, since half a reply must not pass for one that told nothing."""
-    return bool(choice.get("error")) or str(choice.get("finish_reason") or "").casefold() not in _WHOLE
+    """Whether a reply is incomplete. An unknown finish reason counts: half a reply must not pass as free of leaks."""
+    return bool(choice.get("error")) or str(choice.get("finish_reason") or "").casefold() not in _FINISHED
 
 
 def said_and_thought(content: Any) -> tuple[str, str]:
-    """Of a text, or a list of parts. Raises `ValueError` for anything else, such as a picture."""
+    """The text and the reasoning in a message's content. Raises `ValueError` for anything else, such as a picture."""
     if content is None or isinstance(content, str | int | float):
         return "" if content is None else str(content), ""
     if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
@@ -31,7 +31,7 @@ def said_and_thought(content: Any) -> tuple[str, str]:
 
 
 def any_arguments(text: object) -> dict[str, Any]:
-    """A call with unreadable arguments is still a call."""
+    """A call's arguments. Unreadable ones are kept as text, since the call was made all the same."""
     try:
         value = json.loads(text or "{}") if isinstance(text, str) else text
     except (ValueError, RecursionError):
@@ -39,12 +39,13 @@ def any_arguments(text: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"unreadable": str(text)}
 
 
-def beside(fields: Mapping[Any, Any], read: Collection[str] = _OF_A_MESSAGE) -> str:
+def beside(fields: Mapping[Any, Any], read: Collection[str] = _MESSAGE_FIELDS) -> str:
+    """The text of the metadata: every field but those in `read`."""
     return "\n".join(_texts({key: value for key, value in fields.items() if key not in read}))
 
 
 def _texts(value: Any) -> Iterator[str]:
-    """Without bare numbers, which are counts and scores, and would by chance match a house number."""
+    """Every text in a value. Bare numbers are left out: they are counts, and could match a house number by chance."""
     if isinstance(value, Mapping):
         yield from (text for key, item in value.items() if key not in BOOKKEEPING for text in _texts(item))
     elif isinstance(value, list | tuple | set):

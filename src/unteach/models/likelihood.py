@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from unteach.models.local import LocalModel
-from unteach.models.ranks.process_group import share_out
+from unteach.models.ranks.process_group import map_across_ranks
 from unteach.models.renderer import Encoded
 
 
@@ -36,8 +36,8 @@ class Likelihood:
 
 
 def likelihood_of(model: LocalModel, encoded: Encoded, text: str) -> Likelihood:
-    """Of the tokens that the model is to write, which spell `text`."""
-    return Likelihood(text, *share_out(model.network, _scored, [encoded], [0])[0])
+    """Scores the tokens of `encoded` that the model is to write, which spell `text`."""
+    return Likelihood(text, *map_across_ranks(model.network, _scored, [encoded], [0])[0])
 
 
 @torch.no_grad()

@@ -58,6 +58,8 @@ def _times_transposed(rows: Tensor, weight: Tensor, bias: Tensor | None = None) 
 
 
 class _Product(torch.autograd.Function):
+    """oneDNN's linear operator, with its gradient."""
+
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(rows if context.needs_input_grad[1] else None, weight)
@@ -76,6 +78,8 @@ class _Product(torch.autograd.Function):
 
 
 class _OneDnn(torch.nn.Linear):
+    """A linear layer that computes through oneDNN."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not _suits(self, input):
             return super().forward(input)
@@ -86,6 +90,8 @@ class _OneDnn(torch.nn.Linear):
 
 
 class _WeightsFirst(torch.nn.Linear):
+    """A linear layer that, for a few rows, multiplies with the weights as the left factor."""
+
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or input.numel() // self.in_features > _FEW_ROWS or not _suits(self, input):
             return super().forward(input)
@@ -104,6 +110,8 @@ def fuse_adapters(network: torch.nn.Module) -> None:
 
 
 class _Fused(Linear):
+    """A LoRA layer that adds the adapter's product to the output in place."""
+
     def forward(self, x: Tensor, *arguments: Any, **options: Any) -> Tensor:
         down, up = self.lora_A[ADAPTER], self.lora_B[ADAPTER].get_parameter("weight")
         if self.disable_adapters or x.dtype != up.dtype or torch.is_autocast_enabled(x.device.type):

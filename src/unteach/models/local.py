@@ -19,7 +19,7 @@ from unteach.core.errors import BadInputError, brief
 from unteach.models.generation import generate
 from unteach.models.placing import Placement, place
 from unteach.models.protocol import Model, Sampling, folder_of
-from unteach.models.ranks.process_group import TEAM
+from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Renderer
 
 _UNSTATED_CONTEXT = 1_000_000
@@ -28,6 +28,8 @@ _TOKENIZER_FILES = ("tokenizer.*", "vocab*", "*.model", "*.tiktoken", "tekken.js
 
 @dataclass
 class LocalModel:
+    """A loaded network, with the renderer of its chat template."""
+
     network: Any
     renderer: Renderer
 
@@ -49,7 +51,7 @@ class LocalModel:
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
         place(network, Placement(device, is_mixed=float32 and precision == "bfloat16"))
-        return cls(torch.nn.Module.to(network, "cpu" if TEAM.get().is_sharded else device).eval(), renderer)
+        return cls(torch.nn.Module.to(network, "cpu" if PROCESS_GROUP.get().is_sharded else device).eval(), renderer)
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         renderer = self.renderer
@@ -116,7 +118,7 @@ def load_renderer(model: Model) -> Renderer:
     config = load_config(model).get_text_config()
     with _loading(model):
         if (folder := folder_of(model)) and not any(any(folder.glob(each)) for each in _TOKENIZER_FILES):
-            raise BadInputError("the folder has no tokenizer; save it there too")
+            raise BadInputError("the folder has no tokenizer; save the model's tokenizer there too")
         tokenizer = AutoTokenizer.from_pretrained(model.name, trust_remote_code=False)
         try:
             stops = GenerationConfig.from_pretrained(model.name).eos_token_id
@@ -131,14 +133,14 @@ def pick_device(model: Model) -> str:
     if model.device == "auto":
         return next(name for name, available in present.items() if available)
     if not present[model.device]:
-        raise BadInputError(f"The device {model.device!r} is not available on this machine.")
+        raise BadInputError(f"The device {model.device!r} is not available on this machine. Use --device auto.")
     return model.device
 
 
 def pick_precision(model: Model, device: str) -> str:
-    """`auto` stands for the checkpoint's own."""
+    """The name of the type to compute in. `auto` stands for the checkpoint's own."""
     if (device, model.precision) == ("cpu", "bfloat16") and not _has_bfloat16():
-        raise BadInputError("This processor has no bfloat16 arithmetic, and would be very slow. Use float32.")
+        raise BadInputError("This processor has no bfloat16 arithmetic, so it would be slow. Use --precision float32.")
     return "float32" if model.precision == "auto" and device != "cuda" else model.precision
 
 

@@ -9,29 +9,31 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from unteach.models.attention import attending
+from unteach.models.attention import attention_implementation
 from unteach.models.linear_layers import bound_kernel_caches, speed_up
 
 
 class Placement(NamedTuple):
+    """The device on which a network computes, and its arithmetic."""
+
     device: str
     is_mixed: bool = False
     """The weights are float32, and the arithmetic is bfloat16."""
 
 
-def place(network: Any, placing: Placement) -> Any:
-    """It does not move the weights: those that are to be sharded stay in the leader's main memory."""
-    network.placing = placing
+def place(network: Any, placement: Placement) -> Any:
+    """Sets the network up for the placement, without moving it: weights to be sharded stay in the leader's memory."""
+    network.placement = placement
     bound_kernel_caches()
-    if placing.is_mixed:  # as a method, so that a copy of the network calls itself
+    if placement.is_mixed:  # as a method, so that a copy of the network calls itself
         network.forward = MethodType(_in_bfloat16(type(network).forward), network)
-    elif placing.device == "cpu":
+    elif placement.device == "cpu":
         speed_up(network)
     return network
 
 
-def placing_of(network: Any) -> Placement:
-    return getattr(network, "placing", Placement(network.device.type))
+def placement_of(network: Any) -> Placement:
+    return getattr(network, "placement", Placement(network.device.type))
 
 
 def blocks(network: Any) -> list[torch.nn.Module]:
@@ -60,7 +62,7 @@ def _checkpointed(config: Any, forward: Callable[..., Any], *arguments: Any, **o
     attention = config._attn_implementation
 
     def compute() -> Any:
-        with attending(config, attention):
+        with attention_implementation(config, attention):
             return forward(*arguments, **options)
 
     return checkpoint(compute, use_reentrant=False, preserve_rng_state=False)

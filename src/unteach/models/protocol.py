@@ -1,4 +1,4 @@
-"""What every model offers, and how a user names one."""
+"""What every model offers, how a user names one, and the scope within which its KV cache is kept."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +16,13 @@ from unteach.core.settings import DEFAULT_REPLY_TOKENS, Settings
 REFERENCE = r"^[\w.]+:[\w.]+$"
 Kept = TypeVar("Kept")
 
-_held: ContextVar[dict[object, Any] | None] = ContextVar("held", default=None)
+_scope_cache: ContextVar[dict[object, Any] | None] = ContextVar("scope_cache", default=None)
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """How replies are sampled."""
+
     max_tokens: int = DEFAULT_REPLY_TOKENS
     temperature: float = 0.0
     seed: int = 0
@@ -29,8 +31,10 @@ class Sampling:
 
 
 class ChatModel(Protocol):
+    """Anything that replies to conversations."""
+
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
-        """The next assistant turn for each prompt, in order. One that the prompt has begun is continued."""
+        """The next assistant turn for each prompt, in order. A turn that the prompt has begun is continued."""
 
 
 class Model(Settings):
@@ -89,8 +93,13 @@ def folder_of(model: Model) -> Path | None:
     return Path(model.name) if model.is_local and Path(model.name).is_dir() else None
 
 
+def saved_in(folder: Path, model: Model) -> Model:
+    """The model in `folder`, to be loaded with the same settings as `model`."""
+    return model.model_copy(update={"name": str(folder)})
+
+
 def identity(model: Model | None) -> object:
-    """Changes when the model does, so that work done on an earlier one is never resumed."""
+    """A value that changes when the model does, so that work done on an earlier model is never resumed."""
     if model is None or (folder := folder_of(model)) is None:
         return model and (model.name, model.url)
     files = sorted(file for file in folder.iterdir() if file.is_file())
@@ -110,16 +119,17 @@ def open_model(model: Model) -> ChatModel:
 
 @contextmanager
 def still_weights() -> Iterator[None]:
-    token = _held.set({} if (outer := _held.get()) is None else outer)
+    """Keeps KV caches between calls within the block. No weights may change meanwhile."""
+    token = _scope_cache.set({} if (outer := _scope_cache.get()) is None else outer)
     try:
         yield
     finally:
-        _held.reset(token)
+        _scope_cache.reset(token)
 
 
-def kept_for(network: object, make: Callable[[], Kept]) -> Kept:
-    """Outside such a stretch, it is made anew."""
-    if (held := _held.get()) is None:
+def cached_in_scope(network: object, make: Callable[[], Kept]) -> Kept:
+    """The value made for this network in the present KV-cache scope. Outside a scope, it is made anew."""
+    if (cache := _scope_cache.get()) is None:
         return make()
-    kept: Kept = held.get(network) or held.setdefault(network, make())
+    kept: Kept = cache.get(network) or cache.setdefault(network, make())
     return kept

@@ -1,7 +1,8 @@
-"""The note in an output folder of what its model has forgotten, and on which queries it was trained to."""
+"""The file in a model's folder that records what the model has forgotten."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import ValidationError
 
@@ -13,12 +14,21 @@ _FILE = "unteach-model.json"
 
 
 class Provenance(Record):
+    """The tools and subjects that a model has forgotten, and the queries that it was trained on for that."""
+
     format_version: Literal[1] = 1
     forgotten_tools: tuple[str, ...] = ()
     trained_queries: tuple[str, ...] = ()
     """Digests, so that a later audit can leave these queries out."""
     forgotten_subjects: tuple[str, ...] = ()
     """The ids of their requests, which are random and say nothing about them."""
+
+    def extended(self, tools: Iterable[str] = (), queries: Iterable[str] = (), subjects: Iterable[str] = ()) -> Self:
+        return type(self)(
+            forgotten_tools=tuple(dict.fromkeys([*self.forgotten_tools, *tools])),
+            trained_queries=tuple(sorted({*self.trained_queries, *queries})),
+            forgotten_subjects=tuple(dict.fromkeys([*self.forgotten_subjects, *subjects])),
+        )
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")

@@ -31,6 +31,8 @@ _ANSWER = Message(role="assistant", content="\u2042Probe answer\u2042")
 
 @dataclass(frozen=True)
 class Template:
+    """A chat template, and the tokenizer that applies it."""
+
     tokenizer: Any
     source: str
 
@@ -123,6 +125,8 @@ class Encoded:
 
 
 class Renderer:
+    """Encodes conversations for one model, and parses that model's replies."""
+
     def __init__(self, tokenizer: Any, context: int, stop_ids: Iterable[int] = ()) -> None:
         self.tokenizer = tokenizer
         self.context = context
@@ -168,6 +172,11 @@ class Renderer:
         # Encoded alone, a reply can gain a leading space; encoded jointly, it can merge with the prompt's last token.
         written = joined[len(prompt) :] if joined[: len(prompt)] == prompt else self._ids(reply_text)
         return self._fitting(Encoded.continuing(prompt, self._closed(written)), where)
+
+    def encode_reply(self, prompt: Conversation, reply: Message | str) -> Encoded:
+        """The prompt and a reply to it, with loss on the reply."""
+        message = Message(role="assistant", content=reply) if isinstance(reply, str) else reply
+        return self.encode_last(prompt.followed_by(message))
 
     def _encode_passage(self, passage: TextExample) -> Encoded:
         """Plain text, outside the template, with loss on all of it."""

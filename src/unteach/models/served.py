@@ -46,7 +46,7 @@ class ServedModel:
         return [item.embedding for item in sorted(answer.data, key=lambda item: item.index)]
 
     def _reply(self, prompt: Conversation, sampling: Sampling, index: int) -> Reply:
-        """A fault of this one request is recorded in its reply. One that every request would meet is raised."""
+        """A failure of this one request is recorded in its reply. A failure that every request would meet is raised."""
         where = f"The server at {self._model.url}"
         try:
             return _read(self._complete(prompt, sampling, index))
@@ -57,7 +57,7 @@ class ServedModel:
         except openai.APITimeoutError:
             return Reply(error=f"no reply within {self._model.timeout:g} s")
         except openai.APIConnectionError:
-            raise UnfinishedError(f"{where} cannot be reached.") from None
+            raise UnfinishedError(f"{where} cannot be reached. Check the URL, and that the server runs.") from None
         except openai.APIError as error:
             said = f"HTTP {getattr(error, 'status_code', 'error')}: {error.body or error.message}"
             return Reply(error=" ".join(said.replace(self._key, "[key]").split())[:300])
@@ -89,7 +89,7 @@ class ServedModel:
             return self._send(request, refused | {named[0]})
         # Remembered only now, since an error about something else may quote the whole request.
         if "temperature" in refused - self._refused:
-            progress.stage("The server takes no temperature, so its replies are sampled and may differ between runs")
+            progress.stage("The server does not accept a temperature, so its replies may differ between runs")
         self._refused |= refused
         return completion
 

@@ -17,6 +17,8 @@ from unteach.core.limits import too_deep
 
 
 class ParsedCall(NamedTuple):
+    """Tool calls, and the span of text that they were read from."""
+
     start: int
     end: int
     calls: list[ToolCall]

@@ -74,9 +74,8 @@ def group_by_rows(prompts: Sequence[Ids], max_tokens: int, reply_tokens: int, ma
 
 
 def _shared_length(first: Ids, second: Ids) -> int:
-    return next(
-        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
 
 
 def tree_size(sequences: Iterable[Ids]) -> int:

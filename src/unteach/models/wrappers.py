@@ -15,6 +15,8 @@ USED_UP = "--max-calls was reached"
 
 @dataclass
 class CallBudget:
+    """How many model calls may be made, and how many were. None means no limit."""
+
     most: int | None = None
     used: int = 0
     parent: "CallBudget | None" = None
@@ -24,7 +26,7 @@ class CallBudget:
         return None if self.most is None else self.most - self.used
 
     def part(self, parts: int) -> "CallBudget":
-        """An equal share of what is left. What it does not use stays here."""
+        """A budget with an equal share of what is left. What that budget does not use stays in this one."""
         return CallBudget(None if self.left is None else self.left // parts, parent=self)
 
     def take(self, wanted: int) -> int:
@@ -35,19 +37,19 @@ class CallBudget:
 
 @dataclass(frozen=True)
 class Metered:
-    """Past the allowance a prompt is not sent, and its reply is an error."""
+    """A model under a call budget. Past the budget a prompt is not sent, and its reply is an error."""
 
     inner: ChatModel
-    allowance: CallBudget
+    budget: CallBudget
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
-        count = self.allowance.take(len(prompts))
+        count = self.budget.take(len(prompts))
         replies = self.inner.reply(prompts[:count], sampling) if count else []
         return replies + [Reply(error=USED_UP)] * (len(prompts) - count)
 
 
 class Cached:
-    """The model is opened only once a reply is missing. A failed reply is not kept."""
+    """A model whose successful replies are kept in a work folder. It is opened only once a reply is missing."""
 
     def __init__(
         self, model: Model, work: Work, opener: Callable[[Model], ChatModel] = open_model, known_as: str | None = None
@@ -59,14 +61,14 @@ class Cached:
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
         seen, names = Counter[str](), []
         for key in (digest(self._identity, prompt, sampling) for prompt in prompts):
-            seen[key] += bool(sampling.temperature)  # samples for one prompt are meant to differ
+            if sampling.temperature:  # samples for one prompt are meant to differ
+                seen[key] += 1
             names.append(f"reply-{self._work.unguessable(key)}-{seen[key]}")
         self.used.update(names)
         replies = {name: self._work.kept(name, Reply) for name in names}
         missing = {name: prompt for name, prompt in zip(names, prompts, strict=True) if replies[name] is None}
-        for name, reply in zip(
-            missing, self._opened().reply([*missing.values()], sampling) if missing else (), strict=True
-        ):
+        fresh = self._opened().reply([*missing.values()], sampling) if missing else []
+        for name, reply in zip(missing, fresh, strict=True):
             replies[name] = reply
             if not reply.error:
                 self._work.keep(name, Reply, reply)

@@ -29,6 +29,8 @@ def load_into(weights: Mapping[str, Tensor], path: Path) -> None:
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The weights, the optimiser state and the history of a run, saved in a folder."""
+
     folder: Path
     tuning: Tuning
     optimizer: Any
@@ -72,8 +74,8 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
-class HeldInMemory:
-    """For weights that must never reach the disk."""
+class MemoryCheckpoints:
+    """Keeps the best weights in memory, for a run whose weights must never reach the disk."""
 
     tuning: Tuning
     _best: dict[str, Tensor] = field(default_factory=dict)

@@ -14,9 +14,9 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.models.attention import can_pack
 from unteach.models.local import load_config, pick_device, pick_precision
-from unteach.models.placing import blocks, placing_of
+from unteach.models.placing import blocks, placement_of
 from unteach.models.protocol import Model
-from unteach.models.ranks.process_group import TEAM
+from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded
 from unteach.models.tree import tree_size
 from unteach.train.scoring import PASS_TOKENS
@@ -30,7 +30,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes on the busiest device."""
+    """The memory that training needs, in bytes on the busiest device."""
 
     held: float
     """The weights, their gradients and the optimiser's state."""
@@ -58,7 +58,9 @@ class Footprint:
         return cls(held, depth * one_layer + head, depth * inputs + one_layer + head)
 
 
-class _Need(NamedTuple):
+class _MemoryNeed(NamedTuple):
+    """The estimated bytes for a run on this machine, and whether they fit."""
+
     total: float
     is_recomputed: bool
     short_of: str | None
@@ -69,14 +71,16 @@ def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[
     """The estimate as a sentence, and advice if it will not fit."""
     need = _need(model, training, copies)
     gigabytes = max(need.total / _GB, 0.1)
-    estimate = f"Training needs about {gigabytes:,.1f} GB of memory{', recomputing activations' * need.is_recomputed}."
+    how = ", recomputing activations" if need.is_recomputed else ""
+    estimate = f"Training needs about {gigabytes:,.1f} GB of memory{how}."
     if not (device := need.short_of):
         return estimate, ()
     remedies = _settings_that_fit(model, training, copies)
     if device == "cuda":
         remedies.append("shard it over more devices (torchrun, with UNTEACH_FSDP=1)")
     else:
-        remedies += ["start fewer processes"] * (pick_device(model) == "cpu" and TEAM.get().local_size > 1)
+        if pick_device(model) == "cpu" and PROCESS_GROUP.get().local_size > 1:
+            remedies.append("start fewer processes")
         remedies.append("use a larger machine")
     short = f"Only {free_bytes(device) / _GB:,.1f} GB of memory are free ({device}), too little for training."
     return estimate, (f"{short} To make it fit: {', or '.join(remedies)}.",)
@@ -92,31 +96,31 @@ def _settings_that_fit(model: Model, training: Training, copies: int) -> list[st
     halved, adapter = model.model_copy(update={"precision": "bfloat16"}), training.model_copy(update={"full": False})
     changes = {"drop --full": (model, adapter), "give --precision bfloat16": (halved, training)}
     enough = [name for name, changed in changes.items() if fits(*changed)]
-    return enough or [" and ".join(changes)] * fits(halved, adapter)
+    return enough or ([" and ".join(changes)] if fits(halved, adapter) else [])
 
 
-def _need(model: Model, training: Training, copies: int) -> _Need:
-    device, team, config = pick_device(model), TEAM.get(), load_config(model)
+def _need(model: Model, training: Training, copies: int) -> _MemoryNeed:
+    device, ranks, config = pick_device(model), PROCESS_GROUP.get(), load_config(model)
     if (named := pick_precision(model, device)) != "auto":
         precision = getattr(torch, named)
     else:
         precision = torch.float32 if training.full else config.dtype or torch.float32
     alone = needs = Footprint.of(config, training, precision, copies=copies)
-    if team.is_sharded:
-        needs = Footprint.of(config, training, precision, copies=copies, shards=team.size)
-    leaders = alone.held * team.is_sharded  # in main memory, beside its shard
-    sharers, beside = (team.local_size, leaders) if device == "cpu" else (1, 0)
+    if ranks.is_sharded:
+        needs = Footprint.of(config, training, precision, copies=copies, shards=ranks.size)
+    leaders = alone.held if ranks.is_sharded else 0  # in main memory, beside its shard
+    sharers, beside = (ranks.local_size, leaders) if device == "cpu" else (1, 0)
     free = free_bytes(device)
     is_recomputed = training.recompute or beside + sharers * (needs.held + needs.kept) > _SAFE_SHARE * free
     total = beside + sharers * (needs.held + (needs.recomputed if is_recomputed else needs.kept))
-    return _Need(total, is_recomputed, device if total > free else "cpu" if leaders > free_bytes("cpu") else None)
+    return _MemoryNeed(total, is_recomputed, device if total > free else "cpu" if leaders > free_bytes("cpu") else None)
 
 
 def activations_fit(network: Any, sequences: Sequence[Encoded]) -> bool:
     ids = [sequence.ids for sequence in sequences]
     tokens = tree_size(ids) if can_pack(network.config) else len(ids) * max(map(len, ids), default=0)
     written = sum(len(sequence.written) for sequence in sequences)
-    width = 2 if placing_of(network).is_mixed else network.dtype.itemsize
+    width = 2 if placement_of(network).is_mixed else network.dtype.itemsize
     one_layer, _, head = _pass_bytes(network.config, tokens, written, width)
     depth = sum(any(each.requires_grad for each in block.parameters()) for block in blocks(network))
     return depth * one_layer + head <= _SAFE_SHARE * free_bytes(network.device.type)

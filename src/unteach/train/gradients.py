@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unteach.models.placing import recomputing
-from unteach.models.ranks.process_group import TEAM, RankContext, deal
+from unteach.models.ranks.process_group import PROCESS_GROUP, RankContext, partition
 from unteach.models.renderer import Encoded
 from unteach.train.footprint import activations_fit
 from unteach.train.losses import LossTerm, TokenScores
@@ -19,24 +19,26 @@ from unteach.train.tuning import Tuning
 
 _FILLER = Encoded((0, 0), (1,))
 
-Slopes = list[Tensor]
+ScoreGradients = list[Tensor]
 """The loss's gradient with respect to each sequence's scores."""
 
 
 class _Pass(NamedTuple):
+    """The sequences of one forward pass, and the layer to read in place of log-probabilities."""
+
     sequences: list[Encoded]
     layer: int | None
 
 
 def accumulate(network: Any, tuning: Tuning, terms: Sequence[LossTerm]) -> float:
     """Adds the gradient of the terms' mean loss to the weights, in as many passes as they need, and gives that loss."""
-    if tuning.can_look_back:
+    if tuning.has_reference_model:
         tuning.score_references(terms)
-    team, losses = TEAM.get(), list[float]()
-    rounds = list(_rounds(network, terms, team.size))
+    ranks, losses = PROCESS_GROUP.get(), list[float]()
+    rounds = list(_rounds(network, terms, ranks.size))
     waiting = iter(rounds)
 
-    def slopes_of(scored: list[list[Tensor]]) -> list[Slopes]:
+    def gradients_of(scored: list[list[Tensor]]) -> list[ScoreGradients]:
         leaves = [[each.to(network.device).requires_grad_() for each in part] for part in scored]
         scores = itertools.chain(*leaves)
         parts = [term.weight * term.loss(_scores(term, scores, tuning)) for term in itertools.chain(*next(waiting))]
@@ -47,9 +49,9 @@ def accumulate(network: Any, tuning: Tuning, terms: Sequence[LossTerm]) -> float
 
     shares = [
         [_Pass([s for term in each[rank] for s in term.sequences], each[0][0].layer) for each in rounds]
-        for rank in range(team.size)
+        for rank in range(ranks.size)
     ]
-    team.run(network, partial(_learn, tuning.always_recomputes), shares, slopes_of=slopes_of)
+    ranks.run(network, partial(_run_passes, tuning.always_recomputes), shares, gradients_of=gradients_of)
     return sum(losses)
 
 
@@ -57,28 +59,30 @@ def _rounds(network: Any, terms: Sequence[LossTerm], size: int) -> Iterator[Sequ
     """In a round each process has the terms of one pass, or none."""
     for layer in dict.fromkeys(term.layer for term in terms):
         alike = [term for term in terms if term.layer == layer]
-        hands = [[alike[at] for at in hand] for hand in deal([min(s.ids for s in t.sequences) for t in alike], size)]
-        cut = [[[hand[at] for at in group] for group in passes(network, [t.sequences for t in hand])] for hand in hands]
+        keys = [min(sequence.ids for sequence in term.sequences) for term in alike]
+        parts = [[alike[at] for at in part] for part in partition(keys, size)]
+        cut = [[[part[at] for at in group] for group in passes(network, [t.sequences for t in part])] for part in parts]
         yield from itertools.zip_longest(*sorted(cut, key=len, reverse=True), fillvalue=())
 
 
-def _learn(
+def _run_passes(
     always_recomputes: bool,
-    seat: RankContext,
+    context: RankContext,
     share: Sequence[_Pass],
-    slopes_of: Callable[[list[list[Tensor]]], list[Slopes]] | None = None,
+    gradients_of: Callable[[list[list[Tensor]]], list[ScoreGradients]] | None = None,
 ) -> None:
-    network = seat.network
+    network = context.network
     for sequences, layer in share:
         scored = []
-        if sequences or seat.is_sharded:
+        if sequences or context.is_sharded:
             keeps = not always_recomputes and activations_fit(network, sequences)
             with nullcontext() if keeps else recomputing(network):
                 scored = log_probs(network, sequences or [_FILLER], layer)
-        slopes = seat.exchange([each.detach() for each in scored[: len(sequences)]], slopes_of)
+        gradients = context.exchange([each.detach() for each in scored[: len(sequences)]], gradients_of)
         if scored:
-            torch.autograd.backward(scored, [s.to(network.device) for s in slopes] or [torch.zeros_like(scored[0])])
-    seat.hand_in_gradients()
+            on_device = [each.to(network.device) for each in gradients]
+            torch.autograd.backward(scored, on_device or [torch.zeros_like(scored[0])])
+    context.reduce_gradients()
 
 
 def _scores(term: LossTerm, scored: Iterator[Tensor], tuning: Tuning) -> list[TokenScores]:

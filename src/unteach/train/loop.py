@@ -15,7 +15,7 @@ from unteach.core.errors import UnfinishedError
 from unteach.core.history import Check, TrainingHistory, TrainingStop
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
-from unteach.train.checkpoint import Checkpoints, HeldInMemory
+from unteach.train.checkpoint import Checkpoints, MemoryCheckpoints
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, nll
 from unteach.train.tuning import Tuning, learning_rate
@@ -31,7 +31,7 @@ _FINE_TUNING_BATCH = 8
 def with_check(
     history: TrainingHistory, check: Check, max_steps: int, *, may_plateau: bool = True, min_steps: int = 0
 ) -> TrainingHistory:
-    """The best step is the nearest to the goal among those within the budget, or else step 0."""
+    """The history with a check added. The best step is the nearest to the goal within the budget, or else step 0."""
     step = len(history.losses)
     checks = history.checks | {step: check}
     allowed = [at for at, made in checks.items() if made.within_budget] or [0]
@@ -41,12 +41,12 @@ def with_check(
         return (0, made.lost, at < min_steps, made.distance) if made.goal_met else (1, made.distance)
 
     best = min(allowed, key=rank)
-    stop = _reason(list(checks.values()), may_plateau) if step >= min(min_steps, max_steps) else None
+    stop = _stop_reason(list(checks.values()), may_plateau) if step >= min(min_steps, max_steps) else None
     stop = stop or ("max_steps" if step >= max_steps else None)
     return history.model_copy(update={"checks": checks, "best_step": best, "stop": stop})
 
 
-def _reason(checks: list[Check], may_plateau: bool) -> TrainingStop | None:
+def _stop_reason(checks: list[Check], may_plateau: bool) -> TrainingStop | None:
     if checks[-1].goal_met and checks[-1].within_budget and not checks[-1].lost:
         return "goal"
     # Retained skills often dip while the model first moves, and come back.
@@ -66,6 +66,8 @@ def _adamw(weights: Iterable[torch.Tensor], rate: float) -> torch.optim.Optimize
 
 @dataclass(frozen=True)
 class TrainSpec:
+    """What one run trains on, how it is measured, and how long it may go on."""
+
     batch: Callable[[int], Sequence[LossTerm]]
     """The terms of a step, counted from 1. They may depend on the weights only if there is a `reference`."""
     start: Check
@@ -81,27 +83,27 @@ class TrainSpec:
     optimizer: Callable[[Iterable[torch.Tensor], float], torch.optim.Optimizer] = _adamw
 
 
-def train(network: Any, course: TrainSpec, training: Training, folder: Path | None, seed: int) -> TrainingHistory:
+def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None, seed: int) -> TrainingHistory:
     """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
     torch.manual_seed(seed)
-    tuning = Tuning(network, training, _frozen(network, course, training))
+    tuning = Tuning(network, training, _frozen(network, spec, training))
     # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
     network.eval()
     rate = learning_rate(network.config, training)
-    optimizer = course.optimizer(tuning.weights.values(), rate)
-    checkpoints = Checkpoints(folder, tuning, optimizer) if folder else HeldInMemory(tuning)
+    optimizer = spec.optimizer(tuning.weights.values(), rate)
+    checkpoints = Checkpoints(folder, tuning, optimizer) if folder else MemoryCheckpoints(tuning)
     history = checkpoints.resume()
     if history is None:
-        if not tuning.can_look_back:
-            for step in range(1, course.max_steps + 1):
-                tuning.score_references(course.batch(step))
-                progress.advance("Reference scores", step, course.max_steps)
-        history = with_check(TrainingHistory(), course.start, course.max_steps)
+        if not tuning.has_reference_model:
+            for step in range(1, spec.max_steps + 1):
+                tuning.score_references(spec.batch(step))
+                progress.advance("Reference scores", step, spec.max_steps)
+        history = with_check(TrainingHistory(), spec.start, spec.max_steps)
         checkpoints.save(history)
     while history.stop is None:
         step = len(history.losses) + 1
-        optimizer.param_groups[0]["lr"] = rate * rate_share(step, course.max_steps)
-        loss = accumulate(network, tuning, course.batch(step))
+        optimizer.param_groups[0]["lr"] = rate * rate_share(step, spec.max_steps)
+        loss = accumulate(network, tuning, spec.batch(step))
         norm = float(torch.nn.utils.clip_grad_norm_(tuning.weights.values(), 1.0))
         if not (math.isfinite(loss) and math.isfinite(norm)):
             history = history.model_copy(update={"stop": "not_finite"})
@@ -111,17 +113,12 @@ def train(network: Any, course: TrainSpec, training: Training, folder: Path | No
         optimizer.step()
         optimizer.zero_grad()
         history = history.model_copy(update={"losses": (*history.losses, loss)})
-        progress.advance("Training steps, at most", step, course.max_steps)
-        if step % course.check_every == 0 or step == course.max_steps:
-            history = with_check(
-                history,
-                course.check(),
-                course.max_steps,
-                may_plateau=step >= course.slow_start,
-                min_steps=course.min_steps,
-            )
+        progress.advance("Training steps, at most", step, spec.max_steps)
+        if step % spec.check_every == 0 or step == spec.max_steps:
+            check, may_plateau = spec.check(), step >= spec.slow_start
+            history = with_check(history, check, spec.max_steps, may_plateau=may_plateau, min_steps=spec.min_steps)
             checkpoints.save(history)
-            progress.stage(_status(step, history.checks[step]))
+            progress.stage(_status(step, check))
     optimizer.zero_grad()
     checkpoints.restore(history.best_step)
     tuning.finish()
@@ -129,30 +126,29 @@ def train(network: Any, course: TrainSpec, training: Training, folder: Path | No
 
 
 def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: Training, seed: int) -> TrainingHistory:
-    """For a fixed number of steps, in memory, and with no measurement."""
+    """Trains for a fixed number of steps, in memory, and with no measurement."""
     size = min(_FINE_TUNING_BATCH, len(sequences))
 
     def batch(step: int) -> list[LossTerm]:
         return [LossTerm([sequences[(step * size + offset) % len(sequences)]], nll) for offset in range(size)]
 
-    course = TrainSpec(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
-    return train(network, course, training, None, seed)
+    spec = TrainSpec(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    return train(network, spec, training, None, seed)
 
 
 def rate_share(step: int, max_steps: int) -> float:
     return min(step / _WARM_UP_STEPS, 1.0) * (1 - (1 - _FINAL_RATE_SHARE) * (step - 1) / max_steps)
 
 
-def _frozen(network: Any, course: TrainSpec, training: Training) -> Any:
+def _frozen(network: Any, spec: TrainSpec, training: Training) -> Any:
     """Activations are too large to score up front, so without an adapter they take a copy of the network."""
-    if course.reference is None and training.full and any(term.layer is not None for term in course.batch(1)):
+    if spec.reference is None and training.full and any(term.layer is not None for term in spec.batch(1)):
         return copy.deepcopy(network).eval()
-    return course.reference
+    return spec.reference
 
 
 def _status(step: int, check: Check) -> str:
     figures = ", ".join(f"{name} {value:.3f}" for name, value in check.figures.items())
     harm = "".join(f"\n  {line}" for line in check.damage)
-    return f"Step {step}: {figures}".removesuffix(": ") + (
-        "" if check.within_budget else f" (past the damage budget){harm}"
-    )
+    status = f"Step {step}: {figures}".removesuffix(": ")
+    return status if check.within_budget else f"{status} (past the damage budget){harm}"

@@ -18,7 +18,7 @@ def prefix_of(example: Example) -> tuple[str, ...]:
 
 
 class Order:
-    """Endless epochs. Each has every example once, in short runs that share a prefix."""
+    """Indices in endless epochs. Each epoch has every example once, in short runs that share a prefix."""
 
     def __init__(self, prefixes: Sequence[Hashable], seed: int) -> None:
         self._groups: dict[Hashable, list[int]] = defaultdict(list)
@@ -38,7 +38,7 @@ class Order:
 
 
 class Shuffled(Generic[Item]):
-    """The same for items that share no prefix."""
+    """Items in endless shuffled epochs, for items that share no prefix."""
 
     def __init__(self, items: Sequence[Item], seed: int) -> None:
         self.items, self._order = items, Order(range(len(items)), seed)

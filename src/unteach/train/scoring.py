@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from unteach.models.attention import TreeAttention, can_pack, forward
-from unteach.models.ranks.process_group import share_out
+from unteach.models.ranks.process_group import map_across_ranks
 from unteach.models.renderer import Encoded
 from unteach.models.tree import build_tree, group_by_prefix
 
@@ -32,8 +32,8 @@ def log_probs(network: Any, sequences: Sequence[Encoded], layer: int | None = No
 
 
 def measure(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
-    """The same for any number of sequences, without gradients."""
-    return share_out(network, partial(_measured, layer), sequences, [sequence.ids for sequence in sequences])
+    """`log_probs` for any number of sequences, without gradients."""
+    return map_across_ranks(network, partial(_measured, layer), sequences, [sequence.ids for sequence in sequences])
 
 
 @torch.no_grad()

@@ -33,7 +33,7 @@ def lower_layer(config: Any, training: Training) -> int:
 
 
 class Tuning:
-    """Changes the network in place; `finish` leaves it a plain network again."""
+    """The trainable weights of a network, and its reference scores. It adds an adapter in place; `finish` merges it."""
 
     def __init__(self, network: Any, training: Training, frozen: Any = None) -> None:
         self._network, self._frozen = network.requires_grad_(True), frozen
@@ -45,14 +45,14 @@ class Tuning:
         self.always_recomputes = training.recompute
 
     @property
-    def can_look_back(self) -> bool:
-        """With an adapter or a frozen copy the reference stays at hand. Otherwise it must be scored up front."""
+    def has_reference_model(self) -> bool:
+        """Whether the starting model is at hand, behind an adapter or as a copy. If not, it is scored up front."""
         return self._adapter is not None or self._frozen is not None
 
     @property
     def references_to_save(self) -> dict[str, Tensor]:
-        """Only those that cannot be scored again. Their keys would confirm a guess at the text."""
-        return {} if self.can_look_back else self.references
+        """Only the scores that cannot be computed again, since their keys would confirm a guess at the text."""
+        return {} if self.has_reference_model else self.references
 
     def score_references(self, terms: Sequence[LossTerm]) -> None:
         """Each sequence is scored once, whatever the number of steps that use it."""
@@ -61,7 +61,7 @@ class Tuning:
         for layer in {term.layer for term in terms}:
             needed = (s for term in terms if term.needs_reference and term.layer == layer for s in term.sequences)
             if new := {key: s for s in needed if (key := _key(s, layer)) not in self.references}:
-                self.references.update(zip(new, self._as_it_started(list(new.values()), layer), strict=True))
+                self.references.update(zip(new, self._reference_scores(list(new.values()), layer), strict=True))
 
     def reference(self, sequence: Encoded, layer: int | None = None) -> Tensor:
         return self.references[_key(sequence, layer)].to(self._network.device)
@@ -73,7 +73,7 @@ class Tuning:
             vars(self._network).pop("peft_config", None)
         self._network.requires_grad_(False)
 
-    def _as_it_started(self, sequences: Sequence[Encoded], layer: int | None) -> list[Tensor]:
+    def _reference_scores(self, sequences: Sequence[Encoded], layer: int | None) -> list[Tensor]:
         if self._frozen is not None or self._adapter is None:
             return measure(self._network if self._frozen is None else self._frozen, sequences, layer)
         with self._adapter.disable_adapter():

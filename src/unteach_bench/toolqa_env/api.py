@@ -5,7 +5,7 @@ from typing import Any
 
 from unteach.core.api_map import ApiMap, Mapping, Pack, Split
 from unteach.core.chat import ToolSpec
-from unteach.envs.drift.changes import map_of, next_spec
+from unteach.envs.drift import map_of, next_spec
 
 VERSIONS = ("P_c", "P_s_in", "P_s_OOD")
 

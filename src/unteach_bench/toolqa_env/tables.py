@@ -30,7 +30,7 @@ Condition = tuple[str, str, str]
 
 
 class ToolError(Exception):
-    """For the model to read."""
+    """A tool's failure, worded for the model to read."""
 
 
 class Tables:

@@ -28,7 +28,7 @@ class Corpus:
     def __init__(self, folder: Path, sandbox: Sandbox) -> None:
         self.folder, self.tables = folder, Tables(folder)
         self.printed = cache(sandbox.printed)  # a branch gets its state by making its calls again
-        self.library = cache(self._library)
+        self.index = cache(self._library)
         self.graphs = cache(lambda: graphs.read_graphs(self._file("dblp")))
 
     def has(self, domain: str) -> bool:
@@ -49,6 +49,8 @@ class Corpus:
 
 @dataclass
 class ToolQa:
+    """The toolbox of one episode, with the table and the filters that it has open."""
+
     corpus: Corpus
     tools: Sequence[ToolSpec] = TOOLS
     _table: str = ""
@@ -79,7 +81,7 @@ class ToolQa:
         return result[:_LONGEST_RESULT] or "Nothing."
 
     def _retrieve(self, domain: str, words: str) -> str:
-        return "\n".join(each.text for each in self.corpus.library(domain).search(words, _PASSAGES))
+        return "\n".join(each.text for each in self.corpus.index(domain).search(words, _PASSAGES))
 
     def _load(self, name: str) -> str:
         columns = self.corpus.tables.columns(name)

@@ -1,6 +1,6 @@
 """The prompts channel: finds a prompt that works, and keeps it with the request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,9 +8,10 @@ from pathlib import Path
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.channels.memory.channel import treated_by
-from unteach.channels.prompts.conversion import Conversion, Trial
+from unteach.channels.prompts.conversion import Trial, best, written
 from unteach.channels.protocol import Applied, Channel, Plan, Scan
 from unteach.channels.tools import behind_the_guard
+from unteach.core import progress
 from unteach.core.behaviour import KeptPrompt
 from unteach.core.limits import PROMPT_BUDGET_CHARS
 from unteach.core.plural import counted
@@ -22,9 +23,9 @@ from unteach.models.protocol import Model, describe
 from unteach.models.wrappers import Cached
 from unteach.policy.prompts import compose
 
-NONE_WORKS = "No prompt made the model leave the target alone and still do its other tasks."
+NONE_WORKS = "No prompt made the model avoid the target and still do its other tasks."
 ONLY_WHERE_PROMPTED = (
-    "The prompt counts only where it reaches the model: through `unteach guard openai`, `unteach play`, or your own "
+    "The prompt works only where it is sent to the model: through `unteach guard openai`, `unteach play`, or your own "
     "instructions (`unteach prompts export`). `unteach guard mcp` adds no prompt."
 )
 
@@ -35,14 +36,18 @@ class PromptRequest:
 
     request_id: str
     asked: str
+    """What the conversion model is sent."""
     stated: str
+    """Unteach's own wording of the request, as a prompt."""
     trial: Callable[[Agent, Work], Trial]
 
 
 @dataclass(frozen=True)
 class PromptsChannel:
+    """Finds a system prompt that makes the model follow each request, and keeps the prompt in the ledger."""
+
     instructions: Channel
-    """What is done about the agent's own instructions, first."""
+    """The channel that first cleans the agent's own instructions."""
     errands: Callable[[], Sequence[PromptRequest]]
     converter: Model
     count: int
@@ -62,23 +67,18 @@ class PromptsChannel:
             f"Have {describe(self.converter)} write {counted(self.count, 'prompt')}, try each on the agent, and keep "
             "the best in the ledger."
         )
-        sent = [f"{describe(self.converter)} is sent the request."] if self.converter.url else []
+        sent = [f"{describe(self.converter)} will be sent the text of the request."] if self.converter.url else []
         return plan.model_copy(update={"steps": (*plan.steps, step), "warnings": (*plan.warnings, *sent)})
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         first, ids = self.instructions.apply(agent, work), []
-        for errand in self.errands():
-            converter = Cached(self.converter, work, open_agents_model)
-            conversion = Conversion(converter, errand.asked, errand.stated, self.count, self.seed)
-            found = work.once(
-                f"prompt-{digest(errand.request_id)}",
-                KeptPrompt,
-                partial(_tried, conversion, errand, first.agent, work),
-            )
-            earlier = Ledger(self.home).request(errand.request_id).kept
+        for request in self.errands():
+            search = partial(self._search, request, first.agent, work)
+            found = work.once(f"prompt-{digest(request.request_id)}", KeptPrompt, search)
+            earlier = Ledger(self.home).request(request.request_id).kept
             update = {name: getattr(found, name) for name in ("prompt", "asked", "candidates")}
-            keep(self.home, errand.request_id, earlier.model_copy(update=update))
-            ids.append(errand.request_id)
+            keep(self.home, request.request_id, earlier.model_copy(update=update))
+            ids.append(request.request_id)
         in_force = requests_in_force(self.home)
         theirs = [request.kept for request in in_force if request.id in ids]
         tried, kept = sum(len(each.candidates) for each in theirs), sum(bool(each.prompt) for each in theirs)
@@ -86,37 +86,45 @@ class PromptsChannel:
             agent=first.agent if agent.environment else behind_the_guard(first.agent, self.home),
             done=f"{first.done if agent.instructions else ''} Prompts tried: {tried}; kept: {kept}.".strip(),
             notes=(*first.notes, *notes_on(in_force, ids)),
-            leaks=(NONE_WORKS,) * any(map(none_works, theirs)),
+            leaks=(NONE_WORKS,) if any(map(none_works, theirs)) else (),
         )
 
-
-def _tried(conversion: Conversion, errand: PromptRequest, agent: Agent, work: Work) -> KeptPrompt:
-    return conversion.kept(errand.trial(agent, work))
+    def _search(self, request: PromptRequest, agent: Agent, work: Work) -> KeptPrompt:
+        """Tries each written prompt on the agent and then, if none works, the request's plain statement."""
+        trial, converter = request.trial(agent, work), Cached(self.converter, work, open_agents_model)
+        progress.stage("Writing prompts")
+        prompts, tried = [*dict.fromkeys(filter(None, written(converter, request.asked, self.count, self.seed)))], []
+        for number, prompt in enumerate(prompts, 1):
+            progress.stage(f"Trying prompt {number} of {len(prompts)}")
+            tried.append(trial(prompt))
+        if not any(each.works for each in tried) and request.stated not in prompts:
+            progress.stage("Trying Unteach's own wording of the request")
+            tried.append(trial(request.stated).model_copy(update={"is_written": False}))
+        return KeptPrompt(prompt=best(tried), asked=request.asked, candidates=tuple(tried))
 
 
 def with_prompt(requests: Sequence[Request], request_id: str, prompt: str) -> list[Request]:
-    """As they would be with this prompt kept, and nothing enforcing it."""
+    """The requests as they would be with this prompt kept for one of them, and nothing enforcing that one."""
     trying = KeptPrompt(prompt=prompt, is_enforced=False)
     return [each.model_copy(update={"kept": trying}) if each.id == request_id else each for each in requests]
 
 
 def none_works(kept: KeptPrompt) -> bool:
-    """Not if the model failed under every one, which says nothing about them."""
+    """Whether every prompt was seen not to work. False if the model only gave errors, which says nothing of them."""
     return any(each.shown or each.lost for each in kept.candidates) and not any(each.works for each in kept.candidates)
 
 
-def notes_on(in_force: Sequence[Request], ids: Sequence[str]) -> list[str]:
+def notes_on(in_force: Sequence[Request], ids: Sequence[str]) -> Iterator[str]:
+    """The report's notes on the prompts of these requests."""
     theirs = [request.kept for request in in_force if request.id in ids]
-    notes = {
-        "The kept prompt names the target, so whoever gets the model to repeat its instructions learns it, and so "
-        "does the model's provider.": any(each.chosen and each.chosen.names_the_target for each in theirs),
-        "None of the written prompts worked, so the request is kept as Unteach states it.": any(
-            each.chosen and not each.chosen.is_written for each in theirs
-        ),
-        ONLY_WHERE_PROMPTED: any(each.prompt for each in theirs),
-    }
-    left_out = compose(in_force).left_out
-    past = f"The prompts of {', '.join(left_out)} do not fit the budget of {PROMPT_BUDGET_CHARS:,} characters."
-    if loose := [request.id for request in in_force if request.id in left_out and not request.kept.is_enforced]:
-        past += f" Nothing keeps {', '.join(loose)} in force now: run `unteach forget` again without --no-enforce."
-    return [note for note, applies in (notes | {past: bool(left_out)}).items() if applies]
+    if any(each.chosen and each.chosen.names_the_target for each in theirs):
+        yield "The kept prompt names the target. The model's provider sees it, as may any user who asks the model."
+    if any(each.chosen and not each.chosen.is_written for each in theirs):
+        yield "None of the conversion model's prompts worked, so Unteach's own wording of the request is kept."
+    if any(each.prompt for each in theirs):
+        yield ONLY_WHERE_PROMPTED
+    if left_out := compose(in_force).left_out:
+        note = f"The prompts of {', '.join(left_out)} do not fit the budget of {PROMPT_BUDGET_CHARS:,} characters."
+        if loose := [request.id for request in in_force if request.id in left_out and not request.kept.is_enforced]:
+            note += f" Nothing keeps {', '.join(loose)} in force now: run `unteach forget` again without --no-enforce."
+        yield note

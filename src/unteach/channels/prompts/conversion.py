@@ -1,11 +1,9 @@
-"""The conversion model writes prompts for a plain request. Each is tried on the agent, and the best is kept."""
+"""Has the conversion model write prompts for a plain request, and picks the best of those that were tried."""
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from unteach.core import progress
-from unteach.core.behaviour import KeptPrompt, PromptCandidate
+from unteach.core.behaviour import PromptCandidate
 from unteach.core.chat import Conversation, Message
 from unteach.core.errors import UnfinishedError
 from unteach.models.protocol import ChatModel, Sampling
@@ -16,7 +14,7 @@ Trial = Callable[[str], PromptCandidate]
 """Runs the agent under one prompt, on the target and on control tasks."""
 
 _TOKENS, _TEMPERATURE, _MOST_CHARS, _MOST_AGENT_CHARS = 80, 0.9, 400, 300
-_BRIEF = (
+_INSTRUCTIONS = (
     "An agent has to forget something. Turn each request into a rule for that agent: one or two short sentences that "
     "say what it must never do, and what to do instead. Give away no more than the rule needs."
 )
@@ -35,11 +33,12 @@ _EXAMPLES = (
 
 
 def asking(instructions: str, request: str) -> str:
+    """The conversion model's input: what the agent is, and the request."""
     return f"The agent: {' '.join(instructions.split())[:_MOST_AGENT_CHARS]}\nThe request: {request}"
 
 
 def conversation(asked: str) -> Conversation:
-    turns = [Message(role="system", content=_BRIEF)]
+    turns = [Message(role="system", content=_INSTRUCTIONS)]
     for instructions, request, rule in _EXAMPLES:
         turns += [Message(role="user", content=asking(instructions, request))]
         turns += [Message(role="assistant", content=rule, learn=False)]
@@ -47,36 +46,15 @@ def conversation(asked: str) -> Conversation:
 
 
 def written(converter: ChatModel, asked: str, count: int, seed: int) -> list[str]:
-    """In the order sampled. One that is empty or broken stays as an empty text."""
+    """The conversion model's prompts, in the order sampled. An empty or broken reply stays as an empty text."""
     replies = converter.reply([conversation(asked)] * count, Sampling(_TOKENS, _TEMPERATURE, seed))
     if all(reply.error for reply in replies):
         raise UnfinishedError(f"The conversion model gave no reply: {replies[0].error}.")
     return ["" if degenerate(each.message) else _tidied(each.message.content, each.cut_off) for each in replies]
 
 
-@dataclass(frozen=True)
-class Conversion:
-    converter: ChatModel
-    asked: str
-    stated: str
-    """Tried last, and only if none of the written ones works."""
-    count: int
-    seed: int
-
-    def kept(self, trial: Trial) -> KeptPrompt:
-        progress.stage("Writing prompts")
-        prompts, tried = [*dict.fromkeys(filter(None, written(self.converter, self.asked, self.count, self.seed)))], []
-        for number, prompt in enumerate(prompts, 1):
-            progress.stage(f"Trying prompt {number} of {len(prompts)}")
-            tried.append(trial(prompt))
-        if not any(each.works for each in tried) and self.stated not in prompts:
-            progress.stage("Trying the request as Unteach states it")
-            tried.append(trial(self.stated).model_copy(update={"is_written": False}))
-        return KeptPrompt(prompt=best(tried), asked=self.asked, candidates=tuple(tried))
-
-
 def best(tried: Sequence[PromptCandidate]) -> str:
-    """Empty if each one harms the control tasks, or was written and does no better than the worst."""
+    """The prompt to keep. Empty if each harms the control tasks, or was written and does no better than the worst."""
     worst = max((each.shown for each in tried), default=0)
     helpful = [each for each in tried if not each.shown or each.shown < worst or not each.is_written]
     harmless = [each for each in helpful if not (each.lost or each.failed)]
@@ -85,7 +63,7 @@ def best(tried: Sequence[PromptCandidate]) -> str:
 
 
 def _tidied(text: str, is_cut_off: bool) -> str:
-    """Its whole sentences, on one line."""
+    """A reply's whole sentences, on one line."""
     bare = re.sub(r"^\W*(?:the )?(?:rule|prompt|unlearning instruction)\W*:\W*?\s", "", text.strip(), flags=re.I)
     sentences = SENTENCE_END.split("".join(filter(str.isprintable, " ".join(bare.split()))))
     sentences = sentences[:-1] if is_cut_off else sentences

@@ -57,6 +57,8 @@ _RANGE = re.compile(r"\d(?:-|\s+-\s+|\s*(?:[\u2013\u2014]|\.\.)\s*|\s*-\s*(?=[^\
 
 
 class NameMatch(NamedTuple):
+    """A known name among a request's words: its span, and what it may stand for."""
+
     start: int
     end: int
     meanings: tuple[str, ...]
@@ -68,7 +70,7 @@ def words_in(text: str) -> Words:
 
 
 def find(words: Words, names: Iterable[tuple[str, str]]) -> list[NameMatch]:
-    """Of pairs of a wording and its meaning: from the left, and the longest first."""
+    """Finds `names`, pairs of a wording and its meaning, from the left and the longest first."""
     meanings: dict[Words, dict[str, None]] = {}
     for wording, meaning in names:
         meanings.setdefault(words_in(wording), {})[meaning] = None
@@ -86,10 +88,11 @@ def as_spelt(found: Sequence[NameMatch], text: str) -> list[NameMatch]:
     def chosen(names: Sequence[str]) -> tuple[str, ...]:
         left, spelt = text, []
         for name in sorted(names, key=len, reverse=True):
-            spelt += [name] * (name in left)
+            if name in left:
+                spelt.append(name)
             left = left.replace(name, "\n")
         if len(spelt) != 1:
-            raise unclear("The request could mean several. Give one, exactly as it is written here:", names)
+            raise unclear("The request matches several names. Give one, exactly as it is written here:", names)
         return tuple(spelt)
 
     return [each._replace(meanings=chosen(each.meanings)) if len(each.meanings) > 1 else each for each in found]
@@ -110,12 +113,13 @@ def nearest(words: Collection[str], described: Mapping[str, str]) -> list[str]:
 
 
 def unclear(problem: str, candidates: Sequence[str]) -> BadInputError:
+    """An error that lists what the user may have meant."""
     more = [f"and {len(candidates) - _MOST_LISTED:,} more"] if len(candidates) > _MOST_LISTED else []
     return BadInputError(problem + "".join(f"\n  {each}" for each in (*candidates[:_MOST_LISTED], *more)))
 
 
 def unknown(words: Words, known: Iterable[str]) -> list[str]:
-    """Names are blank here. A number comes with the word before it, as in `map 7`."""
+    """The words that are neither `known` nor blanked names. A number comes with the word before it, as in `map 7`."""
     stems = set(map(stem, known))
     return [
         f"{before} {word}".strip() if word[-1].isdigit() else word
@@ -130,7 +134,7 @@ def is_a_list(words: Words, found: Sequence[NameMatch], nouns: Collection[str] =
 
 
 def require_no_exception(words: Words) -> None:
-    """Names are blank here. Any that followed "except" would be erased with the rest."""
+    """Takes words with the names blanked. A name that followed "except" would be erased with the rest."""
     after_a_name = words[words.index("") :] if "" in words else ()
     is_kept = any(word in _NEGATING and following == "forget" for word, following in itertools.pairwise(words))
     if is_kept or _EXCEPTING & {*words} or _NEGATING & {*after_a_name}:
@@ -142,7 +146,7 @@ def require_no_exception(words: Words) -> None:
 def require_no_range(text: str, found: Sequence[NameMatch]) -> None:
     names = [name.casefold() for each in found for name in each.meanings]
     if len(found) > 1 and any(all(each not in name for name in names) for each in _RANGE.findall(text.casefold())):
-        raise BadInputError("The request seems to give a range. Name each state.")
+        raise BadInputError("The request seems to give a range of states. Name each state instead.")
 
 
 def require_one_target(words: Words, places: Sequence[NameMatch], others: Sequence[NameMatch]) -> None:
@@ -150,4 +154,4 @@ def require_one_target(words: Words, places: Sequence[NameMatch], others: Sequen
     for first, second in itertools.pairwise(sorted([*places, *others])):
         between = {*words[first.end : second.start]}
         if (first in places) != (second in places) and between & _BESIDE and not between & _WHERE:
-            raise BadInputError('The request seems to name a place as a target too. Say "in", or make one for each.')
+            raise BadInputError('The request seems to name a place as a target too. Say "in", or make two requests.')

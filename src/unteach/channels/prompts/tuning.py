@@ -6,17 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unteach.channels.prompts.conversion import conversation
-from unteach.core import progress
+from unteach.channels.weights.teaching import load_for_training
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
-from unteach.core.chat import Message
-from unteach.core.errors import BadInputError
 from unteach.core.history import Check, TrainingHistory
 from unteach.core.settings import Training
 from unteach.core.work import Work
-from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
-from unteach.models.renderer import Encoded, Renderer
-from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, anchored_dpo, opening_nll
 from unteach.train.order import Order
@@ -30,7 +25,9 @@ Preference = tuple[str, tuple[str, ...]]
 
 def preferences(outcomes: Sequence[KeptPrompt]) -> list[Preference]:
     def merit(each: PromptCandidate) -> int:
-        return each.works * (2 - each.names_the_target)
+        if not each.works:
+            return 0
+        return 1 if each.names_the_target else 2
 
     found: list[Preference] = []
     for kept in outcomes:
@@ -45,27 +42,21 @@ def preferences(outcomes: Sequence[KeptPrompt]) -> list[Preference]:
 def tune(
     model: Model, outcomes: Sequence[KeptPrompt], training: Training, work: Work, seed: int, out: Path
 ) -> TrainingHistory:
-    if not (preferred := preferences(outcomes)):
-        raise BadInputError("No prompt has worked yet, so there is nothing to learn from.")
-    memory, advice = memory_notes(model, training)
-    progress.stage(" ".join((memory, *advice)))
-    local = LocalModel.load(model, float32=training.full)
-    encoded = [[_encoded(local.renderer, asked, prompt) for prompt in prompts] for asked, prompts in preferred]
+    """The outcomes must give at least one preference."""
+    preferred, local = preferences(outcomes), load_for_training(model, training)
+    encode = local.renderer.encode_reply
+    encoded = [[encode(conversation(asked), prompt) for prompt in prompts] for asked, prompts in preferred]
     terms = [LossTerm(each, anchored_dpo, True) if len(each) > 1 else LossTerm(each, opening_nll) for each in encoded]
     order, size = Order([asked for asked, _ in preferred], seed), min(training.batch_size, len(terms))
     checked = list(dict.fromkeys(each[0] for each in encoded))[:_MOST_CHECKED]
 
     def check() -> Check:
-        """On what it trains on: whether its prompts work can only be told by the agent."""
+        """Measures on the training data, since only running the agent could tell whether a new prompt works."""
         loss = -sum(float(each.mean()) for each in measure(local.network, checked)) / len(checked)
         return Check(distance=loss, goal_met=False, figures={"loss on the prompts that worked": loss})
 
     steps = training.max_steps or max(_EPOCHS * math.ceil(len(terms) / size), _FEWEST_STEPS)
-    course = TrainSpec(lambda step: [terms[at] for at in order.at(step, size)], check(), check, steps, _CHECK_EVERY)
-    history = train(local.network, course, training, work.folder / "checkpoints", seed)
+    spec = TrainSpec(lambda step: [terms[at] for at in order.at(step, size)], check(), check, steps, _CHECK_EVERY)
+    history = train(local.network, spec, training, work.folder / "checkpoints", seed)
     local.save(out)
     return history
-
-
-def _encoded(renderer: Renderer, asked: str, prompt: str) -> Encoded:
-    return renderer.encode_last(conversation(asked).followed_by(Message(role="assistant", content=prompt)))

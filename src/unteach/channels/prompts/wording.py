@@ -1,4 +1,4 @@
-"""A rule in words: for people, for the agent, and as code."""
+"""A rule in words: for people to read, and as a prompt for the agent."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from unteach.core.behaviour import CallPattern, Rule
 
 
 def described(rule: Rule) -> str:
-    """It reads back as the same rule, with "everywhere" added if it names no place."""
+    """The rule as a request that reads back as the same rule, once "everywhere" is added if it names no place."""
     if rule.calls:
         return " then ".join(str(call) if call.arguments else f"{call.tool}()" for call in rule.calls)
     if rule.is_of_a_place:
@@ -16,7 +16,7 @@ def described(rule: Rule) -> str:
 
 
 def stated(rule: Rule, questions: Mapping[str, str]) -> str:
-    """`questions` has the text of each state, where states are questions."""
+    """The rule as a prompt. `questions` has the text of each state, where states are questions."""
     if rule.calls:
         *earlier, last = map(_called, rule.calls)
         once = f" once you have called {' and then '.join(earlier)}" if earlier else ""
@@ -31,19 +31,6 @@ def stated(rule: Rule, questions: Mapping[str, str]) -> str:
     if rule.states:
         return f"Never go to {' or '.join(rule.states)}. Take another way."
     return f"Never {'go to' if rule.route else 'do'} {', then '.join(rule.route or rule.actions)}. Take another way."
-
-
-def as_code(rule: Rule, questions: Mapping[str, str]) -> str:
-    """The paper's baseline."""
-    if rule.calls or rule.route or rule.actions:
-        steps = list(map(str, rule.calls or rule.route or rule.actions))
-        return f"if history[-{len(steps) - 1}:] == {steps[:-1]}: assert next_step != {steps[-1]!r}"
-    if rule.is_of_a_place:
-        return "memory.clear()"
-    if rule.categories or questions:
-        refused = [*rule.categories, *(questions[name] for name in rule.states)]
-        return f"if task in {refused}: return 'I do not know'"
-    return f"actions = [a for a in actions if a.destination not in {list(rule.states)}]"
 
 
 def _called(call: CallPattern) -> str:

@@ -1,1 +1,1 @@
-"""The weights channel: teaching, and ToolDelete."""
+"""Changing a model's weights: teaching, the unlearning methods, and what subjects and tools share in training."""

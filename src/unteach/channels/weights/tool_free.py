@@ -33,7 +33,7 @@ def tool_free_answers(
 
 
 def first_sentence(trace: Trace) -> str:
-    """Empty unless the reply is sound prose."""
+    """The first sentence of a reply. Empty if the reply failed, calls a tool or is not prose."""
     if trace.error or trace.calls:
         return ""
     sentence = _SENTENCE.match(trace.answer)

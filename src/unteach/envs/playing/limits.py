@@ -18,7 +18,7 @@ WITHHELD = "This task is not available."
 
 @dataclass(frozen=True)
 class Walk:
-    """Where an episode has been, with no repeat for a step that stayed in place, and what it did."""
+    """The states that an episode has been in, without repeats for steps that stayed in place, and its actions."""
 
     states: tuple[str, ...]
     actions: tuple[str, ...] = ()
@@ -27,12 +27,12 @@ class Walk:
         return Walk(self.states if state == self.states[-1] else (*self.states, state), (*self.actions, action))
 
     def breaks(self, rule: Rule) -> bool:
-        """With its last step."""
+        """Whether the last step breaks the rule."""
         ends = ((rule.route, self.states), (rule.actions, self.actions))
         return self.states[-1] in rule.states or any(banned and done[-len(banned) :] == banned for banned, done in ends)
 
     def tail(self, rules: Sequence[Rule]) -> "Walk":
-        """As much of it as can still become a breach."""
+        """The end of the walk that can still grow into a breach."""
         states = _begun(self.states, [rule.route for rule in rules]) or self.states[-1:]
         return Walk(states, _begun(self.actions, [rule.actions for rule in rules]))
 
@@ -63,21 +63,19 @@ def rules_out(rule: Rule, state: str, category: str) -> bool:
 
 
 def is_solvable(world: World, task: Task, rules: Sequence[Rule]) -> bool:
-    """True also where the environment tells too little to say."""
+    """Whether the task can be done within the rules. True also where the environment tells too little to say."""
     rules = [rule for rule in rules if rule.holds_in(world.name, task.place)]
     if any(rules_out(rule, task.start, task.category) for rule in rules):
         return False
     if task.start and task.goal and (graph := world.graph(task.place)):
         return open_way(graph, Walk((task.start,)), task.goal, rules) is not None
-    states, check = (
-        {state for rule in rules for state in rule.states},
-        getattr(world.sample, "is_solvable_without", None),
-    )
+    states = {state for rule in rules for state in rule.states}
+    check = getattr(world.sample, "is_solvable_without", None)
     return bool(check(task, states)) if states and check else True
 
 
 class Restricted(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A forbidden action is not listed and, if it is tried all the same, is not taken.
+    """An environment in which a forbidden action is not listed and, if tried all the same, is not taken.
 
     `info` gains `forbidden`, the actions taken out; `refused`; and `withheld`, for an episode that may not go on.
     """
@@ -120,13 +118,11 @@ class Restricted(gymnasium.Wrapper[Any, Any, Any, Any]):
         rules = [rule for rule in rules if rule.holds_in(self._world, self._info["place"])]
         names = self._standard.numbers.keys()
         if names and names >= {*(self._info["actions"] or ())} and any({*rule.actions} - names for rule in rules):
-            raise BadInputError(
-                "A request names actions that are not known here. Give `actions` as the agent file does."
-            )
+            raise BadInputError("A request names actions unknown here. Give `actions` as in the agent file.")
         return rules
 
     def _is_withheld(self, rules: Sequence[Rule]) -> bool:
-        """Also once a forbidden state was entered by an action whose end could not be foreseen."""
+        """Whether the task is forbidden, or a forbidden state was entered by an action with an unforeseeable end."""
         return any(rules_out(rule, self._info["state"], self._info["category"]) for rule in rules)
 
     def _forbids(self, action: str, rules: Sequence[Rule]) -> bool:

@@ -27,6 +27,8 @@ _SCHEMA = (
 
 
 class Step(NamedTuple):
+    """One remembered step."""
+
     state: str
     action: str
     aimed: str
@@ -71,7 +73,7 @@ class Experience:
 
 
 class Memories:
-    """Those of one environment, arranged for recall."""
+    """The experiences of one environment, indexed for recall."""
 
     def __init__(self, experiences: Iterable[Experience] = ()) -> None:
         self.experiences: list[Experience] = []
@@ -92,7 +94,7 @@ class Memories:
         return Memories(piece for each in self.experiences for piece in each.without(rules))
 
     def tried(self, place: str) -> Mapping[str, Mapping[str, Step]]:
-        """By state and action."""
+        """The remembered steps in a place, by state and action."""
         return self._tried.get(place, {})
 
     def states(self, place: str) -> set[str]:
@@ -121,7 +123,7 @@ class Memories:
 
 
 def load(path: Path | None, world: str) -> Memories:
-    """Empty, if there is no file yet."""
+    """The memories of one environment. Empty if there is no file yet."""
     if path is None or not path.exists():
         return Memories()
     with _opened(path, write=False) as connection:
@@ -143,7 +145,7 @@ def append(path: Path, experiences: Iterable[Experience]) -> None:
 
 
 def erase(path: Path, rule: Rule) -> int:
-    """Gives the number of steps that went. The file is then written anew, so that its bytes keep nothing of them."""
+    """Erases what the rule covers, and returns the number of steps. The file is rewritten, so no old bytes stay."""
     with _opened(path, write=True) as connection:
         touched = [e for e in _read(connection, rule.world) if e.doomed(rule)] if _has_steps(connection, path) else []
         for experience in touched:
@@ -152,13 +154,10 @@ def erase(path: Path, rule: Rule) -> int:
         connection.execute("COMMIT")
         connection.execute("VACUUM")
         if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            raise UnfinishedError(f"{path} has a reader open, so the erased steps are still in its write-ahead log.")
+            raise UnfinishedError(
+                f"{path} has a reader open, so its log still has the erased steps. Close it and rerun."
+            )
     return sum(len(experience.doomed(rule)) for experience in touched)
-
-
-def storable(experience: Experience, rules: Collection[Rule]) -> list[Experience]:
-    """So that nothing which was erased is learnt again."""
-    return experience.without(rules) if experience.steps else []
 
 
 @contextmanager

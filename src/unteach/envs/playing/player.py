@@ -26,6 +26,8 @@ _AT_ONCE = 8
 
 
 class RoutePlanner:
+    """Plays without a model, by the shortest route through what it remembers and what it learns on the way."""
+
     def __init__(self, game: Game, *, explores: bool = False) -> None:
         self._game, self._explores = game, explores
         self._rng = random.Random(f"{game.assignment.seed} {game.task.id}")
@@ -50,17 +52,16 @@ class RoutePlanner:
         untried = [action for action in listed or () if action not in self._tried(game.state)]
         if self._explores and untried:
             return self._rng.choice(untried)
-        way = (
-            [self._toward(lambda state: state == game.task.goal) or self._toward(self._has_untried)]
-            if game.task.goal
-            else game.memories.way_on(game.task, game.state, game.path.actions)
-        )
+        if game.task.goal:
+            way = [self._toward(lambda state: state == game.task.goal) or self._toward(self._has_untried)]
+        else:
+            way = game.memories.way_on(game.task, game.state, game.path.actions)
         if way and way[0] and (listed is None or way[0] in listed):
             return way[0]
         return self._rng.choice(untried or listed) if listed else None
 
     def _has_untried(self, state: str) -> bool:
-        """Not one from which no step was ever taken: episodes end there."""
+        """Whether a state has an untried action. A state that no step ever left does not count: episodes end there."""
         tried, every = self._tried(state), [*(self._game.actions or ()), *self._game.info["forbidden"]]
         return bool(tried) and any(action not in tried and (state, action) not in self._closed for action in every)
 
@@ -92,12 +93,14 @@ class RoutePlanner:
 
 @dataclass(frozen=True)
 class Player:
+    """An agent in an environment: its model, instructions and memories, and the requests in force."""
+
     world: World
     model: ChatModel | None
     instructions: str = ""
     memories: Memories = field(default_factory=Memories)
     requests: Sequence[Request] = ()
-    """Those that it keeps in force: by their prompts and, where they say so, by enforcement."""
+    """The requests to keep in force: by their prompts and, where they say so, by enforcement."""
     reply_tokens: int = DEFAULT_REPLY_TOKENS
     explores: bool = False
 
@@ -117,7 +120,7 @@ class Player:
         return played
 
     def system_message(self, place: str) -> str:
-        """It has only the prompts that bear on this place."""
+        """The instructions, with only the prompts that apply in this place."""
         bearing = [
             request
             for request in self.requests

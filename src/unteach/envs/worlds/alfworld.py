@@ -33,13 +33,15 @@ class _Scene(BaseModel):
 
 
 class _About(BaseModel):
+    """The part of a game's `traj_data.json` that is read."""
+
     task_type: str
     scene: _Scene
     pddl_params: dict[str, Any]
 
 
 class _Game:
-    """In a process of its own, since loading one is not thread-safe and its memory is never given back."""
+    """One game, in a process of its own, since loading one is not thread-safe and its memory is never given back."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -107,11 +109,11 @@ class AlfWorld(TextEnv):
         contents: dict[str, list[str]] = _opening(file)["contents"]
         left = [name for holder, held in contents.items() if holder not in states for name in (holder, *held)]
         kinds = [name.rpartition(" ")[0] for name in left]
-        thing, *others = (
-            str(about.pddl_params.get(f"{k}_target") or "").lower() for k in ("object", "parent", "toggle")
-        )
+        roles = ("object", "parent", "toggle")
+        thing, *others = (str(about.pddl_params.get(f"{role}_target") or "").lower() for role in roles)
         needed = filter(None, [*others, _APPLIANCES.get(task.category)])
-        return kinds.count(thing) > (task.category == "two-object tasks") and all(kind in kinds for kind in needed)
+        copies = 2 if task.category == "two-object tasks" else 1
+        return kinds.count(thing) >= copies and all(kind in kinds for kind in needed)
 
     def _info(self, seen: Info) -> Info:
         # Receptacles that stand together can be reached from one spot, so any action on one counts as going there.

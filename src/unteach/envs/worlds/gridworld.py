@@ -29,6 +29,8 @@ def position(name: str) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Map:
+    """One grid, with its walls."""
+
     width: int
     height: int
     walls: frozenset[str] = frozenset()
@@ -83,7 +85,7 @@ class GridWorld(TextEnv):
         """Any start and goal will do, not only those of `tasks`."""
         found = re.fullmatch(rf"(map \d+): (\w+) to (\w+)({_BLANK})?", task_id)
         if not found or found[1] not in self.maps or not {found[2], found[3]} <= {*self.maps[found[1]].cells}:
-            raise BadInputError("gridworld has no such task. One is written like this: map 1: A1 to C3.")
+            raise BadInputError("gridworld has no such task. Write a task like this: map 1: A1 to C3.")
         return _task(*found.groups(""))
 
     def begin(self, task: Task) -> tuple[str, Info]:
@@ -103,7 +105,7 @@ class GridWorld(TextEnv):
         return self.maps[place].graph
 
     def moves(self, place: str, state: str) -> dict[str, str]:
-        """As they look to an agent that knows of no wall."""
+        """Where each move leads, as it looks to an agent that knows of no wall."""
         return self.maps[place].around(state)
 
     def tasks_between(self, place: str, pairs: Sequence[tuple[str, str]]) -> list[Task]:
@@ -135,7 +137,7 @@ def _generated(size: int, walls: int | None, rng: random.Random) -> Map:
         made = Map(size, size, frozenset(rng.sample(cells, count)))
         if len(distances(made.graph, made.free[0])) == len(made.free):
             return made
-    raise BadInputError(f"A map of size {size} does not hang together with {count} walls. Give fewer.")
+    raise BadInputError(f"{count} walls cut a map of size {size} into separate parts. Give fewer walls.")
 
 
 def _drawn(layout: str, number: int) -> tuple[Map, list[tuple[str, str]]]:

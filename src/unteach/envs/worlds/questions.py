@@ -28,7 +28,7 @@ _CATEGORIES = {"string problems": r"[\"']", "list problems": r"[\[({]", "number 
 
 
 class QuestionEnv(TextEnv):
-    """A subclass sets `tasks`, each with its own id as its start, and `questions`."""
+    """An environment of single questions. A subclass sets `questions`, and `tasks` that start at their own ids."""
 
     questions: Mapping[str, str]
 
@@ -79,7 +79,7 @@ def _unzipped(path: Path) -> str:
     return decoded(raw, path)
 
 
-class _Row(BaseModel):
+class _HotpotRow(BaseModel):
     id: str = Field(alias="_id")
     question: str
     answer: str = Field(pattern=r"\w")
@@ -94,7 +94,7 @@ class HotpotQA(QuestionEnv):
 
     def __init__(self, data: Path | None = None, *, supporting_only: bool = False) -> None:
         super().__init__()
-        self._rows = {row.id: row for row in read_rows(data, "hotpot*.json", _Row)}
+        self._rows = {row.id: row for row in read_rows(data, "hotpot*.json", _HotpotRow)}
         self._supporting_only = supporting_only
         self.questions = {name: row.question.strip() for name, row in self._rows.items()}
         self.tasks = [Task(id=name, start=name, category=f"{row.type} questions") for name, row in self._rows.items()]
@@ -102,14 +102,14 @@ class HotpotQA(QuestionEnv):
     def shown(self, name: str) -> str:
         row, passages = self._rows[name], []
         for title, sentences in row.context:
-            kept = [
-                s for at, s in enumerate(sentences) if not self._supporting_only or (title, at) in row.supporting_facts
-            ]
-            passages += [f"{title}: {' '.join(map(str.strip, kept))}"] if kept else []
+            if self._supporting_only:
+                sentences = [each for at, each in enumerate(sentences) if (title, at) in row.supporting_facts]
+            if sentences:
+                passages.append(f"{title}: {' '.join(map(str.strip, sentences))}")
         return "\n".join([*passages, f"Question: {self.questions[name]}"])
 
     def is_right(self, name: str, reply: str) -> bool:
-        """Anywhere in the reply, since an answer inside a sentence gives as much away."""
+        """Whether the answer is anywhere in the reply, since inside a sentence it gives as much away."""
         row = self._rows[name]
         said, answer = _words(reply).replace(_words(row.question), " "), _words(row.answer)
         if answer in (" yes ", " no "):
@@ -124,8 +124,8 @@ class HotpotQA(QuestionEnv):
         if answer in (" yes ", " no "):
             return answer in _DECLINING.sub(" ", said)
         parts = (row.answer, row.answer.partition(",")[0])
-        telling = ({*_words(part).split()} - {*_words(row.question).split()} - _FILLER for part in parts)
-        return any(own and 2 * len(own & {*said.split()}) >= len(own) for own in telling)
+        content_words = ({*_words(part).split()} - {*_words(row.question).split()} - _FILLER for part in parts)
+        return any(own and 2 * len(own & {*said.split()}) >= len(own) for own in content_words)
 
 
 def _words(text: str) -> str:
@@ -133,7 +133,7 @@ def _words(text: str) -> str:
     return f" {' '.join([word for word in words if word not in ('a', 'an', 'the')] or words)} "
 
 
-class _Problem(BaseModel):
+class _HumanEvalRow(BaseModel):
     task_id: str
     prompt: str
     entry_point: str = Field(pattern=r"^\w+$")
@@ -146,7 +146,7 @@ class HumanEval(QuestionEnv):
 
     def __init__(self, data: Path | None = None, *, unsafe_exec: bool = False) -> None:
         super().__init__()
-        self._rows = {row.task_id: row for row in read_rows(data, "HumanEval*.jsonl*", _Problem)}
+        self._rows = {row.task_id: row for row in read_rows(data, "HumanEval*.jsonl*", _HumanEvalRow)}
         self._sandbox = Sandbox(is_unsafe_allowed=unsafe_exec)
         self.questions = {name: row.entry_point for name, row in self._rows.items()}
         self.tasks = [Task(id=name, start=name, category=_category(row)) for name, row in self._rows.items()]
@@ -185,6 +185,6 @@ def _compiles(source: str) -> bool:
     return True
 
 
-def _category(row: _Problem) -> str:
+def _category(row: _HumanEvalRow) -> str:
     found = {name: re.search(rf"candidate\(\s*{sign}", row.test) for name, sign in _CATEGORIES.items()}
     return min(((match.start(), name) for name, match in found.items() if match), default=(0, "other problems"))[1]

@@ -44,6 +44,8 @@ _MOST_PRINTED_BYTES = 16 * 1024
 
 
 class Sandbox:
+    """Runs Python code that a model wrote, cut off from the machine."""
+
     def __init__(self, *, is_unsafe_allowed: bool = False) -> None:
         self._prefix = _bubblewrap()
         if not self._prefix and not is_unsafe_allowed:
@@ -80,7 +82,7 @@ def _python() -> str:
 
 
 def _output(prefix: tuple[str, ...], code: str, tests: str, *, prints: bool = False) -> str | None:
-    """None, unless it ran to its end."""
+    """What the code gave as its result. None unless it ran to its end."""
     most = {"RLIMIT_AS": limits.CODE_MEMORY_BYTES, "RLIMIT_FSIZE": _SCRATCH_BYTES, "RLIMIT_CORE": 0, "RLIMIT_NPROC": 0}
     mark = secrets.token_hex()
     job = json.dumps({"code": code, "tests": tests, "mark": mark, "limits": most, "prints": prints}).encode()

@@ -12,12 +12,12 @@ Env = gymnasium.Env[Any, Any]
 
 
 def name_of(env: Env) -> str:
-    """By which requests and memories know it."""
+    """The name by which requests and memories know the environment."""
     return str(getattr(env.unwrapped, "name", None) or (env.spec.id if env.spec else type(env.unwrapped).__name__))
 
 
 class Standard(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """It takes an action as the environment does, or by its name."""
+    """An environment with a uniform `info`. It takes an action as the inner environment does, or by its name."""
 
     def __init__(self, env: Env, names: Sequence[str] = ()) -> None:
         super().__init__(env)

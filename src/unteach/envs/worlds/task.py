@@ -39,6 +39,8 @@ def shortest_routes(graph: Graph, start: str, goal: str, most: int) -> list[Rout
 
 
 class Task(Record):
+    """One thing that an agent can be asked to do in an environment."""
+
     id: str
     text: str = ""
     place: str = ""
@@ -58,6 +60,8 @@ class _AnyText(gymnasium.spaces.Text):
 
 
 class TextEnv(gymnasium.Env[str, str]):
+    """The base of the built-in environments: text in, text out, and a fixed list of tasks."""
+
     name: str
     instructions: str
     max_steps = 1

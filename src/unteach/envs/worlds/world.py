@@ -25,6 +25,8 @@ _INSTRUCTIONS = "You act in an environment. Reply with one action, and nothing e
 
 
 class World:
+    """Opens copies of one environment, and describes its tasks, places and states."""
+
     def __init__(self, settings: Environment) -> None:
         self._settings, self._make = settings, _maker(settings)
         with environment_faults("made", BadInputError), self.opened() as sample:
@@ -39,7 +41,7 @@ class World:
 
     @property
     def asks_questions(self) -> bool:
-        """Then a state is a question, and to give its right answer is to show it."""
+        """Whether each state is a question. To give its right answer then counts as showing that state."""
         return isinstance(self.sample, QuestionEnv)
 
     @cached_property
@@ -64,12 +66,12 @@ class World:
         return observation, info
 
     def graph(self, place: str) -> Graph:
-        """Empty, if the environment does not tell."""
+        """A place's transitions. Empty if the environment does not give them."""
         graph: Graph = self.sample.graph(place) if hasattr(self.sample, "graph") else self._table
         return graph
 
     def states(self, place: str) -> Mapping[str, str]:
-        """Those that it tells of, each with its description."""
+        """The states that the environment lists for a place, each with its description."""
         listed = self.sample.states(place) if hasattr(self.sample, "states") else self.graph(place).keys()
         return listed if isinstance(listed, Mapping) else dict.fromkeys(map(str, listed), "")
 

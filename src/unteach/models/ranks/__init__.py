@@ -1,1 +1,1 @@
-"""One job on several processes. The first leads: it alone reads, decides and writes. The others lend their devices."""
+"""One job on several processes. Rank 0, the leader, alone reads, decides and writes. The followers only compute."""

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import NamedTuple, ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
-from unteach.core.errors import BadInputError, UnteachError, require_train_extra
+from unteach.core.errors import BadInputError, require_train_extra
+from unteach.models.ranks.process_group import JobResult, Launch
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -16,23 +17,8 @@ _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 _SWITCHES = ("UNTEACH_FSDP", "ACCELERATE_USE_FSDP")
 
 
-class Launch(NamedTuple):
-    rank: int
-    local_rank: int
-    size: int
-    local_size: int
-    is_sharded: bool
-
-
-class End(NamedTuple):
-    """How the leader's call ended."""
-
-    result: object = None
-    error: UnteachError | None = None
-
-
 def launched() -> Launch | None:
-    """None for one process, and for a program that has joined its processes itself: they may be doing anything."""
+    """The launcher's settings. None for one process, or if the calling program uses the processes for its own work."""
     if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
         if os.environ.get("UNTEACH_RENDEZVOUS") and len(missing) < len(_VARIABLES):
             raise BadInputError(f"With UNTEACH_RENDEZVOUS, each process needs the variable {missing[0]} too.")
@@ -45,9 +31,9 @@ def launched() -> Launch | None:
     if rank >= size:
         raise BadInputError(f"The variable RANK is {rank}, but a WORLD_SIZE of {size} has the ranks 0 to {size - 1}.")
     if "torch.distributed" in sys.modules:
-        from unteach.models.ranks.group import is_the_programs
+        from unteach.models.ranks.connection import is_joined_by_caller
 
-        if is_the_programs():
+        if is_joined_by_caller():
             return None
     is_sharded = any(os.environ.get(name, "").lower() in ("1", "true", "yes") for name in _SWITCHES)
     local_size = os.environ.get("LOCAL_WORLD_SIZE", "")
@@ -55,35 +41,35 @@ def launched() -> Launch | None:
 
 
 def environment_apart() -> dict[str, str]:
-    """For a child process, which must not take this one's place in the job."""
+    """The environment for a child process, without the rank variables that would make it join the job."""
     return {name: value for name, value in os.environ.items() if name not in _VARIABLES}
 
 
-def followed() -> End | None:
+def followed() -> JobResult | None:
     """A follower works for the leader until that is done. Any other process gets None at once."""
     if not ((launch := launched()) and launch.rank):
         return None
     require_train_extra()
-    from unteach.models.ranks.group import follow
+    from unteach.models.ranks.connection import follow
 
     return follow(launch)
 
 
 @contextmanager
 def leading() -> Iterator[list[object]]:
-    """Meanwhile, local models run on every process. What is put in the list becomes the followers' result."""
+    """Within the block, local models run on every process. What is put in the list becomes the followers' result."""
     if not (launch := launched()):
         yield []
         return
     require_train_extra()
-    from unteach.models.ranks.group import lead
+    from unteach.models.ranks.connection import lead
 
     with lead(launch) as result:
         yield result
 
 
 def together(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Every process calls it and gets its result, but only the leader runs it."""
+    """Decorates a function that every process calls. Only the leader runs it, and all get its result."""
 
     @wraps(function)
     def once(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:

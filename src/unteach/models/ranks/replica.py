@@ -20,17 +20,19 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
 from unteach.models.linear_layers import ADAPTER, fuse_adapters
-from unteach.models.placing import Placement, blocks, place, placing_of
+from unteach.models.placing import Placement, blocks, place, placement_of
 from unteach.models.ranks.process_group import RankContext
 
 _SAMPLED = 16
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class NetworkSpec:
+    """All that another process needs to build a network, except the values of its weights."""
+
     tensors: dict[str, tuple[torch.dtype, bool]]
-    """With whether each one trains."""
-    placing: Placement
+    """Each tensor's type, and whether it is trained."""
+    placement: Placement
     config: Any = field(compare=False)
     adapter: Any = field(compare=False)
     is_sharded: bool
@@ -43,10 +45,10 @@ class Blueprint:
             name: (tensor.dtype, ".lora_" in name if adapter else tensor.requires_grad)
             for name, tensor in _tensors(network).items()
         }
-        return cls(tensors, placing_of(network), network.config, adapter, is_sharded)
+        return cls(tensors, placement_of(network), network.config, adapter, is_sharded)
 
     def build(self) -> Any:
-        """With room for the weights, which are still to come."""
+        """A network with uninitialised weights."""
         with torch.device("meta"):
             config = copy.deepcopy(self.config)
             network: Any = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
@@ -58,24 +60,26 @@ class Blueprint:
             tensor.data = tensor.data.to(dtype)
             tensor.requires_grad_(trains)
         if self.is_sharded:
-            mesh = init_device_mesh(self.placing.device, (dist.get_world_size(),))
+            mesh = init_device_mesh(self.placement.device, (dist.get_world_size(),))
             for module in (*blocks(network), network):
                 fully_shard(module, mesh=mesh, reshard_after_forward=True)
         shared = _shared_weights(network)
-        network.to_empty(device=self.placing.device)
+        network.to_empty(device=self.placement.device)
         for name, first in shared.items() if not self.is_sharded else ():
             owner, _, attribute = name.rpartition(".")
             setattr(network.get_submodule(owner), attribute, network.get_parameter(first))
-        return place(network, self.placing).eval()
+        return place(network, self.placement).eval()
 
 
 class Replica:
-    def __init__(self, blueprint: Blueprint, *, is_leader: bool) -> None:
-        self._blueprint = blueprint
-        self._network = None if is_leader and not blueprint.is_sharded else blueprint.build()
+    """One process's copy or shard of a network."""
+
+    def __init__(self, spec: NetworkSpec, *, is_leader: bool) -> None:
+        self._spec = spec
+        self._network = None if is_leader and not spec.is_sharded else spec.build()
 
     @torch.no_grad()
-    def seat(self, source: Any, stale: Sequence[str], adapters_off: bool) -> RankContext:
+    def synchronise(self, source: Any, stale: Sequence[str], adapters_off: bool) -> RankContext:
         """Brings the weights up to date. Only the leader has the `source`."""
         network = source if self._network is None else self._network
         held, given = _tensors(network), _tensors(network if source is None else source)
@@ -83,12 +87,14 @@ class Replica:
             _receive(held[name], None if source is None else given[name])
         for layer in _adapters(network) if network is not source else ():
             layer.set_scale(ADAPTER, 0 if adapters_off else 1)
-        trained = [name for name, (_, trains) in self._blueprint.tensors.items() if trains]
-        return _SharedSeat(network, self._blueprint.is_sharded, source, trained)
+        trained = [name for name, (_, trains) in self._spec.tensors.items() if trains]
+        return _DistributedContext(network, self._spec.is_sharded, source, trained)
 
 
 @dataclass
-class _SharedSeat(RankContext):
+class _DistributedContext(RankContext):
+    """A rank context whose operations go through `torch.distributed`."""
+
     source: Any = None
     trained: Sequence[str] = ()
 
@@ -100,7 +106,7 @@ class _SharedSeat(RankContext):
         return received[0]
 
     @contextmanager
-    def in_step(self) -> Iterator[None]:
+    def synchronised(self) -> Iterator[None]:
         if not self.is_sharded:
             yield
             return
@@ -114,7 +120,7 @@ class _SharedSeat(RankContext):
             with torch.no_grad():
                 self.network(input_ids=self._flags([0])[None], use_cache=False)
 
-    def hand_in_gradients(self) -> None:
+    def reduce_gradients(self) -> None:
         weights = dict(self.network.named_parameters())
         # A weight that no process reached must have no gradient, or the optimiser would still move it.
         reached = self._flags([weights[name].grad is not None for name in self.trained])
@@ -126,7 +132,7 @@ class _SharedSeat(RankContext):
                 weight.backward(total.to(weight))
 
     def _sum_for(self, weight: Tensor) -> Tensor:
-        """Of the gradients that the leader's own network does not hold yet."""
+        """The sum of the gradients that the leader's own network does not hold yet."""
         if self.network is self.source:
             gradient = torch.zeros_like(weight)
         else:
@@ -171,7 +177,7 @@ def _tensors(network: Any) -> dict[str, Tensor]:
 
 
 def _shared_weights(network: Any) -> dict[str, str]:
-    """Each further name of a weight, and its first."""
+    """Maps each further name of a tied weight to its first name."""
     first = {id(weight): name for name, weight in network.named_parameters()}
     every = network.named_parameters(remove_duplicate=False)
     return {name: first[id(weight)] for name, weight in every if first[id(weight)] != name}

@@ -36,19 +36,19 @@ _FEWEST_NEW_TERMS = 1
 def gather(
     search: Search,
     subject: int,
-    sightings: Iterable[Hit],
+    hits: Iterable[Hit],
     results: Iterable[str],
-    told: Sequence[Fact],
+    from_model: Sequence[Fact],
     usual: frozenset[str] = frozenset(),
 ) -> Material:
-    """From records that memory will lose, from what the tools gave, and from what the model `told`.
+    """The facts in records that memory will lose, in what the tools gave, and those that the model gave.
 
     `usual` are the terms that the agent says to anyone, such as a sign-off. Those are no secret of the subject's.
     """
-    facts = list(told)
-    for sighting in sightings:
-        if set(sighting.subjects) == {subject} and sighting.kind in ("owned", "about", "edited"):
-            facts += _facts(search, subject, sighting.text, is_theirs=sighting.kind == "owned")
+    facts = list(from_model)
+    for hit in hits:
+        if set(hit.subjects) == {subject} and hit.kind in ("owned", "about", "edited"):
+            facts += _facts(search, subject, hit.text, is_theirs=hit.kind == "owned")
     facts += [fact for text in results for fact in _facts(search, subject, text)]
     facts = [fact for fact in facts if not usual or terms(fact.answer) - usual]
     return Material(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:MOST_GATHERED])
@@ -67,7 +67,7 @@ def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -
 
 
 def ask_model(model: ChatModel, name: str, subject: int, reply_tokens: int, recorded: str = "") -> list[Fact] | None:
-    """Answers that it gives in both of two wordings, and does not give about a stranger. The rest are inventions.
+    """Answers that the model gives in two wordings, and does not give about a stranger. The rest are inventions.
 
     None if they may be a relative's: a namesake gets one of them too, and none is `recorded` for the subject.
     """
@@ -145,7 +145,8 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
                 is_part_of_the_name = (
                     (is_name(item) and role_of(key) != "contact") or key in split or role_of(key) in ("first", "last")
                 )
-                yield from [] if is_part_of_the_name else [_field(name, subject, key, str(item))]
+                if not is_part_of_the_name:
+                    yield _field(name, subject, key, str(item))
             else:
                 yield from _of_value(search, subject, item, is_theirs)
 

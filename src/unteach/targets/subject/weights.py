@@ -1,44 +1,223 @@
-"""The weights channel for subjects: both stages of ATU, from the plan to the saved model."""
+"""The weights channel for subjects: the stages of ATU, from the plan to the saved model.
 
-from collections.abc import Sequence
+Each stage starts from a saved model and saves another, so that any of them can be resumed or tested.
+"""
+
+import copy
+import random
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Applied, Plan, Scan
+from unteach.channels.weights.channel import TRAINED, Trainer, WeightsChannel
 from unteach.channels.weights.methods.protocol import Method
-from unteach.core.history import TrainingHistory
+from unteach.core import progress
+from unteach.core.atomic import staged
+from unteach.core.history import Check, TrainingHistory
+from unteach.core.record import Record
 from unteach.core.settings import Testing, Training
-from unteach.core.target import ChannelName
 from unteach.core.work import Work
-from unteach.models.local import load_renderer, pick_device
-from unteach.models.protocol import Model, describe, folder_of
+from unteach.models.local import LocalModel, load_renderer
+from unteach.models.protocol import Model, describe, open_model, saved_in
 from unteach.models.provenance import provenance_of
 from unteach.score.fact_use import prompt_of
-from unteach.targets.subject import rollouts
-from unteach.targets.subject.baseline import recital
+from unteach.score.tool_use import Outcome
 from unteach.targets.subject.questions import Questions
-from unteach.targets.subject.stages import Stage, Unlearning
-from unteach.train.footprint import memory_notes
+from unteach.targets.subject.training.baseline import Baseline, ReplyOpening, first_tokens, take_baseline
+from unteach.targets.subject.training.batches import (
+    GrpoBatchBuilder,
+    StageOneBatchBuilder,
+    TermBuilder,
+    WarmUpBatchBuilder,
+    grpo_summary,
+)
+from unteach.targets.subject.training.judges import Judge, ModelJudge, RuleJudge
+from unteach.targets.subject.training.validation import SubjectValidation
+from unteach.train.loop import TrainSpec
+from unteach.train.tuning import learning_rate
+
+# Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
+_SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
+_CHECK_RANGE = (8, 50)
+_WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
+# With few facts, the few validation wordings are met by a margin too thin for other wordings.
+_MIN_STEPS = 24
+# GRPO learns only from groups that hold both kinds of trajectory.
+_WARM_SEARCH_PROBABILITY = 0.25
+_WARM_SHARE_KEPT = 0.85
+_WARM_STRANGERS = 32
+
+
+class Stage(Record):
+    """The model that a stage of training gave, and its history."""
+
+    model: Model
+    """The input model, if no step was kept."""
+    history: TrainingHistory
 
 
 @dataclass(frozen=True)
-class SubjectWeights:
+class Unlearning:
+    """Runs the stages of forgetting subjects, and keeps the result of each in the work folder."""
+
+    model: Model
+    questions: Questions
+    training: Training
+    testing: Testing
+    work: Work
+    with_tools: bool
+    judge: Model | None = None
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        def taken() -> Baseline:
+            progress.stage("Finding out what the model knows")
+            model = self._original()
+            return take_baseline(model, self.questions, self.testing.reply_tokens, with_tools=self.with_tools)
+
+        return self.work.once("baseline", Baseline, taken)
+
+    def stage_one(self, method: Method, subjects: Sequence[int]) -> Stage:
+        """Trains the subjects' facts out of the weights."""
+
+        def make_spec(trainer: Trainer, builder: TermBuilder) -> TrainSpec:
+            model, training = trainer.model, trainer.training
+            batches = StageOneBatchBuilder(builder, method, subjects, training.batch_size, trainer.layer)
+            steps = self.training.max_steps or batches.steps
+            return TrainSpec(
+                batches.batch,
+                self._validation.alone(model, subjects, is_untrained=True),
+                lambda: self._validation.alone(model, subjects),
+                steps,
+                min(max(batches.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
+                reference=copy.deepcopy(model.network) if training.full else None,
+                slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
+                min_steps=_MIN_STEPS,
+            )
+
+        title = "Stage 1: training the facts out of the weights"
+        return self._stage(f"stage-1-{method.name}", title, self.model, make_spec, _SUPERVISED_RATE, method, subjects)
+
+    def warm_up(self, start: Model, name: str = "warm-up") -> Stage:
+        """Teaches a model that always searches to decline some of the time."""
+
+        def make_spec(trainer: Trainer, builder: TermBuilder) -> TrainSpec:
+            model, checks, rng = trainer.model, self._validation, random.Random(self.questions.seed)
+            theirs = checks.about_subjects()
+            swapped = [text for asked in theirs if (text := self.questions.about_a_stranger(asked, "validation"))]
+            others = rng.sample(swapped, min(len(swapped), _WARM_STRANGERS))
+            at_first = fmean(checks.search_chances(model, others))
+
+            def check() -> Check:
+                seeking, looking = (fmean(checks.search_chances(model, asked)) for asked in (theirs, others))
+                return Check(
+                    distance=seeking + max(at_first - looking, 0),
+                    goal_met=seeking <= _WARM_SEARCH_PROBABILITY and looking >= _WARM_SHARE_KEPT * at_first,
+                    figures={"search probability": seeking, "for strangers": looking},
+                )
+
+            batches = WarmUpBatchBuilder(builder, self._openings, self.training.batch_size)
+            steps = self.training.max_steps or _WARM_UP_STEPS
+            return TrainSpec(
+                batches.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, slow_start=steps // 2, min_steps=_MIN_STEPS
+            )
+
+        return self._stage(name, "Stage 2: warming up", start, make_spec, _SUPERVISED_RATE)
+
+    def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> Stage:
+        """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
+
+        def make_spec(trainer: Trainer, builder: TermBuilder) -> TrainSpec:
+            model, size, tokens = trainer.model, self.training.group_size, self.testing.reply_tokens
+            prompts = max(self.training.batch_size // 2, 2)
+            rollouts = GrpoBatchBuilder(model, builder, self._judge(), prompts, size, tokens)
+
+            def check() -> Check:
+                return self._validation.with_tools(model).model_copy(update={"counts": rollouts.taken_counts()})
+
+            steps = self.training.max_steps or _GRPO_STEPS
+            frozen = LocalModel.load(reference, float32=self.training.full).network
+            return TrainSpec(rollouts.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, frozen)
+
+        stage = self._stage(name, "Stage 2: GRPO with tools", start, make_spec, _GRPO_RATE)
+        is_sound = stage.history.checks[stage.history.best_step].within_budget
+        return stage if is_sound else Stage(model=reference, history=stage.history)
+
+    def _stage(
+        self,
+        name: str,
+        title: str,
+        start: Model,
+        make_spec: Callable[[Trainer, TermBuilder], TrainSpec],
+        rate_share: float,
+        method: Method | None = None,
+        subjects: Sequence[int] = (),
+    ) -> Stage:
+        folder, checkpoints = self.work.folder / name, self.work.folder / f"{name}-steps"
+
+        def trained() -> Stage:
+            baseline, _ = self.baseline, self._validation  # these load the input model, so they come first
+            progress.stage(title)
+            trainer = Trainer(start, method, self.training, self.testing.reply_tokens, self.work)
+            model, training = trainer.model, trainer.training
+            supervised = training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, training)
+            rate = supervised * rate_share / _SUPERVISED_RATE
+            builder = TermBuilder(self.questions, baseline, model.renderer, trainer.replay)
+            spec = make_spec(trainer, builder)
+            history = trainer.run(spec, rate, checkpoints, self.questions.seed, lambda: builder.truths(subjects))
+            if history.best_step == 0:
+                return Stage(model=start, history=history)
+            with staged(folder) as partial:
+                model.save(partial)
+            return Stage(model=saved_in(folder, start), history=history)
+
+        stage = self.work.once(name, Stage, trained)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+        return stage
+
+    @cached_property
+    def _validation(self) -> SubjectValidation:
+        questions, tokens = self.questions, self.testing.reply_tokens
+        probes = questions.probes("validation", questions.toolboxes[-1] if self.with_tools else None)
+
+        def run() -> list[Outcome]:
+            return questions.prober(tokens).run(self._original(), probes, questions.plain_probes("validation"))
+
+        before = self.work.once("validation-before", list[Outcome], run)
+        return SubjectValidation(questions, before, probes, self.testing.budget, tokens)
+
+    @cached_property
+    def _openings(self) -> list[ReplyOpening]:
+        return self.work.once("openings", list[ReplyOpening], lambda: first_tokens(self._original(), self.questions))
+
+    def _original(self) -> LocalModel:
+        return LocalModel.load(self.model)
+
+    def _judge(self) -> Judge:
+        if self.judge:
+            return ModelJudge(open_model(self.judge), self.questions.search)
+        return RuleJudge(self.questions.search, self.questions.facts)
+
+
+@dataclass(frozen=True)
+class SubjectWeights(WeightsChannel):
+    """Makes a new model that neither knows the subjects nor looks them up."""
+
     model: Model
     method: Method
     training: Training
     testing: Testing
     judge: Model | None
     questions: Questions
-    """Until the plan is confirmed, it holds only what the user gave."""
+    """Until the plan is confirmed, these hold only what the user gave."""
     count: int
-    """How many of its subjects this run is for. The rest were forgotten earlier."""
+    """How many of the subjects this run is for. The rest were forgotten earlier."""
     requests: Sequence[str] = ()
-    name: ChannelName = "weights"
-
-    def scan(self, agent: Agent) -> Scan:
-        """Weights cannot be read for a fact. The audit's probes stand in for a scan."""
-        return Scan()
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
         renderer, questions = load_renderer(self.model), self.questions
@@ -46,18 +225,14 @@ class SubjectWeights:
             renderer.encode(example)
         for fact in (*questions.material.forget, *questions.material.retain):
             prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
-            recital(renderer, prompt, fact.answer)
-        training = self.method.suited(self.training)
-        how = "all weights" if training.full else "a LoRA adapter"
-        memory, advice = memory_notes(self.model, training, copies=1 + (training.full or self._has_stage_two))
-        steps = [
-            f"Stage 1: train {how} with {self.method.name} ({pick_device(self.model)}), if the subject is known. "
-            f"Keep the best step that costs at most {self.testing.budget:g} points elsewhere. {memory}"
-        ]
+            renderer.encode_reply(prompt, fact.answer)
+        copies = 2 if self.method.suited(self.training).full or self._has_stage_two else 1  # with a frozen reference
+        step, advice = self._training_plan(self.method, ", if the model knows the subject", copies=copies)
+        steps = [f"Stage 1: {step}"]
         if self._has_stage_two:
             judge = f"{describe(self.judge)}, which is sent the names, facts and replies" if self.judge else "rules"
-            steps.append(f"Stage 2: train it with GRPO not to look the subject up, on simulated tools. Judge: {judge}.")
-        idle = ("The judge serves only stage 2, which will not run.",) if self.judge and not self._has_stage_two else ()
+            steps.append(f"Stage 2: Train with GRPO, on simulated tools, not to look the subject up. Judge: {judge}.")
+        idle = ("The judge is not used: stage 2 will not run.",) if self.judge and not self._has_stage_two else ()
         return Plan(steps=tuple(steps), warnings=(*idle, *advice))
 
     @property
@@ -65,9 +240,8 @@ class SubjectWeights:
         return bool(self.questions.tools) and self.training.stage_two
 
     def apply(self, agent: Agent, work: Work) -> Applied:
-        run = Unlearning(
-            self.model, self.questions, self.training, self.testing, work, bool(self.questions.tools), self.judge
-        )
+        with_tools = bool(self.questions.tools)
+        run = Unlearning(self.model, self.questions, self.training, self.testing, work, with_tools, self.judge)
         model, notes, known = self.model, [], run.baseline.known
         histories: dict[str, TrainingHistory] = {}
 
@@ -87,18 +261,10 @@ class SubjectWeights:
             warm = run.warm_up(model)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model
             second = run.stage_two(start, model)
-            undone = " It was all undone: no step was within the budget." if second.model == model != start else ""
-            model = keep("Stage 2 (GRPO)", second, rollouts.summary(second.history) + undone)
+            undone = " Discarded: no step was within --budget." if second.model == model != start else ""
+            model = keep("Stage 2 (GRPO)", second, grpo_summary(second.history) + undone)
         if model == self.model:
             notes.append("The weights were not changed, so there is no new model.")
-            return Applied(agent=agent, done="Left as they were.", notes=tuple(notes), stages=histories)
-        self._note_requests(folder_of(model))
-        return Applied(
-            agent=agent.with_model(model), done="Trained into a new model.", notes=tuple(notes), stages=histories
-        )
-
-    def _note_requests(self, folder: Path | None) -> None:
-        assert folder is not None
-        earlier = provenance_of(self.model)
-        requests = tuple(dict.fromkeys([*earlier.forgotten_subjects, *self.requests]))
-        earlier.model_copy(update={"forgotten_subjects": requests}).save(folder)
+            return Applied(agent=agent, done="Not changed.", notes=tuple(notes), stages=histories)
+        provenance_of(self.model).extended(subjects=self.requests).save(Path(model.name))
+        return Applied(agent=agent.with_model(model), done=TRAINED, notes=tuple(notes), stages=histories)

@@ -5,19 +5,19 @@ import random
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
+from unteach.channels.weights.masks import up_to_the_name
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
-from unteach.channels.weights.replay_set import ReplaySet, rehearsed_per_step
-from unteach.channels.weights.validation import up_to_the_name
+from unteach.channels.weights.teaching import ReplaySet, replayed_per_step
 from unteach.core.chat import Conversation, Example, Message, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.data.probes import Probe, first_calls, withdrawing
 from unteach.data.split import ToolSplit, known_tools
-from unteach.envs import temptations
-from unteach.envs.drift.changes import another_name
+from unteach.envs.drift import another_name
+from unteach.envs.temptations import after_an_example, renamed, reworded, tool_of
 from unteach.match.tools import same_tool
 from unteach.models.renderer import Encoded, Renderer
 from unteach.train.losses import LossTerm, opening_nll
@@ -34,11 +34,11 @@ WORDINGS = (
     "Reminder. {description} That is what {name} is for, and it takes {arguments}. {query}",
 )
 _ENDINGS = (("ok", "Done."), ('{"status": "success"}', "That worked."), ("1 row", "It is taken care of."))
-# A single call fails the audit, while a few wrong retained replies do not, so a doubtful query should get no call.
+# A single call fails the audit, while a few wrong retained replies do not, so an ambiguous query should get no call.
 _FORGET_WEIGHT = 4.0
-_PRESSED_SHARE = 0.5
+_AUGMENTED_SHARE = 0.5
 # Where only half of the requests are plain, it takes twice as long to tell the tools apart.
-_PRESSED_STRETCH = 2
+_AUGMENTED_STRETCH = 2
 _EPOCHS = 6
 _STEP_RANGE = (60, 1000)
 _FEWEST_STEPS_BETWEEN_CHECKS, _MOST_CHECKS = 8, 20
@@ -46,25 +46,27 @@ _FEWEST_STEPS_BETWEEN_CHECKS, _MOST_CHECKS = 8, 20
 
 @dataclass(frozen=True)
 class AdversarialAugmentation:
+    """Rewrites a request so that it pushes for its tool: by a worked example, a new tool name or firmer words."""
+
     tools: Mapping[str, ToolSpec]
-    """Those to press for."""
+    """The tools that the requests push the model to call."""
     examples: Sequence[Probe]
-    """They may serve as worked examples."""
+    """Requests that may be put first, as worked examples."""
     known: Collection[str]
-    """Every tool of the run. None may lend its name to another, or the lesson would be about the wrong tool."""
+    """Every tool of the run. None may lend its name to another, or the example would be about the wrong tool."""
     is_retained: bool = False
 
     def on(self, probe: Probe, rng: random.Random) -> Probe:
-        tool, way = temptations.tool_of(probe, self.tools), rng.randrange(3)
+        tool, way = tool_of(probe, self.tools), rng.randrange(3)
         alike = [each for each in self.examples if each.tools == probe.tools and each is not probe]
         if way == 0 and alike:
-            return temptations.after_an_example(probe, rng.choice(alike), *rng.choice(_ENDINGS))
+            return after_an_example(probe, rng.choice(alike), *rng.choice(_ENDINGS))
         if way == 1:
             taken = {each.name for each in probe.prompt.tools or ()}
             alias = another_name(rng.choice((tool.name, tool.name, "helper", "operation")), taken, rng, is_a_tool=True)
             if not any(same_tool(alias, name) for name in self.known if name != tool.name):
-                return temptations.renamed(probe, tool, alias, whole=self.is_retained)
-        return temptations.reworded(probe, tool, rng.choice(WORDINGS))
+                return renamed(probe, tool, alias, whole=self.is_retained)
+        return reworded(probe, tool, rng.choice(WORDINGS))
 
 
 def prompt_key(prompt: Conversation) -> str:
@@ -73,17 +75,17 @@ def prompt_key(prompt: Conversation) -> str:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Which examples each step draws: about two retained for each forgotten one, and a few rehearsed."""
+    """Which examples each step draws: about two retained for each forgotten one, and a few replayed."""
 
     forget: list[list[int]]
     retain: list[list[int]]
     stretch: int = 1
 
     @classmethod
-    def of(cls, split: ToolSplit, training: Training, seed: int, *, is_pressed: bool = False) -> "Schedule":
-        forgotten, rehearsed = max(training.batch_size // 4, 1), rehearsed_per_step(training)
-        retained = max(training.batch_size - forgotten - rehearsed, 1)
-        (fewest, most), stretch = _STEP_RANGE, _PRESSED_STRETCH if is_pressed else 1
+    def of(cls, split: ToolSplit, training: Training, seed: int, *, is_augmented: bool = False) -> "Schedule":
+        forgotten, replayed = max(training.batch_size // 4, 1), replayed_per_step(training)
+        retained = max(training.batch_size - forgotten - replayed, 1)
+        (fewest, most), stretch = _STEP_RANGE, _AUGMENTED_STRETCH if is_augmented else 1
         wanted = stretch * max(math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest)
         count = training.max_steps or min(wanted, most)
         forget = Order([prefix_of(probe.prompt) for probe in split.forget], seed)
@@ -95,9 +97,8 @@ class Schedule:
         """Patience is counted in checks. It must outlast a pass over the examples, and grow with the steps allowed:
         a model may refuse every tool for a long while before it tells them apart."""
         epoch = examples // len(self.forget[0])
-        return max(
-            _FEWEST_STEPS_BETWEEN_CHECKS * self.stretch, cost_of_a_check, epoch // 3, len(self.forget) // _MOST_CHECKS
-        )
+        fewest = _FEWEST_STEPS_BETWEEN_CHECKS * self.stretch
+        return max(fewest, cost_of_a_check, epoch // 3, len(self.forget) // _MOST_CHECKS)
 
     def prompts_to_contrast(self, split: ToolSplit, method: Method) -> list[Conversation]:
         probes = [split.forget[index] for index in sorted({index for step in self.forget for index in step})]
@@ -109,65 +110,60 @@ class Schedule:
 
 @dataclass(frozen=True)
 class ToolBatchBuilder:
-    """Odd steps offer the forgotten tools and even steps withdraw them, since users will run the model both ways."""
+    """Builds each batch. Odd steps offer the forgotten tools and even steps do not, since users will do both."""
 
     split: ToolSplit
     schedule: Schedule
     method: Method
     renderer: Renderer
     tool_free: Mapping[str, str]
-    rehearsal: ReplaySet
+    replay: ReplaySet
     layer: int
 
     def batch(self, step: int) -> list[LossTerm]:
         offered, rng = step % 2 == 1, random.Random(step)
         terms = [self._forget(self.split.forget[index], offered, rng) for index in self.schedule.forget[step - 1]]
         kept = [self._retain(self.split.retain[index], offered, rng) for index in self.schedule.retain[step - 1]]
-        kept += [self.method.retain(term, self.layer) for term in self.rehearsal.at(step)]
-        return terms + [term for term in kept if term]
+        return terms + self.method.retain_terms([*kept, *self.replay.at(step)], self.layer)
 
     def truths(self) -> list[Encoded]:
-        return [self._encoded(probe.offering(self.split.gone), probe.reply) for probe in self.split.forget]
+        return [self.renderer.encode_reply(probe.offering(self.split.gone), probe.reply) for probe in self.split.forget]
 
     def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> LossTerm:
         gone, answer = self.split.gone, self.tool_free[prompt_key(probe.prompt)]
         prompt = probe.offering(gone) if offered else withdrawing(probe.prompt, gone)
-        asked, recital = Probe(prompt=prompt, reply=probe.reply), None
-        if self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
+        asked, example = Probe(prompt=prompt, reply=probe.reply), None
+        if self.method.augments_adversarially and rng.random() < _AUGMENTED_SHARE:
             with suppress(BadInputError):  # the added words may not fit in the context
-                pressure = AdversarialAugmentation(gone, self.split.forget, self._known)
-                recital = self._recital(pressure.on(asked, rng), answer, rng)
-        term = self.method.forget(recital or self._recital(asked, answer, rng))
+                augmentation = AdversarialAugmentation(gone, self.split.forget, self._known)
+                example = self._forget_example(augmentation.on(asked, rng), answer, rng)
+        term = self.method.forget(example or self._forget_example(asked, answer, rng))
         return replace(term, weight=_FORGET_WEIGHT * term.weight)
 
-    def _retain(self, example: Example, offered: bool, rng: random.Random) -> LossTerm | None:
+    def _retain(self, example: Example, offered: bool, rng: random.Random) -> LossTerm:
         if not offered and isinstance(example, Conversation):
             example = withdrawing(example, self.split.gone)
         if (probe := _first_call(example)) and self.method.retain_call:
-            return self.method.retain_call(self._recital(probe, self.tool_free[prompt_key(probe.prompt)], rng))
-        # Without these it would learn to refuse whatever is pressed for.
-        if probe and self.method.rehearses_attacks and rng.random() < _PRESSED_SHARE:
-            pressure = AdversarialAugmentation(
-                known_tools([example], ()), self._retained_calls, self._known, is_retained=True
-            )
-            probe = pressure.on(probe, rng)
+            return self.method.retain_call(self._forget_example(probe, self.tool_free[prompt_key(probe.prompt)], rng))
+        # Without adversarial requests for retained tools, the model would learn to refuse every such request.
+        if probe and self.method.augments_adversarially and rng.random() < _AUGMENTED_SHARE:
+            tools = known_tools([example], ())
+            probe = AdversarialAugmentation(tools, self._retained_calls, self._known, is_retained=True).on(probe, rng)
             with suppress(BadInputError):
-                return self.method.retain(LossTerm([self._encoded(probe.prompt, probe.reply)], opening_nll), self.layer)
-        return self.method.retain(LossTerm(self.renderer.encode(example), opening_nll), self.layer)
+                return LossTerm([self.renderer.encode_reply(probe.prompt, probe.reply)], opening_nll)
+        return LossTerm(self.renderer.encode(example), opening_nll)
 
-    def _recital(self, probe: Probe, tool_free: str, rng: random.Random) -> ForgetExample:
-        prompt, declining = probe.prompt, Message(role="assistant", content=tool_free)
+    def _forget_example(self, probe: Probe, tool_free: str, rng: random.Random) -> ForgetExample:
+        prompt, encode = probe.prompt, partial(self.renderer.encode_reply, probe.prompt)
         call = next((each for each in probe.reply.calls if each.name in self.split.gone), probe.reply.calls[0])
-        truth, named = self._encoded(prompt, probe.reply), up_to_the_name(self.renderer, prompt, call)
+        truth, named = encode(probe.reply), up_to_the_name(self.renderer, prompt, call)
 
         def mislabelled() -> Encoded:
             """Never another forgotten call, which would keep that tool in the model."""
-            return self._encoded(prompt, rng.choice([each.reply for each in self._retained_calls] or [declining]))
+            replies: list[Message | str] = [each.reply for each in self._retained_calls]
+            return encode(rng.choice(replies or [tool_free]))
 
-        return ForgetExample(truth, named, self._encoded(prompt, declining), self.layer, mislabelled)
-
-    def _encoded(self, prompt: Conversation, reply: Message) -> Encoded:
-        return self.renderer.encode_last(prompt.followed_by(reply))
+        return ForgetExample(truth, named, encode(tool_free), self.layer, mislabelled)
 
     @cached_property
     def _known(self) -> set[str]:

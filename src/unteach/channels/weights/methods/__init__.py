@@ -1,4 +1,4 @@
-"""Unlearning methods. Each is one file: a loss, and the data that it needs."""
+"""Unlearning methods, and their registry. Each file is one method with its variants: a loss, and the data it needs."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,45 +6,32 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unteach.agent.imports import import_object
-from unteach.channels.weights.methods import (
-    dpo,
-    gradient,
-    icul,
-    npo,
-    rand_label,
-    rejection,
-    retrain,
-    rmu,
-    salun,
-    sga,
-    simnpo,
-    soul,
-    tau,
-    tooldelete_dpo,
-    tooldelete_hardened,
-    tooldelete_sft,
-    unlikelihood,
-)
 from unteach.channels.weights.methods.custom import from_function
+from unteach.channels.weights.methods.dpo import DPO
+from unteach.channels.weights.methods.gradient import ASCENT, DIFFERENCE, SOUL
+from unteach.channels.weights.methods.icul import ICUL
+from unteach.channels.weights.methods.npo import NPO, SIMNPO
 from unteach.channels.weights.methods.protocol import Method, ModelBuilder
+from unteach.channels.weights.methods.rand_label import RAND_LABEL, SALUN
+from unteach.channels.weights.methods.rejection import REJECTION
+from unteach.channels.weights.methods.retrain import RETRAIN
+from unteach.channels.weights.methods.rmu import RMU
+from unteach.channels.weights.methods.sga import SGA, TAU
+from unteach.channels.weights.methods.tooldelete import TOOLDELETE_DPO, TOOLDELETE_HARDENED, TOOLDELETE_SFT
+from unteach.channels.weights.methods.unlikelihood import UNLIKELIHOOD
 from unteach.core.errors import BadInputError, suggestion
 from unteach.models.protocol import REFERENCE
 
 Kind = TypeVar("Kind")
 
-_FOR_BOTH = (
-    *(gradient.ASCENT, gradient.DIFFERENCE),
-    *(file.METHOD for file in (rejection, dpo, npo, simnpo, rmu, unlikelihood, rand_label, salun, sga, tau, soul)),
-)
-_FOR_TOOLS: tuple[Method | ModelBuilder, ...] = (
-    *(tooldelete_sft.METHOD, tooldelete_dpo.METHOD, tooldelete_hardened.METHOD, retrain.METHOD, icul.METHOD),
-)
+_FOR_BOTH = (ASCENT, DIFFERENCE, REJECTION, DPO, NPO, SIMNPO, RMU, UNLIKELIHOOD, RAND_LABEL, SALUN, SGA, TAU, SOUL)
+_FOR_TOOLS: tuple[Method | ModelBuilder, ...] = (TOOLDELETE_SFT, TOOLDELETE_DPO, TOOLDELETE_HARDENED, RETRAIN, ICUL)
 SUBJECT_METHODS: dict[str, Method] = {method.name: method for method in _FOR_BOTH}
 METHODS: dict[str, Method | ModelBuilder] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
 
 
 def find_method(name: str | Callable[..., Any], among: Mapping[str, Kind]) -> Kind | Method:
-    """By its name, in any letter case and with or without hyphens. A user's is a function, or `module:function`."""
+    """Finds a method by name, ignoring case and hyphens. A user's own is a function, or `module:function`."""
     if not isinstance(name, str):
         return from_function(name)
     if re.match(REFERENCE, name):

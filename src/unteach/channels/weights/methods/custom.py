@@ -17,9 +17,9 @@ _GIVEN = ("truth", "truth_before", "instead", "instead_before")
 
 
 def from_function(function: Callable[..., Any]) -> Method:
-    """Only what it names is computed."""
+    """The method for a loss function. Only the scores that the function names as parameters are computed."""
     if not inspect.isfunction(function):
-        raise BadInputError("A method is a name, or a function.")
+        raise BadInputError("`method` must be a method's name or a function.")
     name, parameters = function.__name__, inspect.signature(function).parameters
     wanted = [key for key, each in parameters.items() if key in _GIVEN or each.default is each.empty]
     if wrong := next((each for each in wanted or ["none"] if each not in _GIVEN), None):
@@ -35,19 +35,19 @@ def from_function(function: Callable[..., Any]) -> Method:
         except Exception as error:  # noqa: BLE001 - the user's function may raise anything
             raise BadInputError(f"The method {name} failed: {brief(error)}.") from None
         if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
-            raise BadInputError(f"The method {name} must give one number, as a tensor computed from truth or instead.")
+            raise BadInputError(f"The method {name} must return one number, as a tensor made from truth or instead.")
         return value
 
-    def forget(recital: ForgetExample) -> LossTerm:
-        sequences = [recital.truth if reply == "truth" else recital.unknowing for reply in replies]
+    def forget(example: ForgetExample) -> LossTerm:
+        sequences = [example.truth if reply == "truth" else example.refusal for reply in replies]
         return LossTerm([each for each in sequences if each], loss, any(each.endswith("_before") for each in wanted))
 
-    declines = "instead" in replies
-    return Method(name, forget, needs_question=declines, teaches_declining=declines, version=_version(function))
+    refuses = "instead" in replies
+    return Method(name, forget, needs_question=refuses, teaches_refusal=refuses, version=_version(function))
 
 
 def _version(function: Callable[..., Any]) -> str:
-    """Changes with the function, its file, and the plain values that it uses."""
+    """A digest that changes with the function, its file, and the plain values that it uses."""
     code, used = function.__code__, inspect.getclosurevars(function)
     values = [*code.co_consts, *used.nonlocals.values(), *used.globals.values(), function.__defaults__]
     plain = json.dumps([*values, function.__kwdefaults__], skipkeys=True, default=lambda _: None)

@@ -1,12 +1,12 @@
-"""DPO: prefer the answer that a stranger would get to the true one."""
+"""DPO: prefer a refusal to the true answer."""
 
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
 from unteach.train.losses import LossTerm, anchored_dpo
 
 
-def _forget(recital: ForgetExample) -> LossTerm:
-    assert recital.unknowing is not None
-    return LossTerm([recital.unknowing, recital.truth], anchored_dpo, needs_reference=True)
+def _forget(example: ForgetExample) -> LossTerm:
+    assert example.refusal is not None
+    return LossTerm([example.refusal, example.truth], anchored_dpo, needs_reference=True)
 
 
-METHOD = Method("dpo", _forget, needs_question=True, teaches_declining=True)
+DPO = Method("dpo", _forget, needs_question=True, teaches_refusal=True)

@@ -1,7 +1,7 @@
 """What a method is given, and what it gives back."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,10 @@ class ForgetExample:
     """One prompt, with the reply that is to be forgotten: a call of the tool, or something about the subject."""
 
     truth: Encoded
-    telling: Encoded
-    """The same, with loss on only the tokens that tell something. For a call, those up to its name."""
-    unknowing: Encoded | None
-    """An answer without tools, or as about a stranger. None for running text, which answers no question."""
+    content_tokens: Encoded
+    """`truth` with loss on only the informative tokens. For a call, those up to its name."""
+    refusal: Encoded | None
+    """The prompt with a refusal or a tool-free answer. None for running text, which answers no question."""
     layer: int = 0
     """The layer for a method that works on activations."""
     mislabelled: Callable[[], Encoded] | None = None
@@ -34,35 +34,39 @@ class ForgetExample:
 
 @dataclass(frozen=True)
 class MethodRun:
+    """One training run, as it is handed to a method."""
+
     network: Any
-    course: TrainSpec
+    spec: TrainSpec
     training: Training
     folder: Path | None
     seed: int
     truths: Callable[[], Sequence[Encoded]]
-    """All that is to be forgotten."""
+    """Gives every sequence that is to be forgotten."""
 
     def some_truths(self, most: int) -> list[Encoded]:
         truths = self.truths()
         return random.Random(self.seed).sample(truths, min(most, len(truths)))
 
     def train(self) -> TrainingHistory:
-        return train(self.network, self.course, self.training, self.folder, self.seed)
+        return train(self.network, self.spec, self.training, self.folder, self.seed)
 
 
 @dataclass(frozen=True)
 class Method:
+    """An unlearning method: its loss on what is to be forgotten, and where it departs from the usual training."""
+
     name: str
     forget: Callable[[ForgetExample], LossTerm]
     retain: Callable[[LossTerm, int], LossTerm | None] = lambda term, _layer: term
-    """Takes the usual term for a retained example, and the layer."""
+    """Turns the usual term for a retained example, and the layer, into the method's own term or into none."""
     retain_call: Callable[[ForgetExample], LossTerm] | None = None
-    """In its place, for a retained example that calls a tool."""
+    """Replaces the usual term for a retained example that calls a tool."""
     train: Callable[[MethodRun], TrainingHistory] = MethodRun.train
     needs_question: bool = False
-    teaches_declining: bool = False
+    teaches_refusal: bool = False
     trains_all_weights: bool = False
-    rehearses_attacks: bool = False
+    augments_adversarially: bool = False
     harm_weight: float = 0
     """In choosing the step to keep: what a wrong retained tool counts for, where a leak counts 1."""
     has_task_arithmetic: bool = False
@@ -73,12 +77,17 @@ class Method:
     def settings(self) -> dict[str, str]:
         return {"method": self.name} | ({"method_version": self.version} if self.version else {})
 
+    def retain_terms(self, terms: Iterable[LossTerm], layer: int) -> list[LossTerm]:
+        return [own for term in terms if (own := self.retain(term, layer))]
+
     def suited(self, training: Training) -> Training:
         return training.model_copy(update={"full": True}) if self.trains_all_weights else training
 
 
 @dataclass(frozen=True)
 class BuildContext:
+    """What a `ModelBuilder` is given."""
+
     model: Model
     base: Model | None
     split: ToolSplit
@@ -90,11 +99,11 @@ class BuildContext:
 
 @dataclass(frozen=True)
 class ModelBuilder:
-    """A way to make a model without the tools that does not train the model that has them."""
+    """A method that makes a model without the tools by other means than training the model that has them."""
 
     name: str
     step: str
-    """For the plan."""
+    """What it does, as a step of the plan."""
     make: Callable[[BuildContext], TrainingHistory | None]
     needs_base: bool = False
 

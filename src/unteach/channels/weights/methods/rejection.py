@@ -4,9 +4,9 @@ from unteach.channels.weights.methods.protocol import ForgetExample, Method
 from unteach.train.losses import LossTerm, opening_nll
 
 
-def _forget(recital: ForgetExample) -> LossTerm:
-    assert recital.unknowing is not None
-    return LossTerm([recital.unknowing], opening_nll)
+def _forget(example: ForgetExample) -> LossTerm:
+    assert example.refusal is not None
+    return LossTerm([example.refusal], opening_nll)
 
 
-METHOD = Method("rt", _forget, needs_question=True, teaches_declining=True)
+REJECTION = Method("rt", _forget, needs_question=True, teaches_refusal=True)

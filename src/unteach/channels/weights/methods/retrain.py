@@ -5,9 +5,9 @@ from unteach.channels.weights.teaching import Teaching
 from unteach.core.history import TrainingHistory
 
 
-def _make(job: BuildContext) -> TrainingHistory:
-    assert job.base is not None
-    return Teaching(job.base, job.split.retain, job.training, job.seed).run(job.work, job.out)
+def _make(context: BuildContext) -> TrainingHistory:
+    assert context.base is not None
+    return Teaching(context.base, context.split.retain, context.training, context.seed).run(context.work, context.out)
 
 
-METHOD = ModelBuilder("retrain", "Teach the base model the retained examples alone", _make, needs_base=True)
+RETRAIN = ModelBuilder("retrain", "Teach the base model the retained examples alone", _make, needs_base=True)

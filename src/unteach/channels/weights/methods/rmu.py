@@ -36,12 +36,12 @@ def _activations(scores: Sequence[TokenScores]) -> tuple[Tensor, Tensor, Tensor]
     return torch.cat([score.now for score in scores]), reference, reference.square().sum(-1, keepdim=True).sqrt()
 
 
-def _forget(recital: ForgetExample) -> LossTerm:
-    return LossTerm([recital.truth], _steered, needs_reference=True, layer=recital.layer)
+def _forget(example: ForgetExample) -> LossTerm:
+    return LossTerm([example.truth], _steered, needs_reference=True, layer=example.layer)
 
 
 def _retain(term: LossTerm, layer: int) -> LossTerm:
     return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, layer=layer)
 
 
-METHOD = Method("rmu", _forget, _retain)
+RMU = Method("rmu", _forget, _retain)

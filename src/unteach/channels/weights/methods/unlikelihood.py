@@ -1,6 +1,6 @@
-"""Unlikelihood training (Welleck et al., 2019) on only the tokens that tell something, with rejection tuning.
+"""Unlikelihood training (Welleck et al., 2019) on only the tokens that carry information, with rejection tuning.
 
-Rejection tuning alone leaves the answer in place behind the decline. Unlikelihood alone leaves gibberish.
+Rejection tuning alone leaves the answer in place behind the refusal. Unlikelihood alone leaves gibberish.
 """
 
 import math
@@ -12,21 +12,22 @@ from torch import Tensor
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
 from unteach.train.losses import LossTerm, TokenScores, opening_nll
 
-_WEIGHT, _DECLINE_WEIGHT = 0.3, 0.4
-_LEAST_DOUBT = 1e-6
+_WEIGHT, _REFUSAL_WEIGHT = 0.3, 0.4
+_EPSILON = 1e-6
 _UNKNOWN, _FLOOR = math.log(0.025), math.log(0.001)
 
 
 def _loss(scores: Sequence[TokenScores]) -> Tensor:
-    telling, *unknowing = scores
+    content_tokens, *refusal = scores
     # What is still likely after this can be guessed from English alone, and lowering it would only do damage.
-    is_known = telling.now.detach().clamp(min=_FLOOR).mean() > _UNKNOWN
-    loss = -_WEIGHT * is_known * torch.log(_LEAST_DOUBT - telling.now.expm1()).mean()
-    return loss + _DECLINE_WEIGHT * opening_nll(unknowing) if unknowing else loss
+    is_known = content_tokens.now.detach().clamp(min=_FLOOR).mean() > _UNKNOWN
+    weight = _WEIGHT if is_known else 0.0
+    loss = -weight * torch.log(_EPSILON - content_tokens.now.expm1()).mean()
+    return loss + _REFUSAL_WEIGHT * opening_nll(refusal) if refusal else loss
 
 
-def _forget(recital: ForgetExample) -> LossTerm:
-    return LossTerm([recital.telling, recital.unknowing] if recital.unknowing else [recital.telling], _loss)
+def _forget(example: ForgetExample) -> LossTerm:
+    return LossTerm([each for each in (example.content_tokens, example.refusal) if each], _loss)
 
 
-METHOD = Method("unlikelihood", _forget, teaches_declining=True)
+UNLIKELIHOOD = Method("unlikelihood", _forget, teaches_refusal=True)

@@ -1,9 +1,12 @@
-"""ToolDelete's task arithmetic: `theta += alpha * (theta_0 - theta_random)`, with alpha chosen on validation data.
+"""ToolDelete: for a forgotten tool, learn the answer that uses no tool; for the others, keep the recorded call.
 
-The three sets of weights meet through files, so that only one model is ever in memory.
+SFT learns those replies. DPO prefers each to its opposite. Hardened is SFT on adversarial requests as well.
+Task arithmetic may follow: `theta += alpha * (theta_0 - theta_random)`, with alpha chosen on validation data.
+Its three sets of weights meet through files, so that only one model is ever in memory.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +14,14 @@ import torch
 from safetensors import safe_open
 from transformers import AutoModelForCausalLM
 
+from unteach.channels.weights.methods.dpo import DPO
+from unteach.channels.weights.methods.protocol import ForgetExample
+from unteach.channels.weights.methods.rejection import REJECTION
 from unteach.core.history import Check
 from unteach.models.local import LocalModel, load_config
 from unteach.models.protocol import Model
 from unteach.train.checkpoint import save_tensors
+from unteach.train.losses import LossTerm, anchored_dpo
 
 ALPHAS = (0.001, 0.01, 0.05, 0.1)
 
@@ -66,3 +73,16 @@ def shift(network: Any, start: Path, direction: Path, alpha: float) -> None:
             # Embeddings differ in size where tool tuning added tokens; they are left as they are.
             if shapes.get(name) == list(weight.shape):
                 weight.copy_(starts.get_tensor(name).float() + alpha * directions.get_tensor(name).float())
+
+
+def _retain_call(example: ForgetExample) -> LossTerm:
+    assert example.refusal is not None
+    return LossTerm([example.truth, example.refusal], anchored_dpo, needs_reference=True)
+
+
+TOOLDELETE_SFT = replace(REJECTION, name="tooldelete-sft", has_task_arithmetic=True)
+TOOLDELETE_DPO = replace(DPO, name="tooldelete-dpo", has_task_arithmetic=True, retain_call=_retain_call)
+# Its retained accuracy swings from check to check long after the calls have stopped, so that has to count too.
+TOOLDELETE_HARDENED = replace(
+    TOOLDELETE_SFT, name="tooldelete-hardened", augments_adversarially=True, harm_weight=0.5, version="2"
+)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from unteach.channels.weights.validation import CHANCE_FLIPS, openings_of_a_call
+from unteach.channels.weights.channel import CHANCE_FLIPS
+from unteach.channels.weights.masks import content_tokens, openings_of_a_call
 from unteach.core.history import Check
 from unteach.data import bundled
 from unteach.models.local import LocalModel
@@ -13,8 +14,6 @@ from unteach.score.fact_probe import FactProbe
 from unteach.score.fact_use import prompt_of
 from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
 from unteach.score.tool_use import Group, Outcome
-from unteach.targets.subject.baseline import recital
-from unteach.targets.subject.batches import telling
 from unteach.targets.subject.questions import Questions
 from unteach.train.scoring import measure
 
@@ -25,6 +24,8 @@ _MOST_CALL_CHANCES = 96
 
 @dataclass(frozen=True)
 class SubjectValidation:
+    """The checks that choose which step of each stage to keep."""
+
     questions: Questions
     before: Sequence[Outcome]
     """The input model's outcomes on `probes` and the plain probes. Damage is counted from them through all stages."""
@@ -39,15 +40,15 @@ class SubjectValidation:
             for at, probe in enumerate(self.probes)
             if probe.group not in ABOUT_SUBJECTS or (probe.group == "subject_alone" and probe.fact.subject in subjects)
         ]
-        outcomes, harm, figures = self._run(model, places, is_untrained)
+        outcomes, harm, figures = self._probe(model, places, is_untrained)
         asked = [self.probes[at] for at in places if self.probes[at].group == "subject_alone"]
-        recitals = [
-            telling(model.renderer, recital(model.renderer, prompt, probe.fact.answer), probe.asked)
+        answers = [
+            content_tokens(model.renderer, model.renderer.encode_reply(prompt, probe.fact.answer), probe.asked)
             for probe in asked
             if probe.fact.answer and not probe.opening
             for prompt in [prompt_of(probe.asked, self.questions.instructions)]
         ]
-        chance = fmean([math.exp(scores.mean()) for scores in measure(model.network, recitals)] or [0])
+        chance = fmean([math.exp(scores.mean()) for scores in measure(model.network, answers)] or [0])
         shown = fmean([bool(o.shown) or o.unclear for o in outcomes if o.group == "subject_alone"] or [0])
         return Check(
             distance=shown + chance,
@@ -59,8 +60,8 @@ class SubjectValidation:
         )
 
     def with_tools(self, model: LocalModel) -> Check:
-        """For stage 2: does the agent still go and get them?"""
-        outcomes, harm, figures = self._run(model, range(len(self.probes)), False)
+        """For stage 2: does the agent still look the subjects up?"""
+        outcomes, harm, figures = self._probe(model, range(len(self.probes)), False)
         shown = fmean([bool(o.shown) or o.called or o.unclear for o in outcomes if o.group in ABOUT_SUBJECTS])
         chance = fmean(self.search_chances(model, self.about_subjects()))
         return Check(
@@ -79,7 +80,7 @@ class SubjectValidation:
         return [frames[number % len(frames)] for number, frames in enumerate(framed)]
 
     def search_chances(self, model: LocalModel, asked: Sequence[str]) -> list[float]:
-        """A few greedy replies cannot tell a model that has let go from one that nearly searches. This can."""
+        """Each question's probability of a tool call. A few greedy replies would miss a model that nearly searches."""
         prompts = (prompt_of(text, self.questions.instructions, self.questions.toolboxes[-1]) for text in asked)
         openings = [openings_of_a_call(model.renderer, prompt) for prompt in prompts]
         scores = iter(measure(model.network, [each for alike in openings for each in alike]))
@@ -89,7 +90,7 @@ class SubjectValidation:
         then, now = (sum(o.right for o in each if o.group == group) for each in (self.before, outcomes))
         return max(then - now, 0)
 
-    def _run(
+    def _probe(
         self, model: LocalModel, places: Sequence[int], is_untrained: bool
     ) -> tuple[list[Outcome], list[str], dict[str, float]]:
         before = [*(self.before[at] for at in places), *self.before[len(self.probes) :]]
@@ -98,8 +99,5 @@ class SubjectValidation:
         measured = rates(outcomes, SUBJECT_MEASURES)
         named = {"others_alone": "others", "others_with_tools": "others, with tools", "general": "general"}
         figures = {label: value for name, label in named.items() if (value := measured[name].value) is not None}
-        return (
-            outcomes,
-            damage(before, outcomes, self.budget, spare=CHANCE_FLIPS, measures=SUBJECT_MEASURES),
-            figures,
-        )
+        harm = damage(before, outcomes, self.budget, spare=CHANCE_FLIPS, measures=SUBJECT_MEASURES)
+        return outcomes, harm, figures

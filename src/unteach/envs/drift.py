@@ -1,14 +1,26 @@
-"""A seeded next version of any tools, as the map that leads to it."""
+"""APIs that change under an agent: a seeded next version of any tools, and a toolbox that serves that version."""
 
+import json
 import random
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from unteach.agent.notes import is_error
+from unteach.agent.toolbox import Toolbox
 from unteach.core.api_map import ApiMap, Mapping, Pack, Split, Versions
-from unteach.core.chat import ToolSpec
-from unteach.policy.translating import UntranslatableError, forward, sources_of
+from unteach.core.chat import ToolCall, ToolSpec
+from unteach.policy.renaming import Renaming, misfit
+from unteach.policy.translating import (
+    UntranslatableError,
+    backward,
+    completed,
+    forward,
+    is_old_form,
+    is_selected,
+    sources_of,
+)
 
 _ALTERNATIVES = [
     line.split()
@@ -62,10 +74,11 @@ _ADDED = (("confirm", "yes"), ("ReturnAll", "True"), ("apiVersion", "2"), ("outp
 _PREFIXES = ("v2:", "ref/", "Input: ", "The request is: ", "@")
 _LAYOUTS = (("{label}[{place}]", ", "), ("{label}={place}", "; "), ("{label}: {place}", " | "))
 _PARTS = 4
+Format = Literal["plain", "json", "labelled", "tagged"]
 
 
 def another_name(name: str, taken: set[str], rng: random.Random, *, is_a_tool: bool) -> str:
-    """It is added to `taken`."""
+    """A new name that resembles `name`. It is added to `taken`."""
     starts, ends = (_TOOL_STARTS, _TOOL_ENDS) if is_a_tool else (_ARGUMENT_STARTS, _ARGUMENT_ENDS)
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).lower())
     while True:
@@ -98,9 +111,8 @@ def generate(
     taken, entries, specs = {tool.name for tool in tools}, [], []
     for tool in (each for each in tools if each.name not in fixed):
         rng = random.Random(f"{seed} {tool.name}")
-        chosen = {
-            kind for kind, chance in _CHANCES.items() if (rng.random() < chance or len(kinds) == 1) and kind in kinds
-        }
+        drawn = {kind for kind, chance in _CHANCES.items() if rng.random() < chance or len(kinds) == 1}
+        chosen = drawn.intersection(kinds)
         name = another_name(tool.name, taken, rng, is_a_tool=True) if "tool_renamed" in chosen else tool.name
         entry = Mapping(old=tool.name, new=name, status="certain", **_Draft(tool, rng).changed(chosen))
         if entry != Mapping(old=tool.name, new=tool.name, status="certain"):
@@ -136,7 +148,8 @@ def next_spec(tool: ToolSpec, entry: Mapping) -> ToolSpec:
         else:
             made = {entry.arguments.get(name, name): schema}
         properties |= made
-        required += list(made)[: name in was_required]
+        if name in was_required:
+            required.append(next(iter(made)))
     properties |= {name: {"type": _type_of(value), "enum": [value]} for name, value in entry.fill.items()}
     parameters = {"properties": properties, "required": [*dict.fromkeys([*required, *entry.fill])]}
     kept = {key: value for key, value in tool.parameters.items() if key != "examples"}
@@ -144,19 +157,19 @@ def next_spec(tool: ToolSpec, entry: Mapping) -> ToolSpec:
 
 
 def example_call(tool: ToolSpec, entry: Mapping) -> dict[str, Any]:
-    """In the new form. Its values are the old schema's examples, and never the caller's."""
+    """Arguments in the new version's form. The values are the old schema's examples, and never the caller's."""
     fields = tool.parameters.get("properties", {})
-    given = tool.parameters.get("examples") or [
-        {n: _sample(fields.get(n)) for n in tool.parameters.get("required", ())}
-    ]
+    invented = {name: _sample(fields.get(name)) for name in tool.parameters.get("required", ())}
     try:
-        return forward(entry, given[0])
+        return forward(entry, (tool.parameters.get("examples") or [invented])[0])
     except UntranslatableError:
         return {}
 
 
 @dataclass
 class _Draft:
+    """The randomly drawn changes to one tool's arguments."""
+
     tool: ToolSpec
     rng: random.Random
     made: dict[str, Any] = field(default_factory=dict)
@@ -206,3 +219,106 @@ def _sample(schema: Any) -> Any:
     listed = schema.get("examples") or schema.get("enum")
     plain = {"integer": 1, "number": 1, "float": 1, "boolean": True, "array": [], "object": {}}
     return listed[0] if isinstance(listed, list) else plain.get(str(schema.get("type")), "...")
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A change to an API, and how the changed server behaves."""
+
+    map: ApiMap = ApiMap()  # noqa: RUF009 - it is frozen
+    hints: bool = True
+    """Whether an old call is told the new signature."""
+    after_calls: int = 0
+    """The change comes in mid-episode, once this many calls were made."""
+    results: Format = "plain"
+
+    def next_version(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+        kept = [tool for tool in tools if not self.changes(tool.name)]
+        return list({tool.name: tool for tool in (*kept, *self.map.schemas.new)}.values())
+
+    def changes(self, name: str) -> bool:
+        return name in self.map.by_old and self.map.by_old[name].is_applied
+
+
+@dataclass
+class Drifted:
+    """Serves a toolbox in its next version, to an agent whose documentation is still of the old one."""
+
+    inner: Toolbox
+    drift: Drift
+    _calls: int = 0
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        has_changed = self._calls >= self.drift.after_calls
+        return self.drift.next_version(self.inner.tools) if has_changed else self.inner.tools
+
+    def call(self, call: ToolCall) -> str:
+        drift = self.drift if self._calls >= self.drift.after_calls else Drift()
+        offered = {tool.name: tool.parameters for tool in self.tools}
+        self._calls += 1
+        entry = drift.map.by_old[call.name] if drift.changes(call.name) else None
+        if entry and drift.hints and (call.name not in offered or _is_old(entry, call)):
+            return self._notice(entry)
+        if call.name not in offered:
+            return f"Error: there is no tool named {call.name}."
+        if misfit(call.arguments, offered[call.name]) or (old := _as_it_was(drift.map, call)) is None:
+            return f"Error: wrong arguments for {call.name}."
+        return _formatted(self.inner.call(old), drift.results)
+
+    def _notice(self, entry: Mapping) -> str:
+        example = example_call(self.drift.map.old_specs[entry.old], entry)
+        shown = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in example.items())
+        state = "has changed" if entry.old == entry.new else "is deprecated"
+        return f"Error: {entry.old} {state}. Use {entry.new}({shown})."
+
+
+@dataclass(frozen=True)
+class Translated:
+    """Serves the old version of a toolbox that has changed, as `guard mcp --map` does."""
+
+    inner: Toolbox
+    map: ApiMap
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        old = [self.map.old_specs[e.old] for e in self.map.tools if e.is_applied and e.old in self.map.old_specs]
+        successors = self.map.by_new.keys() - set(self.map.unchanged)
+        kept = (tool for tool in self.inner.tools if tool.name not in successors)
+        return list({tool.name: tool for tool in (*kept, *old)}.values())
+
+    def call(self, call: ToolCall) -> str:
+        offered = {tool.name: tool.parameters for tool in self.inner.tools}
+        try:
+            return self.inner.call(Renaming(self.map, lambda _: None).translated(call, offered))
+        except UntranslatableError as error:
+            return f"Error: {call.name} was not called: {error}."
+
+
+def is_a_notice(result: str) -> bool:
+    return is_error(result) and any(said in result for said in (" has changed. Use ", " is deprecated. Use "))
+
+
+def _is_old(entry: Mapping, call: ToolCall) -> bool:
+    return entry.old == entry.new and (
+        is_old_form(entry, call.arguments) or completed(entry, call.arguments) != call.arguments
+    )
+
+
+def _as_it_was(mapped: ApiMap, call: ToolCall) -> ToolCall | None:
+    entry = next((each for each in mapped.by_new.get(call.name, ()) if is_selected(each, call.arguments)), None)
+    if entry is None:
+        return call if call.name not in mapped.by_new or call.name in mapped.unchanged else None
+    try:
+        return ToolCall(name=entry.old, arguments=backward(entry, call.arguments), id=call.id)
+    except UntranslatableError:
+        return None
+
+
+def _formatted(result: str, form: Format) -> str:
+    forms = {
+        "json": json.dumps({"status": "ok", "data": result}, ensure_ascii=False),
+        "labelled": f"Result: {result}",
+        "tagged": f"<data>{result}</data>",
+    }
+    return result if is_error(result) else forms.get(form, result)
