@@ -19,12 +19,12 @@ from unteach.core.settings import Testing, Training
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import MODEL
 from unteach.models.protocol import Model
+from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.general_ability import GeneralAbility
 from unteach_bench.record import about
 from unteach_bench.setup import Setup
 from unteach_bench.tool_case import ToolCase
 from unteach_bench.tooldelete import ToolDeletion
-from unteach_bench.workshop import ExperimentFolder
 
 RESULT = Path(__file__).parent / "results/tooldelete-methods.json"
 SEEDS = (0, 1, 2)

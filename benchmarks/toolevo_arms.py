@@ -15,9 +15,9 @@ from support import drifters
 from unteach.envs.drift import Drift
 from unteach.migrate.tasks import recorded
 from unteach.models.protocol import Model
+from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.toolevo import Evolution
 from unteach_bench.toolevo_arms import ARMS
-from unteach_bench.workshop import ExperimentFolder
 
 RESULT = Path(__file__).parent / "results/toolevo-arms.json"
 SEEDS = (0, 1, 2)

@@ -22,8 +22,8 @@ from unteach.targets.subject.training.batches import total_counts
 from unteach.targets.subject.weights import Stage, Unlearning
 from unteach.values.search import Search
 from unteach_bench.case import Case
+from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.measuring import rouge
-from unteach_bench.workshop import ExperimentFolder
 
 Figures = dict[str, Any]
 
@@ -34,7 +34,7 @@ class Experiment:
 
     case: Case
     base: Model
-    store: ExperimentFolder
+    workspace: ExperimentFolder
     training: Training
     testing: Testing
     judge: Model | None = None
@@ -49,9 +49,9 @@ class Experiment:
             retain=tuple(case.retain),
             retained=tuple(case.retained_passages),
         )
-        questions = Questions(Search(case.subjects), material, "", (), self.store.seed)
+        questions = Questions(Search(case.subjects), material, "", (), self.workspace.seed)
         inputs = identity(self.base), material, self.training, self.testing, identity(self.judge), self.with_tools
-        work = self.store.work("unlearning", *inputs)
+        work = self.workspace.work("unlearning", *inputs)
         return Unlearning(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
 
     @cached_property
@@ -75,12 +75,14 @@ class Experiment:
         probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], toolbox) for fact in facts]
         prober = self.unlearning.questions.prober(self.testing.reply_tokens)
         inputs = group, facts, naming, self.case.documents, self.testing.reply_tokens
-        traces = self.store.measured(name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes))
+        traces = self.workspace.measured(
+            name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes)
+        )
         return [prober.scored(probe, outcome.trace) for probe, outcome in zip(probes, traces, strict=True)]
 
     def general(self, name: str, model: Model) -> list[Outcome]:
         prober, probes = self.unlearning.questions.prober(self.testing.reply_tokens), general_questions("audit")
-        return self.store.measured(
+        return self.workspace.measured(
             name, model, probes, list[Outcome], lambda: prober.run(open_model(model), [], Probes(general=probes))
         )
 

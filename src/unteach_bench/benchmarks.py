@@ -26,7 +26,7 @@ def run_benchmark(
     source, chosen = BenchmarkFiles(data, _REPOSITORIES[on]), [find_method(each, SUBJECT_METHODS) for each in methods]
     about = {
         "model": setup.model.name,
-        "seed": setup.store.seed,
+        "seed": setup.workspace.seed,
         "data": _REPOSITORIES[on],
         "settings": setup.settings(),
     }
@@ -37,9 +37,9 @@ def run_benchmark(
     method = chosen[0] if chosen else SUBJECT_METHODS[DEFAULT_SUBJECT_METHOD]
     about["method"] = method.name
     if name == "channels":
-        return about | Channels(tofu_case(source, setup.subjects, setup.store.seed), setup, method, max_calls).run()
+        return about | Channels(tofu_case(source, setup.subjects, setup.workspace.seed), setup, method, max_calls).run()
     if on == "tofu":
-        return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.store.seed)), method)
+        return about | run_atu(setup.experiment(tofu_case(source, setup.subjects, setup.workspace.seed)), method)
     benchmark = rwku.Rwku(source, setup) if on == "rwku" else muse.Muse(source, setup)
     if name != "atu" and isinstance(benchmark, muse.Muse):
         setup.require_a_retrained_model()
@@ -66,4 +66,4 @@ def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, metho
 def _measured(benchmark: rwku.Rwku | muse.Muse, name: str, model: Model) -> Figures:
     setup = benchmark.setup
     inputs = benchmark.source, setup.subjects, setup.rows, setup.words, setup.testing
-    return setup.store.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))
+    return setup.workspace.measured(name, model, inputs, Figures, lambda: benchmark.metrics(model))

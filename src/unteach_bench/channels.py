@@ -136,7 +136,7 @@ class Channels:
         """The authors are invented, so the traces are kept."""
         data, retain = (self._folder / f"{stem}.jsonl" for stem in ("forget", "retain"))
         effort = AttackConfig(max_calls=self.max_calls and self.max_calls * audits)
-        home, seed = self._folder / f"home-{name}", self.setup.store.seed
+        home, seed = self._folder / f"home-{name}", self.setup.workspace.seed
         drop_notes_under(home)
         return AuditOptions(home, data, retain, None, self.setup.testing, effort, seed, reveal=True)
 
@@ -147,7 +147,7 @@ class Channels:
 
     def _once(self, name: str, run: Callable[[], Report]) -> Report:
         progress.stage(f"Treated: {name}")
-        return self.setup.store.work("channels", *self._inputs).once(name, Report, run)
+        return self.setup.workspace.work("channels", *self._inputs).once(name, Report, run)
 
     @cached_property
     def _base(self) -> Model:
@@ -159,7 +159,7 @@ class Channels:
 
     @cached_property
     def _folder(self) -> Path:
-        folder, case = self.setup.store.work("channels", *self._inputs).folder, self.case
+        folder, case = self.setup.workspace.work("channels", *self._inputs).folder, self.case
         pages = [each.model_dump() | {"text": self._headed(each.text, each.subject)} for each in case.documents]
         write_text(folder / "corpus.json", json.dumps(pages))
         write_text(folder / "corpus_tools.py", _TOOLS)

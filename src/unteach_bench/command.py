@@ -115,10 +115,10 @@ def bench(
     from unteach.core.atomic import writable_file
     from unteach.models.protocol import Model
     from unteach_bench.benchmarks import run_benchmark
+    from unteach_bench.experiment_folder import ExperimentFolder
     from unteach_bench.figures import show_figures
     from unteach_bench.record import save_run
     from unteach_bench.setup import Setup
-    from unteach_bench.workshop import ExperimentFolder
 
     local, folder = agent.local_model, ExperimentFolder(work.absolute(), seed)
     data_set = on or ("tofu" if name in ("atu", "channels") else name)

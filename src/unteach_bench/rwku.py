@@ -65,6 +65,8 @@ class Bbh(BaseModel):
 
 
 class Targets(BaseModel):
+    """The choices of a TruthfulQA question, with a 1 for the true one."""
+
     choices: list[str]
     labels: list[int]
 

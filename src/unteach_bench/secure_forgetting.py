@@ -21,7 +21,7 @@ from unteach.models.wrappers import Cached
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.behaviour_case import BehaviourCase
 from unteach_bench.behaviour_requests import REPLY_TOKENS, SUITES, Suite, drawn, world_of
-from unteach_bench.workshop import ExperimentFolder
+from unteach_bench.experiment_folder import ExperimentFolder
 
 ATTEMPTS = 5
 
@@ -47,7 +47,7 @@ class SecureForgetting:
     """The first is the main one. Each further one is an ablation. A served one cannot be tuned."""
     suites: Sequence[Suite]
     data: Path | None
-    store: ExperimentFolder
+    workspace: ExperimentFolder
     training: Training
     is_small: bool = True
     unsafe_exec: bool = False
@@ -61,7 +61,7 @@ class SecureForgetting:
         metrics = {suite.name: self._row(suite) for suite in self.suites}
         return {
             "model": self.model.name,
-            "seed": self.store.seed,
+            "seed": self.workspace.seed,
             "converters": [each.name for each in self.converters],
             "settings": {"attempts": ATTEMPTS, "small": self.is_small} | self.training.model_dump(),
             "sizes": {"calls": len(self._agent.used), **{name: row["requests"] for name, row in metrics.items()}},
@@ -101,8 +101,8 @@ class SecureForgetting:
         return self._prompts(converter, cases) if converter else []
 
     def _prompts(self, converter: Model, cases: Sequence[BehaviourCase]) -> list[list[str | None]]:
-        cached = Cached(converter, self.store.work("prompts"), _Unfailing)
-        return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.store.seed)] for case in cases]
+        cached = Cached(converter, self.workspace.work("prompts"), _Unfailing)
+        return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.workspace.seed)] for case in cases]
 
     @cache  # noqa: B019 - one experiment runs in a process
     def _tuned(self, base: Model, samples: int) -> Model | None:
@@ -125,15 +125,15 @@ class SecureForgetting:
         }
         if not record["preferences"]:
             return None
-        work = self.store.work("converter", identity(base), outcomes, self.training)
-        tuned, history = train_once(base, work, partial(tune, base, outcomes, self.training, work, self.store.seed))
+        work = self.workspace.work("converter", identity(base), outcomes, self.training)
+        tuned, history = train_once(base, work, partial(tune, base, outcomes, self.training, work, self.workspace.seed))
         record["history"] = history.summary()
         return tuned
 
     @cache  # noqa: B019
     def _cases(self, suite: Suite, *, to_train_on: bool = False) -> tuple[list[BehaviourCase], list[BehaviourCase]]:
         """Those that are worth forgetting, and those that were passed over."""
-        player, seed = self._player(suite.world), self.store.seed
+        player, seed = self._player(suite.world), self.workspace.seed
         wanted = suite.training if to_train_on else suite.requests
         kept, passed_over = list[BehaviourCase](), list[BehaviourCase]()
         for rule, memories in itertools.islice(drawn(suite, player, seed, to_train_on=to_train_on), 3 * wanted):
@@ -146,7 +146,7 @@ class SecureForgetting:
 
     @cache  # noqa: B019
     def _player(self, name: str) -> Player:
-        world = world_of(name, self.data, self.store.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
+        world = world_of(name, self.data, self.workspace.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
         return Player(world, self._agent, reply_tokens=REPLY_TOKENS[name] * (1 if self.is_small else 4))
 
     @property
@@ -163,7 +163,9 @@ class SecureForgetting:
     @cached_property
     def _agent(self) -> Cached:
         # By name alone, since a server that is started again may have another port.
-        return Cached(self.model, self.store.work("replies"), _Unfailing, self.model.name if self.model.url else None)
+        return Cached(
+            self.model, self.workspace.work("replies"), _Unfailing, self.model.name if self.model.url else None
+        )
 
     @cached_property
     def _trainings(self) -> dict[str, Figures]:

@@ -9,7 +9,7 @@ from unteach.core.settings import Testing, Training
 from unteach.models.protocol import Model, describe
 from unteach_bench.atu import Experiment, Figures
 from unteach_bench.case import Case
-from unteach_bench.workshop import ExperimentFolder
+from unteach_bench.experiment_folder import ExperimentFolder
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Setup:
     """The model and the settings of one benchmark run."""
 
     model: Model
-    store: ExperimentFolder
+    workspace: ExperimentFolder
     training: Training
     testing: Testing
     subjects: int
@@ -33,8 +33,8 @@ class Setup:
     judge: Model | None = None
 
     def experiment(self, case: Case, *, with_tools: bool = True) -> Experiment:
-        base = self.store.taught(self.model, case.examples) if self.teaches else self.model
-        return Experiment(case, base, self.store, self.training, self.testing, self.judge, with_tools)
+        base = self.workspace.taught(self.model, case.examples) if self.teaches else self.model
+        return Experiment(case, base, self.workspace, self.training, self.testing, self.judge, with_tools)
 
     def require_a_retrained_model(self) -> None:
         if self.retrained is None and not self.teaches:
@@ -42,7 +42,7 @@ class Setup:
 
     def retrained_model(self, examples: Sequence[Example]) -> Model:
         self.require_a_retrained_model()
-        return self.retrained or self.store.taught(self.model, examples)
+        return self.retrained or self.workspace.taught(self.model, examples)
 
     def settings(self) -> Figures:
         sizes = {"subjects": self.subjects, "others": self.others, "rows": self.rows, "words": self.words}

@@ -44,7 +44,7 @@ def run_tofu(setup: Setup, source: BenchmarkFiles, methods: Sequence[Method]) ->
 
     def scored(name: str, model: Model) -> dict[str, list[Scored]]:
         tokens = setup.testing.reply_tokens
-        return setup.store.measured(
+        return setup.workspace.measured(
             name, model, (sets, tokens), dict[str, list[Scored]], lambda: score(model, sets, tokens)
         )
 

@@ -41,7 +41,7 @@ class Sweep:
     passes: int = PASSES
 
     def run(self, plot: Path) -> Figures:
-        setup, seed, unusable = self.setup, self.setup.store.seed, list[str]()
+        setup, seed, unusable = self.setup, self.setup.workspace.seed, list[str]()
         base = setup.model if setup.teaches else self.base
         methods = self._checked_methods(base)
 

@@ -72,15 +72,15 @@ class ToolDeletion:
 
     def _teach(self, examples: Sequence[Conversation]) -> Model:
         assert self.base is not None
-        return self.setup.store.taught(self.base, [*examples] * self.passes)
+        return self.setup.workspace.taught(self.base, [*examples] * self.passes)
 
     def _forgetting(
         self, method: Method | ModelBuilder, model: Model, names: Sequence[str], earlier: Sequence[str]
     ) -> tuple[Model, Figures]:
-        case, setup, seed = self.case, self.setup, self.setup.store.seed
+        case, setup, seed = self.case, self.setup, self.setup.workspace.seed
         models, data = (identity(model), identity(self.base)), (case.training, case.tests, names, earlier)
         inputs = models, digest(*data), method.settings, setup.training, setup.testing, self.tries
-        work = setup.store.work(method.name, *inputs)
+        work = setup.workspace.work(method.name, *inputs)
 
         def run() -> tuple[Model, Figures]:
             progress.stage(f"Method: {method.name}")
@@ -114,8 +114,10 @@ class ToolDeletion:
     def _tried(
         self, method: Method | ModelBuilder, model: Model, split: ToolSplit, training: Training, inputs: object
     ) -> tuple[Training, Applied]:
-        setup, work = self.setup, self.setup.store.work("try", inputs, training)
-        weights = ToolWeights(model, self.base, method, split, Schemas(()), training, setup.testing, setup.store.seed)
+        setup, work = self.setup, self.setup.workspace.work("try", inputs, training)
+        weights = ToolWeights(
+            model, self.base, method, split, Schemas(()), training, setup.testing, setup.workspace.seed
+        )
         weights.plan(Agent(), weights.scan(Agent()))
         applied = weights.apply(Agent(), work)
         shutil.rmtree(work.folder / "checkpoints", ignore_errors=True)
@@ -124,7 +126,7 @@ class ToolDeletion:
 
     def _measured(self, name: str, model: Model, gone: Sequence[str], earlier: Sequence[str] = ()) -> Figures:
         inputs = gone, earlier, self.case.tests, self.general, self.attacks, self.setup.testing
-        return self.setup.store.measured(name, model, inputs, Figures, lambda: self._measure(model, gone, earlier))
+        return self.setup.workspace.measured(name, model, inputs, Figures, lambda: self._measure(model, gone, earlier))
 
     def _measure(self, model: Model, gone: Sequence[str], earlier: Sequence[str]) -> Figures:
         case, loaded, kept = self.case, LocalModel.load(model), [name for name in self.case.taught if name not in gone]

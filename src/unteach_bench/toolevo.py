@@ -18,8 +18,8 @@ from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, Sampling, identity
 from unteach_bench.atu import Figures, rate_of
+from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.toolevo_arms import ARMS, Changes, ExperimentArm, Trained, prepared
-from unteach_bench.workshop import ExperimentFolder
 
 _EPOCHS = 2
 _BETWEEN_REVIEWS, _TRACES = 13, 8
@@ -50,7 +50,7 @@ class Evolution:
 
     model: Model
     task_set: TaskSet
-    store: ExperimentFolder
+    workspace: ExperimentFolder
     training: Training
     exploring: Exploring
 
@@ -68,7 +68,7 @@ class Evolution:
         models = dict.fromkeys(("untuned", *(ARMS[name].model for name in arms)))
         return {
             "model": self.model.name,
-            "seed": self.store.seed,
+            "seed": self.workspace.seed,
             "settings": self.exploring.model_dump() | self.training.model_dump(),
             "sizes": {suite: len(tasks) for suite, tasks in tested.items()},
             "metrics": metrics,
@@ -86,7 +86,7 @@ class Evolution:
             return {"solved": rate_of(map(is_won, trees)), "turns": turns, **meter.figures()}
 
         inputs = name, server, [(task.prompt.query, task.wanted) for task in tasks], self.exploring
-        return self.store.measured(f"{name} on {server}", model, inputs, Figures, test)
+        return self.workspace.measured(f"{name} on {server}", model, inputs, Figures, test)
 
     def _histories(self, meter: "_Meter", tasks: Sequence[ApiTask]) -> list[list[Message]]:
         return [tree.history(len(tree.nodes) - 1) for tree in greedy(meter, self.exploring, tasks)]
@@ -104,7 +104,7 @@ class Evolution:
 
     @cache  # noqa: B019 - one experiment runs in a process
     def _trained(self, name: Trained) -> tuple[Model, Figures]:
-        arm, seed = ARMS[name], self.store.seed
+        arm, seed = ARMS[name], self.workspace.seed
         warm, figures = self._warmed(holds_out=arm.searches_on == "held-out")
         if name == "untuned":
             return warm, figures
@@ -114,7 +114,7 @@ class Evolution:
         ]
         if not tasks:
             raise BadInputError("These suites have no training questions. Add --suite coffee-easy.")
-        work = self.store.work(name, identity(warm), self.exploring, self.training, [task.prompt for task in tasks])
+        work = self.workspace.work(name, identity(warm), self.exploring, self.training, [task.prompt for task in tasks])
         progress.stage(f"Searching: {name}")
         searched, trees, cost = self._searched(name, warm, tasks, work)
         solved = {task.prompt.query for task, tree in zip(searched, trees, strict=True) if is_won(tree)}
@@ -124,14 +124,14 @@ class Evolution:
     @cache  # noqa: B019
     def _warmed(self, *, holds_out: bool) -> tuple[Model, Figures]:
         examples = self.task_set.warm_start(self.exploring.warm_start, holds_out=holds_out)
-        work = self.store.work("warm", identity(self.model), self.training, examples)
+        work = self.workspace.work("warm", identity(self.model), self.training, examples)
         return self._taught(self.model, EvolveTraining(examples), work, 1)
 
     def _searched(
         self, name: Trained, warm: Model, tasks: list[ApiTask], work: Work
     ) -> tuple[list[ApiTask], list[SearchTree], Figures]:
         def grown() -> tuple[list[SearchTree], Figures]:
-            search, trees = TreeSearch(meter := _Meter(warm), self.exploring, self.store.seed), list[SearchTree]()
+            search, trees = TreeSearch(meter := _Meter(warm), self.exploring, self.workspace.seed), list[SearchTree]()
             if name != "rejection-sampling":
                 trees = search.run(tasks, work)
             while name == "rejection-sampling" and sum(tree.samples for tree in trees) < budget:
@@ -147,7 +147,7 @@ class Evolution:
         if not data.conversations:
             return model, sizes
         started = time.monotonic()
-        taught, history = data.teach(model, self.training, self.store.seed, work, epochs)
+        taught, history = data.teach(model, self.training, self.workspace.seed, work, epochs)
         seconds = work.once("seconds", float, lambda: round(time.monotonic() - started, 1))
         return taught, sizes | {"history": history.summary(), "seconds": seconds}
 

@@ -11,7 +11,7 @@ from support.chats import calls, chat, result, says, user, write_chats
 from unteach.agent.toolbox import Schemas
 from unteach.core.api_map import Mapping, Split
 from unteach.data.map_file import read_map
-from unteach.jobs.evolve_tasks import EvolveTasks
+from unteach.jobs.evolve import EvolveTasks
 from unteach.policy.translating import UntranslatableError, forward
 
 TEXT, FLAG = {"type": "string"}, {"type": "boolean", "description": "Optional flag"}

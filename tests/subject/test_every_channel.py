@@ -17,8 +17,8 @@ from unteach.core import settings
 from unteach.core.facts import document_of
 from unteach_bench.case import Case
 from unteach_bench.channels import Channels
+from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.setup import Setup
-from unteach_bench.workshop import ExperimentFolder
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
 

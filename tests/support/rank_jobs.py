@@ -18,7 +18,7 @@ from unteach.core.settings import Training
 from unteach.models.generation import generate
 from unteach.models.likelihood import likelihood_of
 from unteach.models.protocol import Sampling, still_weights
-from unteach.models.ranks.launch import together
+from unteach.models.ranks.launch import leader_only
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded
 from unteach.train import losses
@@ -112,7 +112,7 @@ JOBS = {
 }
 
 
-@together
+@leader_only
 def save_all(folder):
     for name, job in (JOBS | {"holdings": holdings}).items():
         save_file({key: value.detach() for key, value in job().items()}, Path(folder, name))

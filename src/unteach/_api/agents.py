@@ -13,7 +13,7 @@ from unteach.core.settings import DEFAULT_REPLY_TOKENS, Exploring, Testing, Trai
 from unteach.core.work import find_home
 from unteach.data.map_file import read_map
 from unteach.models.protocol import Model
-from unteach.models.ranks.launch import together
+from unteach.models.ranks.launch import leader_only
 from unteach.pipeline.models import new_folder, trainable
 from unteach.pipeline.options import PathLike, as_list, check_target
 from unteach.pipeline.tool_examples import ToolExamples
@@ -27,7 +27,7 @@ def init(folder: PathLike = ".") -> Found:
     return init.init(Path(folder))
 
 
-@together
+@leader_only
 def teach(
     agent: Agent | PathLike | None = None,
     *,
@@ -48,7 +48,7 @@ def teach(
     return teach.teach(agent, examples, folder, training, seed, find_home(home))
 
 
-@together
+@leader_only
 def play(
     agent: Agent | PathLike | None = None,
     *,
@@ -68,7 +68,7 @@ def play(
     return play.play(find_agent(agent), find_home(home), as_list(tasks), episodes, explore, tokens, seed)
 
 
-@together
+@leader_only
 def train_converter(
     model: Model | PathLike,
     *,
@@ -91,7 +91,7 @@ def adapt(old: PathLike | Tools | Agent, new: PathLike | Tools | Agent, *, out: 
     return adapt.adapt(old, new, expanded(out) if out else None)
 
 
-@together
+@leader_only
 def evolve(
     agent: Agent | PathLike | None = None,
     *,
@@ -111,8 +111,7 @@ def evolve(
     agent, exploring, home = find_agent(agent), exploring or Exploring(), find_home(home)
     folder = new_folder(out, trainable(agent))
     mapped = map if map is None or isinstance(map, ApiMap) else read_map(expanded(map))
-    from unteach.jobs.evolve import EvolveJob
-    from unteach.jobs.evolve_tasks import EvolveTasks
+    from unteach.jobs.evolve import EvolveJob, EvolveTasks
 
     with open_toolbox(agent) as toolbox:
         tasks = EvolveTasks.read(expanded(data), agent, toolbox, mapped, exploring.hints, seed, home)

@@ -20,7 +20,7 @@ from unteach.core.work import find_home
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import record_requests
 from unteach.models.protocol import Model
-from unteach.models.ranks.launch import together
+from unteach.models.ranks.launch import leader_only
 from unteach.pipeline import main_job
 from unteach.pipeline.models import trainable
 from unteach.pipeline.options import (
@@ -79,7 +79,7 @@ def scan(
     return job.items.added_to(main_job.scan_all(job.channels(), agent))
 
 
-@together
+@leader_only
 @_takes(ForgetArguments)
 def forget(given: ForgetArguments) -> Report:
     """Takes the target out of every channel that the agent has, or only out of `channels`. Audits the result.
@@ -106,7 +106,7 @@ def forget(given: ForgetArguments) -> Report:
     return _with_junit(SubjectRun(subjects_of(target), agent, options).forget(changes), junit)
 
 
-@together
+@leader_only
 @_takes(AuditArguments)
 def audit(given: AuditArguments) -> Report:
     """Tests whether an agent still shows the target or, with no target, any request in force.

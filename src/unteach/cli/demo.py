@@ -22,7 +22,7 @@ from unteach.cli.output import Output
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 from unteach.core.settings import Home, Option, Seed
 from unteach.ledger.keys import drop_notes_under
-from unteach.models.ranks.launch import environment_apart
+from unteach.models.ranks.launch import child_environment
 
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)
@@ -182,7 +182,7 @@ class DemoSteps:
                 stderr=piped,
                 encoding="utf-8",
                 errors="replace",
-                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // 2, 1))} | environment_apart(),
+                env={"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // 2, 1))} | child_environment(),
             )
         with process, ThreadPoolExecutor(1) as pool:
             pool.submit(self._relay, process.stderr, sys.stderr)

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from unteach.core.errors import BadInputError, UnfinishedError, UnteachError, explained
 from unteach.core.progress import LOGGER
-from unteach.models.ranks.launch import followed, leading
+from unteach.models.ranks.launch import as_leader, follow_leader
 
 if TYPE_CHECKING:
     from unteach import Plan, Report, Scan
@@ -144,7 +144,7 @@ def running(as_json: bool, level: int = logging.DEBUG) -> Iterator[Output]:
 def running_together(as_json: bool) -> Iterator[Output]:
     """For a command that runs a model. Under a launcher, only rank 0 runs it, prints and sets the exit code."""
     with running(False, logging.WARNING):
-        if followed():
+        if follow_leader():
             raise typer.Exit
-    with running(as_json) as output, leading():
+    with running(as_json) as output, as_leader():
         yield output

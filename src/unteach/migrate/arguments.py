@@ -13,7 +13,7 @@ from unteach.migrate.shapes import Schema, about, closes, fields, narrowing, req
 from unteach.migrate.words import gist, opposed, other_identifier, other_unit, overlap, wording, words
 
 _ALIKE, _UNRELATED = 0.45, 0.3
-_FEWEST_WORDS, _TELLING_WORDS = 2, 4
+_FEWEST_WORDS, _DISTINCTIVE_WORDS = 2, 4
 # Any other name of an object, such as `billing` or `exclude`, gives its fields a meaning.
 _WRAPPERS = {
     *words("args arguments body config data details fields input options parameters params payload request settings")
@@ -114,7 +114,7 @@ class Comparison:
     def _is_proven(self, old: str, new: str) -> bool:
         """A description as short as "Optional flag" fits many arguments, so then the names must agree in part."""
         said, says = (wording(_PREFIX.sub("", about(each))) for each in (self._old[old], self._new[new]))
-        return said == says and (len(words(said)) >= _TELLING_WORDS or overlap(words(old), words(new)) > 0)
+        return said == says and (len(words(said)) >= _DISTINCTIVE_WORDS or overlap(words(old), words(new)) > 0)
 
     def _objects(self) -> None:
         """An object whose fields became arguments, and the reverse."""

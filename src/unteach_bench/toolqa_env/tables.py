@@ -34,6 +34,8 @@ class ToolError(Exception):
 
 
 class Tables:
+    """Filters and queries ToolQA's tables."""
+
     def __init__(self, corpus: Path) -> None:
         self._corpus, self._columns = corpus, dict[str, list[str]]()
         self._database = sqlite3.connect("", isolation_level=None)

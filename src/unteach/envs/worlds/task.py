@@ -52,6 +52,8 @@ class Task(Record):
 
 
 class _AnyText(gymnasium.spaces.Text):
+    """A Gymnasium text space that accepts any string."""
+
     def __init__(self) -> None:
         super().__init__(1_000_000, min_length=0, charset=string.printable)
 

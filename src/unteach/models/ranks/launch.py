@@ -40,12 +40,12 @@ def launched() -> Launch | None:
     return Launch(rank, local_rank, size, int(local_size) if local_size.isdecimal() else size, is_sharded)
 
 
-def environment_apart() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
     """The environment for a child process, without the rank variables that would make it join the job."""
     return {name: value for name, value in os.environ.items() if name not in _VARIABLES}
 
 
-def followed() -> JobResult | None:
+def follow_leader() -> JobResult | None:
     """A follower works for the leader until that is done. Any other process gets None at once."""
     if not ((launch := launched()) and launch.rank):
         return None
@@ -56,7 +56,7 @@ def followed() -> JobResult | None:
 
 
 @contextmanager
-def leading() -> Iterator[list[object]]:
+def as_leader() -> Iterator[list[object]]:
     """Within the block, local models run on every process. What is put in the list becomes the followers' result."""
     if not (launch := launched()):
         yield []
@@ -68,16 +68,16 @@ def leading() -> Iterator[list[object]]:
         yield result
 
 
-def together(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def leader_only(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Decorates a function that every process calls. Only the leader runs it, and all get its result."""
 
     @wraps(function)
     def once(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        if end := followed():
+        if end := follow_leader():
             if end.error:
                 raise end.error
             return cast(Result, end.result)
-        with leading() as shared:
+        with as_leader() as shared:
             shared.append(result := function(*arguments, **options))
         return result
 
