@@ -2,90 +2,83 @@
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
+from yaml.composer import Composer
 
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
 from unteach.data.rows import pasted
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?")
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:\.\d+)?(?:[eE][-+]?\d{1,2})?", re.A)
+_TEXT, _MERGE, _UNQUOTED = "tag:yaml.org,2002:str", "tag:yaml.org,2002:merge", "!unquoted"
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def yaml_value(text: str, path: Path) -> Any:
-    events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    reader = _Reader(events, path)
     try:
-        documents = [reader.value(next(events), 0) for each in events if isinstance(each, yaml.DocumentStartEvent)]
+        documents = [each for each in yaml.load_all(text, _JsonLoader) if each is not None]
     except yaml.YAMLError as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         cause = getattr(error, "problem", None) or getattr(error, "reason", "")
-        raise BadInputError(f"{path}{line}: not valid YAML ({cause}).{pasted(text)}") from None
-    if len(found := [each for each in documents if each is not None]) > 1:
+        raise BadInputError(f"{path}{line}: cannot be read as YAML ({cause}).{pasted(text)}") from None
+    if len(documents) > 1:
         raise BadInputError(f"{path} holds several YAML documents. Give one.")
-    return found[0] if found else None
+    return documents[0] if documents else None
 
 
-class _Reader:
-    def __init__(self, events: Iterator[Any], path: Path) -> None:
-        self._events, self._path = events, path
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._nodes = self._deepest = 0
+class _LimitedComposer(Composer):
+    """Refuses a document that is too deep or too large once its aliases are expanded. The C composer has no limits."""
 
-    def value(self, event: Any, depth: int) -> Any:
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._bad(event, f"the alias {event.anchor} is not defined, or holds itself")
-            value, nodes, height = self._anchors[event.anchor]
-            self._count(event, nodes, depth + height)
-            return value
-        nodes, deepest, self._deepest = self._nodes, self._deepest, depth
-        self._count(event, 1, depth)
-        if isinstance(event, yaml.ScalarEvent):
-            value = _plain(event.value) if event.implicit[0] else event.value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self.value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
-        else:
-            value = self._mapping(depth + 1)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._nodes - nodes, self._deepest - depth
-        self._deepest = max(deepest, self._deepest)
-        return value
+    def __init__(self: Any, text: str) -> None:
+        _SafeLoader.__init__(self, text)
+        self.anchors, self.depth, self.extents = {}, 0, {}  # an extent is a collection's size and height
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key in self._until(yaml.MappingEndEvent):
-            if not isinstance(key, yaml.ScalarEvent):
-                raise self._bad(key, "a key must be text")
-            if key.value in own:
-                raise self._bad(key, f"the key {key.value!r} appears twice")
-            value = self.value(next(self._events), depth)
-            sources = value if isinstance(value, list) else [value]
-            if key.value == "<<" and all(isinstance(each, dict) for each in sources):
-                merged = {name: item for each in reversed(sources) for name, item in each.items()}
-            else:
-                own[key.value] = value
-        return merged | own
-
-    def _until(self, end: type) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), end):
-            yield event
-
-    def _count(self, event: Any, nodes: int, depth: int) -> None:
-        self._nodes, self._deepest = self._nodes + nodes, max(self._deepest, depth)
-        if depth > MAX_NESTING:
-            raise self._bad(event, f"nested deeper than the limit of {MAX_NESTING}")
-        if self._nodes > MAX_SCHEMA_NODES:
-            raise self._bad(event, f"more values than the limit of {MAX_SCHEMA_NODES:,}")
-
-    def _bad(self, event: Any, cause: str) -> BadInputError:
-        return BadInputError(f"{self._path}, line {event.start_mark.line + 1}: {cause}.")
+    def compose_node(self: Any, parent: Any, index: Any) -> Any:
+        if not isinstance(event := self.peek_event(), yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again, and PyYAML does not
+        elif isinstance(named := self.anchors.get(event.anchor), yaml.CollectionNode) and named not in self.extents:
+            raise _yaml_error(f"the alias {event.anchor} refers to itself", event)
+        if self.depth > MAX_NESTING:
+            raise _yaml_error(f"nested deeper than the limit of {MAX_NESTING}", event)
+        self.depth += 1
+        node: Any = super().compose_node(parent, index)
+        self.depth -= 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            values = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else node.value
+            extents = [self.extents.get(each, (1, 0)) for each in values]
+            size, height = 1 + sum(each[0] for each in extents), max((1 + each[1] for each in extents), default=0)
+            if size > MAX_SCHEMA_NODES or height > MAX_NESTING:
+                raise _yaml_error(f"past the limit of {MAX_SCHEMA_NODES:,} values or {MAX_NESTING} levels", event)
+            self.extents[node] = size, height
+        return node
 
 
-def _plain(text: str) -> Any:
+class _JsonLoader(_LimitedComposer, _SafeLoader):  # type: ignore[misc]
+    """A `SafeLoader` that knows only JSON's types, takes every key as text, and ignores tags."""
+
+    yaml_implicit_resolvers: ClassVar = {"<": [(_MERGE, re.compile(r"<<\Z"))], None: [(_UNQUOTED, re.compile(""))]}
+    yaml_constructors: ClassVar = {_UNQUOTED: lambda loader, node: _unquoted(loader.construct_scalar(node))}
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node, names = super().compose_mapping_node(anchor), set()
+        for at, (key, value) in enumerate(node.value):
+            if not isinstance(key, yaml.ScalarNode):
+                raise _yaml_error("a key must be text", key)
+            if key.value in names:
+                raise _yaml_error(f"the key {key.value!r} appears twice", key)
+            if key.tag != _MERGE:
+                names.add(key.value)
+                node.value[at] = yaml.ScalarNode(_TEXT, key.value), value
+        return node
+
+
+def _unquoted(text: str) -> Any:
     return json.loads(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.casefold(), text)
+
+
+def _yaml_error(problem: str, place: Any) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
