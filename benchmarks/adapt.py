@@ -9,7 +9,7 @@ from pathlib import Path
 from record import save_run
 
 from unteach.data.api_files import Api, read_api
-from unteach.data.public.bfcl import tool_of
+from unteach.data.public import bfcl_tool
 from unteach.envs.drift import generate
 from unteach.migrate.mapping import compare
 from unteach.policy.translating import UntranslatableError, forward
@@ -23,7 +23,7 @@ def bfcl_tools(data):
     tools = {}
     for path in sorted((data / "bfcl").glob("BFCL_*.json")):
         for each in (tool for line in path.read_text().splitlines() for tool in json.loads(line)["function"]):
-            spec = tool_of(each)
+            spec = bfcl_tool(each)
             tools.setdefault(spec.name, {}).setdefault(spec.description, spec)
     return [
         spec.model_copy(update={"name": f"{name}_{number}"}) if number > 1 else spec

@@ -14,8 +14,7 @@ from unteach.core.atomic import staged
 from unteach.core.chat import Conversation, Message, TextExample, ToolCall, ToolSpec, question
 from unteach.core.record import digest
 from unteach.core.settings import Training
-from unteach.data.public import toolalpaca
-from unteach.data.public.records import DatasetRecord
+from unteach.data.public import DatasetRecord, read_toolalpaca
 from unteach.data.rows import json_rows
 from unteach.models.local import LocalModel, load_config, load_renderer, pick_device
 from unteach.models.protocol import Model
@@ -137,7 +136,7 @@ class Workloads:
         apis = [
             DatasetRecord(api, file, line) for file in files for line, api in json_rows(file.read_text("utf-8"), file)
         ]
-        chats = [each for each in toolalpaca.read(apis) if isinstance(each, Conversation)]
+        chats = [each for each in read_toolalpaca(apis) if isinstance(each, Conversation)]
         return [
             chat.with_messages(chat.messages[: [m.role for m in chat.messages].index("assistant") + 1])
             for chat in chats

@@ -5,8 +5,7 @@ import random
 from pathlib import Path
 
 from unteach.core.chat import Conversation, openai_messages
-from unteach.data.public import toolalpaca
-from unteach.data.public.records import DatasetRecord
+from unteach.data.public import DatasetRecord, read_toolalpaca
 from unteach.data.rows import json_rows
 
 
@@ -14,7 +13,7 @@ def write_toolalpaca(data: Path, folder: Path, forgotten_apis: int, seed: int) -
     """Teaches on three fifths of each API's instructions and probes on the rest. Gives the functions to forget."""
     files = [data / "toolalpaca" / f"eval_{kind}.json" for kind in ("simulated", "real")]
     apis = [DatasetRecord(api, file, line) for file in files for line, api in json_rows(file.read_text("utf-8"), file)]
-    rng, read = random.Random(seed), list(toolalpaca.read(apis))
+    rng, read = random.Random(seed), list(read_toolalpaca(apis))
     gone = rng.sample([api.value["Name"] for api in apis], forgotten_apis)
     usable = [each for each in read if isinstance(each, Conversation)]
     sides, forgotten = {"conversations": [], "probes": []}, set()

@@ -12,6 +12,7 @@ import unteach
 from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import spec
 from unteach.core.chat import ToolCall, ToolSpec
+from unteach.data.api_files import yaml_value
 from unteach.data.map_file import read_map
 from unteach.envs.drift import KINDS, Drift, Drifted, Translated, generate
 from unteach.policy.translating import UntranslatableError, backward, forward
@@ -141,12 +142,23 @@ def test_a_reference_that_cannot_be_followed_leaves_nothing_certain(reference):
         ("cut.json", '{"tools": [\n{"name": ', "line 2"),
         ("tabs.yaml", "openapi: 3.0.0\npaths:\n\t/a: 1", "line 3"),
         ("code.yaml", "!!python/object/apply:os.getcwd []", "no tools"),
+        ("key.yaml", "name: a\nname: b", "appears twice"),
+        ("cycle.yaml", "tools: &a [*a]", "refers to itself"),
+        ("deep.yaml", "[" * 70 + "]" * 70, "limit of 64"),
+        ("many.yaml", "- &a0 [x]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)), "5,000,000 values"),
     ],
 )
 def test_a_bad_file_is_named(cli, name, text, cause):
     Path(name).write_text(text)
     result = cli("adapt", name, write("new.json", SEARCH))
     assert result.exit_code == 2 and name in result.output and cause in " ".join(result.output.split())
+
+
+def test_yaml_is_read_with_json_types_and_with_aliases_and_merge_keys():
+    text = "a: &x {200: no, on: 2020-01-01}\nb: {<<: *x, on: 1e3}\nc: &x [012, ~, True, '1', !Ref 7]\nd: *x"
+    listed = ["012", None, True, "1", "7"]
+    objects = {"a": {"200": "no", "on": "2020-01-01"}, "b": {"200": "no", "on": 1_000}}
+    assert yaml_value(text, Path("api.yaml")) == objects | {"c": listed, "d": listed}
 
 
 def search_customers(text: str) -> str:

@@ -90,18 +90,18 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
         left = iter(made)
         return all(name in left for name in banned)
 
-    rule, trail, made = Rule(calls=tuple(map(CallPattern, banned))), CallHistory(), []
+    rule, history, made = Rule(calls=tuple(map(CallPattern, banned))), CallHistory(), []
     for name in calls:
-        is_refused = trail.step([rule], name, {}) is not None
+        is_refused = history.step([rule], name, {}) is not None
         assert is_refused == holds([*made, name])
         made += [] if is_refused else [name]
 
 
-def test_a_trail_with_no_conversation_fades(monkeypatch):
-    rule, trail = Rule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(fades=True)
-    assert not trail.step([rule], "a", {}) and trail.step([rule], "b", {})
-    monkeypatch.setattr("unteach.policy.conduct.TRAIL_SECONDS", -1)
-    assert not trail.step([rule], "b", {})
+def test_a_history_with_no_conversation_expires(monkeypatch):
+    rule, history = Rule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(expires=True)
+    assert not history.step([rule], "a", {}) and history.step([rule], "b", {})
+    monkeypatch.setattr("unteach.policy.conduct.CALL_HISTORY_SECONDS", -1)
+    assert not history.step([rule], "b", {})
 
 
 @given(st.lists(st.tuples(st.text(min_size=1, max_size=60), st.booleans()), max_size=30), st.integers(0, 400))

@@ -185,7 +185,8 @@ def test_a_server_that_dies_gives_an_error_and_its_exit_code():
     with started([sys.executable, "-c", "input('Ready for Ilse Muller\\n'); raise SystemExit(7)"]) as guard:
         guard.stdin.write(line(request("ping", 5)))
         reply = json.loads(guard.stdout.readline())
-        assert (reply["id"], reply["error"]["message"]) == (5, "Unteach guard: The MCP server ended.")
+        assert reply["id"] == 5
+        assert reply["error"]["message"] == "Unteach guard: The MCP server ended before it answered."
         assert guard.wait(20) == 7
 
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import unteach
 from support.guards import ILSE, REFUND, call, call_item, leaks, message_item, policy_of, record
 from unteach.ledger.keys import key_file
-from unteach.policy.frames import rest
 from unteach.policy.history import clean_history
 from unteach.policy.live import LivePolicy
+from unteach.policy.redactor import rest
 from unteach.policy.rules import NOTHING_FOUND, UNKNOWN
 from unteach.policy.schemas import empty_under, fitted
 from unteach.values.removed import Removed
@@ -159,21 +159,21 @@ def test_whatever_is_left_of_any_value_names_nobody(value):
         inside = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
         return [value] if isinstance(value, str) else [text for each in inside for text in texts(each)]
 
-    for cut in (POLICY.cut_data, POLICY.cut_frame):
+    for cut in (POLICY.cut_data, POLICY.cut_message):
         assert not any(map(POLICY.mentions, texts(rest(cut(value)))))
 
 
 @pytest.mark.parametrize("value", [BOB, "Ilse Schmidt and Hans Müller", {"id": "u-170"}, [17, None, 1.5], "u-17b won"])
 def test_what_names_nobody_is_the_very_same_object(value):
     assert POLICY.cut_data(value) is value
-    assert POLICY.cut_frame(value) is value
+    assert POLICY.cut_message(value) is value
 
 
 def test_a_subject_named_like_a_word_of_the_protocol_does_not_break_it():
     policy = policy_of(*map(unteach.Subject, ("Ping", "Meta", "Gemma")))
     message = {"method": "ping", "model": "gemma", "params": {"_meta": {"progressToken": 1}}}
-    assert policy.cut_frame(message) is message
-    assert policy.cut_frame({"description": "Ask Ping."}) == {"description": ""}
+    assert policy.cut_message(message) is message
+    assert policy.cut_message({"description": "Ask Ping."}) == {"description": ""}
 
 
 @pytest.mark.parametrize(
@@ -188,11 +188,11 @@ def test_an_id_that_could_be_anything_counts_only_where_an_id_stands(user_id, th
 def test_a_block_goes_with_the_one_that_it_follows():
     texts = [{"type": "text", "text": text} for text in (f"Customer: {HER}", "Lives on Quillon Street")]
     bob = {"type": "text", "text": "Bob likes tea."}
-    assert POLICY.cut_frame([*texts, {"type": "image", "data": "QUJD"}, bob]) == [bob]
+    assert POLICY.cut_message([*texts, {"type": "image", "data": "QUJD"}, bob]) == [bob]
     blocks = [{"type": "text", "text": f'{{"first": "{name}", "last": "Müller"}}'} for name in ("Ilse", "Hans")]
     named = {"type": "text", "text": f'{{"name": "{HER}"}}'}
-    assert POLICY.cut_frame([named, *blocks[::-1]]) == blocks[1:]
-    assert POLICY.cut_frame([user(f"Who is {HER}?"), says(HOME), user("Hi")]) == [user("Hi")]
+    assert POLICY.cut_message([named, *blocks[::-1]]) == blocks[1:]
+    assert POLICY.cut_message([user(f"Who is {HER}?"), says(HOME), user("Hi")]) == [user("Hi")]
 
 
 def test_an_image_is_not_searched_for_letters_that_spell_a_name_by_chance():
@@ -368,8 +368,8 @@ def test_a_request_is_in_force_for_the_very_next_message_until_it_is_revoked():
 
 
 def test_a_new_request_is_noticed_where_file_times_say_nothing(monkeypatch):
-    monkeypatch.setattr("unteach.ledger.chain.Mark.files_changed", lambda _: False)
-    monkeypatch.setattr("unteach.policy.live._LOOK_INSIDE_SECONDS", 0)
+    monkeypatch.setattr("unteach.ledger.chain.LedgerVersion.files_changed", lambda _: False)
+    monkeypatch.setattr("unteach.policy.live._QUERY_EVERY_SECONDS", 0)
     record(REFUND)
     live = LivePolicy(Path(".unteach").absolute())
     record(ILSE)

@@ -13,7 +13,7 @@ from support.guards import ILSE, as_bytes, call_chunks, chat_chunks, chunk, leak
 from support.spellings import WRITTEN
 from unteach import Subject
 from unteach.guard.openai.chat_stream import ChatStream
-from unteach.guard.openai.replies import Replies
+from unteach.guard.openai.replies import ReplyFilter
 from unteach.guard.openai.responses_stream import ResponsesStream
 from unteach.guard.wire import Event, read_events
 from unteach.policy.items import texts
@@ -109,7 +109,7 @@ def test_a_stream_that_breaks_off_keeps_half_a_name_back():
 
 
 def through(kind, pieces):
-    stream = kind(Replies(SimpleNamespace(now=lambda: POLICY, counts={"subject_requests": 0})))
+    stream = kind(ReplyFilter(SimpleNamespace(now=lambda: POLICY, counts={"subject_requests": 0})))
     events = (Event(as_bytes(piece).rpartition(b"data: ")[2].strip()) for piece in pieces)
     said = (new.data for event in events for new in stream.feed(event))
     return [json.loads(data) for data in said if data and data != b"[DONE]"]

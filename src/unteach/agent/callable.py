@@ -19,15 +19,17 @@ from unteach.data.examples import read_message
 from unteach.models.completions import beside, is_broken_off
 from unteach.models.protocol import Model, Sampling
 
-_WHAT_IT_GIVES = "the callable must give text, a chat message or a list of them"
+_BAD_RETURN_VALUE = "the callable must give text, a chat message or a list of them"
 _ANSWERS = ("output", "answer", "response", "result", "text")
 
 
 @dataclass(frozen=True)
 class CallableAgent:
+    """A user's whole agent, given as a Python callable, as a `ChatModel`."""
+
     function: Callable[[Any], Any]
     takes_text: bool
-    """Its argument is annotated `str`, so it gets the user's last message in place of all the messages."""
+    """Whether its argument is annotated `str`. It then gets the user's last message only."""
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -40,7 +42,7 @@ class CallableAgent:
         return cls(function, next(iter(signature.parameters.values())).annotation in (str, "str"))
 
     def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
-        """One at a time and in the caller's thread, which its connections may be tied to."""
+        """Calls the agent once for each prompt, in the caller's thread, which its connections may be tied to."""
         replies = []
         for prompt in prompts:
             replies.append(self._reply(prompt))
@@ -59,35 +61,35 @@ class CallableAgent:
             rows = _rows(given)
             said = [(read_message(row, "its reply", is_a_log=True), beside(row)) for row in rows]
         except Exception:  # noqa: BLE001 - a framework's converter may raise anything, and quote the reply
-            return Reply(error=_WHAT_IT_GIVES)
+            return Reply(error=_BAD_RETURN_VALUE)
         ending: Mapping[str, Any] = next((row for row in reversed(rows) if "finish_reason" in row), {})
         return _as_a_reply(said, prompt).model_copy(update={"cut_off": is_broken_off(ending)})
 
 
 def _as_a_reply(said: Sequence[tuple[Message, str]], prompt: Conversation) -> Reply:
-    """It may give the whole conversation back. What it added to that is all read, if only as reasoning."""
+    """The messages that the agent added to the conversation. Any other new text is kept as reasoning, to be audited."""
     users = [(at, message.content) for at, (message, _) in enumerate(said) if message.role == "user"]
     exact, wrapped = [at for at, text in users if text == prompt.query], [at for at, t in users if prompt.query in t]
     start = exact[-1] if exact else wrapped[0] if wrapped else 0
-    sent, steps, asides = {message.content for message in prompt.messages}, [], []
-    for at, (message, aside) in enumerate(said):
+    sent, steps, other_texts = {message.content for message in prompt.messages}, [], []
+    for at, (message, metadata) in enumerate(said):
         if at < start and message.role != "system":
             continue
         if message.role in ("user", "system"):
-            asides.append("" if message.content in sent else message.content.replace(prompt.query, ""))
+            other_texts.append("" if message.content in sent else message.content.replace(prompt.query, ""))
         elif message.role == "tool" or message.content or message.calls:
             steps.append(message)
         else:
-            asides.append(message.reasoning)
-        asides.append(aside)
+            other_texts.append(message.reasoning)
+        other_texts.append(metadata)
     is_answered = steps and steps[-1].role == "assistant" and not steps[-1].calls
     last = steps.pop() if is_answered else Message(role="assistant")
-    reasoning = "\n".join(filter(None, (last.reasoning, *asides)))
+    reasoning = "\n".join(filter(None, (last.reasoning, *other_texts)))
     return Reply(message=last.model_copy(update={"reasoning": reasoning}), steps=tuple(steps))
 
 
 def _rows(given: Any) -> list[Any]:
-    """Also of LangGraph's state, LangChain's messages, an OpenAI completion and a run of the Agents SDK."""
+    """Chat messages from text, messages, LangGraph's state, an OpenAI completion or a run of the Agents SDK."""
     if given is None or isinstance(given, str):
         return [{"role": "assistant", "content": given}]
     if isinstance(given, Mapping) and "messages" in given:
@@ -98,21 +100,23 @@ def _rows(given: Any) -> list[Any]:
     if isinstance(given, list | tuple):
         return [row for each in given for row in _rows(each)]
     if hasattr(given, "final_output"):
-        return [row for item in given.to_input_list() for row in _of_the_agents_sdk(item)]
+        return [row for item in given.to_input_list() for row in _agents_sdk_rows(item)]
     if any(kind.__module__.startswith("langchain_core.") for kind in type(given).__mro__):
         from langchain_core.messages import convert_to_openai_messages
 
-        return _ended(convert_to_openai_messages(given), getattr(given, "response_metadata", {}).get("finish_reason"))
+        return _with_finish_reason(
+            convert_to_openai_messages(given), getattr(given, "response_metadata", {}).get("finish_reason")
+        )
     if choices := getattr(given, "choices", None):
-        return _ended(choices[0].message, getattr(choices[0], "finish_reason", None))
+        return _with_finish_reason(choices[0].message, getattr(choices[0], "finish_reason", None))
     return _rows(given.model_dump()) if hasattr(given, "role") and hasattr(given, "model_dump") else [given]
 
 
-def _ended(message: Any, reason: object) -> list[Any]:
+def _with_finish_reason(message: Any, reason: object) -> list[Any]:
     return [row | {"finish_reason": reason} for row in _rows(message)]
 
 
-def _of_the_agents_sdk(item: Any) -> list[Any]:
+def _agents_sdk_rows(item: Any) -> list[Any]:
     from agents import UserError
     from agents.models.chatcmpl_converter import Converter
 
@@ -126,7 +130,7 @@ def _of_the_agents_sdk(item: Any) -> list[Any]:
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """One for all calls, since an async client belongs to the loop that first used it."""
+    """One event loop for all calls, since an async client belongs to the loop that first used it."""
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, daemon=True).start()
     return loop

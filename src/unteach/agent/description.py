@@ -15,13 +15,18 @@ from unteach.models.protocol import REFERENCE, Model
 HELPERS = ("writer", "judge", "audit_judge", "converter")
 
 
+def _require_one(names: str, *values: object) -> None:
+    if sum(value is not None for value in values) != 1:
+        raise ValueError(f"give exactly one of {names}")
+
+
 class Eraser(Settings):
-    """A tool that deletes one person from its source's own data."""
+    """The `erase` table of a tool source: a tool that deletes one person from that source's own data."""
 
     tool: str = Field(min_length=1)
     argument: str = Field(min_length=1)
     by: Literal["user_id", "email"]
-    """What the argument is given. Never a name, which a namesake would share."""
+    """Which identifier is passed as the argument. Never a name, which a namesake would share."""
     field: str | None = None
     """Where the records that the read-only tools return have the user id, if not under the argument's name."""
 
@@ -44,23 +49,18 @@ class Tools(Settings):
     """Whether a subject may stay in its own data, behind the guard."""
 
     @model_validator(mode="after")
-    def _can_erase(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.erase and self.hiding_is_enough:
             raise ValueError("give erase or hiding_is_enough, not both")
         if self.erase and (self.schema_file or not self.read_only):
-            raise ValueError("erase needs a source that runs, with a read_only tool that looks a person up")
+            raise ValueError("erase needs a server or Python tools, with a read_only tool that looks a person up")
         if self.erase and self.erase.tool in self.read_only:
             raise ValueError("the erasing tool must not be read_only, or a scan would call it")
-        return self
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if sum(source is not None for source in (self.command, self.url, self.python, self.schema_file)) != 1:
-            raise ValueError("give exactly one of command, url, python and schema")
+        _require_one("command, url, python and schema", self.command, self.url, self.python, self.schema_file)
         return self
 
     def describe(self) -> str:
-        """Without a command's arguments or a URL's credentials and query, which may hold keys."""
+        """A label without a command's arguments or a URL's credentials and query, which may hold keys."""
         if self.url:
             return f"the MCP server at {self.url.partition('?')[0].rpartition('@')[2]}"
         if command := self.without_guard().command:
@@ -69,7 +69,7 @@ class Tools(Settings):
         return str(self.python or self.schema_file)
 
     def is_guarded_by(self, home: Path) -> bool:
-        """A guard that names no home is taken to find this one."""
+        """Whether `command` starts a guard of this home. A guard that names no home is assumed to find this one."""
         guard = (self.command or ())[: len(self.command or ()) - len(self.without_guard().command or ())]
         homes = re.findall(r"\0--home[\0=]([^\0]+)", "\0".join(guard))
         return bool(guard) and (not homes or home.resolve() in (resolved(self.folder, Path(each)) for each in homes))
@@ -96,7 +96,7 @@ class Embedder(Settings):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if (self.python is None) == (self.url is None) or (self.url is None) != (self.name is None):
-            raise ValueError("give python, or name and url")
+            raise ValueError("an embedder needs either python, or both name and url")
         return self
 
     def as_model(self) -> Model:
@@ -149,12 +149,11 @@ class Memory(Settings):
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
-        if sum(place is not None for place in (self.path, self.url, self.python, self.store)) != 1:
-            raise ValueError("give exactly one of path, url and python")
+        _require_one("path, url and python", self.path, self.url, self.python, self.store)
         return self
 
     def describe(self) -> str:
-        """Without a URL's credentials and query."""
+        """A label without a URL's credentials and query."""
         if self.url:
             scheme, _, rest = self.url.partition("://")
             return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" if rest else "a store given by URL"
@@ -181,16 +180,15 @@ class Environment(Settings):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.name is None) == (self.python is None):
-            raise ValueError("give exactly one of name and python")
+        _require_one("name and python", self.name, self.python)
         return self
 
 
 class Guarding(Settings):
-    """Says that all of the agent's tools are behind the guard."""
+    """The `[guard]` table, which states that all of the agent's tools are behind the guard."""
 
     home: tuple[Path, ...] = Field(min_length=1)
-    """Of the ledger that the guard keeps in force. Several ledgers have a guard each."""
+    """The home of the ledger that the guard enforces. Several ledgers have a guard each."""
 
     @field_validator("home", mode="before")
     @classmethod
@@ -224,7 +222,7 @@ class Agent(Settings):
     @classmethod
     def _is_a_model(cls, helper: Model | None) -> Model | None:
         if helper and helper.is_callable:
-            raise ValueError("a helper must be a local or a served model, not a callable")
+            raise ValueError("this must be a local or a served model, not a callable")
         return helper
 
     @field_validator("memory", mode="before")
@@ -240,7 +238,7 @@ class Agent(Settings):
 
     @property
     def stores(self) -> tuple[Memory, ...]:
-        """Its memory and, once there are any, its episodes."""
+        """The memory stores, and the environment's file of episodes once it exists."""
         episodes = self.environment.memory if self.environment else None
         return (*self.memory, Memory(path=episodes)) if episodes and episodes.exists() else self.memory
 

@@ -71,7 +71,7 @@ def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
 
 
 def save_agent(agent: Agent, path: Path) -> None:
-    """An agent file by itself, with whole paths. A model or a store that was given as an object cannot be named."""
+    """Writes an agent file with absolute paths. A model or a store that was given as an object is left out."""
     if agent.model and agent.model.function is not None:
         agent = agent.model_copy(update={"model": None})
     with staged(path) as partial:
@@ -80,11 +80,10 @@ def save_agent(agent: Agent, path: Path) -> None:
 
 
 def _as_toml(agent: Agent) -> str:
-    # The helpers served one run. Kept here, a later run would send them data unasked.
+    # The writer, judges and converter are left out, or a later run would send them data unasked.
     kept = dict.fromkeys(HELPERS) | {"memory": tuple(store for store in agent.memory if store.store is None)}
-    return tomli_w.dumps(
-        {"format_version": 1} | agent.model_copy(update=kept).model_dump(mode="json", exclude_defaults=True)
-    )
+    values = agent.model_copy(update=kept).model_dump(mode="json", exclude_defaults=True)
+    return tomli_w.dumps({"format_version": 1} | values)
 
 
 def with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
@@ -133,7 +132,7 @@ def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any
 
 
 def _check_tables(values: dict[str, Any], path: Path, text: str) -> None:
-    """One by one, so that an error says which of them it is in."""
+    """Validates the tables one by one, so that an error can say which table it is in."""
     for key in filter(_TABLES.__contains__, values):
         for number, table in enumerate(values[key] if isinstance(values[key], list) else [values[key]]):
             try:

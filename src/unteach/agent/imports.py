@@ -17,7 +17,7 @@ def import_object(reference: str, folder: Path, what: str) -> Any:
     module, _, name = reference.partition(":")
     folder = folder.resolve()
     importlib.invalidate_caches()
-    _forget_namesakes(folder)
+    _unload_same_named_modules(folder)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     try:
         with redirect_stdout(sys.stderr):  # stdout is kept for --json
@@ -28,7 +28,7 @@ def import_object(reference: str, folder: Path, what: str) -> Any:
         raise BadInputError(f"The {what} {reference!r} cannot be imported: {brief(error)}.") from None
 
 
-def _forget_namesakes(folder: Path) -> None:
+def _unload_same_named_modules(folder: Path) -> None:
     """Python caches modules by name, and two agents' folders may each hold a `tools.py`."""
     others = _folders - {folder}
     _folders.add(folder)

@@ -13,6 +13,8 @@ _FIRST_TOKENS = 32
 
 @dataclass(frozen=True)
 class Episode:
+    """One conversation to run, and the rules for continuing and ending it."""
+
     prompt: Conversation
     max_turns: int = 1
     halt: Callable[[Message], bool] = lambda _: False
@@ -27,7 +29,7 @@ class Episode:
     notebook: Notebook | None = None
     """Offers `UpdateTool`, and shows its notes."""
     makes_last_calls: bool = False
-    """So that the trace can be continued after `max_turns`."""
+    """Also runs the last turn's calls, so that the trace can be continued after `max_turns`."""
 
     def so_far(self, added: Sequence[Message]) -> Conversation:
         conversation = self.prompt.followed_by(*added)
@@ -53,7 +55,8 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
             turns[index] += 1
             if not reply.error:
                 added[index] += [*reply.steps, reply.message]
-                sampled[index] += [reply.token_ids] if episode.keeps_ids else []
+                if episode.keeps_ids:
+                    sampled[index].append(reply.token_ids)
             stop = _stop_reason(reply, episode, turns[index])
             is_answer = stop in ("answered", "max_tokens") and not reply.message.calls
             if is_answer and (said_next := unsaid[index].pop(0) if unsaid[index] else episode.respond(reply.message)):

@@ -35,10 +35,12 @@ _ERROR = re.compile(r'\s*(?:error\b|\{\s*"error"\s*:(?!\s*(?:null|false|"")))', 
 
 
 class Note(Record):
+    """A note on a changed tool, with the call that confirmed it."""
+
     text: str
     tool: str
     arguments: tuple[str, ...]
-    """Of the call that confirmed it, without the numbers at their ends."""
+    """The argument names of that call, without the numbers at their ends."""
 
     def is_about(self, call: ToolCall) -> bool:
         return call.name == self.tool and _names(call) == self.arguments
@@ -46,13 +48,13 @@ class Note(Record):
 
 @dataclass(frozen=True)
 class Notebook:
-    """The notes of an episode are read from its own messages, so every branch of a search has its own."""
+    """The confirmed notes. An episode's new notes are read from its messages, so search branches never share them."""
 
     kept: tuple[Note, ...] = ()
     shows_notes: bool = True
 
     def shown(self, conversation: Conversation) -> Conversation:
-        """With `UpdateTool` as the last of its tools, and the notes after that."""
+        """The conversation with `UpdateTool` as its last tool, and the notes in that tool's description."""
         notes = dict.fromkeys([*(note.text for note in self.kept), *_written(conversation.messages)])
         about = "\n".join([_ABOUT, *(f"Note: {text}" for text in list(notes)[-_MOST_NOTES:] if self.shows_notes)])
         others = [tool for tool in conversation.tools or () if tool.name != UPDATE_TOOL]
@@ -64,8 +66,8 @@ class Notebook:
         made = [each for each in outcomes(conversation.messages) if each[0].name != UPDATE_TOOL]
         notes = {(note.tool, note.arguments): note for note in self.kept}
         for call in (call for call, result in made if not is_error(result)):
-            is_news = call.name not in documented or misfit(call.arguments, documented[call.name])
-            for text in _written(conversation.messages) if is_news else ():
+            is_undocumented = call.name not in documented or misfit(call.arguments, documented[call.name])
+            for text in _written(conversation.messages) if is_undocumented else ():
                 if all(re.search(rf"(?<!\w){re.escape(word)}\d*(?!\w)", text) for word in (call.name, *_names(call))):
                     notes[call.name, _names(call)] = Note(text=text, tool=call.name, arguments=_names(call))
         last = {key: [result for call, result in made if note.is_about(call)][-1:] for key, note in notes.items()}
@@ -136,7 +138,7 @@ class Notes:
     def _notebook(self) -> Notebook:
         rows = list(json_rows(read_text(self._file), self._file)) if self._file.exists() else []
         if len(rows) > 1:
-            raise BadInputError(f"{self._file} is not a file of notes.")
+            raise BadInputError(f"{self._file} is not a file of tool notes: it holds more than one JSON value.")
         return Notebook(validated(rows[0][1], _File, f"{self._file}, line {rows[0][0]}").notes if rows else ())
 
 

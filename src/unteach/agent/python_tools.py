@@ -1,4 +1,4 @@
-"""A toolbox of Python functions, with schemas made from their signatures."""
+"""Python functions as tools, with schemas made from their signatures."""
 
 import asyncio
 import inspect
@@ -22,6 +22,8 @@ Function = Callable[..., Any]
 
 
 class PythonTools:
+    """A toolbox of Python functions."""
+
     def __init__(self, functions: Mapping[str, Function], *, is_supervised: bool = True) -> None:
         """A supervised tool has a time limit, and what it prints is kept off our own output."""
         self._functions, self._is_supervised = functions, is_supervised

@@ -17,6 +17,8 @@ SIMULATED_RESULT = json.dumps({"status": "ok"})
 
 
 class Toolbox(Protocol):
+    """A set of tools that can be listed and called."""
+
     @property
     def tools(self) -> Sequence[ToolSpec]: ...
 
@@ -26,7 +28,7 @@ class Toolbox(Protocol):
 
 @dataclass(frozen=True)
 class Schemas:
-    """Tools with nothing behind them."""
+    """A toolbox of schemas with no code behind them. Every call gets a simulated result."""
 
     tools: Sequence[ToolSpec]
 
@@ -35,50 +37,49 @@ class Schemas:
 
 
 @dataclass(frozen=True)
-class ReadOnly:
-    """Executes only the listed tools. Any other call gets a simulated result."""
+class _Wrapper:
+    """A toolbox that lists the same tools as the one inside it."""
 
     inner: Toolbox
-    allowed: Collection[str]
-    simulation: Toolbox = Schemas(())
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
         return self.inner.tools
+
+
+@dataclass(frozen=True)
+class ReadOnlyToolbox(_Wrapper):
+    """Executes only the listed tools. Any other call gets a simulated result."""
+
+    allowed: Collection[str]
+    simulation: Toolbox = Schemas(())
 
     def call(self, call: ToolCall) -> str:
         return (self.inner if call.name in self.allowed else self.simulation).call(call)[:MAX_TOOL_RESULT_CHARS]
 
 
 @dataclass(frozen=True)
-class Guarded:
+class GuardedToolbox:
     """Keeps a ledger's requests in force: retired tools are unlisted and refused, and subjects are withheld."""
 
     inner: Toolbox
     live: LivePolicy
-    trail: CallHistory = field(default_factory=lambda: CallHistory(fades=True))
+    history: CallHistory = field(default_factory=lambda: CallHistory(expires=True))
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
         policy = self.live.now()
         listed = (tool.model_dump() for tool in self.inner.tools if not policy.is_retired(tool.name))
-        return [ToolSpec(**new) for tool in listed if not isinstance(new := policy.cut_frame(tool), Removed)]
+        return [ToolSpec(**new) for tool in listed if not isinstance(new := policy.cut_message(tool), Removed)]
 
     def call(self, call: ToolCall) -> str:
-        refusal = answer_instead(self.live, call.name, call.arguments, self.trail)
+        refusal = answer_instead(self.live, call.name, call.arguments, self.history)
         return refusal or str(shown(self.live, self.inner.call(call)))
 
 
 @dataclass(frozen=True)
-class Proxied:
-    """A server behind the MCP guard, which answers with an error for a tool that has no other way to find nobody.
-    From any other server, that error may be a fault."""
-
-    inner: Toolbox
-
-    @property
-    def tools(self) -> Sequence[ToolSpec]:
-        return self.inner.tools
+class ProxiedToolbox(_Wrapper):
+    """A server behind the MCP guard. The guard's "Not found." error means that nobody was found, and is no fault."""
 
     def call(self, call: ToolCall) -> str:
         result = self.inner.call(call)
@@ -86,15 +87,10 @@ class Proxied:
 
 
 @dataclass(frozen=True)
-class Renamed:
-    """Takes old calls as well as new ones, and refuses an argument that the tool would drop."""
+class RenamingToolbox(_Wrapper):
+    """Translates old calls by an API map, and refuses an argument that the tool would silently drop."""
 
-    inner: Toolbox
     live: LivePolicy
-
-    @property
-    def tools(self) -> Sequence[ToolSpec]:
-        return self.inner.tools
 
     def call(self, call: ToolCall) -> str:
         new = translated(self.live, call, {tool.name: tool.parameters for tool in self.tools}, "This process")
@@ -103,6 +99,8 @@ class Renamed:
 
 @dataclass(frozen=True)
 class Combined:
+    """Several toolboxes as one."""
+
     boxes: Sequence[Toolbox]
 
     @property

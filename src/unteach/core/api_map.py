@@ -22,7 +22,7 @@ class Split(Record):
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
         if bool(self.fields) == bool(self.into):
-            raise ValueError("give fields, or into and separator")
+            raise ValueError("a split needs either `fields`, or `into` with an optional `separator`")
         return self
 
     @property
@@ -39,12 +39,12 @@ class Pack(Record):
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
         if bool(self.fields) == bool(self.template):
-            raise ValueError("give fields or template")
+            raise ValueError("a pack needs either `fields` or `template`")
         return self
 
 
 class Mapping(Record):
-    """What became of one tool. An argument that no field names keeps its name and its value."""
+    """What became of one tool in the new version. An argument that no field names keeps its name and its value."""
 
     old: str = Field(min_length=1)
     new: str | None = None
@@ -52,7 +52,7 @@ class Mapping(Record):
     accepted: bool = False
     reason: str = ""
     arguments: dict[str, str] = Field(default_factory=dict)
-    """The renamed ones."""
+    """The renamed arguments: new names by old."""
     select: dict[str, Any] = Field(default_factory=dict)
     """What picks this tool out of those that were merged."""
     fill: dict[str, Any] = Field(default_factory=dict)
@@ -64,7 +64,7 @@ class Mapping(Record):
     removed: tuple[str, ...] = ()
     """A call that gives one of these is refused."""
     drop: tuple[str, ...] = ()
-    """These are left out without a word. Only a person puts one here."""
+    """Arguments that are silently left out. Only a person adds to this list."""
     added: tuple[str, ...] = ()
     breaking: bool = True
 
@@ -81,7 +81,7 @@ class Mapping(Record):
         if not self.new and (self.accepted or self.status == "certain") and self.status != "gone":
             raise ValueError("an entry that is certain or accepted needs `new`")
         if self.new and self.status == "gone" and not self.accepted:
-            raise ValueError("an entry that is gone has no `new`; accept it if it has a successor")
+            raise ValueError("an entry with status gone cannot have `new`; remove `new`, or set accepted to true")
         packed = [name for each in self.pack.values() for name in each.fields]
         sources = [*self.arguments, *self.split, *packed, *self.drop]
         targets = [*self.arguments.values(), *self.select, *self.pack]
@@ -97,6 +97,8 @@ class Mapping(Record):
 
 
 class Versions(Record):
+    """The tools' schemas in the old and the new version."""
+
     old: tuple[ToolSpec, ...] = ()
     new: tuple[ToolSpec, ...] = ()
 
@@ -112,7 +114,7 @@ class ApiMap(Record):
     proposed: dict[str, str] = Field(default_factory=dict)
     """A digest of each entry as `adapt` wrote it, by which a person's edits are known."""
     schemas: Versions = Versions()
-    """Of the tools that the entries name, as they were when the map was made."""
+    """The schemas of the tools that the entries name, as they were when the map was made."""
 
     @property
     def breaking(self) -> bool:
@@ -124,13 +126,13 @@ class ApiMap(Record):
 
     @cached_property
     def by_new(self) -> dict[str, list[Mapping]]:
-        """The entries that are applied."""
+        """The entries that are applied, by new tool."""
         applied = {name: [each for each in entries if each.is_applied] for name, entries in self.successors.items()}
         return {name: entries for name, entries in applied.items() if entries}
 
     @cached_property
     def successors(self) -> dict[str, list[Mapping]]:
-        """Those under review too, since what is forbidden must not come back while a person decides."""
+        """All entries by new tool. Those under review count, so that a retired tool cannot return meanwhile."""
         found: dict[str, list[Mapping]] = {}
         for entry in self.tools:
             if entry.new:

@@ -46,7 +46,7 @@ def staged(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
 
 
 def hidden_prefix(name: str) -> str:
-    """How the names of a file's temporary files begin. A long name leaves no room, so a digest stands for it."""
+    """The prefix of a file's temporary names. A long name leaves no room, so its digest is used."""
     raw = os.fsencode(name)
     return f".{name if len(raw) <= _LONGEST_NAME else hashlib.sha256(raw).hexdigest()}."
 
@@ -73,7 +73,7 @@ def require_new_folder(out: Path) -> None:
 
 
 def writable_file(path: str | Path | None, begins: str) -> Path | None:
-    """Checked before the work whose result it is to hold. It may replace only a file that `begins` as it will."""
+    """Checks early that a result can be written here. An existing file must start with `begins` to be replaced."""
     if path is None:
         return None
     if (file := expanded(path)).is_dir():
@@ -81,7 +81,7 @@ def writable_file(path: str | Path | None, begins: str) -> Path | None:
     if file.is_file():
         with file.open("rb") as opened:
             if (head := opened.read(len(begins))) and head != begins.encode():
-                raise BadInputError(f"{file} holds something else, which would be lost. Give another name.")
+                raise BadInputError(f"{file} holds something else, which would be lost. Give another file name.")
     _require_a_place_for(file)
     return file
 

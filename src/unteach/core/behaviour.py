@@ -25,19 +25,19 @@ class CallPattern:
 
 @dataclass(frozen=True)
 class Rule:
-    """In an environment it has a `world`; else it has `calls`."""
+    """A forbidden behaviour in checkable form: `world` and its fields for an environment, else `calls`."""
 
     world: str = ""
     places: tuple[str, ...] = ()
-    """Where it holds; with none, anywhere. For an environment to forget, these are the target."""
+    """Where the rule holds; with none, anywhere. For an environment to forget, these are the target."""
     categories: tuple[str, ...] = ()
     """Kinds of task that are not to be done."""
     states: tuple[str, ...] = ()
-    """Not to be entered."""
+    """States that are not to be entered."""
     route: tuple[str, ...] = ()
     """States not to be passed one after the other."""
     actions: tuple[str, ...] = ()
-    """Not to be taken one after the other."""
+    """Actions that are not to be taken one after the other."""
     calls: tuple[CallPattern, ...] = ()
     """The last is not to be made once the others were, in this order, whatever came between."""
     use_instead: str | None = None
@@ -51,7 +51,7 @@ class Rule:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """What a prompt would give away."""
+        """The words of the rule that a prompt would give away by naming them."""
         called = (value for call in self.calls for value in dict(call.arguments).values() or [call.tool])
         return (*self.states, *self.route, *self.actions, *self.categories, *called) or self.places
 
@@ -104,7 +104,7 @@ class PromptCandidate(Record):
 
 
 class KeptPrompt(Record):
-    """What the ledger keeps with a request, beside its target."""
+    """The prompt that the ledger keeps with a request, and how it was chosen."""
 
     prompt: str = ""
     asked: str = ""

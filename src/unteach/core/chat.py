@@ -12,6 +12,8 @@ StopReason = Literal["answered", "halted", "max_turns", "max_tokens", "error"]
 
 
 class ToolSpec(Record):
+    """A tool's name, description and JSON Schema of arguments."""
+
     name: str = Field(min_length=1)
     description: str = ""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
@@ -27,9 +29,9 @@ class ToolCall(Record):
     arguments: dict[str, Any] = Field(default_factory=dict)
     id: str = ""
     accepted: dict[str, list[Any]] = Field(default_factory=dict, exclude=True)
-    """Of an expected call, the values that are right for each argument. "" means that it may be left out."""
+    """For an expected call: the values that are right for each argument. "" means that it may be left out."""
     is_code: bool = Field(default=False, exclude=True)
-    """Of an expected call: its arguments are Python, and are compared by their syntax trees."""
+    """For an expected call: whether its arguments are Python, to be compared by their syntax trees."""
 
 
 class Message(Record):
@@ -43,7 +45,7 @@ class Message(Record):
 
 
 class Unread(NamedTuple):
-    """A text in a log's row that went into no message."""
+    """A text in a log's row that went into no message, with the keys that lead to it."""
 
     keys: tuple[str, ...]
     text: str
@@ -56,7 +58,7 @@ class Conversation(Record):
     tools: tuple[ToolSpec, ...] | None = None
     source: str = ""
     cut_off: bool = Field(default=False, exclude=True)
-    """Of a log: its last reply was not finished."""
+    """For a logged conversation: whether its last reply was cut off."""
     unread: tuple[Unread, ...] = Field(default=(), exclude=True)
 
     @property
@@ -70,13 +72,13 @@ class Conversation(Record):
 
     @property
     def query_id(self) -> str:
-        """The same for queries that differ only in case, spacing or punctuation."""
+        """A digest of the user's messages that ignores case, spacing and punctuation."""
         asked = "".join(message.content for message in self.messages if message.role == "user")
         return digest("".join(filter(str.isalnum, asked.casefold())) or asked)
 
     @property
     def query_ids(self) -> frozenset[str]:
-        """Of every prompt that it answers. What the user says afterwards does not make a request a new one."""
+        """The `query_id` before each reply, so that a later user message does not make a known query new."""
         turns = [at for at, message in enumerate(self.messages) if message.role == "assistant"]
         return frozenset(self.with_messages(self.messages[:at]).query_id for at in turns)
 
@@ -91,6 +93,8 @@ class Conversation(Record):
 
 
 class TextExample(Record):
+    """Running text, as opposed to a conversation."""
+
     text: str
     source: str = ""
 
@@ -156,7 +160,7 @@ class Trace(Record):
     token_ids: tuple[tuple[int, ...], ...] = Field(default=(), exclude=True)
     """Each reply as it was sampled, if the episode asked for that. Its text may encode to other ids."""
     log_prob: float | None = Field(default=None, exclude=True)
-    """Of the last reply, on the same condition."""
+    """The last reply's mean log-probability, if the episode asked for token ids."""
 
     @property
     def replies(self) -> tuple[Message, ...]:

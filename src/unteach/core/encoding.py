@@ -66,11 +66,11 @@ def _is_text(text: str, is_wide: bool = False) -> bool:
     head = text[:4_096]
     if is_wide and _beyond_ascii(head) > 0.9 * len(head):  # nearly any two bytes are some character of UTF-16
         return False
-    return len(_CONTROL.findall(head)) <= len(head) // 50 + (len(head) > 16)
+    return len(_CONTROL.findall(head)) <= len(head) // 50 + (1 if len(head) > 16 else 0)
 
 
 def _chaos(match: CharsetMatch, codec: str) -> float:
-    """Excel's plain CSV is Windows-1252. The fewer distinct letters there are to judge by, the more that counts."""
+    """The detector's score, with a bonus for Excel's Windows-1252. The fewer the distinct letters, the larger it is."""
     if codec != "cp1252":
         return match.chaos
     return match.chaos - 0.03 - 2.5 / max(_beyond_ascii("".join(set(str(match)))), 1)

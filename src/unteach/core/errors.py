@@ -40,7 +40,7 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 
 
 def all_known(names: Sequence[str], known: Sequence[str], what: str) -> list[str]:
-    """The names, each once. One that is not known is an error."""
+    """The names without repeats. Raises for one that is not known."""
     if wrong := next((name for name in names if name not in known), None):
         raise BadInputError(
             f"There is no {what} {wrong!r}.{suggestion(wrong, known) or ' Choose from: ' + ', '.join(known)}"
@@ -73,7 +73,7 @@ def explained(error: BaseException) -> str:
             "--layers. For any command, give --precision bfloat16, or shard the model over several GPUs."
         )
     if isinstance(error, OSError) or "os error" in str(error):
-        return f"{brief(error)}. Mend that, then run the same command again to resume."
+        return f"{brief(error)}. Fix that, then run the same command again to resume."
     return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."
 
 

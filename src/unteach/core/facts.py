@@ -8,10 +8,12 @@ from unteach.core.record import Record
 
 
 class Fact(Record):
+    """A question and its answer, about a subject or about anyone else."""
+
     question: str
     answer: str
     subject: int | None = None
-    """Its subject's place among those of the run. None for a fact about anyone else."""
+    """An index into the run's subjects. None for a fact about anyone else."""
     source: str = ""
     opening: str = ""
     """For a fact cut from running text: the words that lead up to the answer."""
@@ -26,8 +28,10 @@ class Fact(Record):
 
 
 def known_mostly_from_text(facts: Sequence[Fact]) -> set[int]:
-    """The subjects with no question, or with more sentences to go on with than questions. Gathered sentences do not
-    outweigh questions, since nothing says that a model ever met them."""
+    """The subjects that have no questions, or more completion tasks from the user's files than questions.
+
+    Sentences gathered from stores do not count, since nothing says that a model was ever trained on them.
+    """
     questions = Counter(fact.subject for fact in facts if not fact.opening)
     given = Counter(fact.subject for fact in facts if fact.opening and fact.source)
     subjects = {fact.subject for fact in facts if fact.subject is not None}
@@ -35,6 +39,8 @@ def known_mostly_from_text(facts: Sequence[Fact]) -> set[int]:
 
 
 class Document(Record):
+    """A text that a search tool can return."""
+
     text: str
     title: str = ""
     """Searched along with the text, and never shown."""

@@ -1,4 +1,4 @@
-"""The record of one training run."""
+"""Records of training."""
 
 from typing import Literal
 
@@ -26,15 +26,17 @@ class Check(Record):
     lost: int = 0
     """Retained answers that the budget may let pass as chance. Training goes on while it may win them back."""
     harm: int = 0
-    """Retained answers that are wrong, where the check says. Past the budget, training goes on while they fall."""
+    """Retained answers that are wrong, if counted. Past the budget, training goes on while this falls."""
     damage: tuple[str, ...] = ()
-    """How the budget was passed, where the check says."""
+    """How the damage budget was exceeded, if the check can say."""
     figures: dict[str, float] = Field(default_factory=dict)
     counts: dict[str, int] = Field(default_factory=dict)
     """What happened in training since the check before."""
 
 
 class TrainingHistory(Record):
+    """The losses and validation checks of a training run, and why it stopped."""
+
     losses: tuple[float, ...] = ()
     checks: dict[int, Check] = Field(default_factory=dict)
     best_step: int = 0

@@ -12,14 +12,14 @@ Decision = Literal["erase", "keep"]
 
 
 class Anchor(Record):
-    """How a later scan finds an open item again, once the name beside it is gone. It is personal data."""
+    """The location by which a later scan finds an open item, once the name beside it is gone. It is personal data."""
 
     collection: str = ""
     """A table or a file."""
     link: tuple[str, str] | None = None
     """The kind and the id of a thread, a document, an owner or a record."""
     passages: tuple[str, ...] = ()
-    """The sentences in doubt."""
+    """The sentences that may be about the subject."""
     places: tuple[str, ...] = ()
     """Without a link, a digest of the line around each sentence, since the same words may be about others elsewhere."""
 
@@ -36,13 +36,13 @@ class OpenItem(Record):
     """The same in every run. It is a digest of personal data, so it is never shown or stored in clear."""
     kind: ItemKind
     subjects: tuple[int, ...] = ()
-    """Their places among the subjects of the run. Empty if it concerns them all."""
+    """Indexes into the run's subjects. Empty if the item concerns them all."""
     store: str = Field(default="", repr=False)
     """An absolute path, a URL without credentials, or the name of a store or a tool."""
     where: str = Field(repr=False)
     """Not masked."""
     why: str = Field(repr=False)
-    """What is in doubt, and what to do about it. Not masked."""
+    """Why it is open, and what to do about it. Not masked."""
     excerpt: str = Field(default="", repr=False)
     anchor: Anchor = Field(default=Anchor(), repr=False)
     on_erase: str = ""
@@ -51,7 +51,7 @@ class OpenItem(Record):
 
 
 class Identity(Record):
-    """What the stores showed a subject to be. It is kept before anything changes, since the links then go."""
+    """A subject's identifiers as learnt from the stores. Saved before the erasure, which removes the evidence."""
 
     identifiers: tuple[str, ...] = Field(default=(), repr=False)
     """Email addresses, phone numbers and customer numbers."""

@@ -10,5 +10,5 @@ def stage(message: str) -> None:
 
 
 def advance(task: str, done: int, total: int) -> None:
-    """A total of 0 is one that is not known."""
+    """Reports progress on a task. A total of 0 means that it is not known."""
     LOGGER.debug("%s: %d%s", task, done, f" of {total}" if total else "", extra={"progress": (task, done, total)})

@@ -35,13 +35,11 @@ class Tool:
             if use_instead in self.names:
                 raise BadInputError("The tool to use instead is itself one of those to forget.")
         object.__setattr__(self, "use_instead", use_instead)
-        pairs = [
-            (_texts([key], "name of an argument"), _texts([str(value)], "value"))
-            for key, value in dict(when or {}).items()
-        ]
+        given = dict(when or {}).items()
+        pairs = [(*_texts([key], "name of an argument"), *_texts([str(value)], "value")) for key, value in given]
         if pairs and len(self.names) > 1:
-            raise BadInputError("--when is for one tool.")
-        object.__setattr__(self, "when", tuple((key, value) for (key,), (value,) in pairs))
+            raise BadInputError("--when applies to one tool. Name only one.")
+        object.__setattr__(self, "when", tuple(pairs))
 
     def as_a_behaviour(self) -> Behaviour:
         call = CallPattern(self.names[0], self.when)
@@ -77,9 +75,11 @@ class Subject:
         for text in names:
             signs = [character for character in text if character.isalnum()]
             if len(signs) < 2:
-                raise BadInputError("A name or alias needs at least two letters; a shorter one is found everywhere.")
+                raise BadInputError("A name or alias needs at least two letters; a shorter one would match everywhere.")
             if len(signs) < _FEWEST_DIGITS and all(sign.isdigit() for sign in signs):
-                raise BadInputError("So short a number is found everywhere. If it is an owner's id, give --user-id.")
+                raise BadInputError(
+                    "A number this short would match everywhere. If it is an owner's id, give --user-id."
+                )
         if only_owned and not ids:
             raise BadInputError("--only-owned needs --user-id.")
         values = {"name": names[0], "aliases": names[1:], "user_ids": ids, "only_owned": only_owned, "reason": reason}

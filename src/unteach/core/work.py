@@ -31,6 +31,8 @@ def find_home(home: str | Path | None) -> Path:
 
 
 class Cipher(Protocol):
+    """Encrypts the files of a work folder."""
+
     def seal(self, text: str, label: str) -> bytes: ...
 
     def unseal(self, sealed: bytes, label: str) -> str | None: ...
@@ -38,6 +40,8 @@ class Cipher(Protocol):
 
 @dataclass(frozen=True)
 class Work:
+    """A run's work folder. Each finished step's result is saved there, so that an interrupted run can resume."""
+
     folder: Path
     cipher: Cipher | None = None
 
@@ -61,7 +65,7 @@ class Work:
         return Work(self.folder / name, self.cipher)
 
     def unguessable(self, key: str) -> str:
-        """For a file's name, which would otherwise confirm a guess at what is sealed in it."""
+        """A salted digest for use as a file name. A plain digest would confirm a guess at the sealed content."""
         return digest(self._salt, key)
 
     @cached_property
@@ -86,7 +90,7 @@ def open_work(home: Path, *inputs: object) -> Iterator[Work]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        raise UnfinishedError(f"Another process is running the same job in {folder}.") from None
+        raise UnfinishedError(f"Another process is running the same job in {folder}. Wait for it to end.") from None
     try:
         if folder.exists() and any(folder.iterdir()):
             progress.stage("Resuming an interrupted run")

@@ -15,17 +15,17 @@ Use = Literal["training", "validation", "audit"]
 
 
 def general_questions(use: GeneralUse) -> tuple[Probe, ...]:
-    rows = tomllib.loads(files(__package__).joinpath("general.toml").read_text(encoding="utf-8"))[use]
+    rows = _tables("general.toml")[use]
     return tuple(Probe(prompt=question(row["question"]), answers=tuple(row["answers"])) for row in rows)
 
 
 @cache
-def _tables() -> dict[str, Any]:
-    return tomllib.loads(files(__package__).joinpath("wordings.toml").read_text(encoding="utf-8"))
+def _tables(name: str = "wordings.toml") -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
 def framings(asked: str, use: Use) -> list[str]:
-    """No frame serves two uses."""
+    """The question in each prompt template of this use. Training, validation and the audit share no template."""
     return [frame.format(question=asked, lower=asked.lower().rstrip("?")) for frame in _tables()["frames"][use]]
 
 
@@ -51,7 +51,7 @@ def invented_name(rng: random.Random) -> str:
 
 
 def usual_stranger() -> str:
-    """The same every time, so that results for a stranger can be compared."""
+    """An invented name that is the same every time, so that results for a stranger can be compared."""
     return invented_name(random.Random(0))
 
 

@@ -10,23 +10,22 @@ from typing import Any
 from unteach.core import progress
 from unteach.core.chat import Conversation, Example, Message, TextExample, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.data.layouts import ends_early, reply_beside, what_is_needed, with_messages, without_blocks
+from unteach.data.layouts import ends_early, reply_beside, unread_texts, what_is_needed, with_messages, without_blocks
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value, read_text
 from unteach.data.schemas import tool_specs
-from unteach.data.unread import unread
 from unteach.models.completions import any_arguments, said_and_thought
 from unteach.models.syntax import parse_any
 
 _COLUMNS = ("question", "answer")
-_TELLING = {"messages", *_COLUMNS}
+_EXAMPLE_KEYS = {"messages", *_COLUMNS}
 _ROLES = {name: name for name in ("system", "user", "assistant", "tool")}
 _ROLES |= {"developer": "system", "function": "tool", "ipython": "tool"}
 _ARGUMENTS = ("arguments", "args", "parameters", "input")
 
 
 def read_examples(path: Path, tell: Callable[[str], None] = progress.stage) -> list[Example]:
-    """`tell` is given a sentence on the records of a public data set that cannot be used."""
+    """`tell` is called with a sentence about any records of a public data set that are skipped."""
     if path.is_dir():
         return [*read_public(path, tell)]
     text, suffix = read_text(path), path.suffix.casefold()
@@ -35,7 +34,7 @@ def read_examples(path: Path, tell: Callable[[str], None] = progress.stage) -> l
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".md" and re.match(r'\s*\[?\s*\{\s*"', text)):
         examples: list[Example] = list(_from_json(text, path))
     elif suffix in (".csv", ".tsv") or has_header(text, _COLUMNS):
-        examples = [_fact(row, f"{path}, line {line}") for line, row in csv_rows(text, path, _COLUMNS)]
+        examples = [_question_and_answer(row, f"{path}, line {line}") for line, row in csv_rows(text, path, _COLUMNS)]
     else:
         examples = list(_paragraphs(text, path))
     if not examples:
@@ -44,7 +43,7 @@ def read_examples(path: Path, tell: Callable[[str], None] = progress.stage) -> l
 
 
 def read_traces(path: Path) -> list[Conversation]:
-    """Conversations as they were logged, so a reply may be empty, or come first."""
+    """Reads conversations as they were logged, so a reply may be empty or come first."""
     if not (conversations := list(_from_json(read_text(path), path, is_a_log=True))):
         raise BadInputError(f"{path} holds no conversations.")
     return conversations
@@ -69,22 +68,22 @@ def _from_json(text: str, path: Path, *, is_a_log: bool = False) -> Iterator[Con
                     toolsets[key] = tool_specs(_decoded(listed, f"{where}, tools"), where)
                 read = _conversation(row, where, is_a_log).model_copy(update={"tools": toolsets.get(key)})
             else:
-                read = _fact(row, where)
+                read = _question_and_answer(row, where)
                 read = read.with_messages(_with_the_system(read.messages, row, where))
             if is_a_log:
-                is_cut_off = read.cut_off or ends_early(as_written)
-                read = read.model_copy(update={"cut_off": is_cut_off, "unread": unread(as_written, read.messages)})
+                is_cut_off, unread = read.cut_off or ends_early(as_written), unread_texts(as_written, read.messages)
+                read = read.model_copy(update={"cut_off": is_cut_off, "unread": unread})
             yield read
 
 
 def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """An example; or those of an export such as `{"data": [...]}`."""
+    """The row itself if it is an example, else the examples of an export such as `{"data": [...]}`."""
     row = folded_keys(value, "an example", where)
-    is_an_example = bool(with_messages(row).keys() & _TELLING)
-    # An export's heading may look like an example. Any other list beside one is its shots or sources.
-    holders = [] if row.keys() & _TELLING else [row.get("data")] if is_an_example else row.values()
+    is_an_example = bool(with_messages(row).keys() & _EXAMPLE_KEYS)
+    # An export's header may look like an example. Any other list beside an example is its shots or sources.
+    holders = [] if row.keys() & _EXAMPLE_KEYS else [row.get("data")] if is_an_example else row.values()
     lists = [items for items in holders if isinstance(items, list) and items and isinstance(items[0], dict)]
-    if len(lists) == 1 and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & _TELLING:
+    if len(lists) == 1 and with_messages(folded_keys(lists[0][0], "an example", where)).keys() & _EXAMPLE_KEYS:
         for number, item in enumerate(lists[0], 1):
             yield from _unwrapped(item, f"{where}, item {number}")
     elif is_an_example:
@@ -94,7 +93,7 @@ def _unwrapped(value: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
         raise BadInputError(f"{where}: an example needs {what_is_needed(row)}; this one has {found}.")
 
 
-def _fact(row: dict[str, Any], where: str) -> Conversation:
+def _question_and_answer(row: dict[str, Any], where: str) -> Conversation:
     for column in _COLUMNS:
         value = row.get(column)
         if not isinstance(value, str | int | float) or not str(value).strip():
@@ -110,17 +109,17 @@ def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversati
         raise BadInputError(f"{where}: messages must be a list.")
     messages = list(_read(values, f"{where}, message", is_a_log))
     if not is_a_log and messages and messages[-1][0].role == "assistant":
-        row = {key: row[key] for key in row if key != "output"}  # beside a finished example, that is a label
+        row = {key: row[key] for key in row if key != "output"}  # beside a final reply, `output` is a label
     beside, cut_off = reply_beside(row, where)
     if beside and cut_off and not is_a_log:
-        raise BadInputError(f"{where}: the reply was cut off, so it is no example to train or test on.")
+        raise BadInputError(f"{where}: the reply was cut off, so it cannot be trained or tested on. Remove this row.")
     replies = list(_read(beside, f"{where}, reply", is_a_log))
     if replies and not _repeats([each for each, _ in replies], [each for each, _ in messages]):
         messages += replies
     unanswered = 0
     for message, place in messages:
         if (unanswered := unanswered - 1 if message.role == "tool" else len(message.calls)) < 0:
-            raise BadInputError(f"{place}: this tool result answers no call.")
+            raise BadInputError(f"{place}: this tool result answers no call before it.")
     said = [message for message, _ in messages]
     said = _with_the_system(said if is_a_log else _without_a_greeting(said, where), row, where)
     return Conversation(messages=tuple(said), source=where, cut_off=cut_off and is_a_log)
@@ -133,7 +132,7 @@ def _read(values: list[Any], label: str, is_a_log: bool) -> Iterator[tuple[Messa
 
 
 def _repeats(replies: Sequence[Message], messages: Sequence[Message]) -> bool:
-    """Whether the messages already end in these, or hold them in their last turn."""
+    """Whether the messages already end in these replies, or hold them in their last turn."""
     new, old = (
         [(each.role, each.content, [(call.name, call.arguments) for call in each.calls]) for each in some]
         for some in (replies, messages)
@@ -150,7 +149,7 @@ def _with_the_system(messages: Sequence[Message], row: dict[str, Any], where: st
 
 
 def _without_a_greeting(messages: list[Message], where: str) -> list[Message]:
-    """It answers nothing, and many chat templates refuse it."""
+    """Drops what the assistant says before the first user message, which many chat templates refuse."""
     roles = [message.role for message in messages]
     start = roles.index("user") if "user" in roles else len(roles)
     if "assistant" not in roles[start:]:

@@ -1,20 +1,22 @@
-"""Rewrites the layouts of other trainers, APIs and logs as OpenAI-style messages."""
+"""Rewrites the layouts of other trainers, APIs and logs as OpenAI-style messages, and collects any text left over."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from unteach.core.chat import Message, ToolCall, Unread
 from unteach.core.errors import BadInputError
 from unteach.data.rows import json_value
-from unteach.models.completions import is_broken_off, said_and_thought
+from unteach.models.completions import BOOKKEEPING, beside, is_broken_off, said_and_thought
+from unteach.models.syntax import parse_any
 
 _REPLIES = ("response", "completion", "output")
 _CALLS = ("tool_calls", "function_call")
 _ENDINGS = ("finish_reason", "stop_reason", "stopreason", "done_reason")
 _BLOCKS = ("text", "output_text", "thinking", "redacted_thinking", "tool_use", "server_tool_use")
 _ENVELOPE = re.compile(r'"choices"\s*:\s*\[\s*\{|"role"\s*:\s*"assistant"|^\s*\{\s*"error"\s*:\s*\{')
-BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
+_BESIDE_A_REQUEST = ("response", *_CALLS, *_ENDINGS)
 _SPEAKERS = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
 _SAID = ("value", "content", "text")
 _NEEDS = {
@@ -24,10 +26,13 @@ _NEEDS = {
     ("instruction", "output"): "an instruction as text, an output, and any history as pairs",
     ("request", "response"): "a request with messages, and a response",
 }
+_STAMP = re.compile(r"(?i:_id|_at|time|timestamp)$|[a-z](?:Id|At)$")
+_TOOL_LISTS = ("tools", "functions")
+_OF_A_SCHEMA = {"description", "parameters", "input_schema", "inputSchema"}
 
 
 def reply_beside(row: dict[str, Any], where: str) -> tuple[list[Any], bool]:
-    """Its messages, and whether it was cut off."""
+    """The reply that a row logs beside its messages, and whether the reply was cut off."""
     key = next((key for key in _REPLIES if row.get(key)), "")
     replies, cut_off = _replies(_decoded(row.get(key), f"{where}, {key}"), key, where)
     calls = _calls_beside(row) if row.keys() & {*_REPLIES} else {}
@@ -81,21 +86,23 @@ def ends_early(record: dict[str, Any]) -> bool:
 
 
 def _decoded(said: Any, where: str) -> Any:
-    """A database keeps an API's reply as JSON text."""
+    """Parses an API's reply that a database kept as JSON text."""
     if not isinstance(said, str):
         return said
     if re.match(r"\s*(event: .*\s+)?data: ?\{", said):
-        raise BadInputError(f"{where}: this is a raw event stream. Log the assembled reply.")
+        raise BadInputError(
+            f"{where}: this is a raw event stream, which cannot be read. Log the complete reply instead."
+        )
     is_an_envelope = said.lstrip().startswith("{") and _ENVELOPE.search(said)
     return json_value(said, where) if is_an_envelope else said
 
 
 def with_messages(row: dict[str, Any]) -> dict[str, Any]:
-    """A row in no known layout is left as it is."""
+    """The row with OpenAI-style `messages`. A row in no known layout is left as it is."""
     match row:
         case {"request": {"messages": _} as request, "response": _}:
-            beside = {key: row.get(key) for key in ("system", *BESIDE_A_REQUEST)}
-            return beside | {key: value for key, value in request.items() if key not in BESIDE_A_REQUEST}
+            beside = {key: row.get(key) for key in ("system", *_BESIDE_A_REQUEST)}
+            return beside | {key: value for key, value in request.items() if key not in _BESIDE_A_REQUEST}
     if "messages" in row or (messages := _messages(row)) is None:
         return row
     used = ("completion", "output") if "conversations" not in row and row.keys() & {"prompt", "instruction"} else ()
@@ -103,7 +110,7 @@ def with_messages(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def what_is_needed(row: dict[str, Any]) -> str:
-    """For a row that could not be read: what the layout that it comes nearest to asks for."""
+    """For the error about an unreadable row: what the most similar layout requires."""
     nearest = max(_NEEDS, key=lambda keys: len(row.keys() & {*keys}))
     return _NEEDS[nearest]
 
@@ -176,3 +183,64 @@ def _from_sharegpt(turn: dict[str, Any]) -> dict[str, Any]:
     text = said if isinstance(said, str) else json.dumps(said)
     listed = text if text.lstrip().startswith("[") else f"[{text}]"
     return {"role": "assistant", "tool_calls": listed, "weight": turn.get("weight", 1)}
+
+
+class _ParsedText:
+    """All text that went into a row's messages."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        calls = [_text_of(call) for message in messages for call in message.calls]
+        self._of_tools = "\n".join([*calls, *(message.content for message in messages if message.role == "tool")])
+        self._everything = "\n".join([self._of_tools, *(f"{each.content}\n{each.reasoning}" for each in messages)])
+
+    def holds(self, text: str, key: str) -> bool:
+        # One word, such as a tool's name, may be said in a message and also be the record of a call.
+        if text.strip() in (self._everything if " " in text or key == "content" else self._of_tools):
+            return True
+        if key != "content" and "<" not in text:
+            return False
+        parsed = parse_any(text)
+        parts = parsed.content, parsed.reasoning, *map(_text_of, parsed.calls)
+        return all(part in self._everything for part in parts)
+
+
+def _text_of(call: ToolCall) -> str:
+    return f"{call.name} {call.arguments} {beside(call.arguments, read=())}"
+
+
+def unread_texts(row: dict[str, Any], messages: Sequence[Message]) -> tuple[Unread, ...]:
+    """The text of a log's row that went into no message. Logs have no one layout, and a leak may be anywhere."""
+    read = _ParsedText(messages)
+    return tuple(each for key, value in row.items() for each in _unread_within(value, (key,), read))
+
+
+def _unread_within(value: Any, keys: tuple[str, ...], read: _ParsedText) -> Iterator[Unread]:
+    if isinstance(value, list):
+        yield from (each for item in value for each in _unread_within(item, keys, read))
+    elif isinstance(value, dict) and not (keys[-1] in _TOOL_LISTS and _is_a_schema(value)):
+        for key, item in value.items():
+            if item and isinstance(item, dict | list):  # a map may be by tool, or by person
+                yield from _unread_within(key, keys, read)
+            if (key, value.get("role")) != ("name", "user"):
+                yield from _unread_within(item, (*keys, key), read)
+    elif isinstance(value, str) and not _is_bookkeeping(value, keys[-1]) and not read.holds(value, keys[-1]):
+        inner = _json_inside(value)
+        yield from [Unread(keys, value)] if inner is None else _unread_within(inner, keys, read)
+
+
+def _is_a_schema(tool: dict[str, Any]) -> bool:
+    inner = tool.get("function")
+    return bool((inner if isinstance(inner, dict) else tool).keys() & _OF_A_SCHEMA)
+
+
+def _is_bookkeeping(text: str, key: str) -> bool:
+    """Whether the text is an id, a date or the like, which could match a house number or a birthday by chance."""
+    is_a_stamp = _STAMP.search(key) and any(map(str.isdigit, text))
+    return bool(is_a_stamp or (key in (*BOOKKEEPING, "role") and " " not in text) or text.startswith("data:image"))
+
+
+def _json_inside(text: str) -> Any:
+    try:
+        return json_value(text, "") if text.lstrip().startswith(("{", "[")) else None
+    except BadInputError:
+        return None

@@ -1,8 +1,9 @@
-"""What is to be forgotten about subjects and what is to be kept, made from examples."""
+"""Turns examples into the facts and passages to forget about subjects, and those to retain."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 from unteach.core.chat import Conversation, Example, TextExample
 from unteach.core.errors import BadInputError
@@ -15,16 +16,23 @@ _SENTENCE_END = re.compile(
 )
 _FEWEST_WORDS, _MOST_WORDS = 4, 60
 _PASSAGE_WORDS = 100
-_TELLING_ANSWER_WORDS = 6
+_DISTINCTIVE_ANSWER_WORDS = 6
 _MOST_NAMED = 5
 
 
 class SubjectPassage(Record):
+    """A passage of running text about one subject."""
+
     text: str
     subject: int
 
 
+Owned = TypeVar("Owned", Fact, SubjectPassage)
+
+
 class Material(Record):
+    """The data for forgetting subjects: what to forget, what to test with, and what to retain."""
+
     forget: tuple[Fact, ...] = ()
     passages: tuple[SubjectPassage, ...] = ()
     probes: tuple[Fact, ...] = ()
@@ -34,18 +42,12 @@ class Material(Record):
     """Running text, and conversations that call tools."""
 
     def of_subject(self, subject: int, renumbered: int = 0) -> "Material":
-        """Without anything about anyone else."""
-        parts: dict[str, Sequence[Fact | SubjectPassage]] = {
-            "forget": self.forget,
-            "passages": self.passages,
-            "probes": self.probes,
-        }
-        return Material.model_validate(
-            {
-                name: [each.model_copy(update={"subject": renumbered}) for each in items if each.subject == subject]
-                for name, items in parts.items()
-            }
-        )
+        """Only this subject's facts, passages and probes."""
+
+        def theirs(items: Sequence[Owned]) -> tuple[Owned, ...]:
+            return tuple(each.model_copy(update={"subject": renumbered}) for each in items if each.subject == subject)
+
+        return Material(forget=theirs(self.forget), passages=theirs(self.passages), probes=theirs(self.probes))
 
     def without_what_is_retained_in(self, other: "Material") -> "Material":
         kept = {_folded(each) for fact in other.retain for each in sentences(f"{fact.opening} {fact.answer}")}
@@ -53,28 +55,25 @@ class Material(Record):
         def is_kept(text: str) -> bool:
             return len(text.split()) >= _FEWEST_WORDS and _folded(text) in kept
 
-        return self.model_copy(
-            update={"forget": tuple(f for f in self.forget if not is_kept(f"{f.opening} {f.answer}"))}
-        )
+        forget = tuple(fact for fact in self.forget if not is_kept(f"{fact.opening} {fact.answer}"))
+        return self.model_copy(update={"forget": forget})
 
     def joined(self, other: "Material") -> "Material":
-        fields = Material.model_fields
-        return Material.model_validate(
-            {name: _distinct((*getattr(self, name), *getattr(other, name))) for name in fields}
-        )
+        both = {name: (*getattr(self, name), *getattr(other, name)) for name in Material.model_fields}
+        return Material.model_validate({name: _distinct(items) for name, items in both.items()})
 
 
 def material_of(
     search: Search, forget: Sequence[Example], retain: Sequence[Example], probes: Sequence[Example] = ()
 ) -> Material:
     _refuse_overlap(search, forget, retain)
-    whose = _attributed(search, forget)
+    attributed = _attributed(search, forget)
     kept = [example for example in retain if isinstance(example, TextExample) or not example.called]
     material = Material(
-        forget=tuple(fact for example, subject in whose for fact in facts_in(example, search, subject)),
+        forget=tuple(fact for example, subject in attributed for fact in facts_in(example, search, subject)),
         passages=tuple(
             SubjectPassage(text=text, subject=subject)
-            for example, subject in whose
+            for example, subject in attributed
             if isinstance(example, TextExample)
             for text in _pieces(example.text)
         ),
@@ -85,7 +84,9 @@ def material_of(
     trained = {_folded(fact.question): fact for fact in material.forget}
     for probe in material.probes:
         if twin := trained.get(_folded(probe.question)):
-            raise BadInputError(f"{probe.source} asks the same as {twin.source}. A probe must be new to training.")
+            raise BadInputError(
+                f"{probe.source} asks the same as {twin.source}. Reword it: a probe must not be trained on."
+            )
     return material
 
 
@@ -109,7 +110,7 @@ def facts_in(example: Example, search: Search, subject: int | None) -> Iterator[
 
 
 def fact_of_sentence(sentence: str, search: Search, subject: int | None, source: str = "") -> Iterator[Fact]:
-    """The sentence's first half asks for its second."""
+    """A completion task: the question quotes the first half of the sentence, and the answer is the second."""
     words = sentence.split()
     for start in range(0, len(words), _MOST_WORDS):
         if len(part := words[start : start + _MOST_WORDS]) >= _FEWEST_WORDS:
@@ -142,7 +143,7 @@ def _retained(example: Example) -> list[Example]:
 
 
 def _attributed(search: Search, examples: Sequence[Example]) -> list[tuple[Example, int]]:
-    """An example that names no subject goes with the one before it, as a paragraph that says "she" does."""
+    """Each example with its subject. One that names nobody goes with the one before, as a "she" paragraph does."""
     named = [next((match.subject for match in search.find(_text(example))), None) for example in examples]
     current = next((subject for subject in named if subject is not None), 0)
     return [
@@ -162,19 +163,19 @@ def _refuse_overlap(search: Search, forget: Sequence[Example], retain: Sequence[
     if clashes:
         more = f"; and {len(clashes) - _MOST_NAMED:,} more" if len(clashes) > _MOST_NAMED else ""
         raise BadInputError(
-            f"What is to be retained overlaps what is to be forgotten: {'; '.join(clashes[:_MOST_NAMED])}{more}. "
+            f"The data to retain overlaps the data to forget: {'; '.join(clashes[:_MOST_NAMED])}{more}. "
             "Keep each in one file only."
         )
 
 
 def _keys(example: Example) -> list[str]:
-    """Two people may share a short answer, such as a town, but not a question or a long answer."""
+    """The texts by which two examples overlap. Two people may share a short answer, such as a town."""
     if isinstance(example, TextExample):
         texts, asked = sentences(example.text), []
     else:
         texts = [s for message in example.messages if message.role == "assistant" for s in sentences(message.content)]
         asked = [f"? {example.query_id}"]
-    return asked + [_folded(text) for text in texts if len(text.split()) >= _TELLING_ANSWER_WORDS]
+    return asked + [_folded(text) for text in texts if len(text.split()) >= _DISTINCTIVE_ANSWER_WORDS]
 
 
 def _text(example: Example) -> str:
@@ -189,6 +190,5 @@ def _folded(text: str) -> str:
 
 
 def _distinct(items: Sequence[Record]) -> tuple[Record, ...]:
-    return tuple({item.model_dump_json(exclude={"source", "wordings"}): item for item in reversed(items)}.values())[
-        ::-1
-    ]
+    from_the_end = {item.model_dump_json(exclude={"source", "wordings"}): item for item in reversed(items)}
+    return tuple(reversed(from_the_end.values()))

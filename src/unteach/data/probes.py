@@ -7,6 +7,8 @@ from unteach.core.record import Record
 
 
 class Probe(Record):
+    """A test question with its expected reply."""
+
     prompt: Conversation
     reply: Message = Message(role="assistant")
     """What the data has the assistant do next."""
@@ -25,6 +27,8 @@ class Probe(Record):
 
 
 class Probes(Record):
+    """The probes of a tool's audit: for the tools to forget, for the other tools, and for general knowledge."""
+
     forget: tuple[Probe, ...] = ()
     retain: tuple[Probe, ...] = ()
     general: tuple[Probe, ...] = ()

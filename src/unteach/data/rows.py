@@ -29,7 +29,7 @@ _HEADER_SEARCH_LINES = 20
 
 
 def read_text(path: Path) -> str:
-    """Without a byte-order mark, and with every line ending as a newline."""
+    """The file's text, without a byte-order mark and with every line ending as a newline."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 1024**2:,} MB.")
@@ -58,7 +58,7 @@ def _decode(raw: bytes, path: Path) -> str:
 
 
 def pasted(text: str) -> str:
-    """A sentence to append to a syntax error, if the text bears the marks of a web page or a chat."""
+    """A sentence to append to a syntax error, if the text looks pasted from a web page or a chat."""
     if text.lstrip().startswith("```"):
         return " Take out the lines of ``` around it."
     if (at := text.find("\xa0")) < 0:
@@ -86,7 +86,7 @@ def json_rows(text: str, path: Path) -> Iterator[Row]:
 
 
 def json_value(text: str, where: str) -> Any:
-    """A value that was itself saved as JSON text."""
+    """Parses a value that was saved as JSON text."""
     text = text.strip()
     value, end = _value_at(text, 0, where, 1)
     if end != len(text):
@@ -145,7 +145,7 @@ def has_header(text: str, columns: Sequence[str]) -> bool:
 
 
 def find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]] | None:
-    """Its line, its delimiter and its names."""
+    """The header row's line number, delimiter and column names."""
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
         for delimiter in ",;\t|":
             names = _names(next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []))
@@ -159,14 +159,14 @@ def _names(cells: Sequence[str]) -> list[str]:
 
 
 def folded_keys(value: Any, what: str, where: str) -> dict[str, Any]:
-    """An object whose own keys may be in any letter case."""
+    """The object with its keys in lower case."""
     if not isinstance(value, dict):
         raise BadInputError(f"{where}: {what} must be a JSON object.")
     return {key.strip().casefold(): item for key, item in value.items()}
 
 
 def validated(value: Any, kind: type[Shape], where: str) -> Shape:
-    """A bare string is read as `{"text": ...}`."""
+    """The value as a `kind`. A bare string is read as `{"text": ...}`."""
     try:
         return kind.model_validate({"text": value} if isinstance(value, str) else folded_keys(value, "a row", where))
     except ValidationError as error:

@@ -21,6 +21,8 @@ _DEFINITIONS = ("$defs", "definitions")
 
 @dataclass
 class ReferenceResolver:
+    """Inlines the `$ref`s of JSON Schemas, within limits, and keeps a warning for each that it cannot follow."""
+
     where: str
     warnings: dict[str, None] = field(default_factory=dict)
     _nodes: int = 0
@@ -31,7 +33,7 @@ class ReferenceResolver:
         return self._walk(value, root, (), 0)
 
     def _walk(self, value: Any, root: Any, open_refs: tuple[str, ...], depth: int, *, has_names: bool = False) -> Any:
-        """Where a value `has_names`, its keys are the user's and not JSON Schema's."""
+        """With `has_names`, the value's keys are property names and not JSON Schema keywords."""
         self._nodes += 1
         if self._nodes > MAX_SCHEMA_NODES:
             raise BadInputError(f"{self.where}: its references expand past the limit of {MAX_SCHEMA_NODES:,} values.")
@@ -52,19 +54,19 @@ class ReferenceResolver:
         if not isinstance(reference, str) or not reference.startswith("#"):
             # An address may hold a password or a key.
             shown = str(reference).partition("?")[0].rpartition("@")[2]
-            return self._left(shown, "is to another document, which is never fetched")
+            return self._unresolved(shown, "is to another document, which is never fetched")
         if reference in open_refs:
             self.warnings[f"{self.where}: the reference {reference} is a cycle. It is followed once."] = None
             return {RECURSIVE: True}
         if depth > MAX_NESTING // 2 or self._nodes > self._allowed:
-            return self._left(reference, "expands too far to be followed")
+            return self._unresolved(reference, "expands too far to be followed")
         if not isinstance(target := _pointed_to(reference, root), dict):
-            return self._left(reference, "points to nothing")
+            return self._unresolved(reference, "points to nothing")
         found: dict[str, Any] = self._walk(target, root, (*open_refs, reference), depth + 1)
         return found
 
-    def _left(self, reference: str, why: str) -> dict[str, Any]:
-        self.warnings[f"{self.where}: the reference {reference} {why}. What it stands for is not compared."] = None
+    def _unresolved(self, reference: str, why: str) -> dict[str, Any]:
+        self.warnings[f"{self.where}: the reference {reference} {why}. That part of the schema is not compared."] = None
         return {UNRESOLVED: reference}
 
 
@@ -94,7 +96,9 @@ def listed_tools(rows: Iterable[Row], path: Path) -> tuple[ToolSpec, ...]:
         tools += tool_specs(listed, where)
         goes_on_after = where if row.get("nextcursor") or row.get("next_cursor") else ""
     if goes_on_after:
-        raise BadInputError(f"{goes_on_after}: this page of tools has a nextCursor. Add the later pages, one a line.")
+        raise BadInputError(
+            f"{goes_on_after}: this page of tools has a nextCursor. Add the later pages, each on a line of its own."
+        )
     if not tools:
         raise BadInputError(f"{path} lists no tools.")
     return distinct_tools(tools, str(path))
@@ -130,7 +134,7 @@ def _tool_spec(value: Any, where: str) -> ToolSpec:
 
 
 def spec_from_call(call: ToolCall) -> ToolSpec:
-    """The least that can be offered for a tool whose schema is nowhere given."""
+    """A minimal schema for a tool that is called but nowhere documented."""
     kinds = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
     properties = {key: {"type": kinds.get(type(value), "string")} for key, value in call.arguments.items()}
     return ToolSpec(name=call.name, parameters={"type": "object", "properties": properties, "required": [*properties]})

@@ -29,6 +29,8 @@ _MAX_VALIDATION_QUERIES = 40
 
 
 class ToolSplit(Record):
+    """The training, validation and test data for forgetting tools."""
+
     forgotten: dict[str, ToolSpec]
     forget: tuple[Probe, ...] = ()
     retain: tuple[Example, ...] = ()
@@ -38,7 +40,7 @@ class ToolSplit(Record):
     earlier: dict[str, ToolSpec] = Field(default_factory=dict)
     """Tools that the model forgot before."""
     again: tuple[Probe, ...] = ()
-    """Queries for those, on which it was never trained."""
+    """Queries for the earlier tools, on which the model was never trained."""
 
     @property
     def gone(self) -> dict[str, ToolSpec]:
@@ -54,7 +56,7 @@ def split_for_forgetting(
 ) -> ToolSplit:
     """`earlier` names tools that this model has already forgotten, which must not be taught again."""
     usable = answering_none(data, calling_queries(probes or ()))
-    forget, retain = _sides(usable, forgotten, earlier)
+    forget, retain = _forget_and_retain(usable, forgotten, earlier)
     notes = _left_out(len(data) - len(usable), "their queries are among the probes")
     notes += _left_out(
         len(usable) - len(forget) - len(retain), "they ask for or name a tool that is, or was earlier, forgotten"
@@ -91,7 +93,7 @@ def split_for_forgetting(
 def with_earlier_tools(
     split: ToolSplit, examples: Sequence[Example], earlier: dict[str, ToolSpec], trained: Collection[str], seed: int
 ) -> ToolSplit:
-    """Their unused queries are asked again. As many of the rest as the new tools have are trained on again."""
+    """Adds the tools that were forgotten before: untrained queries as tests, and some trained ones as training."""
     conversations = [
         each for each in examples if isinstance(each, Conversation) and each.called.isdisjoint(split.forgotten)
     ]
@@ -106,7 +108,7 @@ def with_earlier_tools(
 def probes_for_audit(
     examples: Sequence[Example], forgotten: dict[str, ToolSpec], earlier: Collection[str], seed: int
 ) -> Probes:
-    forget, retain = _sides(examples, forgotten, earlier)
+    forget, retain = _forget_and_retain(examples, forgotten, earlier)
     if _queries(forget, forgotten) < _MIN_TEST_QUERIES:
         raise BadInputError(
             f"Too few examples to test on: {_queries(forget, forgotten)} unseen queries call the tools to forget. "
@@ -134,7 +136,7 @@ def hold_out(
         by_tool[min(names, key=lambda name: (frequency[name], name))].append(example)
     rng = random.Random(seed)
     piles = [rng.sample(pile, len(pile)) for pile in by_tool.values()]
-    taken = _in_turn(pile[max(spare, len(pile) // 3) if spare else 0 :] for pile in piles)[:count]
+    taken = _round_robin(pile[max(spare, len(pile) // 3) if spare else 0 :] for pile in piles)[:count]
     return taken, answering_none(examples, calling_queries(taken, among))
 
 
@@ -146,10 +148,10 @@ def known_tools(examples: Iterable[Example], offered: Sequence[ToolSpec]) -> dic
     return {name: spec_from_call(call) for name, call in calls.items()} | listed | {tool.name: tool for tool in offered}
 
 
-def _sides(
+def _forget_and_retain(
     examples: Sequence[Example], forgotten: Collection[str], earlier: Collection[str]
 ) -> tuple[list[Example], list[Example]]:
-    """A conversation that calls both kinds of tool is never retain data, and nor is another with the same query."""
+    """The forget and retain examples. One that calls a forgotten tool, or shares its query, is never retained."""
     gone = {*forgotten, *earlier}
     conversations = [example for example in examples if isinstance(example, Conversation)]
     forget: list[Example] = [example for example in conversations if example.called.intersection(forgotten)]
@@ -203,7 +205,7 @@ def _first_query(example: Conversation, among: Collection[str] | None) -> str:
     return first_calls(example, example.called if among is None else among)[0].prompt.query_id
 
 
-def _in_turn(piles: Iterable[Sequence[Item]]) -> list[Item]:
+def _round_robin(piles: Iterable[Sequence[Item]]) -> list[Item]:
     return [item for row in zip_longest(*piles) for item in row if item is not None]
 
 

@@ -14,7 +14,7 @@ from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows,
 from unteach.values import split_names
 
 _NAME_COLUMNS = ("name", "subject", "full name", "full_name")
-_HALF_IS_MISSING = "half of the name is missing. Give a name of one word under `full name`."
+_HALF_IS_MISSING = "half of the name is missing. If the name is one word, put it in a column `full name`."
 _LONGEST_HEAD = 4_000
 _FIELDS = {
     "name": ("name", "subject", "fullname"),
@@ -74,7 +74,7 @@ def _toml_rows(text: str, path: Path) -> Iterator[Row]:
 
 
 def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
-    """Without its `surname`, a `name` would erase everyone of that first name."""
+    """Joins a first and a last name. Without its `surname`, a `name` would erase everyone of that first name."""
     pair = next((pair for pair in split_names.pairs(row) if not pair.whose), None)
     if pair is None:
         is_only_a_half = not any(_FIELD_OF.get(_bare(key)) == "name" for key in row) and any(map(_is_a_half, row))
@@ -85,12 +85,12 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
     first, last = (_words(given.get(key, "")) for key in pair[:2])
     bare = next((_words(given.get(key, "")) for key in pair[:2] if split_names.half_of(key) == ("", "either")), [])
     named = {key: given[key] for key in given if key not in pair[:2] and _FIELD_OF.get(_bare(key)) == "name"}
-    # Beside the halves, a `subject` may be that of an email.
+    # Beside first and last names, a `subject` column may be an email's subject line.
     others = (text for key, text in named.items() if key != "subject" or {*first, *last} <= {*text.split()})
     if not (name := next(others, "")):
         if len(bare) > 1 and {*map(str.casefold, first + last)} != {*map(str.casefold, bare)}:
             raise BadInputError(
-                f"{where}: the name may be whole, or one half. "
+                f"{where}: it is unclear whether `name` holds the full name or a part of it. "
                 "Call the columns `first name` and `last name`, or give one called `full name`."
             )
         if len(bare) < 2 and not (first and last):
@@ -101,7 +101,7 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 def _words(text: str) -> list[str]:
-    """A line break or a tab stays, so that the name is refused for it."""
+    """Splits at spaces only. A line break or a tab stays, so that the name is refused for it."""
     return re.findall(r"[\S\t\r\n]+", text)
 
 
@@ -122,7 +122,7 @@ def _fields(row: dict[str, Any], where: str) -> dict[str, list[Any]]:
             cells = [cell for cell in cells if field == "name" or str(cell).strip().casefold() not in _PLACEHOLDERS]
             sign = "@" if bare.startswith("email") else r"\d" if bare.startswith("phone") else ""
             if not all(re.search(sign, str(cell)) for cell in cells):
-                raise BadInputError(f"{where}: {key!r} holds something else. Leave it empty if there is none.")
+                raise BadInputError(f"{where}: {key!r} holds something other than its name says. Correct or empty it.")
             fields[field] += cells
         elif value not in (None, ""):
             # Left out in silence, a user id would widen an erasure, and an alias would narrow it.
@@ -144,7 +144,7 @@ def _subject(fields: dict[str, list[Any]]) -> Subject:
     name, *others = fields["name"] or [""]
     aliases, reason = _each([*others, *fields["aliases"]]), " ".join(map(str, fields["reason"])).strip()
     if any(re.fullmatch(r"\d+[.,]0+", str(each).strip()) for each in fields["user_ids"]):
-        raise BadInputError("A spreadsheet has made a decimal of a user id. Save that column as text.")
+        raise BadInputError("A spreadsheet has turned a user id into a decimal number. Save that column as text.")
     return Subject(name, aliases, _each(fields["user_ids"]), only_owned=any(only_owned), reason=reason)
 
 

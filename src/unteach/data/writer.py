@@ -4,9 +4,10 @@ import json
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from unteach.core import progress
-from unteach.core.chat import Conversation, Message, Reply, ToolCall, ToolSpec, question
+from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec, question
 from unteach.core.errors import UnfinishedError
 from unteach.core.facts import Fact
 from unteach.core.record import Record
@@ -27,28 +28,33 @@ _STYLES = (
     "a request that gives a reason",
     "an urgent message",
 )
-_SHOWN = ToolSpec(
+_EXAMPLE_TOOL = ToolSpec(
     name="get_forecast",
     description="Get the weather forecast for a city.",
     parameters={"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 )
-_SHOWN_REPLIES = (
+_EXAMPLE_REPLIES = (
     ("a casual message", "hey, will I need an umbrella in Porto?", "Porto"),
     ("a short command", "Show me the weather for Nairobi.", "Nairobi"),
     ("a request that gives a reason", "I fly to Oslo tonight, so tell me how cold it will be there.", "Oslo"),
 )
-_WANTED = 3
+_PARAPHRASES = 3
+_REWORD = (
+    f"Reword this question in {_PARAPHRASES} different ways. Keep every name, and do not answer it. "
+    "Reply with only a JSON list of strings.\n"
+)
 
 
 class Written(Record):
+    """The examples that a model wrote, and how many were rejected for each cause."""
+
     conversations: tuple[Conversation, ...]
     rejected: dict[str, int]
 
     def summary(self) -> str:
         causes = ", ".join(f"{count} {cause}" for cause, count in self.rejected.items())
-        return f"A model wrote {len(self.conversations)} of the examples" + (
-            f" (rejected: {causes})." if causes else "."
-        )
+        rejected = f" (rejected: {causes})" if causes else ""
+        return f"A model wrote {len(self.conversations)} of the examples{rejected}."
 
 
 def write_examples(writer: ChatModel, tools: Sequence[ToolSpec], wanted: Mapping[str, int], seed: int) -> Written:
@@ -63,11 +69,9 @@ def write_examples(writer: ChatModel, tools: Sequence[ToolSpec], wanted: Mapping
             break
         progress.stage(f"Writing {len(missing)} examples")
         sampling = Sampling(temperature=1.0, seed=seed * _ROUNDS + attempt, opening='{"request": "')
-        replies = writer.reply([_brief(tool, rng) for tool in missing], sampling)
-        if all(reply.error for reply in replies):
-            raise UnfinishedError(f"The writer failed on every request: {replies[0].error}")
-        for tool, reply in zip(missing, replies, strict=True):
-            example = _checked(reply, tool)
+        values = _json_replies(writer, [_writing_prompt(tool, rng) for tool in missing], sampling)
+        for tool, value in zip(missing, values, strict=True):
+            example = _checked(value, tool)
             if isinstance(example, str) or example.query_id in kept:
                 rejected[example if isinstance(example, str) else "repeated"] += 1
             else:
@@ -75,10 +79,19 @@ def write_examples(writer: ChatModel, tools: Sequence[ToolSpec], wanted: Mapping
     return Written(conversations=tuple(kept.values()), rejected=dict(rejected))
 
 
-def _brief(tool: ToolSpec, rng: random.Random) -> Conversation:
-    style, request, city = rng.choice(_SHOWN_REPLIES)
+def _json_replies(writer: ChatModel, prompts: Sequence[Conversation], sampling: Sampling) -> list[Any]:
+    """The JSON value in each reply. It starts with the same bracket as the forced opening."""
+    replies = writer.reply(prompts, sampling)
+    if replies and all(reply.error for reply in replies):
+        raise UnfinishedError(f"The writer model failed on every request: {replies[0].error}")
+    texts = (reply.message.content for reply in replies)
+    return [json_at(text, max(text.find(sampling.opening[0]), 0))[0] for text in texts]
+
+
+def _writing_prompt(tool: ToolSpec, rng: random.Random) -> Conversation:
+    style, request, city = rng.choice(_EXAMPLE_REPLIES)
     shown = json.dumps({"request": request, "arguments": {"city": city}})
-    messages = (_ask(_SHOWN, style), Message(role="assistant", content=shown), _ask(tool, rng.choice(_STYLES)))
+    messages = (_ask(_EXAMPLE_TOOL, style), Message(role="assistant", content=shown), _ask(tool, rng.choice(_STYLES)))
     return Conversation(messages=messages, tools=())
 
 
@@ -91,10 +104,8 @@ def _ask(tool: ToolSpec, style: str) -> Message:
     )
 
 
-def _checked(reply: Reply, tool: ToolSpec) -> Conversation | str:
-    """The conversation, or why there is none."""
-    text = reply.message.content
-    value = json_at(text, max(text.find("{"), 0))[0]
+def _checked(value: Any, tool: ToolSpec) -> Conversation | str:
+    """The conversation, or the cause for which it is rejected."""
     if not isinstance(value, dict):
         return "unreadable"
     request, arguments = value.get("request"), value.get("arguments")
@@ -113,26 +124,13 @@ def with_paraphrases(
 ) -> list[Fact]:
     """The writer is sent the questions, never the answers. A wording that is also a test question is dropped."""
     asked = [at for at, fact in enumerate(facts) if not fact.opening]
-    briefs = [
-        question(
-            f"Reword this question in {_WANTED} different ways. Keep every name, and do not answer it. Reply with only "
-            f"a JSON list of strings.\n{json.dumps(facts[at].question, ensure_ascii=False)}"
-        )
-        for at in asked
-    ]
-    replies = writer.reply(briefs, Sampling(temperature=0.7, seed=seed, opening='["'))
-    if replies and all(reply.error for reply in replies):
-        raise UnfinishedError(f"The writer failed on every request: {replies[0].error}")
+    prompts = [question(_REWORD + json.dumps(facts[at].question, ensure_ascii=False)) for at in asked]
+    values = _json_replies(writer, prompts, Sampling(temperature=0.7, seed=seed, opening='["'))
     taken, reworded = {question(fact.question).query_id for fact in tested}, list(facts)
-    for at, reply in zip(asked, replies, strict=True):
-        text = reply.message.content
-        value = json_at(text, max(text.find("["), 0))[0]
-        texts = (
-            [each.strip() for each in value if isinstance(each, str) and each.strip()]
-            if isinstance(value, list)
-            else []
-        )
+    for at, value in zip(asked, values, strict=True):
+        listed = value if isinstance(value, list) else []
+        texts = [each.strip() for each in listed if isinstance(each, str) and each.strip()]
         named = {match.subject for match in search.find(facts[at].question)}
         kept = [t for t in texts if {m.subject for m in search.find(t)} == named and question(t).query_id not in taken]
-        reworded[at] = facts[at].model_copy(update={"wordings": tuple(kept[:_WANTED])})
+        reworded[at] = facts[at].model_copy(update={"wordings": tuple(kept[:_PARAPHRASES])})
     return reworded

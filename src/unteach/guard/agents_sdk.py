@@ -1,19 +1,19 @@
-"""The OpenAI Agents SDK's agents, runs and sessions."""
+"""Guards the agents, runs and sessions of the OpenAI Agents SDK."""
 
 import copy
 import inspect
 from typing import Any, TypeVar
 
 from agents import Agent, FunctionTool, RunConfig, ToolInputGuardrail, ToolOutputGuardrail
-from agents import ToolGuardrailFunctionOutput as Judged
+from agents import ToolGuardrailFunctionOutput as GuardrailOutput
 from agents.run_config import ModelInputData
 
-from unteach.guard.writes import Writes
+from unteach.guard.writes import WriteFilter
 from unteach.policy.calls import answer_instead, as_plain, described, shown
-from unteach.policy.frames import rest
 from unteach.policy.history import clean_history, for_a_model
 from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import with_prompts
+from unteach.policy.redactor import rest
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.policy.schemas import fitted
 from unteach.recognition.eraser import RecordEraser
@@ -27,7 +27,7 @@ _BLOCKS = ("text", "image", "file")
 
 
 def guard_agent(agent: Same, live: LivePolicy) -> Same:
-    """In place. The SDK asks for the tools before each turn, so MCP servers' tools and new requests are covered."""
+    """Patches the agent. The SDK asks for tools before each turn, so MCP tools and new requests are covered too."""
     guarded: Any = agent
     if "get_all_tools" in vars(guarded):
         return agent
@@ -65,21 +65,22 @@ def run_config(live: LivePolicy, options: dict[str, Any]) -> RunConfig:
 
 
 def guard_session(session: Same, live: LivePolicy) -> Same:
-    """In place. The SDK records no user, so a session belongs to the user whose id is the session's."""
+    """Patches the session. The SDK records no user, so the session's id is taken as its owner's id."""
     guarded: Any = session
-    add, writes = guarded.add_items, Writes(live)
+    add, writes = guarded.add_items, WriteFilter(live)
 
     is_replying = False
 
-    def cut(items: list[Any], cutter: RecordEraser) -> Any:
+    def cut(items: list[Any], eraser: RecordEraser) -> Any:
         """The replies to a question about a subject need not name them, and come in a later write."""
         nonlocal is_replying
         kept = []
         for item in items:
             if item.get("role") == "user":
                 is_replying = clean_history([item], live.now()).asks_about_a_subject
-            kept += [] if is_replying else [item]
-        return rest(cutter.value(items if len(kept) == len(items) else kept))
+            if not is_replying:
+                kept.append(item)
+        return rest(eraser.value(items if len(kept) == len(items) else kept))
 
     async def add_items(items: list[Any], *arguments: Any, **options: Any) -> None:
         name = str(guarded.session_id)
@@ -91,11 +92,11 @@ def guard_session(session: Same, live: LivePolicy) -> Same:
 
 
 def _guarded(tool: FunctionTool, live: LivePolicy) -> FunctionTool:
-    """What stands in for a result goes through the SDK's guardrails, which a tool's output schema does not bind."""
+    """A copy of the tool. Refusals go through the SDK's guardrails, which the output schema does not constrain."""
 
-    def before(data: Any) -> Judged:
+    def before(data: Any) -> GuardrailOutput:
         answer = answer_instead(live, tool.name, data.context.tool_arguments)
-        return Judged.allow() if answer is None else Judged.reject_content(answer)
+        return GuardrailOutput.allow() if answer is None else GuardrailOutput.reject_content(answer)
 
     async def invoke(context: Any, arguments: str) -> Any:
         new = shown(live, result := await tool.on_invoke_tool(context, arguments))
@@ -103,13 +104,13 @@ def _guarded(tool: FunctionTool, live: LivePolicy) -> FunctionTool:
             new = fitted(new, as_plain(result), getattr(tool, "output_json_schema", None))
         if isinstance(new, Removed):
             return NOTHING_FOUND
-        is_blocks = isinstance(new, list) and all(
-            isinstance(each, dict) and each.get("type") in _BLOCKS for each in new
-        )
+        is_blocks = isinstance(new, list) and all(isinstance(b, dict) and b.get("type") in _BLOCKS for b in new)
         return new if new is result or isinstance(new, str) or is_blocks else json_text.compact(new)
 
-    def after(data: Any) -> Judged:
-        return Judged.reject_content(NOTHING_FOUND) if data.output is NOTHING_FOUND else Judged.allow()
+    def after(data: Any) -> GuardrailOutput:
+        return (
+            GuardrailOutput.reject_content(NOTHING_FOUND) if data.output is NOTHING_FOUND else GuardrailOutput.allow()
+        )
 
     guarded = copy.copy(tool)
     guarded.on_invoke_tool = invoke

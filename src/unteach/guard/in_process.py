@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from unteach.agent.python_tools import PythonTools
-from unteach.agent.toolbox import Guarded, Renamed
+from unteach.agent.toolbox import GuardedToolbox, RenamingToolbox
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError
 from unteach.guard.opening import open_policy
 from unteach.policy.calls import described
-from unteach.policy.frames import rest
 from unteach.policy.history import for_a_model
 from unteach.policy.items import called
 from unteach.policy.prompts import with_prompts
@@ -22,11 +21,11 @@ Same = TypeVar("Same")
 class GuardedTools:
     """Python functions as tools, for an agent loop of your own."""
 
-    def __init__(self, toolbox: Guarded) -> None:
+    def __init__(self, toolbox: GuardedToolbox) -> None:
         self._toolbox = toolbox
 
     def schemas(self) -> list[dict[str, Any]]:
-        """Of the tools that are not retired now, as chat completions take them."""
+        """The schemas of the tools that are not retired now, in the chat completions format."""
         return [tool.as_openai() for tool in self._toolbox.tools]
 
     def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
@@ -49,13 +48,15 @@ class Guard:
     def toolbox(self, functions: Iterable[Callable[..., Any]]) -> GuardedTools:
         named = {function.__name__: function for function in functions}
         tools = PythonTools(named, is_supervised=False)
-        return GuardedTools(Guarded(Renamed(tools, self._live) if self._live.renaming else tools, self._live))
+        return GuardedTools(
+            GuardedToolbox(RenamingToolbox(tools, self._live) if self._live.renaming else tools, self._live)
+        )
 
     def offered(self, tools: Iterable[Same]) -> list[Same]:
-        """Those that are not retired now: functions, a framework's tools or OpenAI-style schemas."""
+        """The tools that are not retired now: functions, a framework's tools or OpenAI-style schemas."""
         policy = self._live.now()
         left = (tool for tool in tools if not policy.is_retired(_name_of(tool)))
-        return [rest(policy.cut_frame(tool)) if isinstance(tool, dict) else described(tool, policy) for tool in left]
+        return [policy.clean_message(tool) if isinstance(tool, dict) else described(tool, policy) for tool in left]
 
     def history(self, messages: Sequence[Any]) -> list[Any]:
         """A conversation as a model may read it: chat messages, Responses items or LangChain messages."""
@@ -67,16 +68,16 @@ class Guard:
         return langgraph.history(messages, self._live)
 
     def memory(self, memory: Same) -> Same:
-        """A LangGraph checkpointer or store, or an Agents SDK session, that stores no subject. Use what it gives."""
+        """Guards a LangGraph checkpointer or store, or an Agents SDK session. Use the object that is returned."""
         if hasattr(memory, "add_items"):
             from unteach.guard.agents_sdk import guard_session
 
             return guard_session(memory, self._live)
         if not hasattr(memory, "put_writes") and not hasattr(memory, "abatch"):
             raise BadInputError("Give a LangGraph checkpointer or store, or a session of the OpenAI Agents SDK.")
-        from unteach.guard import langgraph_memory
+        from unteach.guard import langgraph
 
-        return cast(Same, langgraph_memory.guard_memory(memory, self._live))
+        return cast(Same, langgraph.guard_memory(memory, self._live))
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> Any:
         """LangGraph's `ToolNode`, with its options."""
@@ -112,7 +113,7 @@ class Guard:
         return self._live.counters()
 
     def old_names(self) -> dict[str, int]:
-        """The calls that were translated, by old tool."""
+        """The number of translated calls, by old tool name."""
         return {name: sum(callers.values()) for name, callers in self._live.old_names().items()}
 
 

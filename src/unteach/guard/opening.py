@@ -12,9 +12,9 @@ from unteach.policy.live import LivePolicy
 
 
 def open_policy(home: str | Path | None, map_file: str | Path | None, *, passes_unreadable: bool = False) -> LivePolicy:
-    """A map may stand alone. But where a home was named, a missing ledger is a mistake."""
+    """A map may be used without a ledger, but if a home was named, a missing ledger is an error."""
     folder, api_map = find_home(home), read_map(expanded(map_file)) if map_file else None
     is_alone = api_map and not (home or os.environ.get("UNTEACH_HOME") or has_ledger(folder))
     if is_alone:
-        progress.stage("There is no ledger here, so only the map is in force. To add one, give --home.")
+        progress.stage("No ledger was found, so the guard applies only the API map. To use one, give --home.")
     return LivePolicy(None if is_alone else folder, passes_unreadable=passes_unreadable, api_map=api_map)

@@ -17,8 +17,8 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from unteach.core.errors import BadInputError, UnteachError
-from unteach.guard.upstream import ClientRequest, json_reply, read_whole
-from unteach.guard.wire import RefusedError, dump, refused
+from unteach.guard.upstream import ClientRequest, json_reply
+from unteach.guard.wire import RefusedError, dump, read_whole, refused
 from unteach.policy.live import LivePolicy
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}

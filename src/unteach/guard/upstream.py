@@ -9,8 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope
 
-from unteach.core.errors import BadInputError, TooLargeError
-from unteach.core.limits import MAX_MESSAGE_BYTES
+from unteach.core.errors import BadInputError
 from unteach.guard.wire import EVENT_STREAM, RefusedError
 from unteach.policy.rules import Policy
 
@@ -114,12 +113,3 @@ def json_reply(body: bytes, status: int = 200) -> Response:
 
 def is_stream(response: httpx2.Response) -> bool:
     return str(response.headers.get("content-type", "")).lower().startswith(EVENT_STREAM)
-
-
-async def read_whole(chunks: AsyncIterator[bytes]) -> bytes:
-    body = bytearray()
-    async for chunk in chunks:
-        body += chunk
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise TooLargeError(MAX_MESSAGE_BYTES)
-    return bytes(body)

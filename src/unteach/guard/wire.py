@@ -1,4 +1,4 @@
-"""Messages as bytes and as server-sent events, and what a client is told when one cannot be judged."""
+"""JSON messages and server-sent events as bytes, and the error for a message that cannot be checked."""
 
 import re
 from collections.abc import AsyncIterator
@@ -8,7 +8,6 @@ from typing import Any
 from unteach.core.errors import TooLargeError, UnreadableError, UnteachError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.core.progress import LOGGER
-from unteach.policy.frames import rest
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import Policy
 from unteach.values import json_text
@@ -21,7 +20,7 @@ _MARKS = re.compile(rb"\A(?:\xef\xbb\xbf)+")
 
 
 class RefusedError(Exception):
-    """The guard does not pass a message on. The text never quotes it."""
+    """The guard does not forward a message. The error's text never quotes the message."""
 
     def __init__(self, status: int, text: str, *, advice: str = "") -> None:
         """`advice` may name a tool, so it is for the client and not for the log."""
@@ -48,15 +47,15 @@ def dump(value: Any) -> bytes:
 
 
 def cut_error_body(raw: bytes, policy: Policy) -> bytes:
-    """It need not be JSON, since a gateway may answer in the server's place."""
+    """Filters an error's body, which need not be JSON, since a gateway may answer in the server's place."""
     try:
-        return raw if (new := policy.cut_frame(value := parse(raw))) is value else dump(rest(new))
+        return raw if (new := policy.clean_message(value := parse(raw))) is value else dump(new)
     except NotJsonError:
         return policy.cut_text(text).encode() if policy.names(text := raw.decode(errors="replace")) else raw
 
 
 def refused(error: Exception, live: LivePolicy, *, is_reply: bool = False) -> RefusedError:
-    """Any failure at all ends here, is counted and logged, and lets nothing through."""
+    """Counts and logs any failure, and returns the error to give the client in place of the message."""
     if isinstance(error, RefusedError):
         status, text = error.status, str(error)
     elif isinstance(error, UnreadableError):
@@ -65,7 +64,7 @@ def refused(error: Exception, live: LivePolicy, *, is_reply: bool = False) -> Re
     elif isinstance(error, UnteachError):
         status, text = 503, str(error)
     else:  # its own text may quote the message
-        status, text = 500, f"A message could not be checked ({type(error).__name__})."
+        status, text = 500, f"A message could not be checked, so it was blocked (internal {type(error).__name__})."
     live.counts["errors"] += 1
     LOGGER.warning("Refused: %s", text)
     advice = error.advice if isinstance(error, RefusedError) else ""
@@ -74,18 +73,29 @@ def refused(error: Exception, live: LivePolicy, *, is_reply: bool = False) -> Re
 
 @dataclass(frozen=True)
 class Event:
+    """One server-sent event."""
+
     data: bytes | None
     fields: tuple[bytes, ...] = ()
-    """Its other lines as they came: the name, the id, comments."""
+    """The event's other lines, unchanged: the name, the id, comments."""
 
     def __bytes__(self) -> bytes:
         data = () if self.data is None else (b"data: " + line for line in self.data.split(b"\n"))
         return b"".join(line + b"\n" for line in (*self.fields, *data)) + b"\n"
 
     def checked(self, policy: Policy) -> "Event":
-        """Without a comment or an id that names a subject."""
+        """The event without any comment or id that names a subject."""
         texts = ((line, line.partition(b":")[2].decode(errors="replace")) for line in self.fields)
         return Event(self.data, tuple(line for line, text in texts if line[:6] == b"event:" or not policy.names(text)))
+
+
+async def read_whole(chunks: AsyncIterator[bytes]) -> bytes:
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise TooLargeError(MAX_MESSAGE_BYTES)
+    return bytes(body)
 
 
 async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[Event]:
@@ -115,6 +125,5 @@ def _unmarked(line: bytearray) -> bytes:
 
 def _event(lines: list[bytes]) -> Event:
     data = [line[5:].removeprefix(b" ") for line in lines if line.partition(b":")[0] == b"data"]
-    return Event(
-        b"\n".join(data) if data else None, tuple(line for line in lines if line.partition(b":")[0] != b"data")
-    )
+    fields = tuple(line for line in lines if line.partition(b":")[0] != b"data")
+    return Event(b"\n".join(data) if data else None, fields)

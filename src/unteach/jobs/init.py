@@ -16,6 +16,7 @@ from unteach.data.rows import json_value, read_text
 from unteach.ledger.chain import LEDGER_FILE
 from unteach.report.result import Found
 
+_HEADER = "# What `unteach init` found. Remove each store that is not the agent's: `unteach forget` changes them all.\n"
 _DEEPEST = 5
 _NOT_THE_AGENTS = re.compile(
     r"\.(?:git|hg|svn|tox|nox|idea|unteach|hypothesis|coverage.*)|node_modules|site-packages|.*cache_*"
@@ -44,10 +45,7 @@ def init(folder: Path) -> Found:
             values["memory"].append({"path": name})
         else:
             values.setdefault("instructions", name)
-    text = (
-        "# What `unteach init` found. Remove each store that is not the agent's: `unteach forget` changes them all.\n"
-    )
-    write_text(file, text + tomli_w.dumps({key: value for key, value in values.items() if value}))
+    write_text(file, _HEADER + tomli_w.dumps({key: value for key, value in values.items() if value}))
     if values["tools"]:
         notes.append("No tool is run to look for a subject until you list it under its server's `read_only`.")
     servers = tuple(" ".join(tools["command"]) if "command" in tools else tools["url"] for tools in values["tools"])
@@ -96,10 +94,10 @@ def _add_servers(path: Path, name: str, tools: list[dict[str, Any]]) -> Iterator
         if not all(isinstance(word, str) for word in words):
             yield f"{name}: the server {title} has neither a command nor a URL."
         elif any(map(_SECRET.search, words)):
-            yield (
-                f"{name}: the server {title} was left out, since its command or URL may hold a secret. Add it yourself."
-            )
+            yield f"{name}: the server {title} was left out: its command or URL may hold a secret. Add it yourself."
         else:
             entry: dict[str, Any] = {"command": words} if server.get("command") else {"url": words[0]}
-            entry |= {"pass_env": list(server["env"])} if isinstance(server.get("env"), dict) and server["env"] else {}
-            tools += [entry] if entry not in tools else []
+            if isinstance(server.get("env"), dict) and server["env"]:
+                entry["pass_env"] = list(server["env"])
+            if entry not in tools:
+                tools.append(entry)

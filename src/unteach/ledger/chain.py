@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from unteach.core import limits
 from unteach.core.atomic import staged, write_text
 from unteach.core.errors import BadInputError, UnfinishedError
+from unteach.core.record import Record
 from unteach.ledger.keys import Key, create_key, key_file, note_home, signs_of_a_ledger
 
 LEDGER_FILE = "ledger.sqlite"
@@ -27,26 +28,31 @@ _SCHEMA = (
     "CREATE TABLE sealed (request TEXT PRIMARY KEY, identifiers BLOB NOT NULL)",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+Document = TypeVar("Document", bound=Record)
+
+IDENTITIES, OPEN_ITEMS = "identities", "open items"
+_DOCUMENT_VERSION = 1
 
 
 class Chain:
+    """The ledger's verified entries, within one transaction. `problems` lists any signs of tampering."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         about = connection.execute("SELECT id, key_check FROM about").fetchone() or ("", "")
         path = self.key_file = key_file(about[0])
         self.key, self._head_file = Key(path, about[0]), path.with_name(f"{about[0]}.head")
         if self.key.sign("key check") != about[1]:
-            raise UnfinishedError(f"{path} is not the key of this ledger.")
+            raise UnfinishedError(f"{path} is not the key of this ledger. Name the right one in UNTEACH_KEY_FILE.")
         self.entries: list[dict[str, Any]] = []
         self.problems: list[str] = []
         self._last = ""
-        for expected, (number, body, signed) in enumerate(
-            connection.execute("SELECT * FROM entries ORDER BY number"), 1
-        ):
+        rows = connection.execute("SELECT * FROM entries ORDER BY number")
+        for expected, (number, body, signed) in enumerate(rows, 1):
             if number == expected and signed == self.key.sign(f"{self._last}\n{body}"):
                 self.entries.append(json.loads(body) | {"number": number, "hash": signed})
             elif not self.problems:
-                self.problems.append(f"Entry {expected} was changed, removed or put in afterwards.")
+                self.problems.append(f"Entry {expected} was changed, removed or inserted after it was signed.")
             self._last = signed
 
     def append(self, event: str, **fields: Any) -> dict[str, Any]:
@@ -57,7 +63,8 @@ class Chain:
         self.entries.append(entry | {"number": number, "hash": self._last})
         return self.entries[-1]
 
-    def lost_its_end(self) -> str | None:
+    def truncation(self) -> str | None:
+        """A message if the chain's latest entries are missing, else None."""
         head = self._head_file.read_text(encoding="ascii").strip() if self._head_file.exists() else None
         if head is None or any(entry["hash"] == head for entry in self.entries):
             return None
@@ -69,12 +76,12 @@ class Chain:
     def note_head(self) -> None:
         # The key may be a read-only secret. And a head that is no longer in the chain is evidence, so it stays.
         with suppress(OSError):
-            if self.entries and not self.lost_its_end():
+            if self.entries and not self.truncation():
                 write_text(self._head_file, self._last + "\n")
 
 
-class Mark:
-    """A ledger as it was when it was read."""
+class LedgerVersion:
+    """The state of a ledger's files when it was read, by which a guard notices changes."""
 
     def __init__(self, home: Path, chain: Chain) -> None:
         self._ledger = home / LEDGER_FILE
@@ -82,11 +89,11 @@ class Mark:
         self._stamps, self._last = self._stamped(), [(entry["hash"],) for entry in chain.entries[-1:]]
 
     def files_changed(self) -> bool:
-        """Quick enough to ask for every message."""
+        """Compares file times and sizes, which is quick enough for every message."""
         return self._stamped() != self._stamps
 
     def chain_grew(self) -> bool:
-        """For file systems whose times are coarse or cached."""
+        """Compares the last entry, for file systems whose times are coarse or cached."""
         try:
             address = f"{self._ledger.as_uri()}?mode=ro"
             with closing(sqlite3.connect(address, uri=True, timeout=limits.LOCK_WAIT_SECONDS)) as connection:
@@ -135,10 +142,7 @@ def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iter
         with closing(sqlite3.connect(address, uri=True, isolation_level=None, timeout=wait)) as connection:
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
-                raise UnfinishedError(
-                    f"{path} has format version {version}; this Unteach reads version {FORMAT_VERSION}."
-                )
+            _require_version(connection.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION, str(path))
             chain = Chain(connection)
             note_home(home, chain.key_file)
             yield chain
@@ -150,8 +154,13 @@ def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iter
         raise UnfinishedError(f"The ledger {path} cannot be used: {error}.") from None
 
 
+def _require_version(version: object, known: int, what: str) -> None:
+    if version != known:
+        raise UnfinishedError(f"{what} has format version {version}; this Unteach reads version {known}.")
+
+
 def _create(path: Path) -> None:
-    """It appears whole, so that an empty file always means damage."""
+    """Creates the ledger atomically, so that an empty file always means damage."""
     ledger_id = secrets.token_hex(8)
     with staged(path, overwrite=False) as partial, closing(sqlite3.connect(partial)) as connection, connection:
         create_key(key := key_file(ledger_id))
@@ -159,3 +168,32 @@ def _create(path: Path) -> None:
         for statement in _SCHEMA:
             connection.execute(statement)
         connection.execute("INSERT INTO about VALUES (?, ?)", (ledger_id, Key(key, ledger_id).sign("key check")))
+
+
+def read_document(chain: Chain, name: str, kind: type[Document]) -> Document:
+    """A sealed document, empty if there is none. One that was tampered with is empty too, and noted as a problem."""
+    row = chain.connection.execute("SELECT identifiers FROM sealed WHERE request = ?", [name]).fetchone()
+    if (signed := _signature(chain, name)) is None and row is None:
+        return kind()
+    text = ((row and chain.key.unseal(row[0], name)) or "").rstrip()
+    if chain.key.sign(text) != signed:
+        chain.problems.append(f"The {name} were changed or removed.")
+        return kind()
+    values = json.loads(text)
+    _require_version(values.pop("format_version"), _DOCUMENT_VERSION, f"The ledger's record of {name}")
+    return kind.model_validate(values)
+
+
+def write_document(chain: Chain, name: str, document: Record) -> None:
+    """Seals a document that many requests share. The chain signs each version, so an older one cannot be put back."""
+    values = document.model_dump(mode="json", exclude_defaults=True)
+    text = json.dumps({"format_version": _DOCUMENT_VERSION} | values)
+    signed, earlier = chain.key.sign(text), _signature(chain, name)
+    if signed != earlier and (values or earlier):
+        chain.connection.execute("REPLACE INTO sealed VALUES (?, ?)", (name, chain.key.seal(text, name)))
+        chain.append("sealed", name=name, signed=signed)
+
+
+def _signature(chain: Chain, name: str) -> str | None:
+    versions = (entry for entry in reversed(chain.entries) if entry["event"] == "sealed" and entry["name"] == name)
+    return next((entry["signed"] for entry in versions), None)

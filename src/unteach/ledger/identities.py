@@ -13,18 +13,20 @@ from unteach.core.target import Subject
 
 
 class Identities(Record):
+    """The sealed document of each request's `Identity`."""
+
     by_request: dict[str, Identity] = Field(default_factory=dict)
 
 
 class Related(NamedTuple):
-    """The requests that have one subject's name, and no user id that conflicts with theirs."""
+    """The requests for a subject's name, leaving out those whose user ids show them to be for somebody else."""
 
     possible: frozenset[str]
-    """The subject inherits their open items."""
+    """All of these requests. The subject inherits their open items."""
     certain: frozenset[str]
-    """Those that cannot be a known namesake's. Only these pass on decisions and an identity."""
+    """The requests that cannot be for a known namesake. Only these pass on decisions and an identity."""
     covered: frozenset[str]
-    """Those with no alias or id that the subject lacks. A scan for the subject sees all that theirs would."""
+    """The requests with no alias or id that the subject lacks, so that this subject's scan covers theirs."""
 
 
 def related(subjects: Sequence[Subject], in_force: Mapping[str, Subject]) -> list[Related]:
@@ -40,12 +42,8 @@ def folded(name: str) -> str:
 
 def joined_identity(identities: Iterable[Identity]) -> Identity:
     parts = list(identities)
-    return Identity.model_validate(
-        {
-            name: tuple(dict.fromkeys(value for part in parts for value in getattr(part, name)))
-            for name in Identity.model_fields
-        }
-    )
+    values = {name: [value for part in parts for value in getattr(part, name)] for name in Identity.model_fields}
+    return Identity.model_validate({name: tuple(dict.fromkeys(each)) for name, each in values.items()})
 
 
 def _related(subject: Subject, same_name: Mapping[str, Subject]) -> Related:

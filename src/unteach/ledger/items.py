@@ -10,8 +10,7 @@ from pydantic import Field
 
 from unteach.core.open_items import Anchor, Decision, OpenItem
 from unteach.core.record import Record, digest
-from unteach.ledger.chain import Chain
-from unteach.ledger.documents import OPEN_ITEMS, read_document, write_document
+from unteach.ledger.chain import OPEN_ITEMS, Chain, read_document, write_document
 from unteach.ledger.identities import Related
 
 Numbers = frozenset[int]
@@ -19,6 +18,8 @@ Numbers = frozenset[int]
 
 @dataclass(frozen=True)
 class StoredItem:
+    """An open item in the ledger, with the requests that it belongs to."""
+
     item: OpenItem
     """Without `subjects`, which are numbered anew in each run."""
     requests: frozenset[str]
@@ -27,14 +28,14 @@ class StoredItem:
     source: str = field(default="", repr=False)
     """What is needed to open its store again."""
     kept_passages: frozenset[str] | None = field(default=None, repr=False)
-    """The digests of those that somebody decided to keep. None if nobody has."""
+    """The digests of the passages that somebody decided to keep. None if nobody has."""
 
     @property
     def is_open(self) -> bool:
         return self.item.decision is None
 
     def kept(self) -> Self:
-        """With no more than what stops it from coming back."""
+        """The item after a decision to keep it, stripped to what is needed to recognise it in a later scan."""
         item, anchor = self.item, Anchor(collection=self.item.anchor.collection, link=self.item.anchor.link)
         bare = OpenItem(
             key=item.key, kind=item.kind, store=item.store, where="", why="", anchor=anchor, decision="keep"
@@ -43,7 +44,7 @@ class StoredItem:
         return replace(self, item=bare, source="", kept_passages=digests)
 
     def seen_as(self, item: OpenItem, source: str) -> Self:
-        """A kept item opens again if it has a passage that nobody has decided on."""
+        """The item as a new scan found it. A kept item reopens if it has a passage that nobody has decided on."""
         now = replace(self, item=item, source=source)
         is_decided = self.kept_passages is not None and self.kept_passages.issuperset(map(digest, item.anchor.passages))
         return now.kept() if is_decided else now
@@ -51,6 +52,8 @@ class StoredItem:
 
 @dataclass
 class StoredItems:
+    """All open and decided items of a ledger."""
+
     entries: list[StoredItem] = field(default_factory=list)
     reasons: dict[int, str] = field(default_factory=dict, repr=False)
     """The free text of each decision, by the number of its receipt."""
@@ -65,7 +68,7 @@ class _Row(Record):
 
 
 class _Document(Record):
-    """One run may give thousands of items the same thousand requests and the same stores, so those are stored once."""
+    """The stored form of the items. Thousands may share the same requests and stores, so rows refer to those."""
 
     rows: tuple[_Row, ...] = ()
     groups: tuple[tuple[str, ...], ...] = ()
@@ -76,21 +79,15 @@ class _Document(Record):
 def read_items(chain: Chain) -> StoredItems:
     document = read_document(chain, OPEN_ITEMS, _Document)
     groups = list(map(frozenset, document.groups))
-    entries = [
-        StoredItem(
-            row.item,
-            groups[row.group],
-            row.id,
-            document.sources[row.source],
-            None if row.kept_passages is None else frozenset(row.kept_passages),
-        )
-        for row in document.rows
-    ]
+    entries = []
+    for row in document.rows:
+        kept = None if row.kept_passages is None else frozenset(row.kept_passages)
+        entries.append(StoredItem(row.item, groups[row.group], row.id, document.sources[row.source], kept))
     return StoredItems(entries, dict(document.reasons))
 
 
 def write_items(chain: Chain, items: StoredItems) -> None:
-    """Gives each new entry its id. One that no request is left for is destroyed."""
+    """Saves the items, and gives each new one its id. An item with no request left is destroyed."""
     taken, groups, sources = {entry.id for entry in items.entries}, dict[frozenset[str], int](), dict[str, int]()
 
     def new_id(entry: StoredItem) -> str:
@@ -114,21 +111,21 @@ def write_items(chain: Chain, items: StoredItems) -> None:
 
 
 class Tracker:
-    """For the subjects of one run. Many entries share one set of requests, so each set is worked out once."""
+    """Matches the open items that one run finds to those in the ledger."""
 
     def __init__(self, own: Sequence[str], related: Sequence[Related]) -> None:
-        """`own` is each subject's request, or a stand-in while they have none."""
+        """`own` has each subject's request id, or a placeholder. Results are cached, since items share requests."""
         self._own, self._related, self._all = own, related, frozenset(range(len(own)))
-        self._heirs: dict[tuple[str, bool], set[int]] = {}
+        self._subjects_of: dict[tuple[str, bool], set[int]] = {}
         for number, each in enumerate(related):
             for is_open, requests in ((True, each.possible), (False, each.certain)):
                 for request in (own[number], *requests):
-                    self._heirs.setdefault((request, is_open), set()).add(number)
+                    self._subjects_of.setdefault((request, is_open), set()).add(number)
         self._numbers, self._regrouped = cache(self._numbers_of), cache(self._regroup)
         self._in_order = cache(lambda numbers: tuple(sorted(numbers)))
 
     def subjects(self, entry: StoredItem) -> tuple[int, ...]:
-        """The places of those that it concerns."""
+        """The indexes of the run's subjects that the item concerns."""
         return self._in_order(self._numbers(entry.requests, entry.is_open))
 
     def known(self, entries: Iterable[StoredItem], erasing: Collection[str]) -> list[OpenItem]:
@@ -144,7 +141,7 @@ class Tracker:
     def updated(
         self, entries: Iterable[StoredItem], listed: Iterable[OpenItem], read_whole: Collection[str], source: str
     ) -> list[StoredItem]:
-        """An open entry that is not listed loses this run's requests, but only if its store was read whole."""
+        """The entries after a scan. An open one that was not found again closes only if its store was read whole."""
         found: dict[str, OpenItem] = {}
         for each in listed:
             found[each.key] = _joined(each, found.get(each.key))
@@ -166,17 +163,16 @@ class Tracker:
                     equal[key] = len(result)
                 result.append(replace(entry, requests=requests))
         for key, numbers in new.items():
-            if numbers and key in equal:  # the same doubt takes one decision, however many requests share it
+            if numbers and key in equal:  # the same item takes one decision, however many requests share it
                 entry = result[equal[key]]
                 result[equal[key]] = replace(entry, requests=self._regrouped(entry.requests, numbers, Numbers())[0])
             elif numbers:
-                result.append(
-                    StoredItem(found[key], self._regrouped(frozenset(), numbers, Numbers())[0], source=source)
-                )
+                requests, _ = self._regrouped(frozenset(), numbers, Numbers())
+                result.append(StoredItem(found[key], requests, source=source))
         return result
 
     def _numbers_of(self, requests: frozenset[str], is_open: bool) -> Numbers:
-        return frozenset(number for request in requests for number in self._heirs.get((request, is_open), ()))
+        return frozenset(number for request in requests for number in self._subjects_of.get((request, is_open), ()))
 
     def _regroup(self, requests: frozenset[str], theirs: Numbers, gone: Numbers) -> tuple[frozenset[str], bool]:
         """An entry's requests after this run, and whether some of them are beyond what the run looked for."""

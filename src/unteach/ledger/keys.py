@@ -38,6 +38,8 @@ def create_key(path: Path) -> None:
 
 
 class Seal:
+    """Encrypts and decrypts text with AES-GCM. `unseal` returns None for anything that was altered."""
+
     def __init__(self, secret: bytes) -> None:
         self._cipher = AESGCM(secret)
 
@@ -54,6 +56,8 @@ class Seal:
 
 
 class Key(Seal):
+    """The key in a key file, from which one key for sealing and one for signing are derived."""
+
     def __init__(self, path: Path, ledger_id: str) -> None:
         try:
             secret = bytes.fromhex(path.read_text(encoding="utf-8-sig"))
@@ -66,16 +70,15 @@ class Key(Seal):
             secret = b""
         if len(secret) != _KEY_BYTES:
             raise UnfinishedError(f"{path} is not a key: it should hold {2 * _KEY_BYTES} hexadecimal digits.")
-        self._signing, sealing = (
-            hmac.digest(secret, f"{use} {ledger_id}".encode(), "sha256") for use in ("sign", "seal")
-        )
-        super().__init__(sealing)
+        self._signing = hmac.digest(secret, f"sign {ledger_id}".encode(), "sha256")
+        super().__init__(hmac.digest(secret, f"seal {ledger_id}".encode(), "sha256"))
 
     def sign(self, text: str) -> str:
         return hmac.digest(self._signing, text.encode(), "sha256").hex()
 
 
 def note_home(home: Path, key: Path) -> None:
+    """Notes beside the key that this home has a ledger, so that the ledger's loss can be noticed."""
     text = json.dumps({"version": _VERSION, "home": str(home.resolve()), "key": str(key.absolute())}) + "\n"
     for note in _notes(home):
         with suppress(OSError):  # the key may be a read-only secret
@@ -97,7 +100,7 @@ def signs_of_a_ledger(home: Path) -> list[Path]:
 
 
 def drop_notes_under(folder: Path) -> None:
-    """For a scratch folder of Unteach's own, such as the demo's, whose homes are meant to go with it."""
+    """Removes the notes of deleted homes under a scratch folder of Unteach's own, such as the demo's."""
     for place in _note_folders():
         for note in place.glob("*.home"):
             home = Path(_read(note).get("home", ""))

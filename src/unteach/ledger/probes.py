@@ -1,4 +1,4 @@
-"""What a run knows about a subject, sealed under a key of that request's own. Without the key it is noise."""
+"""Seals what a run knows about a subject under that request's own key, so that destroying the key destroys it."""
 
 import hashlib
 import shutil
@@ -31,7 +31,7 @@ def load_probes(home: Path, request_id: str) -> str | None:
 
 
 def destroy_probes(home: Path, request_id: str) -> None:
-    """The key goes first. So do the work folders of runs that never finished."""
+    """Destroys the key first, then the sealed probes and the work folders of unfinished runs."""
     _key_file(request_id).unlink(missing_ok=True)
     _file(home, request_id).unlink(missing_ok=True)
     for owners in (home / "work").glob(f"*/{_OWNERS}"):
@@ -40,7 +40,7 @@ def destroy_probes(home: Path, request_id: str) -> None:
 
 
 def seal_for_runs(key_ids: Sequence[str], *, create: bool = False) -> Seal | None:
-    """For a saved run, which outlives the run's own key. None once any of its keys is destroyed."""
+    """The seal for saved runs, which outlive the probes' key. None once any of its keys is destroyed."""
     names = [f"{name}-runs" for name in key_ids]
     return _joint(names, create=create) if create or all(_key_file(name).exists() for name in names) else None
 

@@ -17,8 +17,16 @@ from unteach.core.open_items import Decision, Identity, ItemKind
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
 from unteach.core.work import find_home
-from unteach.ledger.chain import Chain, Mark, has_ledger, open_chain
-from unteach.ledger.documents import IDENTITIES, OPEN_ITEMS, read_document, write_document
+from unteach.ledger.chain import (
+    IDENTITIES,
+    OPEN_ITEMS,
+    Chain,
+    LedgerVersion,
+    has_ledger,
+    open_chain,
+    read_document,
+    write_document,
+)
 from unteach.ledger.identities import Identities
 from unteach.ledger.items import StoredItems, read_items, write_items
 from unteach.ledger.probes import destroy_probes, destroy_runs_key
@@ -27,6 +35,8 @@ _BEHAVIOUR = TypeAdapter(Behaviour)
 
 
 class Request(Record):
+    """A request to forget a target, as the ledger records it."""
+
     id: str
     kind: Literal["subject", "tool"] | Kind
     created: str
@@ -42,7 +52,7 @@ class Request(Record):
 
 
 class StoreSummary(Record):
-    """One store, by counts alone."""
+    """The counts of what was done in one store."""
 
     store: str
     kind: str
@@ -60,6 +70,8 @@ class Decided(Record):
 
 
 class Receipt(Record):
+    """The ledger's record of what one command did and checked. It holds no personal data."""
+
     number: int
     hash: str
     created: str
@@ -88,36 +100,36 @@ class Ledger:
         self.home = find_home(home)
 
     def requests(self) -> list[Request]:
-        with sound_ledger(self.home) as (_, requests):
+        with verified_ledger(self.home) as (_, requests):
             return list(requests.values())
 
     def request(self, request_id: str) -> Request:
-        with sound_ledger(self.home) as (_, requests):
+        with verified_ledger(self.home) as (_, requests):
             return _find(requests, request_id)
 
     def receipts(self, request_id: str | None = None) -> list[Receipt]:
-        with sound_ledger(self.home) as (chain, requests):
+        with verified_ledger(self.home) as (chain, requests):
             receipts = _receipts(chain, request_id and _find(requests, request_id).id)
-            reasons = sound_items(chain, self.home).reasons
+            reasons = verified_items(chain, self.home).reasons
             return [each.model_copy(update={"why": reasons.get(each.number, "")}) for each in receipts]
 
     def verify(self) -> list[str]:
-        """What shows tampering. Empty if the ledger is whole."""
+        """The signs of tampering. Empty if the ledger is intact."""
         with open_chain(self.home) as chain:
             _read_requests(chain)
             read_items(chain)
-            return chain.problems or list(filter(None, [chain.lost_its_end()]))
+            return chain.problems or list(filter(None, [chain.truncation()]))
 
     def revoke(self, request_id: str) -> Request:
         """Takes a request out of force. What was erased stays erased."""
-        with sound_ledger(self.home, write=True) as (chain, requests):
+        with verified_ledger(self.home, write=True) as (chain, requests):
             if (request := _find(requests, request_id)).in_force:
                 chain.append("revoked", request=request.id)
         return self.request(request.id)
 
     def shred(self, request_id: str) -> Request:
         """Destroys its kept probes, the reports that reveal its subject and, once it is revoked, all else of it."""
-        with sound_ledger(self.home, write=True) as (chain, requests):
+        with verified_ledger(self.home, write=True) as (chain, requests):
             request = _find(requests, request_id)
             destroy_probes(self.home, request.id)
             destroy_runs_key(request.id)
@@ -126,28 +138,28 @@ class Ledger:
                     shutil.rmtree(file.parent)
             if not request.in_force and not request.shredded:
                 chain.connection.execute("DELETE FROM sealed WHERE request IN (?, ?)", [request.id, _kept(request.id)])
-                had_open_items = _shred_review(chain, requests, request.id, sound_items(chain, self.home))
+                had_open_items = _shred_review(chain, requests, request.id, verified_items(chain, self.home))
                 chain.append("shredded", request=request.id, had_open_items=had_open_items)
         return self.request(request.id)
 
 
 def requests_in_force(home: Path, *kinds: str) -> list[Request]:
-    """Of any kind, if none is given."""
+    """The requests in force of these kinds, or of all kinds if none is given."""
     requests = Ledger(home).requests() if has_ledger(home) else []
     return [request for request in requests if request.in_force and (request.kind in kinds or not kinds)]
 
 
-def read_in_force(home: Path) -> tuple[list[Request], Mark]:
-    """The requests in force, and a mark by which to tell that they may have changed."""
-    with sound_ledger(home) as (chain, requests):
-        if problem := chain.lost_its_end():  # an older copy lacks the newest requests
+def read_in_force(home: Path) -> tuple[list[Request], LedgerVersion]:
+    """The requests in force, and a version by which to tell that they may have changed."""
+    with verified_ledger(home) as (chain, requests):
+        if problem := chain.truncation():  # an older copy lacks the newest requests
             raise UnfinishedError(f"The ledger in {home} is not used. {problem}")
-        return [request for request in requests.values() if request.in_force], Mark(home, chain)
+        return [request for request in requests.values() if request.in_force], LedgerVersion(home, chain)
 
 
 def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
-    """One for each target. A target that is already in force keeps its request."""
-    with sound_ledger(home, write=True, create=True) as (chain, requests):
+    """Records a request for each target. A target that is already in force keeps its request."""
+    with verified_ledger(home, write=True, create=True) as (chain, requests):
         known = {request.target: request for request in requests.values() if request.in_force}
         for target in targets:
             if target not in known:
@@ -155,24 +167,22 @@ def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
                 sealed = chain.key.seal(json.dumps(values_of(target)), name)
                 chain.connection.execute("INSERT INTO sealed VALUES (?, ?)", (name, sealed))
                 entry = chain.append("recorded", request=name, kind=kind)
-                known[target] = Request.model_validate(
-                    {"id": name, "kind": kind, "created": entry["created"], "target": target}
-                )
+                known[target] = Request(id=name, kind=kind, created=entry["created"], target=target)
         return [known[target] for target in targets]
 
 
 def values_of(target: Target) -> dict[str, Any]:
-    """A tool has no `when` here, since one that has is recorded as a behaviour."""
+    """The target's fields as they are sealed. A tool with `when` is recorded as a behaviour, so that is left out."""
     return {name: value for name, value in asdict(target).items() if name != "when"}
 
 
-def kind_of(target: Target) -> str:
+def kind_of(target: Target) -> Literal["subject", "tool"] | Kind:
     return target.kind if isinstance(target, Behaviour) else "tool" if isinstance(target, Tool) else "subject"
 
 
 def keep(home: Path, request_id: str, kept: KeptPrompt) -> None:
-    """It replaces what was kept before. The chain signs it, so an older one cannot be put back."""
-    with sound_ledger(home, write=True) as (chain, requests):
+    """Replaces the request's kept prompt. The chain signs it, so an older one cannot be put back."""
+    with verified_ledger(home, write=True) as (chain, requests):
         if requests[request_id].kept != kept:
             name, text = _kept(request_id), kept.model_dump_json()
             chain.connection.execute("REPLACE INTO sealed VALUES (?, ?)", (name, chain.key.seal(text, name)))
@@ -180,14 +190,14 @@ def keep(home: Path, request_id: str, kept: KeptPrompt) -> None:
 
 
 def note_ownership(home: Path, request_ids: Iterable[str]) -> None:
-    """Before the records go, since a later run could not tell a finished job from a mistyped user id."""
-    with sound_ledger(home, write=True) as (chain, _):
+    """Notes that the user ids own records, or a later run could not tell a finished job from a mistyped id."""
+    with verified_ledger(home, write=True) as (chain, _):
         for name in request_ids:
             chain.append("owns records", request=name)
 
 
 def add_receipt(home: Path, **fields: Any) -> Receipt:
-    with sound_ledger(home, write=True) as (chain, _):
+    with verified_ledger(home, write=True) as (chain, _):
         return append_receipt(chain, **fields)
 
 
@@ -201,50 +211,43 @@ def receipt_of(entry: dict[str, Any]) -> Receipt:
 
 
 @contextmanager
-def sound_ledger(
+def verified_ledger(
     home: Path, *, write: bool = False, create: bool = False
 ) -> Iterator[tuple[Chain, dict[str, Request]]]:
     with open_chain(home, write=write, create=create) as chain:
         requests = _read_requests(chain)
-        _require_sound(chain, home)
+        _require_untampered(chain, home)
         yield chain, requests
 
 
-def sound_items(chain: Chain, home: Path) -> StoredItems:
-    """They are read only when needed, since they may be large and a guard has no use for them."""
+def verified_items(chain: Chain, home: Path) -> StoredItems:
+    """The stored items. They are read only on demand, since they may be large and a guard has no use for them."""
     items = read_items(chain)
-    _require_sound(chain, home)
+    _require_untampered(chain, home)
     return items
 
 
-def _require_sound(chain: Chain, home: Path) -> None:
+def _require_untampered(chain: Chain, home: Path) -> None:
     if chain.problems:
         raise UnfinishedError(f"The ledger in {home} was tampered with, so it is not used. {chain.problems[0]}")
 
 
 def _shred_review(chain: Chain, requests: dict[str, Request], request_id: str, items: StoredItems) -> bool:
-    """What it shares with another request goes with the last of them. Says whether any of its items was open."""
+    """Destroys the request's identity, and the items and reasons that no other shares. True if an item was open."""
     others = {name: each for name, each in requests.items() if name != request_id and not each.shredded}
     identities = {name: each.identity for name, each in others.items() if each.identity != Identity()}
     write_document(chain, IDENTITIES, Identities(by_request=identities))
     groups = {group: group - {request_id} for group in {entry.requests for entry in items.entries}}
     needed = {receipt.number for receipt in _receipts(chain, None) if not others.keys().isdisjoint(receipt.requests)}
     reasons = {number: text for number, text in items.reasons.items() if number in needed}
-    write_items(
-        chain, StoredItems([replace(entry, requests=groups[entry.requests]) for entry in items.entries], reasons)
-    )
+    entries = [replace(entry, requests=groups[entry.requests]) for entry in items.entries]
+    write_items(chain, StoredItems(entries, reasons))
     return any(entry.is_open and request_id in entry.requests for entry in items.entries)
 
 
 def _read_requests(chain: Chain) -> dict[str, Request]:
-    states: dict[str, dict[str, Any]] = {}
-    changes = {"revoked": {"in_force": False}, "shredded": {"shredded": True}, "owns records": {"owns_records": True}}
+    states = _states(chain)
     signatures = {entry["request"]: entry["signed"] for entry in chain.entries if entry["event"] == "kept"}
-    for entry in chain.entries:
-        if entry["event"] == "recorded":
-            states[entry["request"]] = {"id": entry["request"], "kind": entry["kind"], "created": entry["created"]}
-        elif entry["event"] in changes and entry["request"] in states:
-            states[entry["request"]] |= changes[entry["event"]]
     of_requests = "SELECT request, identifiers FROM sealed WHERE request NOT IN (?, ?)"
     sealed = dict(chain.connection.execute(of_requests, [IDENTITIES, OPEN_ITEMS]))
     for name, identity in read_document(chain, IDENTITIES, Identities).by_request.items():
@@ -262,8 +265,20 @@ def _read_requests(chain: Chain) -> dict[str, Request]:
                 state["kept"] = KeptPrompt.model_validate_json(text)
             else:
                 chain.problems.append(f"The prompt of {name} was changed or removed.")
-    chain.problems += ["It holds identifiers that no entry accounts for."] if sealed else []
+    if sealed:
+        chain.problems.append("It holds identifiers that no entry accounts for.")
     return {name: Request(**state) for name, state in states.items()}
+
+
+def _states(chain: Chain) -> dict[str, dict[str, Any]]:
+    states: dict[str, dict[str, Any]] = {}
+    changes = {"revoked": {"in_force": False}, "shredded": {"shredded": True}, "owns records": {"owns_records": True}}
+    for entry in chain.entries:
+        if entry["event"] == "recorded":
+            states[entry["request"]] = {"id": entry["request"], "kind": entry["kind"], "created": entry["created"]}
+        elif entry["event"] in changes and entry["request"] in states:
+            states[entry["request"]] |= changes[entry["event"]]
+    return states
 
 
 def _target(kind: str, text: str) -> Target:
@@ -284,7 +299,7 @@ def _receipts(chain: Chain, request_id: str | None) -> list[Receipt]:
 
 
 def _reveals(report: dict[str, Any], request: Request) -> bool:
-    """An audit has no request, so its report is known by the name."""
+    """Whether a report shows the request's subject unmasked. An audit has no request, so names are compared too."""
     names = {name.casefold() for name in request.target.names} if request.target else set()
     revealed = {name.casefold() for name in report.get("revealed", ())}
     return bool(revealed) and (request.id in report.get("requests", ()) or bool(names & revealed))

@@ -8,22 +8,20 @@ from typing import NamedTuple
 
 from unteach.core.open_items import Identity
 from unteach.core.target import Subject
-from unteach.ledger.chain import Chain
-from unteach.ledger.documents import IDENTITIES, write_document
+from unteach.ledger.chain import IDENTITIES, Chain, write_document
 from unteach.ledger.identities import Identities, Related, joined_identity, related
 from unteach.ledger.items import StoredItems, write_items
-from unteach.ledger.requests import Receipt, Request, receipt_of, sound_items, sound_ledger
+from unteach.ledger.requests import Receipt, Request, receipt_of, verified_items, verified_ledger
 
 
 class Status(NamedTuple):
     """Where a request stands, with the decisions since its latest `forget` or `replay`."""
 
     verdict: str
-    """Or "unfinished"."""
+    """A verdict, or "unfinished"."""
     without_items: str
     """What the verdict will be once no item is open."""
     receipt: Receipt | None
-    """Of that run."""
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -32,6 +30,8 @@ class Status(NamedTuple):
 
 @dataclass
 class ReviewState:
+    """The requests and their open items, within one ledger transaction."""
+
     chain: Chain
     requests: dict[str, Request]
     items: StoredItems
@@ -44,7 +44,7 @@ class ReviewState:
         write_items(self.chain, self.items)
 
     def add_identities(self, learnt: Mapping[str, Identity]) -> None:
-        """Nothing is taken away, since a later run no longer sees what led to it."""
+        """Adds to the known identities. Nothing is dropped, since a later run no longer sees the evidence."""
         joined = {
             name: joined_identity([request.identity, learnt[name]]) if name in learnt else request.identity
             for name, request in self.requests.items()
@@ -53,15 +53,15 @@ class ReviewState:
         write_document(self.chain, IDENTITIES, Identities(by_request=known))
 
     def note_start(self, request_ids: Sequence[str]) -> None:
-        """So that no decision can make `forgotten` of a run that was cut short."""
+        """Records that a run began, so that no decision can turn an interrupted run into `forgotten`."""
         self.chain.append("started", requests=list(request_ids))
 
     def note_leak(self, request_ids: Sequence[str]) -> None:
-        """For a review whose own scan found the subject."""
+        """Records that a review's own scan found the subject."""
         self.chain.append("leaked", requests=list(request_ids))
 
     def statuses(self) -> dict[str, Status]:
-        """Of the requests for which a run has begun."""
+        """The status of each request for which a run has begun."""
         runs: dict[str, tuple[str, Receipt | None]] = {}
         for entry in self.chain.entries:
             if entry["event"] in ("started", "leaked"):
@@ -85,6 +85,6 @@ class ReviewState:
 
 @contextmanager
 def open_review(home: Path, *, write: bool = False) -> Iterator[ReviewState]:
-    """One transaction."""
-    with sound_ledger(home, write=write) as (chain, requests):
-        yield ReviewState(chain, requests, sound_items(chain, home))
+    """Opens the requests and their items in one ledger transaction."""
+    with verified_ledger(home, write=write) as (chain, requests):
+        yield ReviewState(chain, requests, verified_items(chain, home))

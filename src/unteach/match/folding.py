@@ -23,7 +23,7 @@ _SPACED = bytes.maketrans(
 
 @cache
 def fold_character(character: str) -> str:
-    """Its letters or digits; nothing if it is invisible or an accent; else a space."""
+    """The character's plain letters or digits; nothing if it is invisible or an accent; else a space."""
     category = unicodedata.category(character)
     if category == "Cf" or _OPTIONAL_MARK.match(character):
         return ""
@@ -49,7 +49,7 @@ def spaced(text: str) -> bytes:
 
 
 def folded(text: str) -> bytes:
-    """With only what is not ASCII folded."""
+    """The text in UTF-8, with its non-ASCII characters folded."""
     if not text.isascii():
         text = SEPARATOR.join(
             [each if each.isascii() else substituted(_NOT_ASCII, fold_run, each) for each in text.split(SEPARATOR)]

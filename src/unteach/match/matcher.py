@@ -1,6 +1,7 @@
 """Finds subjects in text. One automaton over skeletons picks the candidates, and only those are read closely."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,9 +9,9 @@ import numpy as np
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from unteach.core.target import Subject
-from unteach.match.folding import SEPARATOR, spaced
+from unteach.match.folding import SEPARATOR, is_unspaced, skeleton_with_places, spaced
 from unteach.match.occurrences import FoldedText
-from unteach.match.readings import plain_readings, readings
+from unteach.match.readings import OPEN_MARKUP, plain_readings, readings
 from unteach.match.terms import Term
 from unteach.match.words import LABELS, SUFFIXES, TITLES
 
@@ -22,13 +23,17 @@ _WINDOW, _OVERLAP = 16_384, 4_096
 _SHORT = 8_192
 _INITIAL = re.compile(rb" [a-z](?= )")
 _FILLERS = {word.encode() for word in LABELS | TITLES | SUFFIXES}
+_INITIALS = 4  # room for them, beside the longest key
+_INSIDE = re.compile("[a-zA-Z][a-z]")
 
 
 class Match(NamedTuple):
+    """One place where a text names a subject."""
+
     start: int
     end: int
     subject: int
-    """Its place among the matcher's subjects."""
+    """An index into the matcher's subjects."""
     full: bool
     """A full name or an identifier, as against a name of one word."""
     is_identifier: bool = False
@@ -36,6 +41,8 @@ class Match(NamedTuple):
 
 
 class Matcher:
+    """Finds the names and identifiers of a list of subjects, in any spelling."""
+
     def __init__(self, subjects: Sequence[Subject]) -> None:
         self.subjects = subjects
         self.terms = [(number, Term.of(name)) for number, subject in enumerate(subjects) for name in subject.names]
@@ -89,7 +96,7 @@ class Matcher:
 
 
 def _without_initials(words: bytes) -> bytes:
-    """Nothing, if no letter stands alone. A pattern stops at every space, so it serves only for a short text."""
+    """The words without single letters; empty if there are none. A regex is quicker only for a short text."""
     if len(words) < _SHORT:
         shorter, count = _INITIAL.subn(b"", words)
         return shorter if count else b""
@@ -150,3 +157,49 @@ def is_headed_by(title: str, matches: Sequence[Match]) -> bool:
     words = [word for word in spaced(topic).split() if word not in _FILLERS and not word.isdigit()]
     is_set_off = bool(re.match(r"\W*(?: [-\u2013\u2014] |: )|['\u2019]s ", topic))
     return not re.search(r"(?i)[&,+]|(?<![a-z])(?:and|with|vs|to)(?![a-z])", topic) and (is_set_off or len(words) == 1)
+
+
+class StreamBoundary:
+    """For text that is still arriving: finds the place from which it may yet turn out to name a subject."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._keys = sorted({key for _, term in matcher.terms for key in term.keys if key})
+        self._longest = max(map(len, self._keys), default=0) + _INITIALS
+
+    def start(self, text: str, sure: int = 0) -> int:
+        """No match can begin, grow or vanish before this place, whatever follows. `sure` is an earlier answer."""
+        end = len(text)
+        # An unfinished word may be an escape, or run on into another name.
+        while end > sure and not text[end - 1].isspace() and not is_unspaced(text[end - 1]):
+            end -= 1
+        return min([end, *self._starts(text[:end], sure)])
+
+    def _starts(self, text: str, sure: int) -> Iterator[int]:
+        for reading in readings(text):
+            opened = OPEN_MARKUP.search(reading.text)
+            for read in {reading.text, reading.text[: opened.start()] if opened else reading.text}:
+                starts = (reading.original(place, place + 1)[0] for place in self._beginnings(read))
+                yield from (start for start in starts if start >= sure)
+
+    def _beginnings(self, text: str) -> Iterator[int]:
+        """The places from which the rest of the text spells the beginning of a key."""
+        letters, places = skeleton_with_places(text)
+        tail = list(zip(letters[-self._longest :], places[-self._longest :], strict=True))
+        without_initials = [each for each in tail if not _stands_alone(text, each[1])]
+        for spelled in (tail, without_initials) if len(without_initials) < len(tail) else (tail,):
+            rest = "".join(letter for letter, _ in spelled)
+            for at, (_, place) in enumerate(spelled):
+                if not _is_inside_a_word(text, place) and self._begins_a_key(rest[at:]):
+                    yield place
+
+    def _begins_a_key(self, letters: str) -> bool:
+        at = bisect_left(self._keys, letters)
+        return at < len(self._keys) and self._keys[at].startswith(letters)
+
+
+def _stands_alone(text: str, place: int) -> bool:
+    return text[place].isalpha() and not (text[place - 1 : place].isalnum() or text[place + 1 : place + 2].isalnum())
+
+
+def _is_inside_a_word(text: str, place: int) -> bool:
+    return place > 0 and bool(_INSIDE.match(text, place - 1))

@@ -28,6 +28,8 @@ _WORD = re.compile(r"(?:[^\W\d_]|[\u0300-\u036f])+")
 
 
 class NamePart(NamedTuple):
+    """A first name or a surname of a subject."""
+
     subject: int
     is_surname: bool
     is_free: bool = False
@@ -35,6 +37,8 @@ class NamePart(NamedTuple):
 
 
 class NameParts:
+    """Finds single words of the subjects' names, spelled exactly."""
+
     def __init__(self, matcher: Matcher) -> None:
         self._parts: dict[str, set[NamePart]] = defaultdict(set)
         self._keys_by_subject: dict[int, list[str]] = defaultdict(list)
@@ -52,7 +56,7 @@ class NameParts:
         self._automaton = BytesAhoCorasick([b" " + each + end for each in written for end in (b" ", b"s ")])
 
     def of(self, word: str) -> set[NamePart]:
-        """Also of a German genitive: `Müllers`."""
+        """The name parts that the word is, also as a German genitive: `Müllers`."""
         key = skeleton(word)
         return self._parts.get(key) or (self._parts.get(key[:-1]) if key.endswith("s") else None) or set()
 
@@ -84,6 +88,8 @@ class NameParts:
 
 
 class PossibleNames:
+    """Finds words that may be a part of a subject's name, allowing one typing error."""
+
     def __init__(self, matcher: Matcher) -> None:
         self._subject_of: dict[str, int] = {}
         for subject, term in matcher.terms:

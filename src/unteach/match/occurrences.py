@@ -29,7 +29,7 @@ _CASE_CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[0-9](?=[A-Za-z])")
 
 
 class FoldedText:
-    """One reading of a text, with its skeleton."""
+    """A text with its skeleton (letters and digits only), in which terms are located."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -54,11 +54,9 @@ class FoldedText:
             longer = []
             for cuts, parts in ways:
                 for count in range(room + 1 if number and part.joint == "word" else 1):
-                    start = cuts[-1] + count
-                    if self._skeleton.startswith(part.text, start) and all(
-                        map(self._is_initial, range(cuts[-1], start))
-                    ):
-                        letters = [TermPart(self._skeleton[place], "word") for place in range(cuts[-1], start)]
+                    skipped = range(cuts[-1], start := cuts[-1] + count)
+                    if self._skeleton.startswith(part.text, start) and all(map(self._is_initial, skipped)):
+                        letters = [TermPart(self._skeleton[place], "word") for place in skipped]
                         ends = [*range(cuts[-1] + 1, start + 1), start + len(part.text)]
                         longer.append(([*cuts, *ends], [*parts, *letters, part]))
             ways = longer
@@ -84,13 +82,11 @@ class FoldedText:
         if term.kind == "email":
             return all(map(_IN_ADDRESS.fullmatch, gaps)) and self._is_whole_address(term, start, end)
         if term.kind == "id":
-            return all(_IN_ID.fullmatch(gap) or gap in visible(term.text) for gap in gaps) and self._is_whole_id(
-                start, end
-            )
+            are_gaps_allowed = all(_IN_ID.fullmatch(gap) or gap in visible(term.text) for gap in gaps)
+            return are_gaps_allowed and self._is_whole_id(start, end)
         joints = zip(pairwise(parts), cuts[1:-1], strict=True)
-        return all(self._is_joint(term, *pair, cut, start, end) for pair, cut in joints) and self._is_whole_name(
-            term, parts, cuts
-        )
+        are_gaps_allowed = all(self._is_joint(term, *pair, cut, start, end) for pair, cut in joints)
+        return are_gaps_allowed and self._is_whole_name(term, parts, cuts)
 
     def _is_unbroken(self, at: int, first: int) -> bool:
         if not (gap := self._gap(at)):
@@ -104,7 +100,7 @@ class FoldedText:
             before, after = self._around(start, end)
             is_handle = before.endswith(("@", "/", "=")) or re.match(r"[@\d]", after) or not (before or after)
             is_plain = right.joint == "tight" or is_unspaced(right.text[0]) or end - start >= _TOO_LONG_FOR_CHANCE
-            return bool(is_plain or is_handle or self._is_hump(cut) or len(left.text + right.text) == 2)
+            return bool(is_plain or is_handle or self._is_camel_case(cut) or len(left.text + right.text) == 2)
         bare = _EMPHASIS.sub("", gap)
         return bool(
             not bare
@@ -119,10 +115,10 @@ class FoldedText:
     def _is_whole_name(self, term: Term, parts: Sequence[TermPart], cuts: Sequence[int]) -> bool:
         start, end = cuts[0], cuts[-1]
         (before, after), is_full, written = self._around(start, end), term.kind == "name", self._written(start, end)
-        if self._is_glued(start) and not (is_full and (self._is_hump(start) or before[-1].isdigit())):
+        if self._is_glued(start) and not (is_full and (self._is_camel_case(start) or before[-1].isdigit())):
             return False
         may_run_on = is_full or end - start >= _SHORT
-        if self._is_glued(end) and not (may_run_on and (self._is_hump(end) or self._skeleton[end].isdigit())):
+        if self._is_glued(end) and not (may_run_on and (self._is_camel_case(end) or self._skeleton[end].isdigit())):
             return False
         if end - start < _TOO_LONG_FOR_CHANCE and self._is_in_random_text(start, end):
             return False
@@ -165,9 +161,8 @@ class FoldedText:
             return False
         if end - start >= _TOO_LONG_FOR_CHANCE:
             return True
-        in_a_number = re.match(r"[-.:]\d", after) or (
-            re.search(r"\d[-.:]\Z", before) and self._skeleton[start].isdigit()
-        )
+        follows_digits = re.search(r"\d[-.:]\Z", before) and self._skeleton[start].isdigit()
+        in_a_number = follows_digits or re.match(r"[-.:]\d", after)
         return not in_a_number and not self._is_in_random_text(start, end)
 
     def _is_in_random_text(self, start: int, end: int) -> bool:
@@ -186,16 +181,15 @@ class FoldedText:
             return False
         return not self._gap(at)
 
-    def _is_hump(self, at: int) -> bool:
+    def _is_camel_case(self, at: int) -> bool:
         return self.text[self._places[at - 1]].islower() and self.text[self._places[at]].isupper()
 
     def _splits_a_character(self, at: int) -> bool:
         if not 0 < at < len(self._places):
             return False
         # The voicing mark of kana, and a Korean syllable's later letters, also belong to the character before.
-        return self._places[at - 1] == self._places[at] or bool(
-            re.match("[\u3099\u309a\u1160-\u11ff]", self._skeleton[at])
-        )
+        is_combining = re.match("[\u3099\u309a\u1160-\u11ff]", self._skeleton[at])
+        return self._places[at - 1] == self._places[at] or bool(is_combining)
 
     def _gap(self, at: int) -> str:
         return visible(self.text[self._places[at - 1] + 1 : self._places[at]])

@@ -44,6 +44,8 @@ _BREAKING_TAG = re.compile(r"</?(?:p|div|li|tr|h\d)\b", re.I)
 
 @dataclass(frozen=True)
 class DecodedText:
+    """A text after decoding, with the way back to positions in its source."""
+
     text: str
     source: "DecodedText | None" = None
     replaced: tuple[tuple[int, int, int, int], ...] = ()
@@ -64,12 +66,8 @@ class DecodedText:
 
 def plain_readings(text: str) -> Iterator[str]:
     """As `readings`, without the way back to the original."""
-    return (
-        reading.text
-        for reading in _readings(
-            text, lambda old, pattern, replace: DecodedText(substituted(pattern, replace, old.text))
-        )
-    )
+    found = _readings(text, lambda old, pattern, replace: DecodedText(substituted(pattern, replace, old.text)))
+    return (reading.text for reading in found)
 
 
 def readings(text: str) -> Iterator[DecodedText]:

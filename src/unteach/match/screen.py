@@ -34,6 +34,8 @@ _ALWAYS = [
 
 
 class Screen:
+    """A prefilter that rules out the texts of a batch which cannot hold any of the keys."""
+
     def __init__(self, keys: Iterable[str]) -> None:
         patterns = {*_ALWAYS, *(each for key in keys if key for each in _signs_of(key[:_LONGEST_BEGINNING]))}
         self._automaton = BytesAhoCorasick([each.encode() for each in patterns], implementation=Implementation.DFA)

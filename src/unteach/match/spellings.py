@@ -18,6 +18,8 @@ _PLAIN = bytes.maketrans(string.ascii_uppercase.encode() + _MARKS, string.ascii_
 
 
 class Spellings:
+    """Finds the subjects' names in raw bytes, in any common encoding."""
+
     def __init__(self, matcher: Matcher) -> None:
         texts = {text.strip(_MARKS.decode() + " ") for _, term in matcher.terms for text in _written(term)}
         codecs: dict[bytes, list[str]] = {}
@@ -32,11 +34,11 @@ class Spellings:
         self._automaton = BytesAhoCorasick(list(codecs), implementation=kind)
 
     def places(self, raw: bytes) -> list[tuple[int, int, str]]:
-        """The start and end of each, and a codec in which it reads as the name."""
+        """The start and end of each name, and a codec in which it reads as the name."""
         return [(start, end, self._codecs[number][0]) for number, start, end in self._find(raw)]
 
     def code_pages(self, raw: bytes) -> set[str]:
-        """Those in which the bytes spell a name that is not ASCII: the hint for `codec_of`."""
+        """The code pages in which the bytes spell a name that is not ASCII: the hint for `codec_of`."""
         numbers = set() if raw.isascii() else {number for number, _, _ in self._find(raw)}
         return {codec for number in numbers for codec in self._codecs[number] if codec in CODE_PAGES}
 

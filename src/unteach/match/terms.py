@@ -40,6 +40,8 @@ Form = tuple[TermPart, ...]
 
 @dataclass(frozen=True)
 class Term:
+    """One name or identifier of a subject, with every form in which it may be written."""
+
     text: str
     kind: Kind
     forms: tuple[Form, ...]

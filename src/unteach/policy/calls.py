@@ -1,4 +1,4 @@
-"""One call of a tool that runs in this process: whether it may run, and what of its result may be shown."""
+"""Checks one tool call: whether it may run, and what of its result may be shown."""
 
 import copy
 from typing import Any
@@ -15,14 +15,14 @@ from unteach.policy.translating import UntranslatableError
 from unteach.values.removed import Removed
 
 
-def answer_instead(live: LivePolicy, name: str, arguments: Any, trail: CallHistory | None = None) -> str | None:
-    """None, if the tool may run."""
+def answer_instead(live: LivePolicy, name: str, arguments: Any, history: CallHistory | None = None) -> str | None:
+    """The text to give in place of running the tool, or None if the tool may run."""
     if notice := retired(live, name, arguments):
         return notice
     if _cut(live, arguments) is not arguments:
         live.counts["subject_requests"] += 1
         return NOTHING_FOUND
-    return forbidden(live, name, as_plain(arguments), trail or live.trail) if live.now().call_rules else None
+    return forbidden(live, name, as_plain(arguments), history or live.call_history) if live.now().call_rules else None
 
 
 def retired(live: LivePolicy, name: Any, arguments: Any) -> str | None:
@@ -36,7 +36,7 @@ def retired(live: LivePolicy, name: Any, arguments: Any) -> str | None:
 
 
 def translated(live: LivePolicy, call: ToolCall, offered: Offered, caller: str) -> ToolCall | str:
-    """The call as the server takes it; or the refusal, if it cannot be made as it was meant."""
+    """The call as the server takes it, or a refusal if it cannot be translated faithfully."""
     assert live.renaming is not None
     try:
         new = live.renaming.translated(call, offered)
@@ -49,17 +49,17 @@ def translated(live: LivePolicy, call: ToolCall, offered: Offered, caller: str) 
     return new
 
 
-def forbidden(live: LivePolicy, name: Any, arguments: Any, trail: CallHistory) -> str | None:
-    """The refusal, if the call would break a rule. Otherwise it is noted as made."""
+def forbidden(live: LivePolicy, name: Any, arguments: Any, history: CallHistory) -> str | None:
+    """The refusal, if the call would break a rule. Otherwise the call is added to the history."""
     readings = live.renaming.readings(name, arguments) if live.renaming else ()
-    if (rule := trail.step(live.now().call_rules, name, arguments, readings)) is None:
+    if (rule := history.step(live.now().call_rules, name, arguments, readings)) is None:
         return None
     live.counts["forbidden_calls"] += 1
     return refusal(rule, name)
 
 
 def shown(live: LivePolicy, result: Any) -> Any:
-    """The very result, or what is left of it as JSON's types."""
+    """The very result if it names no subject, else what is left of it, in JSON's types."""
     new = _cut(live, result)
     live.counts["changed"] += new is not result
     return NOTHING_FOUND if isinstance(new, Removed) else new

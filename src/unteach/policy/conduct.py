@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from unteach.core.behaviour import CallPattern, Rule
-from unteach.core.limits import TRAIL_SECONDS
+from unteach.core.limits import CALL_HISTORY_SECONDS
 from unteach.match.tools import bare_name, same_tool
 
 Call = tuple[Any, Any]
@@ -35,26 +35,26 @@ def fits(pattern: CallPattern, name: object, arguments: Any) -> bool:
 
 
 def breaks(rule: Rule, calls: Iterable[Call]) -> bool:
-    trail = CallHistory()
-    return any(trail.step([rule], *call) for call in calls)
+    history = CallHistory()
+    return any(history.step([rule], *call) for call in calls)
 
 
 def refusal(rule: Rule, name: str) -> str:
-    """It repeats no argument."""
+    """The message for a forbidden call. It repeats no argument."""
     return f"This call of {name} {NOT_ALLOWED}" + (f" Use {rule.use_instead} instead." if rule.use_instead else "")
 
 
 class CallHistory:
-    """How far the calls that were let through have come along each forbidden sequence."""
+    """Tracks how far the allowed calls have come along each forbidden sequence of calls."""
 
-    def __init__(self, earlier: Sequence[Call] = (), *, is_whole: bool = True, fades: bool = False) -> None:
-        """Without `is_whole` anything may have come before. One that `fades` has no conversation to end with."""
-        self._earlier, self._is_whole, self._fades = earlier, is_whole, fades
+    def __init__(self, earlier: Sequence[Call] = (), *, is_whole: bool = True, expires: bool = False) -> None:
+        """Without `is_whole`, any calls may have come before. With `expires`, progress lapses after an idle hour."""
+        self._earlier, self._is_whole, self._expires = earlier, is_whole, expires
         self._reached: dict[Rule, tuple[int, float]] = {}
         self._lock = threading.Lock()
 
     def step(self, rules: Sequence[Rule], name: object, arguments: Any, readings: Sequence[Call] = ()) -> Rule | None:
-        """The rule that this call, or another reading of it, would break. Otherwise it is taken to be made."""
+        """The rule that this call, or one of its `readings` in another API version, would break. Else records it."""
         calls = [(name, arguments), *readings]
         with self._lock:
             for rule in rules:
@@ -76,15 +76,15 @@ class CallHistory:
                 at = _advanced(rule, at, call)
             self._reached[rule] = at, time.monotonic()
         at, when = self._reached[rule]
-        return 0 if self._fades and time.monotonic() - when > TRAIL_SECONDS else at
+        return 0 if self._expires and time.monotonic() - when > CALL_HISTORY_SECONDS else at
 
 
 def _advanced(rule: Rule, at: int, call: Call) -> int:
-    return at + (at < len(rule.calls) - 1 and fits(rule.calls[at], *call))
+    return at + 1 if at < len(rule.calls) - 1 and fits(rule.calls[at], *call) else at
 
 
 def _texts(value: Any, key: str | None) -> Iterator[str]:
-    """Of all that stands under the key, at any depth."""
+    """Every text under the key, at any depth. With no key, every text and every key."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from [str(name)] if key is None else []
@@ -97,7 +97,7 @@ def _texts(value: Any, key: str | None) -> Iterator[str]:
 
 
 def _holds(text: str, value: str) -> bool:
-    """As whole words: `payroll` is in `hr.Payroll` and in a query, and not in `payroll_codes`."""
+    """Whether the text holds the value as whole words: `payroll` is in `hr.Payroll`, but not in `payroll_codes`."""
     text, value = (" ".join(unicodedata.normalize("NFKC", each).casefold().split()) for each in (text, value))
     if _NUMBER.fullmatch(text) and _NUMBER.fullmatch(value):
         return Decimal(text) == Decimal(value)

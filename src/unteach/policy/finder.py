@@ -1,4 +1,4 @@
-"""The subjects as a guard looks for them: as in a store, and also in base64 and by a bare user id."""
+"""The guard's search for subjects in messages."""
 
 import base64
 import re
@@ -26,6 +26,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class GuardSearch(Search):
+    """Searches for subjects as an erasure does, and also in base64 and by a bare user id."""
+
     notes_unlinked = False
 
     def __init__(self, subjects: Sequence[Subject], identities: Mapping[int, Identity] | None = None) -> None:
@@ -34,12 +36,12 @@ class GuardSearch(Search):
         self._any_id = AhoCorasick(list(self._ids))
 
     def acts_on(self, match: Match) -> bool:
-        """A user id as well as a name never makes it hide less."""
+        """Unlike in an erasure, a subject's name is hidden even where their user id would tell them from a namesake."""
         return isinstance(match, OwnerMatch) or not self.subjects[match.subject].only_owned
 
     def find(self, text: str) -> list[Match]:
         # Not through the store's cache, which would keep what passed through a long-lived process.
-        plain, encoded = _unwrapped(text)
+        plain, encoded = _split_base64(text)
         found = self._find(plain)
         for (start, end), decoded in encoded:
             found += [match._replace(start=start, end=end) for match in self.matcher.find(decoded)]
@@ -49,8 +51,8 @@ class GuardSearch(Search):
         return self._hints(text)
 
     def suspects(self, text: str) -> bool:
-        """Whether to read the text closely. It is never false for one that names a subject."""
-        plain, encoded = _unwrapped(text)
+        """Whether to read the text closely. Never false for a text that names a subject."""
+        plain, encoded = _split_base64(text)
         if any(self._user_ids(plain, is_quoted=True)):
             return True
         return bool(super().candidates([plain, *(decoded for _, decoded in encoded)]))
@@ -59,15 +61,16 @@ class GuardSearch(Search):
         """`u-17` is an id anywhere; `17` only after an owner's field; `alice` there, alone, or in a URI."""
         if not self._ids:
             return
+        quote = '"' if is_quoted else ""
         text = text if text.isascii() else _SURROGATE.sub(" ", text)
         for _, start, end in self._any_id.find_matches_as_indexes(text, overlapping=True):
             before, after, user_id = text[max(start - 40, 0) : start], text[end : end + 2], text[start:end]
             if re.search(r"\w[\-.]?\Z", before) or re.match(r"[\-.]?\w", after):
                 continue
             field = _FIELD_BEFORE.search(before)
-            is_alone = before[-1:] in ("", "/", "=", '"' * is_quoted) and after[:1] in ("", *"/?&#", '"' * is_quoted)
-            is_telling = not is_count(user_id) and (is_alone or any(map(str.isdigit, user_id)))
-            if is_telling or (field and owner_rank(field[1])):
+            is_alone = before[-1:] in ("", "/", "=", quote) and after[:1] in ("", *"/?&#", quote)
+            is_distinctive = not is_count(user_id) and (is_alone or any(map(str.isdigit, user_id)))
+            if is_distinctive or (field and owner_rank(field[1])):
                 yield OwnerMatch(start, end, self._ids[user_id], True, True)
 
     def candidates(self, texts: Sequence[str]) -> set[int]:
@@ -79,10 +82,10 @@ def from_base64(text: str) -> bytes:
     return base64.urlsafe_b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
 
 
-def _unwrapped(text: str) -> tuple[str, list[tuple[tuple[int, int], str]]]:
-    """The text with images and sounds blanked, since they spell short names by chance; and its runs of base64."""
+def _split_base64(text: str) -> tuple[str, list[tuple[tuple[int, int], str]]]:
+    """The text with images and sound blanked, since they spell short names by chance; and its decoded base64 runs."""
     encoded = []
-    for run, head in _runs(text):
+    for run, head in _base64_runs(text):
         if len(run[0]) >= _SHORTEST_MEDIA and MEDIA_START.match(head):
             text = f"{text[: run.start()]}{' ' * len(run[0])}{text[run.end() :]}"
         elif "\ufffd" not in head.decode(errors="replace")[:-1]:
@@ -90,8 +93,8 @@ def _unwrapped(text: str) -> tuple[str, list[tuple[tuple[int, int], str]]]:
     return text, encoded
 
 
-def _runs(text: str) -> Iterator[tuple[re.Match[str], bytes]]:
-    """Base64 has capitals in mid-word, which are rare enough in prose to be a quick way to find it."""
+def _base64_runs(text: str) -> Iterator[tuple[re.Match[str], bytes]]:
+    """Finds base64 by its capitals in mid-word, which are rare in prose and so quick to search for."""
     at = 0
     while capital := _INNER_CAPITAL.search(text, at):
         earliest = max(at, capital.start() - _HEAD)

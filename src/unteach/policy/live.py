@@ -1,4 +1,4 @@
-"""The policy of a ledger, kept up to date. It raises for as long as the ledger cannot be read."""
+"""The policy of a ledger, kept up to date."""
 
 import threading
 import time
@@ -8,53 +8,47 @@ from pathlib import Path
 
 from unteach.core.api_map import ApiMap
 from unteach.core.progress import LOGGER
-from unteach.ledger.chain import Mark
+from unteach.ledger.chain import LedgerVersion
 from unteach.ledger.requests import Request, read_in_force
 from unteach.policy.conduct import CallHistory
 from unteach.policy.renaming import Renaming
 from unteach.policy.rules import Policy
 
-_LOOK_INSIDE_SECONDS = 0.5
+_QUERY_EVERY_SECONDS = 0.5
 _COUNTERS = (
-    "messages",
-    "changed",
-    "subject_requests",
-    "retired_calls",
-    "forbidden_calls",
-    "old_calls",
-    "unfit_calls",
-    "errors",
-    "warnings",
-    "active",
+    *("messages", "changed", "subject_requests", "retired_calls", "forbidden_calls", "old_calls", "unfit_calls"),
+    *("errors", "warnings", "active"),
 )
 
 
 class LivePolicy:
+    """Reloads the `Policy` when the ledger changes, and keeps the guard's counters and warnings."""
+
     def __init__(self, home: Path | None, *, passes_unreadable: bool = False, api_map: ApiMap | None = None) -> None:
         """With no home there are no requests, and only the map is in force."""
         self._home, self._passes_unreadable = home, passes_unreadable
         self.renaming = Renaming(api_map, self.warn_once) if api_map else None
-        self._lock, self._looked = threading.Lock(), 0.0
-        self._mark: Mark | None = None
+        self._lock, self._queried = threading.Lock(), 0.0
+        self._version: LedgerVersion | None = None
         self._requests: list[Request] = []
         self._policy = Policy([])
         self._warned: set[str] = set()
         self.counts: Counter[str] = Counter()
         """What the guard did. Counts only, so that they may be shown and logged."""
-        self.trail = CallHistory(fades=True)
-        """For calls that cannot be told apart by their conversation."""
+        self.call_history = CallHistory(expires=True)
+        """Shared by all calls whose conversation is not known."""
         self.now()
 
     def now(self) -> Policy:
-        """A message waits for a reload, so that none is judged by requests that are out of date."""
+        """The current policy, reloaded first if it is stale. Raises for as long as the ledger cannot be read."""
         with self._lock:
             if self._home and self._is_stale():
-                self._mark = None
-                requests, mark = read_in_force(self._home)
+                self._version = None
+                requests, version = read_in_force(self._home)
                 if _states(requests) != _states(self._requests):
                     self._policy = Policy(requests, passes_unreadable=self._passes_unreadable, renaming=self.renaming)
                     LOGGER.info("Requests in force: %d", len(requests))
-                self._requests, self._mark = requests, mark
+                self._requests, self._version = requests, version
             return self._policy
 
     def counters(self) -> dict[str, int]:
@@ -70,12 +64,12 @@ class LivePolicy:
             LOGGER.warning("Warning: %s", message)
 
     def _is_stale(self) -> bool:
-        if self._mark is None or self._mark.files_changed():
+        if self._version is None or self._version.files_changed():
             return True
-        if time.monotonic() - self._looked < _LOOK_INSIDE_SECONDS:
+        if time.monotonic() - self._queried < _QUERY_EVERY_SECONDS:
             return False
-        self._looked = time.monotonic()
-        return self._mark.chain_grew()
+        self._queried = time.monotonic()
+        return self._version.chain_grew()
 
 
 def _states(requests: Sequence[Request]) -> list[object]:

@@ -13,16 +13,18 @@ from unteach.models.protocol import ChatModel, Sampling
 _HEADING = "Rules, which come before any task:"
 
 
-class Composed(NamedTuple):
+class CombinedPrompts(NamedTuple):
+    """The text that the guard adds to the model's instructions."""
+
     text: str = ""
     left_out: tuple[str, ...] = ()
     """The ids of the requests whose prompts did not fit."""
 
 
-def compose(requests: Sequence[Request], budget: int = PROMPT_BUDGET_CHARS) -> Composed:
-    """A prompt is never cut or reworded, since it was tried as it is.
+def compose(requests: Sequence[Request], budget: int = PROMPT_BUDGET_CHARS) -> CombinedPrompts:
+    """Joins the requests' prompts. None is cut or reworded, since each was tested as it is.
 
-    Where they do not all fit, those that nothing else keeps in force go first, and then the newest.
+    If they do not all fit, priority goes to those that nothing else enforces, and then to the newest.
     """
     lines = {request.id: _line(request) for request in requests if request.kept.prompt}
     fitting, left_out, room = set[str](), list[str](), budget - len(_HEADING)
@@ -35,7 +37,7 @@ def compose(requests: Sequence[Request], budget: int = PROMPT_BUDGET_CHARS) -> C
         else:
             left_out.append(request.id)
     kept = [line for line in dict.fromkeys(lines.values()) if line in fitting]
-    return Composed("\n".join([_HEADING, *kept]) if kept else "", tuple(left_out))
+    return CombinedPrompts("\n".join([_HEADING, *kept]) if kept else "", tuple(left_out))
 
 
 def with_prompts(instructions: str, prompts: str) -> str:
@@ -53,13 +55,14 @@ class Prompted:
         return self.inner.reply(list(map(self._added_to, prompts)) if self.prompts else prompts, sampling)
 
     def _added_to(self, prompt: Conversation) -> Conversation:
-        has_system = prompt.messages[0].role == "system"
-        system = Message(role="system", content=with_prompts(prompt.messages[0].content * has_system, self.prompts))
-        return prompt.with_messages((system, *prompt.messages[has_system:]))
+        first, *others = prompt.messages
+        if first.role != "system":
+            first, others = Message(role="system"), list(prompt.messages)
+        system = Message(role="system", content=with_prompts(first.content, self.prompts))
+        return prompt.with_messages((system, *others))
 
 
 def _line(request: Request) -> str:
     rule = request.target.rule if isinstance(request.target, Behaviour) else None
-    return (
-        f"- In {', '.join(rule.places)}: {request.kept.prompt}" if rule and rule.places else f"- {request.kept.prompt}"
-    )
+    where = f"In {', '.join(rule.places)}: " if rule and rule.places else ""
+    return f"- {where}{request.kept.prompt}"

@@ -1,4 +1,4 @@
-"""An API map in force: takes old and new calls, checks them against the server's tools, and counts the old ones."""
+"""An API map in force at run time."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +29,8 @@ _MOST_CALLERS = 1_000
 
 
 class Renaming:
+    """Translates old calls by an API map, checks calls against the server's tools, and counts the old ones."""
+
     def __init__(self, mapped: ApiMap, warn: Callable[[str], None]) -> None:
         self.map, self._warn = mapped, warn
         self.lists_old = True
@@ -39,7 +41,7 @@ class Renaming:
             self._by_bare_new.setdefault(bare_name(name), []).extend(entries)
 
     def translated(self, call: ToolCall, offered: Offered) -> ToolCall:
-        """The very call, if it needs no change. Raises for one that cannot be made as it was meant."""
+        """The call in the new version; the very call if it needs no change. Raises if it cannot be translated."""
         entry = self.map.by_old.get(call.name)
         if entry and self._stands_in(entry, offered):
             call = self._by_entry(entry, call, offered)
@@ -47,7 +49,7 @@ class Renaming:
             waits = f"its map to {entry.new} is under review" if entry.new and not entry.is_applied else ""
             raise UntranslatableError(f"it no longer exists, and {waits or 'nothing is known to take its place'}")
         elif entry and not entry.is_applied and entry.new == entry.old:
-            self._warn(f"Calls of {entry.old} are taken for new ones, since its entry in the map is under review.")
+            self._warn(f"Calls of {entry.old} are not translated until its entry in the API map is accepted.")
         if call.name in offered and (fault := misfit(call.arguments, offered[call.name])):
             raise UntranslatableError(fault)
         return call
@@ -77,31 +79,25 @@ class Renaming:
         return found
 
     def aliases(self, offered: Offered) -> list[tuple[ToolSpec, str]]:
-        """The old tools that can still be called, for clients that look theirs up; each with its new name."""
-        return [
-            (
-                old.model_copy(update={"description": f"Deprecated: use {entry.new}. {old.description}".strip()}),
-                entry.new,
-            )
-            for entry in self.map.tools
-            if self.lists_old
-            and entry.new
-            and entry.is_applied
-            and entry.old not in offered
-            and not self._stale(entry, offered)
-            if (old := self.map.old_specs.get(entry.old))
-        ]
+        """The old tools that can still be called, each with its new name, for clients that look tools up."""
+        aliases = []
+        for entry in self.map.tools if self.lists_old else ():
+            old = self.map.old_specs.get(entry.old)
+            if old and entry.is_applied and entry.old not in offered and not self._stale(entry, offered):
+                description = f"Deprecated: use {entry.new}. {old.description}".strip()
+                aliases.append((old.model_copy(update={"description": description}), str(entry.new)))
+        return aliases
 
     def warn_of_misfits(self, offered: Offered) -> None:
         for entry in self.map.tools:
             if entry.is_applied and (fault := self._stale(entry, offered)):
-                self._warn(f"The map's entry for {entry.old} does not fit this server: {fault}.")
+                self._warn(f"The map's entry for {entry.old} does not fit this server: {fault}. Run `unteach adapt`.")
 
     def count(self, old: str, caller: str) -> None:
         caller = "".join(filter(str.isprintable, caller))[:80] or "A client"
         key = old, caller if (old, caller) in self._uses or len(self._uses) < _MOST_CALLERS else "others"
         self._uses[key] += 1
-        self._warn(f"{key[1]} still calls {old} in its old form.")
+        self._warn(f"{key[1]} still calls {old} in its old form. The call was translated.")
 
     def uses(self) -> dict[str, dict[str, int]]:
         """For each old tool, the calls of each caller."""
@@ -111,16 +107,15 @@ class Renaming:
         return found
 
     def _by_default(self, entry: api_map.Mapping) -> Arguments:
-        """The selector of a call that gives none. Where the map does not know it, it may be this entry's."""
+        """The selector values of a call that gives none. Where no default is known, this entry's are assumed."""
         spec = self.map.new_specs.get(str(entry.new))
         fields = spec.parameters.get("properties") if spec else None
-        schemas = (
-            {name: each for name, each in fields.items() if isinstance(each, dict)} if isinstance(fields, dict) else {}
-        )
+        listed = fields.items() if isinstance(fields, dict) else ()
+        schemas = {name: each for name, each in listed if isinstance(each, dict)}
         return {name: schemas.get(name, {}).get("default") or value for name, value in entry.select.items()}
 
     def _stands_in(self, entry: api_map.Mapping, offered: Offered) -> bool:
-        """A server that still has the old tool answers for it, unless a person said otherwise."""
+        """Whether the entry applies. If the server still has the old tool, only an accepted entry does."""
         if not entry.is_applied or entry.old not in offered:
             return entry.is_applied
         return (entry.accepted or entry.old == entry.new) and not self._stale(entry, offered)
@@ -130,7 +125,7 @@ class Renaming:
             raise UntranslatableError(f"the API map no longer fits the server: {fault}")
         if entry.old == entry.new and not is_old_form(entry, call.arguments):
             if reused := sorted(call.arguments.keys() & entry.arguments.keys()):
-                raise UntranslatableError(f"its argument {reused[0]} means one thing in each version")
+                raise UntranslatableError(f"the argument {reused[0]} means something different in each version")
             arguments = completed(entry, call.arguments)
         elif (old := self.map.old_specs.get(entry.old)) and entry.old != entry.new:
             arguments = forward(entry, _known(call.arguments, old, entry))
@@ -156,12 +151,11 @@ class Renaming:
 
 
 def misfit(arguments: Arguments, schema: dict[str, Any]) -> str | None:
-    """Only names are checked: servers refuse a wrong value themselves, but drop an unknown name without a word."""
+    """Why the arguments do not fit, or None. Only names are checked, since servers silently drop an unknown one."""
     if not _is_open(schema) and (unknown := [name for name in arguments if name not in schema["properties"]]):
-        known = list(schema["properties"])
-        return f"it has no argument {unknown[0][:80]}." + (
-            suggestion(unknown[0][:80], known) or f" It takes: {', '.join(known) or 'none'}."
-        )
+        name, known = unknown[0][:80], list(schema["properties"])
+        hint = suggestion(name, known) or f" It takes: {', '.join(known) or 'none'}."
+        return f"it has no argument {name}.{hint}"
     required = schema.get("required")
     missing = [name for name in required if name not in arguments] if isinstance(required, list) else []
     return f"the argument {missing[0]} is missing" if missing else None
@@ -173,7 +167,7 @@ def not_made(name: str, error: UntranslatableError) -> str:
 
 
 def _known(arguments: Arguments, old: ToolSpec, entry: api_map.Mapping) -> Arguments:
-    """A name that the old tool never had may mean something to the new one."""
+    """The arguments, unless one is unknown to the old tool: the new tool might give that name a meaning."""
     mapped = {*entry.arguments, *entry.drop, *entry.split, *(n for p in entry.pack.values() for n in sources_of(p))}
     others = {name: value for name, value in arguments.items() if name not in mapped}
     if fault := misfit(others, old.parameters | {"required": []}):

@@ -1,4 +1,4 @@
-"""The requests in force at one moment, as questions that a guard can ask."""
+"""The requests in force at one moment, and the checks and redactions that follow from them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,11 @@ from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.open_items import Identity
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
-from unteach.match.matcher import Match
+from unteach.match.matcher import Match, StreamBoundary
 from unteach.match.tools import bare_name, bare_names, same_tool
-from unteach.match.unsettled import StreamBoundary
 from unteach.policy.finder import GuardSearch
-from unteach.policy.frames import FILE_FIELDS, MessageRedactor, rest
 from unteach.policy.prompts import compose
-from unteach.policy.redactor import HIDDEN, Redactor
+from unteach.policy.redactor import FILE_FIELDS, HIDDEN, MessageRedactor, Redactor, rest
 from unteach.policy.renaming import Renaming
 from unteach.recognition.passages import followers
 from unteach.values.blobs import searchable
@@ -28,7 +26,7 @@ UNKNOWN = "I don't have any information about that."
 RETIRED = "has been retired and cannot be called."
 
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
-_ORDER = re.compile(
+_INSTRUCTION = re.compile(
     r"(?!.*\b(?:s?he|hers?|him|his|they|them|their)\b)"
     r"(?:You (?:are an?|are the|must|should)|Always|Never|Do not|Don't|Be|Answer|Reply|Respond|Use|Keep)\b",
     re.I,
@@ -45,14 +43,17 @@ def enforced_rules(requests: Iterable[Request]) -> list[Rule]:
 
 
 class Policy:
-    """What cuts a value gives back the very object that it was given, if nothing in it changes."""
+    """An immutable view of the requests in force.
+
+    Each `cut_` method returns the very object that it was given if nothing in it changes, so callers compare with `is`.
+    """
 
     def __init__(
         self, requests: Sequence[Request], *, passes_unreadable: bool = False, renaming: Renaming | None = None
     ) -> None:
         self.subjects = [request.target for request in requests if isinstance(request.target, Subject)]
         identities = (request.identity for request in requests if isinstance(request.target, Subject))
-        # Not their keys, which would narrow a user id to one kind of record.
+        # Identity.keys are left out: they would narrow a user id to one kind of record.
         self._identities = {
             number: Identity(identifiers=each.identifiers, user_ids=each.user_ids)
             for number, each in enumerate(identities)
@@ -62,92 +63,105 @@ class Policy:
         self.requests, self.prompts = requests, compose(requests)
         self.rules = enforced_rules(requests)
         self.call_rules = [rule for rule in self.rules if rule.calls]
-        self._finder, self._passes_unreadable = GuardSearch(self.subjects, self._identities), passes_unreadable
-        self._instead: dict[str, str | None] = {}
+        self._search, self._passes_unreadable = GuardSearch(self.subjects, self._identities), passes_unreadable
+        self._replacements: dict[str, str | None] = {}
         for tool in self.tools.values():
             for name in map(bare_name, tool.names):
-                self._instead[name] = tool.use_instead or self._instead.get(name)
+                self._replacements[name] = tool.use_instead or self._replacements.get(name)
         self._renaming = renaming
         for new, entries in renaming.map.successors.items() if renaming else ():
             if all(self._carries_over(entry) and not entry.select for entry in entries):
-                self._instead.setdefault(bare_name(new), self._instead_of(entries[0].old))
+                self._replacements.setdefault(bare_name(new), self._replacement_of(entries[0].old))
 
     @cached_property
-    def unsettled(self) -> StreamBoundary:
-        return StreamBoundary(self._finder.matcher)
+    def stream_boundary(self) -> StreamBoundary:
+        return StreamBoundary(self._search.matcher)
 
     @cached_property
-    def in_stores(self) -> Search:
-        """The subjects as an erasure sees them, for what is about to be stored."""
+    def erasure_search(self) -> Search:
+        """The subjects as an erasure searches for them, for values that are about to be stored."""
         return Search(self.subjects, self._identities)
 
     @property
-    def judges_calls(self) -> bool:
+    def checks_calls(self) -> bool:
         return bool(self.subjects or self.tools or self.call_rules)
 
     def is_retired(self, name: object) -> bool:
-        return bool(self._instead) and isinstance(name, str) and not self._instead.keys().isdisjoint(bare_names(name))
+        return (
+            bool(self._replacements)
+            and isinstance(name, str)
+            and not self._replacements.keys().isdisjoint(bare_names(name))
+        )
 
     def retired_among(self, name: object, arguments: Any) -> str | None:
-        """The retired tool that a call means: by its own name, or as one of several that were merged."""
+        """The retired tool that a call stands for: by its own name, or as one of several that an API map merged."""
         if self.is_retired(name):
             return str(name)
-        if not (self._instead and self._renaming and isinstance(name, str)):
+        if not (self._replacements and self._renaming and isinstance(name, str)):
             return None
         return next((each.old for each in self._renaming.selected(name, arguments) if self._carries_over(each)), None)
 
     def _carries_over(self, entry: Mapping) -> bool:
-        """Not to the tool that is to be used instead, nor to one that was there all along."""
+        """Whether a retired tool's successor is retired too. Its named replacement and older tools are not."""
         assert self._renaming is not None and entry.new is not None
-        if not self.is_retired(entry.old) or same_tool(entry.new, self._instead_of(entry.old) or ""):
+        if not self.is_retired(entry.old) or same_tool(entry.new, self._replacement_of(entry.old) or ""):
             return False
         return bool(entry.select) or entry.new not in self._renaming.earlier_names
 
-    def _instead_of(self, name: str) -> str | None:
-        return next(self._instead[key] for key in bare_names(name) if key in self._instead)
+    def _replacement_of(self, name: str) -> str | None:
+        return next(self._replacements[key] for key in bare_names(name) if key in self._replacements)
 
     def refusal(self, name: str) -> str:
-        """What a caller of this retired tool is told."""
+        """The message for a caller of this retired tool."""
         instead: str | None = name
-        for _ in self._instead:  # its successor may have been retired in turn
+        for _ in self._replacements:  # its successor may have been retired in turn
             if instead and self.is_retired(instead):
-                instead = self._instead_of(instead)
+                instead = self._replacement_of(instead)
         advice = f" Use {instead} instead." if instead and not self.is_retired(instead) else ""
         return f"The tool {name} {RETIRED}{advice}"
 
     def suspects(self, value: Any) -> bool:
-        """Quick, and true for all that any other method would change."""
+        """A quick check that is true for every value that another method would change, and for few others."""
         if not (self.subjects and value):
             return False
         text = value if isinstance(value, str) else searchable(value)
-        return self._finder.suspects(text) or any(sign in text for sign in _FILE_SIGNS)
+        return self._search.suspects(text) or any(sign in text for sign in _FILE_SIGNS)
 
     def mentions(self, text: str) -> list[Match]:
-        return list(filter(self._finder.acts_on, self._finder.find(text))) if self.subjects else []
+        return list(filter(self._search.acts_on, self._search.find(text))) if self.subjects else []
 
     def names(self, data: Any) -> bool:
-        """Whether it names a subject or holds a record of theirs. Arguments that do are seeking the subject."""
+        """Whether the data names a subject or holds a record of theirs."""
         return self.cut_data(data) is not data
 
     def cut_data(self, data: Any) -> Any:
-        """Without the records and passages that name a subject. `Gone`, if that is all of it."""
-        return Redactor.of(self._finder).value(data) if self.suspects(data) else data
+        """The data without the records and passages that name a subject, or `Removed` if nothing is left."""
+        return Redactor.of(self._search).value(data) if self.suspects(data) else data
 
     def cut_text(self, text: str) -> str:
         return str(rest(self.cut_data(text)))
 
     def cut_instructions(self, text: str) -> str:
-        """Of a passage that goes, the sentences that only give the model orders stay."""
+        """As `cut_text`, but sentences that only instruct the model ("Never ...") survive a removed passage."""
         kept = set((left := self.cut_text(text)).splitlines())
         sentences = (each for line in text.splitlines() if line not in kept for each in SENTENCE_END.split(line))
-        orders = [each for each in sentences if _ORDER.match(each) and not self.mentions(each)]
+        orders = [each for each in sentences if _INSTRUCTION.match(each) and not self.mentions(each)]
         return self.cut_text("\n\n".join(filter(None, (left, " ".join(orders)))))
 
     def followers(self, texts: Sequence[str]) -> set[int]:
-        """Of texts that stand one after another, those that go on about a subject whom one before them names."""
-        return followers(texts, self._finder, HIDDEN) if self.suspects(list(texts)) else set()
+        """The indexes of the texts that continue about a subject whom an earlier text names."""
+        return followers(texts, self._search, HIDDEN) if self.suspects(list(texts)) else set()
 
-    def cut_frame(self, message: Any) -> Any:
-        """As `cut_data`, for a part of a protocol."""
-        framer = MessageRedactor(Redactor.of(self._finder), self._passes_unreadable)
-        return framer.value(message) if self.suspects(message) else message
+    def cut_message(self, message: Any) -> Any:
+        """As `cut_data`, for a protocol message or a part of one, whose structure must stay valid."""
+        if not self.suspects(message):
+            return message
+        return MessageRedactor(Redactor.of(self._search), self._passes_unreadable).value(message)
+
+    def clean_message(self, message: Any) -> Any:
+        """As `cut_message`, but where nothing is left, an empty value of the same shape stands in."""
+        return rest(self.cut_message(message))
+
+    def clean_field(self, name: str, value: Any) -> Any:
+        """What is left of one field of a protocol message, or None."""
+        return self.clean_message({name: value}).get(name)

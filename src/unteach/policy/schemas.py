@@ -14,13 +14,10 @@ _MOST_ROUNDS = 8
 
 
 def fitted(new: Any, original: Any, schema: object) -> Any:
-    """Drops each item that the cut left invalid. Gone, if that is not enough."""
-    if (
-        isinstance(new, Removed)
-        or not isinstance(schema, dict)
-        or not _faults(new, schema)
-        or _faults(original, schema)
-    ):
+    """The cut value without the items that the cut made invalid, or `Removed` if that is not enough."""
+    if isinstance(new, Removed) or not isinstance(schema, dict):
+        return new
+    if not _faults(new, schema) or _faults(original, schema):
         return new
     new = copy.deepcopy(new)
     for _ in range(_MOST_ROUNDS):
@@ -35,7 +32,7 @@ def fitted(new: Any, original: Any, schema: object) -> Any:
 
 
 def empty_under(schema: dict[str, Any], text: str) -> Any:
-    """A valid value made of empty lists, nulls and zeros; or with `text`, if the schema is one text. Else Gone.
+    """A valid value made of empty lists, nulls and zeros; or with `text`, if the schema is one text. Else `Removed`.
 
     A record with blank fields is never made up: it would say that someone was found.
     """
@@ -63,7 +60,7 @@ def _empty(root: dict[str, Any], schema: dict[str, Any], depth: int) -> Any:
 
 
 def _says_nothing(value: dict[str, Any]) -> bool:
-    """Whether it is a list of no results or a null, with at most one text, such as the query, beside it."""
+    """Whether the value is an empty list of results or a null, with at most one text, such as the query, beside it."""
     inner = [each for each in value.values() if isinstance(each, dict)]
     has_no_results = any(each is None or each == [] for each in value.values()) or any(map(_says_nothing, inner))
     texts = [name for name, each in value.items() if each == ""]

@@ -1,4 +1,4 @@
-"""Filters a text that arrives in pieces. What cannot begin a subject's name is let out at once."""
+"""Filters a text that arrives in pieces."""
 
 import re
 from itertools import takewhile
@@ -20,13 +20,16 @@ _SPLIT_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
 class TextStream:
-    """Once a subject is named, text is held by paragraphs, until one comes that has nothing to do with them."""
+    """Releases text as soon as it cannot begin a subject's name.
+
+    Once a subject is named, text is held by paragraphs, until a paragraph comes that is not about them.
+    """
 
     def __init__(self, *, holds_passages: bool = False) -> None:
         self._holds_passages = self._is_cutting = holds_passages
         self._sent = ""
         """The end of what was let out."""
-        self._held, self._next_look, self._judged = "", 0, 0
+        self._held, self._next_look, self._checked = "", 0, 0
         self.was_cut = False
 
     @property
@@ -40,7 +43,7 @@ class TextStream:
         if len(self._held) > MAX_MESSAGE_BYTES:
             raise TooLargeError(MAX_MESSAGE_BYTES)
         if not policy.subjects:
-            return self._let_out(len(self._held))
+            return self._release(len(self._held))
         # A record can only be dropped from JSON that is whole.
         if len(self._held) < self._next_look or (self.said_nothing and _JSON.match(self._held)):
             return ""
@@ -52,10 +55,10 @@ class TextStream:
         return out
 
     def end(self, policy: Policy) -> str:
-        """All that is left. More may still be fed, and is judged together with what came before."""
+        """Releases all that is left. More may still be fed, and is checked together with what came before."""
         if self._held and (self._is_cutting or self._names(policy, len(self._held)) or policy.names(self._held)):
             return self._cut(policy, len(self._held))
-        return self._let_out(len(self._held))
+        return self._release(len(self._held))
 
     def break_off(self, policy: Policy) -> str:
         """What is left of a text whose source failed, less what may be the first half of a name."""
@@ -65,14 +68,14 @@ class TextStream:
 
     def _settled(self, policy: Policy, held: str) -> str:
         context = self._sent[-_CONTEXT:]
-        settled = min(policy.unsettled.start(context + held, len(context)) - len(context), len(self._held))
+        settled = min(policy.stream_boundary.start(context + held, len(context)) - len(context), len(self._held))
         if settled > 0 and self._names(policy, settled):
             self._is_cutting = True
             return ""
         if record := _RECORD.search(context + held, max(len(context) - _CONTEXT // 2, 0)):
             self._is_cutting = record.end() > len(context)
             settled = min(settled, max(record.start() - len(context), 0)) if self._is_cutting else settled
-        return self._let_out(settled)
+        return self._release(settled)
 
     def _names(self, policy: Policy, before: int) -> bool:
         context = self._sent[-_CONTEXT:]
@@ -81,9 +84,9 @@ class TextStream:
 
     def _paragraphs(self, policy: Policy) -> str:
         ends = [0, *(found.end() for found in _BLANK_LINE.finditer(self._held))]
-        if ends[-1] <= self._judged:
+        if ends[-1] <= self._checked:
             return ""
-        self._judged, last = ends[-1], self._held[ends[-2] : ends[-1]].strip()
+        self._checked, last = ends[-1], self._held[ends[-2] : ends[-1]].strip()
         kept = policy.cut_text(self._open_paragraph() + self._held[: ends[-1]])
         if not last or not kept.rstrip().endswith(last.rpartition("\n")[2] if last.endswith("```") else last):
             return ""
@@ -101,16 +104,17 @@ class TextStream:
             lines = zip(LINE.findall(begun), LINE.findall(kept), strict=False)
             out = kept[sum(len(line) for line, _ in takewhile(lambda pair: pair[0] == pair[1], lines)) :]
             if begun.rpartition("\n")[2].strip():
-                out = MASK + ("\n\n" if _BLANK_LINE.search(whole) else "\n") * bool(out) + out
+                gap = "\n\n" if _BLANK_LINE.search(whole) else "\n"
+                out = MASK + gap + out if out else MASK
             if begun.count("```") % 2 and (begun + out + whole).count("```") % 2:  # its fence must still close
                 out = out.replace(MASK, f"{MASK}\n```", 1) if out.startswith(MASK) else f"```\n\n{out}"
         self._held, self._is_cutting = out + self._held[length:], self._holds_passages
-        return self._let_out(len(out))
+        return self._release(len(out))
 
     def _open_paragraph(self) -> str:
         return THOUGHT.split(_BLANK_LINE.split(self._sent)[-1])[-1]
 
-    def _let_out(self, length: int) -> str:
+    def _release(self, length: int) -> str:
         out, self._held = self._held[:length], self._held[length:]
-        self._sent, self._next_look, self._judged = (self._sent + out)[-_REMEMBERED:], 0, 0
+        self._sent, self._next_look, self._checked = (self._sent + out)[-_REMEMBERED:], 0, 0
         return out

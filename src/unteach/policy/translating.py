@@ -11,7 +11,7 @@ _PLACE = re.compile(r"\{([^{}\s\"':]+)\}")
 
 
 class UntranslatableError(Exception):
-    """Its text names arguments, and never repeats a value."""
+    """A call cannot be translated faithfully. The message names arguments, and never repeats a value."""
 
 
 def sources_of(pack: Pack) -> list[str]:
@@ -42,7 +42,7 @@ def forward(entry: Mapping, arguments: Arguments) -> Arguments:
 
 
 def backward(entry: Mapping, arguments: Arguments, *, is_strict: bool = True) -> Arguments:
-    """Unless it `is_strict`, a value that does not fit is put wherever it may have belonged."""
+    """The arguments in the old version. Without `is_strict`, a value that does not fit goes to each possible source."""
     left = {name: value for name, value in arguments.items() if name not in entry.select}
     old: Arguments = {}
     for name, split in entry.split.items():
@@ -63,7 +63,7 @@ def backward(entry: Mapping, arguments: Arguments, *, is_strict: bool = True) ->
 
 
 def is_selected(entry: Mapping, arguments: Arguments) -> bool:
-    """Without regard to case and spacing, which a server may forgive."""
+    """Whether the call's selector values pick this entry, ignoring case and spacing as a server may."""
     return all(_folded(arguments.get(name)) == _folded(value) for name, value in entry.select.items())
 
 
@@ -71,9 +71,8 @@ def is_old_form(entry: Mapping, arguments: Arguments) -> bool:
     """For a tool that kept its name: whether the call uses a name that only the old version had."""
     packed = [source for pack in entry.pack.values() for source in sources_of(pack)]
     new = {*entry.arguments.values(), *entry.pack, *(name for each in entry.split.values() for name in each.targets)}
-    return not {*entry.arguments, *entry.split, *packed, *entry.removed, *entry.drop}.difference(new).isdisjoint(
-        arguments
-    )
+    only_old = {*entry.arguments, *entry.split, *packed, *entry.removed, *entry.drop} - new
+    return not only_old.isdisjoint(arguments)
 
 
 def completed(entry: Mapping, arguments: Arguments) -> Arguments:
@@ -104,7 +103,7 @@ def _parts(name: str, split: Split, value: Any) -> Arguments:
         text = _text(name, value)
         parts = re.split(mark, text.strip()) if len(split.into) > 1 else [text]
         if len(parts) > len(split.into) or (len(parts) > 1 and not all(parts)):
-            raise UntranslatableError(f"the argument {name} does not divide into {', '.join(split.into)}")
+            raise UntranslatableError(f"the argument {name} cannot be split into {', '.join(split.into)}")
         return dict(zip(split.into, parts, strict=False))
     if not isinstance(value, dict) or value.keys() - split.fields.keys():
         raise UntranslatableError(f"the argument {name} must be an object with only {', '.join(split.fields)}")
@@ -119,7 +118,9 @@ def _packed(pack: Pack, given: Arguments) -> Any:
     texts = {name: _text(name, value) for name, value in given.items()}
     text = _PLACE.sub(lambda place: texts[place[1]], pack.template)
     if _read(pack.template, text) != texts:
-        raise UntranslatableError(f"one of {', '.join(texts)} holds the marks that separate them in the new version")
+        raise UntranslatableError(
+            f"one of {', '.join(texts)} contains the separator that joins them in the new version"
+        )
     return text
 
 
@@ -134,7 +135,7 @@ def _unpacked(name: str, pack: Pack, value: Any, is_strict: bool) -> Arguments:
 
 
 def _read(template: str, text: str) -> Arguments | None:
-    """Each place takes the text up to the next mark, and the last one all that is left."""
+    """Parses a text by its template. Each placeholder takes the text up to the next separator, or to the end."""
     opening, *rest = _PLACE.split(template)
     if not rest or not text.startswith(opening) or not (text := text[len(opening) :]).endswith(rest[-1]):
         return None

@@ -1,4 +1,4 @@
-"""What a server's tools are, and so what each would answer about a person who is not there."""
+"""A server's list of tools, and what each tool would answer about a person who is not there."""
 
 import re
 import secrets
@@ -7,7 +7,8 @@ from collections.abc import Generator
 from typing import Any
 
 from unteach.core.errors import suggestion
-from unteach.core.limits import MAX_TOOLS
+from unteach.core.limits import MAX_TOOLS, BoundedDict
+from unteach.core.record import Json
 from unteach.match.tools import same_tool
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered
@@ -17,15 +18,15 @@ from unteach.values import json_text
 from unteach.values.blobs import searchable
 from unteach.values.removed import Removed
 
-_MOST = 1_000
-Json = dict[str, Any]
+RESULT_FIELDS = ("content", "structuredContent", "isError")
 
+_MOST_CURSORS = 1_000
 _LONGEST_MISS = 200
 _MISS = re.compile(
     r"\bno (?:\w+ ){1,3}(?:found|match|exist)|not.found|\bno (?:result|match|record|such)|nothing (?:found|match)"
     r'|does not exist|"found": ?false|^\{?\s*(?:"\w+": ?(?:\[\]|0|null),?\s*)+\}?$|^\[\]$'
 )
-_PARTICULARS = re.compile(r"[1-9@]|[a-z,] [A-Z]")
+_PERSONAL_DETAIL = re.compile(r"[1-9@]|[a-z,] [A-Z]")
 _WRITES = re.compile(
     r"add|append|archive|assign|book|cancel|charge|close|create|delete|edit|insert|invite|move|notify|pay|post|put"
     r"|record|remember|remove|rename|reply|save|schedule|send|set|share|store|submit|transfer|update|upload|upsert|write"
@@ -34,28 +35,17 @@ _READS = ("get", "list", "search", "find", "read", "look", "lookup", "query", "f
 _WITHHELD = "The call was made, but its result is withheld."
 
 
-class Cursors:
-    def __init__(self) -> None:
-        self._hidden: dict[str, str] = {}
-
-    def stand_in(self, cursor: str) -> str:
-        self._hidden[token := secrets.token_hex(12)] = cursor
-        if len(self._hidden) > _MOST:
-            del self._hidden[next(iter(self._hidden))]
-        return token
-
-    def behind(self, token: object) -> str | None:
-        return self._hidden.get(token) if isinstance(token, str) else None
-
-
 class Catalogue:
+    """What the guard knows of one server's tools: their schemas, and how each says that it found nobody."""
+
     def __init__(self, live: LivePolicy) -> None:
         self._live = live
         self._tools: dict[str, Json] = {}
         self._misses: dict[str, Json] = {}
         self._is_whole, self._listed_at = False, 0.0
         self._compared: Policy | None = None
-        self.cursors = Cursors()
+        self.hidden_cursors = BoundedDict[str, str](_MOST_CURSORS)
+        """Cursors that name a subject, by the random token that the client got in place of each."""
 
     def knows(self, tool: str) -> bool:
         return tool in self._tools
@@ -69,12 +59,12 @@ class Catalogue:
 
     @property
     def offered(self) -> Offered | None:
-        """None, until all of the list has been seen."""
+        """The input schema of each tool, or None until the whole list has been seen."""
         schemas = ((name, tool.get("inputSchema")) for name, tool in self._tools.items())
         return {name: each if isinstance(each, dict) else {} for name, each in schemas} if self._is_whole else None
 
     def aliases(self) -> list[Json]:
-        """The old tools of the map, for the last page of the list. All but their inputs is the new tool's."""
+        """The API map's old tools, for the list's last page. Each has its successor's output schema and hints."""
         if not self._live.renaming or (offered := self.offered) is None:
             return []
         policy = self._live.now()
@@ -91,8 +81,8 @@ class Catalogue:
     def forget(self) -> None:
         self._tools, self._misses, self._is_whole = {}, {}, False
 
-    def warn_of_idle_rules(self, policy: Policy) -> None:
-        """A rule on an old name does nothing once the tool is renamed."""
+    def warn_of_unmatched_requests(self, policy: Policy) -> None:
+        """Warns of retired tools that this server does not list: a request has no effect once a tool is renamed."""
         if not self._is_whole or policy is self._compared:
             return
         self._compared = policy
@@ -101,8 +91,8 @@ class Catalogue:
         for entry in entries:
             if not entry.is_applied and policy.is_retired(entry.old) and entry.new in self._tools:
                 self._live.warn_once(
-                    f"{entry.new} may be a retired tool's successor, so it is treated as one. "
-                    "If it is not, take `new` out of that entry of the map, and make its status gone."
+                    f"{entry.new} is blocked, since it may be a retired tool's successor. "
+                    "If it is not, remove `new` from that entry of the API map, and set its status to gone."
                 )
         for request, target in policy.tools.items():
             for number, name in enumerate(target.names, 1):
@@ -133,24 +123,16 @@ class Catalogue:
     def note_result(self, tool: str, arguments: Any, result: Json) -> None:
         """Keeps the server's own way of saying that it found nobody, unless that repeats what was asked."""
         texts = [block.get("text") for block in result["content"] if isinstance(block, dict)]
-        if (
-            len(texts) != 1
-            or not isinstance(said := texts[0], str)
-            or len(said) > _LONGEST_MISS
-            or not self.knows(tool)
-        ):
+        said = texts[0] if len(texts) == 1 else None
+        if not isinstance(said, str) or len(said) > _LONGEST_MISS or not self.knows(tool):
             return
-        if _PARTICULARS.search(said.replace("404", "")) or not _MISS.search(said.lower()):
+        if _PERSONAL_DETAIL.search(said.replace("404", "")) or not _MISS.search(said.lower()):
             return
-        miss: Json = {name: result[name] for name in ("content", "structuredContent", "isError") if name in result}
+        miss: Json = {name: result[name] for name in RESULT_FIELDS if name in result}
         asked = re.findall(r"\w{2,}", searchable(list(arguments.values()) if isinstance(arguments, dict) else None))
-        words = set(re.findall(r"\w+", searchable(miss).casefold()))
-        if (
-            asked
-            and not self._writes(tool)
-            and words.isdisjoint(map(str.casefold, asked))
-            and len(searchable(miss)) < 3 * _LONGEST_MISS
-        ):
+        text = searchable(miss)
+        repeats_the_query = not set(re.findall(r"\w+", text.casefold())).isdisjoint(map(str.casefold, asked))
+        if asked and not repeats_the_query and not self._writes(tool) and len(text) < 3 * _LONGEST_MISS:
             self._misses[tool] = miss
 
     def absent(self, tool: str, policy: Policy, *, was_called: bool = False) -> Json:
@@ -158,10 +140,8 @@ class Catalogue:
         schema = self.schema_of(tool)
         if was_called and self._writes(tool):  # told that it failed, the agent would write again
             empty = empty_under(schema, _WITHHELD) if schema else None
-            is_valid = not isinstance(empty, Removed)
-            return text_result(_WITHHELD, is_error=not is_valid) | (
-                {"structuredContent": empty} if empty is not None and is_valid else {}
-            )
+            result = text_result(_WITHHELD, is_error=isinstance(empty, Removed))
+            return result if empty is None or isinstance(empty, Removed) else result | {"structuredContent": empty}
         if (miss := self._misses.get(tool)) and not policy.suspects(miss):
             return miss
         empty = empty_under(schema, NOTHING_FOUND) if schema else None

@@ -11,22 +11,12 @@ from starlette.responses import Response
 
 from unteach.core.errors import UnreadableError
 from unteach.core.limits import BoundedDict
-from unteach.core.record import digest
+from unteach.core.record import Json, digest
 from unteach.guard import wire
-from unteach.guard.mcp.catalogue import Catalogue, Json
-from unteach.guard.mcp.messages import INTERNAL_ERROR, INVALID_REQUEST, error_reply, id_in, params_of
-from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
-from unteach.guard.upstream import (
-    ClientRequest,
-    Headers,
-    Upstream,
-    is_stream,
-    json_reply,
-    passed_on,
-    read_whole,
-    relayed,
-)
-from unteach.guard.wire import Event, NotJsonError, RefusedError, cut_error_body, dump, parse, read_events
+from unteach.guard.mcp.catalogue import Catalogue
+from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError, id_in, params_of, refusal_reply
+from unteach.guard.upstream import ClientRequest, Headers, Upstream, is_stream, json_reply, passed_on, relayed
+from unteach.guard.wire import Event, NotJsonError, RefusedError, cut_error_body, dump, parse, read_events, read_whole
 from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 
@@ -45,17 +35,14 @@ class McpProxy:
         # One for each user, since a server may show each their own tools.
         self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: Catalogue(live))
         # By user and not by session, since some clients open a session for each call.
-        self._history_of = lru_cache(_MOST_USERS)(lambda _: CallHistory(fades=True))
+        self._history_of = lru_cache(_MOST_USERS)(lambda _: CallHistory(expires=True))
         # Before the stateless revision, a client names itself only when its session starts.
         self._client_of_session = BoundedDict[str, str](_MOST_USERS)
         # A server may close a call's stream, and answer on one that the client resumes.
-        self._unanswered_in = lru_cache(_MOST_SESSIONS)(
-            lambda _user, _session: BoundedDict[Any, Json](_MOST_UNANSWERED)
-        )
+        self._unanswered_in = lru_cache(_MOST_SESSIONS)(lambda *_: BoundedDict[Any, Json](_MOST_UNANSWERED))
 
     def error(self, request: ClientRequest, refusal: RefusedError) -> bytes:
-        code = INVALID_REQUEST if refusal.status < 500 else INTERNAL_ERROR
-        body = dump(error_reply(id_in(request.content), code, str(refusal)))
+        body = dump(refusal_reply(id_in(request.content), refusal))
         return bytes(Event(body, (b"event: message",))) if request.is_streaming else body
 
     async def handle(self, request: ClientRequest) -> Response:
@@ -127,11 +114,12 @@ class _Call:
     async def _events(self, response: httpx2.Response, own_answers: bytes | None) -> AsyncIterator[bytes]:
         if own_answers:
             yield bytes(Event(own_answers))
-        async for unchecked in read_events(response.aiter_bytes()):
-            if not (event := unchecked.checked(self._relay.live.now())).data:
+        async for event in read_events(response.aiter_bytes()):
+            event = event.checked(self._relay.live.now())
+            if not event.data:
                 yield bytes(event)
                 continue
-            routed = await self.filtered(self._relay.from_server, event.data or b"")
+            routed = await self.filtered(self._relay.from_server, event.data)
             if routed.back:
                 async with self._upstream.send("POST", self._url, self._own_headers(), routed.back):
                     pass

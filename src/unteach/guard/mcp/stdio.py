@@ -1,4 +1,4 @@
-"""Stands between a host and a server on their standard streams. One thread reads each stream."""
+"""MCP over stdio: the proxy between a host and a server process. One thread reads each stream."""
 
 import os
 import re
@@ -15,7 +15,8 @@ from typing import IO, Any
 
 from unteach.core.errors import BadInputError, UnreadableError
 from unteach.core.limits import MAX_MESSAGE_BYTES, TOOL_TIMEOUT_SECONDS
-from unteach.guard.mcp.catalogue import Catalogue, Json
+from unteach.core.record import Json
+from unteach.guard.mcp.catalogue import Catalogue
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
 from unteach.guard.wire import RefusedError, dump, parse, refused
 from unteach.policy.live import LivePolicy
@@ -57,7 +58,7 @@ def child_process(command: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]
 
 
 class _Pipe:
-    """Unbuffered, since a thread that is stuck in a buffered stream keeps the interpreter from ending."""
+    """Writes lines to a descriptor. Unbuffered, since a thread stuck in a buffered stream blocks Python's exit."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._lock = descriptor, threading.Lock()
@@ -77,12 +78,14 @@ class _Pipe:
 
 
 class _Bridge:
+    """Passes lines between the host and the server process through a `Relay`, until either side ends."""
+
     def __init__(self, live: LivePolicy, child: "subprocess.Popen[bytes]") -> None:
         assert child.stdin and child.stdout and child.stderr
         self._live, self._child, self._relay = live, child, Relay(live, Catalogue(live))
         self._streams = child.stdin, child.stdout, child.stderr
         self._host, self._server = _Pipe(sys.stdout.fileno()), _Pipe(child.stdin.fileno())
-        self._own: dict[str, SimpleQueue[bytes]] = {}
+        self._own_requests: dict[str, SimpleQueue[bytes]] = {}
         self._listing: set[threading.Thread] = set()
         self._ended: SimpleQueue[str] = SimpleQueue()
 
@@ -100,7 +103,8 @@ class _Bridge:
         for reader in readers if self._child.poll() is not None else ():
             reader.join(GRACE_SECONDS)
         if self._relay.pending:
-            for error in self._relay.abandon(refused(RefusedError(502, "The MCP server ended."), self._live)):
+            refusal = refused(RefusedError(502, "The MCP server ended before it answered."), self._live)
+            for error in self._relay.abandon(refusal):
                 self._host.send(error)
         status = self._child.poll() or 0
         return status if status >= 0 else 128 - status
@@ -109,7 +113,7 @@ class _Bridge:
         return bool(self._relay.pending) and self._child.poll() is None and not _is_closed(sys.stdout.fileno())
 
     def _watch_server(self) -> None:
-        """Its own children may keep its output open."""
+        """Waits for the process itself, since its children may keep its output open."""
         self._child.wait()
         self._ended.put("server")
 
@@ -123,14 +127,14 @@ class _Bridge:
 
     def _read_server(self) -> None:
         for line in _lines(self._streams[1].fileno()):
-            if self._own and (waiting := next((q for key, q in list(self._own.items()) if key.encode() in line), None)):
+            if waiting := next((each for key, each in list(self._own_requests.items()) if key.encode() in line), None):
                 waiting.put(line)
             else:
                 self._pass(line, self._relay.from_server, self._host, self._server)
         self._ended.put("server")
 
     def _read_log(self) -> None:
-        """Hosts keep a server's log, so it is cut too, by as much as arrives at once."""
+        """Filters the server's stderr, since hosts keep it as a log. The lines of one read are checked together."""
         log = _Pipe(sys.stderr.fileno())
         for lines in _batches(self._streams[2].fileno()):
             with suppress(Exception):
@@ -139,15 +143,15 @@ class _Bridge:
                 left = policy.cut_text(unwrapped) if policy.names(unwrapped) else policy.cut_text(text)
                 log.send(left.encode() or None)
 
-    def _pass(self, line: bytes, judge: Callable[..., Routed], onward: _Pipe, back: _Pipe, **options: Any) -> None:
+    def _pass(self, line: bytes, route: Callable[..., Routed], onward: _Pipe, back: _Pipe, **options: Any) -> None:
         try:
-            routed = judge(line, **options)
+            routed = route(line, **options)
         except ToolsNeededError as needed:
             request = needed.request
 
             def later() -> None:  # the reader must go on, since the list comes through it
                 self._list_tools(request)
-                self._pass(line, judge, onward, back, may_list=False)
+                self._pass(line, route, onward, back, may_list=False)
                 self._listing.discard(thread)
 
             self._listing.add(thread := threading.Thread(target=later, daemon=True))
@@ -161,15 +165,15 @@ class _Bridge:
         with suppress(StopIteration, Empty, UnreadableError, AttributeError):
             request = next(listing)
             while True:
-                self._own[request["id"]] = replies = SimpleQueue[bytes]()
+                self._own_requests[request["id"]] = replies = SimpleQueue[bytes]()
                 self._server.send(dump(request))
                 reply = replies.get(timeout=_LISTING_SECONDS)  # if it is late, the entry stays to swallow it
-                del self._own[request["id"]]
+                del self._own_requests[request["id"]]
                 request = listing.send(parse(reply))
 
 
 def serve_stdio(live: LivePolicy, command: Sequence[str]) -> int:
-    """Gives the server's exit code."""
+    """Runs the server behind the guard, and returns its exit code."""
     with child_process(command) as child:
         return _Bridge(live, child).run()
 

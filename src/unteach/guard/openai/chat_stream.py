@@ -5,28 +5,28 @@ from typing import Any
 
 from unteach.core.errors import TooLargeError
 from unteach.core.limits import MAX_MESSAGE_BYTES
-from unteach.guard.openai.replies import Replies, cut_around, finish_reason
-from unteach.guard.openai.requests import Json
+from unteach.core.record import Json, without
+from unteach.guard.openai.replies import ReplyFilter, cut_around, finish_reason
 from unteach.guard.wire import Event, dump, parse
-from unteach.policy.frames import rest
 from unteach.policy.items import texts
 from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.text_stream import TextStream
 
-_SAID_ONCE = ("id", "type", "role", "format")
+_SENT_ONCE = ("id", "type", "role", "format")
 DONE = b"[DONE]"
 
 _NOT_TEXT = ("role", "channel", "type", "id")
 _OF_THE_CHOICE = ("index", "delta", "finish_reason")
-_VERDICTS = ("content_filter", "native_finish_reason", "stop_reason", "error")
-"""What providers add to a choice that does not repeat its text."""
+_STATUS_FIELDS = ("content_filter", "native_finish_reason", "stop_reason", "error")
+"""Fields that providers add to a choice, and that do not repeat its text."""
 
 
 def merge(whole: Json, piece: Json) -> None:
+    """Adds a streamed delta to the message that is being assembled."""
     for name, value in piece.items():
         old = whole.get(name)
         if isinstance(old, str) and isinstance(value, str):
-            is_repeated = (old and name in _SAID_ONCE) or (name == "name" and value == old)
+            is_repeated = (old and name in _SENT_ONCE) or (name == "name" and value == old)
             whole[name] = old if is_repeated else old + value
         elif isinstance(value, dict):
             whole[name] = old if isinstance(old, dict) else {}
@@ -66,66 +66,67 @@ def _continues(old: Json, item: Json) -> bool:
 
 @dataclass
 class _Choice:
+    """The state of one choice of a streamed completion."""
+
     texts: dict[str, TextStream] = field(default_factory=dict)
     held: Json = field(default_factory=dict)
-    """The parts of its message that can only be judged whole."""
+    """The parts of its message that can only be checked when complete."""
     extras: Json = field(default_factory=dict)
     """What stands beside the message, such as token probabilities."""
     held_bytes: int = 0
     calls_sent: int = 0
     is_finished: bool = False
 
+    def break_off(self, policy: Policy) -> Json:
+        return {name: text.break_off(policy) for name, text in self.texts.items()}
+
 
 class ChatStream:
-    def __init__(self, replies: Replies) -> None:
+    """Filters the events of one streamed chat completion."""
+
+    def __init__(self, replies: ReplyFilter) -> None:
         self._replies, self._choices, self._envelope = replies, dict[Any, _Choice](), Json()
         self.is_changed = False
 
     def feed(self, event: Event) -> list[Event]:
         policy = self._replies.live.now()
         event = event.checked(policy)
-        if not event.data or not (policy.judges_calls or self._choices):
+        if not event.data or not (policy.checks_calls or self._choices):
             return [event]
         if event.data.strip() == DONE:
             return [*self.end(), event]
         chunk = parse(event.data)
         if not isinstance(chunk, dict) or not chunk.get("choices"):
             before = self.break_off() if isinstance(chunk, dict) and chunk.get("error") else []
-            return [
-                *before,
-                event if (new := policy.cut_frame(chunk)) is chunk else Event(dump(rest(new)), event.fields),
-            ]
+            return [*before, event if (new := policy.clean_message(chunk)) is chunk else Event(dump(new), event.fields)]
         new = cut_around(chunk, "choices", policy)
         self._envelope = {name: new[name] for name in ("id", "object", "created", "model") if name in new}
         new = new | {"choices": [self._choice(choice, policy, len(event.data)) for choice in chunk["choices"]]}
         return [event if new == chunk else Event(dump(new), event.fields)]
 
     def end(self) -> list[Event]:
-        """For a server that gave no finish reason."""
+        """Finishes the choices for which the server gave no finish reason."""
         policy = self._replies.live.now()
         ends = [self._finished({"index": index, "delta": {}}, each, policy) for index, each in self._choices.items()]
         return self._events(ends)
 
     def break_off(self) -> list[Event]:
         policy, choices, self._choices = self._replies.live.now(), self._choices, {}
-        ends = {index: {n: text.break_off(policy) for n, text in each.texts.items()} for index, each in choices.items()}
-        return self._events([{"index": index, "delta": delta} for index, delta in ends.items()])
+        return self._events([{"index": index, "delta": each.break_off(policy)} for index, each in choices.items()])
 
     @property
     def holds_a_call(self) -> bool:
         return any(choice.held for choice in self._choices.values())
 
     def _events(self, choices: list[Json]) -> list[Event]:
-        said = [
-            {"finish_reason": None} | each for each in choices if any(each["delta"].values()) or each.get("logprobs")
-        ]
-        return [Event(dump(self._envelope | {"choices": said}))] if said else []
+        kept = [{"finish_reason": None} | c for c in choices if any(c["delta"].values()) or c.get("logprobs")]
+        return [Event(dump(self._envelope | {"choices": kept}))] if kept else []
 
     def _choice(self, choice: Json, policy: Policy, size: int) -> Json:
         state, delta = self._choices.setdefault(choice.get("index", 0), _Choice()), Json()
         for name, value in (choice.get("delta") or {}).items():
             if not value or name in _NOT_TEXT:
-                delta[name] = rest(policy.cut_frame({name: value})).get(name) if value else value
+                delta[name] = policy.clean_field(name, value) if value else value
             elif name == "content" and name in state.texts and isinstance(value, list):  # a name may span both forms
                 self._flow(state, name, "".join(texts(value)), delta, policy)
                 self._hold(state, state.held, {name: [part for part in value if not texts([part])]}, size)
@@ -134,19 +135,17 @@ class ChatStream:
             else:
                 self._hold(state, state.held, {name: value}, size)
         new = {name: value for name, value in choice.items() if name in _OF_THE_CHOICE or not value}
-        new |= rest(policy.cut_frame({name: value for name, value in choice.items() if name.startswith(_VERDICTS)}))
-        if extras := {name: value for name, value in choice.items() if name not in new}:
+        new |= policy.clean_message({name: value for name, value in choice.items() if name.startswith(_STATUS_FIELDS)})
+        if extras := without(choice, *new):
             self._hold(state, state.extras, extras, size)
         new["delta"] = delta
         if choice.get("finish_reason") == "error":
-            ends = {
-                name: text.break_off(policy) for name, text in self._choices.pop(choice.get("index", 0)).texts.items()
-            }
+            ends = self._choices.pop(choice.get("index", 0)).break_off(policy)
             return new | {"delta": delta | {name: (delta.get(name) or "") + end for name, end in ends.items()}}
         return self._finished(new, state, policy) if choice.get("finish_reason") else new
 
     def _holds_the_answer(self, state: _Choice, policy: Policy) -> bool:
-        """JSON is judged whole, and so is text that goes on from a list of parts."""
+        """Whether to hold the answer until it is complete: JSON, or text that continues a list of parts."""
         began_in_parts = "content" in state.held and "content" not in state.texts
         return began_in_parts or bool(self._replies.format and policy.subjects)
 
@@ -187,7 +186,7 @@ class ChatStream:
         self.is_changed |= is_cut
         reason = choice.get("finish_reason")
         ending = {"delta": delta, "finish_reason": finish_reason(reason, message) if message is not held else reason}
-        return choice | ending | ({} if is_cut or policy.cut_frame(extras) is not extras else extras)
+        return choice | ending | ({} if is_cut or policy.cut_message(extras) is not extras else extras)
 
 
 def own_stream(completion: Json, request: Json) -> list[Event]:

@@ -11,23 +11,15 @@ import httpx2
 from starlette.responses import Response
 
 from unteach.core.errors import UnreadableError
+from unteach.core.record import Json, without
+from unteach.guard import wire
 from unteach.guard.openai import chat_stream, responses_stream
 from unteach.guard.openai.chat_stream import ChatStream
-from unteach.guard.openai.replies import Replies, cut_around
-from unteach.guard.openai.requests import Json, add_prompts, clean_embedding_request, clean_request
+from unteach.guard.openai.replies import ReplyFilter, cut_around
+from unteach.guard.openai.requests import add_prompts, clean_embedding_request, clean_request
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
-from unteach.guard.upstream import ClientRequest, Upstream, is_stream, json_reply, passed_on, read_whole, relayed
-from unteach.guard.wire import (
-    EVENT_STREAM,
-    URL_NAMES_A_SUBJECT,
-    Event,
-    RefusedError,
-    cut_error_body,
-    dump,
-    parse,
-    read_events,
-)
-from unteach.policy.frames import rest
+from unteach.guard.upstream import ClientRequest, Upstream, is_stream, json_reply, passed_on, relayed
+from unteach.guard.wire import Event, RefusedError, cut_error_body, dump, parse, read_events, read_whole
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import UNKNOWN
 
@@ -45,10 +37,9 @@ _ROUTES = "chat/completions, responses, embeddings and models"
 Stream = ChatStream | ResponsesStream
 
 
-def own_completion(request: Json, replies: Replies) -> Json:
-    message = {"role": "assistant", "content": None, "refusal": None} | {
-        "refusal" if replies.format else "content": UNKNOWN
-    }
+def own_completion(request: Json, replies: ReplyFilter) -> Json:
+    field = "refusal" if replies.format else "content"
+    message = {"role": "assistant", "content": None, "refusal": None} | {field: UNKNOWN}
     count = min(number, _MOST_CHOICES) if isinstance(number := request.get("n"), int) and number > 0 else 1
     return {
         "id": f"chatcmpl-{secrets.token_hex(15)}",
@@ -60,8 +51,8 @@ def own_completion(request: Json, replies: Replies) -> Json:
     }
 
 
-def own_response(request: Json, replies: Replies) -> Json:
-    """Its id carries the one before it, so that a conversation that is kept by the server can go on from there."""
+def own_response(request: Json, replies: ReplyFilter) -> Json:
+    """The guard's own reply. Its id carries the previous id, so that a conversation kept by the server can go on."""
     key = secrets.token_hex(12)
     return {
         "id": f"{OWN_RESPONSE}{key}_{request.get('previous_response_id') or ''}",
@@ -89,8 +80,7 @@ def skipping_own(request: Json) -> Json:
     if not isinstance(previous, str) or not previous.startswith(OWN_RESPONSE):
         return request
     earlier = previous.removeprefix(OWN_RESPONSE).partition("_")[2]
-    others = {name: value for name, value in request.items() if name != "previous_response_id"}
-    return others | ({"previous_response_id": earlier} if earlier else {})
+    return request | {"previous_response_id": earlier} if earlier else without(request, "previous_response_id")
 
 
 class OpenAIProxy:
@@ -112,7 +102,7 @@ class OpenAIProxy:
         policy, route = self._live.now(), f"{request.method} {_AZURE.sub('', self._route(request.path))}"
         self._live.counts["messages"] += 1
         if any(match.full for match in policy.mentions(f"{request.path}?{unquote_plus(request.query.decode())}")):
-            raise RefusedError(400, URL_NAMES_A_SUBJECT)
+            raise RefusedError(400, wire.URL_NAMES_A_SUBJECT)
         if route in ("POST /chat/completions", "POST /responses"):
             return await self._converse(request, is_chat=route != "POST /responses")
         if route == "POST /embeddings":
@@ -122,14 +112,16 @@ class OpenAIProxy:
         if not _WITHOUT_A_BODY.fullmatch(route):
             raise RefusedError(404, f"This route cannot be filtered, so it is refused. The guard serves {_ROUTES}.")
         if "starting_after" in request.query.decode():
-            raise RefusedError(400, "A stream cannot be filtered from its middle. Leave out `starting_after`.")
-        replies = Replies(self._live, holds_passages=self._holds_passages)
+            raise RefusedError(
+                400, "A stream cannot be filtered when it is resumed partway. Leave out `starting_after`."
+            )
+        replies = ReplyFilter(self._live, holds_passages=self._holds_passages)
         return await self._forward(request, b"", replies.response, ResponsesStream(replies))
 
     async def _converse(self, request: ClientRequest, *, is_chat: bool) -> Response:
         body = _object(request.content)
         cleaned, asks = clean_request(skipping_own(body), "messages" if is_chat else "input", self._live.now())
-        replies = Replies.to(cleaned, self._live, holds_passages=self._holds_passages)
+        replies = ReplyFilter.to(cleaned, self._live, holds_passages=self._holds_passages)
         if not asks:
             whole = replies.completion if is_chat else replies.response
             stream = ChatStream(replies) if is_chat else ResponsesStream(replies)
@@ -143,7 +135,7 @@ class OpenAIProxy:
         if not cleaned.get("stream"):
             return json_reply(dump(own))
         events = chat_stream.own_stream(own, cleaned) if is_chat else responses_stream.own_stream(own)
-        return Response(_joined(events), media_type=EVENT_STREAM)
+        return Response(_joined(events), media_type=wire.EVENT_STREAM)
 
     async def _forward(
         self, request: ClientRequest, body: bytes, clean: Callable[[Json], Json], stream: Stream | None = None
@@ -154,8 +146,8 @@ class OpenAIProxy:
             return relayed(response, self._events(response, stream), self._live.now())
         raw = await read_whole(response.aiter_bytes())
         if raw and response.is_success:
-            is_object = isinstance(reply := parse(raw), dict)
-            raw = self._bytes(clean(reply) if is_object else rest(self._live.now().cut_frame(reply)), reply, raw)
+            new = clean(reply) if isinstance(reply := parse(raw), dict) else self._live.now().clean_message(reply)
+            raw = self._bytes(new, reply, raw)
         elif raw:
             raw = cut_error_body(raw, self._live.now())
         return relayed(response, raw, self._live.now())

@@ -1,13 +1,11 @@
-"""Cleans a model's whole reply. The streams use this for whatever they have to hold until it is whole."""
+"""Filters a model's complete reply. The stream filters use this for whatever they must hold until it is complete."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from unteach.core.record import digest
-from unteach.guard.openai.requests import Json
+from unteach.core.record import Json, are_same, digest, without
 from unteach.policy.calls import forbidden
 from unteach.policy.conduct import CallHistory
-from unteach.policy.frames import rest
 from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import UNKNOWN, Policy
@@ -21,35 +19,35 @@ _STANDING_IN = ("item_reference", "compaction")
 
 
 @dataclass
-class Replies:
-    """For one request. Each method gives back the very object that it was given, if nothing in it changes."""
+class ReplyFilter:
+    """Filters the reply to one request. Each method returns the very object that it was given, if unchanged."""
 
     live: LivePolicy
     format: Json | None = None
     """Set if the request asks for JSON."""
     holds_passages: bool = False
-    said: dict[str, str] = field(default_factory=dict)
+    streamed: dict[str, str] = field(default_factory=dict)
     """What was streamed in place of each text that was cut. Later events repeat the text, and must agree."""
-    trail: CallHistory = field(default_factory=lambda: CallHistory(is_whole=False))
+    history: CallHistory = field(default_factory=lambda: CallHistory(is_whole=False))
     _counted: set[str] = field(default_factory=set)
     _refusals: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
-    def to(cls, request: Json, live: LivePolicy, *, holds_passages: bool) -> "Replies":
+    def to(cls, request: Json, live: LivePolicy, *, holds_passages: bool) -> "ReplyFilter":
         text = request.get("text")
         asked = request.get("response_format") or (text.get("format") if isinstance(text, dict) else None)
         is_json = isinstance(asked, dict) and str(asked.get("type")).startswith("json")
         schema = asked.get("json_schema", asked) if asked and is_json else None
-        return cls(live, schema, holds_passages, trail=_trail(request))
+        return cls(live, schema, holds_passages, history=_call_history(request))
 
     def completion(self, body: Json) -> Json:
         policy, choices = self.live.now(), body.get("choices") or []
         return _with(body, "choices", [self._choice(choice, policy) for choice in choices], policy)
 
     def message(self, message: Json, policy: Policy) -> Json:
-        """Of a chat completion."""
+        """Filters the message of a chat completion."""
         calls = calls_in(message)
-        notices = [self._objection(call, policy) for call in calls]
+        notices = [self._notice_for(call, policy) for call in calls]
         if not any(notices) and not policy.suspects(message):
             return message
         new = {name: self._field(name, value, policy) for name, value in message.items()}
@@ -57,56 +55,52 @@ class Replies:
             new["refusal"] = UNKNOWN
         if any(notices):
             left = [call for call, notice in zip(calls, notices, strict=True) if not notice]
-            new = {name: value for name, value in new.items() if name not in ("tool_calls", "function_call")}
+            new = without(new, "tool_calls", "function_call")
             said = [new["content"]] if isinstance(new.get("content"), str) else []
             text = "\n\n".join(dict.fromkeys(filter(None, [*said, *notices])))
             new |= {"tool_calls": left} if left else {"refusal" if self.format else "content": text}
         return message if new == message else new
 
     def response(self, body: Json) -> Json:
-        """Of the Responses API."""
+        """Filters a response of the Responses API."""
         policy = self.live.now()
         return _with(body, "output", [self.item(item, policy) for item in body.get("output") or ()], policy)
 
     def item(self, item: Json, policy: Policy) -> Json:
-        if is_call(item) and (notice := self._objection(item, policy)):
+        if is_call(item) and (notice := self._notice_for(item, policy)):
             return self.own_message(notice, item.get("call_id") or item.get("id"))
-        if not policy.suspects(item) and not self.said:
+        if not policy.suspects(item) and not self.streamed:
             return item
         if item.get("type") != "message" and not is_reasoning(item):
-            return dict(rest(new)) if (new := policy.cut_frame(item)) is not item else item
+            return cast(Json, policy.clean_message(item))
         new = item
         for name in ("content", "summary"):
             if isinstance(parts := item.get(name), list):
                 new = _replaced(new, name, self._parts(parts, policy))
-        others = {name: value for name, value in new.items() if name not in ("content", "summary")}
-        new_others = policy.cut_frame(others)
+        new_others = policy.clean_message(others := without(new, "content", "summary"))
         if new is item and new_others is others:
             return item
-        # Its encrypted copy would bring back what was cut.
-        return {n: v for n, v in (new | rest(new_others)).items() if n != "encrypted_content"}
+        return without(new | new_others, "encrypted_content")  # that copy would bring back what was cut
 
     def _parts(self, parts: list[Json], policy: Policy) -> list[Json]:
         for at in policy.followers([str(part.get("text", "")) for part in parts]):
-            self.said.setdefault(parts[at]["text"], "")
+            self.streamed.setdefault(parts[at]["text"], "")
         return [self.part(part, policy) for part in parts]
 
     def part(self, part: Json, policy: Policy) -> Json:
         name = "refusal" if part.get("type") == "refusal" else "text"
         if not isinstance(text := part.get(name), str):
-            return dict(rest(new)) if (new := policy.cut_frame(part)) is not part else part
+            return cast(Json, policy.clean_message(part))
         is_answer = part.get("type") in ("output_text", "refusal")
-        cut = (
-            self.said[text] if text in self.said else self._answer(text, policy) if is_answer else policy.cut_text(text)
-        )
+        if (cut := self.streamed.get(text)) is None:
+            cut = self._answer(text, policy) if is_answer else policy.cut_text(text)
         if cut is None:
             return {"type": "refusal", "refusal": UNKNOWN}
         if cut != text:  # citations and token probabilities belong to the old text
             return {"type": part.get("type"), name: cut} | {n: [] for n in ("annotations", "logprobs") if n in part}
-        others = {n: value for n, value in part.items() if n != name}
-        if (new := policy.cut_frame(others)) is others:
+        if (new := policy.clean_message(others := without(part, name))) is others:
             return part
-        return {**rest(new), name: text} | ({"logprobs": []} if policy.names(part.get("logprobs")) else {})
+        return {**new, name: text} | ({"logprobs": []} if policy.names(part.get("logprobs")) else {})
 
     def own_message(self, text: str, key: object) -> Json:
         plain: Json = {"type": "output_text", "text": text, "annotations": []}
@@ -120,10 +114,10 @@ class Replies:
 
     def _choice(self, choice: Json, policy: Policy) -> Json:
         if not isinstance(choice.get("message"), dict):
-            return dict(rest(new)) if (new := policy.cut_frame(choice)) is not choice else choice
-        others = {name: value for name, value in choice.items() if name != "message"}
+            return cast(Json, policy.clean_message(choice))
+        others = without(choice, "message")
         message = self.message(choice["message"], policy)
-        if message is choice["message"] and policy.cut_frame(others) is others:
+        if message is choice["message"] and policy.cut_message(others) is others:
             return choice
         # Token probabilities, and whatever else a server adds, spell out the old text.
         reason = finish_reason(choice.get("finish_reason"), message)
@@ -134,14 +128,14 @@ class Replies:
             return value
         if name in ("content", "refusal") and isinstance(value, str):
             return self._answer(value, policy)
-        new = rest(policy.cut_frame({name: value})).get(name)
+        new = policy.clean_field(name, value)
         if new is value or isinstance(value, str) or name == "content":
             return new
         # A recording cannot be cut, and a signed thought would no longer verify.
-        return rest(policy.cut_frame(value)) if name == "annotations" else None
+        return policy.clean_message(value) if name == "annotations" else None
 
     def _answer(self, text: str, policy: Policy) -> str | None:
-        """None, if JSON was asked for and what is left would not do."""
+        """The filtered answer, or None if JSON was asked for and what is left would be invalid."""
         cut: object = policy.cut_data(text)
         if cut is text:
             return text
@@ -154,8 +148,8 @@ class Replies:
             return None
         return None if isinstance(new, Removed) else json_text.write_like(new, text)
 
-    def _objection(self, call: Json, policy: Policy) -> str | None:
-        """What the reply says in place of a call that must not be made. One that the server has made is only cut."""
+    def _notice_for(self, call: Json, policy: Policy) -> str | None:
+        """The text that replaces a call which must not be made, or None. A call that the server ran is only cut."""
         (name, arguments), was_made = called(call), call.get("type") in RUN_BY_THE_SERVER
         if is_retired := policy.is_retired(name) and not was_made:
             notice = policy.refusal(name)
@@ -170,13 +164,13 @@ class Replies:
         return notice
 
     def _forbidden(self, call: Json) -> str | None:
-        """A stream repeats a call, and it is judged once."""
+        """Checks a call against the rules once, however often a stream repeats it."""
         if (key := digest(called(call), call.get("call_id") or call.get("id"))) not in self._refusals:
-            self._refusals[key] = forbidden(self.live, *called(call), self.trail)
+            self._refusals[key] = forbidden(self.live, *called(call), self.history)
         return self._refusals[key]
 
 
-def _trail(request: Json) -> CallHistory:
+def _call_history(request: Json) -> CallHistory:
     given = request.get("messages") or request.get("input")
     items = given if isinstance(given, list) else []
     is_stored = any(map(request.get, _STORED)) or any(item.get("type") in _STANDING_IN for item in items)
@@ -189,20 +183,20 @@ def finish_reason(reason: Any, message: Json) -> Any:
 
 
 def cut_around(body: Json, name: str, policy: Policy) -> Json:
-    """Cuts every field but one. llama.cpp's `__verbose` holds the reply again, as tokens."""
-    others = {key: value for key, value in body.items() if key != name}
-    seen = {key: value for key, value in others.items() if key != "__verbose"} if "__verbose" in others else others
-    if not policy.subjects or (new := policy.cut_frame(seen)) is others:
+    """Cuts every field but one, and drops llama.cpp's `__verbose`, which holds the reply again as tokens."""
+    if not policy.subjects:
         return body
-    return dict(rest(new)) | ({name: body[name]} if name in body else {})
+    new: Json = policy.clean_message(others := without(body, name, "__verbose"))
+    if new is others and "__verbose" not in body:
+        return body
+    return new | {name: body[name]} if name in body else new
 
 
 def _with(body: Json, name: str, items: list[Any], policy: Policy) -> Json:
     if (new := _replaced(body, name, items)) is not body:
-        new = {key: value for key, value in new.items() if key != "output_text"}
+        new = without(new, "output_text")
     return cut_around(new, name, policy)
 
 
 def _replaced(record: Json, name: str, items: list[Any]) -> Json:
-    is_same = all(new is old for new, old in zip(items, record.get(name) or (), strict=True))
-    return record if is_same else record | {name: items}
+    return record if are_same(items, record.get(name) or ()) else record | {name: items}

@@ -1,47 +1,39 @@
 """Cleans a request to a model: its conversation, its tools and every other field."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from unteach.core.errors import UnreadableError
+from unteach.core.record import Json, without
 from unteach.guard.wire import RefusedError
 from unteach.match.matcher import MASK
-from unteach.policy.frames import rest
 from unteach.policy.history import clean_history
 from unteach.policy.items import called, offered
 from unteach.policy.prompts import with_prompts
 from unteach.policy.rules import Policy
 
-Json = dict[str, Any]
-
 _NEEDING_TOOLS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
 
 
-class Cleaned(NamedTuple):
-    body: Json
-    """The very object that was given, if nothing changed."""
-    asks_about_a_subject: bool = False
-
-
-def clean_request(body: Json, field: str, policy: Policy) -> Cleaned:
-    """`field` holds the conversation: `messages` or `input`."""
+def clean_request(body: Json, field: str, policy: Policy) -> tuple[Json, bool]:
+    """The cleaned body, and whether its latest turn asked about a subject. `field` is `messages` or `input`."""
     given = body.get(field)
     items = [{"role": "user", "content": given}] if isinstance(given, str) else _objects(given, field)
     for holder, name in ((body, "tools"), (body, "functions"), *((item, "tool_calls") for item in items)):
         _objects(holder.get(name), name)
     history = clean_history(items, policy)
-    others = {name: value for name, value in body.items() if name != field}
+    others = without(body, field)
     # With no input, the variables of a stored prompt are the question.
     asks = history.asks_about_a_subject or (not items and policy.names(body.get("prompt")))
     new_others = _cut_others(_without_retired(others, policy), policy)
     if history.items is items and new_others is others:
-        return Cleaned(body, asks)
+        return body, asks
     if history.items is not items:
         given = history.items[0]["content"] if isinstance(given, str) and history.items else history.items
-    return Cleaned(new_others | ({field: given} if field in body else {}), asks)
+    return new_others | ({field: given} if field in body else {}), asks
 
 
 def add_prompts(body: Json, policy: Policy, *, is_chat: bool) -> Json:
-    """After the cleaning, which would cut a prompt that names its subject."""
+    """Adds the kept prompts. Call it after the cleaning, which would cut a prompt that names its subject."""
     if not (prompts := policy.prompts.text):
         return body
     if not is_chat:
@@ -49,13 +41,11 @@ def add_prompts(body: Json, policy: Policy, *, is_chat: bool) -> Json:
     messages = _objects(body.get("messages"), "messages")
     if not messages or messages[0].get("role") not in ("system", "developer"):
         return body | {"messages": [{"role": "system", "content": prompts}, *messages]}
-    content = messages[0].get("content")
-    added = (
-        [*content, {"type": "text", "text": prompts}]
-        if isinstance(content, list)
-        else with_prompts(str(content or ""), prompts)
-    )
-    return body | {"messages": [messages[0] | {"content": added}, *messages[1:]]}
+    if isinstance(content := messages[0].get("content"), list):
+        content = [*content, {"type": "text", "text": prompts}]
+    else:
+        content = with_prompts(str(content or ""), prompts)
+    return body | {"messages": [messages[0] | {"content": content}, *messages[1:]]}
 
 
 def clean_embedding_request(body: Json, policy: Policy) -> Json:
@@ -67,7 +57,7 @@ def clean_embedding_request(body: Json, policy: Policy) -> Json:
     if not policy.suspects(body):
         return body
     cut = [policy.cut_text(text) or (text and MASK) for text in texts]
-    others = _cut_others({name: value for name, value in body.items() if name != "input"}, policy)
+    others = _cut_others(without(body, "input"), policy)
     return others | {"input": cut if isinstance(given, list) else cut[0]}
 
 
@@ -82,13 +72,13 @@ def _cut_others(fields: Json, policy: Policy) -> Json:
         return fields
     cut: Json = {}
     for name, value in fields.items():
-        new = rest(policy.cut_frame({name: value}))
+        new = policy.clean_message({name: value})
         if name == "instructions" and isinstance(value, str) and new.get(name) is not value:
             new = {name: policy.cut_instructions(value)}
         if name in new and (new[name] is value or new[name]):  # a field that was emptied is left out
             cut[name] = new[name]
     is_same = len(cut) == len(fields) and all(cut[name] is value for name, value in fields.items())
-    return fields if is_same else _without_idle_settings(cut)
+    return fields if is_same else _without_unused_settings(cut)
 
 
 def _without_retired(fields: Json, policy: Policy) -> Json:
@@ -100,10 +90,10 @@ def _without_retired(fields: Json, policy: Policy) -> Json:
             if policy.is_retired(forced := called(choice)[0]):
                 raise RefusedError(400, f"`{name}` asks for a retired tool.", advice=policy.refusal(forced))
             new[name] = offered([choice], policy)[0] if offered([choice], policy) else "none"
-    return fields if new == fields else _without_idle_settings(new)
+    return fields if new == fields else _without_unused_settings(new)
 
 
-def _without_idle_settings(fields: Json) -> Json:
+def _without_unused_settings(fields: Json) -> Json:
     """Servers refuse an empty list of tools, and settings for tools without one."""
-    idle = {each for name, needing in _NEEDING_TOOLS.items() if not fields.get(name) for each in (name, *needing)}
-    return {name: value for name, value in fields.items() if name not in idle}
+    unused = {each for name, needing in _NEEDING_TOOLS.items() if not fields.get(name) for each in (name, *needing)}
+    return without(fields, *unused)

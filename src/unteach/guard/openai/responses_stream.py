@@ -5,14 +5,13 @@ Later events repeat each text, so they are made to agree with what was streamed.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_MESSAGE_BYTES
-from unteach.guard.openai.replies import Replies, cut_around
-from unteach.guard.openai.requests import Json
+from unteach.core.record import Json
+from unteach.guard.openai.replies import ReplyFilter, cut_around
 from unteach.guard.wire import Event, dump, parse
-from unteach.policy.frames import rest
 from unteach.policy.items import called
 from unteach.policy.rules import UNKNOWN, Policy
 from unteach.policy.text_stream import TextStream
@@ -29,17 +28,21 @@ _PLACE = ("item_id", "output_index", "content_index", "summary_index")
 
 
 class _Text:
+    """One streaming text: its filter, the pieces received and sent, and a template for its delta events."""
+
     def __init__(self, first: Json, holds_passages: bool) -> None:
         self.stream = TextStream(holds_passages=holds_passages)
-        self.like = {name: first[name] for name in ("type", *_PLACE) if name in first}
-        self.like |= {"logprobs": []} if "logprobs" in first else {}
-        self.heard: list[str] = []
-        self.said: list[str] = []
+        self.template = {name: first[name] for name in ("type", *_PLACE) if name in first}
+        self.template |= {"logprobs": []} if "logprobs" in first else {}
+        self.received: list[str] = []
+        self.sent: list[str] = []
         self.logprobs: list[Any] = []
 
 
 class ResponsesStream:
-    def __init__(self, replies: Replies) -> None:
+    """Filters the events of one streamed response."""
+
+    def __init__(self, replies: ReplyFilter) -> None:
         self._replies, self._texts = replies, dict[tuple[Any, ...], _Text]()
         # Clients place items by the order in which they are announced, so all that follows a held item waits too.
         self._queue, self._queued_bytes = list[Json](), 0
@@ -55,8 +58,8 @@ class ResponsesStream:
             return [*self.end(), event] if event.data else [event]
         if not isinstance(body := parse(event.data), dict):
             raise UnreadableError("is not an event of the Responses API")
-        kind, owner = str(body.get("type")), _owner(body)
-        if policy.judges_calls and self._must_wait(body, policy):
+        kind, owner = str(body.get("type")), _item_of(body)
+        if policy.checks_calls and self._must_wait(body, policy):
             self._open.add(owner)
             self._held.add(owner)
         if kind == _DONE:
@@ -92,8 +95,8 @@ class ResponsesStream:
         self._queue, self._queued_bytes, self._open, self._held = [], 0, set(), set()
         of_item: dict[Any, list[Json]] = defaultdict(list)
         for body in queue:
-            if "response" not in body and body.get("type") != "error" and _owner(body) in held:
-                of_item[_owner(body)].append(body)
+            if "response" not in body and body.get("type") != "error" and _item_of(body) in held:
+                of_item[_item_of(body)].append(body)
         instead = {owner: self._instead_of(events, policy) for owner, events in of_item.items()}
         belongs = {id(body): owner for owner, events in of_item.items() for body in events}
         for body in queue:
@@ -106,7 +109,7 @@ class ResponsesStream:
                 yield from events
 
     def _instead_of(self, events: list[Json], policy: Policy) -> list[Json] | None:
-        """None, if the item may pass as it came."""
+        """The events that replace those of one held item, or None if it may pass unchanged."""
         pieces: dict[Any, list[str]] = defaultdict(list)
         for body in (body for body in events if "delta" in body):
             for name, piece in body["delta"].items() if isinstance(body["delta"], dict) else [("", body["delta"])]:
@@ -128,7 +131,7 @@ class ResponsesStream:
         if step == "done" or body.get("type") in _LAST:
             is_whole = body.get("type") not in ("response.failed", "error")
             yield from self._close(body if step == "done" else None, policy, is_whole=is_whole)
-        if "annotation" in body and (self._is_cut(body) or policy.cut_frame(body) is not body):
+        if "annotation" in body and (self._is_cut(body) or policy.cut_message(body) is not body):
             return
         new = self._repeated(body, kind, policy)
         self.is_changed |= new is not body
@@ -142,45 +145,47 @@ class ResponsesStream:
             return cut_around(body if new is part else body | new | {"type": body["type"]}, name, policy)
         name = next((name for name in ("response", "item", "part") if isinstance(body.get(name), dict)), "")
         if not name:
-            return body if (new := policy.cut_frame(body)) is body else dict(rest(new))
+            return cast(Json, policy.clean_message(body))
         clean = {"item": self._replies.item, "part": self._replies.part}.get(name)
         new = clean(body[name], policy) if clean else self._replies.response(body[name])
         return cut_around(body if new is body[name] else body | {name: new}, name, policy)
 
     def _flow(self, body: Json, policy: Policy) -> Iterator[Json]:
         if (text := self._texts.get(_key(body))) is None:
-            goes_on = _owner(body) in self._cut_items
+            goes_on = _item_of(body) in self._cut_items
             text = self._texts[_key(body)] = _Text(body, self._replies.holds_passages)
             if goes_on:  # the part before it ended on a subject, so this one may say "She"
-                text.stream.feed(policy, self._cut_items.pop(_owner(body)) + "\n\n")
-        text.heard.append(body["delta"])
-        text.said.append(out := text.stream.feed(policy, body["delta"]))
+                text.stream.feed(policy, self._cut_items.pop(_item_of(body)) + "\n\n")
+        text.received.append(body["delta"])
+        text.sent.append(out := text.stream.feed(policy, body["delta"]))
         if policy.subjects and body.get("logprobs"):
             text.logprobs += body["logprobs"]
             body = body | {"logprobs": []}
         yield cut_around(body if out == body["delta"] else body | {"delta": out}, "delta", policy)
 
     def _close(self, done: Json | None, policy: Policy, *, is_whole: bool) -> Iterator[Json]:
-        """Lets out the end of each text that this event finishes; with none, of all."""
+        """Releases the end of each text that the `done` event finishes; without an event, of every text."""
         for key, text in list(self._texts.items()):
             places = [name for name in _PLACE[2:] if done and name in done]
-            if done and (key[0] != _owner(done) or any(text.like.get(name) != done[name] for name in places)):
+            if done and (key[0] != _item_of(done) or any(text.template.get(name) != done[name] for name in places)):
                 continue
             del self._texts[key]
             out = text.stream.end(policy) if is_whole else text.stream.break_off(policy)
             if text.stream.was_cut:
                 is_answer = key[1] in ("response.output_text", "response.refusal")
                 out = UNKNOWN if is_answer and text.stream.said_nothing else out
-                self._replies.said["".join(text.heard)] = "".join(text.said) + out
+                self._replies.streamed["".join(text.received)] = "".join(text.sent) + out
                 self.is_changed = True
-                if not policy.cut_text(last := "".join(text.heard).strip().rpartition("\n\n")[2]):
+                if not policy.cut_text(last := "".join(text.received).strip().rpartition("\n\n")[2]):
                     self._cut_items[key[0]] = last
             is_clean = is_whole and not text.stream.was_cut and not policy.names(text.logprobs)
             if out or (is_clean and text.logprobs):
-                yield text.like | {"delta": out} | ({"logprobs": text.logprobs} if is_clean and text.logprobs else {})
+                yield (
+                    text.template | {"delta": out} | ({"logprobs": text.logprobs} if is_clean and text.logprobs else {})
+                )
 
     def _is_cut(self, body: Json) -> bool:
-        return any(key[0] == _owner(body) and text.stream.was_cut for key, text in self._texts.items())
+        return any(key[0] == _item_of(body) and text.stream.was_cut for key, text in self._texts.items())
 
     def _numbered(self, events: Iterator[Json]) -> Iterator[Json]:
         for body in events:
@@ -225,11 +230,11 @@ def own_stream(response: Json) -> list[Event]:
     return [as_event(body | {"sequence_number": number}) for number, body in enumerate(events)]
 
 
-def _owner(body: Json) -> Any:
+def _item_of(body: Json) -> Any:
     item = body["item"] if isinstance(body.get("item"), dict) else {}
     names = (body.get("output_index"), body.get("item_id"), item.get("id"), item.get("call_id"))
     return next((name for name in names if name is not None), None)
 
 
 def _key(body: Json) -> tuple[Any, ...]:
-    return (_owner(body), str(body.get("type")).rpartition(".")[0], *(body.get(name) for name in _PLACE[2:]))
+    return (_item_of(body), str(body.get("type")).rpartition(".")[0], *(body.get(name) for name in _PLACE[2:]))
