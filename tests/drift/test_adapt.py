@@ -12,8 +12,7 @@ import unteach
 from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import spec
 from unteach.core.chat import ToolCall, ToolSpec
-from unteach.data.api_files import yaml_value
-from unteach.data.map_file import read_map
+from unteach.data.api_files import read_map, yaml_value
 from unteach.envs.drift import KINDS, Drift, Drifted, Translated, generate
 from unteach.policy.translating import UntranslatableError, backward, forward
 

@@ -10,7 +10,7 @@ from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import calls, chat, result, says, user, write_chats
 from unteach.agent.toolbox import Schemas
 from unteach.core.api_map import Mapping, Split
-from unteach.data.map_file import read_map
+from unteach.data.api_files import read_map
 from unteach.jobs.evolve import EvolveTasks
 from unteach.policy.translating import UntranslatableError, forward
 

@@ -20,7 +20,7 @@ from unteach.core.behaviour import CallPattern, KeptPrompt, Rule
 from unteach.guard.mcp.catalogue import Catalogue
 from unteach.guard.mcp.relay import Relay
 from unteach.guard.openai.http import OpenAIProxy
-from unteach.guard.upstream import Upstream
+from unteach.guard.server import Upstream
 from unteach.ledger.requests import Request, keep
 from unteach.policy.conduct import NOT_ALLOWED, CallHistory, fits
 from unteach.policy.live import LivePolicy

@@ -21,7 +21,7 @@ from support.scripted import free_port, listening, wait_until
 from unteach.guard.mcp.catalogue import Catalogue
 from unteach.guard.mcp.http import McpProxy
 from unteach.guard.mcp.relay import Relay
-from unteach.guard.upstream import Upstream
+from unteach.guard.server import Upstream
 from unteach.policy.live import LivePolicy
 
 SERVER = [sys.executable, people_server.__file__]

@@ -19,7 +19,7 @@ from support import guards
 from support.guards import ILSE, REFUND, call, chat_chunks, chunk, completion, eventually, leaks, record
 from support.scripted import free_port
 from unteach.guard.openai.http import OpenAIProxy
-from unteach.guard.upstream import Upstream
+from unteach.guard.server import Upstream
 from unteach.policy.rules import UNKNOWN
 
 HELLO = [{"role": "user", "content": "Hello"}]

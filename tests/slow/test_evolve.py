@@ -10,7 +10,7 @@ import unteach
 from support import drifters, miniature
 from support.chats import write_chats
 from unteach.core.work import Work
-from unteach.data.map_file import write_map
+from unteach.data.api_files import write_map
 from unteach.envs.drift import Drift
 from unteach.migrate.training import EvolveTraining
 from unteach.migrate.tree_search import TreeSearch, greedy, is_won

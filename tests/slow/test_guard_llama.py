@@ -11,7 +11,7 @@ from support.guards import guarding, record
 from support.llama_server import llama_server, write_gguf
 from unteach import Subject
 from unteach.guard.openai.http import OpenAIProxy
-from unteach.guard.upstream import Upstream
+from unteach.guard.server import Upstream
 from unteach.policy.rules import UNKNOWN
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")]

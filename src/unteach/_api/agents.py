@@ -11,7 +11,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Exploring, Testing, Training
 from unteach.core.work import find_home
-from unteach.data.map_file import read_map
+from unteach.data.api_files import read_map
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import leader_only
 from unteach.pipeline.models import new_folder, trainable

@@ -69,7 +69,7 @@ def mcp(
                 live.renaming.lists_old = list_old
             if port is not None:
                 from unteach.guard.mcp.http import PATH, McpProxy
-                from unteach.guard.upstream import Upstream
+                from unteach.guard.server import Upstream
 
                 server = given.server(live, port, McpProxy(live, Upstream(upstream)) if upstream else None)
             if command:
@@ -96,7 +96,7 @@ def openai(
     """Run a proxy in front of an OpenAI-compatible server."""
     with running(given.as_json), _guarding(given) as live:
         from unteach.guard.openai.http import PATH, OpenAIProxy
-        from unteach.guard.upstream import Upstream
+        from unteach.guard.server import Upstream
 
         proxy = OpenAIProxy(live, Upstream(upstream), holds_passages=hold_passages)
         _serve(given.server(live, port, proxy), PATH, given.as_json)

@@ -6,7 +6,7 @@ from pathlib import Path
 from unteach.core import progress
 from unteach.core.paths import expanded
 from unteach.core.work import find_home
-from unteach.data.map_file import read_map
+from unteach.data.api_files import read_map
 from unteach.ledger.chain import has_ledger
 from unteach.policy.live import LivePolicy
 

@@ -12,8 +12,7 @@ from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
 from unteach.core.record import digest
-from unteach.data.api_files import Api, read_api
-from unteach.data.map_file import read_map, write_map
+from unteach.data.api_files import Api, read_api, read_map, write_map
 from unteach.migrate.mapping import assembled, compare
 
 Source = str | Path | Tools | Agent

@@ -18,7 +18,7 @@ from unteach.guard.openai.chat_stream import ChatStream
 from unteach.guard.openai.replies import ReplyFilter, cut_around
 from unteach.guard.openai.requests import add_prompts, clean_embedding_request, clean_request
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
-from unteach.guard.upstream import ClientRequest, Upstream, is_stream, json_reply, passed_on, relayed
+from unteach.guard.server import ClientRequest, Upstream, is_stream, json_reply, passed_on, relayed
 from unteach.guard.wire import Event, RefusedError, cut_error_body, dump, parse, read_events, read_whole
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import UNKNOWN
