@@ -265,8 +265,9 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[e
 
 def _entry(row: dict[str, Any]) -> Mapping | str:
     """The entry, or a sentence on what is wrong with the row."""
-    if unknown := next((key for key in row if key not in Mapping.model_fields), None):
-        return f"the key {unknown!r} is not known in an entry.{suggestion(unknown, Mapping.model_fields)}"
+    known = Mapping.model_fields
+    if unknown := next((key for key in row if key not in known), None):
+        return f"the key {unknown!r} is not known in an entry.{suggestion(unknown, known)}"
     try:
         return Mapping.model_validate({key: value for key, value in row.items() if value is not None})
     except ValidationError as error:
