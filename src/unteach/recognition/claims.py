@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from unteach.match.matcher import Match, is_headed_by, is_only_about
+from unteach.match.matcher import is_headed_by, is_only_about
 from unteach.recognition import english
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LOG_LINE, cells_of, indent_of, is_row
 from unteach.recognition.names import NAME, WORD, is_name_like
@@ -65,9 +65,6 @@ class LayoutClaims:
             if action == "cut" or number not in self.by_line:
                 self.by_line[number] = Claim(action, subjects)
 
-    def _find(self, text: str) -> list[Match]:
-        return list(filter(self._search.acts_on, self._search.find(text)))
-
     def _headings(self) -> dict[int, int]:
         """The level of each. A rule under a line makes a heading of that line alone."""
         if not self._is_markdown:
@@ -78,7 +75,7 @@ class LayoutClaims:
 
     def _section(self, first: int, headings: dict[int, int], subjects: frozenset[int]) -> None:
         """Outside Markdown, a line that begins with `#` may be a mere comment."""
-        if not is_headed_by(self._lines[first], self._find(self._lines[first])):
+        if not is_headed_by(self._lines[first], self._search.find_sure(self._lines[first])):
             self._claim([first], "mask", subjects)  # without it, its text would join the section above
             return
         end = next((at for at, level in headings.items() if at > first and level <= headings[first]), len(self._lines))
@@ -89,18 +86,16 @@ class LayoutClaims:
     def _may_end_a_section(self, at: int, headings: dict[int, int]) -> bool:
         """A footer's rule, or a heading that has two capitalised words, which may be another person's name."""
         line = self._lines[at].strip(" #\r\n")
-        is_a_name = at in headings and " " in line and is_name_like(line) and not self._find(line)
-        return (is_a_name and english.TOPICS.isdisjoint(line.lower().split())) or (
-            line == "---" and not self._lines[at - 1].strip()
-        )
+        is_a_name = at in headings and " " in line and is_name_like(line) and not self._search.find_sure(line)
+        is_a_rule = line == "---" and not self._lines[at - 1].strip()
+        return is_a_rule or (is_a_name and english.TOPICS.isdisjoint(line.lower().split()))
 
     def _under_a_label(self, first: int, subjects: frozenset[int]) -> None:
         """What a line introduces, by being the name alone or by ending in a colon."""
         lines, line = self._lines, self._lines[first]
         has_a_colon = _ends_in_a_colon(line)
-        is_label = len(line) <= _LONGEST_LABEL and (is_headed_by if has_a_colon else is_only_about)(
-            line, self._find(line)
-        )
+        labels = is_headed_by if has_a_colon else is_only_about
+        is_label = len(line) <= _LONGEST_LABEL and labels(line, self._search.find_sure(line))
         if not (is_label or has_a_colon) or is_row(line):
             return
         action: Action = "cut" if is_label else "doubt"
@@ -118,9 +113,8 @@ class LayoutClaims:
         above = "".join(lines[max(first - 2, 0) : first])
         is_set_off = has_a_colon or line.lstrip().startswith(("**", "__"))
         is_listed = _ends_in_a_colon(above) or (first > 0 and are_alike(line, lines[first - 1]))
-        if listed := self._run(
-            start, _BULLET.match if start > first + 1 and is_label else ITEM.match, over_gaps=has_a_colon
-        ):
+        is_an_item = _BULLET.match if start > first + 1 and is_label else ITEM.match
+        if listed := self._run(start, is_an_item, over_gaps=has_a_colon):
             is_sure = (is_set_off or start == first + 1) and not is_listed
             self._claim(listed, action if is_sure else "doubt", subjects)
         elif has_a_colon or start == first + 1 or not (first and _TEXT.match(lines[first - 1])):
@@ -150,16 +144,13 @@ class LayoutClaims:
 
     def _until_the_next_entry(self, label: str, start: int, *, is_listed: bool) -> list[int]:
         lines = self._lines
-        again = field[0] if (field := LABEL.match(label)) else "\0"
-        below = self._run(
-            start, lambda line: not (HEADING.match(line) or LOG_LINE.match(line) or line.startswith(again))
-        )
+        own = field[0] if (field := LABEL.match(label)) else "\0"
+        below = self._run(start, lambda line: not (HEADING.match(line) or LOG_LINE.match(line) or line.startswith(own)))
         for at, later in enumerate(below):
             # "New York" looks like the next name, but no card like this one follows it.
             is_next_card = at + 1 < len(below) and are_alike(lines[start], lines[later + 1])
-            is_next = are_alike(label, lines[later]) and (
-                not at or is_listed or is_next_card or not is_name_like(label)
-            )
+            may_be_next = not at or is_listed or is_next_card or not is_name_like(label)
+            is_next = may_be_next and are_alike(label, lines[later])
             if is_next or not any(map(str.isalnum, lines[later])):
                 return below[:at]
         return below
@@ -200,11 +191,8 @@ class LayoutClaims:
         is_a_listing = all(map(is_name_like, record.values())) and not is_named
         is_a_table = is_row(self._lines[next(iter(card.values()))[0][0]])
         is_a_chat = any(ROLES.get(key.lower()) == "assistant" for key in record)
-        if (
-            is_a_listing
-            or is_a_chat
-            or (is_a_table and not any(party_of(key) in ("self", "contact") for key in record))
-        ):
+        is_a_plain_table = is_a_table and not any(party_of(key) in ("self", "contact") for key in record)
+        if is_a_listing or is_a_chat or is_a_plain_table:
             return
         kind, subjects, cleared, _ = standing_of(record, self._search)
         if kind == "none" and (titled := self._heading_a_title(record)):
@@ -223,7 +211,7 @@ class LayoutClaims:
 
     def _front_matter(self, card: dict[str, tuple[list[int], str]], subjects: frozenset[int]) -> None:
         """It describes the whole document, which is theirs if it has their name for its own."""
-        theirs = {key: numbers for key, (numbers, value) in card.items() if self._find(value)}
+        theirs = {key: numbers for key, (numbers, value) in card.items() if self._search.find_sure(value)}
         self._claim((number for numbers in theirs.values() for number in numbers), "cut", subjects)
         if any(party_of(key) in ("self", "title") for key in theirs):
             self._claim(range(len(self._lines)), "cut", subjects)
@@ -231,7 +219,7 @@ class LayoutClaims:
             self._claim((at for at, line in enumerate(self._lines) if WORD.search(line)), "doubt", subjects)
 
     def _heading_a_title(self, record: dict[str, str]) -> frozenset[int]:
-        titles = ((value, self._find(value)) for key, value in record.items() if party_of(key) == "title")
+        titles = ((value, self._search.find_sure(value)) for key, value in record.items() if party_of(key) == "title")
         return frozenset(m.subject for title, found in titles if found and is_headed_by(title, found) for m in found)
 
     def _table_around(self, numbers: list[int]) -> list[int]:

@@ -22,7 +22,7 @@ def is_identifying(name: object) -> bool:
 
 def tables_in(record: Record) -> list[Table]:
     texts = (name for name, value in record.items() if isinstance(value, str))
-    if any(is_identifying(name) or fields.role_of(name) == "name" or _is_a_surname(name) for name in texts):
+    if any(is_identifying(n) or fields.role_of(n) == "name" or split_names.half_of(n) == ("", "last") for n in texts):
         return []  # these are one person's lists
     tables: dict[tuple[Any, ...], Table] = {}
     for name, value in record.items():
@@ -37,10 +37,8 @@ def is_surely_one(table: Table, record: Record) -> bool:
     if {"ids", "documents"} <= table.keys():  # Chroma's
         return True
     rest = {name: value for name, value in record.items() if name not in table and fields.plain(name) not in _HEADERS}
-    is_someones = any(
-        fields.plain(name) == "id" or fields.owner_rank(name) or fields.says_something(name, rest[name])
-        for name in rest
-    )
+    has_an_id = any(fields.plain(name) == "id" or fields.owner_rank(name) for name in rest)
+    is_someones = has_an_id or any(fields.says_something(name, value) for name, value in rest.items())
     keys = [field_of(name) for name in table]
     has_a_key = any(_KEY.fullmatch(fields.plain(key)) for key in keys)
     is_indexed = all(isinstance(record[name], dict) for name in table)
@@ -58,10 +56,6 @@ def as_column(cells: Record, like: Any) -> Any:
 
 def is_flat(items: list[Any]) -> bool:
     return not any(isinstance(item, dict | list | Packed) for item in items)
-
-
-def _is_a_surname(name: object) -> bool:
-    return split_names.half_of(name) == ("", "last")
 
 
 def _cells(column: Any) -> Record:

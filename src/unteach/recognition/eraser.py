@@ -1,102 +1,48 @@
 """Takes the subjects out of one record, and decides whether anything of the record is left."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from unteach.core.errors import UnreadableError
 from unteach.core.open_items import ItemKind
-from unteach.match.matcher import Match
 from unteach.recognition import columns
-from unteach.recognition.embedded import cut_elements, cut_json
-from unteach.recognition.grammar import is_a_list, telling_words
+from unteach.recognition.grammar import is_a_list
 from unteach.recognition.groups import Threads, grouped, open_scope
+from unteach.recognition.messages import erase_message
 from unteach.recognition.names import is_name_like, names_in
 from unteach.recognition.ownership import (
     Ownership,
     holds_anothers_record,
     is_part_of_the_name,
-    label_in,
     own_names,
     standing_of,
 )
-from unteach.recognition.passages import Passage, edited, passages_in, weigh, without, without_columns
 from unteach.recognition.scope import Question, Scope
+from unteach.recognition.text_eraser import Doubt, TextEraser
 from unteach.values import calls, fields, json_text
-from unteach.values.blobs import decode, searchable
+from unteach.values.blobs import decode, searchable, text_of
 from unteach.values.fields import is_a_map, role_of
-from unteach.values.links import ROLES, Link, Links, links_of
+from unteach.values.links import ROLES, Links, links_of
 from unteach.values.owners import ids_in_key
 from unteach.values.packed import Packed, unwrapped
-from unteach.values.removed import Removed
-from unteach.values.search import Search
+from unteach.values.removed import Removed, emptied
 
 ENCRYPTED = '"__enc__"'
 """Marks an item of the OpenAI Agents SDK's encrypted sessions."""
 
 _LONGEST_TUPLE = 4
+_BLOCK_FIELDS = {"type", "text", "block_type", "annotations", "key", "value"}
 _REMARK = re.compile(r"\w*(?:note|comment|remark)s?|(?:gift|card)(?:message|text)")
 
 Record = dict[Any, Any]
 
 
-class Doubt(NamedTuple):
-    """Something that may be about a subject, and was left as it is."""
-
-    kind: ItemKind
-    subjects: frozenset[int]
-    passage: str = ""
-    block: str = ""
-    """The lines that hold the passage, as they read after the cut. Empty if it is all that they hold."""
-
-
-@dataclass
-class RecordEraser:
+class RecordEraser(TextEraser):
     """Each method gives back the very object that it was given, if nothing in it changes."""
-
-    scope: Scope
-    dropped_calls: set[str] = field(default_factory=set)
-    named: set[int] = field(default_factory=set)
-    """The subjects for whose sake something was cut."""
-    is_decided: bool = False
-    """A person has said that what is unclear in this record is the subject's."""
-    is_owned: bool = False
-    """Whether something went for its owner's id."""
-    spared: set[int] = field(default_factory=set)
-    doubts: list[Doubt] = field(default_factory=list)
-    excerpt: str = ""
-    owners: tuple[Link, ...] = ()
-    """Of the outermost record."""
-    _lost: list[str] = field(default_factory=list)
-    """The sentences cut so far."""
-    _inner_messages: int = 0
-    """Counts the conversations and the tool results met so far. A record that holds one is not itself a message."""
-
-    @classmethod
-    def of(cls, search: Search, dropped_calls: set[str] | None = None) -> Self:
-        return cls(Scope(search), set() if dropped_calls is None else dropped_calls)
-
-    @property
-    def search(self) -> Search:
-        return self.scope.search
-
-    def _matches(self, text: str) -> list[Match]:
-        return self.search.find(text)
-
-    def mentions(self, text: str) -> list[Match]:
-        found = self._matches(text)
-        acted = [match for match in found if self.search.acts_on(match)]
-        self.named.update(match.subject for match in acted)
-        self.spared.update(match.subject for match in found if not self.search.acts_on(match))
-        if found and not self.excerpt:
-            self.excerpt = text[max((acted or found)[0].start - 60, 0) :][:400]
-        return acted
-
-    def is_label(self, value: object) -> bool:
-        return bool(label_in(value, self.search)) and bool(self.mentions(str(value)))
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -132,14 +78,15 @@ class RecordEraser:
             raise UnreadableError("is encrypted")
         self.named |= standing.subjects
         if fields.is_message(record):
-            return self._message(record, links, standing.cleared, is_row=is_row)
-        met, lost = self._inner_messages, len(self._lost)
+            cut_fields = partial(self._cut_fields, record, standing.cleared, is_row=is_row)
+            return erase_message(self, record, links, standing.cleared, cut_fields)
+        met, lost = self.inner_messages, len(self.removed_texts)
         if any(is_name_like(name) and not is_part_of_the_name(name, self.search) for name in own_names(record)):
             self.scope.restart()
         kept, gone = self._cut_fields(record if is_row else self._cut_columns(record), standing.cleared, is_row=is_row)
         if any(cut.is_theirs and _speaks_for(name, record) for name, cut in gone.items()):
             return Removed({}, is_theirs=True)
-        if gone and self._inner_messages == met and len(self._lost) > lost:
+        if gone and self.inner_messages == met and len(self.removed_texts) > lost:
             return self._emptied_record(record, kept, gone.keys() - standing.cleared, links)
         return kept
 
@@ -151,48 +98,11 @@ class RecordEraser:
         """For a record that must stay, such as a graph's state."""
         return self._cut_fields(record)[0]
 
-    def document(self, text: str, *, is_markdown: bool = False) -> Any:
-        if not self._may_tell(text):
-            return text
-        new = cut_json(without_columns(text, self.search), self._embedded_json)
-        if (new := cut_elements(new, self.mentions(new), self.search)) != text:
-            self._lost.append(text)
-        if not self.scope.is_one_text and not self.scope.is_a_conversation:
-            self.scope.about = frozenset()
-            weigh([new], self.scope)
-        new = self._cut_passages(new, passages_in(new, self.scope, is_markdown=is_markdown))
-        while new != text and self.mentions(new):  # closing a gap can bring the halves of a name together
-            if new == (new := self._cut_passages(new, passages_in(new, Scope(self.search)))):
-                break
-        return text if new == text else new if new.strip() else Removed("")
-
-    def _cut_passages(self, text: str, passages: Sequence[Passage]) -> str:
-        changes = [each for each in passages if each.action == "cut" or (each.action != "unlinked" and each.names)]
-        self.named.update(subject for each in changes for subject in each.subjects)
-        self._lost += [text[each.start : each.end] for each in changes if each.action == "cut"]
-        self.excerpt = self.excerpt or "".join(text[each.start : each.end] for each in changes[:3])
-        by_block: dict[tuple[int, int], list[Passage]] = defaultdict(list)
-        for each in changes:
-            by_block[each.block].append(each)
-        for each in (each for each in passages if each.action in ("doubt", "unlinked")):
-            left = without(text[each.start : each.end], [_alone(each)]) if each.names else text[each.start : each.end]
-            self.doubts.append(
-                Doubt("text", each.subjects, left.strip(), edited(text, each.block, by_block[each.block]))
-            )
-        return without(text, changes) if changes else text
-
-    def _may_tell(self, text: str) -> bool:
-        if self._matches(text) or self.scope.expects_more or self.scope.about or self.scope.repeats(text):
-            return True
-        is_of_interest = self.search.notes_unlinked or bool(self.scope.introduced or self.search.ids)
-        return self.search.is_about_people and is_of_interest and self.search.may_hint_at_a_subject(text)
-
     def _standing(self, record: Record, links: Links) -> Ownership:
         if not self.search.is_about_people:
             return Ownership()
-        speakers = {
-            n for n in self.scope.introduced if links.speaker and is_part_of_the_name(links.speaker, self.search, n)
-        }
+        speaker, introduced = links.speaker, self.scope.introduced
+        speakers = {n for n in introduced if speaker and is_part_of_the_name(speaker, self.search, n)}
         if speakers and not (links.owners and any(map(self.search.has_user_id, speakers))):
             return Ownership("own", frozenset(speakers))
         return standing_of(record, self.search, links)
@@ -211,7 +121,7 @@ class RecordEraser:
         self.named |= standing.subjects
         self.excerpt = self.excerpt or text_of(record)[:400]
         self.dropped_calls |= calls.calls_made(record)
-        self._lost.append(searchable(record))
+        self.removed_texts.append(searchable(record))
         self.is_owned |= standing.is_by_id
         if fields.is_message(record):
             self.scope.addressed |= set() if standing.is_by_id and not links.scope else standing.subjects
@@ -225,16 +135,12 @@ class RecordEraser:
         said = [name for name, value in kept.items() if name not in gone and fields.says_something(name, value)]
         was_its_text = any(role_of(name) in ("body", "summary", "wrapper") for name in gone)
         is_anothers = bool(links.owners or own_names(kept))
-        if not said or (
-            was_its_text and (links.document or not is_anothers) and {role_of(n) for n in said} == {"title"}
-        ):
-            return Removed(kept)
-        if was_its_text and links.position is not None:
+        has_only_a_title = (links.document or not is_anothers) and set(map(role_of, said)) == {"title"}
+        if not said or (was_its_text and (has_only_a_title or links.position is not None)):
             return Removed(kept)
         opens_with_them = any(match.start == 0 for name in gone for match in self.search.find(str(record[name])))
-        is_a_remark = all(_REMARK.fullmatch(fields.plain(name)) for name in gone) and not (
-            "note" in said or opens_with_them
-        )
+        are_remarks = all(_REMARK.fullmatch(fields.plain(name)) for name in gone)
+        is_a_remark = are_remarks and not ("note" in said or opens_with_them)
         if was_its_text and not is_anothers and not (is_a_remark and len(said) > 1):
             texts = (kept[name] for name in said if isinstance(kept[name], str))
             self.doubts += [Doubt("text", frozenset(self.named), text) for text in texts]
@@ -244,10 +150,8 @@ class RecordEraser:
         """Taking a cell out of one column alone would give the subject's other cells to the next person."""
         for table in columns.tables_in(record):
             new = self._cut_rows(table) if columns.is_surely_one(table, record) else self._emptied_cells(table)
-            if changed := {
-                name: columns.as_column(new[name], record[name]) for name in new if new[name] != table[name]
-            }:
-                record = record | changed
+            changed = {name: columns.as_column(new[name], record[name]) for name in new if new[name] != table[name]}
+            record = record | changed if changed else record
         return record
 
     def _cut_rows(self, table: columns.Table) -> columns.Table:
@@ -263,7 +167,7 @@ class RecordEraser:
         for name, cells in table.items():
             if not any(cells is each for each in flat) and role_of(columns.field_of(name)) != "wrapper":
                 continue  # an empty message or record would break the program that reads it
-            gone = {at: _emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Removed)}
+            gone = {at: emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Removed)}
             if len(gone) < len(cells):  # else nothing is left to shift
                 new[name] = cells | gone
         return new
@@ -281,7 +185,7 @@ class RecordEraser:
                     self.doubts.append(Doubt("record", frozenset(self.named)))
                     kept[name] = value
                 continue
-            new = Removed(_emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
+            new = Removed(emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
             if isinstance(new, Removed) and not is_row and isinstance(value, dict) and is_a_map(record):
                 continue  # a hollow entry would break the program that reads it
             if isinstance(new, Removed):
@@ -318,70 +222,6 @@ class RecordEraser:
         finally:
             self.scope = outer
 
-    def _message(self, message: Record, links: Links, cleared: Collection[Any], *, is_row: bool) -> Any:
-        made, answered = calls.calls_made(message), calls.calls_answered(message)
-        met, lost = self._inner_messages, len(self._lost)
-        with self._turn(links, is_a_result=bool(answered)):
-            kept, gone = self._cut_fields(message, cleared, is_row=is_row)
-        if self._inner_messages > met:
-            return kept
-        left = _said({name: value for name, value in kept.items() if name not in gone})
-        if any(label_in(each, self.search) for each in self._lost[lost:]):  # a name alone heads what follows it
-            blocks = (block for part in left if isinstance(part, list) for block in part)
-            self.doubts += [Doubt("text", frozenset(self.named), text_of(block)) for block in blocks]
-        is_orphaned = bool(answered & self.dropped_calls)
-        has_lost_a_call = kept is not message and calls.calls_in(kept) != calls.calls_in(message)
-        if (len(self._lost) > lost or is_orphaned) and (links.role or links.speaker or answered):
-            self._await_the_reply(links, self._lost[lost:], "" if is_orphaned else searchable(left))
-        is_a_lost_output = len(self._lost) > lost and message.get("type") == "shell_call_output"
-        if not (
-            is_orphaned
-            or is_a_lost_output
-            or has_lost_a_call
-            or any(role_of(name) != "bookkeeping" for name in gone.keys() - cleared)
-        ):
-            self.dropped_calls -= made  # some servers number their calls afresh in each turn
-            return kept
-        if answered and not is_orphaned:
-            self._inner_messages += 1
-            return calls.without_result(kept)
-        if not is_orphaned and (rest := self._rest_of(message, kept, has_words=bool(left))):
-            return rest
-        self.dropped_calls |= made
-        return Removed({k: _emptied(v) if role_of(k) == "body" or k == "tool_calls" else v for k, v in kept.items()})
-
-    def _rest_of(self, message: Record, kept: Record, *, has_words: bool) -> Record | None:
-        """Edited, a call would be one that was never made, so it goes."""
-        kept = calls.with_only(kept, [call for call in calls.calls_in(kept) if call in calls.calls_in(message)])
-        self.dropped_calls |= calls.calls_made(message) - calls.calls_made(kept)
-        return calls.without_empty_calls(kept) if (has_words and _said(kept)) or calls.calls_in(kept) else None
-
-    @contextmanager
-    def _turn(self, links: Links, *, is_a_result: bool) -> Iterator[None]:
-        """An assistant's words are read as the reply to a turn that was cut, until somebody else speaks."""
-        scope = self.scope
-        was = scope.is_replying, scope.is_a_conversation, scope.role
-        question = scope.question
-        is_theirs = question is not None and (not links.owners or links.participant == question.owner)
-        if not (is_a_result or links.role in ("assistant", "tool") or scope.is_replying) and (
-            links.role or links.speaker
-        ):
-            scope.question = None
-        scope.is_replying = scope.is_replying or (links.role == "assistant" and is_theirs)
-        scope.has_heard_the_user |= links.role == "user"
-        scope.is_a_conversation, scope.role = True, links.role or scope.role
-        try:
-            yield
-        finally:
-            scope.is_replying, scope.is_a_conversation, scope.role = was
-
-    def _await_the_reply(self, links: Links, lost: Sequence[str], left: str) -> None:
-        if links.role != "assistant" and self.search.is_about_people and not self.scope.is_replying:
-            subjects = frozenset(self.named or self.scope.introduced)
-            self.scope.question = Question(
-                subjects, telling_words(" ".join(lost)), telling_words(left), links.participant
-            )
-
     def _text(self, text: str) -> Any:
         if _looks_like_json(text) and (
             self.dropped_calls or ENCRYPTED in text or self._may_tell(text) or self.search.candidates([text])
@@ -402,7 +242,7 @@ class RecordEraser:
             new = self.record(turn := {"role": items[0], "content": items[1]})
             return items if new is turn else Removed([items[0], ""]) if isinstance(new, Removed) else list(new.values())
         cut = self._cut_items(items)
-        self._inner_messages += fields.is_conversation(items)
+        self.inner_messages += fields.is_conversation(items)
         if all(new is item for new, item in zip(cut, items, strict=True)):
             return items
         for at in reversed(range(1, len(cut))):
@@ -417,10 +257,7 @@ class RecordEraser:
         links = [links_of(item if isinstance(item, dict | Packed) else None) for item in items]
         keyed = [frozenset(self.search.owning_record(each)) for each in links]
         threads, cut = Threads(zip(links, keyed, strict=True)), list(items)
-        keys = [
-            each.scope or (() if self._shares_the_scope(item) else None)
-            for each, item in zip(links, items, strict=True)
-        ]
+        keys = [own.scope or (() if _shares_the_scope(item) else None) for own, item in zip(links, items, strict=True)]
         for key, places in grouped(keys, links):
             link, values = links[places[0]].scope, [unwrapped(items[at]) for at in places]
             present = threads.with_subjects.get(link, frozenset()) if link else frozenset()
@@ -439,25 +276,13 @@ class RecordEraser:
                 self.scope.addressed |= scope.addressed
         return cut
 
-    def _shares_the_scope(self, item: Any) -> bool:
-        record = unwrapped(item)
-        is_a_block = isinstance(record, dict) and record.keys() <= {
-            "type",
-            "text",
-            "block_type",
-            "annotations",
-            "key",
-            "value",
-        }
-        return not isinstance(record, dict) or is_a_block or fields.is_message(record)
-
     def item(self, item: Any) -> Any:
         is_tuple = isinstance(item, list) and len(item) <= _LONGEST_TUPLE and columns.is_flat(item)
         new = self.value(item)
         is_a_row = is_tuple and new is not item and (isinstance(new, Removed) or len(new) < len(item))
         is_anothers = is_a_row and " " in str(item[0]) and is_name_like(str(item[0])) and not self.search.find(item[0])
         if is_anothers and not self.search.find(str(item[-1])):  # in the last place, it is the object of a triple
-            return [_emptied(cell) if isinstance(cut := self.value(cell), Removed) else cut for cell in item]
+            return [emptied(cell) if isinstance(cut := self.value(cell), Removed) else cut for cell in item]
         return Removed([]) if is_a_row else new
 
     def _packed(self, packed: Packed) -> Any:
@@ -482,33 +307,14 @@ class RecordEraser:
         return _rewritten(raw, value, new, encode)
 
 
-def text_of(value: Any) -> str:
-    value = unwrapped(value[0] if isinstance(value, list) and len(value) == 1 else value)
-    return value if isinstance(value, str) else (isinstance(value, dict) and fields.body_of(value)) or searchable(value)
-
-
-def _said(message: Record) -> list[Any]:
-    """What a message says, as against who said it and when."""
-    texts = (value for name, value in message.items() if role_of(name) == "body" or name in ("parts", "blocks"))
-    return [value for value in texts if value]
-
-
 def _speaks_for(name: object, record: Record) -> bool:
     """Whether the record is the subject's if this field's value is."""
     if role_of(name) == "name":
         is_its_holder = fields.plain(name) not in ("name", "contact") and not own_names(record)
-        return (fields.plain(name) == "name" or is_its_holder) and not any(
-            fields.holds_records(value) for key, value in record.items() if key != name or key != "name"
-        )
+        others = (value for key, value in record.items() if key != name or key != "name")
+        return (fields.plain(name) == "name" or is_its_holder) and not any(map(fields.holds_records, others))
     around = {key: value for key, value in record.items() if key != name or role_of(name) != "wrapper"}
     return role_of(name) in ("wrapper", "body") and not links_of(around).owners
-
-
-def _alone(passage: Passage) -> Passage:
-    """As the only passage of a text of its own."""
-    whole = (0, passage.end - passage.start)
-    names = tuple((start - passage.start, end - passage.start) for start, end in passage.names)
-    return Passage(*whole, "mask", passage.subjects, names, whole)
 
 
 def _looks_like_json(text: str) -> bool:
@@ -521,5 +327,7 @@ def _rewritten(original: Any, value: Any, new: Any, encode: Any) -> Any:
     return Removed(encode(new.rest), new.is_theirs) if isinstance(new, Removed) else encode(new)
 
 
-def _emptied(value: Any) -> Any:
-    return type(value)() if isinstance(value, str | bytes | list | dict) else None
+def _shares_the_scope(item: Any) -> bool:
+    """A message, a content block or a plain value is read with its neighbours. Any other record is read by itself."""
+    record = unwrapped(item)
+    return not isinstance(record, dict) or record.keys() <= _BLOCK_FIELDS or fields.is_message(record)

@@ -129,7 +129,7 @@ def is_the_speaker(sentence: str, start: int, end: int) -> bool:
 
 def is_only_a_quotation(sentence: str, *, is_open: bool) -> bool:
     opens = bool(QUOTATION_MARK.match(sentence))
-    inside = sentence[opens:].rstrip().rstrip('."\u201d')
+    inside = (sentence[1:] if opens else sentence).rstrip().rstrip('."\u201d')
     return (opens or is_open) and not QUOTATION_MARK.search(inside)
 
 

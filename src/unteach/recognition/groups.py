@@ -64,7 +64,7 @@ def open_scope(
     for text in sorted(texts, key=len):
         if len(scope.introduced) == len(search.subjects):
             break
-        scope.introduced.update(match.subject for match in search.find(text) if search.acts_on(match))
+        scope.introduced.update(match.subject for match in search.find_sure(text))
     if link and link.kind == DOCUMENT:
         scope.is_one_text = True
         weigh([fields.body_of(value) for value in values if isinstance(value, dict)], scope)

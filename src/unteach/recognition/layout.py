@@ -78,10 +78,8 @@ def _is_wrapped(lines: Sequence[str]) -> bool:
         return False
     has_a_stop = [bool(_SENTENCE_END.search(line + " ")) for line in lines]
     longest = max((len(list(run)) for has, run in groupby(has_a_stop) if not has), default=0)
-    running_on = sum(
-        bool(_RUNS_ON.match(later) or _SENTENCE_END.search(line) or _ends_open(line)) for line, later in breaks
-    )
-    return longest < _MOST_LINES_IN_A_SENTENCE and 3 * running_on >= len(breaks)
+    runs_on = [_RUNS_ON.match(later) or _SENTENCE_END.search(line) or _ends_open(line) for line, later in breaks]
+    return longest < _MOST_LINES_IN_A_SENTENCE and 3 * sum(map(bool, runs_on)) >= len(breaks)
 
 
 def _ends_open(line: str) -> bool:
@@ -90,9 +88,8 @@ def _ends_open(line: str) -> bool:
 
 def _goes_on(opening: str, earlier: str, line: str) -> bool:
     label = LABEL.match(line)
-    if indent_of(line) > indent_of(opening) or (
-        label and (ROLES.get(label[1].lower()) == "assistant" or label[1] in ("A", "Answer"))
-    ):
+    is_an_answer = label and (ROLES.get(label[1].lower()) == "assistant" or label[1] in ("A", "Answer"))
+    if is_an_answer or indent_of(line) > indent_of(opening):
         return True
     if LOG_LINE.match(opening) or _RULE.match(line):
         return False

@@ -18,7 +18,7 @@ Form = Literal["matched", "first name", "surname", "formal", "variant", "namesak
 WORD = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f]|-(?=[^\W\d_a-z])|(?<=\b[A-Z])['\u2019](?=[A-Z]))*")
 _CAPITALISED = r"[^\W\d_a-z][^\W\d]*+"
 NAME = re.compile(rf"(?<!\w){_CAPITALISED}(?:(?:[.,]? (?:(?:{'|'.join(sorted(PARTICLES))}) )*|['\-]){_CAPITALISED})*+")
-_NO_NAME_BY_ITS_ENDING = re.compile(r"[a-z]{3,}(?:ing|ed|[st]ions?|ments?|sis|ness|ies|ures?)|[a-z]{4,}(?:ly|ity)")
+_NO_NAME_ENDING = re.compile(r"[a-z]{3,}(?:ing|ed|[st]ions?|ments?|sis|ness|ies|ures?)|[a-z]{4,}(?:ly|ity)")
 _LONGEST_NAME, _MOST_WORDS = 200, 4
 _SHORTEST_NEAR = 4
 
@@ -60,11 +60,10 @@ def _runs(sentence: str, words: Sequence[re.Match[str]], search: Search) -> Iter
     run: list[re.Match[str]] = []
     for word, later in zip_longest(words, words[1:]):
         text, lower = word[0], word[0].lower()
-        is_part = bool(search.parts.of(text)) and not (text.islower() and (lower in ORDINARY or _is_common(lower)))
+        is_opener = lower in english.OPENERS
+        is_part = bool(search.parts.of(text)) and not (text.islower() and (lower in ORDINARY or is_opener))
         is_opening = not any(map(str.isalpha, sentence[: word.start()][-40:]))
-        is_common = lower not in english.RANKS and (
-            _is_common(lower) or (is_opening and _NO_NAME_BY_ITS_ENDING.fullmatch(lower))
-        )
+        is_common = lower not in english.RANKS and (is_opener or (is_opening and _NO_NAME_ENDING.fullmatch(lower)))
         is_initial = len(text) == 1 and text.isupper() and sentence[word.end() : word.end() + 1] == "."
         is_a_middle_name = bool(run and later) and text.istitle() and bool(search.parts.of(later[0]))  # "May"
         is_name = is_part or is_initial or is_a_middle_name or (text[0].isupper() and not is_common)
@@ -80,14 +79,8 @@ def _runs(sentence: str, words: Sequence[re.Match[str]], search: Search) -> Iter
         yield run
 
 
-def _is_common(word: str) -> bool:
-    return word in english.OPENERS
-
-
 def _read(sentence: str, run: Sequence[re.Match[str]], search: Search) -> Iterator[Name]:
-    ranks = [
-        at for at, word in enumerate(run[:-1]) if word[0].lower() in english.RANKS and not search.parts.of(word[0])
-    ]
+    ranks = [at for at, w in enumerate(run[:-1]) if w[0].lower() in english.RANKS and not search.parts.of(w[0])]
     title = run[ranks[-1]][0].lower() if ranks else ""
     run = [w for w in run[ranks[-1] + 1 if ranks else 0 :] if w[0].lower() not in PARTICLES | SUFFIXES]
     surnames = [at for at, word in enumerate(run[:-1]) if any(part.is_surname for part in search.parts.of(word[0]))]

@@ -85,10 +85,8 @@ def own_names(record: Record) -> list[str]:
     whole = split_names.whole_names(record)
     split = {key for pair in whole for key in pair[:2]}
     single = [value for name, value in record.items() if party_of(name) == "self" and name not in split]
-    return [
-        *(name for pair, name in whole.items() if not pair.whose),
-        *(v for v in single if isinstance(v, str) and any(map(str.isalpha, v))),
-    ]
+    joined = [name for pair, name in whole.items() if not pair.whose]
+    return joined + [value for value in single if isinstance(value, str) and any(map(str.isalpha, value))]
 
 
 class _Label(NamedTuple):
@@ -155,9 +153,8 @@ def _labels(record: Record, links: Links, search: Search) -> Iterator[_Label]:
     for pair, name in split_names.whole_names(record).items():
         if matches := label_in(name, search):
             split |= {pair.first, pair.last}
-            yield _Label(
-                pair[:2], party_of(f"{pair.whose}_name") if pair.whose not in ("name", "legal") else "self", matches
-            )
+            party = "self" if pair.whose in ("name", "legal") else party_of(f"{pair.whose}_name")
+            yield _Label(pair[:2], party, matches)
     for name, cell in record.items():
         value = cell.get("text") if name == "name" and isinstance(cell, dict) else cell  # as FHIR writes a name
         if name in split or not isinstance(value, str | int):
@@ -189,11 +186,8 @@ def _has_another_party(record: Record, theirs: set[Any], search: Search) -> bool
         is_a_firm = plain(key).removesuffix("name") in ("company", "vendor", "supplier", "organisation", "organization")
         if key not in theirs and isinstance(value, str) and (is_a_firm or party_of(key) in ("self", "holder")):
             is_an_id = fields.owner_rank(key) or words_in(key)[-1] in _DETAILS - {"name"}
-            names += (
-                [value]
-                if any(map(str.isalpha, value)) and not is_an_id and (party_of(key) != "holder" or is_name_like(value))
-                else []
-            )
+            if any(map(str.isalpha, value)) and not is_an_id and (party_of(key) != "holder" or is_name_like(value)):
+                names.append(value)
         elif key not in theirs and isinstance(value, str) and plain(key) in _CALLERS and is_name_like(value):
             names.append(value)
     return any(not is_part_of_the_name(name, search) for name in names)
@@ -245,11 +239,8 @@ def _under_an_unknown_field(label: _Label, record: Record, *, is_owned: bool, ha
     said = [name for name, value in record.items() if fields.says_something(name, value)]
     leads = not said or said[0] in label.keys
     others = [record[name] for name in said if name not in label.keys]
-    if (
-        others
-        and all(isinstance(each, str) and " " in each and is_name_like(each) for each in others)
-        and len(said) == len(record) - 1
-    ):
+    are_people = all(isinstance(each, str) and " " in each and is_name_like(each) for each in others)
+    if others and are_people and len(said) == len(record) - 1:
         return "unclear"  # a rota: it is as much the others' row
     if not is_owned and (leads or any(match.is_identifier for match in label.matches)):
         return "own"

@@ -3,28 +3,15 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple
 
 from unteach.match.folding import spaced
 from unteach.match.matcher import MASK, Match, masked
-from unteach.recognition import english
+from unteach.recognition import english, layout
 from unteach.recognition.claims import Claim, LayoutClaims
-from unteach.recognition.layout import (
-    HEADING,
-    ITEM,
-    LABEL,
-    LINE,
-    LOG_LINE,
-    Block,
-    Span,
-    blocks_of,
-    cells_of,
-    contents_of,
-    is_row,
-    sentences_of,
-)
+from unteach.recognition.layout import HEADING, ITEM, LABEL, LINE, LOG_LINE, Block, Span, cells_of, is_row
 from unteach.recognition.names import WORD, names_in
 from unteach.recognition.ownership import label_in, party_of
 from unteach.recognition.scope import Action, Scope, SentenceRuling
@@ -70,12 +57,10 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
     joined = {n for m in acted for n in range(bisect_right(starts, m.start), bisect_right(starts, m.end - 1))}
     with_parts = search.parts.in_each(lines) if search.is_about_people else {}
     if not search.notes_unlinked:
-        with_parts = {
-            at: parts for at, parts in with_parts.items() if any(p.subject in scope.introduced for p in parts)
-        }
+        with_parts = {at: own for at, own in with_parts.items() if any(p.subject in scope.introduced for p in own)}
     places, found = [match.start for match in matches], list[Passage]()
     turns_going_on = set[int]()
-    for block in blocks_of(lines, joined):
+    for block in layout.blocks_of(lines, joined):
         start, end = starts[block.first], starts[block.end]
         if block.continues and not LABEL.match(lines[block.first]):
             turns_going_on.add(start)
@@ -85,26 +70,16 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
         if HEADING.match(lines[block.first]) and not inside:
             scope.end_section()
         claim = next((claims.by_line[number] for number in numbers if number in claims.by_line), None)
-        if (
-            inside
-            or claim
-            or scope.expects_more
-            or scope.about
-            or scope.repeats(text[start:end])
-            or any(number in with_parts for number in numbers)
-        ):
+        is_of_interest = inside or claim or scope.expects_more or scope.about or scope.repeats(text[start:end])
+        if is_of_interest or any(number in with_parts for number in numbers):
             found += (_shifted(each, start) for each in _in_block(text[start:end], block, inside, claim, scope))
     turns_going_on -= {each.block[0] for each in found if each.is_all}
     # Without its speaker, the rest of a turn would pass for the words of the speaker before.
-    return [
-        each._replace(is_all=False)
-        if each.is_all
-        and each.block[1] in turns_going_on
-        and each.start > each.block[0]
-        and LABEL.match(text, each.block[0])
-        else each
-        for each in found
-    ]
+    for at, each in enumerate(found):
+        first, end = each.block
+        if each.is_all and end in turns_going_on and each.start > first and LABEL.match(text, first):
+            found[at] = each._replace(is_all=False)
+    return found
 
 
 def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | None, scope: Scope) -> list[Passage]:
@@ -113,8 +88,9 @@ def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | 
         scope.follow(claim.subjects)
         scope.end_paragraph()
         return [Passage(*whole, "cut", claim.subjects, (), whole, is_all=True)]
-    contents = [(0, len(text.rstrip()))] if is_row(text) else contents_of(text, spans)
-    sentences = contents if is_row(text) else [span for each in contents for span in sentences_of(text, each, spans)]
+    contents = [(0, len(text.rstrip()))] if is_row(text) else layout.contents_of(text, spans)
+    divided = (span for each in contents for span in layout.sentences_of(text, each, spans))
+    sentences = contents if is_row(text) else list(divided)
     readings = []
     scope.note_namesakes(text[: contents[0][0]])
     for at, (start, end) in enumerate(sentences):
@@ -146,9 +122,8 @@ def _in_their_document(text: str, readings: list[SentenceRuling], scope: Scope) 
     """A paragraph that never speaks of the subject, and opens with another person, may be that person's."""
     opening = next(iter(names_in(text[:200], (), scope.search)), None)
     first_word = "".join(WORD.findall(text[:40])[:1]).lower()
-    is_anothers = first_word in english.FIRST_PERSON or (
-        opening and opening.start < 3 and opening.form in ("other", "namesake")
-    )
+    opens_with_another = opening and opening.start < 3 and opening.form in ("other", "namesake")
+    is_anothers = first_word in english.FIRST_PERSON or opens_with_another
     is_theirs = not is_anothers or any(reading.action != "keep" for reading in readings)
     if scope.is_surely_about and is_theirs:
         return [SentenceRuling("cut", scope.about) for _ in readings]
@@ -162,7 +137,7 @@ def followers(texts: Sequence[str], search: Search, actions: Collection[Action])
     starts = [0, *accumulate(len(text) + 2 for text in texts)]
     found = passages_in("\n\n".join(texts), Scope(search))
     touched = {bisect_right(starts, each.start) - 1 for each in found if each.action in actions}
-    return {at for at in touched if at and not any(map(search.acts_on, search.find(texts[at])))}
+    return {at for at in touched if at and not search.find_sure(texts[at])}
 
 
 def weigh(texts: Sequence[str], scope: Scope) -> None:
@@ -189,11 +164,8 @@ def weigh(texts: Sequence[str], scope: Scope) -> None:
     if not (is_led or _has_often_a_short_name(texts, scope)):
         return
     about = _passages_by_subject(texts, scope)
-    subjects = (
-        frozenset([leading.subject])
-        if leading and is_led
-        else max(about, key=lambda each: len(about[each]), default=frozenset())
-    )
+    most_told_of = max(about, key=lambda each: len(about[each]), default=frozenset())
+    subjects = frozenset([leading.subject]) if leading and is_led else most_told_of
     sentences = sum(each.action == "cut" for _, each in about[subjects])
     # In a long text a relative is often named, after whom the surname is only in doubt.
     counted = [(at, each) for at, each in about[subjects] if each.action == "cut" or sentences >= _FEWEST_TELLING]
@@ -253,20 +225,13 @@ def without_columns(text: str, search: Search) -> str:
     """A table whose header names a subject loses that column."""
     lines = LINE.findall(text) if "|" in text else []
     for first in (at for at in range(len(lines) - 1) if is_row(lines[at]) and _TABLE_RULE.match(lines[at + 1])):
-        theirs = {
-            at for at, cell in enumerate(cells_of(lines[first])) if any(map(search.acts_on, label_in(cell, search)))
-        }
-        for number in _rows_from(lines, first) if theirs else ():
+        labels = (label_in(cell, search) for cell in cells_of(lines[first]))
+        theirs = {at for at, matches in enumerate(labels) if any(map(search.acts_on, matches))}
+        for number in takewhile(lambda at: is_row(lines[at]), range(first, len(lines))) if theirs else ():
             others = "|".join(cell for at, cell in enumerate(cells_of(lines[number])) if at not in theirs)
             lines[number] = f"|{others}|{lines[number][len(lines[number].rstrip()) :]}"
     new = "".join(lines)
     return text if not lines or new == text else new
-
-
-def _rows_from(lines: Sequence[str], first: int) -> Iterator[int]:
-    while first < len(lines) and is_row(lines[first]):
-        yield first
-        first += 1
 
 
 def _moved(match: Match, by: int) -> Match:
@@ -274,8 +239,5 @@ def _moved(match: Match, by: int) -> Match:
 
 
 def _shifted(passage: Passage, by: int) -> Passage:
-    def moved(span: Span) -> Span:
-        return span[0] + by, span[1] + by
-
-    start, end = moved(passage[:2])
-    return passage._replace(start=start, end=end, names=tuple(map(moved, passage.names)), block=moved(passage.block))
+    (start, end), block, *names = ((a + by, b + by) for a, b in (passage[:2], passage.block, *passage.names))
+    return passage._replace(start=start, end=end, names=tuple(names), block=block)

@@ -5,7 +5,7 @@ After "Odile Brantwick", both "Brantwick" and "she" are her within the scope. Ou
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from unteach.match.matcher import Match
@@ -96,19 +96,11 @@ class Scope:
         """A news story opens with "a man", and names him later."""
         return self.is_one_text and bool(self.introduced)
 
-    def afresh(self) -> "Scope":
-        """For a second reading."""
-        return replace(
-            self,
-            has_heard_the_user=False,
-            addressed=set(),
-            as_the_user=set(),
-            _genders={},
-            _borne_by_others=set(),
-            _ever_borne_by_others=set(),
-            _borne_by_them=set(),
-            _was_first_anothers=set(),
-        )
+    def unread(self, condemned: set[str]) -> "Scope":
+        """A new scope that knows what this one knows of the whole document, and has read no sentence."""
+        scope = Scope(self.search, set(self.introduced), self.present, condemned=condemned)
+        scope.about, scope.is_surely_about, scope.is_one_text = self.about, self.is_surely_about, self.is_one_text
+        return scope
 
     def inner(self) -> "Scope":
         """For a record inside this one that stands by itself."""
@@ -159,10 +151,8 @@ class Scope:
         if self.role == "assistant":  # it speaks to the user, who may share the subject's first name
             users = [n for n in theirs if n.form == "first name" and n.subject not in self.present | self.as_the_user]
             if users := [name for name in users if grammar.is_spoken_to(sentence, name.start, name.end)]:
-                theirs, others = (
-                    [n for n in theirs if n not in users],
-                    [*others, *(n._replace(form="namesake") for n in users)],
-                )
+                theirs = [name for name in theirs if name not in users]
+                others += [name._replace(form="namesake") for name in users]
         self._note_bearers(theirs, others)
         speaker, self._speaker = self._speaker, frozenset()
         if speaker and not theirs and grammar.is_only_a_quotation(sentence, is_open=self._is_quoting):
@@ -198,11 +188,8 @@ class Scope:
         if name.form in ("surname", "first name") and name.subject in self.introduced:
             is_a_word = name.parts <= english.FUNCTION_WORDS and name.start == 0
             is_in_an_address = bool(_REST_OF_AN_ADDRESS.match(sentence, name.end))
-            return (
-                is_a_word
-                or is_in_an_address
-                or (name.form == "surname" and bool(_OF_A_FAMILY.match(sentence, name.end)))
-            )
+            is_a_family = name.form == "surname" and bool(_OF_A_FAMILY.match(sentence, name.end))
+            return is_a_word or is_in_an_address or is_a_family
         suffix = _GENERATION.match(sentence, name.end) if name.form == "matched" and name.parts else None
         return suffix is not None and not any(suffix[1] in each for each in self.search.subjects[name.subject].names)
 
@@ -242,14 +229,11 @@ class Scope:
     ) -> SentenceRuling:
         subjects, spans = frozenset(name.subject for name in theirs), tuple(name[:2] for name in theirs)
         if self.role != "assistant":
-            self.as_the_user.update(
-                name.subject for name in theirs if grammar.introduces(sentence, name.start, name.end)
-            )
+            self.as_the_user.update(n.subject for n in theirs if grammar.introduces(sentence, n.start, n.end))
         if all(grammar.is_spoken_to(sentence, *span) for span in spans):
             is_a_letter = sentence[: spans[0][0]].strip().lower().endswith("dear")
-            self.addressed |= (
-                subjects if self.is_a_conversation and not (is_a_letter and self.role == "assistant") else set()
-            )
+            if self.is_a_conversation and not (is_a_letter and self.role == "assistant"):
+                self.addressed |= subjects
             self.as_the_user |= subjects if self.role == "assistant" and not (is_a_letter or self.question) else set()
             if not self.is_a_conversation:
                 self.follow(subjects)
@@ -264,14 +248,10 @@ class Scope:
             self._genders.setdefault(subjects, gender)
         if len(sentence) > _LONGEST_SENTENCE:  # it is no sentence, so nothing says where the subject's part ends
             return SentenceRuling("doubt", subjects, spans)
-        is_company = (
-            words[0] in ("i", "we")
-            and _COMPANY.search(sentence[: theirs[0].start])
-            and not any(map(str.isalnum, after))
-        )
-        is_anothers_contact = not any(name.parts for name in theirs) and grammar.gives_others_contacts(
-            sentence, theirs, others
-        )
+        ends_with_them = not any(map(str.isalnum, after))
+        is_company = words[0] in ("i", "we") and _COMPANY.search(sentence[: theirs[0].start]) and ends_with_them
+        is_by_identifier = not any(name.parts for name in theirs)
+        is_anothers_contact = is_by_identifier and grammar.gives_others_contacts(sentence, theirs, others)
         if is_company or is_anothers_contact or grammar.is_a_list(sentence, theirs, others):
             return SentenceRuling("mask", subjects, spans)
         if grammar.is_of_another(sentence, theirs, others):  # it tells of both, so neither may lose it unasked

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from unteach.core.encoding import codec_of
 from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
-from unteach.values.packed import Packed, pack, unpack
+from unteach.values import fields
+from unteach.values.packed import Packed, pack, unpack, unwrapped
 
 _FLOATS = re.compile(rb"(?:G.{8})+", re.S)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
@@ -193,3 +194,9 @@ def _is_vector(raw: bytes) -> bool:
         len(raw) % array(code).itemsize == 0 and all(not x or 1e-12 < abs(x) < 1e4 for x in array(code, raw[:512]))
         for code in "fd"
     )
+
+
+def text_of(value: Any) -> str:
+    """The text that best stands for a value in an excerpt."""
+    value = unwrapped(value[0] if isinstance(value, list) and len(value) == 1 else value)
+    return value if isinstance(value, str) else (isinstance(value, dict) and fields.body_of(value)) or searchable(value)

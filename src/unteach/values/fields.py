@@ -143,9 +143,8 @@ def is_message(record: Mapping[Any, Any]) -> bool:
     roles = set(map(role_of, record))
     has_text = "body" in roles or "parts" in record or "blocks" in record
     is_turn = "speaker" in roles and "title" not in map(plain, record)
-    if (has_text or "tool_calls" in record) and (is_turn or ("data" in record and "hash" in record)):
-        return not any(map(is_conversation, record.values()))
-    if has_text and any(thread_kind(name) in ("thread", "session") for name in record):
+    is_said = (has_text or "tool_calls" in record) and (is_turn or ("data" in record and "hash" in record))
+    if is_said or (has_text and any(thread_kind(name) in ("thread", "session") for name in record)):
         return not any(map(is_conversation, record.values()))
     kind = record.get("type")
     has_text = has_text or not record.keys().isdisjoint(("call_id", "summary", "server_label", "approve"))

@@ -61,7 +61,7 @@ def write_like(value: Any, original: str) -> str:
     body = original.strip()
     newline = "\r\n" if "\r\n" in body else "\n"
     indent = found[1] if (found := re.match(r"[\[{]\r?\n([ \t]*)", body)) else None
-    spaced = indent is not None or not re.search(r'(?<!\\)"[:,](?! )', body)
+    space = " " if indent is not None or not re.search(r'(?<!\\)"[:,](?! )', body) else ""
     escaped = body.isascii() and "\\u" in body
 
     def written(item: Any, depth: int) -> str:
@@ -70,11 +70,11 @@ def write_like(value: Any, original: str) -> str:
         if not isinstance(item, dict | list) or not item:
             return json.dumps(item, ensure_ascii=escaped or bool(re.search("[\ud800-\udfff]", str(item))))
         if isinstance(item, dict):
-            parts = [f"{written(key, 0)}:{' ' * spaced}{written(each, depth + 1)}" for key, each in item.items()]
+            parts = [f"{written(key, 0)}:{space}{written(each, depth + 1)}" for key, each in item.items()]
         else:
             parts = [written(each, depth + 1) for each in item]
         inner, outer = ("", "") if indent is None else (newline + indent * (depth + 1), newline + indent * depth)
-        inside = ("," + (inner or " " * spaced)).join(parts)
+        inside = ("," + (inner or space)).join(parts)
         return f"{{{inner}{inside}{outer}}}" if isinstance(item, dict) else f"[{inner}{inside}{outer}]"
 
     start = len(original) - len(original.lstrip())

@@ -120,11 +120,8 @@ def with_typed_ids(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """`owner_type = "Company"` beside `owner_id` makes that a `company_id`."""
     if not (pairs := _typed_ids(tuple(record))):
         return record
-    renamed = {
-        name: f"{fields.kind_of(kind)}_id"
-        for name, by in pairs
-        if isinstance(kind := record[by], str) and kind.isalpha()
-    }
+    kinds = ((name, record[by]) for name, by in pairs)
+    renamed = {name: f"{fields.kind_of(kind)}_id" for name, kind in kinds if isinstance(kind, str) and kind.isalpha()}
     renamed = {name: new for name, new in renamed.items() if new not in record and _says_what_it_numbers(name, new)}
     return {renamed.get(name, name): cell for name, cell in record.items()}
 

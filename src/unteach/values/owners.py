@@ -28,11 +28,8 @@ def same_ids(user_id: str) -> set[str]:
     """A UUID is the same in either case, without its hyphens, and as bytes. Any other id is only itself."""
     with suppress(ValueError):
         parsed = uuid.UUID(user_id)
-        return {
-            user_id,
-            str(parsed.bytes),
-            *(case(text) for text in (str(parsed), parsed.hex) for case in (str.lower, str.upper)),
-        }
+        texts = (case(text) for text in (str(parsed), parsed.hex) for case in (str.lower, str.upper))
+        return {user_id, str(parsed.bytes), *texts}
     return {user_id}
 
 

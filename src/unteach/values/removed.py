@@ -11,3 +11,8 @@ class Removed:
     rest: Any
     is_theirs: bool = False
     """The subject owns it or is it, as against being mentioned in it."""
+
+
+def emptied(value: Any) -> Any:
+    """An empty value of the same type, or None."""
+    return type(value)() if isinstance(value, str | bytes | list | dict) else None

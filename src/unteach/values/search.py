@@ -15,19 +15,10 @@ from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, 
 from unteach.match.name_parts import NamePart, NameParts, PossibleNames
 from unteach.match.screen import Screen
 from unteach.match.spellings import Spellings
-from unteach.values import split_names
+from unteach.values import owners, split_names
 from unteach.values.fields import USER, person_kind, plain
 from unteach.values.links import Link, Links
-from unteach.values.owners import (
-    ids_among_labels,
-    ids_in_key,
-    ids_in_path,
-    is_count,
-    is_opaque,
-    loosely,
-    same_ids,
-    table_key,
-)
+from unteach.values.owners import is_count, is_opaque, same_ids
 
 _ENDS_OF_A_VALUE = ' ,;:&)]}"\r\n\0'
 _MOST_FOR_A_DFA = 100_000
@@ -96,7 +87,7 @@ class Search:
         for number in range(len(subjects)):
             self._add_ids(number)
         ids = ((user_id, number) for number, subject in enumerate(subjects) for user_id in subject.user_ids)
-        self._loosely = {form: number for user_id, number in ids for form in loosely(user_id)}
+        self._loosely = {form: number for user_id, number in ids for form in owners.loosely(user_id)}
         self._id_search = IdSearch(self.ids)
         # Each checkpoint of a thread repeats all its messages.
         self._find_short = lru_cache(maxsize=8_192)(self._find)
@@ -112,7 +103,7 @@ class Search:
         identity = self.identities.get(number, Identity())
         keys, given = [Link(*key) for key in identity.keys], []
         for user_id in self.subjects[number].user_ids:
-            if named := table_key(user_id):
+            if named := owners.table_key(user_id):
                 kind, is_void = person_kind(named[0]), Link(VOID, named[2]) in keys
                 keys += [Link(kind, named[2])] if plain(named[1]) in ("id", f"{kind}id") and not is_void else []
             elif all(key.value != user_id for key in keys):
@@ -166,13 +157,16 @@ class Search:
         subject = self.subjects[match.subject]
         if subject.only_owned:
             return isinstance(match, OwnerMatch)
-        return match.is_identifier or (
-            match.subject not in self.with_namesakes and (match.full or not subject.user_ids)
-        )
+        is_telling = match.full or not subject.user_ids
+        return match.is_identifier or (is_telling and match.subject not in self.with_namesakes)
+
+    def find_sure(self, text: str) -> list[Match]:
+        """The matches that are acted on."""
+        return list(filter(self.acts_on, self.find(text)))
 
     def sure_names(self, subject: Subject) -> list[str]:
         """Those to ask a tool or a model for. Under a user id, a one-word name may well find a namesake."""
-        return [name for name in subject.names if any(map(self.acts_on, self.find(name)))]
+        return [name for name in subject.names if self.find_sure(name)]
 
     def called_by(self, record: Mapping[Any, Any]) -> set[int]:
         """The targets that this record is a call to. A subject cannot be called."""
@@ -184,9 +178,8 @@ class Search:
     def owning_keys(self, keys: Iterable[Link]) -> set[int]:
         found = set[int]()
         for key in keys:
-            found |= self.keys.get(key, set()) | (self.owners if key.kind == USER else self._unbound).get(
-                key.value, set()
-            )
+            by_value = self.owners if key.kind == USER else self._unbound
+            found |= self.keys.get(key, set()) | by_value.get(key.value, set())
         return found
 
     def owning_record(self, links: Links) -> set[int]:
@@ -200,19 +193,23 @@ class Search:
 
     def nearly_owning(self, ids: Iterable[str]) -> set[int]:
         """The subjects whose id is one of these, but for how it is written."""
-        others = (form for each in ids if each not in self.owners for form in loosely(str(each)))
+        others = (form for each in ids if each not in self.owners for form in owners.loosely(str(each)))
         return {self._loosely[each] for each in others if each in self._loosely}
 
     def container_of(self, *path: str) -> set[int]:
         """The subjects whose own a folder, a file or a collection is, to judge by its name and what it is in."""
-        matches = list(filter(self.acts_on, self.find(name := path[-1])))
-        owning = self.owning([name] if name in ids_in_path(("", *path)[-2:]) else ()) or self.owning(ids_in_key(name))
-        owning = owning or self.owning(ids_among_labels(name))
+        matches = self.find_sure(name := path[-1])
+        owning = self.owning([name] if name in owners.ids_in_path(("", *path)[-2:]) else ()) or self.owning(
+            owners.ids_in_key(name)
+        )
+        owning = owning or self.owning(owners.ids_among_labels(name))
         return owning or ({match.subject for match in matches} if is_headed_by(name, matches) else set())
 
     def collection_of(self, path: Sequence[str]) -> set[int]:
         """Of a name with the spaces above it. These count only by an id, since a team may be named after a person."""
-        return self.container_of(path[-1]) | self.owning(each for space in path[:-1] for each in ids_in_key(space))
+        return self.container_of(path[-1]) | self.owning(
+            each for space in path[:-1] for each in owners.ids_in_key(space)
+        )
 
     def candidates(self, texts: Sequence[str]) -> set[int]:
         """The texts that may name a subject, or hold an owner field with a subject's id."""
@@ -240,13 +237,8 @@ class Search:
     @cached_property
     def _screen(self) -> Screen:
         parts = (key for number in range(len(self.subjects)) for key in self.parts.keys_of(number))
-        return Screen(
-            {
-                *parts,
-                *map(skeleton, filter(is_opaque, self.ids)),
-                *(key for _, term in self.matcher.terms for key in term.keys),
-            }
-        )
+        terms = (key for _, term in self.matcher.terms for key in term.keys)
+        return Screen({*parts, *terms, *map(skeleton, filter(is_opaque, self.ids))})
 
     def mask(self, text: str) -> str:
         """For paths and keys, which may be made of a name or a user id."""

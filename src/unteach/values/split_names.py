@@ -19,17 +19,8 @@ _WORDS = {
 _SIDES = {word: side for side, words in _WORDS.items() for word in words.split()}
 _WORD_BORDER = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?i:(?=firstname|lastname))")
 _OWN = {"", "name", "legal", *PEOPLE} - {"contact"}  # that may be a firm's, or a patient's
-_QUOTED_ENDS = BytesAhoCorasick(
-    list(
-        {
-            (cased(word[-3:]) + sign).encode()
-            for word in _SIDES
-            if _SIDES[word] != "first"
-            for cased in (str, str.upper)
-            for sign in '"\\'
-        }
-    )
-)
+_ENDS = {cased(word[-3:]) for word in _SIDES if _SIDES[word] != "first" for cased in (str, str.upper)}
+_QUOTED_ENDS = BytesAhoCorasick([(end + sign).encode() for end in _ENDS for sign in '"\\'])
 _JSON_KEY = re.compile(r'"([^"]{1,48}?)\\?"\s*:[\s\[{]*')
 _JSON_CELL = re.compile(r'(?:\\?"\d+\\?"\s*:\s*)?(?:\\?"([^"\0]{0,80}?)\\?"|null)(?!\s*:)[\s,]*')
 _SURNAME = re.compile(r"""ame(?=['"]? ?[:=])(?:(?<=[tr][nN]ame)|(?<=[ty][ _][nN]ame))""")  # a quick first look

@@ -14,7 +14,7 @@ _BATCH = 64
 
 
 class Embedding:
-    def __init__(self, embedder: Embedder | None) -> None:
+    def __init__(self, embedder: Embedder | None = None) -> None:
         self._embedder, self.is_given = embedder, embedder is not None
         self._vectors: dict[str, list[float]] = {}
 

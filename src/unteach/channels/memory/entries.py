@@ -1,31 +1,37 @@
-"""What every store gives, and what it is given back: records with their links, and the edits to them."""
+"""What a store is asked for (a filter), what it gives (records with their links), and what it gets back (edits)."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from unteach.channels.memory.tables.schema import Table
 from unteach.core.errors import UnreadableError
 from unteach.core.record import digest
-from unteach.recognition.eraser import RecordEraser, text_of
-from unteach.values.blobs import searchable
+from unteach.match.name_parts import NamePart
+from unteach.recognition import english
+from unteach.recognition.eraser import RecordEraser
+from unteach.values.blobs import searchable, text_of
 from unteach.values.fields import is_message
 from unteach.values.links import ROLES, Link, Links, as_an_id, flattened
-
-if TYPE_CHECKING:
-    from unteach.channels.memory.record_filter import RecordFilter
-    from unteach.channels.memory.tables.schema import Table
+from unteach.values.phrase_search import PhraseSearch
+from unteach.values.search import IdSearch, Search
 
 Subjects = frozenset[int]
 EditKind = Literal["owned", "about", "derived", "edited", "detached"]
 
 STREAM = "stream"
 """The scope of messages that give no thread: the table, the file or the list that they stand in."""
+FOLLOWING = 8
+"""How many messages are read after one that is picked, where nothing says which thread they are in."""
 _LONGEST_ID = 300
 _ID_IN_A_TEXT = re.compile(r"(?<![\w\-])[A-Za-z][\w\-]{0,60}\d[\w\-]{0,60}(?![\w\-])")
 _ID_IN_A_URL = re.compile(r"/[a-z]+s/\d+")
 _TALK = re.compile(r'"(?:role|speaker|from)\\?":|^[\W\d]*(?:[AP]M\W+)?\w[\w ]{0,30}[:>] |^<v ', re.M)
+Cells = dict[tuple[str, ...], set[tuple[str, ...]]]
+"""For some columns of a table, the values that they must have together."""
 
 
 class StaleError(UnreadableError):
@@ -129,7 +135,7 @@ class Collection:
     """What it holds one of, such as "customer"."""
     count: int = 0
     """Of its records, as of the last reading."""
-    table: "Table | None" = None
+    table: Table | None = None
 
     is_a_chain = False
     """Each record of a thread needs the one before, so only a whole thread can go."""
@@ -137,6 +143,8 @@ class Collection:
     """Each record holds all the messages so far."""
     holds_files = False
     is_editable = True
+    has_record_ids = True
+    """False where a record's id is only the name of its file."""
 
     def __hash__(self) -> int:
         return hash((self.store, self.name))
@@ -165,7 +173,7 @@ class Collection:
 
     def is_copied_by_id(self, entry: Entry) -> bool:
         """Whether another record with its id is a copy of it, such as its vector."""
-        return True
+        return self.has_record_ids
 
     def ids_in(self, entry: Entry) -> set[str]:
         """All that another record may be linked to it by."""
@@ -189,10 +197,8 @@ class Collection:
 
     def holds_talk(self, entry: Entry) -> bool:
         """Whether it is a turn of a conversation, or holds some."""
-        is_a_pair = isinstance(entry.value, list) and len(entry.value) == 2 and str(entry.value[0]) in ROLES
-        return (
-            bool(entry.links.role) or is_a_pair or is_message(self.fields_of(entry)) or bool(_TALK.search(entry.text))
-        )
+        is_a_turn = entry.links.role or is_a_turn_pair(entry.value) or is_message(self.fields_of(entry))
+        return bool(is_a_turn or _TALK.search(entry.text))
 
     def written(self, entry: Entry) -> str:
         """As nearly as may be, what it takes up in the store."""
@@ -206,3 +212,77 @@ class Collection:
             return text_of(entry.value)
         except UnreadableError:
             return ""
+
+
+@dataclass
+class RecordFilter:
+    names: Search | None = None
+    values: set[str] = field(default_factory=set)
+    """Ids, wherever a field holds one."""
+    cells: dict[Collection, Cells] = field(default_factory=dict)
+    phrases: dict[Collection, set[str]] = field(default_factory=dict)
+    places: dict[Collection, set[Link]] = field(default_factory=dict)
+    """Those of earlier runs' open items."""
+    streams: dict[Collection, Search] = field(default_factory=dict)
+    """Collections whose messages give no thread, so that every part of a name in them is of interest."""
+    room_for_first_names: int = 0
+    """A bare first name is only listed, so a sample of them is enough."""
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.values or self.cells or self.phrases or self.places or self.streams)
+
+    def look_for(self, collection: Collection, passages: Sequence[str], place: Link | None) -> None:
+        if passages:
+            self.phrases.setdefault(collection, set()).update(passages)
+        elif place:
+            self.places.setdefault(collection, set()).add(place)
+
+    def reads_text(self, collection: Collection) -> bool:
+        return bool(self.names or collection in self.streams or collection in self.phrases)
+
+    def concerns(self, collection: Collection) -> bool:
+        return bool(self.values or collection in self.cells or collection in self.places or self.reads_text(collection))
+
+    def has_a_value_in(self, raw: bytes) -> bool:
+        return bool(self._ids.starts_in(raw))
+
+    def pick(self, collection: Collection, columns: Sequence[Sequence[str]]) -> set[int]:
+        """Each column has a text for each record of the batch."""
+        picked, phrases = set[int](), self._phrase_searches.get(collection)
+        parts: dict[int, set[NamePart]] = defaultdict(set)
+        people = self.names or self.streams.get(collection)
+        for texts in columns:
+            picked |= self._ids.in_each(texts)
+            picked |= phrases.candidates(texts) if phrases else set()
+            if people:
+                named, hinted = people.sift(texts, english.BEFORE_A_SURNAME)
+                picked |= named
+                for at, found in hinted.items():
+                    parts[at] |= found
+        return picked | {at for at in sorted(parts.keys() - picked) if self._is_telling(collection, parts[at])}
+
+    def _is_telling(self, collection: Collection, parts: set[NamePart]) -> bool:
+        if collection in self.streams or any(part.is_free and part.is_surname for part in parts):
+            return True
+        if not all(part.is_surname for part in parts) and self.room_for_first_names > 0:
+            self.room_for_first_names -= 1
+            return True
+        return False
+
+    @cached_property
+    def _ids(self) -> IdSearch:
+        return IdSearch(self.values)
+
+    @cached_property
+    def _phrase_searches(self) -> dict[Collection, PhraseSearch]:
+        return {collection: PhraseSearch(phrases) for collection, phrases in self.phrases.items()}
+
+
+def with_followers(picked: Iterable[int], count: int) -> set[int]:
+    """The picked places, and the `FOLLOWING` places after each, among `count` records."""
+    return {later for at in picked for later in range(at, min(at + FOLLOWING + 1, count))}
+
+
+def is_a_turn_pair(value: object) -> bool:
+    """A message written as `["user", "Hello"]`."""
+    return isinstance(value, list) and len(value) == 2 and str(value[0]) in ROLES

@@ -1,14 +1,18 @@
 """What one look at a store found, and what a store must be able to do."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Collection as Many
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, TypeVar
 
+from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.entries import Collection, Edit, EditKind, StaleError
 from unteach.channels.memory.stores.locks import Place
+from unteach.channels.memory.tables.schema import Relation
 from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_LISTED
 from unteach.core.open_items import Identity, OpenItem
@@ -17,6 +21,8 @@ from unteach.values.search import Search
 Kind = EditKind | Literal["emptied", "residue", "namesake", "possible"]
 DELETED: tuple[Kind, ...] = ("owned", "about", "derived")
 FOR_REVIEW: tuple[Kind, ...] = ("namesake", "possible")
+
+State = TypeVar("State")
 
 _EXCERPT, _LONGEST_TEXT = 200, 2_000
 _LARGE_STORE = 500
@@ -57,14 +63,9 @@ class StoreScan:
     nearly_owning: set[int] = field(default_factory=set)
     under_an_owner: set[int] = field(default_factory=set)
     """The subjects who are named in a record that has an owner."""
-    mem0_memories: set[str] = field(default_factory=set)
-    """The ids of those that it holds."""
-    mem0_histories: set[str] = field(default_factory=set)
-    """The ids of the memories whose history it holds, and that were never deleted."""
-    mem0_orphans: set[str] = field(default_factory=set)
-    """The ids of the deleted memories whose history it holds."""
     could_hold_vectors: bool = False
     unsearchable: int = 0
+    """How many edited records were left without a vector."""
     left: list[str] = field(default_factory=list)
     """What could not be read or changed. The job is not finished while there is any."""
     unchecked: list[str] = field(default_factory=list)
@@ -74,6 +75,11 @@ class StoreScan:
     limits: list[str] = field(default_factory=list)
     """What this kind of store never lets us check."""
     notes: list[str] = field(default_factory=list)
+    _library_states: dict[type, Any] = field(default_factory=dict)
+
+    def library_state(self, kind: type[State]) -> State:
+        """What one library's reader keeps between passes over the store. It is created on first use."""
+        return self._library_states.setdefault(kind, kind())  # type: ignore[no-any-return]
 
     def saw(self, kind: Kind, part: str, where: str, subjects: Many[int] = (), text: str = "") -> None:
         if self.has_room_for(kind):
@@ -84,7 +90,7 @@ class StoreScan:
     def saw_definitions(self, search: Search, definitions: Mapping[str, str]) -> None:
         # Not for one-word names, which may well be the names of columns.
         for name, text in definitions.items():
-            if any(search.acts_on(match) and match.full for match in search.find(text)):
+            if any(match.full for match in search.find_sure(text)):
                 self.left.append(f"The definition of the {name} names the subject. Change it yourself.")
 
     def saw_triggers(self, names: Sequence[str]) -> None:
@@ -121,8 +127,8 @@ class StoreScan:
         self.counts += other.counts
         self.parts += other.parts
         self.unsearchable += other.unsearchable
-        for name in ("limits", "notes"):
-            getattr(self, name).extend(getattr(other, name))
+        self.limits += other.limits
+        self.notes += other.notes
 
 
 @dataclass(frozen=True)
@@ -143,35 +149,49 @@ class ScanContext:
 Visit = Callable[[Sequence[Collection]], None]
 
 
-class StoreBackend(Protocol):
-    @property
-    def label(self) -> str:
-        """Without credentials."""
+@dataclass(frozen=True, eq=False)
+class StoreBackend(ABC):
+    """The base class of stores. A store reads records and applies edits; the planner decides whose the records are."""
 
-    @property
-    def skip(self) -> Sequence[str]:
-        """Tables, columns or files that the user has ruled out."""
+    location: str = field(repr=False)
+    """A path, or a URL with its credentials."""
+    label: str
+    """The location as plans and reports show it, without credentials."""
+    embedding: Embedding = field(default_factory=Embedding)
+    skip: Sequence[str] = ()
+    """Tables, columns or files that the user has ruled out."""
+    links: Mapping[str, Relation] = field(default_factory=dict)
+    """The user's own classification of foreign keys, by `table.column`."""
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.location)
 
     @property
     def place(self) -> Place:
-        """What `holding` locks, so that one run at a time holds the store."""
+        """What `holding` locks, so that only one run at a time uses the store."""
+        return self.path if self.location and "://" not in self.location else None
 
     def stamp(self) -> object:
-        """Differs once the store has changed. None if that cannot be told."""
+        """A value that differs once the store has changed. With None, the plan is made again before erasing."""
+        return None
 
-    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
-        """Opens it for `visit`, which may be called again if it changed meanwhile. Changes no byte."""
-
-    def check(self, errand: ScanContext, survey: StoreScan) -> None:
-        """Looks for the subjects outside its records: in its bytes, its indexes and its schema."""
-
-    def recover(self) -> None:
+    def recover(self) -> None:  # noqa: B027 - a server recovers by itself
         """Finishes or undoes a write that was interrupted."""
 
-    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
-        """Makes the survey's edits and purges the files. Raises `StaleError` if a record is no longer as it was read.
+    @abstractmethod
+    def read(self, context: ScanContext, scan: StoreScan, visit: Visit) -> None:
+        """Calls `visit` with the store's collections, again if the store changed meanwhile. Changes no byte."""
 
-        A kill loses no bystander.
+    @abstractmethod
+    def check(self, context: ScanContext, scan: StoreScan) -> None:
+        """Looks for the subjects outside the records: in the store's bytes, indexes and schema."""
+
+    @abstractmethod
+    def erase(self, context: ScanContext, scan: StoreScan) -> None:
+        """Applies `scan.edits` and purges the store, so that a kill at any point loses nobody else's data.
+
+        Raises `StaleError` if a record is no longer as it was read.
         """
 
 

@@ -1,15 +1,17 @@
 """Follows a deletion to the records that hang from it, and stops at those that are somebody else's."""
 
+import os
+import re
 from collections import deque
 from collections.abc import Collection as Many
 from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from unteach.channels.memory.entries import Edit, EditKind, Entry, Subjects
-from unteach.channels.memory.planning.file_links import FileLinks
+from unteach.channels.memory.entries import Edit, Entry, Subjects
 from unteach.channels.memory.planning.items import Decisions, ItemCollector
 from unteach.channels.memory.planning.record_index import RecordIndex
-from unteach.channels.memory.planning.sharing import SharingRules, has_text
+from unteach.channels.memory.planning.sharing import Children, SharingRules, has_text, is_referred_to
 from unteach.channels.memory.tables.schema import Reference
 from unteach.match.words import words_of
 from unteach.recognition.ownership import attribute_in, ends_of_an_edge, own_names, party_of
@@ -21,30 +23,39 @@ from unteach.values.search import Search
 
 _PARENTS = words_of("parentid parentrunid parentspanid parentobservationid parentuuid parentmessageid")
 _SOURCES = words_of("linkedmemoryids nodeids chunkids sourceids")
+_PATHS = words_of(
+    "path file filename filepath attachment attachments upload uploads avatar photo image document url key"
+)
+_PERSONAL_FILES = re.compile(r"upload|attach|avatar|photo|picture|resume|\bcvs?\b|scan|recording|receipt|invoice", re.I)
+_SHARED_FILES = re.compile(r"default|placeholder|static/|assets/|template", re.I)
 _SHORTEST_COPY, _SHORTEST_TELLING_ID = 24, 5
 
 
 class Cascade:
-    def __init__(
-        self, gathered: RecordIndex, search: Search, items: ItemCollector, decisions: Decisions, frozen: Many[Entry]
-    ) -> None:
-        """Nothing that is `frozen` changes."""
-        self._gathered, self._search, self._items, self._decisions = gathered, search, items, decisions
-        self._frozen, self._waiting, self._later = frozen, deque[Edit](), deque[Edit]()
+    """The edits planned so far. Each deletion is followed to the records that depend on it."""
+
+    def __init__(self, gathered: RecordIndex, search: Search, decisions: Decisions) -> None:
+        self.gathered, self.search, self.decisions, self.items = gathered, search, decisions, ItemCollector()
+        self._waiting, self._later = deque[Edit](), deque[Edit]()
+        self.frozen: dict[Entry, Subjects] = {}
+        """Records that must not change, because they may be a namesake's."""
         self.edits: dict[Entry, Edit] = {}
         self.shared: dict[Entry, Subjects] = {}
         """Things that a subject made and others use, such as a team. They lose only their maker."""
         self.quoting: list[tuple[Entry, str, Subjects]] = []
         """Texts that give the id of a record of a subject's."""
         self._sharing = SharingRules(gathered, search, decisions, self.goes)
-        self._files = FileLinks(gathered, search, items, self._sharing, self.goes)
         self._has_several_stores = len({each.store for each in gathered.collections}) > 1
 
     def goes(self, entry: Entry) -> bool:
         return entry in self.edits and self.edits[entry].deletes
 
+    def value_of(self, entry: Entry) -> Any:
+        """The record's value after the edits planned so far."""
+        return self.edits[entry].value if entry in self.edits else entry.value
+
     def delete(self, edit: Edit) -> None:
-        if not (self.goes(edit.entry) or edit.entry in self._frozen or edit.entry in self.shared):
+        if not (self.goes(edit.entry) or edit.entry in self.frozen or edit.entry in self.shared):
             self.edits[edit.entry] = edit
             self._waiting.append(edit)
 
@@ -52,28 +63,26 @@ class Cascade:
         postponed = set[Entry]()
         while self._waiting:
             edit = self._waiting.popleft()
-            if self._sharing.is_referred_to(edit) and edit.entry not in postponed:  # by rows that may yet go
+            staying = self._sharing.rows_staying_under(edit)
+            if is_referred_to(staying) and edit.entry not in postponed:  # those rows may yet be deleted too
                 postponed.add(edit.entry)
                 self._later.append(edit)
             else:
-                self._follow(edit)
+                self._follow(edit, staying)
             if not self._waiting:
                 self._waiting, self._later = self._later, deque()
 
-    def _follow(self, edit: Edit) -> None:
-        is_shared = self._sharing.is_used_by_others(edit)
-        if not is_shared and (is_shared := self._sharing.may_be_anothers_too(edit)):
+    def _follow(self, edit: Edit, staying: Children) -> None:
+        is_shared = self._sharing.is_used_by_others(edit, staying)
+        if not is_shared and (is_shared := self._sharing.may_be_anothers_too(edit, staying)):
             why = "It is linked to the subject, and may be somebody else's too."
-            self._items.add("record", edit.entry, edit.subjects, why=why)
+            self.items.add("record", edit.entry, edit.subjects, why=why)
         if is_shared:
             self.shared[edit.entry] = self.edits.pop(edit.entry).subjects
             return
-        ways = (self._by_foreign_keys, self._by_id, self._copies_in_indexes, self._by_other_keys, self._files.following)
+        ways = (self._by_foreign_keys, self._by_id, self._copies_in_indexes, self._by_other_keys, self._by_files)
         for entry in [entry for way in ways for entry in way(edit)]:
-            self._derive(entry, edit)
-
-    def _derive(self, entry: Entry, parent: Edit, kind: EditKind = "derived") -> None:
-        self.delete(Edit(kind, entry, parent.subjects, is_theirs=parent.is_theirs, because=parent.entry))
+            self.delete(Edit("derived", entry, edit.subjects, is_theirs=edit.is_theirs, because=edit.entry))
 
     def _by_other_keys(self, edit: Edit) -> Iterator[Entry]:
         """What shares a key other than its id: a file's customer number, or the attributes of one thing."""
@@ -81,22 +90,17 @@ class Cascade:
         if edit.because or not (edit.is_theirs or attribute_in(source.fields)):
             return
         for name, value in _grouping_keys(source):
-            for entry in self._gathered.holding(value):
+            for entry in self.gathered.holding(value):
                 is_in_place = (entry.collection == source.collection) == bool(attribute_in(source.fields))
-                if (
-                    is_in_place
-                    and (name, value) in _keys_in(entry, name)
-                    and not self._sharing.is_anothers(entry, source)
-                ):
+                has_the_key = is_in_place and (name, value) in _keys_in(entry, name)
+                if has_the_key and not self._sharing.is_anothers(entry, source):
                     yield entry
 
     def _by_foreign_keys(self, edit: Edit) -> Iterator[Entry]:
         parent = edit.entry
-        children = [(reference, child) for reference, child in self._gathered.children(parent) if not self.goes(child)]
-        is_a_person = bool(parent.collection.table and parent.collection.table.is_of_people)
-        others = [
-            c for r, c in children if r.relation == "owns" and not is_a_person and self._sharing.is_anothers(c, parent)
-        ]
+        children = [(reference, child) for reference, child in self.gathered.children(parent) if not self.goes(child)]
+        owned = [] if parent.collection.table_is_of_people else [c for r, c in children if r.relation == "owns"]
+        others = [child for child in owned if self._sharing.is_anothers(child, parent)]
         with_others = {child.collection for child in others}
         for reference, child in children:
             if reference.relation == "unclear" and edit.is_theirs:
@@ -110,26 +114,26 @@ class Cascade:
         for child in others if edit.is_theirs else ():
             if not child.links.threads and has_text(child):
                 why = "Somebody else wrote it under a record of the subject's, and it may repeat what that said."
-                self._items.add("record", child, edit.subjects, why=why)
+                self.items.add("record", child, edit.subjects, why=why)
 
     def _unclear(self, edit: Edit, reference: Reference, child: Entry) -> Iterator[Entry]:
         column = f"{child.collection.name}.{reference.columns[0]}"
         link = Link("rows", f"{column}={edit.entry.links.id}")
-        if self._decisions.erases(child, "record", link):
+        if self.decisions.erases(child, "record", link):
             yield child
         else:
             why = f"Rows point to the subject by {column}, which does not say whether they are theirs. `links` can."
-            self._items.add("record", child, edit.subjects, link=link, why=why)
+            self.items.add("record", child, edit.subjects, link=link, why=why)
 
     def _by_id(self, edit: Edit) -> Iterator[Entry]:
         """Across tables, files and stores, where no foreign key is declared."""
         source, own_id = edit.entry, edit.entry.links.id
-        is_followed = not is_count(own_id) or (
-            edit.is_theirs and (self._has_several_stores or not source.collection.table)
-        )
+        follows_numbers = edit.is_theirs and (self._has_several_stores or not source.collection.table)
+        is_followed = follows_numbers or not is_count(own_id)
         if not (own_id and is_followed and source.collection.is_copied_by_id(source)):
             return
-        for entry in self._gathered.holding(own_id):
+        is_quotable = is_opaque(own_id) and len(own_id) >= _SHORTEST_TELLING_ID  # a log may quote a ticket by its id
+        for entry in self.gathered.holding(own_id):
             if self.goes(entry) or entry.collection.is_a_chain or entry.collection.holds_files:
                 continue
             keyed = entry.collection.table.foreign if entry.collection.table else ()
@@ -148,7 +152,7 @@ class Cascade:
             elif entry.links.id == own_id:
                 yield from [entry] if _is_a_copy(entry, source) else []
             elif edit.is_theirs and isinstance(entry.value, str) and not entry.collection.is_an_index(entry):
-                self._note_lines_with(own_id, entry, edit)
+                self.quoting += [(entry, own_id, edit.subjects)] if is_quotable else []
             elif (
                 edit.is_theirs
                 and is_unique(own_id)
@@ -157,12 +161,7 @@ class Cascade:
                 and _says_much(entry)
             ):
                 why = "It gives the id of a record of the subject's, in a field that does not say why."
-                self._items.add("record", entry, edit.subjects, why=why)
-
-    def _note_lines_with(self, record_id: str, entry: Entry, edit: Edit) -> None:
-        """A log may quote a ticket beside its number."""
-        if is_opaque(record_id) and len(record_id) >= _SHORTEST_TELLING_ID:
-            self.quoting.append((entry, record_id, edit.subjects))
+                self.items.add("record", entry, edit.subjects, why=why)
 
     def _has_lost_its_sources(self, entry: Entry) -> bool:
         """mem0 indexes what a memory speaks of ("diabetes"). An entity goes with the last memory that it came from."""
@@ -170,7 +169,7 @@ class Cascade:
         return any(ids and all(self.is_gone(str(each)) for each in ids) for ids in listed)
 
     def is_gone(self, record_id: str) -> bool:
-        return any(each.links.id == record_id and self.goes(each) for each in self._gathered.holding(record_id))
+        return any(each.links.id == record_id and self.goes(each) for each in self.gathered.holding(record_id))
 
     def _is_an_edge_to(self, entry: Entry, node: Entry, holding: Many[object]) -> bool:
         is_a_node = entry.collection.store == node.collection.store and not ends_of_an_edge(node.fields)
@@ -180,21 +179,61 @@ class Cascade:
     def _copies_in_indexes(self, edit: Edit) -> Iterator[Entry]:
         """A full-text table often repeats another's text, without the column that says whose it is."""
         source, table = edit.entry, edit.entry.collection.table
-        indexes = [
-            c
-            for c in self._gathered.collections
-            if c.table and c.table.is_text_index and c.store == source.collection.store
-        ]
+        own_store = (each for each in self.gathered.collections if each.store == source.collection.store)
+        indexes = [each for each in own_store if each.table and each.table.is_text_index]
         if not (indexes and table and not table.is_text_index and (text := fields.body_of(source.value))):
             return
         keys = {str(each) for each in (*table.cells(source.raw, table.key), *table.cells(source.raw, table.primary))}
+        with_cell = self.gathered.with_cell
         for index in indexes:
             assert index.table is not None
-            for entry in (
-                e for column in index.table.places for key in keys for e in self._gathered.with_cell(index, column, key)
-            ):
+            for entry in (e for name in index.table.places for key in keys for e in with_cell(index, name, key)):
                 if text in entry.raw or (len(text) >= _SHORTEST_COPY and any(text in str(cell) for cell in entry.raw)):
                     yield entry
+
+    def _by_files(self, edit: Edit) -> Iterator[Entry]:
+        if edit.is_theirs:
+            yield from self._chunks_of(edit) if edit.entry.collection.holds_files else self._files_of(edit)
+
+    def _chunks_of(self, edit: Edit) -> Iterator[Entry]:
+        file = edit.entry
+        for entry in self.gathered.holding(file.raw.name):
+            path = PurePosixPath(entry.links.document.value.replace("\\", "/")) if entry.links.document else None
+            if not path or not _is_the_file(file, path) or self._sharing.is_anothers(entry, file):
+                continue
+            files = (each for each in self.gathered.holding(file.raw.name) if each.collection.holds_files)
+            if any(each is not file and _is_the_file(each, path) for each in files):
+                why = "It was read from a file of the subject's, or from another of the same name."
+                self.items.add("record", entry, edit.subjects, link=entry.links.document, why=why)
+            else:
+                yield entry
+
+    def _files_of(self, edit: Edit) -> Iterator[Entry]:
+        """A file that their record points to, and no other record does. It may be an upload, or only cited."""
+        for name, value in edit.entry.fields.items():
+            for path in value if isinstance(value, list) else [value]:
+                if isinstance(path, str) and words_in(name)[-1] in _PATHS and re.search(r"[./]\w", path):
+                    yield from self._file(PurePosixPath(path.replace("\\", "/").removeprefix("file://")), name, edit)
+
+    def _is_the_subjects(self, entry: Entry) -> bool:
+        return self.goes(entry) or bool(self.search.owning_record(entry.links))
+
+    def _file(self, path: PurePosixPath, field: str, edit: Edit) -> Iterator[Entry]:
+        holding = self.gathered.holding(path.name)
+        files = [each for each in holding if each.collection.holds_files and _is_the_file(each, path)]
+        records = (each for each in holding if not each.collection.holds_files and each is not edit.entry)
+        citing = [each for each in records if str(path) in each.text and not self._is_the_subjects(each)]
+        is_personal = _PERSONAL_FILES.search(f"{edit.entry.collection.name} {field} {path}")
+        if is_personal and not (files or citing) and (outside := _found_outside(path, edit.entry)):
+            why = "A record of the subject's points to a file outside the stores. Delete it, or give its folder."
+            link = Link("path", outside)
+            self.items.add("copy", edit.entry, edit.subjects, passage=outside, link=link, why=why, can_erase=False)
+        for file in files if not citing else ():
+            if len(files) == 1 and is_personal and _is_surely_meant(file, path):
+                yield file
+            elif not self.goes(file):
+                why = "Only a record of the subject's points to this file."
+                self.items.add("record", file, edit.subjects, why=why)
 
 
 def _says_much(entry: Entry) -> bool:
@@ -210,9 +249,8 @@ def _grouping_keys(entry: Entry) -> list[tuple[Any, str]]:
         return _keys_in(entry, things[0] if things else "key") if is_who_they_are else []
     first = next(iter(record), "")
     is_a_persons = not entry.collection.table and own_names(record) and fields.is_key_name(first)
-    return (
-        _keys_in(entry, first) if is_a_persons and not (fields.owner_rank(first) or fields.thread_kind(first)) else []
-    )
+    is_a_link = fields.owner_rank(first) or fields.thread_kind(first)
+    return _keys_in(entry, first) if is_a_persons and not is_a_link else []
 
 
 def _keys_in(entry: Entry, name: Any) -> list[tuple[Any, str]]:
@@ -235,7 +273,21 @@ def _hangs_by(field: object, entry: Entry, source: Entry) -> bool:
     """`ticket_id` in a log line, or a span's `parent_id`. A user's turn after theirs is not theirs for that."""
     if plain(field) in _PARENTS:
         return not is_count(source.links.id) and entry.links.role != "user"
-    is_a_persons = fields.owner_rank(field) is not None or (
-        entry.kind == source.kind and entry.links.id == source.links.id
-    )
+    is_the_same = entry.kind == source.kind and entry.links.id == source.links.id
+    is_a_persons = is_the_same or fields.owner_rank(field) is not None
     return not is_a_persons and plain(field) == f"{source.kind}id" and not entry.collection.table_is_of_people
+
+
+def _is_the_file(file: Entry, path: PurePosixPath) -> bool:
+    return bool(file.raw.as_posix().endswith(f"/{path}".replace("//", "/")))
+
+
+def _is_surely_meant(file: Entry, path: PurePosixPath) -> bool:
+    """A bare `notes.md` may be anybody's, and a `default.svg` is everybody's."""
+    is_placed = len(path.parts) > 1 or is_opaque(path.stem) or _PERSONAL_FILES.search(file.raw.parent.name)
+    return bool(is_placed) and not _SHARED_FILES.search(str(path))
+
+
+def _found_outside(path: PurePosixPath, entry: Entry) -> str:
+    places = (Path(path), Path(entry.collection.store).parent / path)
+    return next((str(place.resolve()) for place in places if os.path.isfile(place)), "")  # noqa: PTH113 - it never raises

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from unteach.channels.memory.entries import Collection, Edit, Entry
 from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.items import Decisions, ItemCollector, has_changed
-from unteach.channels.memory.planning.record_index import RecordIndex
+from unteach.channels.memory.planning.items import has_changed
 from unteach.core.errors import UnreadableError
 from unteach.core.open_items import OpenItem
-from unteach.recognition.eraser import RecordEraser, text_of
+from unteach.recognition.eraser import RecordEraser
+from unteach.values.blobs import text_of
 from unteach.values.links import Link
 from unteach.values.phrase_search import PhraseSearch
 from unteach.values.removed import Removed
@@ -23,17 +23,10 @@ _MOVED = "It has sentences that were in doubt in another file, which may have be
 
 
 class EarlierItems:
-    def __init__(
-        self, gathered: RecordIndex, cascade: Cascade, items: ItemCollector, decisions: Decisions, subjects: int
-    ) -> None:
-        self._is_first_scan = decisions.are_new
-        self._gathered, self._cascade, self._items, self._everyone = (
-            gathered,
-            cascade,
-            items,
-            frozenset(range(subjects)),
-        )
-        self._known = [item for item in decisions.known if item.decision != "keep" and item.kind != "tool"]
+    def __init__(self, cascade: Cascade) -> None:
+        self._gathered, self._cascade, self._items = cascade.gathered, cascade, cascade.items
+        self._everyone, self._is_first_scan = frozenset(range(len(cascade.search.subjects))), cascade.decisions.are_new
+        self._known = [item for item in cascade.decisions.known if item.decision != "keep" and item.kind != "tool"]
 
     def delete_what_was_decided(self) -> None:
         for item in self._known:
@@ -82,24 +75,18 @@ class EarlierItems:
         still_there = "\n".join(entry.text for entry in self._entries(item))
         if not (missing := tuple(each for each in item.anchor.passages if each not in still_there)):
             return
-        files = [
-            c for c in gathered.collections if c.store == own.store and c != own and not (c.table or c.holds_files)
-        ]
+        others = (each for each in gathered.collections if each.store == own.store and each != own)
+        files = [each for each in others if not (each.table or each.holds_files)]
         if gathered.is_new((item.key, "moved", missing)):
             for file in files:
                 gathered.wanted.look_for(file, missing, None)
         entries = [e for file in files for e in gathered.entries.get(file, {}).values() if not e.links.scope]
-        for at in sorted(PhraseSearch(missing).candidates([entry.text for entry in entries])):
-            for passage in () if self._cascade.goes(entries[at]) else missing:
-                if self._still_holds(entries[at], PhraseSearch([passage]), item.model_copy(update={"decision": None})):
-                    self._items.add(
-                        "text",
-                        entries[at],
-                        item.subjects,
-                        passage=passage,
-                        block=text_of(entries[at].value),
-                        why=_MOVED,
-                    )
+        undecided = item.model_copy(update={"decision": None})
+        for entry in (entries[at] for at in sorted(PhraseSearch(missing).candidates([each.text for each in entries]))):
+            for passage in () if self._cascade.goes(entry) else missing:
+                if self._still_holds(entry, PhraseSearch([passage]), undecided):
+                    block = text_of(entry.value)
+                    self._items.add("text", entry, item.subjects, passage=passage, block=block, why=_MOVED)
 
     def _is_still_there(self, item: OpenItem) -> bool:
         """For a file outside the stores, and for a conversation that has no id but its table's or file's name."""
@@ -107,9 +94,10 @@ class EarlierItems:
         if item.anchor.link and item.anchor.link[0] == "path":
             return item.store in stores and Path(item.anchor.link[1]).exists()
         is_unnamed = item.kind == "conversation" and not item.anchor.link and item.decision is None
-        return is_unnamed and any(
-            (c.store, c.name) == (item.store, item.anchor.collection) and c.count for c in self._gathered.collections
-        )
+        return is_unnamed and bool((collection := self._collection_of(item)) and collection.count)
+
+    def _collection_of(self, item: OpenItem) -> Collection | None:
+        return self._gathered.collections.get(Collection(item.store, item.anchor.collection, ""))
 
     def _entries(self, item: OpenItem) -> Sequence[Entry]:
         anchor = item.anchor
@@ -117,15 +105,9 @@ class EarlierItems:
         if item.kind == "copy":
             return []
         if link and not anchor.collection:
-            return [
-                each
-                for each in self._gathered.in_scope(link)
-                if item.kind == "owner" or each.collection.store == item.store
-            ]
-        collection = next(
-            (c for c in self._gathered.collections if (c.store, c.name) == (item.store, anchor.collection)), None
-        )
-        if collection is None:
+            in_scope = self._gathered.in_scope(link)
+            return [each for each in in_scope if item.kind == "owner" or each.collection.store == item.store]
+        if (collection := self._collection_of(item)) is None:
             return []
         if self._gathered.is_new((item.key, anchor.passages)):
             self._gathered.wanted.look_for(collection, anchor.passages, link)
@@ -135,8 +117,7 @@ class EarlierItems:
         return [entry for entry in found if item.kind == "text" or entry.collection.holds_talk(entry)]
 
     def _still_holds(self, entry: Entry, phrases: PhraseSearch, item: OpenItem) -> bool:
-        earlier = self._cascade.edits.get(entry)
-        old = earlier.value if earlier else entry.value
+        old = self._cascade.value_of(entry)
         try:
             new = entry.collection.cut(entry, old, RecordEraser.of(phrases))
         except UnreadableError:

@@ -5,7 +5,6 @@ from typing import Any
 
 from unteach.channels.memory.entries import Edit, Entry, Subjects
 from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.tables.schema import Reference, Table
 from unteach.recognition import columns
 from unteach.values import fields, json_text
@@ -13,8 +12,8 @@ from unteach.values.owners import is_unique
 
 
 class IntegrityRepair:
-    def __init__(self, gathered: RecordIndex, cascade: Cascade) -> None:
-        self._gathered, self._cascade, self._edits = gathered, cascade, cascade.edits
+    def __init__(self, cascade: Cascade) -> None:
+        self._gathered, self._cascade, self._edits = cascade.gathered, cascade, cascade.edits
         self.followed: set[tuple[str, str, Reference]] = set()
         """The store, the table and each foreign key that had a bearing."""
         self.unchanged: list[Edit] = []
@@ -54,25 +53,21 @@ class IntegrityRepair:
     def _can_be_cleared(self, reference: Reference, child: Entry, parent: Entry) -> bool:
         """A message without its thread would be lost to its writer."""
         table = _table(child)
-        is_loose = reference.relation in ("refers", "exclusive") or (
-            reference.relation == "owns" and _table(parent).is_of_people
-        )
+        is_a_persons = reference.relation == "owns" and _table(parent).is_of_people
+        is_loose = is_a_persons or reference.relation in ("refers", "exclusive")
         return is_loose and all(name in table.values and table.values[name].nullable for name in reference.columns)
 
     def _keep_its_keys(self, edit: Edit) -> None:
         """By allow-list. A row that only told of the subject keeps what the cut left of it."""
         entry, table = edit.entry, _table(edit.entry)
+        edit.kind = "edited"
         if not edit.is_theirs and edit.rest:
-            edit.kind, edit.value = (
-                "edited",
-                edit.rest | {name: entry.value[name] for name in table.linking & entry.value.keys()},
-            )
+            edit.value = edit.rest | {name: entry.value[name] for name in table.linking & entry.value.keys()}
             return
         pointed_at = {name for reference, _ in self._gathered.children(entry) for name in reference.parent_columns}
         kept = {*table.primary, *pointed_at}
         kept |= {name for name in table.foreign if not (table.is_of_people and table.values[name].nullable)}
         kept |= set() if edit.is_theirs else set(filter(fields.owner_rank, entry.value))
-        edit.kind = "edited"
         edit.value = {
             name: cell if name in kept or table.values[name].is_blank(cell) else None
             for name, cell in entry.value.items()
@@ -81,12 +76,8 @@ class IntegrityRepair:
     def _clear_references(self, parent: Edit) -> None:
         for reference, child in self._gathered.children(parent.entry):
             self._note(child, reference)
-            is_to_a_person = _table(parent.entry).is_of_people
-            if (
-                not self._cascade.goes(child)
-                and (parent.deletes or is_to_a_person)
-                and self._can_be_cleared(reference, child, parent.entry)
-            ):
+            is_stale = (parent.deletes or _table(parent.entry).is_of_people) and not self._cascade.goes(child)
+            if is_stale and self._can_be_cleared(reference, child, parent.entry):
                 edit = self._edit_of(child, parent.subjects, parent.entry)
                 edit.value = edit.value | dict.fromkeys(reference.columns)
 
@@ -102,11 +93,8 @@ class IntegrityRepair:
             return
         entry, own_id = edit.entry, edit.entry.links.id
         has_vector_rows = any(each.table and each.table.is_only_vectors for each in self._gathered.collections)
-        found = [
-            child
-            for _, child in (self._gathered.children(entry) if has_vector_rows else ())
-            if _table(child).is_only_vectors
-        ]
+        children = self._gathered.children(entry) if has_vector_rows else ()
+        found = [child for _, child in children if _table(child).is_only_vectors]
         copies = self._gathered.holding(own_id) if is_unique(own_id) else ()
         found += [each for each in copies if each.links.id == own_id and each.collection.is_a_vector(each)]
         for vector in found:
@@ -115,21 +103,20 @@ class IntegrityRepair:
     def _prune_ids(self) -> None:
         """Out of the lists, maps and parent fields of files, where no database keeps them sound."""
         gone = {e.entry.links.id: e for e in self._edits.values() if e.deletes and is_unique(e.entry.links.id)}
-        gone = {
-            key: edit
-            for key, edit in gone.items()
-            if not edit.entry.collection.is_a_vector(edit.entry) or self._all_go(key)
-        }
+        gone = {key: edit for key, edit in gone.items() if self._is_id_unused(edit.entry)}
         for key, edit in gone.items():
             for entry in self._gathered.holding(key):
                 if entry.collection.table or entry.collection.holds_files or self._cascade.goes(entry):
                     continue
-                old = self._edits[entry].value if entry in self._edits else entry.value
+                old = self._cascade.value_of(entry)
                 if isinstance(old, dict | list) and (new := _pruned(old, gone)) != old:
                     self._edit_of(entry, edit.subjects, edit.entry).value = new
 
-    def _all_go(self, key: str) -> bool:
-        return all(self._cascade.goes(each) for each in self._gathered.holding(key) if each.links.id == key)
+    def _is_id_unused(self, deleted: Entry) -> bool:
+        """A vector may be deleted while the record with the same id stays."""
+        key = deleted.links.id
+        others = self._gathered.holding(key) if deleted.collection.is_a_vector(deleted) else ()
+        return all(self._cascade.goes(each) for each in others if each.links.id == key)
 
 
 def _table(entry: Entry) -> Table:
@@ -142,15 +129,14 @@ def _pruned(value: Any, gone: dict[str, Edit]) -> Any:
         return [_pruned(item, gone) for item in value if not (isinstance(item, str) and item in gone)]
     if isinstance(value, dict):
         in_step = {name for table in columns.tables_in(value) for name in table}  # taking one out would shift the rest
-        return {
-            name: item
-            if name in in_step
-            else _nearest_living(name, item, gone)
-            if "parent" in fields.plain(name)
-            else _pruned(item, gone)
-            for name, item in value.items()
-            if name not in gone and not (isinstance(item, dict) and str(item.get("node_id")) in gone)
-        }
+        kept = {}
+        for name, item in value.items():
+            if name in gone or (isinstance(item, dict) and str(item.get("node_id")) in gone):
+                continue
+            if name not in in_step:
+                item = _nearest_living(name, item, gone) if "parent" in fields.plain(name) else _pruned(item, gone)
+            kept[name] = item
+        return kept
     if isinstance(value, str) and value.startswith("{") and any(key in value for key in gone):
         try:
             return json_text.write_like(_pruned(json_text.parse(value), gone), value)

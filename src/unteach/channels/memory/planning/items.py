@@ -36,15 +36,18 @@ def anchor_of(entry: Entry, kind: ItemKind, link: Link | None = None) -> Anchor:
 
 def key_of(store: str, kind: ItemKind, anchor: Anchor) -> str:
     """A conversation's doubtful sentences are part of its one item."""
-    return digest(
-        "" if kind == "owner" else store, "text" if kind == "conversation" else kind, anchor.collection, anchor.link
-    )
+    kind = "text" if kind == "conversation" else kind
+    return digest("" if kind == "owner" else store, kind, anchor.collection, anchor.link)
 
 
 def has_changed(item: OpenItem, entry: Entry) -> bool:
     """A table gives a deleted row's number to the next, so that number alone does not show which record was listed."""
     is_comparable = _is_by_number(entry, item.kind, item.anchor) and not item.anchor.passages
     return is_comparable and item.excerpt != _excerpt_of(entry, item.kind, item.anchor)
+
+
+def _is_covered_by(item: OpenItem, kind: ItemKind, subjects: Iterable[int], passage: str) -> bool:
+    return kind in (item.kind, "text") and passage in ("", *item.anchor.passages) and {*subjects} <= {*item.subjects}
 
 
 def _listed(passages: Sequence[str]) -> str:
@@ -86,12 +89,7 @@ class ItemCollector:
         if passage and not (anchor.link and (entry.links.threads or not isinstance(entry.value, str))):
             around = block if passage in block else passage
             places = (*places, place_of(around, start := around.index(passage), start + len(passage)))
-        elif (
-            item
-            and set(subjects) <= set(item.subjects)
-            and kind in (item.kind, "text")
-            and passage in ("", *item.anchor.passages)
-        ):
+        elif item and _is_covered_by(item, kind, subjects, passage):
             return
         self.merge(
             OpenItem(
@@ -139,13 +137,10 @@ class Decisions:
             return None
         return self._by_key.get(key_of(entry.collection.store, kind, anchor_of(entry, kind, link)))
 
-    def knows(self, entry: Entry) -> bool:
-        return self.on(entry, "record") is not None
-
     def erases(self, entry: Entry, kind: ItemKind = "record", link: Link | None = None) -> bool:
         item = self.on(entry, kind, link)
         return item is not None and item.decision == "erase" and item.kind == kind and not has_changed(item, entry)
 
     def owners_to_erase(self, subject: int) -> list[str]:
-        erased = (item for item in self.known if item.kind == "owner" and item.decision == "erase" and item.anchor.link)
+        erased = (item for item in self.known if item.kind == "owner" and item.decision == "erase")
         return [item.anchor.link[1] for item in erased if item.anchor.link and subject in (item.subjects or [subject])]

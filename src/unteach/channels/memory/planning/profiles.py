@@ -60,11 +60,8 @@ def profile_of(entry: Entry, *, is_known: bool = False) -> Profile | None:
 def _prefixed_names(record: dict[Any, Any], kind: str) -> list[str]:
     """In a table of customers, `customer_name` is the row's own."""
     whole = [name for pair, name in split_names.whole_names(record).items() if pair.whose in (kind, "billing")]
-    return whole + [
-        v
-        for k, v in record.items()
-        if plain(k) in (f"{kind}name", "billingname") and plain(k) != "username" and isinstance(v, str) and v
-    ]
+    columns = {f"{kind}name", "billingname"} - {"username"}
+    return whole + [cell for name, cell in record.items() if plain(name) in columns and isinstance(cell, str) and cell]
 
 
 def _keys(entry: Entry, record: dict[Any, Any], kind: str, *, is_listed: bool) -> list[Link]:
@@ -78,9 +75,7 @@ def _keys(entry: Entry, record: dict[Any, Any], kind: str, *, is_listed: bool) -
         elif (rank := fields.owner_rank(name)) and isinstance(value, str | int) and value != "" and rank[0] != 2:
             is_unique = table is not None and name in table.values and table.values[name].is_unique
             is_an_account = kind in (USER, "profile")
-            is_its_kind = (
-                rank[1] == kind or (rank[0] == 0 and is_an_account) or (rank[0] == 1 and (is_an_account or not own))
-            )
+            is_its_kind = rank[1] == kind or (rank[0] < 2 and is_an_account) or (rank[0] == 1 and not own)
             if "owner" not in plain(name) and (is_unique or (table and (name,) == table.primary) or is_its_kind):
                 keys.append(Link(rank[1], str(value)))
     return list(dict.fromkeys(keys))

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from unteach.channels.memory.entries import STREAM, Entry, Subjects
 from unteach.channels.memory.planning.items import Decisions
 from unteach.core.errors import UnreadableError
-from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.groups import grouped, open_scope
 from unteach.recognition.scope import Question, Scope
+from unteach.recognition.text_eraser import Doubt
 from unteach.values import calls, fields
 from unteach.values.links import Link
 from unteach.values.removed import Removed
@@ -40,6 +41,10 @@ class Group:
     as_the_user: Subjects = frozenset()
     """The subjects whose name the user gives as their own, or is greeted by."""
 
+    @property
+    def is_a_stream(self) -> bool:
+        return self.link is not None and self.link.kind == STREAM
+
 
 class ScopeReader:
     def __init__(self, search: Search, decisions: Decisions) -> None:
@@ -65,11 +70,10 @@ class ScopeReader:
             return group
         entries, condemned = group.entries, set[str]()
         texts = [entry.text for entry in entries] if len(entries) > 1 else []
-        opened = open_scope(
-            self.search, group.link, [entry.fields for entry in entries], texts, frozenset().union(*owners)
-        )
+        present = frozenset[int]().union(*owners)
+        opened = open_scope(self.search, group.link, [entry.fields for entry in entries], texts, present)
         for _ in range(2):  # a copy of a reply may stand before the turn that condemns it
-            scope = replace(opened, introduced=set(opened.introduced), condemned=condemned).afresh()
+            scope = opened.unread(condemned)
             known, group.cuts = len(condemned), list(self._cuts(entries, owners, scope, as_unowned))
             if len(condemned) == known:
                 break
@@ -93,9 +97,8 @@ class ScopeReader:
                 if entry.links.role != "assistant" and fields.is_message(entry.collection.fields_of(entry)):
                     scope.question = Question(subjects, frozenset(), frozenset(), entry.links.participant)
                 continue
-            cutter = RecordEraser(
-                scope, dropped_calls, is_decided=self._decisions.erases(entry, "text") or self._decisions.erases(entry)
-            )
+            is_decided = self._decisions.erases(entry, "text") or self._decisions.erases(entry)
+            cutter = RecordEraser(scope, dropped_calls, is_decided=is_decided)
             is_unowned = entry in as_unowned or entry.collection.is_a_chain
             shown = replace(entry, links=replace(entry.links, owners=(), served=())) if is_unowned else entry
             cutter.owners = shown.links.owners
@@ -104,15 +107,8 @@ class ScopeReader:
             except UnreadableError as error:
                 yield Cut(entry, entry.value, fault=str(error))
             else:
-                yield Cut(
-                    entry,
-                    new,
-                    frozenset(cutter.named),
-                    frozenset(cutter.spared),
-                    cutter.doubts,
-                    cutter.excerpt,
-                    is_owned=cutter.is_owned,
-                )
+                named, spared = frozenset(cutter.named), frozenset(cutter.spared)
+                yield Cut(entry, new, named, spared, cutter.doubts, cutter.excerpt, is_owned=cutter.is_owned)
 
 
 def _scope_of(entry: Entry) -> Hashable | None:
@@ -125,10 +121,6 @@ def _scope_of(entry: Entry) -> Hashable | None:
     if links.owners and (links.role or fields.is_message(entry.collection.fields_of(entry))):
         return links.owners[0], entry.collection
     return (entry.stream, entry.collection) if entry.stream else None
-
-
-def is_a_stream(group: Group) -> bool:
-    return group.link is not None and group.link.kind == STREAM
 
 
 def _gap(earlier: Entry, entry: Entry) -> bool:

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from unteach.channels.memory.entries import Collection, Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import Collection, Entry, RecordFilter
 from unteach.channels.memory.tables.schema import Reference, link_of
 from unteach.values.links import Link
 
@@ -29,8 +28,8 @@ class RecordIndex:
                     self._by_value[value].append(entry)
 
     def take_wanted(self) -> RecordFilter:
-        sieve, self.wanted = self.wanted, RecordFilter()
-        return sieve
+        taken, self.wanted = self.wanted, RecordFilter()
+        return taken
 
     def is_new(self, question: object) -> bool:
         is_new = question not in self._asked

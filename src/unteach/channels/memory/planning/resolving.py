@@ -64,15 +64,11 @@ class PersonResolver:
         if obstacle:
             void = tuple((VOID, id_in(each)) for each in subject.user_ids)
             return Person(Identity(keys=void), has_a_namesake=True, obstacle=obstacle)
-        known = [
-            *(Term.of(each).keys for each in (*subject.aliases, *remembered.identifiers)),
-            *map(same_ids, remembered.user_ids),
-        ]
-        tokens = [*(key for each in known for key in each), *(Link(*key) for key in remembered.keys)]
+        known = [Term.of(each).keys for each in (*subject.aliases, *remembered.identifiers)]
+        ids = [form for each in remembered.user_ids for form in same_ids(each)]
+        tokens = [*(key for each in known for key in each), *ids, *(Link(*key) for key in remembered.keys)]
         sharing = ((token, each) for token in tokens for each in self._by_token.get(token, ()))
-        by_token = [
-            each for token, each in sharing if not subject.only_owned and self._is_shown_by(token, each, number)
-        ]
+        by_token = [] if subject.only_owned else [p for token, p in sharing if self._is_shown_by(token, p, number)]
         named = [] if subject.only_owned else [p for p in self._by_name[number] if self._is_named(p, number)]
         decided = [profile for profile in named if self._decisions.erases(profile.entry)]
         under_their_id = [profile for profile in named if self._given.owning_record(profile.entry.links) & {number}]
@@ -81,20 +77,14 @@ class PersonResolver:
         was_found = bool(theirs or remembered.keys or remembered.identifiers)
         free = [cluster for cluster in clusters if not self._is_set_apart(cluster, subject)]
         if not was_found and len(clusters) > 1 and len(free) > 1:
-            return Person(
-                remembered,
-                unlinked=[p.entry for each in free for p in each],
-                has_a_namesake=True,
-                obstacle=_namesakes(free),
-            )
+            unlinked = [profile.entry for cluster in free for profile in cluster]
+            return Person(remembered, unlinked=unlinked, has_a_namesake=True, obstacle=_namesakes(free))
         if not was_found and len(free) == 1:
             theirs, clusters = free[0], [cluster for cluster in clusters if cluster is not free[0]]
         others = [profile for cluster in clusters for profile in cluster]
         identity = self._identity(number, theirs, keys, remembered)
         kinds = {kind for kind, _ in identity.keys}
-        numbered = [
-            each for each in others if subject.user_ids and any(key.kind in {USER, *kinds} for key in each.keys)
-        ]
+        numbered = [p for p in others if subject.user_ids and any(key.kind in {USER, *kinds} for key in p.keys)]
         is_beside_them = any(each.keys and each.keys[0].kind in kinds for each in others)
         return Person(
             identity,
@@ -169,19 +159,14 @@ class PersonResolver:
         for each in tables:
             if each.table is None:
                 held = (entry for entry in self._gathered.holding(value) if entry.collection == each)
-                rows += [
-                    e for e in held if any(plain(k) == plain(column) and str(v) == value for k, v in e.fields.items())
-                ]
+                rows += [entry for entry in held if _has_cell(entry, column, value)]
             elif name := next((name for name in each.table.values if name.casefold() == column.casefold()), None):
                 rows += self._gathered.with_cell(each, name, value)
             else:
                 return [], f"--user-id names the column {column}, which the table {each.name} does not have."
-        obstacle = (
-            ""
-            if tables or not self._gathered.collections
-            else f"--user-id names {table}, and no store has such a table."
-        )
-        return [self._profiles.get(row) or profile_of(row, is_known=True) or Profile(row) for row in rows], obstacle
+        if self._gathered.collections and not tables:
+            return [], f"--user-id names {table}, and no store has such a table."
+        return [self._profiles.get(row) or profile_of(row, is_known=True) or Profile(row) for row in rows], ""
 
     def _linked(self, start: Iterable[Profile], number: int) -> list[Profile]:
         """Those, and the profiles that share a key or an identifier with them. None bears another name."""
@@ -193,13 +178,8 @@ class PersonResolver:
                 sharing = self._by_token.get(token, ())
                 if not any(self._bears_another_name(each, number) for each in sharing):
                     is_a_phone = isinstance(token, str) and token.isdigit()  # a household may share one
-                    waiting += (
-                        new := [
-                            each
-                            for each in sharing
-                            if each not in found and (self._is_named(each, number) or not is_a_phone)
-                        ]
-                    )
+                    new = [p for p in sharing if p not in found and (not is_a_phone or self._is_named(p, number))]
+                    waiting += new
                     found |= dict.fromkeys(new)
         return list(found)
 
@@ -213,9 +193,8 @@ class PersonResolver:
     def _is_set_apart(self, cluster: Sequence[Profile], subject: Subject) -> bool:
         """By an earlier run, or by a user id of its own where the subject's is known."""
         has_an_id = any(key.kind == USER for profile in cluster for key in (*profile.keys, *profile.entry.links.owners))
-        return any(self._decisions.knows(profile.entry) for profile in cluster) or (
-            has_an_id and bool(subject.user_ids)
-        )
+        is_known = any(self._decisions.on(profile.entry, "record") for profile in cluster)
+        return is_known or (has_an_id and bool(subject.user_ids))
 
     def _identity(self, number: int, theirs: Sequence[Profile], keys: set[Link], remembered: Identity) -> Identity:
         """An identifier or a key that somebody else has too, such as an office's phone, tells nothing."""
@@ -234,15 +213,18 @@ class PersonResolver:
         # A database may give a deleted row's number to the next person.
         given_ids = {id_in(each) for each in subject.user_ids}
         keys |= {Link(VOID, key.value) for key in learnt - bound if key.value in given_ids}
-        opaque = {
-            key.value for key in bound if key.kind != VOID and is_opaque(key.value) and is_theirs_alone([key.value])
-        }
+        values = {key.value for key in bound if key.kind != VOID}
+        opaque = {value for value in values if is_opaque(value) and is_theirs_alone([value])}
         return Identity(
             identifiers=tuple(sorted(text for text in identifiers.values() if is_theirs_alone(Term.of(text).keys))),
             user_ids=tuple(sorted({*remembered.user_ids, *opaque, *self._decisions.owners_to_erase(number)})),
             keys=tuple(sorted(bound | keys)),
             links=remembered.links,
         )
+
+
+def _has_cell(entry: Entry, column: str, value: str) -> bool:
+    return any(plain(name) == plain(column) and str(cell) == value for name, cell in entry.fields.items())
 
 
 def _names_of(collection: str) -> set[str]:

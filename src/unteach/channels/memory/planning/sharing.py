@@ -13,6 +13,9 @@ from unteach.values.fields import plain
 from unteach.values.links import pairs_in
 from unteach.values.search import Search
 
+Children = list[tuple[Reference, Entry]]
+"""Rows that point to a row, each with its foreign key."""
+
 _SERVED_NAMES = {who + end for who in fields.SERVED | {"client", "borrower"} for end in ("", "name")}
 
 
@@ -29,7 +32,7 @@ class SharingRules:
             return not self._search.owning_record(links) and set(owners) != set(parent.links.owners)
         return bool(links.speaker and links.role != "assistant" and links.speaker != parent.links.speaker)
 
-    def _staying_under_a_thing(self, edit: Edit) -> list[tuple[Reference, Entry]]:
+    def rows_staying_under(self, edit: Edit) -> Children:
         """The rows that point to it, if it is something with a name of its own, such as a team."""
         entry, table = edit.entry, edit.entry.collection.table
         names = own_names(entry.value) if table and not (table.is_of_people or edit.is_decided) else []
@@ -37,29 +40,21 @@ class SharingRules:
             return []
         return [(reference, child) for reference, child in self._gathered.children(entry) if not self._goes(child)]
 
-    def is_used_by_others(self, edit: Edit) -> bool:
-        children = (child for _, child in self._staying_under_a_thing(edit))
-        return any(self.is_anothers(child, edit.entry) or child.collection.table_is_of_people for child in children)
+    def is_used_by_others(self, edit: Edit, staying: Children) -> bool:
+        return any(self.is_anothers(child, edit.entry) or child.collection.table_is_of_people for _, child in staying)
 
-    def is_referred_to(self, edit: Edit) -> bool:
-        return any(reference.relation == "refers" for reference, _ in self._staying_under_a_thing(edit))
-
-    def may_be_anothers_too(self, edit: Edit) -> bool:
+    def may_be_anothers_too(self, edit: Edit, staying: Children) -> bool:
         """A joint account, a course with its students, a dependant's row or an invoice to somebody else."""
         entry = edit.entry
-        if (
-            not edit.is_theirs
-            or edit.is_decided
-            or self._decisions.erases(entry)
-            or entry.collection.table_is_of_people
-        ):
+        is_decided = edit.is_decided or self._decisions.erases(entry)
+        if not edit.is_theirs or is_decided or entry.collection.table_is_of_people:
             return False
         return (
             self._is_held_jointly(entry)
             or any(map(self._describes_another, (entry, *self._people_pointed_to(entry))))
             or self._is_for_another_in_a_trace(entry)
             or holds_anothers_record(entry.collection.fields_of(entry), self._search)
-            or self.is_referred_to(edit)
+            or is_referred_to(staying)
         )
 
     def _people_pointed_to(self, entry: Entry) -> Iterator[Entry]:
@@ -88,9 +83,8 @@ class SharingRules:
         others = [child for child in members if self.is_anothers(child, entry)]
         is_among_them = {c.collection for c in members if c not in others} & {c.collection for c in others}
         has_only_a_title = "title" in map(plain, entry.value) and not has_text(entry)
-        is_assigned = (own_names(entry.value) or has_only_a_title) and any(
-            self._is_assigned_to_another(c) for c in children
-        )
+        is_a_thing = own_names(entry.value) or has_only_a_title
+        is_assigned = is_a_thing and any(map(self._is_assigned_to_another, children))
         return bool((others and not has_text(entry) and (is_among_them or has_only_a_title)) or is_assigned)
 
     def _is_assigned_to_another(self, entry: Entry) -> bool:
@@ -103,6 +97,10 @@ class SharingRules:
         if _has_a_birth_date(record):
             names += own_names(record)
         return bool(names) and not any(is_part_of_the_name(name, self._search) for name in names)
+
+
+def is_referred_to(staying: Children) -> bool:
+    return any(reference.relation == "refers" for reference, _ in staying)
 
 
 def _is_a_full_name(value: object) -> bool:

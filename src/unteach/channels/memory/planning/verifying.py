@@ -69,9 +69,8 @@ class Verifier:
     def _has_a_word(self, entry: Entry) -> bool:
         texts = plain_readings(" ".join([entry.text, *entry.ids]))
         words = (word for text in texts for word in spaced(text).split())
-        return any(word in self._words or word[:-1] in self._words for word in words) or bool(
-            self._search.candidates([entry.text])
-        )
+        has_a_word = any(word in self._words or word[:-1] in self._words for word in words)
+        return has_a_word or bool(self._search.candidates([entry.text]))
 
     def _values(self, entry: Entry) -> set[object]:
         cells = entry.raw if entry.collection.table else ()

@@ -46,12 +46,9 @@ _FAR_AWAY = 1e6
 
 
 def is_segment(folder: Path) -> bool:
-    """Others may keep folders named by UUIDs beside Chroma's."""
-    return (
-        folder.is_dir()
-        and bool(_SEGMENT.fullmatch(folder.name))
-        and all(file.name in _SEGMENT_FILES for file in folder.iterdir())
-    )
+    """Whether a folder is one of Chroma's vector indexes. Other programs also name folders by UUID."""
+    is_named_so = folder.is_dir() and bool(_SEGMENT.fullmatch(folder.name))
+    return is_named_so and all(file.name in _SEGMENT_FILES for file in folder.iterdir())
 
 
 class ChromaCollection(NamedTuple):
@@ -74,9 +71,8 @@ class ChromaDatabase(SqliteDatabase):
         for part, version in connection.execute("SELECT dir, max(version) FROM migrations GROUP BY dir"):
             oldest, newest = _VERSIONS.get(part, (0, 0))
             if not oldest <= version <= newest:
-                raise UnreadableError(
-                    f"has schema version {version} of {part}; this Unteach knows {oldest} to {newest}"
-                )
+                known = f"this version of Unteach supports {oldest} to {newest}"
+                raise UnreadableError(f"has Chroma's schema version {version} for {part}, and {known}")
         listed = connection.execute("""
             SELECT c.id, c.name, c.dimension, m.id, v.id, d.tenant_id, d.name, c.* FROM collections c
             LEFT JOIN databases d ON d.id = c.database_id
@@ -93,6 +89,7 @@ class ChromaDatabase(SqliteDatabase):
             raise UnreadableError("is a Chroma store, of which `skip` can name only whole collections")
         self._skipped = {each.id for name, each in self.collections.items() if name in skip or each.name in skip}
         self._has_arrays = "table embedding_metadata_array" in self.schema.definitions
+        self._metadata_tables = ["embedding_metadata", *(["embedding_metadata_array"] if self._has_arrays else [])]
         own = [replace(table, references=()) for table in self.tables if table.name == "collection_metadata"]
         self.tables = [*(Table(name, _COLUMNS, ("rowid",), ("id",)) for name in self.in_reach), *own]
         self._new_vectors: dict[int, bytes] = {}
@@ -138,7 +135,7 @@ class ChromaDatabase(SqliteDatabase):
 
     def _rewrite(self, table: Table, rowid: int, change: Change) -> None:
         execute = self.connection.execute
-        for name in ("embedding_metadata", *["embedding_metadata_array"] * self._has_arrays):
+        for name in self._metadata_tables:
             execute(f"DELETE FROM {name} WHERE id = ?", [rowid])
         execute("DELETE FROM embedding_fulltext_search WHERE rowid = ?", [rowid])
         if change.values is None:
@@ -149,22 +146,16 @@ class ChromaDatabase(SqliteDatabase):
             name = "embedding_metadata_array" if isinstance(value, list) else "embedding_metadata"
             for item in value if isinstance(value, list) else [] if value is None else [value]:
                 cells = [item if type(item) is kind else None for kind in (str, int, float, bool)]
-                execute(
-                    f"INSERT INTO {name} (id, key, {_VALUE_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", [rowid, key, *cells]
-                )
-        if record["document"] is not None:
-            execute(
-                "INSERT INTO embedding_fulltext_search (rowid, string_value) VALUES (?, ?)", [rowid, record["document"]]
-            )
+                insert = f"INSERT INTO {name} (id, key, {_VALUE_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
+                execute(insert, [rowid, key, *cells])
+        if (document := record["document"]) is not None:
+            execute("INSERT INTO embedding_fulltext_search (rowid, string_value) VALUES (?, ?)", [rowid, document])
         if "embedding" in record:
             self._new_vectors[rowid] = record["embedding"]
 
     def drop(self, collection: ChromaCollection) -> None:
-        for table, column in (
-            ("collection_metadata", "collection_id"),
-            ("segments", "collection"),
-            ("collections", "id"),
-        ):
+        id_columns = {"collection_metadata": "collection_id", "segments": "collection", "collections": "id"}
+        for table, column in id_columns.items():
             self.connection.execute(f"DELETE FROM {table} WHERE {column} = ?", [collection.id])
         self.collections = {name: each for name, each in self.collections.items() if each is not collection}
 
@@ -183,16 +174,15 @@ class ChromaDatabase(SqliteDatabase):
             if is_theirs(tenant):
                 execute("DELETE FROM tenants WHERE id = ?", [tenant])
 
-    def forget_keys(self, names_a_subject: Callable[[str], bool]) -> None:
+    def forget_keys(self, names_a_subject: Callable[[str], object]) -> None:
         """A collection's schema lists every metadata key that it has ever seen."""
         if "schema_str" in self.schema.definitions["table collections"]:
             for collection, text in self.connection.execute("SELECT id, schema_str FROM collections").fetchall():
                 schema = json.loads(text or "{}")
                 if collection not in self._skipped and (gone := list(filter(names_a_subject, schema.get("keys", ())))):
                     schema["keys"] = {key: value for key, value in schema["keys"].items() if key not in gone}
-                    self.connection.execute(
-                        "UPDATE collections SET schema_str = ? WHERE id = ?", [json.dumps(schema), collection]
-                    )
+                    update = "UPDATE collections SET schema_str = ? WHERE id = ?"
+                    self.connection.execute(update, [json.dumps(schema), collection])
 
     def requeue(self) -> None:
         execute = self.connection.execute
@@ -215,10 +205,9 @@ class ChromaDatabase(SqliteDatabase):
                 )
             if position > start:
                 execute("INSERT INTO max_seq_id VALUES (?, ?)", [collection.records_segment, position])
-            execute("UPDATE segments SET id = ? WHERE id = ?", [fresh := str(uuid.uuid4()), collection.vector_segment])
-            execute(
-                "UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", [fresh, collection.vector_segment]
-            )
+            new_and_old = [str(uuid.uuid4()), collection.vector_segment]
+            execute("UPDATE segments SET id = ? WHERE id = ?", new_and_old)
+            execute("UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", new_and_old)
         execute("DELETE FROM embeddings_queue WHERE seq_id <= ?", [old_end])
         self._drop_orphans()
 
@@ -242,7 +231,7 @@ class ChromaDatabase(SqliteDatabase):
         """Some versions of Chroma leave the rows of a deleted collection."""
         execute = self.connection.execute
         execute("DELETE FROM embeddings WHERE segment_id NOT IN (SELECT id FROM segments)")
-        for name in ("embedding_metadata", *["embedding_metadata_array"] * self._has_arrays):
+        for name in self._metadata_tables:
             execute(f"DELETE FROM {name} WHERE id NOT IN (SELECT id FROM embeddings)")
         execute("DELETE FROM embedding_fulltext_search WHERE rowid NOT IN (SELECT id FROM embeddings)")
 
@@ -260,11 +249,15 @@ def _hints_at_a_subject(name: str, search: Search) -> bool:
     words = re.findall(r"[^\W_]+", name)
     runs = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}
     ids = [name, *(run for run in runs if not is_count(run))]
-    return bool(search.owning(ids) or search.nearly_owning(ids)) or any(map(search.acts_on, search.find(name)))
+    return bool(search.owning(ids) or search.nearly_owning(ids) or search.find_sure(name))
 
 
 class ChromaStore(SqliteStore):
     kind = "Chroma"
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return path.name == CHROMA_FILE
 
     def opened(self, connection: sqlite3.Connection) -> ChromaDatabase:
         return ChromaDatabase(connection, self.path.parent, self.skip)
@@ -286,7 +279,7 @@ class ChromaStore(SqliteStore):
         for collection in database.in_reach.values():
             if search.collection_of(collection.containers):
                 continue
-            if any(map(search.acts_on, search.find(collection.name))):
+            if search.find_sure(collection.name):
                 survey.left.append(f"The name of the collection {collection.name} holds the subject's. Rename it.")
             is_hinted = any(_hints_at_a_subject(space, search) for space in collection.containers[:-1])
             if is_hinted or search.owning(database.owners_of(collection)):  # others' records may be in it
@@ -308,7 +301,7 @@ class ChromaStore(SqliteStore):
             if errand.search.collection_of(collection.containers):
                 database.drop(collection)
         database.drop_empty_containers(errand.search.container_of)
-        database.forget_keys(lambda key: any(map(errand.search.acts_on, errand.search.find(key))))
+        database.forget_keys(errand.search.find_sure)
         database.requeue()
 
     def purge(self, database: SqliteDatabase) -> None:

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit
+from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
@@ -38,13 +37,13 @@ class Store(Protocol):
         """Removes what deleting leaves behind. Raises if it cannot."""
 
 
-@dataclass(frozen=True)
-class CustomStore:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoreAdapter(StoreBackend):
+    """Shows a `Store` to the planner as a database with one table."""
+
     store: Store
-    label: str
-    skip: Sequence[str] = ()
+    kind: str = "your own store"
     tables: Sequence[Table] = (_TABLE,)
-    place: None = None
 
     def rows(self, table: Table) -> Iterator[Row]:
         with _explained("be read"):
@@ -63,21 +62,15 @@ class CustomStore:
             self.store.change([key for (key,) in rows if key not in replace], replace)
         return {_TABLE: {(key,) for key in replace}}
 
-    def stamp(self) -> None:
-        return None
-
     def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
-        survey.kind, survey.could_hold_vectors = "your own store", True
-        visit(collections_of(self.label, self, errand, survey))
+        survey.could_hold_vectors = True
+        visit(collections_of(name_of(self), self.kind, self, errand, survey))
 
     def check(self, errand: ScanContext, survey: StoreScan) -> None:
         survey.limits.append("Whatever the store keeps beyond what its records() gives.")
 
-    def recover(self) -> None:
-        """That is for the store to do."""
-
     def erase(self, errand: ScanContext, survey: StoreScan) -> None:
-        erase_tables(self, changes_for(survey, Embedding(None)))
+        erase_tables(self, changes_for(survey, self.embedding))
         with _explained("be purged"):
             self.store.purge()
 

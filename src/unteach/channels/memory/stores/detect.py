@@ -1,55 +1,97 @@
 """Tells what kind of store a path or a URL is. A folder may hold several."""
 
-import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 from unteach.agent.description import Agent, Memory
 from unteach.agent.imports import import_object
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.store_scan import StoreBackend, StoreScan, name_of
-from unteach.channels.memory.stores import custom
-from unteach.channels.memory.stores.chroma import CHROMA_FILE, ChromaStore, is_segment
+from unteach.channels.memory.stores.chroma import CHROMA_FILE, is_segment
+from unteach.channels.memory.stores.custom import Store, StoreAdapter
 from unteach.channels.memory.stores.files.names import container_in
 from unteach.channels.memory.stores.folder import FolderStore
-from unteach.channels.memory.stores.qdrant import QdrantStore, is_qdrant_collection
-from unteach.channels.memory.stores.sqlite import SqliteStore
-from unteach.channels.memory.stores.sqlite_files import SIDE_FILES, is_sqlite
+from unteach.channels.memory.stores.sqlite_files import SIDE_FILES
 from unteach.core.errors import BadInputError, require_extras
 from unteach.core.paths import expanded
 from unteach.values.search import Search
 
-_DATABASES = (".db", ".sqlite", ".sqlite3", ".db3")
-_TEXT = (".md", ".txt", ".json", ".jsonl", ".csv")
 _HISTORIES = (".git", ".hg", ".svn")
+_PACKAGE = "unteach.channels.memory.stores"
+_resolved = cache(resolve_name)
+
+
+class StoreType(NamedTuple):
+    """One kind of built-in store. The package's docstring says what its class must provide."""
+
+    name: str
+    reference: str
+    """Its class, as `module:Class`. The module is imported only when it is needed."""
+    schemes: tuple[str, ...] = ()
+    """Those of its URLs. A type with none is a file, which its class `recognises`."""
+    extra: str = ""
+    """The optional part of the installation that it needs."""
+
+
+STORE_TYPES = [
+    StoreType("PostgreSQL", f"{_PACKAGE}.postgres:PostgresStore", ("postgresql", "postgres"), extra="postgres"),
+    StoreType("Chroma", f"{_PACKAGE}.chroma:ChromaStore"),
+    StoreType("Qdrant", f"{_PACKAGE}.qdrant:QdrantStore"),
+    StoreType("SQLite", f"{_PACKAGE}.sqlite:SqliteStore"),
+]
+"""The registry. The first type that fits is used, so Chroma and Qdrant, whose files are SQLite's, come before it."""
 
 
 def open_stores(memory: Memory, home: Path) -> list[StoreBackend]:
+    """A folder gives one store for each database in it, and one for all its other files."""
     embedding = Embedding(memory.embedder)
     if memory.embedder:
         _ = embedding.function  # a bad one is bad input, and is caught before anything changes
+
+    def opened(kind: StoreType, location: str, label: str) -> StoreBackend:
+        if issubclass(store_class := _class_of(kind), StoreBackend):
+            return store_class(location, label, embedding, memory.skip, memory.links)  # type: ignore[no-any-return]
+        return StoreAdapter(location, label, store=store_class(location), kind=kind.name)
+
     if memory.url:
-        return [_postgres(memory, embedding)]
+        return [opened(_type_of_url(memory.url, memory.describe()), memory.url, memory.describe())]
     if memory.path is None:
-        return [_custom(memory)]
+        return [_users_own(memory)]
     path = expanded(memory.path)
     if not path.exists():
         raise BadInputError(f"The memory store {path} does not exist.")
     if not path.is_dir():
-        return [
-            _database(path, embedding, memory)
-            if is_database(path)
-            else FolderStore(path, lambda _: [path.resolve()], embedding)
-        ]
+        kind = _type_of_file(path)
+        return [opened(kind, str(path), str(path)) if kind else FolderStore(str(path), str(path), embedding)]
 
-    def walk(survey: StoreScan) -> list[Path]:
-        return [
-            file for file in files_under(path, home, memory.skip, survey) if file.is_symlink() or not is_database(file)
-        ]
+    def walk(scan: StoreScan) -> list[Path]:
+        files = files_under(path, home, memory.skip, scan)
+        return [file for file in files if file.is_symlink() or not is_database(file)]
 
-    found = list(files_under(path, home, memory.skip, StoreScan("")))
-    databases = [_database(file, embedding, memory) for file in found if not file.is_symlink() and is_database(file)]
-    return [*databases, FolderStore(path, walk, embedding, skip=memory.skip)]
+    files = (file for file in files_under(path, home, memory.skip, StoreScan("")) if not file.is_symlink())
+    databases = [opened(kind, str(file), str(file)) for file in files if (kind := _type_of_file(file))]
+    return [*databases, FolderStore(str(path), str(path), embedding, memory.skip, walk=walk)]
+
+
+def _class_of(kind: StoreType) -> Any:
+    if kind.extra:
+        require_extras(kind.name, kind.extra)
+    return _resolved(kind.reference)
+
+
+def _type_of_url(url: str, label: str) -> StoreType:
+    scheme = url.partition("://")[0].partition("+")[0].lower()  # SQLAlchemy adds a driver: `postgresql+psycopg`
+    if found := next((kind for kind in STORE_TYPES if scheme in kind.schemes), None):
+        return found
+    known = " or ".join(f"{kind.schemes[0]}://" for kind in STORE_TYPES if kind.schemes)
+    raise BadInputError(f"Unteach cannot open {label}. A store's URL must begin with {known}. Otherwise give a path.")
+
+
+def _type_of_file(path: Path) -> StoreType | None:
+    return next((kind for kind in STORE_TYPES if not kind.schemes and _class_of(kind).recognises(path)), None)
 
 
 def open_memory(agent: Agent, home: Path) -> list[StoreBackend]:
@@ -69,7 +111,7 @@ def named_after_a_subject(memory: Memory, stores: Sequence[StoreBackend], search
     """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
     if memory.path is not None:
         root = expanded(memory.path).absolute()
-        inner = (store.path.absolute() for store in stores if isinstance(store, SqliteStore))
+        inner = (store.path.absolute() for store in stores if isinstance(store.place, Path))
         for path in dict.fromkeys([root, *inner]):
             if container_in(root.parent, path, search):
                 yield f"{path} is named after the subject. If all of it is theirs, delete it; if not, rename it."
@@ -79,13 +121,12 @@ def open_instructions(agent: Agent) -> list[FolderStore]:
     if (path := agent.instructions) is None:
         return []
     agent.read_instructions()  # one that cannot be read is bad input
-    return [FolderStore(path, lambda _: [path.resolve()], is_prompt=True)]
+    return [FolderStore(str(path), str(path), is_prompt=True)]
 
 
 def is_database(path: Path) -> bool:
-    """By name too, so that a corrupt one is reported as that."""
-    suffix = path.suffix.lower()
-    return suffix in _DATABASES or (suffix not in _TEXT and os.access(path, os.R_OK) and is_sqlite(path))
+    """Whether a file is a store by itself, and not one of a folder's plain files."""
+    return _type_of_file(path) is not None
 
 
 def files_under(
@@ -117,27 +158,10 @@ def files_under(
             yield entry
 
 
-def _database(path: Path, embedding: Embedding, memory: Memory) -> SqliteStore:
-    kind = ChromaStore if path.name == CHROMA_FILE else QdrantStore if is_qdrant_collection(path) else SqliteStore
-    return kind(path, embedding, memory.skip, memory.links)
-
-
-def _postgres(memory: Memory, embedding: Embedding) -> StoreBackend:
-    assert memory.url is not None
-    if not memory.url.lower().startswith("postgres"):
-        raise BadInputError(
-            f"{memory.describe()} is not a kind of store that Unteach knows. A URL must be postgresql://."
-        )
-    require_extras("PostgreSQL", "postgres")
-    from unteach.channels.memory.stores.postgres import PostgresStore
-
-    return PostgresStore(memory.url, memory.describe(), embedding, memory.skip, memory.links)
-
-
-def _custom(memory: Memory) -> StoreBackend:
+def _users_own(memory: Memory) -> StoreBackend:
     store = import_object(memory.python, memory.folder, "store") if memory.python else memory.store
-    if isinstance(store, type) or (callable(store) and not isinstance(store, custom.Store)):
+    if isinstance(store, type) or (callable(store) and not isinstance(store, Store)):
         store = store()
-    if not isinstance(store, custom.Store):
+    if not isinstance(store, Store):
         raise BadInputError(f"The store {memory.describe()} needs the methods records, change and purge.")
-    return custom.CustomStore(store, memory.describe())
+    return StoreAdapter("", memory.describe(), store=store)

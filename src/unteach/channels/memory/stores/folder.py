@@ -4,7 +4,7 @@ import json
 import os
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -14,13 +14,12 @@ import numpy as np
 
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.entries import Edit, StaleError
-from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit, name_of
+from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
 from unteach.channels.memory.stores import replacing
 from unteach.channels.memory.stores.files.documents import Markdown
 from unteach.channels.memory.stores.files.formats import reader_of
 from unteach.channels.memory.stores.files.names import FileNames, container_in
-from unteach.channels.memory.stores.files.records import FileRecords
-from unteach.channels.memory.stores.files.source import SourceFile
+from unteach.channels.memory.stores.files.records import FileRecords, SourceFile
 from unteach.channels.memory.stores.locks import closed_for_writing
 from unteach.channels.memory.stores.raw import plain_chunks, search_bytes
 from unteach.core.errors import UnreadableError
@@ -40,9 +39,7 @@ def renew_vectors(edits: Sequence[Edit], embedding: Embedding) -> int:
 
     for edit in edits:
         if edit.entry in edited:
-            names = [
-                name for name, value in edit.value.items() if fields.is_vector_name(name) and isinstance(value, list)
-            ]
+            names = [key for key, cell in edit.value.items() if fields.is_vector_name(key) and isinstance(cell, list)]
             edit.value = edit.value | {name: renewed(edit.value, edit.value[name]) for name in names}
             lost += any(edit.value[name] is None for name in names)
         elif edit.because in edited and edit.entry.collection.is_a_vector(edit.entry):
@@ -53,10 +50,8 @@ def renew_vectors(edits: Sequence[Edit], embedding: Embedding) -> int:
 
 def positional_index_beside(reader: FileRecords, edits: Sequence[Edit]) -> Path | None:
     """A NumPy or FAISS file in the same folder with a vector for each row, where rows are known by their place."""
-    keyed = all(
-        isinstance(edit.entry.key, tuple) and isinstance(edit.entry.key[1][-1], str) for edit in edits if edit.deletes
-    )
-    if keyed or reader.count < 2:
+    keys = (edit.entry.key for edit in edits if edit.deletes)
+    if all(isinstance(key, tuple) and isinstance(key[1][-1], str) for key in keys) or reader.count < 2:
         return None
     rows = (reader.count, reader.count - 1)  # a CSV has a header
     return next((path for path in sorted(reader.source.path.parent.iterdir()) if _count_of_vectors(path) in rows), None)
@@ -72,38 +67,32 @@ def _count_of_vectors(path: Path) -> int | None:
     return None
 
 
-@dataclass(frozen=True)
-class FolderStore:
-    root: Path
-    walk: Callable[[StoreScan], Sequence[Path]]
-    """The plain files and the links between them, found afresh each time."""
-    embedding: Embedding = field(default_factory=lambda: Embedding(None))
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FolderStore(StoreBackend):
+    """The files under a folder, without its databases; or one file."""
+
+    walk: Callable[[StoreScan], Sequence[Path]] | None = None
+    """Lists the folder's plain files and symbolic links. None if the store is one file."""
     is_prompt: bool = False
-    skip: Sequence[str] = ()
     first_cut: Callable[[str], str] = str
-    """For the instructions: a cut that is made before any other."""
+    """For the instructions: an edit that is made before any other."""
     _readers: dict[Path, tuple[object, FileRecords | str]] = field(default_factory=dict)
 
-    @property
-    def label(self) -> str:
-        return str(self.root)
-
-    @property
-    def place(self) -> Path:
-        return self.root
+    def _files(self, scan: StoreScan | None = None) -> Sequence[Path]:
+        return self.walk(scan or StoreScan("")) if self.walk else [self.path.resolve()]
 
     def stamp(self) -> object:
-        return [(path, _stamp(path)) for path in self.walk(StoreScan(""))]
+        return [(path, _stamp(path)) for path in self._files()]
 
     def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         survey.kind, search = "instructions" if self.is_prompt else "files", errand.learnt or errand.search
-        paths = [path for path in self.walk(survey) if not replacing.is_temporary(path)]
+        paths = [path for path in self._files(survey) if not replacing.is_temporary(path)]
         files = {path: self._reader(path, errand, survey) for path in paths if not path.is_symlink()}
         readers = {path: reader for path, reader in files.items() if isinstance(reader, FileRecords)}
         for path, reader in readers.items():
-            owned = container_in(self.root, path, search) if self.root.is_dir() else None
+            owned = container_in(self.path, path, search) if self.path.is_dir() else None
             reader.container_of = owned[1] if owned else frozenset()
-        names = FileNames(name_of(self), self.root, files, list(filter(Path.is_symlink, paths)), reveal=errand.reveal)
+        names = FileNames(name_of(self), self.path, files, list(filter(Path.is_symlink, paths)), reveal=errand.reveal)
         visit([*readers.values(), names])
 
     def _reader(self, path: Path, errand: ScanContext, survey: StoreScan) -> FileRecords | str:
@@ -113,9 +102,7 @@ class FolderStore:
             reader: FileRecords | str = ""
             try:
                 source = SourceFile.of(path, errand.search.spellings)
-                reader = (
-                    Markdown(name_of(self), name, source) if self.is_prompt else reader_of(name_of(self), name, source)
-                )
+                reader = (Markdown if self.is_prompt else reader_of)(name_of(self), name, source)
             except UnreadableError as error:
                 reader = str(error)
             except FileNotFoundError:
@@ -135,15 +122,15 @@ class FolderStore:
                     f"{edits[0].entry.where.partition(', ')[0]} has another hard link, which keeps the old text. "
                     "Delete that."
                 )
-        files = (path for path in self.walk(StoreScan("")) if not path.is_symlink())
-        search_bytes(errand.search, ((self._name(path), _chunks(path)) for path in files), survey)
+        files = (path for path in self._files() if not path.is_symlink())
+        search_bytes(errand.search, ((self._name(path), plain_chunks(path)) for path in files), survey)
 
     def recover(self) -> None:
-        is_a_folder = self.root.is_dir()
-        for folder in (
-            {path.parent for path in self.walk(StoreScan(""))} if is_a_folder else {self.root.resolve().parent}
-        ):
-            replacing.recover(folder, None if is_a_folder else self.root.resolve().name)
+        if self.path.is_dir():
+            for folder in {path.parent for path in self._files()}:
+                replacing.recover(folder)
+        else:
+            replacing.recover(self.path.resolve().parent, self.path.resolve().name)
 
     def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         """A file that a link led to goes before the file that holds the link."""
@@ -190,7 +177,7 @@ class FolderStore:
             )
         splices = reader.splices(edits)
         is_emptied = len(splices) == 1 and not splices[0].new and not edits[0].entry.raw.line
-        if is_emptied and self.root.is_dir():
+        if is_emptied and self.path.is_dir():
             if SourceFile.of(path, reader.source.spellings).read() != splices[0].old:
                 raise StaleError
             path.unlink()
@@ -199,20 +186,19 @@ class FolderStore:
 
     def _rename(self, edits: Sequence[Edit]) -> None:
         for edit in (edit for edit in edits if edit.entry.raw.exists()):
-            (new := self.root / edit.value).parent.mkdir(parents=True, exist_ok=True)
-            edit.entry.raw.rename(
-                next(name for n in count() if not (name := new.with_stem(f"{new.stem}-{n}") if n else new).exists())
-            )
+            (new := self.path / edit.value).parent.mkdir(parents=True, exist_ok=True)
+            names = (new.with_stem(f"{new.stem}-{number}") if number else new for number in count())
+            edit.entry.raw.rename(next(name for name in names if not name.exists()))
 
     def _remove_emptied_folders(self, errand: ScanContext) -> None:
-        for folder in sorted((path for path in self.root.rglob("*") if path.is_dir()), reverse=True):
-            is_named = any(map(errand.search.acts_on, errand.search.find(folder.relative_to(self.root).as_posix())))
-            if is_named or container_in(self.root, folder, errand.search):
+        for folder in sorted((path for path in self.path.rglob("*") if path.is_dir()), reverse=True):
+            is_named = errand.search.find_sure(folder.relative_to(self.path).as_posix())
+            if is_named or container_in(self.path, folder, errand.search):
                 with suppress(OSError):
                     folder.rmdir()
 
     def _name(self, path: Path) -> str:
-        return path.absolute().relative_to(self.root.absolute()).as_posix() if self.root.is_dir() else path.name
+        return path.absolute().relative_to(self.path.absolute()).as_posix() if self.path.is_dir() else path.name
 
 
 def _stamp(path: Path) -> object:
@@ -220,8 +206,3 @@ def _stamp(path: Path) -> object:
         status = path.lstat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
-    with suppress(OSError):
-        yield from plain_chunks(path)

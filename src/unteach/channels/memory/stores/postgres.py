@@ -3,17 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
 
 import psycopg
 from psycopg import sql
 
-from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit
-from unteach.channels.memory.stores import postgres_purge as traces
-from unteach.channels.memory.stores.postgres_purge import mark_pending, purge
+from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit
+from unteach.channels.memory.stores import postgres_purge
 from unteach.channels.memory.stores.postgres_schema import read_relations, read_tables
 from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
@@ -34,6 +32,10 @@ _UNREAD = (
     "The bytes of PostgreSQL's files, which this role may not read. Rows deleted before this run may remain in "
     "tables that it did not change. VACUUM FULL removes them."
 )
+_UNREAD_KINDS = {
+    "x": "belongs to an extension, and this role may not read it. Use another role, or skip it.",
+    "f": "is a foreign table.",
+}
 _DEFINITIONS = """
     SELECT 'view ' || viewname, definition FROM pg_views WHERE schemaname !~ '^pg_|^information_schema$'
     UNION ALL SELECT 'view ' || matviewname, definition FROM pg_matviews
@@ -57,9 +59,8 @@ class PostgresDatabase:
 
     def rows(self, table: Table) -> Iterator[Row]:
         relation = self.relations[table.name]
-        query = sql.SQL("SELECT {} FROM ONLY {} AS t").format(
-            sql.SQL(", ").join(map(relation.read, table.places)), relation.sql
-        )
+        columns = sql.SQL(", ").join(map(relation.read, table.places))
+        query = sql.SQL("SELECT {} FROM ONLY {} AS t").format(columns, relation.sql)
         with self.connection.cursor(f"unteach_{next(self._cursors)}") as cursor:
             cursor.itersize = 500
             yield from cursor.execute(query)
@@ -68,12 +69,10 @@ class PostgresDatabase:
         execute, touched = self.connection.execute, [self.relations[table.name] for table in changes]
         self.lock(table.name for table in changes)
         for relation in touched:
-            mark_pending(self.connection, relation)
+            postgres_purge.mark_pending(self.connection, relation)
             self.changed.add(relation.oid)
         # A trigger may copy a deleted row into a log, or reach rows that the plan did not show.
-        switches = [
-            (relation.sql, sql.Identifier(name), mode) for relation in touched for name, mode in relation.triggers
-        ]
+        switches = [(each.sql, sql.Identifier(name), mode) for each in touched for name, mode in each.triggers]
         for table, trigger, _ in switches:
             execute(sql.SQL("ALTER TABLE ONLY {} DISABLE TRIGGER {}").format(table, trigger))
         edited = {
@@ -92,11 +91,8 @@ class PostgresDatabase:
         execute(sql.SQL("WITH {} SELECT").format(sql.SQL(", ").join(deletes)))
         execute("SET CONSTRAINTS ALL IMMEDIATE")
         for table, trigger, mode in switches:
-            execute(
-                sql.SQL("ALTER TABLE ONLY {} ENABLE {} TRIGGER {}").format(
-                    table, sql.SQL("ALWAYS" if mode == "A" else ""), trigger
-                )
-            )
+            always = sql.SQL("ALWAYS" if mode == "A" else "")
+            execute(sql.SQL("ALTER TABLE ONLY {} ENABLE {} TRIGGER {}").format(table, always, trigger))
         return edited
 
     def _update(self, table: Table, key: Key, change: Change) -> Key:
@@ -106,19 +102,14 @@ class PostgresDatabase:
             for name, value in values.items()
         ]
         record = table.record(change.row) | values
-        text = " ".join(
-            value for name, value in record.items() if isinstance(value, str) and says_something(name, value)
-        )
+        text = " ".join(cell for name, cell in record.items() if isinstance(cell, str) and says_something(name, cell))
         terms = [column.name for column in table.columns if column.kind == "terms" and change.has_new_text]
         cells += [sql.SQL("{} = to_tsvector({})").format(sql.Identifier(name), text) for name in terms]
+        if not cells:
+            return key
         query = sql.SQL("UPDATE ONLY {} SET {} WHERE ctid = {}::tid RETURNING ctid::text")
-        return (
-            tuple(
-                self.connection.execute(query.format(relation.sql, sql.SQL(", ").join(cells), key[0])).fetchone() or ()
-            )
-            if cells
-            else key
-        )
+        updated = self.connection.execute(query.format(relation.sql, sql.SQL(", ").join(cells), key[0]))
+        return tuple(updated.fetchone() or ())
 
 
 @dataclass(frozen=True)
@@ -138,13 +129,8 @@ class _AdvisoryLock:
             self.connection.execute("SELECT pg_advisory_unlock(%s)", [_LOCK_ID])
 
 
-@dataclass(frozen=True)
-class PostgresStore:
-    url: str
-    label: str
-    embedding: Embedding
-    skip: Sequence[str] = ()
-    links: Mapping[str, Relation] = field(default_factory=dict)
+class PostgresStore(StoreBackend):
+    """A database on a PostgreSQL server. One run at a time holds its advisory lock."""
 
     @property
     def place(self) -> "PostgresStore":
@@ -159,23 +145,17 @@ class PostgresStore:
                 lock = _AdvisoryLock(connection.execute(_IDENTITY).fetchall()[0][0], connection)
             yield lock
 
-    def stamp(self) -> None:
-        return None
-
     def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         with self._connected() as connection, connection.transaction():
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            survey.kind = survey.kind if survey.is_read else "PostgreSQL"
-            visit(collections_of(self.label, PostgresDatabase(connection, self.skip, self.links), errand, survey))
+            database = PostgresDatabase(connection, self.skip, self.links)
+            visit(collections_of(self.label, "PostgreSQL", database, errand, survey))
 
     def check(self, errand: ScanContext, survey: StoreScan) -> None:
         with self._connected() as connection:
             self._check_schema(database := PostgresDatabase(connection, self.skip, self.links), errand, survey)
             if not self.skip:
-                search_bytes(errand.search, self._traces(database), survey)
-
-    def recover(self) -> None:
-        """The server does."""
+                search_bytes(errand.search, self._raw_contents(database), survey)
 
     def erase(self, errand: ScanContext, survey: StoreScan) -> None:
         changes = changes_for(survey, self.embedding)
@@ -188,38 +168,33 @@ class PostgresStore:
                 erase_tables(database, changes)
             try:
                 with _explained():
-                    purge(connection, list(database.relations.values()), database.changed, errand.search)
+                    postgres_purge.purge(connection, list(database.relations.values()), database.changed, errand.search)
             except UnreadableError as error:
                 survey.left.append(f"The records are deleted, but not purged: the database {error}.")
 
     def _check_schema(self, database: PostgresDatabase, errand: ScanContext, survey: StoreScan) -> None:
         execute = database.connection.execute
         survey.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
-        survey.limits.append(_COMPRESSED if traces.may_read_files(database.connection) else _UNREAD)
+        survey.limits.append(_COMPRESSED if postgres_purge.may_read_files(database.connection) else _UNREAD)
         survey.notes.append("Each table that held the subject is locked while it is rewritten (VACUUM FULL).")
-        survey.unchecked += [
-            f"{each.label} belongs to an extension, and this role may not read it. Use another role, or skip it."
-            for each in database.relations.values()
-            if each.kind == "x"
-        ]
-        survey.unchecked += [
-            f"{each.label} is a foreign table." for each in database.relations.values() if each.kind == "f"
-        ]
+        for kind, reason in _UNREAD_KINDS.items():
+            survey.unchecked += [f"{each.label} {reason}" for each in database.relations.values() if each.kind == kind]
         if execute("SELECT 1 FROM pg_largeobject_metadata LIMIT 1").fetchone():
             survey.unchecked.append("The database has large objects, which are not read.")
         survey.saw_definitions(errand.search, dict(execute(_DEFINITIONS).fetchall()))
         survey.saw_triggers([name for each in database.relations.values() for name, _ in each.triggers])
 
-    def _traces(self, database: PostgresDatabase) -> Iterator[tuple[str, Iterable[bytes]]]:
+    def _raw_contents(self, database: PostgresDatabase) -> Iterator[tuple[str, Iterable[bytes]]]:
         connection = database.connection
-        yield "pg_statistic", [b"\0".join(traces.statistics(connection).values())]
-        may_read_files = traces.may_read_files(connection)
+        yield "pg_statistic", [b"\0".join(postgres_purge.statistics(connection).values())]
+        may_read_files = postgres_purge.may_read_files(connection)
         for relation in filter(lambda relation: relation.kind in "rm", database.relations.values()):
-            rows = traces.rows_of(connection, relation) if relation.kind == "m" else ()
-            yield relation.label, chain(rows, traces.bytes_of(connection, relation.oid) if may_read_files else ())
+            rows = postgres_purge.rows_of(connection, relation) if relation.kind == "m" else ()
+            files = postgres_purge.bytes_of(connection, relation.oid) if may_read_files else ()
+            yield relation.label, chain(rows, files)
 
     def _connect(self) -> psycopg.Connection[Any]:
-        url = re.sub(r"^postgres(?:ql)?\+\w+:", "postgresql:", self.url)
+        url = re.sub(r"^postgres(?:ql)?\+\w+:", "postgresql:", self.location)
         return psycopg.connect(url, autocommit=True, connect_timeout=10, prepare_threshold=None)
 
     @contextmanager

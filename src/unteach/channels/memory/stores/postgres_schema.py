@@ -114,9 +114,8 @@ def read_tables(
             )
             for name, (written, required) in relation.types.items()
         ]
-        tables.append(
-            Table(relation.label, (Column("ctid", kind="locator"), *columns), ("ctid",), primary, tuple(references))
-        )
+        row_id = Column("ctid", kind="locator")
+        tables.append(Table(relation.label, (row_id, *columns), ("ctid",), primary, tuple(references)))
     return with_implied_references(tables)
 
 

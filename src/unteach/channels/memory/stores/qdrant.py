@@ -10,11 +10,11 @@ from unteach.channels.memory.stores.sqlite import SqliteStore
 from unteach.core.errors import UnreadableError
 
 
-def is_qdrant_collection(path: Path) -> bool:
-    return path.name == "storage.sqlite" and path.absolute().parent.parent.name == "collection"
-
-
 class QdrantStore(SqliteStore):
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return path.name == "storage.sqlite" and path.absolute().parent.parent.name == "collection"
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """A client keeps every point in memory, and would go on serving them. This takes the client's own lock."""

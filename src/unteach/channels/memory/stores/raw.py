@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from unteach.channels.memory.store_scan import StoreScan
@@ -35,7 +36,7 @@ def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
 
 def plain_chunks(path: Path) -> Iterator[bytes]:
     """For a file that is no database."""
-    with path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
         while chunk := file.read(_CHUNK):
             yield chunk
 

@@ -111,12 +111,9 @@ def checksum(file: BinaryIO, size: int) -> int:
 
 
 @contextmanager
-def replace(path: Path, source: BinaryIO, size: int, planned_sum: int | None = None) -> Iterator[Replacement]:
-    """Replaces the first `size` bytes of `source`, which is `path` open for reading. An exception changes nothing.
-
-    Give the `checksum` of those bytes if they were planned on before this call, so that a change since then is seen.
-    """
-    total = checksum(source, size) if planned_sum is None else planned_sum
+def replace(path: Path, source: BinaryIO, size: int) -> Iterator[Replacement]:
+    """Replaces the first `size` bytes of `source`, which is `path` open for reading. An exception changes nothing."""
+    total = checksum(source, size)
     prefix, token = hidden_prefix(path.name), secrets.token_hex(8)
     new, old = path.with_name(f"{prefix}{token}.unteach-new"), None
     try:

@@ -3,12 +3,10 @@
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.store_scan import ScanContext, StoreScan, Visit, name_of
+from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
 from unteach.channels.memory.stores import sqlite_files
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
@@ -21,6 +19,8 @@ from unteach.match.words import ORDINARY
 from unteach.values.search import Search
 
 _KEYS_AT_ONCE = 900
+_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".db3")
+_TEXT_SUFFIXES = (".md", ".txt", ".json", ".jsonl", ".csv")
 
 
 class SqliteDatabase:
@@ -65,14 +65,11 @@ class SqliteDatabase:
             for key, change in rows.items():
                 if change.values:
                     cells = ", ".join(f"{quoted(name)} = ?" for name in change.values)
-                    execute(
-                        f"UPDATE OR ABORT {quoted(table.name)} SET {cells} WHERE {where}",
-                        (*change.values.values(), *key),
-                    )
+                    query = f"UPDATE OR ABORT {quoted(table.name)} SET {cells} WHERE {where}"
+                    execute(query, (*change.values.values(), *key))
                 if change.values is not None:
-                    edited[table].add(
-                        tuple(change.values.get(name, old) for name, old in zip(table.key, key, strict=True))
-                    )
+                    new_key = (change.values.get(name, old) for name, old in zip(table.key, key, strict=True))
+                    edited[table].add(tuple(new_key))
         for trigger in self._kept if self.suspended else ():
             execute(f"DROP TRIGGER {quoted(trigger.name)}")
         for trigger in self.schema.triggers if self.suspended else ():  # in their old order, which they fire by
@@ -90,10 +87,8 @@ class SqliteDatabase:
 
     def refresh_indexes(self, search: Search, changes: Changes) -> None:
         """An index over another table's text is rebuilt, unless triggers are seen to have kept it in step."""
+        events = {"DELETE" if each.values is None else "UPDATE" for rows in changes.values() for each in rows.values()}
         for index in filter(lambda index: index.content, self.schema.indexes):
-            events = {
-                "DELETE" if change.values is None else "UPDATE" for rows in changes.values() for change in rows.values()
-            }
             synced = {t.event for t in self._kept if t.table == index.content and index.name.lower() in t.writes}
             if not events <= synced or self._is_out_of_step(index) or self.indexed_subjects(index, search):
                 self.connection.execute(f"INSERT INTO {quoted(index.name)}({quoted(index.name)}) VALUES ('rebuild')")
@@ -128,21 +123,16 @@ def _text_or_bytes(raw: bytes) -> str | bytes:
         return raw
 
 
-@dataclass(frozen=True)
-class SqliteStore:
-    path: Path
-    embedding: Embedding
-    skip: Sequence[str] = ()
-    links: Mapping[str, Relation] = field(default_factory=dict)
+class SqliteStore(StoreBackend):
+    """One SQLite file. Chroma and Qdrant, which keep their data in SQLite, are subclasses."""
+
     kind = "SQLite"
 
-    @property
-    def label(self) -> str:
-        return str(self.path)
-
-    @property
-    def place(self) -> Path:
-        return self.path
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        """By suffix too, so that a corrupt database is reported as corrupt."""
+        suffix = path.suffix.lower()
+        return suffix in _SUFFIXES or (suffix not in _TEXT_SUFFIXES and sqlite_files.is_sqlite(path))
 
     def stamp(self) -> object:
         with suppress(FileNotFoundError):  # a log comes and goes with other programs' connections
@@ -151,9 +141,7 @@ class SqliteStore:
 
     def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
         def look(connection: sqlite3.Connection) -> None:
-            database = self.opened(connection)
-            survey.kind = survey.kind if survey.is_read else self.kind
-            visit(collections_of(name_of(self), database, errand, survey))
+            visit(collections_of(name_of(self), self.kind, self.opened(connection), errand, survey))
 
         sqlite_files.read(self.path.resolve(), look)
 
@@ -192,7 +180,8 @@ class SqliteStore:
         return nullcontext()
 
     def files(self) -> list[Path]:
-        return sqlite_files.files_of(self.path.resolve())
+        files = (Path(f"{self.path.resolve()}{suffix}") for suffix in ("", "-wal", "-journal"))
+        return list(filter(Path.exists, files))
 
     def finish(self, database: SqliteDatabase, errand: ScanContext, changes: Changes) -> None:
         database.refresh_indexes(errand.search, changes)

@@ -7,14 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from unteach.channels.memory.stores.raw import chunks_of
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted
 from unteach.core import limits
 from unteach.core.errors import UnreadableError
-
-Seen = TypeVar("Seen")
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _KEEPER = "unteach_keeps_rowids_"
@@ -33,15 +30,13 @@ _CAUSES = {
 
 
 def is_sqlite(path: Path) -> bool:
+    if not os.access(path, os.R_OK):
+        return False
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as connection:
         try:
             return bool(connection.execute("PRAGMA page_count").fetchone()[0])
         except sqlite3.DatabaseError as error:
             return error.sqlite_errorname != "SQLITE_NOTADB"
-
-
-def files_of(path: Path) -> list[Path]:
-    return [file for suffix in ("", "-wal", "-journal") if (file := Path(f"{path}{suffix}")).exists()]
 
 
 @contextmanager
@@ -54,7 +49,7 @@ def explained() -> Iterator[None]:
         raise UnreadableError(cause) from None
 
 
-def read(path: Path, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
+def read(path: Path, look: Callable[[sqlite3.Connection], None]) -> None:
     """A plain read-only connection to a file in WAL mode would still create, or write to, its side files."""
     if os.name == "posix" and b"".join(chunks_of(path, 20))[18:19] == b"\x02":
         changed = path.stat().st_mtime_ns
@@ -62,13 +57,14 @@ def read(path: Path, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
         # If a program opens or closes the file meanwhile, its side files change anyway, and locks are needed.
         with suppress(sqlite3.Error):
             if has_log and has_index and not _has_other_threads():
-                return _read(path, "mode=ro&readonly_shm=1", look)
+                _read(path, "mode=ro&readonly_shm=1", look)
+                return
             if not has_log:
-                seen = _read(path, "mode=ro&immutable=1", look)
+                _read(path, "mode=ro&immutable=1", look)
                 if path.stat().st_mtime_ns == changed:
-                    return seen
+                    return
     with explained():
-        return _read(path, "mode=ro", look)
+        _read(path, "mode=ro", look)
 
 
 def _has_other_threads() -> bool:
@@ -76,10 +72,10 @@ def _has_other_threads() -> bool:
     return sum(not type(thread).__module__.startswith("rich.") for thread in threading.enumerate()) > 1
 
 
-def _read(path: Path, options: str, look: Callable[[sqlite3.Connection], Seen]) -> Seen:
+def _read(path: Path, options: str, look: Callable[[sqlite3.Connection], None]) -> None:
     with closing(_connect(path, options)) as connection:
         connection.execute("BEGIN")
-        return look(connection)
+        look(connection)
 
 
 @contextmanager
@@ -118,9 +114,8 @@ def purge(connection: sqlite3.Connection, indexes: Sequence[TextIndex]) -> None:
     try:
         connection.execute("VACUUM")
     finally:
-        for (name,) in connection.execute(
-            "SELECT name FROM sqlite_master WHERE name GLOB ?", [f"{_KEEPER}*"]
-        ).fetchall():
+        keepers = connection.execute("SELECT name FROM sqlite_master WHERE name GLOB ?", [f"{_KEEPER}*"]).fetchall()
+        for (name,) in keepers:
             connection.execute(f"DROP INDEX {name}")
     # With a reader open this says "busy" without raising, and the old pages stay. Nor does it wait for another
     # program's checkpoint.

@@ -6,9 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from unteach.channels.memory.tables.schema import Column, Reference, Table, column_named, with_implied_references
+from unteach.channels.memory.tables.schema import Column, Reference, Table, with_implied_references
+from unteach.values.fields import is_vector_name
 
 _SHADOWS = "data idx content docsize config segments segdir stat node parent rowid"
+_FULL_TEXT = ("fts3", "fts4", "fts5")
 _WITHOUT_TEXT = ("rtree", "rtree_i32", "fts5vocab", "fts4aux", "fts3tokenize", "dbstat")
 _NAME = r"""(?:"[^"]+"|`[^`]+`|\[[^\]]+\]|'[^']+'|\w+)"""
 _WRITES = re.compile(rf"\b(?:INTO|UPDATE(?:\s+OR\s+\w+)?|DELETE\s+FROM)\s+({_NAME})", re.I)
@@ -34,9 +36,8 @@ class Trigger(NamedTuple):
 
     @property
     def writes(self) -> set[str]:
-        return {
-            _unquoted(name) for name in _WRITES.findall(re.split(r"\bBEGIN\b", self.sql, maxsplit=1, flags=re.I)[-1])
-        }
+        body = re.split(r"\bBEGIN\b", self.sql, maxsplit=1, flags=re.I)[-1]
+        return set(map(_unquoted, _WRITES.findall(body)))
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,8 @@ def read_schema(connection: sqlite3.Connection, skip: Collection[str]) -> Schema
         for name, sql in created.items()
         if (found := re.match(r"CREATE VIRTUAL .*?\bUSING\s+(\w+)", sql, re.I | re.S))
     }
-    indexes = [
-        TextIndex(name, _content(created[name]))
-        for name, module in modules.items()
-        if module in ("fts3", "fts4", "fts5")
-    ]
-    unknown = [name for name, module in modules.items() if module not in (*_WITHOUT_TEXT, "fts3", "fts4", "fts5")]
+    indexes = [TextIndex(name, _content(created[name])) for name, module in modules.items() if module in _FULL_TEXT]
+    unknown = [name for name, module in modules.items() if module not in (*_WITHOUT_TEXT, *_FULL_TEXT)]
     copies = {index.name for index in indexes if index.content is None}
     shadows = {f"{name}_{suffix}" for name in modules for suffix in _SHADOWS.split()}
     shadows |= {name for name in created if name.startswith(tuple(f"{other}_" for other in unknown))}
@@ -99,7 +96,9 @@ def _table(connection: sqlite3.Connection, name: str, sql: str, skip: Collection
     columns = [
         Column(column, kind="locator")
         if f"{name}.{column}" in skip
-        else column_named(column, nullable=not (required or rank), is_unique=(column,) in unique)
+        else Column(
+            column, not (required or rank), "vector" if is_vector_name(column) else "value", (column,) in unique
+        )
         for column, required, rank in listed
     ]
     if re.search(r"\)[\s\w,]*\bWITHOUT\s+ROWID[\s\w,]*$", sql, re.I):
@@ -113,25 +112,21 @@ def _with_references(
 ) -> Table:
     by_name = {each.name.lower(): each for each in tables}
     keys: dict[int, list[Any]] = {}
-    for number, *rest in connection.execute(
-        'SELECT id, "table", "from", "to", on_delete FROM pragma_foreign_key_list(?) ORDER BY seq', [table.name]
-    ):
+    query = 'SELECT id, "table", "from", "to", on_delete FROM pragma_foreign_key_list(?) ORDER BY seq'
+    for number, *rest in connection.execute(query, [table.name]):
         keys.setdefault(number, []).append(rest)
     found = [(rows[0][0], [row[1] for row in rows], [row[2] for row in rows], rows[0][3]) for rows in keys.values()]
     for trigger in triggers:  # a cascade written by hand
         for child, column, parent_column in _CASCADE.findall(trigger.sql) if trigger.event == "DELETE" else ():
             primary = by_name[trigger.table].primary if trigger.table in by_name else ()
-            if _unquoted(child) == table.name.lower() and [_unquoted(parent_column)] == [
-                name.lower() for name in primary
-            ]:
+            is_by_its_key = [_unquoted(parent_column)] == [name.lower() for name in primary]
+            if _unquoted(child) == table.name.lower() and is_by_its_key:
                 found.append((trigger.table, [_unquoted(column)], [None], "CASCADE"))
     references = []
     for parent_name, columns, parent_columns, on_delete in found:
         if parent := by_name.get(parent_name.lower()):
-            own, theirs = (
-                _spelled(table, columns),
-                parent.primary if None in parent_columns else _spelled(parent, parent_columns),
-            )
+            own = _spelled(table, columns)
+            theirs = parent.primary if None in parent_columns else _spelled(parent, parent_columns)
             if own and len(own) == len(theirs):
                 references.append(Reference(own, parent.name, theirs, _ON_DELETE.get(on_delete, "unstated")))
     return replace(table, references=tuple(references))

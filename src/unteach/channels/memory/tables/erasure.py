@@ -1,14 +1,14 @@
 """Makes the planned edits to a database, and checks that nothing else changed."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.entries import Edit, StaleError
 from unteach.channels.memory.store_scan import StoreScan
 from unteach.channels.memory.tables.rows import Rows
-from unteach.channels.memory.tables.schema import Change, Changes, Column, Database, Key, Row, Table, link_of
+from unteach.channels.memory.tables.schema import Change, Changes, Column, Database, Key, Table, link_of
 from unteach.core.errors import UnreadableError
 
 
@@ -39,12 +39,10 @@ def erase_tables(database: Database, by_name: Mapping[str, dict[Key, Change]]) -
     edited = database.change(changes)
     for table in database.tables:
         rows, skipped = database.rows(table), edited.get(table)
-        if (
-            _digest(row for row in rows if not skipped or table.cells(row, table.key) not in skipped)
-            != untouched[table]
-        ):
+        others = (row for row in rows if not skipped or table.cells(row, table.key) not in skipped)
+        if sum(map(hash, others)) != untouched[table]:  # the sum changes with any row, whatever their order
             raise UnreadableError(
-                f"did not change as planned in {table.name}, perhaps through a trigger, so nothing was changed"
+                f"changed unplanned rows in {table.name}, perhaps by a trigger, so it was rolled back"
             )
     return changes
 
@@ -54,13 +52,10 @@ def _sum_of_the_others(database: Database, table: Table, changes: Changes) -> in
     own = changes.get(table, {})
     waiting = {change.row for change in own.values()}
     doomed = [
-        (
-            reference,
-            {link_of(parent, each.row, reference.parent_columns) for each in rows.values() if each.values is None},
-        )
-        for reference in table.references
+        (each, {link_of(parent, change.row, each.parent_columns) for change in rows.values() if change.values is None})
+        for each in table.references
         for parent, rows in changes.items()
-        if parent.name == reference.parent and reference.is_declared
+        if parent.name == each.parent and each.is_declared
     ]
     total = 0
     for row in database.rows(table):
@@ -76,11 +71,6 @@ def _sum_of_the_others(database: Database, table: Table, changes: Changes) -> in
     return total
 
 
-def _digest(rows: Iterable[Row]) -> int:
-    """It changes when any row does, whatever their order."""
-    return sum(map(hash, rows))
-
-
 def _rows_of(edit: Edit) -> Rows:
     assert isinstance(edit.entry.collection, Rows)
     return edit.entry.collection
@@ -88,9 +78,8 @@ def _rows_of(edit: Edit) -> Rows:
 
 def _new_cells(table: Table, edit: Edit) -> dict[str, Any]:
     old = edit.entry.value
-    return {
-        name: _fitted(table.values[name], cell, old[name]) for name, cell in edit.value.items() if cell != old[name]
-    }
+    changed = {name: cell for name, cell in edit.value.items() if cell != old[name]}
+    return {name: _fitted(table.values[name], cell, old[name]) for name, cell in changed.items()}
 
 
 def _fitted(column: Column, value: Any, old: Any) -> Any:
@@ -124,6 +113,5 @@ def _renew_vectors(table: Table, change: Change, text: str, embedding: Embedding
         return
     survey.unsearchable += 1
     if change.values is not None:
-        change.values |= {
-            column.name: None if column.nullable else embedding.zeros_like(cell) for column, cell in old.items()
-        }
+        for column, cell in old.items():
+            change.values[column.name] = None if column.nullable else embedding.zeros_like(cell)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import Entry, RecordFilter
 from unteach.channels.memory.tables.rows import Rows, loaded, owners_by_key
 from unteach.channels.memory.tables.schema import Database, Row, Table
 from unteach.core.errors import UnreadableError
@@ -71,27 +70,23 @@ class LangGraphCheckpoints(Rows):
         """A thread's user is in its metadata or its state."""
         record = self.table.record(row)
         found = links_of(loaded(record.get("metadata")))
-        found = (
-            found if found.owners else links_of({k: v for k, v in _channels(record).items() if fields.owner_rank(k)})
-        )
+        if not found.owners:
+            found = links_of({name: value for name, value in _channels(record).items() if fields.owner_rank(name)})
         return Links(found.owners, found.served, threads=(thread_link("thread", str(record["thread_id"])),))
 
     def order(self, row: Row, number: int) -> Any:
         """LangGraph writes from several threads, so its rows are not in order, while their keys are."""
-        return tuple(
-            f"{cell:020}" if isinstance(cell, int) else str(cell) for cell in self.table.cells(row, self.table.primary)
-        )
+        key = self.table.cells(row, self.table.primary)
+        return tuple(f"{cell:020}" if isinstance(cell, int) else str(cell) for cell in key)
 
     def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
         kind, channel = self.table.places["type"], self.table.places.get("channel")
         unreadable = {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
-        owners = {
-            at for at, row in enumerate(rows) if channel is not None and self._has_an_owner_in(row, channel, sieve)
-        }
-        return super().singled_out(rows, sieve) | unreadable | owners
-
-    def _has_an_owner_in(self, row: Row, channel: int, sieve: RecordFilter) -> bool:
-        return bool(sieve.names and fields.owner_rank(row[channel]) and sieve.names.owning_record(self.links(row)))
+        picked = super().singled_out(rows, sieve) | unreadable
+        if channel is not None and sieve.names:
+            owner_writes = (at for at, row in enumerate(rows) if fields.owner_rank(row[channel]))
+            picked |= {at for at in owner_writes if sieve.names.owning_record(self.links(rows[at]))}
+        return picked
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return {}
@@ -103,12 +98,8 @@ class LangGraphCheckpoints(Rows):
         """What was said, which a thread's first checkpoints do not hold yet."""
         with suppress(UnreadableError):
             cells = (entry.value.get(name) for name in ("checkpoint", "value", "blob"))
-            return " ".join(
-                said
-                for cell in cells
-                if cell
-                for said in _said_in(decode(cell).value if isinstance(cell, bytes) else cell)
-            )
+            values = (decode(cell).value if isinstance(cell, bytes) else cell for cell in cells if cell)
+            return " ".join(said for value in values for said in _said_in(value))
         return ""
 
     def where(self, entry: Entry) -> str:
@@ -172,10 +163,9 @@ class LangGraphItems(Rows):
     def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):
             return Removed({}, is_theirs=True)
-        new = cutter.value(record["value"])
-        return (
-            record if new is record["value"] else Removed({}) if isinstance(new, Removed) else record | {"value": new}
-        )
+        if (new := cutter.value(record["value"])) is record["value"]:
+            return record
+        return Removed({}) if isinstance(new, Removed) else record | {"value": new}
 
     def text_to_embed(self, record: dict[str, Any], vector_row: dict[str, Any]) -> str | None:
         path, value = vector_row["field_name"], loaded(record["value"])

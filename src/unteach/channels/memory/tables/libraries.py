@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import Entry, RecordFilter
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.tables import langgraph, mem0
 from unteach.channels.memory.tables.rows import Rows, loaded
 from unteach.channels.memory.tables.schema import Database, Row, Table
-from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.recognition.eraser import RecordEraser
+from unteach.recognition.text_eraser import Doubt
 from unteach.values.owners import ids_in_key
 from unteach.values.removed import Removed
 
@@ -47,9 +47,8 @@ class Sessions(Rows):
         """Compaction replaces a session's history with a text that only OpenAI can read."""
         subjects = frozenset(n for n, subject in enumerate(cutter.search.subjects) if not subject.only_owned)
         if subjects and cutter.search.is_about_people and _is_compaction(record.get("message_data")):
-            cutter.doubts.append(
-                Doubt("unread", subjects, "It is a compacted history, which is encrypted and may tell of the subject.")
-            )
+            why = "This session's history was compacted into encrypted text, which may mention the subject."
+            cutter.doubts.append(Doubt("unread", subjects, why))
         return super().cut_cells(entry, record, cutter)
 
 
@@ -58,7 +57,9 @@ def _is_compaction(cell: object) -> bool:
     return isinstance(item, dict) and item.get("type") == "compaction"
 
 
-def collections_of(store: str, database: Database, errand: ScanContext, survey: StoreScan) -> list[Rows]:
+def collections_of(store: str, kind: str, database: Database, errand: ScanContext, survey: StoreScan) -> list[Rows]:
+    """A reader for each table of a database. `kind` is the kind of store, as plans show it."""
+    survey.kind = survey.kind if survey.is_read else kind
     has_sessions = any(table.places.keys() >= MESSAGE_COLUMNS for table in database.tables)
 
     def chosen(table: Table) -> type[Rows]:
@@ -72,11 +73,11 @@ def collections_of(store: str, database: Database, errand: ScanContext, survey: 
             (names >= STEP_COLUMNS, EpisodeSteps),
             (has_sessions and "session_id" in names, Sessions),
         ]
-        return next((kind for fits, kind in by_columns if fits), Rows)
+        return next((reader for fits, reader in by_columns if fits), Rows)
 
     for table in database.tables:
         langgraph.check_version(database, table)
-    found = [chosen(table)(store, table, database, errand, survey) for table in database.tables]
+    found = [chosen(table)(store, table, database, errand, survey, mem0.note_memories) for table in database.tables]
     libraries = ", ".join(sorted({each.library for each in found} - {""}))
     if libraries and not survey.kind.startswith(libraries):
         survey.kind = f"{libraries} on {survey.kind}"

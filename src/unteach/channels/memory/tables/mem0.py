@@ -1,19 +1,22 @@
 """mem0's history database, and the points of a local Qdrant, in which mem0 keeps its memories by default."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
-from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import Entry, RecordFilter
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.tables.rows import Rows
 from unteach.channels.memory.tables.schema import Row
 from unteach.core.errors import UnreadableError
-from unteach.recognition.eraser import Doubt, RecordEraser, text_of
+from unteach.recognition.eraser import RecordEraser
+from unteach.recognition.text_eraser import Doubt
 from unteach.values import fields
-from unteach.values.blobs import decode
+from unteach.values.blobs import decode, text_of
 from unteach.values.links import NO_LINKS, Link, Links, links_of
 from unteach.values.removed import Removed
 
@@ -21,6 +24,25 @@ HISTORY_COLUMNS = {"memory_id", "old_memory", "new_memory", "is_deleted"}
 MESSAGE_COLUMNS = {"session_scope", "content"}
 POINT_COLUMNS = {"id", "point"}
 HISTORY = "mem0 history"
+_MEMORY = re.compile(r'"hash": ?"[0-9a-f]{32}"')
+
+
+@dataclass
+class MemoryIds:
+    """The ids of the mem0 memories in one store: those held, and those with a history there, live or deleted."""
+
+    held: set[str] = field(default_factory=set)
+    live: set[str] = field(default_factory=set)
+    deleted: set[str] = field(default_factory=set)
+
+
+def note_memories(table: Rows, rows: Sequence[Row], text: str) -> None:
+    """mem0 can keep its memories in any vector store, where they are known by their `hash`."""
+    if '"hash"' in text and _MEMORY.search(text):
+        held = table.survey.library_state(MemoryIds).held
+        for row in rows:
+            with suppress(UnreadableError):  # the planner meets the same fault, and names the row
+                held.add(table.entry(row, 0).links.id)
 
 
 class Mem0Messages(Rows):
@@ -41,11 +63,15 @@ class Mem0History(Rows):
 
     library = HISTORY
 
+    @cached_property
+    def _ids(self) -> MemoryIds:
+        return self.survey.library_state(MemoryIds)
+
     def select(self, sieve: RecordFilter) -> Iterator[Entry]:
         if sieve.names:
             events = {self.table.cells(row, ("memory_id", "is_deleted")) for row in self.database.rows(self.table)}
-            self.survey.mem0_orphans |= {memory for memory, is_deleted in events if is_deleted}
-            self.survey.mem0_histories |= {memory for memory, _ in events} - self.survey.mem0_orphans
+            self._ids.deleted |= {memory for memory, is_deleted in events if is_deleted}
+            self._ids.live |= {memory for memory, _ in events} - self._ids.deleted
         return super().select(sieve)
 
     def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
@@ -53,14 +79,14 @@ class Mem0History(Rows):
         return {at for at, row in enumerate(rows) if self._is_to_go(row[place])}
 
     def _is_to_go(self, memory: str) -> bool:
-        return self.errand.orphans == "erase" and memory in self.survey.mem0_orphans
+        return self.errand.orphans == "erase" and memory in self._ids.deleted
 
     def links(self, row: Row) -> Links:
         return Links(id=str(row[self.table.places["memory_id"]]))
 
     def is_copied_by_id(self, entry: Entry) -> bool:
         """A memory that lives on may no longer say what one of its earlier versions did."""
-        return entry.links.id in self.survey.mem0_orphans
+        return entry.links.id in self._ids.deleted
 
     def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         if self._is_to_go(entry.links.id):
@@ -110,24 +136,21 @@ class QdrantPoints(Rows):
 def check_is_whole(surveys: Sequence[StoreScan], errand: ScanContext) -> None:
     """mem0 keeps a memory in one store, and its history in another."""
     histories = [survey for survey in surveys if HISTORY in survey.kind]
-    memories = [survey for survey in surveys if survey.mem0_memories]
+    memories = [survey for survey in surveys if survey.library_state(MemoryIds).held]
     if memories and not histories:
         memories[0].unchecked.append("mem0 also keeps a history database, by default ~/.mem0/history.db. Give it too.")
     if histories and not memories and not any(survey.could_hold_vectors for survey in surveys):
         histories[0].unchecked.append("mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too.")
         return
+    is_undecided = bool(errand.search.owners) and errand.orphans != "keep"
     for history in histories:
+        ids, lines = history.library_state(MemoryIds), history.unchecked if is_undecided else history.limits
         erased = {edit.entry.links.id for edit in history.edits if edit.deletes}
-        is_in_doubt = bool(errand.search.owners) and errand.orphans != "keep"
-        if orphans := history.mem0_orphans - erased:
-            said = (
-                f"History holds the text of {len(orphans)} deleted memories, and mem0 no longer records whose "
-                "they were."
-            )
-            advice = " Give --orphans erase or --orphans keep." if is_in_doubt else ""
-            (history.unchecked if is_in_doubt else history.limits).append(said + advice)
-        lost = history.mem0_histories.difference(erased, *(survey.mem0_memories for survey in memories))
+        if orphans := ids.deleted - erased:
+            said = f"History holds the text of {len(orphans)} deleted memories, and mem0 no longer records whose"
+            lines.append(f"{said} they were." + (" Give --orphans erase or --orphans keep." if is_undecided else ""))
+        lost = ids.live.difference(erased, *(survey.library_state(MemoryIds).held for survey in memories))
         if lost and errand.search.owners:  # they are never erased unseen, since their store may only have been left out
             said = f"History holds the text of {len(lost):,} memories that are in none of the stores given."
-            advice = " Give their vector store, which says whose they are, or --orphans keep." if is_in_doubt else ""
-            (history.unchecked if is_in_doubt else history.limits).append(said + advice)
+            advice = " Give their vector store, which says whose they are, or --orphans keep." if is_undecided else ""
+            lines.append(said + advice)

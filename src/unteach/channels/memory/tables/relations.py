@@ -19,9 +19,8 @@ _KEY_WORDS = words_of("id uuid key no number code fk ref")
 def is_of_people(table: Table) -> bool:
     """By its name, or because each row has a first name and a surname."""
     has_halves = any(not pair.whose for pair in split_names.pairs(table.values))
-    is_someones = any(
-        fields.owner_rank(name) == (1, who) for name in table.values for who in fields.SERVED - {table.kind}
-    )
+    served = fields.SERVED - {table.kind}
+    is_someones = any(fields.owner_rank(name) == (1, who) for name in table.values for who in served)
     own_id = f"{fields.person_kind(table.name)}id"
     others = [name for name in table.values if (name,) != table.primary]
     lists_members = any(plain(name) == own_id for name in others) or (
@@ -67,21 +66,12 @@ def classified(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> li
         is_outranked = bool(rivals) and reference != rivals[0] and not (owners[table.name] or _is_a_link(table))
         return "owns" if reference in parts[table.name] and not is_outranked else "refers"
 
-    return [
-        replace(
-            table,
-            references=tuple(
-                replace(
-                    each,
-                    relation=relation(table, each),
-                    is_of_the_owner=each == owners[table.name] and relation(table, each) == "owns",
-                )
-                for each in table.references
-            ),
-            is_of_people=table.name in people,
-        )
-        for table in tables
-    ]
+    def with_relation(table: Table, reference: Reference) -> Reference:
+        found = relation(table, reference)
+        return replace(reference, relation=found, is_of_the_owner=reference == owners[table.name] and found == "owns")
+
+    references = {table: tuple(with_relation(table, each) for each in table.references) for table in tables}
+    return [replace(table, references=references[table], is_of_people=table.name in people) for table in tables]
 
 
 def check_overrides(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> None:
@@ -121,11 +111,8 @@ def _rank_in_a_person(table: Table, reference: Reference, parent: Table) -> int 
     column = table.values.get(reference.columns[0])
     is_one_to_one = reference.columns == table.primary or bool(column and column.is_unique)
     is_an_account = fields.person_kind(parent.name) in _ACCOUNTS and "owner" not in _words(reference)
-    return (
-        0
-        if _is_plain(reference, parent) and (is_one_to_one or (is_an_account and table.kind not in fields.SERVED))
-        else None
-    )
+    is_its_account = is_one_to_one or (is_an_account and table.kind not in fields.SERVED)
+    return 0 if _is_plain(reference, parent) and is_its_account else None
 
 
 def _rank(table: Table, reference: Reference, parent: Table) -> int | None:
@@ -133,14 +120,10 @@ def _rank(table: Table, reference: Reference, parent: Table) -> int | None:
     words, who = _words(reference), fields.person_kind(parent.name)
     if not _is_plain(reference, parent):
         is_written = any(role_of(name) == "body" and "description" not in plain(name) for name in table.values)
-        if not (
-            words and words <= _MAKERS | {"user", "by"} and (is_written or words.isdisjoint(("created", "creator")))
-        ):
-            return (
-                5
-                if reference.on_delete == "cascade" and words.isdisjoint(fields.REFERRING | fields.ADDRESSEE)
-                else None
-            )
+        is_by_its_maker = bool(words) and words <= _MAKERS | {"user", "by"}
+        if not (is_by_its_maker and (is_written or words.isdisjoint(("created", "creator")))):
+            is_dependent = reference.on_delete == "cascade" and words.isdisjoint(fields.REFERRING | fields.ADDRESSEE)
+            return 5 if is_dependent else None
     if who in fields.STAFF | fields.REFERRING - {"contact", "lead"} or not words.isdisjoint(fields.STAFF):
         return None if _serves_others(table) else 4
     if (words | {who}) & (fields.SERVED | {"client"}):

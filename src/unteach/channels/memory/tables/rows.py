@@ -2,43 +2,43 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from unteach.channels.memory.entries import STREAM, Collection, Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import FOLLOWING, STREAM, Collection, Entry, RecordFilter, with_followers
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.tables.schema import Database, Row, Table, link_of
 from unteach.core import progress
 from unteach.core.errors import UnreadableError
 from unteach.match.matcher import masked
-from unteach.recognition.eraser import ENCRYPTED, RecordEraser, text_of
+from unteach.recognition.eraser import ENCRYPTED, RecordEraser
 from unteach.values import fields
-from unteach.values.blobs import MEDIA, decode, searchable
+from unteach.values.blobs import MEDIA, decode, searchable, text_of
 from unteach.values.links import DOCUMENT, Link, Links, links_of, thread_link
 from unteach.values.owners import ids_in_key, is_count, is_opaque
 from unteach.values.removed import Removed
 
 _SAYS_NOTHING = re.compile(r"\d{1,6}|\(\d+,\d+\)|[0-9a-f\-]{32,36}|[a-z]{1,7}[\-_]?\d{1,4}")
-_MEM0_MEMORY = re.compile(r'"hash": ?"[0-9a-f]{32}"')
 _BATCH_CHARACTERS = 2_000_000
 _MOST_BATCH_ROWS = 4_000
 _MOST_OWNERS_COMPARED = 100_000
-FOLLOWING = 8
-"""Messages read after one that is picked, where nothing says which thread they are in."""
+
+Inspect = Callable[["Rows", Sequence[Row], str], None]
+"""Is shown each batch of rows with the text of one column, for a library whose records may be in any table."""
 
 
 class Rows(Collection):
     library = ""
     table: Table
 
-    def __init__(self, store: str, table: Table, database: Database, errand: ScanContext, survey: StoreScan) -> None:
+    def __init__(
+        self, store: str, table: Table, database: Database, errand: ScanContext, survey: StoreScan, inspect: Inspect
+    ) -> None:
         super().__init__(store, table.name, table.kind, table=table)
-        self.database, self.errand, self.survey = database, errand, survey
+        self.database, self.errand, self.survey, self._inspect = database, errand, survey, inspect
         self._seen_owners: set[str] = set()
 
     def select(self, sieve: RecordFilter) -> Iterator[Entry]:
@@ -47,7 +47,7 @@ class Rows(Collection):
             columns = list(zip(*batch, strict=True))
             picked, characters = self._pick(batch, columns, sieve)
             if self._is_a_stream:
-                reach = {later for at in picked for later in range(at, at + FOLLOWING + 1)} | set(range(following))
+                reach = with_followers(picked, len(batch) + FOLLOWING) | set(range(following))
                 picked, following = {at for at in reach if at < len(batch)}, max(reach, default=0) + 1 - len(batch)
             yield from (self.entry(batch[at], count + at) for at in sorted(picked))
             size = min(max(len(batch) * _BATCH_CHARACTERS // max(characters, 1), 1), 2 * size, _MOST_BATCH_ROWS)
@@ -73,10 +73,12 @@ class Rows(Collection):
 
     def _with_cells(self, columns: Sequence[Sequence[Any]], sieve: RecordFilter) -> set[int]:
         picked, places = set[int](), self.table.places
-        wanted = dict(sieve.cells.get(self, {}))
+        by_columns = dict(sieve.cells.get(self, {}))
         if ids := sieve.values | (sieve.names.ids if sieve.names else set()):
-            wanted |= {(name,): wanted.get((name,), set()) | {(each,) for each in ids} for name in self._id_columns}
-        for names, values in wanted.items():
+            by_columns |= {
+                (name,): by_columns.get((name,), set()) | {(each,) for each in ids} for name in self._id_columns
+            }
+        for names, values in by_columns.items():
             if len(names) == 1 and {value for (value,) in values}.isdisjoint(map(str, columns[places[names[0]]])):
                 continue
             cells = zip(*(map(str, columns[places[name]]) for name in names), strict=True)
@@ -115,9 +117,7 @@ class Rows(Collection):
     def _note_contents(self, rows: Sequence[Row], texts: Sequence[str], whole: str) -> set[int]:
         if MEDIA in whole:
             self.survey.limits.append(f"The images, sound or video in {self.name}.")
-        for row in rows if '"hash"' in whole and _MEM0_MEMORY.search(whole) else ():
-            with suppress(UnreadableError):  # the close look names the row
-                self.survey.mem0_memories.add(self.entry(row, 0).links.id)
+        self._inspect(self, rows, whole)
         return {at for at, text in enumerate(texts) if ENCRYPTED in text} if ENCRYPTED in whole else set()
 
     def _compare_owners(self, rows: Sequence[Row], columns: Sequence[Sequence[Any]]) -> None:
@@ -158,12 +158,11 @@ class Rows(Collection):
         ]
 
     def entry(self, row: Row, number: int) -> Entry:
-        links = self.links(row)
         return Entry(
             self,
             self.table.cells(row, self.table.key),
             self.table.record(row),
-            links,
+            self.links(row),
             row,
             self.order(row, number),
             self.key_ids(row),
@@ -189,9 +188,8 @@ class Rows(Collection):
         """A foreign key says more of a column than its name does."""
         table, record = self.table, self.table.record(row)
         keyed = {name for reference in table.references if len(reference.columns) == 1 for name in reference.columns}
-        links = links_of(
-            {name: cell for name, cell in record.items() if not (name in keyed and fields.owner_rank(name))}
-        )
+        unkeyed = {name: cell for name, cell in record.items() if not (name in keyed and fields.owner_rank(name))}
+        links = links_of(unkeyed)
         owner = next((each for each in table.references if each.is_of_the_owner), None)
         if owner and (cell := record.get(owner.columns[-1])) is not None:
             links = replace(links, owners=(Link(fields.person_kind(owner.parent), str(cell)),), served=())
@@ -210,20 +208,16 @@ class Rows(Collection):
     @cached_property
     def _thread_kind(self) -> str | None:
         """Set if each row is itself a thread, a session or a trace."""
-        return (
-            fields.thread_kind(f"{fields.kind_of(fields.words_in(self.name)[-1])}_id")
-            if self.kind != "request"
-            else None
-        )
+        key_name = f"{fields.kind_of(fields.words_in(self.name)[-1])}_id"
+        return None if self.kind == "request" else fields.thread_kind(key_name)
 
     @cached_property
     def _numbers_threads_by_owner(self) -> bool:
         primary = self.table.primary
         has_thread = self._thread_kind or any(map(fields.thread_kind, primary))
         is_a_list_of_members = len(primary) == 2 and not self._thread_kind
-        return bool(
-            has_thread and any(map(fields.owner_rank, primary)) and len(primary) > 1 and not is_a_list_of_members
-        )
+        has_owner = len(primary) > 1 and any(map(fields.owner_rank, primary))
+        return bool(has_thread) and has_owner and not is_a_list_of_members
 
     @cached_property
     def _is_a_stream(self) -> bool:
@@ -239,31 +233,21 @@ class Rows(Collection):
         """A thread called "bob-and-ilse-muller" is Bob's too, so it loses the name and keeps its rows."""
         renamed = {}
         for name in filter(fields.thread_kind, value):
-            if (
-                isinstance(value[name], str)
-                and (name,) != self.table.primary
-                and (found := cutter.mentions(value[name]))
-            ):
+            is_a_text = isinstance(value[name], str) and (name,) != self.table.primary
+            if is_a_text and (found := cutter.mentions(value[name])):
                 if cutter.is_label(value[name]):
                     return Removed({}, is_theirs=True)
                 renamed[name] = masked(value[name], [match[:2] for match in found])
         # A foreign key follows the row that it points to, whatever it spells.
-        shown = {
-            name: cell for name, cell in (value | renamed).items() if name not in self.table.foreign or self.library
-        }
+        record = value | renamed
+        shown = {name: cell for name, cell in record.items() if name not in self.table.foreign or self.library}
         if (new := self.cut_cells(entry, shown, cutter)) is shown and not renamed:
             return value
-        new = (
-            Removed(value | renamed | new.rest, new.is_theirs)
-            if isinstance(new, Removed) and new.rest
-            else new
-            if isinstance(new, Removed)
-            else value | renamed | new
-        )
-        keys = set(self.table.primary) - renamed.keys()
-        if not isinstance(new, Removed) and any(new[name] != value[name] for name in keys & value.keys()):
-            return Removed(new)  # its key names the subject
-        return new
+        if isinstance(new, Removed):
+            return Removed(record | new.rest, new.is_theirs) if new.rest else new
+        new, keys = record | new, set(self.table.primary) - renamed.keys()
+        is_in_its_key = any(new[name] != value[name] for name in keys & value.keys())
+        return Removed(new) if is_in_its_key else new
 
     def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
         return cutter.record(record, entry.links, is_row=True)

@@ -5,16 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
-from unteach.values.fields import (
-    is_key_name,
-    is_vector_name,
-    kind_of,
-    owner_rank,
-    person_kind,
-    plain,
-    says_something,
-    thread_kind,
-)
+from unteach.values.fields import is_key_name, kind_of, owner_rank, person_kind, plain, says_something, thread_kind
 
 Row = tuple[Any, ...]
 Key = tuple[Any, ...]
@@ -119,10 +110,6 @@ class Database(Protocol):
         """Gives the keys that the edited rows have afterwards."""
 
 
-def column_named(name: str, *, nullable: bool, is_unique: bool) -> Column:
-    return Column(name, nullable, "vector" if is_vector_name(name) else "value", is_unique)
-
-
 def link_of(table: Table, row: Row, names: tuple[str, ...]) -> tuple[str, ...] | None:
     """As text, since SQLite takes 17 and '17' for the same key."""
     cells = table.cells(row, names)
@@ -155,9 +142,8 @@ def with_implied_references(tables: Sequence[Table]) -> list[Table]:
             if not parent or parent is table or not table.values.keys() >= set(parent.primary[:-1]):
                 continue
             is_typed = any(plain(other) == plain(name).removesuffix("id") + "type" for other in table.values)
-            if ((name,) != table.primary or parent.kind == plain(name)[:-2]) and not (
-                is_typed and parent.kind == "owner"
-            ):
+            is_a_reference = (name,) != table.primary or parent.kind == plain(name)[:-2]
+            if is_a_reference and not (is_typed and parent.kind == "owner"):
                 yield Reference((*parent.primary[:-1], name), parent.name, parent.primary, is_declared=False)
 
     return [replace(table, references=(*table.references, *implied(table))) for table in tables]

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-from unteach.channels.memory.entries import STREAM, Edit, Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import STREAM, Edit, Entry, RecordFilter
 from unteach.channels.memory.stores.files.lines import Log, Span
-from unteach.channels.memory.stores.files.records import FileSpan, without_mark
-from unteach.channels.memory.stores.files.source import SourceFile
+from unteach.channels.memory.stores.files.records import FileSpan, SourceFile, without_mark
 from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
-from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.layout import LINE
 from unteach.recognition.ownership import standing_of
+from unteach.recognition.text_eraser import Doubt
 from unteach.values import fields, split_names
 from unteach.values.links import NO_LINKS, Link, links_of
 from unteach.values.owners import is_opaque, whole_number
@@ -40,13 +39,11 @@ def dialect_of(sample: str, *, is_named_so: bool) -> Dialect | None:
     """None unless its rows have as many cells as a header whose cells look like the names of fields."""
     csv.field_size_limit(MAX_VALUE_BYTES)
     lines = LINE.findall(without_mark(sample))[:_SAMPLE_LINES]
-    found = [each for delimiter in _DELIMITERS if (each := _with_delimiter(lines, delimiter, is_named_so=is_named_so))]
+    found = [each for delimiter in _DELIMITERS if (each := _read_as(lines, delimiter, is_named_so=is_named_so))]
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def _with_delimiter(
-    lines: Sequence[str], delimiter: str, *, is_named_so: bool
-) -> tuple[tuple[int, int], Dialect] | None:
+def _read_as(lines: Sequence[str], delimiter: str, *, is_named_so: bool) -> tuple[tuple[int, int], Dialect] | None:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(row)]
@@ -57,10 +54,9 @@ def _with_delimiter(
     line, header = max(tops, key=lambda row: _likeness_to_a_header(row[1]))
     known, _ = _likeness_to_a_header(header)
     widths = Counter(len(row) for number, row in rows if number > line)
-    is_a_header = known > 0 or (line == tops[0][0] and all(map(_FIELD_NAME.fullmatch, header)) and is_named_so)
-    if not is_named_so and not (
-        known and all(map(_FIELD_NAME.fullmatch, header)) and 0 < 4 * widths.total() <= 5 * widths[len(header)]
-    ):
+    are_names = all(map(_FIELD_NAME.fullmatch, header))
+    is_a_header = known > 0 or (line == tops[0][0] and are_names and is_named_so)
+    if not is_named_so and not (known and are_names and 0 < 4 * widths.total() <= 5 * widths[len(header)]):
         return None
     return (known, len(header)), Dialect(delimiter, tuple(header) if is_a_header else (), line if is_a_header else 0)
 
@@ -68,9 +64,13 @@ def _with_delimiter(
 def _likeness_to_a_header(cells: Sequence[str]) -> tuple[int, int]:
     split = {name for pair in split_names.pairs(cells) for name in pair[:2]}
     names = [cell for cell in cells if cell and _FIELD_NAME.fullmatch(cell) and len(cell.split()) <= 3]
-    return sum(bool(fields.role_of(cell) or fields.owner_rank(cell)) or cell in split for cell in names), len(
-        set(cells) - {""}
-    )
+    known = sum(bool(fields.role_of(cell) or fields.owner_rank(cell)) or cell in split for cell in names)
+    return known, len(set(cells) - {""})
+
+
+def _holds_ids(column: object) -> bool:
+    is_a_link = fields.owner_rank(column) or fields.thread_kind(column)
+    return bool(is_a_link) or fields.words_in(column)[-1] == "id" or fields.is_key_name(column)
 
 
 def _keys_of(header: Sequence[str]) -> list[Any]:
@@ -124,24 +124,15 @@ class Delimited(Log):
     def picks(self, sieve: RecordFilter, texts: Sequence[str]) -> set[int]:
         """A number or a plain word is an id only as the whole cell of a column of ids."""
         picked = super().picks(sieve, texts)
-        places = [
-            at
-            for at, name in enumerate(self._keys)
-            if fields.owner_rank(name)
-            or fields.thread_kind(name)
-            or fields.words_in(name)[-1] == "id"
-            or fields.is_key_name(name)
-        ]
+        places = [at for at, name in enumerate(self._keys) if _holds_ids(name)]
         if (ids := self._plain_ids(sieve)) and places:
             for at, line in enumerate(texts):
                 cells = line.split(self._dialect.delimiter) if '"' not in line else self._cells(line)
                 if any(place < len(cells) and whole_number(cells[place].strip()) in ids for place in places):
                     picked.add(at)
-            picked |= {
-                first
-                for first, end in self._long_rows(texts).values()
-                if not ids.isdisjoint(self._cells("\n".join(texts[first:end])))
-            }
+            for first, end in self._long_rows(texts).values():
+                if not ids.isdisjoint(self._cells("\n".join(texts[first:end]))):
+                    picked.add(first)
         return picked
 
     def _plain_ids(self, sieve: RecordFilter) -> set[str]:
@@ -184,10 +175,8 @@ class Delimited(Log):
             return
         row = dict(zip(chain(self._keys, count(len(self._keys))), self._cells(text), strict=False))
         links = links_of(row)
-        is_loose = fields.is_message(row) and not (links.scope or links.owners)
-        yield Entry(
-            self, stretch.start, row, links, stretch, stretch.line, stream=Link(STREAM, self.name) if is_loose else None
-        )
+        stream = Link(STREAM, self.name) if fields.is_message(row) and not (links.scope or links.owners) else None
+        yield Entry(self, stretch.start, row, links, stretch, stretch.line, stream=stream)
 
     def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         if isinstance(value, dict):

@@ -8,12 +8,12 @@ from email.message import EmailMessage
 from email.utils import getaddresses
 from typing import Any
 
-from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import Edit, Entry, RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.core.errors import UnreadableError
-from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.ownership import label_in, standing_of
+from unteach.recognition.text_eraser import Doubt
 from unteach.values.blobs import decode, searchable
 from unteach.values.fields import SERVICE_ADDRESS
 from unteach.values.links import Links, links_of, pairs_in
@@ -25,7 +25,7 @@ _FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re
 
 
 class TextFile(FileRecords):
-    is_markdown = False
+    is_markdown = has_record_ids = False
     first_cut: Callable[[str], str] | None = None
     """Set for the instructions, from which a retired tool is cut in a way of its own."""
 
@@ -41,9 +41,6 @@ class TextFile(FileRecords):
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return self._front_matter(entry.value)
-
-    def is_copied_by_id(self, entry: Entry) -> bool:
-        return False
 
     def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         if cutter.search.is_about_people and (front := self._front_matter(value)):
@@ -63,21 +60,19 @@ class Markdown(TextFile):
 class PackedFile(FileRecords):
     """MessagePack or a pickle."""
 
+    has_record_ids = False
+
     def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
         raw, self.count = self.source.read(), 1
         if self.picks(sieve, [searchable(raw)]):
             yield Entry(self, 0, raw, Links(id=self.name), FileSpan(0, raw, "", ""))
 
-    def is_copied_by_id(self, entry: Entry) -> bool:
-        return False
-
     def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
         try:
             return cutter.value(value)
         except UnreadableError as error:
-            cutter.doubts.append(
-                Doubt("unread", frozenset(cutter.named), f"It {error}. Remove the subject from it yourself.")
-            )
+            why = f"The file {error}. Remove the subject's data from it yourself."
+            cutter.doubts.append(Doubt("unread", frozenset(cutter.named), why))
             return value
 
     def encoded(self, stretch: FileSpan, edits: Sequence[Edit]) -> bytes:
@@ -100,11 +95,8 @@ class Uneditable(TextFile):
         for pair in (*_FIELD.findall(value), *pairs_in(value)):
             named |= cutter.search.owning_record(links_of(dict([pair])))
         halves = cutter.search.parts.in_each([value]).get(0, ()) if cutter.search.is_about_people else ()
-        named |= {
-            part.subject
-            for part in halves
-            if part.is_free and not part.is_surname and part._replace(is_surname=True) in halves
-        }
+        given = (part for part in halves if part.is_free and not part.is_surname)
+        named |= {part.subject for part in given if part._replace(is_surname=True) in halves}
         if named:
             why = "It holds the subject, in a format that cannot be edited safely. Remove them from it yourself."
             cutter.doubts.append(Doubt("unread", frozenset(named), why))

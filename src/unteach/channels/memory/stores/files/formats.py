@@ -7,8 +7,7 @@ from unteach.channels.memory.stores.files.delimited import Delimited, dialect_of
 from unteach.channels.memory.stores.files.documents import Mail, Markdown, PackedFile, TextFile, Uneditable
 from unteach.channels.memory.stores.files.json_entries import JsonDocument
 from unteach.channels.memory.stores.files.lines import JsonLines, Log
-from unteach.channels.memory.stores.files.records import FileRecords, without_mark
-from unteach.channels.memory.stores.files.source import SourceFile
+from unteach.channels.memory.stores.files.records import FileRecords, SourceFile, without_mark
 from unteach.core.errors import UnreadableError
 from unteach.match.words import words_of
 from unteach.recognition.layout import LINE, LOG_LINE
@@ -43,9 +42,8 @@ def reader_of(store: str, name: str, source: SourceFile) -> FileRecords:
     if (source.codec is None or not source.head[:1].isascii()) and (packed := _packed(store, name, source)):
         return packed
     suffix = PurePath(_NOT_THE_FORMAT.sub("", name.lower())).suffix
-    sample = without_mark(
-        source.decoded(source.head[:_SAMPLE] if source.codec != "utf-8" else source.head)[0][:_SAMPLE]
-    )
+    head = source.head if source.codec == "utf-8" else source.head[:_SAMPLE]
+    sample = without_mark(source.decoded(head)[0][:_SAMPLE])
     lines = [line for line in LINE.findall(sample)[: 4 * _SAMPLE_LINES] if line.strip()][:_SAMPLE_LINES]
     if suffix not in _CODE and (json_kind := _kind_of_json(source, sample, lines, suffix)):
         return json_kind(store, name, source)
@@ -78,21 +76,16 @@ def _packed(store: str, name: str, source: SourceFile) -> PackedFile | None:
 
 
 def _kind_of_json(source: SourceFile, sample: str, lines: list[str], suffix: str) -> type[FileRecords] | None:
-    whole_lines = sum(map(_is_a_json_line, lines))
-    if (suffix in (".jsonl", ".ndjson") and whole_lines) or (
-        len(lines) > 1 and 2 * whole_lines >= len(lines) and _is_a_json_line(max(lines[:2], key=_is_a_json_line))
-    ):
+    whole_lines, is_named_so = sum(map(_is_a_json_line, lines)), suffix in (".jsonl", ".ndjson")
+    is_mostly_so = len(lines) > 1 and 2 * whole_lines >= len(lines) and any(map(_is_a_json_line, lines[:2]))
+    if (is_named_so and whole_lines) or is_mostly_so:
         return JsonLines
     if not re.match(r'\s*(?:\{\s*["}]|\[\s*[\[{"\]\d\-tfn])', sample):
         return None
     if not source.is_whole:
-        return (
-            JsonLines
-            if suffix in (".jsonl", ".ndjson") and not re.match(r"\s*\{\s*\n", sample)
-            else None
-            if LOG_LINE.match(sample)
-            else JsonDocument
-        )
+        if is_named_so and not re.match(r"\s*\{\s*\n", sample):
+            return JsonLines
+        return None if LOG_LINE.match(sample) else JsonDocument
     try:
         json_text.parse_each(source.decoded(source.head)[0])
     except ValueError:

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from unteach.channels.memory.entries import STREAM, Edit, Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import STREAM, Edit, Entry, RecordFilter, is_a_turn_pair, with_followers
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
-from unteach.channels.memory.tables.rows import FOLLOWING, owners_by_key
+from unteach.channels.memory.tables.rows import owners_by_key
 from unteach.core.errors import UnreadableError
 from unteach.recognition import columns
-from unteach.recognition.eraser import ENCRYPTED, Doubt, RecordEraser
+from unteach.recognition.eraser import ENCRYPTED, RecordEraser
 from unteach.recognition.ownership import own_names, party_of
+from unteach.recognition.text_eraser import Doubt
 from unteach.values import fields, json_text
 from unteach.values.blobs import searchable
-from unteach.values.links import NO_LINKS, ROLES, Link, links_of
+from unteach.values.links import NO_LINKS, Link, links_of
 from unteach.values.owners import ids_in_key, ids_in_path
 from unteach.values.removed import Removed
 
@@ -46,10 +46,8 @@ class JsonRecords(FileRecords):
             is_a_users = fields.is_conversation(value) or fields.person_kind(above or self.kind) == fields.USER
             links = replace(links, id=key, owners=links.owners or (owners_by_key([key]) if is_a_users else ()))
         is_loose = isinstance(value, dict) and not (links.scope or links.owners) and fields.is_message(value)
-        is_a_pair = isinstance(value, list) and len(value) == 2 and str(value[0]) in ROLES
-        is_loose |= (
-            bool(path) and isinstance(path[-1], int) and (is_a_pair or (isinstance(value, str) and " " in value))
-        )
+        is_an_item = bool(path) and isinstance(path[-1], int)
+        is_loose |= is_an_item and (is_a_turn_pair(value) or (isinstance(value, str) and " " in value))
         entry = Entry(self, (stretch.start, path) if path else stretch.start, value, links, stretch, order, ids)
         entry.stream = Link(STREAM, f"{self.name} {path[:-1]}") if is_loose else None
         entry.own_kind = fields.kind_of(above) if above and fields.role_of(above) != "body" else ""
@@ -73,7 +71,8 @@ class JsonRecords(FileRecords):
         return super().ids_in(entry) | own | set(_LONG_ID.findall(entry.text))
 
     def is_a_vector(self, entry: Entry) -> bool:
-        return isinstance(entry.value, list) and bool(entry.value) and all(map(_is_a_number, entry.value))
+        items = entry.value if isinstance(entry.value, list) else []
+        return bool(items) and all(isinstance(item, int | json_text.Fraction) for item in items)
 
     def is_an_index(self, entry: Entry) -> bool:
         if isinstance(entry.value, dict):
@@ -107,13 +106,9 @@ class JsonDocument(JsonRecords):
             return
         stretches = list(_values_in(whole))
         entries = [entry for each in stretches for entry in self.entries_of(each, is_a_line=len(stretches) > 1)]
-        texts = [
-            f'"{entry.links.id}":{entry.text or searchable(entry.value)} {_path_of(entry)[-1:]}' for entry in entries
-        ]
+        texts = [f'"{e.links.id}":{e.text or searchable(e.value)} {_path_of(e)[-1:]}' for e in entries]
         picked = self.picks(sieve, texts) | {at for at, text in enumerate(texts) if ENCRYPTED in text}
-        picked |= {
-            later for at in picked if entries[at].stream for later in range(at, min(at + FOLLOWING + 1, len(entries)))
-        }
+        picked |= with_followers([at for at in picked if entries[at].stream], len(entries))
         self.count = len(entries)
         yield from (entries[at] for at in sorted(picked))
 
@@ -150,9 +145,8 @@ def _split(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         inner = [name for name, item in value.items() if _is_a_container(name, item)]
         for name in inner:
             yield from _split(value[name], (*path, name))
-        if rest := {
-            name: item for name, item in value.items() if name not in inner and not fields.is_vector_name(name)
-        }:
+        rest = {name: item for name, item in value.items() if name not in inner and not fields.is_vector_name(name)}
+        if rest:
             yield (*path, _REST), rest
     else:
         yield path, value
@@ -168,13 +162,11 @@ def _is_keyed(value: Any) -> bool:
 
 
 def _is_a_container(name: Any, value: Any) -> bool:
+    if fields.role_of(name) == "wrapper":
+        return False
     if isinstance(value, dict):
-        return (
-            fields.role_of(name) != "wrapper"
-            and not _has_an_identity(value)
-            and (_is_keyed(value) or _is_an_envelope(value))
-        )
-    return fields.holds_records(value) and fields.role_of(name) != "wrapper"
+        return not _has_an_identity(value) and (_is_keyed(value) or _is_an_envelope(value))
+    return fields.holds_records(value)
 
 
 def _is_an_envelope(value: dict[Any, Any]) -> bool:
@@ -196,9 +188,8 @@ def _is_one_conversation(value: Any) -> bool:
 
 def _has_an_identity(value: dict[Any, Any]) -> bool:
     links = links_of(value)
-    is_about_one = any(
-        party_of(name) in ("contact", "holder") and not isinstance(item, list) for name, item in value.items()
-    )
+    parties = (party_of(name) for name, item in value.items() if not isinstance(item, list))
+    is_about_one = any(party in ("contact", "holder") for party in parties)
     return bool(links.owners or links.threads or links.speaker or own_names(value) or is_about_one)
 
 
@@ -237,24 +228,14 @@ def _vectors_in_step(vectors: Any, rows: Sequence[Any], fates: Sequence[Any]) ->
     if is_packed:
         raw = base64.b64decode(vectors)
         width = len(raw) // len(rows)
-        vectors = [raw[at : at + width] for at in range(0, len(raw), width)] if width and not width % 2 else _refuse()
+        vectors = [raw[at : at + width] for at in range(0, len(raw), width)] if width and not width % 2 else []
     elif not isinstance(vectors, list) or not any(isinstance(vector, list) for vector in vectors):
         return vectors  # a model's name, or a query's own vector
     if len(vectors) != len(rows):
-        return _refuse()
+        raise UnreadableError("keeps its vectors in an unknown layout, so removing a row would pair them wrongly")
     kept: list[Any] = [
         vector if fate is row or not vector else bytes(len(vector)) if is_packed else [0] * len(vector)
         for vector, row, fate in zip(vectors, rows, fates, strict=True)
         if fate is not _GONE
     ]
     return base64.b64encode(b"".join(kept)).decode() if is_packed else kept
-
-
-def _refuse() -> Any:
-    raise UnreadableError(
-        "keeps vectors beside its rows in a way that is not known, so removing a row would shift them"
-    )
-
-
-def _is_a_number(value: Any) -> bool:
-    return isinstance(value, int | json_text.Fraction)

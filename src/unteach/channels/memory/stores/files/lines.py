@@ -6,11 +6,9 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import FOLLOWING, Edit, Entry, RecordFilter, with_followers
 from unteach.channels.memory.stores.files.json_entries import JsonRecords
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
-from unteach.channels.memory.tables.rows import FOLLOWING
 from unteach.core import progress
 from unteach.recognition.eraser import ENCRYPTED
 from unteach.values import json_text
@@ -31,15 +29,12 @@ class Log(FileRecords):
         for raw in self.blocks():
             if following or self.may_hold(raw, sieve):
                 text, codec = self.source.decoded(raw)
-                texts = (_LINE_END.split(text) if "\r" in text else text.split("\n"))[
-                    : -1 if text.endswith(("\n", "\r")) else None
-                ]
+                texts = _LINE_END.split(text) if "\r" in text else text.split("\n")
+                if text.endswith(("\n", "\r")):
+                    texts.pop()
                 picked = self.picks(sieve, texts)
-                picked |= (
-                    {at for at, each in enumerate(texts) if ENCRYPTED in each}
-                    if sieve.names and ENCRYPTED in text
-                    else set()
-                )
+                if sieve.names and ENCRYPTED in text:
+                    picked |= {at for at, each in enumerate(texts) if ENCRYPTED in each}
                 following = yield from self._in_block(raw, codec, texts, picked, following, (offset, lines))
                 lines += len(texts)
             else:
@@ -52,9 +47,8 @@ class Log(FileRecords):
         return self.source.blocks()
 
     def may_hold(self, raw: bytes, sieve: RecordFilter) -> bool:
-        return (
-            sieve.reads_text(self) or self in sieve.places or self.source.codec != "utf-8" or sieve.has_a_value_in(raw)
-        )
+        needs_decoding = sieve.reads_text(self) or self in sieve.places or self.source.codec != "utf-8"
+        return needs_decoding or sieve.has_a_value_in(raw)
 
     def _in_block(
         self, raw: bytes, codec: str, texts: Sequence[str], picked: set[int], following: int, at_start: Span
@@ -64,16 +58,14 @@ class Log(FileRecords):
             return 0
         lines = raw.splitlines(keepends=True)
         starts, done, until = [0, *accumulate(map(len, lines))], 0, following
-        for at in (
-            range(len(lines)) if following or len(picked) > len(lines) // 4 else _with_followers(picked, len(lines))
-        ):
+        is_dense = following or len(picked) > len(lines) // 4
+        for at in range(len(lines)) if is_dense else sorted(with_followers(picked, len(lines))):
             if at < done or not (at in picked or at < until) or not texts[at].strip():
                 continue
             first, done = self.record_around(texts, at)
             own = raw[starts[first] : starts[done]]
-            stretch = FileSpan(
-                at_start[0] + starts[first], own, own.decode(codec, "surrogateescape"), codec, at_start[1] + first + 1
-            )
+            start, line = at_start[0] + starts[first], at_start[1] + first + 1
+            stretch = FileSpan(start, own, own.decode(codec, "surrogateescape"), codec, line)
             for entry in self.entries_in(stretch):
                 until = done + FOLLOWING if entry.stream and at in picked else until
                 yield entry
@@ -83,11 +75,7 @@ class Log(FileRecords):
         first, end = at, at + 1
         while first and at - first <= _MOST_LINES_IN_A_RECORD and _is_indented(texts[first]):
             first -= 1
-        while (
-            end < len(texts)
-            and end - first <= _MOST_LINES_IN_A_RECORD
-            and (_is_indented(texts[end]) or _EXCEPTION.match(texts[end]))
-        ):
+        while end < len(texts) and end - first <= _MOST_LINES_IN_A_RECORD and _continues(texts[end]):
             end += 1
         return (first, end) if end - first <= _MOST_LINES_IN_A_RECORD else (at, at + 1)
 
@@ -97,9 +85,8 @@ class Log(FileRecords):
         text = without_mark(first.text)
         yield Entry(self, first.start, text, links_of(text), first, first.line)
         if rest:
-            below = FileSpan(
-                first.start + len(head), b"".join(rest), stretch.text[len(first.text) :], first.codec, first.line + 1
-            )
+            start, text = first.start + len(head), stretch.text[len(first.text) :]
+            below = FileSpan(start, b"".join(rest), text, first.codec, first.line + 1)
             yield Entry(self, below.start, below.text, NO_LINKS, below, below.line, goes_on_from=first.start)
 
 
@@ -120,9 +107,9 @@ class JsonLines(JsonRecords, Log):
         return Log.rewritten(self, stretch, edits) if stretch.parsed is None else super().rewritten(stretch, edits)
 
 
-def _with_followers(picked: set[int], count: int) -> list[int]:
-    return sorted({later for at in picked for later in range(at, min(at + FOLLOWING + 1, count))})
-
-
 def _is_indented(line: str) -> bool:
     return line[:1] in (" ", "\t") and bool(line.strip())
+
+
+def _continues(line: str) -> bool:
+    return _is_indented(line) or bool(_EXCEPTION.match(line))

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unteach.channels.memory.entries import Collection, Entry, Subjects
-from unteach.channels.memory.record_filter import RecordFilter
+from unteach.channels.memory.entries import Collection, Entry, RecordFilter, Subjects
 from unteach.channels.memory.stores.files.records import FileRecords
 from unteach.match.matcher import masked
-from unteach.recognition.eraser import Doubt, RecordEraser
+from unteach.recognition.eraser import RecordEraser
+from unteach.recognition.text_eraser import Doubt
 from unteach.values.links import Link, Links
 from unteach.values.owners import without_suffixes
 from unteach.values.search import Search
@@ -19,7 +19,7 @@ _UNREAD = "It {}. Look at it yourself; then erase it, or keep it."
 class FileNames(Collection):
     """It is read after the files' contents, which say what could not be understood."""
 
-    holds_files = True
+    holds_files, has_record_ids = True, False
 
     def __init__(
         self, store: str, root: Path, files: Mapping[Path, FileRecords | str], links: Sequence[Path], *, reveal: bool
@@ -40,16 +40,10 @@ class FileNames(Collection):
                 self._pointed_at |= {path.resolve(): owned[1]} if path.is_symlink() else {}
             is_named = search and is_a_folder and search.find(name)
             is_in_doubt = search and (self._fault(path) or path.resolve() in self._pointed_at)
-            if (
-                owned
-                or is_named
-                or is_in_doubt
-                or path.name in sieve.values
-                or Link("record", name) in sieve.places.get(self, ())
-            ):
-                yield Entry(
-                    self, name, name, Links(id=name), path.absolute(), container_of=owned[1] if owned else frozenset()
-                )
+            is_asked_for = path.name in sieve.values or Link("record", name) in sieve.places.get(self, ())
+            if owned or is_named or is_in_doubt or is_asked_for:
+                subjects = owned[1] if owned else frozenset()
+                yield Entry(self, name, name, Links(id=name), path.absolute(), container_of=subjects)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix() if self._root.is_dir() else path.name
@@ -70,9 +64,6 @@ class FileNames(Collection):
 
     def ids_in(self, entry: Entry) -> set[str]:
         return {entry.value, entry.raw.name}
-
-    def is_copied_by_id(self, entry: Entry) -> bool:
-        return False
 
     def holds_talk(self, entry: Entry) -> bool:
         return False
