@@ -179,7 +179,7 @@ def test_a_bad_row_stops_the_whole_file(run, content, message):
         (["Ilse Müller\nCarl Ott", "--memory", "."], "holds a line break"),
         (["I", "--memory", "."], "at least two letters"),
         (["Ilse Müller", "--memory", "none.db"], "does not exist"),
-        (["Ilse Müller", "--memory", "redis://me:hunter2@127.0.0.1/0"], "redis://127.0.0.1/0 is not a kind"),
+        (["Ilse Müller", "--memory", "redis://me:hunter2@127.0.0.1/0"], "cannot open redis://127.0.0.1/0"),
         (["Ilse Müller", "--only-owned", "--memory", "."], "needs --user-id"),
         (["Ilse Müller", "--memory", ".", "--embedder", "absent:embed"], "cannot be imported"),
     ],

@@ -160,7 +160,7 @@ def test_langgraph_store_with_vectors():
     assert len(left_in(".", *vectors)) == 3
     Path("copy.db").write_bytes(Path("memory.db").read_bytes())
     assert forget(unteach.Memory(path="memory.db", embedder=EMBEDDER)).verdict == "forgotten"
-    assert "1 record lost a vector" in forget("copy.db").notes[0]
+    assert "1 record lost the embedding vector" in forget("copy.db").notes[0]
     assert select("SELECT key FROM store_vectors", "copy.db") == [("own",)]
     assert not left_in(".", *SECRETS, *vectors)
     with_sqlite_vec("check", "memory.db")
@@ -214,7 +214,7 @@ def test_a_compacted_session_cannot_be_checked_unless_it_is_the_subjects_own():
     report, left = after_erasure("u-ilse", compaction)
     assert (report.verdict, left) == ("forgotten", [])
     report, left = after_erasure("u-bob", compaction)
-    assert (report.verdict, left) == ("inconclusive", [compaction]) and "compacted history" in report.reasons[1]
+    assert (report.verdict, left) == ("inconclusive", [compaction]) and "history was compacted" in report.reasons[1]
 
 
 def test_shell_output_and_approvals_stay_valid():
@@ -351,7 +351,10 @@ def test_chroma(count, space, embedder):
     (upload := Path("chroma/3f2b8c1e-0000-4000-8000-000000000000/bob.txt")).parent.mkdir()
     upload.write_text("Tea.")
     report = forget(unteach.Memory(path="chroma", embedder=embedder))
-    assert (report.verdict, any("lost a vector" in note for note in report.notes)) == ("forgotten", not embedder)
+    assert (report.verdict, any("lost the embedding vector" in note for note in report.notes)) == (
+        "forgotten",
+        not embedder,
+    )
     vectors = [each for text in (*theirs.values(), "ilse-muller", "dropped") for each in vector_bytes(text)]
     assert not left_in("chroma", *SECRETS, "muller", "lle", "bet", *vectors) - {("chroma.sqlite3", b"lle")}
     assert upload.exists()
@@ -447,7 +450,7 @@ def test_mem0_is_not_forgotten_while_a_part_is_missing_or_open_or_unattributed(m
     with mem0() as memory:
         remember(memory, "Has diabetes", "u-ilse")
         memory.delete_all(user_id="u-ilse")
-        with pytest.raises(unteach.UnfinishedError, match="keeps its points in memory"):
+        with pytest.raises(unteach.UnfinishedError, match="keeps its records in memory"):
             forget("state")
         remember(memory, "Likes tea", "u-bob")
     assert "history database" in forget("state/vectors").open_items[-1].why

@@ -281,7 +281,7 @@ def test_a_check_constraint_on_her_emptied_row_says_what_to_do():
     create(f"""CREATE TABLE users (id INTEGER PRIMARY KEY, name, email NOT NULL CHECK (email LIKE '%@%'));
         CREATE TABLE scripts (patient_name, prescribed_by NOT NULL REFERENCES users);
         INSERT INTO users VALUES (1, '{NAME}', '{EMAIL}'); INSERT INTO scripts VALUES ('Bob Ray', 1)""")
-    with pytest.raises(unteach.UnteachError, match="stand-in row"):
+    with pytest.raises(unteach.UnteachError, match="placeholder row"):
         erase(BY_NAME)
 
 

@@ -57,8 +57,8 @@ def written(draw):
 @given(st.lists(written(), min_size=10, max_size=20))
 def test_a_large_batch_gives_what_a_small_one_does(texts):
     for search in SEARCHES:
-        named, parts = search.sift([*texts, FILLER], ())
-        few_named, few_parts = search.sift(texts, ())
+        named, parts = search.prefilter([*texts, FILLER], ())
+        few_named, few_parts = search.prefilter(texts, ())
         assert named >= {at for at in few_named if search.find(texts[at]) or "user_id" in texts[at]}
         assert parts == few_parts
         assert len(texts) not in named

@@ -186,7 +186,7 @@ def test_no_term_is_left_in_a_full_text_index(module, feed):
 
 def test_an_index_that_cannot_be_rebuilt_is_named():
     database(f"{NOTES} CREATE VIRTUAL TABLE fts USING fts5(text, content = ''); {FILLED}")
-    with pytest.raises(unteach.UnfinishedError, match="Rebuild it yourself"):
+    with pytest.raises(unteach.UnfinishedError, match="Rebuild it by hand"):
         forget()
 
 
@@ -241,7 +241,8 @@ SHOP = """
 def test_a_cascade_is_planned_takes_what_is_theirs_and_stops_at_bystanders():
     database(SHOP)
     assert (
-        "by cascade 2 records derived or dependent (orders: 1, order_notes: 1)" in forget(subject=NAMED).plan.steps[1]
+        "2 records depending on the subject's records (1 in orders, 1 in order_notes)"
+        in forget(subject=NAMED).plan.steps[1]
     )
     assert select("SELECT * FROM customers") == [(2, "Bob", "Stone", None, None)]
     assert (select("SELECT item FROM orders"), select("SELECT text FROM order_notes")) == ([("tea",)], [("Green.",)])
@@ -281,7 +282,7 @@ def test_namesakes(only_owned, kept, apart):
     plan = forget(subject=unteach.Subject("John Reed", "John", "j1", only_owned=only_owned)).plan
     assert [row for (row,) in select("SELECT id FROM notes")] == kept
     assert [finding.action for finding in (*plan.findings, *plan.review) if finding.other_owner] == apart
-    assert "under other owners" in plan.steps[2]
+    assert "not filed under the subject's user id" in plan.steps[2]
     assert "rowid 5" in plan.review[-1].where
 
 
@@ -330,7 +331,10 @@ def test_an_edited_row_is_embedded_again_or_loses_its_vector(served):
     with serve(lambda body, _: (200, {"data": [{"index": 0, "embedding": vector(*body["input"])}]})) as url:
         report = forget(unteach.Memory(path="memory.db", embedder={"name": "e", "url": url} if served else None))
     assert select("SELECT * FROM notes") == [("Bob likes tea.", vector_bytes("Bob likes tea.")[0] if served else None)]
-    assert (url in " ".join(report.plan.warnings), "lost a vector" in " ".join(report.notes)) == (served, not served)
+    assert (url in " ".join(report.plan.warnings), "lost the embedding vector" in " ".join(report.notes)) == (
+        served,
+        not served,
+    )
 
 
 def test_rows_written_after_the_plan_are_handled_too():
@@ -370,7 +374,7 @@ def test_a_read_only_or_corrupt_file_is_left_as_it_is_while_other_stores_are_era
     path.chmod(0o444 if fault == "read-only" else 0o644)
     before = path.read_bytes()
     with pytest.raises(
-        unteach.UnfinishedError, match=f"memory.db: It is {'read-only' if fault == 'read-only' else 'corrupt'}"
+        unteach.UnfinishedError, match=f"memory.db: The store is {'read-only' if fault == 'read-only' else 'corrupt'}"
     ):
         forget("memory.db", "other.db")
     assert (path.read_bytes(), select("SELECT * FROM notes", "other.db")) == (before, BOBS)

@@ -1,1 +1,4 @@
-"""Whose a record or a sentence is, and what is left once the subjects are cut out. Erasure and the guard share it."""
+"""Decides whose a record or a sentence is, and removes the subjects from it. Erasure and the guard share this code.
+
+Start at `eraser.RecordEraser`. `ownership` decides on records, `claims` on lines, and `scope` on sentences.
+"""

@@ -1,4 +1,4 @@
-"""The lines of a text that are a subject's by its layout: their section, their list, their card, their own turn."""
+"""Finds the lines of a text that are a subject's by their layout: the subject's section, list, card or turn."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,15 +36,19 @@ _MOST_ROWS = 10_000
 _LONGEST_LABEL = 200
 
 
-class Claim(NamedTuple):
+class LineRuling(NamedTuple):
+    """What to do with a line because of its place in the layout, and for which subjects."""
+
     action: Action
     subjects: frozenset[int]
 
 
-class LayoutClaims:
+class LayoutReader:
+    """Reads the layout of one text, and fills `by_line`."""
+
     def __init__(self, lines: Sequence[str], scope: Scope, *, is_markdown: bool) -> None:
         self._lines, self._scope, self._search, self._is_markdown = lines, scope, scope.search, is_markdown
-        self.by_line: dict[int, Claim] = {}
+        self.by_line: dict[int, LineRuling] = {}
 
     def gather(self, named: dict[int, frozenset[int]]) -> None:
         """`named` gives the subjects of each line that names any."""
@@ -63,10 +67,10 @@ class LayoutClaims:
     def _claim(self, numbers: Iterable[int], action: Action, subjects: frozenset[int]) -> None:
         for number in numbers:
             if action == "cut" or number not in self.by_line:
-                self.by_line[number] = Claim(action, subjects)
+                self.by_line[number] = LineRuling(action, subjects)
 
     def _headings(self) -> dict[int, int]:
-        """The level of each. A rule under a line makes a heading of that line alone."""
+        """The level of each heading, by line. An underline makes a heading of only the line above it."""
         if not self._is_markdown:
             return {at: len(found[1]) for at, line in enumerate(self._lines) if (found := HEADING.match(line))}
         tokens = (each for each in _PARSER.parse("".join(self._lines)) if each.type == "heading_open" and each.map)
@@ -74,7 +78,7 @@ class LayoutClaims:
         return {first: level for first, end, level in spans if end - first <= 2 and not LABEL.match(self._lines[first])}
 
     def _section(self, first: int, headings: dict[int, int], subjects: frozenset[int]) -> None:
-        """Outside Markdown, a line that begins with `#` may be a mere comment."""
+        """Claims the section under a heading. Outside Markdown it is only in doubt: `#` may begin a comment."""
         if not is_headed_by(self._lines[first], self._search.find_sure(self._lines[first])):
             self._claim([first], "mask", subjects)  # without it, its text would join the section above
             return
@@ -84,14 +88,14 @@ class LayoutClaims:
         self._claim((at for at in range(sure, end) if WORD.search(self._lines[at])), "doubt", subjects)
 
     def _may_end_a_section(self, at: int, headings: dict[int, int]) -> bool:
-        """A footer's rule, or a heading that has two capitalised words, which may be another person's name."""
+        """Whether the line is a footer's rule, or a heading that may be another person's name."""
         line = self._lines[at].strip(" #\r\n")
         is_a_name = at in headings and " " in line and is_name_like(line) and not self._search.find_sure(line)
         is_a_rule = line == "---" and not self._lines[at - 1].strip()
         return is_a_rule or (is_a_name and english.TOPICS.isdisjoint(line.lower().split()))
 
     def _under_a_label(self, first: int, subjects: frozenset[int]) -> None:
-        """What a line introduces, by being the name alone or by ending in a colon."""
+        """Claims the lines introduced by a line that is only the name, or that ends in a colon."""
         lines, line = self._lines, self._lines[first]
         has_a_colon = _ends_in_a_colon(line)
         labels = is_headed_by if has_a_colon else is_only_about
@@ -121,7 +125,7 @@ class LayoutClaims:
             self._claim(self._until_the_next_entry(line, start, is_listed=is_listed), "doubt", subjects)
 
     def _turn(self, first: int) -> bool:
-        """A chat export's or a transcript's, which goes on until the next line with a time or a speaker."""
+        """Claims a subject's turn in a chat export or transcript, up to the next line with a time or a speaker."""
         if not ((turn := _TURN.match(self._lines[first])) and (subjects := self._speakers(turn[1] or turn[2]))):
             return False
         rest = self._run(first + 1, lambda line: not (_TIMED.match(line) or _TURN.match(line) or LOG_LINE.match(line)))
@@ -130,7 +134,7 @@ class LayoutClaims:
         return True
 
     def _row(self, number: int) -> None:
-        """In a table, the column says whether the row is theirs."""
+        """In a table's row that only refers to a subject, masks the name and keeps the rest."""
         above = list(takewhile(lambda at: is_row(self._lines[at]), range(number - 1, max(number - _MOST_ROWS, -1), -1)))
         if is_row(self._lines[number]) and len(above) > 1:
             header, cells = (map(str.strip, cells_of(self._lines[at])) for at in (above[-1], number))
@@ -210,7 +214,7 @@ class LayoutClaims:
             self._claim(body, "cut" if kind == "own" else "doubt", subjects)
 
     def _front_matter(self, card: dict[str, tuple[list[int], str]], subjects: frozenset[int]) -> None:
-        """It describes the whole document, which is theirs if it has their name for its own."""
+        """Claims the whole document if its front matter gives the subject as its name or title."""
         theirs = {key: numbers for key, (numbers, value) in card.items() if self._search.find_sure(value)}
         self._claim((number for numbers in theirs.values() for number in numbers), "cut", subjects)
         if any(party_of(key) in ("self", "title") for key in theirs):
@@ -227,12 +231,12 @@ class LayoutClaims:
         return [*numbers, *list(above)[:2]]
 
     def _speakers(self, label: str) -> frozenset[int]:
-        """The subjects whose turn a line is that begins with this label."""
+        """The subjects whom a speaker's label names."""
         named = {match.subject for match in label_in(label, self._search) if self._search.acts_on(match)}
         return frozenset(named | {n for n in self._scope.introduced if is_part_of_the_name(label, self._search, n)})
 
     def _fields_in_a_line(self, number: int) -> None:
-        """A log line's `key=value` fields, or a printed object's."""
+        """Claims a log line or a printed object by its `key=value` fields."""
         if not (pairs := pairs_in(self._lines[number])):
             return
         kind, subjects, cleared, _ = standing_of(dict(pairs), self._search)

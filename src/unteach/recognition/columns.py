@@ -1,4 +1,4 @@
-"""Columns that run side by side in one record, as Chroma and pandas give them."""
+"""Recognises a table that is stored as parallel lists in one record, as Chroma and pandas give them."""
 
 import re
 from typing import Any
@@ -33,7 +33,7 @@ def tables_in(record: Record) -> list[Table]:
 
 
 def is_surely_one(table: Table, record: Record) -> bool:
-    """Two lists may be of one length by chance. A table is all that its record says, and has names or ids."""
+    """Whether lists of one length are really a table: they have names or ids, and the record holds nothing else."""
     if {"ids", "documents"} <= table.keys():  # Chroma's
         return True
     rest = {name: value for name, value in record.items() if name not in table and fields.plain(name) not in _HEADERS}

@@ -1,4 +1,4 @@
-"""The English words by which a sentence is seen to be about one person or another."""
+"""Lists of the English words that show whom a sentence is about."""
 
 from unteach.match.words import TITLES, words_of
 
@@ -21,7 +21,7 @@ RANKS = (TITLES | GENDERED_TITLES.keys()) | words_of("""
     insp inspector judge justice leader lt mayor minister nurse officer pastor pc pope premier president professor
     rabbi rep rev secretary sen senator sergeant sgt singer sister speaker supt
 """)
-"""They stand before a surname where a first name would."""
+"""Titles that stand before a surname, where a first name would."""
 
 PERSON_NOUNS = words_of("""
     aunt baby boss boy boyfriend brother child client colleague cousin coworker customer dad daughter doctor driver
@@ -35,7 +35,7 @@ GREETINGS = words_of("""
     exactly good goodbye great haha hallo hello hey hi later morning nice no oh ok okay please sorry sure thank thanks
     there too totally welcome whoa woah wow yay yeah yep yes yo you yup absolutely
 """)
-"""A name after one of these is spoken to."""
+"""A name after one of these words is the person spoken to."""
 
 FUNCTION_WORDS = words_of("""
     a about above according across after again against all almost along already also although always am among an and
@@ -63,12 +63,12 @@ OPENERS = (FUNCTION_WORDS | GREETINGS | PERSON_NOUNS | FOREIGN_OPENERS) | words_
     monday tuesday wednesday thursday friday saturday sunday
     january february march april may june july august september october november december
 """)
-"""Capitalised, they are still no name."""
+"""Words that are not names even when capitalised."""
 
 BEFORE_A_SURNAME = OPENERS | RANKS
 
 BEFORE_A_THING = words_of("a an at from in into near of on the this")
-"""A capitalised word after one of these is more often a place or a body than a person."""
+"""A capitalised word after one of these is more often a place or an organisation than a person."""
 
 ABBREVIATIONS = words_of(
     "mr mrs ms mx dr prof st jr sr vs etc inc ltd co no gen sen rep rev sgt lt col capt mme approx"
@@ -78,4 +78,4 @@ TOPICS = words_of("""
     activity address background career contact contacts dates details education experience facts family goals health
     history info information interests items life medical notes personal preferences profile steps summary work
 """)
-"""A heading with one of these is no name."""
+"""A heading with one of these words is not a name."""

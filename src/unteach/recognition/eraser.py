@@ -1,4 +1,4 @@
-"""Takes the subjects out of one record, and decides whether anything of the record is left."""
+"""Erases the subjects from one record of any shape, and decides whether anything of the record is left."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,7 +11,7 @@ from unteach.core.errors import UnreadableError
 from unteach.core.open_items import ItemKind
 from unteach.recognition import columns
 from unteach.recognition.grammar import is_a_list
-from unteach.recognition.groups import Threads, grouped, open_scope
+from unteach.recognition.groups import ThreadOwners, grouped, open_scope
 from unteach.recognition.messages import erase_message
 from unteach.recognition.names import is_name_like, names_in
 from unteach.recognition.ownership import (
@@ -21,7 +21,7 @@ from unteach.recognition.ownership import (
     own_names,
     standing_of,
 )
-from unteach.recognition.scope import Question, Scope
+from unteach.recognition.scope import PendingReply, Scope
 from unteach.recognition.text_eraser import Doubt, TextEraser
 from unteach.values import calls, fields, json_text
 from unteach.values.blobs import decode, searchable, text_of
@@ -42,7 +42,7 @@ Record = dict[Any, Any]
 
 
 class RecordEraser(TextEraser):
-    """Each method gives back the very object that it was given, if nothing in it changes."""
+    """Erases from dicts, lists, text and bytes. Each method returns the very object given if nothing changes."""
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -58,7 +58,7 @@ class RecordEraser(TextEraser):
         return Removed(None) if self.search.has_numbers and self.is_label(value) else value
 
     def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:
-        """A row's keys are its table's columns, which cannot go."""
+        """Gives the new record, or `Removed`. A row's keys are its table's columns, and are never removed."""
         if called := self.search.called_by(record):
             self.named |= called
             self.excerpt = self.excerpt or searchable(record)[:400]
@@ -66,28 +66,30 @@ class RecordEraser(TextEraser):
             return Removed({})
         is_nested, links = links is None, links or links_of(record)
         self.owners = self.owners if is_nested else links.owners
-        standing = self._standing_in_place(record, links, is_nested=is_nested)
-        is_in_doubt = standing.kind in ("unclear", "namesake")
-        if standing.kind in ("own", "about") or (is_in_doubt and self.is_decided):
-            return self._theirs(record, links, standing)
+        ownership = self._ownership_in_place(record, links, is_nested=is_nested)
+        is_in_doubt = ownership.kind in ("unclear", "namesake")
+        if ownership.kind in ("own", "about") or (is_in_doubt and self.is_decided):
+            return self._remove_own_record(record, links, ownership)
         if is_in_doubt:
-            kind: ItemKind = "text" if is_nested else "owner" if standing.kind == "namesake" else "record"
-            self.doubts.append(Doubt(kind, standing.subjects))
-            return record if standing.kind == "namesake" else self._cut_inner_records(record)
+            kind: ItemKind = "text" if is_nested else "owner" if ownership.kind == "namesake" else "record"
+            self.doubts.append(Doubt(kind, ownership.subjects))
+            return record if ownership.kind == "namesake" else self._cut_inner_records(record)
         if ENCRYPTED.strip('"') in record:
             raise UnreadableError("is encrypted")
-        self.named |= standing.subjects
+        self.named |= ownership.subjects
         if fields.is_message(record):
-            cut_fields = partial(self._cut_fields, record, standing.cleared, is_row=is_row)
-            return erase_message(self, record, links, standing.cleared, cut_fields)
+            cut_fields = partial(self._cut_fields, record, ownership.cleared, is_row=is_row)
+            return erase_message(self, record, links, ownership.cleared, cut_fields)
         met, lost = self.inner_messages, len(self.removed_texts)
         if any(is_name_like(name) and not is_part_of_the_name(name, self.search) for name in own_names(record)):
             self.scope.restart()
-        kept, gone = self._cut_fields(record if is_row else self._cut_columns(record), standing.cleared, is_row=is_row)
-        if any(cut.is_theirs and _speaks_for(name, record) for name, cut in gone.items()):
+        kept, removed = self._cut_fields(
+            record if is_row else self._cut_columns(record), ownership.cleared, is_row=is_row
+        )
+        if any(cut.is_theirs and _decides_ownership(name, record) for name, cut in removed.items()):
             return Removed({}, is_theirs=True)
-        if gone and self.inner_messages == met and len(self.removed_texts) > lost:
-            return self._emptied_record(record, kept, gone.keys() - standing.cleared, links)
+        if removed and self.inner_messages == met and len(self.removed_texts) > lost:
+            return self._emptied_record(record, kept, removed.keys() - ownership.cleared, links)
         return kept
 
     def _cut_inner_records(self, record: Record) -> Record:
@@ -95,7 +97,7 @@ class RecordEraser(TextEraser):
         return record if (new := self.fields(inner)) is inner else record | new
 
     def fields(self, record: Record) -> Record:
-        """For a record that must stay, such as a graph's state."""
+        """Erases from the fields of a record that must itself stay, such as a graph's state."""
         return self._cut_fields(record)[0]
 
     def _standing(self, record: Record, links: Links) -> Ownership:
@@ -107,39 +109,39 @@ class RecordEraser(TextEraser):
             return Ownership("own", frozenset(speakers))
         return standing_of(record, self.search, links)
 
-    def _standing_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Ownership:
-        """With the owner of the record around it, and those of the records inside it."""
-        standing = self._standing(record, links)
-        if standing.kind == "own" and holds_anothers_record(record, self.search):
-            return standing._replace(kind="unclear")
-        if standing.kind == "unclear" and is_nested and self.owners and not links.owners:
+    def _ownership_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Ownership:
+        """The record's ownership, given the owners of the records around it and inside it."""
+        ownership = self._standing(record, links)
+        if ownership.kind == "own" and holds_anothers_record(record, self.search):
+            return ownership._replace(kind="unclear")
+        if ownership.kind == "unclear" and is_nested and self.owners and not links.owners:
             is_anothers = self._standing(record, replace(links, owners=self.owners)).kind == "none"
-            return Ownership() if is_anothers else standing
-        return standing
+            return Ownership() if is_anothers else ownership
+        return ownership
 
-    def _theirs(self, record: Record, links: Links, standing: Ownership) -> Removed:
-        self.named |= standing.subjects
+    def _remove_own_record(self, record: Record, links: Links, ownership: Ownership) -> Removed:
+        self.named |= ownership.subjects
         self.excerpt = self.excerpt or text_of(record)[:400]
         self.dropped_calls |= calls.calls_made(record)
         self.removed_texts.append(searchable(record))
-        self.is_owned |= standing.is_by_id
+        self.is_owned |= ownership.is_by_id
         if fields.is_message(record):
-            self.scope.addressed |= set() if standing.is_by_id and not links.scope else standing.subjects
-            self.scope.question = Question(standing.subjects, frozenset(), frozenset(), links.participant)
+            self.scope.addressed |= set() if ownership.is_by_id and not links.scope else ownership.subjects
+            self.scope.question = PendingReply(ownership.subjects, frozenset(), frozenset(), links.participant)
         else:
-            self.scope.follow(standing.subjects)
-        return Removed({}, is_theirs=standing.kind != "about")
+            self.scope.follow(ownership.subjects)
+        return Removed({}, is_theirs=ownership.kind != "about")
 
-    def _emptied_record(self, record: Record, kept: Record, gone: Collection[Any], links: Links) -> Any:
-        """A record whose text is gone goes too, unless it says something else."""
-        said = [name for name, value in kept.items() if name not in gone and fields.says_something(name, value)]
-        was_its_text = any(role_of(name) in ("body", "summary", "wrapper") for name in gone)
+    def _emptied_record(self, record: Record, kept: Record, removed: Collection[Any], links: Links) -> Any:
+        """Removes a record that has lost its text, unless it holds other content."""
+        said = [name for name, value in kept.items() if name not in removed and fields.says_something(name, value)]
+        was_its_text = any(role_of(name) in ("body", "summary", "wrapper") for name in removed)
         is_anothers = bool(links.owners or own_names(kept))
         has_only_a_title = (links.document or not is_anothers) and set(map(role_of, said)) == {"title"}
         if not said or (was_its_text and (has_only_a_title or links.position is not None)):
             return Removed(kept)
-        opens_with_them = any(match.start == 0 for name in gone for match in self.search.find(str(record[name])))
-        are_remarks = all(_REMARK.fullmatch(fields.plain(name)) for name in gone)
+        opens_with_them = any(match.start == 0 for name in removed for match in self.search.find(str(record[name])))
+        are_remarks = all(_REMARK.fullmatch(fields.plain(name)) for name in removed)
         is_a_remark = are_remarks and not ("note" in said or opens_with_them)
         if was_its_text and not is_anothers and not (is_a_remark and len(said) > 1):
             texts = (kept[name] for name in said if isinstance(kept[name], str))
@@ -147,7 +149,7 @@ class RecordEraser(TextEraser):
         return kept
 
     def _cut_columns(self, record: Record) -> Record:
-        """Taking a cell out of one column alone would give the subject's other cells to the next person."""
+        """Erases whole rows from parallel lists. Removing one cell would shift the others to the next person."""
         for table in columns.tables_in(record):
             new = self._cut_rows(table) if columns.is_surely_one(table, record) else self._emptied_cells(table)
             changed = {name: columns.as_column(new[name], record[name]) for name in new if new[name] != table[name]}
@@ -167,15 +169,15 @@ class RecordEraser(TextEraser):
         for name, cells in table.items():
             if not any(cells is each for each in flat) and role_of(columns.field_of(name)) != "wrapper":
                 continue  # an empty message or record would break the program that reads it
-            gone = {at: emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Removed)}
-            if len(gone) < len(cells):  # else nothing is left to shift
-                new[name] = cells | gone
+            removed = {at: emptied(cell) for at, cell in cells.items() if isinstance(self.item(cell), Removed)}
+            if len(removed) < len(cells):  # else nothing is left to shift
+                new[name] = cells | removed
         return new
 
     def _cut_fields(
         self, record: Record, cleared: Collection[Any] = (), *, is_row: bool = False
     ) -> tuple[Record, dict[Any, Removed]]:
-        kept, gone = Record(), dict[Any, Removed]()
+        kept, removed = Record(), dict[Any, Removed]()
         for name, value in record.items():
             owning = self.search.owning(ids_in_key(name)) if isinstance(value, dict | list) else set()
             if not is_row and (owning or self.mentions(str(name))):
@@ -187,30 +189,30 @@ class RecordEraser(TextEraser):
                 continue
             new = Removed(emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
             if isinstance(new, Removed) and not is_row and isinstance(value, dict) and is_a_map(record):
-                continue  # a hollow entry would break the program that reads it
+                continue  # an empty entry would break the program that reads it
             if isinstance(new, Removed):
-                gone[name], new = new, new.rest
+                removed[name], new = new, new.rest
             kept[name] = new
         is_same = len(kept) == len(record) and all(kept.get(name, kept) is value for name, value in record.items())
-        return (record if is_same else kept), gone
+        return (record if is_same else kept), removed
 
     def is_shared_key(self, key: str) -> bool:
-        """The key "Bob Ray & Odile Brantwick" is Bob's too."""
+        """Whether a key names another person too, as "Bob Ray & Odile Brantwick" does."""
         names = names_in(key, self._matches(key), self.search)
         others = [name for name in names if name.form in ("other", "namesake") and " " in key[name.start : name.end]]
         return not self.is_decided and is_a_list(key, [name for name in names if name not in others], others)
 
     def _field(self, name: Any, value: Any) -> Any:
-        """Only prose can be about somebody whom it does not name. A label, an id or a date cannot."""
+        """Only prose is read in context. A label, an id or a date cannot be about somebody whom it does not name."""
         if isinstance(value, str) and not _looks_like_json(value):
             is_prose = role_of(name) in ("body", "summary") or (" " in value and fields.says_something(name, value))
             if not is_prose or role_of(name) in ("name", "first", "last"):
-                return self._apart(value) if self.search.find(value) else value
+                return self._in_own_scope(value) if self.search.find(value) else value
         elif isinstance(value, dict) and role_of(name) != "wrapper" and links_of(value).owners not in ((), self.owners):
-            return self._apart(value)
+            return self._in_own_scope(value)
         return self.value(value)
 
-    def _apart(self, value: Any) -> Any:
+    def _in_own_scope(self, value: Any) -> Any:
         with self._within(self.scope.inner()):
             return self.value(value)
 
@@ -224,7 +226,10 @@ class RecordEraser(TextEraser):
 
     def _text(self, text: str) -> Any:
         if _looks_like_json(text) and (
-            self.dropped_calls or ENCRYPTED in text or self._may_tell(text) or self.search.candidates([text])
+            self.dropped_calls
+            or ENCRYPTED in text
+            or self._may_concern_a_subject(text)
+            or self.search.candidates([text])
         ):
             try:
                 parsed = json_text.parse(text)
@@ -235,7 +240,7 @@ class RecordEraser(TextEraser):
         return self.document(text)
 
     def _embedded_json(self, text: str) -> Any:
-        return self._apart(text) if self.search.candidates([text]) else text
+        return self._in_own_scope(text) if self.search.candidates([text]) else text
 
     def _list(self, items: list[Any]) -> Any:
         if len(items) == 2 and isinstance(items[0], str) and items[0] in ROLES and isinstance(items[1], str):
@@ -251,25 +256,27 @@ class RecordEraser(TextEraser):
         return [new for new in cut if not isinstance(new, Removed)] or Removed([], len(cut) == 1 and cut[0].is_theirs)
 
     def _cut_items(self, items: list[Any]) -> list[Any]:
-        """Records with a source or a thread are read with the others of it, and messages with all that is around."""
+        """Erases from each item. Those of one thread or document are read together, in order."""
         if not self.search.is_about_people or not any(isinstance(unwrapped(item), dict) for item in items):
             return [self.item(item) for item in items]
         links = [links_of(item if isinstance(item, dict | Packed) else None) for item in items]
         keyed = [frozenset(self.search.owning_record(each)) for each in links]
-        threads, cut = Threads(zip(links, keyed, strict=True)), list(items)
+        threads, cut = ThreadOwners(zip(links, keyed, strict=True)), list(items)
         keys = [own.scope or (() if _shares_the_scope(item) else None) for own, item in zip(links, items, strict=True)]
         for key, places in grouped(keys, links):
             link, values = links[places[0]].scope, [unwrapped(items[at]) for at in places]
             present = threads.with_subjects.get(link, frozenset()) if link else frozenset()
             texts = list(map(searchable, values)) if link else []
             scope = self.scope if key == () else open_scope(self.search, link, values, texts, present)
-            scope.condemned = self.scope.condemned
+            scope.removed_sentences = self.scope.removed_sentences
             with self._within(scope):
                 for at in places:
                     self.named |= (owning := threads.owning(links[at]))
                     cut[at] = Removed({}, is_theirs=True) if owning else self.item(items[at])
             others = [at for at in places if links[at].owners and not keyed[at]]
-            if scope is not self.scope and scope.as_the_user and others and not self.is_decided:  # a namesake's?
+            if (
+                scope is not self.scope and scope.as_the_user and others and not self.is_decided
+            ):  # the user may be a namesake
                 self.doubts.append(Doubt("text", frozenset(scope.as_the_user)))
                 cut = [items[at] if at in places else new for at, new in enumerate(cut)]
             elif scope is not self.scope and not all(isinstance(cut[at], Removed) for at in places):
@@ -289,7 +296,7 @@ class RecordEraser(TextEraser):
         if packed.is_positional and isinstance(packed.payload, list):
             arguments = self.fields(listed := dict(enumerate(packed.payload)))
             return packed if arguments is listed else replace(packed, payload=list(arguments.values()))
-        new = self._apart(packed.payload) if packed.is_array else self.value(packed.payload)
+        new = self._in_own_scope(packed.payload) if packed.is_array else self.value(packed.payload)
         if packed.is_array and new is not packed.payload:
             raise UnreadableError("names the subject in a NumPy array, which cannot be edited")
         if isinstance(new, Removed) and (new.is_theirs or isinstance(packed.payload, str)):
@@ -307,7 +314,7 @@ class RecordEraser(TextEraser):
         return _rewritten(raw, value, new, encode)
 
 
-def _speaks_for(name: object, record: Record) -> bool:
+def _decides_ownership(name: object, record: Record) -> bool:
     """Whether the record is the subject's if this field's value is."""
     if role_of(name) == "name":
         is_its_holder = fields.plain(name) not in ("name", "contact") and not own_names(record)

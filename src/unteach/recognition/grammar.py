@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unteach.match.matcher import masked
 from unteach.recognition import english
-from unteach.recognition.names import WORD, Name
+from unteach.recognition.names import WORD, NameMention
 
 _ENDS_THE_CLAUSE = re.compile(r"\s*(?:[,!?.:;\u2026\u2014]|-\s|\Z)")
 _INTRODUCTION = re.compile(
@@ -21,13 +21,15 @@ _SAYING = r"(?:said|says|added|adds|told|wrote|writes|stated|explained|continued
 _BY_AGE = re.compile(r"The \d+-year-old\b")
 _DESCRIPTION = re.compile(r"\b(?:an?|the) (?:\d+-year-old|(?:\w+ )?(?:man|woman|boy|girl|teenager))\b", re.I)
 _ENDS_ITS_PART = re.compile(r"\W*\Z|[,)] (?:is|was|has|had|\w+(?:s|ed))\b")
-"""The sentence ends, or goes on with the verb of the person who opened it."""
+"""Matches after a name if the sentence ends there, or goes on with the verb of the person who opened it."""
 EITHER = "either"
 _IN_A_LIST_OF_ADDRESSES = re.compile(r"@[\w.\-]+>?[,;] ?<?[\w.+\-]+(?=@)")
 _POSSESSIVE = re.compile(r"['\u2019]s\b")
 
 
 class Pronoun(NamedTuple):
+    """A pronoun in a sentence, with the text before it."""
+
     start: int
     end: int
     gender: str
@@ -35,7 +37,7 @@ class Pronoun(NamedTuple):
     before: str
 
 
-def telling_words(text: str) -> frozenset[str]:
+def content_words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w{3,}", text.lower())) - english.OPENERS
 
 
@@ -61,7 +63,7 @@ def is_spoken_to(sentence: str, start: int, end: int) -> bool:
 
 
 def pronoun_in(sentence: str) -> Pronoun:
-    """The first, and one outside a quotation before one inside: in '"Ask him," she said', it is she."""
+    """The first pronoun, preferring one outside quotation marks: in '"Ask him," she said', it is "she"."""
     if by_age := _BY_AGE.match(sentence):
         return Pronoun(*by_age.span(), EITHER, "")
     for text in (_QUOTED.sub(lambda quoted: " " * len(quoted[0]), sentence), sentence):
@@ -71,8 +73,8 @@ def pronoun_in(sentence: str) -> Pronoun:
     return Pronoun(len(sentence), len(sentence), "", sentence)
 
 
-def may_bring_a_name(sentence: str, others: Sequence[Name], pronoun: Pronoun) -> bool:
-    """One capitalised word may or may not be a person: "Tea is hot", "I use Netflix"."""
+def may_bring_a_name(sentence: str, others: Sequence[NameMention], pronoun: Pronoun) -> bool:
+    """Whether the only other names are single words that may not be people: "Tea is hot", "I use Netflix"."""
     are_words = all(n.form == "other" and not n.gender and " " not in sentence[n.start : n.end] for n in others)
     is_the_first_word = [WORD.findall(sentence[: name.end]) for name in others] == [WORD.findall(sentence)[:1]]
     return bool(others) and are_words and (is_the_first_word or not pronoun.gender) and not has_a_person(sentence)
@@ -84,19 +86,19 @@ def has_a_person(text: str) -> bool:
     return by_rank or not english.PERSON_NOUNS.isdisjoint(words)
 
 
-def without_apposition(sentence: str, name: Name) -> str:
-    """In "my colleague Odile" and "Odile is a nurse", the noun is not a second person."""
+def without_apposition(sentence: str, name: NameMention) -> str:
+    """Drops the name and a noun that describes it: in "my colleague Odile", the noun is not a second person."""
     before = re.sub(r"\w+,? (?:[\w.]+ ){0,2}\Z", "", sentence[: name.start][-200:])
     return before + re.sub(r"\A(?:,| is| was) (?:an?|the|my|our) (?:\w+ )?\w+", "", sentence[name.end :])
 
 
-def is_a_list(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> bool:
+def is_a_list(sentence: str, theirs: Sequence[NameMention], others: Sequence[NameMention]) -> bool:
     """Whether it is no more than names: "Bob Ray, Odile Brantwick and Carl Ott"."""
     rest = masked(sentence, [name[:2] for name in (*theirs, *others)], " ").rpartition(":")[2]
     return bool(others) and bool(re.search(r"[,;&]|\band\b", rest)) and set(re.findall(r"\w+", rest)) <= {"and"}
 
 
-def is_of_another(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> bool:
+def is_of_another(sentence: str, theirs: Sequence[NameMention], others: Sequence[NameMention]) -> bool:
     """Whether it opens with somebody else and says nothing more after the subject's name: "Bob wrote to Odile."."""
     if not (others and theirs[0].parts) or others[0].start > theirs[0].start:
         return False
@@ -107,19 +109,19 @@ def is_of_another(sentence: str, theirs: Sequence[Name], others: Sequence[Name])
 
 
 def describes_somebody(sentence: str) -> bool:
-    """By no name: "a man", "the 17-year-old"."""
+    """Whether it mentions a person without a name: "a man", "the 17-year-old"."""
     return bool(_DESCRIPTION.search(sentence))
 
 
-def says_much(sentence: str) -> bool:
-    """ "Thanks." and "Noted." tell nothing of anybody."""
-    return any(map(str.isdigit, sentence)) or bool(telling_words(sentence) - {"noted", "understood"})
+def has_content(sentence: str) -> bool:
+    """Whether it has any content. "Thanks." and "Noted." have none."""
+    return any(map(str.isdigit, sentence)) or bool(content_words(sentence) - {"noted", "understood"})
 
 
 def is_only_names(text: str) -> bool:
-    """ "Dave, Taylor, Nate" and "henry mancini/johnny mercer": no stretch between its separators says anything."""
-    stretches = [WORD.findall(each.lower()) for each in re.split(r"[,;/&]", text)]
-    return len(stretches) > 1 and all(len(each) <= 3 and english.FUNCTION_WORDS.isdisjoint(each) for each in stretches)
+    """Whether it is a list of short items, such as "Dave, Taylor, Nate" or "henry mancini/johnny mercer"."""
+    items = [WORD.findall(each.lower()) for each in re.split(r"[,;/&]", text)]
+    return len(items) > 1 and all(len(each) <= 3 and english.FUNCTION_WORDS.isdisjoint(each) for each in items)
 
 
 def is_the_speaker(sentence: str, start: int, end: int) -> bool:
@@ -133,8 +135,8 @@ def is_only_a_quotation(sentence: str, *, is_open: bool) -> bool:
     return (opens or is_open) and not QUOTATION_MARK.search(inside)
 
 
-def gives_others_contacts(sentence: str, theirs: Sequence[Name], others: Sequence[Name]) -> bool:
-    """A list of addresses, or a phone number beside the name of somebody who may share it."""
+def gives_others_contacts(sentence: str, theirs: Sequence[NameMention], others: Sequence[NameMention]) -> bool:
+    """Whether it is a list of addresses, or gives a phone number beside another person's name."""
     is_a_phone = not any(character.isalpha() for name in theirs for character in sentence[name.start : name.end])
     is_anothers = bool(others) and others[0].start == 0 and " " in sentence[: others[0].end]
     return (is_a_phone and is_anothers) or len(_IN_A_LIST_OF_ADDRESSES.findall(sentence)) >= len(theirs)

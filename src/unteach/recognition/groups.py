@@ -1,10 +1,10 @@
-"""Records that belong together: whose a thread is, and the scope in which each record is read."""
+"""Groups records by thread or document, finds who owns each thread, and opens the scope in which a group is read."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from unteach.recognition.passages import weigh
+from unteach.recognition.passages import find_main_subject
 from unteach.recognition.scope import Scope
 from unteach.values import fields
 from unteach.values.links import DOCUMENT, Link, Links
@@ -13,8 +13,8 @@ from unteach.values.search import Search
 Subjects = frozenset[int]
 
 
-class Threads:
-    """A thread in which nobody but a subject takes part is theirs, with the assistant's turns and all its spans."""
+class ThreadOwners:
+    """Who owns each thread. One in which only a subject takes part is the subject's, with its replies and spans."""
 
     def __init__(self, records: Iterable[tuple[Links, Subjects]]) -> None:
         """Each record comes with the subjects who own it by a key, or who speak in it."""
@@ -30,7 +30,7 @@ class Threads:
         self._others = with_others
 
     def owning(self, links: Links) -> Subjects:
-        """A session of somebody else's stays theirs, whoever's trace it shares."""
+        """The subjects who own a record through its thread. Another person's session stays theirs in any trace."""
         if links.owners or (links.speaker and links.role != "assistant"):
             return frozenset()
         for thread in links.threads:
@@ -42,7 +42,7 @@ class Threads:
 
 
 def grouped(keys: Sequence[Hashable | None], links: Sequence[Links]) -> Iterator[tuple[Hashable | None, list[int]]]:
-    """The places of the records with each key, in the order in which to read them. One without a key stands alone."""
+    """The positions of the records with each key, in reading order. A record without a key is a group by itself."""
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for at, key in enumerate(keys):
         if key is None:
@@ -67,5 +67,5 @@ def open_scope(
         scope.introduced.update(match.subject for match in search.find_sure(text))
     if link and link.kind == DOCUMENT:
         scope.is_one_text = True
-        weigh([fields.body_of(value) for value in values if isinstance(value, dict)], scope)
+        find_main_subject([fields.body_of(value) for value in values if isinstance(value, dict)], scope)
     return scope

@@ -1,4 +1,4 @@
-"""Divides a text into blocks and sentences. No line joins another unless it plainly goes on from it."""
+"""Divides a text into blocks and sentences. Two lines are joined only if the second plainly continues the first."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -27,22 +27,24 @@ _SENTENCE_END = re.compile(r"[.!?\u2026]+[\"'\u201d\u2019)\]*_]*(?:\[\d+\])*\s+|
 _FIRST_WORD, _LAST_WORD = re.compile(r"\w*"), re.compile(r"[\w.]*\Z")
 _NEXT_PERSON = re.compile(r"(?:;|\),) +(?=[^\W\d_a-z]\w+ [^\W\d_a-z]\w+ [a-z(])")
 """In "Bob Ray has gout; Odile Brantwick has lupus", each clause stands by itself."""
-_GOES_ON = re.compile(r"(?:It|Its|They|Their|This|That)\b")
+_CONTINUATION = re.compile(r"(?:It|Its|They|Their|This|That)\b")
 _RUNS_ON = re.compile(r"[\s>]*(?:[a-z]+|[\d,.]+)\b[ ,.]")
 _SHORTEST_WRAPPED = 40
 _MOST_LINES_IN_A_SENTENCE = 6
 
 
 class Block(NamedTuple):
+    """A run of lines that is read as one paragraph."""
+
     first: int
     end: int
-    """Its lines."""
+    """One past the number of its last line."""
     continues: bool = False
-    """Whether it may go on about what the block before it said."""
+    """Whether it may continue the topic of the block before it."""
 
 
 def blocks_of(lines: Sequence[str], joined: Collection[int]) -> Iterator[Block]:
-    """`joined` are the lines into which a name runs on from the line before."""
+    """The blocks of a text. `joined` are the lines into which a name runs on from the line before."""
     is_under_a_heading = False
     for has_text, run in groupby(range(len(lines)), lambda number: bool(lines[number].strip())):
         if not has_text:
@@ -50,7 +52,7 @@ def blocks_of(lines: Sequence[str], joined: Collection[int]) -> Iterator[Block]:
         numbers = list(run)
         starts = [numbers[0], *(n for n in _starts(lines, numbers) if n not in joined)]
         for earlier, (first, end) in zip([None, *starts], pairwise([*starts, numbers[-1] + 1]), strict=False):
-            continues = earlier is not None and _goes_on(lines[earlier], lines[first - 1], lines[first])
+            continues = earlier is not None and _continues(lines[earlier], lines[first - 1], lines[first])
             yield Block(first, end, continues or (is_under_a_heading and not HEADING.match(lines[first])))
             is_under_a_heading = bool(HEADING.match(lines[first]))
 
@@ -72,7 +74,7 @@ def _is_an_entry(line: str) -> bool:
 
 
 def _is_wrapped(lines: Sequence[str]) -> bool:
-    """Prose breaks in mid-sentence at a steady width, and comes to a full stop every few lines."""
+    """Whether the lines are wrapped prose: long, broken in mid-sentence, with a full stop every few lines."""
     breaks = [(line, later) for line, later in pairwise(lines) if not _ENDS_A_SENTENCE.search(line)]
     if not breaks or any(len(line) < _SHORTEST_WRAPPED for line, _ in breaks) or not _ENDS_A_SENTENCE.search(lines[-1]):
         return False
@@ -86,7 +88,7 @@ def _ends_open(line: str) -> bool:
     return line.rstrip("*\r\n ").endswith((",", ":")) or line.split()[-1] in english.FUNCTION_WORDS
 
 
-def _goes_on(opening: str, earlier: str, line: str) -> bool:
+def _continues(opening: str, earlier: str, line: str) -> bool:
     label = LABEL.match(line)
     is_an_answer = label and (ROLES.get(label[1].lower()) == "assistant" or label[1] in ("A", "Answer"))
     if is_an_answer or indent_of(line) > indent_of(opening):
@@ -97,7 +99,7 @@ def _goes_on(opening: str, earlier: str, line: str) -> bool:
     if len(earlier) >= _SHORTEST_WRAPPED and runs_on and not _ENDS_A_SENTENCE.search(earlier):
         return not _is_an_entry(line)
     is_of_a_turn = bool(LABEL.match(opening) or ITEM.match(opening)) and not _is_an_entry(line)
-    return is_of_a_turn or bool(_GOES_ON.match(line)) or (_ends_open(earlier) and not LOG_LINE.match(line))
+    return is_of_a_turn or bool(_CONTINUATION.match(line)) or (_ends_open(earlier) and not LOG_LINE.match(line))
 
 
 def indent_of(line: str) -> int:
@@ -113,7 +115,7 @@ def cells_of(row: str) -> list[str]:
 
 
 def content_start(block: str) -> int:
-    """Past what must stay if any of the block does: a bullet, a heading's marks, a speaker, a log's time and level."""
+    """The offset after a prefix that must stay with the block: a bullet, a speaker, a log's time and level."""
     if LOG_LINE.match(block):
         at = _end_of(_LOG_PREFIX, block, 0)
     else:
@@ -126,7 +128,7 @@ def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 
 def contents_of(block: str, names: Sequence[Span]) -> list[Span]:
-    """The stretches of a block that hold its sentences. If a name stands outside them, the block is one whole."""
+    """The spans of a block that hold its sentences; or the whole block, if a name stands outside them."""
     end = len(block.rstrip())
     quoted = [span for span in quoted_values(block) if " " in block[slice(*span)]] if LOG_LINE.match(block) else []
     start = max(content_start(block), end_of_pairs(block, min(names)[0]) if names and LOG_LINE.match(block) else 0)
@@ -137,7 +139,7 @@ def contents_of(block: str, names: Sequence[Span]) -> list[Span]:
 
 
 def sentences_of(text: str, content: Span, names: Sequence[Span]) -> list[Span]:
-    """Each with the space after it. None ends within a name."""
+    """The span of each sentence, with the space after it. No sentence ends within a name."""
     ends = [
         found.end()
         for found in _SENTENCE_END.finditer(text, *content)

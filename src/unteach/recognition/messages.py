@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from unteach.recognition.grammar import telling_words
+from unteach.recognition.grammar import content_words
 from unteach.recognition.ownership import label_in
-from unteach.recognition.scope import Question, Scope
+from unteach.recognition.scope import PendingReply, Scope
 from unteach.recognition.text_eraser import Doubt, TextEraser
 from unteach.values import calls
 from unteach.values.blobs import searchable, text_of
@@ -26,11 +26,11 @@ def erase_message(
     made, answered = calls.calls_made(message), calls.calls_answered(message)
     inner_messages, removed_before = eraser.inner_messages, len(eraser.removed_texts)
     with _turn(eraser.scope, links, is_a_result=bool(answered)):
-        kept, gone = cut_fields()
+        kept, removed = cut_fields()
     if eraser.inner_messages > inner_messages:
         return kept
     lost = eraser.removed_texts[removed_before:]
-    left = _content_of({name: value for name, value in kept.items() if name not in gone})
+    left = _content_of({name: value for name, value in kept.items() if name not in removed})
     if any(label_in(each, eraser.search) for each in lost):  # a name alone is a heading for what follows it
         blocks = (block for part in left if isinstance(part, list) for block in part)
         eraser.doubts += [Doubt("text", frozenset(eraser.named), text_of(block)) for block in blocks]
@@ -39,7 +39,7 @@ def erase_message(
         _await_the_reply(eraser, links, " ".join(lost), "" if is_orphaned else searchable(left))
     has_lost_a_call = kept is not message and calls.calls_in(kept) != calls.calls_in(message)
     has_lost_output = bool(lost) and message.get("type") == "shell_call_output"
-    has_lost_a_field = any(role_of(name) != "bookkeeping" for name in gone.keys() - cleared)
+    has_lost_a_field = any(role_of(name) != "bookkeeping" for name in removed.keys() - cleared)
     if not (is_orphaned or has_lost_a_call or has_lost_output or has_lost_a_field):
         eraser.dropped_calls -= made  # some servers number their calls afresh in each turn
         return kept
@@ -79,7 +79,7 @@ def _turn(scope: Scope, links: Links, *, is_a_result: bool) -> Iterator[None]:
 def _await_the_reply(eraser: TextEraser, links: Links, lost: str, left: str) -> None:
     if links.role != "assistant" and eraser.search.is_about_people and not eraser.scope.is_replying:
         subjects = frozenset(eraser.named or eraser.scope.introduced)
-        eraser.scope.question = Question(subjects, telling_words(lost), telling_words(left), links.participant)
+        eraser.scope.question = PendingReply(subjects, content_words(lost), content_words(left), links.participant)
 
 
 def _content_of(message: Message) -> list[Any]:

@@ -23,7 +23,9 @@ _LONGEST_NAME, _MOST_WORDS = 200, 4
 _SHORTEST_NEAR = 4
 
 
-class Name(NamedTuple):
+class NameMention(NamedTuple):
+    """One mention of a person in a sentence, and how it compares with a subject's name."""
+
     start: int
     end: int
     form: Form
@@ -40,11 +42,11 @@ def is_name_like(text: str) -> bool:
     return bool(NAME.fullmatch(bare)) and len(bare.split()) <= _MOST_WORDS
 
 
-def names_in(sentence: str, matches: Sequence[Match], search: Search) -> list[Name]:
-    """In order. `matches` are the matcher's own, in this sentence."""
+def names_in(sentence: str, matches: Sequence[Match], search: Search) -> list[NameMention]:
+    """The names in a sentence, in order. `matches` are the matcher's results for the same sentence."""
     words = list(WORD.finditer(sentence))
     names = [
-        Name(m.start, m.end, "matched", m.subject, _gender_before(sentence, m.start), _words_of(sentence, m))
+        NameMention(m.start, m.end, "matched", m.subject, _gender_before(sentence, m.start), _words_of(sentence, m))
         for m in matches
     ]
     for run in _runs(sentence, words, search):
@@ -79,7 +81,7 @@ def _runs(sentence: str, words: Sequence[re.Match[str]], search: Search) -> Iter
         yield run
 
 
-def _read(sentence: str, run: Sequence[re.Match[str]], search: Search) -> Iterator[Name]:
+def _read(sentence: str, run: Sequence[re.Match[str]], search: Search) -> Iterator[NameMention]:
     ranks = [at for at, w in enumerate(run[:-1]) if w[0].lower() in english.RANKS and not search.parts.of(w[0])]
     title = run[ranks[-1]][0].lower() if ranks else ""
     run = [w for w in run[ranks[-1] + 1 if ranks else 0 :] if w[0].lower() not in PARTICLES | SUFFIXES]
@@ -100,9 +102,9 @@ def _read(sentence: str, run: Sequence[re.Match[str]], search: Search) -> Iterat
         elif 1 < len(words) <= _MOST_WORDS and _is_a_variant(words, own, keys):
             form = "variant"
         shared = frozenset(skeleton(word) for word, each in zip(words, own, strict=True) if each)
-        yield Name(start, end, form, subject, gender, shared)
+        yield NameMention(start, end, form, subject, gender, shared)
     if not any(parts) and (title or _may_be_a_person(sentence, start, words)):
-        yield Name(start, end, "other", gender=gender)
+        yield NameMention(start, end, "other", gender=gender)
 
 
 def _is_a_variant(words: Sequence[str], own: Sequence[set[bool]], keys: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Whether a record is the subject's own, or somebody else's that refers to them. The field with their name decides."""
+"""Decides whether a record is the subject's own or only refers to them, by the field that holds their name or id."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ from unteach.values.search import OwnerMatch, Search
 
 Record = Mapping[Any, Any]
 Party = Literal["self", "contact", "holder", "speaker", "title", "end", "addressee", "referred", "text", "unknown"]
-"""What a field makes of the person in it. A `holder` is whom the record is kept for, and an `end` is a graph edge's."""
+"""The role that a field gives to a person. A `holder` is whom the record is kept for; an `end` is a graph edge's."""
 
 _OWN_NAMES = ("name", "fullname", "displayname", "legalname", "realname")
 _DETAILS = {"name", "email", "mail", "phone", "mobile", "address", "number", "no", "id", "full", "first", "last"}
@@ -30,8 +30,10 @@ _FEWEST_DIGITS = 7
 
 
 class Ownership(NamedTuple):
+    """How a record relates to the subjects."""
+
     kind: Literal["own", "about", "refers", "unclear", "namesake", "none"] = "none"
-    """A `namesake` record bears the subject's name as its own, under another owner's id."""
+    """A `namesake` record has the subject's name as its own, under another owner's id."""
     subjects: frozenset[int] = frozenset()
     cleared: frozenset[Any] = frozenset()
     """The fields that are the subject's, in a record that only refers to them."""
@@ -74,14 +76,14 @@ def ends_of_an_edge(record: Record) -> tuple[Any, ...]:
 
 
 def attribute_in(record: Record) -> str | None:
-    """What a row of one key and one value gives: "name", of `("user:42:name", "Ilse Müller")`."""
+    """The attribute that a key-value row holds: `("user:42:name", "Ilse Müller")` gives "name"."""
     keys = [value for name, value in record.items() if words_in(name)[-1] in ("key", "field", "attribute")]
     has_a_value = any(words_in(name)[-1] == "value" for name in record)
     return keys[0].rpartition(":")[2] if has_a_value and len(keys) == 1 and isinstance(keys[0], str) else None
 
 
 def own_names(record: Record) -> list[str]:
-    """The names that it gives for the one whom it describes."""
+    """The names of the person or thing that the record describes."""
     whole = split_names.whole_names(record)
     split = {key for pair in whole for key in pair[:2]}
     single = [value for name, value in record.items() if party_of(name) == "self" and name not in split]
@@ -90,6 +92,8 @@ def own_names(record: Record) -> list[str]:
 
 
 class _Label(NamedTuple):
+    """One field, or a pair of name fields, that holds nothing but a subject's name or id."""
+
     keys: tuple[Any, ...]
     party: Party
     matches: list[Match]
@@ -98,7 +102,7 @@ class _Label(NamedTuple):
 def standing_of(
     record: Record, search: Search, links: Links | None = None, counts: Callable[[Match], bool] | None = None
 ) -> Ownership:
-    """`counts` says which matches to go by, and is by default the search's own rule."""
+    """How the record relates to the subjects. `counts` selects the matches to use, by default `search.acts_on`."""
     links, counts = links or links_of(dict(record)), counts or search.acts_on
     if owning := search.owning_record(links):
         return Ownership("own", frozenset(owning), is_by_id=True)
@@ -121,7 +125,7 @@ def standing_of(
 
 
 def holds_anothers_record(record: Record, search: Search) -> bool:
-    """Whether a list in it has a record that says something, under the id of somebody who is no subject."""
+    """Whether a list in the record holds content under the id of somebody who is not a subject."""
     lists = (value for name, value in record.items() if fields.holds_records(value) and party_of(name) != "referred")
     inner = ((item, links_of(item)) for items in lists for item in items if isinstance(item, dict))
     own = set(links_of(dict(record)).owners)
@@ -135,14 +139,14 @@ def holds_anothers_record(record: Record, search: Search) -> bool:
 
 
 def _says_more_than_a_login(record: Record) -> bool:
-    """A `username` or a `uid` in a list may be the subject's own account elsewhere, or an item's id."""
+    """Whether it has content beyond a `username` or `uid`, which may be the subject's other account."""
     said = [name for name, value in record.items() if fields.says_something(name, value)]
     has_a_user_id = any(rank[0] < 2 for rank in map(fields.owner_rank, record) if rank)
     return bool(said) and (has_a_user_id or any(role_of(name) == "body" for name in said))
 
 
 def _is_in_doubt(match: Match, label: _Label, links: Links, search: Search) -> bool:
-    """Of a name that is not acted on: it has a namesake, or it is one word and the record has no owner."""
+    """For a match not acted on: whether it is a full name, or one word that names a record with no owner."""
     if search.subjects[match.subject].only_owned:
         return False
     return match.full or (not links.owners and label.party in ("self", "speaker"))
@@ -180,7 +184,7 @@ def _file_name(path: str) -> str:
 
 
 def _has_another_party(record: Record, theirs: set[Any], search: Search) -> bool:
-    """Whether it gives a name of its own, or its holder's, that is not the subject's."""
+    """Whether the record's own name, or its holder's, is somebody else's."""
     names = [name for pair, name in split_names.whole_names(record).items() if pair.is_own and pair.first not in theirs]
     for key, value in record.items():
         is_a_firm = plain(key).removesuffix("name") in ("company", "vendor", "supplier", "organisation", "organization")
@@ -229,7 +233,7 @@ def _kind(label: _Label, record: Record, links: Links, search: Search, *, has_ot
 
 
 def _is_a_byline(label: _Label, record: Record) -> bool:
-    """A guide or a book is not its author's personal data as a message or a commit is, and may be."""
+    """Whether the subject is the author of a work, such as a guide, which need not be their personal data."""
     names = set(map(plain, record))
     is_by_name = not isinstance(label.matches[0], OwnerMatch) and plain(label.keys[0]).startswith("author")
     return is_by_name and not fields.is_message(record) and ("title" in names or "date" not in names)
@@ -241,7 +245,7 @@ def _under_an_unknown_field(label: _Label, record: Record, *, is_owned: bool, ha
     others = [record[name] for name in said if name not in label.keys]
     are_people = all(isinstance(each, str) and " " in each and is_name_like(each) for each in others)
     if others and are_people and len(said) == len(record) - 1:
-        return "unclear"  # a rota: it is as much the others' row
+        return "unclear"  # as in a rota, the row belongs equally to the other people in it
     if not is_owned and (leads or any(match.is_identifier for match in label.matches)):
         return "own"
     is_titled = any(plain(name) == "title" for name in said)
@@ -249,7 +253,7 @@ def _under_an_unknown_field(label: _Label, record: Record, *, is_owned: bool, ha
 
 
 def _with_details(label: _Label, record: Record) -> set[Any]:
-    """`contact_name` goes with `contact_phone`, and a recipient with the address."""
+    """The label's fields and those that go with them: `contact_phone` with `contact_name`, an address with `to`."""
     who = {word for key in label.keys for word in words_in(key)} - _DETAILS - {"firstname", "lastname", "surname"}
     keys = set(label.keys)
     for name in record if who and label.party in ("referred", "addressee", "holder") else ():

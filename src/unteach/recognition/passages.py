@@ -1,4 +1,4 @@
-"""Finds the passages of a text that are about a subject, and takes them out. The rest keeps its bytes."""
+"""Finds the passages of a text that are about a subject, and removes them. The rest keeps its bytes."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unteach.match.folding import spaced
 from unteach.match.matcher import MASK, Match, masked
 from unteach.recognition import english, layout
-from unteach.recognition.claims import Claim, LayoutClaims
+from unteach.recognition.claims import LayoutReader, LineRuling
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LINE, LOG_LINE, Block, Span, cells_of, is_row
 from unteach.recognition.names import WORD, names_in
 from unteach.recognition.ownership import label_in, party_of
@@ -23,25 +23,27 @@ _TABLE_RULE = re.compile(r"\s*\|[\s:|\-]+\Z")
 _TITLE = re.compile(r"\W*(?:\w{1,2}\. +|\w+ +)?[^\w\n]*")
 """What may stand before the name that opens a document."""
 _MOST_WORDS_BETWEEN_NAMES = 200
-_SHORTEST_UNLED = 5_000
-_FEWEST_TELLING = 10
-"""Sentences about a subject, before the rest of a document is taken to be about them too."""
+_SHORTEST_UNTITLED = 5_000
+_FEWEST_SENTENCES = 10
+"""How many sentences must be about a subject before the rest of a document is taken to be too."""
 
 
 class Passage(NamedTuple):
+    """A sentence or a block, and what to do with it."""
+
     start: int
     end: int
     action: Action
     subjects: frozenset[int]
     names: tuple[Span, ...]
-    """What to mask in it."""
+    """The spans to mask in it."""
     block: Span
     is_all: bool = False
-    """Whether nothing is left of its block once its block's passages are cut."""
+    """Whether nothing is left of its block once the block's passages are removed."""
 
 
 def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[Passage]:
-    """Reads the text on from where the scope stands."""
+    """The passages to remove, mask or review. The scope carries the context from earlier texts, and is updated."""
     search = scope.search
     matches, lines = search.find(text), LINE.findall(text)
     starts = [0, *accumulate(map(len, lines))]
@@ -50,7 +52,7 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
     for match in acted:
         line = bisect_right(starts, match.start) - 1
         named[line] = named.get(line, frozenset()) | {match.subject}
-    claims = LayoutClaims(lines, scope, is_markdown=is_markdown)
+    claims = LayoutReader(lines, scope, is_markdown=is_markdown)
     if search.is_about_people:
         scope.introduced.update(match.subject for match in acted)
         claims.gather(named)
@@ -59,11 +61,11 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
     if not search.notes_unlinked:
         with_parts = {at: own for at, own in with_parts.items() if any(p.subject in scope.introduced for p in own)}
     places, found = [match.start for match in matches], list[Passage]()
-    turns_going_on = set[int]()
+    continued_turns = set[int]()
     for block in layout.blocks_of(lines, joined):
         start, end = starts[block.first], starts[block.end]
         if block.continues and not LABEL.match(lines[block.first]):
-            turns_going_on.add(start)
+            continued_turns.add(start)
         inside = [_moved(m, -start) for m in matches[bisect_left(places, start) : bisect_left(places, end)]]
         numbers = range(block.first, block.end)
         block = block._replace(continues=True) if scope.is_one_text and not start else block
@@ -73,16 +75,18 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
         is_of_interest = inside or claim or scope.expects_more or scope.about or scope.repeats(text[start:end])
         if is_of_interest or any(number in with_parts for number in numbers):
             found += (_shifted(each, start) for each in _in_block(text[start:end], block, inside, claim, scope))
-    turns_going_on -= {each.block[0] for each in found if each.is_all}
+    continued_turns -= {each.block[0] for each in found if each.is_all}
     # Without its speaker, the rest of a turn would pass for the words of the speaker before.
     for at, each in enumerate(found):
         first, end = each.block
-        if each.is_all and end in turns_going_on and each.start > first and LABEL.match(text, first):
+        if each.is_all and end in continued_turns and each.start > first and LABEL.match(text, first):
             found[at] = each._replace(is_all=False)
     return found
 
 
-def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | None, scope: Scope) -> list[Passage]:
+def _in_block(
+    text: str, block: Block, matches: Sequence[Match], claim: LineRuling | None, scope: Scope
+) -> list[Passage]:
     whole, spans = (0, len(text)), [match[:2] for match in matches]
     if claim and claim.action == "cut":
         scope.follow(claim.subjects)
@@ -110,7 +114,7 @@ def _in_block(text: str, block: Block, matches: Sequence[Match], claim: Claim | 
     ]
 
 
-def _under(claim: Claim | None, reading: SentenceRuling) -> SentenceRuling:
+def _under(claim: LineRuling | None, reading: SentenceRuling) -> SentenceRuling:
     if claim and claim.action == "mask" and reading.names:
         return reading._replace(action="mask")
     if claim and claim.action == "doubt" and reading.action != "cut":
@@ -119,7 +123,7 @@ def _under(claim: Claim | None, reading: SentenceRuling) -> SentenceRuling:
 
 
 def _in_their_document(text: str, readings: list[SentenceRuling], scope: Scope) -> list[SentenceRuling]:
-    """A paragraph that never speaks of the subject, and opens with another person, may be that person's."""
+    """Extends the rulings to a whole paragraph of a document about the subject, unless it may be another's."""
     opening = next(iter(names_in(text[:200], (), scope.search)), None)
     first_word = "".join(WORD.findall(text[:40])[:1]).lower()
     opens_with_another = opening and opening.start < 3 and opening.form in ("other", "namesake")
@@ -133,18 +137,18 @@ def _in_their_document(text: str, readings: list[SentenceRuling], scope: Scope) 
 
 
 def followers(texts: Sequence[str], search: Search, actions: Collection[Action]) -> set[int]:
-    """Of texts that stand one after another, those that name no subject and go on about one named before."""
+    """Of consecutive texts, the positions of those that name no subject but go on about one named earlier."""
     starts = [0, *accumulate(len(text) + 2 for text in texts)]
     found = passages_in("\n\n".join(texts), Scope(search))
     touched = {bisect_right(starts, each.start) - 1 for each in found if each.action in actions}
     return {at for at in touched if at and not search.find_sure(texts[at])}
 
 
-def weigh(texts: Sequence[str], scope: Scope) -> None:
-    """Notes in the scope whom its document is mainly about.
+def find_main_subject(texts: Sequence[str], scope: Scope) -> None:
+    """Sets `scope.about` if the document is mainly about one subject.
 
-    Most of its paragraphs speak of them, and it opens with their name; or it is long, opens with nobody else's, and
-    half of its words are in sentences about them.
+    Either it opens with the subject's name, and most of its paragraphs speak of them; or it is long, opens with no
+    other name, and half of its words are in sentences about them.
     """
     if not scope.search.is_about_people or not (first := next((text for text in texts if text.strip()), "")):
         return
@@ -156,27 +160,27 @@ def weigh(texts: Sequence[str], scope: Scope) -> None:
     opening = next(iter(names_in(first[:200], scope.search.find(first[:200]), scope.search)), None)
     leading = opening if opening and _TITLE.fullmatch(first, 0, opening.start) else None
     is_a_listing = LABEL.match(first) or ITEM.match(first) or LINE.findall(first[:200])[0].rstrip().endswith(":")
-    is_led = leading is not None and leading.form in ("matched", "variant")
+    opens_with_subject = leading is not None and leading.form in ("matched", "variant")
     is_anothers = leading is not None and leading.form in ("other", "namesake") and " " in first[slice(*leading[:2])]
     total = sum(map(len, texts))
-    if LOG_LINE.match(first) or is_a_listing or is_anothers or not (is_led or total > _SHORTEST_UNLED):
+    if LOG_LINE.match(first) or is_a_listing or is_anothers or not (opens_with_subject or total > _SHORTEST_UNTITLED):
         return
-    if not (is_led or _has_often_a_short_name(texts, scope)):
+    if not (opens_with_subject or _has_often_a_short_name(texts, scope)):
         return
     about = _passages_by_subject(texts, scope)
-    most_told_of = max(about, key=lambda each: len(about[each]), default=frozenset())
-    subjects = frozenset([leading.subject]) if leading and is_led else most_told_of
+    most_mentioned = max(about, key=lambda each: len(about[each]), default=frozenset())
+    subjects = frozenset([leading.subject]) if leading and opens_with_subject else most_mentioned
     sentences = sum(each.action == "cut" for _, each in about[subjects])
     # In a long text a relative is often named, after whom the surname is only in doubt.
-    counted = [(at, each) for at, each in about[subjects] if each.action == "cut" or sentences >= _FEWEST_TELLING]
+    counted = [(at, each) for at, each in about[subjects] if each.action == "cut" or sentences >= _FEWEST_SENTENCES]
     speaking = sum(end - start for _, (start, end) in {(at, each.block) for at, each in counted})
-    is_much = sentences >= 3 * _FEWEST_TELLING and 2 * sum(each.end - each.start for _, each in counted) > total
-    if 2 * speaking > total and sentences > 1 and (is_led or is_much):
-        scope.about, scope.is_surely_about = subjects, sentences >= _FEWEST_TELLING and 3 * speaking > 2 * total
+    is_much = sentences >= 3 * _FEWEST_SENTENCES and 2 * sum(each.end - each.start for _, each in counted) > total
+    if 2 * speaking > total and sentences > 1 and (opens_with_subject or is_much):
+        scope.about, scope.is_surely_about = subjects, sentences >= _FEWEST_SENTENCES and 3 * speaking > 2 * total
 
 
 def _has_often_a_short_name(texts: Sequence[str], scope: Scope) -> bool:
-    """Quick, and true of any long document that is mostly about a subject."""
+    """A quick test that any long document mainly about a subject passes."""
     search = scope.search
     named = scope.introduced or {match.subject for text in texts for match in search.find(text)}
     keys = {key.encode() for subject in named for key in search.parts.keys_of(subject)}
@@ -185,7 +189,7 @@ def _has_often_a_short_name(texts: Sequence[str], scope: Scope) -> bool:
 
 
 def _passages_by_subject(texts: Sequence[str], scope: Scope) -> dict[frozenset[int], list[tuple[int, Passage]]]:
-    """From a trial reading. Each comes with the place of its text."""
+    """The passages of a trial reading, each with the position of its text."""
     trial, found = Scope(scope.search, set(scope.introduced)), defaultdict(list)
     for at, text in enumerate(texts):
         for passage in (each for each in passages_in(text, trial) if each.action in ("cut", "doubt")):
@@ -194,7 +198,7 @@ def _passages_by_subject(texts: Sequence[str], scope: Scope) -> dict[frozenset[i
 
 
 def without(text: str, passages: Iterable[Passage]) -> str:
-    """A paragraph that goes whole takes the blank line after it too."""
+    """The text without the passages. A paragraph that is removed whole takes the blank line after it too."""
     kept, done = list[str](), 0
     for (start, end), group in groupby(passages, lambda passage: passage.block):
         own = list(group)
@@ -222,7 +226,7 @@ def edited(text: str, block: Span, passages: Sequence[Passage]) -> str:
 
 
 def without_columns(text: str, search: Search) -> str:
-    """A table whose header names a subject loses that column."""
+    """Removes from each Markdown table the columns whose header names a subject."""
     lines = LINE.findall(text) if "|" in text else []
     for first in (at for at in range(len(lines) - 1) if is_row(lines[at]) and _TABLE_RULE.match(lines[at + 1])):
         labels = (label_in(cell, search) for cell in cells_of(lines[first]))

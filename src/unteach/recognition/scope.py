@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple
 from unteach.match.matcher import Match
 from unteach.match.words import ORDINARY
 from unteach.recognition import english, grammar
-from unteach.recognition.names import WORD, Name, names_in
+from unteach.recognition.names import WORD, NameMention, names_in
 from unteach.values.search import Search
 
 Action = Literal["keep", "mask", "cut", "doubt", "unlinked"]
-"""A `doubt` stands in the scope of a subject. `unlinked` resembles their name, in a scope that never gives it."""
+"""`doubt` is text near a subject that may be about them. `unlinked` resembles a name that the scope never gives."""
 
 _SEVERITY = ("keep", "doubt", "cut")
 _LONGEST_SENTENCE = 1_200
@@ -30,61 +30,65 @@ _TWO_WORDS = re.compile(r"\w[,:]? +[\w(\"]")
 
 
 class SentenceRuling(NamedTuple):
+    """What to do with one sentence, and for which subjects."""
+
     action: Action = "keep"
     subjects: frozenset[int] = frozenset()
     names: tuple[tuple[int, int], ...] = ()
-    """What to mask."""
+    """The spans to mask."""
 
 
-class Question(NamedTuple):
-    """A turn that lost sentences, whose reply is still to come."""
+class PendingReply(NamedTuple):
+    """A turn from which sentences were removed, and whose reply is still to be read."""
 
     subjects: frozenset[int]
     lost: frozenset[str]
     kept: frozenset[str]
-    """The telling words of each. If none is kept, the whole reply goes."""
+    """The content words that the turn lost and kept. If it kept none, the whole reply is removed."""
     owner: tuple[object, ...] = ()
 
 
 @dataclass
 class Scope:
+    """What is known while reading one document or thread: who was named, and whom a pronoun now stands for."""
+
     search: Search
     introduced: set[int] = field(default_factory=set)
-    """Named in full somewhere in it, or present."""
+    """The subjects who are named in full somewhere in it, or are present."""
     present: frozenset[int] = frozenset()
-    """Taking part in it."""
+    """The subjects who take part in it."""
     addressed: set[int] = field(default_factory=set)
-    """Spoken to, so that their own turns may be in it."""
+    """The subjects who are spoken to, so that their own turns may be in it."""
     as_the_user: set[int] = field(default_factory=set)
-    """Given by the user as their own name, or by the assistant as the user's."""
-    condemned: set[str] = field(default_factory=set)
-    """Sentences that were cut though they name nobody. A copy of one goes too, wherever in the scope it stands."""
+    """The subjects whose name the user gives as their own, or the assistant as the user's."""
+    removed_sentences: set[str] = field(default_factory=set)
+    """Sentences that were removed although they name nobody. Their copies in the scope are removed too."""
     role: str = ""
-    """Of the turn that is being read."""
+    """The role of the turn that is being read."""
     about: frozenset[int] = frozenset()
-    """Whom the whole of it is mainly about."""
+    """The subjects whom the whole document is mainly about."""
     is_surely_about: bool = False
-    """Whether enough of it is, for what does not speak of them to go as well."""
+    """Whether that is sure enough to remove even the paragraphs that do not speak of them."""
     is_one_text: bool = False
-    """Its records are the chunks of one document, so each goes on from the one before."""
+    """Whether its records are the chunks of one document, each continuing the one before."""
     is_a_conversation: bool = False
-    question: Question | None = None
+    question: PendingReply | None = None
     is_replying: bool = False
     has_heard_the_user: bool = False
-    """A turn is then judged by what it answers, since an assistant says the same thing in many replies."""
+    """After a user's turn, a reply is judged by what it answers, since assistants repeat themselves."""
     _referent: frozenset[int] = frozenset()
     _distance: int = 0
     _is_contested: bool = False
     _speaker: frozenset[int] = frozenset()
-    """Whose words the last sentence gave."""
+    """The subjects whom the last sentence quoted."""
     _is_quoting: bool = False
     _is_asked: bool = False
-    """Whether the last sentence was a question about them."""
+    """Whether the last sentence was a question about a subject."""
     _genders: dict[frozenset[int], str] = field(default_factory=dict)
-    _borne_by_others: set[str] = field(default_factory=set)
-    _ever_borne_by_others: set[str] = field(default_factory=set)
-    _borne_by_them: set[str] = field(default_factory=set)
-    _was_first_anothers: set[str] = field(default_factory=set)
+    _others_names: set[str] = field(default_factory=set)
+    _others_names_ever: set[str] = field(default_factory=set)
+    _subjects_names: set[str] = field(default_factory=set)
+    _others_names_first: set[str] = field(default_factory=set)
 
     @property
     def expects_more(self) -> bool:
@@ -93,29 +97,29 @@ class Scope:
 
     @property
     def _may_describe_them(self) -> bool:
-        """A news story opens with "a man", and names him later."""
+        """Whether a description may mean a subject: a news story opens with "a man", and names him later."""
         return self.is_one_text and bool(self.introduced)
 
-    def unread(self, condemned: set[str]) -> "Scope":
+    def unread(self, removed_sentences: set[str]) -> "Scope":
         """A new scope that knows what this one knows of the whole document, and has read no sentence."""
-        scope = Scope(self.search, set(self.introduced), self.present, condemned=condemned)
+        scope = Scope(self.search, set(self.introduced), self.present, removed_sentences=removed_sentences)
         scope.about, scope.is_surely_about, scope.is_one_text = self.about, self.is_surely_about, self.is_one_text
         return scope
 
     def inner(self) -> "Scope":
-        """For a record inside this one that stands by itself."""
-        return Scope(self.search, condemned=self.condemned)
+        """A scope for a nested record that is read by itself."""
+        return Scope(self.search, removed_sentences=self.removed_sentences)
 
     def repeats(self, text: str) -> bool:
-        return any(sentence in text for sentence in self.condemned)
+        return any(sentence in text for sentence in self.removed_sentences)
 
     def restart(self) -> None:
-        """For a text that does not follow from the one before."""
+        """Forgets the context, before a text that does not follow from the one before."""
         self._referent, self._speaker, self.question = frozenset(), frozenset(), None
         self.has_heard_the_user = False
 
     def follow(self, subjects: Collection[int]) -> None:
-        """What was just read, such as a heading or a field, is about these subjects."""
+        """Notes that the text just read, such as a heading or a field, is about these subjects."""
         self.introduced.update(subjects)
         self._referent, self._distance, self._is_contested = frozenset(subjects), 0, False
         self._is_asked = False
@@ -125,16 +129,16 @@ class Scope:
         self._distance = 1
 
     def end_section(self) -> None:
-        """After a heading, a pronoun may be theirs, and need not be."""
+        """After a heading, a pronoun may or may not stand for the subject."""
         self._distance = max(self._distance, _NEAR)
 
     def note_namesakes(self, label: str) -> None:
-        """A speaker or a list's label may share the subject's surname, though it is in no sentence."""
+        """Notes other people with the subject's surname in a speaker's or a list's label."""
         if label and self.introduced and self.search.is_about_people:
-            self._note_bearers((), names_in(label, (), self.search))
+            self._note_shared_names((), names_in(label, (), self.search))
 
     def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> SentenceRuling:
-        """`continues` says that it stands in one paragraph with the sentence before."""
+        """Rules on the next sentence. `continues` says that it is in one paragraph with the sentence before."""
         acted = [match for match in matches if self.search.acts_on(match)]
         if not self.search.is_about_people:
             return SentenceRuling("cut" if acted else "keep", frozenset(match.subject for match in acted))
@@ -153,7 +157,7 @@ class Scope:
             if users := [name for name in users if grammar.is_spoken_to(sentence, name.start, name.end)]:
                 theirs = [name for name in theirs if name not in users]
                 others += [name._replace(form="namesake") for name in users]
-        self._note_bearers(theirs, others)
+        self._note_shared_names(theirs, others)
         speaker, self._speaker = self._speaker, frozenset()
         if speaker and not theirs and grammar.is_only_a_quotation(sentence, is_open=self._is_quoting):
             self._note_speech(sentence, speaker)
@@ -168,22 +172,22 @@ class Scope:
         return self._in_context(sentence, words, self._unnamed(sentence, words, others, continues=continues))
 
     def _in_context(self, sentence: str, words: Sequence[str], reading: SentenceRuling) -> SentenceRuling:
-        """A sentence that names no subject may still describe one, answer a turn about one, or repeat a cut."""
+        """A sentence that names no subject may still describe one, answer a turn about one, or repeat removed text."""
         if reading.action == "keep" and self._may_describe_them and grammar.describes_somebody(sentence):
             reading = SentenceRuling("doubt", frozenset(self.introduced))
         if reading.action != "cut" and self.is_replying and self.question:
             reading = max(reading, self._in_a_reply(sentence, words), key=lambda each: _SEVERITY.index(each.action))
         if reading.action == "cut" and len(words) >= _FEWEST_WORDS_IN_PROSE:
-            self.condemned.add(sentence.strip())
-        elif sentence.strip() in self.condemned and not (self.role and self.has_heard_the_user):
+            self.removed_sentences.add(sentence.strip())
+        elif sentence.strip() in self.removed_sentences and not (self.role and self.has_heard_the_user):
             return SentenceRuling("cut", frozenset(self.introduced))
         return reading
 
-    def _without_namesakes(self, names: list[Name], acted: Sequence[Match]) -> list[Name]:
-        """A name of one word that was asked for is the subject's, whatever stands beside it."""
+    def _without_namesakes(self, names: list[NameMention], acted: Sequence[Match]) -> list[NameMention]:
+        """Drops namesakes that overlap a sure match: a one-word name that was asked for is the subject's."""
         return [n for n in names if n.form != "namesake" or not any(n.start <= m.start < n.end for m in acted)]
 
-    def _may_be_anothers(self, sentence: str, name: Name) -> bool:
+    def _may_be_anothers(self, sentence: str, name: NameMention) -> bool:
         """ "John Smith Jr." may be the son of "John Smith", "Smith & Sons" a firm, and "Will" a verb."""
         if name.form in ("surname", "first name") and name.subject in self.introduced:
             is_a_word = name.parts <= english.FUNCTION_WORDS and name.start == 0
@@ -193,15 +197,15 @@ class Scope:
         suffix = _GENERATION.match(sentence, name.end) if name.form == "matched" and name.parts else None
         return suffix is not None and not any(suffix[1] in each for each in self.search.subjects[name.subject].names)
 
-    def _is_theirs(self, name: Name) -> bool:
+    def _is_theirs(self, name: NameMention) -> bool:
         if name.form in ("other", "namesake") or name.subject not in self.introduced:
             return False
-        has_relatives = bool(name.gender and name.parts & self._ever_borne_by_others)  # "Mr." may be any of them
+        has_relatives = bool(name.gender and name.parts & self._others_names_ever)  # "Mr." may be any of them
         known = self._genders.get(frozenset([name.subject]), "" if has_relatives else name.gender)
-        is_shared = name.form != "variant" and name.parts <= self._borne_by_others
+        is_shared = name.form != "variant" and name.parts <= self._others_names
         return not is_shared and name.gender in ("", known) and not self.search.subjects[name.subject].only_owned
 
-    def _may_be_theirs(self, name: Name, sentence: str, words: Sequence[str], matches: Sequence[Match]) -> bool:
+    def _may_be_theirs(self, name: NameMention, sentence: str, words: Sequence[str], matches: Sequence[Match]) -> bool:
         if name.form in ("other", "namesake") or self.search.subjects[name.subject].only_owned:
             return False
         if name.subject in self.introduced:
@@ -210,22 +214,22 @@ class Scope:
             return any(match.full and match.start == name.start for match in matches)
         is_a_sentence = len(words) >= _FEWEST_WORDS_IN_PROSE and not grammar.is_only_names(sentence)
         is_prose = is_a_sentence and not name.parts <= ORDINARY
-        is_free = not name.parts <= self._borne_by_others
+        is_free = not name.parts <= self._others_names
         return name.form == "variant" or (is_free and (name.form == "formal" or (name.form == "surname" and is_prose)))
 
-    def _note_bearers(self, theirs: Sequence[Name], others: Sequence[Name]) -> None:
-        """A shared surname stands for whoever last bore it in full, unless the scope began with somebody else of it."""
+    def _note_shared_names(self, theirs: Sequence[NameMention], others: Sequence[NameMention]) -> None:
+        """A shared surname means whoever was last named in full, unless somebody else of that name came first."""
         for name in sorted([*theirs, *others]):
             if name.form == "namesake":
-                self._borne_by_others |= name.parts
-                self._ever_borne_by_others |= name.parts
-                self._was_first_anothers |= name.parts - self._borne_by_them
+                self._others_names |= name.parts
+                self._others_names_ever |= name.parts
+                self._others_names_first |= name.parts - self._subjects_names
             elif len(name.parts) > 1 and name in theirs:
-                self._borne_by_them |= name.parts
-                self._borne_by_others -= name.parts - self._was_first_anothers
+                self._subjects_names |= name.parts
+                self._others_names -= name.parts - self._others_names_first
 
     def _naming(
-        self, sentence: str, words: Sequence[str], theirs: Sequence[Name], others: Sequence[Name]
+        self, sentence: str, words: Sequence[str], theirs: Sequence[NameMention], others: Sequence[NameMention]
     ) -> SentenceRuling:
         subjects, spans = frozenset(name.subject for name in theirs), tuple(name[:2] for name in theirs)
         if self.role != "assistant":
@@ -246,7 +250,7 @@ class Scope:
         self._is_contested = bool(others) or grammar.has_a_person(grammar.without_apposition(sentence, theirs[0]))
         if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
             self._genders.setdefault(subjects, gender)
-        if len(sentence) > _LONGEST_SENTENCE:  # it is no sentence, so nothing says where the subject's part ends
+        if len(sentence) > _LONGEST_SENTENCE:  # too long to tell where the part about the subject ends
             return SentenceRuling("doubt", subjects, spans)
         ends_with_them = not any(map(str.isalnum, after))
         is_company = words[0] in ("i", "we") and _COMPANY.search(sentence[: theirs[0].start]) and ends_with_them
@@ -254,20 +258,20 @@ class Scope:
         is_anothers_contact = is_by_identifier and grammar.gives_others_contacts(sentence, theirs, others)
         if is_company or is_anothers_contact or grammar.is_a_list(sentence, theirs, others):
             return SentenceRuling("mask", subjects, spans)
-        if grammar.is_of_another(sentence, theirs, others):  # it tells of both, so neither may lose it unasked
+        if grammar.is_of_another(sentence, theirs, others):  # it is about both people, so a reviewer decides
             return SentenceRuling("doubt", subjects, spans)
         if grammar.is_the_speaker(sentence, theirs[0].start, theirs[0].end):
             self._note_speech(sentence, subjects)
         return SentenceRuling("cut", subjects, spans)
 
     def _note_speech(self, sentence: str, subjects: frozenset[int]) -> None:
-        """A quotation that follows, and that names no other speaker, is still their words."""
+        """Notes the speaker, so that a following quotation with no speaker of its own is taken as theirs."""
         marks = grammar.QUOTATION_MARK.findall(sentence)
         is_reopened = self._is_quoting and bool(grammar.QUOTATION_MARK.match(sentence))
         self._speaker, self._is_quoting = subjects, (self._is_quoting and not is_reopened) != bool(len(marks) % 2)
 
     def _unnamed(
-        self, sentence: str, words: Sequence[str], others: Sequence[Name], *, continues: bool
+        self, sentence: str, words: Sequence[str], others: Sequence[NameMention], *, continues: bool
     ) -> SentenceRuling:
         is_next = continues and not self._distance
         if not (subjects := self._referent) or not (is_next or _TWO_WORDS.search(sentence)):
@@ -288,10 +292,10 @@ class Scope:
             return SentenceRuling()
         if pronoun.gender:
             return self._by_a_pronoun(sentence, pronoun)
-        is_prose = bool(_TWO_WORDS.search(sentence)) and grammar.says_much(sentence)
+        is_prose = bool(_TWO_WORDS.search(sentence)) and grammar.has_content(sentence)
         may_bring_somebody = is_prose and english.IMPERSONAL.isdisjoint(words[:1])
         self._is_contested |= may_bring_somebody and not is_speakers  # "The plumber came. He fixed it."
-        if is_next and not is_speakers and grammar.says_much(sentence):
+        if is_next and not is_speakers and grammar.has_content(sentence):
             self._distance = 0
             return SentenceRuling("doubt", subjects)
         return SentenceRuling()
@@ -312,10 +316,10 @@ class Scope:
     def _in_a_reply(self, sentence: str, words: Sequence[str]) -> SentenceRuling:
         assert self.question is not None
         subjects, lost, kept, _ = self.question
-        telling = grammar.telling_words(sentence)
-        if kept and telling & kept and not telling & (lost - kept):
+        content = grammar.content_words(sentence)
+        if kept and content & kept and not content & (lost - kept):
             return SentenceRuling()
         is_personal = not (english.FIRST_PERSON | english.SECOND_PERSON).isdisjoint(words)
-        if kept and not telling & lost and (is_personal or not grammar.says_much(sentence)):  # it may answer the rest
-            return SentenceRuling("doubt", subjects) if grammar.says_much(sentence) else SentenceRuling()
+        if kept and not content & lost and (is_personal or not grammar.has_content(sentence)):  # it may answer the rest
+            return SentenceRuling("doubt", subjects) if grammar.has_content(sentence) else SentenceRuling()
         return SentenceRuling("cut", subjects)

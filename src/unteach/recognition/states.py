@@ -7,17 +7,17 @@ from unteach.recognition.eraser import RecordEraser
 from unteach.values.owners import ids_in_key, ids_in_path
 
 
-def cut_channels(state: dict[str, Any], cutter: RecordEraser) -> dict[str, Any]:
-    """The whole state, and a run's input, are dicts of channels. They are not records that could go as one."""
+def cut_channels(state: dict[str, Any], eraser: RecordEraser) -> dict[str, Any]:
+    """Erases from each channel of a graph's state or of a run's input. The state itself is never removed."""
     nested = {name: state[name] for name in ("channel_values", "__start__") if isinstance(state.get(name), dict)}
     others = {name: value for name, value in state.items() if name not in nested}
-    new = cutter.fields(others) | {name: cut_channels(value, cutter) for name, value in nested.items()}
+    new = eraser.fields(others) | {name: cut_channels(value, eraser) for name, value in nested.items()}
     is_same = len(new) == len(state) and all(new[name] is value for name, value in state.items())
     return state if is_same else {name: new[name] for name in state if name in new}
 
 
 def ids_in_thread(thread: object) -> list[str]:
-    """The thread "17" is not thereby user 17's. It is the thread of whoever is given the id "#17"."""
+    """Possible owner ids in a thread's id. The thread "17" is not user 17's; it matches the user id "#17"."""
     return ids_in_key(thread) or [f"#{thread}"]
 
 

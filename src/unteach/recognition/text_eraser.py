@@ -18,7 +18,15 @@ from unteach.core.open_items import ItemKind
 from unteach.match.matcher import Match, masked
 from unteach.recognition.layout import Span
 from unteach.recognition.ownership import label_in
-from unteach.recognition.passages import Passage, edited, followers, passages_in, weigh, without, without_columns
+from unteach.recognition.passages import (
+    Passage,
+    edited,
+    find_main_subject,
+    followers,
+    passages_in,
+    without,
+    without_columns,
+)
 from unteach.recognition.scope import Scope
 from unteach.values.links import Link
 from unteach.values.removed import Removed
@@ -38,13 +46,13 @@ _VOID = ("br", "hr", "img", "meta", "link", "input")
 
 
 class Doubt(NamedTuple):
-    """Something that may be about a subject, and was left as it is."""
+    """Something that may be about a subject and was left unchanged. The planner makes an open item of it."""
 
     kind: ItemKind
     subjects: frozenset[int]
     passage: str = ""
     block: str = ""
-    """The lines that hold the passage, as they read after the cut. Empty if it is all that they hold."""
+    """The lines that hold the passage, as they read after the erasure. Empty if they hold nothing else."""
 
 
 @dataclass
@@ -54,18 +62,18 @@ class TextEraser(ABC):
     scope: Scope
     dropped_calls: set[str] = field(default_factory=set)
     named: set[int] = field(default_factory=set)
-    """The subjects for whose sake something was cut."""
+    """The subjects for whom something was removed."""
     is_decided: bool = False
-    """A person has said that what is unclear in this record is the subject's."""
+    """Whether a reviewer has decided that what is unclear in this record is the subject's."""
     is_owned: bool = False
-    """Whether something went for its owner's id."""
+    """Whether something was removed because of its owner's id."""
     spared: set[int] = field(default_factory=set)
     doubts: list[Doubt] = field(default_factory=list)
     excerpt: str = ""
     owners: tuple[Link, ...] = ()
-    """Of the outermost record."""
+    """The owners of the outermost record."""
     removed_texts: list[str] = field(default_factory=list)
-    """The sentences cut so far."""
+    """The sentences removed so far."""
     inner_messages: int = 0
     """Counts the conversations and the tool results met so far. A record that holds one is not itself a message."""
 
@@ -93,14 +101,14 @@ class TextEraser(ABC):
         return bool(label_in(value, self.search)) and bool(self.mentions(str(value)))
 
     def document(self, text: str, *, is_markdown: bool = False) -> Any:
-        if not self._may_tell(text):
+        if not self._may_concern_a_subject(text):
             return text
         new = _cut_json(without_columns(text, self.search), self._embedded_json)
         if (new := _cut_elements(new, self.mentions(new), self.search)) != text:
             self.removed_texts.append(text)
         if not self.scope.is_one_text and not self.scope.is_a_conversation:
             self.scope.about = frozenset()
-            weigh([new], self.scope)
+            find_main_subject([new], self.scope)
         new = self._cut_passages(new, passages_in(new, self.scope, is_markdown=is_markdown))
         while new != text and self.mentions(new):  # closing a gap can bring the halves of a name together
             if new == (new := self._cut_passages(new, passages_in(new, Scope(self.search)))):
@@ -121,7 +129,7 @@ class TextEraser(ABC):
             self.doubts.append(Doubt("text", each.subjects, left.strip(), block))
         return without(text, changes) if changes else text
 
-    def _may_tell(self, text: str) -> bool:
+    def _may_concern_a_subject(self, text: str) -> bool:
         if self._matches(text) or self.scope.expects_more or self.scope.about or self.scope.repeats(text):
             return True
         is_of_interest = self.search.notes_unlinked or bool(self.scope.introduced or self.search.ids)
@@ -133,14 +141,14 @@ class TextEraser(ABC):
 
 
 def _alone(passage: Passage) -> Passage:
-    """As the only passage of a text of its own."""
+    """The passage, with its offsets counted from its own start."""
     whole = (0, passage.end - passage.start)
     names = tuple((start - passage.start, end - passage.start) for start, end in passage.names)
     return Passage(*whole, "mask", passage.subjects, names, whole)
 
 
 def _cut_json(text: str, cut: Callable[[str], object]) -> str:
-    """`cut` is given each JSON value in the text, as text."""
+    """Replaces each JSON value in the text by what `cut` gives for it."""
     pieces, done, at, failures, decoder = [], 0, 0, 0, json.JSONDecoder(strict=False)
     while failures < _MOST_FALSE_STARTS and (start := _JSON_START.search(text, at)):
         try:
@@ -157,7 +165,7 @@ def _cut_json(text: str, cut: Callable[[str], object]) -> str:
 
 
 def _cut_elements(text: str, matches: Sequence[Match], search: Search) -> str:
-    """Without the outermost of several like elements around each match, and the paragraphs that go with it."""
+    """Removes the outermost of several like elements around each match, and the paragraphs that continue it."""
     if not (starts := [match.start for match in matches]):
         return text
 
@@ -169,7 +177,7 @@ def _cut_elements(text: str, matches: Sequence[Match], search: Search) -> str:
 
 
 def _lines_around(text: str, start: int, end: int, earliest: int) -> Span:
-    """What stands on a line with a record goes with it."""
+    """The span of the whole lines around a record, which are removed with it."""
     return max(text.rfind("\n", earliest, start) + 1, earliest), text.find("\n", end) + 1 or len(text)
 
 
@@ -192,6 +200,8 @@ def _printed_records(text: str) -> Iterator[Span]:
 
 @dataclass
 class _Element:
+    """An XML or HTML element, by its offsets in the text."""
+
     name: str
     kind: str
     """Its first class."""

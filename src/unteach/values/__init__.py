@@ -1,1 +1,1 @@
-"""Stored values: decoding them, and cutting a subject out of them."""
+"""Stored values: decoding them, reading their owners and links from their fields, and searching them for subjects."""

@@ -1,4 +1,4 @@
-"""Works out what bytes hold. What cannot be read is said to be so, and is never passed as clean."""
+"""Decodes bytes: compressed, pickled, MessagePack or text. Bytes that cannot be decoded are never passed as clean."""
 
 import bz2
 import gzip
@@ -41,8 +41,8 @@ _COMPRESSED: dict[bytes, Any] = {
 
 
 def read_pickle(raw: bytes) -> Any:
-    """An object becomes a dict of its state, and a tuple or a set a list. Raises `ValueError` if it is malformed."""
-    reader, stream = _Reader(), io.BytesIO(raw)
+    """Reads without executing: an object becomes a dict, a tuple or set a list. Raises `ValueError` if malformed."""
+    reader, stream = _PickleReader(), io.BytesIO(raw)
     try:
         for opcode, argument, _ in pickletools.genops(stream):
             if opcode.name == "BINFLOAT" and (run := _FLOATS.match(raw, stream.tell())):
@@ -55,7 +55,9 @@ def read_pickle(raw: bytes) -> Any:
         raise ValueError from error
 
 
-class _Reader:
+class _PickleReader:
+    """Follows a pickle's opcodes on a stack of plain values."""
+
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self._marks: list[int] = []
@@ -103,13 +105,15 @@ class _Reader:
 
 
 class Decoded(NamedTuple):
+    """The value in some bytes, with a function that encodes it again if that is possible."""
+
     value: Any
     """None for a digest or a vector, which hold no text."""
     encode: Callable[[Any], bytes] | None = None
 
 
 def decode(raw: bytes, hint: Collection[str] = ()) -> Decoded:
-    """`hint` is for `codec_of`."""
+    """Raises `UnreadableError` for an unknown format. `hint` lists likely code pages."""
     if len(raw) > MAX_VALUE_BYTES:
         raise TooLargeError(MAX_VALUE_BYTES)
     for attempt in (_inflated, _unpickled, _unpacked, lambda raw: _text(raw, hint)):
@@ -126,14 +130,14 @@ def decode(raw: bytes, hint: Collection[str] = ()) -> Decoded:
 
 
 def searchable(value: Any) -> str:
-    """Every text in a decoded value, quoted as JSON would, for a first quick search. A long one is given once."""
+    """All the strings in a value as one JSON-like text, for a quick first search. A long string appears once."""
     parts: list[str] = []
     _add_parts([("", value)], parts, set(), 0)
     return "".join(parts)
 
 
 def _add_parts(values: Iterable[tuple[str, Any]], parts: list[str], seen: set[str], depth: int) -> None:
-    """Each value comes with what stands before it."""
+    """Appends the text of each value, after its prefix (a quoted key, or nothing)."""
     for before, value in values:
         if depth > MAX_NESTING or len(parts) > _MOST_PARTS:  # a pickle can refer to one list over and over
             raise UnreadableError(_TOO_DEEP if depth > MAX_NESTING else _TOO_MANY)

@@ -9,7 +9,7 @@ _OF_ITS_CALL = ("tool_use_id", "toolUseId")
 
 
 def calls_in(message: Mapping[Any, Any]) -> list[Mapping[Any, Any]]:
-    """In the Responses API, a call is an item by itself."""
+    """The tool calls in a message. In the Responses API, a call is an item by itself."""
     if str(message.get("type")).endswith("_call") or message.get("type") == "mcp_approval_request":
         return [message]
     return [*_dicts(message.get("tool_calls")), *tool_uses(message)]
@@ -21,7 +21,7 @@ def calls_made(message: Mapping[Any, Any]) -> set[str]:
 
 
 def with_only(message: dict[Any, Any], kept: list[Mapping[Any, Any]]) -> dict[Any, Any]:
-    """Without its other calls."""
+    """The message with only the `kept` tool calls."""
     lost = [call for call in calls_in(message) if call not in kept]
     if message in lost:
         return {}
@@ -41,7 +41,7 @@ def calls_answered(message: Mapping[Any, Any]) -> set[str]:
 
 
 def without_result(message: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Servers refuse a call that has no result, so the result's shell stays."""
+    """The message with its tool result masked. The message stays, since servers refuse a call with no result."""
     blocks = [
         {name: block[name] for name in ("type", *_OF_ITS_CALL) if name in block} | {"content": MASK}
         for block in _blocks(message, "tool_result")
@@ -58,7 +58,7 @@ def without_empty_calls(message: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def is_reasoning(message: object) -> bool:
-    """It was written for the item after it, and servers refuse it alone."""
+    """Whether it is a reasoning item, which servers refuse without the item after it."""
     return isinstance(message, dict) and message.get("type") == "reasoning"
 
 

@@ -11,12 +11,12 @@ Role = Literal["name", "first", "last", "contact", "speaker", "title", "body", "
 
 USER = "user"
 SERVED = words_of("customer patient member person student guest candidate applicant subscriber buyer passenger visitor")
-"""People whom a record is kept about."""
+"""Roles of people about whom records are kept."""
 STAFF = words_of("""
     advisor agent clerk coach consultant dentist doctor driver employee engineer instructor lawyer manager mechanic
     nurse officer physician rep salesperson staff teacher technician therapist trainer tutor vet worker
 """)
-"""People who appear in other people's records, because they served them."""
+"""Roles of people who appear in other people's records because they served them."""
 PEOPLE = frozenset({USER, "owner", "client", "contact", "tenant", "employee", *SERVED})
 REFERRING = STAFF - {"employee", "staff", "worker"} | words_of("""
     accountant advisor approved approver assigned assignee assistant attendee attendees attorney boss brother cc bcc
@@ -26,11 +26,11 @@ REFERRING = STAFF - {"employee", "staff", "worker"} | words_of("""
     referrer reports representative reviewed reviewer sales sister son sponsor spouse supervisor support technician
     call duty updated watcher watchers wife witness
 """)
-"""A field with one of these words points to a person, and does not make the record theirs."""
+"""A field with one of these words refers to a person without making the record that person's."""
 ADDRESSEE = words_of("to recipient receiver addressee ship shipping bill billing delivery")
 
 BODIES = words_of("app application company group organisation organization org project team workspace")
-"""They may own a record too."""
+"""Kinds of organisation, which may own a record too."""
 SERVICE_ADDRESS = re.compile(r"(?:reply|\b(?:support|info|service|notif\w*))@", re.I)
 
 _USER_FIELDS = words_of("userid user useruuid owner ownerid langgraphauthuserid enduserid enduser")
@@ -87,7 +87,7 @@ def role_of(name: object) -> Role:
 
 @lru_cache(maxsize=4_096)
 def kind_of(name: str) -> str:
-    """What a table or a file holds one of: `app.Messages` gives `message`."""
+    """The singular of a table's or a file's name: `app.Messages` gives `message`."""
     word = plain(name.rpartition(".")[2])
     if word == "people":
         return "person"
@@ -97,19 +97,19 @@ def kind_of(name: str) -> str:
 
 
 def person_kind(name: str) -> str:
-    """Whom the ids of a table or a file of people number: `auth_user` gives `user`."""
+    """The kind of person in a table or a file: `auth_user` gives `user`."""
     return kind_of(words_in(name.rpartition(".")[2])[-1])
 
 
 def _endings(name: object) -> list[str]:
-    """Tracing libraries put their own prefix before a field: `langfuse.user.id`."""
+    """The name with and without a tracing library's prefix, as in `langfuse.user.id`."""
     parts = str(name).split(".")
     return [plain(name), *(plain("".join(parts[at:])) for at in range(max(len(parts) - 2, 1), len(parts)))]
 
 
 @lru_cache(maxsize=4_096)
 def owner_rank(name: object) -> tuple[int, str] | None:
-    """For a field that says whose a record is: how surely it does (0 first), and what kind of person it numbers."""
+    """For an owner field: its priority (0 is the surest), and the kind of person whose id it holds."""
     for word in _endings(name):
         who = re.sub(r"(?:id|uuid|number|no)$", "", word)
         if word in _USER_FIELDS:
@@ -125,12 +125,12 @@ def owner_rank(name: object) -> tuple[int, str] | None:
 
 @lru_cache(maxsize=4_096)
 def thread_kind(name: object) -> str | None:
-    """For a field that gives a record's thread, session or trace."""
+    """ "thread", "session" or "trace", for a field that holds the id of one."""
     return next((_THREADS[word] for word in _endings(name) if word in _THREADS), None)
 
 
 def is_key_name(name: object) -> bool:
-    """Whether it says what it numbers, as `subject_id` and `Kundennr` do. A bare `id` does not."""
+    """Whether it names one kind of id, as `subject_id` and `Kundennr` do. A bare `id` does not."""
     return bool(_KEY_NAME.fullmatch(plain(name)))
 
 
@@ -139,7 +139,7 @@ def is_vector_name(name: object) -> bool:
 
 
 def is_message(record: Mapping[Any, Any]) -> bool:
-    """A turn of a conversation, or one of mem0's memories."""
+    """Whether the record is a turn of a conversation, or one of mem0's memories."""
     roles = set(map(role_of, record))
     has_text = "body" in roles or "parts" in record or "blocks" in record
     is_turn = "speaker" in roles and "title" not in map(plain, record)
@@ -160,7 +160,7 @@ def holds_records(value: object) -> bool:
 
 
 def is_a_map(record: Mapping[Any, Any]) -> bool:
-    """Records of one shape, each under its own key."""
+    """Whether it maps keys to records of one shape."""
     if not record or not all(isinstance(value, dict) for value in record.values()):
         return False
     if all(any(map(str.isdigit, str(key))) for key in record):

@@ -12,8 +12,8 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 @dataclass(frozen=True)
-class Fraction:
-    """Kept as written, since a float would round a long one."""
+class JsonDecimal:
+    """A JSON number that is not whole. It is kept as written, since a float would round a long one."""
 
     text: str
 
@@ -33,7 +33,7 @@ def parse(text: str) -> Any:
 
 
 def parse_each(text: str) -> list[tuple[str, Any]]:
-    """Of values that stand one after another: each with its text, and the space after it."""
+    """Parses consecutive JSON values. Each comes with its text, including the space after it."""
     found, start = [], 0
     try:
         while (at := _SPACE.match(text, start).end()) < len(text):  # type: ignore[union-attr]
@@ -50,11 +50,13 @@ def parse_each(text: str) -> list[tuple[str, Any]]:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value := dict(pairs)) < len(pairs):
-        raise UnreadableError("has a JSON object with the same key twice, which rewriting would lose")
+        raise UnreadableError("has a JSON object with the same key twice, so rewriting it would lose a value")
     return value
 
 
-_DECODER = json.JSONDecoder(parse_float=Fraction, parse_constant=Fraction, object_pairs_hook=_object, strict=False)
+_DECODER = json.JSONDecoder(
+    parse_float=JsonDecimal, parse_constant=JsonDecimal, object_pairs_hook=_object, strict=False
+)
 
 
 def write_like(value: Any, original: str) -> str:
@@ -65,7 +67,7 @@ def write_like(value: Any, original: str) -> str:
     escaped = body.isascii() and "\\u" in body
 
     def written(item: Any, depth: int) -> str:
-        if isinstance(item, Fraction):
+        if isinstance(item, JsonDecimal):
             return item.text
         if not isinstance(item, dict | list) or not item:
             return json.dumps(item, ensure_ascii=escaped or bool(re.search("[\ud800-\udfff]", str(item))))

@@ -1,4 +1,4 @@
-"""What ties a record to a person and to other records, read from its fields. It judges nothing."""
+"""Reads a record's owner, speaker, thread and document from its fields. It does not compare them with a subject."""
 
 import json
 import re
@@ -43,14 +43,18 @@ _PAIR = re.compile(
 
 
 class Link(NamedTuple):
+    """An id with the kind of thing that it identifies, such as `("customer", "17")`."""
+
     kind: str
     value: str
 
 
 @dataclass(frozen=True)
 class Links:
+    """The ids that tie one record to people and to other records."""
+
     owners: tuple[Link, ...] = ()
-    """Each with the kind of person that the id numbers. An id belongs to its kind, never to every equal number."""
+    """Each id comes with its kind of person, since customer 17 is not user 17."""
     served: tuple[Link, ...] = ()
     """The customer or patient whom a user's record is about."""
     speaker: str = ""
@@ -63,7 +67,7 @@ class Links:
 
     @property
     def scope(self) -> Link | None:
-        """Within which a short name or a pronoun is read."""
+        """The thread or document within which short names and pronouns are resolved."""
         return self.threads[0] if self.threads else self.document
 
     @property
@@ -84,7 +88,7 @@ def links_of(value: Any) -> Links:
     ranked: dict[int, list[Link]] = {}
     threads: list[Link] = []
     rest: dict[str, Any] = {}
-    for name, cell in map(_as_it_points, flattened(with_typed_ids(value))):
+    for name, cell in map(_as_an_owner_field, flattened(with_typed_ids(value))):
         if (rank := fields.owner_rank(name)) and (owner := as_an_id(cell)):
             ranked.setdefault(rank[0], []).append(Link(rank[1], owner))
         elif (kind := fields.thread_kind(name)) and (thread := as_an_id(cell)) and not _is_a_worker(name, thread):
@@ -122,7 +126,7 @@ def with_typed_ids(record: Mapping[Any, Any]) -> Mapping[Any, Any]:
         return record
     kinds = ((name, record[by]) for name, by in pairs)
     renamed = {name: f"{fields.kind_of(kind)}_id" for name, kind in kinds if isinstance(kind, str) and kind.isalpha()}
-    renamed = {name: new for name, new in renamed.items() if new not in record and _says_what_it_numbers(name, new)}
+    renamed = {name: new for name, new in renamed.items() if new not in record and _retypes_the_id(name, new)}
     return {renamed.get(name, name): cell for name, cell in record.items()}
 
 
@@ -133,14 +137,14 @@ def _typed_ids(names: tuple[Any, ...]) -> list[tuple[Any, Any]]:
     return [(name, types[stem]) for name, stem in ids if stem and stem in types]
 
 
-def _says_what_it_numbers(name: Any, new: str) -> bool:
-    """`user_type = "premium"` only sorts users, and `session_type` sessions."""
+def _retypes_the_id(name: Any, new: str) -> bool:
+    """Whether the type field changes what the id identifies. `user_type = "premium"` does not."""
     if fields.owner_rank(name):
         return plain(name) == "ownerid" and (bool(fields.owner_rank(new)) or new.removesuffix("_id") in fields.BODIES)
     return bool(fields.owner_rank(new)) and not fields.thread_kind(name) and plain(name) not in _OWN_IDS
 
 
-def _as_it_points(field: tuple[Any, Any]) -> tuple[Any, Any]:
+def _as_an_owner_field(field: tuple[Any, Any]) -> tuple[Any, Any]:
     """FHIR gives a record's patient as `"subject": {"reference": "Patient/17"}`."""
     name, cell = field
     if name in ("subject", "patient") and isinstance(cell, dict) and isinstance(cell.get("reference"), str):
@@ -150,19 +154,19 @@ def _as_it_points(field: tuple[Any, Any]) -> tuple[Any, Any]:
 
 
 def _is_a_worker(name: Any, value: str) -> bool:
-    """A program's thread serves everybody in turn."""
+    """Whether it is an operating-system thread, which serves all users, and not a conversation."""
     return bool(_WORKER.search(value) if plain(name) == "thread" else _WORKER_NUMBER.fullmatch(value))
 
 
 def thread_link(kind: str, value: str) -> Link:
-    """A session and a thread with one name are the same conversation. With one small number, they need not be."""
+    """A session and a thread with the same id are one conversation, unless that id is a small number."""
     if kind == "trace":
         return Link(kind, value.lower().removeprefix("0x"))
     return Link(kind if is_count(value) else "thread", value)
 
 
 def flattened(record: Mapping[Any, Any], depth: int = 0) -> Iterator[tuple[Any, Any]]:
-    """Its fields, then those of its metadata and attributes."""
+    """The record's fields, then those of its metadata and attributes."""
     inner = []
     for name, cell in record.items():
         cell = unwrapped(cell)
@@ -186,12 +190,12 @@ def pairs_in(line: str) -> list[tuple[str, str]]:
 
 
 def quoted_values(line: str) -> list[tuple[int, int]]:
-    """Where those of its values stand that are in quotes."""
+    """The spans of the quoted values in a line of `key=value` fields."""
     return [(pair.start(2) + 1, pair.end(2) - 1) for pair in _PAIR.finditer(line) if pair[2][0] in "\"'"]
 
 
 def end_of_pairs(line: str, before: int) -> int:
-    """Where the last of its fields ends that stands wholly before a place."""
+    """The end of the last `key=value` field that ends before the given position."""
     return max((pair.end() + 1 for pair in _PAIR.finditer(line) if pair.end() < before), default=0)
 
 

@@ -1,4 +1,4 @@
-"""Where a user's id may stand, other than in an owner field, and how else it may be written there."""
+"""Finds user ids outside owner fields (in keys, paths and names), and lists the other spellings of an id."""
 
 import re
 import uuid
@@ -25,7 +25,7 @@ _NOT_THE_NAME = re.compile(
 
 
 def same_ids(user_id: str) -> set[str]:
-    """A UUID is the same in either case, without its hyphens, and as bytes. Any other id is only itself."""
+    """The spellings of an id. A UUID is the same in either case, without its hyphens, and as bytes."""
     with suppress(ValueError):
         parsed = uuid.UUID(user_id)
         texts = (case(text) for text in (str(parsed), parsed.hex) for case in (str.lower, str.upper))
@@ -34,7 +34,7 @@ def same_ids(user_id: str) -> set[str]:
 
 
 def ids_in_key(key: object) -> list[str]:
-    """`u-17`, `u-17:chat2` and `user:17:profile` each begin with their owner. A small number could be anything's."""
+    """Possible owner ids at the start of a key: `u-17:chat2`, `user:17:profile`. A bare small number is not one."""
     if not isinstance(key, str):
         return []
     prefix = _USER_PREFIX.match(key)
@@ -42,13 +42,13 @@ def ids_in_key(key: object) -> list[str]:
 
 
 def ids_in_path(parts: Sequence[str]) -> list[str]:
-    """Of a namespace or a file. `users/17` is a user's, while `tickets/17` and `2025/03/17` are not."""
+    """Possible owner ids in a path or namespace. `users/17` has one; `tickets/17` and `2025/03/17` do not."""
     under = ("users", *parts)
     return [part for part, parent in zip(parts, under, strict=False) if not is_count(part) or _USERS.fullmatch(parent)]
 
 
 def ids_among_labels(name: str) -> list[str]:
-    """`agent_u-17_notes` is u-17's. `u-17-2` and `shared_with_u-17` need not be."""
+    """The id between generic words: `agent_u-17_notes` gives `u-17`, but `shared_with_u-17` does not."""
     words = list(re.finditer(r"[^\W_]+", name))
     own = [word for word in words if word[0].lower() not in _CONTAINER_WORDS]
     middle = name[own[0].start() : own[-1].end()] if own and len(own) < len(words) else ""
@@ -60,7 +60,7 @@ def without_suffixes(file_name: str) -> str:
 
 
 def loosely(user_id: str) -> set[str]:
-    """Without letter case and punctuation; and also without the zeros that a spreadsheet drops or adds."""
+    """The id without letter case and punctuation, and also without the zeros that a spreadsheet drops or adds."""
     return {re.sub(r"[\W_]", "", each).casefold() for each in (user_id, _ZEROS.sub("", user_id))}
 
 
@@ -94,5 +94,5 @@ def table_key(user_id: str) -> tuple[str, str, str] | None:
 
 
 def id_in(user_id: str) -> str:
-    """Without the table and column, if it gives them."""
+    """The value in `Table.column=value`, or else the whole id."""
     return named[2] if (named := table_key(user_id)) else user_id

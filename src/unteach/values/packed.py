@@ -15,6 +15,8 @@ _LAST_OBJECT_CODE, _POSITIONAL, _ARRAY, _SNAPSHOT, _TRANSCRIPT = 5, 1, 6, 7, 8
 
 @dataclass(frozen=True)
 class Packed:
+    """An object in LangGraph's MessagePack. `head` and `tail` hold its module, class and other framing."""
+
     code: int
     head: list[Any]
     payload: Any
@@ -22,12 +24,12 @@ class Packed:
 
     @property
     def is_positional(self) -> bool:
-        """Its payload is a constructor's arguments, so none may be dropped."""
+        """Whether the payload is a constructor's arguments, of which none may be dropped."""
         return self.code == _POSITIONAL
 
     @property
     def is_array(self) -> bool:
-        """Its payload is only a reading of its texts. It is written back as it was."""
+        """Whether it is a NumPy array. Its payload then lists its strings, and it is written back unchanged."""
         return self.code == _ARRAY
 
 

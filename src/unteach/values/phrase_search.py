@@ -1,4 +1,4 @@
-"""Exact passages as the stores look for them: those of an open item, and those that an agent stored when probed."""
+"""Searches stores for exact passages: those of an open item, and those that an agent stored when probed."""
 
 from collections.abc import Collection, Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""What a cut gives for a value of which nothing is left."""
+"""The result of erasing a value of which nothing is left."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Removed:
-    """The whole value goes. `rest` stands in for it where something has to."""
+    """Marks a value as removed. `rest` replaces it where some value must stay."""
 
     rest: Any
     is_theirs: bool = False
-    """The subject owns it or is it, as against being mentioned in it."""
+    """Whether the value is the subject's own record, and does not merely mention them."""
 
 
 def emptied(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The subjects of one run, as every store looks for them: by what text says, and by who owns a record."""
+"""Searches for the subjects of one run: by name in text, and by id in the fields that give a record's owner."""
 
 import json
 import re
@@ -23,15 +23,17 @@ from unteach.values.owners import is_count, is_opaque, same_ids
 _ENDS_OF_A_VALUE = ' ,;:&)]}"\r\n\0'
 _MOST_FOR_A_DFA = 100_000
 VOID = "void"
-"""The kind of a key whose number is somebody else's, so that it owns nothing."""
+"""The kind given to a key whose number now belongs to somebody else, so that it matches no record."""
 
 _MOST_TERMS_TO_SCREEN, _SHORTEST_TO_SCREEN = 20, 100_000
 """With more terms, most texts would pass. With less text, building the screen costs more than it saves."""
 _LONGEST_CACHED = 4_000
-_HALF = 80
+_NAME_CONTEXT = 80
 
 
 class IdSearch:
+    """Finds any of a set of ids in many texts at once."""
+
     def __init__(self, ids: Iterable[str]) -> None:
         forms = {form.encode(errors="replace") for each in ids for form in _written_forms(each)}
         kind = Implementation.DFA if sum(map(len, forms)) < _MOST_FOR_A_DFA else None
@@ -39,12 +41,12 @@ class IdSearch:
         self._automaton = BytesAhoCorasick(list(forms), MatchKind.LeftmostLongest, kind) if forms else None
 
     def in_each(self, texts: Sequence[str]) -> set[int]:
-        """The texts that hold one."""
+        """The positions of the texts that hold an id."""
         raw = joined(texts).encode(errors="replace") if self._automaton else b""
         return numbers_at(raw, self.starts_in(raw))
 
     def starts_in(self, raw: bytes) -> list[int]:
-        """The id `m-12` is not in `m-123`."""
+        """The offsets at which an id starts. The id `m-12` is not found in `m-123`."""
         found = self._automaton.find_matches_as_indexes(raw + b"\0") if self._automaton else ()
         return [start for _, start, end in found if end >= len(raw) or not raw[end - 1 : end + 1].isdigit()]
 
@@ -60,14 +62,16 @@ def _written_forms(value: str) -> set[str]:
 
 
 class OwnerMatch(Match):
-    """A user id, which counts even for a subject whose name does not."""
+    """A match on a user id. It is acted on even for a subject whose name is not."""
 
 
 class Search:
+    """Finds the subjects of a run. Results give each subject by their position in `subjects`."""
+
     is_about_people = True
     """Whether short names, pronouns, replies and links count. For a tool or a phrase, only a match does."""
     notes_unlinked = True
-    """Whether a short name is of interest in a text that never gives the full one."""
+    """Whether a short name is reported in a text that never gives the full name."""
 
     def __init__(
         self,
@@ -75,14 +79,14 @@ class Search:
         identities: Mapping[int, Identity] | None = None,
         with_namesakes: Collection[int] = (),
     ) -> None:
-        """The name alone does not tell a subject of `with_namesakes` from somebody else in the stores."""
+        """`with_namesakes` lists the subjects who share their name with somebody else in the stores."""
         self.subjects, self.identities, self.with_namesakes = subjects, identities or {}, with_namesakes
         self.matcher = Matcher([self._with_identifiers(number) for number in range(len(subjects))])
         self.has_numbers = any(key.isdigit() for _, term in self.matcher.terms for key in term.keys)
         self.owners: dict[str, set[int]] = {}
-        """By user id."""
+        """The subjects, by user id."""
         self.keys: dict[Link, set[int]] = {}
-        """By an id that is known to number one kind of person."""
+        """The subjects, by an id that is known to identify one kind of person."""
         self._unbound: dict[str, set[int]] = {}
         for number in range(len(subjects)):
             self._add_ids(number)
@@ -139,8 +143,8 @@ class Search:
     def _find(self, text: str) -> list[Match]:
         found = self.matcher.find(text)
         for start, end in split_names.borders(text):
-            shift = max(start - _HALF, 0)
-            closed = text[shift:start] + " " * (end - start) + text[end : end + _HALF]
+            shift = max(start - _NAME_CONTEXT, 0)
+            closed = text[shift:start] + " " * (end - start) + text[end : end + _NAME_CONTEXT]
             across = (m._replace(start=shift + m.start, end=shift + m.end) for m in self.matcher.find(closed))
             found += [match for match in across if match.start < start and end < match.end]
         return sorted(found)
@@ -153,23 +157,23 @@ class Search:
         return bool(self.parts.in_each([text]) or self._id_search.in_each([text]))
 
     def acts_on(self, match: Match) -> bool:
-        """Outside what a known user owns, a one-word name may well be a namesake's."""
+        """Whether a match is sure enough to erase. If the subject has a user id, a one-word name is not."""
         subject = self.subjects[match.subject]
         if subject.only_owned:
             return isinstance(match, OwnerMatch)
-        is_telling = match.full or not subject.user_ids
-        return match.is_identifier or (is_telling and match.subject not in self.with_namesakes)
+        is_specific = match.full or not subject.user_ids
+        return match.is_identifier or (is_specific and match.subject not in self.with_namesakes)
 
     def find_sure(self, text: str) -> list[Match]:
         """The matches that are acted on."""
         return list(filter(self.acts_on, self.find(text)))
 
     def sure_names(self, subject: Subject) -> list[str]:
-        """Those to ask a tool or a model for. Under a user id, a one-word name may well find a namesake."""
+        """The names to give to a tool or a model: those that are unlikely to find a namesake."""
         return [name for name in subject.names if self.find_sure(name)]
 
     def called_by(self, record: Mapping[Any, Any]) -> set[int]:
-        """The targets that this record is a call to. A subject cannot be called."""
+        """The tools that this record is a call to. Only a search for tools finds any."""
         return set()
 
     def owning(self, ids: Iterable[object]) -> set[int]:
@@ -183,7 +187,7 @@ class Search:
         return found
 
     def owning_record(self, links: Links) -> set[int]:
-        """Beside a user's id, customer 17 is somebody other than user 17, unless that is known to be their number."""
+        """The subjects who own a record. Customer 17 is not taken for user 17, unless known to be the same."""
         served = (key for key in links.served if key in self.keys or not is_count(key.value))
         return self.owning_keys([*links.owners, *served])
 
@@ -192,12 +196,12 @@ class Search:
         return bool(self.subjects[subject].user_ids or identity.user_ids or USER in dict(identity.keys))
 
     def nearly_owning(self, ids: Iterable[str]) -> set[int]:
-        """The subjects whose id is one of these, but for how it is written."""
+        """The subjects whose id differs from one of these only in case, punctuation or zeros."""
         others = (form for each in ids if each not in self.owners for form in owners.loosely(str(each)))
         return {self._loosely[each] for each in others if each in self._loosely}
 
     def container_of(self, *path: str) -> set[int]:
-        """The subjects whose own a folder, a file or a collection is, to judge by its name and what it is in."""
+        """The subjects who own a folder, a file or a collection, judging by its name and its parent's."""
         matches = self.find_sure(name := path[-1])
         owning = self.owning([name] if name in owners.ids_in_path(("", *path)[-2:]) else ()) or self.owning(
             owners.ids_in_key(name)
@@ -206,7 +210,7 @@ class Search:
         return owning or ({match.subject for match in matches} if is_headed_by(name, matches) else set())
 
     def collection_of(self, path: Sequence[str]) -> set[int]:
-        """Of a name with the spaces above it. These count only by an id, since a team may be named after a person."""
+        """As `container_of`. A tenant or database counts only by id, since a team may bear a person's name."""
         return self.container_of(path[-1]) | self.owning(
             each for space in path[:-1] for each in owners.ids_in_key(space)
         )
@@ -222,7 +226,7 @@ class Search:
             found |= self.matcher.candidates(list(map(split_names.without_labels, texts)))
         return found
 
-    def sift(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[NamePart]]]:
+    def prefilter(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[NamePart]]]:
         """The candidates, and the parts of names in each text. `harmless` is for `NameParts.in_each`."""
         if not self.is_about_people:
             return self.candidates(texts), {}
@@ -241,7 +245,7 @@ class Search:
         return Screen({*parts, *terms, *map(skeleton, filter(is_opaque, self.ids))})
 
     def mask(self, text: str) -> str:
-        """For paths and keys, which may be made of a name or a user id."""
+        """Masks the subjects' names and user ids, as in a path or a key."""
         spans = [(found[0], found[1]) for found in (*self.find(text), *self.possible.find(text))]
         ids = (word.span() for word in re.finditer(r"[^\s/\\,'\"]+", text) if word[0] in self.ids)
         stems = (word.span() for word in re.finditer(r"[^\s/\\,'\".:|]+", text) if word[0] in self.ids)

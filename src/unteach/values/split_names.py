@@ -32,14 +32,16 @@ _FEW = 40
 
 
 class NameFields(NamedTuple):
+    """The two keys of a record that hold a first name and a surname."""
+
     first: Any
     last: Any
     whose: str
-    """What both keys begin with."""
+    """The prefix of both keys, such as "billing"."""
 
     @property
     def is_own(self) -> bool:
-        """Whether it names the one whom the record is about, and not their next of kin, say."""
+        """Whether it names the person whom the record is about, and not their next of kin, say."""
         return self.whose in _OWN
 
 
@@ -52,11 +54,11 @@ def half_of(key: object) -> tuple[str, str] | None:
 
 
 def pairs(keys: Iterable[Any]) -> Iterator[NameFields]:
-    """A bare `name` is the half that is missing."""
+    """The pairs of name fields among these keys. A bare `name` stands for whichever part is missing."""
     grouped: dict[str, dict[str, list[Any]]] = {}
     for key in keys:
-        if half := half_of(key):
-            grouped.setdefault(half[0], {}).setdefault(half[1], []).append(key)
+        if name_part := half_of(key):
+            grouped.setdefault(name_part[0], {}).setdefault(name_part[1], []).append(key)
     for whose, sides in grouped.items():
         if sides.keys() != {"either"}:
             firsts, lasts = (sides.get(side) or sides.get("either", []) for side in ("first", "last"))
@@ -64,17 +66,24 @@ def pairs(keys: Iterable[Any]) -> Iterator[NameFields]:
 
 
 def whole_names(record: Mapping[Any, Any]) -> dict[NameFields, str]:
-    """A list of given names counts by its first. Two longer lists are columns."""
+    """The full name in each pair of fields. Of a list of given names, the first is used."""
     names = {}
     for pair in pairs(record):
-        first, last = (half if isinstance(half, list) else [half] for half in (record[pair.first], record[pair.last]))
-        if first and len(last) == 1 and all(half and isinstance(half, str) for half in (first[0], last[0])):
+        first, last = (
+            name_part if isinstance(name_part, list) else [name_part]
+            for name_part in (record[pair.first], record[pair.last])
+        )
+        if (
+            first
+            and len(last) == 1
+            and all(name_part and isinstance(name_part, str) for name_part in (first[0], last[0]))
+        ):
             names[pair] = f"{first[0]} {last[0]}"
     return names
 
 
 def borders(text: str) -> list[tuple[int, int]]:
-    """Between the halves of a printed name: `first_name='Ilse', last_name='Müller'`, `('Ilse', 'Müller')`."""
+    """The spans between the parts of a printed name: `first_name='Ilse', last_name='Müller'`, `('Ilse', 'Müller')`."""
     labels = _SECOND_LABEL.finditer(text) if may_be_printed_in(text) else ()
     return [border.span() for border in (*_CELL_BORDER.finditer(text), *labels)]
 
@@ -92,13 +101,13 @@ def may_be_in(json_text: str) -> bool:
 
 
 def joined_in(json_text: str) -> str:
-    """The names that its fields may make, without parsing it. In a long text, halves must stand near each other."""
-    if all(half[1] == "either" for key in set(_JSON_KEY.findall(json_text)) if (half := half_of(key))):
+    """The full names that a JSON text's fields may form, without parsing it. In a long text, parts must be near."""
+    if all(name_part[1] == "either" for key in set(_JSON_KEY.findall(json_text)) if (name_part := half_of(key))):
         return ""
     grouped: dict[str, list[tuple[str, list[str]]]] = {}
     for key in _JSON_KEY.finditer(json_text):
-        if half := half_of(key[1]):
-            grouped.setdefault(half[0], []).append((half[1], [*_cells(json_text, key.end())]))
+        if name_part := half_of(key[1]):
+            grouped.setdefault(name_part[0], []).append((name_part[1], [*_cells(json_text, key.end())]))
     # Once without the bare names, of which any number may stand between two halves.
     groups = [*grouped.values(), *([each for each in group if each[0] != "either"] for group in grouped.values())]
     return "\n\n".join(dict.fromkeys(name for group in groups for name in _joined(group)))

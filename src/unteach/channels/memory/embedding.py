@@ -14,6 +14,8 @@ _BATCH = 64
 
 
 class Embedding:
+    """Embeds texts with the user's embedder, if one is given, and remembers the results."""
+
     def __init__(self, embedder: Embedder | None = None) -> None:
         self._embedder, self.is_given = embedder, embedder is not None
         self._vectors: dict[str, list[float]] = {}
@@ -44,7 +46,7 @@ class Embedding:
                 ) from None
 
     def like(self, old: Any, text: str) -> Any:
-        """The text's vector, written as the old one was."""
+        """The text's vector, in the same format as the old vector."""
         self.prepare([text])
         vector, (code, length) = self._vectors[text], _shape(old)
         if isinstance(old, bytes) and len(old) == 8 * len(vector):

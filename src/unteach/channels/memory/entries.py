@@ -23,45 +23,47 @@ Subjects = frozenset[int]
 EditKind = Literal["owned", "about", "derived", "edited", "detached"]
 
 STREAM = "stream"
-"""The scope of messages that give no thread: the table, the file or the list that they stand in."""
+"""The kind of scope for messages that give no thread: the table, the file or the list that holds them."""
 FOLLOWING = 8
 """How many messages are read after one that is picked, where nothing says which thread they are in."""
 _LONGEST_ID = 300
 _ID_IN_A_TEXT = re.compile(r"(?<![\w\-])[A-Za-z][\w\-]{0,60}\d[\w\-]{0,60}(?![\w\-])")
 _ID_IN_A_URL = re.compile(r"/[a-z]+s/\d+")
-_TALK = re.compile(r'"(?:role|speaker|from)\\?":|^[\W\d]*(?:[AP]M\W+)?\w[\w ]{0,30}[:>] |^<v ', re.M)
+_MESSAGE = re.compile(r'"(?:role|speaker|from)\\?":|^[\W\d]*(?:[AP]M\W+)?\w[\w ]{0,30}[:>] |^<v ', re.M)
 Cells = dict[tuple[str, ...], set[tuple[str, ...]]]
 """For some columns of a table, the values that they must have together."""
 
 
 class StaleError(UnreadableError):
+    """A record changed between the plan and the erasure, so the plan must be made again."""
+
     def __init__(self) -> None:
-        super().__init__("kept changing while it was being erased")
+        super().__init__("kept changing while it was being erased. Pause the programs that write to it, then rerun")
 
 
 @dataclass(eq=False)
 class Entry:
-    """One record, as it was read."""
+    """One record of a store, as it was read."""
 
     collection: "Collection"
     key: Hashable
-    """Finds it in its collection, for as long as that does not change."""
+    """Finds the record in its collection, for as long as the collection does not change."""
     value: Any
     links: Links
     raw: Any = None
     order: Any = 0
     """Sorts the records of one collection as they were written."""
     key_ids: Sequence[str] = ()
-    """What may be its owner's id, in its key or its namespace."""
+    """Possible ids of its owner, from its key or its namespace."""
     container_of: Subjects = frozenset()
-    """The subjects whose own file, folder or collection it is in."""
+    """The subjects who own the file, folder or collection that holds it."""
     stream: Link | None = None
-    goes_on_from: Hashable | None = None
+    continues: Hashable | None = None
     """The key of the line above it, for the indented lines of a log."""
     own_kind: str = ""
     """Set where a file holds several kinds of record."""
     is_an_orphan: bool = False
-    """It was derived from a record that is already gone."""
+    """Whether it was derived from a record that no longer exists."""
 
     @property
     def kind(self) -> str:
@@ -69,7 +71,7 @@ class Entry:
 
     @cached_property
     def text(self) -> str:
-        """All that it says, for a quick search."""
+        """All its content as one text, for a quick search."""
         try:
             return self.value if isinstance(self.value, str) else searchable(self.value)
         except UnreadableError:
@@ -77,7 +79,7 @@ class Entry:
 
     @cached_property
     def fields(self) -> dict[Any, Any]:
-        """With those of its metadata."""
+        """Its fields, with those of its metadata."""
         return dict(reversed(list(flattened(self.collection.fields_of(self)))))
 
     @cached_property
@@ -86,7 +88,7 @@ class Entry:
 
     @cached_property
     def place(self) -> Link:
-        """Finds it again in a later run."""
+        """Identifies the record in a later run."""
         return Link("record", self.links.id or digest(self.text))
 
     @property
@@ -100,19 +102,21 @@ class Entry:
 
 @dataclass
 class Edit:
+    """The planned deletion or rewriting of one record."""
+
     kind: EditKind
     entry: Entry
     subjects: Subjects
     value: Any = None
     """What the record becomes. None if it is deleted."""
     rest: Any = None
-    """What it becomes instead of being deleted, should other people's records need it."""
+    """What the record becomes instead of being deleted, if other people's records need it."""
     is_theirs: bool = False
     because: Entry | None = None
-    """The record whose link led here. It must outlast this one."""
+    """The record whose link led here. It is deleted after this one."""
     excerpt: str = ""
     is_decided: bool = False
-    """By a person, for an open item."""
+    """Whether a reviewer decided it, on an open item."""
     sources: Sequence[Entry] = ()
     """All the records whose links led here, the nearest first."""
 
@@ -127,20 +131,20 @@ class Edit:
 
 @dataclass(eq=False)
 class Collection:
-    """A table, or a file. It says how its records are linked and written, and never whose they are."""
+    """A table or a file. It says how its records are linked and written, and never whose they are."""
 
     store: str
     name: str
     kind: str
-    """What it holds one of, such as "customer"."""
+    """What each of its records is, such as "customer"."""
     count: int = 0
-    """Of its records, as of the last reading."""
+    """The number of its records at the last reading."""
     table: Table | None = None
 
     is_a_chain = False
-    """Each record of a thread needs the one before, so only a whole thread can go."""
+    """Whether each record of a thread needs the one before, so that only whole threads can be deleted."""
     repeats_history = False
-    """Each record holds all the messages so far."""
+    """Whether each record holds all the messages so far."""
     holds_files = False
     is_editable = True
     has_record_ids = True
@@ -161,12 +165,12 @@ class Collection:
     def table_is_of_people(self) -> bool:
         return bool(self.table and self.table.is_of_people)
 
-    def select(self, sieve: "RecordFilter") -> Iterator[Entry]:
-        """At least the records that the sieve picks."""
+    def select(self, wanted: "RecordFilter") -> Iterator[Entry]:
+        """Gives at least the records that the filter picks."""
         raise NotImplementedError
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
-        return cutter.record(value, entry.links) if isinstance(value, dict) else cutter.value(value)
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
+        return eraser.record(value, entry.links) if isinstance(value, dict) else eraser.value(value)
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return entry.value if isinstance(entry.value, dict) else {}
@@ -176,7 +180,7 @@ class Collection:
         return self.has_record_ids
 
     def ids_in(self, entry: Entry) -> set[str]:
-        """All that another record may be linked to it by."""
+        """Every value by which another record may be linked to this one."""
         links = entry.links
         scopes = (*links.owners, *links.served, *links.threads, *filter(None, [links.document]))
         cells = (each for value in entry.fields.values() for each in (value if isinstance(value, list) else [value]))
@@ -192,16 +196,16 @@ class Collection:
         return False
 
     def is_an_index(self, entry: Entry) -> bool:
-        """Whether it only stands for another record: its vector, its hash, or its place in an index."""
+        """Whether the record only stands for another: it is a vector, a hash or an entry of an index."""
         return self.is_a_vector(entry)
 
-    def holds_talk(self, entry: Entry) -> bool:
-        """Whether it is a turn of a conversation, or holds some."""
+    def holds_messages(self, entry: Entry) -> bool:
+        """Whether the record is a message, or holds messages."""
         is_a_turn = entry.links.role or is_a_turn_pair(entry.value) or is_message(self.fields_of(entry))
-        return bool(is_a_turn or _TALK.search(entry.text))
+        return bool(is_a_turn or _MESSAGE.search(entry.text))
 
     def written(self, entry: Entry) -> str:
-        """As nearly as may be, what it takes up in the store."""
+        """The record's text as the store holds it, for measuring an edit."""
         return entry.text
 
     def where(self, entry: Entry) -> str:
@@ -216,13 +220,15 @@ class Collection:
 
 @dataclass
 class RecordFilter:
+    """What one pass over the stores looks for. It picks records from a batch far faster than they can be parsed."""
+
     names: Search | None = None
     values: set[str] = field(default_factory=set)
     """Ids, wherever a field holds one."""
     cells: dict[Collection, Cells] = field(default_factory=dict)
     phrases: dict[Collection, set[str]] = field(default_factory=dict)
     places: dict[Collection, set[Link]] = field(default_factory=dict)
-    """Those of earlier runs' open items."""
+    """The records of earlier runs' open items."""
     streams: dict[Collection, Search] = field(default_factory=dict)
     """Collections whose messages give no thread, so that every part of a name in them is of interest."""
     room_for_first_names: int = 0
@@ -247,7 +253,7 @@ class RecordFilter:
         return bool(self._ids.starts_in(raw))
 
     def pick(self, collection: Collection, columns: Sequence[Sequence[str]]) -> set[int]:
-        """Each column has a text for each record of the batch."""
+        """The positions of the records to read closely. Each column has a text for each record of the batch."""
         picked, phrases = set[int](), self._phrase_searches.get(collection)
         parts: dict[int, set[NamePart]] = defaultdict(set)
         people = self.names or self.streams.get(collection)
@@ -255,13 +261,13 @@ class RecordFilter:
             picked |= self._ids.in_each(texts)
             picked |= phrases.candidates(texts) if phrases else set()
             if people:
-                named, hinted = people.sift(texts, english.BEFORE_A_SURNAME)
+                named, hinted = people.prefilter(texts, english.BEFORE_A_SURNAME)
                 picked |= named
                 for at, found in hinted.items():
                     parts[at] |= found
-        return picked | {at for at in sorted(parts.keys() - picked) if self._is_telling(collection, parts[at])}
+        return picked | {at for at in sorted(parts.keys() - picked) if self._is_worth_reading(collection, parts[at])}
 
-    def _is_telling(self, collection: Collection, parts: set[NamePart]) -> bool:
+    def _is_worth_reading(self, collection: Collection, parts: set[NamePart]) -> bool:
         if collection in self.streams or any(part.is_free and part.is_surname for part in parts):
             return True
         if not all(part.is_surname for part in parts) and self.room_for_first_names > 0:

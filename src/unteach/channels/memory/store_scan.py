@@ -1,4 +1,4 @@
-"""What one look at a store found, and what a store must be able to do."""
+"""`StoreBackend`, the base class of stores, and `StoreScan`, which holds what was found in one store."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -29,6 +29,8 @@ _LARGE_STORE = 500
 
 
 class Hit(NamedTuple):
+    """One place where a scan found a subject."""
+
     kind: Kind
     where: str
     subjects: Many[int]
@@ -41,25 +43,27 @@ class Hit(NamedTuple):
 
 @dataclass
 class StoreScan:
+    """What one scan found in one store, with the edits planned for it."""
+
     kind: str
-    """Of store, for example "LangGraph checkpointer"."""
+    """The kind of store, for example "LangGraph checkpointer on SQLite"."""
     is_read: bool = False
     records: int = 0
     edits: list[Edit] = field(default_factory=list)
     sightings: list[Hit] = field(default_factory=list)
-    """The first of each kind. The counts go on."""
+    """The first hits of each kind. `counts` covers them all."""
     counts: Counter[Kind] = field(default_factory=Counter)
     parts: Counter[tuple[Kind, str, frozenset[int]]] = field(default_factory=Counter)
-    """By kind, table and subjects."""
+    """Counts by kind, table and subjects."""
     lines: int = 0
     bytes: int = 0
-    """Of text that the edits take away."""
+    """The lines and bytes of text that the edits remove."""
     untied_lines: int = 0
-    """Those of the lines that neither name a subject nor are linked to them."""
+    """How many of those lines neither name a subject nor are linked to one."""
     relations: list[str] = field(default_factory=list)
     """How each foreign key that the plan follows was classified."""
     undecided: set[int] = field(default_factory=set)
-    """The subjects whose name stays in it for the sake of an open item, or whose key stays for other rows."""
+    """The subjects whose name stays because of an open item, or whose key stays for other rows."""
     nearly_owning: set[int] = field(default_factory=set)
     under_an_owner: set[int] = field(default_factory=set)
     """The subjects who are named in a record that has an owner."""
@@ -69,11 +73,11 @@ class StoreScan:
     left: list[str] = field(default_factory=list)
     """What could not be read or changed. The job is not finished while there is any."""
     unchecked: list[str] = field(default_factory=list)
-    """Where the subject may well be, out of reach. Each is an open item."""
+    """Places out of reach that may hold a subject. Each is an open item, keyed by its exact wording."""
     out_of_sight: list[str] = field(default_factory=list)
-    """As `unchecked`, where the erasure itself takes away all sign of it."""
+    """As `unchecked`, for a copy that no scan can see once the erasure is done."""
     limits: list[str] = field(default_factory=list)
-    """What this kind of store never lets us check."""
+    """What can never be checked in this kind of store."""
     notes: list[str] = field(default_factory=list)
     _library_states: dict[type, Any] = field(default_factory=dict)
 
@@ -81,23 +85,22 @@ class StoreScan:
         """What one library's reader keeps between passes over the store. It is created on first use."""
         return self._library_states.setdefault(kind, kind())  # type: ignore[no-any-return]
 
-    def saw(self, kind: Kind, part: str, where: str, subjects: Many[int] = (), text: str = "") -> None:
+    def add_hit(self, kind: Kind, part: str, where: str, subjects: Many[int] = (), text: str = "") -> None:
         if self.has_room_for(kind):
             self.sightings.append(Hit(kind, where, subjects, text[:_LONGEST_TEXT]))
         self.counts[kind] += 1
         self.parts[kind, part, frozenset(subjects)] += 1
 
-    def saw_definitions(self, search: Search, definitions: Mapping[str, str]) -> None:
+    def check_definitions(self, search: Search, definitions: Mapping[str, str]) -> None:
         # Not for one-word names, which may well be the names of columns.
         for name, text in definitions.items():
             if any(match.full for match in search.find_sure(text)):
-                self.left.append(f"The definition of the {name} names the subject. Change it yourself.")
+                self.left.append(f"The definition of the {name} names the subject. Edit it by hand, then rerun.")
 
-    def saw_triggers(self, names: Sequence[str]) -> None:
+    def note_triggers(self, names: Sequence[str]) -> None:
         if names:
-            self.notes.append(
-                f"Triggers do not fire for these changes ({', '.join(names)}). Counts that they keep may go stale."
-            )
+            listed = ", ".join(names)
+            self.notes.append(f"Triggers do not fire for this erasure ({listed}). Check any totals that they maintain.")
 
     @property
     def takes_most(self) -> bool:
@@ -113,7 +116,7 @@ class StoreScan:
 
     @property
     def explained(self) -> set[int]:
-        """The subjects whom a record accounts for, if the bytes name them."""
+        """The subjects whom some record names, so that finding them in the raw bytes is no news."""
         return self.subjects("owned", "about", "edited", "emptied", "derived", "namesake") | self.undecided
 
     def has_room_for(self, kind: Kind) -> bool:
@@ -123,7 +126,7 @@ class StoreScan:
         return {subject for kind, _, subjects in self.parts if kind in kinds for subject in subjects}
 
     def absorb(self, other: "StoreScan") -> None:
-        self.sightings += [sighting for sighting in other.sightings if self.has_room_for(sighting.kind)]
+        self.sightings += [hit for hit in other.sightings if self.has_room_for(hit.kind)]
         self.counts += other.counts
         self.parts += other.parts
         self.unsearchable += other.unsearchable
@@ -133,6 +136,8 @@ class StoreScan:
 
 @dataclass(frozen=True)
 class ScanContext:
+    """What a scan looks for, with the user's options and what earlier runs recorded."""
+
     search: Search
     orphans: Literal["erase", "keep"] | None = None
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
@@ -196,20 +201,20 @@ class StoreBackend(ABC):
 
 
 def name_of(store: StoreBackend) -> str:
-    """The same from whatever folder a command is run."""
+    """The store's identity, which is the same from whatever folder a command is run."""
     return str(store.place.resolve()) if isinstance(store.place, Path) else store.label
 
 
-def attempt(step: Callable[[], object], survey: StoreScan) -> bool:
-    """One store's fault does not stop the others."""
+def attempt(step: Callable[[], object], scan: StoreScan) -> bool:
+    """Runs a step on one store. A fault is recorded in its scan, so that it does not stop the other stores."""
     try:
         step()
     except StaleError:
         raise
     except UnreadableError as error:
-        survey.left.append(f"It {error}.")
+        scan.left.append(f"The store {error}.")
     except OSError as error:
-        survey.left.append(f"It cannot be read or written: {error.strerror or error}.")
+        scan.left.append(f"The store cannot be read or written: {error.strerror or error}.")
     else:
         return True
     return False

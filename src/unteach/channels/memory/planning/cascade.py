@@ -1,4 +1,4 @@
-"""Follows a deletion to the records that hang from it, and stops at those that are somebody else's."""
+"""Follows a deletion to the records and files that depend on it, and stops at those that are somebody else's."""
 
 import os
 import re
@@ -28,26 +28,39 @@ _PATHS = words_of(
 )
 _PERSONAL_FILES = re.compile(r"upload|attach|avatar|photo|picture|resume|\bcvs?\b|scan|recording|receipt|invoice", re.I)
 _SHARED_FILES = re.compile(r"default|placeholder|static/|assets/|template", re.I)
-_SHORTEST_COPY, _SHORTEST_TELLING_ID = 24, 5
+_SHORTEST_COPY, _SHORTEST_QUOTED_ID = 24, 5
+_SHARED = (
+    "Not deleted: this record is linked to the subject, but also seems to hold another person's data, as a joint "
+    "account does. Erase it only if nobody else needs it."
+)
+_REPLY = "Not deleted: someone else wrote this under one of the subject's records. Erase it if it repeats their data."
+_UNCLEAR_KEY = (
+    "Not deleted: rows point to the subject by the column {}, which may mark their owner or only a reference. Erase "
+    "them if they are the subject's, or classify the column under `links` in the agent file."
+)
+_HOLDS_AN_ID = "Not deleted: this record holds the id of one of the subject's records. Erase it if it is theirs too."
+_SAME_FILE_NAME = "Not deleted: this text is from the subject's file, or another of that name. Check which."
+_ONLY_CITED_BY_THEM = "Not deleted: only the subject's records point to this file. Erase it if it is their own file."
+_OUTSIDE = "The subject's record points to a file outside the stores. Delete that file, or give its folder as a store."
 
 
 class Cascade:
     """The edits planned so far. Each deletion is followed to the records that depend on it."""
 
-    def __init__(self, gathered: RecordIndex, search: Search, decisions: Decisions) -> None:
-        self.gathered, self.search, self.decisions, self.items = gathered, search, decisions, ItemCollector()
+    def __init__(self, index: RecordIndex, search: Search, decisions: Decisions) -> None:
+        self.index, self.search, self.decisions, self.items = index, search, decisions, ItemCollector()
         self._waiting, self._later = deque[Edit](), deque[Edit]()
         self.frozen: dict[Entry, Subjects] = {}
         """Records that must not change, because they may be a namesake's."""
         self.edits: dict[Entry, Edit] = {}
         self.shared: dict[Entry, Subjects] = {}
-        """Things that a subject made and others use, such as a team. They lose only their maker."""
+        """Things that a subject made and others use, such as a team. Only the link to the subject is removed."""
         self.quoting: list[tuple[Entry, str, Subjects]] = []
-        """Texts that give the id of a record of a subject's."""
-        self._sharing = SharingRules(gathered, search, decisions, self.goes)
-        self._has_several_stores = len({each.store for each in gathered.collections}) > 1
+        """Texts that quote the id of one of a subject's records."""
+        self._sharing = SharingRules(index, search, decisions, self.deletes)
+        self._has_several_stores = len({each.store for each in index.collections}) > 1
 
-    def goes(self, entry: Entry) -> bool:
+    def deletes(self, entry: Entry) -> bool:
         return entry in self.edits and self.edits[entry].deletes
 
     def value_of(self, entry: Entry) -> Any:
@@ -55,7 +68,7 @@ class Cascade:
         return self.edits[entry].value if entry in self.edits else entry.value
 
     def delete(self, edit: Edit) -> None:
-        if not (self.goes(edit.entry) or edit.entry in self.frozen or edit.entry in self.shared):
+        if not (self.deletes(edit.entry) or edit.entry in self.frozen or edit.entry in self.shared):
             self.edits[edit.entry] = edit
             self._waiting.append(edit)
 
@@ -75,8 +88,7 @@ class Cascade:
     def _follow(self, edit: Edit, staying: Children) -> None:
         is_shared = self._sharing.is_used_by_others(edit, staying)
         if not is_shared and (is_shared := self._sharing.may_be_anothers_too(edit, staying)):
-            why = "It is linked to the subject, and may be somebody else's too."
-            self.items.add("record", edit.entry, edit.subjects, why=why)
+            self.items.add("record", edit.entry, edit.subjects, why=_SHARED)
         if is_shared:
             self.shared[edit.entry] = self.edits.pop(edit.entry).subjects
             return
@@ -85,12 +97,12 @@ class Cascade:
             self.delete(Edit("derived", entry, edit.subjects, is_theirs=edit.is_theirs, because=edit.entry))
 
     def _by_other_keys(self, edit: Edit) -> Iterator[Entry]:
-        """What shares a key other than its id: a file's customer number, or the attributes of one thing."""
+        """Records that share another key: a file's customer number, or the key of one thing's attributes."""
         source = edit.entry
         if edit.because or not (edit.is_theirs or attribute_in(source.fields)):
             return
         for name, value in _grouping_keys(source):
-            for entry in self.gathered.holding(value):
+            for entry in self.index.holding(value):
                 is_in_place = (entry.collection == source.collection) == bool(attribute_in(source.fields))
                 has_the_key = is_in_place and (name, value) in _keys_in(entry, name)
                 if has_the_key and not self._sharing.is_anothers(entry, source):
@@ -98,7 +110,7 @@ class Cascade:
 
     def _by_foreign_keys(self, edit: Edit) -> Iterator[Entry]:
         parent = edit.entry
-        children = [(reference, child) for reference, child in self.gathered.children(parent) if not self.goes(child)]
+        children = [(reference, child) for reference, child in self.index.children(parent) if not self.deletes(child)]
         owned = [] if parent.collection.table_is_of_people else [c for r, c in children if r.relation == "owns"]
         others = [child for child in owned if self._sharing.is_anothers(child, parent)]
         with_others = {child.collection for child in others}
@@ -109,12 +121,13 @@ class Cascade:
                 continue
             elif fields.is_message(child.value):  # among other people's turns, it may be a reply to them
                 yield from [child] if edit.is_theirs and child.collection not in with_others else []
-            elif edit.is_theirs or edit.kind == "derived" or reference.on_delete == "cascade" or not _says_much(child):
+            elif (
+                edit.is_theirs or edit.kind == "derived" or reference.on_delete == "cascade" or not _has_content(child)
+            ):
                 yield child
         for child in others if edit.is_theirs else ():
             if not child.links.threads and has_text(child):
-                why = "Somebody else wrote it under a record of the subject's, and it may repeat what that said."
-                self.items.add("record", child, edit.subjects, why=why)
+                self.items.add("record", child, edit.subjects, why=_REPLY)
 
     def _unclear(self, edit: Edit, reference: Reference, child: Entry) -> Iterator[Entry]:
         column = f"{child.collection.name}.{reference.columns[0]}"
@@ -122,19 +135,18 @@ class Cascade:
         if self.decisions.erases(child, "record", link):
             yield child
         else:
-            why = f"Rows point to the subject by {column}, which does not say whether they are theirs. `links` can."
-            self.items.add("record", child, edit.subjects, link=link, why=why)
+            self.items.add("record", child, edit.subjects, link=link, why=_UNCLEAR_KEY.format(column))
 
     def _by_id(self, edit: Edit) -> Iterator[Entry]:
-        """Across tables, files and stores, where no foreign key is declared."""
+        """Records that hold the deleted record's id, in any table, file or store, with no declared foreign key."""
         source, own_id = edit.entry, edit.entry.links.id
         follows_numbers = edit.is_theirs and (self._has_several_stores or not source.collection.table)
         is_followed = follows_numbers or not is_count(own_id)
         if not (own_id and is_followed and source.collection.is_copied_by_id(source)):
             return
-        is_quotable = is_opaque(own_id) and len(own_id) >= _SHORTEST_TELLING_ID  # a log may quote a ticket by its id
-        for entry in self.gathered.holding(own_id):
-            if self.goes(entry) or entry.collection.is_a_chain or entry.collection.holds_files:
+        is_quotable = is_opaque(own_id) and len(own_id) >= _SHORTEST_QUOTED_ID  # a log may quote a ticket by its id
+        for entry in self.index.holding(own_id):
+            if self.deletes(entry) or entry.collection.is_a_chain or entry.collection.holds_files:
                 continue
             keyed = entry.collection.table.foreign if entry.collection.table else ()
             holding = {name for name, value in entry.fields.items() if as_an_id(value) == own_id and name not in keyed}
@@ -145,7 +157,7 @@ class Cascade:
                 yield entry
             elif self._sharing.is_anothers(entry, source):
                 continue
-            elif (edit.is_theirs and any(_hangs_by(name, entry, source) for name in holding)) or (
+            elif (edit.is_theirs and any(_depends_by(name, entry, source) for name in holding)) or (
                 not is_count(own_id) and entry.collection.is_an_index(entry) and entry.value == own_id != entry.links.id
             ):
                 yield entry
@@ -158,18 +170,17 @@ class Cascade:
                 and is_unique(own_id)
                 and any(party_of(name) != "referred" for name in holding)
                 and not entry.links.participant
-                and _says_much(entry)
+                and _has_content(entry)
             ):
-                why = "It gives the id of a record of the subject's, in a field that does not say why."
-                self.items.add("record", entry, edit.subjects, why=why)
+                self.items.add("record", entry, edit.subjects, why=_HOLDS_AN_ID)
 
     def _has_lost_its_sources(self, entry: Entry) -> bool:
-        """mem0 indexes what a memory speaks of ("diabetes"). An entity goes with the last memory that it came from."""
+        """Whether all its source records are deleted, as for an entity that mem0 drew from memories."""
         listed = (value for name, value in entry.fields.items() if plain(name) in _SOURCES and isinstance(value, list))
-        return any(ids and all(self.is_gone(str(each)) for each in ids) for ids in listed)
+        return any(ids and all(self.deletes_id(str(each)) for each in ids) for ids in listed)
 
-    def is_gone(self, record_id: str) -> bool:
-        return any(each.links.id == record_id and self.goes(each) for each in self.gathered.holding(record_id))
+    def deletes_id(self, record_id: str) -> bool:
+        return any(each.links.id == record_id and self.deletes(each) for each in self.index.holding(record_id))
 
     def _is_an_edge_to(self, entry: Entry, node: Entry, holding: Many[object]) -> bool:
         is_a_node = entry.collection.store == node.collection.store and not ends_of_an_edge(node.fields)
@@ -177,17 +188,19 @@ class Cascade:
         return is_near and any(end in holding for end in ends_of_an_edge(entry.fields))
 
     def _copies_in_indexes(self, edit: Edit) -> Iterator[Entry]:
-        """A full-text table often repeats another's text, without the column that says whose it is."""
+        """Rows of a full-text table that repeat the deleted text, often without its owner's column."""
         source, table = edit.entry, edit.entry.collection.table
-        own_store = (each for each in self.gathered.collections if each.store == source.collection.store)
+        own_store = (each for each in self.index.collections if each.store == source.collection.store)
         indexes = [each for each in own_store if each.table and each.table.is_text_index]
         if not (indexes and table and not table.is_text_index and (text := fields.body_of(source.value))):
             return
         keys = {str(each) for each in (*table.cells(source.raw, table.key), *table.cells(source.raw, table.primary))}
-        with_cell = self.gathered.with_cell
-        for index in indexes:
-            assert index.table is not None
-            for entry in (e for name in index.table.places for key in keys for e in with_cell(index, name, key)):
+        with_cell = self.index.with_cell
+        for text_index in indexes:
+            assert text_index.table is not None
+            for entry in (
+                e for name in text_index.table.places for key in keys for e in with_cell(text_index, name, key)
+            ):
                 if text in entry.raw or (len(text) >= _SHORTEST_COPY and any(text in str(cell) for cell in entry.raw)):
                     yield entry
 
@@ -197,46 +210,43 @@ class Cascade:
 
     def _chunks_of(self, edit: Edit) -> Iterator[Entry]:
         file = edit.entry
-        for entry in self.gathered.holding(file.raw.name):
+        for entry in self.index.holding(file.raw.name):
             path = PurePosixPath(entry.links.document.value.replace("\\", "/")) if entry.links.document else None
             if not path or not _is_the_file(file, path) or self._sharing.is_anothers(entry, file):
                 continue
-            files = (each for each in self.gathered.holding(file.raw.name) if each.collection.holds_files)
+            files = (each for each in self.index.holding(file.raw.name) if each.collection.holds_files)
             if any(each is not file and _is_the_file(each, path) for each in files):
-                why = "It was read from a file of the subject's, or from another of the same name."
-                self.items.add("record", entry, edit.subjects, link=entry.links.document, why=why)
+                self.items.add("record", entry, edit.subjects, link=entry.links.document, why=_SAME_FILE_NAME)
             else:
                 yield entry
 
     def _files_of(self, edit: Edit) -> Iterator[Entry]:
-        """A file that their record points to, and no other record does. It may be an upload, or only cited."""
+        """Files that only the subject's record points to. Such a file may be an upload, or merely cited."""
         for name, value in edit.entry.fields.items():
             for path in value if isinstance(value, list) else [value]:
                 if isinstance(path, str) and words_in(name)[-1] in _PATHS and re.search(r"[./]\w", path):
                     yield from self._file(PurePosixPath(path.replace("\\", "/").removeprefix("file://")), name, edit)
 
     def _is_the_subjects(self, entry: Entry) -> bool:
-        return self.goes(entry) or bool(self.search.owning_record(entry.links))
+        return self.deletes(entry) or bool(self.search.owning_record(entry.links))
 
     def _file(self, path: PurePosixPath, field: str, edit: Edit) -> Iterator[Entry]:
-        holding = self.gathered.holding(path.name)
+        holding = self.index.holding(path.name)
         files = [each for each in holding if each.collection.holds_files and _is_the_file(each, path)]
         records = (each for each in holding if not each.collection.holds_files and each is not edit.entry)
         citing = [each for each in records if str(path) in each.text and not self._is_the_subjects(each)]
         is_personal = _PERSONAL_FILES.search(f"{edit.entry.collection.name} {field} {path}")
         if is_personal and not (files or citing) and (outside := _found_outside(path, edit.entry)):
-            why = "A record of the subject's points to a file outside the stores. Delete it, or give its folder."
-            link = Link("path", outside)
-            self.items.add("copy", edit.entry, edit.subjects, passage=outside, link=link, why=why, can_erase=False)
+            link, subjects = Link("path", outside), edit.subjects
+            self.items.add("copy", edit.entry, subjects, passage=outside, link=link, why=_OUTSIDE, can_erase=False)
         for file in files if not citing else ():
             if len(files) == 1 and is_personal and _is_surely_meant(file, path):
                 yield file
-            elif not self.goes(file):
-                why = "Only a record of the subject's points to this file."
-                self.items.add("record", file, edit.subjects, why=why)
+            elif not self.deletes(file):
+                self.items.add("record", file, edit.subjects, why=_ONLY_CITED_BY_THEM)
 
 
-def _says_much(entry: Entry) -> bool:
+def _has_content(entry: Entry) -> bool:
     keys = entry.collection.table.linking if entry.collection.table else ()
     return any(fields.says_something(name, value) for name, value in entry.fields.items() if name not in keys)
 
@@ -260,7 +270,7 @@ def _keys_in(entry: Entry, name: Any) -> list[tuple[Any, str]]:
 
 
 def _is_a_copy(entry: Entry, source: Entry) -> bool:
-    """Two records have one id. Unless it is long and random, that may be chance."""
+    """Whether a record with the same id is a copy. Unless the id is long and random, it may match by chance."""
     own_id, mine, other = source.links.id, entry.collection, source.collection
     if is_unique(own_id):
         return True
@@ -269,10 +279,10 @@ def _is_a_copy(entry: Entry, source: Entry) -> bool:
     return is_opaque(own_id) and entry.kind == source.kind and (mine.store != other.store or mine.name != other.name)
 
 
-def _hangs_by(field: object, entry: Entry, source: Entry) -> bool:
-    """`ticket_id` in a log line, or a span's `parent_id`. A user's turn after theirs is not theirs for that."""
+def _depends_by(field: object, entry: Entry, source: Entry) -> bool:
+    """Whether the field makes the record depend on the source, as `ticket_id` or a span's `parent_id` does."""
     if plain(field) in _PARENTS:
-        return not is_count(source.links.id) and entry.links.role != "user"
+        return not is_count(source.links.id) and entry.links.role != "user"  # the next user's turn is their own
     is_the_same = entry.kind == source.kind and entry.links.id == source.links.id
     is_a_persons = is_the_same or fields.owner_rank(field) is not None
     return not is_a_persons and plain(field) == f"{source.kind}id" and not entry.collection.table_is_of_people
@@ -283,7 +293,7 @@ def _is_the_file(file: Entry, path: PurePosixPath) -> bool:
 
 
 def _is_surely_meant(file: Entry, path: PurePosixPath) -> bool:
-    """A bare `notes.md` may be anybody's, and a `default.svg` is everybody's."""
+    """Whether the path can only mean this file. `notes.md` may be anybody's, and `default.svg` is everybody's."""
     is_placed = len(path.parts) > 1 or is_opaque(path.stem) or _PERSONAL_FILES.search(file.raw.parent.name)
     return bool(is_placed) and not _SHARED_FILES.search(str(path))
 

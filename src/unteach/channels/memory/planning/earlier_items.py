@@ -1,4 +1,4 @@
-"""Finds the open items of earlier runs again, though the name that led to them is gone, and carries out decisions."""
+"""Finds the open items of earlier runs again, although the name that led to them is erased, and applies decisions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,17 +14,19 @@ from unteach.values.links import Link
 from unteach.values.phrase_search import PhraseSearch
 from unteach.values.removed import Removed
 
-_CHANGED = "It has changed since it was listed, and may now be another record with that number. Look at it again."
+_CHANGED = "The record has changed since it was listed, and its id may have been reused. Review it again."
 _UNPLACED = (
-    "Its sentences stand in several places, or the text around them has changed, so it cannot be told which were "
-    "listed. Remove the subject's by hand, and keep the rest."
+    "The sentences listed earlier now appear in several places, or the text around them has changed, so Unteach cannot "
+    "tell which were meant. Remove those about the subject by hand, then keep this item."
 )
-_MOVED = "It has sentences that were in doubt in another file, which may have been renamed or rotated."
+_MOVED = "Not removed: sentences listed for another file are now in this one. Erase them if they are about the subject."
 
 
 class EarlierItems:
+    """Deletes what a reviewer decided to erase, and lists again the earlier items that still apply."""
+
     def __init__(self, cascade: Cascade) -> None:
-        self._gathered, self._cascade, self._items = cascade.gathered, cascade, cascade.items
+        self._index, self._cascade, self._items = cascade.index, cascade, cascade.items
         self._everyone, self._is_first_scan = frozenset(range(len(cascade.search.subjects))), cascade.decisions.are_new
         self._known = [item for item in cascade.decisions.known if item.decision != "keep" and item.kind != "tool"]
 
@@ -35,9 +37,9 @@ class EarlierItems:
                     subjects = frozenset(item.subjects) or self._everyone
                     self._cascade.delete(Edit("about", entry, subjects, is_theirs=True, is_decided=True))
 
-    def look_again(self) -> None:
+    def list_again(self) -> None:
         for item in self._known:
-            left = [entry for entry in self._entries(item) if not (self._cascade.goes(entry) or _is_emptied(entry))]
+            left = [entry for entry in self._entries(item) if not (self._cascade.deletes(entry) or _is_emptied(entry))]
             if item.kind == "unread" and item.decision is None:
                 continue  # the reader meets it again, or can now read it
             if item.kind == "text":
@@ -68,36 +70,36 @@ class EarlierItems:
         return (bool(holding) and not count) or has_strays or (is_erasing and count > len(item.anchor.places))
 
     def _look_in_other_files(self, item: OpenItem) -> None:
-        """A sentence that has left its file is not gone if the file was only renamed. There it is a new item."""
-        gathered, own = self._gathered, Collection(item.store, item.anchor.collection, "")
-        if not own.name or own in gathered.wanted.phrases or gathered.collections.get(own, own).table:
+        """Looks for an item's sentences in other files, in case its file was renamed or rotated."""
+        index, own = self._index, Collection(item.store, item.anchor.collection, "")
+        if not own.name or own in index.wanted.phrases or index.collections.get(own, own).table:
             return
         still_there = "\n".join(entry.text for entry in self._entries(item))
         if not (missing := tuple(each for each in item.anchor.passages if each not in still_there)):
             return
-        others = (each for each in gathered.collections if each.store == own.store and each != own)
+        others = (each for each in index.collections if each.store == own.store and each != own)
         files = [each for each in others if not (each.table or each.holds_files)]
-        if gathered.is_new((item.key, "moved", missing)):
+        if index.is_new((item.key, "moved", missing)):
             for file in files:
-                gathered.wanted.look_for(file, missing, None)
-        entries = [e for file in files for e in gathered.entries.get(file, {}).values() if not e.links.scope]
+                index.wanted.look_for(file, missing, None)
+        entries = [e for file in files for e in index.entries.get(file, {}).values() if not e.links.scope]
         undecided = item.model_copy(update={"decision": None})
         for entry in (entries[at] for at in sorted(PhraseSearch(missing).candidates([each.text for each in entries]))):
-            for passage in () if self._cascade.goes(entry) else missing:
+            for passage in () if self._cascade.deletes(entry) else missing:
                 if self._still_holds(entry, PhraseSearch([passage]), undecided):
                     block = text_of(entry.value)
                     self._items.add("text", entry, item.subjects, passage=passage, block=block, why=_MOVED)
 
     def _is_still_there(self, item: OpenItem) -> bool:
-        """For a file outside the stores, and for a conversation that has no id but its table's or file's name."""
-        stores = {each.store for each in self._gathered.collections}
+        """Checks a file outside the stores, or a conversation known only by its table or file."""
+        stores = {each.store for each in self._index.collections}
         if item.anchor.link and item.anchor.link[0] == "path":
             return item.store in stores and Path(item.anchor.link[1]).exists()
         is_unnamed = item.kind == "conversation" and not item.anchor.link and item.decision is None
         return is_unnamed and bool((collection := self._collection_of(item)) and collection.count)
 
     def _collection_of(self, item: OpenItem) -> Collection | None:
-        return self._gathered.collections.get(Collection(item.store, item.anchor.collection, ""))
+        return self._index.collections.get(Collection(item.store, item.anchor.collection, ""))
 
     def _entries(self, item: OpenItem) -> Sequence[Entry]:
         anchor = item.anchor
@@ -105,16 +107,16 @@ class EarlierItems:
         if item.kind == "copy":
             return []
         if link and not anchor.collection:
-            in_scope = self._gathered.in_scope(link)
+            in_scope = self._index.in_scope(link)
             return [each for each in in_scope if item.kind == "owner" or each.collection.store == item.store]
         if (collection := self._collection_of(item)) is None:
             return []
-        if self._gathered.is_new((item.key, anchor.passages)):
-            self._gathered.wanted.look_for(collection, anchor.passages, link)
-        found = list(self._gathered.entries.get(collection, {}).values())
+        if self._index.is_new((item.key, anchor.passages)):
+            self._index.wanted.look_for(collection, anchor.passages, link)
+        found = list(self._index.entries.get(collection, {}).values())
         if link:
             return [entry for entry in found if entry.place == link]
-        return [entry for entry in found if item.kind == "text" or entry.collection.holds_talk(entry)]
+        return [entry for entry in found if item.kind == "text" or entry.collection.holds_messages(entry)]
 
     def _still_holds(self, entry: Entry, phrases: PhraseSearch, item: OpenItem) -> bool:
         old = self._cascade.value_of(entry)

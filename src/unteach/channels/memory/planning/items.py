@@ -1,4 +1,4 @@
-"""Turns what could not be told into open items, one for each thread, document, owner or record."""
+"""Builds open items, one for each thread, document, owner or record, and looks up earlier decisions on them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,23 +11,27 @@ from unteach.values.owners import is_count
 from unteach.values.phrase_search import place_of
 
 _WHY: dict[ItemKind, str] = {
-    "text": "Some text may be about the subject, and nothing shows that it is.",
-    "record": "It names the subject, and nothing shows whether the rest of it is theirs.",
-    "owner": "The owner of these records goes by the subject's name. If that is the subject, all of them must go.",
-    "conversation": "The subject took part, or was spoken to. Other turns may be theirs, or repeat what they said.",
+    "text": "Not removed: some sentences here may be about the subject, or about someone else. Erase them if they are "
+    "about the subject.",
+    "record": "Not deleted: this record names the subject, but may belong to someone else. Erase it if it is the "
+    "subject's.",
+    "owner": "Not deleted: these records belong to a user with the subject's name. Erase them if that user is the "
+    "subject.",
+    "conversation": "Not deleted: the subject spoke or was addressed in this conversation, so its remaining messages "
+    "may hold their data. Erase it if they do.",
 }
 _ON_ERASE: dict[ItemKind, str] = {
-    "text": "cut those sentences",
+    "text": "remove those sentences",
     "record": "delete the record",
-    "owner": "delete all that this owner has",
-    "conversation": "delete the whole conversation, with the other people's turns",
-    "unread": "delete it",
+    "owner": "delete all of this user's records",
+    "conversation": "delete the whole conversation, including other people's messages",
+    "unread": "delete the whole file or record",
 }
 _LONGEST_EXCERPT, _MOST_SHOWN = 400, 50
 
 
 def anchor_of(entry: Entry, kind: ItemKind, link: Link | None = None) -> Anchor:
-    """A record without an id is found again by its text, or by the passages in doubt."""
+    """How a later run finds the item again. A record without an id is found by its text, or by the passages listed."""
     if link := link or (entry.links.scope if kind in ("text", "conversation") else None):
         return Anchor(link=link)
     is_by_passage = kind in ("text", "conversation") and not entry.links.id
@@ -35,13 +39,13 @@ def anchor_of(entry: Entry, kind: ItemKind, link: Link | None = None) -> Anchor:
 
 
 def key_of(store: str, kind: ItemKind, anchor: Anchor) -> str:
-    """A conversation's doubtful sentences are part of its one item."""
+    """The item's identity across runs. A conversation and its uncertain sentences are one item."""
     kind = "text" if kind == "conversation" else kind
     return digest("" if kind == "owner" else store, kind, anchor.collection, anchor.link)
 
 
 def has_changed(item: OpenItem, entry: Entry) -> bool:
-    """A table gives a deleted row's number to the next, so that number alone does not show which record was listed."""
+    """Whether the listed record has changed. A table may give a deleted row's number to the next row."""
     is_comparable = _is_by_number(entry, item.kind, item.anchor) and not item.anchor.passages
     return is_comparable and item.excerpt != _excerpt_of(entry, item.kind, item.anchor)
 
@@ -51,7 +55,7 @@ def _is_covered_by(item: OpenItem, kind: ItemKind, subjects: Iterable[int], pass
 
 
 def _listed(passages: Sequence[str]) -> str:
-    """A decision covers all the passages of an item, so the reviewer is shown them, or told how many more there are."""
+    """The passages to show to a reviewer, with a count of any more, since one decision covers them all."""
     more = [f"({len(passages) - _MOST_SHOWN:,} more passages)"] if len(passages) > _MOST_SHOWN else []
     return "\n".join([*(each[:_LONGEST_EXCERPT] for each in passages[:_MOST_SHOWN]), *more])
 
@@ -61,12 +65,14 @@ def _is_by_number(entry: Entry, kind: ItemKind, anchor: Anchor) -> bool:
 
 
 def _excerpt_of(entry: Entry, kind: ItemKind, anchor: Anchor) -> str:
-    """Of all its fields, where it must tell the record from a later one."""
+    """The record's excerpt; or all its fields, if they are needed to tell it from a later record."""
     return (entry.text if _is_by_number(entry, kind, anchor) else entry.excerpt)[:_LONGEST_EXCERPT]
 
 
 @dataclass
 class ItemCollector:
+    """Collects open items, and merges those with the same key."""
+
     by_key: dict[str, OpenItem] = field(default_factory=dict)
 
     def add(
@@ -105,9 +111,9 @@ class ItemCollector:
             )
         )
 
-    def drop_those_on(self, gone: Iterable[Entry]) -> None:
-        """A record may come into doubt by one link, and turn out to be the subject's by another."""
-        for entry in gone if self.by_key else ():
+    def drop_those_on(self, removed: Iterable[Entry]) -> None:
+        """Drops the items on deleted records. One link may raise a doubt that another settles."""
+        for entry in removed if self.by_key else ():
             for kind in ("record", "unread"):
                 self.by_key.pop(key_of(entry.collection.store, kind, anchor_of(entry, kind)), None)
 
@@ -125,7 +131,7 @@ class ItemCollector:
 
 
 class Decisions:
-    """What the ledger knows of the items of earlier runs."""
+    """The open items of earlier runs, with the decisions that the ledger holds on them."""
 
     def __init__(self, known: Sequence[OpenItem], *, are_new: bool) -> None:
         """`are_new` says that none has been carried out yet."""

@@ -1,4 +1,4 @@
-"""A record that describes one person, and what it tells them by: their name, their keys and their identifiers."""
+"""Recognises a record that describes one person, such as a row of `customers`."""
 
 import re
 from contextlib import suppress
@@ -29,6 +29,8 @@ _SHORTEST_IDENTIFIER = 6
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    """The names, keys and identifiers in a record that describes one person."""
+
     entry: Entry
     names: tuple[str, ...] = ()
     keys: tuple[Link, ...] = ()
@@ -36,7 +38,7 @@ class Profile:
 
     @cached_property
     def tokens(self) -> set[object]:
-        """Two profiles that share one are the same person's."""
+        """The values that identify the person. Two profiles that share one are the same person's."""
         found: set[object] = {key for text in self.identifiers for key in Term.of(text).keys}
         return found | set(self.keys) | {key.value for key in self.keys if not is_count(key.value)}
 
@@ -50,9 +52,11 @@ def profile_of(entry: Entry, *, is_known: bool = False) -> Profile | None:
     names = [*own_names(record), *_prefixed_names(record, kind)]
     identifiers = tuple(_identifiers(record))
     is_listed = table.is_of_people if table else is_a_person(entry.kind)
-    has_halves = any(not pair.whose for pair in split_names.whole_names(record))
+    has_split_name = any(not pair.whose for pair in split_names.whole_names(record))
     has_contacts = any(not _CONTACTS.isdisjoint(words_in(name)) for name in record)
-    if not (is_known or is_listed or (names and ((has_contacts and identifiers) or (has_halves and entry.links.id)))):
+    if not (
+        is_known or is_listed or (names and ((has_contacts and identifiers) or (has_split_name and entry.links.id)))
+    ):
         return None
     return Profile(entry, tuple(names), tuple(_keys(entry, record, kind, is_listed=is_listed or is_known)), identifiers)
 
@@ -65,7 +69,7 @@ def _prefixed_names(record: dict[Any, Any], kind: str) -> list[str]:
 
 
 def _keys(entry: Entry, record: dict[Any, Any], kind: str, *, is_listed: bool) -> list[Link]:
-    """An owner field is the person's own id only where no other row can have it: in a CRM it is the salesperson's."""
+    """The person's own ids. An owner field counts only where no other row can share it: in a CRM it is the seller's."""
     table, own = entry.collection.table, entry.links.id
     keys = [Link(kind, own)] if own and is_listed else []
     keys += [Link(kind, each) for each in entry.key_ids[-1:] if is_opaque(each) and not entry.links.owners]

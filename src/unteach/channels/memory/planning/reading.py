@@ -1,4 +1,4 @@
-"""Reads the records of each thread or document in order, and cuts what they say about the subjects."""
+"""Reads the records of each thread or document in order, and erases what they say about the subjects."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from unteach.channels.memory.planning.items import Decisions
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.groups import grouped, open_scope
-from unteach.recognition.scope import Question, Scope
+from unteach.recognition.scope import PendingReply, Scope
 from unteach.recognition.text_eraser import Doubt
 from unteach.values import calls, fields
 from unteach.values.links import Link
@@ -17,7 +17,9 @@ from unteach.values.removed import Removed
 from unteach.values.search import Search
 
 
-class Cut(NamedTuple):
+class ErasedRecord(NamedTuple):
+    """The result of erasing the subjects from one record."""
+
     entry: Entry
     value: Any
     """The entry's own value if nothing changes, or `Removed`."""
@@ -30,12 +32,12 @@ class Cut(NamedTuple):
 
 
 @dataclass
-class Group:
-    """The records of one scope."""
+class RecordGroup:
+    """The records of one thread or document, and what reading them gave."""
 
     link: Link | None
     entries: list[Entry]
-    cuts: list[Cut] = field(default_factory=list)
+    cuts: list[ErasedRecord] = field(default_factory=list)
     introduced: Subjects = frozenset()
     addressed: Subjects = frozenset()
     as_the_user: Subjects = frozenset()
@@ -47,14 +49,16 @@ class Group:
 
 
 class ScopeReader:
+    """Reads each group of records, and remembers the result for later rounds of planning."""
+
     def __init__(self, search: Search, decisions: Decisions) -> None:
         self.search, self._decisions = search, decisions
-        self._done: dict[Hashable, Group] = {}
+        self._done: dict[Hashable, RecordGroup] = {}
 
     def groups(
         self, entries: Sequence[Entry], owner_of: Callable[[Entry], Subjects], as_unowned: set[Entry]
-    ) -> Iterator[Group]:
-        """The records that `owner_of` gives to a subject go anyway, and are read only for what follows them."""
+    ) -> Iterator[RecordGroup]:
+        """A record that `owner_of` gives to a subject is deleted anyway, and is read only as context."""
         entries = sorted(entries, key=lambda entry: (entry.collection.store, entry.collection.name, entry.order))
         for key, places in grouped([_scope_of(entry) for entry in entries], [entry.links for entry in entries]):
             members = [entries[at] for at in places]
@@ -62,20 +66,20 @@ class ScopeReader:
             memo = (*members, owners, tuple(entry in as_unowned for entry in members))
             if memo not in self._done:
                 link = key[0] if isinstance(key, tuple) else None
-                self._done[memo] = self._read(Group(link, members), owners, as_unowned)
+                self._done[memo] = self._read(RecordGroup(link, members), owners, as_unowned)
             yield self._done[memo]
 
-    def _read(self, group: Group, owners: Sequence[Subjects], as_unowned: set[Entry]) -> Group:
+    def _read(self, group: RecordGroup, owners: Sequence[Subjects], as_unowned: set[Entry]) -> RecordGroup:
         if all(owners):
             return group
-        entries, condemned = group.entries, set[str]()
+        entries, removed_sentences = group.entries, set[str]()
         texts = [entry.text for entry in entries] if len(entries) > 1 else []
         present = frozenset[int]().union(*owners)
         opened = open_scope(self.search, group.link, [entry.fields for entry in entries], texts, present)
         for _ in range(2):  # a copy of a reply may stand before the turn that condemns it
-            scope = opened.unread(condemned)
-            known, group.cuts = len(condemned), list(self._cuts(entries, owners, scope, as_unowned))
-            if len(condemned) == known:
+            scope = opened.unread(removed_sentences)
+            known, group.cuts = len(removed_sentences), list(self._cuts(entries, owners, scope, as_unowned))
+            if len(removed_sentences) == known:
                 break
         group.introduced, group.addressed = frozenset(scope.introduced), frozenset(scope.addressed)
         group.as_the_user = frozenset(scope.as_the_user)
@@ -84,7 +88,7 @@ class ScopeReader:
 
     def _cuts(
         self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: Scope, as_unowned: set[Entry]
-    ) -> Iterator[Cut]:
+    ) -> Iterator[ErasedRecord]:
         dropped_calls, earlier = set[str](), entries[0]
         for entry, subjects in zip(entries, owners, strict=True):
             is_after_a_gap = entry.stream and not entry.links.scope and _gap(earlier, entry)
@@ -95,24 +99,24 @@ class ScopeReader:
             if subjects:
                 dropped_calls |= calls.calls_made(entry.fields)
                 if entry.links.role != "assistant" and fields.is_message(entry.collection.fields_of(entry)):
-                    scope.question = Question(subjects, frozenset(), frozenset(), entry.links.participant)
+                    scope.question = PendingReply(subjects, frozenset(), frozenset(), entry.links.participant)
                 continue
             is_decided = self._decisions.erases(entry, "text") or self._decisions.erases(entry)
-            cutter = RecordEraser(scope, dropped_calls, is_decided=is_decided)
+            eraser = RecordEraser(scope, dropped_calls, is_decided=is_decided)
             is_unowned = entry in as_unowned or entry.collection.is_a_chain
             shown = replace(entry, links=replace(entry.links, owners=(), served=())) if is_unowned else entry
-            cutter.owners = shown.links.owners
+            eraser.owners = shown.links.owners
             try:
-                new = entry.collection.cut(shown, entry.value, cutter)
+                new = entry.collection.cut(shown, entry.value, eraser)
             except UnreadableError as error:
-                yield Cut(entry, entry.value, fault=str(error))
+                yield ErasedRecord(entry, entry.value, fault=str(error))
             else:
-                named, spared = frozenset(cutter.named), frozenset(cutter.spared)
-                yield Cut(entry, new, named, spared, cutter.doubts, cutter.excerpt, is_owned=cutter.is_owned)
+                named, spared = frozenset(eraser.named), frozenset(eraser.spared)
+                yield ErasedRecord(entry, new, named, spared, eraser.doubts, eraser.excerpt, is_owned=eraser.is_owned)
 
 
 def _scope_of(entry: Entry) -> Hashable | None:
-    """Messages with no thread are read with their owner's others, or else with those around them."""
+    """The key of the record's group. A message with no thread joins its owner's others, or else its neighbours."""
     links = entry.links
     if links.threads:
         return (links.threads[0],)
@@ -127,8 +131,8 @@ def _gap(earlier: Entry, entry: Entry) -> bool:
     return isinstance(entry.order, int) and isinstance(earlier.order, int) and entry.order - earlier.order > 8
 
 
-def _drop_lone_reasoning(cuts: list[Cut]) -> None:
-    """It was written for the item after it, and servers refuse it alone."""
+def _drop_lone_reasoning(cuts: list[ErasedRecord]) -> None:
+    """Removes the reasoning item before each removed item, since servers refuse it alone."""
     for at in reversed(range(1, len(cuts))):
         before = cuts[at - 1]
         if isinstance(cuts[at].value, Removed) and calls.is_reasoning(before.entry.collection.fields_of(before.entry)):

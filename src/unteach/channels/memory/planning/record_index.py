@@ -9,7 +9,7 @@ from unteach.values.links import Link
 
 
 class RecordIndex:
-    """Whoever asks for linked records gets those at hand, and the next pass over the stores fetches the rest."""
+    """Looks up linked records. A lookup gives those already read, and asks the next pass to fetch the rest."""
 
     def __init__(self) -> None:
         self.collections: dict[Collection, Collection] = {}
@@ -40,13 +40,13 @@ class RecordIndex:
         """The records that have this id in a field, as a key or as a link."""
         if self.is_new(value):
             self.wanted.values.add(value)
-        return self.at_hand(value)
+        return self.already_read(value)
 
-    def at_hand(self, value: str) -> Sequence[Entry]:
+    def already_read(self, value: str) -> Sequence[Entry]:
         return self._by_value.get(value, ())
 
     def in_scope(self, link: Link) -> list[Entry]:
-        """A thread or a document that is numbered within a table is written with that table's or owner's name."""
+        """The records of a thread, document or owner. An id may be prefixed by its table's or owner's name."""
         found = self.holding(link.value.rpartition("\0")[2])
         return [entry for entry in found if link in (*entry.links.threads, entry.links.document, *entry.links.owners)]
 
@@ -76,10 +76,10 @@ class RecordIndex:
         if self.is_new((collection, columns, cells)):
             self.wanted.cells.setdefault(collection, {}).setdefault(columns, set()).add(cells)
         entries = self.entries.get(collection, {})
-        size, index = self._by_cells.get((collection, columns), (0, {}))
+        size, by_key = self._by_cells.get((collection, columns), (0, {}))
         if size != len(entries):
-            index = {}
+            by_key = {}
             for entry in entries.values():
-                index.setdefault(link_of(collection.table, entry.raw, columns), []).append(entry)
-            self._by_cells[collection, columns] = len(entries), index
-        return index.get(cells, ())
+                by_key.setdefault(link_of(collection.table, entry.raw, columns), []).append(entry)
+            self._by_cells[collection, columns] = len(entries), by_key
+        return by_key.get(cells, ())

@@ -1,4 +1,4 @@
-"""Works out who each subject is in the stores, before anything changes: their rows, their keys, their identifiers."""
+"""Identifies each subject in the stores, before anything changes: their rows, keys and identifiers."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,35 +21,39 @@ _MOST_NAMED = 3
 
 
 @dataclass
-class Person:
+class ResolvedSubject:
+    """What the stores show about one subject."""
+
     identity: Identity = field(default_factory=Identity)
     rows: list[Entry] = field(default_factory=list)
-    """The records that describe them."""
+    """The records that describe the subject."""
     unlinked: list[Entry] = field(default_factory=list)
-    """Records that bear their name, and that nothing links to them."""
+    """Records with the subject's name and no other link to them."""
     namesakes: list[Entry] = field(default_factory=list)
-    """Records that bear their name under an id other than the one given."""
+    """Records with the subject's name under an id other than the one given."""
     has_a_namesake: bool = False
-    """Whether the name alone no longer tells them from somebody else."""
+    """Whether somebody else in the stores has the same name."""
     obstacle: str = ""
     """Why nothing may be changed until the user says more."""
 
 
 class PersonResolver:
-    def __init__(self, gathered: RecordIndex, given: Search, decisions: Decisions) -> None:
+    """Matches each subject with the profiles in the records read so far."""
+
+    def __init__(self, index: RecordIndex, given: Search, decisions: Decisions) -> None:
         """`given` has what the user said, and nothing that was learnt."""
-        self._gathered, self._given, self._decisions = gathered, given, decisions
+        self._index, self._given, self._decisions = index, given, decisions
         self._profiles: dict[Entry, Profile | None] = {}
         self._by_token: dict[object, list[Profile]] = defaultdict(list)
         self._by_name: dict[int, list[Profile]] = defaultdict(list)
 
-    def resolve(self, remembered: dict[int, Identity]) -> list[Person]:
-        for entry in self._gathered:
+    def resolve(self, remembered: dict[int, Identity]) -> list[ResolvedSubject]:
+        for entry in self._index:
             if entry not in self._profiles:
-                self._index(entry)
+                self._add_profile(entry)
         return [self._person(number, remembered.get(number, Identity())) for number in range(len(self._given.subjects))]
 
-    def _index(self, entry: Entry) -> None:
+    def _add_profile(self, entry: Entry) -> None:
         profile = self._profiles[entry] = profile_of(entry)
         if profile is None:
             return
@@ -58,12 +62,12 @@ class PersonResolver:
         for subject in {match.subject for name in profile.names for match in label_in(name, self._given)}:
             self._by_name[subject].append(profile)
 
-    def _person(self, number: int, remembered: Identity) -> Person:
+    def _person(self, number: int, remembered: Identity) -> ResolvedSubject:
         subject = self._given.subjects[number]
         keyed, keys, obstacle = self._by_given_ids(number, subject, remembered)
         if obstacle:
             void = tuple((VOID, id_in(each)) for each in subject.user_ids)
-            return Person(Identity(keys=void), has_a_namesake=True, obstacle=obstacle)
+            return ResolvedSubject(Identity(keys=void), has_a_namesake=True, obstacle=obstacle)
         known = [Term.of(each).keys for each in (*subject.aliases, *remembered.identifiers)]
         ids = [form for each in remembered.user_ids for form in same_ids(each)]
         tokens = [*(key for each in known for key in each), *ids, *(Link(*key) for key in remembered.keys)]
@@ -78,7 +82,7 @@ class PersonResolver:
         free = [cluster for cluster in clusters if not self._is_set_apart(cluster, subject)]
         if not was_found and len(clusters) > 1 and len(free) > 1:
             unlinked = [profile.entry for cluster in free for profile in cluster]
-            return Person(remembered, unlinked=unlinked, has_a_namesake=True, obstacle=_namesakes(free))
+            return ResolvedSubject(remembered, unlinked=unlinked, has_a_namesake=True, obstacle=_namesakes(free))
         if not was_found and len(free) == 1:
             theirs, clusters = free[0], [cluster for cluster in clusters if cluster is not free[0]]
         others = [profile for cluster in clusters for profile in cluster]
@@ -86,7 +90,7 @@ class PersonResolver:
         kinds = {kind for kind, _ in identity.keys}
         numbered = [p for p in others if subject.user_ids and any(key.kind in {USER, *kinds} for key in p.keys)]
         is_beside_them = any(each.keys and each.keys[0].kind in kinds for each in others)
-        return Person(
+        return ResolvedSubject(
             identity,
             [profile.entry for profile in theirs],
             [profile.entry for profile in others if profile not in numbered],
@@ -95,7 +99,7 @@ class PersonResolver:
         )
 
     def _is_shown_by(self, token: object, profile: Profile, number: int) -> bool:
-        """A household may share a phone, and a table may give a deleted row's number to the next person."""
+        """Whether the token proves identity. Households share phones, and tables reuse row numbers."""
         is_by_name = any(is_part_of_the_name(name, self._given, number) for name in profile.names)
         if isinstance(token, Link) and is_count(token.value):
             return is_by_name or not (profile.names or profile.identifiers)
@@ -105,7 +109,7 @@ class PersonResolver:
         found = (match for name in profile.names for match in label_in(name, self._given))
         return any(match.subject == number and self._given.acts_on(match) for match in found)
 
-    def _bears_another_name(self, profile: Profile, number: int) -> bool:
+    def _has_another_name(self, profile: Profile, number: int) -> bool:
         if any(is_part_of_the_name(name, self._given, number) for name in profile.names):
             return False
         return any(" " in name or (name.isalpha() and not name.islower()) for name in profile.names)  # not a login
@@ -113,7 +117,7 @@ class PersonResolver:
     def _by_given_ids(
         self, number: int, subject: Subject, remembered: Identity
     ) -> tuple[list[Profile], set[Link], str]:
-        """The rows that the user ids mean, the kinds of person that they number, and any obstacle."""
+        """The rows that the user ids identify, their keys, and any reason to stop."""
         rows, keys = list[Profile](), set[Link]()
         for user_id in subject.user_ids:
             if named := table_key(user_id):
@@ -126,7 +130,7 @@ class PersonResolver:
                 found = [profile for profile in found if any(key.value in same_ids(user_id) for key in profile.keys)]
             if subject.only_owned:  # a contact in another user's address book may have the same number
                 found = [p for p in found if not p.entry.links.owners or self._given.owning_record(p.entry.links)]
-            fitting = [profile for profile in found if not self._bears_another_name(profile, number)]
+            fitting = [profile for profile in found if not self._has_another_name(profile, number)]
             chosen = [p for p in fitting if p.names or named or not is_count(user_id)]
             chosen = chosen or [p for p in fitting if USER in dict(p.keys)] or fitting
             strangers = [profile for profile in found if profile not in fitting]
@@ -147,36 +151,36 @@ class PersonResolver:
         """Whether records have it in a `user_id` field that does not point to one of these people."""
         key = Link(USER, user_id)
         is_a_strangers = any(key in profile.keys for profile in strangers) or (strangers and not is_count(user_id))
-        holders = self._gathered.holding(user_id) if is_count(user_id) else ()
+        holders = self._index.holding(user_id) if is_count(user_id) else ()
         return not is_a_strangers and any(key in entry.links.owners or user_id in entry.key_ids for entry in holders)
 
     def _has_users(self) -> bool:
-        return any(each.table and person_kind(each.name) == USER for each in self._gathered.collections)
+        return any(each.table and person_kind(each.name) == USER for each in self._index.collections)
 
     def _in_table(self, table: str, column: str, value: str) -> tuple[list[Profile], str]:
-        tables = [each for each in self._gathered.collections if table.casefold() in _names_of(each.name)]
+        tables = [each for each in self._index.collections if table.casefold() in _names_of(each.name)]
         rows: list[Entry] = []
         for each in tables:
             if each.table is None:
-                held = (entry for entry in self._gathered.holding(value) if entry.collection == each)
+                held = (entry for entry in self._index.holding(value) if entry.collection == each)
                 rows += [entry for entry in held if _has_cell(entry, column, value)]
             elif name := next((name for name in each.table.values if name.casefold() == column.casefold()), None):
-                rows += self._gathered.with_cell(each, name, value)
+                rows += self._index.with_cell(each, name, value)
             else:
                 return [], f"--user-id names the column {column}, which the table {each.name} does not have."
-        if self._gathered.collections and not tables:
+        if self._index.collections and not tables:
             return [], f"--user-id names {table}, and no store has such a table."
         return [self._profiles.get(row) or profile_of(row, is_known=True) or Profile(row) for row in rows], ""
 
     def _linked(self, start: Iterable[Profile], number: int) -> list[Profile]:
-        """Those, and the profiles that share a key or an identifier with them. None bears another name."""
-        found = dict.fromkeys(profile for profile in start if not self._bears_another_name(profile, number))
+        """The given profiles and those that share a key or identifier with them, unless under another name."""
+        found = dict.fromkeys(profile for profile in start if not self._has_another_name(profile, number))
         waiting = list(found)
         while waiting:
             profile = waiting.pop()
             for token in profile.tokens:
                 sharing = self._by_token.get(token, ())
-                if not any(self._bears_another_name(each, number) for each in sharing):
+                if not any(self._has_another_name(each, number) for each in sharing):
                     is_a_phone = isinstance(token, str) and token.isdigit()  # a household may share one
                     new = [p for p in sharing if p not in found and (not is_a_phone or self._is_named(p, number))]
                     waiting += new
@@ -191,13 +195,13 @@ class PersonResolver:
         return clusters
 
     def _is_set_apart(self, cluster: Sequence[Profile], subject: Subject) -> bool:
-        """By an earlier run, or by a user id of its own where the subject's is known."""
+        """Whether an earlier run listed the cluster, or it has a user id other than the subject's."""
         has_an_id = any(key.kind == USER for profile in cluster for key in (*profile.keys, *profile.entry.links.owners))
         is_known = any(self._decisions.on(profile.entry, "record") for profile in cluster)
         return is_known or (has_an_id and bool(subject.user_ids))
 
     def _identity(self, number: int, theirs: Sequence[Profile], keys: set[Link], remembered: Identity) -> Identity:
-        """An identifier or a key that somebody else has too, such as an office's phone, tells nothing."""
+        """The subject's identifiers and keys, without shared ones such as an office's phone number."""
         subject = self._given.subjects[number]
 
         def is_theirs_alone(tokens: Iterable[object]) -> bool:
@@ -208,7 +212,7 @@ class PersonResolver:
         identifiers = {min(Term.of(text).keys): text for text in reversed(found) if not Term.of(text).keys & given}
         learnt = {*(Link(*key) for key in remembered.keys), *(key for profile in theirs for key in profile.keys)}
         for key in learnt:
-            self._gathered.holding(key.value)
+            self._index.holding(key.value)
         bound = {key for key in learnt if is_theirs_alone([key])}
         # A database may give a deleted row's number to the next person.
         given_ids = {id_in(each) for each in subject.user_ids}
@@ -234,23 +238,23 @@ def _names_of(collection: str) -> set[str]:
 
 def _another_name(profile: Profile) -> str:
     return (
-        f"The --user-id is that of {profile.entry.where}, which bears another name. Check the id. If that is the "
-        "subject under another name, give that name as an --alias."
+        f"The --user-id belongs to {profile.entry.where}, which has another name than the subject's. Check the id. If "
+        "that record is the subject's under another name, give that name as an --alias."
     )
 
 
 def _several_tables(profiles: Sequence[Profile]) -> str:
     return (
-        f"The user id fits {_listed(profiles)}, and no name tells which is meant. Say so with --user-id "
-        "Table.column=value."
+        f"The user id matches rows in several tables ({_listed(profiles)}), and no name shows which is the subject's. "
+        "Give the table too: --user-id Table.column=value."
     )
 
 
 def _namesakes(clusters: Sequence[Sequence[Profile]]) -> str:
     return (
-        f"{len(clusters):,} records bear the subject's name, and nothing shows them to be one person: "
-        f"{_listed([cluster[0] for cluster in clusters])}. Give the subject's email address as an --alias, or each "
-        "of their rows as --user-id Table.column=value, by any column that tells it from the others."
+        f"{len(clusters):,} records have the subject's name, and may be different people: "
+        f"{_listed([cluster[0] for cluster in clusters])}. Give the subject's email address as an --alias, or name "
+        "each of the subject's rows with --user-id Table.column=value, using any column that identifies the row."
     )
 
 

@@ -1,4 +1,4 @@
-"""Whether a record that hangs from the subject is somebody else's, or theirs too."""
+"""Decides whether a record that is linked to the subject belongs to somebody else, wholly or jointly."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -20,31 +20,33 @@ _SERVED_NAMES = {who + end for who in fields.SERVED | {"client", "borrower"} for
 
 
 class SharingRules:
+    """The tests that stop a deletion from reaching other people's records."""
+
     def __init__(
-        self, gathered: RecordIndex, search: Search, decisions: Decisions, goes: Callable[[Entry], bool]
+        self, index: RecordIndex, search: Search, decisions: Decisions, deletes: Callable[[Entry], bool]
     ) -> None:
-        self._gathered, self._search, self._decisions, self._goes = gathered, search, decisions, goes
+        self._index, self._search, self._decisions, self._deletes = index, search, decisions, deletes
 
     def is_anothers(self, entry: Entry, parent: Entry) -> bool:
-        """What staff add to a customer's order is about that customer."""
+        """Whether somebody else owns or wrote it. Staff do not count: what they add is about the customer."""
         links = entry.links
         if owners := [owner for owner in links.owners if owner.kind not in fields.STAFF]:
             return not self._search.owning_record(links) and set(owners) != set(parent.links.owners)
         return bool(links.speaker and links.role != "assistant" and links.speaker != parent.links.speaker)
 
     def rows_staying_under(self, edit: Edit) -> Children:
-        """The rows that point to it, if it is something with a name of its own, such as a team."""
+        """The surviving rows that point to a record with a name of its own, such as a team."""
         entry, table = edit.entry, edit.entry.collection.table
         names = own_names(entry.value) if table and not (table.is_of_people or edit.is_decided) else []
         if not names or any(map(self._search.find, names)) or self._decisions.erases(entry):
             return []
-        return [(reference, child) for reference, child in self._gathered.children(entry) if not self._goes(child)]
+        return [(reference, child) for reference, child in self._index.children(entry) if not self._deletes(child)]
 
     def is_used_by_others(self, edit: Edit, staying: Children) -> bool:
         return any(self.is_anothers(child, edit.entry) or child.collection.table_is_of_people for _, child in staying)
 
     def may_be_anothers_too(self, edit: Edit, staying: Children) -> bool:
-        """A joint account, a course with its students, a dependant's row or an invoice to somebody else."""
+        """True of a joint account, a course with students, a dependant, or another's invoice."""
         entry = edit.entry
         is_decided = edit.is_decided or self._decisions.erases(entry)
         if not edit.is_theirs or is_decided or entry.collection.table_is_of_people:
@@ -58,16 +60,16 @@ class SharingRules:
         )
 
     def _people_pointed_to(self, entry: Entry) -> Iterator[Entry]:
-        """Of those who are kept under the subject's account, as a dependant is."""
-        tables = {c.name: c.table for c in self._gathered.collections if c.store == entry.collection.store}
+        """The people under the subject's account, such as dependants, that the row points to."""
+        tables = {c.name: c.table for c in self._index.collections if c.store == entry.collection.store}
         for reference in entry.collection.table.references if entry.collection.table else ():
             parent = tables.get(reference.parent)
             if parent and not parent.is_of_people and _has_a_birth_date(parent.values):
-                parents = self._gathered.parents(entry, reference)
+                parents = self._index.parents(entry, reference)
                 yield from (p for p in parents if self._search.owning_record(p.links) and not self._decisions.erases(p))
 
     def _is_for_another_in_a_trace(self, entry: Entry) -> bool:
-        """One trace of a batch job serves many people, and only some of its spans give a user id."""
+        """Whether a span has another's address. One batch job's trace serves many people."""
         kinds = {thread.kind for thread in entry.links.threads}
         if entry.links.owners or kinds != {"trace"} or self._search.find(entry.text):
             return False
@@ -78,7 +80,7 @@ class SharingRules:
     def _is_held_jointly(self, entry: Entry) -> bool:
         if not entry.collection.table or entry.links.threads or fields.is_message(entry.value):
             return False
-        children = [child for reference, child in self._gathered.children(entry) if reference.relation == "owns"]
+        children = [child for reference, child in self._index.children(entry) if reference.relation == "owns"]
         members = [child for child in children if child.links.owners and not has_text(child)]
         others = [child for child in members if self.is_anothers(child, entry)]
         is_among_them = {c.collection for c in members if c not in others} & {c.collection for c in others}

@@ -1,4 +1,4 @@
-"""A second opinion on each edit. It shares no judgement with the planner: it knows only words and equal values."""
+"""An independent check of each edit. It shares no rule with the planner, and compares only words and values."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,10 +16,12 @@ _PRONOUNS = frozenset(b"she her hers he him his you your".split())
 _PLACEHOLDERS = frozenset(b"removed empty null none".split())
 
 
-class Verifier:
-    def __init__(self, search: Search, gathered: RecordIndex, decided: Collection[Entry]) -> None:
-        """A person has said that the `decided` records are the subject's."""
-        self._search, self._gathered, self._decided = search, gathered, decided
+class EditVerifier:
+    """Refuses an edit that nothing ties to a subject, or that adds words."""
+
+    def __init__(self, search: Search, index: RecordIndex, decided: Collection[Entry]) -> None:
+        """The `decided` records are those that a reviewer has said are the subject's."""
+        self._search, self._index, self._decided = search, index, decided
         written = [*(term.text for _, term in search.matcher.terms), *search.ids]
         written += [value for identity in search.identities.values() for _, value in identity.links]
         self._words = {word for text in written for word in spaced(text).split()}
@@ -28,15 +30,15 @@ class Verifier:
     def objection_to(self, edit: Edit) -> str:
         entry = edit.entry
         if self._search.is_about_people and edit.subjects and entry not in self._tied:
-            return "nothing in it, or in what it is linked to, is the subject's name or id"
+            return "a safety check found no name or id of the subject in it or in the records linked to it"
         if isinstance(edit.value, str) and isinstance(entry.value, str):
             added = Counter(spaced(edit.value).split()).keys() - set(spaced(entry.value).split()) - _PLACEHOLDERS
             if any(word not in spaced(entry.value) for word in added):
-                return "the cut would add words to it"
+                return "a safety check found that the edit would add words to it"
         return ""
 
     def measure(self, edit: Edit) -> tuple[int, int, int]:
-        """The lines that the edit takes or shortens, those of them that nothing ties to a subject, and the bytes."""
+        """Counts the lines that the edit changes, those of them not tied to a subject, and the bytes removed."""
         old = edit.entry.collection.written(edit.entry)
         if edit.deletes:
             return len(old.splitlines()), 0, len(old.encode(errors="replace"))
@@ -49,7 +51,7 @@ class Verifier:
     @cached_property
     def _tied(self) -> set[Entry]:
         """The records that have a word of a name or an id, and all that share a value with those, in turn."""
-        entries = list(self._gathered)
+        entries = list(self._index)
         sharing: dict[object, list[Entry]] = defaultdict(list)
         values = {entry: self._values(entry) for entry in entries}
         for entry in entries:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
-from unteach.channels.memory.stores.chroma_vectors import ADD, Vectors
+from unteach.channels.memory.stores.chroma_vectors import ADD, ChromaVectors
 from unteach.channels.memory.stores.locks import identity, open_files, wait_until
 from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
 from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
@@ -52,6 +52,8 @@ def is_segment(folder: Path) -> bool:
 
 
 class ChromaCollection(NamedTuple):
+    """One collection, as Chroma's system tables describe it."""
+
     id: str
     name: str
     dimension: int | None
@@ -71,7 +73,7 @@ class ChromaDatabase(SqliteDatabase):
         for part, version in connection.execute("SELECT dir, max(version) FROM migrations GROUP BY dir"):
             oldest, newest = _VERSIONS.get(part, (0, 0))
             if not oldest <= version <= newest:
-                known = f"this version of Unteach supports {oldest} to {newest}"
+                known = f"Unteach supports {oldest} to {newest}"
                 raise UnreadableError(f"has Chroma's schema version {version} for {part}, and {known}")
         listed = connection.execute("""
             SELECT c.id, c.name, c.dimension, m.id, v.id, d.tenant_id, d.name, c.* FROM collections c
@@ -96,7 +98,7 @@ class ChromaDatabase(SqliteDatabase):
 
     @property
     def in_reach(self) -> dict[str, ChromaCollection]:
-        """A skipped collection is not read or edited. Its index is still made anew, since all share one queue."""
+        """The collections not skipped. A skipped one's index is rebuilt too, since all share one queue."""
         return {name: each for name, each in self.collections.items() if each.id not in self._skipped}
 
     def rows(self, table: Table) -> Iterable[Row]:
@@ -160,7 +162,7 @@ class ChromaDatabase(SqliteDatabase):
         self.collections = {name: each for name, each in self.collections.items() if each is not collection}
 
     def unused_names(self) -> list[str]:
-        """Of the databases and tenants that hold no collection."""
+        """The names of the databases and tenants that hold no collection."""
         names = {name for (name,) in self.connection.execute("SELECT name FROM databases UNION SELECT id FROM tenants")}
         return sorted(names.difference(*(each.containers[:-1] for each in self.collections.values())))
 
@@ -175,12 +177,14 @@ class ChromaDatabase(SqliteDatabase):
                 execute("DELETE FROM tenants WHERE id = ?", [tenant])
 
     def forget_keys(self, names_a_subject: Callable[[str], object]) -> None:
-        """A collection's schema lists every metadata key that it has ever seen."""
+        """Removes metadata keys from each collection's schema, which lists every key it has ever seen."""
         if "schema_str" in self.schema.definitions["table collections"]:
             for collection, text in self.connection.execute("SELECT id, schema_str FROM collections").fetchall():
                 schema = json.loads(text or "{}")
-                if collection not in self._skipped and (gone := list(filter(names_a_subject, schema.get("keys", ())))):
-                    schema["keys"] = {key: value for key, value in schema["keys"].items() if key not in gone}
+                if collection not in self._skipped and (
+                    removed := list(filter(names_a_subject, schema.get("keys", ())))
+                ):
+                    schema["keys"] = {key: value for key, value in schema["keys"].items() if key not in removed}
                     update = "UPDATE collections SET schema_str = ? WHERE id = ?"
                     self.connection.execute(update, [json.dumps(schema), collection])
 
@@ -211,7 +215,7 @@ class ChromaDatabase(SqliteDatabase):
         execute("DELETE FROM embeddings_queue WHERE seq_id <= ?", [old_end])
         self._drop_orphans()
 
-    def _vectors(self, collection: ChromaCollection, done: Mapping[str, Any]) -> Vectors:
+    def _vectors(self, collection: ChromaCollection, done: Mapping[str, Any]) -> ChromaVectors:
         query = "SELECT operation, id, vector FROM embeddings_queue WHERE topic LIKE ? AND seq_id > ? ORDER BY seq_id"
         records, vectors = (
             self.connection.execute(query, [f"%/{collection.id}", _number(done.get(segment, 0))])
@@ -219,7 +223,9 @@ class ChromaDatabase(SqliteDatabase):
         )
         if records.fetchone():
             raise UnreadableError("has writes that Chroma has not yet applied. Open each collection once in Chroma")
-        return Vectors(self._folder / collection.vector_segment, vectors, normalised=self._is(collection, "cosine"))
+        return ChromaVectors(
+            self._folder / collection.vector_segment, vectors, normalised=self._is(collection, "cosine")
+        )
 
     def _is(self, collection: ChromaCollection, space: str) -> bool:
         query = "SELECT str_value FROM collection_metadata WHERE collection_id = ? AND key = 'hnsw:space'"
@@ -245,7 +251,7 @@ def _number(position: int | bytes) -> int:
 
 
 def _hints_at_a_subject(name: str, search: Search) -> bool:
-    """By their name, or by their id in any spelling, as in `tenant_U-17`."""
+    """Whether it holds a subject's name, or their id in any spelling, as in `tenant_U-17`."""
     words = re.findall(r"[^\W_]+", name)
     runs = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}
     ids = [name, *(run for run in runs if not is_count(run))]
@@ -272,36 +278,36 @@ class ChromaStore(SqliteStore):
         segments = filter(is_segment, self.path.parent.iterdir())
         return [*super().files(), *(file for folder in segments for file in folder.glob("*.pickle"))]
 
-    def check_schema(self, database: SqliteDatabase, errand: ScanContext, survey: StoreScan) -> None:
+    def check_schema(self, database: SqliteDatabase, context: ScanContext, scan: StoreScan) -> None:
         assert isinstance(database, ChromaDatabase)
-        search = errand.search
-        survey.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
+        search = context.search
+        scan.notes.append("Chroma rebuilds its vector indexes when it next opens the store.")
         for collection in database.in_reach.values():
             if search.collection_of(collection.containers):
                 continue
             if search.find_sure(collection.name):
-                survey.left.append(f"The name of the collection {collection.name} holds the subject's. Rename it.")
+                scan.left.append(f"The collection {collection.name} is named after the subject. Rename it, then rerun.")
             is_hinted = any(_hints_at_a_subject(space, search) for space in collection.containers[:-1])
             if is_hinted or search.owning(database.owners_of(collection)):  # others' records may be in it
-                survey.unchecked.append(
+                scan.unchecked.append(
                     f"The owner, database or tenant of the collection {collection.name} may be the subject. "
                     "Delete it if all its records are theirs, and otherwise move them."
                 )
-        survey.unchecked += [
+        scan.unchecked += [
             f"The empty database or tenant {name} may be named after the subject. Delete it if so."
             for name in database.unused_names()
             if _hints_at_a_subject(name, search) and not search.container_of(name)
         ]
 
-    def finish(self, database: SqliteDatabase, errand: ScanContext, changes: Changes) -> None:
+    def finish(self, database: SqliteDatabase, context: ScanContext, changes: Changes) -> None:
         assert isinstance(database, ChromaDatabase)
         if identity(self.path) in open_files(others_only=True):
             raise UnreadableError("was opened by another program meanwhile, so nothing was changed")
         for collection in database.in_reach.values():
-            if errand.search.collection_of(collection.containers):
+            if context.search.collection_of(collection.containers):
                 database.drop(collection)
-        database.drop_empty_containers(errand.search.container_of)
-        database.forget_keys(errand.search.find_sure)
+        database.drop_empty_containers(context.search.container_of)
+        database.forget_keys(context.search.find_sure)
         database.requeue()
 
     def purge(self, database: SqliteDatabase) -> None:

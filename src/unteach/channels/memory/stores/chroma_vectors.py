@@ -13,8 +13,8 @@ _HEADER = struct.Struct("<I6Q")
 _HEADER_VERSION = 1
 
 
-class Vectors:
-    """Only places are kept, so that a large collection need not fit in memory."""
+class ChromaVectors:
+    """Looks up a vector by its record's id. It keeps only positions, so a large collection need not fit in memory."""
 
     def __init__(self, folder: Path, queue: Iterable[tuple[int, str, bytes | None]], *, normalised: bool) -> None:
         self._folder, self._normalised = folder, normalised

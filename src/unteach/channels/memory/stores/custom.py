@@ -1,4 +1,4 @@
-"""The public protocol for a store of the user's own, and its adapter."""
+"""`Store`, the public protocol of three methods, and the adapter that makes a `StoreBackend` of one."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +17,8 @@ _TABLE = Table("records", _COLUMNS, ("id",), ("id",))
 
 
 class StoreRecord(NamedTuple):
+    """One record of a `Store`."""
+
     id: str | int
     value: Any
     """Text, or JSON values."""
@@ -62,15 +64,15 @@ class StoreAdapter(StoreBackend):
             self.store.change([key for (key,) in rows if key not in replace], replace)
         return {_TABLE: {(key,) for key in replace}}
 
-    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
-        survey.could_hold_vectors = True
-        visit(collections_of(name_of(self), self.kind, self, errand, survey))
+    def read(self, context: ScanContext, scan: StoreScan, visit: Visit) -> None:
+        scan.could_hold_vectors = True
+        visit(collections_of(name_of(self), self.kind, self, context, scan))
 
-    def check(self, errand: ScanContext, survey: StoreScan) -> None:
-        survey.limits.append("Whatever the store keeps beyond what its records() gives.")
+    def check(self, context: ScanContext, scan: StoreScan) -> None:
+        scan.limits.append("Any data that the store holds but its records() method does not return.")
 
-    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
-        erase_tables(self, changes_for(survey, self.embedding))
+    def erase(self, context: ScanContext, scan: StoreScan) -> None:
+        erase_tables(self, changes_for(scan, self.embedding))
         with _explained("be purged"):
             self.store.purge()
 

@@ -1,4 +1,4 @@
-"""Tells what kind of store a path or a URL is. A folder may hold several."""
+"""The registry of built-in stores, and the opening of a path or a URL by it."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -99,7 +99,7 @@ def open_memory(agent: Agent, home: Path) -> list[StoreBackend]:
 
 
 def sent_to_embedders(agent: Agent) -> list[str]:
-    """The plan's warnings."""
+    """The plan's warnings about text that will be sent to an embedding server."""
     return [
         f"What is left of each edited record in {memory.describe()} is sent to {memory.embedder.url} to be embedded."
         for memory in agent.memory
@@ -108,7 +108,7 @@ def sent_to_embedders(agent: Agent) -> list[str]:
 
 
 def named_after_a_subject(memory: Memory, stores: Sequence[StoreBackend], search: Search) -> Iterator[str]:
-    """A whole store is never deleted for its name alone, but what it holds may well be theirs."""
+    """Warns of each store that is named after a subject. A whole store is never deleted for its name."""
     if memory.path is not None:
         root = expanded(memory.path).absolute()
         inner = (store.path.absolute() for store in stores if isinstance(store.place, Path))
@@ -130,14 +130,14 @@ def is_database(path: Path) -> bool:
 
 
 def files_under(
-    root: Path, home: Path, skip: Sequence[str], survey: StoreScan, folder: Path | None = None
+    root: Path, home: Path, skip: Sequence[str], scan: StoreScan, folder: Path | None = None
 ) -> Iterator[Path]:
-    """Without a database's side files, and without following links, whose targets the user did not name."""
+    """The files in a folder, but for databases' side files. Links are not followed: the user did not name them."""
     folder = folder or root
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
-        survey.left.append(f"{folder.relative_to(root)} cannot be read: {error.strerror}.")
+        scan.left.append(f"{folder.relative_to(root)} cannot be read: {error.strerror}.")
         return
     names = {entry.name for entry in entries}
     for entry in entries:
@@ -147,13 +147,13 @@ def files_under(
             continue
         if entry.is_symlink():
             if entry.exists() and not entry.resolve().is_relative_to(root.resolve()):
-                survey.unchecked.append(f"{name} is a link to somewhere else. Give its target as a store too.")
+                scan.unchecked.append(f"{name} is a link to somewhere else. Give its target as a store too.")
             else:
                 yield entry
         elif entry.name in _HISTORIES:
-            survey.unchecked.append(f"{name} keeps earlier versions of the files. Rewrite its history, then skip it.")
+            scan.unchecked.append(f"{name} keeps earlier versions of the files. Rewrite its history, then skip it.")
         elif entry.is_dir() and entry.resolve() != home.resolve() and not (CHROMA_FILE in names and is_segment(entry)):
-            yield from files_under(root, home, skip, survey, entry)
+            yield from files_under(root, home, skip, scan, entry)
         elif entry.is_file():
             yield entry
 

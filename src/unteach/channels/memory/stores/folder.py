@@ -16,7 +16,7 @@ from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.entries import Edit, StaleError
 from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
 from unteach.channels.memory.stores import replacing
-from unteach.channels.memory.stores.files.documents import Markdown
+from unteach.channels.memory.stores.files.documents import MarkdownFile
 from unteach.channels.memory.stores.files.formats import reader_of
 from unteach.channels.memory.stores.files.names import FileNames, container_in
 from unteach.channels.memory.stores.files.records import FileRecords, SourceFile
@@ -30,7 +30,7 @@ _FAISS_COUNT = struct.Struct("<8xq")
 
 
 def renew_vectors(edits: Sequence[Edit], embedding: Embedding) -> int:
-    """Those in an edited record, or under its id. Gives the number of records that are left without one."""
+    """Replaces the vectors in edited records, or under their ids. Gives the number of records left without one."""
     edited, lost = {edit.entry: edit for edit in edits if edit.kind == "edited" and isinstance(edit.value, dict)}, 0
 
     def renewed(record: dict[object, object], old: object) -> object:
@@ -84,46 +84,46 @@ class FolderStore(StoreBackend):
     def stamp(self) -> object:
         return [(path, _stamp(path)) for path in self._files()]
 
-    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
-        survey.kind, search = "instructions" if self.is_prompt else "files", errand.learnt or errand.search
-        paths = [path for path in self._files(survey) if not replacing.is_temporary(path)]
-        files = {path: self._reader(path, errand, survey) for path in paths if not path.is_symlink()}
+    def read(self, context: ScanContext, scan: StoreScan, visit: Visit) -> None:
+        scan.kind, search = "instructions" if self.is_prompt else "files", context.learnt or context.search
+        paths = [path for path in self._files(scan) if not replacing.is_temporary(path)]
+        files = {path: self._reader(path, context, scan) for path in paths if not path.is_symlink()}
         readers = {path: reader for path, reader in files.items() if isinstance(reader, FileRecords)}
         for path, reader in readers.items():
             owned = container_in(self.path, path, search) if self.path.is_dir() else None
             reader.container_of = owned[1] if owned else frozenset()
-        names = FileNames(name_of(self), self.path, files, list(filter(Path.is_symlink, paths)), reveal=errand.reveal)
+        names = FileNames(name_of(self), self.path, files, list(filter(Path.is_symlink, paths)), reveal=context.reveal)
         visit([*readers.values(), names])
 
-    def _reader(self, path: Path, errand: ScanContext, survey: StoreScan) -> FileRecords | str:
-        """Or else why it has none."""
-        stamp, name = (_stamp(path), errand.search), self._name(path)
+    def _reader(self, path: Path, context: ScanContext, scan: StoreScan) -> FileRecords | str:
+        """The file's reader, or else the reason that it has none."""
+        stamp, name = (_stamp(path), context.search), self._name(path)
         if path not in self._readers or self._readers[path][0] != stamp:
             reader: FileRecords | str = ""
             try:
-                source = SourceFile.of(path, errand.search.spellings)
-                reader = (Markdown if self.is_prompt else reader_of)(name_of(self), name, source)
+                source = SourceFile.of(path, context.search.spellings)
+                reader = (MarkdownFile if self.is_prompt else reader_of)(name_of(self), name, source)
             except UnreadableError as error:
                 reader = str(error)
             except FileNotFoundError:
                 pass
             except OSError as error:
-                survey.left.append(f"{name} cannot be read: {error.strerror}.")
+                scan.left.append(f"{name} cannot be read: {error.strerror}.")
                 return ""
-            if isinstance(reader, Markdown) and self.is_prompt:
+            if isinstance(reader, MarkdownFile) and self.is_prompt:
                 reader.first_cut = self.first_cut
             self._readers[path] = stamp, reader
         return self._readers[path][1]
 
-    def check(self, errand: ScanContext, survey: StoreScan) -> None:
-        for path, edits in self._by_file(survey.edits).items():
+    def check(self, context: ScanContext, scan: StoreScan) -> None:
+        for path, edits in self._by_file(scan.edits).items():
             if path.lstat().st_nlink > 1 and not any(map(replacing.is_temporary, path.parent.iterdir())):
-                survey.out_of_sight.append(
+                scan.out_of_sight.append(
                     f"{edits[0].entry.where.partition(', ')[0]} has another hard link, which keeps the old text. "
                     "Delete that."
                 )
         files = (path for path in self._files() if not path.is_symlink())
-        search_bytes(errand.search, ((self._name(path), plain_chunks(path)) for path in files), survey)
+        search_bytes(context.search, ((self._name(path), plain_chunks(path)) for path in files), scan)
 
     def recover(self) -> None:
         if self.path.is_dir():
@@ -132,28 +132,28 @@ class FolderStore(StoreBackend):
         else:
             replacing.recover(self.path.resolve().parent, self.path.resolve().name)
 
-    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
-        """A file that a link led to goes before the file that holds the link."""
-        survey.unsearchable = renew_vectors(survey.edits, self.embedding)
-        by_file = self._by_file(survey.edits)
+    def erase(self, context: ScanContext, scan: StoreScan) -> None:
+        """Rewrites or deletes each file. A file that a link led to is erased before the file that holds the link."""
+        scan.unsearchable = renew_vectors(scan.edits, self.embedding)
+        by_file = self._by_file(scan.edits)
         free, olds, is_stale = closed_for_writing(list(by_file)), list[Path](), False
         for path, edits in sorted(by_file.items(), key=lambda each: -max(edit.depth for edit in each[1])):
             try:
                 if path not in free:
-                    raise UnreadableError("is held open for writing by another program")
+                    raise UnreadableError("is held open for writing by another program. Stop that program, then rerun")
                 olds += filter(None, [self._erase_file(path, edits)])
             except StaleError:
                 is_stale = True
                 break
             except UnreadableError as error:
-                survey.left.append(f"{self._name(path)} {error}.")
+                scan.left.append(f"{self._name(path)} {error}.")
             except OSError as error:
-                survey.left.append(f"{self._name(path)} cannot be written: {error.strerror}.")
+                scan.left.append(f"{self._name(path)} cannot be written: {error.strerror}.")
         replacing.settle(olds)
         if is_stale:
             raise StaleError
-        self._rename([edit for edit in survey.edits if edit.entry.collection.holds_files and not edit.deletes])
-        self._remove_emptied_folders(errand)
+        self._rename([edit for edit in scan.edits if edit.entry.collection.holds_files and not edit.deletes])
+        self._remove_emptied_folders(context)
 
     def _by_file(self, edits: Sequence[Edit]) -> dict[Path, list[Edit]]:
         by_file: dict[Path, list[Edit]] = defaultdict(list)
@@ -172,8 +172,8 @@ class FolderStore(StoreBackend):
             return None
         if index := positional_index_beside(reader, edits):
             raise UnreadableError(
-                f"has its vectors, in order, in {index.name}, so removing a row would shift them. "
-                "Move that index away, run this again, and rebuild it"
+                f"was not changed: {index.name} holds one vector for each of its rows, so removing a row would shift "
+                "the rest. Move that index away, rerun, and rebuild the index"
             )
         splices = reader.splices(edits)
         is_emptied = len(splices) == 1 and not splices[0].new and not edits[0].entry.raw.line
@@ -190,10 +190,10 @@ class FolderStore(StoreBackend):
             names = (new.with_stem(f"{new.stem}-{number}") if number else new for number in count())
             edit.entry.raw.rename(next(name for name in names if not name.exists()))
 
-    def _remove_emptied_folders(self, errand: ScanContext) -> None:
+    def _remove_emptied_folders(self, context: ScanContext) -> None:
         for folder in sorted((path for path in self.path.rglob("*") if path.is_dir()), reverse=True):
-            is_named = errand.search.find_sure(folder.relative_to(self.path).as_posix())
-            if is_named or container_in(self.path, folder, errand.search):
+            is_named = context.search.find_sure(folder.relative_to(self.path).as_posix())
+            if is_named or container_in(self.path, folder, context.search):
                 with suppress(OSError):
                     folder.rmdir()
 

@@ -1,4 +1,4 @@
-"""Who else uses a store: one run at a time holds it, and other programs may have its files open.
+"""Locks a store for one run at a time, and finds the other programs that have its files open.
 
 Locks are taken on folders, never on files: a file is replaced by another, and closing any handle on a database would
 drop this process's SQLite locks on it. A run locks the store's folder exclusively and every folder above it shared,
@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.02
 
 
 def open_files(*, writable_only: bool = False, others_only: bool = False) -> set[tuple[int, int]]:
-    """The device and inode of each. A file that was renamed or replaced keeps them."""
+    """The device and inode of each open file. A file that was renamed or replaced keeps them."""
     found = set()
     for process in psutil.process_iter():
         if others_only and process.pid == os.getpid():
@@ -42,7 +42,7 @@ def open_files(*, writable_only: bool = False, others_only: bool = False) -> set
 
 
 def closed_for_writing(paths: Sequence[Path]) -> list[Path]:
-    """Those that no program keeps open for writing, after a wait. It would go on writing to a replaced file."""
+    """The paths that no program has open for writing, after a wait. A writer would miss a replaced file."""
     busy = set(paths)
 
     def all_seen_closed() -> bool:
@@ -79,32 +79,36 @@ def wait_until(is_free: Callable[[], bool]) -> bool:
 
 
 class Lock(Protocol):
+    """A lock on a folder or a server."""
+
     @property
     def key(self) -> str:
         """The same in every run, however the store was named. Locks are taken in this order."""
 
     def take(self, exclusive: bool) -> bool:
-        """Does not wait."""
+        """Tries to take the lock, without waiting."""
 
     def release(self) -> None: ...
 
 
-class Server(Protocol):
+class LockableServer(Protocol):
+    """A store on a server that has a lock of its own."""
+
     def lock(self) -> AbstractContextManager[Lock | None]:
-        """Not yet taken. None if the server cannot be reached, which the scan then reports."""
+        """Opens the lock without taking it. None if the server cannot be reached, which the scan then reports."""
 
 
-Place = Path | Server | None
+Place = Path | LockableServer | None
 """What a store gives as its `place`. None is for a store that does its own locking."""
 
 
-class _Held(threading.local):
+class _HeldLocks(threading.local):
     def __init__(self) -> None:
         self.locks: dict[str, tuple[Lock, bool]] = {}
         """By key, each with whether it is held exclusively."""
 
 
-_HELD = _Held()
+_HELD = _HeldLocks()
 
 
 @contextmanager

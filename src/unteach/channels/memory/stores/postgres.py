@@ -43,6 +43,8 @@ _DEFINITIONS = """
 
 
 class PostgresDatabase:
+    """The tables of one connection. `change` deletes and updates their rows."""
+
     def __init__(self, connection: psycopg.Connection[Any], skip: Sequence[str], links: Mapping[str, Relation]) -> None:
         self.connection = connection
         self.relations = {each.label: each for each in read_relations(connection) if each.label not in skip}
@@ -52,7 +54,7 @@ class PostgresDatabase:
         self._cursors = count()
 
     def lock(self, labels: Iterable[str]) -> None:
-        """Against writes. Reads go on."""
+        """Locks the tables against writes. Reads go on."""
         if names := [self.relations[label].sql for label in sorted(labels) if label in self.relations]:
             tables = sql.SQL(", ").join(sql.SQL("ONLY {}").format(name) for name in names)
             self.connection.execute(sql.SQL("LOCK TABLE {} IN EXCLUSIVE MODE").format(tables))
@@ -145,20 +147,20 @@ class PostgresStore(StoreBackend):
                 lock = _AdvisoryLock(connection.execute(_IDENTITY).fetchall()[0][0], connection)
             yield lock
 
-    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
+    def read(self, context: ScanContext, scan: StoreScan, visit: Visit) -> None:
         with self._connected() as connection, connection.transaction():
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             database = PostgresDatabase(connection, self.skip, self.links)
-            visit(collections_of(self.label, "PostgreSQL", database, errand, survey))
+            visit(collections_of(self.label, "PostgreSQL", database, context, scan))
 
-    def check(self, errand: ScanContext, survey: StoreScan) -> None:
+    def check(self, context: ScanContext, scan: StoreScan) -> None:
         with self._connected() as connection:
-            self._check_schema(database := PostgresDatabase(connection, self.skip, self.links), errand, survey)
+            self._check_schema(database := PostgresDatabase(connection, self.skip, self.links), context, scan)
             if not self.skip:
-                search_bytes(errand.search, self._raw_contents(database), survey)
+                search_bytes(context.search, self._raw_contents(database), scan)
 
-    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
-        changes = changes_for(survey, self.embedding)
+    def erase(self, context: ScanContext, scan: StoreScan) -> None:
+        changes = changes_for(scan, self.embedding)
         with self._connected() as connection:
             database = PostgresDatabase(connection, self.skip, self.links)
             with connection.transaction():
@@ -168,21 +170,23 @@ class PostgresStore(StoreBackend):
                 erase_tables(database, changes)
             try:
                 with _explained():
-                    postgres_purge.purge(connection, list(database.relations.values()), database.changed, errand.search)
+                    postgres_purge.purge(
+                        connection, list(database.relations.values()), database.changed, context.search
+                    )
             except UnreadableError as error:
-                survey.left.append(f"The records are deleted, but not purged: the database {error}.")
+                scan.left.append(f"The records are deleted, but their bytes are not purged: the database {error}.")
 
-    def _check_schema(self, database: PostgresDatabase, errand: ScanContext, survey: StoreScan) -> None:
+    def _check_schema(self, database: PostgresDatabase, context: ScanContext, scan: StoreScan) -> None:
         execute = database.connection.execute
-        survey.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
-        survey.limits.append(_COMPRESSED if postgres_purge.may_read_files(database.connection) else _UNREAD)
-        survey.notes.append("Each table that held the subject is locked while it is rewritten (VACUUM FULL).")
+        scan.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
+        scan.limits.append(_COMPRESSED if postgres_purge.may_read_files(database.connection) else _UNREAD)
+        scan.notes.append("Each table that held the subject's data is locked while it is rewritten (VACUUM FULL).")
         for kind, reason in _UNREAD_KINDS.items():
-            survey.unchecked += [f"{each.label} {reason}" for each in database.relations.values() if each.kind == kind]
+            scan.unchecked += [f"{each.label} {reason}" for each in database.relations.values() if each.kind == kind]
         if execute("SELECT 1 FROM pg_largeobject_metadata LIMIT 1").fetchone():
-            survey.unchecked.append("The database has large objects, which are not read.")
-        survey.saw_definitions(errand.search, dict(execute(_DEFINITIONS).fetchall()))
-        survey.saw_triggers([name for each in database.relations.values() for name, _ in each.triggers])
+            scan.unchecked.append("The database has large objects, which are not read.")
+        scan.check_definitions(context.search, dict(execute(_DEFINITIONS).fetchall()))
+        scan.note_triggers([name for each in database.relations.values() for name, _ in each.triggers])
 
     def _raw_contents(self, database: PostgresDatabase) -> Iterator[tuple[str, Iterable[bytes]]]:
         connection = database.connection
@@ -212,7 +216,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-        raise UnreadableError("is locked by another program") from None
+        raise UnreadableError("is locked by another program. Rerun when that program has finished") from None
     except psycopg.Error as error:
         if error.sqlstate:
             raise UnreadableError(f"refused: {error.diag.message_primary}") from None

@@ -12,7 +12,7 @@ from ahocorasick_rs import BytesAhoCorasick
 from psycopg import sql
 
 from unteach.channels.memory.stores.locks import wait_until
-from unteach.channels.memory.stores.postgres_schema import Relation
+from unteach.channels.memory.stores.postgres_schema import PostgresRelation
 from unteach.channels.memory.stores.raw import subjects_in
 from unteach.core.errors import UnreadableError
 from unteach.values.search import Search
@@ -74,8 +74,8 @@ def bytes_of(connection: psycopg.Connection[Any], oid: int) -> Iterator[bytes]:
             yield chunk
 
 
-def rows_of(connection: psycopg.Connection[Any], view: Relation) -> Iterator[bytes]:
-    """As text, which shows values that the files hold compressed."""
+def rows_of(connection: psycopg.Connection[Any], view: PostgresRelation) -> Iterator[bytes]:
+    """A materialised view's rows as text, which shows values that the files hold compressed."""
     with connection.transaction(), connection.cursor("unteach_view") as cursor:
         cursor.execute(sql.SQL("SELECT to_jsonb(t.*)::text FROM {} AS t").format(view.sql))
         while rows := cursor.fetchmany(500):
@@ -83,7 +83,7 @@ def rows_of(connection: psycopg.Connection[Any], view: Relation) -> Iterator[byt
 
 
 def holds_a_subject(search: Search, chunks: Iterable[bytes]) -> bool:
-    """By a name or by a user id."""
+    """Whether the bytes hold a subject's name or user id."""
     ids, seen = BytesAhoCorasick([raw for each in search.owners for raw in _stored_as(each)]), []
 
     def until_an_id() -> Iterator[bytes]:
@@ -108,17 +108,19 @@ def _stored_as(user_id: str) -> Iterator[bytes]:
         yield uuid.UUID(user_id).bytes
 
 
-def mark_pending(connection: psycopg.Connection[Any], table: Relation) -> None:
-    """In the transaction that deletes. Nothing else would tell a later run, since a row need not name its owner."""
+def mark_pending(connection: psycopg.Connection[Any], table: PostgresRelation) -> None:
+    """Marks the table as not yet purged, in the deleting transaction. Nothing else would tell a later run."""
     owns_table, owns_database = connection.execute(_RIGHTS, [table.oid]).fetchall()[0]
     if not (owns_table or owns_database):
-        raise UnreadableError(f"lets only the owner of {table.label} rewrite it, so nothing was changed")
+        raise UnreadableError(
+            f"lets only the owner of {table.label} rewrite it, so nothing was changed. Connect as the owner"
+        )
     if owns_table:
         _set_comment(connection, table, _comment(connection, table).removesuffix(_PENDING) + _PENDING)
 
 
 def purge(
-    connection: psycopg.Connection[Any], relations: Sequence[Relation], changed: Collection[int], search: Search
+    connection: psycopg.Connection[Any], relations: Sequence[PostgresRelation], changed: Collection[int], search: Search
 ) -> None:
     execute, stored = connection.execute, [each for each in relations if each.kind in "rm"]
     pending = [each for each in stored if each.kind == "r" and _comment(connection, each).endswith(_PENDING)]
@@ -150,7 +152,7 @@ def purge(
 
 
 def _holding(
-    connection: psycopg.Connection[Any], stored: Sequence[Relation], known: set[int], search: Search
+    connection: psycopg.Connection[Any], stored: Sequence[PostgresRelation], known: set[int], search: Search
 ) -> set[int]:
     held = set(known)
     for view in (each for each in stored if each.kind == "m" and each.oid not in held):
@@ -164,7 +166,7 @@ def _holding(
 
 
 def _with_dependents(oids: Collection[int], edges: Sequence[tuple[int, int]]) -> list[int]:
-    """Each comes after those that it reads. An edge is a reader, and what it reads."""
+    """The relations and all that read them, each after its sources. An edge is a reader and its source."""
     reached = set(oids)
     while more := {reader for reader, source in edges if source in reached} - reached:
         reached |= more
@@ -176,7 +178,7 @@ def _with_dependents(oids: Collection[int], edges: Sequence[tuple[int, int]]) ->
 
 
 def _analyse(connection: psycopg.Connection[Any], oids: list[int]) -> None:
-    """Statistics hold sample values, also those of partitioned tables."""
+    """Renews the statistics, which hold sample values; also those of partitioned tables."""
     names = "SELECT oid::regclass::text FROM pg_class WHERE oid = ANY(%s::oid[])"
     for (name,) in connection.execute(names, [oids]).fetchall():
         connection.execute(sql.SQL("ANALYZE {}").format(sql.SQL(name)))  # the server has quoted it
@@ -190,14 +192,14 @@ def _analyse(connection: psycopg.Connection[Any], oids: list[int]) -> None:
 
 
 def _write_out(connection: psycopg.Connection[Any]) -> None:
-    """The files lag behind the server's memory."""
+    """Forces a checkpoint, since the files lag behind the server's memory."""
     if may(connection, "current_setting('is_superuser')::bool"):
         connection.execute("CHECKPOINT")
 
 
-def _comment(connection: psycopg.Connection[Any], table: Relation) -> str:
+def _comment(connection: psycopg.Connection[Any], table: PostgresRelation) -> str:
     return connection.execute("SELECT obj_description(%s::oid, 'pg_class')", [table.oid]).fetchall()[0][0] or ""
 
 
-def _set_comment(connection: psycopg.Connection[Any], table: Relation, text: str) -> None:
+def _set_comment(connection: psycopg.Connection[Any], table: PostgresRelation, text: str) -> None:
     connection.execute(sql.SQL("COMMENT ON TABLE {} IS {}").format(table.sql, text or None))

@@ -50,7 +50,9 @@ _NATIVE = ("bytea", "smallint", "integer", "bigint", "boolean")
 
 
 @dataclass(frozen=True)
-class Relation:
+class PostgresRelation:
+    """A table, materialised view or foreign table, as PostgreSQL's catalogue describes it."""
+
     oid: int
     label: str
     sql: sql.Identifier
@@ -76,9 +78,9 @@ class Relation:
         return sql.SQL("{}::{}").format(value, sql.SQL(kind))
 
 
-def read_relations(connection: psycopg.Connection[Any]) -> list[Relation]:
+def read_relations(connection: psycopg.Connection[Any]) -> list[PostgresRelation]:
     return [
-        Relation(
+        PostgresRelation(
             oid,
             name if schema == "public" else f"{schema}.{name}",
             sql.Identifier(schema, name),
@@ -91,7 +93,7 @@ def read_relations(connection: psycopg.Connection[Any]) -> list[Relation]:
 
 
 def read_tables(
-    connection: psycopg.Connection[Any], relations: Sequence[Relation], skip: Collection[str]
+    connection: psycopg.Connection[Any], relations: Sequence[PostgresRelation], skip: Collection[str]
 ) -> list[Table]:
     labels, tables = {relation.oid: relation.label for relation in relations}, []
     for relation in relations:
@@ -124,7 +126,7 @@ def _base(written: str) -> str:
 
 
 def _quoted(text: str | None) -> str:
-    """As hstore reads it."""
+    """The text quoted for hstore."""
     return "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 

@@ -17,7 +17,7 @@ class QdrantStore(SqliteStore):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """A client keeps every point in memory, and would go on serving them. This takes the client's own lock."""
+        """Takes the Qdrant client's own lock. An open client keeps every point in memory, and would serve it."""
         lock = self.path.absolute().parents[2] / ".lock"
         with lock.open("a") as handle:
 
@@ -33,5 +33,5 @@ class QdrantStore(SqliteStore):
                 return True
 
             if not wait_until(taken):
-                raise UnreadableError("is open in a program that keeps its points in memory. Stop that program first")
+                raise UnreadableError("is open in a program that keeps its records in memory. Stop that program first")
             yield

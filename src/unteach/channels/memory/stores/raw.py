@@ -1,4 +1,4 @@
-"""The second route: a search of a store's bytes, which knows nothing of its records."""
+"""Searches a store's raw bytes for what deleted records have left behind."""
 
 import re
 import subprocess
@@ -24,7 +24,7 @@ _BREAKS = dict.fromkeys(set(range(32)) - set(b"\t\n\r"), 0)
 
 
 def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
-    """Read by another process: closing a database file here would drop this process's SQLite locks on it."""
+    """A database file's bytes, read by another process: closing it here would drop this process's SQLite locks."""
     command = [sys.executable, "-I", "-S", "-c", _COPY, str(path), str(limit)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert process.stdout is not None
@@ -35,23 +35,23 @@ def chunks_of(path: Path, limit: int = 0) -> Iterator[bytes]:
 
 
 def plain_chunks(path: Path) -> Iterator[bytes]:
-    """For a file that is no database."""
+    """The bytes of a file that is not a database, as far as they can be read."""
     with suppress(OSError), path.open("rb") as file:
         while chunk := file.read(_CHUNK):
             yield chunk
 
 
-def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], survey: StoreScan) -> None:
+def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], scan: StoreScan) -> None:
     """Reports the subjects that the bytes name although no record does: what a delete left behind."""
-    explained = survey.explained
+    explained = scan.explained
     wanted = {number for number, subject in enumerate(search.subjects) if not subject.only_owned} - explained
     for name, chunks in files if wanted else ():
         if found := subjects_in(search, chunks, wanted):
-            survey.saw("residue", name, f"the bytes of {name}", found)
+            scan.add_hit("residue", name, f"the bytes of {name}", found)
 
 
 def subjects_in(search: Search, chunks: Iterable[bytes], wanted: set[int]) -> set[int]:
-    """Those of the wanted that the bytes name. The chunks may be of any size."""
+    """The `wanted` subjects whom the bytes name. The chunks may be of any size."""
     tail, found = b"", set[int]()
     for chunk in chunks:
         found |= _named_in(search, raw := tail + chunk, len(tail), is_last=False)

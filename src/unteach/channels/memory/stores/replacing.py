@@ -66,7 +66,7 @@ def _owner(descriptor: int) -> tuple[int, int]:
 
 
 def _attributes(descriptor: int) -> dict[str, bytes]:
-    """Linux keeps the ACL among them."""
+    """The file's extended attributes, among which Linux keeps the ACL."""
     try:
         names = os.listxattr(descriptor) if sys.platform == "linux" else []
     except OSError as error:
@@ -77,7 +77,7 @@ def _attributes(descriptor: int) -> dict[str, bytes]:
 
 
 class RewrittenError(UnreadableError):
-    """The file is as the other program left it. Plan again."""
+    """Another program rewrote the file meanwhile. It is as that program left it, and must be planned again."""
 
     def __init__(self) -> None:
         super().__init__("was rewritten by another program while it was being erased")
@@ -85,8 +85,10 @@ class RewrittenError(UnreadableError):
 
 @dataclass
 class Replacement:
+    """The new file, while it is being written."""
+
     file: BinaryIO
-    """Takes what the planned bytes become. Leave it open."""
+    """Takes the new content. Leave it open."""
     _path: Path
     old: Path | None = None
     """Once the block has ended: the old file's second name, for `settle`."""
@@ -219,9 +221,9 @@ def _original(old: Path, prefix: str) -> Path:
 
 @contextmanager
 def _for_appending(path: Path, source: BinaryIO) -> Iterator[BinaryIO]:
-    is_gone = not path.exists()  # a log may have been rotated
+    deletes_id = not path.exists()  # a log may have been rotated
     with open(path, "ab+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        if is_gone:
+        if deletes_id:
             copy_permissions(source.fileno(), file.fileno())
         yield file
 

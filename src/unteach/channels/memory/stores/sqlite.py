@@ -24,6 +24,8 @@ _TEXT_SUFFIXES = (".md", ".txt", ".json", ".jsonl", ".csv")
 
 
 class SqliteDatabase:
+    """The tables of one connection. `change` deletes and updates their rows."""
+
     def __init__(self, connection: sqlite3.Connection, skip: Sequence[str], links: Mapping[str, Relation]) -> None:
         self.connection, self.schema = connection, read_schema(connection, skip)
         self.tables: Sequence[Table] = classified(self.schema.tables, links)
@@ -139,38 +141,38 @@ class SqliteStore(StoreBackend):
             return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files())]
         return None
 
-    def read(self, errand: ScanContext, survey: StoreScan, visit: Visit) -> None:
+    def read(self, context: ScanContext, scan: StoreScan, visit: Visit) -> None:
         def look(connection: sqlite3.Connection) -> None:
-            visit(collections_of(name_of(self), self.kind, self.opened(connection), errand, survey))
+            visit(collections_of(name_of(self), self.kind, self.opened(connection), context, scan))
 
         sqlite_files.read(self.path.resolve(), look)
 
-    def check(self, errand: ScanContext, survey: StoreScan) -> None:
+    def check(self, context: ScanContext, scan: StoreScan) -> None:
         def look(connection: sqlite3.Connection) -> None:
-            self.check_schema(database := self.opened(connection), errand, survey)
-            self._search_indexes(database, errand, survey)
+            self.check_schema(database := self.opened(connection), context, scan)
+            self._search_indexes(database, context, scan)
 
         sqlite_files.read(self.path.resolve(), look)
         if not self.skip:
-            search_bytes(errand.search, ((file.name, chunks_of(file)) for file in self.files()), survey)
+            search_bytes(context.search, ((file.name, chunks_of(file)) for file in self.files()), scan)
 
     def recover(self) -> None:
         if Path(f"{self.path.resolve()}-journal").exists():
             with sqlite_files.writing(self.path) as connection:
                 connection.execute("PRAGMA schema_version")
 
-    def erase(self, errand: ScanContext, survey: StoreScan) -> None:
-        changes = changes_for(survey, self.embedding)
+    def erase(self, context: ScanContext, scan: StoreScan) -> None:
+        changes = changes_for(scan, self.embedding)
         with self.held(), sqlite_files.writing(self.path) as connection:
             sqlite_files.begin_checked(connection)
             database = self.opened(connection)
-            self.finish(database, errand, erase_tables(database, changes))
+            self.finish(database, context, erase_tables(database, changes))
             connection.execute("COMMIT")
             try:
                 with sqlite_files.explained():
                     self.purge(database)
             except UnreadableError as error:
-                survey.left.append(f"The records are deleted, but not purged: the file {error}.")
+                scan.left.append(f"The records are deleted, but their bytes are not purged: the file {error}.")
 
     def opened(self, connection: sqlite3.Connection) -> SqliteDatabase:
         return SqliteDatabase(connection, self.skip, self.links)
@@ -183,23 +185,24 @@ class SqliteStore(StoreBackend):
         files = (Path(f"{self.path.resolve()}{suffix}") for suffix in ("", "-wal", "-journal"))
         return list(filter(Path.exists, files))
 
-    def finish(self, database: SqliteDatabase, errand: ScanContext, changes: Changes) -> None:
-        database.refresh_indexes(errand.search, changes)
+    def finish(self, database: SqliteDatabase, context: ScanContext, changes: Changes) -> None:
+        database.refresh_indexes(context.search, changes)
 
     def purge(self, database: SqliteDatabase) -> None:
         sqlite_files.purge(database.connection, database.schema.indexes)
 
-    def check_schema(self, database: SqliteDatabase, errand: ScanContext, survey: StoreScan) -> None:
+    def check_schema(self, database: SqliteDatabase, context: ScanContext, scan: StoreScan) -> None:
         schema = database.schema
-        survey.left += [f"{name} is a virtual table whose module is not built into SQLite." for name in schema.unknown]
-        survey.saw_definitions(errand.search, schema.definitions)
-        survey.saw_triggers([trigger.name for trigger in database.suspended])
+        for name in schema.unknown:
+            scan.left.append(f"{name} is a virtual table that SQLite cannot read here. Clean it by hand and skip it.")
+        scan.check_definitions(context.search, schema.definitions)
+        scan.note_triggers([trigger.name for trigger in database.suspended])
 
-    def _search_indexes(self, database: SqliteDatabase, errand: ScanContext, survey: StoreScan) -> None:
-        explained = survey.explained
+    def _search_indexes(self, database: SqliteDatabase, context: ScanContext, scan: StoreScan) -> None:
+        explained = scan.explained
         for index in filter(lambda index: index.content == "", database.schema.indexes):
-            survey.limits.append(f"The index {index.name} keeps no text, so it can be searched for names only.")
-            if found := database.indexed_subjects(index, errand.search) - explained:
-                survey.saw("residue", index.name, f"the index {index.name}", found)
-                if not errand.is_first_scan:
-                    survey.left.append(f"The index {index.name} keeps no text to be rebuilt from. Rebuild it yourself.")
+            scan.limits.append(f"Anything but names in the full-text index {index.name}, which stores no text.")
+            if found := database.indexed_subjects(index, context.search) - explained:
+                scan.add_hit("residue", index.name, f"the entries of the index {index.name}", found)
+                if not context.is_first_scan:
+                    scan.left.append(f"The full-text index {index.name} still names the subject. Rebuild it by hand.")

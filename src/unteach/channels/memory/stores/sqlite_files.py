@@ -16,12 +16,12 @@ from unteach.core.errors import UnreadableError
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _KEEPER = "unteach_keeps_rowids_"
 _CAUSES = {
-    "SQLITE_BUSY": "is locked by another program",
+    "SQLITE_BUSY": "is locked by another program. Rerun when that program has finished",
     "SQLITE_READONLY_ROLLBACK": "has an interrupted write, which `forget` or its own program will roll back",
     "SQLITE_READONLY": "is read-only",
     "SQLITE_FULL": "needs more room on the disk or in the temporary folder: up to twice its own size",
-    "SQLITE_CONSTRAINT_CHECK": "has a CHECK constraint that refuses an emptied cell. If other rows need the subject's "
-    "row, point them to a stand-in row first. Otherwise put a stand-in value in that cell",
+    "SQLITE_CONSTRAINT_CHECK": "has a CHECK constraint that forbids an empty cell. If other rows refer to the "
+    "subject's row, point them to a placeholder row first. Otherwise put a placeholder value in that cell",
     "SQLITE_CORRUPT": "is corrupt",
     "SQLITE_NOTADB": "is corrupt or encrypted",
     "SQLITE_IOERR": "met a disk error; the disk may be full",
@@ -50,7 +50,7 @@ def explained() -> Iterator[None]:
 
 
 def read(path: Path, look: Callable[[sqlite3.Connection], None]) -> None:
-    """A plain read-only connection to a file in WAL mode would still create, or write to, its side files."""
+    """Calls `look` without touching any file. A plain read-only connection in WAL mode would write side files."""
     if os.name == "posix" and b"".join(chunks_of(path, 20))[18:19] == b"\x02":
         changed = path.stat().st_mtime_ns
         has_log, has_index = (Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-shm"))
@@ -88,14 +88,14 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def begin_checked(connection: sqlite3.Connection) -> None:
-    """Writing to a damaged file, and above all vacuuming it, can lose rows that could still be saved."""
+    """Begins a write unless the file is damaged: writing to it, above all vacuuming, can lose more rows."""
     if connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
         raise UnreadableError("is corrupt")
     connection.execute("BEGIN IMMEDIATE")
 
 
 def purge(connection: sqlite3.Connection, indexes: Sequence[TextIndex]) -> None:
-    """Runs even when nothing was found, since an earlier delete may have left text that no search could see."""
+    """Wipes deleted data. It runs even if nothing was found: an earlier delete may have left unsearchable text."""
     connection.execute("BEGIN IMMEDIATE")
     for index in indexes:
         connection.execute(f"INSERT INTO {quoted(index.name)}({quoted(index.name)}) VALUES ('optimize')")
@@ -124,7 +124,7 @@ def purge(connection: sqlite3.Connection, indexes: Sequence[TextIndex]) -> None:
             return
         connection.execute(f"PRAGMA busy_timeout = {round(limits.LOCK_WAIT_SECONDS * 10)}")
         time.sleep(limits.LOCK_WAIT_SECONDS / 200)
-    raise UnreadableError("has a reader open, so the erased text is still in the file or its write-ahead log")
+    raise UnreadableError("has a reader open, which keeps the erased text on disk. Close that reader, then rerun")
 
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:

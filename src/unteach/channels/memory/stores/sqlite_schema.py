@@ -1,4 +1,4 @@
-"""Reads an SQLite schema: tables, what hangs from what, full-text indexes and triggers."""
+"""Reads an SQLite schema: tables, foreign keys, full-text indexes and triggers."""
 
 import re
 import sqlite3
@@ -19,6 +19,8 @@ _ON_DELETE: dict[str, Any] = {"CASCADE": "cascade", "SET NULL": "set null", "SET
 
 
 class TextIndex(NamedTuple):
+    """A full-text index."""
+
     name: str
     content: str | None
     """The table that holds its text; "" if none does; None if it holds the text itself."""
@@ -41,7 +43,7 @@ class Trigger(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schema:
+class SqliteSchema:
     tables: list[Table]
     indexes: list[TextIndex]
     triggers: list[Trigger]
@@ -54,7 +56,7 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def read_schema(connection: sqlite3.Connection, skip: Collection[str]) -> Schema:
+def read_schema(connection: sqlite3.Connection, skip: Collection[str]) -> SqliteSchema:
     objects = connection.execute("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL").fetchall()
     created = {name: sql for kind, name, _, sql in objects if kind == "table" and not name.startswith("sqlite_")}
     modules = {
@@ -75,7 +77,7 @@ def read_schema(connection: sqlite3.Connection, skip: Collection[str]) -> Schema
     ]
     tables = with_implied_references([_with_references(connection, table, tables, triggers) for table in tables])
     definitions = {f"{kind} {name}": sql for kind, name, _, sql in objects}
-    return Schema(tables, indexes, triggers, [name for name in unknown if name not in skip], definitions)
+    return SqliteSchema(tables, indexes, triggers, [name for name in unknown if name not in skip], definitions)
 
 
 def _content(sql: str) -> str | None:

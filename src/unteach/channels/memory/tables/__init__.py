@@ -1,1 +1,1 @@
-"""Erasure from anything that can be shown as tables of rows."""
+"""Reads and erases any database that can be shown as tables of rows. `erasure.erase_tables` applies the changes."""

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from unteach.channels.memory.entries import Entry, RecordFilter
-from unteach.channels.memory.tables.rows import Rows, loaded, owners_by_key
+from unteach.channels.memory.tables.rows import TableRows, loaded, owners_by_key
 from unteach.channels.memory.tables.schema import Database, Row, Table
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
@@ -29,11 +29,11 @@ def check_version(database: Database, table: Table) -> None:
     if (latest := _LATEST_VERSIONS.get(table.name.rpartition(".")[2])) is not None and "v" in table.places:
         found = max((row[table.places["v"]] for row in database.rows(table)), default=0)
         if found > latest:
-            raise UnreadableError(f"has schema version {found} in {table.name}; this Unteach knows up to {latest}")
+            raise UnreadableError(f"has schema version {found} in {table.name}, and Unteach supports up to {latest}")
 
 
 def _channels(record: dict[str, Any]) -> dict[str, Any]:
-    """A write's, if it could be an owner; or a checkpoint's, since a run saved only at its end has no writes."""
+    """The channel values of a write that may give an owner, or of a checkpoint: a run may be saved with no writes."""
     if fields.owner_rank(record.get("channel")) and record["type"] == "msgpack":
         return {record["channel"]: decode(record.get("value") or record["blob"]).value}
     checkpoint = record.get("checkpoint") if record["type"] in _READABLE else None
@@ -44,17 +44,17 @@ def _channels(record: dict[str, Any]) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
-def _said_in(value: Any) -> Iterator[str]:
+def _texts_in(value: Any) -> Iterator[str]:
     """The texts of a state, without its ids and names of channels."""
     if isinstance(value := unwrapped(value), dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _said_in(item)
+            yield from _texts_in(item)
     elif isinstance(value, str) and " " in value:
         yield value
 
 
-class LangGraphCheckpoints(Rows):
-    """Checkpoints form a chain, so in another's thread every one stays, and only its contents change."""
+class LangGraphCheckpoints(TableRows):
+    """LangGraph's checkpoints. They form a chain, so in another person's thread they are only edited."""
 
     library = "LangGraph checkpointer"
     is_a_chain = True
@@ -79,51 +79,51 @@ class LangGraphCheckpoints(Rows):
         key = self.table.cells(row, self.table.primary)
         return tuple(f"{cell:020}" if isinstance(cell, int) else str(cell) for cell in key)
 
-    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
+    def must_read(self, rows: Sequence[Row], wanted: RecordFilter) -> set[int]:
         kind, channel = self.table.places["type"], self.table.places.get("channel")
         unreadable = {at for at, row in enumerate(rows) if row[kind] not in _READABLE}
-        picked = super().singled_out(rows, sieve) | unreadable
-        if channel is not None and sieve.names:
+        picked = super().must_read(rows, wanted) | unreadable
+        if channel is not None and wanted.names:
             owner_writes = (at for at, row in enumerate(rows) if fields.owner_rank(row[channel]))
-            picked |= {at for at in owner_writes if sieve.names.owning_record(self.links(rows[at]))}
+            picked |= {at for at in owner_writes if wanted.names.owning_record(self.links(rows[at]))}
         return picked
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return {}
 
-    def holds_talk(self, entry: Entry) -> bool:
+    def holds_messages(self, entry: Entry) -> bool:
         return True
 
     def excerpt(self, entry: Entry) -> str:
-        """What was said, which a thread's first checkpoints do not hold yet."""
+        """The text of the messages, which a thread's first checkpoints do not hold yet."""
         with suppress(UnreadableError):
             cells = (entry.value.get(name) for name in ("checkpoint", "value", "blob"))
             values = (decode(cell).value if isinstance(cell, bytes) else cell for cell in cells if cell)
-            return " ".join(said for value in values for said in _said_in(value))
+            return " ".join(said for value in values for said in _texts_in(value))
         return ""
 
     def where(self, entry: Entry) -> str:
         return f"{super().where(entry)}, thread {self.shown(entry.value['thread_id'])}"
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
-        new = self._cut_record(record, cutter)
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
+        new = self._cut_record(record, eraser)
         if new == record:
             return record
         return new | {"type": "empty"} if "blob" in new and new["blob"] in (None, b"") else new
 
-    def _cut_record(self, record: dict[str, Any], cutter: RecordEraser) -> dict[str, Any]:
+    def _cut_record(self, record: dict[str, Any], eraser: RecordEraser) -> dict[str, Any]:
         if record["type"] not in _READABLE:
             raise UnreadableError(f"is serialised as {record['type']!r}, which cannot be decoded")
         if "checkpoint" in record:
-            return record | {name: self._cut_state(record[name], cutter) for name in ("checkpoint", "metadata")}
+            return record | {name: self._cut_state(record[name], eraser) for name in ("checkpoint", "metadata")}
         name = "value" if "value" in record else "blob"
         if record[name] is None:
             return record
-        if record["type"] == "pickle" and cutter.value(record[name]) is not record[name]:
+        if record["type"] == "pickle" and eraser.value(record[name]) is not record[name]:
             raise UnreadableError("names the subject and is pickled, so it cannot be edited")
-        return record | {name: self._cut_state(record[name], cutter, record["channel"], "task_id" in record)}
+        return record | {name: self._cut_state(record[name], eraser, record["channel"], "task_id" in record)}
 
-    def _cut_state(self, cell: Any, cutter: RecordEraser, channel: str = "", is_a_write: bool = False) -> Any:
+    def _cut_state(self, cell: Any, eraser: RecordEraser, channel: str = "", is_a_write: bool = False) -> Any:
         if not cell:
             return cell
         value, encode = decode(cell) if isinstance(cell, bytes) else (cell, str)
@@ -134,7 +134,7 @@ class LangGraphCheckpoints(Rows):
         state = {channel: [value] if is_lone else value} if channel else value
         if not isinstance(state, dict):
             raise UnreadableError("is not a checkpoint that can be decoded")
-        new = cut_channels(state, cutter)
+        new = cut_channels(state, eraser)
         if new is state:
             return cell
         if encode is None:
@@ -144,7 +144,9 @@ class LangGraphCheckpoints(Rows):
         return encode(json_text.write_like(new, text) if text else new.get(channel) if channel else new)
 
 
-class LangGraphItems(Rows):
+class LangGraphItems(TableRows):
+    """The items of LangGraph's long-term store, whose namespace may give their owner."""
+
     library = "LangGraph store"
 
     def key_ids(self, row: Row) -> Sequence[str]:
@@ -160,10 +162,10 @@ class LangGraphItems(Rows):
         value = loaded(entry.value["value"])
         return value if isinstance(value, dict) else {}
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
-        if cutter.mentions(record["prefix"]) or cutter.mentions(record["key"]):
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
+        if eraser.mentions(record["prefix"]) or eraser.mentions(record["key"]):
             return Removed({}, is_theirs=True)
-        if (new := cutter.value(record["value"])) is record["value"]:
+        if (new := eraser.value(record["value"])) is record["value"]:
             return record
         return Removed({}) if isinstance(new, Removed) else record | {"value": new}
 

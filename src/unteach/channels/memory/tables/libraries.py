@@ -6,7 +6,7 @@ from typing import Any
 from unteach.channels.memory.entries import Entry, RecordFilter
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.tables import langgraph, mem0
-from unteach.channels.memory.tables.rows import Rows, loaded
+from unteach.channels.memory.tables.rows import TableRows, loaded
 from unteach.channels.memory.tables.schema import Database, Row, Table
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.text_eraser import Doubt
@@ -17,17 +17,17 @@ STEP_COLUMNS = {"episode", "number", "world", "state", "action", "aimed", "reach
 MESSAGE_COLUMNS = {"session_id", "message_data"}
 
 
-class EpisodeSteps(Rows):
-    """A step with a part cut out could not be recalled, so it goes whole."""
+class EpisodeSteps(TableRows):
+    """The steps of an agent's episodes. An edited step could not be recalled, so it is deleted whole."""
 
     library = "Unteach episodes"
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
-        return record if (new := cutter.fields(record)) is record else Removed(new)
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
+        return record if (new := eraser.fields(record)) is record else Removed(new)
 
 
-class Sessions(Rows):
-    """The SDK records no user, so a session belongs to the user whose id is the session's."""
+class AgentsSdkSessions(TableRows):
+    """The OpenAI Agents SDK's sessions. It records no user, so the session's id is taken for its owner's."""
 
     library = "OpenAI Agents SDK sessions"
 
@@ -35,21 +35,21 @@ class Sessions(Rows):
         session = str(row[self.table.places["session_id"]])
         return [session, *ids_in_key(session)]
 
-    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
+    def must_read(self, rows: Sequence[Row], wanted: RecordFilter) -> set[int]:
         compacted = {at for at, row in enumerate(rows) if _is_compaction(self.table.record(row).get("message_data"))}
-        return super().singled_out(rows, sieve) | compacted
+        return super().must_read(rows, wanted) | compacted
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         item = loaded(entry.value.get("message_data"))
         return {**(item if isinstance(item, dict) else {}), **entry.value}
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
         """Compaction replaces a session's history with a text that only OpenAI can read."""
-        subjects = frozenset(n for n, subject in enumerate(cutter.search.subjects) if not subject.only_owned)
-        if subjects and cutter.search.is_about_people and _is_compaction(record.get("message_data")):
+        subjects = frozenset(n for n, subject in enumerate(eraser.search.subjects) if not subject.only_owned)
+        if subjects and eraser.search.is_about_people and _is_compaction(record.get("message_data")):
             why = "This session's history was compacted into encrypted text, which may mention the subject."
-            cutter.doubts.append(Doubt("unread", subjects, why))
-        return super().cut_cells(entry, record, cutter)
+            eraser.doubts.append(Doubt("unread", subjects, why))
+        return super().cut_cells(entry, record, eraser)
 
 
 def _is_compaction(cell: object) -> bool:
@@ -57,29 +57,29 @@ def _is_compaction(cell: object) -> bool:
     return isinstance(item, dict) and item.get("type") == "compaction"
 
 
-def collections_of(store: str, kind: str, database: Database, errand: ScanContext, survey: StoreScan) -> list[Rows]:
+def collections_of(store: str, kind: str, database: Database, context: ScanContext, scan: StoreScan) -> list[TableRows]:
     """A reader for each table of a database. `kind` is the kind of store, as plans show it."""
-    survey.kind = survey.kind if survey.is_read else kind
+    scan.kind = scan.kind if scan.is_read else kind
     has_sessions = any(table.places.keys() >= MESSAGE_COLUMNS for table in database.tables)
 
-    def chosen(table: Table) -> type[Rows]:
+    def chosen(table: Table) -> type[TableRows]:
         names = table.places.keys()
-        by_columns: list[tuple[bool, type[Rows]]] = [
+        by_columns: list[tuple[bool, type[TableRows]]] = [
             (names >= langgraph.CHECKPOINT_COLUMNS, langgraph.LangGraphCheckpoints),
             (names >= langgraph.STORE_COLUMNS, langgraph.LangGraphItems),
             (names >= mem0.HISTORY_COLUMNS, mem0.Mem0History),
             (names >= mem0.MESSAGE_COLUMNS, mem0.Mem0Messages),
             (table.name == "points" and table.values.keys() == mem0.POINT_COLUMNS, mem0.QdrantPoints),
             (names >= STEP_COLUMNS, EpisodeSteps),
-            (has_sessions and "session_id" in names, Sessions),
+            (has_sessions and "session_id" in names, AgentsSdkSessions),
         ]
-        return next((reader for fits, reader in by_columns if fits), Rows)
+        return next((reader for fits, reader in by_columns if fits), TableRows)
 
     for table in database.tables:
         langgraph.check_version(database, table)
-    found = [chosen(table)(store, table, database, errand, survey, mem0.note_memories) for table in database.tables]
+    found = [chosen(table)(store, table, database, context, scan, mem0.note_memories) for table in database.tables]
     libraries = ", ".join(sorted({each.library for each in found} - {""}))
-    if libraries and not survey.kind.startswith(libraries):
-        survey.kind = f"{libraries} on {survey.kind}"
-    survey.could_hold_vectors |= "Qdrant" in libraries or any(table.vectors for table in database.tables)
+    if libraries and not scan.kind.startswith(libraries):
+        scan.kind = f"{libraries} on {scan.kind}"
+    scan.could_hold_vectors |= "Qdrant" in libraries or any(table.vectors for table in database.tables)
     return found

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from unteach.channels.memory.entries import Entry, RecordFilter
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
-from unteach.channels.memory.tables.rows import Rows
+from unteach.channels.memory.tables.rows import TableRows
 from unteach.channels.memory.tables.schema import Row
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
@@ -36,17 +36,17 @@ class MemoryIds:
     deleted: set[str] = field(default_factory=set)
 
 
-def note_memories(table: Rows, rows: Sequence[Row], text: str) -> None:
+def note_memories(table: TableRows, rows: Sequence[Row], text: str) -> None:
     """mem0 can keep its memories in any vector store, where they are known by their `hash`."""
     if '"hash"' in text and _MEMORY.search(text):
-        held = table.survey.library_state(MemoryIds).held
+        held = table.scan.library_state(MemoryIds).held
         for row in rows:
             with suppress(UnreadableError):  # the planner meets the same fault, and names the row
                 held.add(table.entry(row, 0).links.id)
 
 
-class Mem0Messages(Rows):
-    """The last messages of each scope, which the next `add()` sends to the LLM again."""
+class Mem0Messages(TableRows):
+    """mem0's last messages of each scope, which the next `add()` sends to the LLM again."""
 
     library = HISTORY
 
@@ -58,45 +58,45 @@ class Mem0Messages(Rows):
         return replace(super().links(row), owners=tuple(Link(fields.USER, each) for each in self.key_ids(row)))
 
 
-class Mem0History(Rows):
-    """History has no owner column. Its rows follow their memory, which is in another store."""
+class Mem0History(TableRows):
+    """mem0's history. It has no owner column, so its rows follow their memory, which is in another store."""
 
     library = HISTORY
 
     @cached_property
     def _ids(self) -> MemoryIds:
-        return self.survey.library_state(MemoryIds)
+        return self.scan.library_state(MemoryIds)
 
-    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
-        if sieve.names:
+    def select(self, wanted: RecordFilter) -> Iterator[Entry]:
+        if wanted.names:
             events = {self.table.cells(row, ("memory_id", "is_deleted")) for row in self.database.rows(self.table)}
             self._ids.deleted |= {memory for memory, is_deleted in events if is_deleted}
             self._ids.live |= {memory for memory, _ in events} - self._ids.deleted
-        return super().select(sieve)
+        return super().select(wanted)
 
-    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
+    def must_read(self, rows: Sequence[Row], wanted: RecordFilter) -> set[int]:
         place = self.table.places["memory_id"]
-        return {at for at, row in enumerate(rows) if self._is_to_go(row[place])}
+        return {at for at, row in enumerate(rows) if self._is_erased_orphan(row[place])}
 
-    def _is_to_go(self, memory: str) -> bool:
-        return self.errand.orphans == "erase" and memory in self._ids.deleted
+    def _is_erased_orphan(self, memory: str) -> bool:
+        return self.context.orphans == "erase" and memory in self._ids.deleted
 
     def links(self, row: Row) -> Links:
         return Links(id=str(row[self.table.places["memory_id"]]))
 
     def is_copied_by_id(self, entry: Entry) -> bool:
-        """A memory that lives on may no longer say what one of its earlier versions did."""
+        """Only for a deleted memory: a live one may no longer say what an earlier version did."""
         return entry.links.id in self._ids.deleted
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
-        if self._is_to_go(entry.links.id):
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
+        if self._is_erased_orphan(entry.links.id):
             return Removed(record)
-        new = cutter.fields(record)
+        new = eraser.fields(record)
         return Removed(new) if new is not record and not (new["old_memory"] or new["new_memory"]) else new
 
 
-class QdrantPoints(Rows):
-    """A point is a pickle, which is read but never rewritten, so it stays or goes whole."""
+class QdrantPoints(TableRows):
+    """Qdrant's points. Each is a pickle, which is never rewritten, so it is kept or deleted whole."""
 
     library = "Qdrant"
 
@@ -113,14 +113,14 @@ class QdrantPoints(Rows):
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return self._point(entry.value["point"])["payload"] or {} if entry.links.id else {}
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
         payload = self._point(record["point"])["payload"] or {}
-        new = cutter.record(payload, entry.links)
+        new = eraser.record(payload, entry.links)
         if new is payload:
             return record
-        if isinstance(new, Removed) or cutter.is_decided or not cutter.search.is_about_people:
+        if isinstance(new, Removed) or eraser.is_decided or not eraser.search.is_about_people:
             return Removed(record, isinstance(new, Removed) and new.is_theirs)
-        cutter.doubts.append(Doubt("record", frozenset(cutter.named)))  # the rest of it is somebody else's
+        eraser.doubts.append(Doubt("record", frozenset(eraser.named)))  # the rest of it is somebody else's
         return record
 
     def excerpt(self, entry: Entry) -> str:
@@ -129,28 +129,30 @@ class QdrantPoints(Rows):
     def _point(self, raw: Any) -> dict[str, Any]:
         point = decode(raw).value if isinstance(raw, bytes) else None
         if not isinstance(point, dict) or "payload" not in point:
-            raise UnreadableError("is not a point that can be decoded")
+            raise UnreadableError("is not a Qdrant point that can be decoded")
         return point
 
 
-def check_is_whole(surveys: Sequence[StoreScan], errand: ScanContext) -> None:
-    """mem0 keeps a memory in one store, and its history in another."""
-    histories = [survey for survey in surveys if HISTORY in survey.kind]
-    memories = [survey for survey in surveys if survey.library_state(MemoryIds).held]
+def check_is_whole(scans: Sequence[StoreScan], context: ScanContext) -> None:
+    """Reports a mem0 vector store given without its history database, or the reverse, and unowned history."""
+    histories = [scan for scan in scans if HISTORY in scan.kind]
+    memories = [scan for scan in scans if scan.library_state(MemoryIds).held]
     if memories and not histories:
         memories[0].unchecked.append("mem0 also keeps a history database, by default ~/.mem0/history.db. Give it too.")
-    if histories and not memories and not any(survey.could_hold_vectors for survey in surveys):
+    if histories and not memories and not any(scan.could_hold_vectors for scan in scans):
         histories[0].unchecked.append("mem0 keeps the memories in a vector store, by default /tmp/qdrant. Give it too.")
         return
-    is_undecided = bool(errand.search.owners) and errand.orphans != "keep"
+    is_undecided = bool(context.search.owners) and context.orphans != "keep"
     for history in histories:
         ids, lines = history.library_state(MemoryIds), history.unchecked if is_undecided else history.limits
         erased = {edit.entry.links.id for edit in history.edits if edit.deletes}
         if orphans := ids.deleted - erased:
             said = f"History holds the text of {len(orphans)} deleted memories, and mem0 no longer records whose"
             lines.append(f"{said} they were." + (" Give --orphans erase or --orphans keep." if is_undecided else ""))
-        lost = ids.live.difference(erased, *(survey.library_state(MemoryIds).held for survey in memories))
-        if lost and errand.search.owners:  # they are never erased unseen, since their store may only have been left out
+        lost = ids.live.difference(erased, *(scan.library_state(MemoryIds).held for scan in memories))
+        if (
+            lost and context.search.owners
+        ):  # they are never erased unseen, since their store may only have been left out
             said = f"History holds the text of {len(lost):,} memories that are in none of the stores given."
             advice = " Give their vector store, which says whose they are, or --orphans keep." if is_undecided else ""
             lines.append(said + advice)

@@ -17,17 +17,19 @@ _KEY_WORDS = words_of("id uuid key no number code fk ref")
 
 
 def is_of_people(table: Table) -> bool:
-    """By its name, or because each row has a first name and a surname."""
-    has_halves = any(not pair.whose for pair in split_names.pairs(table.values))
+    """Whether each row is a person, judging by the table's name or by columns for a first name and a surname."""
+    has_split_name = any(not pair.whose for pair in split_names.pairs(table.values))
     served = fields.SERVED - {table.kind}
     is_someones = any(fields.owner_rank(name) == (1, who) for name in table.values for who in served)
     own_id = f"{fields.person_kind(table.name)}id"
     others = [name for name in table.values if (name,) != table.primary]
     lists_members = any(plain(name) == own_id for name in others) or (
-        any(map(fields.owner_rank, others)) and fields.person_kind(table.name) not in _ACCOUNTS and not has_halves
+        any(map(fields.owner_rank, others)) and fields.person_kind(table.name) not in _ACCOUNTS and not has_split_name
     )
     is_a_link = lists_members and len(words_in(table.name.rpartition(".")[2])) > 1  # `team_members`
-    return (is_a_person(table.name) and not is_a_link) or (has_halves and len(table.primary) == 1 and not is_someones)
+    return (is_a_person(table.name) and not is_a_link) or (
+        has_split_name and len(table.primary) == 1 and not is_someones
+    )
 
 
 def is_a_person(name: str) -> bool:
@@ -86,7 +88,7 @@ def _words(reference: Reference) -> set[str]:
 
 
 def _is_named_after(reference: Reference, parent: Table) -> bool:
-    """`customer_id` and `emp_no` say whose a row is. `referred_by` only points."""
+    """Whether the column is named after its parent, as `customer_id` and `emp_no` are and `referred_by` is not."""
     stem = "".join(word for word in words_in(reference.columns[-1]) if word not in _KEY_WORDS)
     is_the_same = reference.columns == reference.parent_columns
     return is_the_same or (bool(stem) and (parent.kind.startswith(stem) or parent.kind.endswith(stem)))
@@ -107,7 +109,7 @@ def _is_plain(reference: Reference, parent: Table) -> bool:
 
 
 def _rank_in_a_person(table: Table, reference: Reference, parent: Table) -> int | None:
-    """A profile is its account's. A patient is not their doctor's, nor a customer their salesperson's."""
+    """0 if the person's row belongs to the parent, as a profile does to its account but no patient to a doctor."""
     column = table.values.get(reference.columns[0])
     is_one_to_one = reference.columns == table.primary or bool(column and column.is_unique)
     is_an_account = fields.person_kind(parent.name) in _ACCOUNTS and "owner" not in _words(reference)
@@ -116,7 +118,7 @@ def _rank_in_a_person(table: Table, reference: Reference, parent: Table) -> int 
 
 
 def _rank(table: Table, reference: Reference, parent: Table) -> int | None:
-    """From 0. A customer comes before a user, a user before a writer, and all before the staff who served them."""
+    """How surely the key gives the owner, 0 first: a customer, then a user, a writer, and last the staff."""
     words, who = _words(reference), fields.person_kind(parent.name)
     if not _is_plain(reference, parent):
         is_written = any(role_of(name) == "body" and "description" not in plain(name) for name in table.values)
@@ -139,14 +141,14 @@ def _serves_others(table: Table) -> bool:
 
 
 def _is_unexplained(table: Table, reference: Reference, owners: Mapping[str, object], people: set[str]) -> bool:
-    """A row that has no other owner points to a person, under a name that says nothing of why."""
+    """Whether a row with no other owner points to a person by a column whose name does not say why."""
     words = _words(reference)
     is_explained = not words.isdisjoint(fields.REFERRING | fields.STAFF | fields.ADDRESSEE | _MAKERS | {"by", "head"})
     return not (is_explained or owners[table.name] or table.name in people or reference.on_delete == "set null")
 
 
 def _may_be_lent(table: Table, reference: Reference, parent: Table) -> bool:
-    """A laptop or a room has a number of its own, and stands without the employee who has it. A payslip does not."""
+    """Whether the row may be a thing lent to an employee, such as a laptop, and not their own, as a payslip is."""
     column = table.values.get(reference.columns[0])
     is_optional = bool(column and column.nullable) and reference.on_delete != "cascade"
     others = [name for name in table.values.keys() - table.linking if fields.says_something(name, "text")]
@@ -167,12 +169,12 @@ def _affinity(table: Table, reference: Reference) -> tuple[bool, bool]:
 
 
 def _is_a_link(table: Table) -> bool:
-    """It joins rows, and says nothing of its own."""
+    """Whether it is a join table with no content of its own."""
     others = table.values.keys() - table.linking
     return not any(fields.says_something(name, "text") and "update" not in plain(name) for name in others)
 
 
 def _holds_personal_details(table: Table) -> bool:
-    """As an address does. A firm or a city has a name of its own."""
+    """Whether it is like a table of addresses: personal details, and no name as a firm or city has."""
     words = {word for name in table.values.keys() - table.linking for word in words_in(name)}
     return "name" not in words and not (words | {table.kind}).isdisjoint(_PERSONAL_DETAILS)

@@ -26,26 +26,28 @@ _BATCH_CHARACTERS = 2_000_000
 _MOST_BATCH_ROWS = 4_000
 _MOST_OWNERS_COMPARED = 100_000
 
-Inspect = Callable[["Rows", Sequence[Row], str], None]
+Inspect = Callable[["TableRows", Sequence[Row], str], None]
 """Is shown each batch of rows with the text of one column, for a library whose records may be in any table."""
 
 
-class Rows(Collection):
+class TableRows(Collection):
+    """The rows of one table, as records."""
+
     library = ""
     table: Table
 
     def __init__(
-        self, store: str, table: Table, database: Database, errand: ScanContext, survey: StoreScan, inspect: Inspect
+        self, store: str, table: Table, database: Database, context: ScanContext, scan: StoreScan, inspect: Inspect
     ) -> None:
         super().__init__(store, table.name, table.kind, table=table)
-        self.database, self.errand, self.survey, self._inspect = database, errand, survey, inspect
+        self.database, self.context, self.scan, self._inspect = database, context, scan, inspect
         self._seen_owners: set[str] = set()
 
-    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def select(self, wanted: RecordFilter) -> Iterator[Entry]:
         rows, size, count, following = iter(self.database.rows(self.table)), 16, 0, 0
         while batch := list(islice(rows, size)):
             columns = list(zip(*batch, strict=True))
-            picked, characters = self._pick(batch, columns, sieve)
+            picked, characters = self._pick(batch, columns, wanted)
             if self._is_a_stream:
                 reach = with_followers(picked, len(batch) + FOLLOWING) | set(range(following))
                 picked, following = {at for at in reach if at < len(batch)}, max(reach, default=0) + 1 - len(batch)
@@ -55,26 +57,28 @@ class Rows(Collection):
             progress.advance("Records read", count, 0)
         self.count = count
 
-    def _pick(self, rows: Sequence[Row], columns: Sequence[Sequence[Any]], sieve: RecordFilter) -> tuple[set[int], int]:
-        picked = self._with_cells(columns, sieve)
-        if places := sieve.places.get(self):
+    def _pick(
+        self, rows: Sequence[Row], columns: Sequence[Sequence[Any]], wanted: RecordFilter
+    ) -> tuple[set[int], int]:
+        picked = self._with_cells(columns, wanted)
+        if places := wanted.places.get(self):
             picked |= {at for at, row in enumerate(rows) if self.entry(row, 0).place in places}
-        is_read = sieve.reads_text(self)
-        if sieve.names:
-            picked |= self.singled_out(rows, sieve)
+        is_read = wanted.reads_text(self)
+        if wanted.names:
+            picked |= self.must_read(rows, wanted)
             self._compare_owners(rows, columns)
-        texts = list(self._texts(columns, picked, sieve, is_decoded=is_read)) if is_read or sieve.values else []
+        texts = list(self._texts(columns, picked, wanted, is_decoded=is_read)) if is_read or wanted.values else []
         characters = 0
         for column in texts:
             characters += len(whole := "".join(column))
-            if sieve.names:
+            if wanted.names:
                 picked |= self._note_contents(rows, column, whole)
-        return picked | sieve.pick(self, texts), characters
+        return picked | wanted.pick(self, texts), characters
 
-    def _with_cells(self, columns: Sequence[Sequence[Any]], sieve: RecordFilter) -> set[int]:
+    def _with_cells(self, columns: Sequence[Sequence[Any]], wanted: RecordFilter) -> set[int]:
         picked, places = set[int](), self.table.places
-        by_columns = dict(sieve.cells.get(self, {}))
-        if ids := sieve.values | (sieve.names.ids if sieve.names else set()):
+        by_columns = dict(wanted.cells.get(self, {}))
+        if ids := wanted.values | (wanted.names.ids if wanted.names else set()):
             by_columns |= {
                 (name,): by_columns.get((name,), set()) | {(each,) for each in ids} for name in self._id_columns
             }
@@ -95,7 +99,7 @@ class Rows(Collection):
         return list({*own, *(name for name in named if (name,) != table.primary), *linking} & table.places.keys())
 
     def _texts(
-        self, columns: Sequence[Sequence[Any]], picked: set[int], sieve: RecordFilter, *, is_decoded: bool
+        self, columns: Sequence[Sequence[Any]], picked: set[int], wanted: RecordFilter, *, is_decoded: bool
     ) -> Iterator[Sequence[str]]:
         """Each column as text. Columns of one type, which most are, never meet a Python loop."""
         for name in self.table.values:
@@ -103,7 +107,7 @@ class Rows(Collection):
             kinds = set(map(type, cells))
             if kinds == {str}:
                 yield cells
-            elif kinds & {str, bytes} or (int in kinds and sieve.names and sieve.names.has_numbers):
+            elif kinds & {str, bytes} or (int in kinds and wanted.names and wanted.names.has_numbers):
                 yield list(self._as_text(cells, picked, is_decoded=is_decoded))
 
     def _as_text(self, cells: Sequence[Any], picked: set[int], *, is_decoded: bool) -> Iterable[str]:
@@ -111,33 +115,33 @@ class Rows(Collection):
             try:
                 yield searchable(cell) if isinstance(cell, bytes) else "" if cell is None else str(cell)
             except UnreadableError:
-                picked |= {at} if is_decoded else set()  # it is no obstacle if the row goes anyway
+                picked |= {at} if is_decoded else set()  # harmless if the row is deleted anyway
                 yield ""
 
     def _note_contents(self, rows: Sequence[Row], texts: Sequence[str], whole: str) -> set[int]:
         if MEDIA in whole:
-            self.survey.limits.append(f"The images, sound or video in {self.name}.")
+            self.scan.limits.append(f"The images, sound or video in {self.name}.")
         self._inspect(self, rows, whole)
         return {at for at, text in enumerate(texts) if ENCRYPTED in text} if ENCRYPTED in whole else set()
 
     def _compare_owners(self, rows: Sequence[Row], columns: Sequence[Sequence[Any]]) -> None:
-        """For the sake of a user id that was typed a little differently."""
-        search = self.errand.search
-        if search.owners and self.errand.is_first_scan and len(self._seen_owners) < _MOST_OWNERS_COMPARED:
+        """Notes owner ids that nearly equal a subject's, in case the user mistyped the id."""
+        search = self.context.search
+        if search.owners and self.context.is_first_scan and len(self._seen_owners) < _MOST_OWNERS_COMPARED:
             named = (columns[self.table.places[name]] for name in self.table.values if fields.owner_rank(name))
             owners = {str(cell) for column in named for cell in set(column)}
             owners |= {each for row in rows for each in self.key_ids(row)} if self.library else set()
-            self.survey.nearly_owning |= search.nearly_owning(new := owners - self._seen_owners)
+            self.scan.nearly_owning |= search.nearly_owning(new := owners - self._seen_owners)
             self._seen_owners |= new
 
-    def singled_out(self, rows: Sequence[Row], sieve: RecordFilter) -> set[int]:
-        """Which of these rows need a close look, whatever their text."""
+    def must_read(self, rows: Sequence[Row], wanted: RecordFilter) -> set[int]:
+        """The positions of the rows that must be read closely, whatever their text."""
         if self._containing(rows[0]):
             return set(range(len(rows)))
         if self.table.is_only_vectors:
             return {at for at, row in enumerate(rows) if self._is_an_orphan(row)}
-        owners = sieve.names.owners if sieve.names else {}
-        if not owners or not (self.library or self._has_telling_keys):
+        owners = wanted.names.owners if wanted.names else {}
+        if not owners or not (self.library or self._has_ids_in_keys):
             return set()
         return {at for at, row in enumerate(rows) if not owners.keys().isdisjoint(self.key_ids(row))}
 
@@ -145,11 +149,11 @@ class Rows(Collection):
         return bool(self.table.vectors) and not fields.body_of(entry.value) and not self.library
 
     def _is_an_orphan(self, row: Row) -> bool:
-        """Deleting with foreign keys off, as LangGraph's store does, leaves the vectors of what was deleted."""
-        return any(link_of(self.table, row, columns) not in alive for columns, alive in self._living_parents)
+        """Whether a vector's parent is missing. LangGraph's store leaves those: it deletes with foreign keys off."""
+        return any(link_of(self.table, row, columns) not in alive for columns, alive in self._existing_parents)
 
     @cached_property
-    def _living_parents(self) -> list[tuple[tuple[str, ...], set[tuple[str, ...] | None]]]:
+    def _existing_parents(self) -> list[tuple[tuple[str, ...], set[tuple[str, ...] | None]]]:
         return [
             (each.columns, {None, *(link_of(parent, row, each.parent_columns) for row in self.database.rows(parent))})
             for each in self.table.references
@@ -172,20 +176,20 @@ class Rows(Collection):
         )
 
     def order(self, row: Row, number: int) -> Any:
-        """PostgreSQL moves a row that it updates, so a counter is surer than the order of reading."""
+        """The row's integer key, or else its position. PostgreSQL moves a row that it updates."""
         primary = self.table.cells(row, self.table.primary)
         return primary[0] if len(primary) == 1 and isinstance(primary[0], int) else number
 
     def key_ids(self, row: Row) -> Sequence[str]:
-        return ids_in_key(row[self.table.places[self.table.primary[0]]]) if self._has_telling_keys else ()
+        return ids_in_key(row[self.table.places[self.table.primary[0]]]) if self._has_ids_in_keys else ()
 
     @cached_property
-    def _has_telling_keys(self) -> bool:
-        """As in a table of keys and values."""
+    def _has_ids_in_keys(self) -> bool:
+        """Whether the primary key may hold the owner's id, as in a table of keys and values."""
         return bool(self.table.primary) and not any(map(fields.owner_rank, self.table.values))
 
     def links(self, row: Row) -> Links:
-        """A foreign key says more of a column than its name does."""
+        """The row's links. A foreign key overrides what a column's name suggests."""
         table, record = self.table, self.table.record(row)
         keyed = {name for reference in table.references if len(reference.columns) == 1 for name in reference.columns}
         unkeyed = {name: cell for name, cell in record.items() if not (name in keyed and fields.owner_rank(name))}
@@ -227,21 +231,23 @@ class Rows(Collection):
 
     def _containing(self, row: Row) -> frozenset[int]:
         place = next((at for at, column in enumerate(self.table.columns) if column.kind == "container"), None)
-        return frozenset(() if place is None else (self.errand.learnt or self.errand.search).collection_of(row[place]))
+        return frozenset(
+            () if place is None else (self.context.learnt or self.context.search).collection_of(row[place])
+        )
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
-        """A thread called "bob-and-ilse-muller" is Bob's too, so it loses the name and keeps its rows."""
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
+        """Erases from one row. A thread called "bob-and-ilse-muller" is Bob's too, so it is renamed and kept."""
         renamed = {}
         for name in filter(fields.thread_kind, value):
             is_a_text = isinstance(value[name], str) and (name,) != self.table.primary
-            if is_a_text and (found := cutter.mentions(value[name])):
-                if cutter.is_label(value[name]):
+            if is_a_text and (found := eraser.mentions(value[name])):
+                if eraser.is_label(value[name]):
                     return Removed({}, is_theirs=True)
                 renamed[name] = masked(value[name], [match[:2] for match in found])
         # A foreign key follows the row that it points to, whatever it spells.
         record = value | renamed
         shown = {name: cell for name, cell in record.items() if name not in self.table.foreign or self.library}
-        if (new := self.cut_cells(entry, shown, cutter)) is shown and not renamed:
+        if (new := self.cut_cells(entry, shown, eraser)) is shown and not renamed:
             return value
         if isinstance(new, Removed):
             return Removed(record | new.rest, new.is_theirs) if new.rest else new
@@ -249,8 +255,8 @@ class Rows(Collection):
         is_in_its_key = any(new[name] != value[name] for name in keys & value.keys())
         return Removed(new) if is_in_its_key else new
 
-    def cut_cells(self, entry: Entry, record: dict[str, Any], cutter: RecordEraser) -> Any:
-        return cutter.record(record, entry.links, is_row=True)
+    def cut_cells(self, entry: Entry, record: dict[str, Any], eraser: RecordEraser) -> Any:
+        return eraser.record(record, entry.links, is_row=True)
 
     def excerpt(self, entry: Entry) -> str:
         record = entry.value
@@ -265,11 +271,11 @@ class Rows(Collection):
         return ", ".join([self.name, *keys])
 
     def shown(self, key: Any) -> str:
-        """A key of words may itself be a fact or an address."""
-        return str(key) if self.errand.reveal or _SAYS_NOTHING.fullmatch(str(key)) else "(masked)"
+        """The key as a report shows it. A key made of words is masked, since it may be a fact or an address."""
+        return str(key) if self.context.reveal or _SAYS_NOTHING.fullmatch(str(key)) else "(masked)"
 
     def text_to_embed(self, record: dict[str, Any], vector_row: dict[str, Any]) -> str | None:
-        """The text behind a vector, which is in the row itself or in a row that hangs from it."""
+        """The text that a vector encodes. The vector is in the row itself, or in a row that depends on it."""
         text = fields.body_of(record)
         value = loaded(text)
         return (fields.body_of(value) if isinstance(value, dict) else text) or None

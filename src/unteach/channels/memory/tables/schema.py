@@ -21,7 +21,7 @@ class Column:
     """`terms` is the row's own text index, and `container` names its collection. A `locator` is never searched."""
     is_unique: bool = False
     blank: Any = None
-    """What stands for no value, where it must have one and its type takes no empty text."""
+    """The placeholder for a column that cannot be NULL, and whose type has no empty text."""
 
     def is_blank(self, cell: Any) -> bool:
         """Whether it holds no more than an erasure leaves."""
@@ -31,6 +31,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Reference:
+    """A foreign key, declared or implied by a column's name."""
+
     columns: tuple[str, ...]
     parent: str
     parent_columns: tuple[str, ...]
@@ -38,15 +40,17 @@ class Reference:
     is_declared: bool = True
     relation: Relation = "refers"
     is_of_the_owner: bool = False
-    """It gives the person whose row it is."""
+    """Whether it points to the person who owns the row."""
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table's columns and keys, whatever the database."""
+
     name: str
     columns: tuple[Column, ...]
     key: tuple[str, ...]
-    """What a change finds its row by."""
+    """The columns by which a change finds its row."""
     primary: tuple[str, ...] = ()
     references: tuple[Reference, ...] = ()
     is_text_index: bool = False
@@ -91,6 +95,8 @@ class Table:
 
 @dataclass
 class Change:
+    """The deletion of one row, or its update if there are `values`."""
+
     row: Row
     values: dict[str, Any] | None = None
     """The new cells of a row that stays."""
@@ -101,23 +107,25 @@ Changes = dict[Table, dict[Key, Change]]
 
 
 class Database(Protocol):
+    """What `erase_tables` needs of a database."""
+
     @property
     def tables(self) -> Sequence[Table]: ...
 
     def rows(self, table: Table) -> Iterable[Row]: ...
 
     def change(self, changes: Changes) -> Mapping[Table, set[Key]]:
-        """Gives the keys that the edited rows have afterwards."""
+        """Deletes and updates the rows. Gives the keys that the edited rows have afterwards."""
 
 
 def link_of(table: Table, row: Row, names: tuple[str, ...]) -> tuple[str, ...] | None:
-    """As text, since SQLite takes 17 and '17' for the same key."""
+    """The row's cells in a key, as text, since SQLite takes 17 and '17' for the same key. None if any is NULL."""
     cells = table.cells(row, names)
     return None if None in cells else tuple(map(str, cells))
 
 
 def _names_of_its_key(table: Table, tables: Sequence[Table]) -> set[str]:
-    """What other tables may call it. Columns before the last of a key, such as a tenant's, keep their names."""
+    """The names that other tables may give to this table's key. Leading columns, as a tenant's, keep theirs."""
     own, kinds = plain(table.primary[-1]) if table.primary else "", {person_kind(table.name), table.kind}
     if own == "id" or own.removesuffix("id") in kinds:
         return {f"{kind}id" for kind in kinds}
@@ -128,7 +136,7 @@ def _names_of_its_key(table: Table, tables: Sequence[Table]) -> set[str]:
 
 
 def with_implied_references(tables: Sequence[Table]) -> list[Table]:
-    """Many schemas declare no foreign keys, and let `messages.thread_id` speak for itself."""
+    """Adds the foreign keys that column names imply, such as `messages.thread_id`."""
     parents = {
         (table.name.rpartition(".")[0], name): table
         for table in sorted(tables, key=lambda table: -len(table.name))  # `users` before `old_users`

@@ -1,1 +1,1 @@
-"""The formats of files, each of which gives records and writes them back."""
+"""A reader for each format of file. `formats` chooses the reader, and `records` holds their base class."""

@@ -8,7 +8,7 @@ from itertools import chain, count
 from typing import Any, NamedTuple
 
 from unteach.channels.memory.entries import STREAM, Edit, Entry, RecordFilter
-from unteach.channels.memory.stores.files.lines import Log, Span
+from unteach.channels.memory.stores.files.lines import LogFile, Span
 from unteach.channels.memory.stores.files.records import FileSpan, SourceFile, without_mark
 from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
@@ -29,6 +29,8 @@ _FIELD_NAME = re.compile(r"(?:[^\W\d]|#)[\w .#()/%\-]{0,39}(?<![.!?])|")
 
 
 class Dialect(NamedTuple):
+    """The delimiter and the header of a CSV file."""
+
     delimiter: str
     header: tuple[str, ...]
     header_line: int
@@ -36,7 +38,7 @@ class Dialect(NamedTuple):
 
 
 def dialect_of(sample: str, *, is_named_so: bool) -> Dialect | None:
-    """None unless its rows have as many cells as a header whose cells look like the names of fields."""
+    """The sample's dialect. Without a CSV suffix, its rows must fit a header whose cells look like field names."""
     csv.field_size_limit(MAX_VALUE_BYTES)
     lines = LINE.findall(without_mark(sample))[:_SAMPLE_LINES]
     found = [each for delimiter in _DELIMITERS if (each := _read_as(lines, delimiter, is_named_so=is_named_so))]
@@ -74,16 +76,18 @@ def _holds_ids(column: object) -> bool:
 
 
 def _keys_of(header: Sequence[str]) -> list[Any]:
-    """A column with no name, or with an earlier column's, goes by its place."""
+    """The key of each column: its name, or its position if it has no name or repeats one."""
     return [at if not name or name in header[:at] else name for at, name in enumerate(header)]
 
 
-class Delimited(Log):
+class CsvFile(LogFile):
+    """A CSV file, in which each row is a record."""
+
     def __init__(self, store: str, name: str, source: SourceFile, dialect: Dialect) -> None:
         super().__init__(store, name, source)
         self._dialect, self._keys = dialect, _keys_of(dialect.header)
         self._later_keys: dict[int, list[Any]] = {}
-        """Those of what may be a further table in the file, by the byte at which its header starts."""
+        """The column keys of what may be a further table in the file, by the offset of its header."""
         self._rows: tuple[Sequence[str], dict[int, Span]] = ((), {})
 
     def blocks(self) -> Iterator[bytes]:
@@ -95,7 +99,7 @@ class Delimited(Log):
             yield block
 
     def _note_a_header(self, block: bytes, gap: int, start: int, offset: int) -> None:
-        """Under a blank line, a row of words is one if the rows around it have numbers where it has a word."""
+        """Notes a row of words under a blank line as a possible header, if the rows around it have numbers."""
         lines = [block[block.rfind(b"\n", 0, gap) + 1 : gap], *block[start : start + _LONGEST_ROW].splitlines()[:2]]
         if len(lines) < 3:
             return
@@ -106,7 +110,7 @@ class Delimited(Log):
             self._later_keys[offset + start] = _keys_of(header)
 
     def _whole_rows(self) -> Iterator[bytes]:
-        """None ends within a quoted cell, unless its quote is never closed."""
+        """Blocks of the file that never end within a quoted cell, unless its quote is never closed."""
         held = b""
         for block in self.source.blocks():
             is_open = (not held and block.count(b'"') % 2) or (held and not block.count(b'"') % 2)
@@ -118,14 +122,14 @@ class Delimited(Log):
         if held:
             yield held
 
-    def may_hold(self, raw: bytes, sieve: RecordFilter) -> bool:
-        return super().may_hold(raw, sieve) or bool(self._plain_ids(sieve))
+    def may_hold(self, raw: bytes, wanted: RecordFilter) -> bool:
+        return super().may_hold(raw, wanted) or bool(self._plain_ids(wanted))
 
-    def picks(self, sieve: RecordFilter, texts: Sequence[str]) -> set[int]:
+    def picks(self, wanted: RecordFilter, texts: Sequence[str]) -> set[int]:
         """A number or a plain word is an id only as the whole cell of a column of ids."""
-        picked = super().picks(sieve, texts)
+        picked = super().picks(wanted, texts)
         places = [at for at, name in enumerate(self._keys) if _holds_ids(name)]
-        if (ids := self._plain_ids(sieve)) and places:
+        if (ids := self._plain_ids(wanted)) and places:
             for at, line in enumerate(texts):
                 cells = line.split(self._dialect.delimiter) if '"' not in line else self._cells(line)
                 if any(place < len(cells) and whole_number(cells[place].strip()) in ids for place in places):
@@ -135,8 +139,8 @@ class Delimited(Log):
                     picked.add(first)
         return picked
 
-    def _plain_ids(self, sieve: RecordFilter) -> set[str]:
-        return {each for each in sieve.values | (sieve.names.ids if sieve.names else set()) if not is_opaque(each)}
+    def _plain_ids(self, wanted: RecordFilter) -> set[str]:
+        return {each for each in wanted.values | (wanted.names.ids if wanted.names else set()) if not is_opaque(each)}
 
     def record_around(self, texts: Sequence[str], at: int) -> Span:
         return self._long_rows(texts).get(at, (at, at + 1))
@@ -168,43 +172,44 @@ class Delimited(Log):
         reader = csv.reader(LINE.findall(text), delimiter=self._dialect.delimiter, skipinitialspace=True)
         return [cell.strip() for cell in next(reader, [])]
 
-    def entries_in(self, stretch: FileSpan) -> Iterator[Entry]:
-        text = without_mark(stretch.text)
-        if stretch.line <= self._dialect.header_line:
-            yield Entry(self, stretch.start, text, NO_LINKS, stretch, stretch.line)
+    def entries_in(self, span: FileSpan) -> Iterator[Entry]:
+        text = without_mark(span.text)
+        if span.line <= self._dialect.header_line:
+            yield Entry(self, span.start, text, NO_LINKS, span, span.line)
             return
         row = dict(zip(chain(self._keys, count(len(self._keys))), self._cells(text), strict=False))
         links = links_of(row)
         stream = Link(STREAM, self.name) if fields.is_message(row) and not (links.scope or links.owners) else None
-        yield Entry(self, stretch.start, row, links, stretch, stretch.line, stream=stream)
+        yield Entry(self, span.start, row, links, span, span.line, stream=stream)
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         if isinstance(value, dict):
-            if not cutter.is_decided and (subjects := self._only_referred_to_in_a_later_table(entry, cutter)):
-                cutter.doubts.append(Doubt("record", subjects))
+            if not eraser.is_decided and (subjects := self._only_referred_to_in_a_later_table(entry, eraser)):
+                eraser.doubts.append(Doubt("record", subjects))
                 return value
-            return cutter.record(value, entry.links, is_row=True)
+            return eraser.record(value, entry.links, is_row=True)
         if entry.raw.line < self._dialect.header_line:
-            return cutter.value(value)
-        if named := frozenset(match.subject for match in cutter.mentions(value)):
-            cutter.doubts.append(Doubt("copy", named, "A column is named after the subject. Delete it, or rename it."))
+            return eraser.value(value)
+        if named := frozenset(match.subject for match in eraser.mentions(value)):
+            why = "A column of this file is named after the subject. Delete or rename the column by hand."
+            eraser.doubts.append(Doubt("copy", named, why))
         return value
 
-    def _only_referred_to_in_a_later_table(self, entry: Entry, cutter: RecordEraser) -> frozenset[int]:
-        """What looks like a second header may be a mere row, so it can put a deletion in doubt and no more."""
+    def _only_referred_to_in_a_later_table(self, entry: Entry, eraser: RecordEraser) -> frozenset[int]:
+        """A possible second header may be a mere row, so it only puts a deletion in doubt."""
         keys = next((keys for at, keys in reversed(self._later_keys.items()) if at < entry.raw.start), ())
-        later = standing_of(dict(zip(keys, entry.value.values(), strict=False)), cutter.search)
-        is_disputed = later.kind == "refers" and standing_of(entry.value, cutter.search).kind == "own"
+        later = standing_of(dict(zip(keys, entry.value.values(), strict=False)), eraser.search)
+        is_disputed = later.kind == "refers" and standing_of(entry.value, eraser.search).kind == "own"
         return later.subjects if is_disputed else frozenset()
 
-    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
+    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
         if edits[0].deletes or isinstance(edits[0].value, str):
-            return super().rewritten(stretch, edits)
-        delimiter, text = re.escape(self._dialect.delimiter), without_mark(stretch.text)
+            return super().rewritten(span, edits)
+        delimiter, text = re.escape(self._dialect.delimiter), without_mark(span.text)
         row, entry = text.rstrip("\r\n"), edits[0].entry
         written = re.findall(rf'{delimiter}((?: *"(?:[^"]|"")*+")?[^{delimiter}]*)', self._dialect.delimiter + row)
         if len(written) != len(entry.value):
-            raise UnreadableError(f"has quotes in line {stretch.line} that do not show where its cells end")
+            raise UnreadableError(f"has unbalanced quotes in line {span.line}. Correct that line, then rerun")
         cells = (
             raw if (new := edits[0].value[name]) == old else self._written_like(raw, str(new or ""))
             for raw, (name, old) in zip(written, entry.value.items(), strict=True)

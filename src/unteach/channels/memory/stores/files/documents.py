@@ -25,14 +25,16 @@ _FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re
 
 
 class TextFile(FileRecords):
+    """A text file, read as one record."""
+
     is_markdown = has_record_ids = False
     first_cut: Callable[[str], str] | None = None
-    """Set for the instructions, from which a retired tool is cut in a way of its own."""
+    """Set for the instructions, from which a retired tool is removed by its own rule."""
 
-    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         whole, self.count = self.whole(), 1
         text = without_mark(whole.text)
-        if self.picks(sieve, [text]) or self.first_cut:
+        if self.picks(wanted, [text]) or self.first_cut:
             links = links_of(self._front_matter(text))
             yield Entry(self, 0, text, Links(links.owners, links.served, threads=links.threads, id=self.name), whole)
 
@@ -42,71 +44,71 @@ class TextFile(FileRecords):
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
         return self._front_matter(entry.value)
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
-        if cutter.search.is_about_people and (front := self._front_matter(value)):
-            kind, subjects, _, is_by_id = standing_of(front, cutter.search)
-            if kind in ("own", "about") and (is_by_id or not cutter.search.find(front.get("owner", ""))):
-                cutter.named |= subjects
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
+        if eraser.search.is_about_people and (front := self._front_matter(value)):
+            kind, subjects, _, is_by_id = standing_of(front, eraser.search)
+            if kind in ("own", "about") and (is_by_id or not eraser.search.find(front.get("owner", ""))):
+                eraser.named |= subjects
                 return Removed("", is_theirs=True)
         text = self.first_cut(value) if self.first_cut else value
-        new = cutter.document(value if text == value else text, is_markdown=self.is_markdown)
+        new = eraser.document(value if text == value else text, is_markdown=self.is_markdown)
         return value if new == value else new
 
 
-class Markdown(TextFile):
+class MarkdownFile(TextFile):
     is_markdown = True
 
 
 class PackedFile(FileRecords):
-    """MessagePack or a pickle."""
+    """A file of MessagePack, or a pickle."""
 
     has_record_ids = False
 
-    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         raw, self.count = self.source.read(), 1
-        if self.picks(sieve, [searchable(raw)]):
+        if self.picks(wanted, [searchable(raw)]):
             yield Entry(self, 0, raw, Links(id=self.name), FileSpan(0, raw, "", ""))
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         try:
-            return cutter.value(value)
+            return eraser.value(value)
         except UnreadableError as error:
-            why = f"The file {error}. Remove the subject's data from it yourself."
-            cutter.doubts.append(Doubt("unread", frozenset(cutter.named), why))
+            why = f"The file {error}. Remove the subject's data by hand."
+            eraser.doubts.append(Doubt("unread", frozenset(eraser.named), why))
             return value
 
-    def encoded(self, stretch: FileSpan, edits: Sequence[Edit]) -> bytes:
+    def encoded(self, span: FileSpan, edits: Sequence[Edit]) -> bytes:
         return b"" if edits[0].deletes else bytes(edits[0].value)
 
     def excerpt(self, entry: Entry) -> str:
         return searchable(decode(entry.value).value)
 
 
-class Uneditable(TextFile):
-    """Such as YAML, HTML or source code, which a cut could break."""
+class UneditableFile(TextFile):
+    """A file that is searched but never edited, since an edit could break it: YAML, HTML, source code."""
 
     is_editable = False
 
     def _front_matter(self, text: str) -> dict[str, str]:
         return {}
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
-        named = {match.subject for match in cutter.mentions(value)}
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
+        named = {match.subject for match in eraser.mentions(value)}
         for pair in (*_FIELD.findall(value), *pairs_in(value)):
-            named |= cutter.search.owning_record(links_of(dict([pair])))
-        halves = cutter.search.parts.in_each([value]).get(0, ()) if cutter.search.is_about_people else ()
-        given = (part for part in halves if part.is_free and not part.is_surname)
-        named |= {part.subject for part in given if part._replace(is_surname=True) in halves}
+            named |= eraser.search.owning_record(links_of(dict([pair])))
+        name_parts = eraser.search.parts.in_each([value]).get(0, ()) if eraser.search.is_about_people else ()
+        given = (part for part in name_parts if part.is_free and not part.is_surname)
+        named |= {part.subject for part in given if part._replace(is_surname=True) in name_parts}
         if named:
-            why = "It holds the subject, in a format that cannot be edited safely. Remove them from it yourself."
-            cutter.doubts.append(Doubt("unread", frozenset(named), why))
+            why = "This file mentions the subject, but its format cannot be edited safely. Remove their data by hand."
+            eraser.doubts.append(Doubt("unread", frozenset(named), why))
         return value
 
 
-class Mail(Uneditable):
-    """One that the subject sent, or that was sent to them alone, is theirs."""
+class MailFile(UneditableFile):
+    """An email. It is deleted if the subject sent it, or if a service sent it to the subject alone."""
 
-    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         whole, self.count = self.whole(), 1
         try:
             whole.parsed = email.message_from_bytes(whole.raw, policy=email.policy.default)
@@ -115,22 +117,22 @@ class Mail(Uneditable):
             raise UnreadableError("is a mail whose headers cannot be read") from None
         if not is_read:
             self.fault = "has an attachment that cannot be read"
-        if self.picks(sieve, [text := "\n".join(texts)]):
+        if self.picks(wanted, [text := "\n".join(texts)]):
             yield Entry(self, 0, text, Links(id=self.name), whole)
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         message = entry.raw.parsed
-        for headers in (("from",), ("to", "cc", "bcc")) if cutter.search.is_about_people else ():
+        for headers in (("from",), ("to", "cc", "bcc")) if eraser.search.is_about_people else ():
             people = getaddresses([str(each) for name in headers for each in message.get_all(name, ())])
-            subjects = _subjects_called(*people[0], cutter.search) if len(people) == 1 else set()
+            subjects = _subjects_called(*people[0], eraser.search) if len(people) == 1 else set()
             if subjects and (headers == ("from",) or SERVICE_ADDRESS.search(str(message["from"]))):
-                cutter.named |= subjects
+                eraser.named |= subjects
                 return Removed("", is_theirs=True)
-        return super().cut(entry, value, cutter)
+        return super().cut(entry, value, eraser)
 
 
 def _subjects_called(name: str, address: str, search: Search) -> set[int]:
-    """Under an address other than the subject's known one, the name may be a namesake's."""
+    """The subjects whom a sender or recipient names. Under an unknown address, the name may be a namesake's."""
     found = [match for part in (name, address) for match in label_in(part, search) if search.acts_on(match)]
     with_an_address = {subject for subject, term in search.matcher.terms if term.kind == "email"}
     return {match.subject for match in found if match.is_identifier or match.subject not in with_an_address}

@@ -3,10 +3,10 @@
 import re
 from pathlib import PurePath
 
-from unteach.channels.memory.stores.files.delimited import Delimited, dialect_of
-from unteach.channels.memory.stores.files.documents import Mail, Markdown, PackedFile, TextFile, Uneditable
+from unteach.channels.memory.stores.files.delimited import CsvFile, dialect_of
+from unteach.channels.memory.stores.files.documents import MailFile, MarkdownFile, PackedFile, TextFile, UneditableFile
 from unteach.channels.memory.stores.files.json_entries import JsonDocument
-from unteach.channels.memory.stores.files.lines import JsonLines, Log
+from unteach.channels.memory.stores.files.lines import JsonLines, LogFile
 from unteach.channels.memory.stores.files.records import FileRecords, SourceFile, without_mark
 from unteach.core.errors import UnreadableError
 from unteach.match.words import words_of
@@ -48,18 +48,18 @@ def reader_of(store: str, name: str, source: SourceFile) -> FileRecords:
     if suffix not in _CODE and (json_kind := _kind_of_json(source, sample, lines, suffix)):
         return json_kind(store, name, source)
     if suffix in _MARKDOWN:
-        return Markdown(store, name, source)
+        return MarkdownFile(store, name, source)
     if _is_mail(sample, suffix):
-        return Mail(store, name, source)
+        return MailFile(store, name, source)
     if sample.startswith("From ") and _is_mail(sample.partition("\n")[2], ".eml"):
         raise UnreadableError("is a mailbox, which cannot be read")
     if suffix in _CODE or _MARKUP.match(sample):
-        return Uneditable(store, name, source)
+        return UneditableFile(store, name, source)
     if dialect := dialect_of(sample, is_named_so=suffix in (".csv", ".tsv")):
-        return Delimited(store, name, source, dialect)
+        return CsvFile(store, name, source, dialect)
     logged = sum(bool(LOG_LINE.match(line) or links_of(line).owners or links_of(line).threads) for line in lines)
     is_large = not source.is_whole and (source.compression or source.path.stat().st_size > _LARGEST_DOCUMENT)
-    return (Log if is_large or 3 * logged > len(lines) else TextFile)(store, name, source)
+    return (LogFile if is_large or 3 * logged > len(lines) else TextFile)(store, name, source)
 
 
 def _packed(store: str, name: str, source: SourceFile) -> PackedFile | None:

@@ -27,19 +27,21 @@ _REST = None
 _TELEMETRY = re.compile(r"(?:resource|scope)(?:Spans|Logs)|spans|logRecords")
 _LONG_ID = re.compile(r"(?<![\w\-])(?=[\w\-]*\d)[\w\-]{12,80}(?![\w\-])")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
-_GONE = object()
+_REMOVED = object()
 
 
 class JsonRecords(FileRecords):
-    def entries_of(self, stretch: FileSpan, *, is_a_line: bool) -> Iterator[Entry]:
-        root = stretch.parsed
+    """The base class of JSON files. A record's key is its span's offset and its path within the value."""
+
+    def entries_of(self, span: FileSpan, *, is_a_line: bool) -> Iterator[Entry]:
+        root = span.parsed
         is_one = is_a_line and not _is_telemetry(root)
         for number, (path, value) in enumerate([((), root)] if is_one else _split(root, ())):
-            yield self._entry(stretch, path, value, stretch.line + number)
+            yield self._entry(span, path, value, span.line + number)
 
-    def _entry(self, stretch: FileSpan, path: Path, value: Any, order: int) -> Entry:
+    def _entry(self, span: FileSpan, path: Path, value: Any, order: int) -> Entry:
         links = links_of(value) if isinstance(value, dict) else NO_LINKS
-        key = path[-1] if path and isinstance(path[-1], str) and _is_keyed(_at(stretch.parsed, path[:-1])) else ""
+        key = path[-1] if path and isinstance(path[-1], str) and _is_keyed(_at(span.parsed, path[:-1])) else ""
         above = next((part for part in reversed(path[:-1]) if isinstance(part, str)), "")
         ids = [*ids_in_key(key), *ids_in_path((above or self.kind + "s", key))[1:]] if key else []
         if key:
@@ -48,23 +50,23 @@ class JsonRecords(FileRecords):
         is_loose = isinstance(value, dict) and not (links.scope or links.owners) and fields.is_message(value)
         is_an_item = bool(path) and isinstance(path[-1], int)
         is_loose |= is_an_item and (is_a_turn_pair(value) or (isinstance(value, str) and " " in value))
-        entry = Entry(self, (stretch.start, path) if path else stretch.start, value, links, stretch, order, ids)
+        entry = Entry(self, (span.start, path) if path else span.start, value, links, span, order, ids)
         entry.stream = Link(STREAM, f"{self.name} {path[:-1]}") if is_loose else None
         entry.own_kind = fields.kind_of(above) if above and fields.role_of(above) != "body" else ""
         return entry
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         path = _path_of(entry)
-        if path and isinstance(path[-1], str) and cutter.mentions(path[-1]):
-            if cutter.is_shared_key(path[-1]):
-                cutter.doubts.append(Doubt("record", frozenset(cutter.named)))
+        if path and isinstance(path[-1], str) and eraser.mentions(path[-1]):
+            if eraser.is_shared_key(path[-1]):
+                eraser.doubts.append(Doubt("record", frozenset(eraser.named)))
                 return value
             return Removed({}, is_theirs=True)
         if path and path[-1] is _REST:
-            return cutter.fields(value)
+            return eraser.fields(value)
         if path and isinstance(path[-1], int) and isinstance(value, list):
-            return cutter.item(value)
-        return super().cut(entry, value, cutter)
+            return eraser.item(value)
+        return super().cut(entry, value, eraser)
 
     def ids_in(self, entry: Entry) -> set[str]:
         own = {entry.value} if isinstance(entry.value, str) else set()
@@ -72,7 +74,7 @@ class JsonRecords(FileRecords):
 
     def is_a_vector(self, entry: Entry) -> bool:
         items = entry.value if isinstance(entry.value, list) else []
-        return bool(items) and all(isinstance(item, int | json_text.Fraction) for item in items)
+        return bool(items) and all(isinstance(item, int | json_text.JsonDecimal) for item in items)
 
     def is_an_index(self, entry: Entry) -> bool:
         if isinstance(entry.value, dict):
@@ -85,29 +87,29 @@ class JsonRecords(FileRecords):
         numbered = [f"entry {entry.order - entry.raw.line + 1}"] if _path_of(entry) else []
         return ", ".join([super().where(entry), *(list(inside)[-1:] or numbered)])
 
-    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
-        changes = {_path_of(edit.entry): _GONE if edit.deletes else edit.value for edit in edits}
-        new = _rebuilt(stretch.parsed, (), changes, {path[:at] for path in changes for at in range(len(path))})
-        if new is _GONE or (stretch.line and _is_telemetry(stretch.parsed) and not _has_spans(new)):
+    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+        changes = {_path_of(edit.entry): _REMOVED if edit.deletes else edit.value for edit in edits}
+        new = _rebuilt(span.parsed, (), changes, {path[:at] for path in changes for at in range(len(path))})
+        if new is _REMOVED or (span.line and _is_telemetry(span.parsed) and not _has_spans(new)):
             return ""
-        text = json_text.write_like(new, without_mark(stretch.text))
+        text = json_text.write_like(new, without_mark(span.text))
         if searchable(json_text.parse(text)) != searchable(new):
-            raise UnreadableError("would not read back as planned, so it was left as it was")
+            raise UnreadableError("was not changed, because the edited JSON did not read back as planned")
         return text
 
 
 class JsonDocument(JsonRecords):
-    """One value, or several in a row."""
+    """A file of one JSON value, or of several in a row."""
 
-    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         whole = self.whole()
         self.count = self.count or 1
-        if not (self.picks(sieve, [whole.text]) or ENCRYPTED in whole.text):
+        if not (self.picks(wanted, [whole.text]) or ENCRYPTED in whole.text):
             return
-        stretches = list(_values_in(whole))
-        entries = [entry for each in stretches for entry in self.entries_of(each, is_a_line=len(stretches) > 1)]
+        spans = list(_values_in(whole))
+        entries = [entry for each in spans for entry in self.entries_of(each, is_a_line=len(spans) > 1)]
         texts = [f'"{e.links.id}":{e.text or searchable(e.value)} {_path_of(e)[-1:]}' for e in entries]
-        picked = self.picks(sieve, texts) | {at for at, text in enumerate(texts) if ENCRYPTED in text}
+        picked = self.picks(wanted, texts) | {at for at, text in enumerate(texts) if ENCRYPTED in text}
         picked |= with_followers([at for at in picked if entries[at].stream], len(entries))
         self.count = len(entries)
         yield from (entries[at] for at in sorted(picked))
@@ -153,7 +155,7 @@ def _split(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
 
 
 def _is_keyed(value: Any) -> bool:
-    """A map from ids, as against a record with named fields."""
+    """Whether it is a map from ids, and not a record with named fields."""
     if not isinstance(value, dict) or not value:
         return False
     are_ids = 2 * sum(bool(re.search(r"\d|-|@", str(key))) for key in value) > len(value) and not own_names(value)
@@ -170,7 +172,7 @@ def _is_a_container(name: Any, value: Any) -> bool:
 
 
 def _is_an_envelope(value: dict[Any, Any]) -> bool:
-    """It holds records, and is nobody's itself."""
+    """Whether it only holds other records, and has no owner of its own."""
     has_ids_for_keys = any(re.search(r"\d", str(key)) for key in value)
     if _has_an_identity(value) or has_ids_for_keys or any(map(_is_one_conversation, value.values())):
         return False
@@ -182,7 +184,7 @@ def _is_a_table(value: dict[Any, Any]) -> bool:
 
 
 def _is_one_conversation(value: Any) -> bool:
-    """As against messages that each give their thread."""
+    """Whether it is a list of messages that do not each give their thread or owner."""
     return fields.is_conversation(value) and not (links_of(value[0]).threads or links_of(value[0]).owners)
 
 
@@ -194,7 +196,7 @@ def _has_an_identity(value: dict[Any, Any]) -> bool:
 
 
 def _is_telemetry(value: Any) -> bool:
-    """OpenTelemetry wraps its spans in two lists."""
+    """Whether it is one of the two wrappers that OpenTelemetry puts around its spans."""
     return isinstance(value, dict) and any(map(_TELEMETRY.fullmatch, value)) and not _has_an_identity(value)
 
 
@@ -209,20 +211,20 @@ def _rebuilt(value: Any, path: Path, changes: dict[Path, Any], above: set[Path])
         return changes.get(path, value)
     if isinstance(value, list):
         items = (_rebuilt(item, (*path, at), changes, above) for at, item in enumerate(value))
-        return [item for item in items if item is not _GONE]
+        return [item for item in items if item is not _REMOVED]
     new = {name: _rebuilt(item, (*path, name), changes, above) for name, item in value.items()}
     if isinstance(rest := changes.get((*path, _REST)), dict):
         inner = (name for name, item in value.items() if _is_a_container(name, item) or fields.is_vector_name(name))
         new = {name: rest.get(name, new[name]) for name in value if name in rest} | {name: new[name] for name in inner}
         new = {name: new[name] for name in value if name in new}
     for rows in (name for name, item in value.items() if isinstance(item, list) and (*path, name) in above):
-        fates = [changes.get((*path, rows, at), row) for at, row in enumerate(value[rows])]
+        new_rows = [changes.get((*path, rows, at), row) for at, row in enumerate(value[rows])]
         for name in (name for name in value if name != rows and fields.is_vector_name(name)):
-            new[name] = _vectors_in_step(new[name], value[rows], fates)
-    return {name: item for name, item in new.items() if item is not _GONE}
+            new[name] = _vectors_in_step(new[name], value[rows], new_rows)
+    return {name: item for name, item in new.items() if item is not _REMOVED}
 
 
-def _vectors_in_step(vectors: Any, rows: Sequence[Any], fates: Sequence[Any]) -> Any:
+def _vectors_in_step(vectors: Any, rows: Sequence[Any], new_rows: Sequence[Any]) -> Any:
     """Vectors kept beside their rows, in order: as a list, or as the bytes of a matrix. An edited row's is zeroed."""
     is_packed = isinstance(vectors, str) and bool(_BASE64.fullmatch(vectors)) and not len(vectors) % 4
     if is_packed:
@@ -234,8 +236,8 @@ def _vectors_in_step(vectors: Any, rows: Sequence[Any], fates: Sequence[Any]) ->
     if len(vectors) != len(rows):
         raise UnreadableError("keeps its vectors in an unknown layout, so removing a row would pair them wrongly")
     kept: list[Any] = [
-        vector if fate is row or not vector else bytes(len(vector)) if is_packed else [0] * len(vector)
-        for vector, row, fate in zip(vectors, rows, fates, strict=True)
-        if fate is not _GONE
+        vector if new_row is row or not vector else bytes(len(vector)) if is_packed else [0] * len(vector)
+        for vector, row, new_row in zip(vectors, rows, new_rows, strict=True)
+        if new_row is not _REMOVED
     ]
     return base64.b64encode(b"".join(kept)).decode() if is_packed else kept

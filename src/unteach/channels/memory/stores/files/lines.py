@@ -21,19 +21,19 @@ _MOST_LINES_IN_A_RECORD = 200
 Span = tuple[int, int]
 
 
-class Log(FileRecords):
-    """Indented lines, such as a traceback's, are a record that goes on from the line above them."""
+class LogFile(FileRecords):
+    """A log, with a record on each line. Indented lines, such as a traceback's, are one record that continues it."""
 
-    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         offset = lines = following = 0
         for raw in self.blocks():
-            if following or self.may_hold(raw, sieve):
+            if following or self.may_hold(raw, wanted):
                 text, codec = self.source.decoded(raw)
                 texts = _LINE_END.split(text) if "\r" in text else text.split("\n")
                 if text.endswith(("\n", "\r")):
                     texts.pop()
-                picked = self.picks(sieve, texts)
-                if sieve.names and ENCRYPTED in text:
+                picked = self.picks(wanted, texts)
+                if wanted.names and ENCRYPTED in text:
                     picked |= {at for at, each in enumerate(texts) if ENCRYPTED in each}
                 following = yield from self._in_block(raw, codec, texts, picked, following, (offset, lines))
                 lines += len(texts)
@@ -46,9 +46,9 @@ class Log(FileRecords):
     def blocks(self) -> Iterator[bytes]:
         return self.source.blocks()
 
-    def may_hold(self, raw: bytes, sieve: RecordFilter) -> bool:
-        needs_decoding = sieve.reads_text(self) or self in sieve.places or self.source.codec != "utf-8"
-        return needs_decoding or sieve.has_a_value_in(raw)
+    def may_hold(self, raw: bytes, wanted: RecordFilter) -> bool:
+        needs_decoding = wanted.reads_text(self) or self in wanted.places or self.source.codec != "utf-8"
+        return needs_decoding or wanted.has_a_value_in(raw)
 
     def _in_block(
         self, raw: bytes, codec: str, texts: Sequence[str], picked: set[int], following: int, at_start: Span
@@ -65,8 +65,8 @@ class Log(FileRecords):
             first, done = self.record_around(texts, at)
             own = raw[starts[first] : starts[done]]
             start, line = at_start[0] + starts[first], at_start[1] + first + 1
-            stretch = FileSpan(start, own, own.decode(codec, "surrogateescape"), codec, line)
-            for entry in self.entries_in(stretch):
+            span = FileSpan(start, own, own.decode(codec, "surrogateescape"), codec, line)
+            for entry in self.entries_in(span):
                 until = done + FOLLOWING if entry.stream and at in picked else until
                 yield entry
         return max(until - len(lines), 0)
@@ -79,32 +79,32 @@ class Log(FileRecords):
             end += 1
         return (first, end) if end - first <= _MOST_LINES_IN_A_RECORD else (at, at + 1)
 
-    def entries_in(self, stretch: FileSpan) -> Iterator[Entry]:
-        head, *rest = stretch.raw.splitlines(keepends=True)
-        first = replace(stretch, raw=head, text=head.decode(stretch.codec, "surrogateescape"))
+    def entries_in(self, span: FileSpan) -> Iterator[Entry]:
+        head, *rest = span.raw.splitlines(keepends=True)
+        first = replace(span, raw=head, text=head.decode(span.codec, "surrogateescape"))
         text = without_mark(first.text)
         yield Entry(self, first.start, text, links_of(text), first, first.line)
         if rest:
-            start, text = first.start + len(head), stretch.text[len(first.text) :]
+            start, text = first.start + len(head), span.text[len(first.text) :]
             below = FileSpan(start, b"".join(rest), text, first.codec, first.line + 1)
-            yield Entry(self, below.start, below.text, NO_LINKS, below, below.line, goes_on_from=first.start)
+            yield Entry(self, below.start, below.text, NO_LINKS, below, below.line, continues=first.start)
 
 
-class JsonLines(JsonRecords, Log):
-    """A line that is no JSON, such as a torn one, is read as a log's."""
+class JsonLines(JsonRecords, LogFile):
+    """A JSON Lines file. A line that is not JSON, such as a torn one, is read as a line of a log."""
 
     def record_around(self, texts: Sequence[str], at: int) -> Span:
         return at, at + 1
 
-    def entries_in(self, stretch: FileSpan) -> Iterator[Entry]:
+    def entries_in(self, span: FileSpan) -> Iterator[Entry]:
         try:
-            stretch.parsed = json_text.parse(without_mark(stretch.text))
+            span.parsed = json_text.parse(without_mark(span.text))
         except ValueError:
-            return super().entries_in(stretch)
-        return self.entries_of(stretch, is_a_line=True)
+            return super().entries_in(span)
+        return self.entries_of(span, is_a_line=True)
 
-    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
-        return Log.rewritten(self, stretch, edits) if stretch.parsed is None else super().rewritten(stretch, edits)
+    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+        return LogFile.rewritten(self, span, edits) if span.parsed is None else super().rewritten(span, edits)
 
 
 def _is_indented(line: str) -> bool:

@@ -1,4 +1,4 @@
-"""The files of a folder as records themselves: by their names, by the links to them, and by what could not be read."""
+"""Treats the files of a folder as records themselves, so that a whole file can be deleted, renamed or listed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +13,11 @@ from unteach.values.links import Link, Links
 from unteach.values.owners import without_suffixes
 from unteach.values.search import Search
 
-_UNREAD = "It {}. Look at it yourself; then erase it, or keep it."
+_UNREAD = "Not searched: this file {}. Open it yourself, and erase it if it holds the subject's data."
 
 
 class FileNames(Collection):
-    """It is read after the files' contents, which say what could not be understood."""
+    """The names of a folder's files. It is read after their contents, to report the files that were unreadable."""
 
     holds_files, has_record_ids = True, False
 
@@ -30,8 +30,8 @@ class FileNames(Collection):
         self._pointed_at: dict[Path, Subjects] = {}
         self._shown: dict[Path, Path] = {}
 
-    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
-        search, is_a_folder = sieve.names, self._root.is_dir()
+    def select(self, wanted: RecordFilter) -> Iterator[Entry]:
+        search, is_a_folder = wanted.names, self._root.is_dir()
         for path in (*self._links, *self._files):
             name = self._name(path)
             owned = container_in(self._root, path, search) if search and is_a_folder else None
@@ -40,7 +40,7 @@ class FileNames(Collection):
                 self._pointed_at |= {path.resolve(): owned[1]} if path.is_symlink() else {}
             is_named = search and is_a_folder and search.find(name)
             is_in_doubt = search and (self._fault(path) or path.resolve() in self._pointed_at)
-            is_asked_for = path.name in sieve.values or Link("record", name) in sieve.places.get(self, ())
+            is_asked_for = path.name in wanted.values or Link("record", name) in wanted.places.get(self, ())
             if owned or is_named or is_in_doubt or is_asked_for:
                 subjects = owned[1] if owned else frozenset()
                 yield Entry(self, name, name, Links(id=name), path.absolute(), container_of=subjects)
@@ -52,20 +52,20 @@ class FileNames(Collection):
         reader = self._files.get(path, "")
         return reader if isinstance(reader, str) else reader.fault
 
-    def cut(self, entry: Entry, value: Any, cutter: RecordEraser) -> Any:
-        """A file called "bob-and-ilse-muller.md" is Bob's too, so it loses the name and keeps its place."""
+    def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
+        """Masks the subject in a file's name. "bob-and-ilse-muller.md" is Bob's too, so it is renamed and kept."""
         path = self._root / value if self._root.is_dir() else next(iter(self._files))
         if fault := self._fault(path):
-            cutter.doubts.append(Doubt("unread", frozenset(), _UNREAD.format(fault)))
+            eraser.doubts.append(Doubt("unread", frozenset(), _UNREAD.format(fault)))
         if not path.is_symlink() and (subjects := self._pointed_at.get(path.resolve())):
-            cutter.doubts.append(Doubt("record", subjects))
-        matches = cutter.mentions(value) if self._root.is_dir() and cutter.search.is_about_people else []
+            eraser.doubts.append(Doubt("record", subjects))
+        matches = eraser.mentions(value) if self._root.is_dir() and eraser.search.is_about_people else []
         return masked(value, [match[:2] for match in matches], "removed") if matches else value
 
     def ids_in(self, entry: Entry) -> set[str]:
         return {entry.value, entry.raw.name}
 
-    def holds_talk(self, entry: Entry) -> bool:
+    def holds_messages(self, entry: Entry) -> bool:
         return False
 
     def where(self, entry: Entry) -> str:

@@ -28,6 +28,8 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh"
 
 
 class Splice(NamedTuple):
+    """Bytes to replace at one offset of a file."""
+
     start: int
     old: bytes
     new: bytes
@@ -35,6 +37,8 @@ class Splice(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A file as a stream of bytes in which lines can be found, whatever its compression and encoding."""
+
     path: Path
     spellings: Spellings
     compression: Callable[..., Any] | None = None
@@ -92,7 +96,7 @@ class SourceFile:
         return b"".join(blocks)
 
     def blocks(self) -> Iterator[bytes]:
-        """Each ends with a whole line."""
+        """The file in blocks, each of which ends with a whole line."""
         if self.is_whole:
             yield self.head
             return
@@ -109,26 +113,26 @@ class SourceFile:
                 yield rest
 
     def rewrite(self, splices: Sequence[Splice]) -> Path | None:
-        """Gives what `replacing.settle` needs. Every byte outside the splices is copied, and then counted again."""
+        """Applies the splices and checks the new file's size. Gives the old file's path for `replacing.settle`."""
         with self.path.open("rb") as file:
             size = self.path.stat().st_size
             try:
                 with replacing.replace(self.path, file, size) as replacement:
                     with (
-                        self._unwrapped(io.BufferedReader(_Limited(file, size)), "rb") as old,
+                        self._unwrapped(io.BufferedReader(_LimitedReader(file, size)), "rb") as old,
                         self._unwrapped(replacement.file, "wb") as new,
                     ):
                         expected = _copy(old, new, sorted(splices))
                     with replacement.written().open("rb") as written, self._unwrapped(written, "rb") as again:
                         if _measure(again) != expected:
-                            raise UnreadableError("was not written as planned, so it was left as it was")
+                            raise UnreadableError("was not changed, because the edited copy did not match the plan")
             except replacing.RewrittenError:
                 raise StaleError from None
         return replacement.old
 
 
-class _Limited(io.RawIOBase):
-    """Without what another program appends meanwhile, which `replacing` carries over."""
+class _LimitedReader(io.RawIOBase):
+    """Reads a file up to a size. `replacing` carries over what another program appends meanwhile."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
         self._file, self._left = file, size
@@ -187,11 +191,13 @@ class FileSpan:
     text: str
     codec: str
     line: int = 0
-    """From 1, where the file has several stretches."""
+    """Its line number, from 1; or 0 if it is the whole file."""
     parsed: Any = None
 
 
 class FileRecords(Collection):
+    """The base class of file readers. Each record stands in a span of the file, and an edit rewrites that span."""
+
     def __init__(self, store: str, name: str, source: SourceFile) -> None:
         stem = re.split(r"[.\d]", PurePath(name).name.lstrip("."))[0].rstrip("-_")
         super().__init__(store, name, fields.kind_of(stem))
@@ -202,27 +208,27 @@ class FileRecords(Collection):
     def part(self) -> str:
         return "files"
 
-    def select(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def select(self, wanted: RecordFilter) -> Iterator[Entry]:
         """A file that turns out to be unreadable says so in `fault`."""
         try:
-            for entry in self.entries(sieve):
+            for entry in self.entries(wanted):
                 entry.container_of = self.container_of
                 yield entry
         except UnreadableError as error:
             self.fault = str(error)
 
-    def entries(self, sieve: RecordFilter) -> Iterator[Entry]:
+    def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         raise NotImplementedError
 
     def whole(self) -> FileSpan:
         raw = self.source.read()
         return FileSpan(0, raw, *self.source.decoded(raw))
 
-    def picks(self, sieve: RecordFilter, texts: Sequence[str]) -> set[int]:
+    def picks(self, wanted: RecordFilter, texts: Sequence[str]) -> set[int]:
         """A file of the subject's own is read too, since it may give their identifiers."""
-        if self in sieve.places or (self.container_of and sieve.names and self.source.is_whole):
+        if self in wanted.places or (self.container_of and wanted.names and self.source.is_whole):
             return set(range(len(texts)))
-        return sieve.pick(self, [texts])
+        return wanted.pick(self, [texts])
 
     def splices(self, edits: Sequence[Edit]) -> list[Splice]:
         by_start: dict[int, list[Edit]] = defaultdict(list)
@@ -231,13 +237,13 @@ class FileRecords(Collection):
         spans = ((own[0].entry.raw, own) for own in by_start.values())
         return [Splice(span.start, span.raw, self.encoded(span, own)) for span, own in spans]
 
-    def encoded(self, stretch: FileSpan, edits: Sequence[Edit]) -> bytes:
-        mark = "\ufeff" if stretch.text.startswith("\ufeff") else ""
-        new = self.rewritten(stretch, edits)
-        return ((mark if new or stretch.line == 1 else "") + new).encode(stretch.codec, "surrogateescape")
+    def encoded(self, span: FileSpan, edits: Sequence[Edit]) -> bytes:
+        mark = "\ufeff" if span.text.startswith("\ufeff") else ""
+        new = self.rewritten(span, edits)
+        return ((mark if new or span.line == 1 else "") + new).encode(span.codec, "surrogateescape")
 
-    def rewritten(self, stretch: FileSpan, edits: Sequence[Edit]) -> str:
-        """Without a byte-order mark."""
+    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+        """The span's new text, without a byte-order mark."""
         return "" if edits[0].deletes else str(edits[0].value)
 
     def fields_of(self, entry: Entry) -> dict[Any, Any]:
@@ -252,5 +258,5 @@ class FileRecords(Collection):
 
 
 def without_mark(text: str) -> str:
-    """Files joined with `cat` have a byte-order mark at the start of each part."""
+    """Drops a byte-order mark. Files joined with `cat` have one at the start of each part."""
     return text.removeprefix("\ufeff")
