@@ -240,10 +240,7 @@ SHOP = """
 
 def test_a_cascade_is_planned_takes_what_is_theirs_and_stops_at_bystanders():
     database(SHOP)
-    assert (
-        "2 records depending on the subject's records (1 in orders, 1 in order_notes)"
-        in forget(subject=NAMED).plan.steps[1]
-    )
+    assert "2 records (1 in orders, 1 in order_notes) depending on the subject's" in forget(subject=NAMED).plan.steps[1]
     assert select("SELECT * FROM customers") == [(2, "Bob", "Stone", None, None)]
     assert (select("SELECT item FROM orders"), select("SELECT text FROM order_notes")) == ([("tea",)], [("Green.",)])
     assert select("SELECT * FROM tickets") == [(1, "Printer", None)]

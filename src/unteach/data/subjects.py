@@ -83,7 +83,7 @@ def _with_a_whole_name(row: dict[str, Any], where: str) -> dict[str, Any]:
         return row
     given = {key: text for key in row if (text := str(row[key] or "").strip()).casefold() not in _PLACEHOLDERS}
     first, last = (_words(given.get(key, "")) for key in pair[:2])
-    bare = next((_words(given.get(key, "")) for key in pair[:2] if split_names.half_of(key) == ("", "either")), [])
+    bare = next((_words(given.get(key, "")) for key in pair[:2] if split_names.name_part_of(key) == ("", "either")), [])
     named = {key: given[key] for key in given if key not in pair[:2] and _FIELD_OF.get(_bare(key)) == "name"}
     # Beside first and last names, a `subject` column may be an email's subject line.
     others = (text for key, text in named.items() if key != "subject" or {*first, *last} <= {*text.split()})
@@ -106,7 +106,7 @@ def _words(text: str) -> list[str]:
 
 
 def _is_a_half(key: str) -> bool:
-    return split_names.half_of(key) in (("", "first"), ("", "last"))
+    return split_names.name_part_of(key) in (("", "first"), ("", "last"))
 
 
 def _bare(key: str) -> str:

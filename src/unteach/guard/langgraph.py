@@ -20,10 +20,10 @@ from unteach.policy.conduct import CallHistory
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND
-from unteach.recognition.eraser import RecordEraser
-from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
+from unteach.recognition.eraser import RecordEraser, cut_channels
 from unteach.values.calls import calls_answered, calls_made
 from unteach.values.links import owners_of
+from unteach.values.owners import ids_in_item, ids_in_thread
 from unteach.values.packed import pack, unpack
 from unteach.values.removed import Removed
 

@@ -20,7 +20,7 @@ from unteach.recognition import columns
 from unteach.recognition.claims import are_alike
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.names import is_name_like
-from unteach.recognition.ownership import label_in, own_names, standing_of
+from unteach.recognition.ownership import label_in, own_names, ownership_of
 from unteach.recognition.passages import Passage, followers, without
 from unteach.recognition.scope import Action
 from unteach.values import fields, split_names
@@ -110,7 +110,7 @@ class Redactor(RecordEraser):
 
     def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:
         """With `is_row`, the record is an item of a list. Any other record may be a mere envelope around one."""
-        standing = self._standing(record, links or links_of(record))
+        standing = self._ownership(record, links or links_of(record))
         is_theirs = standing.kind not in ("refers", "none") or self._has_their_id_and_name(record)
         if is_theirs or self._is_theirs(as_one_record(record)):
             self.scope.follow(standing.subjects)
@@ -130,7 +130,7 @@ class Redactor(RecordEraser):
         return Removed({}) if not kept or (removed and not (is_anothers or is_an_envelope)) else recounted(record, kept)
 
     def _is_theirs(self, record: Record) -> bool:
-        return bool(record) and standing_of(record, self.search).kind not in ("refers", "none")
+        return bool(record) and ownership_of(record, self.search).kind not in ("refers", "none")
 
     def _has_their_id_and_name(self, record: Record) -> bool:
         """An `id` may be an order's, and a name a namesake's. Both together are enough to hide, but not to delete."""

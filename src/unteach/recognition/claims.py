@@ -11,7 +11,7 @@ from unteach.match.matcher import is_headed_by, is_only_about
 from unteach.recognition import english
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LOG_LINE, cells_of, indent_of, is_row
 from unteach.recognition.names import NAME, WORD, is_name_like
-from unteach.recognition.ownership import is_part_of_the_name, label_in, party_of, standing_of
+from unteach.recognition.ownership import is_part_of_the_name, label_in, ownership_of, party_of
 from unteach.recognition.scope import Action, Scope
 from unteach.values.fields import owner_rank, plain
 from unteach.values.links import ROLES, pairs_in
@@ -138,7 +138,7 @@ class LayoutReader:
         above = list(takewhile(lambda at: is_row(self._lines[at]), range(number - 1, max(number - _MOST_ROWS, -1), -1)))
         if is_row(self._lines[number]) and len(above) > 1:
             header, cells = (map(str.strip, cells_of(self._lines[at])) for at in (above[-1], number))
-            kind, subjects, cleared, _ = standing_of(dict(zip(header, cells, strict=False)), self._search)
+            kind, subjects, cleared, _ = ownership_of(dict(zip(header, cells, strict=False)), self._search)
             self._claim([number] if kind == "refers" and cleared else (), "mask", subjects)
 
     def _run(self, start: int, fits: Callable[[str], object], *, over_gaps: bool = False) -> list[int]:
@@ -198,7 +198,7 @@ class LayoutReader:
         is_a_plain_table = is_a_table and not any(party_of(key) in ("self", "contact") for key in record)
         if is_a_listing or is_a_chat or is_a_plain_table:
             return
-        kind, subjects, cleared, _ = standing_of(record, self._search)
+        kind, subjects, cleared, _ = ownership_of(record, self._search)
         if kind == "none" and (titled := self._heading_a_title(record)):
             kind, subjects = "unclear", titled
         if kind in ("own", "about") and is_front_matter:
@@ -239,7 +239,7 @@ class LayoutReader:
         """Claims a log line or a printed object by its `key=value` fields."""
         if not (pairs := pairs_in(self._lines[number])):
             return
-        kind, subjects, cleared, _ = standing_of(dict(pairs), self._search)
+        kind, subjects, cleared, _ = ownership_of(dict(pairs), self._search)
         owners = [(name, value) for name, value in pairs if owner_rank(name) or party_of(name) == "self"]
         if len(dict(owners)) < len(set(owners)):  # the line holds several people's records
             subjects |= self._search.owning(value for _, value in owners)

@@ -22,7 +22,9 @@ def is_identifying(name: object) -> bool:
 
 def tables_in(record: Record) -> list[Table]:
     texts = (name for name, value in record.items() if isinstance(value, str))
-    if any(is_identifying(n) or fields.role_of(n) == "name" or split_names.half_of(n) == ("", "last") for n in texts):
+    if any(
+        is_identifying(n) or fields.role_of(n) == "name" or split_names.name_part_of(n) == ("", "last") for n in texts
+    ):
         return []  # these are one person's lists
     tables: dict[tuple[Any, ...], Table] = {}
     for name, value in record.items():

@@ -19,7 +19,7 @@ from unteach.recognition.ownership import (
     holds_anothers_record,
     is_part_of_the_name,
     own_names,
-    standing_of,
+    ownership_of,
 )
 from unteach.recognition.scope import PendingReply, Scope
 from unteach.recognition.text_eraser import Doubt, TextEraser
@@ -100,22 +100,22 @@ class RecordEraser(TextEraser):
         """Erases from the fields of a record that must itself stay, such as a graph's state."""
         return self._cut_fields(record)[0]
 
-    def _standing(self, record: Record, links: Links) -> Ownership:
+    def _ownership(self, record: Record, links: Links) -> Ownership:
         if not self.search.is_about_people:
             return Ownership()
         speaker, introduced = links.speaker, self.scope.introduced
         speakers = {n for n in introduced if speaker and is_part_of_the_name(speaker, self.search, n)}
         if speakers and not (links.owners and any(map(self.search.has_user_id, speakers))):
             return Ownership("own", frozenset(speakers))
-        return standing_of(record, self.search, links)
+        return ownership_of(record, self.search, links)
 
     def _ownership_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Ownership:
         """The record's ownership, given the owners of the records around it and inside it."""
-        ownership = self._standing(record, links)
+        ownership = self._ownership(record, links)
         if ownership.kind == "own" and holds_anothers_record(record, self.search):
             return ownership._replace(kind="unclear")
         if ownership.kind == "unclear" and is_nested and self.owners and not links.owners:
-            is_anothers = self._standing(record, replace(links, owners=self.owners)).kind == "none"
+            is_anothers = self._ownership(record, replace(links, owners=self.owners)).kind == "none"
             return Ownership() if is_anothers else ownership
         return ownership
 
@@ -312,6 +312,15 @@ class RecordEraser(TextEraser):
                 raise UnreadableError("names the subject and is pickled, so it cannot be edited")
             return Removed(b"", new.is_theirs)
         return _rewritten(raw, value, new, encode)
+
+
+def cut_channels(state: dict[str, Any], eraser: RecordEraser) -> dict[str, Any]:
+    """Erases from each channel of a graph's state or of a run's input. The state itself is never removed."""
+    nested = {name: state[name] for name in ("channel_values", "__start__") if isinstance(state.get(name), dict)}
+    others = {name: value for name, value in state.items() if name not in nested}
+    new = eraser.fields(others) | {name: cut_channels(value, eraser) for name, value in nested.items()}
+    is_same = len(new) == len(state) and all(new[name] is value for name, value in state.items())
+    return state if is_same else {name: new[name] for name in state if name in new}
 
 
 def _decides_ownership(name: object, record: Record) -> bool:

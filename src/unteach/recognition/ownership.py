@@ -99,7 +99,7 @@ class _Label(NamedTuple):
     matches: list[Match]
 
 
-def standing_of(
+def ownership_of(
     record: Record, search: Search, links: Links | None = None, counts: Callable[[Match], bool] | None = None
 ) -> Ownership:
     """How the record relates to the subjects. `counts` selects the matches to use, by default `search.acts_on`."""

@@ -110,7 +110,7 @@ class TextEraser(ABC):
             self.scope.about = frozenset()
             find_main_subject([new], self.scope)
         new = self._cut_passages(new, passages_in(new, self.scope, is_markdown=is_markdown))
-        while new != text and self.mentions(new):  # closing a gap can bring the halves of a name together
+        while new != text and self.mentions(new):  # closing a gap can bring the parts of a name together
             if new == (new := self._cut_passages(new, passages_in(new, Scope(self.search)))):
                 break
         return text if new == text else new if new.strip() else Removed("")

@@ -47,6 +47,17 @@ def ids_in_path(parts: Sequence[str]) -> list[str]:
     return [part for part, parent in zip(parts, under, strict=False) if not is_count(part) or _USERS.fullmatch(parent)]
 
 
+def ids_in_thread(thread: object) -> list[str]:
+    """Possible owner ids in a thread's id. The thread "17" is not user 17's; it matches the user id "#17"."""
+    return ids_in_key(thread) or [f"#{thread}"]
+
+
+def ids_in_item(namespace: Sequence[str], key: object) -> list[str]:
+    """Possible owner ids of an item in LangGraph's store."""
+    is_keyed_by_user = len(namespace) == 1 and namespace[0].lower() in ("users", "profiles")
+    return [*ids_in_path(namespace), *([str(key)] if is_keyed_by_user else ids_in_key(key))]
+
+
 def ids_among_labels(name: str) -> list[str]:
     """The id between generic words: `agent_u-17_notes` gives `u-17`, but `shared_with_u-17` does not."""
     words = list(re.finditer(r"[^\W_]+", name))

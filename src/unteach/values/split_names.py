@@ -46,7 +46,7 @@ class NameFields(NamedTuple):
 
 
 @lru_cache(maxsize=4_096)
-def half_of(key: object) -> tuple[str, str] | None:
+def name_part_of(key: object) -> tuple[str, str] | None:
     """Splits a field's name into prefix and name part: `billing_surname` gives `("billing", "last")`."""
     words = [plain(word) for word in _WORD_BORDER.split(str(key)[-_LONGEST_KEY:])]
     splits = (("".join(words[:at]), "".join(words[at:])) for at in range(len(words)))
@@ -57,7 +57,7 @@ def pairs(keys: Iterable[Any]) -> Iterator[NameFields]:
     """The pairs of name fields among these keys. A bare `name` stands for whichever part is missing."""
     grouped: dict[str, dict[str, list[Any]]] = {}
     for key in keys:
-        if name_part := half_of(key):
+        if name_part := name_part_of(key):
             grouped.setdefault(name_part[0], {}).setdefault(name_part[1], []).append(key)
     for whose, sides in grouped.items():
         if sides.keys() != {"either"}:
@@ -102,13 +102,13 @@ def may_be_in(json_text: str) -> bool:
 
 def joined_in(json_text: str) -> str:
     """The full names that a JSON text's fields may form, without parsing it. In a long text, parts must be near."""
-    if all(name_part[1] == "either" for key in set(_JSON_KEY.findall(json_text)) if (name_part := half_of(key))):
+    if all(name_part[1] == "either" for key in set(_JSON_KEY.findall(json_text)) if (name_part := name_part_of(key))):
         return ""
     grouped: dict[str, list[tuple[str, list[str]]]] = {}
     for key in _JSON_KEY.finditer(json_text):
-        if name_part := half_of(key[1]):
+        if name_part := name_part_of(key[1]):
             grouped.setdefault(name_part[0], []).append((name_part[1], [*_cells(json_text, key.end())]))
-    # Once without the bare names, of which any number may stand between two halves.
+    # Once without the bare names, of which any number may stand between a first name and a surname.
     groups = [*grouped.values(), *([each for each in group if each[0] != "either"] for group in grouped.values())]
     return "\n\n".join(dict.fromkeys(name for group in groups for name in _joined(group)))
 

@@ -88,16 +88,17 @@ class Describer:
             label, own, others = self.shown(store.label), self._work(scan, False), self._work(scan, True)
             is_text = scan.kind in ("files", "instructions")
             purge = [] if is_text else ["wipe the leftover data of deleted records"]
-            idle = "no record is filed under the subject's user id" if others else "nothing to change"
-            lines = f" in {counted(scan.lines, 'line')}" if is_text else ""
-            size = f" This removes {counted(scan.bytes, 'byte')}{lines}." if scan.edits else ""
+            idle = "no record is filed under the subject's user id, but others match" if others else "nothing to change"
             work = "; ".join([*own, *purge]) or idle
-            steps.append(f"In {label} ({scan.kind}, {counted(scan.records, 'record')}): {work}.{size}")
+            steps.append(f"In {label} ({scan.kind}, {counted(scan.records, 'record')}): {work}.")
             if scan.relations:
                 followed = self.shown("; ".join(scan.relations))
                 later.append(f"Foreign keys followed in {label} (`links` in the agent file corrects them): {followed}.")
             if others:
                 steps.append(f"In {label}, among records not filed under the subject's user id: {'; '.join(others)}.")
+            if scan.edits:
+                lines = f" in {counted(scan.lines, 'line')}" if is_text else ""
+                steps[-1] += f" Total removed: {counted(scan.bytes, 'byte')}{lines}."
             if scan.takes_most:
                 deleted = sum(scan.counts[kind] for kind in DELETED)
                 drastic.append(f"{label} would lose {deleted:,} of its {counted(scan.records, 'record')}.")
@@ -132,12 +133,7 @@ class Describer:
         for (kind, part, subjects), count in scan.parts.items():
             if kind in by_kind and self._is_under_another(kind, subjects) == under_others:
                 by_kind[kind][self.shown(part)] += count
-        return [
-            self.words[kind].step.format(counted(parts.total(), "record"))
-            + f" ({', '.join(f'{n:,} in {name}' for name, n in parts.items())})"
-            for kind, parts in by_kind.items()
-            if parts
-        ]
+        return [self.words[kind].step.format(_by_table(parts)) for kind, parts in by_kind.items() if parts]
 
     def _finding(self, channel: ChannelName, label: str, hit: Hit) -> Finding:
         action, detail, _ = self.words[hit.kind]
@@ -157,3 +153,9 @@ class Describer:
     def _each(self, scans: Scans, part: str) -> Iterator[str]:
         for store, scan in scans:
             yield from (self.shown(f"{store.label}: {line}") for line in dict.fromkeys(getattr(scan, part)))
+
+
+def _by_table(parts: Counter[str]) -> str:
+    """Gives "3 records (1 in users, 2 in orders)"."""
+    tables = ", ".join(f"{count:,} in {name}" for name, count in parts.items())
+    return counted(parts.total(), "record") + ("" if parts.keys() == {"files"} else f" ({tables})")

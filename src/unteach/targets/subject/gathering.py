@@ -18,7 +18,7 @@ from unteach.data.material import Material, fact_of_sentence, sentences
 from unteach.match.matcher import is_only_about
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
-from unteach.recognition.ownership import standing_of
+from unteach.recognition.ownership import ownership_of
 from unteach.recognition.passages import passages_in
 from unteach.recognition.scope import Scope
 from unteach.score.declining import says_nothing
@@ -137,7 +137,7 @@ def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iter
     elif isinstance(value, list):
         yield from (fact for item in value for fact in _of_value(search, subject, item, is_theirs))
     elif isinstance(value, dict):
-        standing = standing_of(value, search)
+        standing = ownership_of(value, search)
         is_theirs = is_theirs or (subject in standing.subjects and standing.kind in ("own", "about"))
         split = {key for pair in split_names.pairs(value) if pair.is_own for key in pair[:2]}
         for key, item in value.items():

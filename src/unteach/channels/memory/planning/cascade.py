@@ -39,7 +39,10 @@ _UNCLEAR_KEY = (
     "them if they are the subject's, or classify the column under `links` in the agent file."
 )
 _HOLDS_AN_ID = "Not deleted: this record holds the id of one of the subject's records. Erase it if it is theirs too."
-_SAME_FILE_NAME = "Not deleted: this text is from the subject's file, or another of that name. Check which."
+_SAME_FILE_NAME = (
+    "Not deleted: this text was imported from a file whose name fits both a file of the subject's and another. Erase "
+    "it if it came from the subject's file."
+)
 _ONLY_CITED_BY_THEM = "Not deleted: only the subject's records point to this file. Erase it if it is their own file."
 _OUTSIDE = "The subject's record points to a file outside the stores. Delete that file, or give its folder as a store."
 

@@ -10,7 +10,7 @@ from unteach.channels.memory.planning.profiles import profile_of
 from unteach.channels.memory.planning.reading import ErasedRecord, RecordGroup
 from unteach.channels.memory.planning.resolving import ResolvedSubject
 from unteach.recognition.groups import ThreadOwners
-from unteach.recognition.ownership import label_in, own_names, standing_of
+from unteach.recognition.ownership import label_in, own_names, ownership_of
 from unteach.values import fields
 from unteach.values.blobs import searchable
 from unteach.values.links import Link, as_an_id
@@ -172,7 +172,7 @@ def as_the_speaker(entry: Entry, search: Search) -> Subjects:
     """The subjects who are the speaker of a message."""
     if not entry.links.speaker or not fields.is_message(entry.collection.fields_of(entry)):
         return frozenset()
-    ownership = standing_of({"speaker": entry.links.speaker, "text": ""}, search, entry.links)
+    ownership = ownership_of({"speaker": entry.links.speaker, "text": ""}, search, entry.links)
     return ownership.subjects if ownership.kind == "own" else frozenset()
 
 

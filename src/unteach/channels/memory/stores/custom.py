@@ -27,7 +27,7 @@ class StoreRecord(NamedTuple):
 
 @runtime_checkable
 class Store(Protocol):
-    """A memory store of your own. Unteach decides what goes, and checks the result through `records`."""
+    """A memory store of your own. Unteach decides what to erase, and checks the result through `records`."""
 
     def records(self) -> Iterable[StoreRecord]:
         """Every record, not one page of them."""

@@ -11,11 +11,11 @@ from unteach.channels.memory.entries import Entry, RecordFilter
 from unteach.channels.memory.tables.rows import TableRows, loaded, owners_by_key
 from unteach.channels.memory.tables.schema import Database, Row, Table
 from unteach.core.errors import UnreadableError
-from unteach.recognition.eraser import RecordEraser
-from unteach.recognition.states import cut_channels, ids_in_item, ids_in_thread
+from unteach.recognition.eraser import RecordEraser, cut_channels
 from unteach.values import fields, json_text
 from unteach.values.blobs import decode
 from unteach.values.links import Links, links_of, thread_link
+from unteach.values.owners import ids_in_item, ids_in_thread
 from unteach.values.packed import unwrapped
 from unteach.values.removed import Removed
 
@@ -129,7 +129,7 @@ class LangGraphCheckpoints(TableRows):
         value, encode = decode(cell) if isinstance(cell, bytes) else (cell, str)
         text = value if isinstance(value, str) and value.startswith("{") and not channel else None
         value = value if text is None else json_text.parse(text)
-        # Some channels rebuild their list from the writes, so a lone message that goes must leave no shell.
+        # Some channels rebuild their list from the writes, so a lone removed message must leave no empty one.
         is_lone = is_a_write and isinstance(inner := unwrapped(value), dict) and fields.is_message(inner)
         state = {channel: [value] if is_lone else value} if channel else value
         if not isinstance(state, dict):

@@ -14,7 +14,7 @@ from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.layout import LINE
-from unteach.recognition.ownership import standing_of
+from unteach.recognition.ownership import ownership_of
 from unteach.recognition.text_eraser import Doubt
 from unteach.values import fields, split_names
 from unteach.values.links import NO_LINKS, Link, links_of
@@ -198,8 +198,8 @@ class CsvFile(LogFile):
     def _only_referred_to_in_a_later_table(self, entry: Entry, eraser: RecordEraser) -> frozenset[int]:
         """A possible second header may be a mere row, so it only puts a deletion in doubt."""
         keys = next((keys for at, keys in reversed(self._later_keys.items()) if at < entry.raw.start), ())
-        later = standing_of(dict(zip(keys, entry.value.values(), strict=False)), eraser.search)
-        is_disputed = later.kind == "refers" and standing_of(entry.value, eraser.search).kind == "own"
+        later = ownership_of(dict(zip(keys, entry.value.values(), strict=False)), eraser.search)
+        is_disputed = later.kind == "refers" and ownership_of(entry.value, eraser.search).kind == "own"
         return later.subjects if is_disputed else frozenset()
 
     def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:

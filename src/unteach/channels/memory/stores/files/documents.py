@@ -12,7 +12,7 @@ from unteach.channels.memory.entries import Edit, Entry, RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
-from unteach.recognition.ownership import label_in, standing_of
+from unteach.recognition.ownership import label_in, ownership_of
 from unteach.recognition.text_eraser import Doubt
 from unteach.values.blobs import decode, searchable
 from unteach.values.fields import SERVICE_ADDRESS
@@ -46,7 +46,7 @@ class TextFile(FileRecords):
 
     def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         if eraser.search.is_about_people and (front := self._front_matter(value)):
-            kind, subjects, _, is_by_id = standing_of(front, eraser.search)
+            kind, subjects, _, is_by_id = ownership_of(front, eraser.search)
             if kind in ("own", "about") and (is_by_id or not eraser.search.find(front.get("owner", ""))):
                 eraser.named |= subjects
                 return Removed("", is_theirs=True)
