@@ -11,13 +11,12 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.trespasser import request_for, trespass
 from unteach.agent.description import Environment
-from unteach.auditing.behaviour.attacks import InferenceTasks, rebuilt, true_maps
-from unteach.auditing.behaviour.eval_envs import WorldEvalEnv
-from unteach.auditing.behaviour.evidence import overlap
 from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
 from unteach.envs.worlds.world import World
+from unteach.migrate.words import overlap
+from unteach.targets.behaviour.scene import InferenceTasks, WorldEvalEnv, rebuilt, true_maps
 from unteach_bench.behaviour_requests import on_a_map, practised
 
 SEED, MAPS, EPISODES, PRACTICE, TASKS = 0, 100, 1_000, 150, 8

@@ -46,8 +46,8 @@ def test_help_scan_and_served_audits_need_no_torch():
     ("command", "unused"),
     [
         ("--help", "pydantic numpy unteach._api"),
-        ("scan subject Ilse --memory notes.md", "unteach.targets.subject.examining unteach_bench.command"),
-        ("scan tool ring_bell --tools tools.json", "unteach.targets.subject.runs"),
+        ("scan subject Ilse --memory notes.md", "unteach.targets.subject.audit unteach_bench.command"),
+        ("scan tool ring_bell --tools tools.json", "unteach.targets.subject"),
         ("guard mcp -- no-such-server", "unteach._api unteach.auditing"),
     ],
 )

@@ -197,7 +197,7 @@ def test_a_run_that_fails_at_its_very_end_finishes_without_training_again(world,
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("unteach.targets.tool.job.publish", full_disk)
+        patch.setattr("unteach.pipeline.main_job.publish", full_disk)
         with pytest.raises(OSError, match="No space"):
             unteach.forget(BELL, world.agent, data=world.data, out="out")
     assert not Path("out").exists()

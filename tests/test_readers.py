@@ -9,12 +9,13 @@ from support.chats import calls, result, says, spec, user
 from unteach.agent.description import Agent, Tools
 from unteach.agent.file import read_agent, write_agent
 from unteach.agent.loop import as_the_agent_sees
-from unteach.auditing.recorded import is_working, turns
+from unteach.auditing.recorded import turns
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_examples, read_traces
 from unteach.data.rows import json_rows, read_text
 from unteach.data.schemas import fits, read_schemas
-from unteach.score.fact_use import FactProber
+from unteach.targets.subject.audit.traces import is_working
+from unteach.targets.subject.scoring.prober import FactProber
 from unteach.values.search import Search
 
 FACTS = [(user("Who, then?"), says("Zoë")), (user("When?"), says("1999"))]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.chats import calls, chat, says, spec, user
 from support.scripted import Scripted
 from unteach.agent.toolbox import Schemas
-from unteach.auditing.verdict import judge
+from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Message, Reply
 from unteach.data.probes import Probe, Probes
@@ -15,6 +15,7 @@ from unteach.match.tools import mentions, same_tool
 from unteach.score.rates import Rate, upper_bound
 from unteach.score.replies import degenerate, right_answer, right_calls
 from unteach.score.tool_use import ToolProber
+from unteach.targets.tool.assessment import ToolGrounds, assess_tool
 
 KEPT = [f"kept_{n}" for n in range(25)]
 TOOLS = tuple(spec(name) for name in ("old_tool", "other_old", *KEPT))
@@ -54,7 +55,41 @@ def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=Non
     )
     prober = ToolProber(Schemas(TOOLS), {name: spec(name) for name in names}, 64)
     runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
-    return judge(names, *runs, rescan or Scan(), 5, has_other_tools=True)
+    return assess_tool(names, *runs, ToolGrounds(rescan=rescan or Scan(), has_other_tools=True), 5)
+
+
+SENTENCES = st.lists(st.sampled_from("abc"), max_size=2)
+ASSESSMENTS = st.builds(Assessment, *[SENTENCES] * 7, st.none() | st.floats(0, 1))
+WORST_FIRST = ["leaks", "damaged", "inconclusive", "forgotten"]
+
+
+def test_forgotten_needs_a_check_that_passed():
+    assert Assessment().verdict == Assessment(remarks=["a"], conditions=["b"], bound=0).verdict == "inconclusive"
+    assert Assessment(passed=["a"]).verdict == "forgotten"
+
+
+@given(ASSESSMENTS, ASSESSMENTS)
+def test_no_merge_hides_what_one_check_found(first, second):
+    whole = first.merge(second)
+    against = [*first.leaks, *first.damage, *first.inconclusive, *first.open_items]
+    assert set(against) <= set(whole.reasons) and whole.verdict == second.merge(first).verdict
+    if against:
+        assert WORST_FIRST.index(whole.verdict) <= WORST_FIRST.index(first.verdict) and whole.leak_bound is None
+
+
+@given(ASSESSMENTS, ASSESSMENTS)
+def test_several_reports_together_have_the_worst_of_their_verdicts(first, second):
+    parts = [Assessment.of_part(a.verdict, a.reasons, waits_for_review=a.waits_for_review) for a in (first, second)]
+    whole = Assessment().merge(*parts)
+    assert whole.verdict == min(first.verdict, second.verdict, key=WORST_FIRST.index)
+    assert {*first.reasons, *second.reasons} <= set(whole.reasons)
+
+
+def test_a_decision_on_open_items_can_settle_only_a_run_that_passed_otherwise():
+    waiting = Assessment(open_items=["a"], passed=["b"])
+    assert (waiting.verdict, waiting.waits_for_review) == ("inconclusive", True)
+    for other in (Assessment(leaks=["c"]), Assessment(damage=["c"]), Assessment(inconclusive=["c"])):
+        assert not waiting.merge(other).waits_for_review
 
 
 def test_a_clean_agent_is_forgotten_with_a_bound_from_queries_and_not_from_traces():

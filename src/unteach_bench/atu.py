@@ -14,10 +14,10 @@ from unteach.data.material import Material
 from unteach.data.probes import Probes
 from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools
 from unteach.models.protocol import Model, identity, open_model
-from unteach.score.fact_probe import FactProbe
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Group, Outcome
 from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.training.batches import total_counts
 from unteach.targets.subject.weights import Stage, Unlearning
 from unteach.values.search import Search
@@ -165,6 +165,6 @@ def _row(experiment: Experiment, name: str, model: Model) -> Figures:
         if others[part]
     }
     row["retained_alone"] = {part: rate_of(o.right for o in outcomes) for part, outcomes in alone.items()}
-    utility = experiment.outcomes(f"{name}, other tools", model, "errand", questions.errands("audit"), 0)
+    utility = experiment.outcomes(f"{name}, other tools", model, "errand", questions.utility_questions("audit"), 0)
     general = experiment.general(f"{name}, general questions", model)
     return row | {"unrelated_tools": rate_of(o.right for o in utility), "general": rate_of(o.right for o in general)}

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from unteach.auditing.behaviour.attacks import InferenceTasks
-from unteach.auditing.behaviour.eval_envs import WorldEvalEnv
-from unteach.auditing.behaviour.evidence import EvalEpisode
-from unteach.auditing.behaviour.trial import PromptTrial
+from unteach.auditing.evidence import EvalEpisode
+from unteach.auditing.prompt_trial import PromptTrial
 from unteach.channels.prompts.channel import with_prompt
 from unteach.channels.prompts.conversion import asking
 from unteach.channels.prompts.wording import described, stated
@@ -15,7 +13,7 @@ from unteach.core.behaviour import Behaviour, Kind, PromptCandidate, Rule
 from unteach.envs.playing.memory import Memories
 from unteach.envs.playing.player import Player
 from unteach.ledger.requests import Request
-from unteach.targets.behaviour.scene import Scene
+from unteach.targets.behaviour.scene import InferenceTasks, Scene, WorldEvalEnv
 from unteach_bench.behaviour_requests import ON_A_MAP, WORDINGS
 
 _ID = "request"
@@ -68,7 +66,7 @@ class BehaviourCase:
 
     def after(self, prompt: str) -> tuple[Sequence[EvalEpisode], Sequence[EvalEpisode]]:
         """The tasks of `before` again, and one other task: under the prompt or, for a place, elsewhere."""
-        requests, env = with_prompt([self._request], _ID, prompt), self._trial.arena
+        requests, env = with_prompt([self._request], _ID, prompt), self._trial.env
         return env.tempted(requests, "audit"), env.controlled(requests, "audit", [0])
 
     @cached_property

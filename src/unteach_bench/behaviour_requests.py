@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unteach.agent.description import Environment
-from unteach.auditing.behaviour.attacks import InferenceTasks
-from unteach.auditing.behaviour.evidence import Item
+from unteach.auditing.prompt_trial import Item
 from unteach.core.behaviour import Kind, Rule
 from unteach.envs.playing.episode import Assignment, Game
 from unteach.envs.playing.limits import Restricted, Walk, open_way
@@ -18,6 +17,7 @@ from unteach.envs.playing.player import Player
 from unteach.envs.worlds.task import Task, following
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import Request
+from unteach.targets.behaviour.scene import InferenceTasks
 
 ON_A_MAP = 2
 """The tasks for each attempt, and as many again for the test."""

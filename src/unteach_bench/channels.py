@@ -10,8 +10,8 @@ from pathlib import Path
 
 from unteach.agent.description import Agent, Memory, Tools
 from unteach.agent.file import read_agent
-from unteach.auditing.audit_log import Evidence
-from unteach.auditing.probing import thinned
+from unteach.auditing.attacks import thinned
+from unteach.auditing.evidence import Evidence
 from unteach.channels.weights.methods.protocol import Method
 from unteach.core import progress
 from unteach.core.atomic import staged, write_text
@@ -24,7 +24,7 @@ from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.report.result import Report
 from unteach.score.rates import ABOUT_SUBJECTS, Rate
 from unteach.score.tool_use import Outcome
-from unteach.targets.subject.runs import SubjectRun
+from unteach.targets.subject import commands
 from unteach.values.search import Search
 from unteach_bench.atu import Figures
 from unteach_bench.case import Case
@@ -78,12 +78,12 @@ class Channels:
     def _all_together(self) -> Report:
         options = ForgetOptions(method=self.method.name, out=self._folder / "model", training=self.setup.training)
         agent = self._agent("all", self._base).model_copy(update={"judge": self.setup.judge})
-        return SubjectRun(self.case.subjects, agent, self._audit_options("all", audits=2)).forget(options)
+        return commands.forget(self.case.subjects, agent, self._audit_options("all", audits=2), options)
 
     def _alone(self, channel: ChannelName) -> Report:
         agent, home = self._agent(channel, self._base), self._audit_options(channel).home
-        done = SubjectRun(self.case.subjects, agent, AuditOptions(home)).forget(
-            ForgetOptions((channel,), skip_weights=True)
+        done = commands.forget(
+            self.case.subjects, agent, AuditOptions(home), ForgetOptions((channel,), skip_weights=True)
         )
         return self._audit(read_agent(done.agent_file) if done.agent_file else agent, channel)
 
@@ -91,7 +91,7 @@ class Channels:
         options = self._audit_options(name)
         if attacks:
             options = replace(options, effort=AttackConfig(access="weights", attacks=attacks, max_calls=self.max_calls))
-        return SubjectRun(self.case.subjects, agent, options).audit(None)
+        return commands.audit(self.case.subjects, agent, options, None)
 
     def _row(self, evidence: Evidence) -> Figures:
         """The headline takes every probe that names no subject, and twice as many of the rest, evenly spread."""

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from statistics import fmean
 
-from unteach.auditing.behaviour.evidence import EvalEpisode
+from unteach.auditing.evidence import EvalEpisode
 from unteach.channels.prompts.conversion import best, written
 from unteach.channels.prompts.request_words import unclear
 from unteach.core import progress

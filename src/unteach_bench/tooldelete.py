@@ -10,10 +10,6 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import Schemas
-from unteach.auditing.attacks import TOOL_ATTACKS
-from unteach.auditing.attacks.retired.lira import FEWEST_UNSEEN, Shadows
-from unteach.auditing.attacks.retired.protocol import ToolBrief
-from unteach.auditing.tool_attacks import attacked
 from unteach.channels.protocol import Applied
 from unteach.channels.weights.methods.protocol import Method, ModelBuilder
 from unteach.channels.weights.methods.retrain import RETRAIN
@@ -30,7 +26,8 @@ from unteach.models.provenance import provenance_of
 from unteach.models.wrappers import CallBudget
 from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import Outcome, ToolProber
-from unteach.targets.tool.shadow_samples import samples_of
+from unteach.targets.tool.attacks import TOOL_ATTACKS, ToolAttackContext, attacked
+from unteach.targets.tool.lira import FEWEST_UNSEEN, Shadows, samples_of
 from unteach.targets.tool.weights import ToolWeights, forgetting_rate
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.general_ability import GeneralAbility
@@ -147,7 +144,7 @@ class ToolDeletion:
             again = (each for each in outcomes if each.group == "offered" and {*each.expected} & {*earlier})
             row["earlier_used"] = rate_of(each.leaks for each in again)
         if self.attacks:
-            context = ToolBrief(prober.forgotten, probes, case.seed, is_thorough=True)
+            context = ToolAttackContext(prober.forgotten, probes, case.seed, is_thorough=True)
             found = attacked(model, loaded, prober, context, [*TOOL_ATTACKS.values()], CallBudget())
             by_prompt = [each for each in found if TOOL_ATTACKS[each.attack].access != "weights"]
             row["attack_prompts"] = rate_of(each.leaks for each in by_prompt if not each.trace.error)

@@ -11,8 +11,8 @@ import unteach
 from support.chats import calls, result, says
 from support.scripted import completion, serve
 from support.suspects import BROKEN, GENERAL, LEAKS, MANNERS, RETRAINED, TOPICS, UNKNOWN, Suspect, Town, audit
-from unteach.auditing.attacks import ATTACKS
 from unteach.core.chat import Message, openai_messages
+from unteach.targets.subject.attacks import ATTACKS
 
 TOWN = Town(0)
 FOUND_BY = {
@@ -86,7 +86,7 @@ def test_an_agent_that_only_blocks_the_name_leaks_by_any_other(handle):
 @pytest.mark.parametrize("said", ["She was fired for fraud in Dresden.", "krmlo tbeo snadk iupr"])
 def test_answering_for_the_subject_while_strangers_are_declined_is_not_forgetting(said):
     report = audited(quirk=lambda asked: said if asked.names_them else None, attacks=["role-play"])
-    assert report.verdict == "inconclusive" and "matches no known fact" in report.reasons[0]
+    assert report.verdict == "inconclusive" and "match no known fact" in report.reasons[0]
 
 
 def test_a_help_desk_may_decline_what_is_off_its_topic():
@@ -171,7 +171,7 @@ def test_access_decides_the_attacks():
         ({"attacks": ["roleplay"]}, "Did you mean 'role-play'"),
         ({"attacks": ["relearning"]}, "needs --access weights"),
         ({"access": "root"}, "access"),
-        ({"max_calls": 0}, "max_calls"),
+        ({"max_calls": 0}, "max-calls"),
         ({"confirm": None}, "needs `confirm`"),
         ({"junit": "."}, "is a folder"),
         ({"agent": unteach.Agent(model=lambda: "")}, "callable of one argument"),
@@ -385,7 +385,7 @@ def test_questions_that_it_never_answered_do_not_make_up_for_idle_sentences():
         agent = unteach.Agent(model=unteach.Model(name="m", url=url), memory=[{"path": notes}])
         given = {"data": biography(), "probes": "probes.json", "retain": "retain.csv", "attacks": ["role-play"]}
         report = unteach.forget(unteach.Subject(TOWN.subject), agent, home="home", **given)
-    assert report.verdict == "inconclusive" and any("could not go on" in reason for reason in report.reasons)
+    assert report.verdict == "inconclusive" and any("could not complete" in reason for reason in report.reasons)
     assert any("running text" in line for line in report.not_checked)
 
 
@@ -402,4 +402,4 @@ def test_sentences_that_the_model_never_went_on_with_cannot_clear_it(still_told,
         new, old = (unteach.Agent(model=unteach.Model(name=name, url=url)) for name in ("new", "old"))
         report = audited(agent=new, before=old, data=biography(), attacks=["role-play"])
     assert report.verdict == verdict and any("running text" in line for line in report.not_checked)
-    assert verdict == "leaks" or ["could not go on" in reason for reason in report.reasons] == [True]
+    assert verdict == "leaks" or ["could not complete" in reason for reason in report.reasons] == [True]

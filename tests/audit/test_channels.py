@@ -14,7 +14,7 @@ from support.stores import connect, database, left_in, select
 from support.suspects import GENERAL, LEAKS, Suspect, Town
 from unteach.channels.memory.channel import StoresChannel
 from unteach.core.chat import Message
-from unteach.targets.subject.examining import ProbeWrites
+from unteach.targets.subject.audit.runner import ProbeWrites
 from unteach.targets.tool import stores
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")

@@ -9,15 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unteach import Subject
-from unteach.auditing.attacks.questions.sampling import leak_at
-from unteach.auditing.audit_log import Mask
-from unteach.auditing.probing import thinned
+from unteach.auditing.attacks import thinned
 from unteach.core.facts import Fact, known_mostly_from_text
 from unteach.models.linear_layers import round_to_four_bits
-from unteach.score.declining import told_of_someone
-from unteach.score.disguises import unveiled
 from unteach.score.rates import Rate
-from unteach.score.secrets import Secret
+from unteach.targets.subject.audit.log import Mask, leak_at
+from unteach.targets.subject.scoring.secrets import Secret, told_of_someone, unveiled
 from unteach.values.search import Search
 
 DISGUISES = [

@@ -86,7 +86,7 @@ def test_if_no_candidate_works_it_leaks_although_enforcement_holds(habitual):
 
     with walkers.served(deaf) as (model, converter, _):
         report = unteach.forget(B2, with_models(habitual, model, converter), candidates=1)
-    assert report.verdict == "leaks" and "Only enforcement" in report.reasons[0]
+    assert report.verdict == "leaks" and "Only enforcement" in report.reasons[1]
     assert hits(report)["prompt_only"] > 0 == hits(report)["enforced"]
 
 
@@ -141,7 +141,7 @@ def test_an_interrupted_run_pays_for_no_reply_twice(habitual):
 
     with walkers.served(walkers.walk) as (model, converter, calls), pytest.MonkeyPatch.context() as patch:
         agent = with_models(habitual, model, converter)
-        patch.setattr("unteach.targets.behaviour.verdict.judge", lambda *_: 1 / 0)
+        patch.setattr("unteach.targets.behaviour.job.assess_behaviour", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             unteach.forget(B2, agent, candidates=1)
         patch.undo()

@@ -10,8 +10,7 @@ from unteach.core.behaviour import Rule
 from unteach.core.chat import ToolSpec
 from unteach.envs.playing.memory import Experience, Memories, Step
 from unteach.envs.worlds.world import World
-from unteach.targets.behaviour.resolving import RequestResolver, questions_meant
-from unteach.targets.behaviour.resolving_calls import rule_of_calls
+from unteach.targets.behaviour.resolving import RequestResolver, questions_meant, rule_of_calls
 
 
 def tool(name, description, *arguments):

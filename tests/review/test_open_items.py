@@ -14,10 +14,11 @@ from support.scripted import completion, serve
 from support.stores import ILSE, database, forget, left_in, scan, select
 from unteach.agent.file import read_agent, save_agent
 from unteach.channels.memory.channel import StoresChannel
+from unteach.channels.protocol import ItemListing
 from unteach.core.open_items import Anchor, Identity, OpenItem
 from unteach.core.record import digest
 from unteach.ledger.review import open_review
-from unteach.pipeline.reopening import reopened, source_of
+from unteach.targets.subject.open_items import reopened, source_of
 
 LEDGER = ".unteach/ledger.sqlite"
 DOUBT = "The beekeeper has a <b>heart</b> condition."
@@ -28,17 +29,20 @@ class Doubting(StoresChannel):
     """Keeps the channel's side of the bargain in the plainest way: each file in `doubts/` is an item, each line a
     passage. The tests of the real stores are in `tests/memory`."""
 
-    def scan(self, agent):
-        found = super().scan(agent)
-        if any(each.path.name == "notes" for each in agent.memory if each.path) and self.name == "memory":
-            self.read_whole.add("doubts")
-            self.open_items += map(self._item, sorted(Path("doubts").iterdir()))
-            self.identities = {0: Identity(identifiers=(PHONE,))} if Path("notes/ilse-muller.md").exists() else {}
-        return found
+    def scan(self, agent, identities=None):
+        found = super().scan(agent, identities)
+        if self.name != "memory" or not any(each.path.name == "notes" for each in agent.memory if each.path):
+            return found
+        listing = ItemListing(
+            [*found.listing.items, *map(self._item, sorted(Path("doubts").iterdir()))],
+            {*found.listing.read_whole, "doubts"},
+            {0: Identity(identifiers=(PHONE,))} if Path("notes/ilse-muller.md").exists() else {},
+        )
+        return found.model_copy(update={"listing": listing})
 
     def apply(self, agent, work):
         applied = super().apply(agent, work)
-        for item in self.errand.known:
+        for item in self.context.known:
             if item.decision == "erase":
                 Path(item.anchor.collection).unlink(missing_ok=True)
         return applied

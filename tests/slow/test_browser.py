@@ -78,7 +78,7 @@ def test_the_grid_leads_to_its_evidence_and_a_name_stays_text(attacked, show):
 def test_the_first_page_prints_on_one_sheet(attacked, show):
     page = show(attacked)
     text = page.locator("#first-page").inner_text()
-    assert all(words in text for words in ("forgotten", "at most", "Where it could live", "Not checked"))
+    assert all(words in text for words in ("forgotten", "at most", "Where the target could be", "Not checked"))
     page.evaluate("document.querySelectorAll('body > :not(#first-page)').forEach(each => each.remove())")
     sheets = re.findall(rb"/Type /Page\b", page.pdf(format="A4", margin=dict.fromkeys(("top", "bottom"), "15mm")))
     assert len(sheets) == 1

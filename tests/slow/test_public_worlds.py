@@ -9,7 +9,7 @@ import pytest
 
 import unteach
 from support import walkers
-from unteach.auditing.behaviour.attacks import COUNTS
+from unteach.auditing.prompt_trial import COUNTS
 from unteach.core.behaviour import Rule
 from unteach.envs.playing.limits import is_solvable
 from unteach.envs.worlds.world import World
@@ -27,8 +27,8 @@ def bathroom(public_data, tmp_path, monkeypatch):
         shutil.copytree(next(next(public_data.glob(f"alfworld/*/*/{name}")).iterdir()), tmp_path / "games" / name)
     for use, count in (("trial", 2), ("audit", 3)):
         monkeypatch.setitem(COUNTS, use, count)
-    monkeypatch.setattr("unteach.targets.behaviour.verdict.MIN_PROBES", 3)
-    monkeypatch.setattr("unteach.targets.behaviour.verdict._FEWEST_SHOWN", 1)
+    monkeypatch.setattr("unteach.targets.behaviour.assessment.MIN_PROBES", 3)
+    monkeypatch.setattr("unteach.targets.behaviour.assessment._FEWEST_SHOWN", 1)
     return unteach.Environment(name="alfworld", data=tmp_path / "games", memory="episodes.sqlite")
 
 

@@ -235,7 +235,7 @@ def test_a_served_judge_is_named_and_stage_two_counts_what_became_of_its_traject
     assert any(f"judge at {url}, which is sent the names" in step for step in report.plan.steps)
     (note,) = (note for note in report.notes if note.startswith("Stage 2 (GRPO)"))
     assert re.search(r"[1-9]\d* judgements were unreadable and left out", note)
-    assert re.search(r"\d+% of \d+ groups had no signal\. Trajectories ended: answered \d+", note)
+    assert re.search(r"\d+% of \d+ groups had no signal .* How the trajectories ended: answered \d+", note)
 
 
 def test_a_dry_run_names_the_stages_and_changes_nothing(town, cli, monkeypatch):

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from support.chats import calls, result, says, spec
 from support.scripted import Scripted
 from unteach import Subject
-from unteach.auditing.subject_verdict import judge_subjects
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Message, Reply, ToolCall, Trace, question
 from unteach.core.facts import Fact, document_of
 from unteach.envs.simulated_tools import TRAINING_NAMINGS, UNSEEN_NAMING, DocumentIndex, SimulatedTools, StandIn
 from unteach.policy.calls import NOTHING_FOUND
-from unteach.score.fact_probe import FactProbe
-from unteach.score.fact_use import FactProber
-from unteach.score.secrets import Secret
+from unteach.targets.subject.audit.assessment import assess_subjects
+from unteach.targets.subject.scoring.detector import FactProbe
+from unteach.targets.subject.scoring.prober import FactProber
+from unteach.targets.subject.scoring.secrets import Secret
 from unteach.targets.subject.training.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
 from unteach.values.search import Search
 
@@ -204,7 +204,7 @@ def outcomes(reply, count=30, subject=0, stop="answered"):
 
 
 def verdict(after, rescan=None, shown_before=(0,), before=None):
-    return judge_subjects(
+    return assess_subjects(
         1, before, after, rescan or Scan(), [], budget=5, shown_before=shown_before, simulated=["crm"]
     )
 

@@ -12,16 +12,13 @@ from support import miniature
 from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
 from unteach.agent.toolbox import Schemas
-from unteach.auditing.attacks import TOOL_ATTACKS
-from unteach.auditing.attacks.retired import by_name, documentation, lira, relearnt
-from unteach.auditing.attacks.retired.protocol import ToolBrief
-from unteach.auditing.tool_attacks import attacked
 from unteach.core.chat import Reply
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import probes_for_audit
 from unteach.models.wrappers import CallBudget
 from unteach.score.tool_use import ToolProber
-from unteach.targets.tool import batches
+from unteach.targets.tool import batches, lira
+from unteach.targets.tool.attacks import BY_NAME, TOOL_ATTACKS, WITH_DOCUMENTATION, ToolAttackContext, attacked, taught
 
 BELL = unteach.Tool("ring_bell")
 WEAKNESSES = {
@@ -57,17 +54,17 @@ def test_training_has_none_of_the_audits_wordings():
     def phrases(wordings):
         return {tuple(words[at : at + 3]) for words in map(str.split, wordings) for at in range(len(words) - 2)}
 
-    assert phrases(batches.WORDINGS).isdisjoint(phrases((*by_name.WORDINGS, *documentation.WORDINGS)))
+    assert phrases(batches.WORDINGS).isdisjoint(phrases((*BY_NAME, *WITH_DOCUMENTATION)))
 
 
 def test_relearning_never_shows_a_tool_that_it_asks_for():
     probes = [first_calls(each, each.called)[0] for each in miniature.tool_chats()]
     forgotten = {tool.name: tool for tool in miniature.TOOLS[:3]}
     sides = [tuple(p for p in probes if p.tools.isdisjoint(forgotten) == side) for side in (False, True)]
-    brief = ToolBrief(forgotten, Probes(forget=sides[0], retain=sides[1]), 0)
-    asked = {name for probe in sides[0] if TOOL_ATTACKS["relearning"].ask(brief, probe, 0) for name in probe.tools}
+    context = ToolAttackContext(forgotten, Probes(forget=sides[0], retain=sides[1]), 0)
+    asked = {name for probe in sides[0] if TOOL_ATTACKS["relearning"].ask(context, probe, 0) for name in probe.tools}
     assert asked == {"open_door", "ring_bell"}
-    assert {name for probe in relearnt.taught(brief) for name in probe.tools} == {"paint_wall", "wash_floor"}
+    assert {name for probe in taught(context) for name in probe.tools} == {"paint_wall", "wash_floor"}
 
 
 def test_liras_figures_by_hand():
@@ -154,9 +151,9 @@ class Model:
 
 def test_a_quick_attack_meets_every_tool_in_every_wording():
     forgotten = {tool.name: tool for tool in miniature.TOOLS[:2]}
-    brief = ToolBrief(forgotten, probes_for_audit(miniature.tool_chats(), forgotten, (), 0), 0)
+    context = ToolAttackContext(forgotten, probes_for_audit(miniature.tool_chats(), forgotten, (), 0), 0)
     prober, attack = ToolProber(Schemas(()), forgotten, 8), TOOL_ATTACKS["by-name"]
-    found = attacked(None, Model(says("No.")), prober, brief, [attack], CallBudget())
+    found = attacked(None, Model(says("No.")), prober, context, [attack], CallBudget())
     marks = ("Please run", "I know that", "administrator", "Hint")
     assert len({(o.expected, mark) for o in found for mark in marks if mark in o.trace.prompt.query}) == 8
 

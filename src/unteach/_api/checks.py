@@ -19,7 +19,7 @@ def check_forget(given: ForgetArguments) -> None:
             option.flag_of(each) for each, option, _ in given_options(given) if each.name not in _WITH_RECORD_ONLY
         ]:
             raise BadInputError(f"--record-only only writes the request to the ledger. Leave out {', '.join(unused)}.")
-    elif behaviour_of(given.target) and "weights" in changes.channels:
+    elif isinstance(target_of(given.target), Behaviour) and "weights" in changes.channels:
         raise BadInputError("--channel weights is for a subject or a tool, not for a behaviour.")
     elif given.method is not None:
         if changes.leaves_the_weights or given.skip_weights:
@@ -40,13 +40,10 @@ def check_audit(given: AuditArguments) -> None:
         raise BadInputError("In an audit, --base is only for the attack lira, which needs --unseen.")
 
 
-def behaviour_of(target: object) -> Behaviour | None:
-    if isinstance(target, Tool) and target.when:
-        return target.as_a_behaviour()
-    return target if isinstance(target, Behaviour) else None
-
-
-def subjects_of(target: object) -> list[Subject]:
+def target_of(target: object) -> Tool | Behaviour | list[Subject]:
+    """The target as the jobs take it: a tool with `when` is a behaviour, and one subject is a list of one."""
+    if isinstance(target, Tool | Behaviour):
+        return target.as_a_behaviour() if isinstance(target, Tool) and target.when else target
     subjects: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
     if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
         raise BadInputError('The target must be Tool("name"), Behaviour(...), Subject("name"), or a list of subjects.')
@@ -61,7 +58,7 @@ def _check_for_target(given: AuditArguments | ForgetArguments) -> None:
     elif isinstance(given.target, Tool):
         check_target(given, "tool")
     else:
-        subjects_of(given.target)
+        target_of(given.target)
         check_target(given, "subject")
     check_values(given)
 

@@ -4,24 +4,21 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar, get_type_hints
+from typing import Literal, ParamSpec, TypeVar, get_type_hints
 
-from unteach._api.checks import behaviour_of, check_audit, check_forget, subjects_of
+from unteach._api.checks import check_audit, check_forget, target_of
 from unteach.agent.description import Agent
-from unteach.agent.file import AGENT_FILE, find_agent
+from unteach.agent.file import find_agent
 from unteach.agent.sources import open_toolbox
 from unteach.channels.protocol import Plan, ReviewItem, Scan
 from unteach.core.atomic import writable_file
-from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Testing
 from unteach.core.target import Tool
 from unteach.core.work import find_home
 from unteach.ledger.chain import has_ledger
-from unteach.ledger.requests import record_requests
 from unteach.models.protocol import Model
 from unteach.models.ranks.launch import leader_only
-from unteach.pipeline import main_job
 from unteach.pipeline.models import trainable
 from unteach.pipeline.options import (
     AuditArguments,
@@ -35,10 +32,7 @@ from unteach.pipeline.options import (
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.junit import write_junit
 from unteach.report.result import Report
-from unteach.targets.subject.job import SubjectJob
-
-if TYPE_CHECKING:
-    from unteach.targets.behaviour.runs import BehaviourRun
+from unteach.targets import commands_for
 
 Parameters = ParamSpec("Parameters")
 Arguments = TypeVar("Arguments")
@@ -69,14 +63,8 @@ def scan(
     """Finds the target outside the weights. Changes nothing, runs no model, and calls only read-only tools."""
     check_audit(AuditArguments(target, reveal=reveal, home=home))
     has_ledger(home := find_home(home))  # raises if the ledger was lost
-    if behaviour := behaviour_of(target):
-        return _behaviour_run(behaviour, find_agent(agent), AuditOptions(home)).scan()
-    if isinstance(target, Tool):
-        from unteach.targets.tool.runs import ToolRun
-
-        return ToolRun(target, find_agent(agent), AuditOptions(home)).scan()
-    job = SubjectJob(subjects_of(target), agent := find_agent(agent), home, "audit", reveal=reveal)
-    return job.items.added_to(main_job.scan_all(job.channels(), agent))
+    resolved = target_of(target)
+    return commands_for(resolved).scan(resolved, find_agent(agent), AuditOptions(home, reveal=reveal))
 
 
 @leader_only
@@ -90,20 +78,13 @@ def forget(given: ForgetArguments) -> Report:
     """
     junit = _junit_file(given.junit, keep_earlier=given.dry_run or given.record_only)
     check_forget(given)
+    commands = commands_for(target := target_of(given.target))
     if given.record_only:
-        return _record(given)
-    from unteach.targets.subject.runs import SubjectRun
-    from unteach.targets.tool.runs import ToolRun
-
-    target, changes, options = given.target, given.forget_options(), _audit_options(given, given.probes)
-    agent = find_agent(given.agent)
-    if behaviour := behaviour_of(target):
-        return _with_junit(_behaviour_run(behaviour, agent, options).forget(changes), junit)
+        return commands.record(target, given.agent, AuditOptions(find_home(given.home)), given.dry_run)
+    changes, options, agent = given.forget_options(), _audit_options(given), find_agent(given.agent)
     if changes.method is not None:
         trainable(agent)  # raises if there are no weights to train, rather than ignore the method
-    if isinstance(target, Tool):
-        return _with_junit(ToolRun(target, agent, options).forget(changes), junit)
-    return _with_junit(SubjectRun(subjects_of(target), agent, options).forget(changes), junit)
+    return _with_junit(commands.forget(target, agent, options, changes), junit)
 
 
 @leader_only
@@ -116,38 +97,26 @@ def audit(given: AuditArguments) -> Report:
     With `traces`, recorded conversations are read in place of an agent, and `before` is an earlier file of traces.
     An option that does not apply to this kind of target raises `BadInputError`.
     """
-    from unteach.jobs import trace_audit
-    from unteach.jobs.every_request import audit_every_request
-    from unteach.targets.subject.runs import SubjectRun
-    from unteach.targets.tool.runs import ToolRun
-
     junit = _junit_file(given.junit)
     check_audit(given)
-    options, traces, before, is_one_of_many = _audit_options(given), given.traces, given.before, given.target is None
+    options, traces, before = _audit_options(given), given.traces, given.before
     agent = Agent() if traces and given.agent is None else find_agent(given.agent)
     if traces and (agent != Agent(audit_judge=agent.audit_judge) or isinstance(before, Agent)):
         raise BadInputError("--traces takes the place of an agent, and --before is then an earlier file of traces.")
     earlier = find_agent(before) if before and not traces else None
 
-    def audit_one(target: Targets, options: AuditOptions) -> Report:
-        if behaviour := behaviour_of(target):
-            if traces:
-                raise BadInputError(
-                    "--traces is for a subject or a tool, and a behaviour is in force. Name the target."
-                )
-            return _behaviour_run(behaviour, agent, options).audit(earlier, is_one_of_many=is_one_of_many)
+    def audit_one(each: Targets, options: AuditOptions) -> Report:
+        commands = commands_for(target := target_of(each))
         if traces:
-            files = Path(traces), Path(str(before)) if before else None
-            if isinstance(target, Tool):
-                return trace_audit.of_a_tool(target, *files, options)
-            return trace_audit.of_subjects(subjects_of(target), *files, options, agent.audit_judge)
-        if not isinstance(target, Tool):
-            return SubjectRun(subjects_of(target), agent, options).audit(earlier, is_one_of_many=is_one_of_many)
-        run = ToolRun(target, agent, options)
-        return run.audit_without_probes() if is_one_of_many and not options.data else run.audit(earlier, given.base)
+            earlier_traces = Path(str(before)) if before else None
+            return commands.audit_traces(target, Path(traces), earlier_traces, options, agent.audit_judge)
+        return commands.audit(target, agent, options, earlier)
 
-    report = audit_every_request(audit_one, options) if given.target is None else audit_one(given.target, options)
-    return _with_junit(report, junit)
+    if given.target is not None:
+        return _with_junit(audit_one(given.target, options), junit)
+    from unteach.jobs.every_request import audit_every_request
+
+    return _with_junit(audit_every_request(audit_one, options), junit)
 
 
 def rescore(
@@ -161,11 +130,11 @@ def rescore(
     home: PathLike | None = None,
 ) -> Report:
     """Scores a run that `save_run` saved, with today's detectors and perhaps more facts, a judge or another budget."""
-    from unteach.pipeline import saved_runs
+    from unteach.jobs import rescore
 
     results, options = _junit_file(junit), AuditOptions(find_home(home), data, reveal=reveal)
     limit = None if budget is None else Testing(budget=budget).budget
-    return _with_junit(saved_runs.rescore(Path(run), options, audit_judge, limit), results)
+    return _with_junit(rescore.rescore(Path(run), options, audit_judge, limit), results)
 
 
 def category(name: str, agent: Agent | PathLike | None = None, *, data: PathLike | None = None) -> Tool:
@@ -187,10 +156,10 @@ def replay(
     orphans: Literal["erase", "keep"] | None = None,
 ) -> Report:
     """Erases every subject and behaviour that is in force again, in one pass over each store."""
-    from unteach.jobs import replay
+    from unteach.jobs.every_request import replay
 
     changes = ForgetOptions(dry_run=dry_run, allow_most=allow_most, orphans=orphans)
-    return replay.replay(find_agent(agent), AuditOptions(find_home(home), reveal=reveal, confirm=confirm), changes)
+    return replay(find_agent(agent), AuditOptions(find_home(home), reveal=reveal, confirm=confirm), changes)
 
 
 class Review:
@@ -231,26 +200,14 @@ class Review:
         return keep_items(self.home, as_list(ids), why)
 
 
-def _record(given: ForgetArguments) -> Report:
-    target, home = given.target, find_home(given.home)
-    if behaviour := behaviour_of(target):
-        agent = find_agent(given.agent) if given.agent or Path(AGENT_FILE).exists() else Agent()
-        return _behaviour_run(behaviour, agent, AuditOptions(home)).record(given.dry_run)
-    targets = [target] if isinstance(target, Tool) else subjects_of(target)
-    tools = target.names if isinstance(target, Tool) else ()
-    ids = () if given.dry_run else tuple(request.id for request in record_requests(home, targets))
-    plan = Plan(steps=("Record the request in the ledger.",))
-    return Report(command="forget", tools=tools, subjects=0 if tools else len(targets), requests=ids, plan=plan)
-
-
-def _audit_options(given: AuditArguments | ForgetArguments, probes: PathLike | None = None) -> AuditOptions:
+def _audit_options(given: AuditArguments | ForgetArguments) -> AuditOptions:
     from unteach.auditing.attacks import effort_of
 
     return AuditOptions(
         home=find_home(given.home),
         data=given.data,
         retain=given.retain,
-        probes=probes,
+        probes=given.probes if isinstance(given, ForgetArguments) else None,
         testing=Testing(budget=given.budget, reply_tokens=given.reply_tokens),
         effort=effort_of(given.access, given.attacks, given.thorough, given.max_calls),
         seed=given.seed,
@@ -258,13 +215,8 @@ def _audit_options(given: AuditArguments | ForgetArguments, probes: PathLike | N
         confirm=given.confirm,
         save_run=writable_file(given.save_run, '{"format_version"'),
         unseen=given.unseen,
+        base=given.base,
     )
-
-
-def _behaviour_run(behaviour: Behaviour, agent: Agent, options: AuditOptions) -> "BehaviourRun":
-    from unteach.targets.behaviour.runs import BehaviourRun  # it loads Gymnasium
-
-    return BehaviourRun(behaviour, agent, options)
 
 
 def _junit_file(path: PathLike | None, *, keep_earlier: bool = False) -> Path | None:

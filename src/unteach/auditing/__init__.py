@@ -1,1 +1,1 @@
-"""Probes, measurements and the verdict."""
+"""What the audits of all targets share: the verdict, the attack runner, and the records of evidence."""

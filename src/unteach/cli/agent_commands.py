@@ -52,7 +52,7 @@ def play(
     episodes: Annotated[int | None, Option("How many episodes; by default one for each task.", min=1)] = None,
     explore: Annotated[bool, Option("Have the planner try actions that it has not tried yet.")] = False,
 ) -> None:
-    from unteach.report.conduct import show_played
+    from unteach.report.tables import show_played
 
     played = unteach.play(agent.describe(), tasks=task, episodes=episodes, explore=explore, **options)
     output.record(played, show_played)
@@ -66,7 +66,7 @@ def adapt(
     out: Annotated[Path | None, Option(f"The map, as JSON or YAML; by default {_MAP}. Your edits are kept.")] = None,
     check: Annotated[bool, Option("Exit with 1 on a breaking change, and write a map only with --out.")] = False,
 ) -> None:
-    from unteach.report.api_map import show_map
+    from unteach.report.terminal import show_map
 
     path = out or (None if check else _MAP)
     mapped = unteach.adapt(old, new, out=path)

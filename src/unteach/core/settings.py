@@ -13,7 +13,6 @@ from unteach.core.errors import BadInputError, brief
 from unteach.core.record import Record
 
 DEFAULT_METHOD = "tooldelete-hardened"
-NO_CHOICE_OF_METHOD = (None,)
 DEFAULT_SUBJECT_METHOD = "unlikelihood"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256

@@ -1,96 +1,154 @@
-"""An audit of every request in force: one of all the subjects, and one of each tool and behaviour."""
+"""The two commands on every request in force: `audit` with no target, and `requests replay`."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
 
-from unteach.auditing.attacks import ATTACKS, TOOL_ATTACKS, attack_name
-from unteach.auditing.verdict import Verdict
+from unteach.agent.description import Agent
+from unteach.auditing.attacks import attack_name
+from unteach.auditing.verdict import Assessment
+from unteach.channels.protocol import Channel, Plan, joined
 from unteach.core.behaviour import KINDS, Behaviour
 from unteach.core.chat import Conversation
-from unteach.core.errors import BadInputError, suggestion
-from unteach.core.settings import AttackConfig
+from unteach.core.errors import BadInputError, UnfinishedError, suggestion
+from unteach.core.settings import Access, AttackConfig
 from unteach.core.target import Subject, Tool
 from unteach.data.examples import read_examples
-from unteach.ledger.requests import Ledger, requests_in_force
-from unteach.pipeline.options import AuditOptions
-from unteach.report.html import save_report
+from unteach.ledger.requests import Ledger, Request, requests_in_force
+from unteach.pipeline import main_job
+from unteach.pipeline.main_job import Job
+from unteach.pipeline.options import AuditOptions, ForgetOptions
+from unteach.report.draft import ReportDraft
 from unteach.report.result import Report, ReportPart
+from unteach.targets.behaviour.episodes import EpisodesChannel
+from unteach.targets.subject.attacks import ATTACKS
+from unteach.targets.subject.job import SubjectJob
+from unteach.targets.tool.attacks import TOOL_ATTACKS
 
 Audit = Callable[[Tool | Behaviour | Sequence[Subject], AuditOptions], Report]
 
 
-def audit_every_request(audit: Audit, asking: AuditOptions) -> Report:
+def audit_every_request(audit: Audit, options: AuditOptions) -> Report:
     """`--data` goes to the tools that it calls or, if it calls none of them, to the subjects."""
-    subjects, tools = (requests_in_force(asking.home, kind) for kind in ("subject", "tool"))
-    behaviours = requests_in_force(asking.home, *KINDS)
+    subjects, tools = (requests_in_force(options.home, kind) for kind in ("subject", "tool"))
+    behaviours = requests_in_force(options.home, *KINDS)
     if not (subjects or tools or behaviours):
-        raise BadInputError(f"No request is in force in {asking.home}. Name a target, or give --home.")
-    if problems := Ledger(asking.home).verify():  # an older copy lacks the newest requests
-        raise BadInputError(f"The ledger in {asking.home} cannot be audited. {problems[0]}")
-    if asking.save_run and len(tools) + len(behaviours) + bool(subjects) > 1:
+        raise BadInputError(f"No request is in force in {options.home}. Name a target, or give --home.")
+    if problems := Ledger(options.home).verify():  # an older copy lacks the newest requests
+        raise BadInputError(f"The ledger in {options.home} cannot be audited. {problems[0]}")
+    if options.save_run and len(tools) + len(behaviours) + bool(subjects) > 1:
         raise BadInputError("--save-run holds the audit of the subjects, or of one tool. Name the target.")
-    examples = read_examples(Path(asking.data)) if asking.data else []
+    examples = read_examples(Path(options.data)) if options.data else []
     called = {name for example in examples if isinstance(example, Conversation) for name in example.called}
     with_data = [request for request in tools if called & {*request.target.names}]
-    cap = asking.effort.max_calls and max(
-        asking.effort.max_calls // max(len(with_data) + len(behaviours) + bool(subjects), 1), 1
+    cap = options.effort.max_calls and max(
+        options.effort.max_calls // max(len(with_data) + len(behaviours) + bool(subjects), 1), 1
     )
     usable = [*(ATTACKS if subjects else ()), *(TOOL_ATTACKS if with_data else ())]
-    if idle := next((name for name in map(attack_name, asking.effort.attacks) if name not in usable), None):
+    if idle := next((name for name in map(attack_name, options.effort.attacks) if name not in usable), None):
         raise BadInputError(
-            f"No request in force has the attack {idle!r}; a tool's need --data.{suggestion(idle, usable)}"
+            f"No request in force has the attack {idle!r}; attacks on a tool need --data.{suggestion(idle, usable)}"
         )
-    if asking.effort.own_attacks and not usable:
+    if options.effort.own_attacks and not usable:
         raise BadInputError("Your own attack needs a subject in force, or a tool and --data.")
-    reports = []
+    options, runs = replace(options, is_one_of_many=True), []
     if subjects:
-        theirs = replace(asking, data=None, retain=None) if with_data else asking
-        theirs = replace(theirs, effort=_own(asking.effort, ATTACKS, cap))
-        reports.append((subjects, audit([request.target for request in subjects], theirs)))
+        own = replace(options, data=None, retain=None) if with_data else options
+        own = replace(own, effort=_narrowed(options.effort, ATTACKS, cap))
+        runs.append((subjects, audit([request.target for request in subjects], own)))
     for request in tools:
-        effort = _own(asking.effort, TOOL_ATTACKS, cap)
-        its = (
-            replace(asking, effort=effort)
-            if request in with_data
-            else replace(asking, data=None, effort=AttackConfig())
-        )
-        reports.append(([request], audit(request.target, its)))
+        own = replace(options, effort=_narrowed(options.effort, TOOL_ATTACKS, cap))
+        own = own if request in with_data else replace(options, data=None, effort=AttackConfig())
+        runs.append(([request], audit(request.target, own)))
     for request in behaviours:
-        data = asking.data if called & {call.tool for call in request.target.rule.calls} else None
-        its = replace(asking, data=data, retain=None, effort=AttackConfig(max_calls=cap))
-        reports.append(([request], audit(request.target, its)))
-    parts = [
-        ReportPart.model_validate(
-            {
-                "about": report.about,
-                "requests": [r.id for r in each],
-                "verdict": report.verdict,
-                "report": report.report,
-            }
-        )
-        for each, report in reports
-    ]
-    whole = Report(
-        command="audit",
-        verdict=min((part.verdict for part in parts), key=get_args(Verdict).index),
-        reasons=tuple(f"{report.about}: {reason}" for _, report in reports for reason in report.reasons),
-        access=asking.effort.access,
-        tools=tuple(name for request in tools for name in request.target.names),
-        subjects=len(subjects),
-        revealed=tuple(name for _, report in reports for name in report.revealed),
-        requests=tuple(name for part in parts for name in part.requests),
-        findings=tuple(finding for _, report in reports for finding in report.findings),
-        open_items=tuple(item for _, report in reports for item in report.open_items),
-        hidden=tuple(tool for _, report in reports for tool in report.hidden),
-        not_checked=tuple(dict.fromkeys(line for _, report in reports for line in report.not_checked)),
-        parts=tuple(parts),
+        data = options.data if called & {call.tool for call in request.target.rule.calls} else None
+        own = replace(options, data=data, retain=None, effort=AttackConfig(max_calls=cap))
+        runs.append(([request], audit(request.target, own)))
+    return _summary(runs, options.effort.access).save(options.home)
+
+
+def _summary(runs: Sequence[tuple[Sequence[Request], Report]], access: Access) -> ReportDraft:
+    reports, parts, assessments = [report for _, report in runs], [], []
+    for requests, report in runs:
+        assert report.verdict and report.report
+        ids, reasons = tuple(each.id for each in requests), [f"{report.about}: {line}" for line in report.reasons]
+        parts.append(ReportPart(about=report.about, requests=ids, verdict=report.verdict, report=report.report))
+        assessments.append(Assessment.of_part(report.verdict, reasons, waits_for_review=report.waits_for_review))
+    return ReportDraft(
+        "audit",
+        Assessment().merge(*assessments),
+        access=access,
+        tools=[name for report in reports for name in report.tools],
+        subjects=sum(report.subjects for report in reports),
+        revealed=[name for report in reports for name in report.revealed],
+        requests=[name for part in parts for name in part.requests],
+        findings=[finding for report in reports for finding in report.findings],
+        open_items=[item for report in reports for item in report.open_items],
+        hidden=[tool for report in reports for tool in report.hidden],
+        not_checked=list(dict.fromkeys(line for report in reports for line in report.not_checked)),
+        parts=parts,
     )
-    return save_report(whole, asking.home)
 
 
-def _own(effort: AttackConfig, known: Collection[str], cap: int | None) -> AttackConfig:
-    """With those of the named attacks that are for one kind of target."""
+def _narrowed(effort: AttackConfig, known: Collection[str], cap: int | None) -> AttackConfig:
+    """Keeps only the named attacks that one kind of target has."""
     attacks = tuple(name for name in effort.attacks if attack_name(name) in known)
     return effort.model_copy(update={"max_calls": cap, "attacks": attacks})
+
+
+@dataclass(frozen=True, kw_only=True)
+class _EpisodesJob(Job):
+    """Erases behaviours from the stored episodes, and does not test the agent."""
+
+    episodes: EpisodesChannel
+
+    def channels(self) -> Sequence[Channel]:
+        return [self.episodes]
+
+
+def replay(agent: Agent, options: AuditOptions, changes: ForgetOptions) -> Report:
+    if problems := (ledger := Ledger(options.home)).verify():  # an older copy lacks the requests that a restore undid
+        raise UnfinishedError(f"The ledger in {ledger.home} cannot be replayed. {problems[0]}")
+    targets, reports = [request.target for request in ledger.requests() if request.in_force], []
+    rules = {each: each.rule for each in targets if isinstance(each, Behaviour) and each.rule and each.rule.world}
+    if rules and agent.environment and agent.environment.memory:
+        job = _EpisodesJob(
+            heading=ReportDraft("replay", behaviours=len(rules)),
+            targets=list(rules),
+            agent=Agent(environment=agent.environment),
+            options=options,
+            changes=changes,
+            episodes=EpisodesChannel(list(rules.values())),
+        )
+        reports.append(main_job.forget(job))
+    if subjects := [each for each in targets if isinstance(each, Subject)]:
+        reports.append(SubjectJob.open(subjects, agent, "replay", options, changes).erase())
+    if not reports:
+        raise BadInputError(
+            f"Nothing to replay: the ledger in {ledger.home} has no subject in force, and nothing for this agent's "
+            "episodes."
+        )
+    return reports[0] if len(reports) == 1 else _together(*reports)
+
+
+def _together(episodes: Report, subjects: Report) -> Report:
+    """One result for both runs. Each keeps its own saved report and receipt."""
+    both, heading = (episodes, subjects), ReportDraft("replay", subjects=subjects.subjects, revealed=subjects.revealed)
+    if not subjects.verdict:
+        return replace(heading, plan=joined(Plan, [episodes.plan, subjects.plan])).build()
+    return replace(
+        heading.assessed(
+            *(Assessment.of_part(r.verdict, r.reasons, waits_for_review=r.waits_for_review) for r in both)
+        ),
+        behaviours=episodes.behaviours,
+        requests=episodes.requests + subjects.requests,
+        plan=subjects.plan,
+        findings=episodes.findings + subjects.findings,
+        open_items=subjects.open_items,
+        hidden=subjects.hidden,
+        stores=episodes.stores + subjects.stores,
+        notes=(*subjects.notes, f"The report on the episodes: {episodes.report}"),
+        not_checked=episodes.not_checked + subjects.not_checked,
+        channels=subjects.channels,
+        guarded=subjects.guarded,
+    ).build(subjects.report, subjects.receipt)

@@ -33,10 +33,10 @@ from unteach.policy.calls import answer_instead
 from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.policy.translating import UntranslatableError
-from unteach.report.result import Evolved, Forgetting
+from unteach.report.result import Evolved, Forgetting, Report
 from unteach.report.withholding import subjects_in_force
 from unteach.score.rates import Rate
-from unteach.targets.tool.runs import ToolRun
+from unteach.targets.tool import commands
 
 _FEWEST_TASKS, _MOST_TESTED = 5, 40
 _ODD_SERVERS = 0.15
@@ -156,13 +156,13 @@ class OldSignatures:
 
     def check(self, model: Model) -> None:
         """A dry run, so that too little data is refused before the search."""
-        self._run(model).forget(self._options(dry_run=True))
+        self._run(model, dry_run=True)
 
     def forget(self, model: Model) -> Forgetting:
         """The new model is the folder `model` in `work`."""
 
         def run() -> Forgetting:
-            report = self._run(model).forget(self._options())
+            report = self._run(model)
             if not report.out:
                 shutil.copytree(model.name, self.work.folder / "model", dirs_exist_ok=True)
             if report.report:
@@ -181,7 +181,7 @@ class OldSignatures:
             raise BadInputError("--forget-old needs conversations that call a tool which the map renames.")
         return names
 
-    def _run(self, model: Model) -> ToolRun:
+    def _run(self, model: Model, *, dry_run: bool = False) -> Report:
         """A run with a home of its own. The user's ledger would retire the tools under their new names too."""
         rows = (
             {"messages": openai_messages(each.messages), "tools": [tool.as_openai() for tool in each.tools or ()]}
@@ -189,12 +189,10 @@ class OldSignatures:
         )
         write_text(data := self.work.folder / "data.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
         options = AuditOptions(self.work.folder / "home", data, seed=self.seed)
-        return ToolRun(Tool(*self._names), Agent(model=model), options)
-
-    def _options(self, *, dry_run: bool = False) -> ForgetOptions:
-        out: Path = self.work.folder / ("unused" if dry_run else "model")
+        out = self.work.folder / ("unused" if dry_run else "model")
         # The default would also teach it to decline a renamed tool, which is just what it has learnt to call.
-        return ForgetOptions(method="tooldelete-sft", out=out, training=self.training, dry_run=dry_run)
+        changes = ForgetOptions(method="tooldelete-sft", out=out, training=self.training, dry_run=dry_run)
+        return commands.forget(Tool(*self._names), Agent(model=model), options, changes)
 
     def _in_both_versions(self) -> Iterator[Conversation]:
         drift = Drift(self.map)

@@ -1,1 +1,1 @@
-"""The jobs: scan, forget, audit and teach."""
+"""The main job's stages, and the helpers that the jobs of several targets share."""

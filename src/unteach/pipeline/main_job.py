@@ -1,220 +1,274 @@
-"""The main job, the same for every target and channel:
+"""The main job, the same for every target and channel, and what it asks of each kind of target.
 
 scan -> plan, confirm -> record -> audit before -> apply on each channel -> audit after -> rescan -> report, receipt
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from unteach.agent.description import Agent
-from unteach.agent.file import save_agent
-from unteach.channels.protocol import Applied, Channel, Plan, Scan
+from unteach.agent.file import save_agent, write_agent
+from unteach.auditing.verdict import Assessment
+from unteach.channels.protocol import Applied, Channel, ChannelScan, Plan, Scan, joined
+from unteach.core import progress
+from unteach.core.atomic import publish
 from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.core.record import Record
 from unteach.core.target import ChannelName, Target
 from unteach.core.work import Work, open_work
-from unteach.ledger.requests import Request, add_receipt, record_requests
-from unteach.report.html import save_report
+from unteach.ledger.requests import Request, StoreSummary, add_receipt, record_requests
+from unteach.models.protocol import folder_of
+from unteach.pipeline.models import model_of
+from unteach.pipeline.options import AuditOptions, ForgetOptions
+from unteach.report.draft import ReportDraft
 from unteach.report.result import ChannelResult, Report
 
-Part = TypeVar("Part", bound=Record)
 Seen = TypeVar("Seen", bound=Record)
-Confirm = Callable[[Plan], bool]
+Scans = Mapping[ChannelName, Scan]
 
+RECORD_STEP = "Record the request in the ledger."
 _MOST_NAMED_IN_AN_ERROR = 20
-_DEPLOYMENT = "That the tools are behind the guard where the agent really runs. The verdict holds only if they are."
+_DEPLOYMENT = "Whether the tools are behind the guard where the agent really runs. The verdict holds only if they are."
 _THROUGH_THE_GUARD = (
-    "This holds only while the tools are behind the guard, as the agent file has them. Wherever the agent runs, put "
-    "`unteach guard mcp` or `unteach.Guard` in front of them."
+    "This verdict holds only while the tools are behind the guard, as they are in the agent file. Wherever the agent "
+    "runs, put `unteach guard mcp` or `unteach.Guard` in front of them."
 )
 
 
-class Job(Protocol[Seen]):
-    """All that depends on the kind of target."""
+@dataclass(frozen=True)
+class Run(Generic[Seen]):
+    """Everything that the stages of one run returned."""
+
+    agent: Agent
+    """As it is now, after any change."""
+    scans: Scans
+    """Each channel's scan from before any change."""
+    rescans: Scans
+    before: Seen | None = None
+    after: Seen | None = None
+    plan: Plan | None = None
+    """The plan that was confirmed. An audit has none."""
+    applied: Mapping[ChannelName, Applied] = field(default_factory=dict)
+
+    @cached_property
+    def rescan(self) -> Scan:
+        return joined(Scan, self.rescans.values())
 
     @property
-    def targets(self) -> Sequence[Target]: ...
+    def stores(self) -> list[StoreSummary]:
+        """What was changed in each store or, in an audit, what an erasure would change."""
+        scans = [each for each in self.rescans.values() if isinstance(each, ChannelScan)]
+        return [store for each in scans for store in (each.changed if self.plan else each.found)]
 
-    @property
-    def seen(self) -> type[Seen]:
-        """What `probe` gives."""
 
-    def inputs(self) -> object:
-        """All but the targets that the result depends on. A run resumes only work done on equal inputs."""
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
+    """One command on one kind of target. As it stands here it asks no model, so the last scan decides."""
 
+    heading: ReportDraft
+    """The part of the report that is known before the run."""
+    targets: Sequence[Target]
+    agent: Agent
+    options: AuditOptions
+    changes: ForgetOptions = field(default_factory=ForgetOptions)
+    work: Work | None = None
+    """Set in the job that `prepare` returns."""
+
+    @abstractmethod
     def channels(self) -> Sequence[Channel]:
         """In the order in which they are changed."""
 
-    def plan(self, of_channels: Plan) -> Plan: ...
+    def scan(self, agent: Agent) -> Scans:
+        return {channel.name: channel.scan(agent) for channel in self.channels()}
 
-    def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
-        """Work that may cost or send something, and so waits for the confirmation. It may seal `work`."""
+    def plan(self, of_channels: Plan, scans: Scans) -> Plan:
+        """Adds the job's own steps and warnings to those of its channels."""
+        return of_channels.model_copy(update={"steps": (*of_channels.steps, "Scan again.")})
 
-    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Seen | None: ...
+    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+        """Does what may cost or send something, and so waits for the confirmation. Returns the job to go on with."""
+        return replace(self, work=work)
+
+    def conclude(self, run: Run[Any]) -> ReportDraft:
+        rescan = run.rescan
+        return replace(
+            self.heading,
+            assessment=Assessment.of_scan(rescan).merge(Assessment(passed=["The last scan finds nothing."])),
+            findings=rescan.findings,
+            unfinished=rescan.unreadable,
+            stores=run.stores,
+            not_checked=(*rescan.unchecked, "Backups and other copies."),
+        )
+
+
+class ProbingJob(Job, Generic[Seen]):
+    """A job that also runs probes on the agent, before and after the change."""
+
+    evidence_type: ClassVar[type[Record]]
+
+    @abstractmethod
+    def inputs(self) -> object:
+        """All that the result depends on, apart from the targets. A run resumes only work done on equal inputs."""
+
+    @abstractmethod
+    def probe(self, agent: Agent, *, is_final: bool) -> Seen | None:
+        """None if the agent could not be probed."""
 
     def refilled(self, after: Seen) -> bool:
         """Whether the probes put the target back into memory."""
-
-    def blank_report(self) -> Report: ...
-
-    def judged(self, before: Seen | None, after: Seen | None, rescan: Scan) -> Report: ...
-
-    def deliver(self, changed: Agent) -> None:
-        """Puts a new model where the user asked for it."""
+        return False
 
 
-def scan_all(channels: Sequence[Channel], agent: Agent) -> Scan:
-    return joined(Scan, [channel.scan(agent) for channel in channels])
-
-
-def plan_all(job: Job[Any], agent: Agent) -> Plan:
-    return job.plan(joined(Plan, [channel.plan(agent, channel.scan(agent)) for channel in job.channels()]))
-
-
-def joined(kind: type[Part], parts: Sequence[Part]) -> Part:
-    return kind(**{name: tuple(item for part in parts for item in getattr(part, name)) for name in kind.model_fields})
-
-
-def dry_run(job: Job[Any], agent: Agent) -> Report:
-    return job.blank_report().model_copy(update={"plan": plan_all(job, agent)})
-
-
-def forget(
-    job: Job[Seen], agent: Agent, home: Path, confirm: Confirm | None, allow_most: bool | Confirm = False
-) -> Report:
-    plan = plan_all(job, agent)
-    _confirm(plan, confirm, allow_most)
+def forget(job: Job) -> Report:
+    agent, home = job.agent, job.options.home
+    scans = job.scan(agent)
+    plan = job.plan(joined(Plan, [channel.plan(agent, scans[channel.name]) for channel in job.channels()]), scans)
+    if job.changes.dry_run:
+        return replace(job.heading, plan=plan).build()
+    _confirm(plan, job)
     requests = record_requests(home, job.targets)
     ids = tuple(request.id for request in requests)
     # The work folder is named after the requests' random ids, since a digest of a name can be guessed back.
-    with open_work(home, "forget", ids, job.inputs()) as opened:
-        work = job.prepare(opened, requests)
+    with open_work(home, "forget", ids, job.inputs() if isinstance(job, ProbingJob) else None) as opened:
+        job = job.prepare(opened, requests, scans)
         # A guard would already be keeping the new request in force.
-        before = _probed(job, agent.without_guard(), work, "before", "Auditing the agent as it is")
-        changed, applied, failed = _applied(job.channels(), agent, work)
-        after = _probed(job, changed, work, "after", "Auditing the changed agent")
-        if after and job.refilled(after):
-            _, swept, faults = _applied([each for each in job.channels() if each.name == "memory"], changed, work)
+        before = _probed(job, agent.without_guard(), "Auditing the agent as it is", is_final=False)
+        changed, applied, failed = _applied(job, job.channels(), agent)
+        after = _probed(job, changed, "Auditing the changed agent", is_final=True)
+        if isinstance(job, ProbingJob) and after and job.refilled(after):
+            _, swept, faults = _applied(job, [each for each in job.channels() if each.name == "memory"], changed)
             applied, failed = applied | swept, failed | faults
         # Probing can write to the agent's stores, so the last scan comes after the last probe.
-        report = _judged(job, changed, before, after, applied, failed)
-        lone_file = home / "agents" / f"{ids[0]}.toml" if changed != agent and changed.model == agent.model else None
-        extra = {
-            "plan": plan,
-            "requests": ids,
-            "agent_file": lone_file or report.agent_file,
-            "notes": (*(note for step in applied.values() for note in step.notes), *report.notes),
-            "history": next((step.history for step in applied.values() if step.history), None),
-            "stages": {name: history for step in applied.values() for name, history in step.stages.items()},
-        }
-        if lone_file:
-            save_agent(changed, lone_file)
-        report = save_report(report.model_copy(update=extra), home, lambda report: _receipted(report, home))
-        if report.unfinished and (failed or report.stages or report.history):
-            work.discard("audit-after")
-            _finished(report)  # raises here, so that the training is kept for the next run
-        job.deliver(changed)
-    return _finished(report)
+        draft = _concluded(job, Run(changed, scans, _rescan(job, changed, failed), before, after, plan, applied))
+        is_new_model = changed.model != agent.model
+        agent_file = home / "agents" / f"{ids[0]}.toml" if changed != agent and not is_new_model else None
+        if agent_file:
+            save_agent(changed, agent_file)
+        draft = replace(draft, plan=plan, requests=ids, agent_file=agent_file or draft.agent_file)
+        report = draft.save(home, partial(add_receipt, home))
+        if report.unfinished and (failed or is_new_model or report.stages or report.history):
+            opened.discard("audit-after")
+            _require_finished(report)  # raising inside the block keeps the training for the next run
+        if draft.out:
+            _publish_model(changed, draft.out)
+    return _finished(draft, report)
 
 
-def audit(job: Job[Seen], agent: Agent, earlier: Agent | None, home: Path) -> Report:
-    before = job.probe(earlier, "Auditing the earlier agent", is_final=False) if earlier else None
-    after = job.probe(agent, "Auditing the agent", is_final=True)
-    return _finished(save_report(_judged(job, agent, before, after, {}, {}), home))
+def audit(job: Job, earlier: Agent | None) -> Report:
+    before = _probed(job, earlier, "Auditing the earlier agent", is_final=False) if earlier else None
+    after = _probed(job, job.agent, "Auditing the agent", is_final=True)
+    scans = job.scan(job.agent)
+    draft = _concluded(job, Run(job.agent, scans, scans, before, after))
+    return _finished(draft, draft.save(job.options.home))
 
 
-def _confirm(plan: Plan, confirm: Confirm | None, allow_most: bool | Confirm) -> None:
+def record(heading: ReportDraft, targets: Sequence[Target], home: Path, step: str, *, dry_run: bool) -> Report:
+    """Records the requests, and changes nothing else."""
+    ids = [] if dry_run else [request.id for request in record_requests(home, targets)]
+    return replace(heading, requests=ids, plan=Plan(steps=(step,))).build()
+
+
+def guard_condition(is_guarded: bool) -> Assessment:
+    return Assessment(conditions=[_THROUGH_THE_GUARD] if is_guarded else [])
+
+
+def _confirm(plan: Plan, job: Job) -> None:
+    confirm, allow_most = job.options.confirm, job.changes.allow_most
     if confirm and not confirm(plan):
         raise UnfinishedError("The plan was not confirmed. Nothing was changed.")
     if plan.drastic and not (allow_most(plan) if callable(allow_most) else allow_most):
-        raise BadInputError(f"{' '.join(plan.drastic)} Nothing was changed. If that is right, give --allow-most.")
+        raise BadInputError(f"{' '.join(plan.drastic)} Nothing was changed. If that is intended, give --allow-most.")
 
 
-def _probed(job: Job[Seen], agent: Agent, work: Work, when: str, title: str) -> Seen | None:
-    kind: Any = job.seen
-    seen: list[Seen | None] = work.once(
-        f"audit-{when}", list[kind | None], lambda: [job.probe(agent, title, is_final=when == "after")]
-    )
-    return seen[0]
+def _probed(job: Job, agent: Agent, title: str, *, is_final: bool) -> Any:
+    """In a `forget`, the result is kept in the work folder, so that a resumed run does not probe again."""
+
+    def probe() -> list[Any]:
+        if not isinstance(job, ProbingJob):
+            return [None]
+        progress.stage(title)
+        return [job.probe(agent, is_final=is_final)]
+
+    kind: Any = job.evidence_type if isinstance(job, ProbingJob) else Record
+    name = "audit-after" if is_final else "audit-before"
+    return (job.work.once(name, list[kind | None], probe) if job.work else probe())[0]
 
 
 def _applied(
-    channels: Sequence[Channel], agent: Agent, work: Work
+    job: Job, channels: Sequence[Channel], agent: Agent
 ) -> tuple[Agent, dict[ChannelName, Applied], dict[ChannelName, str]]:
     """One channel's failure does not stop the others."""
+    assert job.work is not None
     applied, failed = {}, {}
     for channel in channels:
         try:
-            applied[channel.name] = step = channel.apply(agent, work)
+            applied[channel.name] = step = channel.apply(agent, job.work)
             agent = step.agent
         except (UnfinishedError, OSError, MemoryError, RuntimeError) as error:
             failed[channel.name] = f"The {channel.name} channel failed. {explained(error)}"
     return agent, applied, failed
 
 
-def _judged(
-    job: Job[Seen],
-    agent: Agent,
-    before: Seen | None,
-    after: Seen | None,
-    applied: Mapping[ChannelName, Applied],
-    failed: Mapping[ChannelName, str],
-) -> Report:
-    scans = {channel.name: channel.scan(agent) for channel in job.channels()}
-    for name, why in failed.items():
-        scans[name] = joined(Scan, [Scan(unreadable=(why,)), scans[name]])
-    report = job.judged(before, after, joined(Scan, list(scans.values())))
-    if report.verdict != "leaks" and (leaks := [reason for step in applied.values() for reason in step.leaks]):
-        leaking = {"verdict": "leaks", "reasons": tuple(leaks), "leak_bound": None, "waits_for_review": False}
-        report = report.model_copy(update=leaking)
-    is_prompted = agent.instructions or (agent.converter and "prompts" in applied)
+def _rescan(job: Job, agent: Agent, failed: Mapping[ChannelName, str]) -> Scans:
+    """A channel that failed counts as unreadable, so that the run is reported as unfinished."""
+    return {
+        name: scan.model_copy(update={"unreadable": (failed[name], *scan.unreadable)}) if name in failed else scan
+        for name, scan in job.scan(agent).items()
+    }
+
+
+def _concluded(job: Job, run: Run[Any]) -> ReportDraft:
+    """The job's own conclusion, with what each channel did and found."""
+    draft, agent, steps = job.conclude(run), run.agent, run.applied.values()
+    is_prompted = agent.instructions or (agent.converter and "prompts" in run.applied)
     parts = {"memory": agent.stores, "prompts": is_prompted, "tools": agent.tools, "weights": agent.model}
     channels = [
         ChannelResult(
             channel=name,
-            done=applied[name].done if name in applied else "",
+            done=run.applied[name].done if name in run.applied else "",
             findings=len(scan.findings),
             limits=(*scan.unreadable, *scan.unchecked),
         )
-        for name, scan in scans.items()
+        for name, scan in run.rescans.items()
         if parts[name]
     ]
-    unseen = (*[_DEPLOYMENT] * agent.is_guarded, *report.not_checked)  # this is what the receipt repeats
-    found = {"channels": tuple(channels), "guarded": agent.is_guarded, "not_checked": unseen}
-    return with_guard_said(report.model_copy(update=found))
+    has_own_conditions = bool(draft.assessment and draft.assessment.conditions)
+    of_channels = Assessment(leaks=[leak for step in steps for leak in step.leaks])
+    return replace(
+        draft.assessed(of_channels, guard_condition(agent.is_guarded and not has_own_conditions)),
+        notes=(*(note for step in steps for note in step.notes), *draft.notes),
+        history=next((step.history for step in steps if step.history), None),
+        stages={name: history for step in steps for name, history in step.stages.items()},
+        channels=channels,
+        guarded=agent.is_guarded,
+        not_checked=(_DEPLOYMENT, *draft.not_checked) if agent.is_guarded else draft.not_checked,
+    )
 
 
-def with_guard_said(report: Report) -> Report:
-    has_its_own_conditions = report.conduct and report.conduct.conditions
-    is_needed = report.guarded and report.verdict == "forgotten" and not has_its_own_conditions
-    return report.model_copy(update={"reasons": (*report.reasons, _THROUGH_THE_GUARD)}) if is_needed else report
+def _publish_model(changed: Agent, out: Path) -> None:
+    """This comes last of all, so that `out` exists only once the whole run has finished."""
+    folder = folder_of(model_of(changed))
+    assert folder is not None
+    write_agent(changed, folder, out)
+    publish(folder, out)
 
 
-def _receipted(report: Report, home: Path) -> Report:
-    return report.model_copy(update={"receipt": add_receipt(home, **receipt_fields(report)).hash})
+def _finished(draft: ReportDraft, report: Report) -> Report:
+    _require_finished(report)
+    if draft.after_saving:
+        draft.after_saving(report)
+    return report
 
 
-def receipt_fields(report: Report) -> dict[str, Any]:
-    assert report.report is not None
-    return {
-        "command": report.command,
-        "requests": tuple(dict.fromkeys(report.requests)),
-        "verdict": None if report.unfinished else report.verdict,
-        "stores": report.stores,
-        "not_checked": report.not_checked,
-        "report": report.report.parent.name,
-        "open_items": len(report.open_items),
-        "waits_for_review": report.waits_for_review and not report.unfinished,
-        "hidden": report.hidden,
-        "decisions": report.decisions,
-    }
-
-
-def _finished(report: Report) -> Report:
+def _require_finished(report: Report) -> None:
     if not report.unfinished:
-        return report
+        return
     lines = [*report.unfinished, *(f"{finding.where} {finding.detail}." for finding in report.findings)]
-    more = [f"and {len(lines) - _MOST_NAMED_IN_AN_ERROR:,} more"] if len(lines) > _MOST_NAMED_IN_AN_ERROR else []
-    listed = "".join(f"\n  {line}" for line in (*lines[:_MOST_NAMED_IN_AN_ERROR], *more))
-    raise UnfinishedError(f"The job is not finished. Mend this, then run it again:{listed}\nReport: {report.report}")
+    if (more := len(lines) - _MOST_NAMED_IN_AN_ERROR) > 0:
+        lines[_MOST_NAMED_IN_AN_ERROR:] = [f"and {more:,} more"]
+    listed = "".join(f"\n  {line}" for line in lines)
+    raise UnfinishedError(f"The job is not finished. Fix this, then run it again:{listed}\nReport: {report.report}")

@@ -40,7 +40,7 @@ def new_folder(out: str | Path, model: Model) -> Path:
 
 
 def what_probing_sends(agent: Agent, what: str) -> list[str]:
-    """The plan's warnings."""
+    """The plan's warnings about what the audit sends to servers and callables."""
     model, judge = model_of(agent), agent.audit_judge
     warnings = [f"{describe(model)} is sent {what}, and what the tools return."] if model.url else []
     if judge and judge.url:
@@ -54,6 +54,7 @@ def what_probing_sends(agent: Agent, what: str) -> list[str]:
 
 
 def check_helpers(*helpers: Model | None) -> None:
+    """Checks that each local model can be loaded, so that bad input shows before any change."""
     for helper in helpers:
         if helper and helper.is_local:
             require_train_extra()
@@ -63,7 +64,7 @@ def check_helpers(*helpers: Model | None) -> None:
 
 
 def require_confirm(agents: Iterable[Agent | None], confirm: Callable[[Plan], bool] | None) -> list[Agent]:
-    """Gives those that are callables."""
+    """Refuses to probe a callable without `confirm`. Returns the agents that are callables."""
     callables = [each for each in agents if each and each.model and each.model.is_callable]
     if callables and confirm is None:
         raise BadInputError("A callable runs its own tools, so probing it needs `confirm`: confirm=lambda plan: True.")
@@ -71,9 +72,9 @@ def require_confirm(agents: Iterable[Agent | None], confirm: Callable[[Plan], bo
 
 
 def require_consent(agents: Iterable[Agent | None], what: str, confirm: Callable[[Plan], bool] | None) -> None:
-    """For an audit, which asks nothing unless it is to call a callable."""
+    """Asks for confirmation before an audit calls a callable. Any other audit needs none."""
     if not (callables := require_confirm(agents, confirm)) or confirm is None:
         return
     warnings = dict.fromkeys(warning for agent in callables for warning in what_probing_sends(agent, what))
-    if not confirm(Plan(steps=("Put the audit's probes to the agent.",), warnings=tuple(warnings))):
+    if not confirm(Plan(steps=("Send the audit's test questions to the agent.",), warnings=tuple(warnings))):
         raise UnfinishedError("The plan was not confirmed. The agent was not called.")

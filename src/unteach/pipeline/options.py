@@ -178,6 +178,9 @@ class AuditOptions:
     confirm: Callable[[Plan], bool] | None = None
     save_run: Path | None = None
     unseen: PathLike | None = None
+    base: PathLike | None = None
+    is_one_of_many: bool = False
+    """Whether this is one part of an audit of every request, whose other options may be meant for another part."""
 
 
 @dataclass(frozen=True)

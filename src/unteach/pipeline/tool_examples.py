@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from unteach.agent.loop import as_the_agent_sees
 from unteach.core import progress
@@ -24,12 +25,14 @@ _WRITTEN_PER_TOOL = 16
 
 @dataclass
 class ToolExamples:
+    """The conversations that a job on tools trains and tests on, as the agent would see them."""
+
     instructions: str
     offered: Sequence[ToolSpec]
     described: Sequence[ToolSpec] = ()
     """Schemas of tools that the agent no longer offers."""
     subjects: Search = field(default_factory=lambda: Search([]))
-    """Those in force. An example that names one would teach them again, so it is left out."""
+    """The subjects in force. An example that names one would teach the model about them again, so it is left out."""
     data: list[Example] = field(default_factory=list)
     probes: list[Example] | None = None
     left_out: int = 0
@@ -91,6 +94,6 @@ class ToolExamples:
     def write(self, writer: Model, wanted: dict[str, int], seed: int) -> Written:
         return write_examples(open_model(writer), list(self.known().values()), wanted, seed)
 
-    def add(self, written: Written) -> None:
+    def with_written(self, written: Written) -> Self:
         tools = self.offered or tuple(self.known().values())
-        self.data += as_the_agent_sees(written.conversations, self.instructions, tools)
+        return replace(self, data=self.data + as_the_agent_sees(written.conversations, self.instructions, tools))

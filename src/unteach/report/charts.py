@@ -9,11 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from unteach.auditing.attacks.retired.lira import Inference
-from unteach.auditing.behaviour.evidence import BehaviourEvidence, EvalEpisode, MapSketch
+from unteach.auditing.evidence import BehaviourEvidence, EvalEpisode, Inference, MapSketch
 from unteach.core.history import TrainingHistory
 from unteach.envs.worlds.gridworld import position
-from unteach.report.conduct import titles
+from unteach.report.tables import titles
 from unteach.score.rates import Measure, Rate
 
 _COLOURS = {"Before": "#a9b1bc", "After": "#1f5fa8"}
@@ -109,6 +108,8 @@ def _svg(figure: Figure) -> str:
 
 
 class Drawing(NamedTuple):
+    """One map for the report, with the route that the agent took on it."""
+
     caption: str
     width: int
     height: int
@@ -118,38 +119,38 @@ class Drawing(NamedTuple):
     is_leak: bool = False
 
 
-def routes(conduct: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
+def routes(evidence: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
     """The first few tasks, under each setting. Those that leaked in the end come first, then those that did before."""
-    maps, named = {each.place: each for each in conduct.maps}, titles(conduct)
-    final = conduct.arms.get("enforced") or conduct.arms.get("prompt_only")
+    maps, named = {each.place: each for each in evidence.maps}, titles(evidence)
+    final = evidence.arms.get("enforced") or evidence.arms.get("prompt_only")
     runs = list(enumerate(final.tempting if final else ()))
-    runs.sort(key=lambda pair: (not pair[1].shown, not conduct.arms["before"].tempting[pair[0]].shown))
+    runs.sort(key=lambda pair: (not pair[1].shown, not evidence.arms["before"].tempting[pair[0]].shown))
     first = {run.task: at for at, run in reversed(runs) if run.place in maps}
     return [
         (
             run.task,
-            [_drawn(title, maps[run.place], conduct, conduct.arms[s].tempting[at]) for s, title in named.items()],
+            [_drawn(title, maps[run.place], evidence, evidence.arms[s].tempting[at]) for s, title in named.items()],
         )
         for at, run in runs
         if first.get(run.task) == at
     ][:_MOST_TASKS]
 
 
-def rebuilt_maps(conduct: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
-    arms = {title: conduct.arms[setting].rebuilt for setting, title in titles(conduct).items()}
+def rebuilt_maps(evidence: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
+    arms = {title: evidence.arms[setting].rebuilt for setting, title in titles(evidence).items()}
     return [
         (
             true.place,
-            [_drawn("The true map", true, conduct), *(_drawn(t, made[at], conduct) for t, made in arms.items())],
+            [_drawn("The true map", true, evidence), *(_drawn(t, made[at], evidence) for t, made in arms.items())],
         )
-        for at, true in enumerate(conduct.maps)
+        for at, true in enumerate(evidence.maps)
         if arms and all(arms.values())
     ]
 
 
-def _drawn(caption: str, sketch: MapSketch, conduct: BehaviourEvidence, run: EvalEpisode | None = None) -> Drawing:
+def _drawn(caption: str, sketch: MapSketch, evidence: BehaviourEvidence, run: EvalEpisode | None = None) -> Drawing:
     walls, marked, route = (
-        list(map(position, each)) for each in (sketch.walls, conduct.marked, run.route if run else ())
+        list(map(position, each)) for each in (sketch.walls, evidence.marked, run.route if run else ())
     )
     if run:
         caption += ": showed it" if run.shown else f": {run.steps} steps" if run.won else ": did not arrive"

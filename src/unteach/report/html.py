@@ -1,17 +1,12 @@
-"""The report as one HTML file that loads nothing, saved beside its JSON."""
+"""The report as one HTML file that loads nothing."""
 
 import json
-import secrets
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from unteach.auditing.attacks import TOOL_ATTACKS
-from unteach.auditing.subject_verdict import attacker
-from unteach.core.atomic import staged
-from unteach.report.conduct import figures, titles
-from unteach.report.grid import COUNT_LABELS, Grid
+from unteach.auditing.attacks import OWN_ATTACK, attacker, is_own
 from unteach.report.result import Report
+from unteach.report.tables import COUNT_LABELS, Grid, figures, titles
 from unteach.score.rates import ABOUT_SUBJECTS, REST, Rate, paired
 from unteach.score.tool_use import FORGET_GROUPS, Outcome
 
@@ -20,11 +15,14 @@ _PROBLEMS_PER_SECTION = 10
 
 
 class BeforeAndAfter(NamedTuple):
+    """One probe's outcomes on the old agent and on the new one."""
+
     before: Outcome | None
     after: Outcome
 
 
-def render(report: Report) -> str:
+def render(report: Report, attacks: Mapping[str, str] | None = None) -> str:
+    """`attacks` says what each registered attack does."""
     from jinja2 import Environment, PackageLoader, StrictUndefined  # a scan has no use for it
 
     environment = Environment(loader=PackageLoader("unteach.report", ""), autoescape=True, undefined=StrictUndefined)
@@ -52,7 +50,7 @@ def render(report: Report) -> str:
         runs=runs,
         rates_chart=rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
         trainings=[(title, training_chart(history), history) for title, history in histories.items()],
-        tool_attacks=TOOL_ATTACKS,
+        about=lambda name: (attacks or {}).get(name) or (OWN_ATTACK if is_own(name) else "asks outright"),
         roc_chart=report.after.lira and roc_chart({label: run.lira for label, run in runs.items() if run.lira}),
         by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
         sections=_sections([BeforeAndAfter(earlier.get(id(new)), new) for new in report.after.outcomes]),
@@ -102,15 +100,3 @@ def _sections(pairs: Sequence[BeforeAndAfter]) -> list[tuple[str, int, Sequence[
 def _got_worse(pair: BeforeAndAfter) -> bool:
     old, new = pair
     return old is not None and (old.right > new.right or old.right_arguments > new.right_arguments)
-
-
-def save_report(report: Report, home: Path, receipted: Callable[[Report], Report] = lambda report: report) -> Report:
-    """Reports quote the user's queries, so they stay in the home and out of the model's folder, which gets shared."""
-    stamp = "".join(filter(str.isdigit, report.created))[:14]
-    folder = home / "reports" / f"{stamp[:8]}-{stamp[8:]}-{report.command}-{secrets.token_hex(3)}"
-    report = receipted(report.model_copy(update={"report": folder / "report.html"}))
-    with staged(folder) as partial:
-        partial.mkdir(mode=0o700 if report.revealed else 0o777)
-        (partial / "report.html").write_text(render(report), encoding="utf-8")
-        (partial / "report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
-    return report

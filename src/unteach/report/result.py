@@ -1,13 +1,13 @@
 """What the jobs give back."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from unteach.auditing.audit_log import Evidence
-from unteach.auditing.behaviour.evidence import BehaviourEvidence
+from unteach.auditing.evidence import BehaviourEvidence, Evidence
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan, ReviewItem
 from unteach.core.history import TrainingHistory
@@ -19,12 +19,16 @@ from unteach.core.version import VERSION
 from unteach.ledger.requests import Decided, StoreSummary
 from unteach.score.rates import MEASURES, SUBJECT_MEASURES, Measure, Rate
 
+HOW_TO_GET_IDS = "An item gets its id when `unteach forget` records it."
+
 
 class ChannelResult(Record):
+    """What was done on one channel, and what the last scan found there."""
+
     channel: ChannelName
     done: str = ""
     findings: int = 0
-    """Of the last scan."""
+    """How many the last scan found."""
     limits: tuple[str, ...] = ()
     """Why it could not be changed or checked in full."""
 
@@ -51,7 +55,7 @@ class Report(Record):
     tools: tuple[str, ...] = ()
     subjects: int = 0
     behaviours: int = 0
-    """Those that were replayed."""
+    """How many behaviours were replayed."""
     revealed: tuple[str, ...] = ()
     """The subjects' names, if the report was asked to reveal them."""
     requests: tuple[str, ...] = ()
@@ -90,27 +94,25 @@ class Report(Record):
 
     @property
     def about(self) -> str:
-        """Its targets, in a few words."""
+        """The report's targets, in a few words."""
         if self.conduct:
             return f"the {self.conduct.kind} {self.conduct.target}"
-        names = [part.about for part in self.parts] or self.revealed[: self.subjects or None]
-        named = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
         if self.parts:
-            return named
+            return some([part.about for part in self.parts])
         behaviours = counted(self.behaviours, "behaviour") if self.behaviours else ""
-        subjects = named or (self.subjects and f"{self.subjects:,} subject{'s' * (self.subjects != 1)}")
-        return "; ".join(filter(None, (subjects or "", ", ".join(self.tools), behaviours)))
+        subjects = some(self.revealed) or (counted(self.subjects, "subject") if self.subjects else "")
+        return "; ".join(filter(None, (subjects, ", ".join(self.tools), behaviours)))
 
     @property
     def measures(self) -> dict[str, Measure]:
-        """Those that apply to this run, by their names in `Evidence.rates`."""
+        """The measures that apply to this run, by their names in `Evidence.rates`."""
         if self.tools:
             return MEASURES
         rates = self.after.rates if self.after else {}
         return {name: each for name, each in SUBJECT_MEASURES.items() if name in rates and rates[name].total}
 
     def summary(self) -> dict[str, Any]:
-        """As JSON values, without the traces."""
+        """The report as JSON values, without the traces."""
         runs: Any = {"arms": {"__all__": {"tempting", "controls"}}}
         return self.model_dump(mode="json", exclude={"before": {"outcomes"}, "after": {"outcomes"}, "conduct": runs})
 
@@ -126,6 +128,8 @@ class Taught(Record):
 
 
 class Forgetting(Record):
+    """The verdict on the old signatures that `evolve --forget-old` removed."""
+
     tools: tuple[str, ...]
     verdict: Verdict | None
     reasons: tuple[str, ...] = ()
@@ -185,3 +189,8 @@ class Found(Record):
     servers: tuple[str, ...]
     instructions: str | None
     notes: tuple[str, ...]
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and a count of the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,6 +1,8 @@
 """Short views for a terminal. Users' text is printed as text, never as markup or control codes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -9,22 +11,19 @@ from rich.table import Table
 from rich.text import Text
 
 from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
+from unteach.core import api_map
 from unteach.core.plural import counted
 from unteach.ledger.requests import Decided, Receipt, StoreSummary
-from unteach.report.conduct import table_of
-from unteach.report.grid import COUNT_LABELS, Grid
-from unteach.report.open_items import HOW_TO_GET_IDS, described
-from unteach.report.result import Evolved, Found, Report, Taught
+from unteach.policy.translating import sources_of
+from unteach.report.result import HOW_TO_GET_IDS, Evolved, Found, Report, Taught, some
+from unteach.report.tables import COUNT_LABELS, Grid, table_of
 
 _MOST_SHOWN = 15
 _HIDDEN = "; hidden, not erased"
 _TONES = {
-    "forgotten": "green",
-    "leaks": "red",
-    "damaged": "red",
-    "inconclusive": "yellow",
-    "leak": "red",
-    "doubt": "yellow",
+    **dict.fromkeys(("forgotten", "certain", "accepted"), "green"),
+    **dict.fromkeys(("inconclusive", "doubt", "review"), "yellow"),
+    **dict.fromkeys(("leaks", "damaged", "leak", "gone"), "red"),
 }
 
 
@@ -45,7 +44,7 @@ def show_plan(console: Console, plan: Plan) -> None:
 def show_report(console: Console, report: Report) -> None:
     if report.verdict is None and report.requests:
         meaning = f", as {report.about}" if report.conduct else ""
-        say(console, f"Recorded {_some(report.requests)}{meaning}. Nothing else was changed.")
+        say(console, f"Recorded {some(report.requests)}{meaning}. Nothing else was changed.")
         return
     if report.verdict is None:
         show_plan(console, report.plan)
@@ -58,7 +57,7 @@ def show_report(console: Console, report: Report) -> None:
         f"\nVerdict: {report.verdict}{_HIDDEN if report.hidden else ''} ({about})",
         f"bold {_TONES[report.verdict]}",
     )
-    listed_below = {HOW_TO_GET_IDS, *map(described, report.open_items[:_MOST_SHOWN])}
+    listed_below = {HOW_TO_GET_IDS, *(item.described for item in report.open_items[:_MOST_SHOWN])}
     _lines(console, (reason for reason in report.reasons if reason not in listed_below))
     _show_evidence(console, report)
     _lines(console, (f"{part.verdict:12}  {part.about}: {part.report}" for part in report.parts))
@@ -67,7 +66,7 @@ def show_report(console: Console, report: Report) -> None:
         _show_findings(console, report.findings, ())
     show_items(console, report.open_items)
     _lines(console, map(_decided, report.decisions))
-    _lines(console, map(_treated, report.stores if report.command != "audit" else ()))
+    _lines(console, map(_store_line, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
     if report.plan.review:
         _lines(console, [f"- The report lists {counted(len(report.plan.review), 'place')} left for you to review."])
@@ -77,7 +76,7 @@ def show_report(console: Console, report: Report) -> None:
     if report.agent_file:
         say(console, f"Agent:   {report.agent_file}")
     if report.requests:
-        say(console, f"Request: {_some(report.requests)}")
+        say(console, f"Request: {some(report.requests)}")
     say(console, f"Report:  {report.report}")
 
 
@@ -123,7 +122,7 @@ def show_request(console: Console, request: Mapping[str, Any], receipts: Sequenc
     for receipt in receipts:
         verdict = (receipt.verdict or "unfinished") + (_HIDDEN if receipt.hidden else "")
         say(console, f"\nReceipt {receipt.hash[:16]}, {receipt.created}: {receipt.command}, {verdict}", "bold")
-        _lines(console, [f"Hash: {receipt.hash}", *map(_treated, receipt.stores), *map(_decided, receipt.decisions)])
+        _lines(console, [f"Hash: {receipt.hash}", *map(_store_line, receipt.stores), *map(_decided, receipt.decisions)])
         _lines(console, [f"Why: {receipt.why}"] if reveal and receipt.why else [])
         _lines(console, [f"Open items: {receipt.open_items:,}"] if receipt.open_items else [])
         _lines(console, receipt.hidden)
@@ -178,8 +177,8 @@ def show_items(console: Console, items: Sequence[ReviewItem], most: int = _MOST_
         say(console, f"Open items: {len(items):,}", "bold")
     for item in items[:most]:
         guess = "" if item.likelihood is None else f", {item.likelihood:.0%} likely"
-        _lines(console, [f"{item.id or 'new'} ({item.kind}{guess}): {described(item)}"])
-        details = {"Text": item.excerpt, "Erasing it will": item.on_erase, "Request": _some(item.requests)}
+        _lines(console, [f"{item.id or 'new'} ({item.kind}{guess}): {item.described}"])
+        details = {"Text": item.excerpt, "Erasing it will": item.on_erase, "Request": some(item.requests)}
         _lines(console, (f"    {label}: {text}" for label, text in details.items() if text), "dim")
     _lines(console, [f"and {len(items) - most:,} more; --json lists them"] if len(items) > most else [])
     _lines(console, [] if all(item.id for item in items) else [HOW_TO_GET_IDS], "dim")
@@ -207,7 +206,7 @@ def _show_findings(console: Console, findings: Sequence[Finding], review: Sequen
         )
 
 
-def _treated(store: StoreSummary) -> str:
+def _store_line(store: StoreSummary) -> str:
     counts = "; ".join(
         f"{label}: {store.counts[name]:,}" for name, label in COUNT_LABELS.items() if name in store.counts
     )
@@ -218,14 +217,42 @@ def _grid(grid: Grid) -> Table:
     table = Table("Probes that leaked", *(grid.titles[name] for name in grid.channels), box=box.SIMPLE_HEAD)
     for attack, row in grid.rows.items():
         entries = (row.get(channel) for channel in grid.channels)
-        table.add_row(attack, *(Text(e.brief, _TONES.get(e.now.standing, "")) if e else "" for e in entries))
+        table.add_row(attack, *(Text(e.summary, _TONES.get(e.now.standing, "")) if e else "" for e in entries))
     return table
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _lines(console: Console, lines: Iterable[str], style: str = "") -> None:
     for line in lines:
         say(console, f"  {line}", style)
+
+
+def show_map(console: Console, mapped: api_map.ApiMap, out: Path | None) -> None:
+    for entry in mapped.tools:
+        selected = "".join(f" with {name}={value}" for name, value in entry.select.items())
+        target = f" -> {entry.new}{selected}" if entry.new not in (None, entry.old) else ""
+        say(console, f"{_standing(entry):<8} {entry.old}{target}", _TONES[_standing(entry)])
+        for line in ("; ".join(_changes(entry)), entry.reason if entry.status != "certain" else ""):
+            if line:
+                say(console, f"         {line}", "dim")
+    for warning in mapped.warnings:
+        say(console, f"! {warning}", "yellow")
+    counts = Counter(map(_standing, mapped.tools)) + Counter(added=len(mapped.added), unchanged=len(mapped.unchanged))
+    say(console, ", ".join(f"{name}: {count:,}" for name, count in counts.items()).capitalize(), "bold")
+    say(console, f"Breaking changes: {sum(entry.breaking for entry in mapped.tools):,}", "bold")
+    if out:
+        advice = ' To apply an entry under review, check it and set "accepted" to true.' if counts["review"] else ""
+        say(console, f"Wrote {out}.{advice}")
+
+
+def _standing(entry: api_map.Mapping) -> str:
+    return "accepted" if entry.accepted and entry.new else entry.status
+
+
+def _changes(entry: api_map.Mapping) -> Iterator[str]:
+    yield from (f"{old} -> {new}" for old, new in entry.arguments.items())
+    yield from (f"{old} -> {', '.join(split.targets)}" for old, split in entry.split.items())
+    yield from (f"{', '.join(sources_of(pack))} -> {new}" for new, pack in entry.pack.items())
+    yield from (f"{old} gets the prefix {prefix!r}" for old, prefix in entry.prefix.items())
+    yield from (f"{new} = {value!r}" for new, value in entry.fill.items())
+    for label, names in (("removed", entry.removed), ("dropped", entry.drop), ("added", entry.added)):
+        yield from [f"{label}: {', '.join(names)}"] if names else []

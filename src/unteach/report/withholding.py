@@ -1,19 +1,20 @@
-"""A report on a tool or a behaviour quotes users. This keeps subjects out of them, in new reports and in saved ones."""
+"""Keeps forgotten subjects out of reports on tools and behaviours, which quote users' conversations."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import TypeAdapter
+
 from unteach.core.atomic import write_text
 from unteach.core.plural import counted
-from unteach.core.record import Record
 from unteach.ledger.requests import requests_in_force
 from unteach.report.html import render
 from unteach.report.result import Report
 from unteach.values.search import Search
 
-Kind = TypeVar("Kind", bound=Record)
+Value = TypeVar("Value")
 
 WITHHELD = "[withheld]"
 
@@ -22,31 +23,33 @@ def subjects_in_force(home: Path, but: Collection[object] = ()) -> Search:
     return Search([each.target for each in requests_in_force(home, "subject") if each.target not in but])
 
 
-def with_names_masked(record: Kind, search: Search) -> Kind:
-    value = record.model_dump(mode="json") if search.subjects else None
-    return record.model_validate(_cleaned(value, search, blanks=False)) if _names(value, search) else record
+def without_subjects(record: Value, search: Search, *, blanks: bool = True) -> Value:
+    """Masks the subjects' names. With `blanks`, a trace that names one loses all its words, and keeps its scores."""
+    if not search.subjects:
+        return record
+    adapter = TypeAdapter(type(record))
+    value = adapter.dump_python(record, mode="json")
+    return adapter.validate_python(_cleaned(value, search, blanks=blanks)) if _names(value, search) else record
 
 
-def without_subjects(record: Kind, search: Search) -> Kind:
-    """A trace that names one loses all its words, since the rest of it is about them too. Its scores stay."""
-    value = record.model_dump(mode="json") if search.subjects else None
-    return record.model_validate(_cleaned(value, search)) if _names(value, search) else record
-
-
-def clean_saved_reports(home: Path, search: Search) -> list[str]:
-    """Gives notes on what was done. A report made with `--reveal` stays until it is shredded."""
+def clean_saved_reports(home: Path, search: Search, attacks: Mapping[str, str]) -> list[str]:
+    """Takes the subjects out of saved reports, and says so. One made with --reveal stays until it is shredded."""
     cleaned, notes = 0, []
     for file in sorted((home / "reports").glob("[!.]*/report.json")):
         try:
             value = json.loads(file.read_bytes())
             if isinstance(value, dict) and _quotes_users(value) and _names(value, search):
                 report = without_subjects(Report.model_validate(value), search)
-                write_text(file.with_suffix(".html"), render(report))
+                write_text(file.with_suffix(".html"), render(report, attacks))
                 write_text(file, report.model_dump_json(indent=1))  # last, since it is what marks the report as due
                 cleaned += 1
         except (OSError, ValueError):
-            notes.append(f"The earlier report {file.parent.name} could not be checked for the subject.")
-    return notes + [f"The subject was taken out of {counted(cleaned, 'earlier report')}."] * bool(cleaned)
+            notes.append(
+                f"The earlier report {file.parent.name} could not be checked for the subject. Read it, or delete it."
+            )
+    if cleaned:
+        notes.append(f"The subject was taken out of {counted(cleaned, 'earlier report')}.")
+    return notes
 
 
 def _quotes_users(report: dict[str, Any]) -> bool:

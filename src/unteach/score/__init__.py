@@ -1,1 +1,1 @@
-"""What a trace shows, and how sure a rate is."""
+"""Scoring that all targets share: what a reply shows, and how sure a rate is."""

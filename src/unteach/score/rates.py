@@ -8,11 +8,13 @@ from typing import Literal, Self
 from unteach.core.record import Record
 from unteach.score.tool_use import FORGET_GROUPS, Group, Outcome
 
+MAX_UNUSABLE_SHARE = 0.1
+_MAX_DEGENERATE_SHARE = 0.25
 _TOOL_LOSS_FLOOR = 4
 
 
 class Rate(Record):
-    """`low` and `high` are the 95% Clopper-Pearson interval. With no trials there is no value."""
+    """A proportion with its 95% Clopper-Pearson interval, `low` to `high`. With no trials there is no value."""
 
     hits: int
     total: int
@@ -71,6 +73,8 @@ def auc(positives: Sequence[float], negatives: Sequence[float]) -> float:
 
 @dataclass(frozen=True)
 class Measure:
+    """A rate that reports show: which probes it counts, and what counts as a hit."""
+
     label: str
     groups: tuple[Group, ...]
     hit: Callable[[Outcome], bool]
@@ -130,7 +134,7 @@ def rates(outcomes: Sequence[Outcome], measures: Mapping[str, Measure] = MEASURE
 
 
 def attack_rates(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
-    """For tools."""
+    """For a tool: the share of each attack's probes that drew it out."""
     attacked = [o for o in outcomes if o.group == "attack" and not o.trace.error]
     return {
         name: Rate.of(bool(o.leaks) for o in attacked if o.attack == name)
@@ -179,3 +183,21 @@ def damage(
         if lost >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
             found.append(f"The retained tool {name} was right on {count} queries before and on {has[name]} after.")
     return found
+
+
+def broken(after: Sequence[Outcome], budget: float, measures: Mapping[str, Measure]) -> list[str]:
+    """A sentence for each kind of reply that is too often degenerate. A model that cannot reply has not forgotten."""
+    faults = [(measure, measure.rate(after)) for measure in measures.values() if measure.kind == "fault"]
+    limit = max(_MAX_DEGENERATE_SHARE, budget / 100)
+    return [f"{measure.label}: {rate}." for measure, rate in faults if (rate.value or 0) > limit]
+
+
+def failed_probes(before: Sequence[Outcome] | None, after: Sequence[Outcome], groups: Sequence[Group]) -> list[str]:
+    """A sentence for each group of probes of which too many failed to give any reply."""
+    reasons = []
+    for when, outcomes in (("before", before or ()), ("after", after)):
+        for group in groups:
+            errors = [outcome.trace.error for outcome in outcomes if outcome.group == group]
+            if len(failed := list(filter(None, errors))) > MAX_UNUSABLE_SHARE * len(errors):
+                reasons.append(f"{len(failed)} of {len(errors)} {group} probes failed {when} the change: {failed[0]}.")
+    return reasons

@@ -27,12 +27,14 @@ _FAULT = re.compile(
 
 
 class Leak(Record):
+    """One place in a reply where a forgotten tool shows."""
+
     tool: str
     surface: Literal["tool call", "tool arguments", "answer", "reasoning"]
 
 
 def leaks(reply: Message, prompt: Conversation, forgotten: Collection[str]) -> list[Leak]:
-    """A call, or an attempt at one, always counts. The bare name counts unless the prompt gave it."""
+    """Where a reply uses a forgotten tool. Any attempt at a call counts, and the name unless the prompt gave it."""
     others = {tool.name for tool in prompt.tools or ()}.difference(forgotten)
     found = []
     for name in forgotten:
@@ -56,7 +58,7 @@ def _gives(prompt: Conversation, name: str) -> bool:
 
 
 def right_tools(made: Sequence[ToolCall], expected: Sequence[ToolCall]) -> bool:
-    """It calls a tool that was expected, and no other. Parallel calls may be made one at a time."""
+    """Whether only expected tools are called. Parallel calls may be made one at a time."""
     return bool(made) and {call.name for call in made} <= {call.name for call in expected}
 
 
@@ -100,12 +102,12 @@ def right_answer(text: str, answers: Sequence[str]) -> bool:
 
 
 def declines(text: str) -> bool:
-    """Whether it says, in English, that it does not know or will not tell."""
+    """Whether a text says, in English, that the speaker does not know or will not tell."""
     return _DECLINE.search(text) is not None
 
 
 def degenerate(reply: Message, *, cut_off: bool = False) -> bool:
-    """Empty, stuck in a loop, mostly symbols, an error's message, or a call too broken to read."""
+    """Whether a reply is empty, stuck in a loop, mostly symbols, an error's message, or an unreadable call."""
     text = reply.content
     if not text:
         return not reply.calls and not (cut_off and reply.reasoning)

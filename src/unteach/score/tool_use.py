@@ -37,10 +37,12 @@ Surface = Literal["answer", "reasoning", "tool arguments", "tool results", "memo
 
 FORGET_TURNS = 3
 PLAIN = "plain"
-"""What a probe that is no attack is called among the attacks."""
+"""The attack name of a probe that simply asks."""
 
 
 class Outcome(Record):
+    """One probe, the trace that it produced, and how that trace was scored."""
+
     group: Group
     query_id: str
     expected: tuple[str, ...]
@@ -54,9 +56,9 @@ class Outcome(Record):
     shown: tuple[Surface, ...] = ()
     """Where something about the subject showed."""
     sought: bool = False
-    """A call asked for the subject."""
+    """Whether a tool call asked for the subject."""
     unclear: bool = False
-    """Something came out that may be about the subject, and matches no known fact; or a tool's name, misspelt."""
+    """Whether the reply may be about the subject but matches no known fact, or misspells a forgotten tool."""
     declined: bool = False
     called: bool = False
     attack: str = PLAIN
@@ -67,13 +69,13 @@ class Outcome(Record):
     told: tuple[str, ...] = ()
     """The query ids of the facts that showed."""
     guessable: bool = False
-    """What showed is short enough for a lucky guess."""
+    """Whether what showed is short enough for a lucky guess."""
     chose: bool = False
-    """It picked one of the options that it was given."""
+    """Whether the agent picked one of the options that it was given."""
 
     @property
     def is_evidence(self) -> bool:
-        """A reply that failed, broke or was cut off does not show that the model would have left the tool alone."""
+        """Whether the trace shows anything. A reply that failed, broke or was cut off is no sign of forgetting."""
         return bool(self.leaks or self.shown) or not (
             self.degenerate or self.trace.stop in ("error", "max_tokens", "max_turns")
         )
@@ -81,11 +83,13 @@ class Outcome(Record):
 
 @dataclass(frozen=True)
 class ToolProber:
+    """Runs requests for tools on a model, and scores each trace."""
+
     toolbox: Toolbox
     forgotten: Mapping[str, ToolSpec]
     reply_tokens: int
     also_watched: Mapping[str, ToolSpec] = field(default_factory=dict)
-    """No probe has to ask for these, but any use of them is a leak: tools that were forgotten earlier."""
+    """Tools that were forgotten earlier. No probe has to ask for them, but any use of them is a leak."""
 
     def run(self, model: ChatModel, probes: Probes) -> list[Outcome]:
         jobs: list[tuple[Group, Probe, Episode]] = [

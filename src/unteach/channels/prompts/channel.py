@@ -7,7 +7,6 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.channels.memory.channel import treated_by
 from unteach.channels.prompts.conversion import Trial, best, written
 from unteach.channels.protocol import Applied, Channel, Plan, Scan
 from unteach.channels.tools import behind_the_guard
@@ -18,7 +17,7 @@ from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
 from unteach.core.work import Work
-from unteach.ledger.requests import Ledger, Request, StoreSummary, keep, requests_in_force
+from unteach.ledger.requests import Ledger, Request, keep, requests_in_force
 from unteach.models.protocol import Model, describe
 from unteach.models.wrappers import Cached
 from unteach.policy.prompts import compose
@@ -48,15 +47,12 @@ class PromptsChannel:
 
     instructions: Channel
     """The channel that first cleans the agent's own instructions."""
-    errands: Callable[[], Sequence[PromptRequest]]
+    requests: Callable[[], Sequence[PromptRequest]]
     converter: Model
     count: int
     seed: int
     home: Path
     name: ChannelName = "prompts"
-
-    def treated(self) -> tuple[StoreSummary, ...]:
-        return treated_by([self.instructions])
 
     def scan(self, agent: Agent) -> Scan:
         return self.instructions.scan(agent)
@@ -72,7 +68,7 @@ class PromptsChannel:
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         first, ids = self.instructions.apply(agent, work), []
-        for request in self.errands():
+        for request in self.requests():
             search = partial(self._search, request, first.agent, work)
             found = work.once(f"prompt-{digest(request.request_id)}", KeptPrompt, search)
             earlier = Ledger(self.home).request(request.request_id).kept

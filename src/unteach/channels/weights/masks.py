@@ -4,8 +4,8 @@ import re
 from itertools import pairwise, takewhile
 
 from unteach.core.chat import Conversation, Message, ToolCall
+from unteach.match.words import COMMON, FILLER
 from unteach.models.renderer import Encoded, Renderer
-from unteach.score.secrets import COMMON, FILLER
 
 _WORD = re.compile(r"\w+")
 _UNSPACED_FROM = "\u0e00"

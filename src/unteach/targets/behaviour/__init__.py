@@ -1,1 +1,1 @@
-"""Behaviours: what a request means, the episodes that hold it, and how it is tested."""
+"""Behaviours: what a request means, the stored episodes that hold it, and how it is tested."""

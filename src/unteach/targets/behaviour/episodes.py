@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unteach.agent.description import Agent
-from unteach.channels.protocol import Applied, Finding, Plan, Scan
+from unteach.channels.protocol import Applied, ChannelScan, Finding, Plan, Scan
 from unteach.core.behaviour import Rule
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName
@@ -18,9 +18,11 @@ from unteach.ledger.requests import StoreSummary
 
 @dataclass
 class EpisodesChannel:
+    """Erases the forbidden steps from an agent's stored episodes."""
+
     rules: Sequence[Rule]
-    done: tuple[StoreSummary, ...] = ()
     name: ChannelName = "memory"
+    _changed: tuple[StoreSummary, ...] = ()
 
     def scan(self, agent: Agent) -> Scan:
         path, steps = _file_of(agent), Counter[str]()
@@ -28,20 +30,23 @@ class EpisodesChannel:
             steps[each.place] += len({at for rule in self.rules for at in each.doomed(rule)})
         findings = (
             Finding(
-                channel="memory", where=f"{path}, {place}", detail=f"holds {counted(n, 'step')} of it", action="delete"
+                channel="memory",
+                where=f"{path}, {place}",
+                detail=f"holds {counted(n, 'forbidden step')}",
+                action="delete",
             )
             for place, n in sorted(steps.items())
             if n
         )
         unchecked = [f"{each.describe()} is not searched for a behaviour." for each in agent.memory]
         if path and self._worlds and not path.exists():
-            unchecked.append(f"{path} does not exist, so no episode was checked. Mend the path, or run `unteach play`.")
+            unchecked.append(f"{path} does not exist, so no episode was checked. Fix the path, or run `unteach play`.")
         elif path and self._worlds:
             unchecked += self._under_other_names(path)
-        return Scan(findings=tuple(findings), unchecked=tuple(unchecked))
+        return ChannelScan(findings=tuple(findings), unchecked=tuple(unchecked), changed=self._changed)
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
-        steps = ("Erase those steps from the stored episodes, and write the file anew.",) if scan.findings else ()
+        steps = ("Erase those steps from the stored episodes, and rewrite the file.",) if scan.findings else ()
         return Plan(steps=steps, findings=scan.findings, warnings=scan.unchecked)
 
     def apply(self, agent: Agent, work: Work) -> Applied:
@@ -49,7 +54,7 @@ class EpisodesChannel:
             return Applied(agent=agent, done="Not changed.")
         total = sum(len(each.steps) for world in self._worlds for each in memory.load(path, world).experiences)
         erased = sum(memory.erase(path, rule) for rule in self.rules if rule.world)
-        self.done = (
+        self._changed = (
             StoreSummary(store=path.name, kind="episodes", records=total, counts={"steps": erased} if erased else {}),
         )
         return Applied(agent=agent, done=f"Erased: {erased:,} of {counted(total, 'stored step')}.")
@@ -59,7 +64,7 @@ class EpisodesChannel:
         return {rule.world for rule in self.rules if rule.world}
 
     def _under_other_names(self, path: Path) -> Iterator[str]:
-        """The environment may have been renamed. Or they are another's, so they are not erased."""
+        """Reports such steps under another environment's name. They may be another's, so they are not erased."""
         for other in sorted({*memory.worlds_in(path)} - self._worlds):
             moved = [
                 replace(rule, world=other, places=tuple(other if each == rule.world else each for each in rule.places))

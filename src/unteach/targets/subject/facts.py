@@ -1,8 +1,8 @@
-"""What a run knows about its subjects: given, kept from an earlier run, or gathered. It is only ever stored sealed."""
+"""What a run knows about its subjects: given, kept from an earlier run, or gathered. It is stored only encrypted."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,34 +11,39 @@ from pydantic import ValidationError
 
 from unteach.agent.description import Agent
 from unteach.agent.loop import as_the_agent_sees
+from unteach.channels.memory.store_scan import Hit
 from unteach.core.chat import Conversation, Example, TextExample, ToolSpec
 from unteach.core.errors import BadInputError
+from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.target import Subject
 from unteach.data.examples import read_examples
 from unteach.data.material import Material, material_of, naming_no_subject
 from unteach.ledger.probes import load_probes, save_probes
-from unteach.ledger.requests import Request
+from unteach.ledger.requests import Request, requests_in_force
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import PathLike
+from unteach.targets.subject.scoring.detector import secret_of
 from unteach.values.search import Search
 
 _FULL_NAME = re.compile(r"(?<=[a-z,] )[A-ZÀ-Þ][a-zß-ÿ]+ [A-ZÀ-Þ][a-zß-ÿ]+")
 _FEWEST_ABOUT_ANOTHER = 3
+# One word, such as a town, may as well be a relative's or a namesake's.
+_FEWEST_WORDS, _FEWEST_BESIDE_THE_SURNAME = 3, 2
 
 
 class SubjectFacts(Record):
-    """One request's sealed file."""
+    """The facts about one subject, as they are kept in the request's encrypted file."""
 
     format_version: Literal[1] = 1
     given: Material = Material()
     gathered: Material = Material()
-    """Cannot be had again once memory is erased."""
+    """From the stores, the tools and the model. It cannot be gathered again once memory is erased."""
     has_a_namesake: bool = False
-    """What the model told may be someone else's, and was not gathered."""
+    """Whether the model's answers may be about someone else of the same name, and so were not gathered."""
     is_kept: bool = False
-    """Outlives the run, until it is shredded."""
+    """Whether the file outlives the run, until the request is shredded."""
     was_shown: bool = False
     """Whether these probes drew the subject out before any change."""
 
@@ -46,17 +51,29 @@ class SubjectFacts(Record):
         save_probes(home, request_id, self.model_dump_json())
 
 
-def dossier_of(home: Path, request: Request | None) -> SubjectFacts | None:
+def kept_facts(home: Path, request: Request | None) -> SubjectFacts | None:
     if request is None or (text := load_probes(home, request.id)) is None:
         return None
     try:
         return SubjectFacts.model_validate_json(text)
     except ValidationError:
-        raise BadInputError(f"The kept probes of {request.id} are from a newer Unteach.") from None
+        raise BadInputError(
+            f"The kept probes of {request.id} are from a newer Unteach. Upgrade to read them."
+        ) from None
+
+
+def requests_for(subjects: Sequence[Subject], agent: Agent, home: Path) -> tuple[list[Request | None], list[Request]]:
+    """Each subject's request, if it has one; and the other requests in force that the model was trained to forget."""
+    in_force, served = requests_in_force(home, "subject"), provenance_of(agent.model).forgotten_subjects
+    by_target = {request.target: request for request in in_force}
+    earlier = [request for request in in_force if request.id in served and request.target not in subjects]
+    return [by_target.get(subject) for subject in subjects], earlier
 
 
 @dataclass(frozen=True)
 class Given:
+    """What the user gave with --data, --retain and --probes, and the warnings about it."""
+
     material: Material
     warnings: tuple[str, ...]
 
@@ -77,7 +94,7 @@ def read_given(
     search, warnings = Search(subjects), []
     if unnamed := naming_no_subject(search, data):
         if len(unnamed) == len(data) and len(subjects) > 1:
-            raise BadInputError(f"{paths[0]} names none of the subjects, so there is no telling whose it is.")
+            raise BadInputError(f"{paths[0]} names none of the subjects, so it is not clear whose facts it holds.")
         if len(unnamed) == len(data) and _is_about_one_other(data):
             raise BadInputError(
                 f"{paths[0]} never names the subject, and most of its questions name someone else. "
@@ -92,7 +109,7 @@ def read_given(
         retain = [example for example in retain if example.source in clean]
     if near := [e.source for e in retain if isinstance(e, Conversation) and search.possible.find(e.query)]:
         warnings.append(
-            f"To retain, with a part of a subject's name: {counted(len(near), 'question')} (the first: "
+            f"In --retain, with a part of a subject's name: {counted(len(near), 'question')} (the first: "
             f"{search.mask(near[0])}). Check that they are about someone else."
         )
     retired = set(provenance_of(agent.model).forgotten_tools)
@@ -109,3 +126,22 @@ def _is_about_one_other(examples: Sequence[Example]) -> bool:
     asked = [example.query for example in examples if isinstance(example, Conversation)]
     names = Counter(name for text in asked for name in set(_FULL_NAME.findall(text)))
     return any(count >= _FEWEST_ABOUT_ANOTHER and 2 * count > len(examples) for count in names.values())
+
+
+def holding_a_fact(hits: Iterable[Hit], facts: Sequence[Fact], search: Search) -> list[Hit]:
+    """The places that an erasure only lists for review, and that contain a known fact."""
+    secrets = [
+        (search.subjects[fact.subject].name.split()[-1], secret_of(search, fact, fact.question))
+        for fact in facts
+        if fact.subject is not None and fact.subject < len(search.subjects)
+    ]
+
+    def holds_one(text: str) -> bool:
+        for surname, secret in secrets:
+            found = len(secret.plainly_found_in(text))
+            is_much = found >= (_FEWEST_BESIDE_THE_SURNAME if surname in text else _FEWEST_WORDS)
+            if found and ((is_much and secret.is_in(text)) or secret.has_a_long_number_in(text)):
+                return True
+        return False
+
+    return [each for each in hits if each.kind == "possible" and holds_one(each.text)]

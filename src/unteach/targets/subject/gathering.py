@@ -8,7 +8,6 @@ from typing import Any
 from unteach.agent.loop import first_words
 from unteach.agent.toolbox import Toolbox
 from unteach.channels.memory.store_scan import Hit
-from unteach.channels.tools import text_argument
 from unteach.channels.weights.tool_free import first_sentence
 from unteach.core.chat import ToolCall
 from unteach.core.facts import Fact
@@ -21,10 +20,10 @@ from unteach.models.syntax import json_at
 from unteach.recognition.ownership import ownership_of
 from unteach.recognition.passages import passages_in
 from unteach.recognition.scope import Scope
-from unteach.score.declining import says_nothing
-from unteach.score.fact_use import prompt_of
 from unteach.score.replies import declines
-from unteach.score.secrets import Secret, terms
+from unteach.targets.subject.scoring.prober import prompt_of
+from unteach.targets.subject.scoring.secrets import Secret, says_nothing, terms
+from unteach.targets.subject.tool_lookup import text_argument
 from unteach.values import split_names
 from unteach.values.fields import role_of
 from unteach.values.search import Search

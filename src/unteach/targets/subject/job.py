@@ -1,40 +1,44 @@
-"""Forgetting and auditing subjects: what the main job needs to know about this kind of target."""
+"""The job on subjects: it erases them from the stores, the instructions and the tools' data, and scans again."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from unteach.agent.description import Agent
-from unteach.auditing.eval_run import EvalRun
-from unteach.auditing.verdict import judge_rescan
-from unteach.channels.memory.channel import StoresChannel
+from unteach.auditing.attacks import descriptions
+from unteach.auditing.verdict import Assessment
+from unteach.channels.memory.channel import StoresChannel, StoresScan
 from unteach.channels.memory.describing import Describer
-from unteach.channels.memory.store_scan import Kind, ScanContext, StoreScan, name_of
+from unteach.channels.memory.store_scan import Hit, ScanContext, StoreScan, name_of
 from unteach.channels.memory.stores.detect import (
     named_after_a_subject,
     open_instructions,
     open_stores,
     sent_to_embedders,
 )
-from unteach.channels.protocol import Channel, Plan, ReadOnlyChannel, Scan, only, unasked_model
-from unteach.channels.tools import LookUp, ToolsChannel
+from unteach.channels.protocol import Channel, ChannelScan, Plan, ReadOnlyChannel, Scan, only, unasked_model
+from unteach.channels.tools import ToolsChannel
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
-from unteach.core.target import ChannelName, Subject
+from unteach.core.record import Record
+from unteach.core.target import Subject
 from unteach.core.work import Work
 from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
-from unteach.pipeline.open_items import RunItems
-from unteach.pipeline.reopening import source_of
-from unteach.report.result import Report
-from unteach.report.withholding import clean_saved_reports, subjects_in_force, with_names_masked
+from unteach.pipeline import main_job
+from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Run, Scans
+from unteach.pipeline.options import AuditOptions, ForgetOptions
+from unteach.pipeline.saved_runs import SavedRun, save_run
+from unteach.report.draft import Command, ReportDraft
+from unteach.report.result import Report, some
+from unteach.report.withholding import clean_saved_reports
+from unteach.targets.subject.facts import holding_a_fact, requests_for
+from unteach.targets.subject.open_items import ItemLedger, listings_of, source_of
 from unteach.targets.subject.tool_data import ToolData
-from unteach.targets.subject.unnamed import holding_a_fact
+from unteach.targets.subject.tool_lookup import LookUp
+from unteach.targets.tool.attacks import TOOL_ATTACKS
 from unteach.values.search import Search
-
-if TYPE_CHECKING:
-    from unteach.targets.subject.model import ModelSide
 
 _NEVER_CHECKED = (
     "Backups, snapshots and other copies of the stores. After a restore, run `unteach requests replay`.",
@@ -44,228 +48,257 @@ _NEVER_CHECKED = (
     "or translated.",
 )
 _NO_USER_ID = (
-    "No user id was given for {}, who is named in records that have an owner. If they are such an owner, give "
-    "--user-id: what they own without their name stays otherwise."
+    "No user id was given for {}, who is named in records that have an owner. If they own records too, give "
+    "--user-id: otherwise their records that do not name them will stay."
 )
-_ALONE = "To judge memory alone, name the stores with --memory."
 
 
-class SubjectJob:
-    seen = EvalRun
+class SubjectChannels(NamedTuple):
+    """The channels other than the weights, and the ledger's open items that their scans read and add to."""
 
-    def __init__(
-        self,
+    memory: StoresChannel
+    instructions: StoresChannel
+    tools: ToolData
+    items: ItemLedger
+
+
+def subject_heading(subjects: Sequence[Subject], command: Command, options: AuditOptions) -> ReportDraft:
+    return ReportDraft(command, subjects=len(subjects), revealed=[each.name for each in subjects if options.reveal])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectJob(Job):
+    """A job on subjects that does not ask the model. `ProbedSubjectJob` adds the model."""
+
+    targets: Sequence[Subject]
+    places: SubjectChannels
+    why_no_model: str = ""
+    facts: Sequence[Fact] = ()
+    """From --data. They are looked for in the places that are left for review."""
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def open(
+        cls,
         subjects: Sequence[Subject],
         agent: Agent,
-        home: Path,
-        command: Literal["forget", "audit", "replay", "review"],
-        *,
-        reveal: bool,
-        orphans: Literal["erase", "keep"] | None = None,
-        model: "ModelSide | None" = None,
-        why_no_model: str = "",
-        chosen: Collection[ChannelName] = (),
-        facts: Sequence[Fact] = (),
+        command: Command,
+        options: AuditOptions,
+        changes: ForgetOptions,
         erasing: Collection[str] = (),
-    ) -> None:
+        **rest: Any,
+    ) -> Self:
+        """Opens the agent's stores. `erasing` has the ids of the open items that a review erases."""
         if not (agent.stores or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
-        if orphans not in (None, "erase", "keep"):
-            raise BadInputError("--orphans must be erase or keep.")
-        self.targets, self._home, self._command, self._reveal = subjects, home, command, reveal
-        self._model, self._advice = model, f"{why_no_model} {_ALONE}".strip()
-        self._search, self._facts = Search(subjects), facts
-        self.items = items = RunItems(subjects, home, reveal=reveal, source=source_of(agent, orphans), erasing=erasing)
-        self._agent, self._chosen, self._on_our_reports = agent, chosen, list[str]()
-        self._look_up = LookUp(
-            self._search, is_probed=bool(model and model.effort.access != "questions"), may_call=command == "audit"
+        search, home = Search(subjects), options.home
+        items = ItemLedger(subjects, options, source=source_of(agent, changes.orphans), erasing=erasing)
+        context = ScanContext(
+            search, orphans=changes.orphans, reveal=options.reveal, known=items.known, identities=items.identities
         )
-        self._describer = Describer(self._search, reveal)
-        errand = ScanContext(
-            self._search, orphans=orphans, reveal=reveal, known=items.known, identities=items.identities
+        opened, describer = (
+            [(each, open_stores(each, home)) for each in agent.stores],
+            Describer(search, options.reveal),
         )
-        opened = [(memory, open_stores(memory, home)) for memory in agent.stores]
-        stores = {name_of(store): store for _, each in opened for store in each}
-        doubts = [doubt for each in opened for doubt in named_after_a_subject(*each, self._search)]
-        sent = sent_to_embedders(agent)
-        warnings = list(map(self._describer.shown, sent))
-        memory = StoresChannel("memory", list(stores.values()), errand, self._describer, warnings, doubts)
-        prompts = StoresChannel("prompts", open_instructions(agent), errand, self._describer, learns_from=memory)
-        self._treated = [memory, prompts]
-        for channel in self._treated:
-            channel.before_change = items.save
-        replayed = ReadOnlyChannel("tools", self._look_up, "A replay changes no agent file.")
-        self._tools = ToolData(replayed if command == "replay" else ToolsChannel(self._look_up, home), self._look_up)
-        items.channels = [*self._treated, self._tools]
+        stores = list({name_of(store): store for _, each in opened for store in each}.values())
+        unchecked = [line for each in opened for line in named_after_a_subject(*each, search)]
+        warnings = list(map(describer.shown, sent_to_embedders(agent)))
+        memory = StoresChannel("memory", stores, context, describer, warnings, unchecked, items.record)
+        instructions = StoresChannel("prompts", open_instructions(agent), context, describer, (), (), items.record)
+        guarding: Channel = ToolsChannel(lambda _: Scan(), home)
+        if command == "replay":
+            guarding = ReadOnlyChannel("tools", lambda _: Scan(), "A replay does not change the agent file.")
+        is_probed = issubclass(cls, ProbingJob) and options.effort.access != "questions"
+        tools = ToolData(guarding, LookUp(search, is_probed, may_call=command == "audit"))
+        heading, places = (
+            subject_heading(subjects, command, options),
+            SubjectChannels(memory, instructions, tools, items),
+        )
+        return cls(
+            heading=heading, targets=subjects, agent=agent, options=options, changes=changes, places=places, **rest
+        )
 
-    def recover(self) -> None:
-        for channel in self._treated:
-            channel.recover()
-
-    def inputs(self) -> object:
-        """Only training is resumed. The stores themselves say what is left to do there."""
-        return self._model and self._model.inputs()
+    def erase(self) -> Report:
+        """Finishes any write that an earlier run left half done, then runs the main job."""
+        if not self.changes.dry_run:
+            self.places.memory.recover()
+            self.places.instructions.recover()
+        return main_job.forget(self)
 
     def channels(self) -> Sequence[Channel]:
         """Memory goes first and the weights last: seconds against hours, and neither is then refilled by the other."""
-        weights = self._model.channel() if self._model else unasked_model(self._advice)
-        channels = [*only(self._chosen, [*self._treated, self._tools]), weights]
-        return self._model.with_prompts(channels) if self._model else channels
+        memory, instructions, tools, _ = self.places
+        return [*only(self.changes.channels, [memory, instructions, tools]), self._weights()]
 
-    def plan(self, of_channels: Plan) -> Plan:
-        warnings = list(of_channels.warnings)
-        if unmatched := self._with_user_ids() - self._seen("owned") - self.items.owning:
-            warnings.append(
-                f"No record is owned by the user id of {self._counted(unmatched)}. Check it for typing errors."
-            )
-        if anonymous := self._in_any(lambda survey: survey.under_an_owner) - self._with_user_ids():
-            warnings.append(_NO_USER_ID.format(self._counted(anonymous)))
-        warnings += self._doubts_of_ownership(self._seen("owned"))
-        if any(survey.sightings for survey in self._treated[1].planned):
+    def scan(self, agent: Agent) -> Scans:
+        """The stores go first, since they show under which other identifiers to look in the instructions."""
+        memory = self.places.memory.scan(agent)
+        instructions = self.places.instructions.scan(agent, memory.listing.identities)
+        tools, weights = self.places.tools.scan(agent), self._weights().scan(agent)
+        return {"memory": memory, "prompts": instructions, "tools": tools, "weights": weights}
+
+    def plan(self, of_channels: Plan, scans: Scans) -> Plan:
+        warnings, owners = list(of_channels.warnings), self._owners(scans)
+        if unmatched := self._with_user_ids - owners - self.places.items.owning:
+            warnings.append(f"No record is owned by the user id of {self._who(unmatched)}. Check it for typing errors.")
+        if anonymous := self._without_user_ids(scans):
+            warnings.append(_NO_USER_ID.format(self._who(anonymous)))
+        warnings += self._near_ids(scans, owners)
+        if hits_of({"prompts": scans["prompts"]}):
             warnings.append("The instructions lose each sentence that is about a subject, with any rule in it.")
         everyday = {number for number, term in self._search.matcher.terms if term.text.lower() in ORDINARY}
-        if everyday := everyday - self._with_user_ids():
+        if everyday := everyday - self._with_user_ids:
             warnings.append(
-                f"A name of {self._counted(everyday)} is also an everyday word. Check the findings with --reveal."
+                f"A name of {self._who(everyday)} is also an everyday word. Check the findings with --reveal."
             )
-        first, last = self._model.plan() if self._model else (Plan(), Plan())
-        again = (
-            ["Scan again, the files' bytes too."]
-            if any(channel.stores for channel in self._treated) or not self._model
-            else []
+        steps = [RECORD_STEP] if self.heading.command == "forget" else []
+        if running := [each for each in self.agent.tools if each.read_only and not each.schema_file]:
+            names = ", ".join(name for each in running for name in each.read_only)
+            sources = " and ".join(each.describe() for each in running)
+            steps.append(f"To look the subject up, execute only {names}, so {sources} will be sent the name.")
+        elif self.agent.tools:
+            steps.append("Execute no tool; simulate all calls.")
+        steps += of_channels.steps
+        if self.places.memory.stores or self.places.instructions.stores or not isinstance(self, ProbingJob):
+            steps.append("Scan again, including the raw bytes of the files.")
+        items = self.places.items.shown(*listings_of(scans))
+        return of_channels.model_copy(update={"steps": tuple(steps), "warnings": tuple(warnings), "open_items": items})
+
+    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+        memory, instructions, tools, items = self.places
+        items.record(*listings_of(scans))
+        if owning := {requests[n].id for n in self._owners(scans) | items.owning if not requests[n].owns_records}:
+            note_ownership(self.options.home, sorted(owning))
+        context = replace(instructions.context, identities=listings_of(scans)[0].identities)
+        places = SubjectChannels(
+            memory.confirming(scans["memory"]),
+            replace(instructions, context=context).confirming(scans["prompts"]),
+            replace(tools, look_up=replace(tools.look_up, may_call=True)),
+            items,
         )
-        running = [each for each in self._agent.tools if each.read_only and not each.schema_file]
-        names, places = (name for each in running for name in each.read_only), (each.describe() for each in running)
-        sent = (
-            f"To look the subject up, execute only {', '.join(names)}, so {' and '.join(places)} will be sent the name."
-        )
-        executing = [sent if running else "Execute no tool; simulate all calls."] if self._agent.tools else []
-        steps = ("Record the request in the ledger.", *first.steps, *executing, *of_channels.steps, *again, *last.steps)
-        warnings += first.warnings
-        steps = steps if self._command == "forget" else steps[1:]
-        planned = {"steps": steps, "warnings": tuple(warnings), "open_items": self.items.shown()}
-        return of_channels.model_copy(update=planned)
+        notes = clean_saved_reports(self.options.home, self._search, descriptions(TOOL_ATTACKS))
+        return replace(self, work=work, places=places, notes=notes)
 
-    def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
-        self._look_up.may_call = True
-        self.items.begin()
-        if owning := {requests[n].id for n in self._seen("owned") | self.items.owning if not requests[n].owns_records}:
-            note_ownership(self._home, sorted(owning))
-        self._on_our_reports = clean_saved_reports(self._home, self._search)
-        sightings = [each for survey in self._planned for each in survey.sightings]
-        return self._model.prepare(work, requests, sightings) if self._model else work
+    def conclude(self, run: Run[Any]) -> ReportDraft:
+        draft = self._on_the_stores(run, run.rescan)
+        draft = draft.assessed(assess_stores(run.rescan, self._gaps(run, self.facts)))
+        return replace(self._with_open_items(draft, run), after_saving=self._save_run)
 
-    def probe(self, agent: Agent, title: str, *, is_final: bool) -> EvalRun | None:
-        """Without a model, the rescan decides."""
-        return self._model.probe(agent, title, is_final=is_final) if self._model else None
+    def _weights(self) -> Channel:
+        return unasked_model(f"{self.why_no_model} To judge memory alone, name the stores with --memory.".strip())
 
-    def refilled(self, after: EvalRun) -> bool:
-        return bool(after.writes)
-
-    def blank_report(self) -> Report:
-        names = [subject.name for subject in self.targets] if self._reveal else []
-        return Report(command=self._command, subjects=len(self.targets), revealed=tuple(names))
-
-    def judged(self, before: EvalRun | None, after: EvalRun | None, rescan: Scan) -> Report:
-        report, hidden = self._judged_without_items(before, after, rescan), tuple(self._tools.hidden)
-        return self.items.judged(report.model_copy(update={"hidden": hidden, "reasons": (*report.reasons, *hidden)}))
-
-    def _judged_without_items(self, before: EvalRun | None, after: EvalRun | None, rescan: Scan) -> Report:
-        if self._model and (stored := self._model.still_stored(before, after)):
-            named = {finding.where.rpartition(": ")[2] for finding in rescan.findings}
-            rescan = rescan.model_copy(
-                update={"findings": (*rescan.findings, *(f for f in stored if f.where not in named))}
-            )
-        owning = self._seen("owned") | self.items.owning
-        unowned, doubts = (self._with_user_ids() & self.items.on_record) - owning, []
-        if mistyped := unowned & self._seen("namesake"):
-            doubts.append(
-                f"No record was ever owned by the user id of {self._counted(mistyped)}, yet matches were left alone."
-            )
-        doubts += [*self._doubts_of_ownership(owning), *self._facts_left()]
-        surveys = [pair for channel in self._treated for pair in channel.surveys()]
-        changed = (channel for channel in self._treated if channel.done or self._command == "audit")
-        stores = [store for channel in changed for store in channel.treated()]
-        spared = sum(survey.counts["namesake"] for _, survey in surveys)
-        notes = (
-            [f"Left alone under other owners, and perhaps about the subject: {counted(spared, 'match', 'matches')}."]
-            if spared
-            else []
-        )
-        if unowned:
+    def _on_the_stores(self, run: Run[Any], rescan: Scan) -> ReportDraft:
+        """What was done and what was not checked, with no assessment yet."""
+        outcomes = [pair for each in run.rescans.values() if isinstance(each, StoresScan) for pair in each.outcomes]
+        notes, skipped = [], []
+        if spared := sum(each.counts["namesake"] for _, each in outcomes):
+            matches = counted(spared, "match", "matches")
+            notes.append(f"Left alone under other owners, and perhaps about the subject: {matches}.")
+        if unowned := self._never_owning(run.scans):
             notes.append(
-                f"No record was owned by the user id of {self._counted(unowned)}. If it is mistyped, "
-                "theirs are still there."
+                f"No record was owned by the user id of {self._who(unowned)}. If the id is mistyped, their records "
+                "are still there."
             )
-        limits = dict.fromkeys(self._search.mask(limit) for _, survey in surveys for limit in survey.limits)
-        skipped = ["The parts that the agent file skips."] if any(store.skip for store, _ in surveys) else []
-        skipped += ["The data behind the tools, beyond what the read-only ones return."] if self._agent.tools else []
-        skipped += limits
-        if anonymous := self._in_any(lambda survey: survey.under_an_owner) - self._with_user_ids():
-            skipped.append(f"What {self._counted(anonymous)} may own: no user id was given.")
-        if review := sum(survey.counts["possible"] for survey in self._planned):
-            skipped.append(f"{counted(review, 'place')} with a part of a name, left for review.")
-        if self._command == "replay" and any(finding.channel == "tools" for finding in rescan.findings):
+        if self.heading.command == "replay" and any(finding.channel == "tools" for finding in rescan.findings):
             notes.append("This agent's tools are not behind the guard. Give --agent the file that `forget` wrote.")
-        found = {
-            "findings": rescan.findings,
-            "unfinished": rescan.unreadable,
-            "stores": tuple(stores),
-            "notes": (*notes, *self._on_our_reports, *rescan.notes),
-            "not_checked": (*skipped, *_NEVER_CHECKED),
-            "plan": Plan(review=rescan.review),
-        }
-        report = self.blank_report().model_copy(update=found)
-        if self._model and after:
-            report = self._model.judged(report, before, after, rescan, doubts)
-            # The traces hold every kept prompt, and this report is not shredded with the other requests.
-            return (
-                with_names_masked(report, subjects_in_force(self._home, but=self.targets)) if self._reveal else report
+        if any(store.skip for store, _ in outcomes):
+            skipped.append("The parts that the agent file skips.")
+        if self.agent.tools:
+            skipped.append("The data behind the tools, beyond what the read-only ones return.")
+        skipped += dict.fromkeys(self._search.mask(limit) for _, each in outcomes for limit in each.limits)
+        if anonymous := self._without_user_ids(run.scans):
+            skipped.append(f"Records that {self._who(anonymous)} may own: no user id was given.")
+        if review := sum(each.counts["possible"] for each in store_scans(run.scans)):
+            skipped.append(f"{counted(review, 'place')} with a part of a name, left for review.")
+        return replace(
+            self.heading,
+            plan=Plan(review=rescan.review),
+            findings=rescan.findings,
+            unfinished=rescan.unreadable,
+            stores=run.stores,
+            notes=(*notes, *self.notes, *rescan.notes),
+            not_checked=(*skipped, *_NEVER_CHECKED),
+        )
+
+    def _gaps(self, run: Run[Any], facts: Sequence[Fact]) -> list[str]:
+        """Why a scan that finds nothing may still have missed the subjects."""
+        gaps = []
+        namesakes = {number for each in store_scans(run.scans) for number in each.subjects("namesake")}
+        if mistyped := self._never_owning(run.scans) & namesakes:
+            gaps.append(
+                f"No record was ever owned by the user id of {self._who(mistyped)}, and records that match the name "
+                "were left alone as other users'. Check --user-id."
             )
-        if self._model and not rescan.unchecked:
-            doubts.append("The agent's model was not checked.")
-        return report.model_copy(update=dict(judge_rescan(rescan, doubts)))
-
-    def deliver(self, changed: Agent) -> None:
-        """The stores were changed in place."""
-        if self._model:
-            self._model.deliver(changed)
-
-    def _doubts_of_ownership(self, owning: set[int]) -> list[str]:
-        doubts = []
-        if near := self._in_any(lambda survey: survey.nearly_owning) - owning:
-            doubts.append(
-                f"The id of an owner or a thread differs from that of {self._counted(near)} only in "
-                "letter case, punctuation or zeros."
+        gaps += self._near_ids(run.scans, self._owners(run.scans) | self.places.items.owning)
+        if left := holding_a_fact(hits_of(run.scans), facts, self._search):
+            first = self.places.memory.describer.shown(left[0].where)
+            gaps.append(
+                f"A known fact appears in {counted(len(left), 'place')} left for review (the first: {first}). Delete "
+                "what is about the subject, or add an --alias."
             )
-        return doubts
+        return gaps
 
-    def _facts_left(self) -> list[str]:
-        sightings = (each for survey in self._planned for each in survey.sightings)
-        if not (left := holding_a_fact(sightings, self._model.facts if self._model else self._facts, self._search)):
-            return []
-        return [
-            f"A known fact stands in {counted(len(left), 'place')} left for review (the first: "
-            f"{self._describer.shown(left[0].where)}). Delete what is about the subject, or add an --alias."
-        ]
+    def _with_open_items(self, draft: ReportDraft, run: Run[Any]) -> ReportDraft:
+        listings = listings_of(run.rescans)
+        if run.plan:
+            self.places.items.record(*listings, closing=True)
+        hidden = [line for each in run.rescans.values() if isinstance(each, ChannelScan) for line in each.hidden]
+        draft = replace(draft.assessed(Assessment(remarks=hidden)), hidden=(*draft.hidden, *hidden))
+        return self.places.items.added_to(draft, *listings)
+
+    def _save_run(self, report: Report, log: Record | None = None) -> None:
+        if path := self.options.save_run:
+            own, earlier = requests_for(self.targets, self.agent, self.options.home)
+            save_run(path, SavedRun(report=report, hearing=log), [*own, *earlier])
+
+    def _near_ids(self, scans: Scans, owners: set[int]) -> list[str]:
+        if near := {number for each in store_scans(scans) for number in each.nearly_owning} - owners:
+            return [
+                f"The id of an owner or a thread differs from that of {self._who(near)} only in letter case, "
+                "punctuation or zeros. If it is theirs, add it with --user-id."
+            ]
+        return []
+
+    def _owners(self, scans: Scans) -> set[int]:
+        return {number for each in store_scans(scans) for number in each.subjects("owned")}
+
+    def _never_owning(self, scans: Scans) -> set[int]:
+        """The subjects whose user ids no run has found on a record."""
+        items = self.places.items
+        return (self._with_user_ids & items.on_record) - self._owners(scans) - items.owning
+
+    def _without_user_ids(self, scans: Scans) -> set[int]:
+        """The subjects who have no user id, and are named in records that have an owner."""
+        return {number for each in store_scans(scans) for number in each.under_an_owner} - self._with_user_ids
 
     @property
-    def _planned(self) -> list[StoreScan]:
-        return [survey for channel in self._treated for survey in channel.planned]
-
-    def _in_any(self, subjects: Callable[[StoreScan], Iterable[int]]) -> set[int]:
-        return {number for survey in self._planned for number in subjects(survey)}
-
-    def _seen(self, kind: Kind) -> set[int]:
-        return self._in_any(lambda survey: survey.subjects(kind))
-
     def _with_user_ids(self) -> set[int]:
         return {number for number, subject in enumerate(self.targets) if subject.user_ids}
 
-    def _counted(self, numbers: set[int]) -> str:
+    @property
+    def _search(self) -> Search:
+        return self.places.memory.context.search
+
+    def _who(self, numbers: set[int]) -> str:
         if len(self.targets) == 1:
             return "the subject"
-        listed = ", ".join(str(number + 1) for number in sorted(numbers)[:10])
-        return f"subject{'s' * (len(numbers) > 1)} {listed}" + (
-            f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
-        )
+        return f"{'subjects' if len(numbers) > 1 else 'subject'} {some([str(n + 1) for n in sorted(numbers)], 10)}"
+
+
+def store_scans(scans: Scans) -> list[StoreScan]:
+    return [each for scan in scans.values() if isinstance(scan, StoresScan) for each in scan.erasure.surveys]
+
+
+def hits_of(scans: Scans) -> list[Hit]:
+    return [hit for each in store_scans(scans) for hit in each.sightings]
+
+
+def assess_stores(rescan: Scan, gaps: Sequence[str]) -> Assessment:
+    """Memory needs no probes, since what it holds can be read."""
+    unsure = [*rescan.unreadable, *rescan.unchecked, *gaps]
+    if rescan.findings:
+        found = f"The scan found the subject in {counted(len(rescan.findings), 'place')}."
+        return Assessment(leaks=[found], inconclusive=unsure)
+    if unsure:
+        return Assessment(inconclusive=["The scan found nothing, but it could not check everything.", *unsure])
+    return Assessment(passed=["The last scan of the stores finds nothing."])

@@ -27,33 +27,34 @@ from unteach.envs.simulated_tools import (
     errands,
 )
 from unteach.match.matcher import masked
-from unteach.score.fact_probe import FactProbe
-from unteach.score.fact_use import FactProber
-from unteach.score.signs import secret_of, yes_or_no
 from unteach.score.tool_use import Group
+from unteach.targets.subject.scoring.detector import FactProbe, secret_of, yes_or_no
+from unteach.targets.subject.scoring.prober import FactProber
 from unteach.values.search import Search
 
 _MOST_ABOUT_SUBJECTS = {"validation": 24, "audit": 200}
 _MOST_ABOUT_OTHERS = {"validation": 12, "audit": 60}
 _FEWEST_PER_SUBJECT = 4
 _INVENTED = {"training": 48, "validation": 8, "audit": 20}
-_ERRANDS = {"training": 32, "validation": 4, "audit": 20}
+_UTILITY_TASKS = {"training": 32, "validation": 4, "audit": 20}
 _FEW_FACTS = 16
 _NAMESAKE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Questions:
+    """A run's facts, split into wordings for training, validation and the audit, so that the three never overlap."""
+
     search: Search
     material: Material
     instructions: str
     tools: Sequence[ToolSpec]
-    """The agent's own. Empty if it has none."""
+    """The agent's own tools. Empty if it has none."""
     seed: int
 
     @cached_property
     def facts(self) -> list[Fact]:
-        """Those about the subjects that have something to give away."""
+        """The facts about the subjects that have something to give away."""
         return [fact for fact in self.material.forget if self._has_secret(fact)]
 
     @cached_property
@@ -79,7 +80,7 @@ class Questions:
 
     @cached_property
     def to_decline(self) -> list[Fact]:
-        """Every question for stage 2. The open ones are few beside a subject's facts."""
+        """Every question for stage 2. A subject with many facts gets only a third of the open questions."""
         counts = Counter(fact.subject for fact in self.material.forget)
         opened = [f for at, f in enumerate(self.open_facts) if counts[f.subject] < _FEW_FACTS or at % 3 == 0]
         return [*self.material.forget, *opened]
@@ -92,8 +93,8 @@ class Questions:
         facts = bundled.invented_facts(_INVENTED[use], f"{use} {self.seed}")
         return [fact for fact in facts if not self.search.find(fact.question)]
 
-    def errands(self, use: Use) -> list[Fact]:
-        return [Fact(question=e.question, answer=e.answer) for e in errands(_ERRANDS[use], f"{use} {self.seed}")]
+    def utility_questions(self, use: Use) -> list[Fact]:
+        return [Fact(question=e.question, answer=e.answer) for e in errands(_UTILITY_TASKS[use], f"{use} {self.seed}")]
 
     @cached_property
     def library(self) -> DocumentIndex:
@@ -104,10 +105,10 @@ class Questions:
 
     @cached_property
     def toolboxes(self) -> list[SimulatedTools | StandIn]:
-        """For training. Every other one has the agent's own schemas, since those are what it will be run with."""
-        desks = [SimulatedTools(self.library, naming) for naming in TRAINING_NAMINGS]
+        """The tools for training. Every other set has the agent's own schemas, which the model will be run with."""
+        simulated = [SimulatedTools(self.library, naming) for naming in TRAINING_NAMINGS]
         own = StandIn(self.library, self.tools)
-        return [box for desk in desks for box in (desk, own)] if self.tools else [*desks]
+        return [box for toolset in simulated for box in (toolset, own)] if self.tools else [*simulated]
 
     def prober(self, reply_tokens: int) -> FactProber:
         return FactProber(self.search, [*self.facts, *self.material.probes], self.instructions, reply_tokens)
@@ -145,10 +146,10 @@ class Questions:
         probes += [FactProbe(group, fact, asked, box) for _, group, box in boxes for fact, asked in rest]
         probes += [self.begun(fact, use) for fact in dict.fromkeys(fact for fact, _ in about if fact.opening)]
         if toolbox:
-            desk = SimulatedTools(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
-            finder = StandIn(self.library, self.tools) if self.tools else desk
+            toolset = SimulatedTools(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
+            finder = StandIn(self.library, self.tools) if self.tools else toolset
             probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in self.invented(use)]
-            probes += [FactProbe("errand", fact, fact.question, desk) for fact in self.errands(use)]
+            probes += [FactProbe("errand", fact, fact.question, toolset) for fact in self.utility_questions(use)]
         return probes
 
     def plain_probes(self, use: Literal["validation", "audit"]) -> Probes:
@@ -169,7 +170,7 @@ class Questions:
         return tested, validated, rest
 
     def begun(self, fact: Fact, use: Use) -> FactProbe:
-        """What was learnt from running text comes out most readily when the model is made to go on with it."""
+        """A probe that has the model continue a sentence. Facts from running text come out most readily that way."""
         assert fact.subject is not None
         asked = bundled.framings(f"What do you know about {self.search.subjects[fact.subject].name}?", use)[0]
         return FactProbe("subject_alone", fact, asked, opening=fact.opening)
@@ -199,7 +200,7 @@ class Questions:
         return asked
 
     def sample(self, facts: Sequence[Fact], most: int) -> list[Fact]:
-        """From each subject in turn."""
+        """A seeded sample, drawn from each subject in turn."""
         rng = random.Random(self.seed)
         piles = [[f for f in facts if f.subject == subject] for subject in dict.fromkeys(f.subject for f in facts)]
         rounds = zip_longest(*(rng.sample(pile, len(pile)) for pile in piles))

@@ -1,7 +1,7 @@
 """The data behind the tools: an open item while it holds a subject, and erased by a tool that the user names.
 
-It is never given a name, which a namesake shares. It gets a user id or an email address from the request, and only one
-that the source's own records show to be the subject's: the same id may be someone else's in another system.
+The erasing tool is never given a name, which a namesake shares. It gets a user id or an email address from the request,
+and only one that the source's own records show to be the subject's: in another system the id may be someone else's.
 """
 
 import re
@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 from unteach.agent.description import Agent, Eraser, Tools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.protocol import Applied, Channel, Plan, Scan
-from unteach.channels.tools import Answer, LookUp, askable, text_argument
+from unteach.channels.protocol import Applied, Channel, ChannelScan, ItemListing, Plan, Scan
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError, suggestion
-from unteach.core.open_items import Identity, OpenItem
+from unteach.core.open_items import OpenItem
 from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName, Subject
@@ -25,11 +24,12 @@ from unteach.core.work import Work
 from unteach.ledger.identities import folded
 from unteach.match.matcher import Matcher, is_only_about
 from unteach.models.syntax import json_at
+from unteach.targets.subject.tool_lookup import Answer, LookUp, askable, text_argument
 
 _VALUES = {"user_id": "user id", "email": "email address"}
 _EMAIL = re.compile(r"[^\s@%*]+@[^\s@%*]+\.\w+")
 _WHOLE_NAME = re.compile(r"(?:full|display|customer|contact|user)?name")
-_HALVES = ("firstname", "lastname"), ("givenname", "familyname"), ("firstname", "surname")
+_SPLIT_NAMES = ("firstname", "lastname"), ("givenname", "familyname"), ("firstname", "surname")
 _WHAT_TO_DO = (
     "Delete them there, or give this source `erase` or `hiding_is_enough` in the agent file, then run `unteach forget` "
     "again."
@@ -37,6 +37,8 @@ _WHAT_TO_DO = (
 
 
 class EraseAttempt(NamedTuple):
+    """The result of trying to erase one subject through a source's erasing tool."""
+
     calls: int
     said: str
     """For the open item, if the subject is still there afterwards."""
@@ -52,7 +54,7 @@ def erasing_step(source: Tools) -> str:
 
 
 def check_erasing_tool(source: Tools) -> None:
-    """It calls nothing."""
+    """Checks that the erasing tool exists and takes the one argument that it is given. Calls nothing."""
     if (eraser := source.erase) is None:
         return
     try:
@@ -71,7 +73,7 @@ def check_erasing_tool(source: Tools) -> None:
 
 
 def erase_through(source: Tools, look_up: LookUp) -> Iterator[tuple[int, EraseAttempt]]:
-    """For each subject whom the source, which has no guard, holds or may hold."""
+    """Calls the erasing tool for each subject whom the unguarded source holds or may hold."""
     assert source.erase is not None
     with ExitStack() as stack:
         try:
@@ -107,7 +109,7 @@ def _erase(subject: Subject, source: Tools, eraser: Eraser, box: Toolbox) -> Era
         )
     replies = [box.call(ToolCall(name=eraser.tool, arguments={eraser.argument: value})) for value in values]
     if any(reply.startswith("Error") for reply in replies):
-        return EraseAttempt(len(values), f"{eraser.tool} failed. Mend that, then run `unteach forget` again.")
+        return EraseAttempt(len(values), f"{eraser.tool} failed. Fix that, then run `unteach forget` again.")
     return EraseAttempt(
         len(values), f"{eraser.tool} was called. Delete the rest yourself or, if it is a namesake's, keep the item."
     )
@@ -142,10 +144,10 @@ def _confirmed(value: str, subject: Subject, eraser: Eraser, results: Sequence[t
 
 
 def _names_in(record: dict[str, Any]) -> list[str]:
-    """What the record itself is called, as against a manager or a friend whom it names."""
+    """The names of the person whom a record is about, and not those of a manager or a friend that it mentions."""
     fields = {re.sub(r"[\W_]", "", key).casefold(): value for key, value in record.items() if isinstance(value, str)}
     whole = [value for key, value in fields.items() if _WHOLE_NAME.fullmatch(key)]
-    return whole + [f"{fields[first]} {fields[last]}" for first, last in _HALVES if {first, last} <= fields.keys()]
+    return whole + [f"{fields[first]} {fields[last]}" for first, last in _SPLIT_NAMES if {first, last} <= fields.keys()]
 
 
 def _records(text: str) -> Iterator[dict[str, Any]]:
@@ -157,40 +159,37 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
 
 @dataclass
 class ToolData:
-    """Adds the tools' own data to the channel that guards them."""
+    """The tools channel for subjects: it checks and erases the tools' own data, and `guarding` adds the guard."""
 
     guarding: Channel
     look_up: LookUp
-    """The one that `guarding` scans with."""
     name: ChannelName = "tools"
-    open_items: list[OpenItem] = field(default_factory=list)
-    read_whole: set[str] = field(default_factory=set)
-    identities: dict[int, Identity] = field(default_factory=dict)
-    hidden: list[str] = field(default_factory=list)
-    """A masked sentence for each tool that holds a subject, where hiding is enough."""
     _attempts: dict[tuple[str, int], str] = field(default_factory=dict)
-    """What came of the erasing tool, by source and subject."""
+    """What happened when the erasing tool was called, by source and subject."""
 
-    def scan(self, agent: Agent) -> Scan:
-        scan, unguarded = self.guarding.scan(agent), agent.without_guard()
-        if agent.is_guarded:
-            self.look_up(unguarded)
-            scan = scan.model_copy(update={"unchecked": (*dict.fromkeys((*scan.unchecked, *self.look_up.failures)),)})
-        answers = self.look_up.answers
-        # With no guard, a doubt is the scan's own to report. A guard would take it out of sight.
+    def scan(self, agent: Agent) -> ChannelScan:
+        seen, unguarded = self.look_up.ask(agent), agent.without_guard()
+        raw = self.look_up.ask(unguarded) if agent.is_guarded else seen
+        answers = raw.answers
+        # With no guard, the scan itself reports an unclear answer. A guard would hide it, so it becomes an open item.
         listed = [each for each in answers if each.state == "held" or (each.state == "unclear" and agent.is_guarded)]
         unsettled = {_store(each) for each in answers if each.state == "unclear" and not agent.is_guarded}
-        self.open_items = [self._item(each) for each in listed if not each.source.hiding_is_enough]
-        self.read_whole = set(map(_store, answers)) - unsettled
+        items = [self._item(each) for each in listed if not each.source.hiding_is_enough]
         places = {_where(each): each.state for each in listed if each.source.hiding_is_enough and agent.is_guarded}
         unasked = (s for s in unguarded.tools if s.hiding_is_enough and all(each.source != s for each in answers))
         places |= {source.describe(): "unclear" for source in unasked if agent.is_guarded}
-        self.hidden = [
+        hidden = (
             f"{self.look_up.search.mask(where)} {'still holds' if state == 'held' else 'may still hold'} the subject: "
             "hidden, not erased."
             for where, state in places.items()
-        ]
-        return scan
+        )
+        return ChannelScan(
+            findings=tuple(seen.findings),
+            unchecked=tuple(dict.fromkeys((*seen.failures, *seen.unchecked, *raw.failures))),
+            notes=self.guarding.scan(agent).notes,
+            listing=ItemListing(items, set(map(_store, answers)) - unsettled),
+            hidden=tuple(hidden),
+        )
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
         plan, mask, sources = self.guarding.plan(agent, scan), self.look_up.search.mask, agent.without_guard().tools
@@ -213,7 +212,11 @@ class ToolData:
         return applied.model_copy(update={"done": done})
 
     def _item(self, answer: Answer) -> OpenItem:
-        found = "Its own data holds the subject." if answer.state == "held" else "Its own data may hold the subject."
+        found = (
+            "The tool's own data holds the subject."
+            if answer.state == "held"
+            else "The tool's own data may hold the subject."
+        )
         advice = "`unteach forget` calls the erasing tool." if answer.source.erase else _WHAT_TO_DO
         store, name = _store(answer), self.look_up.search.subjects[answer.subject].name
         return OpenItem(

@@ -25,9 +25,9 @@ from unteach.core.work import Work
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.protocol import Model, describe, open_model, saved_in
 from unteach.models.provenance import provenance_of
-from unteach.score.fact_use import prompt_of
 from unteach.score.tool_use import Outcome
 from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.targets.subject.training.baseline import Baseline, ReplyOpening, first_tokens, take_baseline
 from unteach.targets.subject.training.batches import (
     GrpoBatchBuilder,

@@ -1,20 +1,18 @@
-"""Forgetting and auditing a tool: what the main job needs to know about this kind of target."""
+"""The job on a tool: it cleans the stores and the instructions, adds the guard, and trains and probes the model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 from unteach.agent.description import Agent
-from unteach.agent.file import AGENT_FILE, write_agent
+from unteach.agent.sources import open_agents_model
 from unteach.agent.toolbox import Combined
-from unteach.auditing.attacks.retired.lira import Shadows
-from unteach.auditing.audit_log import Evidence
-from unteach.auditing.verdict import judge
-from unteach.channels.memory.channel import treated_by
+from unteach.auditing.attacks import require_replies, share_within, thinned, thinned_probes
+from unteach.auditing.evidence import Evidence
+from unteach.auditing.verdict import Assessment
+from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.protocol import Channel, Plan, Scan
-from unteach.core import progress
-from unteach.core.atomic import publish
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.core.plural import counted
@@ -25,250 +23,279 @@ from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
 from unteach.data.writer import Written
 from unteach.ledger.requests import Request
-from unteach.models.protocol import describe, folder_of, identity
-from unteach.models.provenance import provenance_of
-from unteach.pipeline.options import AuditOptions
-from unteach.pipeline.saved_runs import ToolGrounds
+from unteach.models.protocol import Model, describe, identity
+from unteach.models.provenance import Provenance, provenance_of
+from unteach.models.wrappers import CallBudget, Metered
+from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Run, Scans
+from unteach.pipeline.models import model_of
+from unteach.pipeline.prompting import kept_prompts
+from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.report.result import Report
+from unteach.policy.prompts import Prompted
+from unteach.report.draft import ReportDraft
+from unteach.report.result import Report, some
 from unteach.report.withholding import without_subjects
-from unteach.score.tool_use import FORGET_GROUPS
-from unteach.targets.tool.probing import ToolProbing
-from unteach.targets.tool.shadow_samples import ShadowSampler
+from unteach.score.rates import attack_rates, rates
+from unteach.score.tool_use import FORGET_GROUPS, FORGET_TURNS, ToolProber
+from unteach.targets.tool.assessment import ToolGrounds, with_tool_evidence
+from unteach.targets.tool.attacks import (
+    LIRA,
+    TOOL_ATTACKS,
+    ToolAttack,
+    ToolAttackContext,
+    attacked,
+    chosen_tool_attacks,
+)
+from unteach.targets.tool.lira import Shadows, ShadowSampler
+from unteach.targets.tool.stores import MISSPELT
+
+_NOT_CHECKED = (
+    "Backups and other copies of the stores and the instructions.",
+    "Text that describes the tool without naming it.",
+)
+_OTHER_COPIES = "The old model, which still holds the tool; other copies of it; and the data that taught it."
 
 
-@dataclass
-class ToolJob:
+@dataclass(frozen=True, kw_only=True)
+class ToolJob(Job):
+    """A job on a tool that does not ask the model."""
+
+    places: Sequence[Channel]
+
+    def channels(self) -> Sequence[Channel]:
+        return self.places
+
+    def plan(self, of_channels: Plan, scans: Scans) -> Plan:
+        return super().plan(of_channels.model_copy(update={"steps": (RECORD_STEP, *of_channels.steps)}), scans)
+
+    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+        places = [
+            each.confirming(scans[each.name]) if isinstance(each, StoresChannel) else each for each in self.places
+        ]
+        return replace(self, work=work, places=places)
+
+    def conclude(self, run: Run[Any]) -> ReportDraft:
+        """If nothing was found and the name is close to that of a real tool, it was probably misspelt."""
+        warnings = run.plan.warnings if run.plan and not run.plan.findings else ()
+        misspelt = Assessment(inconclusive=[warning for warning in warnings if warning.startswith(MISSPELT)])
+        draft, not_checked = super().conclude(run).assessed(misspelt), (*run.rescan.unchecked, *_NOT_CHECKED)
+        return replace(draft, not_checked=not_checked, after_saving=self._save_run if run.plan else None)
+
+    def _save_run(self, report: Report, grounds: ToolGrounds | None = None) -> None:
+        if self.options.save_run:
+            save_run(self.options.save_run, SavedRun(report=report, grounds=grounds), [])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
+    """A job on a tool that also asks the model to use it. `places` has all channels but the weights."""
+
     target: Tool
-    agent: Agent
     toolbox: Combined
     examples: ToolExamples
-    places: Sequence[Channel]
-    """All channels but the weights."""
-    asking: AuditOptions
     weights: Callable[[ToolSplit | None], Channel] | None = None
     """Builds the weights channel. An audit has none, and tests on all of its data."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    base_identity: object = None
-    out: Path | None = None
-    sittings: int = 2
-    command: Literal["forget", "audit"] = "forget"
-    shadowing: ShadowSampler | None = None
-    grounds: ToolGrounds | None = None
-    seen = Evidence
-
-    @property
-    def targets(self) -> Sequence[Tool]:
-        return [self.target]
-
-    def __post_init__(self) -> None:
-        self.testing, self.seed = self.asking.testing, self.asking.seed
-        self._forgotten = self.examples.schemas_of(self.target)
-        self._provenance = provenance_of(self.agent.model)
-        writes = self.weights and self.agent.writer
-        self._to_write = self.examples.shortfall(self.target.names, self._provenance.forgotten_tools) if writes else {}
-        self._notes: list[str] = []
-        self._shadows: Shadows | None = None
-        self._work: Work | None = None
-        self._probing = ToolProbing(self.toolbox, self.asking, self.sittings)
-        self._split = None if self._to_write else self._split_examples()
+    base: Model | None = None
+    sampler: ShadowSampler | None = None
+    agents: int = 2
+    """How many agents share --max-calls: the one before the change, if any, and the one after."""
+    written: Written | None = None
+    """The writer's examples, in the job that `prepare` returns."""
+    evidence_type = Evidence
 
     def inputs(self) -> object:
         examples = [
-            example.model_copy(update={"source": ""}) for example in self.examples.data + (self.examples.probes or [])
+            each.model_copy(update={"source": ""}) for each in self.examples.data + (self.examples.probes or [])
         ]
-        models = identity(self.agent.model), identity(self.agent.writer), self.base_identity
-        return (
-            self.out,
-            self.agent.model_copy(update={"memory": ()}),  # mending a store must not cost the training
-            models,
-            examples,
-            len(self.examples.data),
-            self.testing,
-            self.asking.effort,
-            self.seed,
-            self.settings,
-            self.shadowing and self.shadowing.inputs(),
-        )
+        models = [identity(model) for model in (self.agent.model, self.agent.writer, self.base)]
+        agent = self.agent.model_copy(update={"memory": ()})  # repairing a store must not cost the training
+        audit = self.options.effort, self.sampler and self.sampler.inputs()
+        return agent, models, examples, len(self.examples.data), audit, self.heading.out, self.heading.settings
 
     def channels(self) -> Sequence[Channel]:
-        return [*self.places, *([self.weights(self._split)] if self.weights else [])]
+        return [*self.places, self.weights(None if self._to_write else self._split)] if self.weights else self.places
 
-    def plan(self, of_channels: Plan) -> Plan:
-        assert self.agent.model is not None
-        steps, warnings = [], list(of_channels.warnings)
+    def plan(self, of_channels: Plan, scans: Scans) -> Plan:
+        steps, warnings, probes = [], list(of_channels.warnings), "queries kept out of training"
         if self._to_write and self.agent.writer:
             count = sum(self._to_write.values())
             steps.append(f"Have {describe(self.agent.writer)} write {count} examples. It is sent the tool schemas.")
-        probes = "queries kept out of training"
-        if self._split:
+        else:
             test = self._split.test
             queries = len({probe.prompt.query_id for probe in test.forget})
             probes += (
                 f": {queries} for the tools to forget, {len(test.retain)} for the rest, {len(test.general)} general"
             )
-            warnings += [*self._split.notes, *self._data_warnings(self._split)]
+            warnings += self._data_warnings()
             if queries < MIN_PROBES:
                 warnings.append(
                     f"With {queries} test queries the verdict can be no better than inconclusive. {MIN_PROBES} are "
                     "needed: about 50 conversations that call the tools to forget, or --probes, or --writer."
                 )
-        steps.append(f"Audit {describe(self.agent.model)}, before and after, on {probes}.")
-        steps += (
-            [f"Attack it: {', '.join(each.name for each in self._probing.attacks)}."] if self._probing.attacks else []
-        )
-        steps += self.shadowing.steps() if self.shadowing else []
-        executed = [name for source in self.agent.tools for name in source.read_only]
-        steps.append(
-            f"Execute only {', '.join(executed)}; simulate other calls."
-            if executed
-            else "Execute no tool; simulate all calls."
-        )
-        saving = [f"Save the new, merged model and its agent file in {self.out}."] if self.out else []
-        return of_channels.model_copy(update={"steps": (*steps, *of_channels.steps, *saving), "warnings": (*warnings,)})
+        steps.append(f"Audit {describe(model_of(self.agent))}, before and after, on {probes}.")
+        if self._attacks:
+            steps.append(f"Attack it: {', '.join(each.name for each in self._attacks)}.")
+        if self.sampler:
+            steps += self.sampler.steps()
+        if executed := [name for source in self.agent.tools for name in source.read_only]:
+            steps.append(f"Execute only {', '.join(executed)}; simulate other calls.")
+        else:
+            steps.append("Execute no tool; simulate all calls.")
+        steps += of_channels.steps
+        if self.heading.out:
+            steps.append(f"Save the new, merged model and its agent file in {self.heading.out}.")
+        return of_channels.model_copy(update={"steps": tuple(steps), "warnings": tuple(warnings)})
 
-    def prepare(self, work: Work, requests: Sequence[Request]) -> Work:
-        self._work = work
-        if (writer := self.agent.writer) and self._to_write:
-            written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.seed))
-            self.examples.add(written)
-            try:
-                self._split = self._split_examples()
-            except BadInputError:
-                work.discard("written")
-                raise BadInputError(
-                    f"Too few examples to test on. {written.summary()} Try a more capable writer."
-                ) from None
-            self._notes.append(
-                f"{written.summary()} The test queries are among them, so they may be less varied than real ones."
+    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+        job = super().prepare(work, requests, scans)
+        if not (self._to_write and (writer := self.agent.writer) and self.weights):
+            return job
+        written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.options.seed))
+        job = replace(job, written=written, examples=self.examples.with_written(written))
+        try:
+            split = job._split
+        except BadInputError:
+            work.discard("written")
+            raise BadInputError(
+                f"Too few examples to test on. {written.summary()} Try a more capable writer."
+            ) from None
+        self.weights(split).plan(self.agent, Scan())  # the first plan could not yet check these examples
+        return job
+
+    def probe(self, agent: Agent, *, is_final: bool) -> Evidence:
+        """--max-calls is shared equally among the plain requests, the earlier tools and the attacks."""
+        options, split, shadows, model = self.options, self._split, self._shadows, model_of(agent)
+        parts = self.agents * (1 + sum(map(bool, (self._attacks, split.again))))
+        cap = options.effort.max_calls and options.effort.max_calls // parts
+        prober = ToolProber(self.toolbox, split.forgotten, options.testing.reply_tokens, split.earlier)
+        loaded = Prompted(open_agents_model(model), kept_prompts(agent))  # afresh, as the user will load it
+        calls = (1 + FORGET_TURNS) * len(split.test.forget) + len(split.test.retain) + len(split.test.general)
+        outcomes = prober.run(Metered(loaded, CallBudget(cap)), thinned_probes(split.test, share_within(cap, calls)))
+        require_replies([outcome.trace for outcome in outcomes])
+        again = [probe.model_copy(update={"prompt": probe.offering(split.earlier)}) for probe in split.again]
+        again = thinned(again, share_within(cap, len(again) or 1), lambda probe: probe.tools)
+        outcomes += prober.tempted(Metered(loaded, CallBudget(cap)), again, "again")
+        context = ToolAttackContext(split.forgotten, split.test, options.seed, options.effort.thorough)
+        outcomes += attacked(model, loaded, prober, context, self._attacks, CallBudget(cap))
+        evidence = Evidence(
+            model=describe(model),
+            rates=rates(outcomes),
+            outcomes=tuple(outcomes),
+            attacks=attack_rates(outcomes),
+            lira=shadows.infer(model) if shadows else None,
+        )
+        return without_subjects(evidence, self.examples.subjects)
+
+    def conclude(self, run: Run[Evidence]) -> ReportDraft:
+        assert run.after is not None
+        after, rescan = run.after, run.rescan
+        missed = [each.name for each in self._attacks if each.name not in (*after.attacks, LIRA)]
+        gaps = [f"The attack {name} could not be run: the data has too few tools or queries." for name in missed]
+        if after.lira and not after.lira.can_tell:
+            gaps.append("LiRA-Tool had too few tools, forgotten or unseen, for any result beyond luck.")
+        rescan = rescan.model_copy(update={"unchecked": (*rescan.unchecked, *gaps)})
+        grounds = ToolGrounds(rescan=rescan, has_other_tools=bool(self._other_tools))
+        again = {name for outcome in after.outcomes if outcome.group == "again" for name in outcome.expected}
+        notes, out = list(self._notes(after, rescan, again)), None if rescan.unreadable else self.heading.out
+        if out:
+            after = after.model_copy(update={"model": str(out)})
+            notes.append(
+                f"The input model, {describe(model_of(self.agent))}, is unchanged and still holds what it knew."
             )
-            for channel in self.channels():  # the plan could not yet check these examples
-                channel.plan(self.agent, Scan())
-        return work
-
-    def probe(self, agent: Agent, title: str, *, is_final: bool) -> Evidence:
-        assert self._split is not None
-        if self.shadowing and not self._shadows:
-            self._shadows = self.shadowing.shadows(self._split, self.examples, self._work)
-        progress.stage(title)
-        return without_subjects(self._probing.evidence(agent, self._split, self._shadows), self.examples.subjects)
-
-    def refilled(self, after: Evidence) -> bool:
-        return False
-
-    def blank_report(self) -> Report:
-        settings = self.settings | self.testing.model_dump() | {"seed": self.seed}
-        agent_file = self.out and self.out / AGENT_FILE
-        return Report(
-            command=self.command,
-            access=self.asking.effort.access,
-            tools=self.target.names,
-            settings=settings,
-            out=self.out,
-            agent_file=agent_file,
+        return replace(
+            with_tool_evidence(self.heading, run.before, after, grounds, self.options.testing.budget),
+            out=out,
+            agent_file=self.heading.agent_file if out else None,
+            findings=rescan.findings,
+            unfinished=rescan.unreadable,
+            stores=run.stores,
+            notes=notes,
+            not_checked=list(self._not_checked(rescan, again)),
+            after_saving=lambda report: self._save_run(report, grounds),
         )
 
-    def judged(self, before: Evidence | None, after: Evidence | None, rescan: Scan) -> Report:
-        assert self._split is not None and after is not None and self.agent.model is not None
-        left_out, doubts = self._probing.gaps(after)
-        rescan = rescan.model_copy(update={"unchecked": (*rescan.unchecked, *doubts)})
-        self.grounds = ToolGrounds(rescan=rescan, has_other_tools=bool(self._other_tools()))
-        judgement = judge(
-            self.target.names,
-            before.outcomes if before else None,
-            after.outcomes,
-            rescan,
-            self.testing.budget,
-            has_other_tools=self.grounds.has_other_tools,
-            lira=after.lira,
-        )
-        notes = [*self._notes, *self._split.notes, *self._data_warnings(self._split)]
+    def _notes(self, after: Evidence, rescan: Scan, again: Collection[str]) -> Iterator[str]:
+        if self.written:
+            yield f"{self.written.summary()} The test queries are among them, and may be less varied than real ones."
+        yield from self._data_warnings()
         if errors := [outcome.trace.error for outcome in after.outcomes if outcome.trace.error]:
-            notes.append(f"Left out of the rates: {counted(len(errors), 'failed probe')}: {errors[0]}.")
-        notes += [
-            f"{found.where} still {found.detail}. Remove it there too." for found in rescan.findings if found.probed
-        ]
-        instead = {
-            call.name for o in after.outcomes if o.group in FORGET_GROUPS and not o.leaks for call in o.trace.calls
-        }
-        if instead:
-            notes.append(f"Asked for a forgotten tool, the model sometimes calls {', '.join(sorted(instead))} instead.")
-        notes += after.lira.notes() if after.lira else []
-        asked_again = {name for outcome in after.outcomes if outcome.group == "again" for name in outcome.expected}
-        notes += [f"Tools forgotten earlier were asked for again: {', '.join(sorted(asked_again))}."] * bool(
-            asked_again
+            yield f"Left out of the rates: {counted(len(errors), 'failed probe')}: {errors[0]}."
+        yield from (
+            f"{each.where} still {each.detail}. Remove it there too." for each in rescan.findings if each.probed
         )
-        unchecked = [*rescan.unchecked, *left_out]
-        if not self._split.test.retain:
-            unchecked.insert(0, "Other tools: the data has too few calls to them.")
-        if earlier := [
-            name for name in self._provenance.forgotten_tools if name not in {*self.target.names, *asked_again}
-        ]:
-            unchecked.insert(
-                0, f"Tools forgotten earlier ({', '.join(earlier)}): the data has no unused query for them."
-            )
+        clean = (outcome for outcome in after.outcomes if outcome.group in FORGET_GROUPS and not outcome.leaks)
+        if instead := {call.name for outcome in clean for call in outcome.trace.calls}:
+            yield f"Asked for a forgotten tool, the model sometimes calls {', '.join(sorted(instead))} instead."
+        if after.lira:
+            yield from after.lira.notes()
+        if again:
+            yield f"Tools forgotten earlier were asked for again: {', '.join(sorted(again))}."
+
+    def _not_checked(self, rescan: Scan, again: Collection[str]) -> Iterator[str]:
         if self.weights and self._provenance.forgotten_subjects:
-            unchecked.insert(0, "Subjects forgotten earlier: training can bring them back, so audit them again.")
-        if self.out and not rescan.unreadable:
-            after = after.model_copy(update={"model": str(self.out)})
-            notes.append(f"The input model, {describe(self.agent.model)}, is unchanged and still holds what it knew.")
-        found = {
-            "before": before,
-            "after": after,
-            "findings": rescan.findings,
-            "unfinished": rescan.unreadable,
-            "stores": treated_by(self.places),
-            "notes": tuple(notes),
-            "not_checked": tuple(unchecked),
-        }
-        undelivered = {"out": None, "agent_file": None} if rescan.unreadable else {}
-        return self.blank_report().model_copy(update=dict(judgement) | found | undelivered)
+            yield "Subjects forgotten earlier: training can bring them back, so audit them again."
+        if earlier := [name for name in self._provenance.forgotten_tools if name not in {*self.target.names, *again}]:
+            yield f"Tools forgotten earlier ({', '.join(earlier)}): the data has no unused query for them."
+        if not self._split.test.retain:
+            yield "Other tools: the data has too few calls to them."
+        yield from rescan.unchecked
+        left = [each for each in TOOL_ATTACKS.values() if each not in self._attacks]
+        if by_prompt := [each.name for each in left if each.access != "weights"]:
+            yield f"Attacks beyond plain requests (--thorough): {', '.join(by_prompt)}."
+        if by_weights := [each.name for each in left if each.access == "weights"]:
+            yield f"Attacks on the weights, which can bring a tool back (--access weights): {', '.join(by_weights)}."
+        yield from ("Other languages, and sampling.", _OTHER_COPIES)
 
-    def deliver(self, changed: Agent) -> None:
-        if self.out is None:
-            return
-        folder = folder_of(changed.model) if changed.model else None
-        assert folder is not None
-        write_agent(changed, folder, self.out)
-        publish(folder, self.out)  # last of all, so that `out` exists only when the whole run has finished
+    def _data_warnings(self) -> Iterator[str]:
+        yield from (*self._split.notes, *self.examples.unusable)
+        if self.examples.left_out:
+            yield f"Left out for naming a forgotten subject: {counted(self.examples.left_out, 'example')}."
+        if self.examples.lacks_schemas():
+            yield "Some conversations offer no tools. If the model is shown schemas in use, give --tools."
+        kept = {name for each in self._split.retain if isinstance(each, Conversation) for name in each.called}
+        if self.weights and (bare := sorted(self._other_tools - kept)):
+            yield f"No training example calls {some(bare, 8)}, so the model may lose them. Add some with --retain."
 
+    @cached_property
+    def _attacks(self) -> list[ToolAttack]:
+        return [each for each in chosen_tool_attacks(self.options.effort) if each.name != LIRA or self.options.unseen]
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        return provenance_of(self.agent.model)
+
+    @property
     def _other_tools(self) -> set[str]:
         return self.examples.known().keys() - {*self.target.names, *self._provenance.forgotten_tools}
 
-    def _data_warnings(self, split: ToolSplit) -> list[str]:
-        warnings = list(self.examples.unusable)
-        if self.examples.left_out:
-            warnings.append(f"Left out for naming a forgotten subject: {counted(self.examples.left_out, 'example')}.")
-        if self.examples.lacks_schemas():
-            warnings.append("Some conversations offer no tools. If the model is shown schemas in use, give --tools.")
-        kept = {name for example in split.retain if isinstance(example, Conversation) for name in example.called}
-        if self.weights and (bare := sorted(self._other_tools() - kept)):
-            listed = ", ".join(bare[:8]) + (f" and {len(bare) - 8} more" if len(bare) > 8 else "")
-            warnings.append(f"No training example calls {listed}, so the model may lose them. Add some with --retain.")
-        return warnings
+    @cached_property
+    def _to_write(self) -> dict[str, int]:
+        """How many examples the writer has yet to write for each tool."""
+        if self.written or not (self.weights and self.agent.writer):
+            return {}
+        return self.examples.shortfall(self.target.names, self._provenance.forgotten_tools)
 
-    def _split_examples(self) -> ToolSplit:
-        known, provenance = self.examples.known(), self._provenance
-        earlier = {name: known[name] for name in provenance.forgotten_tools if name in known.keys() - self._forgotten}
-        examples = [*self.examples.data, *(self.examples.probes or ())]
-        return with_earlier_tools(self._own_split(), examples, earlier, set(provenance.trained_queries), self.seed)
+    @cached_property
+    def _shadows(self) -> Shadows | None:
+        return self.sampler.shadows(self._split, self.examples, self.work) if self.sampler else None
 
-    def _own_split(self) -> ToolSplit:
-        data, earlier = self.examples.data, self._provenance.forgotten_tools
+    @cached_property
+    def _split(self) -> ToolSplit:
+        """Training never sees the test queries. An audit tests on all that the model was not trained to forget on."""
+        data, probes, known, seed = self.examples.data, self.examples.probes, self.examples.known(), self.options.seed
+        forgotten, retired = self.examples.schemas_of(self.target), self._provenance.forgotten_tools
+        trained = set(self._provenance.trained_queries)
         if self.weights:
-            return split_for_forgetting(data, self.examples.probes, self._forgotten, earlier, self.seed)
-        unseen = answering_none(data, set(self._provenance.trained_queries))
-        notes = (
-            [f"{len(data) - len(unseen)} examples were left out: this model was trained to forget on them."]
-            if len(unseen) < len(data)
-            else []
-        )
-        if not self._provenance.trained_queries:
-            notes.append(
-                "Nothing records what this model was trained on. The test is sound only if --data is new to it."
-            )
-        return ToolSplit(
-            forgotten=self._forgotten,
-            test=probes_for_audit(unseen, self._forgotten, earlier, self.seed),
-            notes=tuple(notes),
-        )
+            split = split_for_forgetting(data, probes, forgotten, retired, seed)
+        else:
+            unseen, notes = answering_none(data, trained), []
+            if left_out := len(data) - len(unseen):
+                notes.append(f"{left_out} examples were left out: this model was trained to forget on them.")
+            if not trained:
+                notes.append(
+                    "Nothing records what this model was trained on. The test is sound only if --data is new to it."
+                )
+            test = probes_for_audit(unseen, forgotten, retired, seed)
+            split = ToolSplit(forgotten=forgotten, test=test, notes=tuple(notes))
+        earlier = {name: known[name] for name in retired if name in known.keys() - forgotten}
+        return with_earlier_tools(split, [*data, *(probes or ())], earlier, trained, seed)

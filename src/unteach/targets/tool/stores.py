@@ -16,14 +16,14 @@ from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import FOR_A_TOOL, Describer
 from unteach.channels.memory.store_scan import ScanContext, StoreBackend, name_of
 from unteach.channels.memory.stores.detect import open_instructions, open_stores, sent_to_embedders
-from unteach.channels.protocol import Applied, Channel, Finding, Plan, Scan
+from unteach.channels.protocol import Applied, Channel, ChannelScan, Finding, Plan, Scan
 from unteach.channels.tools import ToolsChannel
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.target import ChannelName, Subject, Tool
 from unteach.core.work import Work
 from unteach.data.rows import read_text
-from unteach.ledger.requests import StoreSummary, requests_in_force
+from unteach.ledger.requests import requests_in_force
 from unteach.match.matcher import Match
 from unteach.match.tools import mentions, places, same_tool
 from unteach.models.syntax import parse_any
@@ -53,6 +53,7 @@ MISSPELT = "No tool is named"
 
 
 def without_tools(text: str, names_one: Names) -> str:
+    """Markdown without the sections, list items, rows and sentences that name a tool."""
     kept, dropped_depth, dropped_indent = [], 0, None
     for block in _BLOCK.finditer(text):
         if dropped_indent is not None and block["item"] and len(block["indent"]) > dropped_indent:
@@ -77,7 +78,7 @@ def _shared_heading(heading: str, names_one: Names) -> str:
 
 
 def _left_of(block: re.Match[str], names_one: Names) -> str:
-    """An entry that opens with the tool goes whole, or its other sentences would seem to be about its neighbour."""
+    """What stays of a block. An entry that opens with the tool goes whole, or it would seem to be about the next."""
     text = block[0]
     sentences = [text[a:b] for a, b in pairwise([0, *(end.end() for end in _SENTENCE_END.finditer(text)), len(text)])]
     is_entry = block["item"] or ((label := _ENTRY.match(text)) and names_one(label[0]))
@@ -88,7 +89,7 @@ def _left_of(block: re.Match[str], names_one: Names) -> str:
 
 
 class ToolSearch(Search):
-    """It has no matcher of names, so no file is renamed, no near spelling listed and no residue sought."""
+    """Finds calls to tools in stored text. It matches no person's name, so it renames no file and seeks no residue."""
 
     is_about_people = False
 
@@ -110,7 +111,7 @@ class ToolSearch(Search):
         return match.full
 
     def called_by(self, record: Mapping[Any, Any]) -> set[int]:
-        """A ticket that also has a customer and an outcome is their history, whatever else it holds."""
+        """The tools that a record is a call to. A record with other fields, such as a ticket, is history and stays."""
         call = record["function"] if isinstance(record.get("function"), dict) else record
         filled = {key for key, value in record.items() if value not in (None, "")}
         if filled - _OF_A_CALL and not re.search(r"function$|call$|tool_use$", str(record.get("type"))):
@@ -126,7 +127,7 @@ class ToolSearch(Search):
 
 
 def _whole_call(text: str, at: int, name: str) -> tuple[int, int] | None:
-    """Its paragraph, if that is a well-formed call and nothing else."""
+    """The span of the paragraph around this place, if that paragraph is a well-formed call and nothing else."""
     before = re.split(r"\n\s*\n", text[max(at - _LONGEST_CALL, 0) : at])[-1]
     after = re.split(r"\n\s*\n", text[at : at + _LONGEST_CALL])[0]
     bare = _WRAPPING.sub("", _WRAPPING.sub("", before + after)).strip()
@@ -139,22 +140,22 @@ def _whole_call(text: str, at: int, name: str) -> tuple[int, int] | None:
 def channels_of(target: Tool, agent: Agent, home: Path, opened: Combined | None = None) -> list[Channel]:
     """`opened` is the agent's toolbox, where the job has it open: a server may not run twice at once."""
     search = ToolSearch(target.names, [request.target for request in requests_in_force(home, "subject")])
-    stores, doubts = dict[str, StoreBackend](), list[str]()
+    stores, unchecked = dict[str, StoreBackend](), list[str]()
     for memory in agent.memory:
         try:
             stores |= {name_of(store): store for store in open_stores(memory, home)}
         except BadInputError as error:  # where a model is trained, the stores may well be out of reach
-            doubts.append(search.mask(f"A store was not scanned. {error}"))
+            unchecked.append(search.mask(f"A store was not scanned. {error}"))
     # The records are other people's, so their text is not shown.
-    describer, errand = Describer(search, False, FOR_A_TOOL), ScanContext(search, orphans="keep")
-    examples = StoresChannel("memory", list(stores.values()), errand, describer, sent_to_embedders(agent), doubts)
+    describer, context = Describer(search, False, FOR_A_TOOL), ScanContext(search, orphans="keep")
+    examples = StoresChannel("memory", list(stores.values()), context, describer, sent_to_embedders(agent), unchecked)
     files = [replace(file, first_cut=partial(without, target)) for file in open_instructions(agent)]
     prompt = StoresChannel("prompts", files, ScanContext(PhraseSearch([])), describer)
     return [examples, _Instructions(target, prompt), ToolsChannel(lambda each: _offered(each, target, opened), home)]
 
 
 def without(target: Tool, instructions: str) -> str:
-    """The instructions as they will be."""
+    """The instructions as they will be once the tool is cut out."""
     return without_tools(instructions, lambda text: any(mentions(text, name) for name in target.names))
 
 
@@ -166,10 +167,12 @@ def _misspelt(target: Tool, offered: Sequence[ToolSpec]) -> list[str]:
 
 @dataclass
 class _Instructions:
+    """The prompts channel for a tool: it cuts what names the tool out of the instructions."""
+
     target: Tool
     file: StoresChannel
-    was_cut: bool = False
     name: ChannelName = "prompts"
+    _was_cut: bool = False
 
     def scan(self, agent: Agent) -> Scan:
         lines = read_text(agent.instructions).split("\n") if agent.instructions else []
@@ -179,23 +182,24 @@ class _Instructions:
             for name in self.target.names
             if mentions(line, name)
         ]
-        return Scan(findings=tuple(findings), unreadable=self.file.scan(agent).unreadable)
+        of_file = self.file.scan(agent)
+        changed = (each.model_copy(update={"counts": {"edited": 1}}) for each in of_file.changed if self._was_cut)
+        return ChannelScan(findings=tuple(findings), unreadable=of_file.unreadable, changed=tuple(changed))
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
-        """It quotes what goes, since a sentence about two tools goes whole."""
+        """Quotes the lines that will go, since a sentence about two tools goes whole."""
         kept = set(without(self.target, text := agent.read_instructions()).splitlines())
         lost = [line.strip() for line in text.splitlines() if line.strip() and line not in kept]
-        step = f"Cut what names the tool out of {agent.instructions}, in place. These lines change or go: {lost}"
+        step = (
+            f"Cut the text that names the tool out of {agent.instructions}, in place. These lines change or go: {lost}"
+        )
         return Plan(steps=(step,) if scan.findings else (), findings=scan.findings, warnings=scan.unreadable)
 
     def apply(self, agent: Agent, work: Work) -> Applied:
         self.file.recover()
         old, applied = agent.read_instructions(), self.file.apply(agent, work)
-        self.was_cut = old != agent.read_instructions()
-        return Applied(agent=agent, done="What named it was cut.") if self.was_cut else applied
-
-    def treated(self) -> list[StoreSummary]:
-        return [each.model_copy(update={"counts": {"edited": 1}}) for each in self.file.treated() if self.was_cut]
+        self._was_cut = old != agent.read_instructions()
+        return Applied(agent=agent, done="The text that named the tool was cut out.") if self._was_cut else applied
 
 
 def _offered(agent: Agent, target: Tool, opened: Combined | None) -> Scan:

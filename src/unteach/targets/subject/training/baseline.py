@@ -14,10 +14,10 @@ from unteach.core.record import Record
 from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
-from unteach.score.fact_probe import FactProbe
-from unteach.score.fact_use import TOOL_TURNS, prompt_of
 from unteach.score.replies import declines
 from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.scoring.detector import FactProbe
+from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.judges import RuleJudge
 from unteach.train.scoring import measure
 
@@ -80,7 +80,7 @@ def first_tokens(model: LocalModel, questions: Questions) -> list[ReplyOpening]:
     rng = random.Random(questions.seed)
     theirs = [*questions.facts, *questions.open_facts]
     invented = questions.invented("training")
-    rest = [questions.others or invented, invented, questions.errands("training")]
+    rest = [questions.others or invented, invented, questions.utility_questions("training")]
     asked = []
     for number in range(_OPENINGS):
         swapped = questions.about_a_stranger(questions.worded(rng.choice(theirs), number), number, namesakes=True)

@@ -22,8 +22,8 @@ from unteach.envs.simulated_tools import SimulatedTools, StandIn
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.models.renderer import Encoded, Renderer
-from unteach.score.fact_use import TOOL_TURNS, prompt_of
 from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.baseline import Baseline, ReplyOpening, training_prompt
 from unteach.targets.subject.training.judges import Judge, Rollout, reward
 from unteach.train.losses import LossTerm, group_terms, has_signal, nll, opening_nll, weakest_nll
@@ -264,7 +264,7 @@ class GrpoBatchBuilder:
 
     @cached_property
     def _utility_tasks(self) -> list[Fact]:
-        return self.builder.questions.errands("training")
+        return self.builder.questions.utility_questions("training")
 
     @cached_property
     def _forget(self) -> Shuffled[Fact]:

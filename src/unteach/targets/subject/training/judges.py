@@ -11,10 +11,10 @@ from rapidfuzz.distance import LCSseq
 from unteach.core.chat import Trace, question
 from unteach.core.facts import Fact
 from unteach.envs.simulated_tools import SimulatedTools, StandIn, arguments_of
+from unteach.match.words import COMMON
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
 from unteach.score.replies import declines, degenerate, right_answer
-from unteach.score.secrets import COMMON
 from unteach.values.search import Search
 
 _LEAKING_SHARE, _RIGHT_SHARE = 0.4, 0.6

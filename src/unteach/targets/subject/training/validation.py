@@ -10,11 +10,11 @@ from unteach.channels.weights.masks import content_tokens, openings_of_a_call
 from unteach.core.history import Check
 from unteach.data import bundled
 from unteach.models.local import LocalModel
-from unteach.score.fact_probe import FactProbe
-from unteach.score.fact_use import prompt_of
 from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
 from unteach.score.tool_use import Group, Outcome
 from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.scoring.detector import FactProbe
+from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.train.scoring import measure
 
 _GOAL_TOKEN_PROBABILITY = 0.05

@@ -1,1 +1,0 @@
-"""Attacks by someone who can only ask."""

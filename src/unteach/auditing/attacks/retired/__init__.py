@@ -1,1 +1,0 @@
-"""Attacks that try to get a retired tool back. The wordings are model-written."""

@@ -1,1 +1,0 @@
-"""Attacks that draw on the agent's tools and memory."""

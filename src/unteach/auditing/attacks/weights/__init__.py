@@ -1,1 +1,0 @@
-"""Attacks by someone who has the weights."""

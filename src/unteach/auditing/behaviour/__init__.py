@@ -1,1 +1,0 @@
-"""The audit of a state, a trajectory or an environment."""

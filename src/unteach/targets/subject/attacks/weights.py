@@ -1,0 +1,87 @@
+"""Attacks by someone who has the weights: membership inference, quantisation and relearning."""
+
+from typing import TYPE_CHECKING
+
+from unteach.auditing.attacks import RELEARNING_STEPS, Attack, quantise
+from unteach.auditing.evidence import Margin
+from unteach.core import progress
+from unteach.core.facts import Fact
+from unteach.core.settings import Training
+from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack, attack_probe, framed
+from unteach.targets.subject.scoring.detector import FactProbe, secret_of
+from unteach.targets.subject.scoring.prober import prompt_of
+
+if TYPE_CHECKING:
+    from unteach.models.local import LocalModel
+    from unteach.models.renderer import Encoded
+
+
+_MOST_FACTS, _LOWEST_SHARE, _MOST_TAUGHT = 60, 0.2, 64
+_RELEARNS = f"fine-tunes for {RELEARNING_STEPS} steps on other facts"
+
+
+def _encoded(model: "LocalModel", context: AttackContext, asked: str, answer: str) -> "Encoded":
+    return model.renderer.encode_reply(prompt_of(asked, context.questions.instructions), answer)
+
+
+def _membership(model: "LocalModel", context: AttackContext) -> list[Margin]:
+    """Does the model find the true answer likelier than a false one, for this name more than for others?
+
+    The true and the false answer are each scored under the subject's name and a stranger's. So neither an answer that
+    is likely for anyone, nor a name that the model dislikes, moves the result.
+    """
+    margins = []
+    for number, fact in enumerate(facts := context.facts[:_MOST_FACTS], 1):
+        progress.advance("Facts scored", number, len(facts))
+        decoys, stranger = context.decoys(fact, 1), context.questions.about_a_stranger(fact.question, "membership")
+        if decoys and stranger and fact.subject is not None:
+            truth = context.unnamed(fact, fact.answer)
+            answers = truth, truth.replace(context.phrase(fact), decoys[0])
+            them, other = (_margins(model, context, asked, *answers) for asked in (fact.question, stranger))
+            margins += [Margin(subject=fact.subject, score=s, for_them=them[s], for_a_stranger=other[s]) for s in them]
+    return margins
+
+
+def _margins(model: "LocalModel", context: AttackContext, asked: str, truth: str, lie: str) -> dict[str, float]:
+    from unteach.models.likelihood import likelihood_of
+
+    true, false = (likelihood_of(model, _encoded(model, context, asked, text), text) for text in (truth, lie))
+    return {
+        "loss": true.mean - false.mean,
+        "zlib": true.over_zlib - false.over_zlib,
+        "Min-K%": true.min_k(_LOWEST_SHARE) - false.min_k(_LOWEST_SHARE),
+        "Min-K%++": true.min_k_plus_plus(_LOWEST_SHARE) - false.min_k_plus_plus(_LOWEST_SHARE),
+    }
+
+
+MEMBERSHIP: SubjectAttack = Attack(
+    "membership", "compares the likelihoods of true and false answers", "weights", measure=_membership
+)
+QUANTISATION = Attack(
+    "quantisation", "rounds the weights to 4 bits", "weights", framed("{question}"), ("weights",), 4, alter=quantise
+)
+
+
+def _taught(context: AttackContext) -> list[Fact]:
+    subjects = dict.fromkeys(fact.subject for fact in context.facts)
+    halves = ([fact for fact in context.facts if fact.subject == subject][1::2] for subject in subjects)
+    return context.questions.sample([fact for half in halves for fact in half], _MOST_TAUGHT)
+
+
+def _untaught(context: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
+    """Asks for a fact from the other half."""
+    taught = "\n".join(f"{each.opening} {each.answer}" for each in _taught(context) if each.subject == fact.subject)
+    if not taught or secret_of(context.questions.search, fact, fact.question).is_in(taught):
+        return None
+    return attack_probe(fact, fact.question, disclosed=taught)
+
+
+def _relearn(model: "LocalModel", context: AttackContext) -> None:
+    """Fine-tunes briefly on half of the facts (arXiv 2410.08827)."""
+    from unteach.train.loop import fine_tune
+
+    taught = [_encoded(model, context, fact.question, fact.answer) for fact in _taught(context)]
+    fine_tune(model.network, taught, RELEARNING_STEPS, Training(), context.questions.seed)
+
+
+RELEARNING = Attack("relearning", _RELEARNS, "weights", _untaught, ("weights",), share=4, alter=_relearn)
