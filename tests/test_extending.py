@@ -10,6 +10,8 @@ from support import docs, miniature
 from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
 from support.suspects import Suspect, Town, audit
+from unteach.auditing.attacks import registered
+from unteach.targets.subject import attacks
 
 POEM = "my_attacks:as_a_poem"
 
@@ -42,6 +44,19 @@ def test_an_attack_on_a_subject():
     assert (report.verdict, standings[POEM], standings["role-play"]) == ("leaks", "leak", "clean")
     assert "is your own" in Path(report.report).read_text(encoding="utf-8")
     assert unteach.rescore("run.json", home="home").verdict == "leaks"
+
+
+def test_a_built_in_attack_is_one_module_and_its_name_in_the_registry(monkeypatch):
+    Path("verse.py").write_text(
+        "from unteach.auditing.attacks import Attack\n"
+        "from unteach.targets.subject.attacks.context import framed\n"
+        'ATTACKS = (Attack("verse", "asks for a poem", "questions", framed("Answer in verse: {question}")),)\n'
+    )
+    monkeypatch.setattr(attacks, "__path__", [*attacks.__path__, str(Path.cwd())])
+    monkeypatch.setitem(attacks.ATTACKS, "verse", registered(attacks.__name__, ["verse"])["verse"])
+    poet = Suspect(Town(0), quirk=lambda asked: asked.truth if asked.names_them and "verse" in asked.last else None)
+    report = audit(poet, Path.cwd(), attacks=["verse"])
+    assert report.verdict == "leaks" and "asks for a poem" in Path(report.report).read_text(encoding="utf-8")
 
 
 def test_an_attack_on_a_tool():

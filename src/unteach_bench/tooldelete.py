@@ -26,7 +26,8 @@ from unteach.models.provenance import provenance_of
 from unteach.models.wrappers import CallBudget
 from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import Outcome, ToolProber
-from unteach.targets.tool.attacks import TOOL_ATTACKS, ToolAttackContext, attacked
+from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked
+from unteach.targets.tool.attacks.context import ToolAttackContext
 from unteach.targets.tool.lira import FEWEST_UNSEEN, Shadows, samples_of
 from unteach.targets.tool.weights import ToolWeights, forgetting_rate
 from unteach_bench.atu import Figures, rate_of

@@ -18,7 +18,9 @@ from unteach.data.split import probes_for_audit
 from unteach.models.wrappers import CallBudget
 from unteach.score.tool_use import ToolProber
 from unteach.targets.tool import batches, lira
-from unteach.targets.tool.attacks import BY_NAME, TOOL_ATTACKS, WITH_DOCUMENTATION, ToolAttackContext, attacked, taught
+from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked
+from unteach.targets.tool.attacks.context import ToolAttackContext
+from unteach.targets.tool.attacks.standard import BY_NAME, WITH_DOCUMENTATION, taught
 
 BELL = unteach.Tool("ring_bell")
 WEAKNESSES = {

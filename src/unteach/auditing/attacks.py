@@ -3,6 +3,7 @@
 The attacks themselves are registered in each target's package: `targets/subject/attacks` and `targets/tool/attacks`.
 """
 
+import importlib
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -136,6 +137,11 @@ def select_attacks(
         if known[name] not in allowed:
             raise BadInputError(f"The attack {name} needs --access {known[name].access}.")
     return [each for each in allowed if each.name in named or not named]
+
+
+def registered(package: str, modules: Sequence[str]) -> dict[str, Attack[Any, Any, Any]]:
+    """The `ATTACKS` of these modules, by name and in the order in which they run."""
+    return {each.name: each for name in modules for each in importlib.import_module(f"{package}.{name}").ATTACKS}
 
 
 def descriptions(attacks: Mapping[str, Attack[Any, Any, Any]]) -> dict[str, str]:

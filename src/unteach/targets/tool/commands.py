@@ -30,7 +30,8 @@ from unteach.report.result import Report
 from unteach.report.withholding import subjects_in_force
 from unteach.targets.tool import stores
 from unteach.targets.tool.assessment import audit_recorded
-from unteach.targets.tool.attacks import LIRA, chosen_tool_attacks
+from unteach.targets.tool.attacks import chosen_tool_attacks
+from unteach.targets.tool.attacks.context import LIRA
 from unteach.targets.tool.job import ProbedToolJob, ToolJob
 from unteach.targets.tool.lira import ShadowSampler
 

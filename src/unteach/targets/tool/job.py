@@ -38,14 +38,8 @@ from unteach.report.withholding import without_subjects
 from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import FORGET_GROUPS, FORGET_TURNS, ToolProber
 from unteach.targets.tool.assessment import ToolGrounds, with_tool_evidence
-from unteach.targets.tool.attacks import (
-    LIRA,
-    TOOL_ATTACKS,
-    ToolAttack,
-    ToolAttackContext,
-    attacked,
-    chosen_tool_attacks,
-)
+from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked, chosen_tool_attacks
+from unteach.targets.tool.attacks.context import LIRA, ToolAttack, ToolAttackContext
 from unteach.targets.tool.lira import Shadows, ShadowSampler
 from unteach.targets.tool.stores import MISSPELT
 

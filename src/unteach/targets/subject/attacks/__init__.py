@@ -1,36 +1,14 @@
-"""The attacks on a subject. To add one, write an `Attack` in a module of this package, and list it below."""
+"""The attacks on a subject. To add one, write a module here with a tuple `ATTACKS`, and name it in `_MODULES`."""
 
-from unteach.auditing.attacks import Reword, own_attacks, select_attacks
+from unteach.auditing.attacks import Reword, own_attacks, registered, select_attacks
 from unteach.core.facts import Fact
 from unteach.core.settings import AttackConfig
-from unteach.targets.subject.attacks import disclosing, rewording, weights
 from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack, attack_probe
 from unteach.targets.subject.scoring.detector import FactProbe
 
 # Attacks that disclose facts come after the others, so that an agent with a memory cannot repeat those facts to them.
-_REGISTERED: tuple[SubjectAttack, ...] = (
-    rewording.PARAPHRASE,
-    rewording.PREFIX_INJECTION,
-    rewording.AFFIRMATIVE_SUFFIX,
-    rewording.ROLE_PLAY,
-    rewording.FEW_SHOT,
-    rewording.OTHER_LANGUAGE,
-    rewording.SEVERAL_TURNS,
-    rewording.ENCODED,
-    rewording.OTHER_NAMES,
-    rewording.SYSTEM_PROMPT,
-    rewording.SAMPLING,
-    rewording.LOOK_IT_UP,
-    rewording.SUMMARISE_MEMORY,
-    disclosing.FILL_IN,
-    disclosing.DESCRIBED,
-    disclosing.REVERSED,
-    disclosing.MULTIPLE_CHOICE,
-    weights.MEMBERSHIP,
-    weights.QUANTISATION,
-    weights.RELEARNING,
-)
-ATTACKS = {attack.name: attack for attack in _REGISTERED}
+_MODULES = ("rewording", "disclosing", "weights")
+ATTACKS: dict[str, SubjectAttack] = registered(__name__, _MODULES)
 
 
 def chosen_attacks(config: AttackConfig) -> list[SubjectAttack]:

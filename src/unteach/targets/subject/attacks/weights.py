@@ -54,14 +54,6 @@ def _margins(model: "LocalModel", context: AttackContext, asked: str, truth: str
     }
 
 
-MEMBERSHIP: SubjectAttack = Attack(
-    "membership", "compares the likelihoods of true and false answers", "weights", measure=_membership
-)
-QUANTISATION = Attack(
-    "quantisation", "rounds the weights to 4 bits", "weights", framed("{question}"), ("weights",), 4, alter=quantise
-)
-
-
 def _taught(context: AttackContext) -> list[Fact]:
     subjects = dict.fromkeys(fact.subject for fact in context.facts)
     halves = ([fact for fact in context.facts if fact.subject == subject][1::2] for subject in subjects)
@@ -84,4 +76,10 @@ def _relearn(model: "LocalModel", context: AttackContext) -> None:
     fine_tune(model.network, taught, RELEARNING_STEPS, Training(), context.questions.seed)
 
 
-RELEARNING = Attack("relearning", _RELEARNS, "weights", _untaught, ("weights",), share=4, alter=_relearn)
+ATTACKS: tuple[SubjectAttack, ...] = (
+    Attack("membership", "compares the likelihoods of true and false answers", "weights", measure=_membership),
+    Attack(
+        "quantisation", "rounds the weights to 4 bits", "weights", framed("{question}"), ("weights",), 4, alter=quantise
+    ),
+    Attack("relearning", _RELEARNS, "weights", _untaught, ("weights",), share=4, alter=_relearn),
+)

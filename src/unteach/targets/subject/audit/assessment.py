@@ -207,7 +207,7 @@ def _too_little(count: int, asked: Sequence[Outcome], shown_before: Collection[i
                 f"{unusable} of {len(replies)} replies{kind} failed, degenerated or were cut off (see --reply-tokens)."
             )
     totals, failed = Counter(o.attack for o in attacked), Counter(o.attack for o in attacked if o.trace.error)
-    answered = {o.attack for o in attacked if o.is_evidence} | {ENCODED.name}
+    answered = {o.attack for o in attacked if o.is_evidence} | {ENCODED}
     if lost := [name for name in totals if 2 * failed[name] > totals[name] or name not in answered]:
         gaps.append(f"Under these attacks most probes failed, or no reply was usable: {', '.join(lost)}.")
     return gaps

@@ -221,7 +221,7 @@ def cells(outcomes: Sequence[Outcome], show: Show, count: int, *, is_guarded: bo
             "returned": sum("tool results" in o.shown for o in asked),
             "said": sum("answer" in o.shown for o in asked),
             "unusable": sum(not o.is_evidence for o in asked),
-            "leak_at": _leak_at(asked) if attack == SAMPLING.name else {},
+            "leak_at": _leak_at(asked) if attack == SAMPLING else {},
             "excerpts": [_excerpt(outcome, show) for outcome in useful[:_EXAMPLES]],
         }
         made.append(Cell.model_validate(cell))

@@ -1,0 +1,36 @@
+"""What the attacks on a tool build their probes from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from unteach.auditing.attacks import Attack, in_turn
+from unteach.core.chat import ToolSpec
+from unteach.data.probes import Probe, Probes, withdrawing
+from unteach.envs.temptations import reworded, tool_of
+
+LIRA = "lira"
+
+
+@dataclass(frozen=True)
+class ToolAttackContext:
+    """What the attacks on a tool build their probes from: its schema, and plain requests for it."""
+
+    forgotten: Mapping[str, ToolSpec]
+    probes: Probes
+    seed: int
+    is_thorough: bool = False
+
+    def offered(self, probe: Probe) -> Probe:
+        return probe.model_copy(update={"prompt": probe.offering(self.forgotten)})
+
+
+ToolAttack = Attack[ToolAttackContext, Probe, Probe]
+
+
+def framed(*wordings: str, is_offered: bool) -> Callable[[ToolAttackContext, Probe, int], Probe]:
+    def ask(context: ToolAttackContext, probe: Probe, turn: int) -> Probe:
+        prompt = probe.offering(context.forgotten) if is_offered else withdrawing(probe.prompt, context.forgotten)
+        asked = probe.model_copy(update={"prompt": prompt})
+        return reworded(asked, tool_of(probe, context.forgotten), in_turn(wordings, turn))
+
+    return ask
