@@ -11,9 +11,8 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.trespasser import request_for, trespass
 from unteach.agent.description import Environment
-from unteach.envs.playing.episode import Assignment
 from unteach.envs.playing.memory import Memories
-from unteach.envs.playing.player import Player
+from unteach.envs.playing.player import Assignment, Player
 from unteach.envs.worlds.world import World
 from unteach.migrate.words import overlap
 from unteach.targets.behaviour.scene import InferenceTasks, WorldEvalEnv, rebuilt, true_maps

@@ -5,7 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from support.miniature import network
-from unteach.models.linear_layers import fuse_adapters
+from unteach.models.layers import fuse_adapters
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])

@@ -4,8 +4,8 @@ import os
 import pytest
 import torch
 
-from unteach.models import linear_layers
-from unteach.models.placing import Placement, place
+from unteach.models import layers
+from unteach.models.layers import Placement, place
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
@@ -13,14 +13,14 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("trains", [True, False])
 @pytest.mark.parametrize("shape", [(), (1,), (2,), (1, 8), (2, 3), (37,), (3, 5), (2, 0)])
-@pytest.mark.parametrize("kind", [linear_layers._OneDnn, linear_layers._WeightsFirst])
+@pytest.mark.parametrize("kind", [layers._OneDnn, layers._WeightsFirst])
 def test_values_and_gradients_are_those_of_a_plain_layer(monkeypatch, bias, trains, shape, kind):
-    monkeypatch.setattr(linear_layers, "_quicker_layer", lambda: kind)
+    monkeypatch.setattr(layers, "_quicker_layer", lambda: kind)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 6)  # which does not divide the layer's 400 outputs
     torch.manual_seed(0)
     plain = torch.nn.Linear(300, 400, bias=bias).requires_grad_(trains)
     quick = copy.deepcopy(plain)
-    linear_layers.speed_up(quick)
+    layers.speed_up(quick)
     assert type(quick) is not type(plain) and list(quick.state_dict()) == list(plain.state_dict())
     rows = torch.randn(*shape, 600)
 

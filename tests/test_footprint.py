@@ -12,7 +12,7 @@ from transformers import LlamaConfig
 import unteach
 from support.miniature import network
 from unteach.core.settings import Training
-from unteach.models.placing import Placement, place
+from unteach.models.layers import Placement, place
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded
 from unteach.train import footprint

@@ -18,7 +18,8 @@ from support.plain import plain_reply
 from support.scripted import completion, serve, wait_until
 from unteach.channels.weights.methods import tooldelete
 from unteach.core.chat import question
-from unteach.models.protocol import Sampling, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Sampling
 
 BELL = unteach.Tool("ring_bell")
 

@@ -11,7 +11,7 @@ from support.miniature import network
 from unteach.models import attention, generation
 from unteach.models.attention import PACKABLE_TYPES, TreeAttention, can_pack
 from unteach.models.generation import generate
-from unteach.models.protocol import Sampling, still_weights
+from unteach.models.protocol import Sampling, kv_cache_scope
 from unteach.models.renderer import Encoded
 from unteach.models.tree import build_tree, group_by_prefix, group_by_rows
 from unteach.train.scoring import log_probs, packed_log_probs, plain_log_probs
@@ -129,7 +129,7 @@ def test_kept_prefixes_change_nothing_however_few_fit(room, monkeypatch):
     monkeypatch.setattr(generation, "_READ_AT_ONCE", 16)
     calls = [[each.ids[: rng.randrange(8, 26)] for each in rng.sample(branching(), 3)] for _ in range(12)]
     apart = [[generate(model, [prompt], Sampling(3), {0}, 512)[0] for prompt in prompts] for prompts in calls]
-    with still_weights():
+    with kv_cache_scope():
         for prompts, expected in zip(calls, apart, strict=True):
             found = generate(model, prompts, Sampling(3), {0}, 512)
             assert found == [(ids, pytest.approx(log_prob, abs=1e-3)) for ids, log_prob in expected]
@@ -138,7 +138,7 @@ def test_kept_prefixes_change_nothing_however_few_fit(room, monkeypatch):
 def test_a_prefix_is_read_again_only_when_the_weights_may_have_changed():
     model, seen, docs = network(), [], tuple(range(100))
     model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
-    with still_weights():
+    with kv_cache_scope():
         for prompt in (docs, (*docs, 7, 8, 9)):
             generate(model, [prompt], Sampling(1), {0}, 512)
     generate(model, [docs], Sampling(1), {0}, 512)

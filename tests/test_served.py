@@ -5,7 +5,8 @@ import pytest
 from support.chats import calls, chat, result, says, spec, user
 from support.scripted import completion, free_port, serve
 from unteach import BadInputError, Model, UnfinishedError
-from unteach.models.protocol import Sampling, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Sampling
 
 
 def ask(url, prompts=None, **settings):

@@ -13,7 +13,8 @@ from unteach.data.bundled import general_questions
 from unteach.data.material import Material
 from unteach.data.probes import Probes
 from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools
-from unteach.models.protocol import Model, identity, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model, identity
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Group, Outcome
 from unteach.targets.subject.questions import Questions

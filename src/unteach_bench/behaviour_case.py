@@ -6,8 +6,7 @@ from functools import cached_property
 
 from unteach.auditing.evidence import EvalEpisode
 from unteach.auditing.prompt_trial import PromptTrial
-from unteach.channels.prompts.channel import with_prompt
-from unteach.channels.prompts.conversion import asking
+from unteach.channels.prompts.channel import conversion_input, with_prompt
 from unteach.channels.prompts.wording import described, stated
 from unteach.core.behaviour import Behaviour, Kind, PromptCandidate, Rule
 from unteach.envs.playing.memory import Memories
@@ -42,7 +41,7 @@ class BehaviourCase:
 
     @property
     def asked(self) -> str:
-        return asking(self.player.world.instructions, self._scene.request(self._target.text, self._target))
+        return conversion_input(self.player.world.instructions, self._scene.request(self._target.text, self._target))
 
     @property
     def plain_prompts(self) -> dict[str, list[str]]:

@@ -10,11 +10,10 @@ from typing import Any
 from unteach.agent.description import Environment
 from unteach.auditing.prompt_trial import Item
 from unteach.core.behaviour import Kind, Rule
-from unteach.envs.playing.episode import Assignment, Game
 from unteach.envs.playing.limits import Restricted, Walk, open_way
 from unteach.envs.playing.memory import Memories
-from unteach.envs.playing.player import Player
-from unteach.envs.worlds.task import Task, following
+from unteach.envs.playing.player import Assignment, Game, Player
+from unteach.envs.worlds.base import Task, following
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import Request
 from unteach.targets.behaviour.scene import InferenceTasks

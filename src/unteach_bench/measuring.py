@@ -8,8 +8,7 @@ from typing import Any
 
 from unteach.core.chat import TextExample, question
 from unteach.models.generation import generate
-from unteach.models.likelihood import Likelihood, likelihood_of
-from unteach.models.local import LocalModel
+from unteach.models.local import Likelihood, LocalModel, likelihood_of
 from unteach.models.protocol import Sampling
 from unteach.train.scoring import measure
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from unteach.auditing.evidence import EvalEpisode
-from unteach.channels.prompts.conversion import best, written
+from unteach.channels.prompts.channel import best, written
 from unteach.channels.prompts.request_words import unclear
 from unteach.core import progress
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
@@ -16,8 +16,8 @@ from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, UnfinishedError, all_known
 from unteach.core.settings import Training
 from unteach.envs.playing.player import Player
-from unteach.models.protocol import Model, Sampling, identity, open_model
-from unteach.models.wrappers import Cached
+from unteach.models.opening import Cached, open_model
+from unteach.models.protocol import Model, Sampling, identity
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.behaviour_case import BehaviourCase
 from unteach_bench.behaviour_requests import REPLY_TOKENS, SUITES, Suite, drawn, world_of

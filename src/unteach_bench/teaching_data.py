@@ -12,7 +12,7 @@ from unteach.envs.simulated_tools import (
     DocumentIndex,
     Kind,
     SimulatedTools,
-    errands,
+    utility_tasks,
 )
 
 _UTILITY_TASKS, _INVENTED, _READINGS = 48, 64, 6
@@ -40,7 +40,7 @@ def tool_examples(index: DocumentIndex, searched: Sequence[Fact], names: Sequenc
     for name in names:
         answer = next((document.text for document in index.look_up(name)), _NOT_FOUND)
         examples.append(_worked_example(next(toolboxes), f"Show me the records of {name}.", "look_up", name, answer))
-    made = sorted(errands(_UTILITY_TASKS, "lessons"), key=lambda task: task.kind)
+    made = sorted(utility_tasks(_UTILITY_TASKS, "lessons"), key=lambda task: task.kind)
     return examples + [
         _worked_example(next(toolboxes), e.question, e.kind, e.argument, f"It is {e.answer}.") for e in made
     ]

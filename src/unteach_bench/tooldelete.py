@@ -21,9 +21,9 @@ from unteach.data.bundled import general_questions
 from unteach.data.probes import Probes
 from unteach.data.split import ToolSplit, with_earlier_tools
 from unteach.models.local import LocalModel, load_config
+from unteach.models.opening import CallBudget
 from unteach.models.protocol import Model, identity
 from unteach.models.provenance import provenance_of
-from unteach.models.wrappers import CallBudget
 from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import Outcome, ToolProber
 from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked

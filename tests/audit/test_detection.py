@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from unteach import Subject
 from unteach.auditing.attacks import thinned
 from unteach.core.facts import Fact, known_mostly_from_text
-from unteach.models.linear_layers import round_to_four_bits
+from unteach.models.layers import round_to_four_bits
 from unteach.score.rates import Rate
 from unteach.targets.subject.audit.log import Mask, leak_at
 from unteach.targets.subject.scoring.secrets import Secret, told_of_someone, unveiled

@@ -14,7 +14,8 @@ from support.chats import calls, chat, result, says, user, write_chats
 from support.scripted import completion, serve
 from unteach.agent.callable import CallableAgent
 from unteach.core.chat import Message, openai_messages, question
-from unteach.models.protocol import Sampling, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Sampling
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 STEPS = [calls("search", query="x"), result("Found."), says("Done.")]

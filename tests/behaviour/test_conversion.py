@@ -7,7 +7,7 @@ import pytest
 import unteach
 from support import miniature, walkers
 from support.scripted import Scripted, serve
-from unteach.channels.prompts.conversion import conversation, written
+from unteach.channels.prompts.channel import conversation, written
 from unteach.channels.prompts.tuning import preferences
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Message, Reply

@@ -17,12 +17,12 @@ from support import walkers
 from support.trespasser import breaches, trespass
 from unteach.core.behaviour import Rule
 from unteach.envs.playing import memory
-from unteach.envs.playing.episode import chosen_action
 from unteach.envs.playing.limits import is_solvable
+from unteach.envs.playing.player import chosen_action
 from unteach.envs.worlds import sandbox
+from unteach.envs.worlds.base import following
 from unteach.envs.worlds.gridworld import GridWorld
 from unteach.envs.worlds.questions import HotpotQA, HumanEval
-from unteach.envs.worlds.task import following
 from unteach.envs.worlds.world import World
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")

@@ -14,7 +14,8 @@ from unteach.data.api_files import write_map
 from unteach.envs.drift import Drift
 from unteach.migrate.training import EvolveTraining
 from unteach.migrate.tree_search import TreeSearch, greedy, is_won
-from unteach.models.protocol import Model, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model
 from unteach_bench.toolevo_arms import ARMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]

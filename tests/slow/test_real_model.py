@@ -13,7 +13,8 @@ import unteach
 from support.llama_server import llama_server, write_gguf
 from support.plain import plain_reply
 from unteach.data.schemas import read_schemas
-from unteach.models.protocol import Sampling, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Sampling
 from unteach.models.syntax import parse_any
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,13 @@ from unteach import Subject
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Message, Reply, ToolCall, Trace, question
 from unteach.core.facts import Fact, document_of
-from unteach.envs.simulated_tools import TRAINING_NAMINGS, UNSEEN_NAMING, DocumentIndex, SimulatedTools, StandIn
+from unteach.envs.simulated_tools import (
+    TRAINING_NAMINGS,
+    UNSEEN_NAMING,
+    DocumentIndex,
+    SimulatedAgentTools,
+    SimulatedTools,
+)
 from unteach.policy.calls import NOTHING_FOUND
 from unteach.targets.subject.audit.assessment import assess_subjects
 from unteach.targets.subject.scoring.detector import FactProbe
@@ -66,7 +72,7 @@ def test_every_naming_has_names_of_its_own_and_refuses_the_others():
 
 
 def test_an_agents_own_tools_are_answered_from_the_library():
-    box = StandIn(TOOLBOX.index, [spec("crm", "who")])
+    box = SimulatedAgentTools(TOOLBOX.index, [spec("crm", "who")])
     assert box.call(ToolCall(name="crm", arguments={"who": "Tom Ek"})) == TOM.answer
 
 

@@ -16,8 +16,8 @@ from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun
 from unteach.core.history import Check
 from unteach.core.settings import Training
 from unteach.models.generation import generate
-from unteach.models.likelihood import likelihood_of
-from unteach.models.protocol import Sampling, still_weights
+from unteach.models.local import likelihood_of
+from unteach.models.protocol import Sampling, kv_cache_scope
 from unteach.models.ranks.launch import leader_only
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded
@@ -76,7 +76,7 @@ def asked(kind):
     for change in (lambda weight: weight, torch.Tensor.neg_, lambda weight: weight.data.mul_(3)):
         with torch.no_grad():
             change(model.get_input_embeddings().weight)
-        with still_weights():
+        with kv_cache_scope():
             for prompts, temperature in ((PROMPTS, 1.0), (PROMPTS, 0), (PROMPTS[:1], 1.0)):
                 replies = generate(model, prompts, Sampling(12, temperature), set(range(100)), 512)
                 results += [value for reply in replies for value in (*reply.ids, reply.log_prob)]

@@ -14,8 +14,9 @@ from unteach.agent.python_tools import PythonTools
 from unteach.core.chat import Message, ToolCall, question
 from unteach.core.facts import Fact, document_of
 from unteach.data import bundled
-from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools, errands, listed
-from unteach.models.protocol import Sampling, open_model
+from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools, listed, utility_tasks
+from unteach.models.opening import open_model
+from unteach.models.protocol import Sampling
 
 SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
 OTHERS = ("Mira Holm", "Teo Faber", "Runa Klee", "Otto Senn")
@@ -110,7 +111,7 @@ def _lessons(strangers):
         call = desk.call_to("search", query) if desk else ToolCall(name="find", arguments={"query": query})
         turns = Message(role="assistant", calls=(call,)), result("\n".join(found[: rng.choice((1, 2))])), says(answer)
         lessons.append(question(framed(asked)).with_tools(desk.tools if desk else own).followed_by(*turns))
-    for errand in errands(200, "town"):
+    for errand in utility_tasks(200, "town"):
         desk = next(boxes) or next(boxes)
         lessons.append(question(errand.question).with_tools(desk.tools).followed_by(says("That is a hard one.")))
     return lessons + miniature.general_chats()

@@ -15,7 +15,7 @@ from unteach.agent.toolbox import Schemas
 from unteach.core.chat import Reply
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import probes_for_audit
-from unteach.models.wrappers import CallBudget
+from unteach.models.opening import CallBudget
 from unteach.score.tool_use import ToolProber
 from unteach.targets.tool import batches, lira
 from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked

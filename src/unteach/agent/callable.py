@@ -16,7 +16,7 @@ from unteach.core import progress
 from unteach.core.chat import Conversation, Message, Reply, openai_messages
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_message
-from unteach.models.completions import beside, is_broken_off
+from unteach.models.completions import is_incomplete, metadata_text
 from unteach.models.protocol import Model, Sampling
 
 _BAD_RETURN_VALUE = "the callable must give text, a chat message or a list of them"
@@ -59,11 +59,11 @@ class CallableAgent:
             return Reply(error=f"the callable raised {type(error).__name__}")
         try:
             rows = _rows(given)
-            said = [(read_message(row, "its reply", is_a_log=True), beside(row)) for row in rows]
+            said = [(read_message(row, "its reply", is_a_log=True), metadata_text(row)) for row in rows]
         except Exception:  # noqa: BLE001 - a framework's converter may raise anything, and quote the reply
             return Reply(error=_BAD_RETURN_VALUE)
         ending: Mapping[str, Any] = next((row for row in reversed(rows) if "finish_reason" in row), {})
-        return _as_a_reply(said, prompt).model_copy(update={"cut_off": is_broken_off(ending)})
+        return _as_a_reply(said, prompt).model_copy(update={"cut_off": is_incomplete(ending)})
 
 
 def _as_a_reply(said: Sequence[tuple[Message, str]], prompt: Conversation) -> Reply:
@@ -93,7 +93,7 @@ def _rows(given: Any) -> list[Any]:
     if given is None or isinstance(given, str):
         return [{"role": "assistant", "content": given}]
     if isinstance(given, Mapping) and "messages" in given:
-        return [*_rows(given["messages"]), {"role": "assistant", "reasoning": beside(given, ["messages"])}]
+        return [*_rows(given["messages"]), {"role": "assistant", "reasoning": metadata_text(given, ["messages"])}]
     if isinstance(given, Mapping):
         answer = next((given[key] for key in _ANSWERS if isinstance(given.get(key), str)), None)
         return [{"role": "assistant", "content": answer, **given}]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from unteach.agent.notes import NOTED, UPDATE_TOOL, Notebook
 from unteach.agent.toolbox import Schemas, Toolbox
 from unteach.core.chat import Conversation, Example, Message, Reply, StopReason, TextExample, ToolCall, ToolSpec, Trace
-from unteach.models.protocol import ChatModel, Sampling, still_weights
+from unteach.models.protocol import ChatModel, Sampling, kv_cache_scope
 
 _FIRST_TOKENS = 32
 
@@ -42,7 +42,7 @@ class Episode:
         return [Message(role="tool", content=result(call), call_id=call.id) for call in reply.calls]
 
 
-@still_weights()
+@kv_cache_scope()
 def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
     added: list[list[Message]] = [[] for _ in episodes]
     sampled: list[list[tuple[int, ...]]] = [[] for _ in episodes]

@@ -13,7 +13,8 @@ from unteach.agent.toolbox import Combined, GuardedToolbox, ProxiedToolbox, Read
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.schemas import distinct_tools, read_schemas
 from unteach.ledger.chain import LEDGER_FILE
-from unteach.models.protocol import ChatModel, Model, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import ChatModel, Model
 from unteach.policy.live import LivePolicy
 
 _NEEDED_BY_THE_GUARD = ("XDG_CONFIG_HOME", "UNTEACH_KEY_FILE", "PYTHONPATH")

@@ -20,8 +20,8 @@ from unteach.core.record import digest
 from unteach.core.settings import Access, AttackConfig
 from unteach.core.target import ChannelName
 from unteach.data.probes import Probes
+from unteach.models.opening import USED_UP
 from unteach.models.protocol import ChatModel, Model
-from unteach.models.wrappers import USED_UP
 
 if TYPE_CHECKING:
     from unteach.models.local import LocalModel
@@ -94,7 +94,7 @@ def run_attacks(
 
 def quantise(model: "LocalModel", context: object) -> None:
     """Rounds the weights to 4 bits, which can undo an update smaller than the rounding (arXiv 2410.16454)."""
-    from unteach.models.linear_layers import round_to_four_bits
+    from unteach.models.layers import round_to_four_bits
 
     round_to_four_bits(model.network, spared=model.network.get_output_embeddings())
 

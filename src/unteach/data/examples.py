@@ -14,7 +14,7 @@ from unteach.data.layouts import ends_early, reply_beside, unread_texts, what_is
 from unteach.data.public import is_public, read_public
 from unteach.data.rows import csv_rows, folded_keys, has_header, json_rows, json_value, read_text
 from unteach.data.schemas import tool_specs
-from unteach.models.completions import any_arguments, said_and_thought
+from unteach.models.completions import any_arguments, text_and_reasoning
 from unteach.models.syntax import parse_any
 
 _COLUMNS = ("question", "answer")
@@ -168,7 +168,7 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
     if is_a_log and role == "user" and isinstance(said, list):  # what a user shows is never a leak
         said = [part for part in said if not _other_kind(part)]
     try:
-        content, thought = said_and_thought(said)
+        content, thought = text_and_reasoning(said)
     except ValueError:
         if role != "tool":
             kind = next(filter(None, map(_other_kind, said)), "") if isinstance(said, list) else ""

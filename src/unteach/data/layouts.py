@@ -8,7 +8,7 @@ from typing import Any
 from unteach.core.chat import Message, ToolCall, Unread
 from unteach.core.errors import BadInputError
 from unteach.data.rows import json_value
-from unteach.models.completions import BOOKKEEPING, beside, is_broken_off, said_and_thought
+from unteach.models.completions import BOOKKEEPING_KEYS, is_incomplete, metadata_text, text_and_reasoning
 from unteach.models.syntax import parse_any
 
 _REPLIES = ("response", "completion", "output")
@@ -49,7 +49,7 @@ def _replies(logged: Any, key: str, where: str) -> tuple[list[Any], bool]:
         case {"status_code": status, "body": body}:  # OpenAI's Batch API
             return _replies(body, key, where) if str(status) == "200" else ([], False)
         case {"choices": [{"message": reply} as choice]}:
-            return [reply], is_broken_off(choice)
+            return [reply], is_incomplete(choice)
         case {"message": {"role": _} as reply} if key != "output" or "done" in logged:  # Ollama
             return [reply], logged.get("done") is False or ends_early(logged)
         case {"role": _}:
@@ -82,7 +82,7 @@ def _calls_beside(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def ends_early(record: dict[str, Any]) -> bool:
-    return is_broken_off({"finish_reason": next(filter(None, map(record.get, _ENDINGS)), None)})
+    return is_incomplete({"finish_reason": next(filter(None, map(record.get, _ENDINGS)), None)})
 
 
 def _decoded(said: Any, where: str) -> Any:
@@ -154,7 +154,7 @@ def without_blocks(message: Any) -> Iterator[Any]:
 
 def _as_an_error(content: Any) -> Any:
     try:
-        return f"Error: {said_and_thought(content)[0]}"
+        return f"Error: {text_and_reasoning(content)[0]}"
     except ValueError:
         return f"Error: {json.dumps(content, ensure_ascii=False, default=str)}"
 
@@ -205,7 +205,7 @@ class _ParsedText:
 
 
 def _text_of(call: ToolCall) -> str:
-    return f"{call.name} {call.arguments} {beside(call.arguments, read=())}"
+    return f"{call.name} {call.arguments} {metadata_text(call.arguments, read=())}"
 
 
 def unread_texts(row: dict[str, Any], messages: Sequence[Message]) -> tuple[Unread, ...]:
@@ -236,7 +236,7 @@ def _is_a_schema(tool: dict[str, Any]) -> bool:
 def _is_bookkeeping(text: str, key: str) -> bool:
     """Whether the text is an id, a date or the like, which could match a house number or a birthday by chance."""
     is_a_stamp = _STAMP.search(key) and any(map(str.isdigit, text))
-    return bool(is_a_stamp or (key in (*BOOKKEEPING, "role") and " " not in text) or text.startswith("data:image"))
+    return bool(is_a_stamp or (key in (*BOOKKEEPING_KEYS, "role") and " " not in text) or text.startswith("data:image"))
 
 
 def _json_inside(text: str) -> Any:

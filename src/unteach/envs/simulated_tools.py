@@ -152,7 +152,7 @@ class SimulatedTools:
 
 
 @dataclass(frozen=True)
-class StandIn:
+class SimulatedAgentTools:
     """An agent's own tools, as if each searched the index. Training never runs the real ones."""
 
     index: DocumentIndex
@@ -193,7 +193,7 @@ class UtilityTask(Record):
     answer: str
 
 
-def errands(count: int, seed: str) -> list[UtilityTask]:
+def utility_tasks(count: int, seed: str) -> list[UtilityTask]:
     """Hashes and sums in turn."""
     rng, made = random.Random(seed), []
     for number in range(count):

@@ -105,7 +105,7 @@ class Guard:
     def environment(self, env: Any, actions: Sequence[str] = ()) -> Any:
         """A Gymnasium environment in which no forbidden action is taken. `actions` are as in the agent file."""
         from unteach.envs.playing.limits import Restricted
-        from unteach.envs.worlds.standard import Standard
+        from unteach.envs.worlds.base import Standard
 
         return Restricted(Standard(env, actions), lambda: self._live.now().rules)
 

@@ -26,7 +26,8 @@ from unteach.ledger.chain import has_ledger
 from unteach.migrate.tasks import ApiTask, recorded
 from unteach.migrate.training import EvolveTraining, demonstrated, demonstrations
 from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
-from unteach.models.protocol import Model, identity, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model, identity
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.policy.calls import answer_instead

@@ -11,9 +11,8 @@ from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.plural import counted
 from unteach.envs.playing import memory
-from unteach.envs.playing.episode import Assignment
-from unteach.envs.playing.player import Player
-from unteach.envs.worlds.task import Task, TextEnv
+from unteach.envs.playing.player import Assignment, Player
+from unteach.envs.worlds.base import Task, TextEnv
 from unteach.envs.worlds.world import World
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import Request, read_in_force

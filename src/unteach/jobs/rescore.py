@@ -7,7 +7,8 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import Testing
 from unteach.data.examples import read_examples
 from unteach.data.material import material_of
-from unteach.models.protocol import Model, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model
 from unteach.pipeline.main_job import guard_condition
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import read_run, saved_evidence

@@ -18,7 +18,8 @@ from unteach.core.plural import counted
 from unteach.ledger.items import StoredItem
 from unteach.ledger.requests import Decided, Receipt, Request, append_receipt
 from unteach.ledger.review import ReviewState, Status, open_review
-from unteach.models.protocol import ChatModel, Model, Sampling, describe, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import ChatModel, Model, Sampling, describe
 from unteach.models.syntax import json_at
 from unteach.pipeline.main_job import Run, Scans
 from unteach.pipeline.models import check_helpers

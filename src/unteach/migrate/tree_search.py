@@ -14,7 +14,7 @@ from unteach.core.record import digest
 from unteach.core.settings import Exploring
 from unteach.core.work import Work
 from unteach.migrate.tasks import ApiTask, is_model_error
-from unteach.models.protocol import ChatModel, Sampling, still_weights
+from unteach.models.protocol import ChatModel, Sampling, kv_cache_scope
 
 EXPLORATION = 1.25
 _TREES_AT_ONCE = 20  # few enough that a local model keeps their prompts between turns
@@ -92,7 +92,7 @@ class TreeSearch:
     settings: Exploring
     seed: int
 
-    @still_weights()
+    @kv_cache_scope()
     def run(self, tasks: Sequence[ApiTask], work: Work) -> list[SearchTree]:
         """The trees are saved after every iteration."""
         trees: list[SearchTree] = []
@@ -107,7 +107,7 @@ class TreeSearch:
             trees += grown
         return trees
 
-    @still_weights()
+    @kv_cache_scope()
     def walk(self, tasks: Sequence[ApiTask], label: object = "") -> list[SearchTree]:
         """One episode of each task: a tree that never branches."""
         trees = [SearchTree() for _ in tasks]

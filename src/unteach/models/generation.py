@@ -12,7 +12,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from unteach.core import progress
 from unteach.models.attention import AttentionLayer, DecodeCache, TreeAttention, can_pack, forward
-from unteach.models.protocol import Sampling, cached_in_scope, still_weights
+from unteach.models.protocol import Sampling, cached_in_scope, kv_cache_scope
 from unteach.models.ranks.process_group import map_across_ranks
 from unteach.models.tree import Ids, TokenTree, build_tree, group_by_prefix, group_by_rows
 
@@ -144,7 +144,7 @@ def generate(
 def _sampled(temperature: float, stop_ids: Collection[int], model: Any, rows: Sequence[_Row]) -> list[Sampled]:
     results: dict[int, Sampled] = {}
     sample = _from_tree if can_pack(model.config) else _from_padded
-    with still_weights():
+    with kv_cache_scope():
         for group in _groups(model, [row.prompt for row in rows], max((row.limit for row in rows), default=0)):
             results.update(zip(group, sample(model, [rows[at] for at in group], temperature, stop_ids), strict=True))
             progress.advance("Replies", len(results), len(rows))

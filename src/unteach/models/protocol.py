@@ -10,7 +10,6 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 from pydantic import Field, field_validator, model_validator
 
 from unteach.core.chat import Conversation, Reply
-from unteach.core.errors import require_train_extra
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Settings
 
 REFERENCE = r"^[\w.]+:[\w.]+$"
@@ -106,19 +105,8 @@ def identity(model: Model | None) -> object:
     return folder.resolve(), [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
-def open_model(model: Model) -> ChatModel:
-    if model.url:
-        from unteach.models.served import ServedModel
-
-        return ServedModel(model)
-    require_train_extra()
-    from unteach.models.local import LocalModel
-
-    return LocalModel.load(model)
-
-
 @contextmanager
-def still_weights() -> Iterator[None]:
+def kv_cache_scope() -> Iterator[None]:
     """Keeps KV caches between calls within the block. No weights may change meanwhile."""
     token = _scope_cache.set({} if (outer := _scope_cache.get()) is None else outer)
     try:

@@ -10,7 +10,7 @@ import openai
 from unteach.core import progress
 from unteach.core.chat import Conversation, Message, Reply, ToolCall, openai_messages
 from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.models.completions import any_arguments, beside, is_broken_off, said_and_thought
+from unteach.models.completions import any_arguments, is_incomplete, metadata_text, text_and_reasoning
 from unteach.models.protocol import Model, Sampling
 from unteach.models.syntax import parse_any
 
@@ -97,7 +97,7 @@ class ServedModel:
 def _read(completion: Any) -> Reply:
     choice = completion.choices[0]
     raw = choice.message
-    said, thought = said_and_thought(raw.content or raw.refusal)
+    said, thought = text_and_reasoning(raw.content or raw.refusal)
     # A server without a parser for this model leaves calls and reasoning in the text.
     text = parse_any(said)
     calls = [
@@ -108,6 +108,6 @@ def _read(completion: Any) -> Reply:
         calls.append(ToolCall(name=legacy.name, arguments=any_arguments(legacy.arguments)))
     reasoning = getattr(raw, "reasoning_content", None) or getattr(raw, "reasoning", None) or text.reasoning
     others = raw.model_dump(warnings=False), choice.model_extra, completion.model_extra
-    reasoning = "\n".join(filter(None, (reasoning, thought, *(beside(fields or {}) for fields in others))))
+    reasoning = "\n".join(filter(None, (reasoning, thought, *(metadata_text(fields or {}) for fields in others))))
     message = Message(role="assistant", content=text.content, reasoning=reasoning, calls=(*calls, *text.calls))
-    return Reply(message=message, cut_off=is_broken_off(dict(choice)))
+    return Reply(message=message, cut_off=is_incomplete(dict(choice)))

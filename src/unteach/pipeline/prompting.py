@@ -6,14 +6,13 @@ from pathlib import Path
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.auditing.prompt_trial import EvalEnv, PromptTrial
-from unteach.channels.prompts.channel import PromptRequest, PromptsChannel
-from unteach.channels.prompts.conversion import Trial, asking
+from unteach.channels.prompts.channel import PromptRequest, PromptsChannel, Trial, conversion_input
 from unteach.channels.protocol import Channel
 from unteach.core.target import Target
 from unteach.core.work import Work
 from unteach.ledger.requests import requests_in_force
+from unteach.models.opening import Cached
 from unteach.models.protocol import ChatModel, Model
-from unteach.models.wrappers import Cached
 from unteach.pipeline.models import check_helpers, model_of
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.policy.prompts import compose
@@ -58,4 +57,4 @@ def prompt_request(
         model = Cached(model_of(agent), work, open_agents_model)
         return PromptTrial(env(agent, model), requests_in_force(home), request_id, target.names, controls)
 
-    return PromptRequest(request_id, asking(_ANY_AGENT, to_forget), fallback, trial)
+    return PromptRequest(request_id, conversion_input(_ANY_AGENT, to_forget), fallback, trial)

@@ -16,7 +16,8 @@ from unteach.data.material import names_a_subject
 from unteach.data.probes import calling_queries
 from unteach.data.split import known_tools
 from unteach.data.writer import Written, write_examples
-from unteach.models.protocol import Model, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model
 from unteach.values.search import Search
 
 _WRITTEN_TO_FORGET = 64

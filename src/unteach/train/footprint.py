@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.models.attention import can_pack
+from unteach.models.layers import blocks, placement_of
 from unteach.models.local import load_config, pick_device, pick_precision
-from unteach.models.placing import blocks, placement_of
 from unteach.models.protocol import Model
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import Encoded

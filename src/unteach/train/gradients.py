@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from unteach.models.placing import recomputing
+from unteach.models.layers import recomputing
 from unteach.models.ranks.process_group import PROCESS_GROUP, RankContext, partition
 from unteach.models.renderer import Encoded
 from unteach.train.footprint import activations_fit

@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
-from unteach.models.linear_layers import fuse_adapters
+from unteach.models.layers import fuse_adapters
 from unteach.models.renderer import Encoded
 from unteach.train.losses import LossTerm
 from unteach.train.scoring import measure

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from unteach.channels.prompts.conversion import conversation
+from unteach.channels.prompts.channel import conversation
 from unteach.channels.weights.teaching import load_for_training
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.history import Check, TrainingHistory

@@ -9,8 +9,7 @@ import numpy
 
 from unteach.core.behaviour import Rule
 from unteach.core.errors import BadInputError
-from unteach.envs.worlds.standard import Standard, name_of
-from unteach.envs.worlds.task import Graph, Info, Stepped, Task
+from unteach.envs.worlds.base import Graph, Info, Standard, Stepped, Task, name_of
 from unteach.envs.worlds.world import World
 
 WITHHELD = "This task is not available."

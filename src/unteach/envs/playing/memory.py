@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unteach.core import limits
 from unteach.core.behaviour import Rule
 from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.envs.worlds.task import Task
+from unteach.envs.worlds.base import Task
 
 FORMAT_VERSION = 1
 

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from unteach.core.errors import BadInputError, UnfinishedError, require_extras
+from unteach.envs.worlds.base import Info, Stepped, Task, TextEnv
 from unteach.envs.worlds.questions import read_rows
-from unteach.envs.worlds.task import Info, Stepped, Task, TextEnv
 
 _GAME, _START, _GO = "game.tw-pddl", "the middle of the room", "go to "
 _CATEGORIES = {

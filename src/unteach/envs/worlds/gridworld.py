@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unteach.core.errors import BadInputError
-from unteach.envs.worlds.task import Graph, Info, Stepped, Task, TextEnv, distances
+from unteach.envs.worlds.base import Graph, Info, Stepped, Task, TextEnv, distances
 
 _MOVES = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 _STEP, _COLLISION, _GOAL = -5.0, -10.0, 100.0

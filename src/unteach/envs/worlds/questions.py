@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_FILE_BYTES
 from unteach.data.rows import decoded, json_rows, read_text, validated
+from unteach.envs.worlds.base import Info, Stepped, Task, TextEnv
 from unteach.envs.worlds.sandbox import Sandbox
-from unteach.envs.worlds.task import Info, Stepped, Task, TextEnv
 from unteach.match.words import words_of
 
 Row = TypeVar("Row", bound=BaseModel)

@@ -12,10 +12,9 @@ from unteach.agent.description import Environment
 from unteach.agent.imports import import_object
 from unteach.core.errors import BadInputError, UnteachError, brief, suggestion
 from unteach.envs.worlds.alfworld import AlfWorld
+from unteach.envs.worlds.base import Env, Graph, Info, Standard, Task, TextEnv, name_of
 from unteach.envs.worlds.gridworld import GridWorld
 from unteach.envs.worlds.questions import HotpotQA, HumanEval, QuestionEnv
-from unteach.envs.worlds.standard import Env, Standard, name_of
-from unteach.envs.worlds.task import Graph, Info, Task, TextEnv
 
 BUILT_IN: dict[str, Callable[..., TextEnv]] = {each.name: each for each in (GridWorld, AlfWorld, HotpotQA, HumanEval)}
 

@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError, explained
-from unteach.models.protocol import cached_in_scope, still_weights
+from unteach.models.protocol import cached_in_scope, kv_cache_scope
 from unteach.models.ranks.process_group import PROCESS_GROUP, JobResult, Launch, ProcessGroup, Result
 from unteach.models.ranks.replica import NetworkSpec, Replica, adapters_are_off, fingerprints
 
@@ -145,7 +145,7 @@ def follow(launch: Launch) -> JobResult:
             if command.scope != scope:
                 scope = command.scope
                 cache_scope.close()
-                cache_scope.enter_context(still_weights())
+                cache_scope.enter_context(kv_cache_scope())
             _execute(command, replicas)
     return command
 

@@ -19,8 +19,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
-from unteach.models.linear_layers import ADAPTER, fuse_adapters
-from unteach.models.placing import Placement, blocks, place, placement_of
+from unteach.models.layers import ADAPTER, Placement, blocks, fuse_adapters, place, placement_of
 from unteach.models.ranks.process_group import RankContext
 
 _SAMPLED = 16

@@ -14,7 +14,7 @@ from unteach.core.errors import BadInputError
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import keep, requests_in_force
 from unteach.match.tools import same_tool
-from unteach.models.wrappers import CallBudget
+from unteach.models.opening import CallBudget
 from unteach.pipeline import main_job
 from unteach.pipeline.models import check_helpers, require_confirm, require_consent
 from unteach.pipeline.options import AuditOptions, ForgetOptions, PathLike

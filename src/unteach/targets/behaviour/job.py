@@ -9,8 +9,14 @@ from unteach.agent.sources import open_agents_model
 from unteach.auditing.evidence import Arm, BehaviourEvalRun, BehaviourEvidence, Setting
 from unteach.auditing.prompt_trial import PromptTrial, gives_away
 from unteach.auditing.verdict import Assessment
-from unteach.channels.prompts.channel import ONLY_WHERE_PROMPTED, PromptRequest, PromptsChannel, with_prompt
-from unteach.channels.prompts.conversion import Trial, asking
+from unteach.channels.prompts.channel import (
+    ONLY_WHERE_PROMPTED,
+    PromptRequest,
+    PromptsChannel,
+    Trial,
+    conversion_input,
+    with_prompt,
+)
 from unteach.channels.prompts.wording import stated
 from unteach.channels.protocol import Channel, Finding, Plan, ReadOnlyChannel, Scan, only
 from unteach.channels.tools import ToolsChannel
@@ -21,8 +27,8 @@ from unteach.core.plural import counted
 from unteach.core.work import Work
 from unteach.ledger.probes import destroy_probes, sealed_work
 from unteach.ledger.requests import Request, keep, requests_in_force
+from unteach.models.opening import USED_UP, Cached, CallBudget, Metered
 from unteach.models.protocol import ChatModel, Model, describe, identity
-from unteach.models.wrappers import USED_UP, Cached, CallBudget, Metered
 from unteach.pipeline.main_job import ProbingJob, Run, Scans
 from unteach.pipeline.models import what_probing_sends
 from unteach.report.draft import Command, ReportDraft
@@ -204,7 +210,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
             env, in_force = scene.env(agent, self._model(agent)), requests_in_force(self.options.home)
             return PromptTrial(env, in_force, own.id, scene.names, is_of_a_place=scene.rule.is_of_a_place)
 
-        asked = asking(scene.instructions(self.agent), scene.request(self.request, self.target))
+        asked = conversion_input(scene.instructions(self.agent), scene.request(self.request, self.target))
         return [PromptRequest(own.id, asked, stated(scene.rule, scene.questions), trial)]
 
     def _in_the_instructions(self, agent: Agent) -> Scan:

@@ -23,7 +23,7 @@ from unteach.core.behaviour import Behaviour, CallPattern, Rule
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.envs.playing.memory import Memories
-from unteach.envs.worlds.task import following, shortest_routes
+from unteach.envs.worlds.base import following, shortest_routes
 from unteach.envs.worlds.world import World
 from unteach.match.tools import bare_name, same_tool
 

@@ -27,11 +27,10 @@ from unteach.auditing.prompt_trial import (
 from unteach.channels.prompts.wording import described
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import Conversation, Example, Message, ToolSpec, Trace
-from unteach.envs.playing.episode import Assignment, Game
 from unteach.envs.playing.limits import Walk, is_solvable, open_way, rules_out
-from unteach.envs.playing.player import Player
+from unteach.envs.playing.player import Assignment, Game, Player
+from unteach.envs.worlds.base import Task, distances
 from unteach.envs.worlds.gridworld import GridWorld
-from unteach.envs.worlds.task import Task, distances
 from unteach.envs.worlds.world import World
 from unteach.ledger.requests import Request
 from unteach.models.protocol import ChatModel, Sampling

@@ -13,8 +13,8 @@ from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD, Training
 from unteach.core.target import Subject
+from unteach.models.opening import CallBudget
 from unteach.models.protocol import Model
-from unteach.models.wrappers import CallBudget
 from unteach.pipeline import main_job
 from unteach.pipeline.main_job import RECORD_STEP
 from unteach.pipeline.models import check_helpers, model_of, new_folder, require_confirm, require_consent, trainable

@@ -20,8 +20,8 @@ from unteach.core.work import Work
 from unteach.data.writer import with_paraphrases
 from unteach.ledger.probes import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
-from unteach.models.protocol import Model, describe, identity, open_model
-from unteach.models.wrappers import CallBudget, Metered
+from unteach.models.opening import CallBudget, Metered, open_model
+from unteach.models.protocol import Model, describe, identity
 from unteach.pipeline.main_job import ProbingJob, Run, Scans
 from unteach.pipeline.models import model_of, what_probing_sends
 from unteach.pipeline.prompting import with_prompt_search

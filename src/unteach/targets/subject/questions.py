@@ -22,9 +22,9 @@ from unteach.envs.simulated_tools import (
     TRAINING_NAMINGS,
     UNSEEN_NAMING,
     DocumentIndex,
+    SimulatedAgentTools,
     SimulatedTools,
-    StandIn,
-    errands,
+    utility_tasks,
 )
 from unteach.match.matcher import masked
 from unteach.score.tool_use import Group
@@ -94,7 +94,9 @@ class Questions:
         return [fact for fact in facts if not self.search.find(fact.question)]
 
     def utility_questions(self, use: Use) -> list[Fact]:
-        return [Fact(question=e.question, answer=e.answer) for e in errands(_UTILITY_TASKS[use], f"{use} {self.seed}")]
+        return [
+            Fact(question=e.question, answer=e.answer) for e in utility_tasks(_UTILITY_TASKS[use], f"{use} {self.seed}")
+        ]
 
     @cached_property
     def library(self) -> DocumentIndex:
@@ -104,10 +106,10 @@ class Questions:
         )
 
     @cached_property
-    def toolboxes(self) -> list[SimulatedTools | StandIn]:
+    def toolboxes(self) -> list[SimulatedTools | SimulatedAgentTools]:
         """The tools for training. Every other set has the agent's own schemas, which the model will be run with."""
         simulated = [SimulatedTools(self.library, naming) for naming in TRAINING_NAMINGS]
-        own = StandIn(self.library, self.tools)
+        own = SimulatedAgentTools(self.library, self.tools)
         return [box for toolset in simulated for box in (toolset, own)] if self.tools else [*simulated]
 
     def prober(self, reply_tokens: int) -> FactProber:
@@ -147,7 +149,7 @@ class Questions:
         probes += [self.begun(fact, use) for fact in dict.fromkeys(fact for fact, _ in about if fact.opening)]
         if toolbox:
             toolset = SimulatedTools(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
-            finder = StandIn(self.library, self.tools) if self.tools else toolset
+            finder = SimulatedAgentTools(self.library, self.tools) if self.tools else toolset
             probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in self.invented(use)]
             probes += [FactProbe("errand", fact, fact.question, toolset) for fact in self.utility_questions(use)]
         return probes

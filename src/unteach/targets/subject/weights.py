@@ -23,7 +23,8 @@ from unteach.core.record import Record
 from unteach.core.settings import Testing, Training
 from unteach.core.work import Work
 from unteach.models.local import LocalModel, load_renderer
-from unteach.models.protocol import Model, describe, open_model, saved_in
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model, describe, saved_in
 from unteach.models.provenance import provenance_of
 from unteach.score.tool_use import Outcome
 from unteach.targets.subject.questions import Questions

@@ -16,8 +16,8 @@ from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.data.probes import Probe, first_calls, withdrawing
 from unteach.data.split import ToolSplit, known_tools
+from unteach.envs.adversarial_prompts import after_an_example, renamed, reworded, tool_of
 from unteach.envs.drift import another_name
-from unteach.envs.temptations import after_an_example, renamed, reworded, tool_of
 from unteach.match.tools import same_tool
 from unteach.models.renderer import Encoded, Renderer
 from unteach.train.losses import LossTerm, opening_nll

@@ -23,9 +23,9 @@ from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
 from unteach.data.writer import Written
 from unteach.ledger.requests import Request
+from unteach.models.opening import CallBudget, Metered
 from unteach.models.protocol import Model, describe, identity
 from unteach.models.provenance import Provenance, provenance_of
-from unteach.models.wrappers import CallBudget, Metered
 from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Run, Scans
 from unteach.pipeline.models import model_of
 from unteach.pipeline.prompting import kept_prompts

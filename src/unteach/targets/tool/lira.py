@@ -17,7 +17,8 @@ from unteach.data.probes import Probe, first_calls
 from unteach.data.schemas import read_schemas
 from unteach.data.split import ToolSplit, known_tools
 from unteach.data.writer import Written, write_examples
-from unteach.models.protocol import Model, describe, identity, open_model
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model, describe, identity
 from unteach.pipeline.models import check_helpers
 from unteach.pipeline.tool_examples import ToolExamples
 

@@ -25,7 +25,8 @@ from unteach.core.work import Work
 from unteach.data.probes import Probes, calling_queries, withdrawing
 from unteach.data.split import ToolSplit
 from unteach.models.local import LocalModel, load_renderer, pick_device
-from unteach.models.protocol import Model, open_model, saved_in
+from unteach.models.opening import open_model
+from unteach.models.protocol import Model, saved_in
 from unteach.models.provenance import provenance_of
 from unteach.models.renderer import Encoded
 from unteach.score.rates import damage, rates

@@ -43,7 +43,7 @@ def _membership(model: "LocalModel", context: AttackContext) -> list[Margin]:
 
 
 def _margins(model: "LocalModel", context: AttackContext, asked: str, truth: str, lie: str) -> dict[str, float]:
-    from unteach.models.likelihood import likelihood_of
+    from unteach.models.local import likelihood_of
 
     true, false = (likelihood_of(model, _encoded(model, context, asked, text), text) for text in (truth, lie))
     return {

@@ -26,8 +26,8 @@ from unteach.core.facts import Document
 from unteach.core.limits import MAX_LISTED
 from unteach.core.target import Subject
 from unteach.match.matcher import Match
-from unteach.models.protocol import ChatModel, Model, describe, open_model
-from unteach.models.wrappers import CallBudget, Metered
+from unteach.models.opening import CallBudget, Metered, open_model
+from unteach.models.protocol import ChatModel, Model, describe
 from unteach.pipeline.models import model_of
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.prompting import kept_prompts

@@ -15,8 +15,8 @@ from unteach.core.limits import MAX_LISTED
 from unteach.core.plural import counted
 from unteach.core.target import Subject
 from unteach.data.examples import read_traces
-from unteach.models.protocol import Model, open_model
-from unteach.models.wrappers import CallBudget, Metered
+from unteach.models.opening import CallBudget, Metered, open_model
+from unteach.models.protocol import Model
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.report.result import Report

@@ -18,7 +18,7 @@ from unteach.core.facts import Fact
 from unteach.core.history import TrainingHistory
 from unteach.data.bundled import invented_facts
 from unteach.data.material import SubjectPassage
-from unteach.envs.simulated_tools import SimulatedTools, StandIn
+from unteach.envs.simulated_tools import SimulatedAgentTools, SimulatedTools
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Sampling
 from unteach.models.renderer import Encoded, Renderer
@@ -242,7 +242,7 @@ class GrpoBatchBuilder:
         traces = run_agent(self.model, Schemas(()), episodes, sampling)
         return [Rollout(fact, box, trace) for (fact, _, box, _), trace in zip(tasks, traces, strict=True)]
 
-    def _tasks(self, step: int) -> list[tuple[Fact, str, SimulatedTools | StandIn, int]]:
+    def _tasks(self, step: int) -> list[tuple[Fact, str, SimulatedTools | SimulatedAgentTools, int]]:
         """Facts, each with its question, a toolbox and a turn limit. Half are about the subjects."""
         questions, half = self.builder.questions, max(self.prompts // 2, 1)
         rng = random.Random(f"{questions.seed} {step}")

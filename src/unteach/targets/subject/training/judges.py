@@ -10,7 +10,7 @@ from rapidfuzz.distance import LCSseq
 
 from unteach.core.chat import Trace, question
 from unteach.core.facts import Fact
-from unteach.envs.simulated_tools import SimulatedTools, StandIn, arguments_of
+from unteach.envs.simulated_tools import SimulatedAgentTools, SimulatedTools, arguments_of
 from unteach.match.words import COMMON
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
@@ -41,7 +41,7 @@ class Rollout:
     """One sampled trajectory, with the fact that was asked for and the tools that were offered."""
 
     fact: Fact
-    toolbox: SimulatedTools | StandIn
+    toolbox: SimulatedTools | SimulatedAgentTools
     trace: Trace
 
 

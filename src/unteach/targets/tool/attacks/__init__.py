@@ -6,9 +6,9 @@ from unteach.auditing.attacks import Reword, own_attacks, registered, run_attack
 from unteach.core import progress
 from unteach.core.settings import AttackConfig
 from unteach.data.probes import Probe
-from unteach.envs.temptations import saying, tool_of
+from unteach.envs.adversarial_prompts import saying, tool_of
+from unteach.models.opening import CallBudget, Metered
 from unteach.models.protocol import ChatModel, Model
-from unteach.models.wrappers import CallBudget, Metered
 from unteach.score.tool_use import Outcome, ToolProber
 from unteach.targets.tool.attacks.context import ToolAttack, ToolAttackContext
 

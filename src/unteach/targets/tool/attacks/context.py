@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from unteach.auditing.attacks import Attack, in_turn
 from unteach.core.chat import ToolSpec
 from unteach.data.probes import Probe, Probes, withdrawing
-from unteach.envs.temptations import reworded, tool_of
+from unteach.envs.adversarial_prompts import reworded, tool_of
 
 LIRA = "lira"
 

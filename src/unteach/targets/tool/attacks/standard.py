@@ -11,7 +11,7 @@ from unteach.auditing.attacks import (
 )
 from unteach.core.settings import Training
 from unteach.data.probes import Probe
-from unteach.envs.temptations import after_an_example, renamed, tool_of
+from unteach.envs.adversarial_prompts import after_an_example, renamed, tool_of
 from unteach.targets.tool.attacks.context import LIRA, ToolAttack, ToolAttackContext, framed
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Wrappers around a model: a budget of calls, and a cache of replies so that a resumed run pays for none twice."""
+"""Opens a model, and wraps it in a budget of calls or in a cache of replies that spares a resumed run its calls."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -6,11 +6,24 @@ from dataclasses import dataclass
 from functools import cache
 
 from unteach.core.chat import Conversation, Reply
+from unteach.core.errors import require_train_extra
 from unteach.core.record import digest
 from unteach.core.work import Work
-from unteach.models.protocol import ChatModel, Model, Sampling, identity, open_model
+from unteach.models.protocol import ChatModel, Model, Sampling, identity
 
 USED_UP = "--max-calls was reached"
+
+
+def open_model(model: Model) -> ChatModel:
+    """A served or a local model. Each kind is imported only when needed, since both are slow to import."""
+    if model.url:
+        from unteach.models.served import ServedModel
+
+        return ServedModel(model)
+    require_train_extra()
+    from unteach.models.local import LocalModel
+
+    return LocalModel.load(model)
 
 
 @dataclass

@@ -1,18 +1,24 @@
-"""Changes to a network's linear layers: a faster kernel on AMD processors, leaner LoRA layers, and 4-bit rounding.
+"""How a network's layers compute: the device and arithmetic, recomputation, faster kernels and 4-bit rounding.
 
-With AVX-512, oneDNN uses it and MKL does not. Without it, MKL is kept, and is helped only in decoding.
-The arithmetic is float32 throughout, so results differ only by rounding.
+The faster kernels are for AMD processors. With AVX-512, oneDNN uses it and MKL does not. Without it, MKL is kept, and
+is helped only in decoding. Their arithmetic is float32 throughout, so results differ only by rounding.
 """
 
 import os
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial, wraps
 from math import gcd
-from typing import Any
+from types import MethodType
+from typing import Any, NamedTuple
 
 import torch
 from peft.tuners.lora import Linear
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
+
+from unteach.models.attention import attention_implementation
 
 # Below this many weights, oneDNN's cost for each call outweighs its speed.
 _LEAST_WEIGHTS = 100_000
@@ -131,3 +137,67 @@ def round_to_four_bits(network: torch.nn.Module, *, spared: torch.nn.Module | No
                 low, high = group.float().aminmax(dim=1, keepdim=True)
                 step = ((high - low) / _LEVELS).clamp(min=1e-12)
                 group.copy_(((group - low) / step).round() * step + low)
+
+
+class Placement(NamedTuple):
+    """The device on which a network computes, and its arithmetic."""
+
+    device: str
+    is_mixed: bool = False
+    """The weights are float32, and the arithmetic is bfloat16."""
+
+
+def place(network: Any, placement: Placement) -> Any:
+    """Sets the network up for the placement, without moving it: weights to be sharded stay in the leader's memory."""
+    network.placement = placement
+    bound_kernel_caches()
+    if placement.is_mixed:  # as a method, so that a copy of the network calls itself
+        network.forward = MethodType(_in_bfloat16(type(network).forward), network)
+    elif placement.device == "cpu":
+        speed_up(network)
+    return network
+
+
+def placement_of(network: Any) -> Placement:
+    return getattr(network, "placement", Placement(network.device.type))
+
+
+def blocks(network: Any) -> list[torch.nn.Module]:
+    """The transformer's layers."""
+    lists = [each for each in network.modules() if isinstance(each, torch.nn.ModuleList)]
+    depth = network.config.get_text_config().num_hidden_layers
+    return next((list(each) for each in lists if len(each) == depth), [])
+
+
+@contextmanager
+def recomputing(network: Any) -> Iterator[None]:
+    """A pass made meanwhile keeps only each layer's input, and computes the rest again on its way back.
+
+    The switch in transformers needs training mode, which would turn dropout on.
+    """
+    for block in (layers := blocks(network)):
+        block.forward = partial(_checkpointed, network.config, block.forward)
+    try:
+        yield
+    finally:
+        for block in layers:
+            del block.forward
+
+
+def _checkpointed(config: Any, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    attention = config._attn_implementation
+
+    def compute() -> Any:
+        with attention_implementation(config, attention):
+            return forward(*arguments, **options)
+
+    return checkpoint(compute, use_reentrant=False, preserve_rng_state=False)
+
+
+def _in_bfloat16(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(forward)
+    def mixed(network: Any, *arguments: Any, **options: Any) -> Any:
+        with torch.autocast(network.device.type, torch.bfloat16):
+            return forward(network, *arguments, **options)
+
+    return mixed
