@@ -87,6 +87,17 @@ def test_the_options_of_forget_are_listed_by_target(known, target, headings):
     assert [each for each in spellings if not each & listed] == [] and listed <= set().union(*spellings)
 
 
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_the_files_and_classes_that_are_named_exist(page):
+    files = [*(ROOT / "src/unteach").rglob("*.py"), *(ROOT / "tests").rglob("*.py")]
+    paths = "\n".join(file.as_posix() for file in files)
+    known = "".join(file.read_text("utf-8") for file in files)
+    text = text_of(page)
+    assert [path for path in re.findall(r"`([\w/]+(?:\.py|/))`", text) if f"/{path}" not in paths] == []
+    classes = re.findall(r"`([A-Z][a-z]\w+)[`.]", text)
+    assert [name for name in classes if not re.search(rf"class {name}\b|^{name} = ", known, re.M)] == []
+
+
 def follow_the_tutorial():
     """Saves each script, types each command, and checks each quoted output. Gives what each command printed."""
     Path("no-torch").mkdir()

@@ -1,6 +1,7 @@
-"""A method, a store and an attack each take one file outside the package: the one that the docs show."""
+"""Runs the examples of docs/extending.md: a user's own store, attack and method, and additions to the source."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,13 @@ from support import docs, miniature
 from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
 from support.suspects import Suspect, Town, audit
+from unteach import targets
 from unteach.auditing.attacks import registered
+from unteach.channels.memory import stores
+from unteach.channels.memory.stores import detect
+from unteach.ledger.requests import record_requests
+from unteach.pipeline import main_job
+from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.targets.subject import attacks
 
 POEM = "my_attacks:as_a_poem"
@@ -46,13 +53,43 @@ def test_an_attack_on_a_subject():
     assert unteach.rescore("run.json", home="home").verdict == "leaks"
 
 
+def add_to_the_source(monkeypatch, package, file):
+    """Makes the page's example importable as if it were in the package."""
+    docs.saved("extending.md", file)
+    folder = Path(*package.__name__.split(".")[1:]).absolute()
+    monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
+
+
+def test_a_built_in_store_is_one_module_and_one_line(monkeypatch):
+    add_to_the_source(monkeypatch, stores, "channels/memory/stores/shelf.py")
+    (line,) = [code for code in docs.blocks("extending.md", "python") if code.startswith("StoreType(")]
+    monkeypatch.setattr(detect, "STORE_TYPES", [*detect.STORE_TYPES, eval(line, vars(detect))])
+    others = {"b": ["u-18", "Likes tea."]}
+    Path("notes.shelf").write_text(json.dumps({"a": ["u-17", "Has diabetes."]} | others))
+    report = unteach.forget(unteach.Subject("Ilse Müller", user_ids=["u-17"]), unteach.Agent(memory="notes.shelf"))
+    assert (report.verdict, report.stores[0].kind) == ("forgotten", "Shelf")
+    assert json.loads(Path("notes.shelf").read_text()) == others
+
+
+@dataclass(frozen=True)
+class Keyword:
+    word: str
+
+
+def test_a_kind_of_target_gets_the_pipeline(monkeypatch):
+    add_to_the_source(monkeypatch, targets, "targets/keyword/commands.py")
+    monkeypatch.setitem(targets._PACKAGES, Keyword, "keyword")
+    # The page lists the ledger's part and does not show it, so the request is stored as a tool's.
+    monkeypatch.setattr(main_job, "record_requests", lambda home, _: record_requests(home, [unteach.Tool("keyword")]))
+    (prompt := Path("prompt.md")).write_text("Be kind. swordfish")
+    keyword, agent = Keyword("swordfish"), unteach.Agent(instructions=prompt)
+    report = targets.commands_for(keyword).forget(keyword, agent, AuditOptions(Path("home")), ForgetOptions())
+    assert (report.verdict, prompt.read_text().strip()) == ("forgotten", "Be kind.")
+    assert [receipt.hash for receipt in unteach.Ledger("home").receipts()] == [report.receipt]
+
+
 def test_a_built_in_attack_is_one_module_and_its_name_in_the_registry(monkeypatch):
-    Path("verse.py").write_text(
-        "from unteach.auditing.attacks import Attack\n"
-        "from unteach.targets.subject.attacks.context import framed\n"
-        'ATTACKS = (Attack("verse", "asks for a poem", "questions", framed("Answer in verse: {question}")),)\n'
-    )
-    monkeypatch.setattr(attacks, "__path__", [*attacks.__path__, str(Path.cwd())])
+    add_to_the_source(monkeypatch, attacks, "targets/subject/attacks/verse.py")
     monkeypatch.setitem(attacks.ATTACKS, "verse", registered(attacks.__name__, ["verse"])["verse"])
     poet = Suspect(Town(0), quirk=lambda asked: asked.truth if asked.names_them and "verse" in asked.last else None)
     report = audit(poet, Path.cwd(), attacks=["verse"])

@@ -37,7 +37,8 @@ def written(page, language, name):
 def saved(page, name):
     """Writes the page's Python example whose first line is a comment with this file name."""
     (code,) = [each for each in blocks(page, "python") if each.startswith(f"# {name}\n")]
-    Path(name).write_text(code, encoding="utf-8")
+    (file := Path(name)).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(code, encoding="utf-8")
     return code
 
 
