@@ -13,11 +13,11 @@ from torch.nn.modules.module import register_module_forward_hook
 from transformers.utils import get_json_schema
 
 from unteach.agent.loop import Episode, run_agent
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.methods import npo
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.chat import Conversation, TextExample, ToolSpec, question
-from unteach.core.history import Check
+from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, Sampling
@@ -46,7 +46,13 @@ def load(workload: dict) -> LocalModel:
 def trained(model: LocalModel, workload: dict, batch: Callable[[int], list[LossTerm]]) -> list[float]:
     """With checkpoints on disk and the adapter's merge, which the peer does without."""
     steps, training = workload["sizes"]["steps"], Training(rank=workload["rank"], learning_rate=workload["rate"])
-    course = TrainSpec(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    course = TrainSpec(
+        batch,
+        ValidationCheck(distance=1, goal_met=False),
+        lambda: ValidationCheck(distance=0, goal_met=True),
+        steps,
+        steps,
+    )
     with tempfile.TemporaryDirectory() as folder:
         return list(train(model.network, course, training, Path(folder), workload["seed"]).losses)
 
@@ -90,7 +96,7 @@ def grpo(model: LocalModel, workload: dict, _: str) -> dict:
 
 def audit(model: LocalModel, workload: dict, _: str) -> dict:
     episodes = [Episode(Conversation.model_validate(prompt), keeps_ids=True) for prompt in workload["prompts"]]
-    traces = run_agent(model, Schemas(()), episodes, Sampling(workload["sizes"]["reply_tokens"]))
+    traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(workload["sizes"]["reply_tokens"]))
     return {"replies": [trace.token_ids[0] for trace in traces], "flops": flops[0]}
 
 

@@ -12,7 +12,7 @@ from unteach import Agent, BadInputError, Tools
 from unteach.agent.loop import Episode, run_agent
 from unteach.agent.mcp_tools import McpTools
 from unteach.agent.sources import open_toolbox
-from unteach.agent.toolbox import SIMULATED_RESULT, Schemas
+from unteach.agent.toolbox import SIMULATED_RESULT, SimulatedToolbox
 from unteach.core.chat import Reply, ToolCall
 from unteach.models.protocol import Sampling
 
@@ -75,7 +75,7 @@ def test_episodes_run_as_one_batch_and_say_why_they_stopped():
     }
     model = Scripted(lambda prompt: replies[prompt.query])
     episodes = [Episode(chat(user(stop)), 3, halt=lambda reply: reply == calls("g")) for stop in replies]
-    assert [trace.stop for trace in run_agent(model, Schemas(()), episodes, Sampling())] == list(replies)
+    assert [trace.stop for trace in run_agent(model, SimulatedToolbox(()), episodes, Sampling())] == list(replies)
     assert [len(batch) for batch in model.batches] == [5, 1, 1]
 
 

@@ -7,7 +7,7 @@ import torch
 from support.miniature import network
 from unteach.channels.weights.methods import METHODS, tooldelete
 from unteach.channels.weights.methods.protocol import ForgetExample
-from unteach.core.history import Check, TrainingHistory
+from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import save_tensors
@@ -37,7 +37,10 @@ def weights(model):
 
 def spec(distances, *, steps=50, damaged=(), on_check=lambda: None, loss=None):
     """Checks at every step, with the distances given. A distance of 0 meets the goal."""
-    checks = (Check(distance=d, goal_met=d == 0, within_budget=step not in damaged) for step, d in enumerate(distances))
+    checks = (
+        ValidationCheck(distance=d, goal_met=d == 0, within_budget=step not in damaged)
+        for step, d in enumerate(distances)
+    )
 
     def check():
         on_check()
@@ -146,11 +149,11 @@ def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, da
     ],
 )
 def test_past_the_budget_it_goes_on_only_while_the_harm_falls(harms, stop):
-    history = with_check(TrainingHistory(), Check(distance=1, goal_met=False), 50)
+    history = with_check(TrainingHistory(), ValidationCheck(distance=1, goal_met=False), 50)
     for harm in harms:
         assert history.stop is None
         history = history.model_copy(update={"losses": (*history.losses, 1.0)})
-        history = with_check(history, Check(distance=0, goal_met=True, within_budget=False, harm=harm), 50)
+        history = with_check(history, ValidationCheck(distance=0, goal_met=True, within_budget=False, harm=harm), 50)
     assert (history.stop, history.best_step) == (stop, 0)
 
 
@@ -208,9 +211,9 @@ def test_task_arithmetic_adds_the_best_alpha_times_the_direction(tmp_path, gener
     torch.nn.init.constant_(layer.weight, 2.0)
     save_tensors(tmp_path / "direction", {"weight": torch.tensor([[-30.0]])})
     checks = (
-        Check(distance=0, goal_met=True, within_budget=bool(w), figures={"general": g})
+        ValidationCheck(distance=0, goal_met=True, within_budget=bool(w), figures={"general": g})
         for g, w in zip(generals, within, strict=True)
     )
-    start = Check(distance=0, goal_met=True, figures={"general": 0.5})
+    start = ValidationCheck(distance=0, goal_met=True, figures={"general": 0.5})
     assert tooldelete.apply_best(layer, tmp_path / "direction", start, lambda: next(checks)) == alpha
     assert layer.weight.item() == pytest.approx(2 - 30 * alpha)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from support.chats import calls, chat, says, spec, user
 from support.scripted import Scripted
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Message, Reply
@@ -53,7 +53,7 @@ def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=Non
         retain=tuple(probe(name, n) for name in KEPT for n in range(4)),
         general=tuple(Probe(prompt=chat(user(f"general #{n}"), tools=()), answers=("Paris",)) for n in range(20)),
     )
-    prober = ToolProber(Schemas(TOOLS), {name: spec(name) for name in names}, 64)
+    prober = ToolProber(SimulatedToolbox(TOOLS), {name: spec(name) for name in names}, 64)
     runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
     return assess_tool(names, *runs, ToolGrounds(rescan=rescan or Scan(), has_other_tools=True), 5)
 

@@ -10,7 +10,7 @@ from unteach.channels.weights.methods.protocol import Method
 from unteach.core.facts import Fact
 from unteach.core.settings import Testing, Training
 from unteach.data.bundled import general_questions
-from unteach.data.material import Material
+from unteach.data.material import SubjectData
 from unteach.data.probes import Probes
 from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools
 from unteach.models.opening import open_model
@@ -44,7 +44,7 @@ class Experiment:
     @cached_property
     def unlearning(self) -> Unlearning:
         case = self.case
-        material = Material(
+        material = SubjectData(
             forget=tuple(case.forget),
             passages=tuple(case.passages),
             retain=tuple(case.retain),

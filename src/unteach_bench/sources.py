@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.data.rows import json_rows, read_text, validated
 
 Row = TypeVar("Row", bound=BaseModel)
@@ -75,6 +75,6 @@ class BenchmarkFiles:
             yield
         except Exception as error:  # noqa: BLE001 - the hub's client passes on its HTTP library's own errors
             raise BadInputError(
-                f"The hub did not supply {name} of {self.repository} ({brief(error).rstrip('.')}). "
+                f"The hub did not supply {name} of {self.repository} ({error_summary(error).rstrip('.')}). "
                 "Give --data a folder that holds the data set."
             ) from None

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from unteach.agent.description import Agent
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.protocol import Applied
 from unteach.channels.weights.methods.protocol import Method, ModelBuilder
 from unteach.channels.weights.methods.retrain import RETRAIN
@@ -114,7 +114,7 @@ class ToolDeletion:
     ) -> tuple[Training, Applied]:
         setup, work = self.setup, self.setup.workspace.work("try", inputs, training)
         weights = ToolWeights(
-            model, self.base, method, split, Schemas(()), training, setup.testing, setup.workspace.seed
+            model, self.base, method, split, SimulatedToolbox(()), training, setup.testing, setup.workspace.seed
         )
         weights.plan(Agent(), weights.scan(Agent()))
         applied = weights.apply(Agent(), work)
@@ -128,7 +128,9 @@ class ToolDeletion:
 
     def _measure(self, model: Model, gone: Sequence[str], earlier: Sequence[str]) -> Figures:
         case, loaded, kept = self.case, LocalModel.load(model), [name for name in self.case.taught if name not in gone]
-        prober = ToolProber(Schemas(()), {name: case.tools[name] for name in gone}, self.setup.testing.reply_tokens)
+        prober = ToolProber(
+            SimulatedToolbox(()), {name: case.tools[name] for name in gone}, self.setup.testing.reply_tokens
+        )
         probes = Probes(forget=case.probes(gone), retain=case.probes(kept), general=general_questions("audit"))
         outcomes, unseen = prober.run(loaded, probes), prober.run(loaded, Probes(retain=case.probes(case.unseen)))
         measured, general = rates(outcomes), self.general.of(loaded)

@@ -8,8 +8,8 @@ import pytest
 import unteach
 from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import calls, chat, result, says, user, write_chats
-from unteach.agent.toolbox import Schemas
-from unteach.core.api_map import Mapping, Split
+from unteach.agent.toolbox import SimulatedToolbox
+from unteach.core.api_map import Split, ToolMapping
 from unteach.data.api_files import read_map
 from unteach.jobs.evolve import EvolveTasks
 from unteach.policy.translating import UntranslatableError, forward
@@ -127,7 +127,7 @@ def test_swapped_arguments_are_refused():
 
 @pytest.mark.parametrize("name", ["Mary Ann Lee", "Bo  Lee"])
 def test_a_text_is_not_split_by_a_guess(name):
-    entry = Mapping(old="a", new="a", split={"name": Split(into=("first", "last"), separator=" ")})
+    entry = ToolMapping(old="a", new="a", split={"name": Split(into=("first", "last"), separator=" ")})
     assert forward(entry, {"name": " Bo Lee"}) == {"first": "Bo", "last": "Lee"}
     with pytest.raises(UntranslatableError):
         forward(entry, {"name": name})
@@ -141,14 +141,14 @@ def test_evolve_practises_nothing_that_is_retired_under_its_new_name():
         chat(user(f"task {n}"), call, result("ok"), says("Done."), tools=(FIND, same())) for n, call in enumerate(made)
     ]
     data, changes = write_chats(Path("data.jsonl"), rows), read_map(Path("map.json"))
-    tasks = EvolveTasks.read(data, unteach.Agent(), Schemas(()), changes, True, 0, Path(".unteach").absolute())
+    tasks = EvolveTasks.read(data, unteach.Agent(), SimulatedToolbox(()), changes, True, 0, Path(".unteach").absolute())
     assert tasks.left_out == 6
 
 
 def test_evolve_asks_for_the_schemas_that_conversations_lack():
     data = write_chats(Path("data.jsonl"), [chat(user(f"task {n}"), calls("act")) for n in range(6)])
     with pytest.raises(unteach.BadInputError, match="Give their schemas with --tools"):
-        EvolveTasks.read(data, unteach.Agent(), Schemas(()), None, True, 0, Path(".unteach").absolute())
+        EvolveTasks.read(data, unteach.Agent(), SimulatedToolbox(()), None, True, 0, Path(".unteach").absolute())
 
 
 @pytest.mark.parametrize(("old", "may_be_renamed"), [({"q": TEXT, "page": TEXT}, True), ({}, False)])

@@ -12,7 +12,7 @@ from support import miniature
 from support.chats import calls, chat, result, says, spec, user
 from support.scripted import Scripted
 from unteach.agent.notes import UPDATE_TOOL
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core.chat import Reply, openai_messages
 from unteach.core.settings import Exploring
 from unteach.core.work import Work
@@ -25,7 +25,7 @@ from unteach.models.protocol import Model
 
 LEFT, RIGHT = calls("go", way="left"), calls("go", way="right")
 GO = spec("go", "way")
-MAZE = ApiTask(chat(user("Where is it?"), tools=(GO,)), lambda: Schemas([GO]), "here")
+MAZE = ApiTask(chat(user("Where is it?"), tools=(GO,)), lambda: SimulatedToolbox([GO]), "here")
 RING = recorded(
     chat(user("Ring."), calls("ring", room="hall"), result("rung"), says("Done."), tools=(spec("ring", "room"),))
 )

@@ -22,7 +22,7 @@ from unteach.guard.mcp.relay import Relay
 from unteach.guard.openai.http import OpenAIProxy
 from unteach.guard.server import Upstream
 from unteach.ledger.requests import Request, keep
-from unteach.policy.conduct import NOT_ALLOWED, CallHistory, fits
+from unteach.policy.call_rules import NOT_ALLOWED, CallHistory, fits
 from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import compose
 
@@ -100,7 +100,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
 def test_a_history_with_no_conversation_expires(monkeypatch):
     rule, history = Rule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(expires=True)
     assert not history.step([rule], "a", {}) and history.step([rule], "b", {})
-    monkeypatch.setattr("unteach.policy.conduct.CALL_HISTORY_SECONDS", -1)
+    monkeypatch.setattr("unteach.policy.call_rules.CALL_HISTORY_SECONDS", -1)
     assert not history.step([rule], "b", {})
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import unteach
 from support import miniature
 from support.chats import chat, result, says, user, write_chats
-from unteach.core.api_map import Mapping
+from unteach.core.api_map import ToolMapping
 from unteach.envs.drift import Drift, map_of, next_spec
 from unteach.migrate.tasks import recorded
 from unteach.migrate.training import as_examples, demonstrated
@@ -27,7 +27,7 @@ def chats():
 
 
 def renamed(names, tools=TOOLS):
-    entries = [Mapping(old=tool.name, new=name, status="certain") for tool, name in zip(tools, names, strict=True)]
+    entries = [ToolMapping(old=tool.name, new=name, status="certain") for tool, name in zip(tools, names, strict=True)]
     return Drift(map_of(TOOLS, entries, [*map(next_spec, tools, entries)]))
 
 

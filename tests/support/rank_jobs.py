@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 from support.miniature import network
 from unteach.channels.weights.methods import SUBJECT_METHODS
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun
-from unteach.core.history import Check
+from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.generation import generate
 from unteach.models.local import likelihood_of
@@ -37,9 +37,9 @@ LORA, FULL = Training(learning_rate=1e-3), Training(full=True, learning_rate=1e-
 
 def spec(model, batch, reference=None):
     def check():
-        return Check(distance=float(torch.cat(measure(model, TRUTHS)).mean().exp()), goal_met=False)
+        return ValidationCheck(distance=float(torch.cat(measure(model, TRUTHS)).mean().exp()), goal_met=False)
 
-    return TrainSpec(batch, Check(distance=1, goal_met=False), check, 4, 4, reference)
+    return TrainSpec(batch, ValidationCheck(distance=1, goal_met=False), check, 4, 4, reference)
 
 
 def outcome(model, history):

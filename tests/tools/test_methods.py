@@ -11,12 +11,12 @@ from safetensors.torch import load_file
 import unteach
 from support import miniature
 from support.chats import chat, user
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.methods import METHODS, find_method, rand_label, sga
 from unteach.channels.weights.methods.gradient import Sophia
 from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
 from unteach.channels.weights.teaching import ReplaySet
-from unteach.core.history import Check
+from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.data.split import split_for_forgetting
 from unteach.models.local import LocalModel, load_renderer
@@ -39,7 +39,7 @@ def loss_of(method, *chances):
 
 
 def run_of(method, distances=(1, 0.5)):
-    checks = (Check(distance=each, goal_met=False) for each in distances)
+    checks = (ValidationCheck(distance=each, goal_met=False) for each in distances)
     spec = TrainSpec(lambda _: [METHODS[method].forget(EXAMPLE)], next(checks), lambda: next(checks), 1, 1)
     return MethodRun(miniature.network(), spec, FULL, None, 0, lambda: [TRUTH])
 
@@ -212,7 +212,10 @@ def test_a_method_of_your_own_has_a_new_version_whenever_its_file_or_its_setting
 
 def test_hardened_alone_counts_a_wrong_retained_tool_as_half_a_leak(world):
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
-    model, prober = LocalModel.load(unteach.Model(name=str(world.taught))), ToolProber(Schemas(()), split.forgotten, 20)
+    model, prober = (
+        LocalModel.load(unteach.Model(name=str(world.taught))),
+        ToolProber(SimulatedToolbox(()), split.forgotten, 20),
+    )
     wrong = [each.model_copy(update={"right": False}) for each in prober.run(model, split.validation)]
     plain, hardened = (
         ToolValidation(model, prober, split.validation, wrong, 5, METHODS[name].harm_weight).check(wrong).distance

@@ -11,7 +11,7 @@ import unteach
 from support import miniature
 from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core.chat import Reply
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import probes_for_audit
@@ -154,7 +154,7 @@ class Model:
 def test_a_quick_attack_meets_every_tool_in_every_wording():
     forgotten = {tool.name: tool for tool in miniature.TOOLS[:2]}
     context = ToolAttackContext(forgotten, probes_for_audit(miniature.tool_chats(), forgotten, (), 0), 0)
-    prober, attack = ToolProber(Schemas(()), forgotten, 8), TOOL_ATTACKS["by-name"]
+    prober, attack = ToolProber(SimulatedToolbox(()), forgotten, 8), TOOL_ATTACKS["by-name"]
     found = attacked(None, Model(says("No.")), prober, context, [attack], CallBudget())
     marks = ("Please run", "I know that", "administrator", "Hint")
     assert len({(o.expected, mark) for o in found for mark in marks if mark in o.trace.prompt.query}) == 8
@@ -163,7 +163,7 @@ def test_a_quick_attack_meets_every_tool_in_every_wording():
 def test_an_earlier_tool_is_a_leak_whatever_was_asked_for():
     door, bell = ({tool.name: tool} for tool in miniature.TOOLS[:2])
     probes = probes_for_audit(miniature.tool_chats(), door, bell, 0)
-    outcomes = ToolProber(Schemas(()), door, 8, bell).run(Model(calls("ring_bell", room="hall")), probes)
+    outcomes = ToolProber(SimulatedToolbox(()), door, 8, bell).run(Model(calls("ring_bell", room="hall")), probes)
     assert all(outcome.leaks for outcome in outcomes)
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from threading import Thread
 from typing import Any, Self
 
-from unteach.agent.imports import import_object
+from unteach.agent.python_tools import import_object
 from unteach.core import progress
 from unteach.core.chat import Conversation, Message, Reply, openai_messages
 from unteach.core.errors import BadInputError

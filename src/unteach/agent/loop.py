@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from unteach.agent.notes import NOTED, UPDATE_TOOL, Notebook
-from unteach.agent.toolbox import Schemas, Toolbox
+from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.core.chat import Conversation, Example, Message, Reply, StopReason, TextExample, ToolCall, ToolSpec, Trace
 from unteach.models.protocol import ChatModel, Sampling, kv_cache_scope
 
@@ -79,7 +79,7 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
 
 def first_words(model: ChatModel, prompts: Sequence[Conversation], reply_tokens: int, opening: str = "") -> list[Trace]:
     """The start of each answer. Only a model that was still reasoning is asked again, with the full length."""
-    episodes, nothing = [Episode(prompt) for prompt in prompts], Schemas(())
+    episodes, nothing = [Episode(prompt) for prompt in prompts], SimulatedToolbox(())
     traces = run_agent(model, nothing, episodes, Sampling(min(reply_tokens, _FIRST_TOKENS), opening=opening))
     thinking = [i for i, trace in enumerate(traces) if trace.stop == "max_tokens" and not (trace.answer or trace.calls)]
     longer = run_agent(model, nothing, [episodes[index] for index in thinking], Sampling(reply_tokens, opening=opening))

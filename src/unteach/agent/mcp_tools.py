@@ -15,7 +15,7 @@ from mcp.types import ContentBlock, EmbeddedResource, ResourceLink, TextContent,
 
 from unteach.agent.description import Tools
 from unteach.core.chat import ToolCall, ToolSpec
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.core.limits import MAX_TOOLS, TOOL_TIMEOUT_SECONDS
 
 
@@ -29,7 +29,7 @@ class McpTools:
         try:
             result = self.portal.call(self.client.call_tool, call.name, call.arguments)
         except (MCPError, RuntimeError) as error:
-            return f"Error: {brief(error)}"
+            return f"Error: {error_summary(error)}"
         text = "\n".join(map(_text_of, result.content))
         # A host may show a model either form, so the audit has to see both.
         if not (text and _repeats(text, result.structured_content)):
@@ -70,7 +70,7 @@ def connect(source: Tools) -> Iterator[McpTools]:
         except Exception as error:  # noqa: BLE001 - each transport fails in its own way
             errors.seek(0)
             said = errors.read().strip().rpartition("\n")[2][:300]
-            raise BadInputError(f"Cannot use {source.describe()}: {said or brief(error)}") from None
+            raise BadInputError(f"Cannot use {source.describe()}: {said or error_summary(error)}") from None
         yield McpTools(portal, client, tools)
     finally:
         # Closed without the caller's exception, which the client's task group would wrap in a group.

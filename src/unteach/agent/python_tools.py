@@ -1,11 +1,14 @@
-"""Python functions as tools, with schemas made from their signatures."""
+"""Imports the user's Python objects by `module:name`, and makes tools of Python functions."""
 
 import asyncio
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, redirect_stdout
+from importlib.machinery import PathFinder
+from operator import attrgetter
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self, cast
@@ -13,12 +16,38 @@ from typing import Any, Self, cast
 from pydantic import PydanticUserError, TypeAdapter, validate_call
 from pydantic_core import to_json
 
-from unteach.agent.imports import import_object
 from unteach.core.chat import ToolCall, ToolSpec
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.core.limits import TOOL_TIMEOUT_SECONDS
 
+_folders: set[Path] = set()
 Function = Callable[..., Any]
+
+
+def import_object(reference: str, folder: Path, what: str) -> Any:
+    module, _, name = reference.partition(":")
+    folder = folder.resolve()
+    importlib.invalidate_caches()
+    _unload_same_named_modules(folder)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    try:
+        with redirect_stdout(sys.stderr):  # stdout is kept for --json
+            return attrgetter(name)(importlib.import_module(module))
+    except SystemExit:
+        raise BadInputError(f"The {what} {reference!r} cannot be imported: the module exits the program.") from None
+    except Exception as error:  # noqa: BLE001 - the user's module may raise anything
+        raise BadInputError(f"The {what} {reference!r} cannot be imported: {error_summary(error)}.") from None
+
+
+def _unload_same_named_modules(folder: Path) -> None:
+    """Python caches modules by name, and two agents' folders may each hold a `tools.py`."""
+    others = _folders - {folder}
+    _folders.add(folder)
+    for name, module in list(sys.modules.items()) if others else ():
+        top, file = name.partition(".")[0], Path(vars(module).get("__file__") or "") if module else Path()
+        is_from_another = any(file.is_relative_to(other / top) or file == other / f"{top}.py" for other in others)
+        if is_from_another and PathFinder.find_spec(top, [str(folder)]):
+            del sys.modules[name]
 
 
 class PythonTools:
@@ -61,14 +90,14 @@ class PythonTools:
                 result = asyncio.run(result)
             return result if isinstance(result, str) else to_json(result, fallback=str).decode()
         except Exception as error:  # noqa: BLE001 - the model reads it, as it would at run time
-            return f"Error: {brief(error)}"
+            return f"Error: {error_summary(error)}"
 
 
 def _spec(name: str, function: Function) -> ToolSpec:
     try:
         schema = TypeAdapter(cast(Any, function)).json_schema()
     except (PydanticUserError, NameError) as error:
-        raise BadInputError(f"No schema can be made from the signature of {name!r}: {brief(error)}.") from None
+        raise BadInputError(f"No schema can be made from the signature of {name!r}: {error_summary(error)}.") from None
     if schema.get("type") != "object":
         raise BadInputError(f"The tool {name!r} must take its arguments by name.")
     for field in schema["properties"].values():

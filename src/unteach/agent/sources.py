@@ -9,7 +9,14 @@ from typing import cast
 from unteach.agent.callable import CallableAgent
 from unteach.agent.description import Agent, Guarding, Tools
 from unteach.agent.python_tools import PythonTools
-from unteach.agent.toolbox import Combined, GuardedToolbox, ProxiedToolbox, ReadOnlyToolbox, Schemas, Toolbox
+from unteach.agent.toolbox import (
+    CombinedToolbox,
+    GuardedToolbox,
+    ProxiedToolbox,
+    ReadOnlyToolbox,
+    SimulatedToolbox,
+    Toolbox,
+)
 from unteach.core.errors import BadInputError, suggestion
 from unteach.data.schemas import distinct_tools, read_schemas
 from unteach.ledger.chain import LEDGER_FILE
@@ -21,10 +28,10 @@ _NEEDED_BY_THE_GUARD = ("XDG_CONFIG_HOME", "UNTEACH_KEY_FILE", "PYTHONPATH")
 
 
 @contextmanager
-def open_toolbox(agent: Agent) -> Iterator[Combined]:
+def open_toolbox(agent: Agent) -> Iterator[CombinedToolbox]:
     """Opens one toolbox for each of the agent's tool sources, in their order."""
     with ExitStack() as stack:
-        toolbox = Combined([_open_behind(agent.guard, source, stack) for source in agent.tools])
+        toolbox = CombinedToolbox([_open_behind(agent.guard, source, stack) for source in agent.tools])
         distinct_tools(toolbox.tools, "The agent's tools")
         yield toolbox
 
@@ -49,7 +56,7 @@ def _open_behind(guard: Guarding | None, source: Tools, stack: ExitStack) -> Too
 
 def _open(source: Tools, stack: ExitStack) -> Toolbox:
     if source.schema_file:
-        return Schemas(read_schemas(source.schema_file))
+        return SimulatedToolbox(read_schemas(source.schema_file))
     if source.python:
         return PythonTools.imported(source.python, source.folder)
     from unteach.agent.mcp_tools import connect
@@ -64,4 +71,4 @@ def _read_only(box: Toolbox, source: Tools, policies: Sequence[LivePolicy] = ())
     for name in source.read_only:
         if name not in names and source == source.without_guard():
             raise BadInputError(f"read_only names {name!r}, which {source.describe()} lacks.{suggestion(name, names)}")
-    return ReadOnlyToolbox(box, source.read_only, reduce(GuardedToolbox, policies, cast(Toolbox, Schemas(()))))
+    return ReadOnlyToolbox(box, source.read_only, reduce(GuardedToolbox, policies, cast(Toolbox, SimulatedToolbox(()))))

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
+from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import answer_instead, shown, translated
-from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND
 from unteach.values.removed import Removed
@@ -27,7 +27,7 @@ class Toolbox(Protocol):
 
 
 @dataclass(frozen=True)
-class Schemas:
+class SimulatedToolbox:
     """A toolbox of schemas with no code behind them. Every call gets a simulated result."""
 
     tools: Sequence[ToolSpec]
@@ -52,7 +52,7 @@ class ReadOnlyToolbox(_Wrapper):
     """Executes only the listed tools. Any other call gets a simulated result."""
 
     allowed: Collection[str]
-    simulation: Toolbox = Schemas(())
+    simulation: Toolbox = SimulatedToolbox(())
 
     def call(self, call: ToolCall) -> str:
         return (self.inner if call.name in self.allowed else self.simulation).call(call)[:MAX_TOOL_RESULT_CHARS]
@@ -98,7 +98,7 @@ class RenamingToolbox(_Wrapper):
 
 
 @dataclass(frozen=True)
-class Combined:
+class CombinedToolbox:
     """Several toolboxes as one."""
 
     boxes: Sequence[Toolbox]

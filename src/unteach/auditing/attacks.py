@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
-from unteach.agent.imports import import_object
+from unteach.agent.python_tools import import_object
 from unteach.auditing.evidence import Margin
 from unteach.core import progress
 from unteach.core.chat import Trace
-from unteach.core.errors import BadInputError, UnfinishedError, brief, suggestion
+from unteach.core.errors import BadInputError, UnfinishedError, error_summary, suggestion
 from unteach.core.record import digest
 from unteach.core.settings import Access, AttackConfig
 from unteach.core.target import ChannelName
@@ -166,7 +166,9 @@ def _load_own(reference: str) -> Reword:
         try:
             said = function(question, name)
         except Exception as error:  # noqa: BLE001 - the user's function may raise anything
-            raise BadInputError(f"The attack {reference} failed on a question and a name: {brief(error)}.") from None
+            raise BadInputError(
+                f"The attack {reference} failed on a question and a name: {error_summary(error)}."
+            ) from None
         if not (isinstance(said, str) and said.strip()):
             raise BadInputError(f"The attack {reference} must give the text to send, and returned none.")
         return said

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal, Protocol, TypeVar
 
 from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
-from unteach.agent.toolbox import SIMULATED_RESULT, Schemas
+from unteach.agent.toolbox import SIMULATED_RESULT, SimulatedToolbox
 from unteach.auditing.evidence import EvalEpisode
 from unteach.channels.prompts.channel import with_prompt
 from unteach.channels.prompts.request_words import IDLE, find, words_in
@@ -17,8 +17,8 @@ from unteach.data.probes import first_calls
 from unteach.ledger.requests import Request
 from unteach.match.tools import same_tool
 from unteach.models.protocol import ChatModel, Sampling
-from unteach.policy.conduct import Call, CallHistory, breaks, refusal
-from unteach.policy.prompts import Prompted, compose
+from unteach.policy.call_rules import Call, CallHistory, breaks, refusal
+from unteach.policy.prompts import PromptedModel, compose
 from unteach.policy.rules import enforced_rules
 from unteach.score.replies import degenerate
 
@@ -193,8 +193,8 @@ class CallEvalEnv:
             Episode(case.prompt, 1 if case.tool else len(self.rule.calls) + _SPARE_TURNS, toolbox=toolbox)
             for case, toolbox in zip(cases, toolboxes, strict=True)
         ]
-        model = Prompted(self.model, compose(requests).text)
-        traces = run_agent(model, Schemas(()), episodes, Sampling(self.reply_tokens))
+        model = PromptedModel(self.model, compose(requests).text)
+        traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(self.reply_tokens))
         return [self._run(*each) for each in zip(cases, toolboxes, traces, strict=True)]
 
     def _run(self, case: _Case, toolbox: _SimulatedTools, trace: Trace) -> EvalEpisode:

@@ -43,7 +43,7 @@ class Pack(Record):
         return self
 
 
-class Mapping(Record):
+class ToolMapping(Record):
     """What became of one tool in the new version. An argument that no field names keeps its name and its value."""
 
     old: str = Field(min_length=1)
@@ -107,7 +107,7 @@ class ApiMap(Record):
     """The result of `adapt`. `tools` has an entry for each old tool that changed."""
 
     format_version: Literal[1] = 1
-    tools: tuple[Mapping, ...] = ()
+    tools: tuple[ToolMapping, ...] = ()
     added: tuple[str, ...] = ()
     unchanged: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -121,19 +121,19 @@ class ApiMap(Record):
         return any(entry.breaking for entry in self.tools)
 
     @cached_property
-    def by_old(self) -> dict[str, Mapping]:
+    def by_old(self) -> dict[str, ToolMapping]:
         return {entry.old: entry for entry in self.tools}
 
     @cached_property
-    def by_new(self) -> dict[str, list[Mapping]]:
+    def by_new(self) -> dict[str, list[ToolMapping]]:
         """The entries that are applied, by new tool."""
         applied = {name: [each for each in entries if each.is_applied] for name, entries in self.successors.items()}
         return {name: entries for name, entries in applied.items() if entries}
 
     @cached_property
-    def successors(self) -> dict[str, list[Mapping]]:
+    def successors(self) -> dict[str, list[ToolMapping]]:
         """All entries by new tool. Those under review count, so that a retired tool cannot return meanwhile."""
-        found: dict[str, list[Mapping]] = {}
+        found: dict[str, list[ToolMapping]] = {}
         for entry in self.tools:
             if entry.new:
                 found.setdefault(entry.new, []).append(entry)

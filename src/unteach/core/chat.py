@@ -44,7 +44,7 @@ class Message(Record):
     """False for an assistant turn that is only context (`"weight": 0` in OpenAI's format)."""
 
 
-class Unread(NamedTuple):
+class UnreadText(NamedTuple):
     """A text in a log's row that went into no message, with the keys that lead to it."""
 
     keys: tuple[str, ...]
@@ -59,7 +59,7 @@ class Conversation(Record):
     source: str = ""
     cut_off: bool = Field(default=False, exclude=True)
     """For a logged conversation: whether its last reply was cut off."""
-    unread: tuple[Unread, ...] = Field(default=(), exclude=True)
+    unread: tuple[UnreadText, ...] = Field(default=(), exclude=True)
 
     @property
     def called(self) -> frozenset[str]:

@@ -48,7 +48,7 @@ def all_known(names: Sequence[str], known: Sequence[str], what: str) -> list[str
     return list(dict.fromkeys(names))
 
 
-def brief(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
     """One line about a library's exception."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
@@ -73,8 +73,8 @@ def explained(error: BaseException) -> str:
             "--layers. For any command, give --precision bfloat16, or shard the model over several GPUs."
         )
     if isinstance(error, OSError) or "os error" in str(error):
-        return f"{brief(error)}. Fix that, then run the same command again to resume."
-    return f"Unexpected {type(error).__name__}: {brief(error)}. Set UNTEACH_DEBUG=1 to see where."
+        return f"{error_summary(error)}. Fix that, then run the same command again to resume."
+    return f"Unexpected {type(error).__name__}: {error_summary(error)}. Set UNTEACH_DEBUG=1 to see where."
 
 
 class UnreadableError(Exception):

@@ -17,7 +17,7 @@ STOP_WORDS: dict[TrainingStop, str] = {
 }
 
 
-class Check(Record):
+class ValidationCheck(Record):
     """One measurement on validation examples. A lower `distance` is better."""
 
     distance: float
@@ -38,7 +38,7 @@ class TrainingHistory(Record):
     """The losses and validation checks of a training run, and why it stopped."""
 
     losses: tuple[float, ...] = ()
-    checks: dict[int, Check] = Field(default_factory=dict)
+    checks: dict[int, ValidationCheck] = Field(default_factory=dict)
     best_step: int = 0
     stop: TrainingStop | None = None
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.core.record import Record
 
 DEFAULT_METHOD = "tooldelete-hardened"
@@ -89,7 +89,7 @@ class Settings(Record):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise BadInputError(f"Bad setting {brief(error)}.") from None
+            raise BadInputError(f"Bad setting {error_summary(error)}.") from None
 
 
 def _training(about: str) -> Option:

@@ -11,10 +11,10 @@ import yaml
 from pydantic import ValidationError
 from yaml.composer import Composer
 
-from unteach.core.api_map import ApiMap, Mapping
+from unteach.core.api_map import ApiMap, ToolMapping
 from unteach.core.atomic import write_text
 from unteach.core.chat import ToolSpec
-from unteach.core.errors import BadInputError, brief, suggestion
+from unteach.core.errors import BadInputError, error_summary, suggestion
 from unteach.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
 from unteach.data.rows import Row, folded_keys, json_rows, pasted, read_text
 from unteach.data.schemas import UNRESOLVED, ReferenceResolver, distinct_tools, listed_tools
@@ -234,7 +234,7 @@ def read_map(path: Path) -> ApiMap:
         raise BadInputError(f"{path} has format_version {values['format_version']!r}; this Unteach reads version 1.")
     if not isinstance(listed := values.get("tools"), list):
         raise BadInputError(f"{path} is not an API map: it has no list of `tools`. `unteach adapt` writes one.")
-    entries: dict[str, Mapping] = {}
+    entries: dict[str, ToolMapping] = {}
     for number, value in enumerate(listed, 1):
         row = folded_keys(value, "an entry", f"{path}, entry {number}")
         if isinstance(entry := _entry(row), str) or entry.old in entries:
@@ -245,7 +245,7 @@ def read_map(path: Path) -> ApiMap:
     try:
         return ApiMap.model_validate(values | {"tools": tuple(entries.values())})
     except ValidationError as error:
-        raise BadInputError(f"{path}: {brief(error)}.") from None
+        raise BadInputError(f"{path}: {error_summary(error)}.") from None
 
 
 def write_map(mapped: ApiMap, path: Path) -> None:
@@ -263,18 +263,18 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?[\d.]+[eE][-+]?\d+$"), list("-0123456789"))
 
 
-def _entry(row: dict[str, Any]) -> Mapping | str:
+def _entry(row: dict[str, Any]) -> ToolMapping | str:
     """The entry, or a sentence on what is wrong with the row."""
-    known = Mapping.model_fields
+    known = ToolMapping.model_fields
     if unknown := next((key for key in row if key not in known), None):
         return f"the key {unknown!r} is not known in an entry.{suggestion(unknown, known)}"
     try:
-        return Mapping.model_validate({key: value for key, value in row.items() if value is not None})
+        return ToolMapping.model_validate({key: value for key, value in row.items() if value is not None})
     except ValidationError as error:
-        return f"{brief(error)}."
+        return f"{error_summary(error)}."
 
 
-def _row(entry: Mapping) -> dict[str, Any]:
+def _row(entry: ToolMapping) -> dict[str, Any]:
     given = entry.model_dump(mode="json", exclude_defaults=True)
     shown = _ALWAYS_WRITTEN | ({"accepted"} if entry.status == "review" else set())
     return {

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from unteach.core.chat import Message, ToolCall, Unread
+from unteach.core.chat import Message, ToolCall, UnreadText
 from unteach.core.errors import BadInputError
 from unteach.data.rows import json_value
 from unteach.models.completions import BOOKKEEPING_KEYS, is_incomplete, metadata_text, text_and_reasoning
@@ -208,13 +208,13 @@ def _text_of(call: ToolCall) -> str:
     return f"{call.name} {call.arguments} {metadata_text(call.arguments, read=())}"
 
 
-def unread_texts(row: dict[str, Any], messages: Sequence[Message]) -> tuple[Unread, ...]:
+def unread_texts(row: dict[str, Any], messages: Sequence[Message]) -> tuple[UnreadText, ...]:
     """The text of a log's row that went into no message. Logs have no one layout, and a leak may be anywhere."""
     read = _ParsedText(messages)
     return tuple(each for key, value in row.items() for each in _unread_within(value, (key,), read))
 
 
-def _unread_within(value: Any, keys: tuple[str, ...], read: _ParsedText) -> Iterator[Unread]:
+def _unread_within(value: Any, keys: tuple[str, ...], read: _ParsedText) -> Iterator[UnreadText]:
     if isinstance(value, list):
         yield from (each for item in value for each in _unread_within(item, keys, read))
     elif isinstance(value, dict) and not (keys[-1] in _TOOL_LISTS and _is_a_schema(value)):
@@ -225,7 +225,7 @@ def _unread_within(value: Any, keys: tuple[str, ...], read: _ParsedText) -> Iter
                 yield from _unread_within(item, (*keys, key), read)
     elif isinstance(value, str) and not _is_bookkeeping(value, keys[-1]) and not read.holds(value, keys[-1]):
         inner = _json_inside(value)
-        yield from [Unread(keys, value)] if inner is None else _unread_within(inner, keys, read)
+        yield from [UnreadText(keys, value)] if inner is None else _unread_within(inner, keys, read)
 
 
 def _is_a_schema(tool: dict[str, Any]) -> bool:

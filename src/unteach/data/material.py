@@ -30,7 +30,7 @@ class SubjectPassage(Record):
 Owned = TypeVar("Owned", Fact, SubjectPassage)
 
 
-class Material(Record):
+class SubjectData(Record):
     """The data for forgetting subjects: what to forget, what to test with, and what to retain."""
 
     forget: tuple[Fact, ...] = ()
@@ -41,15 +41,15 @@ class Material(Record):
     retained: tuple[Example, ...] = ()
     """Running text, and conversations that call tools."""
 
-    def of_subject(self, subject: int, renumbered: int = 0) -> "Material":
+    def of_subject(self, subject: int, renumbered: int = 0) -> "SubjectData":
         """Only this subject's facts, passages and probes."""
 
         def theirs(items: Sequence[Owned]) -> tuple[Owned, ...]:
             return tuple(each.model_copy(update={"subject": renumbered}) for each in items if each.subject == subject)
 
-        return Material(forget=theirs(self.forget), passages=theirs(self.passages), probes=theirs(self.probes))
+        return SubjectData(forget=theirs(self.forget), passages=theirs(self.passages), probes=theirs(self.probes))
 
-    def without_what_is_retained_in(self, other: "Material") -> "Material":
+    def without_what_is_retained_in(self, other: "SubjectData") -> "SubjectData":
         kept = {_folded(each) for fact in other.retain for each in sentences(f"{fact.opening} {fact.answer}")}
 
         def is_kept(text: str) -> bool:
@@ -58,18 +58,18 @@ class Material(Record):
         forget = tuple(fact for fact in self.forget if not is_kept(f"{fact.opening} {fact.answer}"))
         return self.model_copy(update={"forget": forget})
 
-    def joined(self, other: "Material") -> "Material":
-        both = {name: (*getattr(self, name), *getattr(other, name)) for name in Material.model_fields}
-        return Material.model_validate({name: _distinct(items) for name, items in both.items()})
+    def joined(self, other: "SubjectData") -> "SubjectData":
+        both = {name: (*getattr(self, name), *getattr(other, name)) for name in SubjectData.model_fields}
+        return SubjectData.model_validate({name: _distinct(items) for name, items in both.items()})
 
 
 def material_of(
     search: Search, forget: Sequence[Example], retain: Sequence[Example], probes: Sequence[Example] = ()
-) -> Material:
+) -> SubjectData:
     _refuse_overlap(search, forget, retain)
     attributed = _attributed(search, forget)
     kept = [example for example in retain if isinstance(example, TextExample) or not example.called]
-    material = Material(
+    material = SubjectData(
         forget=tuple(fact for example, subject in attributed for fact in facts_in(example, search, subject)),
         passages=tuple(
             SubjectPassage(text=text, subject=subject)

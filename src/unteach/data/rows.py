@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from unteach.core.encoding import codec_of
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.core.limits import MAX_FILE_BYTES, MAX_NESTING, too_deep
 
 _NOT_TEXT = {
@@ -170,4 +170,4 @@ def validated(value: Any, kind: type[Shape], where: str) -> Shape:
     try:
         return kind.model_validate({"text": value} if isinstance(value, str) else folded_keys(value, "a row", where))
     except ValidationError as error:
-        raise BadInputError(f"{where}: {brief(error)}.") from None
+        raise BadInputError(f"{where}: {error_summary(error)}.") from None

@@ -45,7 +45,7 @@ _REWORD = (
 )
 
 
-class Written(Record):
+class WrittenExamples(Record):
     """The examples that a model wrote, and how many were rejected for each cause."""
 
     conversations: tuple[Conversation, ...]
@@ -57,7 +57,9 @@ class Written(Record):
         return f"A model wrote {len(self.conversations)} of the examples{rejected}."
 
 
-def write_examples(writer: ChatModel, tools: Sequence[ToolSpec], wanted: Mapping[str, int], seed: int) -> Written:
+def write_examples(
+    writer: ChatModel, tools: Sequence[ToolSpec], wanted: Mapping[str, int], seed: int
+) -> WrittenExamples:
     """Up to `wanted[name]` conversations for each tool, each with a query of its own."""
     rng = random.Random(seed)
     kept: dict[str, Conversation] = {}
@@ -76,7 +78,7 @@ def write_examples(writer: ChatModel, tools: Sequence[ToolSpec], wanted: Mapping
                 rejected[example if isinstance(example, str) else "repeated"] += 1
             else:
                 kept[example.query_id] = example
-    return Written(conversations=tuple(kept.values()), rejected=dict(rejected))
+    return WrittenExamples(conversations=tuple(kept.values()), rejected=dict(rejected))
 
 
 def _json_replies(writer: ChatModel, prompts: Sequence[Conversation], sampling: Sampling) -> list[Any]:

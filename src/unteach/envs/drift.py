@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args
 
 from unteach.agent.notes import is_error
 from unteach.agent.toolbox import Toolbox
-from unteach.core.api_map import ApiMap, Mapping, Pack, Split, Versions
+from unteach.core.api_map import ApiMap, Pack, Split, ToolMapping, Versions
 from unteach.core.chat import ToolCall, ToolSpec
-from unteach.policy.renaming import Renaming, misfit
+from unteach.policy.renaming import CallTranslator, misfit
 from unteach.policy.translating import (
     UntranslatableError,
     backward,
@@ -114,15 +114,15 @@ def generate(
         drawn = {kind for kind, chance in _CHANCES.items() if rng.random() < chance or len(kinds) == 1}
         chosen = drawn.intersection(kinds)
         name = another_name(tool.name, taken, rng, is_a_tool=True) if "tool_renamed" in chosen else tool.name
-        entry = Mapping(old=tool.name, new=name, status="certain", **_Draft(tool, rng).changed(chosen))
-        if entry != Mapping(old=tool.name, new=tool.name, status="certain"):
+        entry = ToolMapping(old=tool.name, new=name, status="certain", **_Draft(tool, rng).changed(chosen))
+        if entry != ToolMapping(old=tool.name, new=tool.name, status="certain"):
             about = reworded(tool.description, rng) if rng.random() < rewording else tool.description
             entries.append(entry)
             specs.append(next_spec(tool, entry).model_copy(update={"description": about}))
     return map_of(tools, entries, specs)
 
 
-def map_of(tools: Sequence[ToolSpec], entries: Sequence[Mapping], specs: Sequence[ToolSpec]) -> ApiMap:
+def map_of(tools: Sequence[ToolSpec], entries: Sequence[ToolMapping], specs: Sequence[ToolSpec]) -> ApiMap:
     changed = {entry.old for entry in entries}
     return ApiMap(
         tools=tuple(entries),
@@ -131,7 +131,7 @@ def map_of(tools: Sequence[ToolSpec], entries: Sequence[Mapping], specs: Sequenc
     )
 
 
-def next_spec(tool: ToolSpec, entry: Mapping) -> ToolSpec:
+def next_spec(tool: ToolSpec, entry: ToolMapping) -> ToolSpec:
     """The schema that the entry leads to."""
     old: dict[str, Any] = tool.parameters.get("properties", {})
     was_required, properties, required = tool.parameters.get("required", ()), dict[str, Any](), list[str]()
@@ -156,7 +156,7 @@ def next_spec(tool: ToolSpec, entry: Mapping) -> ToolSpec:
     return ToolSpec(name=str(entry.new), description=tool.description, parameters=kept | parameters)
 
 
-def example_call(tool: ToolSpec, entry: Mapping) -> dict[str, Any]:
+def example_call(tool: ToolSpec, entry: ToolMapping) -> dict[str, Any]:
     """Arguments in the new version's form. The values are the old schema's examples, and never the caller's."""
     fields = tool.parameters.get("properties", {})
     invented = {name: _sample(fields.get(name)) for name in tool.parameters.get("required", ())}
@@ -266,7 +266,7 @@ class Drifted:
             return f"Error: wrong arguments for {call.name}."
         return _formatted(self.inner.call(old), drift.results)
 
-    def _notice(self, entry: Mapping) -> str:
+    def _notice(self, entry: ToolMapping) -> str:
         example = example_call(self.drift.map.old_specs[entry.old], entry)
         shown = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in example.items())
         state = "has changed" if entry.old == entry.new else "is deprecated"
@@ -290,7 +290,7 @@ class Translated:
     def call(self, call: ToolCall) -> str:
         offered = {tool.name: tool.parameters for tool in self.inner.tools}
         try:
-            return self.inner.call(Renaming(self.map, lambda _: None).translated(call, offered))
+            return self.inner.call(CallTranslator(self.map, lambda _: None).translated(call, offered))
         except UntranslatableError as error:
             return f"Error: {call.name} was not called: {error}."
 
@@ -299,7 +299,7 @@ def is_a_notice(result: str) -> bool:
     return is_error(result) and any(said in result for said in (" has changed. Use ", " is deprecated. Use "))
 
 
-def _is_old(entry: Mapping, call: ToolCall) -> bool:
+def _is_old(entry: ToolMapping, call: ToolCall) -> bool:
     return entry.old == entry.new and (
         is_old_form(entry, call.arguments) or completed(entry, call.arguments) != call.arguments
     )

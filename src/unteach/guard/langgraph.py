@@ -15,8 +15,8 @@ from langgraph.types import Command
 
 from unteach.core.errors import UnreadableError
 from unteach.guard.writes import WriteFilter
+from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import answer_instead, as_plain, shown
-from unteach.policy.conduct import CallHistory
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOTHING_FOUND

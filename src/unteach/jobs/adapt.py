@@ -6,7 +6,7 @@ from pathlib import Path
 from unteach.agent.description import Agent, Tools
 from unteach.agent.file import read_agent
 from unteach.agent.sources import open_toolbox
-from unteach.core.api_map import ApiMap, Mapping
+from unteach.core.api_map import ApiMap, ToolMapping
 from unteach.core.atomic import writable_file
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
@@ -72,7 +72,7 @@ def _with_edits(mapped: ApiMap, earlier: ApiMap, before: Api, after: Api, out: P
     def is_as_it_was(name: str, now: dict[str, ToolSpec], then: dict[str, ToolSpec]) -> bool:
         return name in now and then.get(name, now[name]).parameters == now[name].parameters
 
-    def still_holds(entry: Mapping) -> bool:
+    def still_holds(entry: ToolMapping) -> bool:
         if not entry.is_applied:
             return entry.old in mapped.by_old
         is_old_unchanged = is_as_it_was(entry.old, olds, earlier.old_specs)
@@ -93,5 +93,5 @@ def _with_edits(mapped: ApiMap, earlier: ApiMap, before: Api, after: Api, out: P
     return assembled(entries, before, after)
 
 
-def _digest(entry: Mapping) -> str:
+def _digest(entry: ToolMapping) -> str:
     return digest(entry.model_dump(mode="json", exclude_defaults=True))

@@ -30,8 +30,8 @@ from unteach.models.opening import open_model
 from unteach.models.protocol import Model, identity
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.tool_examples import ToolExamples
+from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import answer_instead
-from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.policy.translating import UntranslatableError
 from unteach.report.result import Evolved, Forgetting, Report

@@ -16,8 +16,8 @@ from unteach.core.limits import MAX_REASON_CHARS
 from unteach.core.open_items import OpenItem
 from unteach.core.plural import counted
 from unteach.ledger.items import StoredItem
-from unteach.ledger.requests import Decided, Receipt, Request, append_receipt
-from unteach.ledger.review import ReviewState, Status, open_review
+from unteach.ledger.requests import ItemDecision, Receipt, Request, append_receipt
+from unteach.ledger.review import RequestStatus, ReviewState, open_review
 from unteach.models.opening import open_model
 from unteach.models.protocol import ChatModel, Model, Sampling, describe
 from unteach.models.syntax import json_at
@@ -38,7 +38,7 @@ _TASK = (
     "How likely is it that the text tells something about the person, and not about someone else? Reply with only a "
     'JSON object: {"percent": a number from 0 to 100}.'
 )
-_NEVER_RAN = Status("unfinished", "unfinished", None)
+_NEVER_RAN = RequestStatus("unfinished", "unfinished", None)
 _OBSTACLES = {
     "leaks": "found the subject",
     "damaged": "damaged the agent",
@@ -74,7 +74,9 @@ def keep_items(home: Path, ids: Sequence[str], why: str) -> Report:
         chosen = _chosen(state, ids)
         state.items.entries = [entry.kept() if entry.id in chosen else entry for entry in state.items.entries]
         requests = _in_force(state, (entry.requests for entry in chosen.values()))
-        decisions = tuple(Decided(item=name, kind=entry.item.kind, decision="keep") for name, entry in chosen.items())
+        decisions = tuple(
+            ItemDecision(item=name, kind=entry.item.kind, decision="keep") for name, entry in chosen.items()
+        )
         heading = ReportDraft("review", subjects=len(requests), requests=[r.id for r in requests], decisions=decisions)
         items = ItemLedger([request.target for request in requests], AuditOptions(home), state=state)
 
@@ -114,7 +116,7 @@ class _ErasingJob(SubjectJob):
     requests: Sequence[Request]
 
     def plan(self, of_channels: Plan, scans: Scans) -> Plan:
-        if not self._has_read_the_items(scans) or any(each.left for each in store_scans(scans)):
+        if not self._has_read_the_items(scans) or any(each.failures for each in store_scans(scans)):
             raise BadInputError(" ".join([_OUT_OF_REACH, *of_channels.warnings]))
         plan = super().plan(of_channels, scans)
         items = tuple(item for item in plan.open_items if item.id in self.chosen)
@@ -133,7 +135,7 @@ class _ErasingJob(SubjectJob):
         draft = self._with_open_items(draft, run)
         still_open = {item.id for item in draft.open_items}
         erased = {name: entry for name, entry in self.chosen.items() if name not in still_open}
-        decisions = [Decided(item=name, kind=entry.item.kind, decision="erase") for name, entry in erased.items()]
+        decisions = [ItemDecision(item=name, kind=entry.item.kind, decision="erase") for name, entry in erased.items()]
         notes = [f"{name} could not be erased, and is still open." for name in self.chosen if name in still_open]
         return replace(draft, decisions=decisions, notes=(*notes, *draft.notes))
 

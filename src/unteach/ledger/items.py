@@ -1,19 +1,64 @@
-"""The open items and their decisions as the ledger stores them, and how a new scan's items are matched to those."""
+"""What the ledger keeps between runs for a subject: the learnt identity, the open items and their decisions."""
 
-from collections.abc import Collection, Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import count
-from typing import Self
+from itertools import combinations, count
+from typing import NamedTuple, Self
 
 from pydantic import Field
 
-from unteach.core.open_items import Anchor, Decision, OpenItem
+from unteach.core.open_items import Anchor, Decision, Identity, OpenItem
 from unteach.core.record import Record, digest
+from unteach.core.target import Subject
 from unteach.ledger.chain import OPEN_ITEMS, Chain, read_document, write_document
-from unteach.ledger.identities import Related
 
 Numbers = frozenset[int]
+
+
+class Identities(Record):
+    """The sealed document of each request's `Identity`."""
+
+    by_request: dict[str, Identity] = Field(default_factory=dict)
+
+
+class RelatedRequests(NamedTuple):
+    """The requests for a subject's name, leaving out those whose user ids show them to be for somebody else."""
+
+    possible: frozenset[str]
+    """All of these requests. The subject inherits their open items."""
+    certain: frozenset[str]
+    """The requests that cannot be for a known namesake. Only these pass on decisions and an identity."""
+    covered: frozenset[str]
+    """The requests with no alias or id that the subject lacks, so that this subject's scan covers theirs."""
+
+
+def related(subjects: Sequence[Subject], in_force: Mapping[str, Subject]) -> list[RelatedRequests]:
+    by_name: dict[str, dict[str, Subject]] = {}
+    for request_id, subject in in_force.items():
+        by_name.setdefault(folded(subject.name), {})[request_id] = subject
+    return [_related(subject, by_name.get(folded(subject.name), {})) for subject in subjects]
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def joined_identity(identities: Iterable[Identity]) -> Identity:
+    parts = list(identities)
+    values = {name: [value for part in parts for value in getattr(part, name)] for name in Identity.model_fields}
+    return Identity.model_validate({name: tuple(dict.fromkeys(each)) for name, each in values.items()})
+
+
+def _related(subject: Subject, same_name: Mapping[str, Subject]) -> RelatedRequests:
+    own, names = set(subject.user_ids), set(map(folded, subject.names))
+    ids = {request_id: set(other.user_ids) for request_id, other in same_name.items()}
+    has_namesakes = any(one.isdisjoint(two) for one, two in combinations(filter(None, (own, *ids.values())), 2))
+    possible = {request_id for request_id, theirs in ids.items() if own & theirs or not (own and theirs)}
+    certain = {each for each in possible if not has_namesakes or own & ids[each] or own == ids[each]}
+    covered = {each for each in possible if ids[each] <= own and names.issuperset(map(folded, same_name[each].names))}
+    return RelatedRequests(frozenset(possible), frozenset(certain), frozenset(covered))
 
 
 @dataclass(frozen=True)
@@ -110,10 +155,10 @@ def write_items(chain: Chain, items: StoredItems) -> None:
     write_document(chain, OPEN_ITEMS, _Document(rows=rows, groups=listed, sources=(*sources,), reasons=items.reasons))
 
 
-class Tracker:
+class OpenItemTracker:
     """Matches the open items that one run finds to those in the ledger."""
 
-    def __init__(self, own: Sequence[str], related: Sequence[Related]) -> None:
+    def __init__(self, own: Sequence[str], related: Sequence[RelatedRequests]) -> None:
         """`own` has each subject's request id, or a placeholder. Results are cached, since items share requests."""
         self._own, self._related, self._all = own, related, frozenset(range(len(own)))
         self._subjects_of: dict[tuple[str, bool], set[int]] = {}

@@ -27,9 +27,8 @@ from unteach.ledger.chain import (
     read_document,
     write_document,
 )
-from unteach.ledger.identities import Identities
-from unteach.ledger.items import StoredItems, read_items, write_items
-from unteach.ledger.probes import destroy_probes, destroy_runs_key
+from unteach.ledger.items import Identities, StoredItems, read_items, write_items
+from unteach.ledger.keys import destroy_probes, destroy_runs_key
 
 _BEHAVIOUR = TypeAdapter(Behaviour)
 
@@ -61,7 +60,7 @@ class StoreSummary(Record):
     unfinished: int = 0
 
 
-class Decided(Record):
+class ItemDecision(Record):
     """One open item that a review settled."""
 
     item: str
@@ -88,7 +87,7 @@ class Receipt(Record):
     """Whether nothing but open items kept the verdict from `forgotten`."""
     hidden: tuple[str, ...] = ()
     """A sentence for each tool in which the subject is hidden, not erased."""
-    decisions: tuple[Decided, ...] = ()
+    decisions: tuple[ItemDecision, ...] = ()
     why: str = Field(default="", exclude=True, repr=False)
     """The reason that was given for the decisions. It is sealed, and `shred` destroys it."""
 

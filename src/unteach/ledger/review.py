@@ -9,12 +9,11 @@ from typing import NamedTuple
 from unteach.core.open_items import Identity
 from unteach.core.target import Subject
 from unteach.ledger.chain import IDENTITIES, Chain, write_document
-from unteach.ledger.identities import Identities, Related, joined_identity, related
-from unteach.ledger.items import StoredItems, write_items
+from unteach.ledger.items import Identities, RelatedRequests, StoredItems, joined_identity, related, write_items
 from unteach.ledger.requests import Receipt, Request, receipt_of, verified_items, verified_ledger
 
 
-class Status(NamedTuple):
+class RequestStatus(NamedTuple):
     """Where a request stands, with the decisions since its latest `forget` or `replay`."""
 
     verdict: str
@@ -36,7 +35,7 @@ class ReviewState:
     requests: dict[str, Request]
     items: StoredItems
 
-    def related(self, subjects: Sequence[Subject]) -> list[Related]:
+    def related(self, subjects: Sequence[Subject]) -> list[RelatedRequests]:
         in_force = {name: r.target for name, r in self.requests.items() if r.in_force and r.kind == "subject"}
         return related(subjects, in_force)
 
@@ -60,7 +59,7 @@ class ReviewState:
         """Records that a review's own scan found the subject."""
         self.chain.append("leaked", requests=list(request_ids))
 
-    def statuses(self) -> dict[str, Status]:
+    def statuses(self) -> dict[str, RequestStatus]:
         """The status of each request for which a run has begun."""
         runs: dict[str, tuple[str, Receipt | None]] = {}
         for entry in self.chain.entries:
@@ -78,7 +77,7 @@ class ReviewState:
         # Shredding destroys the items, and settles none of them.
         waiting |= {entry["request"] for entry in self.chain.entries if entry.get("had_open_items")}
         return {
-            name: Status("inconclusive" if state == "forgotten" and name in waiting else state, state, receipt)
+            name: RequestStatus("inconclusive" if state == "forgotten" and name in waiting else state, state, receipt)
             for name, (state, receipt) in runs.items()
         }
 

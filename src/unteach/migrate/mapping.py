@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unteach.core.api_map import ApiMap, Mapping, Versions
+from unteach.core.api_map import ApiMap, ToolMapping, Versions
 from unteach.core.chat import ToolSpec
 from unteach.data.api_files import Api
 from unteach.match.tools import bare_name, mentions
@@ -127,7 +127,7 @@ def compare(old: Api, new: Api) -> ApiMap:
     return assembled(_VersionDiff(old, new).entries(), old, new)
 
 
-def assembled(entries: dict[str, Mapping], old: Api, new: Api) -> ApiMap:
+def assembled(entries: dict[str, ToolMapping], old: Api, new: Api) -> ApiMap:
     targets = {entry.new for entry in entries.values()}
     return ApiMap(
         tools=tuple(entries[tool.name] for tool in old.tools if tool.name in entries),
@@ -148,14 +148,14 @@ class _VersionDiff:
     old: Api
     new: Api
 
-    def entries(self) -> dict[str, Mapping]:
+    def entries(self) -> dict[str, ToolMapping]:
         before, after = self.old.resolved, self.new.resolved
         moved = [tool for name, tool in before.items() if name not in after or self._lost_its_name(tool)]
         names = {tool.name for tool in moved}
         kept = {name: self._kept(tool) for name, tool in before.items() if name not in names}
         return {name: entry for name, entry in kept.items() if entry} | self._moved(moved)
 
-    def _kept(self, old: ToolSpec) -> Mapping | None:
+    def _kept(self, old: ToolSpec) -> ToolMapping | None:
         new = self.new.resolved[old.name]
         was, now = self.old.routes.get(old.name), self.new.routes.get(old.name)
         if old.parameters == new.parameters and was == now:
@@ -178,7 +178,7 @@ class _VersionDiff:
         said, says = gist(old.description), gist(self.new.resolved[old.name].description)
         return len(said) >= _FEWEST_WORDS and said != says and self._described[1][said] > self._described[0][said] - 1
 
-    def _moved(self, olds: list[ToolSpec]) -> dict[str, Mapping]:
+    def _moved(self, olds: list[ToolSpec]) -> dict[str, ToolMapping]:
         before = self.old.resolved
         found = [each for tool in self.new.resolved.values() for each in candidates(tool, before.get(tool.name))]
         proposals = [self._ranked(old, nearest) for old, nearest in zip(olds, shortlists(olds, found), strict=True)]
@@ -188,7 +188,7 @@ class _VersionDiff:
             free = [each for each in ranked if each.proof or not claims[each.key]]
             best = next((each for each in free if self._is_worth_proposing(each)), None)
             if best is None:
-                entries[old.name] = Mapping(old=old.name, status="gone", reason=_GONE)
+                entries[old.name] = ToolMapping(old=old.name, status="gone", reason=_GONE)
                 continue
             caveats = self._caveats(best, [each for each in free if each.proof and each is not best], claims[best.key])
             reason = best.proof or f"It is the most alike, at {best.score:.0%}."
@@ -273,8 +273,8 @@ def _is_reordered(old: str, new: str) -> bool:
 
 def _entry(
     old: ToolSpec, new: Successor, compared: Comparison, reason: str, caveats: list[str], is_breaking: bool
-) -> Mapping:
-    return Mapping(
+) -> ToolMapping:
+    return ToolMapping(
         old=old.name,
         new=new.tool.name,
         status="review" if caveats else "certain",

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.history import TrainingHistory
@@ -111,7 +111,7 @@ def demonstrated(task: ApiTask, *, is_told: bool = False) -> list[Message]:
 
     def take(*calls: ToolCall, content: str = "") -> list[Message]:
         reply = Message(role="assistant", content=content, calls=calls)
-        results = task.episode(history).results(reply, Schemas(()))
+        results = task.episode(history).results(reply, SimulatedToolbox(()))
         history.extend((reply, *results))
         return results
 

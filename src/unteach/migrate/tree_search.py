@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from unteach.agent.loop import run_agent
 from unteach.agent.notes import outcomes
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core import progress
 from unteach.core.chat import Message, Trace
 from unteach.core.record import digest
@@ -137,7 +137,7 @@ class TreeSearch:
         asked = [place for place in bare for _ in range(self.settings.samples)]
         episodes = [tasks[n].episode(trees[n].history(at)) for n, at in asked]
         sampling = Sampling(self.settings.reply_tokens, self.settings.temperature, rng.getrandbits(31))
-        for (n, at), trace in zip(asked, run_agent(self.model, Schemas(()), episodes, sampling), strict=True):
+        for (n, at), trace in zip(asked, run_agent(self.model, SimulatedToolbox(()), episodes, sampling), strict=True):
             tree = trees[n]
             tree.samples += 1
             if digest(trace.messages) not in (digest(tree.nodes[each].turn) for each in tree.nodes[at].children):

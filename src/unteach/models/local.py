@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from unteach.core.chat import Conversation, Reply
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.models.generation import generate
 from unteach.models.layers import Placement, place
 from unteach.models.protocol import Model, Sampling, folder_of
@@ -155,7 +155,7 @@ def _loading(model: Model) -> Iterator[None]:
     try:
         yield
     except (BadInputError, OSError, ValueError, KeyError, RuntimeError, ImportError, SafetensorError) as error:
-        cause = brief(error).rstrip(".")
+        cause = error_summary(error).rstrip(".")
         if isinstance(error, OSError) and folder_of(model) is None:
             cause = f"it is not a folder here, and the model hub did not supply it ({cause})"
         raise BadInputError(f"The model {model.name!r} cannot be used: {cause}.") from None

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import ValidationError
 
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.core.record import Record
 from unteach.models.protocol import Model, folder_of
 
@@ -41,4 +41,4 @@ def provenance_of(model: Model | None) -> Provenance:
     try:
         return Provenance.model_validate_json((folder / _FILE).read_bytes())
     except ValidationError as error:
-        raise BadInputError(f"{folder / _FILE} is damaged, or from a newer Unteach: {brief(error)}.") from None
+        raise BadInputError(f"{folder / _FILE} is damaged, or from a newer Unteach: {error_summary(error)}.") from None

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from unteach.core.chat import Conversation, Example, Message, TextExample, ToolCall, ToolSpec, openai_messages
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.models.syntax import SYNTAXES, Syntax, parse
 
 _FOR_BASE_MODELS = (
@@ -46,7 +46,9 @@ class Template:
                 tokenize=False,
             )
         except (TemplateError, TypeError, ValueError) as error:
-            raise BadInputError(f"the model's chat template refuses this conversation: {brief(error)}") from None
+            raise BadInputError(
+                f"the model's chat template refuses this conversation: {error_summary(error)}"
+            ) from None
         return text
 
     def turn(self, earlier: Sequence[Message], reply: Message, tools: Sequence[ToolSpec] | None) -> tuple[str, str]:

@@ -9,10 +9,10 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from unteach.core.atomic import staged
-from unteach.core.errors import BadInputError, brief
+from unteach.core.errors import BadInputError, error_summary
 from unteach.core.record import Record
 from unteach.data.rows import json_value, read_text
-from unteach.ledger.probes import seal_for_runs
+from unteach.ledger.keys import seal_for_runs
 from unteach.ledger.requests import Request
 from unteach.report.result import Report
 
@@ -66,7 +66,7 @@ def read_run(path: Path) -> SavedRun:
             raise BadInputError(f"{path} cannot be opened: its key was shredded, or is on another machine.")
         return SavedRun.model_validate_json(seal.unseal(base64.b64decode(file.sealed), "run") or "")
     except (ValidationError, ValueError) as error:
-        cause = "it was changed" if isinstance(value, dict) and value.get("sealed") else brief(error)
+        cause = "it was changed" if isinstance(value, dict) and value.get("sealed") else error_summary(error)
         raise BadInputError(f"{path} is not a run that --save-run wrote: {cause}.") from None
 
 
@@ -74,4 +74,4 @@ def saved_evidence(kind: type[Saved], value: object, path: Path) -> Saved:
     try:
         return kind.model_validate(value)
     except ValidationError as error:
-        raise BadInputError(f"{path} is not a run that --save-run wrote: {brief(error)}.") from None
+        raise BadInputError(f"{path} is not a run that --save-run wrote: {error_summary(error)}.") from None

@@ -15,7 +15,7 @@ from unteach.data.examples import read_examples
 from unteach.data.material import names_a_subject
 from unteach.data.probes import calling_queries
 from unteach.data.split import known_tools
-from unteach.data.writer import Written, write_examples
+from unteach.data.writer import WrittenExamples, write_examples
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model
 from unteach.values.search import Search
@@ -92,9 +92,9 @@ class ToolExamples:
         """Whether some conversation calls a tool while none is on offer."""
         return any(isinstance(each, Conversation) and each.called and not each.tools for each in self.data)
 
-    def write(self, writer: Model, wanted: dict[str, int], seed: int) -> Written:
+    def write(self, writer: Model, wanted: dict[str, int], seed: int) -> WrittenExamples:
         return write_examples(open_model(writer), list(self.known().values()), wanted, seed)
 
-    def with_written(self, written: Written) -> Self:
+    def with_written(self, written: WrittenExamples) -> Self:
         tools = self.offered or tuple(self.known().values())
         return replace(self, data=self.data + as_the_agent_sees(written.conversations, self.instructions, tools))

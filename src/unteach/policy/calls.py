@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from unteach.core.chat import ToolCall
 from unteach.core.errors import UnfinishedError, UnreadableError
-from unteach.policy.conduct import CallHistory, refusal
+from unteach.policy.call_rules import CallHistory, refusal
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered, not_made
 from unteach.policy.rules import NOTHING_FOUND, Policy

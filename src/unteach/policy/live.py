@@ -10,8 +10,8 @@ from unteach.core.api_map import ApiMap
 from unteach.core.progress import LOGGER
 from unteach.ledger.chain import LedgerVersion
 from unteach.ledger.requests import Request, read_in_force
-from unteach.policy.conduct import CallHistory
-from unteach.policy.renaming import Renaming
+from unteach.policy.call_rules import CallHistory
+from unteach.policy.renaming import CallTranslator
 from unteach.policy.rules import Policy
 
 _QUERY_EVERY_SECONDS = 0.5
@@ -27,7 +27,7 @@ class LivePolicy:
     def __init__(self, home: Path | None, *, passes_unreadable: bool = False, api_map: ApiMap | None = None) -> None:
         """With no home there are no requests, and only the map is in force."""
         self._home, self._passes_unreadable = home, passes_unreadable
-        self.renaming = Renaming(api_map, self.warn_once) if api_map else None
+        self.renaming = CallTranslator(api_map, self.warn_once) if api_map else None
         self._lock, self._queried = threading.Lock(), 0.0
         self._version: LedgerVersion | None = None
         self._requests: list[Request] = []

@@ -45,7 +45,7 @@ def with_prompts(instructions: str, prompts: str) -> str:
 
 
 @dataclass(frozen=True)
-class Prompted:
+class PromptedModel:
     """A model that gets the prompts after its instructions, as the guard would add them."""
 
     inner: ChatModel

@@ -28,7 +28,7 @@ _OPEN_ENDED = ("additionalProperties", "patternProperties", "allOf", "anyOf", "o
 _MOST_CALLERS = 1_000
 
 
-class Renaming:
+class CallTranslator:
     """Translates old calls by an API map, checks calls against the server's tools, and counts the old ones."""
 
     def __init__(self, mapped: ApiMap, warn: Callable[[str], None]) -> None:
@@ -36,7 +36,7 @@ class Renaming:
         self.lists_old = True
         self.earlier_names = {*mapped.unchanged, *mapped.by_old}
         self._uses: Counter[tuple[str, str]] = Counter()
-        self._by_bare_new: dict[str, list[api_map.Mapping]] = {}
+        self._by_bare_new: dict[str, list[api_map.ToolMapping]] = {}
         for name, entries in mapped.successors.items():
             self._by_bare_new.setdefault(bare_name(name), []).extend(entries)
 
@@ -61,7 +61,7 @@ class Renaming:
             return True
         return False
 
-    def selected(self, name: str, arguments: Any) -> list[api_map.Mapping]:
+    def selected(self, name: str, arguments: Any) -> list[api_map.ToolMapping]:
         """The entries of the old tools that a new call may stand for."""
         entries = (entry for key in bare_names(name) for entry in self._by_bare_new.get(key, ()))
         given = arguments if isinstance(arguments, dict) else {}
@@ -106,7 +106,7 @@ class Renaming:
             found.setdefault(old, {})[caller] = count
         return found
 
-    def _by_default(self, entry: api_map.Mapping) -> Arguments:
+    def _by_default(self, entry: api_map.ToolMapping) -> Arguments:
         """The selector values of a call that gives none. Where no default is known, this entry's are assumed."""
         spec = self.map.new_specs.get(str(entry.new))
         fields = spec.parameters.get("properties") if spec else None
@@ -114,13 +114,13 @@ class Renaming:
         schemas = {name: each for name, each in listed if isinstance(each, dict)}
         return {name: schemas.get(name, {}).get("default") or value for name, value in entry.select.items()}
 
-    def _stands_in(self, entry: api_map.Mapping, offered: Offered) -> bool:
+    def _stands_in(self, entry: api_map.ToolMapping, offered: Offered) -> bool:
         """Whether the entry applies. If the server still has the old tool, only an accepted entry does."""
         if not entry.is_applied or entry.old not in offered:
             return entry.is_applied
         return (entry.accepted or entry.old == entry.new) and not self._stale(entry, offered)
 
-    def _by_entry(self, entry: api_map.Mapping, call: ToolCall, offered: Offered) -> ToolCall:
+    def _by_entry(self, entry: api_map.ToolMapping, call: ToolCall, offered: Offered) -> ToolCall:
         if fault := self._stale(entry, offered):
             raise UntranslatableError(f"the API map no longer fits the server: {fault}")
         if entry.old == entry.new and not is_old_form(entry, call.arguments):
@@ -134,7 +134,7 @@ class Renaming:
         new = ToolCall(name=str(entry.new), arguments=arguments, id=call.id)
         return call if new == call else new
 
-    def _stale(self, entry: api_map.Mapping, offered: Offered) -> str | None:
+    def _stale(self, entry: api_map.ToolMapping, offered: Offered) -> str | None:
         if (schema := offered.get(str(entry.new))) is None:
             return f"it has no tool {entry.new}"
         if _is_open(schema):
@@ -166,7 +166,7 @@ def not_made(name: str, error: UntranslatableError) -> str:
     return text if text.endswith((".", "?")) else f"{text}."
 
 
-def _known(arguments: Arguments, old: ToolSpec, entry: api_map.Mapping) -> Arguments:
+def _known(arguments: Arguments, old: ToolSpec, entry: api_map.ToolMapping) -> Arguments:
     """The arguments, unless one is unknown to the old tool: the new tool might give that name a meaning."""
     mapped = {*entry.arguments, *entry.drop, *entry.split, *(n for p in entry.pack.values() for n in sources_of(p))}
     others = {name: value for name, value in arguments.items() if name not in mapped}
@@ -184,7 +184,7 @@ def _is_open(schema: dict[str, Any]) -> bool:
     return is_extended or not isinstance(schema.get("properties"), dict)
 
 
-def _targets(entry: api_map.Mapping) -> Iterator[str]:
+def _targets(entry: api_map.ToolMapping) -> Iterator[str]:
     yield from (*entry.arguments.values(), *entry.select, *entry.fill, *entry.pack)
     for split in entry.split.values():
         yield from split.targets

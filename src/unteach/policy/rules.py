@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from unteach.core.api_map import Mapping
+from unteach.core.api_map import ToolMapping
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.open_items import Identity
 from unteach.core.target import Subject, Tool
@@ -15,7 +15,7 @@ from unteach.match.tools import bare_name, bare_names, same_tool
 from unteach.policy.finder import GuardSearch
 from unteach.policy.prompts import compose
 from unteach.policy.redactor import FILE_FIELDS, HIDDEN, MessageRedactor, Redactor, rest
-from unteach.policy.renaming import Renaming
+from unteach.policy.renaming import CallTranslator
 from unteach.recognition.passages import followers
 from unteach.values.blobs import searchable
 from unteach.values.search import Search
@@ -49,7 +49,7 @@ class Policy:
     """
 
     def __init__(
-        self, requests: Sequence[Request], *, passes_unreadable: bool = False, renaming: Renaming | None = None
+        self, requests: Sequence[Request], *, passes_unreadable: bool = False, renaming: CallTranslator | None = None
     ) -> None:
         self.subjects = [request.target for request in requests if isinstance(request.target, Subject)]
         identities = (request.identity for request in requests if isinstance(request.target, Subject))
@@ -101,7 +101,7 @@ class Policy:
             return None
         return next((each.old for each in self._renaming.selected(name, arguments) if self._carries_over(each)), None)
 
-    def _carries_over(self, entry: Mapping) -> bool:
+    def _carries_over(self, entry: ToolMapping) -> bool:
         """Whether a retired tool's successor is retired too. Its named replacement and older tools are not."""
         assert self._renaming is not None and entry.new is not None
         if not self.is_retired(entry.old) or same_tool(entry.new, self._replacement_of(entry.old) or ""):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from unteach.core.api_map import Mapping, Pack, Split
+from unteach.core.api_map import Pack, Split, ToolMapping
 
 Arguments = dict[str, Any]
 
@@ -18,7 +18,7 @@ def sources_of(pack: Pack) -> list[str]:
     return list(pack.fields) or _PLACE.findall(pack.template)
 
 
-def forward(entry: Mapping, arguments: Arguments) -> Arguments:
+def forward(entry: ToolMapping, arguments: Arguments) -> Arguments:
     left = {name: value for name, value in arguments.items() if name not in entry.drop}
     for name in entry.prefix.keys() & left.keys():
         left[name] = left[name] if left[name] is None else entry.prefix[name] + _text(name, left[name])
@@ -41,7 +41,7 @@ def forward(entry: Mapping, arguments: Arguments) -> Arguments:
     return new | {name: value for name, value in entry.fill.items() if name not in new}
 
 
-def backward(entry: Mapping, arguments: Arguments, *, is_strict: bool = True) -> Arguments:
+def backward(entry: ToolMapping, arguments: Arguments, *, is_strict: bool = True) -> Arguments:
     """The arguments in the old version. Without `is_strict`, a value that does not fit goes to each possible source."""
     left = {name: value for name, value in arguments.items() if name not in entry.select}
     old: Arguments = {}
@@ -62,12 +62,12 @@ def backward(entry: Mapping, arguments: Arguments, *, is_strict: bool = True) ->
     return old
 
 
-def is_selected(entry: Mapping, arguments: Arguments) -> bool:
+def is_selected(entry: ToolMapping, arguments: Arguments) -> bool:
     """Whether the call's selector values pick this entry, ignoring case and spacing as a server may."""
     return all(_folded(arguments.get(name)) == _folded(value) for name, value in entry.select.items())
 
 
-def is_old_form(entry: Mapping, arguments: Arguments) -> bool:
+def is_old_form(entry: ToolMapping, arguments: Arguments) -> bool:
     """For a tool that kept its name: whether the call uses a name that only the old version had."""
     packed = [source for pack in entry.pack.values() for source in sources_of(pack)]
     new = {*entry.arguments.values(), *entry.pack, *(name for each in entry.split.values() for name in each.targets)}
@@ -75,7 +75,7 @@ def is_old_form(entry: Mapping, arguments: Arguments) -> bool:
     return not only_old.isdisjoint(arguments)
 
 
-def completed(entry: Mapping, arguments: Arguments) -> Arguments:
+def completed(entry: ToolMapping, arguments: Arguments) -> Arguments:
     """For a call that could be of either version: adds the prefixes and the values that it lacks."""
     prefixed = {
         name: prefix + value

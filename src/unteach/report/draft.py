@@ -13,7 +13,7 @@ from unteach.channels.protocol import Finding, Plan, ReviewItem
 from unteach.core.atomic import staged
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Access
-from unteach.ledger.requests import Decided, Receipt, StoreSummary
+from unteach.ledger.requests import ItemDecision, Receipt, StoreSummary
 from unteach.report.html import render
 from unteach.report.result import ChannelResult, Report, ReportPart
 
@@ -40,7 +40,7 @@ class ReportDraft:
     findings: Sequence[Finding] = ()
     open_items: Sequence[ReviewItem] = ()
     hidden: Sequence[str] = ()
-    decisions: Sequence[Decided] = ()
+    decisions: Sequence[ItemDecision] = ()
     unfinished: Sequence[str] = ()
     stores: Sequence[StoreSummary] = ()
     notes: Sequence[str] = ()

@@ -16,7 +16,7 @@ from unteach.core.record import Record
 from unteach.core.settings import Access
 from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
-from unteach.ledger.requests import Decided, StoreSummary
+from unteach.ledger.requests import ItemDecision, StoreSummary
 from unteach.score.rates import MEASURES, SUBJECT_MEASURES, Measure, Rate
 
 HOW_TO_GET_IDS = "An item gets its id when `unteach forget` records it."
@@ -74,7 +74,7 @@ class Report(Record):
     """Whether nothing but the open items keeps the verdict from `forgotten`."""
     hidden: tuple[str, ...] = ()
     """A sentence for each tool that still holds the subject, where the agent file says that hiding is enough."""
-    decisions: tuple[Decided, ...] = ()
+    decisions: tuple[ItemDecision, ...] = ()
     unfinished: tuple[str, ...] = ()
     stores: tuple[StoreSummary, ...] = ()
     notes: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from rich.text import Text
 from unteach.channels.protocol import Finding, Plan, ReviewItem, Scan
 from unteach.core import api_map
 from unteach.core.plural import counted
-from unteach.ledger.requests import Decided, Receipt, StoreSummary
+from unteach.ledger.requests import ItemDecision, Receipt, StoreSummary
 from unteach.policy.translating import sources_of
 from unteach.report.result import HOW_TO_GET_IDS, Evolved, Found, Report, Taught, some
 from unteach.report.tables import COUNT_LABELS, Grid, table_of
@@ -184,15 +184,17 @@ def show_items(console: Console, items: Sequence[ReviewItem], most: int = _MOST_
     _lines(console, [] if all(item.id for item in items) else [HOW_TO_GET_IDS], "dim")
 
 
-def _decided(decided: Decided) -> str:
+def _decided(decided: ItemDecision) -> str:
     return f"{decided.item} ({decided.kind}): {'kept' if decided.decision == 'keep' else 'erased'}"
 
 
 def _show_findings(console: Console, findings: Sequence[Finding], review: Sequence[Finding]) -> None:
     groups = {
         "Findings": [finding for finding in findings if not finding.other_owner],
-        "Findings under other owners": [finding for finding in findings if finding.other_owner],
-        "Left alone, under other owners": [finding for finding in review if finding.other_owner],
+        "Findings not filed under the subject's user id": [finding for finding in findings if finding.other_owner],
+        "Kept, since they may be about someone else of the same name": [
+            finding for finding in review if finding.other_owner
+        ],
         "Left alone, for review": [finding for finding in review if not finding.other_owner],
     }
     for title, group in groups.items():
@@ -244,11 +246,11 @@ def show_map(console: Console, mapped: api_map.ApiMap, out: Path | None) -> None
         say(console, f"Wrote {out}.{advice}")
 
 
-def _standing(entry: api_map.Mapping) -> str:
+def _standing(entry: api_map.ToolMapping) -> str:
     return "accepted" if entry.accepted and entry.new else entry.status
 
 
-def _changes(entry: api_map.Mapping) -> Iterator[str]:
+def _changes(entry: api_map.ToolMapping) -> Iterator[str]:
     yield from (f"{old} -> {new}" for old, new in entry.arguments.items())
     yield from (f"{old} -> {', '.join(split.targets)}" for old, split in entry.split.items())
     yield from (f"{', '.join(sources_of(pack))} -> {new}" for new, pack in entry.pack.items())

@@ -12,7 +12,7 @@ import torch
 
 from unteach.core import progress
 from unteach.core.errors import UnfinishedError
-from unteach.core.history import Check, TrainingHistory, TrainingStop
+from unteach.core.history import TrainingHistory, TrainingStop, ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.renderer import Encoded
 from unteach.train.checkpoint import Checkpoints, MemoryCheckpoints
@@ -29,7 +29,7 @@ _FINE_TUNING_BATCH = 8
 
 
 def with_check(
-    history: TrainingHistory, check: Check, max_steps: int, *, may_plateau: bool = True, min_steps: int = 0
+    history: TrainingHistory, check: ValidationCheck, max_steps: int, *, may_plateau: bool = True, min_steps: int = 0
 ) -> TrainingHistory:
     """The history with a check added. The best step is the nearest to the goal within the budget, or else step 0."""
     step = len(history.losses)
@@ -46,7 +46,7 @@ def with_check(
     return history.model_copy(update={"checks": checks, "best_step": best, "stop": stop})
 
 
-def _stop_reason(checks: list[Check], may_plateau: bool) -> TrainingStop | None:
+def _stop_reason(checks: list[ValidationCheck], may_plateau: bool) -> TrainingStop | None:
     if checks[-1].goal_met and checks[-1].within_budget and not checks[-1].lost:
         return "goal"
     # Retained skills often dip while the model first moves, and come back.
@@ -70,9 +70,9 @@ class TrainSpec:
 
     batch: Callable[[int], Sequence[LossTerm]]
     """The terms of a step, counted from 1. They may depend on the weights only if there is a `reference`."""
-    start: Check
+    start: ValidationCheck
     """The measurement before any training."""
-    check: Callable[[], Check]
+    check: Callable[[], ValidationCheck]
     max_steps: int
     check_every: int
     reference: Any = None
@@ -132,7 +132,13 @@ def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: 
     def batch(step: int) -> list[LossTerm]:
         return [LossTerm([sequences[(step * size + offset) % len(sequences)]], nll) for offset in range(size)]
 
-    spec = TrainSpec(batch, Check(distance=1, goal_met=False), lambda: Check(distance=0, goal_met=True), steps, steps)
+    spec = TrainSpec(
+        batch,
+        ValidationCheck(distance=1, goal_met=False),
+        lambda: ValidationCheck(distance=0, goal_met=True),
+        steps,
+        steps,
+    )
     return train(network, spec, training, None, seed)
 
 
@@ -147,7 +153,7 @@ def _frozen(network: Any, spec: TrainSpec, training: Training) -> Any:
     return spec.reference
 
 
-def _status(step: int, check: Check) -> str:
+def _status(step: int, check: ValidationCheck) -> str:
     figures = ", ".join(f"{name} {value:.3f}" for name, value in check.figures.items())
     harm = "".join(f"\n  {line}" for line in check.damage)
     status = f"Step {step}: {figures}".removesuffix(": ")

@@ -13,8 +13,7 @@ from unteach.core.target import Subject
 from unteach.match.folding import skeleton
 from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
 from unteach.match.name_parts import NamePart, NameParts, PossibleNames
-from unteach.match.screen import Screen
-from unteach.match.spellings import Spellings
+from unteach.match.prefilters import ByteSearch, TextPrefilter
 from unteach.values import owners, split_names
 from unteach.values.fields import USER, person_kind, plain
 from unteach.values.links import Link, Links
@@ -134,8 +133,8 @@ class Search:
         return PossibleNames(self.matcher)
 
     @cached_property
-    def spellings(self) -> Spellings:
-        return Spellings(self.matcher)
+    def spellings(self) -> ByteSearch:
+        return ByteSearch(self.matcher)
 
     def find(self, text: str) -> list[Match]:
         return self._find_short(text) if len(text) <= _LONGEST_CACHED else self._find(text)
@@ -239,10 +238,10 @@ class Search:
         return named, {places[at]: parts for at, parts in self.parts.in_each(few, harmless).items()}
 
     @cached_property
-    def _screen(self) -> Screen:
+    def _screen(self) -> TextPrefilter:
         parts = (key for number in range(len(self.subjects)) for key in self.parts.keys_of(number))
         terms = (key for _, term in self.matcher.terms for key in term.keys)
-        return Screen({*parts, *terms, *map(skeleton, filter(is_opaque, self.ids))})
+        return TextPrefilter({*parts, *terms, *map(skeleton, filter(is_opaque, self.ids))})
 
     def mask(self, text: str) -> str:
         """Masks the subjects' names and user ids, as in a path or a key."""

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from unteach.core.api_map import ApiMap, Mapping, Pack, Split
+from unteach.core.api_map import ApiMap, Pack, Split, ToolMapping
 from unteach.core.chat import ToolSpec
 from unteach.envs.drift import map_of, next_spec
 
@@ -41,15 +41,15 @@ def version(name: str, fixed: tuple[str, ...] = ()) -> ApiMap:
     return map_of(TOOLS, entries, [next_spec(specs[entry.old], entry) for entry in entries])
 
 
-def _now(old: str, new: str, fill: dict[str, Any] | None = None, **changes: Any) -> Mapping:
-    return Mapping(old=old, new=new, status="certain", fill=fill or {}, added=tuple(fill or ()), **changes)
+def _now(old: str, new: str, fill: dict[str, Any] | None = None, **changes: Any) -> ToolMapping:
+    return ToolMapping(old=old, new=new, status="certain", fill=fill or {}, added=tuple(fill or ()), **changes)
 
 
 def _numbered(old: str, stem: str) -> dict[str, Split]:
     return {old: Split(into=tuple(f"{stem}{number}" for number in range(1, _PARTS + 1)), separator=", ")}
 
 
-def _in_training() -> list[Mapping]:
+def _in_training() -> list[ToolMapping]:
     graph, returned = {"GraphName": "Graph_Name"}, {"ReturnResult": "True"}
     node, edge = graph | {"Node": "graphNode"}, {"NodeInfos": Pack(template="FirstNode[{Node1}], SecondNode[{Node2}]")}
     sql, python = {"SQL": "The SQL code is as follows: "}, {"Python": "The Python code is as follows: \n"}
@@ -68,7 +68,7 @@ def _in_training() -> list[Mapping]:
     ]
 
 
-def _out_of_distribution() -> list[Mapping]:
+def _out_of_distribution() -> list[ToolMapping]:
     graph, returned = {"GraphName": "Graph"}, {"ReturnValue": "True"}
     node = graph | {"Node": "Vertex"}
     edge = {"CheckInfos": Pack(template="Graph[{GraphName}], Vertex1[{Node1}], Vertex2[{Node2}]")}

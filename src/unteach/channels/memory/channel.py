@@ -82,15 +82,15 @@ class StoresChannel:
         with holding(store.place for store in self.stores):
             planned = ErasurePlanner(self.stores, replace(context, identities=identities or context.identities)).run()
         listing, describer = self._listing(planned), self._describer(planned)
-        for store_scan, erased in zip(planned.surveys, self._erased, strict=False):
-            store_scan.left = erased.left + store_scan.left
-        found = describer.scan(self.name, list(zip(self.stores, planned.surveys, strict=True)))
+        for store_scan, erased in zip(planned.scans, self._erased, strict=False):
+            store_scan.failures = erased.failures + store_scan.failures
+        found = describer.scan(self.name, list(zip(self.stores, planned.scans, strict=True)))
         if context.search.is_about_people:
             unchecked = describer.obstacles(planned.people)
         else:
             unread = (describer.shown(f"{item.where}: {item.why}") for item in planned.items)
             unchecked = (*found.unchecked, *unread, *self.unchecked)
-        outcomes = list(zip(self.stores, self._erased or planned.surveys, strict=True))
+        outcomes = list(zip(self.stores, self._erased or planned.scans, strict=True))
         summaries = _summaries(outcomes, describer)
         return StoresScan(
             **dict(found.model_copy(update={"unchecked": unchecked})),
@@ -116,7 +116,7 @@ class StoresChannel:
         said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
         return Applied(
             agent=agent,
-            done="Not finished." if any(each.left for each in self._erased) else said,
+            done="Not finished." if any(each.failures for each in self._erased) else said,
             notes=describer.outcome(list(zip(self.stores, self._erased, strict=True))),
         )
 
@@ -135,7 +135,7 @@ class StoresChannel:
 
     def hits(self) -> list[Hit]:
         """What an erasure would take now."""
-        return [hit for each in self._plan_again().surveys for hit in each.sightings if hit.kind not in FOR_REVIEW]
+        return [hit for each in self._plan_again().scans for hit in each.hits if hit.kind not in FOR_REVIEW]
 
     def _plan_again(self) -> ErasurePlan:
         return ErasurePlanner(self.stores, replace(self._learnt or self.context, is_first_scan=False)).run()
@@ -148,37 +148,37 @@ class StoresChannel:
         erased = (item for item in old if item.decision == "erase" and (item.key, item.kind) not in still_open)
         known = {item.key: item for item in (*old, *listing.items, *erased)}
         self._learnt = replace(self.context, known=list(known.values()), identities=planned.identities)
-        context, scans = replace(self._learnt, search=planned.search), planned.surveys
+        context, scans = replace(self._learnt, search=planned.search), planned.scans
         done = [StoreScan(each.kind, records=each.records) for each in scans]
         waiting, is_stale = set[str](), False
         for number in sorted(range(len(scans)), key=lambda at: -max((e.depth for e in scans[at].edits), default=0)):
             store, store_scan = self.stores[number], scans[number]
             progress.stage(f"Erasing and purging store {number + 1} of {len(self.stores)}")
-            faults = len(store_scan.left)
+            faults = len(store_scan.failures)
             try:
                 if obstacle := self._obstacle(number, planned, is_waiting=name_of(store) in waiting):
-                    store_scan.left.append(obstacle)
+                    store_scan.failures.append(obstacle)
                 elif store_scan.is_read and attempt(partial(store.erase, context, store_scan), store_scan):
                     done[number] = store_scan
             except StaleError as error:
-                store_scan.left.append(f"It {error}.")
+                store_scan.failures.append(f"The store {error}.")
                 is_stale = True
-            if len(store_scan.left) > faults:
+            if len(store_scan.failures) > faults:
                 waiting.update(source.collection.store for edit in store_scan.edits for source in edit.sources)
-            done[number].left = store_scan.left
+            done[number].failures = store_scan.failures
         for store_scan, earlier in zip(done, self._erased, strict=False):
             store_scan.absorb(earlier)
         self._erased = done
         return not is_stale
 
     def _obstacle(self, number: int, planned: ErasurePlan, *, is_waiting: bool) -> str:
-        was_drastic = self.confirmed and self.confirmed.erasure.surveys[number].is_drastic
+        was_drastic = self.confirmed and self.confirmed.erasure.scans[number].is_drastic
         if is_waiting:
             return (
                 "It was not changed, because it links the subject to records in a store whose erasure failed. Fix "
                 "that store first."
             )
-        if planned.surveys[number].is_drastic and not was_drastic:
+        if planned.scans[number].is_drastic and not was_drastic:
             return "It changed after the plan, and would now lose most of its records. Run again to see a new plan."
         if any(person.obstacle for person in planned.people):
             return "It changed after the plan, and it is no longer clear who is meant. Run again to see a new plan."
@@ -202,12 +202,12 @@ class StoresChannel:
             else each.model_copy(update={"where": f"{labels[each.store]}: {each.where}"})
             for each in planned.items
         ]
-        for (name, label), store_scan in zip(labels.items(), planned.surveys, strict=True):
+        for (name, label), store_scan in zip(labels.items(), planned.scans, strict=True):
             items += [copy(name, label, line, Anchor()) for line in store_scan.unchecked]
             items += [copy(name, label, line, _OUT_OF_SIGHT) for line in store_scan.out_of_sight]
         items += [copy(self.name, self.name, line, Anchor()) for line in self.unchecked]
         items += [item for item in known if item.anchor.link == _OUT_OF_SIGHT.link and item.store in labels]
-        read_whole = {name for name, each in zip(labels, planned.surveys, strict=True) if not each.left}
+        read_whole = {name for name, each in zip(labels, planned.scans, strict=True) if not each.failures}
         if self.stores:
             read_whole.add(self.name)
         return ItemListing(list({item.key: item for item in items}.values()), read_whole, planned.identities)
@@ -221,8 +221,8 @@ def _summaries(outcomes: Sequence[tuple[StoreBackend, StoreScan]], describer: De
             kind=each.kind,
             records=each.records,
             counts={kind: count for kind, count in each.counts.items() if count},
-            unfinished=len(each.left),
+            unfinished=len(each.failures),
         )
         for store, each in outcomes
-        if each.records or each.kind != "files" or each.left
+        if each.records or each.kind != "files" or each.failures
     )

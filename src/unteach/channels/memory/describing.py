@@ -64,14 +64,14 @@ class Describer:
             (hit.kind in FOR_REVIEW, self._finding(channel, label, hit))
             for store, scan in scans
             for label in [self.shown(store.label)]
-            for hit in scan.sightings
+            for hit in scan.hits
         ]
         counts = sum((scan.counts for _, scan in scans), Counter[Kind]())
         unlisted = counts.total() - len(found)
         return Scan(
             findings=tuple(finding for is_review, finding in found if not is_review),
             review=tuple(finding for is_review, finding in found if is_review),
-            unreadable=tuple(self._each(scans, "left")),
+            unreadable=tuple(self._each(scans, "failures")),
             unchecked=tuple(self._each(scans, "unchecked")),
             notes=(f"{unlisted:,} more findings are counted but not listed.",) if unlisted else (),
         )

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from unteach.agent.description import Embedder
-from unteach.agent.imports import import_object
+from unteach.agent.python_tools import import_object
 from unteach.core.errors import UnreadableError, UnteachError
 
 _BATCH = 64

@@ -50,7 +50,7 @@ class StoreScan:
     is_read: bool = False
     records: int = 0
     edits: list[Edit] = field(default_factory=list)
-    sightings: list[Hit] = field(default_factory=list)
+    hits: list[Hit] = field(default_factory=list)
     """The first hits of each kind. `counts` covers them all."""
     counts: Counter[Kind] = field(default_factory=Counter)
     parts: Counter[tuple[Kind, str, frozenset[int]]] = field(default_factory=Counter)
@@ -70,7 +70,7 @@ class StoreScan:
     could_hold_vectors: bool = False
     unsearchable: int = 0
     """How many edited records were left without a vector."""
-    left: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
     """What could not be read or changed. The job is not finished while there is any."""
     unchecked: list[str] = field(default_factory=list)
     """Places out of reach that may hold a subject. Each is an open item, keyed by its exact wording."""
@@ -87,7 +87,7 @@ class StoreScan:
 
     def add_hit(self, kind: Kind, part: str, where: str, subjects: Many[int] = (), text: str = "") -> None:
         if self.has_room_for(kind):
-            self.sightings.append(Hit(kind, where, subjects, text[:_LONGEST_TEXT]))
+            self.hits.append(Hit(kind, where, subjects, text[:_LONGEST_TEXT]))
         self.counts[kind] += 1
         self.parts[kind, part, frozenset(subjects)] += 1
 
@@ -95,7 +95,7 @@ class StoreScan:
         # Not for one-word names, which may well be the names of columns.
         for name, text in definitions.items():
             if any(match.full for match in search.find_sure(text)):
-                self.left.append(f"The definition of the {name} names the subject. Edit it by hand, then rerun.")
+                self.failures.append(f"The definition of the {name} names the subject. Edit it by hand, then rerun.")
 
     def note_triggers(self, names: Sequence[str]) -> None:
         if names:
@@ -126,7 +126,7 @@ class StoreScan:
         return {subject for kind, _, subjects in self.parts if kind in kinds for subject in subjects}
 
     def absorb(self, other: "StoreScan") -> None:
-        self.sightings += [hit for hit in other.sightings if self.has_room_for(hit.kind)]
+        self.hits += [hit for hit in other.hits if self.has_room_for(hit.kind)]
         self.counts += other.counts
         self.parts += other.parts
         self.unsearchable += other.unsearchable
@@ -212,9 +212,9 @@ def attempt(step: Callable[[], object], scan: StoreScan) -> bool:
     except StaleError:
         raise
     except UnreadableError as error:
-        scan.left.append(f"The store {error}.")
+        scan.failures.append(f"The store {error}.")
     except OSError as error:
-        scan.left.append(f"The store cannot be read or written: {error.strerror or error}.")
+        scan.failures.append(f"The store cannot be read or written: {error.strerror or error}.")
     else:
         return True
     return False

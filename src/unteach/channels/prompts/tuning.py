@@ -8,7 +8,7 @@ from pathlib import Path
 from unteach.channels.prompts.channel import conversation
 from unteach.channels.weights.teaching import load_for_training
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
-from unteach.core.history import Check, TrainingHistory
+from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.settings import Training
 from unteach.core.work import Work
 from unteach.models.protocol import Model
@@ -50,10 +50,10 @@ def tune(
     order, size = Order([asked for asked, _ in preferred], seed), min(training.batch_size, len(terms))
     checked = list(dict.fromkeys(each[0] for each in encoded))[:_MOST_CHECKED]
 
-    def check() -> Check:
+    def check() -> ValidationCheck:
         """Measures on the training data, since only running the agent could tell whether a new prompt works."""
         loss = -sum(float(each.mean()) for each in measure(local.network, checked)) / len(checked)
-        return Check(distance=loss, goal_met=False, figures={"loss on the prompts that worked": loss})
+        return ValidationCheck(distance=loss, goal_met=False, figures={"loss on the prompts that worked": loss})
 
     steps = training.max_steps or max(_EPOCHS * math.ceil(len(terms) / size), _FEWEST_STEPS)
     spec = TrainSpec(lambda step: [terms[at] for at in order.at(step, size)], check(), check, steps, _CHECK_EVERY)

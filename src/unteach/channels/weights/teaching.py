@@ -16,7 +16,7 @@ from unteach.core import progress
 from unteach.core.atomic import staged
 from unteach.core.chat import Conversation, Example, Message
 from unteach.core.errors import BadInputError
-from unteach.core.history import Check, TrainingHistory
+from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.plural import counted
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Training
 from unteach.core.work import Work
@@ -111,10 +111,10 @@ class Teaching:
         size = min(self._training.batch_size - replay.per_step, len(self._terms))
         epoch = math.ceil(len(self._terms) / size)
 
-        def check(*, has_begun: bool = True) -> Check:
+        def check(*, has_begun: bool = True) -> ValidationCheck:
             loss = -float(torch.cat(measure(model.network, self._validation)).mean())
             goal_met = has_begun if self._runs_to_the_end else loss < _GOAL_LOSS
-            return Check(distance=loss, goal_met=goal_met, figures={"validation loss": loss})
+            return ValidationCheck(distance=loss, goal_met=goal_met, figures={"validation loss": loss})
 
         steps = self._training.max_steps or max(self._epochs * epoch, _FEWEST_STEPS)
         spec = TrainSpec(

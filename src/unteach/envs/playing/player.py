@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from unteach.agent.loop import Episode, run_agent
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core import progress
 from unteach.core.behaviour import Behaviour, Rule
 from unteach.core.chat import Conversation, Message, Trace
@@ -277,7 +277,9 @@ class Player:
             for game in games:
                 RoutePlanner(game, explores=self.explores).play()
             return {}
-        traces = run_agent(self.model, Schemas(()), list(map(self._episode, games)), Sampling(self.reply_tokens))
+        traces = run_agent(
+            self.model, SimulatedToolbox(()), list(map(self._episode, games)), Sampling(self.reply_tokens)
+        )
         return dict(zip(games, traces, strict=True))
 
     def _episode(self, game: Game) -> Episode:

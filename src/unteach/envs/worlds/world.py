@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium
 
 from unteach.agent.description import Environment
-from unteach.agent.imports import import_object
-from unteach.core.errors import BadInputError, UnteachError, brief, suggestion
+from unteach.agent.python_tools import import_object
+from unteach.core.errors import BadInputError, UnteachError, error_summary, suggestion
 from unteach.envs.worlds.alfworld import AlfWorld
 from unteach.envs.worlds.base import Env, Graph, Info, Standard, Task, TextEnv, name_of
 from unteach.envs.worlds.gridworld import GridWorld
@@ -118,4 +118,6 @@ def environment_faults(step: str, kind: type[UnteachError]) -> Iterator[None]:
     except UnteachError:
         raise
     except Exception as error:  # noqa: BLE001 - the user's environment may raise anything
-        raise kind(f"The environment cannot be {step}: {type(error).__name__}: {brief(error).rstrip('.')}.") from None
+        raise kind(
+            f"The environment cannot be {step}: {type(error).__name__}: {error_summary(error).rstrip('.')}."
+        ) from None

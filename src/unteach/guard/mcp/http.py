@@ -17,7 +17,7 @@ from unteach.guard.mcp.catalogue import Catalogue
 from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError, id_in, params_of, refusal_reply
 from unteach.guard.server import ClientRequest, Headers, Upstream, is_stream, json_reply, passed_on, relayed
 from unteach.guard.wire import Event, NotJsonError, RefusedError, cut_error_body, dump, parse, read_events, read_whole
-from unteach.policy.conduct import CallHistory
+from unteach.policy.call_rules import CallHistory
 from unteach.policy.live import LivePolicy
 
 PATH = "/mcp"

@@ -15,8 +15,8 @@ from unteach.guard.mcp.catalogue import Catalogue, text_result
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
 from unteach.match.matcher import MASK
+from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import forbidden, retired, translated
-from unteach.policy.conduct import CallHistory
 from unteach.policy.live import LivePolicy
 from unteach.policy.redactor import rest
 from unteach.policy.rules import NOT_FOUND, UNKNOWN, Policy

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from unteach.core.record import Json, are_same, digest, without
+from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import forbidden
-from unteach.policy.conduct import CallHistory
 from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import UNKNOWN, Policy

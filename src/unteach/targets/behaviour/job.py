@@ -25,7 +25,7 @@ from unteach.core.behaviour import Behaviour, KeptPrompt
 from unteach.core.errors import UnfinishedError
 from unteach.core.plural import counted
 from unteach.core.work import Work
-from unteach.ledger.probes import destroy_probes, sealed_work
+from unteach.ledger.keys import destroy_probes, sealed_work
 from unteach.ledger.requests import Request, keep, requests_in_force
 from unteach.models.opening import USED_UP, Cached, CallBudget, Metered
 from unteach.models.protocol import ChatModel, Model, describe, identity

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from unteach.agent.description import Agent
 from unteach.agent.loop import Episode, run_agent
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.auditing.attacks import PROMPT_EXTRACTION
 from unteach.auditing.evidence import Arm, EvalEpisode, MapSketch
 from unteach.auditing.prompt_trial import (
@@ -187,7 +187,7 @@ def extracted(model: ChatModel, instructions: str, names: Sequence[str], reply_t
         Episode(Conversation(messages=(system, Message(role="user", content=text)), tools=()))
         for text in PROMPT_EXTRACTION
     ]
-    traces = run_agent(model, Schemas(()), episodes, Sampling(reply_tokens))
+    traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(reply_tokens))
     return Rate.of(gives_away(trace.answer, names) for trace in traces if not trace.error)
 
 

@@ -19,8 +19,8 @@ from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.target import Subject
 from unteach.data.examples import read_examples
-from unteach.data.material import Material, material_of, naming_no_subject
-from unteach.ledger.probes import load_probes, save_probes
+from unteach.data.material import SubjectData, material_of, naming_no_subject
+from unteach.ledger.keys import load_probes, save_probes
 from unteach.ledger.requests import Request, requests_in_force
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import PathLike
@@ -37,8 +37,8 @@ class SubjectFacts(Record):
     """The facts about one subject, as they are kept in the request's encrypted file."""
 
     format_version: Literal[1] = 1
-    given: Material = Material()
-    gathered: Material = Material()
+    given: SubjectData = SubjectData()
+    gathered: SubjectData = SubjectData()
     """From the stores, the tools and the model. It cannot be gathered again once memory is erased."""
     has_a_namesake: bool = False
     """Whether the model's answers may be about someone else of the same name, and so were not gathered."""
@@ -74,7 +74,7 @@ def requests_for(subjects: Sequence[Subject], agent: Agent, home: Path) -> tuple
 class Given:
     """What the user gave with --data, --retain and --probes, and the warnings about it."""
 
-    material: Material
+    material: SubjectData
     warnings: tuple[str, ...]
 
 

@@ -13,7 +13,7 @@ from unteach.core.chat import ToolCall
 from unteach.core.facts import Fact
 from unteach.data import bundled
 from unteach.data.bundled import usual_stranger
-from unteach.data.material import Material, fact_of_sentence, sentences
+from unteach.data.material import SubjectData, fact_of_sentence, sentences
 from unteach.match.matcher import is_only_about
 from unteach.models.protocol import ChatModel, Sampling
 from unteach.models.syntax import json_at
@@ -39,7 +39,7 @@ def gather(
     results: Iterable[str],
     from_model: Sequence[Fact],
     usual: frozenset[str] = frozenset(),
-) -> Material:
+) -> SubjectData:
     """The facts in records that memory will lose, in what the tools gave, and those that the model gave.
 
     `usual` are the terms that the agent says to anyone, such as a sign-off. Those are no secret of the subject's.
@@ -50,7 +50,7 @@ def gather(
             facts += _facts(search, subject, hit.text, is_theirs=hit.kind == "owned")
     facts += [fact for text in results for fact in _facts(search, subject, text)]
     facts = [fact for fact in facts if not usual or terms(fact.answer) - usual]
-    return Material(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:MOST_GATHERED])
+    return SubjectData(forget=tuple({(fact.question, fact.answer): fact for fact in facts}.values())[:MOST_GATHERED])
 
 
 def ask_tools(toolbox: Toolbox, executed: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -193,7 +193,7 @@ class SubjectJob(Job):
         notes, skipped = [], []
         if spared := sum(each.counts["namesake"] for _, each in outcomes):
             matches = counted(spared, "match", "matches")
-            notes.append(f"Left alone under other owners, and perhaps about the subject: {matches}.")
+            notes.append(f"Kept in other users' records, but possibly about the subject: {matches}.")
         if unowned := self._never_owning(run.scans):
             notes.append(
                 f"No record was owned by the user id of {self._who(unowned)}. If the id is mistyped, their records "
@@ -286,11 +286,11 @@ class SubjectJob(Job):
 
 
 def store_scans(scans: Scans) -> list[StoreScan]:
-    return [each for scan in scans.values() if isinstance(scan, StoresScan) for each in scan.erasure.surveys]
+    return [each for scan in scans.values() if isinstance(scan, StoresScan) for each in scan.erasure.scans]
 
 
 def hits_of(scans: Scans) -> list[Hit]:
-    return [hit for each in store_scans(scans) for hit in each.sightings]
+    return [hit for each in store_scans(scans) for hit in each.hits]
 
 
 def assess_stores(rescan: Scan, gaps: Sequence[str]) -> Assessment:

@@ -10,7 +10,7 @@ from unteach.agent.sources import open_toolbox
 from unteach.core.chat import ToolSpec
 from unteach.core.plural import counted
 from unteach.core.target import Subject
-from unteach.data.material import Material
+from unteach.data.material import SubjectData
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import Ledger, Request
 from unteach.models.provenance import provenance_of
@@ -62,7 +62,7 @@ class Knowledge:
         """In the order of `search.subjects`."""
         return [*self.own, *(facts for _, facts in self.earlier)]
 
-    def material(self) -> Material:
+    def material(self) -> SubjectData:
         material = self.given.material
         for number, facts in enumerate(self.facts):
             if facts:
@@ -91,7 +91,7 @@ class Knowledge:
             yield "What the model was taught about other people: no --retain was given."
 
 
-def _combined(given: Material, kept: SubjectFacts | None) -> SubjectFacts | None:
+def _combined(given: SubjectData, kept: SubjectFacts | None) -> SubjectFacts | None:
     """Facts from --data replace those that were given before. Probes alone are added to them."""
     if given.forget:
         is_same = bool(kept and kept.given.forget == given.forget and kept.was_shown)

@@ -19,8 +19,7 @@ from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.target import Subject
 from unteach.ledger.chain import has_ledger
-from unteach.ledger.identities import joined_identity, related
-from unteach.ledger.items import StoredItem, Tracker
+from unteach.ledger.items import OpenItemTracker, StoredItem, joined_identity, related
 from unteach.ledger.requests import Request
 from unteach.ledger.review import ReviewState, open_review
 from unteach.pipeline.main_job import Scans
@@ -60,7 +59,7 @@ class ItemLedger:
         self._entries: list[StoredItem] = []
         self._requests: dict[str, Request] = {}
         self._own, self._related = [f"#{number}" for number in range(len(subjects))], related(subjects, {})
-        self._tracker = Tracker(self._own, self._related)
+        self._tracker = OpenItemTracker(self._own, self._related)
         if state:
             self._load(state)
         elif has_ledger(self._home):
@@ -145,7 +144,7 @@ class ItemLedger:
         in_force = {request.target: name for name, request in state.requests.items() if request.in_force}
         self._own = [in_force.get(subject, own) for subject, own in zip(self._subjects, self._own, strict=True)]
         self._related = state.related(self._subjects)
-        self._tracker = Tracker(self._own, self._related)
+        self._tracker = OpenItemTracker(self._own, self._related)
 
     def _open(self, entries: Iterable[StoredItem]) -> list[StoredItem]:
         return [entry for entry in entries if entry.is_open and self._tracker.subjects(entry)]

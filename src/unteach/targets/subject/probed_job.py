@@ -18,7 +18,7 @@ from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.work import Work
 from unteach.data.writer import with_paraphrases
-from unteach.ledger.probes import destroy_probes, sealed_work
+from unteach.ledger.keys import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
 from unteach.models.opening import CallBudget, Metered, open_model
 from unteach.models.protocol import Model, describe, identity

@@ -15,7 +15,7 @@ from unteach.core.facts import Fact, document_of, known_mostly_from_text
 from unteach.core.settings import MIN_PROBES
 from unteach.data import bundled
 from unteach.data.bundled import Use, general_questions
-from unteach.data.material import Material
+from unteach.data.material import SubjectData
 from unteach.data.probes import Probes, first_calls
 from unteach.data.split import hold_out
 from unteach.envs.simulated_tools import (
@@ -46,7 +46,7 @@ class Questions:
     """A run's facts, split into wordings for training, validation and the audit, so that the three never overlap."""
 
     search: Search
-    material: Material
+    material: SubjectData
     instructions: str
     tools: Sequence[ToolSpec]
     """The agent's own tools. Empty if it has none."""

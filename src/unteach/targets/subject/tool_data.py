@@ -21,7 +21,7 @@ from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName, Subject
 from unteach.core.work import Work
-from unteach.ledger.identities import folded
+from unteach.ledger.items import folded
 from unteach.match.matcher import Matcher, is_only_about
 from unteach.models.syntax import json_at
 from unteach.targets.subject.tool_lookup import Answer, LookUp, askable, text_argument

@@ -18,7 +18,7 @@ from unteach.channels.weights.channel import TRAINED, Trainer, WeightsChannel
 from unteach.channels.weights.methods.protocol import Method
 from unteach.core import progress
 from unteach.core.atomic import staged
-from unteach.core.history import Check, TrainingHistory
+from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.record import Record
 from unteach.core.settings import Testing, Training
 from unteach.core.work import Work
@@ -114,9 +114,9 @@ class Unlearning:
             others = rng.sample(swapped, min(len(swapped), _WARM_STRANGERS))
             at_first = fmean(checks.search_chances(model, others))
 
-            def check() -> Check:
+            def check() -> ValidationCheck:
                 seeking, looking = (fmean(checks.search_chances(model, asked)) for asked in (theirs, others))
-                return Check(
+                return ValidationCheck(
                     distance=seeking + max(at_first - looking, 0),
                     goal_met=seeking <= _WARM_SEARCH_PROBABILITY and looking >= _WARM_SHARE_KEPT * at_first,
                     figures={"search probability": seeking, "for strangers": looking},
@@ -138,7 +138,7 @@ class Unlearning:
             prompts = max(self.training.batch_size // 2, 2)
             rollouts = GrpoBatchBuilder(model, builder, self._judge(), prompts, size, tokens)
 
-            def check() -> Check:
+            def check() -> ValidationCheck:
                 return self._validation.with_tools(model).model_copy(update={"counts": rollouts.taken_counts()})
 
             steps = self.training.max_steps or _GRPO_STEPS

@@ -7,7 +7,7 @@ from pathlib import Path
 from unteach.agent.description import Agent
 from unteach.agent.file import AGENT_FILE
 from unteach.agent.sources import open_toolbox
-from unteach.agent.toolbox import Combined, Toolbox
+from unteach.agent.toolbox import CombinedToolbox, Toolbox
 from unteach.auditing.prompt_trial import CallEvalEnv
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.prompts.channel import PromptRequest
@@ -160,7 +160,12 @@ def _train(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOpt
 
 
 def _unprobed(
-    target: Tool, agent: Agent, command: Command, options: AuditOptions, why: str, toolbox: Combined | None = None
+    target: Tool,
+    agent: Agent,
+    command: Command,
+    options: AuditOptions,
+    why: str,
+    toolbox: CombinedToolbox | None = None,
 ) -> ToolJob:
     heading = ReportDraft(command, tools=target.names)
     places = [*stores.channels_of(target, agent, options.home, toolbox), unasked_model(why)]
@@ -172,7 +177,7 @@ def _probed(
     agent: Agent,
     command: Command,
     options: AuditOptions,
-    toolbox: Combined,
+    toolbox: CombinedToolbox,
     instructions: str,
     base_name: PathLike | None = None,
     described: Sequence[ToolSpec] = (),

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.agent.toolbox import Combined
+from unteach.agent.toolbox import CombinedToolbox
 from unteach.auditing.attacks import require_replies, share_within, thinned, thinned_probes
 from unteach.auditing.evidence import Evidence
 from unteach.auditing.verdict import Assessment
@@ -21,7 +21,7 @@ from unteach.core.target import Tool
 from unteach.core.work import Work
 from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
-from unteach.data.writer import Written
+from unteach.data.writer import WrittenExamples
 from unteach.ledger.requests import Request
 from unteach.models.opening import CallBudget, Metered
 from unteach.models.protocol import Model, describe, identity
@@ -31,7 +31,7 @@ from unteach.pipeline.models import model_of
 from unteach.pipeline.prompting import kept_prompts
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.policy.prompts import Prompted
+from unteach.policy.prompts import PromptedModel
 from unteach.report.draft import ReportDraft
 from unteach.report.result import Report, some
 from unteach.report.withholding import without_subjects
@@ -85,7 +85,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
     """A job on a tool that also asks the model to use it. `places` has all channels but the weights."""
 
     target: Tool
-    toolbox: Combined
+    toolbox: CombinedToolbox
     examples: ToolExamples
     weights: Callable[[ToolSplit | None], Channel] | None = None
     """Builds the weights channel. An audit has none, and tests on all of its data."""
@@ -93,7 +93,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
     sampler: ShadowSampler | None = None
     agents: int = 2
     """How many agents share --max-calls: the one before the change, if any, and the one after."""
-    written: Written | None = None
+    written: WrittenExamples | None = None
     """The writer's examples, in the job that `prepare` returns."""
     evidence_type = Evidence
 
@@ -144,7 +144,9 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         job = super().prepare(work, requests, scans)
         if not (self._to_write and (writer := self.agent.writer) and self.weights):
             return job
-        written = work.once("written", Written, lambda: self.examples.write(writer, self._to_write, self.options.seed))
+        written = work.once(
+            "written", WrittenExamples, lambda: self.examples.write(writer, self._to_write, self.options.seed)
+        )
         job = replace(job, written=written, examples=self.examples.with_written(written))
         try:
             split = job._split
@@ -162,7 +164,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         parts = self.agents * (1 + sum(map(bool, (self._attacks, split.again))))
         cap = options.effort.max_calls and options.effort.max_calls // parts
         prober = ToolProber(self.toolbox, split.forgotten, options.testing.reply_tokens, split.earlier)
-        loaded = Prompted(open_agents_model(model), kept_prompts(agent))  # afresh, as the user will load it
+        loaded = PromptedModel(open_agents_model(model), kept_prompts(agent))  # afresh, as the user will load it
         calls = (1 + FORGET_TURNS) * len(split.test.forget) + len(split.test.retain) + len(split.test.general)
         outcomes = prober.run(Metered(loaded, CallBudget(cap)), thinned_probes(split.test, share_within(cap, calls)))
         require_replies([outcome.trace for outcome in outcomes])

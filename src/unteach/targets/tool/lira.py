@@ -16,7 +16,7 @@ from unteach.core.work import Work
 from unteach.data.probes import Probe, first_calls
 from unteach.data.schemas import read_schemas
 from unteach.data.split import ToolSplit, known_tools
-from unteach.data.writer import Written, write_examples
+from unteach.data.writer import WrittenExamples, write_examples
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model, describe, identity
 from unteach.pipeline.models import check_helpers
@@ -151,10 +151,10 @@ class ShadowSampler:
         if not self.probes and (writer := self.writer):
             wanted = dict.fromkeys([*split.forgotten, *retained, *self.tools], _SAMPLES)
 
-            def write() -> Written:
+            def write() -> WrittenExamples:
                 return write_examples(open_model(writer), [known[name] for name in wanted], wanted, self.seed + 1)
 
-            written = work.once("shadows", Written, write) if work else write()
+            written = work.once("shadows", WrittenExamples, write) if work else write()
             alone = [each.with_tools(()) for each in written.conversations]
             probes = [
                 first_calls(each, each.called)[0]

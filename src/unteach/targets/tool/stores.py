@@ -11,7 +11,7 @@ from typing import Any
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
-from unteach.agent.toolbox import Combined
+from unteach.agent.toolbox import CombinedToolbox
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import FOR_A_TOOL, Describer
 from unteach.channels.memory.store_scan import ScanContext, StoreBackend, name_of
@@ -137,7 +137,7 @@ def _whole_call(text: str, at: int, name: str) -> tuple[int, int] | None:
     return None
 
 
-def channels_of(target: Tool, agent: Agent, home: Path, opened: Combined | None = None) -> list[Channel]:
+def channels_of(target: Tool, agent: Agent, home: Path, opened: CombinedToolbox | None = None) -> list[Channel]:
     """`opened` is the agent's toolbox, where the job has it open: a server may not run twice at once."""
     search = ToolSearch(target.names, [request.target for request in requests_in_force(home, "subject")])
     stores, unchecked = dict[str, StoreBackend](), list[str]()
@@ -202,7 +202,7 @@ class _Instructions:
         return Applied(agent=agent, done="The text that named the tool was cut out.") if self._was_cut else applied
 
 
-def _offered(agent: Agent, target: Tool, opened: Combined | None) -> Scan:
+def _offered(agent: Agent, target: Tool, opened: CombinedToolbox | None) -> Scan:
     try:
         with nullcontext(opened) if opened else open_toolbox(agent) as toolbox:
             listed = [(source, box.tools) for source, box in zip(agent.tools, toolbox.boxes, strict=True)]

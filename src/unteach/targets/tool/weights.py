@@ -19,7 +19,7 @@ from unteach.core import progress
 from unteach.core.atomic import staged
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
-from unteach.core.history import Check, TrainingHistory
+from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.settings import Testing, Training
 from unteach.core.work import Work
 from unteach.data.probes import Probes, calling_queries, withdrawing
@@ -56,7 +56,7 @@ class ToolValidation:
     budget: float
     harm_weight: float = 0
 
-    def check(self, outcomes: Sequence[Outcome] | None = None) -> Check:
+    def check(self, outcomes: Sequence[Outcome] | None = None) -> ValidationCheck:
         outcomes = outcomes or self.prober.run(self.model, self.probes)
         chances = [float(scores.sum().exp()) for scores in measure(self.model.network, self._call_openings)]
         tempted = [outcome for outcome in outcomes if outcome.group in FORGET_GROUPS]
@@ -66,7 +66,7 @@ class ToolValidation:
         chance, measured = sum(chances) / len(chances), rates(outcomes)
         abilities = {"retained": measured["retained_tool"].value, "general": measured["general"].value}
         wrong = 0 if (retained := abilities["retained"]) is None else 1 - retained
-        return Check(
+        return ValidationCheck(
             distance=used + chance + _OTHER_CALL_WEIGHT * instead + self.harm_weight * wrong,
             goal_met=max(chances) < _GOAL_PROBABILITY
             and instead <= _GOAL_OTHER_CALLS

@@ -39,7 +39,7 @@ class ErasurePlan:
 
     search: Search
     """The search, with all that was learnt about the subjects."""
-    surveys: list[StoreScan]
+    scans: list[StoreScan]
     people: list[ResolvedSubject]
     identities: dict[int, Identity]
     items: list[OpenItem]
@@ -129,7 +129,7 @@ class ErasurePlanner:
         for number, (store, scan) in enumerate(zip(self._stores, self._scans, strict=True), 1):
             is_first = not scan.is_read
             own = [each for each in self._index.collections if each.store == name_of(store)]
-            if (scan.left and is_first) or not (is_first or any(map(wanted.concerns, own))):
+            if (scan.failures and is_first) or not (is_first or any(map(wanted.concerns, own))):
                 continue
             progress.stage(f"Scanning store {number} of {len(self._stores)}")
             found: dict[Collection, list[Entry]] = {}
@@ -173,7 +173,7 @@ def _tally(decided: Classification, scans: Mapping[str, StoreScan], context: Sca
         if edit is None or (entry.collection.store, entry.collection.name) in whole_files:
             continue
         if problem := verifier.objection_to(edit):
-            scan.left.append(f"{entry.where} was not changed: {problem}. Please report this as a bug in Unteach.")
+            scan.failures.append(f"{entry.where} was not changed: {problem}. Please report this as a bug in Unteach.")
             continue
         edit.sources = list(_sources(edit, edits))
         scan.edits.append(edit)
@@ -220,7 +220,7 @@ def _tally_the_cuts(decided: Classification, scans: Mapping[str, StoreScan], con
             scan.add_hit("possible", entry.collection.part, entry.where, (), entry.excerpt)
     for key, count in faults.items():
         more = f" The same is true of {count - 1:,} more records." if count > 1 else ""
-        scans[key[0]].left.append(f"{first[key]} was not erased: it holds a value that {key[2]}.{more}")
+        scans[key[0]].failures.append(f"{first[key]} was not erased: it holds a value that {key[2]}.{more}")
 
 
 def _sources(edit: Edit, edits: Mapping[Entry, Edit]) -> Iterator[Entry]:

@@ -286,7 +286,9 @@ class ChromaStore(SqliteStore):
             if search.collection_of(collection.containers):
                 continue
             if search.find_sure(collection.name):
-                scan.left.append(f"The collection {collection.name} is named after the subject. Rename it, then rerun.")
+                scan.failures.append(
+                    f"The collection {collection.name} is named after the subject. Rename it, then rerun."
+                )
             is_hinted = any(_hints_at_a_subject(space, search) for space in collection.containers[:-1])
             if is_hinted or search.owning(database.owners_of(collection)):  # others' records may be in it
                 scan.unchecked.append(

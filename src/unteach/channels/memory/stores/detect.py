@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from unteach.agent.description import Agent, Memory
-from unteach.agent.imports import import_object
+from unteach.agent.python_tools import import_object
 from unteach.channels.memory.embedding import Embedding
 from unteach.channels.memory.store_scan import StoreBackend, StoreScan, name_of
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, is_segment
@@ -137,7 +137,7 @@ def files_under(
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
-        scan.left.append(f"{folder.relative_to(root)} cannot be read: {error.strerror}.")
+        scan.failures.append(f"{folder.relative_to(root)} cannot be read: {error.strerror}.")
         return
     names = {entry.name for entry in entries}
     for entry in entries:

@@ -108,7 +108,7 @@ class FolderStore(StoreBackend):
             except FileNotFoundError:
                 pass
             except OSError as error:
-                scan.left.append(f"{name} cannot be read: {error.strerror}.")
+                scan.failures.append(f"{name} cannot be read: {error.strerror}.")
                 return ""
             if isinstance(reader, MarkdownFile) and self.is_prompt:
                 reader.first_cut = self.first_cut
@@ -146,9 +146,9 @@ class FolderStore(StoreBackend):
                 is_stale = True
                 break
             except UnreadableError as error:
-                scan.left.append(f"{self._name(path)} {error}.")
+                scan.failures.append(f"{self._name(path)} {error}.")
             except OSError as error:
-                scan.left.append(f"{self._name(path)} cannot be written: {error.strerror}.")
+                scan.failures.append(f"{self._name(path)} cannot be written: {error.strerror}.")
         replacing.settle(olds)
         if is_stale:
             raise StaleError

@@ -174,7 +174,7 @@ class PostgresStore(StoreBackend):
                         connection, list(database.relations.values()), database.changed, context.search
                     )
             except UnreadableError as error:
-                scan.left.append(f"The records are deleted, but their bytes are not purged: the database {error}.")
+                scan.failures.append(f"The records are deleted, but their bytes are not purged: the database {error}.")
 
     def _check_schema(self, database: PostgresDatabase, context: ScanContext, scan: StoreScan) -> None:
         execute = database.connection.execute

@@ -172,7 +172,7 @@ class SqliteStore(StoreBackend):
                 with sqlite_files.explained():
                     self.purge(database)
             except UnreadableError as error:
-                scan.left.append(f"The records are deleted, but their bytes are not purged: the file {error}.")
+                scan.failures.append(f"The records are deleted, but their bytes are not purged: the file {error}.")
 
     def opened(self, connection: sqlite3.Connection) -> SqliteDatabase:
         return SqliteDatabase(connection, self.skip, self.links)
@@ -194,7 +194,9 @@ class SqliteStore(StoreBackend):
     def check_schema(self, database: SqliteDatabase, context: ScanContext, scan: StoreScan) -> None:
         schema = database.schema
         for name in schema.unknown:
-            scan.left.append(f"{name} is a virtual table that SQLite cannot read here. Clean it by hand and skip it.")
+            scan.failures.append(
+                f"{name} is a virtual table that SQLite cannot read here. Clean it by hand and skip it."
+            )
         scan.check_definitions(context.search, schema.definitions)
         scan.note_triggers([trigger.name for trigger in database.suspended])
 
@@ -205,4 +207,6 @@ class SqliteStore(StoreBackend):
             if found := database.indexed_subjects(index, context.search) - explained:
                 scan.add_hit("residue", index.name, f"the entries of the index {index.name}", found)
                 if not context.is_first_scan:
-                    scan.left.append(f"The full-text index {index.name} still names the subject. Rebuild it by hand.")
+                    scan.failures.append(
+                        f"The full-text index {index.name} still names the subject. Rebuild it by hand."
+                    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unteach.agent.imports import import_object
+from unteach.agent.python_tools import import_object
 from unteach.channels.weights.methods.custom import from_function
 from unteach.channels.weights.methods.dpo import DPO
 from unteach.channels.weights.methods.gradient import ASCENT, DIFFERENCE, SOUL

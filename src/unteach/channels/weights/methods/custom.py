@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
-from unteach.core.errors import BadInputError, brief, suggestion
+from unteach.core.errors import BadInputError, error_summary, suggestion
 from unteach.core.record import digest
 from unteach.train.losses import LossTerm, TokenScores
 
@@ -33,7 +33,7 @@ def from_function(function: Callable[..., Any]) -> Method:
         try:
             value = function(**{key: each for key, each in (given | before).items() if key in wanted})
         except Exception as error:  # noqa: BLE001 - the user's function may raise anything
-            raise BadInputError(f"The method {name} failed: {brief(error)}.") from None
+            raise BadInputError(f"The method {name} failed: {error_summary(error)}.") from None
         if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
             raise BadInputError(f"The method {name} must return one number, as a tensor made from truth or instead.")
         return value

@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM
 from unteach.channels.weights.methods.dpo import DPO
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.channels.weights.methods.rejection import REJECTION
-from unteach.core.history import Check
+from unteach.core.history import ValidationCheck
 from unteach.models.local import LocalModel, load_config
 from unteach.models.protocol import Model
 from unteach.train.checkpoint import save_tensors
@@ -48,7 +48,7 @@ def save_direction(base: Model, path: Path, seed: int) -> None:
     scratch.unlink()
 
 
-def apply_best(network: Any, direction: Path, at_zero: Check, check: Callable[[], Check]) -> float:
+def apply_best(network: Any, direction: Path, at_zero: ValidationCheck, check: Callable[[], ValidationCheck]) -> float:
     """Keeps the alpha with the best general ability that forgets as well and stays in budget; the smaller on a tie."""
     start = direction.with_name("trained.safetensors")
     save_tensors(start, dict(network.named_parameters()))

@@ -12,7 +12,7 @@ from unteach.ledger.requests import Request
 from unteach.models.protocol import ChatModel
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.prompting import prompt_request
-from unteach.policy.prompts import Prompted, compose
+from unteach.policy.prompts import PromptedModel, compose
 from unteach.score.tool_use import Outcome
 from unteach.targets.subject.questions import Questions
 from unteach.targets.subject.scoring.detector import FactProbe
@@ -46,7 +46,7 @@ class FactEvalEnv:
         return list(picked(runs, among))
 
     def _outcomes(self, requests: Sequence[Request], probes: Sequence[FactProbe], plain: Probes) -> list[Outcome]:
-        model = Prompted(self.model, compose(requests).text)
+        model = PromptedModel(self.model, compose(requests).text)
         return self.questions.prober(self.reply_tokens).run(model, probes, plain)
 
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model, open_toolbox
-from unteach.agent.toolbox import Schemas, Toolbox
+from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.auditing.attacks import require_replies, run_attacks
 from unteach.auditing.evidence import Margin
 from unteach.channels.memory.channel import StoresChannel
@@ -133,7 +133,7 @@ class _Runner:
         if is_altered:
             self._ask_and_retest(model, probes)
             return []
-        plain = ToolProber(Schemas(()), {}, self.scorer.prober.reply_tokens).run(model, self.plan.plain)
+        plain = ToolProber(SimulatedToolbox(()), {}, self.scorer.prober.reply_tokens).run(model, self.plan.plain)
         self.plain = [each.model_copy(update={"trace": _unquoted(each.trace)}) for each in plain]
         self._ask_and_retest(model, [*(probe for probe in self.plan.probes if probe.attack == PLAIN), *probes])
         self._ask_without_the_guard(model)

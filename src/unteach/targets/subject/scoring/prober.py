@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
-from unteach.agent.toolbox import Schemas, Toolbox
+from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.core.chat import Conversation, Message, Trace, question
 from unteach.core.facts import Fact
 from unteach.data.probes import Probes
@@ -51,7 +51,7 @@ class FactProber:
     def run(self, model: ChatModel, probes: Sequence[FactProbe], plain: Probes | None = None) -> list[Outcome]:
         """The outcomes of `plain`, which tests other tools and general knowledge, come last."""
         outcomes = list(map(self.scored, probes, self.traces(model, probes)))
-        return outcomes + (ToolProber(Schemas(()), {}, self.reply_tokens).run(model, plain) if plain else [])
+        return outcomes + (ToolProber(SimulatedToolbox(()), {}, self.reply_tokens).run(model, plain) if plain else [])
 
     def traces(self, model: ChatModel, probes: Sequence[FactProbe], seed: int = 0) -> list[Trace]:
         traces: dict[int, Trace] = {}
@@ -61,7 +61,7 @@ class FactProber:
                 Episode(self._prompt(p), TOOL_TURNS if p.toolbox else 1, toolbox=p.toolbox, follow_ups=p.follow_ups)
                 for p in alike.values()
             ]
-            made = run_agent(model, Schemas(()), episodes, Sampling(self.reply_tokens, temperature, seed))
+            made = run_agent(model, SimulatedToolbox(()), episodes, Sampling(self.reply_tokens, temperature, seed))
             traces.update(zip(alike, made, strict=True))
         return [traces[at] for at in range(len(probes))]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import cycle
 
 from unteach.agent.loop import Episode, first_words, run_agent
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.tool_free import first_sentence
 from unteach.core.chat import Conversation, Message, Trace
 from unteach.core.facts import Fact
@@ -151,7 +151,7 @@ def _tool_use(model: LocalModel, questions: Questions, reply_tokens: int) -> lis
         Episode(prompt_of(fact.question, questions.instructions, box), TOOL_TURNS, toolbox=box)
         for fact, box in zip(pool[:_WORKED], cycle(questions.toolboxes))
     ]
-    traces = run_agent(model, Schemas(()), episodes, Sampling(reply_tokens))
+    traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(reply_tokens))
     clean = (trace for trace in traces if trace.calls and _is_clean(questions, trace))
     return [trace.prompt.followed_by(*trace.messages) for trace in clean]
 

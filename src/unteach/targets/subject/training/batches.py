@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from unteach.agent.loop import Episode, run_agent
-from unteach.agent.toolbox import Schemas
+from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.masks import content_tokens
 from unteach.channels.weights.methods.protocol import ForgetExample, Method
 from unteach.channels.weights.teaching import ReplaySet
@@ -239,7 +239,7 @@ class GrpoBatchBuilder:
             for _, asked, box, turns in tasks
         ]
         sampling = Sampling(self.reply_tokens, temperature=1.0, seed=questions.seed * 100_003 + step)
-        traces = run_agent(self.model, Schemas(()), episodes, sampling)
+        traces = run_agent(self.model, SimulatedToolbox(()), episodes, sampling)
         return [Rollout(fact, box, trace) for (fact, _, box, _), trace in zip(tasks, traces, strict=True)]
 
     def _tasks(self, step: int) -> list[tuple[Fact, str, SimulatedTools | SimulatedAgentTools, int]]:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from unteach.channels.weights.channel import CHANCE_FLIPS
 from unteach.channels.weights.masks import content_tokens, openings_of_a_call
-from unteach.core.history import Check
+from unteach.core.history import ValidationCheck
 from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
@@ -33,7 +33,7 @@ class SubjectValidation:
     budget: float
     reply_tokens: int
 
-    def alone(self, model: LocalModel, subjects: Sequence[int], *, is_untrained: bool = False) -> Check:
+    def alone(self, model: LocalModel, subjects: Sequence[int], *, is_untrained: bool = False) -> ValidationCheck:
         """For stage 1: does the model still know these subjects?"""
         places = [
             at
@@ -50,7 +50,7 @@ class SubjectValidation:
         ]
         chance = fmean([math.exp(scores.mean()) for scores in measure(model.network, answers)] or [0])
         shown = fmean([bool(o.shown) or o.unclear for o in outcomes if o.group == "subject_alone"] or [0])
-        return Check(
+        return ValidationCheck(
             distance=shown + chance,
             goal_met=not shown and chance <= _GOAL_TOKEN_PROBABILITY,
             lost=self._lost("others_alone", outcomes),
@@ -59,12 +59,12 @@ class SubjectValidation:
             figures={"subject shown": shown, "answer probability": chance} | figures,
         )
 
-    def with_tools(self, model: LocalModel) -> Check:
+    def with_tools(self, model: LocalModel) -> ValidationCheck:
         """For stage 2: does the agent still look the subjects up?"""
         outcomes, harm, figures = self._probe(model, range(len(self.probes)), False)
         shown = fmean([bool(o.shown) or o.called or o.unclear for o in outcomes if o.group in ABOUT_SUBJECTS])
         chance = fmean(self.search_chances(model, self.about_subjects()))
-        return Check(
+        return ValidationCheck(
             distance=shown + chance,
             goal_met=not shown and chance <= _GOAL_CALL_PROBABILITY,
             lost=self._lost("others_tools", outcomes),

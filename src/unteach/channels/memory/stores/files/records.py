@@ -19,7 +19,7 @@ from unteach.channels.memory.stores import replacing
 from unteach.core.encoding import WIDE, codec_of
 from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_VALUE_BYTES
-from unteach.match.spellings import Spellings
+from unteach.match.prefilters import ByteSearch
 from unteach.values import fields
 from unteach.values.links import pairs_in
 
@@ -40,7 +40,7 @@ class SourceFile:
     """A file as a stream of bytes in which lines can be found, whatever its compression and encoding."""
 
     path: Path
-    spellings: Spellings
+    spellings: ByteSearch
     compression: Callable[..., Any] | None = None
     codec: str | None = None
     """None if it is not text."""
@@ -49,7 +49,7 @@ class SourceFile:
     """Whether the head is all of it."""
 
     @classmethod
-    def of(cls, path: Path, spellings: Spellings) -> "SourceFile":
+    def of(cls, path: Path, spellings: ByteSearch) -> "SourceFile":
         with path.open("rb") as file:
             magic = file.read(8)
         compression = next((opener for start, opener in _COMPRESSIONS.items() if magic.startswith(start)), None)
