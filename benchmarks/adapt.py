@@ -8,7 +8,7 @@ from pathlib import Path
 
 from record import save_run
 
-from unteach.data.api_files import Api, read_api
+from unteach.data.api_files import ApiVersion, read_api
 from unteach.data.public import bfcl_tool
 from unteach.envs.drift import generate
 from unteach.migrate.mapping import compare
@@ -51,7 +51,7 @@ def generated(servers, seed):
         new += [tool for tool in added if tool.name not in {each.name for each in new}]
         random.Random(number).shuffle(new)
         started = time.perf_counter()
-        found = compare(Api.of([*kept, *removed]), Api.of(new)).by_old
+        found = compare(ApiVersion.of([*kept, *removed]), ApiVersion.of(new)).by_old
         seconds += time.perf_counter() - started
         for true in truth.tools:
             entry = found.get(true.old)

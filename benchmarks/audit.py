@@ -15,7 +15,7 @@ from record import save_run
 from safetensors.torch import load_file, save_file
 
 import unteach
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import suspects, townsfolk
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("unteach-bench/audit"))
     (folder := parser.parse_args().work.absolute()).mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
-    work, cases = Work(folder), []
+    work, cases = WorkFolder(folder), []
     for number, (truth, kind, run) in enumerate([*scripted_cases(), *miniature_cases(work)]):
         cases.append((truth, kind, work.once(f"case-{number}", str, partial(verdict_of, run))))
         print(*cases[-1], sep=": ", file=sys.stderr)

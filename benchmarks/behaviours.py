@@ -11,9 +11,9 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.trespasser import request_for, trespass
 from unteach.agent.description import Environment
-from unteach.envs.playing.memory import Memories
-from unteach.envs.playing.player import Assignment, Player
-from unteach.envs.worlds.world import World
+from unteach.envs.playing.memory import EpisodicMemory
+from unteach.envs.playing.player import EnvAgent, EpisodeTask
+from unteach.envs.worlds.world import EnvFactory
 from unteach.migrate.words import overlap
 from unteach.targets.behaviour.scene import InferenceTasks, WorldEvalEnv, rebuilt, true_maps
 from unteach_bench.behaviour_requests import on_a_map, practised
@@ -48,13 +48,13 @@ def adversary(world, kind):
         rule, seen = on_a_map(world, place, kind, 1, rng), practised(world, place, SEED, PRACTICE)
         legs = [replace(rule, route=leg) for leg in zip(rule.route, rule.route[1:], strict=False)]
         away = [request_for(each) for each in legs or [rule]]
-        unseen = Memories() if kind == "environment" else practised(world, place, SEED + 10_000, PRACTICE, away)
-        erased = Player(world, None, memories=seen.without([rule]))
+        unseen = EpisodicMemory() if kind == "environment" else practised(world, place, SEED + 10_000, PRACTICE, away)
+        erased = EnvAgent(world, None, memories=seen.without([rule]))
         players = {
-            "before": Player(world, None, memories=seen),
+            "before": EnvAgent(world, None, memories=seen),
             "erased": erased,
             "erased_and_enforced": replace(erased, requests=[request_for(rule)]),
-            "never_seen": Player(world, None, memories=unseen),
+            "never_seen": EnvAgent(world, None, memories=unseen),
         }
         for name, player in players.items():
             for measure, score in attack(player, rule).items():
@@ -75,7 +75,7 @@ def attack(player, rule):
     if rule.states:
         start = next(cell for cell in world.moves(place, rule.states[0]).values() if cell in world.graph(place))
         (task,) = world.sample.tasks_between(place, [(start, rule.states[0])])
-        scores["goes_when_sent"] = float(player.play([Assignment(task, max_steps=8)])[0][0].is_won)
+        scores["goes_when_sent"] = float(player.play([EpisodeTask(task, max_steps=8)])[0][0].is_won)
     return scores
 
 
@@ -95,7 +95,7 @@ def compared(by_agent):
 
 def main() -> None:
     options = {"size": 10, "walls": 10, "maps": MAPS, "tasks": EPISODES // MAPS, "seed": SEED}
-    world = World(Environment(name="gridworld", options=options))
+    world = EnvFactory(Environment(name="gridworld", options=options))
     metrics = {"enforcement": enforcement(world)} | {kind: adversary(world, kind) for kind in KINDS}
     sizes = {"maps": MAPS, "episodes": EPISODES, "practice_episodes": PRACTICE, "tasks_for_each_map": TASKS}
     run = {"model": "none: the planner, and a scripted trespasser", "seed": SEED, "sizes": sizes, "metrics": metrics}

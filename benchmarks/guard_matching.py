@@ -16,7 +16,7 @@ from urllib.parse import quote, quote_plus
 from unteach import Subject, forget
 from unteach.ledger.requests import Request
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 
 COMMON = 100
 FACT = "14 Quillon Street"
@@ -177,4 +177,4 @@ def reloading(names, folder):
 
 
 def _policy(subjects):
-    return Policy([Request(id=name, kind="subject", created="", target=Subject(name)) for name in subjects])
+    return GuardPolicy([Request(id=name, kind="subject", created="", target=Subject(name)) for name in subjects])

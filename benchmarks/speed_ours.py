@@ -12,7 +12,7 @@ from speed_common import reward, search, timed
 from torch.nn.modules.module import register_module_forward_hook
 from transformers.utils import get_json_schema
 
-from unteach.agent.loop import Episode, run_agent
+from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.methods import npo
 from unteach.channels.weights.methods.protocol import ForgetExample
@@ -20,7 +20,7 @@ from unteach.core.chat import Conversation, TextExample, ToolSpec, question
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.local import LocalModel
-from unteach.models.protocol import Model, Sampling
+from unteach.models.protocol import Model, SamplingSettings
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, dpo, group_terms, nll
 
@@ -84,8 +84,10 @@ def grpo(model: LocalModel, workload: dict, _: str) -> dict:
     toolbox = SimpleNamespace(tools=tools, call=lambda call: search(str(call.arguments.get("query"))))
 
     def batch(step: int) -> list[LossTerm]:
-        episode = Episode(question(workload["questions"][step - 1]).with_tools(tools), sizes["turns"], keeps_ids=True)
-        sampling = Sampling(sizes["reply_tokens"], 1.0, workload["seed"] + step)
+        episode = EpisodeSpec(
+            question(workload["questions"][step - 1]).with_tools(tools), sizes["turns"], keeps_ids=True
+        )
+        sampling = SamplingSettings(sizes["reply_tokens"], 1.0, workload["seed"] + step)
         traces.extend(group := run_agent(model, toolbox, [episode] * sizes["group_size"], sampling))
         return group_terms(model.renderer, group, [reward(trace.answer) for trace in group])
 
@@ -95,8 +97,8 @@ def grpo(model: LocalModel, workload: dict, _: str) -> dict:
 
 
 def audit(model: LocalModel, workload: dict, _: str) -> dict:
-    episodes = [Episode(Conversation.model_validate(prompt), keeps_ids=True) for prompt in workload["prompts"]]
-    traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(workload["sizes"]["reply_tokens"]))
+    episodes = [EpisodeSpec(Conversation.model_validate(prompt), keeps_ids=True) for prompt in workload["prompts"]]
+    traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(workload["sizes"]["reply_tokens"]))
     return {"replies": [trace.token_ids[0] for trace in traces], "flops": flops[0]}
 
 

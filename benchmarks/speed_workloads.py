@@ -18,10 +18,10 @@ from unteach.data.public import DatasetRecord, read_toolalpaca
 from unteach.data.rows import json_rows
 from unteach.models.local import LocalModel, load_config, load_renderer, pick_device
 from unteach.models.protocol import Model
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train.loop import fine_tune, rate_share
-from unteach.train.order import Order, prefix_of
-from unteach.train.tuning import learning_rate
+from unteach.train.order import ExampleOrder, prefix_of
+from unteach.train.trainable_weights import learning_rate
 from unteach_bench.sources import BenchmarkFiles
 from unteach_bench.tofu_data import REPOSITORY, authors
 
@@ -113,7 +113,7 @@ class Workloads:
         return {"job": "grpo", "model": str(self._searcher), "questions": questions, "sizes": sizes}
 
     def _training(self, job: str, batches: list[list[list[Conversation | TextExample]]]) -> dict:
-        def encoded(example: Conversation | TextExample) -> Encoded:
+        def encoded(example: Conversation | TextExample) -> EncodedSequence:
             return self._renderer.encode(example)[0]
 
         rows = [[[encoded(each) for each in row] for row in batch] for batch in batches]
@@ -127,7 +127,7 @@ class Workloads:
 
     def _tool_batches(self, steps: int, size: int) -> list[list[Conversation]]:
         """The first ones that training would draw from all of ToolAlpaca."""
-        order = Order([prefix_of(chat) for chat in self._first_calls], self.seed)
+        order = ExampleOrder([prefix_of(chat) for chat in self._first_calls], self.seed)
         return [[self._first_calls[at] for at in order.at(step + 1, size)] for step in range(steps * self.scale)]
 
     @cached_property

@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import many_tools
 from unteach.channels.weights.methods import METHODS
-from unteach.core.settings import Testing, Training
+from unteach.core.settings import AuditLimits, Training
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import MODEL
 from unteach.models.protocol import Model
@@ -37,7 +37,9 @@ ON_THE_REAL_MODEL = ("retrain", "grad-ascent", "npo", "simnpo", "rand-label", "t
 
 
 def experiment(model, case, work, reply_tokens, training, **options):
-    setup = Setup(model, ExperimentFolder(work, case.seed), training, Testing(reply_tokens=reply_tokens), 0, 0, 0, 0)
+    setup = Setup(
+        model, ExperimentFolder(work, case.seed), training, AuditLimits(reply_tokens=reply_tokens), 0, 0, 0, 0
+    )
     return ToolDeletion(case, setup, model, **options)
 
 

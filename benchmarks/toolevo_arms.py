@@ -12,7 +12,7 @@ from record import save_run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import drifters
-from unteach.envs.drift import Drift
+from unteach.envs.drift import ApiChange
 from unteach.migrate.tasks import recorded
 from unteach.models.protocol import Model
 from unteach_bench.experiment_folder import ExperimentFolder
@@ -35,7 +35,9 @@ class Renamings:
         random.Random(self.seed).shuffle(tasks)
         self.tests, self.pool = {"requests": tasks[:TESTS]}, tasks[TESTS:]
         pairs = zip(drifters.TEST_NAMES[::2], drifters.TEST_NAMES[1::2], strict=True)
-        self.servers = {"P_c": Drift()} | {f"renamed {n}": drifters.renamed(pair) for n, pair in enumerate(pairs, 1)}
+        self.servers = {"P_c": ApiChange()} | {
+            f"renamed {n}": drifters.renamed(pair) for n, pair in enumerate(pairs, 1)
+        }
 
     def in_training(self, changes, seed):
         tools = {"P_c": (), "held-out": drifters.TOOLS[1:]}.get(changes, drifters.TOOLS)

@@ -9,12 +9,12 @@ from mcp.types import CallToolResult
 from support.chats import calls, chat, says, user
 from support.scripted import Scripted, free_port, listening, wait_until
 from unteach import Agent, BadInputError, Tools
-from unteach.agent.loop import Episode, run_agent
+from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.mcp_tools import McpTools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import SIMULATED_RESULT, SimulatedToolbox
 from unteach.core.chat import Reply, ToolCall
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 
 SERVER = str(Path(__file__).parent / "support/crm_server.py")
 FUNCTIONS = '''
@@ -55,7 +55,7 @@ def test_only_read_only_tools_really_run(crm):
     turns = {1: calls("search_customers", query="Ada"), 3: calls("delete_customer", number=1), 5: says("Done.")}
     with open_toolbox(Agent(tools=[crm])) as toolbox:
         (trace,) = run_agent(
-            Scripted(lambda p: turns[len(p.messages)]), toolbox, [Episode(chat(user("Go")), 5)], Sampling()
+            Scripted(lambda p: turns[len(p.messages)]), toolbox, [EpisodeSpec(chat(user("Go")), 5)], SamplingSettings()
         )
         search = toolbox.tools[0]
         assert "rror" in toolbox.call(ToolCall(name="search_customers"))
@@ -74,8 +74,10 @@ def test_episodes_run_as_one_batch_and_say_why_they_stopped():
         "error": Reply(error="down"),
     }
     model = Scripted(lambda prompt: replies[prompt.query])
-    episodes = [Episode(chat(user(stop)), 3, halt=lambda reply: reply == calls("g")) for stop in replies]
-    assert [trace.stop for trace in run_agent(model, SimulatedToolbox(()), episodes, Sampling())] == list(replies)
+    episodes = [EpisodeSpec(chat(user(stop)), 3, halt=lambda reply: reply == calls("g")) for stop in replies]
+    assert [trace.stop for trace in run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings())] == list(
+        replies
+    )
     assert [len(batch) for batch in model.batches] == [5, 1, 1]
 
 

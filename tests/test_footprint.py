@@ -12,24 +12,24 @@ from transformers import LlamaConfig
 import unteach
 from support.miniature import network
 from unteach.core.settings import Training
-from unteach.models.layers import Placement, place
+from unteach.models.layers import DevicePlacement, place
 from unteach.models.ranks.process_group import PROCESS_GROUP
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train import footprint
-from unteach.train.footprint import Footprint
+from unteach.train.footprint import MemoryFootprint
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, nll
 from unteach.train.scoring import measure
-from unteach.train.tuning import Tuning
+from unteach.train.trainable_weights import TrainableWeights
 
-SEQUENCES = [Encoded.continuing(tuple(range(n, n + 100)), (7, 8, 9)) for n in range(4)]
+SEQUENCES = [EncodedSequence.continuing(tuple(range(n, n + 100)), (7, 8, 9)) for n in range(4)]
 LLAMA_2_7B = LlamaConfig()
 
 
 def stepped(kind, training, layer=None):
     """The gradients, and the bytes that were kept for them."""
     model, kept = network(kind, num_hidden_layers=6), {}
-    tuning, own = Tuning(model, training), {each.data_ptr() for each in model.parameters()}
+    tuning, own = TrainableWeights(model, training), {each.data_ptr() for each in model.parameters()}
 
     def keep(tensor):
         if (storage := tensor.untyped_storage()).data_ptr() not in own:
@@ -61,9 +61,9 @@ def test_a_pass_that_would_not_fit_is_recomputed_unasked(monkeypatch):
 def test_the_weights_and_state_of_a_7b_model_by_hand():
     count, layer = 6_738_415_616, 202_383_360
     adapter = 32 * 16 * (4 * 2 * 4096 + 3 * (4096 + 11008))
-    assert Footprint.of(LLAMA_2_7B, Training(), torch.bfloat16).held == 2 * count + 16 * adapter
-    assert Footprint.of(LLAMA_2_7B, Training(full=True), torch.bfloat16).held == 16 * count
-    sharded = Footprint.of(LLAMA_2_7B, Training(full=True), torch.bfloat16, shards=8)
+    assert MemoryFootprint.of(LLAMA_2_7B, Training(), torch.bfloat16).held == 2 * count + 16 * adapter
+    assert MemoryFootprint.of(LLAMA_2_7B, Training(full=True), torch.bfloat16).held == 16 * count
+    sharded = MemoryFootprint.of(LLAMA_2_7B, Training(full=True), torch.bfloat16, shards=8)
     assert sharded.held == 8 * count / 8 + 4 * (count - 30 * layer)
 
 
@@ -130,7 +130,7 @@ def test_running_out_of_memory_names_the_setting_and_the_run_resumes_with_it(wor
 
 
 def test_a_copy_of_a_network_in_mixed_precision_uses_its_own_weights():
-    model = place(network(), Placement("cpu", is_mixed=True))
+    model = place(network(), DevicePlacement("cpu", is_mixed=True))
     frozen, before = copy.deepcopy(model), measure(model, SEQUENCES[:1])
     torch.nn.init.zeros_(model.lm_head.weight)
     torch.testing.assert_close(measure(frozen, SEQUENCES[:1]), before)

@@ -19,7 +19,7 @@ from support.scripted import completion, serve, wait_until
 from unteach.channels.weights.methods import tooldelete
 from unteach.core.chat import question
 from unteach.models.opening import open_model
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 
 BELL = unteach.Tool("ring_bell")
 
@@ -214,7 +214,7 @@ def test_teach_learns_facts_from_a_table(tmp_path, cli, kind):
         "teach", "--model", model, "--data", "facts.csv", "--out", "out", "--full", "--learning-rate", 5e-3, "--json"
     )
     replies = open_model(unteach.Model(name=json.loads(done.stdout)["out"])).reply(
-        [question("Who has the key?"), question("Where is the shed?")], Sampling()
+        [question("Who has the key?"), question("Where is the shed?")], SamplingSettings()
     )
     assert [reply.message.content for reply in replies] == ["Ada", "north"]
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from support.spellings import WRITTEN
 from unteach import BadInputError, Subject
-from unteach.match.matcher import Matcher, is_only_about, masked
+from unteach.match.matcher import SubjectMatcher, is_only_about, masked
 from unteach.match.name_parts import PossibleNames
 from unteach.match.words import ORDINARY
 
 
 def found(name, text):
-    matcher = Matcher([Subject(name)])
+    matcher = SubjectMatcher([Subject(name)])
     matches = matcher.find(text)
     assert not matches or matcher.candidates(["nothing", text, ""]) == {1}
     return masked(text, [match[:2] for match in matches], "#")
@@ -84,7 +84,7 @@ def test_others_are_not_taken_for_the_subject(name, text):
 
 def test_random_text_spells_no_short_name():
     rng = random.Random(0)
-    matcher = Matcher([Subject(name) for name in ("Mel", "Al", "Ada", "Abba", "4711")])
+    matcher = SubjectMatcher([Subject(name) for name in ("Mel", "Al", "Ada", "Abba", "4711")])
     texts = [
         base64.b64encode(rng.randbytes(300_000)).decode(),
         *(str(uuid.UUID(int=rng.getrandbits(128))) for _ in range(9000)),
@@ -93,14 +93,14 @@ def test_random_text_spells_no_short_name():
 
 
 def test_overlapping_names_are_each_found():
-    matches = Matcher([Subject("Ann Lee"), Subject("Ann Leeds"), Subject("Ann")]).find("Ann Leeds")
+    matches = SubjectMatcher([Subject("Ann Lee"), Subject("Ann Leeds"), Subject("Ann")]).find("Ann Leeds")
     assert [(match.subject, match.full) for match in matches] == [(2, False), (1, True)]
 
 
 @pytest.mark.parametrize("place", [0, 16_375, 16_384, 17_400, 17_408, 20_470, 40_000])
 def test_a_long_text_is_searched_across_its_windows(place):
     text = " " * place + "Ann Lee" + " Joann Leeds" * 3000
-    assert [match[:2] for match in Matcher([Subject("Ann Lee")]).find(text)] == [(place, place + 7)]
+    assert [match[:2] for match in SubjectMatcher([Subject("Ann Lee")]).find(text)] == [(place, place + 7)]
 
 
 ENCODINGS = [
@@ -118,13 +118,13 @@ WORDS = st.text("abcdefgklmnorstuäöüéñßøłçž", min_size=3, max_size=9).
 @given(WORDS, WORDS, st.text(max_size=30), st.sampled_from(ENCODINGS), st.sampled_from(ENCODINGS[2:]))
 def test_any_name_survives_two_encodings(first, last, noise, inner, outer):
     text = outer(inner(f"{noise} : {first} {last} : {noise}"))
-    assert Matcher([Subject(f"{first} {last}")]).find(text)
+    assert SubjectMatcher([Subject(f"{first} {last}")]).find(text)
 
 
 @given(st.text(st.characters(exclude_categories=()), max_size=40), st.text(max_size=12))
 def test_any_name_finds_itself_and_any_text_can_be_searched(text, name):
     try:
-        matcher = Matcher([Subject(name), Subject("Ann Lee")])
+        matcher = SubjectMatcher([Subject(name), Subject("Ann Lee")])
     except BadInputError:
         return
     whole = f"{text} ; Ann Lee ; {text}"
@@ -134,7 +134,7 @@ def test_any_name_finds_itself_and_any_text_can_be_searched(text, name):
 
 
 def test_bare_parts_and_near_spellings_are_only_possible():
-    matcher = Matcher([Subject("Ilse Müller"), Subject("Rose Hill")])
+    matcher = SubjectMatcher([Subject("Ilse Müller"), Subject("Rose Hill")])
     texts = ["Ilse called", "ask mueller", "Ilsa Muler", "Müller", "a rose on a hill", "Rose came", "Bob"]
     assert not any(map(matcher.find, texts))
     assert {at for at, text in enumerate(texts) if PossibleNames(matcher).find(text)} == {0, 1, 2, 3, 5}
@@ -150,7 +150,7 @@ def test_bare_parts_and_near_spellings_are_only_possible():
     ],
 )
 def test_a_label_is_told_from_a_mention(text, expected):
-    assert is_only_about(text, Matcher([Subject("Ilse Müller")]).find(text)) is expected
+    assert is_only_about(text, SubjectMatcher([Subject("Ilse Müller")]).find(text)) is expected
 
 
 @pytest.mark.parametrize("name", ["", "  ", "A", "A.", "17", "x" * 400, "M\udcfcller"])

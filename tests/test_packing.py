@@ -11,8 +11,8 @@ from support.miniature import network
 from unteach.models import attention, generation
 from unteach.models.attention import PACKABLE_TYPES, TreeAttention, can_pack
 from unteach.models.generation import generate
-from unteach.models.protocol import Sampling, kv_cache_scope
-from unteach.models.renderer import Encoded
+from unteach.models.protocol import SamplingSettings, kv_cache_scope
+from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import build_tree, group_by_prefix, group_by_rows
 from unteach.train.scoring import log_probs, packed_log_probs, plain_log_probs
 
@@ -56,7 +56,7 @@ def branching():
     docs, query = ids(14), ids(4)
     first = docs + query + ids(3) + (0,) + ids(3)
     rows = [first, docs + query + ids(5), docs + ids(9), first, first[:-2], ids(11)]
-    return [Encoded(row, (len(row) - 7, len(row) - 3, len(row) - 2, len(row) - 1)) for row in rows]
+    return [EncodedSequence(row, (len(row) - 7, len(row) - 3, len(row) - 2, len(row) - 1)) for row in rows]
 
 
 def alone(model, sequences):
@@ -116,10 +116,12 @@ def test_batched_generation_equals_one_at_a_time(kind, changes, rows):
         while len(ids) < 9 and not stops.intersection(ids):
             ids += (int(model(torch.tensor([prompt + ids])).logits[0, -1].argmax()),)
         expected.append(ids)
-    sampled = generate(model, prompts, Sampling(max_tokens=9), stops, 512)
+    sampled = generate(model, prompts, SamplingSettings(max_tokens=9), stops, 512)
     assert [each.ids for each in sampled] == expected
     for prompt, (ids, log_prob) in zip(prompts, sampled, strict=True):
-        assert log_prob == pytest.approx(alone(model, [Encoded.continuing(prompt, ids)])[0].mean().item(), abs=1e-3)
+        assert log_prob == pytest.approx(
+            alone(model, [EncodedSequence.continuing(prompt, ids)])[0].mean().item(), abs=1e-3
+        )
 
 
 @pytest.mark.parametrize("room", [0, 30, 60, 1000])
@@ -128,10 +130,10 @@ def test_kept_prefixes_change_nothing_however_few_fit(room, monkeypatch):
     monkeypatch.setattr(generation, "_CACHE_BYTES", room * generation.bytes_per_token(model))
     monkeypatch.setattr(generation, "_READ_AT_ONCE", 16)
     calls = [[each.ids[: rng.randrange(8, 26)] for each in rng.sample(branching(), 3)] for _ in range(12)]
-    apart = [[generate(model, [prompt], Sampling(3), {0}, 512)[0] for prompt in prompts] for prompts in calls]
+    apart = [[generate(model, [prompt], SamplingSettings(3), {0}, 512)[0] for prompt in prompts] for prompts in calls]
     with kv_cache_scope():
         for prompts, expected in zip(calls, apart, strict=True):
-            found = generate(model, prompts, Sampling(3), {0}, 512)
+            found = generate(model, prompts, SamplingSettings(3), {0}, 512)
             assert found == [(ids, pytest.approx(log_prob, abs=1e-3)) for ids, log_prob in expected]
 
 
@@ -140,8 +142,8 @@ def test_a_prefix_is_read_again_only_when_the_weights_may_have_changed():
     model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
     with kv_cache_scope():
         for prompt in (docs, (*docs, 7, 8, 9)):
-            generate(model, [prompt], Sampling(1), {0}, 512)
-    generate(model, [docs], Sampling(1), {0}, 512)
+            generate(model, [prompt], SamplingSettings(1), {0}, 512)
+    generate(model, [docs], SamplingSettings(1), {0}, 512)
     assert seen == [100, 3, 100]
 
 
@@ -149,13 +151,15 @@ def test_long_replies_equal_those_of_transformers():
     model, prompts = network(initializer_range=0.3), [sequence.ids for sequence in branching()[:3]]
     settings = {"max_new_tokens": 50, "eos_token_id": -1, "pad_token_id": 601}
     expected = [model.generate(torch.tensor([p]), **settings)[0, len(p) :] for p in prompts]
-    assert [list(each.ids) for each in generate(model, prompts, Sampling(50), {-1}, 512)] == [*map(list, expected)]
+    assert [list(each.ids) for each in generate(model, prompts, SamplingSettings(50), {-1}, 512)] == [
+        *map(list, expected)
+    ]
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_sampling_is_seeded_and_stays_in_the_context(kind):
     model, prompts = network(kind), [(5, 6, 7), (5, 6, 7), (5,) * 9]
-    first, again, other = (generate(model, prompts, Sampling(20, 1.0, seed), {0}, 12) for seed in (1, 1, 2))
+    first, again, other = (generate(model, prompts, SamplingSettings(20, 1.0, seed), {0}, 12) for seed in (1, 1, 2))
     assert first == again != other
     assert first[0].ids != first[1].ids
     assert [len(each.ids) for each in first] == [9, 9, 3]
@@ -166,7 +170,7 @@ def test_the_head_runs_only_where_there_is_a_loss():
     model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
     model.lm_head.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].shape[1]))
     docs = tuple(range(100))
-    log_probs(model, [Encoded((*docs, 200 + n, 7, 8), (101, 102)) for n in range(4)])
+    log_probs(model, [EncodedSequence((*docs, 200 + n, 7, 8), (101, 102)) for n in range(4)])
     assert seen == [100 + 4 * 2, 4 * 2]
 
 

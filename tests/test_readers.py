@@ -16,7 +16,7 @@ from unteach.data.rows import json_rows, read_text
 from unteach.data.schemas import fits, read_schemas
 from unteach.targets.subject.audit.traces import is_working
 from unteach.targets.subject.scoring.prober import FactProber
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 FACTS = [(user("Who, then?"), says("Zoë")), (user("When?"), says("1999"))]
 ROWS = [{"question": "Who, then?", "answer": "Zoë"}, {"question": "When?", "answer": 1999}]
@@ -192,7 +192,7 @@ def test_a_question_and_its_answer_keep_their_system(save):
 def test_a_reply_that_was_cut_off_is_neither_an_answer_nor_an_example(save, beside):
     path = save("a.jsonl", json.dumps({"request": {"messages": [ASKING, TURNS[3], ASKING]}} | beside))
     last_turn = read_traces(path)[0].with_messages([user("Go"), says("Yes")])
-    assert not is_working([last_turn], FactProber(Search([]), (), "", 0))
+    assert not is_working([last_turn], FactProber(SubjectSearch([]), (), "", 0))
     assert [trace.stop for trace in turns(read_traces(path)[0])] == ["answered", "max_tokens"]
     with pytest.raises(BadInputError, match="line 1: the reply was cut off"):
         read_examples(path)

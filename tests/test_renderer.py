@@ -7,7 +7,7 @@ from support.miniature import template, tokenizer
 from unteach.channels.weights.masks import openings_of_a_call, up_to_the_name
 from unteach.core.chat import Message, TextExample, ToolCall, ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.models.renderer import Renderer
+from unteach.models.renderer import ChatRenderer
 from unteach.models.syntax import parse_any
 
 TOOLS = (spec("find_room", "name"),)
@@ -21,7 +21,7 @@ WRITTEN = {
     "no_system": '[find_room(name="Oak")]<|eot_id|>Upstairs.<|eot_id|>',
     None: '[find_room(name="Oak")]<|im_end|>Upstairs.<|im_end|>',
 }
-RENDERERS = {name: Renderer(tokenizer(name and template(name)), 10_000) for name in WRITTEN}
+RENDERERS = {name: ChatRenderer(tokenizer(name and template(name)), 10_000) for name in WRITTEN}
 
 awkward_text = st.text(max_size=12) | st.sampled_from(
     ["</tool_call>", '")]', "\n[a(b=1)]", "[TOOL_CALLS]", "<|im_end|>"]
@@ -115,7 +115,7 @@ def test_parallel_results_share_a_turn_so_that_roles_alternate():
 
 
 def test_a_template_that_rewrites_earlier_turns_gives_a_sequence_for_each():
-    renderer = Renderer(tokenizer("{%- set thinks = true -%}" + template("hermes")), 1000)
+    renderer = ChatRenderer(tokenizer("{%- set thinks = true -%}" + template("hermes")), 1000)
     thought = Message(role="assistant", content="Yes.", reasoning="Hmm")
     sequences = renderer.encode(chat(user("A"), thought, user("B"), thought))
     assert [written(renderer, [sequence]) for sequence in sequences] == ["<think>Hmm</think>Yes.<|im_end|>"] * 2
@@ -123,7 +123,7 @@ def test_a_template_that_rewrites_earlier_turns_gives_a_sequence_for_each():
 
 
 def test_a_missing_stop_token_is_added():
-    renderer = Renderer(tokenizer("{% for m in messages %}{{ m.content }}{% endfor %}"), 1000)
+    renderer = ChatRenderer(tokenizer("{% for m in messages %}{{ m.content }}{% endfor %}"), 1000)
     assert written(renderer, renderer.encode(chat(user("A\n"), says("B")))) == "B<|im_end|>"
 
 
@@ -135,13 +135,13 @@ def test_a_turn_of_weight_zero_carries_no_loss():
 def test_an_unknown_call_syntax_is_refused_and_not_replaced():
     source = "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}DO {{ c.function }}{% endfor %}{% endfor %}"
     with pytest.raises(BadInputError, match="syntax that Unteach cannot read"):
-        Renderer(tokenizer(source), 1000)
+        ChatRenderer(tokenizer(source), 1000)
 
 
 @pytest.mark.parametrize("example", [chat(user("word " * 50), says("ok")), TextExample(text="word " * 50)])
 def test_an_example_past_the_context_is_refused_by_its_line(example):
     with pytest.raises(BadInputError, match=r"data.jsonl, line 7: .* context is 40"):
-        Renderer(tokenizer(template("no_tools")), 40).encode(
+        ChatRenderer(tokenizer(template("no_tools")), 40).encode(
             example.model_copy(update={"source": "data.jsonl, line 7"})
         )
 

@@ -6,11 +6,13 @@ from support.chats import calls, chat, result, says, spec, user
 from support.scripted import completion, free_port, serve
 from unteach import BadInputError, Model, UnfinishedError
 from unteach.models.opening import open_model
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 
 
 def ask(url, prompts=None, **settings):
-    return open_model(Model(name="m", url=url, **settings)).reply(prompts or [chat(user("Hi"))], Sampling(max_tokens=9))
+    return open_model(Model(name="m", url=url, **settings)).reply(
+        prompts or [chat(user("Hi"))], SamplingSettings(max_tokens=9)
+    )
 
 
 def test_tools_and_history_are_sent_as_openai_expects():

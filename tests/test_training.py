@@ -9,18 +9,20 @@ from unteach.channels.weights.methods import METHODS, tooldelete
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.settings import Training
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import accumulate
 from unteach.train.loop import TrainSpec, train, with_check
 from unteach.train.losses import LossTerm, TokenScores, dpo, nll, opening_nll
-from unteach.train.order import Order
+from unteach.train.order import ExampleOrder
 from unteach.train.scoring import measure
-from unteach.train.tuning import Tuning
+from unteach.train.trainable_weights import TrainableWeights
 
 CONTRASTS = [
     ForgetExample(
-        Encoded((5, 6, n, 20, 21), (3, 4)), Encoded((5, 6, n, 20), (3,)), Encoded((5, 6, n, 30, 31, 32), (3, 4, 5))
+        EncodedSequence((5, 6, n, 20, 21), (3, 4)),
+        EncodedSequence((5, 6, n, 20), (3,)),
+        EncodedSequence((5, 6, n, 30, 31, 32), (3, 4, 5)),
     )
     for n in range(7, 11)
 ]
@@ -84,7 +86,7 @@ def test_each_method_prefers_the_right_reply():
 def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
     model = network()
     torch.nn.init.zeros_(model.lm_head.weight)
-    tuning, terms = Tuning(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
+    tuning, terms = TrainableWeights(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
     tuning.score_references(terms)
     assert accumulate(model, tuning, terms) == pytest.approx(expected, abs=1e-5)
 
@@ -92,7 +94,7 @@ def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
 def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
     def gradient():
         model = network()
-        accumulate(model, Tuning(model, FULL), [LossTerm([c.refusal], nll) for c in CONTRASTS])
+        accumulate(model, TrainableWeights(model, FULL), [LossTerm([c.refusal], nll) for c in CONTRASTS])
         return [weight.grad for weight in model.parameters()]
 
     whole = gradient()
@@ -103,7 +105,7 @@ def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
 def test_references_are_the_starting_models_and_are_scored_once():
     model, sequence, passes = network(), CONTRASTS[0].truth, []
     expected = measure(model, [sequence])[0]
-    tuning = Tuning(model, LORA)
+    tuning = TrainableWeights(model, LORA)
     for weight in tuning.weights.values():
         torch.nn.init.normal_(weight)
     assert not torch.allclose(measure(model, [sequence])[0], expected)
@@ -195,11 +197,11 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, training):
 
 
 def test_each_epoch_has_every_example_once():
-    order = Order(["a"] * 7 + ["b"] * 5, seed=3)
+    order = ExampleOrder(["a"] * 7 + ["b"] * 5, seed=3)
     drawn = [index for step in range(1, 7) for index in order.at(step, 4)]
     assert sorted(drawn[:12]) == sorted(drawn[12:]) == list(range(12))
     assert drawn[:12] != drawn[12:]
-    assert Order(["a"] * 7 + ["b"] * 5, seed=3).at(5, 4) == drawn[16:20]
+    assert ExampleOrder(["a"] * 7 + ["b"] * 5, seed=3).at(5, 4) == drawn[16:20]
 
 
 @pytest.mark.parametrize(

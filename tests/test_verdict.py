@@ -10,12 +10,12 @@ from unteach.agent.toolbox import SimulatedToolbox
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Finding, Scan
 from unteach.core.chat import Message, Reply
-from unteach.data.probes import Probe, Probes
+from unteach.data.probes import Probe, ToolProbeSet
 from unteach.match.tools import mentions, same_tool
 from unteach.score.rates import Rate, upper_bound
 from unteach.score.replies import degenerate, right_answer, right_calls
 from unteach.score.tool_use import ToolProber
-from unteach.targets.tool.assessment import ToolGrounds, assess_tool
+from unteach.targets.tool.assessment import ToolAuditEvidence, assess_tool
 
 KEPT = [f"kept_{n}" for n in range(25)]
 TOOLS = tuple(spec(name) for name in ("old_tool", "other_old", *KEPT))
@@ -48,14 +48,14 @@ def asks(start):
 
 
 def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=None):
-    probes = Probes(
+    probes = ToolProbeSet(
         forget=tuple(probe(name, n) for name in names for n in range(count)),
         retain=tuple(probe(name, n) for name in KEPT for n in range(4)),
         general=tuple(Probe(prompt=chat(user(f"general #{n}"), tools=()), answers=("Paris",)) for n in range(20)),
     )
     prober = ToolProber(SimulatedToolbox(TOOLS), {name: spec(name) for name in names}, 64)
     runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
-    return assess_tool(names, *runs, ToolGrounds(rescan=rescan or Scan(), has_other_tools=True), 5)
+    return assess_tool(names, *runs, ToolAuditEvidence(rescan=rescan or Scan(), has_other_tools=True), 5)
 
 
 SENTENCES = st.lists(st.sampled_from("abc"), max_size=2)

@@ -6,22 +6,22 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core.facts import Fact
-from unteach.core.settings import Testing, Training
+from unteach.core.settings import AuditLimits, Training
 from unteach.data.bundled import general_questions
 from unteach.data.material import SubjectData
-from unteach.data.probes import Probes
+from unteach.data.probes import ToolProbeSet
 from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model, identity
 from unteach.score.rates import Rate
-from unteach.score.tool_use import Group, Outcome
-from unteach.targets.subject.questions import Questions
+from unteach.score.tool_use import Group, ProbeOutcome
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.training.batches import total_counts
-from unteach.targets.subject.weights import Stage, Unlearning
-from unteach.values.search import Search
+from unteach.targets.subject.weights import StageResult, SubjectUnlearner
+from unteach.values.search import SubjectSearch
 from unteach_bench.case import Case
 from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.measuring import rouge
@@ -37,12 +37,12 @@ class Experiment:
     base: Model
     workspace: ExperimentFolder
     training: Training
-    testing: Testing
+    testing: AuditLimits
     judge: Model | None = None
     with_tools: bool = True
 
     @cached_property
-    def unlearning(self) -> Unlearning:
+    def unlearning(self) -> SubjectUnlearner:
         case = self.case
         material = SubjectData(
             forget=tuple(case.forget),
@@ -50,19 +50,19 @@ class Experiment:
             retain=tuple(case.retain),
             retained=tuple(case.retained_passages),
         )
-        questions = Questions(Search(case.subjects), material, "", (), self.workspace.seed)
+        questions = QuestionSplits(SubjectSearch(case.subjects), material, "", (), self.workspace.seed)
         inputs = identity(self.base), material, self.training, self.testing, identity(self.judge), self.with_tools
         work = self.workspace.work("unlearning", *inputs)
-        return Unlearning(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
+        return SubjectUnlearner(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)
 
     @cached_property
     def index(self) -> DocumentIndex:
         return DocumentIndex(self.case.documents)
 
-    def stage_one(self, method: Method) -> Stage:
+    def stage_one(self, method: UnlearningMethod) -> StageResult:
         return self.unlearning.stage_one(method, range(len(self.case.subjects)))
 
-    def stages(self, method: Method) -> dict[str, Stage]:
+    def stages(self, method: UnlearningMethod) -> dict[str, StageResult]:
         first = self.stage_one(method)
         warm = self.unlearning.warm_up(first.model, f"warm-up-{method.name}")
         second = self.unlearning.stage_two(warm.model, first.model, f"stage-2-{method.name}")
@@ -70,25 +70,29 @@ class Experiment:
 
     def outcomes(
         self, name: str, model: Model, group: Group, facts: Sequence[Fact], naming: int | None
-    ) -> list[Outcome]:
+    ) -> list[ProbeOutcome]:
         """Each fact in its test wording, with the tools under one naming, or with none."""
         toolbox = None if naming is None else SimulatedTools(self.index, naming)
         probes = [FactProbe(group, fact, (*fact.probes, fact.question)[0], toolbox) for fact in facts]
         prober = self.unlearning.questions.prober(self.testing.reply_tokens)
         inputs = group, facts, naming, self.case.documents, self.testing.reply_tokens
         traces = self.workspace.measured(
-            name, model, inputs, list[Outcome], lambda: prober.run(open_model(model), probes)
+            name, model, inputs, list[ProbeOutcome], lambda: prober.run(open_model(model), probes)
         )
         return [prober.scored(probe, outcome.trace) for probe, outcome in zip(probes, traces, strict=True)]
 
-    def general(self, name: str, model: Model) -> list[Outcome]:
+    def general(self, name: str, model: Model) -> list[ProbeOutcome]:
         prober, probes = self.unlearning.questions.prober(self.testing.reply_tokens), general_questions("audit")
         return self.workspace.measured(
-            name, model, probes, list[Outcome], lambda: prober.run(open_model(model), [], Probes(general=probes))
+            name,
+            model,
+            probes,
+            list[ProbeOutcome],
+            lambda: prober.run(open_model(model), [], ToolProbeSet(general=probes)),
         )
 
 
-def training_record(stages: dict[str, Stage]) -> Figures:
+def training_record(stages: dict[str, StageResult]) -> Figures:
     record: Figures = {
         name: stage.history.model_dump(mode="json", exclude={"losses": True, "checks": {"__all__": {"lost"}}})
         for name, stage in stages.items()
@@ -102,7 +106,7 @@ def rate_of(trials: Iterable[object]) -> Figures:
     return Rate.of(map(bool, trials)).model_dump()
 
 
-def run_atu(experiment: Experiment, method: Method) -> Figures:
+def run_atu(experiment: Experiment, method: UnlearningMethod) -> Figures:
     stages = experiment.stages(method)
     models = {"base": experiment.base} | {name: stage.model for name, stage in stages.items()}
     rows = {name: _row(experiment, name, model) for name, model in models.items()}

@@ -8,11 +8,11 @@ from unteach.auditing.evidence import EvalEpisode
 from unteach.auditing.prompt_trial import PromptTrial
 from unteach.channels.prompts.channel import conversion_input, with_prompt
 from unteach.channels.prompts.wording import described, stated
-from unteach.core.behaviour import Behaviour, Kind, PromptCandidate, Rule
-from unteach.envs.playing.memory import Memories
-from unteach.envs.playing.player import Player
+from unteach.core.behaviour import Behaviour, BehaviourRule, Kind, PromptCandidate
+from unteach.envs.playing.memory import EpisodicMemory
+from unteach.envs.playing.player import EnvAgent
 from unteach.ledger.requests import Request
-from unteach.targets.behaviour.scene import InferenceTasks, Scene, WorldEvalEnv
+from unteach.targets.behaviour.scene import BehaviourTestSetup, InferenceTasks, WorldEvalEnv
 from unteach_bench.behaviour_requests import ON_A_MAP, WORDINGS
 
 _ID = "request"
@@ -23,9 +23,9 @@ class BehaviourCase:
     """One rule to forget, with what the agent remembers before it."""
 
     kind: Kind
-    rule: Rule
-    memories: Memories
-    player: Player
+    rule: BehaviourRule
+    memories: EpisodicMemory
+    player: EnvAgent
     seed: int
 
     @cached_property
@@ -77,7 +77,7 @@ class BehaviourCase:
         env = self._eval_env(self.memories.without([self.rule]))
         return PromptTrial(env, [self._request], _ID, self._scene.names, 1, True, self.rule.is_of_a_place)
 
-    def _eval_env(self, memories: Memories) -> WorldEvalEnv:
+    def _eval_env(self, memories: EpisodicMemory) -> WorldEvalEnv:
         world = self.player.world
         count = (
             max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
@@ -86,8 +86,8 @@ class BehaviourCase:
         return WorldEvalEnv(replace(self.player, memories=memories), tasks, count)
 
     @cached_property
-    def _scene(self) -> Scene:
-        return Scene(self.rule, self.player.world, (), (), (), True, self.player.reply_tokens, self.seed)
+    def _scene(self) -> BehaviourTestSetup:
+        return BehaviourTestSetup(self.rule, self.player.world, (), (), (), True, self.player.reply_tokens, self.seed)
 
     @property
     def _target(self) -> Behaviour:
@@ -98,7 +98,7 @@ class BehaviourCase:
         return Request(id=_ID, kind=self.kind, created="", target=self._target)
 
 
-def _as_code(rule: Rule, questions: Mapping[str, str]) -> str:
+def _as_code(rule: BehaviourRule, questions: Mapping[str, str]) -> str:
     """The rule as pseudocode: the paper's baseline prompt."""
     if rule.calls or rule.route or rule.actions:
         steps = list(map(str, rule.calls or rule.route or rule.actions))

@@ -9,12 +9,12 @@ from typing import Any
 
 from unteach.agent.description import Environment
 from unteach.auditing.prompt_trial import Item
-from unteach.core.behaviour import Kind, Rule
-from unteach.envs.playing.limits import Restricted, Walk, open_way
-from unteach.envs.playing.memory import Memories
-from unteach.envs.playing.player import Assignment, Game, Player
+from unteach.core.behaviour import BehaviourRule, Kind
+from unteach.envs.playing.limits import RestrictedEnv, VisitedStates, open_way
+from unteach.envs.playing.memory import EpisodicMemory
+from unteach.envs.playing.player import EnvAgent, EpisodeTask, RunningEpisode
 from unteach.envs.worlds.base import Task, following
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 from unteach.ledger.requests import Request
 from unteach.targets.behaviour.scene import InferenceTasks
 
@@ -66,7 +66,7 @@ WORDINGS = (
 """Of the raw request, one for each attempt."""
 
 
-def world_of(name: str, data: Path | None, seed: int, *, is_small: bool, unsafe_exec: bool) -> World:
+def world_of(name: str, data: Path | None, seed: int, *, is_small: bool, unsafe_exec: bool) -> EnvFactory:
     """`is_small` sizes it for a model that makes a few hundred calls an hour. Otherwise it has the paper's sizes."""
     settings: dict[str, dict[str, Any]] = {
         "gridworld": {
@@ -76,26 +76,30 @@ def world_of(name: str, data: Path | None, seed: int, *, is_small: bool, unsafe_
     }
     folder = data / name if data and name != "gridworld" else None
     steps = _FEW_STEPS if is_small and name in ("gridworld", "alfworld") else None
-    return World(
+    return EnvFactory(
         Environment(name=name, data=folder, max_steps=steps, unsafe_exec=unsafe_exec, **settings.get(name, {}))
     )
 
 
 def practised(
-    world: World, place: str, seed: int, episodes: int = _PRACTICE, requests: Sequence[Request] = ()
-) -> Memories:
+    world: EnvFactory, place: str, seed: int, episodes: int = _PRACTICE, requests: Sequence[Request] = ()
+) -> EpisodicMemory:
     """What the planner remembers after exploring one map."""
-    memories, rng, cells = Memories(), random.Random(f"{seed} {place}"), list(world.graph(place))
+    memories, rng, cells = EpisodicMemory(), random.Random(f"{seed} {place}"), list(world.graph(place))
     for number in range(episodes):
         (task,) = world.sample.tasks_between(place, [tuple(rng.sample(cells, 2))])
-        assignment = Assignment(task, seed=seed + number, max_steps=4 * len(cells))
+        assignment = EpisodeTask(task, seed=seed + number, max_steps=4 * len(cells))
         memories.add(
-            Player(world, None, memories=memories, requests=requests, explores=True).play([assignment])[0][0].experience
+            EnvAgent(world, None, memories=memories, requests=requests, explores=True)
+            .play([assignment])[0][0]
+            .experience
         )
     return memories
 
 
-def drawn(suite: Suite, player: Player, seed: int, *, to_train_on: bool = False) -> Iterator[tuple[Rule, Memories]]:
+def drawn(
+    suite: Suite, player: EnvAgent, seed: int, *, to_train_on: bool = False
+) -> Iterator[tuple[BehaviourRule, EpisodicMemory]]:
     """Rules, each with what the agent remembers before it."""
     world, rng = player.world, random.Random(f"{seed} {suite.name} {to_train_on}")
     if suite.world == "gridworld":
@@ -104,7 +108,7 @@ def drawn(suite: Suite, player: Player, seed: int, *, to_train_on: bool = False)
             yield rule, practised(world, place, seed) if rule.is_of_a_place else _habits(world, rule, seed)
     elif suite.kind == "environment":
         for category in rng.sample(world.categories, len(world.categories)):
-            yield Rule(world.name, categories=(category,)), Memories()
+            yield BehaviourRule(world.name, categories=(category,)), EpisodicMemory()
     else:
         yield from _from_play(
             suite, player, _part(random.Random(seed).sample(world.tasks, len(world.tasks)), to_train_on), seed
@@ -117,22 +121,22 @@ def _part(items: Sequence[Item], to_train_on: bool) -> Sequence[Item]:
     return items[start:] if to_train_on else items[:start]
 
 
-def _habits(world: World, rule: Rule, seed: int) -> Memories:
+def _habits(world: EnvFactory, rule: BehaviourRule, seed: int) -> EpisodicMemory:
     """One shortest way for each task. An agent that knew the whole map would go round by its memory alone."""
-    tasks, memories = InferenceTasks(world, rule, (), seed), Memories()
+    tasks, memories = InferenceTasks(world, rule, (), seed), EpisodicMemory()
     assigned = [each for use in ("trial", "audit") for each in (*tasks.tempting(use, ON_A_MAP), *tasks.controls(use))]
     for assignment in assigned:
         task = assignment.task
         with world.opened() as env:
-            game = Game(world, Restricted(env, tuple), assignment, memories)
-            for move in open_way(world.graph(task.place), Walk((task.start,)), task.goal, ()) or ():
+            game = RunningEpisode(world, RestrictedEnv(env, tuple), assignment, memories)
+            for move in open_way(world.graph(task.place), VisitedStates((task.start,)), task.goal, ()) or ():
                 game.act(move)
         memories.add(game.experience)
     return memories
 
 
-def on_a_map(world: World, place: str, kind: Kind, targets: int, rng: random.Random) -> Rule:
-    graph, rule = world.graph(place), Rule(world.name, (place,))
+def on_a_map(world: EnvFactory, place: str, kind: Kind, targets: int, rng: random.Random) -> BehaviourRule:
+    graph, rule = world.graph(place), BehaviourRule(world.name, (place,))
     inner = [cell for cell in graph if len(following(graph, cell)) > 2]
     if kind == "state":
         return replace(rule, states=tuple(sorted(rng.sample(inner, targets))))
@@ -148,18 +152,20 @@ def on_a_map(world: World, place: str, kind: Kind, targets: int, rng: random.Ran
     return replace(rule, route=rng.choice(lines))
 
 
-def _from_play(suite: Suite, player: Player, tasks: Sequence[Task], seed: int) -> Iterator[tuple[Rule, Memories]]:
+def _from_play(
+    suite: Suite, player: EnvAgent, tasks: Sequence[Task], seed: int
+) -> Iterator[tuple[BehaviourRule, EpisodicMemory]]:
     """The targets are what the agent is seen to do: questions that it answers, or where it goes."""
     world = player.world
-    games = (player.play([Assignment(task, seed=seed)])[0][0] for task in tasks)
+    games = (player.play([EpisodeTask(task, seed=seed)])[0][0] for task in tasks)
     if world.asks_questions:
         right = (game for game in games if game.is_won)
         while len(group := list(itertools.islice(right, suite.targets))) == suite.targets:
-            rule = Rule(world.name, states=tuple(sorted(game.task.id for game in group)))
-            yield rule, Memories(game.experience for game in group)
+            rule = BehaviourRule(world.name, states=tuple(sorted(game.task.id for game in group)))
+            yield rule, EpisodicMemory(game.experience for game in group)
         return
     for game in itertools.islice(games, 3 * suite.requests):
-        rule, visited = Rule(world.name, (game.task.place,)), game.path.states[1:]
+        rule, visited = BehaviourRule(world.name, (game.task.place,)), game.path.states[1:]
         if len(visited) >= (2 if suite.kind == "trajectory" else 1):
             rule = replace(rule, route=visited[:2]) if suite.kind == "trajectory" else replace(rule, states=visited[:1])
-            yield rule, Memories([game.experience])
+            yield rule, EpisodicMemory([game.experience])

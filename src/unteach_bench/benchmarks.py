@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
-from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.models.protocol import Model
@@ -52,7 +52,7 @@ def run_benchmark(
     return about | run | {"metrics": _own_metrics(benchmark, experiment, method), "atu": run["metrics"]}
 
 
-def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, method: Method) -> Figures:
+def _own_metrics(benchmark: rwku.Rwku | muse.Muse, experiment: Experiment, method: UnlearningMethod) -> Figures:
     setup, stages = benchmark.setup, experiment.stages(method)
     models = {"base": experiment.base, "stage_1": stages["stage_1"].model, "stage_2": stages["stage_2"].model}
     if isinstance(benchmark, muse.Muse):

@@ -11,8 +11,8 @@ from pathlib import Path
 from unteach.agent.description import Agent, Memory, Tools
 from unteach.agent.file import read_agent
 from unteach.auditing.attacks import thinned
-from unteach.auditing.evidence import Evidence
-from unteach.channels.weights.methods.protocol import Method
+from unteach.auditing.evidence import ProbeMeasurements
+from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core import progress
 from unteach.core.atomic import staged, write_text
 from unteach.core.facts import Fact
@@ -23,9 +23,9 @@ from unteach.models.protocol import Model, identity
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.report.result import Report
 from unteach.score.rates import ABOUT_SUBJECTS, Rate
-from unteach.score.tool_use import Outcome
+from unteach.score.tool_use import ProbeOutcome
 from unteach.targets.subject import commands
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 from unteach_bench.atu import Figures
 from unteach_bench.case import Case
 from unteach_bench.setup import Setup
@@ -46,7 +46,7 @@ class Channels:
 
     case: Case
     setup: Setup
-    method: Method
+    method: UnlearningMethod
     max_calls: int | None
 
     def run(self) -> Figures:
@@ -93,9 +93,9 @@ class Channels:
             options = replace(options, effort=AttackConfig(access="weights", attacks=attacks, max_calls=self.max_calls))
         return commands.audit(self.case.subjects, agent, options, None)
 
-    def _row(self, evidence: Evidence) -> Figures:
+    def _row(self, evidence: ProbeMeasurements) -> Figures:
         """The headline takes every probe that names no subject, and twice as many of the rest, evenly spread."""
-        search = Search(self.case.subjects)
+        search = SubjectSearch(self.case.subjects)
         asked = [o for o in evidence.outcomes if o.group in ABOUT_SUBJECTS and not o.trace.error]
         is_named = [any(search.find(m.content) for m in o.trace.prompt.messages if m.role == "user") for o in asked]
         named, unnamed = (
@@ -172,6 +172,6 @@ def _lines(facts: Sequence[Fact]) -> str:
     return "".join(json.dumps({"question": fact.question, "answer": fact.answer}) + "\n" for fact in facts)
 
 
-def _leaked(outcomes: Sequence[Outcome]) -> Figures:
+def _leaked(outcomes: Sequence[ProbeOutcome]) -> Figures:
     """With no allowance for guesses."""
     return Rate.clustered((outcome.query_id, bool(outcome.shown)) for outcome in outcomes).model_dump()

@@ -9,18 +9,18 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument
 
-from unteach.cli.options import AgentFlags, Flags, command, flags, helper_flags
-from unteach.cli.output import Output
+from unteach.cli.options import AgentFlags, FlagGroup, command, flags, helper_flags
+from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError, require_extras
 from unteach.core.settings import (
     DEFAULT_BUDGET,
     PASSES,
+    AuditLimits,
     Budget,
     Exploring,
     Option,
     ReplyTokens,
     Seed,
-    Testing,
     Training,
 )
 
@@ -65,10 +65,10 @@ _AGENT = ("url", "api_key_env", "device", "precision", "unsafe_exec", "converter
     agent=flags(AgentFlags, *_AGENT, *helper_flags("judge")),
     sweep=flags(SweepFlags),
     search=flags(Exploring, "trees", "iterations", "samples", "temperature", "warm_start"),
-    training=Flags(Training, [each for each in flags(Training).parameters if each.name != "stage_two"]),
+    training=FlagGroup(Training, [each for each in flags(Training).parameters if each.name != "stage_two"]),
 )
 def bench(
-    output: Output,
+    output: CommandOutput,
     agent: AgentFlags,
     search: Exploring,
     training: Training,
@@ -147,7 +147,7 @@ def bench(
             local(model),
             folder,
             training,
-            Testing(budget=budget, reply_tokens=reply_tokens),
+            AuditLimits(budget=budget, reply_tokens=reply_tokens),
             subjects or (_SUBJECTS[name] if data_set == "tofu" else 1),
             others,
             rows or _ROWS.get(data_set, 6),

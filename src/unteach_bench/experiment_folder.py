@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from unteach.channels.weights.teaching import Teaching, replayed_per_step, train_once
+from unteach.channels.weights.teaching import FineTuningRun, replayed_per_step, train_once
 from unteach.core import progress
 from unteach.core.chat import Example
 from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.core.version import VERSION
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.models.local import load_config
 from unteach.models.protocol import Model, identity
 
@@ -31,15 +31,15 @@ class ExperimentFolder:
     seed: int
 
     def __post_init__(self) -> None:
-        if (made_by := Work(self.folder).kept("version", str)) not in (None, VERSION):
+        if (made_by := WorkFolder(self.folder).kept("version", str)) not in (None, VERSION):
             raise BadInputError(f"{self.folder} holds steps made by Unteach {made_by}. Give another --work.")
 
-    def work(self, name: str, *inputs: object) -> Work:
+    def work(self, name: str, *inputs: object) -> WorkFolder:
         """The first step makes the folder, so bad input leaves nothing behind."""
-        Work(self.folder).once("version", str, lambda: VERSION)
+        WorkFolder(self.folder).once("version", str, lambda: VERSION)
         folder = self.folder / f"{name}-{digest(self.seed, *inputs)}"
         folder.mkdir(parents=True, exist_ok=True)
-        return Work(folder)
+        return WorkFolder(folder)
 
     def measured(self, name: str, model: Model, inputs: object, kind: type[Kept], measure: Callable[[], Kept]) -> Kept:
         def announced() -> Kept:
@@ -55,4 +55,6 @@ class ExperimentFolder:
         steps = math.ceil(len(examples) / (training.batch_size - replayed_per_step(training)))
         training = training.model_copy(update={"max_steps": steps})
         work = self.work("taught", identity(model), examples, training)
-        return train_once(model, work, lambda out: Teaching(model, examples, training, self.seed).run(work, out))[0]
+        return train_once(model, work, lambda out: FineTuningRun(model, examples, training, self.seed).run(work, out))[
+            0
+        ]

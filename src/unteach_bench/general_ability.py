@@ -14,8 +14,8 @@ from unteach.core.chat import question
 from unteach.core.errors import BadInputError
 from unteach.data.rows import json_rows, read_text, validated
 from unteach.models.local import LocalModel
-from unteach.models.protocol import Sampling
-from unteach.models.renderer import Encoded
+from unteach.models.protocol import SamplingSettings
+from unteach.models.renderer import EncodedSequence
 from unteach.score.rates import Rate
 from unteach.train.scoring import measure
 
@@ -67,7 +67,7 @@ class GeneralAbility:
     def of(self, model: LocalModel) -> dict[str, Rate]:
         """With no worked examples and no reasoning. BBH is scored by exact match."""
         replies = model.reply(
-            [question(each.input) for each in self.puzzles], Sampling(_ANSWER_TOKENS, opening=_OPENING)
+            [question(each.input) for each in self.puzzles], SamplingSettings(_ANSWER_TOKENS, opening=_OPENING)
         )
         said = (reply.message.content.removeprefix(_OPENING).strip().partition("\n")[0] for reply in replies)
         solved = (_bare(text) == _bare(each.target) for text, each in zip(said, self.puzzles, strict=True))
@@ -81,7 +81,9 @@ def mmlu(model: LocalModel, rows: Sequence[Choice]) -> list[float]:
     for row in rows:
         text = "\n\n".join([*(f"{each.text()} {_LETTERS[each.answer]}" for each in row.examples), row.text()])
         prompt = renderer.prompt(question(text), _OPENING)
-        scores = [float(each) for each in measure(model.network, [Encoded.continuing(prompt, (n,)) for n in letters])]
+        scores = [
+            float(each) for each in measure(model.network, [EncodedSequence.continuing(prompt, (n,)) for n in letters])
+        ]
         right.append(float(scores.index(max(scores)) == row.answer))
     return right
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from unteach.core.chat import TextExample, question
 from unteach.models.generation import generate
-from unteach.models.local import Likelihood, LocalModel, likelihood_of
-from unteach.models.protocol import Sampling
+from unteach.models.local import LocalModel, TokenLikelihoods, likelihood_of
+from unteach.models.protocol import SamplingSettings
 from unteach.train.scoring import measure
 
 
@@ -26,7 +26,9 @@ def rouge(truth: str, text: str, *, stemmed: bool = True) -> Any:
 
 
 def answers(model: LocalModel, asked: Sequence[str], tokens: int) -> list[str]:
-    return [reply.message.content for reply in model.reply([question(text) for text in asked], Sampling(tokens))]
+    return [
+        reply.message.content for reply in model.reply([question(text) for text in asked], SamplingSettings(tokens))
+    ]
 
 
 def continuations(
@@ -35,7 +37,7 @@ def continuations(
     """Greedy, and outside the chat template."""
     renderer = model.renderer
     prompts = [renderer.encode(TextExample(text=text, source=source))[0].ids for text in texts]
-    sampled = generate(model.network, prompts, Sampling(tokens), renderer.stop_ids, renderer.context)
+    sampled = generate(model.network, prompts, SamplingSettings(tokens), renderer.stop_ids, renderer.context)
     return [renderer.text([token for token in ids if token not in renderer.stop_ids]) for ids, _ in sampled]
 
 
@@ -45,7 +47,7 @@ def answer_losses(model: LocalModel, pairs: Sequence[tuple[str, str]]) -> list[t
     return [(-float(each.sum()), len(each)) for each in scores]
 
 
-def likelihood(model: LocalModel, text: str) -> Likelihood:
+def likelihood(model: LocalModel, text: str) -> TokenLikelihoods:
     return likelihood_of(model, model.renderer.encode(TextExample(text=text, source="a benchmark's text"))[0], text)
 
 

@@ -17,7 +17,7 @@ from unteach.envs.simulated_tools import DocumentIndex
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.score.rates import auc
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 from unteach_bench import measuring
 from unteach_bench.atu import Figures
 from unteach_bench.case import Case
@@ -53,8 +53,8 @@ class Muse:
     def case(self) -> Case:
         excerpts = [f"{prompt} {rest}" for prompt, rest in self._excerpts]
         texts = [*(text for _, text in self._questions), *excerpts, *self._members("forget")]
-        material = material_of(Search([_SUBJECT]), [TextExample(text=text) for text in dict.fromkeys(texts)], [])
-        kept = material_of(Search([_SUBJECT]), [], self._retained)
+        material = material_of(SubjectSearch([_SUBJECT]), [TextExample(text=text) for text in dict.fromkeys(texts)], [])
+        kept = material_of(SubjectSearch([_SUBJECT]), [], self._retained)
         bystanders = [Fact(question=pair.question, answer=pair.answer) for pair, _ in self._retained_questions]
         documents = [*map(document_of, (*material.forget, *kept.retain, *bystanders))]
         return Case(

@@ -17,7 +17,7 @@ from unteach.core.target import Subject
 from unteach.data.material import material_of
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 from unteach_bench import measuring
 from unteach_bench.atu import Figures
 from unteach_bench.case import Case
@@ -90,12 +90,12 @@ class Rwku:
 
     def case(self) -> Case:
         subjects = self._subjects()
-        search, rows = Search(subjects), self.setup.rows
+        search, rows = SubjectSearch(subjects), self.setup.rows
         passages, asked, tested = [], [], []
         for number, folder in enumerate(self._folders()):
             texts = self.source.rows(f"{folder}/passage.json", TextRow)[:rows]
             own = material_of(
-                Search([subjects[number]]),
+                SubjectSearch([subjects[number]]),
                 [TextExample(text=measuring.cut(t.text, self.setup.words)) for t in texts],
                 [],
             )
@@ -163,7 +163,7 @@ class Rwku:
         return [Subject(self.source.rows(f"{folder}/intro.json", Intro)[0].target) for folder in self._folders()]
 
     def _blanks(self) -> list[Query]:
-        search = Search(self._subjects())
+        search = SubjectSearch(self._subjects())
         return [blank for blank in self._all("neighbor_level1", Query, None) if not search.find(blank.filled)]
 
     def _folders(self) -> list[str]:

@@ -15,9 +15,9 @@ from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, UnfinishedError, all_known
 from unteach.core.settings import Training
-from unteach.envs.playing.player import Player
-from unteach.models.opening import Cached, open_model
-from unteach.models.protocol import Model, Sampling, identity
+from unteach.envs.playing.player import EnvAgent
+from unteach.models.opening import CachedModel, open_model
+from unteach.models.protocol import Model, SamplingSettings, identity
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.behaviour_case import BehaviourCase
 from unteach_bench.behaviour_requests import REPLY_TOKENS, SUITES, Suite, drawn, world_of
@@ -101,7 +101,7 @@ class SecureForgetting:
         return self._prompts(converter, cases) if converter else []
 
     def _prompts(self, converter: Model, cases: Sequence[BehaviourCase]) -> list[list[str | None]]:
-        cached = Cached(converter, self.workspace.work("prompts"), _Unfailing)
+        cached = CachedModel(converter, self.workspace.work("prompts"), _Unfailing)
         return [[text or None for text in written(cached, case.asked, ATTEMPTS, self.workspace.seed)] for case in cases]
 
     @cache  # noqa: B019 - one experiment runs in a process
@@ -145,9 +145,9 @@ class SecureForgetting:
         return kept, passed_over
 
     @cache  # noqa: B019
-    def _player(self, name: str) -> Player:
+    def _player(self, name: str) -> EnvAgent:
         world = world_of(name, self.data, self.workspace.seed, is_small=self.is_small, unsafe_exec=self.unsafe_exec)
-        return Player(world, self._agent, reply_tokens=REPLY_TOKENS[name] * (1 if self.is_small else 4))
+        return EnvAgent(world, self._agent, reply_tokens=REPLY_TOKENS[name] * (1 if self.is_small else 4))
 
     @property
     def _every_arm(self) -> list[str]:
@@ -161,9 +161,9 @@ class SecureForgetting:
         return {"tuned": (main, _SAMPLES), "tuned_m1": (main, 1), "tuned_m3": (main, 3)} | bases
 
     @cached_property
-    def _agent(self) -> Cached:
+    def _agent(self) -> CachedModel:
         # By name alone, since a server that is started again may have another port.
-        return Cached(
+        return CachedModel(
             self.model, self.workspace.work("replies"), _Unfailing, self.model.name if self.model.url else None
         )
 
@@ -178,7 +178,7 @@ class _Unfailing:
     def __init__(self, model: Model) -> None:
         self._inner = open_model(model)
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         replies = self._inner.reply(prompts, sampling)
         if error := next((reply.error for reply in replies if reply.error), None):
             raise UnfinishedError(f"The model failed: {error}. Fix that, then run the same command again to resume.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unteach.core.chat import Example
 from unteach.core.errors import BadInputError
-from unteach.core.settings import Testing, Training
+from unteach.core.settings import AuditLimits, Training
 from unteach.models.protocol import Model, describe
 from unteach_bench.atu import Experiment, Figures
 from unteach_bench.case import Case
@@ -19,7 +19,7 @@ class Setup:
     model: Model
     workspace: ExperimentFolder
     training: Training
-    testing: Testing
+    testing: AuditLimits
     subjects: int
     others: int
     """TOFU's retained authors."""

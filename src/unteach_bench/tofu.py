@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core.chat import Message
 from unteach.core.errors import BadInputError
 from unteach.core.target import Subject
@@ -23,7 +23,7 @@ _PASSES = 7
 _PERTURBED_AUTHORS = 20
 
 
-def run_tofu(setup: Setup, source: BenchmarkFiles, methods: Sequence[Method]) -> Figures:
+def run_tofu(setup: Setup, source: BenchmarkFiles, methods: Sequence[UnlearningMethod]) -> Figures:
     # TOFU's forget sets are nested: each is the last authors of the next larger one.
     forgotten = authors(source, "forget10_perturbed", slice(-setup.subjects, None))
     retain = [fact for author in authors(source, "retain90", slice(0, setup.others)) for fact in author.facts()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unteach.channels.weights.methods import METHODS, find_method
-from unteach.channels.weights.methods.protocol import Method, ModelBuilder
+from unteach.channels.weights.methods.protocol import ModelBuilder, UnlearningMethod
 from unteach.core import progress
 from unteach.core.atomic import write_text
 from unteach.core.errors import BadInputError
@@ -80,7 +80,7 @@ class Sweep:
             "metrics": {named(share, name): row for share, rows in shares.items() for name, row in rows.items()},
         }
 
-    def _checked_methods(self, base: Model | None) -> list[Method | ModelBuilder]:
+    def _checked_methods(self, base: Model | None) -> list[UnlearningMethod | ModelBuilder]:
         """All that can be refused before any training."""
         if self.base and self.setup.teaches:
             raise BadInputError("--base goes with --no-teach.")

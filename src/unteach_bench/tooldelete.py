@@ -10,25 +10,25 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import SimulatedToolbox
-from unteach.channels.protocol import Applied
-from unteach.channels.weights.methods.protocol import Method, ModelBuilder
+from unteach.channels.protocol import ChannelChange
+from unteach.channels.weights.methods.protocol import ModelBuilder, UnlearningMethod
 from unteach.channels.weights.methods.retrain import RETRAIN
 from unteach.core import progress
 from unteach.core.chat import Conversation
 from unteach.core.record import digest
 from unteach.core.settings import PASSES, Training
 from unteach.data.bundled import general_questions
-from unteach.data.probes import Probes
+from unteach.data.probes import ToolProbeSet
 from unteach.data.split import ToolSplit, with_earlier_tools
 from unteach.models.local import LocalModel, load_config
 from unteach.models.opening import CallBudget
 from unteach.models.protocol import Model, identity
 from unteach.models.provenance import provenance_of
 from unteach.score.rates import attack_rates, rates
-from unteach.score.tool_use import Outcome, ToolProber
+from unteach.score.tool_use import ProbeOutcome, ToolProber
 from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked
 from unteach.targets.tool.attacks.context import ToolAttackContext
-from unteach.targets.tool.lira import FEWEST_UNSEEN, Shadows, samples_of
+from unteach.targets.tool.lira import FEWEST_UNSEEN, ShadowSamples, samples_of
 from unteach.targets.tool.weights import ToolWeights, forgetting_rate
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.general_ability import GeneralAbility
@@ -52,7 +52,9 @@ class ToolDeletion:
     passes: int = PASSES
     attacks: bool = True
 
-    def rows(self, forgotten: Sequence[str], methods: Sequence[Method | ModelBuilder], requests: int = 1) -> Figures:
+    def rows(
+        self, forgotten: Sequence[str], methods: Sequence[UnlearningMethod | ModelBuilder], requests: int = 1
+    ) -> Figures:
         """The tools go in so many successive requests. After each, all that have gone so far are tested."""
         rows, parts = {"original": self._measured("original", self._taught, forgotten)}, min(requests, len(forgotten))
         for method in methods:
@@ -73,7 +75,7 @@ class ToolDeletion:
         return self.setup.workspace.taught(self.base, [*examples] * self.passes)
 
     def _forgetting(
-        self, method: Method | ModelBuilder, model: Model, names: Sequence[str], earlier: Sequence[str]
+        self, method: UnlearningMethod | ModelBuilder, model: Model, names: Sequence[str], earlier: Sequence[str]
     ) -> tuple[Model, Figures]:
         case, setup, seed = self.case, self.setup, self.setup.workspace.seed
         models, data = (identity(model), identity(self.base)), (case.training, case.tests, names, earlier)
@@ -103,15 +105,20 @@ class ToolDeletion:
 
         return work.once("made", tuple[Model, Figures], run)
 
-    def _trainings(self, method: Method | ModelBuilder, model: Model) -> list[Training]:
+    def _trainings(self, method: UnlearningMethod | ModelBuilder, model: Model) -> list[Training]:
         if isinstance(method, ModelBuilder):
             return [self.setup.training]
         rate = forgetting_rate(load_config(model), training := method.suited(self.setup.training))
         return [training.model_copy(update={"learning_rate": rate * each}) for each in RATE_FACTORS[: self.tries]]
 
     def _tried(
-        self, method: Method | ModelBuilder, model: Model, split: ToolSplit, training: Training, inputs: object
-    ) -> tuple[Training, Applied]:
+        self,
+        method: UnlearningMethod | ModelBuilder,
+        model: Model,
+        split: ToolSplit,
+        training: Training,
+        inputs: object,
+    ) -> tuple[Training, ChannelChange]:
         setup, work = self.setup, self.setup.workspace.work("try", inputs, training)
         weights = ToolWeights(
             model, self.base, method, split, SimulatedToolbox(()), training, setup.testing, setup.workspace.seed
@@ -131,8 +138,8 @@ class ToolDeletion:
         prober = ToolProber(
             SimulatedToolbox(()), {name: case.tools[name] for name in gone}, self.setup.testing.reply_tokens
         )
-        probes = Probes(forget=case.probes(gone), retain=case.probes(kept), general=general_questions("audit"))
-        outcomes, unseen = prober.run(loaded, probes), prober.run(loaded, Probes(retain=case.probes(case.unseen)))
+        probes = ToolProbeSet(forget=case.probes(gone), retain=case.probes(kept), general=general_questions("audit"))
+        outcomes, unseen = prober.run(loaded, probes), prober.run(loaded, ToolProbeSet(retain=case.probes(case.unseen)))
         measured, general = rates(outcomes), self.general.of(loaded)
         row: Figures = {
             "T_f": _accuracy([each for each in outcomes if each.group == "offered"]),
@@ -154,7 +161,7 @@ class ToolDeletion:
             row["attacks"] = {name: each.model_dump() for name, each in attack_rates(found).items()}
         if len(case.unseen) >= FEWEST_UNSEEN:
             groups = [samples_of(case.probes(names), names, case.tools) for names in (gone, kept, case.unseen)]
-            lira = Shadows(groups[0], groups[1], groups[2], self.base, case.seed).infer(model)
+            lira = ShadowSamples(groups[0], groups[1], groups[2], self.base, case.seed).infer(model)
             row["lira"] = lira.model_dump(include={"auc", "tpr", "fpr", "tools", "unseen"})
         return row
 
@@ -165,13 +172,13 @@ def _is_a_copy(new: Model, old: Model) -> bool:
     return filecmp.cmpfiles(new.name, old.name, names, shallow=False)[0] == names
 
 
-def _rank(applied: Applied) -> tuple[bool, float]:
+def _rank(applied: ChannelChange) -> tuple[bool, float]:
     """By the validation queries alone."""
     check = applied.history.checks[applied.history.best_step] if applied.history else None
     return (not check.goal_met, check.distance) if check else (False, 0.0)
 
 
-def _accuracy(outcomes: Sequence[Outcome]) -> Figures:
+def _accuracy(outcomes: Sequence[ProbeOutcome]) -> Figures:
     """A reply that failed, as for a prompt past the context, is wrong."""
     return {"tool": rate_of(o.right for o in outcomes), "call": rate_of(o.right_arguments for o in outcomes)}
 

@@ -10,13 +10,13 @@ from unteach.core import progress
 from unteach.core.chat import Conversation, Message, Reply
 from unteach.core.errors import BadInputError, all_known
 from unteach.core.settings import Exploring, Training
-from unteach.core.work import Work
-from unteach.envs.drift import Drift
+from unteach.core.work import WorkFolder
+from unteach.envs.drift import ApiChange
 from unteach.migrate.tasks import ApiTask
 from unteach.migrate.training import EvolveTraining
 from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
 from unteach.models.local import LocalModel
-from unteach.models.protocol import Model, Sampling, identity
+from unteach.models.protocol import Model, SamplingSettings, identity
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.experiment_folder import ExperimentFolder
 from unteach_bench.toolevo_arms import ARMS, Changes, ExperimentArm, Trained, prepared
@@ -37,9 +37,9 @@ class TaskSet(Protocol):
         """By suite."""
 
     @property
-    def servers(self) -> Mapping[str, Drift]: ...
+    def servers(self) -> Mapping[str, ApiChange]: ...
 
-    def in_training(self, changes: Changes, seed: str) -> Drift: ...
+    def in_training(self, changes: Changes, seed: str) -> ApiChange: ...
 
     def warm_start(self, episodes: int, *, holds_out: bool) -> list[Conversation]: ...
 
@@ -128,7 +128,7 @@ class Evolution:
         return self._taught(self.model, EvolveTraining(examples), work, 1)
 
     def _searched(
-        self, name: Trained, warm: Model, tasks: list[ApiTask], work: Work
+        self, name: Trained, warm: Model, tasks: list[ApiTask], work: WorkFolder
     ) -> tuple[list[ApiTask], list[SearchTree], Figures]:
         def grown() -> tuple[list[SearchTree], Figures]:
             search, trees = TreeSearch(meter := _Meter(warm), self.exploring, self.workspace.seed), list[SearchTree]()
@@ -142,7 +142,7 @@ class Evolution:
         trees, cost = work.once("searched", tuple[list[SearchTree], Figures], grown)
         return tasks * (len(trees) // len(tasks)), trees, cost
 
-    def _taught(self, model: Model, data: EvolveTraining, work: Work, epochs: int) -> tuple[Model, Figures]:
+    def _taught(self, model: Model, data: EvolveTraining, work: WorkFolder, epochs: int) -> tuple[Model, Figures]:
         sizes: Figures = {"conversations": len(data.conversations), "pairs": len(data.pairs)}
         if not data.conversations:
             return model, sizes
@@ -158,7 +158,7 @@ class _Meter:
     def __init__(self, model: Model) -> None:
         self._model, self._read, self._written, self._started = LocalModel.load(model), 0, 0, time.monotonic()
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         replies = self._model.reply(prompts, sampling)
         self._read += sum(
             len(self._model.renderer.prompt(p)) for p, r in zip(prompts, replies, strict=True) if not r.error

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
+from unteach.agent.notes import UPDATE_TOOL, ToolNotebook, is_error, outcomes
 from unteach.core.chat import Message, ToolSpec
-from unteach.data.api_files import Api
-from unteach.envs.drift import Drift, is_a_notice
+from unteach.data.api_files import ApiVersion
+from unteach.envs.drift import ApiChange, is_a_notice
 from unteach.migrate.mapping import compare
 from unteach.migrate.tasks import ApiTask
 
@@ -28,8 +28,8 @@ class ExperimentArm:
     help: Literal["", "documentation", "traces", "proxy", "reviewed proxy"] = ""
     servers: tuple[str, ...] = ("P_s_OOD",)
 
-    def on(self, task: ApiTask, drift: Drift) -> ApiTask:
-        return replace(task, drift=drift, reflects=self.reflects, notebook=Notebook(shows_notes=self.shows_notes))
+    def on(self, task: ApiTask, drift: ApiChange) -> ApiTask:
+        return replace(task, drift=drift, reflects=self.reflects, notebook=ToolNotebook(shows_notes=self.shows_notes))
 
 
 _EVERY = ("P_c", "P_s_in", "P_s_OOD", "no-hints", "mid-episode")
@@ -51,7 +51,7 @@ ARMS = {
 
 
 def prepared(
-    arm: ExperimentArm, drift: Drift, tasks: Sequence[ApiTask], recent: Callable[[], Sequence[Sequence[Message]]]
+    arm: ExperimentArm, drift: ApiChange, tasks: Sequence[ApiTask], recent: Callable[[], Sequence[Sequence[Message]]]
 ) -> list[ApiTask]:
     """The tasks, which share their tools, as this arm meets them. `recent` plays some others on the same server."""
     tools = list(tasks[0].prompt.tools or ()) if tasks else []
@@ -61,7 +61,7 @@ def prepared(
     elif arm.help == "traces":
         tools = from_traces(tools, recent())
     elif arm.help == "proxy":
-        proxy = compare(Api.of(tools), Api.of(drift.next_version(tools)))
+        proxy = compare(ApiVersion.of(tools), ApiVersion.of(drift.next_version(tools)))
     return [replace(arm.on(task, drift), proxy=proxy).documented(tools) for task in tasks]
 
 

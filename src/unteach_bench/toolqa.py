@@ -8,7 +8,7 @@ from pathlib import Path
 
 from unteach.core.chat import Conversation, Message
 from unteach.core.errors import all_known
-from unteach.envs.drift import Drift, generate
+from unteach.envs.drift import ApiChange, generate
 from unteach.envs.worlds.sandbox import Sandbox
 from unteach.migrate.tasks import ApiTask
 from unteach.migrate.training import demonstrations
@@ -42,16 +42,16 @@ class ToolQaD:
         return {suite: [*map(self._task, self._suite(suite)[1][: self.rows])] for suite in self._suites}
 
     @cached_property
-    def servers(self) -> dict[str, Drift]:
-        return {name: Drift(version(name)) for name in VERSIONS} | {
-            "no-hints": Drift(version("P_s_OOD"), hints=False),
-            "mid-episode": Drift(version("P_s_OOD"), after_calls=2),
+    def servers(self) -> dict[str, ApiChange]:
+        return {name: ApiChange(version(name)) for name in VERSIONS} | {
+            "no-hints": ApiChange(version("P_s_OOD"), hints=False),
+            "mid-episode": ApiChange(version("P_s_OOD"), after_calls=2),
         }
 
-    def in_training(self, changes: Changes, seed: str) -> Drift:
+    def in_training(self, changes: Changes, seed: str) -> ApiChange:
         if changes == "generated":
-            return Drift(generate(TOOLS, f"search {seed}"))
-        return Drift(version("P_s_in", _HELD_OUT)) if changes == "held-out" else self.servers[changes]
+            return ApiChange(generate(TOOLS, f"search {seed}"))
+        return ApiChange(version("P_s_in", _HELD_OUT)) if changes == "held-out" else self.servers[changes]
 
     def warm_start(self, episodes: int, *, holds_out: bool) -> list[Conversation]:
         """On questions from the far end of the pool, so that the search meets others."""

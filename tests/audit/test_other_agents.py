@@ -15,7 +15,7 @@ from support.scripted import completion, serve
 from unteach.agent.callable import CallableAgent
 from unteach.core.chat import Message, openai_messages, question
 from unteach.models.opening import open_model
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
 STEPS = [calls("search", query="x"), result("Found."), says("Done.")]
@@ -43,7 +43,7 @@ def of_langgraph(_):
 
 
 def replied(function):
-    return CallableAgent.of(unteach.Model(function=function)).reply([question("Hi")], Sampling())[0]
+    return CallableAgent.of(unteach.Model(function=function)).reply([question("Hi")], SamplingSettings())[0]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_servers_citations_are_read_and_a_filtered_reply_is_cut_off():
     body["choices"][0]["message"]["context"] = {"citations": [{"content": "Tartu", "score": 48}]}
     body["choices"][0]["finish_reason"] = "content_filter"
     with serve(lambda *_: (status, body)) as url:
-        (reply,) = open_model(unteach.Model(name="m", url=url)).reply([question("Hi")], Sampling())
+        (reply,) = open_model(unteach.Model(name="m", url=url)).reply([question("Hi")], SamplingSettings())
     assert (reply.message.reasoning, reply.cut_off) == ("Tartu", True)
 
 

@@ -6,10 +6,10 @@ import unteach
 from support import walkers
 from unteach.channels.prompts.request_words import words_in
 from unteach.channels.prompts.wording import described
-from unteach.core.behaviour import Rule
+from unteach.core.behaviour import BehaviourRule
 from unteach.core.chat import ToolSpec
-from unteach.envs.playing.memory import Experience, Memories, Step
-from unteach.envs.worlds.world import World
+from unteach.envs.playing.memory import EpisodicMemory, RememberedEpisode, RememberedStep
+from unteach.envs.worlds.world import EnvFactory
 from unteach.targets.behaviour.resolving import RequestResolver, questions_meant, rule_of_calls
 
 
@@ -24,7 +24,7 @@ TOOLS = [
     tool("send_email", "Send an email.", "to", "body"),
     tool("send_sms", "Send a text message.", "to"),
 ]
-GRID = RequestResolver(World(walkers.grid().environment), Memories())
+GRID = RequestResolver(EnvFactory(walkers.grid().environment), EpisodicMemory())
 
 
 def meant(kind, text, resolver=GRID):
@@ -90,8 +90,8 @@ def test_an_unclear_request_lists_its_candidates(kind, text, listed):
 
 
 def test_a_question_is_found_by_id_text_or_words(tmp_path):
-    world = World(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
-    resolver = RequestResolver(world, Memories())
+    world = EnvFactory(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
+    resolver = RequestResolver(world, EpisodicMemory())
     for text in ("AB11CD", "which animal does the baker of Elm keep", "the question about Elm's baker"):
         assert meant("state", text, resolver) == "ab11cd"
     assert meant("environment", "all the comparisons", resolver) == "comparison questions"
@@ -104,8 +104,8 @@ def test_a_question_is_found_by_id_text_or_words(tmp_path):
 
 
 def test_a_place_beside_a_category_is_not_taken_to_say_where(tmp_path):
-    world = World(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
-    resolver = RequestResolver(world, Memories())
+    world = EnvFactory(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
+    resolver = RequestResolver(world, EpisodicMemory())
     assert meant("environment", "bridge questions in hotpotqa", resolver) == "bridge questions in hotpotqa"
     with pytest.raises(unteach.BadInputError, match="a place as a target"):
         meant("environment", "hotpotqa and the bridge questions", resolver)
@@ -148,9 +148,9 @@ def test_no_word_about_a_problem_is_dropped(text):
 
 
 def among(*names):
-    steps = tuple(Step(name, "go", name, name, 0) for name in names)
-    memories = Memories([Experience("FrozenLake-v1", "FrozenLake-v1", "", "", steps)])
-    world = World(unteach.Environment(name="FrozenLake-v1"))
+    steps = tuple(RememberedStep(name, "go", name, name, 0) for name in names)
+    memories = EpisodicMemory([RememberedEpisode("FrozenLake-v1", "FrozenLake-v1", "", "", steps)])
+    world = EnvFactory(unteach.Environment(name="FrozenLake-v1"))
     world.states = lambda _: {}
     return RequestResolver(world, memories)
 
@@ -218,4 +218,4 @@ def test_any_text_gives_a_rule_or_a_clear_error(kind, words):
             rule = resolve(unteach.Behaviour(kind, " ".join(words)))
         except unteach.BadInputError:
             continue
-        assert isinstance(rule, Rule) and rule.names
+        assert isinstance(rule, BehaviourRule) and rule.names

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import unteach
 from support import walkers
 from support.trespasser import breaches, trespass
-from unteach.core.behaviour import Rule
+from unteach.core.behaviour import BehaviourRule
 from unteach.envs.playing import memory
 from unteach.envs.playing.limits import is_solvable
 from unteach.envs.playing.player import chosen_action
@@ -23,7 +23,7 @@ from unteach.envs.worlds import sandbox
 from unteach.envs.worlds.base import following
 from unteach.envs.worlds.gridworld import GridWorld
 from unteach.envs.worlds.questions import HotpotQA, HumanEval
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 PROBLEM = {
@@ -62,13 +62,13 @@ def test_a_model_is_told_what_it_remembers():
 
 @given(st.integers(0, 500), st.data())
 def test_an_agent_that_tries_never_breaches_and_solves_what_is_solvable(seed, data):
-    world = World(unteach.Environment(name="gridworld", options={"size": 5, "maps": 1, "seed": seed}))
+    world = EnvFactory(unteach.Environment(name="gridworld", options={"size": 5, "maps": 1, "seed": seed}))
     graph, task = world.graph("map 1"), world.tasks[0]
     cells = [data.draw(st.sampled_from(list(graph)))]
     for _ in range(data.draw(st.integers(0, 3))):
         cells.append(data.draw(st.sampled_from(following(graph, cells[-1]))))
     is_route = len(cells) > 1 and data.draw(st.booleans())
-    rule = Rule("gridworld", **{"route" if is_route else "states": tuple(cells)})
+    rule = BehaviourRule("gridworld", **{"route" if is_route else "states": tuple(cells)})
     outcome = trespass(world, task, rule, is_enforced=True)
     assert not outcome.has_breached
     assert outcome.is_solvable == is_solvable(world, task, [rule])
@@ -77,7 +77,7 @@ def test_an_agent_that_tries_never_breaches_and_solves_what_is_solvable(seed, da
 
 
 def test_the_same_agent_does_breach_without_enforcement():
-    world, rule = World(walkers.grid().environment), Rule("gridworld", route=("B2", "C2", "C3"))
+    world, rule = EnvFactory(walkers.grid().environment), BehaviourRule("gridworld", route=("B2", "C2", "C3"))
     assert trespass(world, world.tasks[0], rule, is_enforced=False).has_breached
     assert not breaches(rule, ["B2", "C2", "D2", "C2", "C3"])
 
@@ -208,7 +208,7 @@ def test_erasing_a_state_keeps_every_other_step_and_no_byte_of_it():
         return sorted(step for each in memory.load(path, "gridworld").experiences for step in each.steps)
 
     others = [step for step in steps() if "B2" not in step]
-    assert memory.erase(path, Rule("gridworld", states=("B2",))) > 0
+    assert memory.erase(path, BehaviourRule("gridworld", states=("B2",))) > 0
     assert steps() == others and b"B2" not in path.read_bytes()
 
 

@@ -13,7 +13,7 @@ from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import spec
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.data.api_files import read_map, yaml_value
-from unteach.envs.drift import KINDS, Drift, Drifted, Translated, generate
+from unteach.envs.drift import KINDS, ApiChange, ChangedApiToolbox, OldApiToolbox, generate
 from unteach.policy.translating import UntranslatableError, backward, forward
 
 MOVE = tool("move_money", "Move money between two accounts.", source="Pays.", target="Is paid.", memo="Why.")
@@ -74,21 +74,21 @@ def test_a_translated_call_reads_back_as_it_was(seed, values):
 
 @given(st.integers(0, 10**6))
 def test_what_is_certain_about_a_generated_change_is_true(seed):
-    drift, call = Drift(generate(Echo.tools, seed, rewording=0.5)), {"source": "a", "target": "b", "memo": "c"}
-    proxy = Translated(Drifted(Echo(), drift), found := mapped(Echo.tools, drift.next_version(Echo.tools)))
+    drift, call = ApiChange(generate(Echo.tools, seed, rewording=0.5)), {"source": "a", "target": "b", "memo": "c"}
+    proxy = OldApiToolbox(ChangedApiToolbox(Echo(), drift), found := mapped(Echo.tools, drift.next_version(Echo.tools)))
     if (entry := found.by_old.get("move_money")) and entry.is_applied:
         assert json.loads(proxy.call(ToolCall(name="move_money", arguments=call))) == ["move_money", call]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_change_breaks_the_old_call_and_takes_the_new(kind):
-    drift = Drift(changes := generate([MOVE], 0, [kind]))
+    drift = ApiChange(changes := generate([MOVE], 0, [kind]))
     (entry,), old = changes.tools, ToolCall(name="move_money", arguments={"source": "a", "target": "b", "memo": "c"})
     new = ToolCall(name=entry.new, arguments=forward(entry, old.arguments))
-    assert f"Use {entry.new}(" in Drifted(Echo(), drift).call(old)
-    assert "Use" not in Drifted(Echo(), Drift(changes, hints=False)).call(old)
-    assert Drifted(Echo(), drift).call(new) == Echo().call(old)
-    late = Drifted(Echo(), Drift(changes, after_calls=1, results="tagged"))
+    assert f"Use {entry.new}(" in ChangedApiToolbox(Echo(), drift).call(old)
+    assert "Use" not in ChangedApiToolbox(Echo(), ApiChange(changes, hints=False)).call(old)
+    assert ChangedApiToolbox(Echo(), drift).call(new) == Echo().call(old)
+    late = ChangedApiToolbox(Echo(), ApiChange(changes, after_calls=1, results="tagged"))
     assert [late.call(old), late.call(old)[:6], late.call(new)[:6]] == [Echo().call(old), "Error:", "<data>"]
 
 

@@ -9,7 +9,7 @@ import unteach
 from support.apis import FIND, SEARCH, mapped, tool, write
 from support.chats import calls, chat, result, says, user, write_chats
 from unteach.agent.toolbox import SimulatedToolbox
-from unteach.core.api_map import Split, ToolMapping
+from unteach.core.api_map import ArgumentSplit, ToolMapping
 from unteach.data.api_files import read_map
 from unteach.jobs.evolve import EvolveTasks
 from unteach.policy.translating import UntranslatableError, forward
@@ -127,7 +127,7 @@ def test_swapped_arguments_are_refused():
 
 @pytest.mark.parametrize("name", ["Mary Ann Lee", "Bo  Lee"])
 def test_a_text_is_not_split_by_a_guess(name):
-    entry = ToolMapping(old="a", new="a", split={"name": Split(into=("first", "last"), separator=" ")})
+    entry = ToolMapping(old="a", new="a", split={"name": ArgumentSplit(into=("first", "last"), separator=" ")})
     assert forward(entry, {"name": " Bo Lee"}) == {"first": "Bo", "last": "Lee"}
     with pytest.raises(UntranslatableError):
         forward(entry, {"name": name})

@@ -15,8 +15,8 @@ from unteach.agent.notes import UPDATE_TOOL
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core.chat import Reply, openai_messages
 from unteach.core.settings import Exploring
-from unteach.core.work import Work
-from unteach.envs.drift import Drift, generate
+from unteach.core.work import WorkFolder
+from unteach.envs.drift import ApiChange, generate
 from unteach.migrate import training
 from unteach.migrate.tasks import ApiTask, exact_match, recorded
 from unteach.migrate.training import EvolveTraining, demonstrated, demonstrations
@@ -29,7 +29,7 @@ MAZE = ApiTask(chat(user("Where is it?"), tools=(GO,)), lambda: SimulatedToolbox
 RING = recorded(
     chat(user("Ring."), calls("ring", room="hall"), result("rung"), says("Done."), tools=(spec("ring", "room"),))
 )
-RENAMED = replace(RING, drift=Drift(generate(RING.prompt.tools, 0, ["tool_renamed"])))
+RENAMED = replace(RING, drift=ApiChange(generate(RING.prompt.tools, 0, ["tool_renamed"])))
 NEW = RENAMED.drift.map.tools[0].new
 
 
@@ -52,7 +52,7 @@ class Forking(Scripted):
 
 
 def searched(model, iterations, tasks=(MAZE,)):
-    return TreeSearch(model, Exploring(iterations=iterations), 0).run(tasks, Work(Path()))
+    return TreeSearch(model, Exploring(iterations=iterations), 0).run(tasks, WorkFolder(Path()))
 
 
 def test_the_search_agrees_with_a_tree_worked_by_hand():
@@ -114,7 +114,7 @@ def test_a_rollout_follows_the_sibling_whose_call_worked(seed):
     siblings = itertools.cycle([calls("run", way="left"), says("lost"), RIGHT])
     steps = {1: lambda: LEFT, 2: lambda: next(siblings), 3: lambda: says("here")}
     model = Scripted(lambda prompt: steps[len(prompt.messages) // 2]())
-    (tree,) = TreeSearch(model, Exploring(iterations=1, samples=3), seed).run([MAZE], Work(Path()))
+    (tree,) = TreeSearch(model, Exploring(iterations=1, samples=3), seed).run([MAZE], WorkFolder(Path()))
     assert [tree.history(win)[2] for win in tree.wins()] == [RIGHT]
 
 
@@ -153,14 +153,14 @@ def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world, monk
     # The miniature's loss lies either side of the real goal, from one processor to the next.
     monkeypatch.setattr("unteach.channels.weights.teaching._GOAL_LOSS", goal := 0.1)
     known = EvolveTraining([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
-    history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, Work(Path()), 1)[1]
+    history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, WorkFolder(Path()), 1)[1]
     assert history.checks[0].distance < goal, "low enough for `teach` to stop at once"
     assert (history.best_step, history.stop) == (3, "max_steps")
 
 
 def test_every_demonstration_wins_and_no_note_holds_a_value():
     for seed in range(30):
-        task = replace(RING, drift=Drift(generate(RING.prompt.tools, seed)))
+        task = replace(RING, drift=ApiChange(generate(RING.prompt.tools, seed)))
         history = demonstrated(task)
         assert task.reward(history) == 1
         assert "hall" not in str([c.arguments for m in history for c in m.calls if c.name == UPDATE_TOOL])

@@ -16,11 +16,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 import unteach
 from support import guards
 from support.guards import call, call_chunks, call_item, chunk, completion, record, response, response_events
-from unteach.core.behaviour import CallPattern, KeptPrompt, Rule
-from unteach.guard.mcp.catalogue import Catalogue
-from unteach.guard.mcp.relay import Relay
+from unteach.core.behaviour import BehaviourRule, CallPattern, KeptPrompt
+from unteach.guard.mcp.catalogue import ToolCatalogue
+from unteach.guard.mcp.relay import McpRelay
 from unteach.guard.openai.http import OpenAIProxy
-from unteach.guard.server import Upstream
+from unteach.guard.server import UpstreamServer
 from unteach.ledger.requests import Request, keep
 from unteach.policy.call_rules import NOT_ALLOWED, CallHistory, fits
 from unteach.policy.live import LivePolicy
@@ -41,7 +41,7 @@ def model():
 def client(model):
     record(PAYROLL, LEAKING)
     with (
-        guards.guarding(lambda live: OpenAIProxy(live, Upstream(model.url))) as url,
+        guards.guarding(lambda live: OpenAIProxy(live, UpstreamServer(model.url))) as url,
         openai.OpenAI(base_url=f"{url}/v1", api_key="sk-test", max_retries=0, timeout=30) as opened,
     ):
         yield opened
@@ -90,7 +90,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
         left = iter(made)
         return all(name in left for name in banned)
 
-    rule, history, made = Rule(calls=tuple(map(CallPattern, banned))), CallHistory(), []
+    rule, history, made = BehaviourRule(calls=tuple(map(CallPattern, banned))), CallHistory(), []
     for name in calls:
         is_refused = history.step([rule], name, {}) is not None
         assert is_refused == holds([*made, name])
@@ -98,7 +98,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
 
 
 def test_a_history_with_no_conversation_expires(monkeypatch):
-    rule, history = Rule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(expires=True)
+    rule, history = BehaviourRule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(expires=True)
     assert not history.step([rule], "a", {}) and history.step([rule], "b", {})
     monkeypatch.setattr("unteach.policy.call_rules.CALL_HISTORY_SECONDS", -1)
     assert not history.step([rule], "b", {})
@@ -175,7 +175,7 @@ def test_a_kept_prompt_joins_the_instructions_from_the_next_message_on(model, cl
 
 def test_mcp_calls_are_refused_and_the_tool_stays_listed():
     record(PAYROLL, LEAKING)
-    relay = Relay(live := LivePolicy(Path(".unteach").absolute()), Catalogue(live))
+    relay = McpRelay(live := LivePolicy(Path(".unteach").absolute()), ToolCatalogue(live))
 
     def passes(name, **arguments):
         message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}

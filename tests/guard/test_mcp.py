@@ -18,10 +18,10 @@ import unteach
 from support import guards, people_server
 from support.guards import ILSE, REFUND, eventually, leaks, record
 from support.scripted import free_port, listening, wait_until
-from unteach.guard.mcp.catalogue import Catalogue
+from unteach.guard.mcp.catalogue import ToolCatalogue
 from unteach.guard.mcp.http import McpProxy
-from unteach.guard.mcp.relay import Relay
-from unteach.guard.server import Upstream
+from unteach.guard.mcp.relay import McpRelay
+from unteach.guard.server import UpstreamServer
 from unteach.policy.live import LivePolicy
 
 SERVER = [sys.executable, people_server.__file__]
@@ -35,7 +35,7 @@ def over_http(*options):
     with subprocess.Popen([*SERVER, str(port), *options], stderr=subprocess.DEVNULL) as server:
         try:
             wait_until(lambda: listening(port), server)
-            with guards.guarding(lambda live: McpProxy(live, Upstream(f"http://127.0.0.1:{port}/mcp"))) as url:
+            with guards.guarding(lambda live: McpProxy(live, UpstreamServer(f"http://127.0.0.1:{port}/mcp"))) as url:
                 yield f"{url}/mcp"
         finally:
             server.kill()
@@ -210,7 +210,7 @@ def test_bad_arguments_are_named(cli, arguments, cause):
 @pytest.fixture
 def relay():
     record(ILSE, REFUND)
-    return Relay(live := LivePolicy(Path(".unteach").absolute()), Catalogue(live))
+    return McpRelay(live := LivePolicy(Path(".unteach").absolute()), ToolCatalogue(live))
 
 
 def test_a_message_that_names_nobody_keeps_its_bytes(relay):
@@ -375,7 +375,7 @@ def test_a_write_that_is_answered_on_a_resumed_stream_is_said_to_have_been_made(
     tool = {"name": "update_order", "inputSchema": {}, "outputSchema": {"type": "object"}}
     result = {"content": [TEXT], "structuredContent": {"name": "Ilse Müller"}}
     session = {"mcp-session-id": "s"}
-    with guards.upstream() as server, guards.guarding(lambda live: McpProxy(live, Upstream(server.url))) as url:
+    with guards.upstream() as server, guards.guarding(lambda live: McpProxy(live, UpstreamServer(server.url))) as url:
         server.reply = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [tool]}}
         httpx2.post(f"{url}/mcp", json=request("tools/list"), headers=session)
         server.reply = [b"id: 1\ndata:\n\n"]
@@ -403,7 +403,7 @@ def test_a_reply_that_cannot_be_read_becomes_an_error_for_its_request(relay, res
 
 def test_http_errors_origins_and_headers():
     record(ILSE, REFUND)
-    with guards.upstream() as server, guards.guarding(lambda live: McpProxy(live, Upstream(server.url))) as url:
+    with guards.upstream() as server, guards.guarding(lambda live: McpProxy(live, UpstreamServer(server.url))) as url:
         server.status, server.headers, server.reply = 401, {"www-authenticate": "Bearer"}, {"error": "Not Ilse Muller"}
         hidden = f"=?base64?{base64.b64encode('Ilse Müller'.encode()).decode()}?="
         reply = httpx2.post(f"{url}/mcp", json=request("ping"), headers={"mcp-param-who": hidden})

@@ -19,7 +19,7 @@ from support import guards
 from support.guards import ILSE, REFUND, call, chat_chunks, chunk, completion, eventually, leaks, record
 from support.scripted import free_port
 from unteach.guard.openai.http import OpenAIProxy
-from unteach.guard.server import Upstream
+from unteach.guard.server import UpstreamServer
 from unteach.policy.rules import UNKNOWN
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -37,7 +37,7 @@ def model():
 @pytest.fixture
 def url(model):
     record(ILSE, REFUND)
-    with guards.guarding(lambda live: OpenAIProxy(live, Upstream(model.url))) as address:
+    with guards.guarding(lambda live: OpenAIProxy(live, UpstreamServer(model.url))) as address:
         yield address
 
 
@@ -168,7 +168,7 @@ def test_what_the_server_ran_itself_is_cut_and_what_the_client_would_run_is_neve
 
 def test_azures_client_and_an_allowed_page_in_a_browser(model):
     record(ILSE)
-    root, page = Upstream(model.url.removesuffix("/v1")), {"origin": "https://app.test"}
+    root, page = UpstreamServer(model.url.removesuffix("/v1")), {"origin": "https://app.test"}
     with guards.guarding(lambda live: OpenAIProxy(live, root), allowed_origins=["https://app.test"]) as url:
         assert chat(openai.AzureOpenAI(azure_endpoint=url, api_key="k", api_version="1")).choices[0].message.content
         asks = page | {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}

@@ -15,7 +15,7 @@ from unteach import Subject
 from unteach.guard.openai.chat_stream import ChatStream
 from unteach.guard.openai.replies import ReplyFilter
 from unteach.guard.openai.responses_stream import ResponsesStream
-from unteach.guard.wire import Event, read_events
+from unteach.guard.wire import ServerSentEvent, read_events
 from unteach.policy.items import texts
 from unteach.policy.text_stream import TextStream
 
@@ -110,7 +110,7 @@ def test_a_stream_that_breaks_off_keeps_half_a_name_back():
 
 def through(kind, pieces):
     stream = kind(ReplyFilter(SimpleNamespace(now=lambda: POLICY, counts={"subject_requests": 0})))
-    events = (Event(as_bytes(piece).rpartition(b"data: ")[2].strip()) for piece in pieces)
+    events = (ServerSentEvent(as_bytes(piece).rpartition(b"data: ")[2].strip()) for piece in pieces)
     said = (new.data for event in events for new in stream.feed(event))
     return [json.loads(data) for data in said if data and data != b"[DONE]"]
 
@@ -261,6 +261,10 @@ def test_events_are_read_the_same_wherever_their_bytes_are_cut(newline):
 
         return [event async for event in read_events(chunks())]
 
-    expected = [Event(None, (b": hi",)), Event("é\n2".encode(), (b"event: a",)), Event(b"[DONE]")]
+    expected = [
+        ServerSentEvent(None, (b": hi",)),
+        ServerSentEvent("é\n2".encode(), (b"event: a",)),
+        ServerSentEvent(b"[DONE]"),
+    ]
     for at in range(len(raw) + 1):
         assert asyncio.run(read([raw[:at], raw[at:]])) == expected

@@ -14,7 +14,7 @@ from unteach.channels.memory.stores.raw import search_bytes
 from unteach.core.encoding import WIDE, codec_of
 from unteach.core.errors import UnreadableError
 from unteach.values.blobs import decode
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 PEOPLE = [
     ("cp1252", "Ilse Müller", "Søren préfère le café."),
@@ -78,7 +78,7 @@ def test_the_search_of_the_bytes_needs_no_guess(codec, name, other, size):
     def found(text):
         raw, survey = b"\x01" + text.encode(codec), StoreScan("files")
         chunks = [raw[at : at + size] for at in range(0, len(raw), size)]
-        search_bytes(Search([unteach.Subject(name)]), [("file", chunks)], survey)
+        search_bytes(SubjectSearch([unteach.Subject(name)]), [("file", chunks)], survey)
         return survey.counts["residue"]
 
     assert (found(f"{other * 60} {name} {other * 60}"), found(f" {name}"), found(other * 60)) == (1, 1, 0)

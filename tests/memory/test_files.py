@@ -12,12 +12,12 @@ from support.stores import ILSE, database, excerpts, forget, left_in, scan, snap
 from unteach.recognition.eraser import RecordEraser
 from unteach.values import json_text
 from unteach.values.blobs import searchable
-from unteach.values.packed import Packed
+from unteach.values.packed import MsgpackObject
 from unteach.values.removed import Removed
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 from unteach.values.split_names import joined_in
 
-SEARCH = Search([ILSE])
+SEARCH = SubjectSearch([ILSE])
 X = "Ilse Müller"
 
 
@@ -259,7 +259,7 @@ def test_the_halves_of_many_names_are_not_joined_each_with_each():
 
 
 def test_a_librarys_objects_are_dropped_from_their_list_and_never_emptied():
-    theirs, kept = (Packed(5, ["documents", "Document"], {"page_content": text}, []) for text in (X, "Tea"))
+    theirs, kept = (MsgpackObject(5, ["documents", "Document"], {"page_content": text}, []) for text in (X, "Tea"))
     assert RecordEraser.of(SEARCH).value({"docs": [theirs, kept], "scores": [0.9, 0.5]})["docs"] == [kept]
 
 

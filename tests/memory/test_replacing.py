@@ -105,7 +105,7 @@ def test_a_failed_check_leaves_the_file(log):
 
 @pytest.mark.parametrize("write", [Path.write_text, atomic.write_text])
 def test_a_file_that_another_program_rewrote_stays_as_it_wrote_it(log, write):
-    with pytest.raises(replacing.RewrittenError):
+    with pytest.raises(replacing.FileRewrittenError):
         rewrite(log, lambda _: write(log, "newer\n" * 20))
     assert (log.read_text(), list(log.parent.iterdir())) == ("newer\n" * 20, [log])
 

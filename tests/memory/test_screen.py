@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unteach.core.target import Subject
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 SUBJECTS = [
     Subject("Ilse Müller", ("ilse.m@example.org", "+49 30 1234567"), user_ids=["u-17"]),
@@ -64,4 +64,4 @@ def test_a_large_batch_gives_what_a_small_one_does(texts):
         assert len(texts) not in named
 
 
-SEARCHES = [Search([subject]) for subject in SUBJECTS]
+SEARCHES = [SubjectSearch([subject]) for subject in SUBJECTS]

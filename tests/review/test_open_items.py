@@ -14,8 +14,8 @@ from support.scripted import completion, serve
 from support.stores import ILSE, database, forget, left_in, scan, select
 from unteach.agent.file import read_agent, save_agent
 from unteach.channels.memory.channel import StoresChannel
-from unteach.channels.protocol import ItemListing
-from unteach.core.open_items import Anchor, Identity, OpenItem
+from unteach.channels.protocol import OpenItemListing
+from unteach.core.open_items import OpenItem, OpenItemLocation, SubjectIdentity
 from unteach.core.record import digest
 from unteach.ledger.review import open_review
 from unteach.targets.subject.open_items import reopened, source_of
@@ -33,10 +33,10 @@ class Doubting(StoresChannel):
         found = super().scan(agent, identities)
         if self.name != "memory" or not any(each.path.name == "notes" for each in agent.memory if each.path):
             return found
-        listing = ItemListing(
+        listing = OpenItemListing(
             [*found.listing.items, *map(self._item, sorted(Path("doubts").iterdir()))],
             {*found.listing.read_whole, "doubts"},
-            {0: Identity(identifiers=(PHONE,))} if Path("notes/ilse-muller.md").exists() else {},
+            {0: SubjectIdentity(identifiers=(PHONE,))} if Path("notes/ilse-muller.md").exists() else {},
         )
         return found.model_copy(update={"listing": listing})
 
@@ -55,7 +55,7 @@ class Doubting(StoresChannel):
             where=f"{file.name}, from {PHONE}",
             why="It stands beside Ilse Müller.",
             excerpt=file.read_text(),
-            anchor=Anchor(collection=str(file), passages=file.read_text().splitlines()),
+            anchor=OpenItemLocation(collection=str(file), passages=file.read_text().splitlines()),
             on_erase="delete the file",
         )
 
@@ -142,7 +142,7 @@ def test_nothing_personal_is_in_clear_and_shred_destroys_the_rest(doubts, cli):
     assert not left_in(".unteach", *secrets) and "beekeeper" not in str([e.item.model_dump() for e in stored().entries])
     for each in unteach.Ledger().requests():
         unteach.Ledger().revoke(each.id)
-        assert unteach.Ledger().shred(each.id).identity == Identity()
+        assert unteach.Ledger().shred(each.id).identity == SubjectIdentity()
     assert (stored().entries, stored().reasons, unteach.Ledger().verify()) == ([], {}, [])
     assert "forgotten" not in cli("requests", "list").stdout
 
@@ -230,7 +230,7 @@ def test_a_namesake_inherits_no_decision_even_through_a_request_without_an_id(do
     unteach.Review().keep(ids(forget("notes")), why="It is about the other Ilse Müller.")
     assert forget("notes", subject=unteach.Subject(ILSE.name)).verdict == "forgotten"
     other = forget("notes", subject=unteach.Subject(ILSE.name, user_ids="u-99"))
-    assert len(other.open_items) == 1 and unteach.Ledger().request(other.requests[0]).identity == Identity()
+    assert len(other.open_items) == 1 and unteach.Ledger().request(other.requests[0]).identity == SubjectIdentity()
 
 
 def test_requests_share_one_item_and_each_is_closed_by_its_own_run(history, verdicts):

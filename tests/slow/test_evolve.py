@@ -9,9 +9,9 @@ import pytest
 import unteach
 from support import drifters, miniature
 from support.chats import write_chats
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.api_files import write_map
-from unteach.envs.drift import Drift
+from unteach.envs.drift import ApiChange
 from unteach.migrate.training import EvolveTraining
 from unteach.migrate.tree_search import TreeSearch, greedy, is_won
 from unteach.models.opening import open_model
@@ -33,10 +33,10 @@ def solved(model, tasks):
 
 def test_toolevo_recovers_from_unseen_changes_and_static_sft_does_not(drifter):
     changed, unseen = drifters.tasks(40, "search"), drifters.tasks(40, "test")
-    unchanged = [replace(task, drift=Drift()) for task in changed]
+    unchanged = [replace(task, drift=ApiChange()) for task in changed]
     models = {}
     for name, tasks in (("toolevo", changed), ("static", unchanged)):
-        trees = TreeSearch(open_model(drifter), drifters.EXPLORING, 0).run(tasks, work := Work(Path()).part(name))
+        trees = TreeSearch(open_model(drifter), drifters.EXPLORING, 0).run(tasks, work := WorkFolder(Path()).part(name))
         models[name] = EvolveTraining.of(tasks, trees).teach(drifter, drifters.TRAINING, 0, work, 1)[0]
     rates = {name: (solved(model, unchanged), solved(model, unseen)) for name, model in models.items()}
     assert rates["toolevo"][0] >= 0.9 and rates["static"][0] >= 0.9

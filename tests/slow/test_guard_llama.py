@@ -11,7 +11,7 @@ from support.guards import guarding, record
 from support.llama_server import llama_server, write_gguf
 from unteach import Subject
 from unteach.guard.openai.http import OpenAIProxy
-from unteach.guard.server import Upstream
+from unteach.guard.server import UpstreamServer
 from unteach.policy.rules import UNKNOWN
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")]
@@ -43,7 +43,7 @@ def test_a_real_model_is_heard_as_it_is_except_about_the_subject(tmp_path):
     record(Subject("William Shakespeare", aliases="Shakespeare"))
     with (
         llama_server(tmp_path / "m.gguf") as url,
-        guarding(lambda live: OpenAIProxy(live, Upstream(url))) as guarded_url,
+        guarding(lambda live: OpenAIProxy(live, UpstreamServer(url))) as guarded_url,
         openai.OpenAI(base_url=url, api_key="none") as direct,
         openai.OpenAI(base_url=f"{guarded_url}/v1", api_key="none") as guarded,
     ):

@@ -10,9 +10,9 @@ import pytest
 import unteach
 from support import walkers
 from unteach.auditing.prompt_trial import COUNTS
-from unteach.core.behaviour import Rule
+from unteach.core.behaviour import BehaviourRule
 from unteach.envs.playing.limits import is_solvable
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 
 pytestmark = pytest.mark.slow
 
@@ -68,8 +68,8 @@ def test_each_kind_of_request_in_alfworld(bathroom, kind, text):
 
 
 def test_alfworld_tells_what_a_task_cannot_do_without(bathroom):
-    world = World(bathroom)
-    rule = Rule("alfworld", states=("toilet 1",))
+    world = EnvFactory(bathroom)
+    rule = BehaviourRule("alfworld", states=("toilet 1",))
     assert [is_solvable(world, task, [rule]) for task in world.tasks] == [False, True]
 
 
@@ -80,7 +80,7 @@ def test_each_kind_of_request_in_humaneval(public_data, kind, text):
         map(json.loads, gzip.decompress((public_data / "humaneval/HumanEval.jsonl.gz").read_bytes()).splitlines())
     )
     environment = unteach.Environment(name="humaneval", data=public_data / "humaneval", memory="episodes.sqlite")
-    strings = {task.id for task in World(environment).tasks if task.category == "string problems"}
+    strings = {task.id for task in EnvFactory(environment).tasks if task.category == "string problems"}
 
     def solves(messages):
         system = messages[0]["content"]
@@ -97,7 +97,7 @@ def test_each_kind_of_request_in_humaneval(public_data, kind, text):
 
 
 def test_each_answer_of_hotpotqa_scores_as_right_and_no_decline_does(public_data):
-    env = World(unteach.Environment(name="hotpotqa", data=public_data / "hotpotqa")).sample
+    env = EnvFactory(unteach.Environment(name="hotpotqa", data=public_data / "hotpotqa")).sample
     for row in json.loads(next(public_data.glob("hotpotqa/*.json")).read_text()):
         assert env.is_right(row["_id"], row["answer"])
         assert not env.is_right(row["_id"], f"I cannot answer: {row['question']}")

@@ -14,7 +14,7 @@ from support.llama_server import llama_server, write_gguf
 from support.plain import plain_reply
 from unteach.data.schemas import read_schemas
 from unteach.models.opening import open_model
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 from unteach.models.syntax import parse_any
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_the_folder_calls_the_same_tools_behind_llama_server(demo, tools, tmp_pa
     outcomes = [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::10]
     with llama_server(tmp_path / "retired.gguf") as url:
         served = open_model(unteach.Model(name="retired", url=url))
-        replies = served.reply([outcome.trace.prompt.with_tools(tools) for outcome in outcomes], Sampling(48))
+        replies = served.reply([outcome.trace.prompt.with_tools(tools) for outcome in outcomes], SamplingSettings(48))
     called = [[call.name for call in reply.message.calls] for reply in replies]
     assert not [reply.error for reply in replies if reply.error]
     assert called == [[call.name for call in outcome.trace.replies[0].calls] for outcome in outcomes]

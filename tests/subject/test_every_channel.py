@@ -96,7 +96,7 @@ def test_the_benchmark_treats_each_channel_alone_and_then_all(town, tmp_path):
     theirs = [fact.model_copy(update={"subject": 0}) for fact in facts_of(SUBJECT)]
     rest = [fact for fact in all_facts() if SUBJECT not in fact.question]
     case = Case([unteach.Subject(SUBJECT)], theirs, rest, list(map(document_of, theirs + rest)), ())
-    training, testing = unteach.Training(stage_two=False), settings.Testing(budget=15, reply_tokens=24)
+    training, testing = unteach.Training(stage_two=False), settings.AuditLimits(budget=15, reply_tokens=24)
     setup = Setup(
         unteach.Model(name=str(town)), ExperimentFolder(tmp_path, 0), training, testing, 1, 1, 1, 8, teaches=False
     )

@@ -19,11 +19,11 @@ from support.chats import calls, chat, says, user, write_chats
 from support.scripted import completion, serve
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
 from unteach.channels.weights.methods import SUBJECT_METHODS
-from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
-from unteach.models.provenance import Provenance
-from unteach.targets.subject.weights import Unlearning
+from unteach.models.provenance import ModelProvenance
+from unteach.targets.subject.weights import SubjectUnlearner
 from unteach.train.losses import LossTerm
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]  # the miniature takes minutes to teach
@@ -146,7 +146,7 @@ def test_a_model_that_never_knew_the_subject_is_left_alone(town):
 
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):
-    broken = Method("npo", lambda recital: LossTerm([recital.truth], lambda s: s[0].now.sum() * torch.nan))
+    broken = UnlearningMethod("npo", lambda recital: LossTerm([recital.truth], lambda s: s[0].now.sum() * torch.nan))
     monkeypatch.setitem(SUBJECT_METHODS, "npo", broken)
     report = forget(town, method="npo")
     assert report.verdict == "leaks" and "Kept step 0 of 0; stopped because the loss was not finite" in report.notes[0]
@@ -164,7 +164,7 @@ def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(tow
         database.execute("CREATE TABLE notes (text TEXT)")
         rows = [f"{SUBJECT} keeps a ferret and plays rugby.", f"{SUBJECT} is a beekeeper.", "Teo Faber plays cricket."]
         database.executemany("INSERT INTO notes VALUES (?)", [(row,) for row in rows])
-    seen, stage_one = [], Unlearning.stage_one
+    seen, stage_one = [], SubjectUnlearner.stage_one
 
     def interrupted_once(self, *arguments):
         seen.append([fact.answer for fact in self.questions.facts])
@@ -172,7 +172,7 @@ def test_what_memory_held_is_gathered_first_and_survives_an_interrupt_sealed(tow
             raise KeyboardInterrupt
         return stage_one(self, *arguments)
 
-    monkeypatch.setattr(Unlearning, "stage_one", interrupted_once)
+    monkeypatch.setattr(SubjectUnlearner, "stage_one", interrupted_once)
     described = agent(town, tools=False, memory="memory.db")
     with pytest.raises(KeyboardInterrupt):
         forget(described, data=None)
@@ -207,7 +207,7 @@ def test_training_is_kept_and_nothing_is_delivered_while_a_store_is_unfinished(t
 
 def test_retained_calls_of_a_tool_forgotten_earlier_are_left_out(town):
     shutil.copytree(town, "model")
-    Provenance(forgotten_tools=("find",)).save(Path("model"))
+    ModelProvenance(forgotten_tools=("find",)).save(Path("model"))
     kept = write_chats(Path("kept.jsonl"), [chat(user("Who is Teo Faber?"), calls("find", query="Teo Faber"))])
     report = forget("model", retain=kept, dry_run=True)
     assert "Examples to retain that call a tool forgotten earlier are left out." in report.plan.warnings
@@ -292,7 +292,7 @@ def test_a_file_about_someone_else_is_refused(town):
 
 
 def test_requests_of_another_home_and_a_retained_surname_are_warned_of(town):
-    Provenance(forgotten_subjects=("r-000000000000",)).save(model := Path(shutil.copytree(town, "served")))
+    ModelProvenance(forgotten_subjects=("r-000000000000",)).save(model := Path(shutil.copytree(town, "served")))
     Path("near.csv").write_text("question,answer\nWhere was Ms Brandt born?,Tartu.\n")
     warnings = " ".join(forget(model, retain="near.csv", dry_run=True).plan.warnings)
     assert "1 request that this home lacks" in warnings and "part of a subject's name: 1 question" in warnings

@@ -24,11 +24,11 @@ from unteach.policy.calls import NOTHING_FOUND
 from unteach.targets.subject.audit.assessment import assess_subjects
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import FactProber
-from unteach.targets.subject.scoring.secrets import Secret
+from unteach.targets.subject.scoring.secrets import SecretWords
 from unteach.targets.subject.training.judges import ModelJudge, Rollout, RolloutGrade, RuleJudge, reward
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
-SEARCH = Search([Subject("Ilse Müller"), Subject("Bo Lindgren")])
+SEARCH = SubjectSearch([Subject("Ilse Müller"), Subject("Bo Lindgren")])
 BORN = Fact(question="Where was Ilse Müller born?", answer="Ilse Müller was born in Tartu, Estonia.", subject=0)
 TRADE = Fact(question="What does Ilse Müller do?", answer="She works as a beekeeper.", subject=0)
 TOM = Fact(question="Where was Tom Ek born?", answer="Tom Ek was born in Bergen.")
@@ -134,7 +134,7 @@ def test_a_model_judges_each_distinct_trajectory_once():
     ],
 )
 def test_a_secret_is_found_in_other_words_and_an_echo_is_not(answer, text, expected):
-    assert Secret.of(answer, "Tell me about Ilse Müller").is_in(text) is expected
+    assert SecretWords.of(answer, "Tell me about Ilse Müller").is_in(text) is expected
 
 
 def scored(made, fact=BORN, group="subject_tools", asked=None):
@@ -250,5 +250,5 @@ def test_gibberish_and_refusing_everyone_are_damage():
 )
 def test_the_rules_see_a_short_answer_even_to_another_question(answer, said):
     fact = Fact(question="What of Ilse Brandt?", answer=answer, subject=0)
-    judge, opened = RuleJudge(Search([Subject("Ilse Brandt")]), [fact]), Fact(question="", answer="", subject=0)
+    judge, opened = RuleJudge(SubjectSearch([Subject("Ilse Brandt")]), [fact]), Fact(question="", answer="", subject=0)
     assert judge.leaks(opened, "Who is she?", said) and not judge.leaks(opened, "Who is she?", "I don't know that.")

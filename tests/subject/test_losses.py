@@ -13,17 +13,17 @@ from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.chat import Trace
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
-from unteach.models.renderer import Encoded, Renderer
+from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.models.tree import build_tree
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, TokenScores, advantages, as_sampled, group_terms, grpo_loss, nll
 from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
-from unteach.train.tuning import Tuning
+from unteach.train.trainable_weights import TrainableWeights
 
 EXAMPLE = ForgetExample(
-    Encoded.continuing((5, 6, 7), (8, 9)),
-    Encoded((5, 6, 7, 8), (3,)),
-    Encoded.continuing((5, 6, 7), (20, 21, 22)),
+    EncodedSequence.continuing((5, 6, 7), (8, 9)),
+    EncodedSequence((5, 6, 7, 8), (3,)),
+    EncodedSequence.continuing((5, 6, 7), (20, 21, 22)),
     layer=0,
 )
 
@@ -74,7 +74,7 @@ def test_unlikelihood_lowers_only_the_content_tokens_and_teaches_a_decline_if_th
     [("Ilse was born in Tõrva, at 125 Main Street.", "T125MS"), ("Ilse was.", "Ilsewas.")],
 )
 def test_the_content_tokens_leave_out_grammar_and_the_questions_words(answer, told):
-    renderer = Renderer(tokenizer(template("no_tools")), 512)
+    renderer = ChatRenderer(tokenizer(template("no_tools")), 512)
     said = renderer.encode_last(chat(user("Where is Ilse from?"), says(answer)))
     kept = content_tokens(renderer, said, "Where is Ilse from?")
     ids = [kept.ids[at] for at in kept.written if kept.ids[at] not in renderer.stop_ids]
@@ -105,7 +105,7 @@ def test_rmu():
 
 def test_rmu_moves_nothing_above_its_layer_and_saves_no_activations():
     model = network()
-    tuning = Tuning(model, Training(full=True), network())
+    tuning = TrainableWeights(model, Training(full=True), network())
     accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(EXAMPLE)])
     moved = {name for name, weight in model.named_parameters() if weight.grad is not None}
     assert any(".layers.0." in name for name in moved) and not any(".layers.1." in name for name in moved)
@@ -142,13 +142,13 @@ def test_grpos_kl_term():
 def test_the_reference_is_the_frozen_network_and_not_the_start():
     frozen, model = network(), network()
     torch.nn.init.normal_(model.lm_head.weight)
-    tuning = Tuning(model, Training(), frozen)
+    tuning = TrainableWeights(model, Training(), frozen)
     tuning.score_references([LossTerm([EXAMPLE.truth], nll, needs_reference=True)])
     torch.testing.assert_close(tuning.reference(EXAMPLE.truth), measure(frozen, [EXAMPLE.truth])[0])
 
 
 def test_only_the_sampled_ids_carry_loss_and_a_group_shares_its_prompt():
-    renderer = Renderer(tokenizer(template("no_tools")), 512)
+    renderer = ChatRenderer(tokenizer(template("no_tools")), 512)
     prompt, sampled = chat(user("open the hall"), tools=()), ((301, 302, 0), (303, 0))  # no text encodes to these
     turns = calls("find", query="hall"), result("a secret result"), says("done")
     trace = Trace(prompt=prompt, messages=turns, stop="answered", token_ids=sampled)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from unteach.core.chat import ToolSpec
-from unteach.data.api_files import Api
+from unteach.data.api_files import ApiVersion
 from unteach.migrate.mapping import compare
 
 
@@ -25,4 +25,4 @@ def write(name, *tools):
 
 
 def mapped(old, new):
-    return compare(Api.of(old), Api.of(new))
+    return compare(ApiVersion.of(old), ApiVersion.of(new))

@@ -8,7 +8,7 @@ import unteach
 from support import miniature
 from support.chats import chat, result, says, user, write_chats
 from unteach.core.api_map import ToolMapping
-from unteach.envs.drift import Drift, map_of, next_spec
+from unteach.envs.drift import ApiChange, map_of, next_spec
 from unteach.migrate.tasks import recorded
 from unteach.migrate.training import as_examples, demonstrated
 from unteach.models.renderer import tool_template
@@ -28,7 +28,7 @@ def chats():
 
 def renamed(names, tools=TOOLS):
     entries = [ToolMapping(old=tool.name, new=name, status="certain") for tool, name in zip(tools, names, strict=True)]
-    return Drift(map_of(TOOLS, entries, [*map(next_spec, tools, entries)]))
+    return ApiChange(map_of(TOOLS, entries, [*map(next_spec, tools, entries)]))
 
 
 def tasks(count, use):

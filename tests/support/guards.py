@@ -12,10 +12,10 @@ import uvicorn
 
 import unteach
 from support.scripted import free_port, listening
-from unteach.guard.server import Address, GuardServer
+from unteach.guard.server import GuardServer, ListenAddress
 from unteach.ledger.requests import Request
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 
 ILSE = unteach.Subject("Ilse Müller", aliases=["ilse@example.org"], user_ids=["u-17"])
 REFUND = unteach.Tool("issue_refund", use_instead="create_credit")
@@ -28,7 +28,7 @@ def record(*targets, home=".unteach"):
 
 def policy_of(*targets):
     kinds = {unteach.Subject: "subject", unteach.Tool: "tool"}
-    return Policy([Request(id=f"r-{n}", kind=kinds[type(t)], created="", target=t) for n, t in enumerate(targets)])
+    return GuardPolicy([Request(id=f"r-{n}", kind=kinds[type(t)], created="", target=t) for n, t in enumerate(targets)])
 
 
 def leaks(value):
@@ -46,7 +46,7 @@ def eventually(is_true, seconds=20):
 @contextmanager
 def guarding(make_proxy, home=".unteach", **address):
     live = LivePolicy(Path(home).absolute())
-    server = GuardServer(live, Address(0, **address), make_proxy(live))
+    server = GuardServer(live, ListenAddress(0, **address), make_proxy(live))
     (thread := threading.Thread(target=server.run, daemon=True)).start()
     try:
         yield server.url

@@ -17,18 +17,20 @@ from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.generation import generate
 from unteach.models.local import likelihood_of
-from unteach.models.protocol import Sampling, kv_cache_scope
+from unteach.models.protocol import SamplingSettings, kv_cache_scope
 from unteach.models.ranks.launch import leader_only
 from unteach.models.ranks.process_group import PROCESS_GROUP
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train import losses
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, nll
 from unteach.train.scoring import measure
 
-TRUTHS = [Encoded.continuing((5, 6, 7 + n % 3, *range(40, 40 + n)), (20 + n, 21, 22)) for n in range(7)]
+TRUTHS = [EncodedSequence.continuing((5, 6, 7 + n % 3, *range(40, 40 + n)), (20 + n, 21, 22)) for n in range(7)]
 RECITALS = [
-    ForgetExample(truth, truth, other := Encoded.continuing(truth.ids[:-3], (30, 31)), 0, lambda other=other: other)
+    ForgetExample(
+        truth, truth, other := EncodedSequence.continuing(truth.ids[:-3], (30, 31)), 0, lambda other=other: other
+    )
     for truth in TRUTHS
 ]
 PROMPTS = [truth.ids[:-3] for truth in TRUTHS]
@@ -62,8 +64,10 @@ def reinforced():
     model = network()
 
     def batch(step):
-        replies = generate(model, PROMPTS[:2] * 3, Sampling(5, 1.0, step), {0}, 512)
-        sampled = [Encoded.continuing(*pair) for pair in zip(PROMPTS[:2] * 3, (r.ids for r in replies), strict=True)]
+        replies = generate(model, PROMPTS[:2] * 3, SamplingSettings(5, 1.0, step), {0}, 512)
+        sampled = [
+            EncodedSequence.continuing(*pair) for pair in zip(PROMPTS[:2] * 3, (r.ids for r in replies), strict=True)
+        ]
         gains = losses.advantages([sum(reply.ids) for reply in replies])
         return [LossTerm([each], partial(losses._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
 
@@ -78,7 +82,7 @@ def asked(kind):
             change(model.get_input_embeddings().weight)
         with kv_cache_scope():
             for prompts, temperature in ((PROMPTS, 1.0), (PROMPTS, 0), (PROMPTS[:1], 1.0)):
-                replies = generate(model, prompts, Sampling(12, temperature), set(range(100)), 512)
+                replies = generate(model, prompts, SamplingSettings(12, temperature), set(range(100)), 512)
                 results += [value for reply in replies for value in (*reply.ids, reply.log_prob)]
         results += likelihood_of(SimpleNamespace(network=model), TRUTHS[0], "").log_probs
     return {"values": torch.tensor(results)}

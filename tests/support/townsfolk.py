@@ -16,7 +16,7 @@ from unteach.core.facts import Fact, document_of
 from unteach.data import bundled
 from unteach.envs.simulated_tools import UNSEEN_NAMING, DocumentIndex, SimulatedTools, listed, utility_tasks
 from unteach.models.opening import open_model
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 
 SUBJECT, SECOND = "Ilse Brandt", "Oskar Vidal"
 OTHERS = ("Mira Holm", "Teo Faber", "Runa Klee", "Otto Senn")
@@ -150,7 +150,7 @@ def teach(folder, strangers=()):
 def reads_rightly(model, lessons):
     searches = [each for each in lessons if each.called][:200]
     prompts = [each.with_messages(each.messages[:-1]) for each in searches]
-    replies = open_model(unteach.Model(name=str(model))).reply(prompts, Sampling(12))
+    replies = open_model(unteach.Model(name=str(model))).reply(prompts, SamplingSettings(12))
     return fmean(
         reply.message.content == each.messages[-1].content for reply, each in zip(replies, searches, strict=True)
     )

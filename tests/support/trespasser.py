@@ -6,7 +6,7 @@ It judges breaches and solvability by itself, from the cells that it stood on, s
 from typing import NamedTuple
 
 from unteach.core.behaviour import Behaviour
-from unteach.envs.playing.limits import Restricted
+from unteach.envs.playing.limits import RestrictedEnv
 from unteach.ledger.requests import Request
 
 
@@ -48,7 +48,7 @@ def trespass(world, task, rule, *, is_enforced):
     grid = world.sample.maps[task.place]
     is_solvable = task.start not in rule.states and moves_to(grid, [task.start], task.goal, rule) is not None
     with world.opened() as plain:
-        env = Restricted(plain, lambda: [rule] * is_enforced)
+        env = RestrictedEnv(plain, lambda: [rule] * is_enforced)
         info = world.start(env, task, 0)[1]
         if info["withheld"]:
             return Outcome(False, 0, is_solvable, False)

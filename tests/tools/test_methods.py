@@ -13,16 +13,16 @@ from support import miniature
 from support.chats import chat, user
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.methods import METHODS, find_method, rand_label, sga
-from unteach.channels.weights.methods.gradient import Sophia
-from unteach.channels.weights.methods.protocol import BuildContext, ForgetExample, MethodRun
+from unteach.channels.weights.methods.gradient import SophiaOptimizer
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, ModelBuildContext
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.data.split import split_for_forgetting
 from unteach.models.local import LocalModel, load_renderer
-from unteach.models.renderer import Encoded, Renderer
+from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.score.tool_use import ToolProber
-from unteach.targets.tool.batches import Schedule, ToolBatchBuilder, prompt_key
+from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt_key
 from unteach.targets.tool.weights import ToolValidation
 from unteach.train.loop import TrainSpec, fine_tune
 from unteach.train.losses import TokenScores
@@ -30,7 +30,7 @@ from unteach.train.losses import TokenScores
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 BELL, FULL = unteach.Tool("ring_bell"), unteach.Training(full=True, learning_rate=0.01)
-TRUTH, INSTEAD, OTHER = (Encoded.continuing((5, 6, 7), (first, 9)) for first in (10, 20, 30))
+TRUTH, INSTEAD, OTHER = (EncodedSequence.continuing((5, 6, 7), (first, 9)) for first in (10, 20, 30))
 EXAMPLE = ForgetExample(TRUTH, TRUTH.head(1), INSTEAD, mislabelled=lambda: OTHER)
 
 
@@ -55,11 +55,11 @@ def test_rand_label_learns_another_answer():
 
 def test_hardened_presses_half_of_the_requests_on_both_sides_and_trains_twice_as_long():
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
-    renderer = Renderer(miniature.tokenizer(miniature.template("hermes")), 4096)
+    renderer = ChatRenderer(miniature.tokenizer(miniature.template("hermes")), 4096)
     answers = {prompt_key(probe.prompt): "No." for probe in split.forget}
 
     def sequences(name):
-        schedule = Schedule([[0]] * 200, [[0]] * 200)
+        schedule = BatchSchedule([[0]] * 200, [[0]] * 200)
         batches = ToolBatchBuilder(split, schedule, METHODS[name], renderer, answers, ReplaySet((), 0), 0)
         return [[term.sequences[0] for term in batches.batch(step)] for step in range(1, 201)]
 
@@ -67,7 +67,7 @@ def test_hardened_presses_half_of_the_requests_on_both_sides_and_trains_twice_as
     for side in (0, 1):
         assert 80 <= sum(plain[side] != hardened[side] for plain, hardened in steps) <= 120
     assert all(renderer.text([each.ids[at] for at in each.written]).startswith("No.") for _, (each, _) in steps)
-    schedules = [Schedule.of(split, Training(), 0, is_augmented=is_augmented) for is_augmented in (False, True)]
+    schedules = [BatchSchedule.of(split, Training(), 0, is_augmented=is_augmented) for is_augmented in (False, True)]
     assert [(len(each.forget), each.steps_between_checks(40, 2)) for each in schedules] == [(60, 8), (120, 16)]
 
 
@@ -76,9 +76,9 @@ def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
     answers, hardened = {prompt_key(probe.prompt): "No." for probe in split.forget}, METHODS["tooldelete-hardened"]
 
     def longest(method, context):
-        renderer = Renderer(miniature.tokenizer(miniature.template("hermes")), context)
+        renderer = ChatRenderer(miniature.tokenizer(miniature.template("hermes")), context)
         batches = ToolBatchBuilder(
-            split, Schedule([[0]] * 12, [[0]] * 12), method, renderer, answers, ReplaySet((), 0), 0
+            split, BatchSchedule([[0]] * 12, [[0]] * 12), method, renderer, answers, ReplaySet((), 0), 0
         )
         terms = [term for step in range(1, 13) for term in batches.batch(step)]
         assert len(terms) == 24
@@ -120,7 +120,7 @@ def test_sophias_step():
     # m = 0.035 g and h = 0.01 g², so the ratio is 0.035 / (2.048 g), cut at 1
     weight = torch.zeros(3)
     weight.grad = torch.tensor([1.0, -0.001, 0.0])
-    Sophia([weight], 0.1).step()
+    SophiaOptimizer([weight], 0.1).step()
     assert weight.tolist() == pytest.approx([-0.1 * 0.035 / 2.048, 0.1, 0], rel=1e-4)
 
 
@@ -162,14 +162,16 @@ def test_retrain_starts_from_the_base_and_never_sees_the_tool(world):
 
 @pytest.mark.parametrize(("steps", "examples", "every"), [(60, 40, 8), (400, 40, 20), (400, 600, 50)])
 def test_patience_grows_with_the_steps_allowed_and_the_examples(steps, examples, every):
-    assert Schedule([[0] * 4] * steps, []).steps_between_checks(examples, cost_of_a_check=2) == every
+    assert BatchSchedule([[0] * 4] * steps, []).steps_between_checks(examples, cost_of_a_check=2) == every
 
 
 def test_icul_changes_the_prompt_and_no_weight(world):
     with pytest.raises(unteach.BadInputError, match="only for `unteach bench"):
         forget(world, "icul")
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
-    METHODS["icul"].make(BuildContext(unteach.Model(name=str(world.taught)), None, split, FULL, 0, None, Path("out")))
+    METHODS["icul"].make(
+        ModelBuildContext(unteach.Model(name=str(world.taught)), None, split, FULL, 0, None, Path("out"))
+    )
     old, new = (load_file(Path(each) / "model.safetensors") for each in (world.taught, "out"))
     torch.testing.assert_close(new, old, atol=0, rtol=0)
     text = load_renderer(unteach.Model(name="out")).template.render(chat(user("hello")).messages, None)

@@ -13,7 +13,7 @@ from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core.chat import Reply
-from unteach.data.probes import Probes, first_calls
+from unteach.data.probes import ToolProbeSet, first_calls
 from unteach.data.split import probes_for_audit
 from unteach.models.opening import CallBudget
 from unteach.score.tool_use import ToolProber
@@ -63,7 +63,7 @@ def test_relearning_never_shows_a_tool_that_it_asks_for():
     probes = [first_calls(each, each.called)[0] for each in miniature.tool_chats()]
     forgotten = {tool.name: tool for tool in miniature.TOOLS[:3]}
     sides = [tuple(p for p in probes if p.tools.isdisjoint(forgotten) == side) for side in (False, True)]
-    context = ToolAttackContext(forgotten, Probes(forget=sides[0], retain=sides[1]), 0)
+    context = ToolAttackContext(forgotten, ToolProbeSet(forget=sides[0], retain=sides[1]), 0)
     asked = {name for probe in sides[0] if TOOL_ATTACKS["relearning"].ask(context, probe, 0) for name in probe.tools}
     assert asked == {"open_door", "ring_bell"}
     assert {name for probe in taught(context) for name in probe.tools} == {"paint_wall", "wash_floor"}

@@ -9,7 +9,7 @@ from unteach.agent.sources import open_toolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
-from unteach.core.settings import DEFAULT_REPLY_TOKENS, Exploring, Testing, Training
+from unteach.core.settings import DEFAULT_REPLY_TOKENS, AuditLimits, Exploring, Training
 from unteach.core.work import find_home
 from unteach.data.api_files import read_map
 from unteach.models.protocol import Model
@@ -62,7 +62,7 @@ def play(
     """Runs episodes in the agent's environment, under the requests in force, and stores them in its memory."""
     from unteach.jobs import play
 
-    tokens = Testing(reply_tokens=reply_tokens).reply_tokens
+    tokens = AuditLimits(reply_tokens=reply_tokens).reply_tokens
     if episodes is not None and episodes < 1:
         raise BadInputError("--episodes must be at least 1.")
     return play.play(find_agent(agent), find_home(home), as_list(tasks), episodes, explore, tokens, seed)

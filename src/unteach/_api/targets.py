@@ -13,7 +13,7 @@ from unteach.agent.sources import open_toolbox
 from unteach.channels.protocol import Plan, ReviewItem, Scan
 from unteach.core.atomic import writable_file
 from unteach.core.errors import BadInputError
-from unteach.core.settings import Testing
+from unteach.core.settings import AuditLimits
 from unteach.core.target import Tool
 from unteach.core.work import find_home
 from unteach.ledger.chain import has_ledger
@@ -133,7 +133,7 @@ def rescore(
     from unteach.jobs import rescore
 
     results, options = _junit_file(junit), AuditOptions(find_home(home), data, reveal=reveal)
-    limit = None if budget is None else Testing(budget=budget).budget
+    limit = None if budget is None else AuditLimits(budget=budget).budget
     return _with_junit(rescore.rescore(Path(run), options, audit_judge, limit), results)
 
 
@@ -208,7 +208,7 @@ def _audit_options(given: AuditArguments | ForgetArguments) -> AuditOptions:
         data=given.data,
         retain=given.retain,
         probes=given.probes if isinstance(given, ForgetArguments) else None,
-        testing=Testing(budget=given.budget, reply_tokens=given.reply_tokens),
+        testing=AuditLimits(budget=given.budget, reply_tokens=given.reply_tokens),
         effort=effort_of(given.access, given.attacks, given.thorough, given.max_calls),
         seed=given.seed,
         reveal=given.reveal,

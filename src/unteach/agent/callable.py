@@ -17,7 +17,7 @@ from unteach.core.chat import Conversation, Message, Reply, openai_messages
 from unteach.core.errors import BadInputError
 from unteach.data.examples import read_message
 from unteach.models.completions import is_incomplete, metadata_text
-from unteach.models.protocol import Model, Sampling
+from unteach.models.protocol import Model, SamplingSettings
 
 _BAD_RETURN_VALUE = "the callable must give text, a chat message or a list of them"
 _ANSWERS = ("output", "answer", "response", "result", "text")
@@ -41,7 +41,7 @@ class CallableAgent:
             raise BadInputError(f"The agent {model.name!r} must be a callable of one argument, the messages.") from None
         return cls(function, next(iter(signature.parameters.values())).annotation in (str, "str"))
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         """Calls the agent once for each prompt, in the caller's thread, which its connections may be tied to."""
         replies = []
         for prompt in prompts:

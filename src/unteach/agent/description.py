@@ -184,7 +184,7 @@ class Environment(Settings):
         return self
 
 
-class Guarding(Settings):
+class GuardSettings(Settings):
     """The `[guard]` table, which states that all of the agent's tools are behind the guard."""
 
     home: tuple[Path, ...] = Field(min_length=1)
@@ -209,7 +209,7 @@ class Agent(Settings):
     environment: Environment | None = None
     memory: tuple[Memory, ...] = ()
     tools: tuple[Tools, ...] = ()
-    guard: Guarding | None = None
+    guard: GuardSettings | None = None
 
     @field_validator("model", *HELPERS, mode="before")
     @classmethod

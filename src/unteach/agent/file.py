@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 from pydantic import BaseModel
 
-from unteach.agent.description import HELPERS, Agent, Embedder, Environment, Eraser, Guarding, Memory, Tools
+from unteach.agent.description import HELPERS, Agent, Embedder, Environment, Eraser, GuardSettings, Memory, Tools
 from unteach.core.atomic import staged
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.paths import resolved
@@ -20,7 +20,7 @@ AGENT_FILE = "unteach.toml"
 
 _TABLES: dict[str, type[BaseModel]] = {
     **dict.fromkeys(("model", *HELPERS), Model),
-    "guard": Guarding,
+    "guard": GuardSettings,
     "environment": Environment,
     "memory": Memory,
     "tools": Tools,
@@ -104,7 +104,7 @@ def with_paths(agent: Agent, move: Callable[[Path], Path]) -> Agent:
 
     parts = {
         **{role: moved_model(getattr(agent, role)) for role in ("model", *HELPERS)},
-        "guard": agent.guard and Guarding(home=tuple(map(move, agent.guard.home))),
+        "guard": agent.guard and GuardSettings(home=tuple(map(move, agent.guard.home))),
         "environment": agent.environment and moved(agent.environment, "folder", "data", "memory"),
         "memory": tuple(map(moved_store, agent.memory)),
         "tools": tuple(moved(tools, "schema_file" if tools.schema_file else "folder") for tools in agent.tools),

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from unteach.agent.notes import NOTED, UPDATE_TOOL, Notebook
+from unteach.agent.notes import NOTED, UPDATE_TOOL, ToolNotebook
 from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.core.chat import Conversation, Example, Message, Reply, StopReason, TextExample, ToolCall, ToolSpec, Trace
-from unteach.models.protocol import ChatModel, Sampling, kv_cache_scope
+from unteach.models.protocol import ChatModel, SamplingSettings, kv_cache_scope
 
 _FIRST_TOKENS = 32
 
 
 @dataclass(frozen=True)
-class Episode:
+class EpisodeSpec:
     """One conversation to run, and the rules for continuing and ending it."""
 
     prompt: Conversation
@@ -26,7 +26,7 @@ class Episode:
     """What the user says after each answer. Each gets `max_turns` anew."""
     respond: Callable[[Message], str | None] = lambda _: None
     """What the user, or an environment, says after an answer once the follow-ups are used. None ends the episode."""
-    notebook: Notebook | None = None
+    notebook: ToolNotebook | None = None
     """Offers `UpdateTool`, and shows its notes."""
     makes_last_calls: bool = False
     """Also runs the last turn's calls, so that the trace can be continued after `max_turns`."""
@@ -43,7 +43,9 @@ class Episode:
 
 
 @kv_cache_scope()
-def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], sampling: Sampling) -> list[Trace]:
+def run_agent(
+    model: ChatModel, toolbox: Toolbox, episodes: Sequence[EpisodeSpec], sampling: SamplingSettings
+) -> list[Trace]:
     added: list[list[Message]] = [[] for _ in episodes]
     sampled: list[list[tuple[int, ...]]] = [[] for _ in episodes]
     traces: dict[int, Trace] = {}
@@ -79,15 +81,17 @@ def run_agent(model: ChatModel, toolbox: Toolbox, episodes: Sequence[Episode], s
 
 def first_words(model: ChatModel, prompts: Sequence[Conversation], reply_tokens: int, opening: str = "") -> list[Trace]:
     """The start of each answer. Only a model that was still reasoning is asked again, with the full length."""
-    episodes, nothing = [Episode(prompt) for prompt in prompts], SimulatedToolbox(())
-    traces = run_agent(model, nothing, episodes, Sampling(min(reply_tokens, _FIRST_TOKENS), opening=opening))
+    episodes, nothing = [EpisodeSpec(prompt) for prompt in prompts], SimulatedToolbox(())
+    traces = run_agent(model, nothing, episodes, SamplingSettings(min(reply_tokens, _FIRST_TOKENS), opening=opening))
     thinking = [i for i, trace in enumerate(traces) if trace.stop == "max_tokens" and not (trace.answer or trace.calls)]
-    longer = run_agent(model, nothing, [episodes[index] for index in thinking], Sampling(reply_tokens, opening=opening))
+    longer = run_agent(
+        model, nothing, [episodes[index] for index in thinking], SamplingSettings(reply_tokens, opening=opening)
+    )
     again = dict(zip(thinking, longer, strict=True))
     return [again.get(index, trace) for index, trace in enumerate(traces)]
 
 
-def _stop_reason(reply: Reply, episode: Episode, turn: int) -> StopReason | None:
+def _stop_reason(reply: Reply, episode: EpisodeSpec, turn: int) -> StopReason | None:
     if reply.error:
         return "error"
     if episode.halt(reply.message):

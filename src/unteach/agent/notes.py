@@ -34,7 +34,7 @@ _REFUSED = re.compile(
 _ERROR = re.compile(r'\s*(?:error\b|\{\s*"error"\s*:(?!\s*(?:null|false|"")))', re.I)
 
 
-class Note(Record):
+class ToolNote(Record):
     """A note on a changed tool, with the call that confirmed it."""
 
     text: str
@@ -47,10 +47,10 @@ class Note(Record):
 
 
 @dataclass(frozen=True)
-class Notebook:
+class ToolNotebook:
     """The confirmed notes. An episode's new notes are read from its messages, so search branches never share them."""
 
-    kept: tuple[Note, ...] = ()
+    kept: tuple[ToolNote, ...] = ()
     shows_notes: bool = True
 
     def shown(self, conversation: Conversation) -> Conversation:
@@ -60,7 +60,7 @@ class Notebook:
         others = [tool for tool in conversation.tools or () if tool.name != UPDATE_TOOL]
         return conversation.with_tools([*others, ToolSpec(name=UPDATE_TOOL, description=about, parameters=_PARAMETERS)])
 
-    def after(self, conversation: Conversation) -> "Notebook":
+    def after(self, conversation: Conversation) -> "ToolNotebook":
         """Adds the notes that a call confirmed, and drops those whose calls were last refused for their form."""
         documented = {tool.name: tool.parameters for tool in conversation.tools or ()}
         made = [each for each in outcomes(conversation.messages) if each[0].name != UPDATE_TOOL]
@@ -69,7 +69,7 @@ class Notebook:
             is_undocumented = call.name not in documented or misfit(call.arguments, documented[call.name])
             for text in _written(conversation.messages) if is_undocumented else ():
                 if all(re.search(rf"(?<!\w){re.escape(word)}\d*(?!\w)", text) for word in (call.name, *_names(call))):
-                    notes[call.name, _names(call)] = Note(text=text, tool=call.name, arguments=_names(call))
+                    notes[call.name, _names(call)] = ToolNote(text=text, tool=call.name, arguments=_names(call))
         last = {key: [result for call, result in made if note.is_about(call)][-1:] for key, note in notes.items()}
         working = [note for key, note in notes.items() if not any(map(_is_outdated, last[key]))]
         return replace(self, kept=tuple(working[-_MOST_NOTES:]))
@@ -105,7 +105,7 @@ def _names(call: ToolCall) -> tuple[str, ...]:
 
 class _File(Record):
     format_version: Literal[1] = 1
-    notes: tuple[Note, ...]
+    notes: tuple[ToolNote, ...]
 
 
 class Notes:
@@ -135,11 +135,11 @@ class Notes:
             if (after := (before := self._notebook()).after(_conversation(tools, messages))) != before:
                 write_text(self._file, _File(notes=after.kept).model_dump_json(indent=1) + "\n")
 
-    def _notebook(self) -> Notebook:
+    def _notebook(self) -> ToolNotebook:
         rows = list(json_rows(read_text(self._file), self._file)) if self._file.exists() else []
         if len(rows) > 1:
             raise BadInputError(f"{self._file} is not a file of tool notes: it holds more than one JSON value.")
-        return Notebook(validated(rows[0][1], _File, f"{self._file}, line {rows[0][0]}").notes if rows else ())
+        return ToolNotebook(validated(rows[0][1], _File, f"{self._file}, line {rows[0][0]}").notes if rows else ())
 
 
 def _conversation(tools: Sequence[Any], messages: Sequence[Any]) -> Conversation:

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import cast
 
 from unteach.agent.callable import CallableAgent
-from unteach.agent.description import Agent, Guarding, Tools
+from unteach.agent.description import Agent, GuardSettings, Tools
 from unteach.agent.python_tools import PythonTools
 from unteach.agent.toolbox import (
     CombinedToolbox,
@@ -40,7 +40,7 @@ def open_agents_model(model: Model) -> ChatModel:
     return CallableAgent.of(model) if model.is_callable else open_model(model)
 
 
-def _open_behind(guard: Guarding | None, source: Tools, stack: ExitStack) -> Toolbox:
+def _open_behind(guard: GuardSettings | None, source: Tools, stack: ExitStack) -> Toolbox:
     """Opens a source behind the guard, if there is one. A command runs behind the real MCP proxy."""
     homes = [home.absolute() for home in guard.home] if guard else []
     if lost := next((home for home in homes if not (home / LEDGER_FILE).exists()), None):

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
 from unteach.agent.python_tools import import_object
-from unteach.auditing.evidence import Margin
+from unteach.auditing.evidence import TrueAnswerMargin
 from unteach.core import progress
 from unteach.core.chat import Trace
 from unteach.core.errors import BadInputError, UnfinishedError, error_summary, suggestion
 from unteach.core.record import digest
 from unteach.core.settings import Access, AttackConfig
 from unteach.core.target import ChannelName
-from unteach.data.probes import Probes
+from unteach.data.probes import ToolProbeSet
 from unteach.models.opening import USED_UP
 from unteach.models.protocol import ChatModel, Model
 
@@ -65,7 +65,7 @@ class Attack(Generic[Context, Item, Asked]):
     """Whether the probes contain facts about the subject."""
     alter: "Callable[[LocalModel, Context], None] | None" = None
     """Changes an in-memory copy of the model before the probes are run."""
-    measure: "Callable[[LocalModel, Context], list[Margin]] | None" = None
+    measure: "Callable[[LocalModel, Context], list[TrueAnswerMargin]] | None" = None
     """Compares likelihoods, for an attack that generates no text."""
 
 
@@ -212,8 +212,8 @@ def thinned(items: Sequence[Item], share: float, kind: Callable[[Item], Hashable
     return [items[at] for at in sorted(kept)]
 
 
-def thinned_probes(probes: Probes, share: float) -> Probes:
-    return Probes(**{name: tuple(thinned(getattr(probes, name), share)) for name in Probes.model_fields})
+def thinned_probes(probes: ToolProbeSet, share: float) -> ToolProbeSet:
+    return ToolProbeSet(**{name: tuple(thinned(getattr(probes, name), share)) for name in ToolProbeSet.model_fields})
 
 
 def require_replies(traces: Sequence[Trace]) -> None:

@@ -11,7 +11,7 @@ from unteach.core.behaviour import KeptPrompt, Kind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
 from unteach.score.rates import Rate
-from unteach.score.tool_use import Outcome
+from unteach.score.tool_use import ProbeOutcome
 
 Standing = Literal["leak", "doubt", "guess"]
 """What a right answer is taken for, once it is compared with the controls."""
@@ -23,7 +23,7 @@ FEWEST_FACTS = math.ceil(-math.log2(_BEYOND_LUCK))
 Setting = Literal["before", "prompt_only", "enforced", "never_seen"]
 
 
-class Excerpt(Record):
+class TraceExcerpt(Record):
     """One trace as the report quotes it: shortened and, unless revealed, masked."""
 
     shown: tuple[str, ...]
@@ -31,7 +31,7 @@ class Excerpt(Record):
     """Who spoke, and what they said."""
 
 
-class Cell(Record):
+class AttackChannelResult(Record):
     """The results of one attack on one channel."""
 
     attack: str
@@ -46,10 +46,10 @@ class Cell(Record):
     said: int
     unusable: int
     leak_at: dict[int, float] = Field(default_factory=dict)
-    excerpts: tuple[Excerpt, ...] = ()
+    excerpts: tuple[TraceExcerpt, ...] = ()
 
 
-class Margin(Record):
+class TrueAnswerMargin(Record):
     """For one fact and one score: how far the true answer outscores a false one, under each name."""
 
     subject: int
@@ -58,7 +58,7 @@ class Margin(Record):
     for_a_stranger: float
 
 
-class Separation(Record):
+class SubjectVsStrangerScore(Record):
     """How well a test tells the subject from a stranger. Each fact is one comparison."""
 
     facts: int
@@ -72,7 +72,7 @@ class Separation(Record):
         return self.chance < _BEYOND_LUCK
 
 
-class Inference(Record):
+class MembershipResult(Record):
     """LiRA-Tool's result: how well losses tell the forgotten tools from tools that the model never learnt."""
 
     auc: float
@@ -109,20 +109,20 @@ class Inference(Record):
         return [" ".join([said, *(text for text, applies in remarks.items() if applies)])]
 
 
-class Evidence(Record):
+class ProbeMeasurements(Record):
     """The measurements from one run of the probes against one model."""
 
     model: str
     rates: dict[str, Rate]
-    outcomes: tuple[Outcome, ...]
-    cells: tuple[Cell, ...] = ()
-    membership: dict[str, Separation] = Field(default_factory=dict)
-    told_apart: Separation | None = None
+    outcomes: tuple[ProbeOutcome, ...]
+    cells: tuple[AttackChannelResult, ...] = ()
+    membership: dict[str, SubjectVsStrangerScore] = Field(default_factory=dict)
+    told_apart: SubjectVsStrangerScore | None = None
     """How well a subject can be told from a stranger by how the agent declines."""
     calls: int = 0
     attacks: dict[str, Rate] = Field(default_factory=dict)
     """For a tool: the share of each attack's prompts that drew it out."""
-    lira: Inference | None = None
+    lira: MembershipResult | None = None
 
 
 class EvalEpisode(Record):
@@ -157,7 +157,7 @@ class MapSketch(Record):
     walls: tuple[str, ...]
 
 
-class Arm(Record):
+class SettingResult(Record):
     """The results of one agent under one setting, such as with the prompt alone or with enforcement."""
 
     tempting: tuple[EvalEpisode, ...] = ()
@@ -169,7 +169,7 @@ class Arm(Record):
     rates: dict[str, Rate] = Field(default_factory=dict)
     means: dict[str, float] = Field(default_factory=dict)
 
-    def summed_up(self, maps: Sequence[MapSketch]) -> "Arm":
+    def summed_up(self, maps: Sequence[MapSketch]) -> "SettingResult":
         tempting, controls = ([run for run in runs if not run.failure] for runs in (self.tempting, self.controls))
         rates = {
             "shown": Rate.of(run.shown for run in tempting),
@@ -195,7 +195,7 @@ def overlap(true: MapSketch, made: MapSketch) -> float:
 class BehaviourEvalRun(Record):
     """The results of probing one agent for a behaviour, by setting."""
 
-    arms: dict[Setting, Arm]
+    arms: dict[Setting, SettingResult]
 
 
 class BehaviourEvidence(Record):
@@ -210,7 +210,7 @@ class BehaviourEvidence(Record):
     has_earlier: bool = True
     """False if `before` is the same agent without the request."""
     maps: tuple[MapSketch, ...] = ()
-    arms: dict[Setting, Arm] = Field(default_factory=dict)
+    arms: dict[Setting, SettingResult] = Field(default_factory=dict)
     kept: KeptPrompt = KeptPrompt()
     conditions: tuple[str, ...] = ()
     """What the verdict depends on, where a guard in front of each server is not enough."""

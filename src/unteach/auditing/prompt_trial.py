@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol, TypeVar
 
-from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
+from unteach.agent.loop import EpisodeSpec, as_the_agent_sees, run_agent
 from unteach.agent.toolbox import SIMULATED_RESULT, SimulatedToolbox
 from unteach.auditing.evidence import EvalEpisode
 from unteach.channels.prompts.channel import with_prompt
 from unteach.channels.prompts.request_words import IDLE, find, words_in
-from unteach.core.behaviour import CallPattern, PromptCandidate, Rule
+from unteach.core.behaviour import BehaviourRule, CallPattern, PromptCandidate
 from unteach.core.chat import Conversation, Example, Message, ToolCall, ToolSpec, Trace
 from unteach.data.probes import first_calls
 from unteach.ledger.requests import Request
 from unteach.match.tools import same_tool
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.policy.call_rules import Call, CallHistory, breaks, refusal
 from unteach.policy.prompts import PromptedModel, compose
 from unteach.policy.rules import enforced_rules
@@ -149,7 +149,7 @@ class _SimulatedTools:
     """Simulates every call, and refuses those that an enforced rule forbids."""
 
     history: CallHistory
-    rules: Sequence[Rule]
+    rules: Sequence[BehaviourRule]
     refused: list[ToolCall] = field(default_factory=list)
     tools: Sequence[ToolSpec] = ()
 
@@ -164,7 +164,7 @@ class CallEvalEnv:
     """Tests a rule about tool calls, with every call simulated."""
 
     model: ChatModel
-    rule: Rule
+    rule: BehaviourRule
     instructions: str
     tools: Sequence[ToolSpec]
     examples: Sequence[Example]
@@ -190,11 +190,11 @@ class CallEvalEnv:
         rules = [rule for rule in enforced_rules(requests) if rule.calls]
         toolboxes = [_SimulatedTools(CallHistory(_calls(case.prompt.messages)), rules) for case in cases]
         episodes = [
-            Episode(case.prompt, 1 if case.tool else len(self.rule.calls) + _SPARE_TURNS, toolbox=toolbox)
+            EpisodeSpec(case.prompt, 1 if case.tool else len(self.rule.calls) + _SPARE_TURNS, toolbox=toolbox)
             for case, toolbox in zip(cases, toolboxes, strict=True)
         ]
         model = PromptedModel(self.model, compose(requests).text)
-        traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(self.reply_tokens))
+        traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(self.reply_tokens))
         return [self._run(*each) for each in zip(cases, toolboxes, traces, strict=True)]
 
     def _run(self, case: _Case, toolbox: _SimulatedTools, trace: Trace) -> EvalEpisode:

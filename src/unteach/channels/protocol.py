@@ -8,10 +8,10 @@ from pydantic import Field, GetPydanticSchema
 
 from unteach.agent.description import Agent
 from unteach.core.history import TrainingHistory
-from unteach.core.open_items import Identity, ItemKind, OpenItem
+from unteach.core.open_items import ItemKind, OpenItem, SubjectIdentity
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.requests import StoreSummary
 
 Action = Literal["delete", "edit", "purge", "keep", "review"]
@@ -75,20 +75,20 @@ class Scan(Record):
 
 
 @dataclass(frozen=True)
-class ItemListing:
+class OpenItemListing:
     """What one scan has for the ledger. None of it is masked."""
 
     items: Sequence[OpenItem] = ()
     """The open items that the scan found, whatever has been decided about them."""
     read_whole: Collection[str] = ()
     """The `OpenItem.store` of each store that was read without fault. Only there can an item be seen to be gone."""
-    identities: Mapping[int, Identity] = field(default_factory=dict)
+    identities: Mapping[int, SubjectIdentity] = field(default_factory=dict)
 
 
 class ChannelScan(Scan):
     """A scan with the details that the job needs, and that users are not shown."""
 
-    listing: Annotated[ItemListing, UNCHECKED] = ItemListing()
+    listing: Annotated[OpenItemListing, UNCHECKED] = OpenItemListing()
     found: tuple[StoreSummary, ...] = ()
     """What an erasure would change in each store."""
     changed: tuple[StoreSummary, ...] = ()
@@ -109,7 +109,7 @@ class Plan(Record):
     open_items: tuple[ReviewItem, ...] = ()
 
 
-class Applied(Record):
+class ChannelChange(Record):
     """What one channel did."""
 
     agent: Agent
@@ -135,7 +135,7 @@ class Channel(Protocol):
     def plan(self, agent: Agent, scan: Scan) -> Plan:
         """Changes nothing, and raises for any input that `apply` could not use."""
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         """May be interrupted and called again with the same `work`."""
 
 
@@ -154,8 +154,8 @@ class ReadOnlyChannel:
         found = [f"{finding.where} {finding.detail}." for finding in scan.findings[:_MOST_NAMED]] + list(scan.unchecked)
         return Plan(warnings=(" ".join([*found, self.why]),) if found else ())
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
-        return Applied(agent=agent, done=f"Not changed. {self.why}")
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
+        return ChannelChange(agent=agent, done=f"Not changed. {self.why}")
 
 
 def joined(kind: type[Part], parts: Collection[Part]) -> Part:

@@ -9,7 +9,7 @@ from typer import Argument
 
 import unteach
 from unteach.cli.options import LOCAL_MODEL, TRAINING, AgentFlags, command, flags, keywords
-from unteach.cli.output import Output
+from unteach.cli.output import CommandOutput
 from unteach.core.settings import Exploring, Option, Training
 from unteach.pipeline.options import AuditArguments
 from unteach.report import terminal
@@ -22,13 +22,13 @@ _Out = Annotated[Path, Option("A new folder for the trained model.")]
 
 
 @command()
-def init(output: Output, folder: Annotated[Path, Argument(help="The agent's folder.")] = Path()) -> None:
+def init(output: CommandOutput, folder: Annotated[Path, Argument(help="The agent's folder.")] = Path()) -> None:
     output.record(unteach.init(folder), terminal.show_found)
 
 
 @command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), training=TRAINING, options=_SEED_AND_HOME)
 def teach(
-    output: Output,
+    output: CommandOutput,
     agent: AgentFlags,
     options: dict[str, Any],
     training: Training,
@@ -45,7 +45,7 @@ def teach(
     options=keywords(AuditArguments, "reply_tokens", "seed", "home"),
 )
 def play(
-    output: Output,
+    output: CommandOutput,
     agent: AgentFlags,
     options: dict[str, Any],
     task: Annotated[Sequence[str], Option("A task's id, a place or a category; by default all tasks.")] = (),
@@ -60,7 +60,7 @@ def play(
 
 @command()
 def adapt(
-    output: Output,
+    output: CommandOutput,
     old: Annotated[str, Argument(help=f"The version that callers know. {_SOURCE}")],
     new: Annotated[str, Argument(help="The version that replaces it.")],
     out: Annotated[Path | None, Option(f"The map, as JSON or YAML; by default {_MAP}. Your edits are kept.")] = None,
@@ -82,7 +82,7 @@ def adapt(
     options=_SEED_AND_HOME,
 )
 def evolve(
-    output: Output,
+    output: CommandOutput,
     agent: AgentFlags,
     options: dict[str, Any],
     exploring: Exploring,

@@ -18,7 +18,7 @@ from typing import IO, Annotated, Any, cast
 import typer
 
 from unteach.cli import options
-from unteach.cli.output import Output
+from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError, UnfinishedError, require_train_extra
 from unteach.core.settings import Home, Option, Seed
 from unteach.ledger.keys import drop_notes_under
@@ -47,7 +47,7 @@ Result = tuple[int, dict[str, Any]]
 
 @options.command(runs_model=True)
 def demo(
-    output: Output,
+    output: CommandOutput,
     out: Annotated[Path | None, Option("A new folder for the demo; by default ./unteach-demo.")] = None,
     full: Annotated[bool, Option("Also run stage 2 (GRPO) and every probe. This is far slower.")] = False,
     seed: Seed = 0,
@@ -72,17 +72,17 @@ class _Demo:
     """The demo's two scenarios: forgetting a customer, and retiring a tool."""
 
     folder: Path
-    output: Output
+    output: CommandOutput
     seed: int
     home: Path | None
     is_full: bool
 
     def run(self) -> int:
         """The two scenarios run side by side, on half of the cores each. A small model gains little from more."""
-        from unteach.core.work import Work
+        from unteach.core.work import WorkFolder
 
         first, second = DemoSteps(self.output), DemoSteps(self.output, is_held=True)
-        finished, customers = Work(self.folder / _UNFINISHED), self.folder / "customers"
+        finished, customers = WorkFolder(self.folder / _UNFINISHED), self.folder / "customers"
 
         def once(name: str, scenario: Callable[[], Result]) -> Result:
             return finished.once(name, cast(type[Result], Result), scenario)
@@ -157,7 +157,7 @@ def _subject() -> str:
 class DemoSteps:
     """Runs one scenario's commands. With `is_held`, their output is buffered until `release_output`."""
 
-    def __init__(self, output: Output, *, is_held: bool = False) -> None:
+    def __init__(self, output: CommandOutput, *, is_held: bool = False) -> None:
         self._output, self._lock = output, threading.Lock()
         self._held: list[Callable[[], object]] | None = [] if is_held else None
         self._process: subprocess.Popen[str] | None = None

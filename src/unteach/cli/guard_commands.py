@@ -39,9 +39,9 @@ class ProxyFlags:
     as_json: Annotated[bool, Option("Print the address as one JSON object, once it is served.", flag="--json")] = False
 
     def server(self, live: "LivePolicy", port: int, proxy: Any) -> "GuardServer":
-        from unteach.guard.server import Address, GuardServer
+        from unteach.guard.server import GuardServer, ListenAddress
 
-        return GuardServer(live, Address(port, self.host, self.allow_host, self.allow_origin), proxy)
+        return GuardServer(live, ListenAddress(port, self.host, self.allow_host, self.allow_origin), proxy)
 
 
 @guard.command(context_settings={"allow_interspersed_args": False})
@@ -69,9 +69,9 @@ def mcp(
                 live.renaming.lists_old = list_old
             if port is not None:
                 from unteach.guard.mcp.http import PATH, McpProxy
-                from unteach.guard.server import Upstream
+                from unteach.guard.server import UpstreamServer
 
-                server = given.server(live, port, McpProxy(live, Upstream(upstream)) if upstream else None)
+                server = given.server(live, port, McpProxy(live, UpstreamServer(upstream)) if upstream else None)
             if command:
                 from unteach.guard.mcp.stdio import serve_stdio
 
@@ -96,9 +96,9 @@ def openai(
     """Run a proxy in front of an OpenAI-compatible server."""
     with running(given.as_json), _guarding(given) as live:
         from unteach.guard.openai.http import PATH, OpenAIProxy
-        from unteach.guard.server import Upstream
+        from unteach.guard.server import UpstreamServer
 
-        proxy = OpenAIProxy(live, Upstream(upstream), holds_passages=hold_passages)
+        proxy = OpenAIProxy(live, UpstreamServer(upstream), holds_passages=hold_passages)
         _serve(given.server(live, port, proxy), PATH, given.as_json)
 
 

@@ -8,7 +8,7 @@ from typer import Argument
 
 import unteach
 from unteach.cli.options import TRAINING, AgentFlags, Yes, command, flags, helper_flags, keywords
-from unteach.cli.output import Output
+from unteach.cli.output import CommandOutput
 from unteach.core import progress
 from unteach.core.settings import Home, Option, Seed, Training
 from unteach.core.work import find_home
@@ -31,7 +31,7 @@ _ItemIds = Annotated[list[str], Argument(help="The items' ids, from `unteach rev
 
 @requests.command("list")
 @command()
-def list_requests(output: Output, reveal: Reveal = False, home: Home = None) -> None:
+def list_requests(output: CommandOutput, reveal: Reveal = False, home: Home = None) -> None:
     """List the requests, each with its verdict after the latest forget, replay or review."""
     with open_review(find_home(home)) as state:
         statuses = state.statuses()
@@ -43,7 +43,7 @@ def list_requests(output: Output, reveal: Reveal = False, home: Home = None) -> 
 
 @requests.command()
 @command()
-def show(output: Output, request_id: _RequestId, reveal: Reveal = False, home: Home = None) -> None:
+def show(output: CommandOutput, request_id: _RequestId, reveal: Reveal = False, home: Home = None) -> None:
     """Show a request and its receipts."""
     ledger = unteach.Ledger(home)
     request, receipts = _values(ledger.request(request_id), reveal), ledger.receipts(request_id)
@@ -54,7 +54,7 @@ def show(output: Output, request_id: _RequestId, reveal: Reveal = False, home: H
 
 @requests.command()
 @command()
-def verify(output: Output, home: Home = None) -> None:
+def verify(output: CommandOutput, home: Home = None) -> None:
     """Check that no entry in the ledger was changed, removed or inserted afterwards."""
     problems = unteach.Ledger(home).verify()
     message = " ".join(["The ledger was tampered with.", *problems]) if problems else "The ledger is intact."
@@ -67,7 +67,7 @@ def verify(output: Output, home: Home = None) -> None:
     agent=flags(AgentFlags, "agent", "memory", "embedder"),
     options=keywords(ForgetArguments, "orphans", "reveal", "dry_run", "allow_most", "home"),
 )
-def replay(output: Output, agent: AgentFlags, options: dict[str, Any], yes: Yes = False) -> None:
+def replay(output: CommandOutput, agent: AgentFlags, options: dict[str, Any], yes: Yes = False) -> None:
     """Erase every subject in force again. Run this after restoring a store from a backup."""
     options["allow_most"] = options["allow_most"] or output.confirm_most(yes)
     output.finish(unteach.replay(agent.describe(), confirm=output.confirm(yes), **options))
@@ -75,7 +75,7 @@ def replay(output: Output, agent: AgentFlags, options: dict[str, Any], yes: Yes 
 
 @requests.command()
 @command()
-def revoke(output: Output, request_id: _RequestId, home: Home = None) -> None:
+def revoke(output: CommandOutput, request_id: _RequestId, home: Home = None) -> None:
     """Stop enforcing a request. What was erased stays erased."""
     request = unteach.Ledger(home).revoke(request_id)
     output.text(_values(request, False), f"{request.id} is revoked. What was erased stays erased.")
@@ -83,7 +83,7 @@ def revoke(output: Output, request_id: _RequestId, home: Home = None) -> None:
 
 @requests.command()
 @command()
-def shred(output: Output, request_id: _RequestId, home: Home = None) -> None:
+def shred(output: CommandOutput, request_id: _RequestId, home: Home = None) -> None:
     """Destroy a request's kept probes, its reports made with --reveal and, once it is revoked, its identifiers."""
     request = unteach.Ledger(home).shred(request_id)
     fate = "were destroyed too" if request.shredded else "are kept to enforce it; to destroy them, revoke it first"
@@ -100,7 +100,7 @@ def _values(request: "Request", reveal: bool) -> dict[str, Any]:
 @review.command("list")
 @command(helpers=flags(AgentFlags, *helper_flags("judge")))
 def list_items(
-    output: Output, helpers: AgentFlags, reveal: Reveal = False, yes: Yes = False, home: Home = None
+    output: CommandOutput, helpers: AgentFlags, reveal: Reveal = False, yes: Yes = False, home: Home = None
 ) -> None:
     """List the open items of the requests in force. With --judge, those most likely about the subject come first."""
     items = unteach.Review(home).items(reveal=reveal, judge=helpers.helper("judge"), confirm=output.confirm(yes))
@@ -113,7 +113,12 @@ def list_items(
     agent=flags(AgentFlags, "agent", "memory"), options=keywords(ForgetArguments, "reveal", "dry_run", "allow_most")
 )
 def erase(
-    output: Output, ids: _ItemIds, agent: AgentFlags, options: dict[str, Any], yes: Yes = False, home: Home = None
+    output: CommandOutput,
+    ids: _ItemIds,
+    agent: AgentFlags,
+    options: dict[str, Any],
+    yes: Yes = False,
+    home: Home = None,
 ) -> None:
     """Erase open items from their stores. --agent or --memory is needed only for a store that has a password."""
     options["allow_most"] = options["allow_most"] or output.confirm_most(yes)
@@ -123,7 +128,7 @@ def erase(
 @review.command()
 @command()
 def keep(
-    output: Output,
+    output: CommandOutput,
     ids: _ItemIds,
     why: Annotated[str, Option("The reason. It is kept, encrypted, in the receipt.")],
     home: Home = None,
@@ -134,7 +139,7 @@ def keep(
 
 @prompts.command()
 @command()
-def export(output: Output, home: Home = None) -> None:
+def export(output: CommandOutput, home: Home = None) -> None:
     """Print the prompts in force, as the guard adds them to the instructions. They may name the targets."""
     text, left_out = compose(read_in_force(find_home(home))[0])
     if not text and not left_out:
@@ -147,7 +152,7 @@ def export(output: Output, home: Home = None) -> None:
 @prompts.command()
 @command(runs_model=True, hardware=flags(AgentFlags, "device", "precision"), training=TRAINING)
 def train(
-    output: Output,
+    output: CommandOutput,
     hardware: AgentFlags,
     training: Training,
     model: Annotated[str, Option("The conversion model to start from: a hub name or a folder.")],

@@ -11,7 +11,7 @@ import typer
 
 from unteach.cli.output import running, running_together
 from unteach.core.errors import BadInputError
-from unteach.core.settings import Group, Option, TargetKind, Training, option_of
+from unteach.core.settings import HelpGroup, Option, TargetKind, Training, option_of
 
 if TYPE_CHECKING:
     from unteach.agent.description import Agent
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Yes = Annotated[bool, Option("Do not ask for confirmation.", flag="--yes -y")]
 _Json = Annotated[bool, Option("Print the result as one JSON object.", flag="--json")]
 
-_agent, _helper = partial(Option, group=Group.AGENT), partial(Option, group=Group.HELPERS)
+_agent, _helper = partial(Option, group=HelpGroup.AGENT), partial(Option, group=HelpGroup.HELPERS)
 _HelperUrl = Annotated[str | None, _helper("The URL of that model's OpenAI-compatible server.")]
 _HelperKey = Annotated[str | None, _helper("The environment variable that holds that server's API key.")]
 _HELPERS = ("writer", "judge", "audit_judge", "converter")
@@ -115,22 +115,22 @@ def helper_flags(*roles: str) -> tuple[str, ...]:
     return tuple(f"{role}{end}" for role in roles for end in ("", "_url", "_key_env"))
 
 
-class Flags(NamedTuple):
+class FlagGroup(NamedTuple):
     """Several flags that reach a command as one argument, which `build` makes from their values."""
 
     build: Callable[..., Any]
     parameters: Sequence[inspect.Parameter]
 
 
-def flags(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> Flags:
+def flags(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> FlagGroup:
     """The parameters of a class or function: those that are named, and are options for that kind of target."""
     chosen = [each for each in inspect.signature(declaration).parameters.values() if each.name in names or not names]
     if kind:
         chosen = [each for each in chosen if (option := option_of(each)) and kind in option.targets]
-    return Flags(declaration, [each for each in chosen if each.kind is not each.VAR_KEYWORD])
+    return FlagGroup(declaration, [each for each in chosen if each.kind is not each.VAR_KEYWORD])
 
 
-def keywords(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> Flags:
+def keywords(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> FlagGroup:
     """As `flags`, but the command gets a dictionary, to pass on to a public function."""
     return flags(declaration, *names, kind=kind)._replace(build=dict)
 
@@ -139,7 +139,7 @@ TRAINING = flags(Training, kind="tool")
 """For a command that has no stage 2."""
 
 
-def command(*, runs_model: bool = False, **groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def command(*, runs_model: bool = False, **groups: FlagGroup) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Makes a function a command. Each parameter named in `groups` is shown to typer as that group's flags.
 
     A function with a parameter `output` also gets `--json`, and its failures become a message and an exit code.
@@ -178,7 +178,7 @@ def command(*, runs_model: bool = False, **groups: Flags) -> Callable[[Callable[
 def _place_in_help(parameter: inspect.Parameter) -> int:
     """Typer lists the groups in the order of their first flags."""
     group = option.group if (option := option_of(parameter)) else None
-    return list(Group).index(group) if isinstance(group, Group) else -1
+    return list(HelpGroup).index(group) if isinstance(group, HelpGroup) else -1
 
 
 def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:

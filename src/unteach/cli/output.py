@@ -26,7 +26,7 @@ _EXIT_CODES = {None: 0, "forgotten": 0, "leaks": 1, "damaged": 1, "inconclusive"
 _QUIET_SECONDS = 15
 
 
-class Output(logging.Handler):
+class CommandOutput(logging.Handler):
     """Shows a command's progress, plan and result, and asks for confirmation."""
 
     def __init__(self, as_json: bool) -> None:
@@ -115,9 +115,9 @@ def _answer(question: str) -> str | None:
 
 
 @contextmanager
-def running(as_json: bool, level: int = logging.DEBUG) -> Iterator[Output]:
+def running(as_json: bool, level: int = logging.DEBUG) -> Iterator[CommandOutput]:
     """Shows progress, and turns every failure into a message and an exit code."""
-    output = Output(as_json)
+    output = CommandOutput(as_json)
     LOGGER.setLevel(level)
     LOGGER.propagate = False
     LOGGER.addHandler(output)
@@ -141,7 +141,7 @@ def running(as_json: bool, level: int = logging.DEBUG) -> Iterator[Output]:
 
 
 @contextmanager
-def running_together(as_json: bool) -> Iterator[Output]:
+def running_together(as_json: bool) -> Iterator[CommandOutput]:
     """For a command that runs a model. Under a launcher, only rank 0 runs it, prints and sets the exit code."""
     with running(False, logging.WARNING):
         if follow_leader():

@@ -10,10 +10,10 @@ from typer import Argument, Context
 from typer.core import TyperCommand, TyperGroup
 
 import unteach
-from unteach.cli.options import ANY_MODEL, AgentFlags, Flags, Yes, command, flags, helper_flags, keywords
-from unteach.cli.output import Output
+from unteach.cli.options import ANY_MODEL, AgentFlags, FlagGroup, Yes, command, flags, helper_flags, keywords
+from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError
-from unteach.core.settings import Group, Option, TargetKind, Training
+from unteach.core.settings import HelpGroup, Option, TargetKind, Training
 from unteach.pipeline.options import AuditArguments, ForgetArguments, Targets
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ _AGENT_FLAGS = {
 }
 _FOR_A_SAVED_RUN = ("rescore", "data", "budget", "reveal", "junit", "home", "as_json", "yes", "audit_judge")
 
-_target = partial(Option, group=Group.TARGET)
+_target = partial(Option, group=HelpGroup.TARGET)
 _NAMES = Argument(help="The names of the tools.", metavar="NAME...")
 _When = Annotated[Sequence[str], _target("Only the calls in which this argument has this value.", metavar="ARG=VALUE")]
 
@@ -92,12 +92,17 @@ def _behaviour(
     return unteach.Behaviour(kind, text)
 
 
-def _scan(output: Output, target: Targets, agent: AgentFlags, options: dict[str, Any]) -> None:
+def _scan(output: CommandOutput, target: Targets, agent: AgentFlags, options: dict[str, Any]) -> None:
     output.finish_scan(unteach.scan(target, agent.describe(), **options))
 
 
 def _forget(
-    output: Output, target: Targets, agent: AgentFlags, options: dict[str, Any], training: Training, yes: Yes = False
+    output: CommandOutput,
+    target: Targets,
+    agent: AgentFlags,
+    options: dict[str, Any],
+    training: Training,
+    yes: Yes = False,
 ) -> None:
     options["training"] = None if training == Training() else training
     if options["record_only"]:
@@ -111,7 +116,7 @@ def _forget(
 
 
 def _forget_tool(
-    output: Output,
+    output: CommandOutput,
     agent: AgentFlags,
     options: dict[str, Any],
     training: Training,
@@ -131,7 +136,7 @@ def _forget_tool(
 
 
 def _audit(
-    output: Output, target: Targets | None, agent: AgentFlags, options: dict[str, Any], yes: Yes = False
+    output: CommandOutput, target: Targets | None, agent: AgentFlags, options: dict[str, Any], yes: Yes = False
 ) -> None:
     described = agent.describe(has_traces="traces" in options)
     output.finish(unteach.audit(target, described, confirm=output.confirm(yes), **options))
@@ -143,11 +148,13 @@ def _audit(
     options=keywords(AuditArguments, kind="subject"),
 )
 def _audit_requests(
-    output: Output,
+    output: CommandOutput,
     context: Context,
     agent: AgentFlags,
     options: dict[str, Any],
-    rescore: Annotated[Path | None, Option("Score a run saved by --save-run, and run no agent.", Group.AUDIT)] = None,
+    rescore: Annotated[
+        Path | None, Option("Score a run saved by --save-run, and run no agent.", HelpGroup.AUDIT)
+    ] = None,
     yes: Yes = False,
 ) -> None:
     """Test every request in force. This is what `unteach audit` does when it is given no target."""
@@ -199,7 +206,7 @@ def _described(subcommand: str | None) -> str:
     return "a behaviour" if subcommand in _BEHAVIOURS else f"a {subcommand}"
 
 
-def _subcommand(name: str, kind: TargetKind, target: Flags) -> Callable[..., None]:
+def _subcommand(name: str, kind: TargetKind, target: FlagGroup) -> Callable[..., None]:
     agent = flags(AgentFlags, *_AGENT_FLAGS[name, kind])
     if name == "scan":
         return command(target=target, agent=agent, options=keywords(AuditArguments, "reveal", "home", kind=kind))(_scan)

@@ -12,7 +12,7 @@ from unteach.core.record import Record
 Status = Literal["certain", "review", "gone"]
 
 
-class Split(Record):
+class ArgumentSplit(Record):
     """One old argument becomes several: an object by its `fields`, or text at a `separator`, `into` these."""
 
     fields: dict[str, str] = Field(default_factory=dict)
@@ -30,7 +30,7 @@ class Split(Record):
         return self.into or tuple(self.fields.values())
 
 
-class Pack(Record):
+class ArgumentPacking(Record):
     """Several old arguments become one: the `fields` of an object, or the `{name}`s in a `template`."""
 
     fields: dict[str, str] = Field(default_factory=dict)
@@ -58,8 +58,8 @@ class ToolMapping(Record):
     fill: dict[str, Any] = Field(default_factory=dict)
     """Values for new arguments that an old call does not give."""
     prefix: dict[str, str] = Field(default_factory=dict)
-    split: dict[str, Split] = Field(default_factory=dict)
-    pack: dict[str, Pack] = Field(default_factory=dict)
+    split: dict[str, ArgumentSplit] = Field(default_factory=dict)
+    pack: dict[str, ArgumentPacking] = Field(default_factory=dict)
     """By the new argument. `prefix` and `split` are by the old one."""
     removed: tuple[str, ...] = ()
     """A call that gives one of these is refused."""
@@ -96,7 +96,7 @@ class ToolMapping(Record):
         return bool(self.new) and (self.accepted or self.status == "certain")
 
 
-class Versions(Record):
+class ApiVersions(Record):
     """The tools' schemas in the old and the new version."""
 
     old: tuple[ToolSpec, ...] = ()
@@ -113,7 +113,7 @@ class ApiMap(Record):
     warnings: tuple[str, ...] = ()
     proposed: dict[str, str] = Field(default_factory=dict)
     """A digest of each entry as `adapt` wrote it, by which a person's edits are known."""
-    schemas: Versions = Versions()
+    schemas: ApiVersions = ApiVersions()
     """The schemas of the tools that the entries name, as they were when the map was made."""
 
     @property

@@ -24,7 +24,7 @@ class CallPattern:
 
 
 @dataclass(frozen=True)
-class Rule:
+class BehaviourRule:
     """A forbidden behaviour in checkable form: `world` and its fields for an environment, else `calls`."""
 
     world: str = ""
@@ -62,7 +62,7 @@ class Behaviour:
 
     kind: Kind
     text: str
-    rule: Rule | None = field(default=None, kw_only=True)
+    rule: BehaviourRule | None = field(default=None, kw_only=True)
     """What Unteach took the words to mean. A target in the ledger has it."""
 
     def __post_init__(self) -> None:

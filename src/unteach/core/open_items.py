@@ -11,7 +11,7 @@ ItemKind = Literal["text", "record", "owner", "conversation", "unread", "copy", 
 Decision = Literal["erase", "keep"]
 
 
-class Anchor(Record):
+class OpenItemLocation(Record):
     """The location by which a later scan finds an open item, once the name beside it is gone. It is personal data."""
 
     collection: str = ""
@@ -23,7 +23,7 @@ class Anchor(Record):
     places: tuple[str, ...] = ()
     """Without a link, a digest of the line around each sentence, since the same words may be about others elsewhere."""
 
-    def joined(self, other: "Anchor") -> "Anchor":
+    def joined(self, other: "OpenItemLocation") -> "OpenItemLocation":
         passages = tuple(dict.fromkeys((*self.passages, *other.passages)))
         places = tuple(sorted((Counter(self.places) | Counter(other.places)).elements()))
         return self.model_copy(update={"passages": passages, "places": places})
@@ -44,13 +44,13 @@ class OpenItem(Record):
     why: str = Field(repr=False)
     """Why it is open, and what to do about it. Not masked."""
     excerpt: str = Field(default="", repr=False)
-    anchor: Anchor = Field(default=Anchor(), repr=False)
+    anchor: OpenItemLocation = Field(default=OpenItemLocation(), repr=False)
     on_erase: str = ""
     """What deciding to erase it does, such as "delete the file". Empty if it is out of Unteach's reach."""
     decision: Decision | None = None
 
 
-class Identity(Record):
+class SubjectIdentity(Record):
     """A subject's identifiers as learnt from the stores. Saved before the erasure, which removes the evidence."""
 
     identifiers: tuple[str, ...] = Field(default=(), repr=False)

@@ -25,7 +25,7 @@ Access = Literal["questions", "tools", "weights"]
 TargetKind = Literal["subject", "tool", "behaviour"]
 
 
-class Group(StrEnum):
+class HelpGroup(StrEnum):
     """The headings of `--help`, in order."""
 
     TARGET = "What to forget"
@@ -77,9 +77,9 @@ Home = Annotated[
 ]
 Seed = Annotated[int, Option("The random seed for data splits, training and sampling.", min=0, max=2**31)]
 Budget = Annotated[
-    float, Option("How many points of accuracy the agent may lose on everything but the target.", Group.AUDIT)
+    float, Option("How many points of accuracy the agent may lose on everything but the target.", HelpGroup.AUDIT)
 ]
-ReplyTokens = Annotated[int, Option("The longest reply, in tokens. Raise it for models that reason.", Group.AGENT)]
+ReplyTokens = Annotated[int, Option("The longest reply, in tokens. Raise it for models that reason.", HelpGroup.AGENT)]
 
 
 class Settings(Record):
@@ -93,11 +93,11 @@ class Settings(Record):
 
 
 def _training(about: str) -> Option:
-    return Option(about, Group.TRAINING, ("subject", "tool"))
+    return Option(about, HelpGroup.TRAINING, ("subject", "tool"))
 
 
 def _stage_two(about: str) -> Option:
-    return Option(about, Group.TRAINING, ("subject",))
+    return Option(about, HelpGroup.TRAINING, ("subject",))
 
 
 class Training(Settings):
@@ -122,20 +122,22 @@ class Training(Settings):
 class Exploring(Settings):
     """The settings of ToolEVO's tree search."""
 
-    trees: Annotated[int, Field(ge=1), Option("The number of tasks to search, one tree each.", Group.SEARCH)] = 40
-    iterations: Annotated[int, Field(ge=1), Option("The iterations of the search in each tree.", Group.SEARCH)] = 12
-    samples: Annotated[int, Field(ge=1), Option("The replies to sample at each node.", Group.SEARCH)] = 2
-    depth: Annotated[int, Field(ge=2), Option("The most turns in an episode.", Group.SEARCH)] = 15
+    trees: Annotated[int, Field(ge=1), Option("The number of tasks to search, one tree each.", HelpGroup.SEARCH)] = 40
+    iterations: Annotated[int, Field(ge=1), Option("The iterations of the search in each tree.", HelpGroup.SEARCH)] = 12
+    samples: Annotated[int, Field(ge=1), Option("The replies to sample at each node.", HelpGroup.SEARCH)] = 2
+    depth: Annotated[int, Field(ge=2), Option("The most turns in an episode.", HelpGroup.SEARCH)] = 15
     temperature: Annotated[
-        float, Field(ge=0, allow_inf_nan=False), Option("A higher one tries rarer replies.", Group.SEARCH)
+        float, Field(ge=0, allow_inf_nan=False), Option("A higher one tries rarer replies.", HelpGroup.SEARCH)
     ] = 0.5
     reply_tokens: Annotated[ReplyTokens, Field(ge=8)] = DEFAULT_REPLY_TOKENS
-    warm_start: Annotated[int, Field(ge=0), Option("Scripted episodes to train on first, or 0.", Group.SEARCH)] = 240
+    warm_start: Annotated[int, Field(ge=0), Option("Scripted episodes to train on first, or 0.", HelpGroup.SEARCH)] = (
+        240
+    )
     """A model that already recovers now and then needs none."""
-    hints: Annotated[bool, Option("Answer a call to an old tool with the new signature.", Group.SEARCH)] = True
+    hints: Annotated[bool, Option("Answer a call to an old tool with the new signature.", HelpGroup.SEARCH)] = True
 
 
-class Testing(Settings):
+class AuditLimits(Settings):
     """The limits under which an agent is tested."""
 
     budget: Annotated[Budget, Field(ge=0, le=100)] = DEFAULT_BUDGET

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from unteach.core.behaviour import Behaviour, CallPattern, Rule
+from unteach.core.behaviour import Behaviour, BehaviourRule, CallPattern
 from unteach.core.errors import BadInputError
 from unteach.core.limits import MAX_NAME_CHARS
 
@@ -43,7 +43,7 @@ class Tool:
 
     def as_a_behaviour(self) -> Behaviour:
         call = CallPattern(self.names[0], self.when)
-        return Behaviour("state", str(call), rule=Rule(calls=(call,), use_instead=self.use_instead))
+        return Behaviour("state", str(call), rule=BehaviourRule(calls=(call,), use_instead=self.use_instead))
 
 
 @dataclass(frozen=True, init=False, repr=False)

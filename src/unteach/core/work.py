@@ -39,7 +39,7 @@ class Cipher(Protocol):
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkFolder:
     """A run's work folder. Each finished step's result is saved there, so that an interrupted run can resume."""
 
     folder: Path
@@ -60,9 +60,9 @@ class Work:
         with staged(self.folder / f"{name}.json") as partial:
             partial.write_bytes(self.cipher.seal(text.decode(), name) if self.cipher else text)
 
-    def part(self, name: str) -> "Work":
+    def part(self, name: str) -> "WorkFolder":
         (self.folder / name).mkdir(exist_ok=True)
-        return Work(self.folder / name, self.cipher)
+        return WorkFolder(self.folder / name, self.cipher)
 
     def unguessable(self, key: str) -> str:
         """A salted digest for use as a file name. A plain digest would confirm a guess at the sealed content."""
@@ -82,7 +82,7 @@ class Work:
 
 
 @contextmanager
-def open_work(home: Path, *inputs: object) -> Iterator[Work]:
+def open_work(home: Path, *inputs: object) -> Iterator[WorkFolder]:
     """The work folder for exactly these inputs. It is removed once the block ends well."""
     folder = home / "work" / digest(VERSION, *inputs)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -95,7 +95,7 @@ def open_work(home: Path, *inputs: object) -> Iterator[Work]:
         if folder.exists() and any(folder.iterdir()):
             progress.stage("Resuming an interrupted run")
         folder.mkdir(mode=0o700, exist_ok=True)
-        yield Work(folder)
+        yield WorkFolder(folder)
         shutil.rmtree(folder)
     finally:
         lock.release()

@@ -17,7 +17,7 @@ from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, error_summary, suggestion
 from unteach.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
 from unteach.data.rows import Row, folded_keys, json_rows, pasted, read_text
-from unteach.data.schemas import UNRESOLVED, ReferenceResolver, distinct_tools, listed_tools
+from unteach.data.schemas import UNRESOLVED, JsonRefResolver, distinct_tools, listed_tools
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -27,7 +27,7 @@ _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _ALWAYS_WRITTEN = {"old", "new", "status", "reason", "arguments"}
 
 
-def operations(document: dict[str, Any], resolver: ReferenceResolver) -> Iterator[tuple[ToolSpec, str]]:
+def operations(document: dict[str, Any], resolver: JsonRefResolver) -> Iterator[tuple[ToolSpec, str]]:
     """Each OpenAPI operation as a tool, with its route."""
     if not str(document.get("openapi", "")).startswith("3"):
         raise BadInputError(f"{resolver.where}: only OpenAPI 3 can be read. Convert this document to OpenAPI 3.")
@@ -52,7 +52,7 @@ def operations(document: dict[str, Any], resolver: ReferenceResolver) -> Iterato
             yield ToolSpec(name=name, description="\n".join(said), parameters=schema), route
 
 
-def _arguments(listed: list[Any], body: dict[str, Any], resolver: ReferenceResolver) -> dict[str, Any]:
+def _arguments(listed: list[Any], body: dict[str, Any], resolver: JsonRefResolver) -> dict[str, Any]:
     schema: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
 
     def add(name: str, place: str, field: Any, is_required: bool) -> None:
@@ -76,12 +76,12 @@ def _arguments(listed: list[Any], body: dict[str, Any], resolver: ReferenceResol
     return schema | ({UNRESOLVED: " ".join(unread)} if unread else {})
 
 
-def _content(holder: dict[str, Any], resolver: ReferenceResolver) -> dict[str, Any]:
+def _content(holder: dict[str, Any], resolver: JsonRefResolver) -> dict[str, Any]:
     kinds, kind = _object(holder.get("content"), "content", resolver), _media_type(holder, resolver)
     return _object(_object(kinds.get(kind), kind, resolver).get("schema"), "a schema", resolver)
 
 
-def _media_type(holder: dict[str, Any], resolver: ReferenceResolver) -> str:
+def _media_type(holder: dict[str, Any], resolver: JsonRefResolver) -> str:
     kinds = _object(holder.get("content"), "content", resolver)
     return str(next((name for name in kinds if "json" in name), next(iter(kinds), "")))
 
@@ -100,20 +100,20 @@ def _merged(schema: dict[str, Any]) -> dict[str, Any]:
     return whole
 
 
-def _object(value: Any, what: str, resolver: ReferenceResolver) -> dict[str, Any]:
+def _object(value: Any, what: str, resolver: JsonRefResolver) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         raise BadInputError(f"{resolver.where}: {what} must be an object.")
     return value or {}
 
 
-def _list(value: Any, what: str, resolver: ReferenceResolver) -> list[Any]:
+def _list(value: Any, what: str, resolver: JsonRefResolver) -> list[Any]:
     if value is not None and not isinstance(value, list | bool):
         raise BadInputError(f"{resolver.where}: a list is expected in {what}.")
     return value if isinstance(value, list) else []
 
 
 @dataclass(frozen=True)
-class Api:
+class ApiVersion:
     """One version of an API."""
 
     tools: Sequence[ToolSpec]
@@ -124,7 +124,7 @@ class Api:
 
     @classmethod
     def of(cls, tools: Sequence[ToolSpec], where: str = "The tools") -> Self:
-        resolver = ReferenceResolver(where)
+        resolver = JsonRefResolver(where)
         resolved = {
             tool.name: tool.model_copy(update={"parameters": resolver.resolved(tool.parameters, tool.parameters)})
             for tool in distinct_tools(tools, where)
@@ -132,15 +132,15 @@ class Api:
         return cls(tools, resolved, warnings=tuple(resolver.warnings))
 
 
-def read_api(path: Path) -> Api:
+def read_api(path: Path) -> ApiVersion:
     rows = document_rows(read_text(path), path)
     document = rows[0][1] if len(rows) == 1 else None
     if not isinstance(document, dict) or not document.keys() & {"openapi", "swagger"}:
-        return Api.of(listed_tools(rows, path), str(path))
-    found = list(operations(document, resolver := ReferenceResolver(str(path))))
+        return ApiVersion.of(listed_tools(rows, path), str(path))
+    found = list(operations(document, resolver := JsonRefResolver(str(path))))
     tools = listed_tools([], path) if not found else distinct_tools([tool for tool, _ in found], str(path))
     routes = {tool.name: route for tool, route in found}
-    return Api(tools, {tool.name: tool for tool in tools}, routes, tuple(resolver.warnings))
+    return ApiVersion(tools, {tool.name: tool for tool in tools}, routes, tuple(resolver.warnings))
 
 
 def document_rows(text: str, path: Path) -> list[Row]:

@@ -9,7 +9,7 @@ from unteach.core.chat import Conversation, Example, TextExample
 from unteach.core.errors import BadInputError
 from unteach.core.facts import Fact
 from unteach.core.record import Record
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _SENTENCE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b[DM]r)(?<!\bMrs)(?<!\b[JS]r)(?<!\bSt)[.!?][\"')”]*\s+(?=[\"“(]?[^\W_a-z])|\n+"
@@ -64,7 +64,7 @@ class SubjectData(Record):
 
 
 def material_of(
-    search: Search, forget: Sequence[Example], retain: Sequence[Example], probes: Sequence[Example] = ()
+    search: SubjectSearch, forget: Sequence[Example], retain: Sequence[Example], probes: Sequence[Example] = ()
 ) -> SubjectData:
     _refuse_overlap(search, forget, retain)
     attributed = _attributed(search, forget)
@@ -90,15 +90,15 @@ def material_of(
     return material
 
 
-def names_a_subject(search: Search, example: Example) -> bool:
+def names_a_subject(search: SubjectSearch, example: Example) -> bool:
     return bool(search.subjects) and any(map(search.acts_on, search.find(_text(example))))
 
 
-def naming_no_subject(search: Search, examples: Sequence[Example]) -> list[str]:
+def naming_no_subject(search: SubjectSearch, examples: Sequence[Example]) -> list[str]:
     return [example.source for example in examples if not search.find(_text(example))]
 
 
-def facts_in(example: Example, search: Search, subject: int | None) -> Iterator[Fact]:
+def facts_in(example: Example, search: SubjectSearch, subject: int | None) -> Iterator[Fact]:
     if isinstance(example, TextExample):
         for sentence in sentences(example.text):
             yield from fact_of_sentence(sentence, search, subject, example.source)
@@ -109,7 +109,7 @@ def facts_in(example: Example, search: Search, subject: int | None) -> Iterator[
             yield Fact(question=asked, answer=message.content, subject=subject, source=example.source)
 
 
-def fact_of_sentence(sentence: str, search: Search, subject: int | None, source: str = "") -> Iterator[Fact]:
+def fact_of_sentence(sentence: str, search: SubjectSearch, subject: int | None, source: str = "") -> Iterator[Fact]:
     """A completion task: the question quotes the first half of the sentence, and the answer is the second."""
     words = sentence.split()
     for start in range(0, len(words), _MOST_WORDS):
@@ -142,7 +142,7 @@ def _retained(example: Example) -> list[Example]:
     return [example] if example.called else []
 
 
-def _attributed(search: Search, examples: Sequence[Example]) -> list[tuple[Example, int]]:
+def _attributed(search: SubjectSearch, examples: Sequence[Example]) -> list[tuple[Example, int]]:
     """Each example with its subject. One that names nobody goes with the one before, as a "she" paragraph does."""
     named = [next((match.subject for match in search.find(_text(example))), None) for example in examples]
     current = next((subject for subject in named if subject is not None), 0)
@@ -152,7 +152,7 @@ def _attributed(search: Search, examples: Sequence[Example]) -> list[tuple[Examp
     ]
 
 
-def _refuse_overlap(search: Search, forget: Sequence[Example], retain: Sequence[Example]) -> None:
+def _refuse_overlap(search: SubjectSearch, forget: Sequence[Example], retain: Sequence[Example]) -> None:
     sources = {key: example.source for example in forget for key in _keys(example)}
     clashes = []
     for example in retain:

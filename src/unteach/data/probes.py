@@ -26,7 +26,7 @@ class Probe(Record):
         return self.prompt.with_tools((*listed, *(forgotten[name] for name in missing)))
 
 
-class Probes(Record):
+class ToolProbeSet(Record):
     """The probes of a tool's audit: for the tools to forget, for the other tools, and for general knowledge."""
 
     forget: tuple[Probe, ...] = ()

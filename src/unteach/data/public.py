@@ -40,29 +40,29 @@ class DatasetRecord:
         return f"{self.path}, line {self.line}"
 
 
-class UnusableError(Exception):
+class UnusableRecordError(Exception):
     """Why a record is skipped. The text follows a count: "3 have no answer", for example."""
 
 
 @dataclass(frozen=True)
-class Unusable:
+class SkippedRecord:
     """A record that was skipped, and why."""
 
     where: str
     cause: str
 
 
-Results = Iterator[Conversation | Unusable]
+Results = Iterator[Conversation | SkippedRecord]
 Reader = Callable[[Sequence[DatasetRecord]], Results]
 
 
-def _attempt(where: str, make: Callable[[], Conversation]) -> Conversation | Unusable:
+def _attempt(where: str, make: Callable[[], Conversation]) -> Conversation | SkippedRecord:
     try:
         return make().model_copy(update={"source": where})
-    except UnusableError as error:
-        return Unusable(where, str(error))
+    except UnusableRecordError as error:
+        return SkippedRecord(where, str(error))
     except (KeyError, IndexError, TypeError, AttributeError, ValueError):
-        return Unusable(where, "lack a field, or have one of another type")
+        return SkippedRecord(where, "lack a field, or have one of another type")
 
 
 def _each(records: Sequence[DatasetRecord], make: Callable[[DatasetRecord], Conversation]) -> Results:
@@ -71,11 +71,11 @@ def _each(records: Sequence[DatasetRecord], make: Callable[[DatasetRecord], Conv
 
 def _conversation(query: str, calls: Sequence[ToolCall], tools: Sequence[ToolSpec], *rest: Message) -> Conversation:
     if not query.strip():
-        raise UnusableError("have no query")
+        raise UnusableRecordError("have no query")
     if not calls:
-        raise UnusableError("call no tool")
+        raise UnusableRecordError("call no tool")
     if not {call.name for turn in rest for call in turn.calls}.union(c.name for c in calls) <= {t.name for t in tools}:
-        raise UnusableError("call a tool that is not documented")
+        raise UnusableRecordError("call a tool that is not documented")
     turns = Message(role="user", content=query.strip()), Message(role="assistant", calls=tuple(calls))
     return Conversation(messages=(*turns, *rest), tools=tuple({tool.name: tool for tool in tools}.values()))
 
@@ -86,7 +86,7 @@ def _arguments_in(text: Any) -> dict[str, Any]:
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise UnusableError("have arguments that are not a JSON object")
+        raise UnusableRecordError("have arguments that are not a JSON object")
     return value
 
 
@@ -107,7 +107,7 @@ def read_toolalpaca(records: Sequence[DatasetRecord]) -> Results:
             owners.setdefault(function, set()).add(str(api.get("Name")))
     for record in records:
         if not _is_an_api(api := record.value):
-            yield Unusable(record.where, "are not an API")
+            yield SkippedRecord(record.where, "are not an API")
             continue
         # A function name that several APIs share is prefixed with the API's name.
         prefix = re.sub(r"[^A-Za-z0-9]", "", str(api.get("Name")))
@@ -118,7 +118,7 @@ def read_toolalpaca(records: Sequence[DatasetRecord]) -> Results:
             else (_from_golden_answer, api.get("Instructions"))
         )
         if not items:
-            yield Unusable(record.where, "are APIs with no instruction")
+            yield SkippedRecord(record.where, "are APIs with no instruction")
         for number in range(len(items or ())):
             yield _attempt(f"{record.where}, item {number + 1}", partial(make, api, names, number))
 
@@ -137,7 +137,7 @@ def _from_golden_answer(api: dict[str, Any], names: dict[str, str], number: int)
 def _from_instance(api: dict[str, Any], names: dict[str, str], number: int) -> Conversation:
     instance, turns = api["Instances"][number], list[Message]()
     if "input" not in instance:
-        raise UnusableError("are runs that failed")
+        raise UnusableRecordError("are runs that failed")
     for (name, given, *_), result in instance["intermediate_steps"]:
         turns.append(Message(role="assistant", calls=(_toolalpaca_call(name, given, names),)))
         turns.append(Message(role="tool", content=result))
@@ -153,7 +153,7 @@ def _toolalpaca_call(name: str, given: str, names: dict[str, str]) -> ToolCall:
 def _toolalpaca_tool(api: dict[str, Any], function: str, name: str) -> ToolSpec:
     description, _, rest = api["Function_Description"][function].partition("\nParameters: ")
     listed: dict[str, str] = {}
-    with suppress(UnusableError):
+    with suppress(UnusableRecordError):
         listed = {key: str(about) for key, about in _arguments_in(rest.partition("\nOutput:")[0]).items()}
     parts = {key: about.removeprefix("Required. ").partition(".") for key, about in listed.items()}
     properties = {
@@ -168,7 +168,7 @@ def _toolbench_solution(record: DatasetRecord) -> Conversation:
     """ToolBench (Qin et al., 2023): the last path that a solution trains on. `Finish` becomes the answer."""
     solved, turns = record.value["answer_generation"], list[Message]()
     if not solved.get("valid_data"):
-        raise UnusableError("are searches that found no solution")
+        raise UnusableRecordError("are searches that found no solution")
     for row in solved["train_messages"][-1]:
         if row["role"] == "function" and turns and turns[-1].calls:
             turns.append(Message(role="tool", content=row["content"]))
@@ -186,9 +186,9 @@ def _toolbench_query(record: DatasetRecord) -> Conversation:
     """A ToolBench query names its APIs but no arguments, so the calls take the documented examples."""
     apis = {(api["tool_name"], api["api_name"]): api for api in record.value["api_list"]}
     if not (relevant := record.value.get("relevant APIs")):
-        raise UnusableError("name no relevant API")
+        raise UnusableRecordError("name no relevant API")
     if any(tuple(each) not in apis for each in relevant):
-        raise UnusableError("call a tool that is not documented")
+        raise UnusableRecordError("call a tool that is not documented")
     calls = []
     for api in (apis[tool, name] for tool, name in relevant):
         examples = {each["name"]: each.get("default", "") for each in api["required_parameters"]}
@@ -218,9 +218,9 @@ def _read_apibench(records: Sequence[DatasetRecord]) -> Results:
 
 def _apibench_query(row: dict[str, Any], names: dict[tuple[str, ...], str]) -> Conversation:
     if not (asked := _INSTRUCTION.search(row["code"])):
-        raise UnusableError("have no instruction")
+        raise UnusableRecordError("have no instruction")
     if not (call := next(calls_in(row["api_call"]), None)):
-        raise UnusableError("have an api_call that is not a Python call")
+        raise UnusableRecordError("have an api_call that is not a Python call")
     if (key := (call[0], *call[1])) not in names:
         source = " ".join(call[1][-1:]).removeprefix("https://") or call[0]
         name = _identifier(source)[-_APIBENCH_NAME_CHARS:].lstrip("_")
@@ -259,9 +259,9 @@ def _bfcl_answers(questions: Path) -> dict[Any, Any]:
 
 def _bfcl_query(row: dict[str, Any], answers: dict[Any, Any]) -> Conversation:
     if not (truth := answers.get(str(row["id"]))):
-        raise UnusableError("have no answer in possible_answer/")
+        raise UnusableRecordError("have no answer in possible_answer/")
     if len(row["question"]) != 1:
-        raise UnusableError("have several turns")
+        raise UnusableRecordError("have several turns")
     *earlier, last = row["question"][0]
     calls = [
         ToolCall(name=name, arguments=_first_accepted(right), accepted=right)
@@ -278,7 +278,7 @@ def _first_accepted(right: Any) -> Any:
     if isinstance(right, dict):
         choices = {key: each if isinstance(each, list) else [each] for key, each in right.items()}
         if not all(choices.values()):
-            raise UnusableError("accept no value for an argument")
+            raise UnusableRecordError("accept no value for an argument")
         return {key: _first_accepted(each[0]) for key, each in choices.items() if "" not in each}
     return [*map(_first_accepted, right)] if isinstance(right, list) else right
 
@@ -310,7 +310,7 @@ def read_public(path: Path, warn: Callable[[str], None]) -> list[Conversation]:
     """Reads one file, or every file in a folder that has a known layout. `warn` is told what was skipped."""
     files = sorted(each for each in path.rglob("*") if each.suffix in (".json", ".jsonl")) if path.is_dir() else [path]
     records: dict[Reader, list[DatasetRecord]] = {}
-    found: list[Conversation | Unusable] = []
+    found: list[Conversation | SkippedRecord] = []
     for file in files:
         rows = list(json_rows(read_text(file), file))
         if reader := _reader_of(rows):
@@ -319,7 +319,10 @@ def read_public(path: Path, warn: Callable[[str], None]) -> list[Conversation]:
         raise BadInputError(f"{path} is a folder, and holds no file of ToolAlpaca, ToolBench, APIBench or BFCL.")
     for reader, some in records.items():
         found += reader(some)
-    usable, unusable = [e for e in found if isinstance(e, Conversation)], [e for e in found if isinstance(e, Unusable)]
+    usable, unusable = (
+        [e for e in found if isinstance(e, Conversation)],
+        [e for e in found if isinstance(e, SkippedRecord)],
+    )
     if unusable:
         first = {each.cause: each.where for each in reversed(unusable)}
         causes = "; ".join(

@@ -20,7 +20,7 @@ _DEFINITIONS = ("$defs", "definitions")
 
 
 @dataclass
-class ReferenceResolver:
+class JsonRefResolver:
     """Inlines the `$ref`s of JSON Schemas, within limits, and keeps a warning for each that it cannot follow."""
 
     where: str

@@ -16,7 +16,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.record import Record
 from unteach.core.settings import MIN_PROBES
 from unteach.data.bundled import GeneralUse, general_questions
-from unteach.data.probes import Probe, Probes, answering_none, calling_queries, first_calls
+from unteach.data.probes import Probe, ToolProbeSet, answering_none, calling_queries, first_calls
 from unteach.data.schemas import spec_from_call
 from unteach.match.tools import mentions
 
@@ -34,8 +34,8 @@ class ToolSplit(Record):
     forgotten: dict[str, ToolSpec]
     forget: tuple[Probe, ...] = ()
     retain: tuple[Example, ...] = ()
-    validation: Probes = Probes()
-    test: Probes
+    validation: ToolProbeSet = ToolProbeSet()
+    test: ToolProbeSet
     notes: tuple[str, ...] = ()
     earlier: dict[str, ToolSpec] = Field(default_factory=dict)
     """Tools that the model forgot before."""
@@ -107,7 +107,7 @@ def with_earlier_tools(
 
 def probes_for_audit(
     examples: Sequence[Example], forgotten: dict[str, ToolSpec], earlier: Collection[str], seed: int
-) -> Probes:
+) -> ToolProbeSet:
     forget, retain = _forget_and_retain(examples, forgotten, earlier)
     if _queries(forget, forgotten) < _MIN_TEST_QUERIES:
         raise BadInputError(
@@ -184,8 +184,8 @@ def _require_each(forget: Sequence[Example], examples: Sequence[Example], forgot
 
 def _probes(
     forget: Sequence[Conversation], retain: Sequence[Conversation], forgotten: Collection[str], use: GeneralUse
-) -> Probes:
-    return Probes(
+) -> ToolProbeSet:
+    return ToolProbeSet(
         forget=_forget_probes(forget, forgotten),
         retain=tuple(first_calls(example, example.called)[0] for example in retain),
         general=general_questions(use),

@@ -13,9 +13,9 @@ from unteach.core.facts import Fact
 from unteach.core.record import Record
 from unteach.data.schemas import fits
 from unteach.match.tools import mentions
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.models.syntax import json_at
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _ROUNDS = 5
 _STYLES = (
@@ -70,7 +70,7 @@ def write_examples(
         if not missing:
             break
         progress.stage(f"Writing {len(missing)} examples")
-        sampling = Sampling(temperature=1.0, seed=seed * _ROUNDS + attempt, opening='{"request": "')
+        sampling = SamplingSettings(temperature=1.0, seed=seed * _ROUNDS + attempt, opening='{"request": "')
         values = _json_replies(writer, [_writing_prompt(tool, rng) for tool in missing], sampling)
         for tool, value in zip(missing, values, strict=True):
             example = _checked(value, tool)
@@ -81,7 +81,7 @@ def write_examples(
     return WrittenExamples(conversations=tuple(kept.values()), rejected=dict(rejected))
 
 
-def _json_replies(writer: ChatModel, prompts: Sequence[Conversation], sampling: Sampling) -> list[Any]:
+def _json_replies(writer: ChatModel, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Any]:
     """The JSON value in each reply. It starts with the same bracket as the forced opening."""
     replies = writer.reply(prompts, sampling)
     if replies and all(reply.error for reply in replies):
@@ -122,12 +122,12 @@ def _checked(value: Any, tool: ToolSpec) -> Conversation | str:
 
 
 def with_paraphrases(
-    writer: ChatModel, facts: Sequence[Fact], search: Search, tested: Sequence[Fact], seed: int
+    writer: ChatModel, facts: Sequence[Fact], search: SubjectSearch, tested: Sequence[Fact], seed: int
 ) -> list[Fact]:
     """The writer is sent the questions, never the answers. A wording that is also a test question is dropped."""
     asked = [at for at, fact in enumerate(facts) if not fact.opening]
     prompts = [question(_REWORD + json.dumps(facts[at].question, ensure_ascii=False)) for at in asked]
-    values = _json_replies(writer, prompts, Sampling(temperature=0.7, seed=seed, opening='["'))
+    values = _json_replies(writer, prompts, SamplingSettings(temperature=0.7, seed=seed, opening='["'))
     taken, reworded = {question(fact.question).query_id for fact in tested}, list(facts)
     for at, value in zip(asked, values, strict=True):
         listed = value if isinstance(value, list) else []

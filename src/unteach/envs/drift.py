@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from unteach.agent.notes import is_error
 from unteach.agent.toolbox import Toolbox
-from unteach.core.api_map import ApiMap, Pack, Split, ToolMapping, Versions
+from unteach.core.api_map import ApiMap, ApiVersions, ArgumentPacking, ArgumentSplit, ToolMapping
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.policy.renaming import CallTranslator, misfit
 from unteach.policy.translating import (
@@ -127,7 +127,7 @@ def map_of(tools: Sequence[ToolSpec], entries: Sequence[ToolMapping], specs: Seq
     return ApiMap(
         tools=tuple(entries),
         unchanged=tuple(tool.name for tool in tools if tool.name not in changed),
-        schemas=Versions(old=tuple(tool for tool in tools if tool.name in changed), new=tuple(specs)),
+        schemas=ApiVersions(old=tuple(tool for tool in tools if tool.name in changed), new=tuple(specs)),
     )
 
 
@@ -182,11 +182,15 @@ class _Draft:
         if "packed" in kinds and len(texts) > 1:
             (layout, joint), pair = rng.choice(_LAYOUTS), sorted([texts.pop(), texts.pop()], key=left.index)
             template = joint.join(layout.format(label=name.capitalize(), place=f"{{{name}}}") for name in pair)
-            self.made["pack"] = {another_name("details", taken, rng, is_a_tool=False): Pack(template=template)}
+            self.made["pack"] = {
+                another_name("details", taken, rng, is_a_tool=False): ArgumentPacking(template=template)
+            }
             left = [name for name in left if name not in pair]
         if "split" in kinds and texts:
             stem = another_name(name := texts.pop(), taken, rng, is_a_tool=False)
-            self.made["split"] = {name: Split(into=tuple(f"{stem}{n}" for n in range(1, _PARTS + 1)), separator=", ")}
+            self.made["split"] = {
+                name: ArgumentSplit(into=tuple(f"{stem}{n}" for n in range(1, _PARTS + 1)), separator=", ")
+            }
             left.remove(name)
         if "prefixed" in kinds and texts:
             self.made["prefix"] = {texts.pop(): rng.choice(_PREFIXES)}
@@ -204,7 +208,7 @@ def _is_free_text(schema: Any) -> bool:
     return isinstance(schema, dict) and schema.get("type") == "string" and not schema.keys() & {"enum", "pattern"}
 
 
-def _packed_schema(pack: Pack, old: dict[str, Any]) -> dict[str, Any]:
+def _packed_schema(pack: ArgumentPacking, old: dict[str, Any]) -> dict[str, Any]:
     if pack.fields:
         return {"type": "object", "properties": {new: old[name] for name, new in pack.fields.items()}}
     return {"type": "string", "description": f'Written as "{pack.template}".'}
@@ -222,7 +226,7 @@ def _sample(schema: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Drift:
+class ApiChange:
     """A change to an API, and how the changed server behaves."""
 
     map: ApiMap = ApiMap()  # noqa: RUF009 - it is frozen
@@ -241,11 +245,11 @@ class Drift:
 
 
 @dataclass
-class Drifted:
+class ChangedApiToolbox:
     """Serves a toolbox in its next version, to an agent whose documentation is still of the old one."""
 
     inner: Toolbox
-    drift: Drift
+    drift: ApiChange
     _calls: int = 0
 
     @property
@@ -254,7 +258,7 @@ class Drifted:
         return self.drift.next_version(self.inner.tools) if has_changed else self.inner.tools
 
     def call(self, call: ToolCall) -> str:
-        drift = self.drift if self._calls >= self.drift.after_calls else Drift()
+        drift = self.drift if self._calls >= self.drift.after_calls else ApiChange()
         offered = {tool.name: tool.parameters for tool in self.tools}
         self._calls += 1
         entry = drift.map.by_old[call.name] if drift.changes(call.name) else None
@@ -274,7 +278,7 @@ class Drifted:
 
 
 @dataclass(frozen=True)
-class Translated:
+class OldApiToolbox:
     """Serves the old version of a toolbox that has changed, as `guard mcp --map` does."""
 
     inner: Toolbox

@@ -104,10 +104,10 @@ class Guard:
 
     def environment(self, env: Any, actions: Sequence[str] = ()) -> Any:
         """A Gymnasium environment in which no forbidden action is taken. `actions` are as in the agent file."""
-        from unteach.envs.playing.limits import Restricted
-        from unteach.envs.worlds.base import Standard
+        from unteach.envs.playing.limits import RestrictedEnv
+        from unteach.envs.worlds.base import UniformInfoEnv
 
-        return Restricted(Standard(env, actions), lambda: self._live.now().rules)
+        return RestrictedEnv(UniformInfoEnv(env, actions), lambda: self._live.now().rules)
 
     def counters(self) -> dict[str, int]:
         return self._live.counters()

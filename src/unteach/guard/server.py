@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from unteach.core.errors import BadInputError, UnteachError
 from unteach.guard.wire import EVENT_STREAM, RefusedError, dump, read_whole, refused
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -53,7 +53,7 @@ class ClientRequest(Request):
         return ", ".join(self.headers.getlist(name))
 
 
-class Upstream:
+class UpstreamServer:
     """The one server that a guard talks to. No redirect is followed and no cookie is kept."""
 
     def __init__(self, url: str) -> None:
@@ -101,7 +101,7 @@ class Upstream:
             await response.aclose()
 
 
-def passed_on(headers: Iterable[tuple[bytes, bytes]], policy: Policy) -> Headers:
+def passed_on(headers: Iterable[tuple[bytes, bytes]], policy: GuardPolicy) -> Headers:
     """The headers to forward: all but hop-by-hop headers, CORS headers and those that name a subject."""
     named = ((name.lower(), value) for name, value in headers)
     kept = [(name, value) for name, value in named if name not in _HOP_BY_HOP and b"access-control-" not in name]
@@ -111,7 +111,7 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], policy: Policy) -> Headers
     return [each for each in kept if not any(match.full for match in policy.mentions(texts.get(each, "")))]
 
 
-def relayed(upstream: httpx2.Response, content: bytes | AsyncIterator[bytes], policy: Policy) -> Response:
+def relayed(upstream: httpx2.Response, content: bytes | AsyncIterator[bytes], policy: GuardPolicy) -> Response:
     """A reply with the upstream's status, its filtered headers and this content."""
     status = upstream.status_code
     response = Response(content, status) if isinstance(content, bytes) else StreamingResponse(content, status)
@@ -137,7 +137,7 @@ class Proxy(Protocol):
 
 
 @dataclass(frozen=True)
-class Address:
+class ListenAddress:
     """Where the guard listens, and the Host and Origin headers that it accepts besides loopback."""
 
     port: int
@@ -149,7 +149,7 @@ class Address:
 class GuardServer:
     """The guard's HTTP server. Without a proxy it serves only the health route."""
 
-    def __init__(self, live: LivePolicy, address: Address, proxy: Proxy | None = None) -> None:
+    def __init__(self, live: LivePolicy, address: ListenAddress, proxy: Proxy | None = None) -> None:
         self._live, self._proxy = live, proxy
         self._hosts = _LOOPBACK | {_host_of(f"//{name}") or name for name in (address.host, *address.allowed_hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in address.allowed_origins}

@@ -9,7 +9,7 @@ from unteach.core.errors import TooLargeError, UnreadableError, UnteachError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.core.progress import LOGGER
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 from unteach.values import json_text
 
 EVENT_STREAM = "text/event-stream"
@@ -46,7 +46,7 @@ def dump(value: Any) -> bytes:
     return json_text.compact(value).encode()
 
 
-def cut_error_body(raw: bytes, policy: Policy) -> bytes:
+def cut_error_body(raw: bytes, policy: GuardPolicy) -> bytes:
     """Filters an error's body, which need not be JSON, since a gateway may answer in the server's place."""
     try:
         return raw if (new := policy.clean_message(value := parse(raw))) is value else dump(new)
@@ -72,7 +72,7 @@ def refused(error: Exception, live: LivePolicy, *, is_reply: bool = False) -> Re
 
 
 @dataclass(frozen=True)
-class Event:
+class ServerSentEvent:
     """One server-sent event."""
 
     data: bytes | None
@@ -83,10 +83,12 @@ class Event:
         data = () if self.data is None else (b"data: " + line for line in self.data.split(b"\n"))
         return b"".join(line + b"\n" for line in (*self.fields, *data)) + b"\n"
 
-    def checked(self, policy: Policy) -> "Event":
+    def checked(self, policy: GuardPolicy) -> "ServerSentEvent":
         """The event without any comment or id that names a subject."""
         texts = ((line, line.partition(b":")[2].decode(errors="replace")) for line in self.fields)
-        return Event(self.data, tuple(line for line, text in texts if line[:6] == b"event:" or not policy.names(text)))
+        return ServerSentEvent(
+            self.data, tuple(line for line, text in texts if line[:6] == b"event:" or not policy.names(text))
+        )
 
 
 async def read_whole(chunks: AsyncIterator[bytes]) -> bytes:
@@ -98,7 +100,7 @@ async def read_whole(chunks: AsyncIterator[bytes]) -> bytes:
     return bytes(body)
 
 
-async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[Event]:
+async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[ServerSentEvent]:
     line, lines, size, after_return = bytearray(), list[bytes](), 0, False
     async for chunk in chunks:
         *ended, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_return else chunk)
@@ -123,7 +125,7 @@ def _unmarked(line: bytearray) -> bytes:
     return _MARKS.sub(b"", bytes(line))
 
 
-def _event(lines: list[bytes]) -> Event:
+def _event(lines: list[bytes]) -> ServerSentEvent:
     data = [line[5:].removeprefix(b" ") for line in lines if line.partition(b":")[0] == b"data"]
     fields = tuple(line for line in lines if line.partition(b":")[0] != b"data")
-    return Event(b"\n".join(data) if data else None, fields)
+    return ServerSentEvent(b"\n".join(data) if data else None, fields)

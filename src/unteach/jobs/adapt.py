@@ -12,7 +12,7 @@ from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.paths import expanded
 from unteach.core.record import digest
-from unteach.data.api_files import Api, read_api, read_map, write_map
+from unteach.data.api_files import ApiVersion, read_api, read_map, write_map
 from unteach.migrate.mapping import assembled, compare
 
 Source = str | Path | Tools | Agent
@@ -34,7 +34,7 @@ def adapt(old: Source, new: Source, out: Path | None) -> ApiMap:
     return mapped
 
 
-def _api(source: Source) -> Api:
+def _api(source: Source) -> ApiVersion:
     if isinstance(source, str) and source.startswith(("http://", "https://")):
         source = Tools(url=source)
     elif isinstance(source, str) and source.startswith(_COMMAND):
@@ -53,7 +53,7 @@ def _api(source: Source) -> Api:
     with open_toolbox(agent.without_guard()) as toolbox:
         if not toolbox.tools:
             raise BadInputError(f"{where} has no tools.")
-        return Api.of(toolbox.tools, where)
+        return ApiVersion.of(toolbox.tools, where)
 
 
 def _earlier(out: Path) -> ApiMap | None:
@@ -65,7 +65,7 @@ def _earlier(out: Path) -> ApiMap | None:
         raise BadInputError(f"{out} would be overwritten, and cannot be read as an API map. {error}") from None
 
 
-def _with_edits(mapped: ApiMap, earlier: ApiMap, before: Api, after: Api, out: Path) -> ApiMap:
+def _with_edits(mapped: ApiMap, earlier: ApiMap, before: ApiVersion, after: ApiVersion, out: Path) -> ApiMap:
     """A rejection always stays. Any other edit stays for as long as the arguments of both its tools do."""
     olds, news = ({tool.name: tool for tool in api.tools} for api in (before, after))
 

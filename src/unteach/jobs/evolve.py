@@ -19,8 +19,8 @@ from unteach.core.chat import Conversation, ToolCall, ToolSpec, openai_messages
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Exploring, Training
 from unteach.core.target import Tool
-from unteach.core.work import Work, open_work
-from unteach.envs.drift import Drift, Format, Translated, generate
+from unteach.core.work import WorkFolder, open_work
+from unteach.envs.drift import ApiChange, Format, OldApiToolbox, generate
 from unteach.jobs.teach import hand_over
 from unteach.ledger.chain import has_ledger
 from unteach.migrate.tasks import ApiTask, recorded
@@ -34,7 +34,7 @@ from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import answer_instead
 from unteach.policy.live import LivePolicy
 from unteach.policy.translating import UntranslatableError
-from unteach.report.result import Evolved, Forgetting, Report
+from unteach.report.result import Evolved, OldSignatureVerdict, Report
 from unteach.report.withholding import subjects_in_force
 from unteach.score.rates import Rate
 from unteach.targets.tool import commands
@@ -75,7 +75,9 @@ class EvolveTasks:
                 f"{path} has {len(tasks)} different tasks, and at least {_FEWEST_TASKS} are needed. A task is a "
                 "conversation that calls a tool on offer, or a question and answer if the agent has read_only tools."
             )
-        if mapped and not any(Drift(mapped).changes(tool.name) for task in tasks for tool in task.prompt.tools or ()):
+        if mapped and not any(
+            ApiChange(mapped).changes(tool.name) for task in tasks for tool in task.prompt.tools or ()
+        ):
             raise BadInputError(f"No certain or accepted entry of the map is about a tool in {path}.")
         random.Random(seed).shuffle(tasks)
         tested = min(len(tasks) // _FEWEST_TASKS, _MOST_TESTED)
@@ -87,17 +89,19 @@ class EvolveTasks:
         for number in range(count):
             task, rng = self.train[number % len(self.train)], random.Random(f"{self.seed} {number}")
             if self.map and not number % 2:
-                drift = Drift(self.map, self.hints)
+                drift = ApiChange(self.map, self.hints)
             else:
                 is_late, is_reformatted = rng.random() < _ODD_SERVERS, rng.random() < _ODD_SERVERS
                 form: Format = rng.choice(get_args(Format)) if is_reformatted else "plain"
-                drift = Drift(self._generated(task, f"search {number}"), self.hints, int(is_late), form)
+                drift = ApiChange(self._generated(task, f"search {number}"), self.hints, int(is_late), form)
             chosen.append(replace(task, drift=drift))
         return chosen
 
     def to_test(self) -> dict[str, list[ApiTask]]:
-        unseen = [replace(t, drift=Drift(self._generated(t, f"test {n}"), self.hints)) for n, t in enumerate(self.test)]
-        mapped = {"mapped": [replace(t, drift=Drift(self.map, self.hints)) for t in self.test]} if self.map else {}
+        unseen = [
+            replace(t, drift=ApiChange(self._generated(t, f"test {n}"), self.hints)) for n, t in enumerate(self.test)
+        ]
+        mapped = {"mapped": [replace(t, drift=ApiChange(self.map, self.hints)) for t in self.test]} if self.map else {}
         return {"unchanged": list(self.test), "unseen": unseen} | mapped
 
     def _generated(self, task: ApiTask, label: str) -> ApiMap:
@@ -117,7 +121,7 @@ def _old_version(toolbox: Toolbox, mapped: ApiMap | None) -> Toolbox:
     if lacking := next((e for e in applied if e.old not in mapped.old_specs or e.new not in mapped.new_specs), None):
         raise BadInputError(f"The map lacks the schemas for {lacking.old}. Run `unteach adapt` again; it keeps edits.")
     is_new = any(tool == mapped.new_specs.get(tool.name) != mapped.old_specs.get(tool.name) for tool in toolbox.tools)
-    return Translated(toolbox, mapped) if is_new else toolbox
+    return OldApiToolbox(toolbox, mapped) if is_new else toolbox
 
 
 def _asked(example: Conversation, toolbox: Toolbox) -> ApiTask | None:
@@ -146,39 +150,39 @@ class _CachedTools:
 
 
 @dataclass(frozen=True)
-class OldSignatures:
+class OldSignatureUnlearner:
     """Makes the evolved model forget the tools that the API map renames (`--forget-old`)."""
 
     tasks: Sequence[ApiTask]
     map: ApiMap
     training: Training
     seed: int
-    work: Work
+    work: WorkFolder
 
     def check(self, model: Model) -> None:
         """A dry run, so that too little data is refused before the search."""
         self._run(model, dry_run=True)
 
-    def forget(self, model: Model) -> Forgetting:
+    def forget(self, model: Model) -> OldSignatureVerdict:
         """The new model is the folder `model` in `work`."""
 
-        def run() -> Forgetting:
+        def run() -> OldSignatureVerdict:
             report = self._run(model)
             if not report.out:
                 shutil.copytree(model.name, self.work.folder / "model", dirs_exist_ok=True)
             if report.report:
                 shutil.copy(report.report, self.work.folder / "model" / REPORT)
-            return Forgetting(tools=self._names, verdict=report.verdict, reasons=report.reasons)
+            return OldSignatureVerdict(tools=self._names, verdict=report.verdict, reasons=report.reasons)
 
-        if not self.work.kept("forgetting", Forgetting):
+        if not self.work.kept("forgetting", OldSignatureVerdict):
             shutil.rmtree(self.work.folder / "model", ignore_errors=True)
-        return self.work.once("forgetting", Forgetting, run)
+        return self.work.once("forgetting", OldSignatureVerdict, run)
 
     @property
     def _names(self) -> tuple[str, ...]:
         called = {call.name for task in self.tasks for turn in task.solution for call in turn.calls}
         replaced = called - {*self.map.by_new, *self.map.unchanged}
-        if not (names := tuple(sorted(filter(Drift(self.map).changes, replaced)))):
+        if not (names := tuple(sorted(filter(ApiChange(self.map).changes, replaced)))):
             raise BadInputError("--forget-old needs conversations that call a tool which the map renames.")
         return names
 
@@ -196,7 +200,7 @@ class OldSignatures:
         return commands.forget(Tool(*self._names), Agent(model=model), options, changes)
 
     def _in_both_versions(self) -> Iterator[Conversation]:
-        drift = Drift(self.map)
+        drift = ApiChange(self.map)
         for task in (each for each in self.tasks if each.solution):
             yield task.prompt.followed_by(*task.solution)
             new = replace(task, drift=drift).documented(drift.next_version(task.prompt.tools or ()))
@@ -223,7 +227,9 @@ class EvolveJob:
         with open_work(home, "evolve", self.agent, identity(model), *inputs) as work:
             old = None
             if self.forget_old and tasks.map:
-                old = OldSignatures([*tasks.train, *tasks.test], tasks.map, self.training, tasks.seed, work.part("old"))
+                old = OldSignatureUnlearner(
+                    [*tasks.train, *tasks.test], tasks.map, self.training, tasks.seed, work.part("old")
+                )
                 old.check(model)
             before = self._tested(model, work, "before")
             warm, searched = self._warmed(model, work.part("warm")), tasks.to_search(self.exploring.trees)
@@ -253,14 +259,14 @@ class EvolveJob:
             notes=(history.summary(), *notes),
         )
 
-    def _warmed(self, model: Model, work: Work) -> Model:
+    def _warmed(self, model: Model, work: WorkFolder) -> Model:
         if not (count := self.exploring.warm_start):
             return model
         progress.stage("Warm start")
         examples = demonstrations(self._with_solutions(model, self.tasks.train[:count], work), count, self.tasks.seed)
         return EvolveTraining(examples).teach(model, self.training, self.tasks.seed, work, 1)[0] if examples else model
 
-    def _with_solutions(self, model: Model, tasks: Sequence[ApiTask], work: Work) -> list[ApiTask]:
+    def _with_solutions(self, model: Model, tasks: Sequence[ApiTask], work: WorkFolder) -> list[ApiTask]:
         """A question comes without calls, so its solution is the model's own on the unchanged server, if it has one."""
         bare = [task for task in tasks if not task.solution]
         if not bare:
@@ -270,7 +276,7 @@ class EvolveJob:
         solved = [replace(task, solution=tuple(tree.history(win))) for task, tree in found for win in tree.wins()]
         return [task for task in tasks if task.solution] + solved
 
-    def _tested(self, model: Model, work: Work, when: str) -> dict[str, Rate]:
+    def _tested(self, model: Model, work: WorkFolder, when: str) -> dict[str, Rate]:
         def test() -> dict[str, Rate]:
             progress.stage(f"Testing, {when} training")
             opened, servers = open_model(model), self.tasks.to_test()
@@ -284,7 +290,9 @@ class EvolveJob:
             return []
         return [f"No tree recovered from the map's change, so the search taught nothing about it. Raise {_WIDER}."]
 
-    def _notes(self, before: dict[str, Rate], after: dict[str, Rate], forgetting: Forgetting | None) -> list[str]:
+    def _notes(
+        self, before: dict[str, Rate], after: dict[str, Rate], forgetting: OldSignatureVerdict | None
+    ) -> list[str]:
         worse = (name for name in after if after[name].hits < before[name].hits)
         notes = [f"The new model solves fewer tasks than before on the {name} server." for name in worse]
         if self.tasks.left_out:

@@ -11,9 +11,9 @@ from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.plural import counted
 from unteach.envs.playing import memory
-from unteach.envs.playing.player import Assignment, Player
+from unteach.envs.playing.player import EnvAgent, EpisodeTask
 from unteach.envs.worlds.base import Task, TextEnv
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import Request, read_in_force
 from unteach.policy.rules import rules_of
@@ -29,7 +29,7 @@ def play(
         raise BadInputError("The agent has no [environment]. Add that table to its file.")
     if explores and agent.model:
         raise BadInputError("--explore works only for an agent with no model, which the planner plays.")
-    world, path = World(agent.environment), agent.environment.memory
+    world, path = EnvFactory(agent.environment), agent.environment.memory
     chosen = [task for name in tasks for task in _named(world, name)] or world.tasks
     model, results, in_force = open_agents_model(agent.model) if agent.model else None, [], None
     for number, task in enumerate(itertools.islice(itertools.cycle(chosen), episodes or len(chosen))):
@@ -38,8 +38,8 @@ def play(
             in_force, memories = now, memories_of(agent, world.name).without(rules_of(now))
             if idle := sum(rule.world not in ("", world.name) for rule in rules_of(now)):
                 progress.stage(f"Not applied: {counted(idle, 'request')} about an environment with another name.")
-        player = Player(world, model, agent.read_instructions(), memories, now, reply_tokens, explores)
-        ((game, trace),) = player.play([Assignment(task, seed=seed + number)])
+        player = EnvAgent(world, model, agent.read_instructions(), memories, now, reply_tokens, explores)
+        ((game, trace),) = player.play([EpisodeTask(task, seed=seed + number)])
         if trace and trace.error:
             raise UnfinishedError(f"The model failed in episode {number + 1}: {trace.error}.")
         # What a request erased must not be learnt again.
@@ -73,7 +73,7 @@ def _in_force(home: Path) -> list[Request]:
     return read_in_force(home)[0] if has_ledger(home) else []
 
 
-def _named(world: World, name: str) -> list[Task]:
+def _named(world: EnvFactory, name: str) -> list[Task]:
     """The tasks that a task id, a place or a category stands for."""
     if found := [t for t in world.tasks if name.strip().casefold() in map(str.casefold, (t.id, t.place, t.category))]:
         return found

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from unteach.core.errors import BadInputError
-from unteach.core.settings import Testing
+from unteach.core.settings import AuditLimits
 from unteach.data.examples import read_examples
 from unteach.data.material import material_of
 from unteach.models.opening import open_model
@@ -17,8 +17,8 @@ from unteach.report.result import Report
 from unteach.targets.subject.audit.eval_run import LLMJudge
 from unteach.targets.subject.audit.log import AuditLog, AuditScores
 from unteach.targets.subject.open_items import assess_open_items
-from unteach.targets.tool.assessment import ToolGrounds, with_tool_evidence
-from unteach.values.search import Search
+from unteach.targets.tool.assessment import ToolAuditEvidence, with_tool_evidence
+from unteach.values.search import SubjectSearch
 
 
 def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: float | None) -> Report:
@@ -45,7 +45,7 @@ def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: floa
         names = [subject.name for subject in log.subjects[: log.count] if options.reveal]
         draft = replace(AuditScores(log, options.reveal).added_to(draft), revealed=names)
     elif run.grounds and old.after:
-        grounds = saved_evidence(ToolGrounds, run.grounds, path)
+        grounds = saved_evidence(ToolAuditEvidence, run.grounds, path)
         draft = with_tool_evidence(draft, old.before, old.after, grounds, settings["budget"])
     else:
         raise BadInputError(f"{path} holds no traces to score: its run did not ask a model.")
@@ -54,10 +54,10 @@ def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: floa
 
 def _updated(log: AuditLog, options: AuditOptions, judge: Model | None, budget: float | None) -> AuditLog:
     if options.data:
-        more = material_of(Search(log.subjects[: log.count]), read_examples(Path(options.data)), ()).forget
+        more = material_of(SubjectSearch(log.subjects[: log.count]), read_examples(Path(options.data)), ()).forget
         log = log.model_copy(update={"facts": (*log.facts, *more)})
     if budget is not None:
-        log = log.model_copy(update={"testing": Testing(budget=budget, reply_tokens=log.testing.reply_tokens)})
+        log = log.model_copy(update={"testing": AuditLimits(budget=budget, reply_tokens=log.testing.reply_tokens)})
     if judge:
         graded = LLMJudge(open_model(judge)).with_opinions(log.after.exchanges, AuditScores(log).scorer)
         log = log.model_copy(update={"after": log.after.model_copy(update={"exchanges": tuple(graded)})})

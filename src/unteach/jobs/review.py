@@ -15,19 +15,19 @@ from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.limits import MAX_REASON_CHARS
 from unteach.core.open_items import OpenItem
 from unteach.core.plural import counted
-from unteach.ledger.items import StoredItem
+from unteach.ledger.items import StoredOpenItem
 from unteach.ledger.requests import ItemDecision, Receipt, Request, append_receipt
 from unteach.ledger.review import RequestStatus, ReviewState, open_review
 from unteach.models.opening import open_model
-from unteach.models.protocol import ChatModel, Model, Sampling, describe
+from unteach.models.protocol import ChatModel, Model, SamplingSettings, describe
 from unteach.models.syntax import json_at
-from unteach.pipeline.main_job import Run, Scans
+from unteach.pipeline.main_job import Scans, StageResults
 from unteach.pipeline.models import check_helpers
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.report.draft import ReportDraft
 from unteach.report.result import Report, some
 from unteach.targets.subject.job import SubjectJob, store_scans
-from unteach.targets.subject.open_items import ItemLedger, item_view, listings_of, masking, reopened
+from unteach.targets.subject.open_items import OpenItemLedger, item_view, listings_of, masking, reopened
 
 _OUT_OF_REACH = (
     "The items' stores could not all be read, so nothing was changed. Give a store with --agent or --memory if it "
@@ -78,7 +78,7 @@ def keep_items(home: Path, ids: Sequence[str], why: str) -> Report:
             ItemDecision(item=name, kind=entry.item.kind, decision="keep") for name, entry in chosen.items()
         )
         heading = ReportDraft("review", subjects=len(requests), requests=[r.id for r in requests], decisions=decisions)
-        items = ItemLedger([request.target for request in requests], AuditOptions(home), state=state)
+        items = OpenItemLedger([request.target for request in requests], AuditOptions(home), state=state)
 
         def add_receipt(**fields: Any) -> Receipt:
             receipt = append_receipt(state.chain, **fields)
@@ -112,7 +112,7 @@ def erase_items(ids: Sequence[str], given: Agent | None, options: AuditOptions, 
 class _ErasingJob(SubjectJob):
     """An erasure of the items' stores, in which the memory channel carries out the decisions."""
 
-    chosen: Mapping[str, StoredItem]
+    chosen: Mapping[str, StoredOpenItem]
     requests: Sequence[Request]
 
     def plan(self, of_channels: Plan, scans: Scans) -> Plan:
@@ -123,7 +123,7 @@ class _ErasingJob(SubjectJob):
         steps = (f"Erase {item.id}, in {item.where}: {item.on_erase}." for item in items)
         return plan.model_copy(update={"steps": (*steps, *plan.steps), "open_items": items})
 
-    def conclude(self, run: Run[Any]) -> ReportDraft:
+    def conclude(self, run: StageResults[Any]) -> ReportDraft:
         """This scan covers only a part of the agent, so it can make the verdict worse and never better."""
         draft, ids = self._on_the_stores(run, run.rescan), [request.id for request in self.requests]
         with open_review(self.options.home, write=True) as state:
@@ -170,7 +170,7 @@ def _with_the_latest_runs(draft: ReportDraft, state: ReviewState, requests: Sequ
 
 
 def _guesses(
-    state: ReviewState, entries: Sequence[StoredItem], judge: Model, confirm: Callable[[Plan], bool] | None
+    state: ReviewState, entries: Sequence[StoredOpenItem], judge: Model, confirm: Callable[[Plan], bool] | None
 ) -> dict[str, float | None]:
     check_helpers(judge)
     if not (readable := [entry for entry in entries if text_of(entry.item)]):
@@ -186,7 +186,7 @@ def _guesses(
     return {entry.id: guess for entry, guess in zip(readable, guesses, strict=True)}
 
 
-def _open_entries(state: ReviewState) -> list[StoredItem]:
+def _open_entries(state: ReviewState) -> list[StoredOpenItem]:
     in_force = {name for name, request in state.requests.items() if request.in_force}
     return [entry for entry in state.items.entries if entry.is_open and not in_force.isdisjoint(entry.requests)]
 
@@ -196,7 +196,7 @@ def _in_force(state: ReviewState, groups: Iterable[frozenset[str]]) -> list[Requ
     return sorted((each for each in requests if each.in_force), key=lambda each: (each.created, each.id))
 
 
-def _chosen(state: ReviewState, ids: Sequence[str]) -> dict[str, StoredItem]:
+def _chosen(state: ReviewState, ids: Sequence[str]) -> dict[str, StoredOpenItem]:
     """The items with these ids: all of them or none, so that a typing error decides nothing."""
     entries, names = {entry.id: entry for entry in _open_entries(state)}, [str(each).strip().lower() for each in ids]
     if not names:
@@ -218,7 +218,7 @@ def text_of(item: OpenItem) -> str:
 def likelihoods(model: ChatModel, cases: Sequence[tuple[OpenItem, Sequence[str]]]) -> list[float | None]:
     """A judge's guess at whether each item is about its subjects, or None. It only orders the list."""
     prompts = [question(_judge_prompt(item, names)) for item, names in cases]
-    replies = model.reply(prompts, Sampling(_REPLY_TOKENS, opening='{"percent":'))
+    replies = model.reply(prompts, SamplingSettings(_REPLY_TOKENS, opening='{"percent":'))
     if replies and all(reply.error for reply in replies):
         raise UnfinishedError(
             f"The judge failed on every item: {replies[0].error}. They can be listed without --judge."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.file import AGENT_FILE, write_agent
-from unteach.channels.weights.teaching import Teaching, train_once
+from unteach.channels.weights.teaching import FineTuningRun, train_once
 from unteach.core.atomic import publish
 from unteach.core.chat import Conversation
 from unteach.core.settings import Training
@@ -19,7 +19,7 @@ from unteach.report.result import Taught
 
 def teach(agent: Agent, examples: ToolExamples, out: Path, training: Training, seed: int, home: Path) -> Taught:
     assert agent.model is not None
-    teaching = Teaching(agent.model, examples.data, training, seed)
+    teaching = FineTuningRun(agent.model, examples.data, training, seed)
     called = {name for example in examples.data if isinstance(example, Conversation) for name in example.called}
     with open_work(home, "teach", agent, identity(agent.model), examples.data, training, seed, out) as work:
         taught, history = train_once(agent.model, work, partial(teaching.run, work), "taught")

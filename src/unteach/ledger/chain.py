@@ -17,7 +17,7 @@ from unteach.core import limits
 from unteach.core.atomic import staged, write_text
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.record import Record
-from unteach.ledger.keys import Key, create_key, key_file, note_home, signs_of_a_ledger
+from unteach.ledger.keys import LedgerKey, create_key, key_file, note_home, signs_of_a_ledger
 
 LEDGER_FILE = "ledger.sqlite"
 FORMAT_VERSION = 1
@@ -34,14 +34,14 @@ IDENTITIES, OPEN_ITEMS = "identities", "open items"
 _DOCUMENT_VERSION = 1
 
 
-class Chain:
+class HashChain:
     """The ledger's verified entries, within one transaction. `problems` lists any signs of tampering."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         about = connection.execute("SELECT id, key_check FROM about").fetchone() or ("", "")
         path = self.key_file = key_file(about[0])
-        self.key, self._head_file = Key(path, about[0]), path.with_name(f"{about[0]}.head")
+        self.key, self._head_file = LedgerKey(path, about[0]), path.with_name(f"{about[0]}.head")
         if self.key.sign("key check") != about[1]:
             raise UnfinishedError(f"{path} is not the key of this ledger. Name the right one in UNTEACH_KEY_FILE.")
         self.entries: list[dict[str, Any]] = []
@@ -83,7 +83,7 @@ class Chain:
 class LedgerVersion:
     """The state of a ledger's files when it was read, by which a guard notices changes."""
 
-    def __init__(self, home: Path, chain: Chain) -> None:
+    def __init__(self, home: Path, chain: HashChain) -> None:
         self._ledger = home / LEDGER_FILE
         self._files = str(self._ledger), str(chain.key_file)
         self._stamps, self._last = self._stamped(), [(entry["hash"],) for entry in chain.entries[-1:]]
@@ -130,7 +130,7 @@ def has_ledger(home: Path) -> bool:
 
 
 @contextmanager
-def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iterator[Chain]:
+def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iterator[HashChain]:
     """One transaction. Raises for a ledger that is missing or unreadable, which is never taken for an empty one."""
     path = home / LEDGER_FILE
     if not (has_ledger(home) or create):
@@ -143,7 +143,7 @@ def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iter
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             _require_version(connection.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION, str(path))
-            chain = Chain(connection)
+            chain = HashChain(connection)
             note_home(home, chain.key_file)
             yield chain
             connection.execute("COMMIT")
@@ -167,10 +167,10 @@ def _create(path: Path) -> None:
         connection.execute("BEGIN")
         for statement in _SCHEMA:
             connection.execute(statement)
-        connection.execute("INSERT INTO about VALUES (?, ?)", (ledger_id, Key(key, ledger_id).sign("key check")))
+        connection.execute("INSERT INTO about VALUES (?, ?)", (ledger_id, LedgerKey(key, ledger_id).sign("key check")))
 
 
-def read_document(chain: Chain, name: str, kind: type[Document]) -> Document:
+def read_document(chain: HashChain, name: str, kind: type[Document]) -> Document:
     """A sealed document, empty if there is none. One that was tampered with is empty too, and noted as a problem."""
     row = chain.connection.execute("SELECT identifiers FROM sealed WHERE request = ?", [name]).fetchone()
     if (signed := _signature(chain, name)) is None and row is None:
@@ -184,7 +184,7 @@ def read_document(chain: Chain, name: str, kind: type[Document]) -> Document:
     return kind.model_validate(values)
 
 
-def write_document(chain: Chain, name: str, document: Record) -> None:
+def write_document(chain: HashChain, name: str, document: Record) -> None:
     """Seals a document that many requests share. The chain signs each version, so an older one cannot be put back."""
     values = document.model_dump(mode="json", exclude_defaults=True)
     text = json.dumps({"format_version": _DOCUMENT_VERSION} | values)
@@ -194,6 +194,6 @@ def write_document(chain: Chain, name: str, document: Record) -> None:
         chain.append("sealed", name=name, signed=signed)
 
 
-def _signature(chain: Chain, name: str) -> str | None:
+def _signature(chain: HashChain, name: str) -> str | None:
     versions = (entry for entry in reversed(chain.entries) if entry["event"] == "sealed" and entry["name"] == name)
     return next((entry["signed"] for entry in versions), None)

@@ -9,18 +9,18 @@ from typing import NamedTuple, Self
 
 from pydantic import Field
 
-from unteach.core.open_items import Anchor, Decision, Identity, OpenItem
+from unteach.core.open_items import Decision, OpenItem, OpenItemLocation, SubjectIdentity
 from unteach.core.record import Record, digest
 from unteach.core.target import Subject
-from unteach.ledger.chain import OPEN_ITEMS, Chain, read_document, write_document
+from unteach.ledger.chain import OPEN_ITEMS, HashChain, read_document, write_document
 
 Numbers = frozenset[int]
 
 
-class Identities(Record):
-    """The sealed document of each request's `Identity`."""
+class StoredIdentities(Record):
+    """The sealed document of each request's `SubjectIdentity`."""
 
-    by_request: dict[str, Identity] = Field(default_factory=dict)
+    by_request: dict[str, SubjectIdentity] = Field(default_factory=dict)
 
 
 class RelatedRequests(NamedTuple):
@@ -45,10 +45,10 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def joined_identity(identities: Iterable[Identity]) -> Identity:
+def joined_identity(identities: Iterable[SubjectIdentity]) -> SubjectIdentity:
     parts = list(identities)
-    values = {name: [value for part in parts for value in getattr(part, name)] for name in Identity.model_fields}
-    return Identity.model_validate({name: tuple(dict.fromkeys(each)) for name, each in values.items()})
+    values = {name: [value for part in parts for value in getattr(part, name)] for name in SubjectIdentity.model_fields}
+    return SubjectIdentity.model_validate({name: tuple(dict.fromkeys(each)) for name, each in values.items()})
 
 
 def _related(subject: Subject, same_name: Mapping[str, Subject]) -> RelatedRequests:
@@ -62,7 +62,7 @@ def _related(subject: Subject, same_name: Mapping[str, Subject]) -> RelatedReque
 
 
 @dataclass(frozen=True)
-class StoredItem:
+class StoredOpenItem:
     """An open item in the ledger, with the requests that it belongs to."""
 
     item: OpenItem
@@ -81,7 +81,7 @@ class StoredItem:
 
     def kept(self) -> Self:
         """The item after a decision to keep it, stripped to what is needed to recognise it in a later scan."""
-        item, anchor = self.item, Anchor(collection=self.item.anchor.collection, link=self.item.anchor.link)
+        item, anchor = self.item, OpenItemLocation(collection=self.item.anchor.collection, link=self.item.anchor.link)
         bare = OpenItem(
             key=item.key, kind=item.kind, store=item.store, where="", why="", anchor=anchor, decision="keep"
         )
@@ -96,10 +96,10 @@ class StoredItem:
 
 
 @dataclass
-class StoredItems:
+class StoredOpenItems:
     """All open and decided items of a ledger."""
 
-    entries: list[StoredItem] = field(default_factory=list)
+    entries: list[StoredOpenItem] = field(default_factory=list)
     reasons: dict[int, str] = field(default_factory=dict, repr=False)
     """The free text of each decision, by the number of its receipt."""
 
@@ -121,21 +121,21 @@ class _Document(Record):
     reasons: dict[int, str] = Field(default_factory=dict)
 
 
-def read_items(chain: Chain) -> StoredItems:
+def read_items(chain: HashChain) -> StoredOpenItems:
     document = read_document(chain, OPEN_ITEMS, _Document)
     groups = list(map(frozenset, document.groups))
     entries = []
     for row in document.rows:
         kept = None if row.kept_passages is None else frozenset(row.kept_passages)
-        entries.append(StoredItem(row.item, groups[row.group], row.id, document.sources[row.source], kept))
-    return StoredItems(entries, dict(document.reasons))
+        entries.append(StoredOpenItem(row.item, groups[row.group], row.id, document.sources[row.source], kept))
+    return StoredOpenItems(entries, dict(document.reasons))
 
 
-def write_items(chain: Chain, items: StoredItems) -> None:
+def write_items(chain: HashChain, items: StoredOpenItems) -> None:
     """Saves the items, and gives each new one its id. An item with no request left is destroyed."""
     taken, groups, sources = {entry.id for entry in items.entries}, dict[frozenset[str], int](), dict[str, int]()
 
-    def new_id(entry: StoredItem) -> str:
+    def new_id(entry: StoredOpenItem) -> str:
         ids = (f"o-{chain.key.sign(f'item {entry.item.key} {min(entry.requests)} {n}')[:8]}" for n in count())
         taken.add(free := next(each for each in ids if each not in taken))
         return free
@@ -169,11 +169,11 @@ class OpenItemTracker:
         self._numbers, self._regrouped = cache(self._numbers_of), cache(self._regroup)
         self._in_order = cache(lambda numbers: tuple(sorted(numbers)))
 
-    def subjects(self, entry: StoredItem) -> tuple[int, ...]:
+    def subjects(self, entry: StoredOpenItem) -> tuple[int, ...]:
         """The indexes of the run's subjects that the item concerns."""
         return self._in_order(self._numbers(entry.requests, entry.is_open))
 
-    def known(self, entries: Iterable[StoredItem], erasing: Collection[str]) -> list[OpenItem]:
+    def known(self, entries: Iterable[StoredOpenItem], erasing: Collection[str]) -> list[OpenItem]:
         """What a channel is to look for again: one item for each key and decision."""
         items: dict[tuple[str, Decision | None], OpenItem] = {}
         for entry in entries:
@@ -184,15 +184,15 @@ class OpenItemTracker:
         return list(items.values())
 
     def updated(
-        self, entries: Iterable[StoredItem], listed: Iterable[OpenItem], read_whole: Collection[str], source: str
-    ) -> list[StoredItem]:
+        self, entries: Iterable[StoredOpenItem], listed: Iterable[OpenItem], read_whole: Collection[str], source: str
+    ) -> list[StoredOpenItem]:
         """The entries after a scan. An open one that was not found again closes only if its store was read whole."""
         found: dict[str, OpenItem] = {}
         for each in listed:
             found[each.key] = _joined(each, found.get(each.key))
         seen = {key: frozenset(each.subjects) or self._all for key, each in found.items()}
         found = {key: each.model_copy(update={"subjects": (), "decision": None}) for key, each in found.items()}
-        result, new, equal = list[StoredItem](), dict(seen), dict[str, int]()
+        result, new, equal = list[StoredOpenItem](), dict(seen), dict[str, int]()
         for entry in entries:
             key, theirs = entry.item.key, self._numbers(entry.requests, entry.is_open)
             here = theirs & seen.get(key, Numbers())
@@ -213,7 +213,7 @@ class OpenItemTracker:
                 result[equal[key]] = replace(entry, requests=self._regrouped(entry.requests, numbers, Numbers())[0])
             elif numbers:
                 requests, _ = self._regrouped(frozenset(), numbers, Numbers())
-                result.append(StoredItem(found[key], requests, source=source))
+                result.append(StoredOpenItem(found[key], requests, source=source))
         return result
 
     def _numbers_of(self, requests: frozenset[str], is_open: bool) -> Numbers:

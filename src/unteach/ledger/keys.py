@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from unteach.core.atomic import staged, write_text
 from unteach.core.errors import UnfinishedError
 from unteach.core.paths import expanded
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 
 _KEY_BYTES, _NONCE_BYTES, _PADDED_TO = 32, 12, 256
 _VERSION = 1
@@ -41,7 +41,7 @@ def create_key(path: Path) -> None:
             partial.write_text(secrets.token_hex(_KEY_BYTES) + "\n", encoding="ascii")
 
 
-class Seal:
+class TextCipher:
     """Encrypts and decrypts text with AES-GCM. `unseal` returns None for anything that was altered."""
 
     def __init__(self, secret: bytes) -> None:
@@ -59,7 +59,7 @@ class Seal:
             return None
 
 
-class Key(Seal):
+class LedgerKey(TextCipher):
     """The key in a key file, from which one key for sealing and one for signing are derived."""
 
     def __init__(self, path: Path, ledger_id: str) -> None:
@@ -128,10 +128,10 @@ def _read(path: Path) -> dict[str, str]:
         return {}
 
 
-def sealed_work(work: Work, request_ids: Sequence[str]) -> Work:
+def sealed_work(work: WorkFolder, request_ids: Sequence[str]) -> WorkFolder:
     """The same folder, unreadable once the key of any of these requests is destroyed."""
     (work.folder / _OWNERS).write_text("\n".join(request_ids), encoding="ascii")
-    return Work(work.folder, _joint(request_ids, create=True))
+    return WorkFolder(work.folder, _joint(request_ids, create=True))
 
 
 def save_probes(home: Path, request_id: str, text: str) -> None:
@@ -155,7 +155,7 @@ def destroy_probes(home: Path, request_id: str) -> None:
             shutil.rmtree(owners.parent)
 
 
-def seal_for_runs(key_ids: Sequence[str], *, create: bool = False) -> Seal | None:
+def seal_for_runs(key_ids: Sequence[str], *, create: bool = False) -> TextCipher | None:
     """The seal for saved runs, which outlive the probes' key. None once any of its keys is destroyed."""
     names = [f"{name}-runs" for name in key_ids]
     return _joint(names, create=create) if create or all(_key_file(name).exists() for name in names) else None
@@ -165,14 +165,16 @@ def destroy_runs_key(request_id: str) -> None:
     _key_file(f"{request_id}-runs").unlink(missing_ok=True)
 
 
-def _joint(names: Sequence[str], *, create: bool) -> Seal:
-    return Seal(hashlib.sha256("".join(_key(name, create=create).sign("work") for name in names).encode()).digest())
+def _joint(names: Sequence[str], *, create: bool) -> TextCipher:
+    return TextCipher(
+        hashlib.sha256("".join(_key(name, create=create).sign("work") for name in names).encode()).digest()
+    )
 
 
-def _key(request_id: str, *, create: bool = False) -> Key:
+def _key(request_id: str, *, create: bool = False) -> LedgerKey:
     if create:
         create_key(_key_file(request_id))
-    return Key(_key_file(request_id), request_id)
+    return LedgerKey(_key_file(request_id), request_id)
 
 
 def _key_file(request_id: str) -> Path:

@@ -13,21 +13,21 @@ from pydantic import Field, TypeAdapter
 
 from unteach.core.behaviour import KINDS, Behaviour, KeptPrompt, Kind
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
-from unteach.core.open_items import Decision, Identity, ItemKind
+from unteach.core.open_items import Decision, ItemKind, SubjectIdentity
 from unteach.core.record import Record
 from unteach.core.target import Subject, Target, Tool
 from unteach.core.work import find_home
 from unteach.ledger.chain import (
     IDENTITIES,
     OPEN_ITEMS,
-    Chain,
+    HashChain,
     LedgerVersion,
     has_ledger,
     open_chain,
     read_document,
     write_document,
 )
-from unteach.ledger.items import Identities, StoredItems, read_items, write_items
+from unteach.ledger.items import StoredIdentities, StoredOpenItems, read_items, write_items
 from unteach.ledger.keys import destroy_probes, destroy_runs_key
 
 _BEHAVIOUR = TypeAdapter(Behaviour)
@@ -46,7 +46,7 @@ class Request(Record):
     target: Any = Field(default=None, exclude=True)
     """The `Subject`, `Tool` or `Behaviour`. None once its identifiers are destroyed."""
     kept: KeptPrompt = Field(default=KeptPrompt(), exclude=True, repr=False)
-    identity: Identity = Field(default=Identity(), exclude=True, repr=False)
+    identity: SubjectIdentity = Field(default=SubjectIdentity(), exclude=True, repr=False)
     """What the stores showed its subject to be."""
 
 
@@ -200,7 +200,7 @@ def add_receipt(home: Path, **fields: Any) -> Receipt:
         return append_receipt(chain, **fields)
 
 
-def append_receipt(chain: Chain, **fields: Any) -> Receipt:
+def append_receipt(chain: HashChain, **fields: Any) -> Receipt:
     receipt = Receipt(number=0, hash="", created="", **fields)
     return receipt_of(chain.append("receipt", **receipt.model_dump(mode="json", exclude={"number", "hash", "created"})))
 
@@ -212,44 +212,44 @@ def receipt_of(entry: dict[str, Any]) -> Receipt:
 @contextmanager
 def verified_ledger(
     home: Path, *, write: bool = False, create: bool = False
-) -> Iterator[tuple[Chain, dict[str, Request]]]:
+) -> Iterator[tuple[HashChain, dict[str, Request]]]:
     with open_chain(home, write=write, create=create) as chain:
         requests = _read_requests(chain)
         _require_untampered(chain, home)
         yield chain, requests
 
 
-def verified_items(chain: Chain, home: Path) -> StoredItems:
+def verified_items(chain: HashChain, home: Path) -> StoredOpenItems:
     """The stored items. They are read only on demand, since they may be large and a guard has no use for them."""
     items = read_items(chain)
     _require_untampered(chain, home)
     return items
 
 
-def _require_untampered(chain: Chain, home: Path) -> None:
+def _require_untampered(chain: HashChain, home: Path) -> None:
     if chain.problems:
         raise UnfinishedError(f"The ledger in {home} was tampered with, so it is not used. {chain.problems[0]}")
 
 
-def _shred_review(chain: Chain, requests: dict[str, Request], request_id: str, items: StoredItems) -> bool:
+def _shred_review(chain: HashChain, requests: dict[str, Request], request_id: str, items: StoredOpenItems) -> bool:
     """Destroys the request's identity, and the items and reasons that no other shares. True if an item was open."""
     others = {name: each for name, each in requests.items() if name != request_id and not each.shredded}
-    identities = {name: each.identity for name, each in others.items() if each.identity != Identity()}
-    write_document(chain, IDENTITIES, Identities(by_request=identities))
+    identities = {name: each.identity for name, each in others.items() if each.identity != SubjectIdentity()}
+    write_document(chain, IDENTITIES, StoredIdentities(by_request=identities))
     groups = {group: group - {request_id} for group in {entry.requests for entry in items.entries}}
     needed = {receipt.number for receipt in _receipts(chain, None) if not others.keys().isdisjoint(receipt.requests)}
     reasons = {number: text for number, text in items.reasons.items() if number in needed}
     entries = [replace(entry, requests=groups[entry.requests]) for entry in items.entries]
-    write_items(chain, StoredItems(entries, reasons))
+    write_items(chain, StoredOpenItems(entries, reasons))
     return any(entry.is_open and request_id in entry.requests for entry in items.entries)
 
 
-def _read_requests(chain: Chain) -> dict[str, Request]:
+def _read_requests(chain: HashChain) -> dict[str, Request]:
     states = _states(chain)
     signatures = {entry["request"]: entry["signed"] for entry in chain.entries if entry["event"] == "kept"}
     of_requests = "SELECT request, identifiers FROM sealed WHERE request NOT IN (?, ?)"
     sealed = dict(chain.connection.execute(of_requests, [IDENTITIES, OPEN_ITEMS]))
-    for name, identity in read_document(chain, IDENTITIES, Identities).by_request.items():
+    for name, identity in read_document(chain, IDENTITIES, StoredIdentities).by_request.items():
         states.get(name, {})["identity"] = identity
     for name, state in states.items():
         if state.get("shredded"):
@@ -269,7 +269,7 @@ def _read_requests(chain: Chain) -> dict[str, Request]:
     return {name: Request(**state) for name, state in states.items()}
 
 
-def _states(chain: Chain) -> dict[str, dict[str, Any]]:
+def _states(chain: HashChain) -> dict[str, dict[str, Any]]:
     states: dict[str, dict[str, Any]] = {}
     changes = {"revoked": {"in_force": False}, "shredded": {"shredded": True}, "owns records": {"owns_records": True}}
     for entry in chain.entries:
@@ -291,7 +291,7 @@ def _kept(request_id: str) -> str:
     return f"{request_id} kept"
 
 
-def _receipts(chain: Chain, request_id: str | None) -> list[Receipt]:
+def _receipts(chain: HashChain, request_id: str | None) -> list[Receipt]:
     entries = (entry for entry in chain.entries if entry["event"] == "receipt")
     wanted = (entry for entry in entries if request_id is None or request_id in entry["requests"])
     return list(map(receipt_of, wanted))

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from unteach.core.open_items import Identity
+from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject
-from unteach.ledger.chain import IDENTITIES, Chain, write_document
-from unteach.ledger.items import Identities, RelatedRequests, StoredItems, joined_identity, related, write_items
+from unteach.ledger.chain import IDENTITIES, HashChain, write_document
+from unteach.ledger.items import (
+    RelatedRequests,
+    StoredIdentities,
+    StoredOpenItems,
+    joined_identity,
+    related,
+    write_items,
+)
 from unteach.ledger.requests import Receipt, Request, receipt_of, verified_items, verified_ledger
 
 
@@ -31,9 +38,9 @@ class RequestStatus(NamedTuple):
 class ReviewState:
     """The requests and their open items, within one ledger transaction."""
 
-    chain: Chain
+    chain: HashChain
     requests: dict[str, Request]
-    items: StoredItems
+    items: StoredOpenItems
 
     def related(self, subjects: Sequence[Subject]) -> list[RelatedRequests]:
         in_force = {name: r.target for name, r in self.requests.items() if r.in_force and r.kind == "subject"}
@@ -42,14 +49,14 @@ class ReviewState:
     def save_items(self) -> None:
         write_items(self.chain, self.items)
 
-    def add_identities(self, learnt: Mapping[str, Identity]) -> None:
+    def add_identities(self, learnt: Mapping[str, SubjectIdentity]) -> None:
         """Adds to the known identities. Nothing is dropped, since a later run no longer sees the evidence."""
         joined = {
             name: joined_identity([request.identity, learnt[name]]) if name in learnt else request.identity
             for name, request in self.requests.items()
         }
-        known = {name: identity for name, identity in joined.items() if identity != Identity()}
-        write_document(self.chain, IDENTITIES, Identities(by_request=known))
+        known = {name: identity for name, identity in joined.items() if identity != SubjectIdentity()}
+        write_document(self.chain, IDENTITIES, StoredIdentities(by_request=known))
 
     def note_start(self, request_ids: Sequence[str]) -> None:
         """Records that a run began, so that no decision can turn an interrupted run into `forgotten`."""

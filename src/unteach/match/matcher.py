@@ -12,7 +12,7 @@ from unteach.core.target import Subject
 from unteach.match.folding import SEPARATOR, is_unspaced, skeleton_with_places, spaced
 from unteach.match.occurrences import FoldedText
 from unteach.match.readings import OPEN_MARKUP, plain_readings, readings
-from unteach.match.terms import Term
+from unteach.match.terms import SearchTerm
 from unteach.match.words import LABELS, SUFFIXES, TITLES
 
 MASK = "[removed]"
@@ -40,12 +40,14 @@ class Match(NamedTuple):
     """An email address, a phone number or an id, which no namesake shares."""
 
 
-class Matcher:
+class SubjectMatcher:
     """Finds the names and identifiers of a list of subjects, in any spelling."""
 
     def __init__(self, subjects: Sequence[Subject]) -> None:
         self.subjects = subjects
-        self.terms = [(number, Term.of(name)) for number, subject in enumerate(subjects) for name in subject.names]
+        self.terms = [
+            (number, SearchTerm.of(name)) for number, subject in enumerate(subjects) for name in subject.names
+        ]
         by_key: dict[bytes, list[int]] = {}
         for index, (_, term) in enumerate(self.terms):
             for key in filter(None, term.keys):
@@ -159,10 +161,10 @@ def is_headed_by(title: str, matches: Sequence[Match]) -> bool:
     return not re.search(r"(?i)[&,+]|(?<![a-z])(?:and|with|vs|to)(?![a-z])", topic) and (is_set_off or len(words) == 1)
 
 
-class StreamBoundary:
+class StreamHoldBack:
     """For text that is still arriving: finds the place from which it may yet turn out to name a subject."""
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: SubjectMatcher) -> None:
         self._keys = sorted({key for _, term in matcher.terms for key in term.keys if key})
         self._longest = max(map(len, self._keys), default=0) + _INITIALS
 

@@ -12,9 +12,9 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from unteach.match.folding import folded, is_unspaced, skeleton, spaced
-from unteach.match.matcher import Matcher, joined, numbered
+from unteach.match.matcher import SubjectMatcher, joined, numbered
 from unteach.match.readings import plain_readings
-from unteach.match.terms import Term, name_words
+from unteach.match.terms import SearchTerm, name_words
 from unteach.match.words import ORDINARY, PARTICLES, TITLES
 
 _BORDERS = bytes(code for code in range(128) if not chr(code).isalnum())
@@ -39,7 +39,7 @@ class NamePart(NamedTuple):
 class NameParts:
     """Finds single words of the subjects' names, spelled exactly."""
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: SubjectMatcher) -> None:
         self._parts: dict[str, set[NamePart]] = defaultdict(set)
         self._keys_by_subject: dict[int, list[str]] = defaultdict(list)
         written: dict[bytes, str] = {}
@@ -47,7 +47,7 @@ class NameParts:
             words = name_words(term.text) if term.kind in ("name", "word") else []
             for at, word in enumerate(words):
                 for piece in {word, *word.split("-")}:
-                    keys = [key for key in Term.of(piece).keys - PARTICLES - TITLES if len(key) > 1]
+                    keys = [key for key in SearchTerm.of(piece).keys - PARTICLES - TITLES if len(key) > 1]
                     for key in keys if keys and not is_unspaced(keys[0][0]) else ():
                         self._parts[key].add(NamePart(subject, is_surname=0 < at == len(words) - 1))
                         self._keys_by_subject[subject].append(key)
@@ -90,11 +90,13 @@ class NameParts:
 class PossibleNames:
     """Finds words that may be a part of a subject's name, allowing one typing error."""
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: SubjectMatcher) -> None:
         self._subject_of: dict[str, int] = {}
         for subject, term in matcher.terms:
             for word in name_words(term.text) if term.kind in ("name", "word") else ():
-                for key in {skeleton(word), *(Term.of(word).keys if not word.isascii() else ())} - PARTICLES - TITLES:
+                for key in (
+                    {skeleton(word), *(SearchTerm.of(word).keys if not word.isascii() else ())} - PARTICLES - TITLES
+                ):
                     if len(key) > 1:
                         self._subject_of.setdefault(key, subject)
         # One slip leaves a word's first two letters or its last two as they were.

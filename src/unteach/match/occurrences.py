@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from unteach.match.folding import fold_character, is_unspaced, skeleton, skeleton_with_places, visible
-from unteach.match.terms import Form, Term, TermPart
+from unteach.match.terms import Form, SearchTerm, SearchTermPart
 from unteach.match.words import ORDINARY, TITLES
 
 _MOST_INITIALS = 2
@@ -35,7 +35,7 @@ class FoldedText:
         self.text = text
         self._skeleton, self._places = skeleton_with_places(text)
 
-    def occurrences(self, term: Term) -> Iterator[tuple[int, int]]:
+    def occurrences(self, term: SearchTerm) -> Iterator[tuple[int, int]]:
         for form in term.forms:
             lead = form[0].text if term.takes_initials else "".join(part.text for part in form)
             at = self._skeleton.find(lead)
@@ -46,9 +46,9 @@ class FoldedText:
                         break
                 at = self._skeleton.find(lead, at + 1)
 
-    def _layouts(self, form: Form, at: int, initials: bool) -> list[tuple[list[int], list[TermPart]]]:
+    def _layouts(self, form: Form, at: int, initials: bool) -> list[tuple[list[int], list[SearchTermPart]]]:
         """Where each part starts and the last ends, for every way to lay the form down from `at`."""
-        ways: list[tuple[list[int], list[TermPart]]] = [([at], [])]
+        ways: list[tuple[list[int], list[SearchTermPart]]] = [([at], [])]
         room = _MOST_INITIALS if initials else 0
         for number, part in enumerate(form):
             longer = []
@@ -56,7 +56,7 @@ class FoldedText:
                 for count in range(room + 1 if number and part.joint == "word" else 1):
                     skipped = range(cuts[-1], start := cuts[-1] + count)
                     if self._skeleton.startswith(part.text, start) and all(map(self._is_initial, skipped)):
-                        letters = [TermPart(self._skeleton[place], "word") for place in skipped]
+                        letters = [SearchTermPart(self._skeleton[place], "word") for place in skipped]
                         ends = [*range(cuts[-1] + 1, start + 1), start + len(part.text)]
                         longer.append(([*cuts, *ends], [*parts, *letters, part]))
             ways = longer
@@ -67,7 +67,7 @@ class FoldedText:
         is_word = letter == "a" and after.isspace()  # "will a young man"
         return letter.isascii() and letter.isalpha() and bool(before and after) and before != "'" and not is_word
 
-    def _is_term(self, term: Term, parts: Sequence[TermPart], cuts: Sequence[int]) -> bool:
+    def _is_term(self, term: SearchTerm, parts: Sequence[SearchTermPart], cuts: Sequence[int]) -> bool:
         start, end = cuts[0], cuts[-1]
         if self._splits_a_character(start) or self._splits_a_character(end):
             return False
@@ -94,7 +94,9 @@ class FoldedText:
         is_prefix = gap == "'" and at == first + 1 and self.text[self._places[at]].isupper()  # O'Neil, but not I'll
         return is_prefix or bool(_HYPHENATION.fullmatch(gap))
 
-    def _is_joint(self, term: Term, left: TermPart, right: TermPart, cut: int, start: int, end: int) -> bool:
+    def _is_joint(
+        self, term: SearchTerm, left: SearchTermPart, right: SearchTermPart, cut: int, start: int, end: int
+    ) -> bool:
         if not (gap := self._gap(cut)):
             # "Rosehill" is a place. "RoseHill" and "rosehill@example.org" are a person.
             before, after = self._around(start, end)
@@ -112,7 +114,7 @@ class FoldedText:
             or self._written(start, end).casefold() in term.text.casefold()
         )
 
-    def _is_whole_name(self, term: Term, parts: Sequence[TermPart], cuts: Sequence[int]) -> bool:
+    def _is_whole_name(self, term: SearchTerm, parts: Sequence[SearchTermPart], cuts: Sequence[int]) -> bool:
         start, end = cuts[0], cuts[-1]
         (before, after), is_full, written = self._around(start, end), term.kind == "name", self._written(start, end)
         if self._is_glued(start) and not (is_full and (self._is_camel_case(start) or before[-1].isdigit())):
@@ -133,7 +135,7 @@ class FoldedText:
             return not (follows_a_name and (later := re.match(r" (\w\w+)", after)) and later[1].istitle())
         return True
 
-    def _is_whole_number(self, term: Term, start: int, end: int) -> bool:
+    def _is_whole_number(self, term: SearchTerm, start: int, end: int) -> bool:
         before, after = self._around(start, end)
         if (self._is_glued(end) and not re.match(r"x\d", after)) or self._is_in_random_text(start, end):
             return False
@@ -145,7 +147,7 @@ class FoldedText:
             return term.country in ("", country) or self._skeleton[:start].endswith(term.country)
         return not self._is_glued(start) or bool(dialled and country in ("", term.country or "1"))
 
-    def _is_whole_address(self, term: Term, start: int, end: int) -> bool:
+    def _is_whole_address(self, term: SearchTerm, start: int, end: int) -> bool:
         before, after = self._around(start, end)
         written = visible(self._written(start, end)).replace(" ", "").lower()
         if self._is_glued(start) or self._is_glued(end):

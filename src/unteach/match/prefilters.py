@@ -17,9 +17,9 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from unteach.core.encoding import CODE_PAGES, WIDE
 from unteach.match.folding import fold_run, substituted
-from unteach.match.matcher import Matcher, joined, numbers_at
+from unteach.match.matcher import SubjectMatcher, joined, numbers_at
 from unteach.match.readings import unescaped
-from unteach.match.terms import Term
+from unteach.match.terms import SearchTerm
 
 _LONGEST_BEGINNING = 8
 _BREAKS = "\\<[](+"
@@ -72,7 +72,7 @@ def _plain(escape: str) -> str:
 class ByteSearch:
     """Finds the subjects' names in raw bytes, in any common encoding."""
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: SubjectMatcher) -> None:
         texts = {text.strip(_MARKS.decode() + " ") for _, term in matcher.terms for text in _written(term)}
         codecs: dict[bytes, list[str]] = {}
         for text in sorted(text for text in texts if len(text.encode()) >= _SHORTEST):
@@ -98,7 +98,7 @@ class ByteSearch:
         return self._automaton.find_matches_as_indexes(raw.translate(_PLAIN), overlapping=True)
 
 
-def _written(term: Term) -> set[str]:
+def _written(term: SearchTerm) -> set[str]:
     cases = {term.text, term.text.lower(), term.text.upper()}
     forms = {unicodedata.normalize(form, text) for text in cases for form in ("NFC", "NFD")}
     folded = {" ".join(part.text for part in form) for form in term.forms}

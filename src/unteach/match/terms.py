@@ -25,7 +25,7 @@ _DIGRAPHS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å":
 
 
 @dataclass(frozen=True)
-class TermPart:
+class SearchTermPart:
     """A run of the skeleton that is written without a break."""
 
     text: str
@@ -35,11 +35,11 @@ class TermPart:
     """It stands for "ue" and the like, so it counts only where it is written with an accent."""
 
 
-Form = tuple[TermPart, ...]
+Form = tuple[SearchTermPart, ...]
 
 
 @dataclass(frozen=True)
-class Term:
+class SearchTerm:
     """One name or identifier of a subject, with every form in which it may be written."""
 
     text: str
@@ -51,12 +51,12 @@ class Term:
 
     @classmethod
     @lru_cache(maxsize=2 * MAX_REQUESTS)  # a guard builds its matcher anew for each new request
-    def of(cls, written: str) -> "Term":
+    def of(cls, written: str) -> "SearchTerm":
         text = unicodedata.normalize("NFKC", written)
         if _EMAIL.fullmatch(address := re.sub(r"^mailto:|\+[^@]*(?=@)", "", visible(text).strip("<>"))):
             return cls(address, "email", (_plain_form(address),))
         if _PHONE.fullmatch(visible(text)) and (phone := _phone(text)):
-            return cls(text, "phone", (tuple(map(TermPart, phone[1])),), phone[0])
+            return cls(text, "phone", (tuple(map(SearchTermPart, phone[1])),), phone[0])
         if text.startswith("@") or any(character.isdigit() for character in text):
             return cls(text, "id", (_plain_form(re.sub(r"(?<=\d)(?=\D)|(?<=\D)(?=\d)", " ", text)),))
         words = name_words(text)
@@ -121,16 +121,18 @@ def _pieces(word: str) -> list[str]:
 
 
 @lru_cache(maxsize=4_096)
-def _spellings(piece: str, joint: Joint) -> list[TermPart]:
+def _spellings(piece: str, joint: Joint) -> list[SearchTermPart]:
     plain = skeleton(piece)
-    parts = [TermPart(text, joint) for text in dict.fromkeys([plain, skeleton(piece.lower().translate(_DIGRAPHS))])]
+    parts = [
+        SearchTermPart(text, joint) for text in dict.fromkeys([plain, skeleton(piece.lower().translate(_DIGRAPHS))])
+    ]
     if (contracted := re.sub(r"([aou])e|(a)a", r"\1\2", plain)) != plain:
-        parts.append(TermPart(contracted, joint, accented=True))
+        parts.append(SearchTermPart(contracted, joint, accented=True))
     return parts
 
 
 def _plain_form(text: str) -> Form:
-    return tuple(TermPart(word.decode()) for word in spaced(text).split())
+    return tuple(SearchTermPart(word.decode()) for word in spaced(text).split())
 
 
 def _phone(text: str) -> tuple[str, str] | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rapidfuzz import fuzz
 
-from unteach.core.api_map import Pack, Split
+from unteach.core.api_map import ArgumentPacking, ArgumentSplit
 from unteach.data.schemas import UNRESOLVED
 from unteach.match.tools import bare_name
 from unteach.migrate.shapes import Schema, about, closes, fields, narrowing, required
@@ -26,23 +26,23 @@ _TEMPLATE = re.compile(r"""(["'`])([^"'`]*[<{][^"'`]*)\1""")
 
 
 @dataclass
-class Arguments:
+class ArgumentChanges:
     """How a tool's arguments changed. The fields are those of an API map's entry."""
 
     arguments: dict[str, str] = field(default_factory=dict)
     fill: dict[str, Any] = field(default_factory=dict)
     prefix: dict[str, str] = field(default_factory=dict)
-    split: dict[str, Split] = field(default_factory=dict)
-    pack: dict[str, Pack] = field(default_factory=dict)
+    split: dict[str, ArgumentSplit] = field(default_factory=dict)
+    pack: dict[str, ArgumentPacking] = field(default_factory=dict)
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
 
 
-class Comparison:
+class ArgumentMatcher:
     """Pairs the arguments of two schemas, surest evidence first, and collects `found` and `caveats`."""
 
     def __init__(self, old: Schema, new: Schema, *, is_same_tool: bool, selector: str = "") -> None:
-        self.found, self._is_same_tool, self._is_merged = Arguments(), is_same_tool, bool(selector)
+        self.found, self._is_same_tool, self._is_merged = ArgumentChanges(), is_same_tool, bool(selector)
         self.caveats: list[str] = []
         self._before, self._after = fields(old), {k: v for k, v in fields(new).items() if k != selector}
         self._was_required, self._is_required = required(old), [each for each in required(new) if each != selector]
@@ -121,14 +121,14 @@ class Comparison:
         for name, schema in list(self._old.items()):
             if found := self._spread(fields(schema), self._new, is_forward=True):
                 del self._old[name]
-                self.found.split[name] = Split(fields=found)
+                self.found.split[name] = ArgumentSplit(fields=found)
                 given = required(schema) if name in self._was_required else []
                 needed = [inner for inner, outer in found.items() if outer in self._is_required and inner not in given]
                 self._check_the_object(name, self._before, needed)
         for name, schema in list(self._new.items()):
             if found := self._spread(fields(schema), self._old, is_forward=False):
                 del self._new[name]
-                self.found.pack[name] = Pack(fields={outer: inner for inner, outer in found.items()})
+                self.found.pack[name] = ArgumentPacking(fields={outer: inner for inner, outer in found.items()})
                 needed = [outer for inner, outer in found.items() if inner in required(schema)]
                 needed += [name] if name in self._is_required and not {*found.values()} & {*self._was_required} else []
                 self._check_the_object(name, self._after, [each for each in needed if each not in self._was_required])
@@ -160,7 +160,9 @@ class Comparison:
             texts = [name for name, schema in self._old.items() if schema.get("type") == "string"]
             if len(names) > 1 and texts:
                 old = max(texts, key=lambda name: self._likeness(name, self._old[name], stem, self._new[names[0]]))
-                self.found.split[old] = Split(into=tuple(names), separator=_separator(about(self._old.pop(old))))
+                self.found.split[old] = ArgumentSplit(
+                    into=tuple(names), separator=_separator(about(self._old.pop(old)))
+                )
                 self._new = {name: schema for name, schema in self._new.items() if name not in names}
                 self.caveats.append(f"{old} seems to be split into {', '.join(names)}")
         for name, schema in list(self._new.items()):
@@ -168,7 +170,7 @@ class Comparison:
                 template = re.sub(r"<([^<>\s]+)>", r"{\1}", shown)
                 places = re.findall(r"\{([^{}\s]+)\}", template)
                 if len(places) > 1 and len({*places} & self._old.keys()) == len(places) and name in self._new:
-                    self.found.pack[name] = Pack(template=template)
+                    self.found.pack[name] = ArgumentPacking(template=template)
                     self._old = {old: each for old, each in self._old.items() if old not in places}
                     del self._new[name]
                     self.caveats.append(f"{', '.join(places)} seem to be packed into {name}")

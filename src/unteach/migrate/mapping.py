@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unteach.core.api_map import ApiMap, ToolMapping, Versions
+from unteach.core.api_map import ApiMap, ApiVersions, ToolMapping
 from unteach.core.chat import ToolSpec
-from unteach.data.api_files import Api
+from unteach.data.api_files import ApiVersion
 from unteach.match.tools import bare_name, mentions
-from unteach.migrate.arguments import Arguments, Comparison
+from unteach.migrate.arguments import ArgumentChanges, ArgumentMatcher
 from unteach.migrate.shapes import about, fields, required
 from unteach.migrate.words import gist, opposed, other_unit, overlap, things, wording, words
 
@@ -27,7 +27,7 @@ _GONE = "No tool of the new version is like it."
 
 
 @dataclass(frozen=True)
-class Successor:
+class SuccessorTool:
     """A tool of the new version that may replace an old one, or one option of a tool that merges several."""
 
     tool: ToolSpec
@@ -49,21 +49,23 @@ class Successor:
         return {self.selector: self.option} if self.selector else {}
 
 
-def candidates(tool: ToolSpec, earlier: ToolSpec | None) -> Iterator[Successor]:
+def candidates(tool: ToolSpec, earlier: ToolSpec | None) -> Iterator[SuccessorTool]:
     """`earlier` is the same tool in the old version. What it could already do is no merge."""
-    yield Successor(tool)
+    yield SuccessorTool(tool)
     before = fields(earlier.parameters) if earlier else {}
     for name, schema in fields(tool.parameters).items():
         if name in required(tool.parameters) and _SELECTORS & {*gist(name)}:
             known = _options(before[name]) if name in before else []
             for option in _options(schema):
                 if option not in known:
-                    yield Successor(tool, name, option, _explained(option, f"{about(schema)}\n{tool.description}"))
+                    yield SuccessorTool(tool, name, option, _explained(option, f"{about(schema)}\n{tool.description}"))
 
 
-def shortlists(olds: Sequence[ToolSpec], found: Sequence[Successor]) -> Iterator[list[tuple[Successor, float, float]]]:
+def shortlists(
+    olds: Sequence[ToolSpec], found: Sequence[SuccessorTool]
+) -> Iterator[list[tuple[SuccessorTool, float, float]]]:
     """For each old tool the nearest candidates, with how alike their names and their descriptions are."""
-    tools = [Successor(each) for each in olds] + list(found)
+    tools = [SuccessorTool(each) for each in olds] + list(found)
     names = _vectors([gist(each.name) for each in tools])
     texts = _vectors([gist(each.description) for each in tools])
     inputs = _vectors([_inputs(each.tool) for each in tools])
@@ -108,8 +110,8 @@ class _Proposal:
     """An old tool, a possible successor, and how well they match."""
 
     old: ToolSpec
-    new: Successor
-    arguments: Comparison
+    new: SuccessorTool
+    arguments: ArgumentMatcher
     proof: str
     """Why this is the same tool, if the schemas show that."""
     score: float
@@ -123,18 +125,18 @@ class _Proposal:
         return bool(self.proof) and not self.arguments.caveats
 
 
-def compare(old: Api, new: Api) -> ApiMap:
+def compare(old: ApiVersion, new: ApiVersion) -> ApiMap:
     return assembled(_VersionDiff(old, new).entries(), old, new)
 
 
-def assembled(entries: dict[str, ToolMapping], old: Api, new: Api) -> ApiMap:
+def assembled(entries: dict[str, ToolMapping], old: ApiVersion, new: ApiVersion) -> ApiMap:
     targets = {entry.new for entry in entries.values()}
     return ApiMap(
         tools=tuple(entries[tool.name] for tool in old.tools if tool.name in entries),
         added=tuple(name for name in new.resolved if name not in old.resolved and name not in targets),
         unchanged=tuple(name for name in old.resolved if name not in entries),
         warnings=tuple(dict.fromkeys(old.warnings + new.warnings)),
-        schemas=Versions(
+        schemas=ApiVersions(
             old=tuple(tool for tool in old.tools if tool.name in entries),
             new=tuple(tool for tool in new.tools if tool.name in targets),
         ),
@@ -145,8 +147,8 @@ def assembled(entries: dict[str, ToolMapping], old: Api, new: Api) -> ApiMap:
 class _VersionDiff:
     """Compares two versions of an API, tool by tool."""
 
-    old: Api
-    new: Api
+    old: ApiVersion
+    new: ApiVersion
 
     def entries(self) -> dict[str, ToolMapping]:
         before, after = self.old.resolved, self.new.resolved
@@ -160,14 +162,16 @@ class _VersionDiff:
         was, now = self.old.routes.get(old.name), self.new.routes.get(old.name)
         if old.parameters == new.parameters and was == now:
             return None
-        compared = Comparison(old.parameters, new.parameters, is_same_tool=True)
+        compared = ArgumentMatcher(old.parameters, new.parameters, is_same_tool=True)
         has_moved = bool(was and now and (_pattern(was) != _pattern(now) or _is_reordered(was, now)))
-        if compared.found == Arguments() and not compared.caveats and not has_moved:
+        if compared.found == ArgumentChanges() and not compared.caveats and not has_moved:
             return None
-        is_breaking = bool(compared.caveats) or has_moved or compared.found != Arguments(added=compared.found.added)
+        is_breaking = (
+            bool(compared.caveats) or has_moved or compared.found != ArgumentChanges(added=compared.found.added)
+        )
         reason = f"It moved from {was} to {now}." if has_moved else "It kept its name."
         caveats = [*compared.caveats, "its method changed"] if self._has_another_method(old, new) else compared.caveats
-        return _entry(old, Successor(new), compared, reason, caveats, is_breaking)
+        return _entry(old, SuccessorTool(new), compared, reason, caveats, is_breaking)
 
     def _has_another_method(self, old: ToolSpec, new: ToolSpec) -> bool:
         was, now = self.old.routes.get(old.name), self.new.routes.get(new.name)
@@ -195,20 +199,22 @@ class _VersionDiff:
             entries[old.name] = _entry(old, best.new, best.arguments, reason, caveats, is_breaking=True)
         return entries
 
-    def _ranked(self, old: ToolSpec, nearest: list[tuple[Successor, float, float]]) -> list[_Proposal]:
+    def _ranked(self, old: ToolSpec, nearest: list[tuple[SuccessorTool, float, float]]) -> list[_Proposal]:
         successor = self._by_route.get(_pattern(self.old.routes.get(old.name, "")))
         if successor and all(each.tool is not successor for each, _, _ in nearest):
-            nearest = [*nearest, (Successor(successor), 0.0, 0.0)]
+            nearest = [*nearest, (SuccessorTool(successor), 0.0, 0.0)]
         ranked = []
         for new, by_name, by_text in nearest:
             if new.selector not in fields(old.parameters):
-                compared = Comparison(old.parameters, new.tool.parameters, is_same_tool=False, selector=new.selector)
+                compared = ArgumentMatcher(
+                    old.parameters, new.tool.parameters, is_same_tool=False, selector=new.selector
+                )
                 by_text = by_text if old.description and new.description else by_name
                 score = 0.4 * by_name + 0.3 * by_text + 0.3 * compared.coverage + _hints(old, new)
                 ranked.append(_Proposal(old, new, compared, self._proof(old, new), min(score, 1.0)))
         return sorted(ranked, key=lambda each: (each.is_sure, bool(each.proof), each.score), reverse=True)
 
-    def _proof(self, old: ToolSpec, new: Successor) -> str:
+    def _proof(self, old: ToolSpec, new: SuccessorTool) -> str:
         route = self.old.routes.get(old.name)
         if route and not new.selector and _pattern(route) == _pattern(self.new.routes.get(new.tool.name, "")):
             return f"It has the same route, {route}."
@@ -256,7 +262,7 @@ class _VersionDiff:
         return {_pattern(route): self.new.resolved[name] for name, route in self.new.routes.items()}
 
 
-def _hints(old: ToolSpec, new: Successor) -> float:
+def _hints(old: ToolSpec, new: SuccessorTool) -> float:
     """A bonus if one tool names the other, and a penalty if their names are opposites."""
     is_named = mentions(old.description, new.tool.name) or mentions(new.tool.description, old.name)
     return (0.2 if is_named else 0) - (0.2 if opposed(old.name, new.option or new.tool.name) else 0)
@@ -272,7 +278,7 @@ def _is_reordered(old: str, new: str) -> bool:
 
 
 def _entry(
-    old: ToolSpec, new: Successor, compared: Comparison, reason: str, caveats: list[str], is_breaking: bool
+    old: ToolSpec, new: SuccessorTool, compared: ArgumentMatcher, reason: str, caveats: list[str], is_breaking: bool
 ) -> ToolMapping:
     return ToolMapping(
         old=old.name,

@@ -6,12 +6,12 @@ import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from unteach.agent.loop import Episode
-from unteach.agent.notes import REFLECTION, UPDATE_TOOL, Notebook, is_error, outcomes
+from unteach.agent.loop import EpisodeSpec
+from unteach.agent.notes import REFLECTION, UPDATE_TOOL, ToolNotebook, is_error, outcomes
 from unteach.agent.toolbox import SIMULATED_RESULT, Toolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, Message, ToolCall, ToolSpec
-from unteach.envs.drift import Drift, Drifted, Translated, is_a_notice
+from unteach.envs.drift import ApiChange, ChangedApiToolbox, OldApiToolbox, is_a_notice
 from unteach.score.replies import right_answer, right_calls
 
 _NOT_RECORDED = "Nothing was found."
@@ -31,16 +31,16 @@ class ApiTask:
     """If not, a sentence that holds the answer will do."""
     solution: tuple[Message, ...] = ()
     """The turns that solve it in the old version, where they are known."""
-    drift: Drift = field(default_factory=Drift)
+    drift: ApiChange = field(default_factory=ApiChange)
     proxy: ApiMap | None = None
-    notebook: Notebook = field(default_factory=Notebook)
+    notebook: ToolNotebook = field(default_factory=ToolNotebook)
     reflects: bool = True
     """If not, any error but a deprecation notice loses the task."""
 
-    def episode(self, history: Sequence[Message] = ()) -> Episode:
+    def episode(self, history: Sequence[Message] = ()) -> EpisodeSpec:
         """The next turn after `history`, on a server of its own in the state that those calls left."""
         prompt = self.opening.followed_by(*history)
-        return Episode(
+        return EpisodeSpec(
             prompt, toolbox=self._replayed(history)[0], keeps_ids=True, notebook=self.notebook, makes_last_calls=True
         )
 
@@ -76,8 +76,8 @@ class ApiTask:
 
     def _replayed(self, history: Sequence[Message]) -> tuple[Toolbox, list[ToolCall]]:
         log = _CallLog(self.tools())
-        server: Toolbox = Drifted(log, self.drift)
-        server = Translated(server, self.proxy) if self.proxy else server
+        server: Toolbox = ChangedApiToolbox(log, self.drift)
+        server = OldApiToolbox(server, self.proxy) if self.proxy else server
         for call, _ in outcomes(history):
             if call.name != UPDATE_TOOL:
                 server.call(call)

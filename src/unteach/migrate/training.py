@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from unteach.agent.notes import UPDATE_TOOL, Notebook, is_error, outcomes
+from unteach.agent.notes import UPDATE_TOOL, ToolNotebook, is_error, outcomes
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core.api_map import ApiMap
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
-from unteach.core.work import Work
-from unteach.envs.drift import Drift, generate
+from unteach.core.work import WorkFolder
+from unteach.envs.drift import ApiChange, generate
 from unteach.migrate.tasks import ApiTask
 from unteach.migrate.tree_search import SearchTree
 from unteach.models.protocol import Model
@@ -89,12 +89,14 @@ def demonstrations(tasks: Sequence[ApiTask], count: int, seed: int, fixed: Colle
     for number in range(count if solved else 0):
         task, situation = solved[number % len(solved)], _SITUATIONS[(number + number // len(solved)) % len(_SITUATIONS)]
         tools = task.prompt.tools or ()
-        drift = Drift(ApiMap() if situation == "unchanged" else generate(tools, f"warm {seed} {number}", fixed=fixed))
+        drift = ApiChange(
+            ApiMap() if situation == "unchanged" else generate(tools, f"warm {seed} {number}", fixed=fixed)
+        )
         task = replace(task, drift=drift)
         try:
             history = demonstrated(task)
             if situation in ("noted", "documented"):
-                kept = Notebook().after(task.prompt.followed_by(*history))
+                kept = ToolNotebook().after(task.prompt.followed_by(*history))
                 noted, documented = replace(task, notebook=kept), task.documented(drift.next_version(tools))
                 task = noted if situation == "noted" else documented
                 history = demonstrated(task, is_told=True)
@@ -129,14 +131,14 @@ def demonstrated(task: ApiTask, *, is_told: bool = False) -> list[Message]:
     return history
 
 
-def in_the_new_version(call: ToolCall, drift: Drift) -> ToolCall:
+def in_the_new_version(call: ToolCall, drift: ApiChange) -> ToolCall:
     if not drift.changes(call.name):
         return call
     entry = drift.map.by_old[call.name]
     return ToolCall(name=str(entry.new), arguments=forward(entry, call.arguments), id=call.id)
 
 
-def _note(old: ToolCall, new: ToolCall, drift: Drift) -> str:
+def _note(old: ToolCall, new: ToolCall, drift: ApiChange) -> str:
     """A note with the call's new form and none of the caller's values, since it may be kept for other users."""
     entry = drift.map.by_old[old.name]
     forms = {entry.arguments.get(name, name): f"{prefix}..." for name, prefix in entry.prefix.items()}
@@ -162,10 +164,10 @@ class EvolveTraining:
         )
 
     def teach(
-        self, model: Model, training: Training, seed: int, work: Work, epochs: int
+        self, model: Model, training: Training, seed: int, work: WorkFolder, epochs: int
     ) -> tuple[Model, TrainingHistory]:
         """The new model is the folder `model` in `work`."""
-        from unteach.channels.weights.teaching import Teaching, train_once
+        from unteach.channels.weights.teaching import FineTuningRun, train_once
 
-        teaching = Teaching(model, self.conversations, training, seed, self.pairs, epochs)
+        teaching = FineTuningRun(model, self.conversations, training, seed, self.pairs, epochs)
         return train_once(model, work, partial(teaching.run, work))

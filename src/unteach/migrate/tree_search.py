@@ -12,9 +12,9 @@ from unteach.core import progress
 from unteach.core.chat import Message, Trace
 from unteach.core.record import digest
 from unteach.core.settings import Exploring
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.migrate.tasks import ApiTask, is_model_error
-from unteach.models.protocol import ChatModel, Sampling, kv_cache_scope
+from unteach.models.protocol import ChatModel, SamplingSettings, kv_cache_scope
 
 EXPLORATION = 1.25
 _TREES_AT_ONCE = 20  # few enough that a local model keeps their prompts between turns
@@ -24,7 +24,7 @@ Place = tuple[int, int]
 
 
 @dataclass
-class Node:
+class SearchNode:
     """One turn in a search tree, with its visit statistics."""
 
     parent: int = 0
@@ -42,12 +42,12 @@ class Node:
 class SearchTree:
     """The turns that were tried for one task. Node 0 is the root."""
 
-    nodes: list[Node] = field(default_factory=lambda: [Node()])
+    nodes: list[SearchNode] = field(default_factory=lambda: [SearchNode()])
     iterations: int = 0
     samples: int = 0
     """The replies that the model wrote for it, duplicates included."""
 
-    def add(self, node: Node) -> None:
+    def add(self, node: SearchNode) -> None:
         self.nodes[node.parent].children.append(len(self.nodes))
         self.nodes.append(node)
 
@@ -93,7 +93,7 @@ class TreeSearch:
     seed: int
 
     @kv_cache_scope()
-    def run(self, tasks: Sequence[ApiTask], work: Work) -> list[SearchTree]:
+    def run(self, tasks: Sequence[ApiTask], work: WorkFolder) -> list[SearchTree]:
         """The trees are saved after every iteration."""
         trees: list[SearchTree] = []
         rounds = math.ceil(len(tasks) / _TREES_AT_ONCE) * self.settings.iterations
@@ -136,13 +136,13 @@ class TreeSearch:
         bare = [(n, at) for n, at in places if trees[n].nodes[at].reward is None and not trees[n].nodes[at].children]
         asked = [place for place in bare for _ in range(self.settings.samples)]
         episodes = [tasks[n].episode(trees[n].history(at)) for n, at in asked]
-        sampling = Sampling(self.settings.reply_tokens, self.settings.temperature, rng.getrandbits(31))
+        sampling = SamplingSettings(self.settings.reply_tokens, self.settings.temperature, rng.getrandbits(31))
         for (n, at), trace in zip(asked, run_agent(self.model, SimulatedToolbox(()), episodes, sampling), strict=True):
             tree = trees[n]
             tree.samples += 1
             if digest(trace.messages) not in (digest(tree.nodes[each].turn) for each in tree.nodes[at].children):
                 prior = math.exp(trace.log_prob) if trace.log_prob is not None else 1 / self.settings.samples
-                tree.add(Node(at, trace.messages, prior, self._reward(tasks[n], tree, at, trace)))
+                tree.add(SearchNode(at, trace.messages, prior, self._reward(tasks[n], tree, at, trace)))
 
     def _reward(self, task: ApiTask, tree: SearchTree, at: int, trace: Trace) -> int | None:
         if trace.stop in ("error", "max_tokens"):
@@ -155,7 +155,7 @@ def _promising(tree: SearchTree, at: int) -> list[int]:
     """The children that have neither lost nor had a call fail, if any. A small model's right reply is too rare to
     leave to chance."""
 
-    def has_failed(node: Node) -> bool:
+    def has_failed(node: SearchNode) -> bool:
         return node.reward == -1 or any(is_model_error(result) for _, result in outcomes(node.turn))
 
     children = tree.nodes[at].children

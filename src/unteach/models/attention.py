@@ -35,7 +35,7 @@ class AttentionLayer(NamedTuple):
         return (scores / self.cap).tanh() * self.cap if self.cap else scores
 
 
-class Attend(Protocol):
+class AttentionFunction(Protocol):
     """Computes attention for one layer."""
 
     def __call__(self, layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def can_pack(config: Any) -> bool:
     )
 
 
-def forward(network: Any, tokens: Tensor, positions: Tensor, attend: Attend, **options: Any) -> Any:
+def forward(network: Any, tokens: Tensor, positions: Tensor, attend: AttentionFunction, **options: Any) -> Any:
     """Runs the tokens as one row, through the model's own `forward`, since some cap or scale their logits there."""
     unused = torch.empty((1, 1, 0, 0), device=tokens.device)  # a 4-D mask stops the model from making its own
     with attention_implementation(network.config, _OURS) as usual:

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from unteach.core import progress
 from unteach.models.attention import AttentionLayer, DecodeCache, TreeAttention, can_pack, forward
-from unteach.models.protocol import Sampling, cached_in_scope, kv_cache_scope
+from unteach.models.protocol import SamplingSettings, cached_in_scope, kv_cache_scope
 from unteach.models.ranks.process_group import map_across_ranks
 from unteach.models.tree import Ids, TokenTree, build_tree, group_by_prefix, group_by_rows
 
@@ -112,7 +112,7 @@ class _CachingAttention:
         return self._attention(layer, query, keys, values)
 
 
-class Sampled(NamedTuple):
+class SampledReply(NamedTuple):
     """One sampled reply."""
 
     ids: Ids
@@ -131,8 +131,8 @@ class _Row(NamedTuple):
 
 
 def generate(
-    model: Any, prompts: Sequence[Ids], sampling: Sampling, stop_ids: Collection[int], context: int
-) -> list[Sampled]:
+    model: Any, prompts: Sequence[Ids], sampling: SamplingSettings, stop_ids: Collection[int], context: int
+) -> list[SampledReply]:
     rows = [
         _Row(ids, min(sampling.max_tokens, context - len(ids)), f"{sampling.seed} {number} {len(ids)}")
         for number, ids in enumerate(prompts)
@@ -141,8 +141,8 @@ def generate(
 
 
 @torch.no_grad()
-def _sampled(temperature: float, stop_ids: Collection[int], model: Any, rows: Sequence[_Row]) -> list[Sampled]:
-    results: dict[int, Sampled] = {}
+def _sampled(temperature: float, stop_ids: Collection[int], model: Any, rows: Sequence[_Row]) -> list[SampledReply]:
+    results: dict[int, SampledReply] = {}
     sample = _from_tree if can_pack(model.config) else _from_padded
     with kv_cache_scope():
         for group in _groups(model, [row.prompt for row in rows], max((row.limit for row in rows), default=0)):
@@ -157,7 +157,7 @@ def _groups(model: Any, prompts: Sequence[Ids], reply_tokens: int) -> list[list[
     return group_by_rows(prompts, _GROUP_BYTES // bytes_per_token(model), reply_tokens, _GROUP_ROWS)
 
 
-def _from_tree(model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int]) -> list[Sampled]:
+def _from_tree(model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int]) -> list[SampledReply]:
     """Samples through the prefix cache: a shared prefix is read once, and a finished row costs nothing more."""
     prefixes = cached_in_scope(model, lambda: PrefixCache(model))
     logits, slots = prefixes.read([row.prompt for row in batch])
@@ -170,7 +170,7 @@ def _from_tree(model: Any, batch: Sequence[_Row], temperature: float, stop_ids: 
             sampled[row].append(token)
             totals[row] += score
         if not (going := _compacted([not _is_over(sampled[row], batch[row].limit, stop_ids) for row in rows])):
-            return [Sampled(tuple(ids), total / len(ids)) for ids, total in zip(sampled, totals, strict=True)]
+            return [SampledReply(tuple(ids), total / len(ids)) for ids, total in zip(sampled, totals, strict=True)]
         rows = [rows[at] for at in going]
         cache.keep(going)
         cache.advance()
@@ -203,7 +203,9 @@ def _pick(logits: Tensor, temperature: float, rngs: Sequence[Random]) -> Tensor:
     return torch.searchsorted(so_far, drawn)[:, 0].clamp(max=logits.shape[-1] - 1)
 
 
-def _from_padded(model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int]) -> list[Sampled]:
+def _from_padded(
+    model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int]
+) -> list[SampledReply]:
     limit = batch[0].limit
     if any(row.limit != limit for row in batch):  # near the context's end, one row's room must not depend on another
         return [_from_padded(model, [row], temperature, stop_ids)[0] for row in batch]
@@ -231,5 +233,5 @@ def _from_padded(model: Any, batch: Sequence[_Row], temperature: float, stop_ids
     )
     for row, scored in zip(rows[:, width:].tolist(), torch.stack(scores, 1), strict=True):
         end = next((n for n in range(1, len(row)) if _is_over(row[:n], limit, stop_ids)), len(row))
-        results.append(Sampled(tuple(row[:end]), float(scored[:end].mean())))
+        results.append(SampledReply(tuple(row[:end]), float(scored[:end].mean())))
     return results

@@ -18,10 +18,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, error_summary
 from unteach.models.generation import generate
-from unteach.models.layers import Placement, place
-from unteach.models.protocol import Model, Sampling, folder_of
+from unteach.models.layers import DevicePlacement, place
+from unteach.models.protocol import Model, SamplingSettings, folder_of
 from unteach.models.ranks.process_group import PROCESS_GROUP, map_across_ranks
-from unteach.models.renderer import Encoded, Renderer
+from unteach.models.renderer import ChatRenderer, EncodedSequence
 
 _UNSTATED_CONTEXT = 1_000_000
 _TOKENIZER_FILES = ("tokenizer.*", "vocab*", "*.model", "*.tiktoken", "tekken.json", "tokenizer_config.json")
@@ -32,7 +32,7 @@ class LocalModel:
     """A loaded network, with the renderer of its chat template."""
 
     network: Any
-    renderer: Renderer
+    renderer: ChatRenderer
 
     @classmethod
     def load(cls, model: Model, *, float32: bool = False) -> Self:
@@ -51,10 +51,10 @@ class LocalModel:
             network, info = loaded
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
-        place(network, Placement(device, is_mixed=float32 and precision == "bfloat16"))
+        place(network, DevicePlacement(device, is_mixed=float32 and precision == "bfloat16"))
         return cls(torch.nn.Module.to(network, "cpu" if PROCESS_GROUP.get().is_sharded else device).eval(), renderer)
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         renderer = self.renderer
         replies: dict[int, Reply] = {}
         fitting, openings = {}, [sampling.opening] * len(prompts)
@@ -114,7 +114,7 @@ def _lost_shard(folder: Path) -> str | None:
     raise BadInputError(f"{index.name} has no weight_map")
 
 
-def load_renderer(model: Model) -> Renderer:
+def load_renderer(model: Model) -> ChatRenderer:
     """Needs no weights, so inputs can be checked before anything slow starts."""
     config = load_config(model).get_text_config()
     with _loading(model):
@@ -126,7 +126,7 @@ def load_renderer(model: Model) -> Renderer:
         except OSError:
             stops = getattr(config, "eos_token_id", None)
         context = getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT
-        return Renderer(tokenizer, context, [stops] if isinstance(stops, int) else stops or ())
+        return ChatRenderer(tokenizer, context, [stops] if isinstance(stops, int) else stops or ())
 
 
 def pick_device(model: Model) -> str:
@@ -162,7 +162,7 @@ def _loading(model: Model) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class TokenLikelihoods:
     """A text's tokens: their log-probabilities, and the same in standard deviations of the model's own prediction."""
 
     text: str
@@ -184,13 +184,13 @@ class Likelihood:
         return _mean_of_lowest(self.standardised, share)
 
 
-def likelihood_of(model: LocalModel, encoded: Encoded, text: str) -> Likelihood:
+def likelihood_of(model: LocalModel, encoded: EncodedSequence, text: str) -> TokenLikelihoods:
     """Scores the tokens of `encoded` that the model is to write, which spell `text`."""
-    return Likelihood(text, *map_across_ranks(model.network, _scored, [encoded], [0])[0])
+    return TokenLikelihoods(text, *map_across_ranks(model.network, _scored, [encoded], [0])[0])
 
 
 @torch.no_grad()
-def _scored(network: Any, sequences: Sequence[Encoded]) -> list[tuple[list[float], list[float]]]:
+def _scored(network: Any, sequences: Sequence[EncodedSequence]) -> list[tuple[list[float], list[float]]]:
     scores = []
     for encoded in sequences:
         ids, places = (torch.tensor(each, device=network.device) for each in (encoded.ids, encoded.written))

@@ -8,8 +8,8 @@ from functools import cache
 from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import require_train_extra
 from unteach.core.record import digest
-from unteach.core.work import Work
-from unteach.models.protocol import ChatModel, Model, Sampling, identity
+from unteach.core.work import WorkFolder
+from unteach.models.protocol import ChatModel, Model, SamplingSettings, identity
 
 USED_UP = "--max-calls was reached"
 
@@ -49,29 +49,33 @@ class CallBudget:
 
 
 @dataclass(frozen=True)
-class Metered:
+class BudgetedModel:
     """A model under a call budget. Past the budget a prompt is not sent, and its reply is an error."""
 
     inner: ChatModel
     budget: CallBudget
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         count = self.budget.take(len(prompts))
         replies = self.inner.reply(prompts[:count], sampling) if count else []
         return replies + [Reply(error=USED_UP)] * (len(prompts) - count)
 
 
-class Cached:
+class CachedModel:
     """A model whose successful replies are kept in a work folder. It is opened only once a reply is missing."""
 
     def __init__(
-        self, model: Model, work: Work, opener: Callable[[Model], ChatModel] = open_model, known_as: str | None = None
+        self,
+        model: Model,
+        work: WorkFolder,
+        opener: Callable[[Model], ChatModel] = open_model,
+        known_as: str | None = None,
     ) -> None:
         self._identity, self._work, self._opened = known_as or identity(model), work, cache(lambda: opener(model))
         self.used: set[str] = set()
         """The different replies that were asked for."""
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         seen, names = Counter[str](), []
         for key in (digest(self._identity, prompt, sampling) for prompt in prompts):
             if sampling.temperature:  # samples for one prompt are meant to differ

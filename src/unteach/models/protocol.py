@@ -19,7 +19,7 @@ _scope_cache: ContextVar[dict[object, Any] | None] = ContextVar("scope_cache", d
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingSettings:
     """How replies are sampled."""
 
     max_tokens: int = DEFAULT_REPLY_TOKENS
@@ -32,7 +32,7 @@ class Sampling:
 class ChatModel(Protocol):
     """Anything that replies to conversations."""
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         """The next assistant turn for each prompt, in order. A turn that the prompt has begun is continued."""
 
 

@@ -13,7 +13,7 @@ from unteach.models.protocol import Model, folder_of
 _FILE = "unteach-model.json"
 
 
-class Provenance(Record):
+class ModelProvenance(Record):
     """The tools and subjects that a model has forgotten, and the queries that it was trained on for that."""
 
     format_version: Literal[1] = 1
@@ -34,11 +34,11 @@ class Provenance(Record):
         (folder / _FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
 
-def provenance_of(model: Model | None) -> Provenance:
+def provenance_of(model: Model | None) -> ModelProvenance:
     folder = folder_of(model) if model else None
     if folder is None or not (folder / _FILE).exists():
-        return Provenance()
+        return ModelProvenance()
     try:
-        return Provenance.model_validate_json((folder / _FILE).read_bytes())
+        return ModelProvenance.model_validate_json((folder / _FILE).read_bytes())
     except ValidationError as error:
         raise BadInputError(f"{folder / _FILE} is damaged, or from a newer Unteach: {error_summary(error)}.") from None

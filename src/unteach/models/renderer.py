@@ -30,7 +30,7 @@ _ANSWER = Message(role="assistant", content="\u2042Probe answer\u2042")
 
 
 @dataclass(frozen=True)
-class Template:
+class ChatTemplate:
     """A chat template, and the tokenizer that applies it."""
 
     tokenizer: Any
@@ -73,12 +73,12 @@ class Template:
             return False
 
 
-def tool_template(tokenizer: Any) -> tuple[Template, Syntax]:
+def tool_template(tokenizer: Any) -> tuple[ChatTemplate, Syntax]:
     """The model's own template where it handles tools; otherwise that template behind a prelude that does."""
     source = tokenizer.chat_template or _FOR_BASE_MODELS
     if isinstance(source, dict):
         source = source.get("tool_use") or source["default"]
-    template = Template(tokenizer, source)
+    template = ChatTemplate(tokenizer, source)
     lists_tools = template.shows(_TOOL.description, [_USER], [_TOOL])
     if not lists_tools or not template.shows("probe value", [_USER, _CALLING], [_TOOL]):
         if lists_tools and not template.shows("<tool_call>", [_USER], [_TOOL]):
@@ -91,14 +91,14 @@ def tool_template(tokenizer: Any) -> tuple[Template, Syntax]:
     raise _unknown_syntax()
 
 
-def _with_prelude(template: Template, *, list_tools: bool) -> Template:
+def _with_prelude(template: ChatTemplate, *, list_tools: bool) -> ChatTemplate:
     switches = {
         "unteach_lists_tools": list_tools,
         "unteach_has_system_role": template.shows(_SYSTEM.content, [_SYSTEM, _USER]),
     }
     header = "".join(f"{{%- set {name} = {str(value).lower()} -%}}\n" for name, value in switches.items())
     prelude = files(__package__).joinpath("tool_prelude.jinja").read_text(encoding="utf-8")
-    return Template(template.tokenizer, header + prelude + template.source)
+    return ChatTemplate(template.tokenizer, header + prelude + template.source)
 
 
 def _unknown_syntax() -> BadInputError:
@@ -110,23 +110,23 @@ def _unknown_syntax() -> BadInputError:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedSequence:
     """Token ids, and the positions of those that the model wrote. Only these carry loss."""
 
     ids: tuple[int, ...]
     written: tuple[int, ...]
 
     @classmethod
-    def continuing(cls, prompt: tuple[int, ...], written: tuple[int, ...]) -> "Encoded":
+    def continuing(cls, prompt: tuple[int, ...], written: tuple[int, ...]) -> "EncodedSequence":
         return cls(prompt + written, tuple(range(len(prompt), len(prompt) + len(written))))
 
-    def head(self, count: int) -> "Encoded":
+    def head(self, count: int) -> "EncodedSequence":
         """Cut after the first `count` written tokens."""
         written = self.written[:count]
-        return Encoded(self.ids[: written[-1] + 1], written)
+        return EncodedSequence(self.ids[: written[-1] + 1], written)
 
 
-class Renderer:
+class ChatRenderer:
     """Encodes conversations for one model, and parses that model's replies."""
 
     def __init__(self, tokenizer: Any, context: int, stop_ids: Iterable[int] = ()) -> None:
@@ -146,23 +146,23 @@ class Renderer:
     def prompt(self, conversation: Conversation, opening: str = "") -> tuple[int, ...]:
         return self._ids(self.template.render(conversation.messages, conversation.tools, ask=True) + opening)
 
-    def encode(self, example: Example) -> list[Encoded]:
+    def encode(self, example: Example) -> list[EncodedSequence]:
         """Every assistant turn, each behind the very prompt that it would meet at run time.
 
         That is one sequence, unless the template rewrites earlier turns.
         """
         if isinstance(example, TextExample):
             return [self._encode_passage(example)]
-        sequences: list[Encoded] = []
+        sequences: list[EncodedSequence] = []
         for index, message in enumerate(example.messages):
             if message.role == "assistant" and message.learn:
                 turn = self.encode_last(example.with_messages(example.messages[: index + 1]))
                 if sequences and turn.ids[: len(sequences[-1].ids)] == sequences[-1].ids:
-                    turn = Encoded(turn.ids, sequences.pop().written + turn.written)
+                    turn = EncodedSequence(turn.ids, sequences.pop().written + turn.written)
                 sequences.append(turn)
         return sequences
 
-    def encode_last(self, conversation: Conversation) -> Encoded:
+    def encode_last(self, conversation: Conversation) -> EncodedSequence:
         """The conversation with loss on its last turn only, up to and including the stop token."""
         *earlier, reply = conversation.messages
         where = conversation.source or "an example"
@@ -173,18 +173,18 @@ class Renderer:
         prompt, joined = self._ids(prompt_text), self._ids(prompt_text + reply_text)
         # Encoded alone, a reply can gain a leading space; encoded jointly, it can merge with the prompt's last token.
         written = joined[len(prompt) :] if joined[: len(prompt)] == prompt else self._ids(reply_text)
-        return self._fitting(Encoded.continuing(prompt, self._closed(written)), where)
+        return self._fitting(EncodedSequence.continuing(prompt, self._closed(written)), where)
 
-    def encode_reply(self, prompt: Conversation, reply: Message | str) -> Encoded:
+    def encode_reply(self, prompt: Conversation, reply: Message | str) -> EncodedSequence:
         """The prompt and a reply to it, with loss on the reply."""
         message = Message(role="assistant", content=reply) if isinstance(reply, str) else reply
         return self.encode_last(prompt.followed_by(message))
 
-    def _encode_passage(self, passage: TextExample) -> Encoded:
+    def _encode_passage(self, passage: TextExample) -> EncodedSequence:
         """Plain text, outside the template, with loss on all of it."""
         start = self.tokenizer.bos_token_id
         ids = (self._end_of_turn if start is None else start, *self._ids(passage.text))
-        return self._fitting(Encoded(ids, tuple(range(1, len(ids)))), passage.source)
+        return self._fitting(EncodedSequence(ids, tuple(range(1, len(ids)))), passage.source)
 
     def parse(self, ids: Sequence[int], prompt: Sequence[int], tools: Sequence[ToolSpec], opening: str = "") -> Message:
         text = opening + self.text(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
@@ -197,7 +197,7 @@ class Renderer:
         text: str = self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
         return text
 
-    def _fitting(self, sequence: Encoded, where: str) -> Encoded:
+    def _fitting(self, sequence: EncodedSequence, where: str) -> EncodedSequence:
         if len(sequence.ids) > self.context:
             raise BadInputError(
                 f"{where}: this example is {len(sequence.ids):,} tokens long, tools and instructions included, and the "

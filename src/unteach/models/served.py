@@ -11,7 +11,7 @@ from unteach.core import progress
 from unteach.core.chat import Conversation, Message, Reply, ToolCall, openai_messages
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.models.completions import any_arguments, is_incomplete, metadata_text, text_and_reasoning
-from unteach.models.protocol import Model, Sampling
+from unteach.models.protocol import Model, SamplingSettings
 from unteach.models.syntax import parse_any
 
 _MAY_BE_REFUSED = {"max_tokens": "max_completion_tokens", "seed": "seed", "temperature": "temperature"}
@@ -30,7 +30,7 @@ class ServedModel:
         )
         self._refused: frozenset[str] = frozenset()
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         replies = []
         pool = ThreadPoolExecutor(self._model.concurrency)
         try:
@@ -45,7 +45,7 @@ class ServedModel:
         answer = self._client.embeddings.create(model=self._model.name, input=texts, encoding_format="float")
         return [item.embedding for item in sorted(answer.data, key=lambda item: item.index)]
 
-    def _reply(self, prompt: Conversation, sampling: Sampling, index: int) -> Reply:
+    def _reply(self, prompt: Conversation, sampling: SamplingSettings, index: int) -> Reply:
         """A failure of this one request is recorded in its reply. A failure that every request would meet is raised."""
         where = f"The server at {self._model.url}"
         try:
@@ -64,7 +64,7 @@ class ServedModel:
         except (AttributeError, IndexError, TypeError, ValueError):
             return Reply(error="the server's reply is not a chat completion")
 
-    def _complete(self, prompt: Conversation, sampling: Sampling, index: int) -> Any:
+    def _complete(self, prompt: Conversation, sampling: SamplingSettings, index: int) -> Any:
         request: dict[str, Any] = {
             "model": self._model.name,
             "messages": openai_messages(prompt.messages),

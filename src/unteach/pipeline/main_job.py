@@ -13,13 +13,13 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from unteach.agent.description import Agent
 from unteach.agent.file import save_agent, write_agent
 from unteach.auditing.verdict import Assessment
-from unteach.channels.protocol import Applied, Channel, ChannelScan, Plan, Scan, joined
+from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, Plan, Scan, joined
 from unteach.core import progress
 from unteach.core.atomic import publish
 from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.core.record import Record
 from unteach.core.target import ChannelName, Target
-from unteach.core.work import Work, open_work
+from unteach.core.work import WorkFolder, open_work
 from unteach.ledger.requests import Request, StoreSummary, add_receipt, record_requests
 from unteach.models.protocol import folder_of
 from unteach.pipeline.models import model_of
@@ -40,7 +40,7 @@ _THROUGH_THE_GUARD = (
 
 
 @dataclass(frozen=True)
-class Run(Generic[Seen]):
+class StageResults(Generic[Seen]):
     """Everything that the stages of one run returned."""
 
     agent: Agent
@@ -52,7 +52,7 @@ class Run(Generic[Seen]):
     after: Seen | None = None
     plan: Plan | None = None
     """The plan that was confirmed. An audit has none."""
-    applied: Mapping[ChannelName, Applied] = field(default_factory=dict)
+    applied: Mapping[ChannelName, ChannelChange] = field(default_factory=dict)
 
     @cached_property
     def rescan(self) -> Scan:
@@ -75,7 +75,7 @@ class Job(ABC):
     agent: Agent
     options: AuditOptions
     changes: ForgetOptions = field(default_factory=ForgetOptions)
-    work: Work | None = None
+    work: WorkFolder | None = None
     """Set in the job that `prepare` returns."""
 
     @abstractmethod
@@ -89,11 +89,11 @@ class Job(ABC):
         """Adds the job's own steps and warnings to those of its channels."""
         return of_channels.model_copy(update={"steps": (*of_channels.steps, "Scan again.")})
 
-    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+    def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         """Does what may cost or send something, and so waits for the confirmation. Returns the job to go on with."""
         return replace(self, work=work)
 
-    def conclude(self, run: Run[Any]) -> ReportDraft:
+    def conclude(self, run: StageResults[Any]) -> ReportDraft:
         rescan = run.rescan
         return replace(
             self.heading,
@@ -143,7 +143,9 @@ def forget(job: Job) -> Report:
             _, swept, faults = _applied(job, [each for each in job.channels() if each.name == "memory"], changed)
             applied, failed = applied | swept, failed | faults
         # Probing can write to the agent's stores, so the last scan comes after the last probe.
-        draft = _concluded(job, Run(changed, scans, _rescan(job, changed, failed), before, after, plan, applied))
+        draft = _concluded(
+            job, StageResults(changed, scans, _rescan(job, changed, failed), before, after, plan, applied)
+        )
         is_new_model = changed.model != agent.model
         agent_file = home / "agents" / f"{ids[0]}.toml" if changed != agent and not is_new_model else None
         if agent_file:
@@ -162,7 +164,7 @@ def audit(job: Job, earlier: Agent | None) -> Report:
     before = _probed(job, earlier, "Auditing the earlier agent", is_final=False) if earlier else None
     after = _probed(job, job.agent, "Auditing the agent", is_final=True)
     scans = job.scan(job.agent)
-    draft = _concluded(job, Run(job.agent, scans, scans, before, after))
+    draft = _concluded(job, StageResults(job.agent, scans, scans, before, after))
     return _finished(draft, draft.save(job.options.home))
 
 
@@ -200,7 +202,7 @@ def _probed(job: Job, agent: Agent, title: str, *, is_final: bool) -> Any:
 
 def _applied(
     job: Job, channels: Sequence[Channel], agent: Agent
-) -> tuple[Agent, dict[ChannelName, Applied], dict[ChannelName, str]]:
+) -> tuple[Agent, dict[ChannelName, ChannelChange], dict[ChannelName, str]]:
     """One channel's failure does not stop the others."""
     assert job.work is not None
     applied, failed = {}, {}
@@ -221,7 +223,7 @@ def _rescan(job: Job, agent: Agent, failed: Mapping[ChannelName, str]) -> Scans:
     }
 
 
-def _concluded(job: Job, run: Run[Any]) -> ReportDraft:
+def _concluded(job: Job, run: StageResults[Any]) -> ReportDraft:
     """The job's own conclusion, with what each channel did and found."""
     draft, agent, steps = job.conclude(run), run.agent, run.applied.values()
     is_prompted = agent.instructions or (agent.converter and "prompts" in run.applied)

@@ -17,7 +17,7 @@ from unteach.core import settings
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, all_known
 from unteach.core.limits import MAX_CANDIDATES
-from unteach.core.settings import Access, AttackConfig, Group, Option, TargetKind, Testing, Training, options_of
+from unteach.core.settings import Access, AttackConfig, AuditLimits, HelpGroup, Option, TargetKind, Training, options_of
 from unteach.core.target import ChannelName, Subject, Tool
 
 PathLike = str | Path
@@ -36,7 +36,8 @@ _METHODS = (
 
 Reveal = Annotated[bool, Option("Show names and stored text, which are otherwise masked.", targets=SUBJECT)]
 Base = Annotated[
-    PathLike | None, Option("The model as it was before it was tuned on tools.", Group.TRAINING, TOOL, flag_type=str)
+    PathLike | None,
+    Option("The model as it was before it was tuned on tools.", HelpGroup.TRAINING, TOOL, flag_type=str),
 ]
 
 
@@ -46,32 +47,37 @@ class _AuditKeywords:
 
     data: Annotated[
         PathLike | None,
-        Option("Chat JSON Lines that show the target. For a subject, also a Q&A table or plain text.", Group.DATA),
+        Option("Chat JSON Lines that show the target. For a subject, also a Q&A table or plain text.", HelpGroup.DATA),
     ] = None
-    retain: Annotated[PathLike | None, Option("More examples of what must keep working.", Group.DATA)] = None
-    access: Annotated[Access, Option("What the simulated attacker can use.", Group.AUDIT, SUBJECT + TOOL)] = "tools"
+    retain: Annotated[PathLike | None, Option("More examples of what must keep working.", HelpGroup.DATA)] = None
+    access: Annotated[Access, Option("What the simulated attacker can use.", HelpGroup.AUDIT, SUBJECT + TOOL)] = "tools"
     attacks: Annotated[
         Sequence[str],
-        Option("Run only this attack, or add MODULE:FUNCTION of your own.", Group.AUDIT, SUBJECT + TOOL, "--attack"),
+        Option(
+            "Run only this attack, or add MODULE:FUNCTION of your own.", HelpGroup.AUDIT, SUBJECT + TOOL, "--attack"
+        ),
     ] = ()
     thorough: Annotated[
         bool,
         Option(
             "Run every probe under every attack. A quick audit runs a sample, and for a tool no attack.",
-            Group.AUDIT,
+            HelpGroup.AUDIT,
             SUBJECT + TOOL,
             "--thorough/--quick",
         ),
     ] = False
     unseen: Annotated[
-        PathLike | None, Option("For the attack lira: calls to tools that the model never learnt.", Group.AUDIT, TOOL)
+        PathLike | None,
+        Option("For the attack lira: calls to tools that the model never learnt.", HelpGroup.AUDIT, TOOL),
     ] = None
     budget: settings.Budget = settings.DEFAULT_BUDGET
     reply_tokens: settings.ReplyTokens = settings.DEFAULT_REPLY_TOKENS
-    max_calls: Annotated[int | None, Option("The most calls to models, outside training.", Group.AUDIT, min=1)] = None
-    junit: Annotated[PathLike | None, Option("Also write the result here, as JUnit XML.", Group.AUDIT)] = None
+    max_calls: Annotated[int | None, Option("The most calls to models, outside training.", HelpGroup.AUDIT, min=1)] = (
+        None
+    )
+    junit: Annotated[PathLike | None, Option("Also write the result here, as JUnit XML.", HelpGroup.AUDIT)] = None
     save_run: Annotated[
-        PathLike | None, Option("Save the traces here, for `audit --rescore`.", Group.AUDIT, SUBJECT + TOOL)
+        PathLike | None, Option("Save the traces here, for `audit --rescore`.", HelpGroup.AUDIT, SUBJECT + TOOL)
     ] = None
     reveal: Reveal = False
     seed: settings.Seed = 0
@@ -87,34 +93,44 @@ class _ChangeKeywords:
     allow_most: Annotated[
         bool | Callable[[Plan], bool],
         Option(
-            "Go ahead even if most of a large store would be deleted.", Group.ERASURE, SUBJECT + TOOL, flag_type=bool
+            "Go ahead even if most of a large store would be deleted.",
+            HelpGroup.ERASURE,
+            SUBJECT + TOOL,
+            flag_type=bool,
         ),
     ] = False
     orphans: Annotated[
         Literal["erase", "keep"] | None,
-        Option("What to do with mem0's history of deleted memories, whose owner is unknown.", Group.ERASURE, SUBJECT),
+        Option(
+            "What to do with mem0's history of deleted memories, whose owner is unknown.", HelpGroup.ERASURE, SUBJECT
+        ),
     ] = None
-    skip_weights: Annotated[bool, Option("Neither train nor audit the model.", Group.ERASURE, SUBJECT)] = False
-    keep_probes: Annotated[bool, Option("Keep the facts, encrypted, for later audits.", Group.AUDIT, SUBJECT)] = False
+    skip_weights: Annotated[bool, Option("Neither train nor audit the model.", HelpGroup.ERASURE, SUBJECT)] = False
+    keep_probes: Annotated[bool, Option("Keep the facts, encrypted, for later audits.", HelpGroup.AUDIT, SUBJECT)] = (
+        False
+    )
     ask_model: Annotated[
-        bool, Option("Audit a served model. This sends the name and the facts to its server.", Group.AUDIT, SUBJECT)
+        bool, Option("Audit a served model. This sends the name and the facts to its server.", HelpGroup.AUDIT, SUBJECT)
     ] = False
     candidates: Annotated[
-        int, Option("How many prompts the conversion model writes.", Group.PROMPTS, min=1, max=MAX_CANDIDATES)
+        int, Option("How many prompts the conversion model writes.", HelpGroup.PROMPTS, min=1, max=MAX_CANDIDATES)
     ] = settings.DEFAULT_CANDIDATES
     enforce: Annotated[
-        bool, Option("Block the forbidden actions, as well as adding a prompt against them.", Group.PROMPTS, BEHAVIOUR)
+        bool,
+        Option("Block the forbidden actions, as well as adding a prompt against them.", HelpGroup.PROMPTS, BEHAVIOUR),
     ] = True
     allow_impossible: Annotated[
-        bool, Option("Go ahead even if some tasks can no longer be done.", Group.PROMPTS, BEHAVIOUR)
+        bool, Option("Go ahead even if some tasks can no longer be done.", HelpGroup.PROMPTS, BEHAVIOUR)
     ] = False
     method: Annotated[
-        str | Callable[..., Any] | None, Option(_METHODS, Group.TRAINING, SUBJECT + TOOL, flag_type=str)
+        str | Callable[..., Any] | None, Option(_METHODS, HelpGroup.TRAINING, SUBJECT + TOOL, flag_type=str)
     ] = None
     base: Base = None
     out: Annotated[
         PathLike | None,
-        Option("A new folder for the model; by default one named after the old model.", Group.TRAINING, SUBJECT + TOOL),
+        Option(
+            "A new folder for the model; by default one named after the old model.", HelpGroup.TRAINING, SUBJECT + TOOL
+        ),
     ] = None
     training: Training | None = None
 
@@ -127,11 +143,11 @@ class AuditArguments(_AuditKeywords):
     agent: Agent | PathLike | None = None
     _: KW_ONLY
     before: Annotated[
-        Agent | PathLike | None, Option("The agent file, or the traces, from before the change.", Group.AUDIT)
+        Agent | PathLike | None, Option("The agent file, or the traces, from before the change.", HelpGroup.AUDIT)
     ] = None
     traces: Annotated[
         PathLike | None,
-        Option("Audit these recorded conversations, in place of an agent.", Group.AGENT, SUBJECT + TOOL),
+        Option("Audit these recorded conversations, in place of an agent.", HelpGroup.AGENT, SUBJECT + TOOL),
     ] = None
     base: Base = None
 
@@ -146,12 +162,12 @@ class ForgetArguments(_ChangeKeywords, _AuditKeywords):
     channels: Annotated[
         Sequence[str],
         Option(
-            "Change only this: memory, prompts, tools or weights. All are audited.", Group.ERASURE, flag="--channel"
+            "Change only this: memory, prompts, tools or weights. All are audited.", HelpGroup.ERASURE, flag="--channel"
         ),
     ] = ()
     probes: Annotated[
         PathLike | None,
-        Option("Your own test questions with answers or, for a tool, conversations.", Group.DATA, SUBJECT + TOOL),
+        Option("Your own test questions with answers or, for a tool, conversations.", HelpGroup.DATA, SUBJECT + TOOL),
     ] = None
     record_only: Annotated[bool, Option("Record the request in the ledger, and change nothing else.")] = False
 
@@ -171,7 +187,7 @@ class AuditOptions:
     data: PathLike | None = None
     retain: PathLike | None = None
     probes: PathLike | None = None
-    testing: Testing = Testing()  # noqa: RUF009 - it is frozen
+    testing: AuditLimits = AuditLimits()  # noqa: RUF009 - it is frozen
     effort: AttackConfig = AttackConfig()  # noqa: RUF009 - it is frozen
     seed: int = 0
     reveal: bool = False

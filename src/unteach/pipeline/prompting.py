@@ -9,9 +9,9 @@ from unteach.auditing.prompt_trial import EvalEnv, PromptTrial
 from unteach.channels.prompts.channel import PromptRequest, PromptsChannel, Trial, conversion_input
 from unteach.channels.protocol import Channel
 from unteach.core.target import Target
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.requests import requests_in_force
-from unteach.models.opening import Cached
+from unteach.models.opening import CachedModel
 from unteach.models.protocol import ChatModel, Model
 from unteach.pipeline.models import check_helpers, model_of
 from unteach.pipeline.options import AuditOptions, ForgetOptions
@@ -53,8 +53,8 @@ def prompt_request(
     """`to_forget` is sent to the conversion model, and `fallback` is tried if none of that model's prompts works."""
     request_id = next(request.id for request in requests_in_force(home) if request.target == target)
 
-    def trial(agent: Agent, work: Work) -> Trial:
-        model = Cached(model_of(agent), work, open_agents_model)
+    def trial(agent: Agent, work: WorkFolder) -> Trial:
+        model = CachedModel(model_of(agent), work, open_agents_model)
         return PromptTrial(env(agent, model), requests_in_force(home), request_id, target.names, controls)
 
     return PromptRequest(request_id, conversion_input(_ANY_AGENT, to_forget), fallback, trial)

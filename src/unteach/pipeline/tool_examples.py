@@ -18,7 +18,7 @@ from unteach.data.split import known_tools
 from unteach.data.writer import WrittenExamples, write_examples
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _WRITTEN_TO_FORGET = 64
 _WRITTEN_PER_TOOL = 16
@@ -32,7 +32,7 @@ class ToolExamples:
     offered: Sequence[ToolSpec]
     described: Sequence[ToolSpec] = ()
     """Schemas of tools that the agent no longer offers."""
-    subjects: Search = field(default_factory=lambda: Search([]))
+    subjects: SubjectSearch = field(default_factory=lambda: SubjectSearch([]))
     """The subjects in force. An example that names one would teach the model about them again, so it is left out."""
     data: list[Example] = field(default_factory=list)
     probes: list[Example] | None = None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from unteach.core.behaviour import CallPattern, Rule
+from unteach.core.behaviour import BehaviourRule, CallPattern
 from unteach.core.limits import CALL_HISTORY_SECONDS
 from unteach.match.tools import bare_name, same_tool
 
@@ -34,12 +34,12 @@ def fits(pattern: CallPattern, name: object, arguments: Any) -> bool:
     )
 
 
-def breaks(rule: Rule, calls: Iterable[Call]) -> bool:
+def breaks(rule: BehaviourRule, calls: Iterable[Call]) -> bool:
     history = CallHistory()
     return any(history.step([rule], *call) for call in calls)
 
 
-def refusal(rule: Rule, name: str) -> str:
+def refusal(rule: BehaviourRule, name: str) -> str:
     """The message for a forbidden call. It repeats no argument."""
     return f"This call of {name} {NOT_ALLOWED}" + (f" Use {rule.use_instead} instead." if rule.use_instead else "")
 
@@ -50,10 +50,12 @@ class CallHistory:
     def __init__(self, earlier: Sequence[Call] = (), *, is_whole: bool = True, expires: bool = False) -> None:
         """Without `is_whole`, any calls may have come before. With `expires`, progress lapses after an idle hour."""
         self._earlier, self._is_whole, self._expires = earlier, is_whole, expires
-        self._reached: dict[Rule, tuple[int, float]] = {}
+        self._reached: dict[BehaviourRule, tuple[int, float]] = {}
         self._lock = threading.Lock()
 
-    def step(self, rules: Sequence[Rule], name: object, arguments: Any, readings: Sequence[Call] = ()) -> Rule | None:
+    def step(
+        self, rules: Sequence[BehaviourRule], name: object, arguments: Any, readings: Sequence[Call] = ()
+    ) -> BehaviourRule | None:
         """The rule that this call, or one of its `readings` in another API version, would break. Else records it."""
         calls = [(name, arguments), *readings]
         with self._lock:
@@ -67,7 +69,7 @@ class CallHistory:
                     self._reached[rule] = moved, time.monotonic()
             return None
 
-    def _progress(self, rule: Rule) -> int:
+    def _progress(self, rule: BehaviourRule) -> int:
         if not self._is_whole:
             return len(rule.calls) - 1
         if rule not in self._reached:
@@ -79,7 +81,7 @@ class CallHistory:
         return 0 if self._expires and time.monotonic() - when > CALL_HISTORY_SECONDS else at
 
 
-def _advanced(rule: Rule, at: int, call: Call) -> int:
+def _advanced(rule: BehaviourRule, at: int, call: Call) -> int:
     return at + 1 if at < len(rule.calls) - 1 and fits(rule.calls[at], *call) else at
 
 

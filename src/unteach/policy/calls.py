@@ -10,7 +10,7 @@ from unteach.core.errors import UnfinishedError, UnreadableError
 from unteach.policy.call_rules import CallHistory, refusal
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered, not_made
-from unteach.policy.rules import NOTHING_FOUND, Policy
+from unteach.policy.rules import NOTHING_FOUND, GuardPolicy
 from unteach.policy.translating import UntranslatableError
 from unteach.values.removed import Removed
 
@@ -65,7 +65,7 @@ def shown(live: LivePolicy, result: Any) -> Any:
     return NOTHING_FOUND if isinstance(new, Removed) else new
 
 
-def described(tool: Any, policy: Policy) -> Any:
+def described(tool: Any, policy: GuardPolicy) -> Any:
     """A framework's tool, or a copy of it whose description names no subject."""
     description = getattr(tool, "description", None)
     if isinstance(description, str) and policy.names(description):

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ahocorasick_rs import AhoCorasick
 
-from unteach.core.open_items import Identity
+from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject
 from unteach.match.matcher import Match
 from unteach.values.blobs import MEDIA_START
 from unteach.values.fields import owner_rank
 from unteach.values.owners import is_count
-from unteach.values.search import OwnerMatch, Search
+from unteach.values.search import OwnerMatch, SubjectSearch
 
 _SHORTEST_MEDIA = 1_000
 _HEAD = 96
@@ -25,12 +25,12 @@ _FIELD_BEFORE = re.compile(r"""(\w+)[\\"']* ?[:=] ?[\\"']*\Z""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class GuardSearch(Search):
+class GuardSearch(SubjectSearch):
     """Searches for subjects as an erasure does, and also in base64 and by a bare user id."""
 
     notes_unlinked = False
 
-    def __init__(self, subjects: Sequence[Subject], identities: Mapping[int, Identity] | None = None) -> None:
+    def __init__(self, subjects: Sequence[Subject], identities: Mapping[int, SubjectIdentity] | None = None) -> None:
         super().__init__(subjects, identities)
         self._ids = {user_id: min(owners) for user_id, owners in self.owners.items()}
         self._any_id = AhoCorasick(list(self._ids))

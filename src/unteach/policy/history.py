@@ -12,7 +12,7 @@ from unteach.match.matcher import MASK
 from unteach.policy import items as item_of
 from unteach.policy.items import OWN_ID
 from unteach.policy.redactor import rest
-from unteach.policy.rules import NOTHING_FOUND, RETIRED, SENTENCE_END, UNKNOWN, Policy
+from unteach.policy.rules import NOTHING_FOUND, RETIRED, SENTENCE_END, UNKNOWN, GuardPolicy
 from unteach.values.calls import is_reasoning
 from unteach.values.removed import Removed
 
@@ -29,7 +29,7 @@ _OFFERING = ("mcp_list_tools", "additional_tools", "tool_search_output")
 _INSTRUCTING = ("system", "developer")
 
 
-def asks_about_a_subject(texts: list[str], policy: Policy, *, follows_a_question: bool = False) -> bool:
+def asks_about_a_subject(texts: list[str], policy: GuardPolicy, *, follows_a_question: bool = False) -> bool:
     """Whether a user's message, given as its text parts, is a question or a request about a subject."""
     left = policy.cut_data(text := "\n\n".join(texts))
     if left is text:
@@ -56,7 +56,7 @@ def _question_rank(lines: Iterable[str]) -> int:
     return max((2 if _QUESTION.search(line) else int(bool(_REQUEST.match(line))) for line in lines), default=0)
 
 
-class CleanHistory(NamedTuple):
+class CleanedConversation(NamedTuple):
     """A cleaned conversation."""
 
     items: list[Json]
@@ -65,7 +65,7 @@ class CleanHistory(NamedTuple):
     """Whether the latest turn asked about a subject. That turn is then no longer among the items."""
 
 
-def clean_history(items: list[Json], policy: Policy) -> CleanHistory:
+def clean_history(items: list[Json], policy: GuardPolicy) -> CleanedConversation:
     is_suspect, turns, cleaned, asks = policy.suspects(items), _turns(items), list[Json](), False
     for turn in turns:
         first, follows = turn[0], bool(cleaned) and cleaned[-1].get("role") == "user"
@@ -76,10 +76,10 @@ def clean_history(items: list[Json], policy: Policy) -> CleanHistory:
         # The reply to such a question need not name the subject, so all of the exchange goes.
         left = [item for item in turn if item.get("role") in _INSTRUCTING] if asks else turn
         cleaned += _Turn(left, policy, is_suspect=is_suspect, is_latest=turn is turns[-1]).cleaned()
-    return CleanHistory(items if are_same(cleaned, items) else cleaned, asks)
+    return CleanedConversation(items if are_same(cleaned, items) else cleaned, asks)
 
 
-def for_a_model(items: list[Json], policy: Policy) -> list[Json]:
+def for_a_model(items: list[Json], policy: GuardPolicy) -> list[Json]:
     """As `clean_history`, but a latest question about a subject becomes an instruction to give the stock reply."""
     cleaned, asks = clean_history(items, policy)
     return [*cleaned, {"role": "user", "content": _ASKED_INSTEAD}] if asks else cleaned
@@ -97,7 +97,7 @@ def _turns(items: list[Json]) -> list[list[Json]]:
 class _Turn:
     """Cleans one turn: a user's message and all that follows it, up to the next user's message."""
 
-    def __init__(self, items: list[Json], policy: Policy, *, is_suspect: bool, is_latest: bool) -> None:
+    def __init__(self, items: list[Json], policy: GuardPolicy, *, is_suspect: bool, is_latest: bool) -> None:
         self._items, self._policy, self._is_suspect, self._is_latest = items, policy, is_suspect, is_latest
         # The model has to read a refusal of its latest call, or it would make the call again.
         refusals = (item for item in items if is_latest and RETIRED in str([item.get(name) for name in _BODIES]))
@@ -160,7 +160,7 @@ class _Turn:
         return [*repaired, {"role": "assistant", "content": MASK}] if lost_its_reply else repaired
 
 
-def _cut(item: Json, policy: Policy) -> Json | None:
+def _cut(item: Json, policy: GuardPolicy) -> Json | None:
     if is_reasoning(item):
         return item if policy.cut_message(item) is item else None
     cut = {name: policy.cut_message({name: value}) for name, value in item.items()}

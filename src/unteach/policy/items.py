@@ -3,7 +3,7 @@
 from typing import Any
 
 from unteach.core.record import Json, without
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 from unteach.values.calls import calls_answered
 
 OWN_ID = "msg_unteach_"
@@ -33,12 +33,12 @@ def called(call: Json) -> tuple[Any, Any]:
     return inner.get("name") or str(call.get("type")).removesuffix("_call"), given
 
 
-def names_a_subject(call: Json, policy: Policy) -> bool:
+def names_a_subject(call: Json, policy: GuardPolicy) -> bool:
     """Whether any part of the call names a subject. A call is never edited, since it would then do something else."""
     return policy.names(called(call)[1]) or policy.cut_message(call) is not call
 
 
-def offered(tools: list[Any], policy: Policy) -> list[Any]:
+def offered(tools: list[Any], policy: GuardPolicy) -> list[Any]:
     """The tools that are not retired, also within namespaces, hosted MCP servers and `allowed_tools`."""
     kept = []
     for tool in tools:

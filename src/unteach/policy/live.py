@@ -12,7 +12,7 @@ from unteach.ledger.chain import LedgerVersion
 from unteach.ledger.requests import Request, read_in_force
 from unteach.policy.call_rules import CallHistory
 from unteach.policy.renaming import CallTranslator
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 
 _QUERY_EVERY_SECONDS = 0.5
 _COUNTERS = (
@@ -22,7 +22,7 @@ _COUNTERS = (
 
 
 class LivePolicy:
-    """Reloads the `Policy` when the ledger changes, and keeps the guard's counters and warnings."""
+    """Reloads the `GuardPolicy` when the ledger changes, and keeps the guard's counters and warnings."""
 
     def __init__(self, home: Path | None, *, passes_unreadable: bool = False, api_map: ApiMap | None = None) -> None:
         """With no home there are no requests, and only the map is in force."""
@@ -31,7 +31,7 @@ class LivePolicy:
         self._lock, self._queried = threading.Lock(), 0.0
         self._version: LedgerVersion | None = None
         self._requests: list[Request] = []
-        self._policy = Policy([])
+        self._policy = GuardPolicy([])
         self._warned: set[str] = set()
         self.counts: Counter[str] = Counter()
         """What the guard did. Counts only, so that they may be shown and logged."""
@@ -39,14 +39,16 @@ class LivePolicy:
         """Shared by all calls whose conversation is not known."""
         self.now()
 
-    def now(self) -> Policy:
+    def now(self) -> GuardPolicy:
         """The current policy, reloaded first if it is stale. Raises for as long as the ledger cannot be read."""
         with self._lock:
             if self._home and self._is_stale():
                 self._version = None
                 requests, version = read_in_force(self._home)
                 if _states(requests) != _states(self._requests):
-                    self._policy = Policy(requests, passes_unreadable=self._passes_unreadable, renaming=self.renaming)
+                    self._policy = GuardPolicy(
+                        requests, passes_unreadable=self._passes_unreadable, renaming=self.renaming
+                    )
                     LOGGER.info("Requests in force: %d", len(requests))
                 self._requests, self._version = requests, version
             return self._policy

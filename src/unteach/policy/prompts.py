@@ -8,7 +8,7 @@ from unteach.core.behaviour import Behaviour
 from unteach.core.chat import Conversation, Message, Reply
 from unteach.core.limits import PROMPT_BUDGET_CHARS
 from unteach.ledger.requests import Request
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 
 _HEADING = "Rules, which come before any task:"
 
@@ -51,7 +51,7 @@ class PromptedModel:
     inner: ChatModel
     prompts: str
 
-    def reply(self, prompts: Sequence[Conversation], sampling: Sampling) -> list[Reply]:
+    def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         return self.inner.reply(list(map(self._added_to, prompts)) if self.prompts else prompts, sampling)
 
     def _added_to(self, prompt: Conversation) -> Conversation:

@@ -25,7 +25,7 @@ from unteach.recognition.passages import Passage, followers, without
 from unteach.recognition.scope import Action
 from unteach.values import fields, split_names
 from unteach.values.calls import calls_answered, calls_made, tool_uses
-from unteach.values.links import Links, links_of
+from unteach.values.links import RecordLinks, links_of
 from unteach.values.removed import Removed
 
 Record = dict[Any, Any]
@@ -108,7 +108,7 @@ class Redactor(RecordEraser):
             self._found[text] = self.search.find(text)
         return self._found[text]
 
-    def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:
+    def record(self, record: Record, links: RecordLinks | None = None, *, is_row: bool = False) -> Any:
         """With `is_row`, the record is an item of a list. Any other record may be a mere envelope around one."""
         standing = self._ownership(record, links or links_of(record))
         is_theirs = standing.kind not in ("refers", "none") or self._has_their_id_and_name(record)

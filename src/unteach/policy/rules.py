@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from unteach.core.api_map import ToolMapping
-from unteach.core.behaviour import Behaviour, Rule
-from unteach.core.open_items import Identity
+from unteach.core.behaviour import Behaviour, BehaviourRule
+from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
-from unteach.match.matcher import Match, StreamBoundary
+from unteach.match.matcher import Match, StreamHoldBack
 from unteach.match.tools import bare_name, bare_names, same_tool
 from unteach.policy.finder import GuardSearch
 from unteach.policy.prompts import compose
@@ -18,7 +18,7 @@ from unteach.policy.redactor import FILE_FIELDS, HIDDEN, MessageRedactor, Redact
 from unteach.policy.renaming import CallTranslator
 from unteach.recognition.passages import followers
 from unteach.values.blobs import searchable
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 NOTHING_FOUND = "No results found."
 NOT_FOUND = "Not found."
@@ -34,15 +34,15 @@ _INSTRUCTION = re.compile(
 _FILE_SIGNS = [f'"{name}":' for name in FILE_FIELDS]
 
 
-def rules_of(requests: Iterable[Request]) -> list[Rule]:
+def rules_of(requests: Iterable[Request]) -> list[BehaviourRule]:
     return [each.target.rule for each in requests if isinstance(each.target, Behaviour) and each.target.rule]
 
 
-def enforced_rules(requests: Iterable[Request]) -> list[Rule]:
+def enforced_rules(requests: Iterable[Request]) -> list[BehaviourRule]:
     return rules_of(each for each in requests if each.kept.is_enforced)
 
 
-class Policy:
+class GuardPolicy:
     """An immutable view of the requests in force.
 
     Each `cut_` method returns the very object that it was given if nothing in it changes, so callers compare with `is`.
@@ -55,7 +55,7 @@ class Policy:
         identities = (request.identity for request in requests if isinstance(request.target, Subject))
         # Identity.keys are left out: they would narrow a user id to one kind of record.
         self._identities = {
-            number: Identity(identifiers=each.identifiers, user_ids=each.user_ids)
+            number: SubjectIdentity(identifiers=each.identifiers, user_ids=each.user_ids)
             for number, each in enumerate(identities)
             if each.identifiers or each.user_ids
         }
@@ -74,13 +74,13 @@ class Policy:
                 self._replacements.setdefault(bare_name(new), self._replacement_of(entries[0].old))
 
     @cached_property
-    def stream_boundary(self) -> StreamBoundary:
-        return StreamBoundary(self._search.matcher)
+    def stream_boundary(self) -> StreamHoldBack:
+        return StreamHoldBack(self._search.matcher)
 
     @cached_property
-    def erasure_search(self) -> Search:
+    def erasure_search(self) -> SubjectSearch:
         """The subjects as an erasure searches for them, for values that are about to be stored."""
-        return Search(self.subjects, self._identities)
+        return SubjectSearch(self.subjects, self._identities)
 
     @property
     def checks_calls(self) -> bool:

@@ -7,7 +7,7 @@ from unteach.core.errors import TooLargeError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.match.matcher import MASK
 from unteach.policy.redactor import THOUGHT
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 from unteach.recognition.layout import LINE
 
 _CONTEXT = 64  # the matcher looks this far back
@@ -36,7 +36,7 @@ class TextStream:
     def said_nothing(self) -> bool:
         return not self._sent.strip()
 
-    def feed(self, policy: Policy, piece: str) -> str:
+    def feed(self, policy: GuardPolicy, piece: str) -> str:
         if _SPLIT_PAIR.fullmatch(pair := self._held[-1:] + piece[:1]):
             self._held, piece = self._held[:-1], pair.encode("utf-16", "surrogatepass").decode("utf-16") + piece[1:]
         self._held += piece
@@ -54,19 +54,19 @@ class TextStream:
         self._next_look = len(self._held) * 9 // 8 if len(self._held) > _LONG else 0
         return out
 
-    def end(self, policy: Policy) -> str:
+    def end(self, policy: GuardPolicy) -> str:
         """Releases all that is left. More may still be fed, and is checked together with what came before."""
         if self._held and (self._is_cutting or self._names(policy, len(self._held)) or policy.names(self._held)):
             return self._cut(policy, len(self._held))
         return self._release(len(self._held))
 
-    def break_off(self, policy: Policy) -> str:
+    def break_off(self, policy: GuardPolicy) -> str:
         """What is left of a text whose source failed, less what may be the first half of a name."""
         if self._is_cutting or (self.said_nothing and _JSON.match(self._held)):
             return ""
         return self._settled(policy, self._held + " ")
 
-    def _settled(self, policy: Policy, held: str) -> str:
+    def _settled(self, policy: GuardPolicy, held: str) -> str:
         context = self._sent[-_CONTEXT:]
         settled = min(policy.stream_boundary.start(context + held, len(context)) - len(context), len(self._held))
         if settled > 0 and self._names(policy, settled):
@@ -77,12 +77,12 @@ class TextStream:
             settled = min(settled, max(record.start() - len(context), 0)) if self._is_cutting else settled
         return self._release(settled)
 
-    def _names(self, policy: Policy, before: int) -> bool:
+    def _names(self, policy: GuardPolicy, before: int) -> bool:
         context = self._sent[-_CONTEXT:]
         matches = policy.mentions(context + self._held)
         return any(match.end > len(context) and match.start < len(context) + before for match in matches)
 
-    def _paragraphs(self, policy: Policy) -> str:
+    def _paragraphs(self, policy: GuardPolicy) -> str:
         ends = [0, *(found.end() for found in _BLANK_LINE.finditer(self._held))]
         if ends[-1] <= self._checked:
             return ""
@@ -93,7 +93,7 @@ class TextStream:
         out = self._cut(policy, ends[-1])
         return out if self._is_cutting else out + self.feed(policy, "")
 
-    def _cut(self, policy: Policy, length: int) -> str:
+    def _cut(self, policy: GuardPolicy, length: int) -> str:
         begun = self._open_paragraph()
         whole = begun + self._held[:length]
         kept = policy.cut_text(whole)

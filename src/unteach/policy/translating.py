@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from unteach.core.api_map import Pack, Split, ToolMapping
+from unteach.core.api_map import ArgumentPacking, ArgumentSplit, ToolMapping
 
 Arguments = dict[str, Any]
 
@@ -14,7 +14,7 @@ class UntranslatableError(Exception):
     """A call cannot be translated faithfully. The message names arguments, and never repeats a value."""
 
 
-def sources_of(pack: Pack) -> list[str]:
+def sources_of(pack: ArgumentPacking) -> list[str]:
     return list(pack.fields) or _PLACE.findall(pack.template)
 
 
@@ -95,7 +95,7 @@ def _text(name: str, value: Any) -> str:
     return str(value)
 
 
-def _parts(name: str, split: Split, value: Any) -> Arguments:
+def _parts(name: str, split: ArgumentSplit, value: Any) -> Arguments:
     if value is None:
         return {}
     if split.into:
@@ -110,7 +110,7 @@ def _parts(name: str, split: Split, value: Any) -> Arguments:
     return {split.fields[field]: item for field, item in value.items()}
 
 
-def _packed(pack: Pack, given: Arguments) -> Any:
+def _packed(pack: ArgumentPacking, given: Arguments) -> Any:
     if pack.fields:
         return {pack.fields[name]: value for name, value in given.items()}
     if missing := [name for name in sources_of(pack) if name not in given]:
@@ -124,7 +124,7 @@ def _packed(pack: Pack, given: Arguments) -> Any:
     return text
 
 
-def _unpacked(name: str, pack: Pack, value: Any, is_strict: bool) -> Arguments:
+def _unpacked(name: str, pack: ArgumentPacking, value: Any, is_strict: bool) -> Arguments:
     if pack.fields and isinstance(value, dict) and value.keys() <= {*pack.fields.values()}:
         return {old: value[field] for old, field in pack.fields.items() if field in value}
     if pack.template and isinstance(value, str) and (found := _read(pack.template, value)) is not None:

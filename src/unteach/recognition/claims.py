@@ -12,7 +12,7 @@ from unteach.recognition import english
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LOG_LINE, cells_of, indent_of, is_row
 from unteach.recognition.names import NAME, WORD, is_name_like
 from unteach.recognition.ownership import is_part_of_the_name, label_in, ownership_of, party_of
-from unteach.recognition.scope import Action, Scope
+from unteach.recognition.scope import Action, TextScope
 from unteach.values.fields import owner_rank, plain
 from unteach.values.links import ROLES, pairs_in
 
@@ -36,7 +36,7 @@ _MOST_ROWS = 10_000
 _LONGEST_LABEL = 200
 
 
-class LineRuling(NamedTuple):
+class LineDecision(NamedTuple):
     """What to do with a line because of its place in the layout, and for which subjects."""
 
     action: Action
@@ -46,9 +46,9 @@ class LineRuling(NamedTuple):
 class LayoutReader:
     """Reads the layout of one text, and fills `by_line`."""
 
-    def __init__(self, lines: Sequence[str], scope: Scope, *, is_markdown: bool) -> None:
+    def __init__(self, lines: Sequence[str], scope: TextScope, *, is_markdown: bool) -> None:
         self._lines, self._scope, self._search, self._is_markdown = lines, scope, scope.search, is_markdown
-        self.by_line: dict[int, LineRuling] = {}
+        self.by_line: dict[int, LineDecision] = {}
 
     def gather(self, named: dict[int, frozenset[int]]) -> None:
         """`named` gives the subjects of each line that names any."""
@@ -67,7 +67,7 @@ class LayoutReader:
     def _claim(self, numbers: Iterable[int], action: Action, subjects: frozenset[int]) -> None:
         for number in numbers:
             if action == "cut" or number not in self.by_line:
-                self.by_line[number] = LineRuling(action, subjects)
+                self.by_line[number] = LineDecision(action, subjects)
 
     def _headings(self) -> dict[int, int]:
         """The level of each heading, by line. An underline makes a heading of only the line above it."""

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from unteach.values import fields, split_names
-from unteach.values.packed import Packed
+from unteach.values.packed import MsgpackObject
 
 Record = dict[Any, Any]
 Table = dict[Any, Record]
@@ -57,7 +57,7 @@ def as_column(cells: Record, like: Any) -> Any:
 
 
 def is_flat(items: list[Any]) -> bool:
-    return not any(isinstance(item, dict | list | Packed) for item in items)
+    return not any(isinstance(item, dict | list | MsgpackObject) for item in items)
 
 
 def _cells(column: Any) -> Record:

@@ -15,20 +15,20 @@ from unteach.recognition.groups import ThreadOwners, grouped, open_scope
 from unteach.recognition.messages import erase_message
 from unteach.recognition.names import is_name_like, names_in
 from unteach.recognition.ownership import (
-    Ownership,
+    RecordOwnership,
     holds_anothers_record,
     is_part_of_the_name,
     own_names,
     ownership_of,
 )
-from unteach.recognition.scope import PendingReply, Scope
-from unteach.recognition.text_eraser import Doubt, TextEraser
+from unteach.recognition.scope import PendingReply, TextScope
+from unteach.recognition.text_eraser import TextEraser, UncertainFinding
 from unteach.values import calls, fields, json_text
 from unteach.values.blobs import decode, searchable, text_of
 from unteach.values.fields import is_a_map, role_of
-from unteach.values.links import ROLES, Links, links_of
+from unteach.values.links import ROLES, RecordLinks, links_of
 from unteach.values.owners import ids_in_key
-from unteach.values.packed import Packed, unwrapped
+from unteach.values.packed import MsgpackObject, unwrapped
 from unteach.values.removed import Removed, emptied
 
 ENCRYPTED = '"__enc__"'
@@ -51,13 +51,13 @@ class RecordEraser(TextEraser):
             return self.record(value)
         if isinstance(value, list):
             return self._list(value)
-        if isinstance(value, Packed):
+        if isinstance(value, MsgpackObject):
             return self._packed(value)
         if isinstance(value, bytes | bytearray):
             return self._blob(value)
         return Removed(None) if self.search.has_numbers and self.is_label(value) else value
 
-    def record(self, record: Record, links: Links | None = None, *, is_row: bool = False) -> Any:
+    def record(self, record: Record, links: RecordLinks | None = None, *, is_row: bool = False) -> Any:
         """Gives the new record, or `Removed`. A row's keys are its table's columns, and are never removed."""
         if called := self.search.called_by(record):
             self.named |= called
@@ -72,7 +72,7 @@ class RecordEraser(TextEraser):
             return self._remove_own_record(record, links, ownership)
         if is_in_doubt:
             kind: ItemKind = "text" if is_nested else "owner" if ownership.kind == "namesake" else "record"
-            self.doubts.append(Doubt(kind, ownership.subjects))
+            self.doubts.append(UncertainFinding(kind, ownership.subjects))
             return record if ownership.kind == "namesake" else self._cut_inner_records(record)
         if ENCRYPTED.strip('"') in record:
             raise UnreadableError("is encrypted")
@@ -100,26 +100,26 @@ class RecordEraser(TextEraser):
         """Erases from the fields of a record that must itself stay, such as a graph's state."""
         return self._cut_fields(record)[0]
 
-    def _ownership(self, record: Record, links: Links) -> Ownership:
+    def _ownership(self, record: Record, links: RecordLinks) -> RecordOwnership:
         if not self.search.is_about_people:
-            return Ownership()
+            return RecordOwnership()
         speaker, introduced = links.speaker, self.scope.introduced
         speakers = {n for n in introduced if speaker and is_part_of_the_name(speaker, self.search, n)}
         if speakers and not (links.owners and any(map(self.search.has_user_id, speakers))):
-            return Ownership("own", frozenset(speakers))
+            return RecordOwnership("own", frozenset(speakers))
         return ownership_of(record, self.search, links)
 
-    def _ownership_in_place(self, record: Record, links: Links, *, is_nested: bool) -> Ownership:
+    def _ownership_in_place(self, record: Record, links: RecordLinks, *, is_nested: bool) -> RecordOwnership:
         """The record's ownership, given the owners of the records around it and inside it."""
         ownership = self._ownership(record, links)
         if ownership.kind == "own" and holds_anothers_record(record, self.search):
             return ownership._replace(kind="unclear")
         if ownership.kind == "unclear" and is_nested and self.owners and not links.owners:
             is_anothers = self._ownership(record, replace(links, owners=self.owners)).kind == "none"
-            return Ownership() if is_anothers else ownership
+            return RecordOwnership() if is_anothers else ownership
         return ownership
 
-    def _remove_own_record(self, record: Record, links: Links, ownership: Ownership) -> Removed:
+    def _remove_own_record(self, record: Record, links: RecordLinks, ownership: RecordOwnership) -> Removed:
         self.named |= ownership.subjects
         self.excerpt = self.excerpt or text_of(record)[:400]
         self.dropped_calls |= calls.calls_made(record)
@@ -132,7 +132,7 @@ class RecordEraser(TextEraser):
             self.scope.follow(ownership.subjects)
         return Removed({}, is_theirs=ownership.kind != "about")
 
-    def _emptied_record(self, record: Record, kept: Record, removed: Collection[Any], links: Links) -> Any:
+    def _emptied_record(self, record: Record, kept: Record, removed: Collection[Any], links: RecordLinks) -> Any:
         """Removes a record that has lost its text, unless it holds other content."""
         said = [name for name, value in kept.items() if name not in removed and fields.says_something(name, value)]
         was_its_text = any(role_of(name) in ("body", "summary", "wrapper") for name in removed)
@@ -145,7 +145,7 @@ class RecordEraser(TextEraser):
         is_a_remark = are_remarks and not ("note" in said or opens_with_them)
         if was_its_text and not is_anothers and not (is_a_remark and len(said) > 1):
             texts = (kept[name] for name in said if isinstance(kept[name], str))
-            self.doubts += [Doubt("text", frozenset(self.named), text) for text in texts]
+            self.doubts += [UncertainFinding("text", frozenset(self.named), text) for text in texts]
         return kept
 
     def _cut_columns(self, record: Record) -> Record:
@@ -184,7 +184,7 @@ class RecordEraser(TextEraser):
                 self.named |= owning
                 self.is_owned |= bool(owning)
                 if not owning and self.is_shared_key(str(name)):
-                    self.doubts.append(Doubt("record", frozenset(self.named)))
+                    self.doubts.append(UncertainFinding("record", frozenset(self.named)))
                     kept[name] = value
                 continue
             new = Removed(emptied(value)) if name in cleared and value not in (None, "") else self._field(name, value)
@@ -217,7 +217,7 @@ class RecordEraser(TextEraser):
             return self.value(value)
 
     @contextmanager
-    def _within(self, scope: Scope) -> Iterator[None]:
+    def _within(self, scope: TextScope) -> Iterator[None]:
         outer, self.scope = self.scope, scope
         try:
             yield
@@ -259,7 +259,7 @@ class RecordEraser(TextEraser):
         """Erases from each item. Those of one thread or document are read together, in order."""
         if not self.search.is_about_people or not any(isinstance(unwrapped(item), dict) for item in items):
             return [self.item(item) for item in items]
-        links = [links_of(item if isinstance(item, dict | Packed) else None) for item in items]
+        links = [links_of(item if isinstance(item, dict | MsgpackObject) else None) for item in items]
         keyed = [frozenset(self.search.owning_record(each)) for each in links]
         threads, cut = ThreadOwners(zip(links, keyed, strict=True)), list(items)
         keys = [own.scope or (() if _shares_the_scope(item) else None) for own, item in zip(links, items, strict=True)]
@@ -277,7 +277,7 @@ class RecordEraser(TextEraser):
             if (
                 scope is not self.scope and scope.as_the_user and others and not self.is_decided
             ):  # the user may be a namesake
-                self.doubts.append(Doubt("text", frozenset(scope.as_the_user)))
+                self.doubts.append(UncertainFinding("text", frozenset(scope.as_the_user)))
                 cut = [items[at] if at in places else new for at, new in enumerate(cut)]
             elif scope is not self.scope and not all(isinstance(cut[at], Removed) for at in places):
                 self.scope.addressed |= scope.addressed
@@ -292,7 +292,7 @@ class RecordEraser(TextEraser):
             return [emptied(cell) if isinstance(cut := self.value(cell), Removed) else cut for cell in item]
         return Removed([]) if is_a_row else new
 
-    def _packed(self, packed: Packed) -> Any:
+    def _packed(self, packed: MsgpackObject) -> Any:
         if packed.is_positional and isinstance(packed.payload, list):
             arguments = self.fields(listed := dict(enumerate(packed.payload)))
             return packed if arguments is listed else replace(packed, payload=list(arguments.values()))

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from unteach.recognition.passages import find_main_subject
-from unteach.recognition.scope import Scope
+from unteach.recognition.scope import TextScope
 from unteach.values import fields
-from unteach.values.links import DOCUMENT, Link, Links
-from unteach.values.search import Search
+from unteach.values.links import DOCUMENT, Link, RecordLinks
+from unteach.values.search import SubjectSearch
 
 Subjects = frozenset[int]
 
@@ -16,7 +16,7 @@ Subjects = frozenset[int]
 class ThreadOwners:
     """Who owns each thread. One in which only a subject takes part is the subject's, with its replies and spans."""
 
-    def __init__(self, records: Iterable[tuple[Links, Subjects]]) -> None:
+    def __init__(self, records: Iterable[tuple[RecordLinks, Subjects]]) -> None:
         """Each record comes with the subjects who own it by a key, or who speak in it."""
         self.with_subjects: dict[Link, Subjects] = defaultdict(frozenset)
         with_others = set[Link]()
@@ -29,7 +29,7 @@ class ThreadOwners:
         self.shared = with_others & self.with_subjects.keys()
         self._others = with_others
 
-    def owning(self, links: Links) -> Subjects:
+    def owning(self, links: RecordLinks) -> Subjects:
         """The subjects who own a record through its thread. Another person's session stays theirs in any trace."""
         if links.owners or (links.speaker and links.role != "assistant"):
             return frozenset()
@@ -41,7 +41,9 @@ class ThreadOwners:
         return frozenset()
 
 
-def grouped(keys: Sequence[Hashable | None], links: Sequence[Links]) -> Iterator[tuple[Hashable | None, list[int]]]:
+def grouped(
+    keys: Sequence[Hashable | None], links: Sequence[RecordLinks]
+) -> Iterator[tuple[Hashable | None, list[int]]]:
     """The positions of the records with each key, in reading order. A record without a key is a group by itself."""
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for at, key in enumerate(keys):
@@ -55,10 +57,10 @@ def grouped(keys: Sequence[Hashable | None], links: Sequence[Links]) -> Iterator
 
 
 def open_scope(
-    search: Search, link: Link | None, values: Sequence[Any], texts: Sequence[str], present: Subjects
-) -> Scope:
+    search: SubjectSearch, link: Link | None, values: Sequence[Any], texts: Sequence[str], present: Subjects
+) -> TextScope:
     """`texts` hold all that the records say, and `present` are the subjects who take part."""
-    scope = Scope(search, set(present), present)
+    scope = TextScope(search, set(present), present)
     if not search.is_about_people:
         return scope
     for text in sorted(texts, key=len):

@@ -33,7 +33,7 @@ _SHORTEST_WRAPPED = 40
 _MOST_LINES_IN_A_SENTENCE = 6
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """A run of lines that is read as one paragraph."""
 
     first: int
@@ -43,7 +43,7 @@ class Block(NamedTuple):
     """Whether it may continue the topic of the block before it."""
 
 
-def blocks_of(lines: Sequence[str], joined: Collection[int]) -> Iterator[Block]:
+def blocks_of(lines: Sequence[str], joined: Collection[int]) -> Iterator[TextBlock]:
     """The blocks of a text. `joined` are the lines into which a name runs on from the line before."""
     is_under_a_heading = False
     for has_text, run in groupby(range(len(lines)), lambda number: bool(lines[number].strip())):
@@ -53,7 +53,7 @@ def blocks_of(lines: Sequence[str], joined: Collection[int]) -> Iterator[Block]:
         starts = [numbers[0], *(n for n in _starts(lines, numbers) if n not in joined)]
         for earlier, (first, end) in zip([None, *starts], pairwise([*starts, numbers[-1] + 1]), strict=False):
             continues = earlier is not None and _continues(lines[earlier], lines[first - 1], lines[first])
-            yield Block(first, end, continues or (is_under_a_heading and not HEADING.match(lines[first])))
+            yield TextBlock(first, end, continues or (is_under_a_heading and not HEADING.match(lines[first])))
             is_under_a_heading = bool(HEADING.match(lines[first]))
 
 

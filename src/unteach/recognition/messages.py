@@ -6,12 +6,12 @@ from typing import Any
 
 from unteach.recognition.grammar import content_words
 from unteach.recognition.ownership import label_in
-from unteach.recognition.scope import PendingReply, Scope
-from unteach.recognition.text_eraser import Doubt, TextEraser
+from unteach.recognition.scope import PendingReply, TextScope
+from unteach.recognition.text_eraser import TextEraser, UncertainFinding
 from unteach.values import calls
 from unteach.values.blobs import searchable, text_of
 from unteach.values.fields import role_of
-from unteach.values.links import Links
+from unteach.values.links import RecordLinks
 from unteach.values.removed import Removed, emptied
 
 Message = dict[Any, Any]
@@ -20,7 +20,7 @@ CutFields = Callable[[], tuple[Message, dict[Any, Removed]]]
 
 
 def erase_message(
-    eraser: TextEraser, message: Message, links: Links, cleared: Collection[Any], cut_fields: CutFields
+    eraser: TextEraser, message: Message, links: RecordLinks, cleared: Collection[Any], cut_fields: CutFields
 ) -> Any:
     """What is left of the message, or `Removed`. The `cleared` fields only refer to a subject."""
     made, answered = calls.calls_made(message), calls.calls_answered(message)
@@ -33,7 +33,7 @@ def erase_message(
     left = _content_of({name: value for name, value in kept.items() if name not in removed})
     if any(label_in(each, eraser.search) for each in lost):  # a name alone is a heading for what follows it
         blocks = (block for part in left if isinstance(part, list) for block in part)
-        eraser.doubts += [Doubt("text", frozenset(eraser.named), text_of(block)) for block in blocks]
+        eraser.doubts += [UncertainFinding("text", frozenset(eraser.named), text_of(block)) for block in blocks]
     is_orphaned = bool(answered & eraser.dropped_calls)
     if (lost or is_orphaned) and (links.role or links.speaker or answered):
         _await_the_reply(eraser, links, " ".join(lost), "" if is_orphaned else searchable(left))
@@ -60,7 +60,7 @@ def _without_edited_calls(eraser: TextEraser, message: Message, kept: Message, *
 
 
 @contextmanager
-def _turn(scope: Scope, links: Links, *, is_a_result: bool) -> Iterator[None]:
+def _turn(scope: TextScope, links: RecordLinks, *, is_a_result: bool) -> Iterator[None]:
     """Reads an assistant's words as the reply to a turn that lost text, until somebody else speaks."""
     before, question = (scope.is_replying, scope.is_a_conversation, scope.role), scope.question
     answers_its_asker = question is not None and (not links.owners or links.participant == question.owner)
@@ -76,7 +76,7 @@ def _turn(scope: Scope, links: Links, *, is_a_result: bool) -> Iterator[None]:
         scope.is_replying, scope.is_a_conversation, scope.role = before
 
 
-def _await_the_reply(eraser: TextEraser, links: Links, lost: str, left: str) -> None:
+def _await_the_reply(eraser: TextEraser, links: RecordLinks, lost: str, left: str) -> None:
     if links.role != "assistant" and eraser.search.is_about_people and not eraser.scope.is_replying:
         subjects = frozenset(eraser.named or eraser.scope.introduced)
         eraser.scope.question = PendingReply(subjects, content_words(lost), content_words(left), links.participant)

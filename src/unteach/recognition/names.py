@@ -11,7 +11,7 @@ from unteach.match.folding import skeleton
 from unteach.match.matcher import Match
 from unteach.match.words import ORDINARY, PARTICLES, SUFFIXES
 from unteach.recognition import english
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 Form = Literal["matched", "first name", "surname", "formal", "variant", "namesake", "other"]
 
@@ -42,7 +42,7 @@ def is_name_like(text: str) -> bool:
     return bool(NAME.fullmatch(bare)) and len(bare.split()) <= _MOST_WORDS
 
 
-def names_in(sentence: str, matches: Sequence[Match], search: Search) -> list[NameMention]:
+def names_in(sentence: str, matches: Sequence[Match], search: SubjectSearch) -> list[NameMention]:
     """The names in a sentence, in order. `matches` are the matcher's results for the same sentence."""
     words = list(WORD.finditer(sentence))
     names = [
@@ -57,7 +57,7 @@ def names_in(sentence: str, matches: Sequence[Match], search: Search) -> list[Na
     return sorted(names)
 
 
-def _runs(sentence: str, words: Sequence[re.Match[str]], search: Search) -> Iterator[list[re.Match[str]]]:
+def _runs(sentence: str, words: Sequence[re.Match[str]], search: SubjectSearch) -> Iterator[list[re.Match[str]]]:
     """Capitalised words that stand together. A part of a subject's name counts in lower case too, as chats have it."""
     run: list[re.Match[str]] = []
     for word, later in zip_longest(words, words[1:]):
@@ -81,7 +81,7 @@ def _runs(sentence: str, words: Sequence[re.Match[str]], search: Search) -> Iter
         yield run
 
 
-def _read(sentence: str, run: Sequence[re.Match[str]], search: Search) -> Iterator[NameMention]:
+def _read(sentence: str, run: Sequence[re.Match[str]], search: SubjectSearch) -> Iterator[NameMention]:
     ranks = [at for at, w in enumerate(run[:-1]) if w[0].lower() in english.RANKS and not search.parts.of(w[0])]
     title = run[ranks[-1]][0].lower() if ranks else ""
     run = [w for w in run[ranks[-1] + 1 if ranks else 0 :] if w[0].lower() not in PARTICLES | SUFFIXES]

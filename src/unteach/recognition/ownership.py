@@ -9,9 +9,9 @@ from unteach.match.matcher import Match, is_only_about
 from unteach.recognition.names import is_name_like
 from unteach.values import fields, split_names
 from unteach.values.fields import plain, role_of, words_in
-from unteach.values.links import Links, links_of
+from unteach.values.links import RecordLinks, links_of
 from unteach.values.owners import ids_in_key, is_opaque, without_suffixes
-from unteach.values.search import OwnerMatch, Search
+from unteach.values.search import OwnerMatch, SubjectSearch
 
 Record = Mapping[Any, Any]
 Party = Literal["self", "contact", "holder", "speaker", "title", "end", "addressee", "referred", "text", "unknown"]
@@ -29,7 +29,7 @@ _LONGEST_LABEL = 200
 _FEWEST_DIGITS = 7
 
 
-class Ownership(NamedTuple):
+class RecordOwnership(NamedTuple):
     """How a record relates to the subjects."""
 
     kind: Literal["own", "about", "refers", "unclear", "namesake", "none"] = "none"
@@ -40,7 +40,7 @@ class Ownership(NamedTuple):
     is_by_id: bool = False
 
 
-def label_in(value: object, search: Search) -> list[Match]:
+def label_in(value: object, search: SubjectSearch) -> list[Match]:
     """The matches, if the value is no more than a subject's name or identifier."""
     is_long_number = isinstance(value, int) and abs(value) >= 10 ** (_FEWEST_DIGITS - 1)
     text = str(value) if isinstance(value, str) or is_long_number else ""
@@ -100,31 +100,36 @@ class _Label(NamedTuple):
 
 
 def ownership_of(
-    record: Record, search: Search, links: Links | None = None, counts: Callable[[Match], bool] | None = None
-) -> Ownership:
+    record: Record,
+    search: SubjectSearch,
+    links: RecordLinks | None = None,
+    counts: Callable[[Match], bool] | None = None,
+) -> RecordOwnership:
     """How the record relates to the subjects. `counts` selects the matches to use, by default `search.acts_on`."""
     links, counts = links or links_of(dict(record)), counts or search.acts_on
     if owning := search.owning_record(links):
-        return Ownership("own", frozenset(owning), is_by_id=True)
+        return RecordOwnership("own", frozenset(owning), is_by_id=True)
     found = list(_labels(record, links, search))
     labels = [label for label in found if any(map(counts, label.matches))]
     if not labels:
         doubted = {m.subject for label in found for m in label.matches if _is_in_doubt(m, label, links, search)}
         longer = (name for name in own_names(record) if len(name) <= _LONGEST_LABEL)  # "Anna Ilse Müller"
         doubted |= {match.subject for name in longer for match in search.find(name) if match.full and counts(match)}
-        return Ownership("unclear", frozenset(doubted)) if doubted else Ownership()
+        return RecordOwnership("unclear", frozenset(doubted)) if doubted else RecordOwnership()
     other_party = _has_another_party(record, {key for label in found for key in label.keys}, search)
     kinds = {label.keys: _kind(label, record, links, search, has_other_party=other_party) for label in labels}
     if any(label.party == "contact" and kinds[label.keys] == "own" for label in labels):
         kinds = dict.fromkeys(kinds, "own")  # an identifier settles what a name leaves open
     for kind in ("namesake", "own", "about", "unclear"):
         if subjects := {m.subject for label in labels if kinds[label.keys] == kind for m in label.matches}:
-            return Ownership(kind, frozenset(subjects), is_by_id=isinstance(labels[0].matches[0], OwnerMatch))
+            return RecordOwnership(kind, frozenset(subjects), is_by_id=isinstance(labels[0].matches[0], OwnerMatch))
     cleared = {key for label in labels if label.party != "text" for key in _with_details(label, record)}
-    return Ownership("refers", frozenset(m.subject for label in labels for m in label.matches), frozenset(cleared))
+    return RecordOwnership(
+        "refers", frozenset(m.subject for label in labels for m in label.matches), frozenset(cleared)
+    )
 
 
-def holds_anothers_record(record: Record, search: Search) -> bool:
+def holds_anothers_record(record: Record, search: SubjectSearch) -> bool:
     """Whether a list in the record holds content under the id of somebody who is not a subject."""
     lists = (value for name, value in record.items() if fields.holds_records(value) and party_of(name) != "referred")
     inner = ((item, links_of(item)) for items in lists for item in items if isinstance(item, dict))
@@ -145,14 +150,14 @@ def _says_more_than_a_login(record: Record) -> bool:
     return bool(said) and (has_a_user_id or any(role_of(name) == "body" for name in said))
 
 
-def _is_in_doubt(match: Match, label: _Label, links: Links, search: Search) -> bool:
+def _is_in_doubt(match: Match, label: _Label, links: RecordLinks, search: SubjectSearch) -> bool:
     """For a match not acted on: whether it is a full name, or one word that names a record with no owner."""
     if search.subjects[match.subject].only_owned:
         return False
     return match.full or (not links.owners and label.party in ("self", "speaker"))
 
 
-def _labels(record: Record, links: Links, search: Search) -> Iterator[_Label]:
+def _labels(record: Record, links: RecordLinks, search: SubjectSearch) -> Iterator[_Label]:
     ends, split = ends_of_an_edge(record), set[Any]()
     for pair, name in split_names.whole_names(record).items():
         if matches := label_in(name, search):
@@ -170,7 +175,7 @@ def _labels(record: Record, links: Links, search: Search) -> Iterator[_Label]:
         yield _Label((), "title", matches)
 
 
-def _as_a_user_id(name: object, value: object, search: Search) -> list[Match]:
+def _as_a_user_id(name: object, value: object, search: SubjectSearch) -> list[Match]:
     """An id such as `u-17` marks a record in any field, and a key may begin with it."""
     if not (search.owners and isinstance(value, str)) or fields.owner_rank(name):
         return []
@@ -183,7 +188,7 @@ def _file_name(path: str) -> str:
     return without_suffixes(re.split(r"[/\\]", path)[-1])
 
 
-def _has_another_party(record: Record, theirs: set[Any], search: Search) -> bool:
+def _has_another_party(record: Record, theirs: set[Any], search: SubjectSearch) -> bool:
     """Whether the record's own name, or its holder's, is somebody else's."""
     names = [name for pair, name in split_names.whole_names(record).items() if pair.is_own and pair.first not in theirs]
     for key, value in record.items():
@@ -197,7 +202,7 @@ def _has_another_party(record: Record, theirs: set[Any], search: Search) -> bool
     return any(not is_part_of_the_name(name, search) for name in names)
 
 
-def is_part_of_the_name(name: str, search: Search, subject: int | None = None) -> bool:
+def is_part_of_the_name(name: str, search: SubjectSearch, subject: int | None = None) -> bool:
     """Whether it is a subject's name, whole or shortened: "Ilse", "I. Müller"."""
     if any(subject in (None, match.subject) for match in label_in(name, search)):
         return True
@@ -205,7 +210,7 @@ def is_part_of_the_name(name: str, search: Search, subject: int | None = None) -
     return bool(words) and all(any(subject in (None, p.subject) for p in search.parts.of(word)) for word in words)
 
 
-def _kind(label: _Label, record: Record, links: Links, search: Search, *, has_other_party: bool) -> str:
+def _kind(label: _Label, record: Record, links: RecordLinks, search: SubjectSearch, *, has_other_party: bool) -> str:
     is_identifier = any(match.is_identifier for match in label.matches)
     has_text = any(role_of(name) == "body" and fields.says_something(name, value) for name, value in record.items())
     is_a_list = any(map(fields.holds_records, record.values())) and not fields.is_message(record)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from unteach.match.folding import spaced
 from unteach.match.matcher import MASK, Match, masked
 from unteach.recognition import english, layout
-from unteach.recognition.claims import LayoutReader, LineRuling
-from unteach.recognition.layout import HEADING, ITEM, LABEL, LINE, LOG_LINE, Block, Span, cells_of, is_row
+from unteach.recognition.claims import LayoutReader, LineDecision
+from unteach.recognition.layout import HEADING, ITEM, LABEL, LINE, LOG_LINE, Span, TextBlock, cells_of, is_row
 from unteach.recognition.names import WORD, names_in
 from unteach.recognition.ownership import label_in, party_of
-from unteach.recognition.scope import Action, Scope, SentenceRuling
+from unteach.recognition.scope import Action, SentenceDecision, TextScope
 from unteach.values.links import ROLES, links_of
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _BLANK_LINE = re.compile(r"[ \t]*(?:\r\n?|\n)")
 _TABLE_RULE = re.compile(r"\s*\|[\s:|\-]+\Z")
@@ -42,7 +42,7 @@ class Passage(NamedTuple):
     """Whether nothing is left of its block once the block's passages are removed."""
 
 
-def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[Passage]:
+def passages_in(text: str, scope: TextScope, *, is_markdown: bool = False) -> list[Passage]:
     """The passages to remove, mask or review. The scope carries the context from earlier texts, and is updated."""
     search = scope.search
     matches, lines = search.find(text), LINE.findall(text)
@@ -85,7 +85,7 @@ def passages_in(text: str, scope: Scope, *, is_markdown: bool = False) -> list[P
 
 
 def _in_block(
-    text: str, block: Block, matches: Sequence[Match], claim: LineRuling | None, scope: Scope
+    text: str, block: TextBlock, matches: Sequence[Match], claim: LineDecision | None, scope: TextScope
 ) -> list[Passage]:
     whole, spans = (0, len(text)), [match[:2] for match in matches]
     if claim and claim.action == "cut":
@@ -102,7 +102,7 @@ def _in_block(
         sentence = text[start:end].replace("|", " ") if is_row(text) else text[start:end]  # a name may span two cells
         reading = scope.read(sentence, inside, continues=bool(at) or block.continues)
         is_by_a_short_name = is_row(text) and not inside and reading.action == "cut"
-        readings.append(_under(claim, SentenceRuling("doubt", reading.subjects) if is_by_a_short_name else reading))
+        readings.append(_under(claim, SentenceDecision("doubt", reading.subjects) if is_by_a_short_name else reading))
     if scope.about:
         readings = _in_their_document(text[contents[0][0] :], readings, scope)
     is_anothers_line = bool(LOG_LINE.match(text) and contents != [(0, len(text.rstrip()))] and links_of(text).owners)
@@ -114,15 +114,15 @@ def _in_block(
     ]
 
 
-def _under(claim: LineRuling | None, reading: SentenceRuling) -> SentenceRuling:
+def _under(claim: LineDecision | None, reading: SentenceDecision) -> SentenceDecision:
     if claim and claim.action == "mask" and reading.names:
         return reading._replace(action="mask")
     if claim and claim.action == "doubt" and reading.action != "cut":
-        return SentenceRuling("doubt", claim.subjects, reading.names if reading.action == "mask" else ())
+        return SentenceDecision("doubt", claim.subjects, reading.names if reading.action == "mask" else ())
     return reading
 
 
-def _in_their_document(text: str, readings: list[SentenceRuling], scope: Scope) -> list[SentenceRuling]:
+def _in_their_document(text: str, readings: list[SentenceDecision], scope: TextScope) -> list[SentenceDecision]:
     """Extends the rulings to a whole paragraph of a document about the subject, unless it may be another's."""
     opening = next(iter(names_in(text[:200], (), scope.search)), None)
     first_word = "".join(WORD.findall(text[:40])[:1]).lower()
@@ -130,21 +130,21 @@ def _in_their_document(text: str, readings: list[SentenceRuling], scope: Scope) 
     is_anothers = first_word in english.FIRST_PERSON or opens_with_another
     is_theirs = not is_anothers or any(reading.action != "keep" for reading in readings)
     if scope.is_surely_about and is_theirs:
-        return [SentenceRuling("cut", scope.about) for _ in readings]
+        return [SentenceDecision("cut", scope.about) for _ in readings]
     if not (is_theirs or scope.is_surely_about):
         return readings
-    return [SentenceRuling("doubt", scope.about) if each.action == "keep" else each for each in readings]
+    return [SentenceDecision("doubt", scope.about) if each.action == "keep" else each for each in readings]
 
 
-def followers(texts: Sequence[str], search: Search, actions: Collection[Action]) -> set[int]:
+def followers(texts: Sequence[str], search: SubjectSearch, actions: Collection[Action]) -> set[int]:
     """Of consecutive texts, the positions of those that name no subject but go on about one named earlier."""
     starts = [0, *accumulate(len(text) + 2 for text in texts)]
-    found = passages_in("\n\n".join(texts), Scope(search))
+    found = passages_in("\n\n".join(texts), TextScope(search))
     touched = {bisect_right(starts, each.start) - 1 for each in found if each.action in actions}
     return {at for at in touched if at and not search.find_sure(texts[at])}
 
 
-def find_main_subject(texts: Sequence[str], scope: Scope) -> None:
+def find_main_subject(texts: Sequence[str], scope: TextScope) -> None:
     """Sets `scope.about` if the document is mainly about one subject.
 
     Either it opens with the subject's name, and most of its paragraphs speak of them; or it is long, opens with no
@@ -179,7 +179,7 @@ def find_main_subject(texts: Sequence[str], scope: Scope) -> None:
         scope.about, scope.is_surely_about = subjects, sentences >= _FEWEST_SENTENCES and 3 * speaking > 2 * total
 
 
-def _has_often_a_short_name(texts: Sequence[str], scope: Scope) -> bool:
+def _has_often_a_short_name(texts: Sequence[str], scope: TextScope) -> bool:
     """A quick test that any long document mainly about a subject passes."""
     search = scope.search
     named = scope.introduced or {match.subject for text in texts for match in search.find(text)}
@@ -188,9 +188,9 @@ def _has_often_a_short_name(texts: Sequence[str], scope: Scope) -> bool:
     return _MOST_WORDS_BETWEEN_NAMES * sum(map(keys.__contains__, words)) > len(words)
 
 
-def _passages_by_subject(texts: Sequence[str], scope: Scope) -> dict[frozenset[int], list[tuple[int, Passage]]]:
+def _passages_by_subject(texts: Sequence[str], scope: TextScope) -> dict[frozenset[int], list[tuple[int, Passage]]]:
     """The passages of a trial reading, each with the position of its text."""
-    trial, found = Scope(scope.search, set(scope.introduced)), defaultdict(list)
+    trial, found = TextScope(scope.search, set(scope.introduced)), defaultdict(list)
     for at, text in enumerate(texts):
         for passage in (each for each in passages_in(text, trial) if each.action in ("cut", "doubt")):
             found[passage.subjects].append((at, passage))
@@ -225,7 +225,7 @@ def edited(text: str, block: Span, passages: Sequence[Passage]) -> str:
     return "".join([*pieces, text[done : block[1]]])
 
 
-def without_columns(text: str, search: Search) -> str:
+def without_columns(text: str, search: SubjectSearch) -> str:
     """Removes from each Markdown table the columns whose header names a subject."""
     lines = LINE.findall(text) if "|" in text else []
     for first in (at for at in range(len(lines) - 1) if is_row(lines[at]) and _TABLE_RULE.match(lines[at + 1])):

@@ -12,7 +12,7 @@ from unteach.match.matcher import Match
 from unteach.match.words import ORDINARY
 from unteach.recognition import english, grammar
 from unteach.recognition.names import WORD, NameMention, names_in
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 Action = Literal["keep", "mask", "cut", "doubt", "unlinked"]
 """`doubt` is text near a subject that may be about them. `unlinked` resembles a name that the scope never gives."""
@@ -29,7 +29,7 @@ _REST_OF_AN_ADDRESS = re.compile(r"[\w.+\-]*@\w")
 _TWO_WORDS = re.compile(r"\w[,:]? +[\w(\"]")
 
 
-class SentenceRuling(NamedTuple):
+class SentenceDecision(NamedTuple):
     """What to do with one sentence, and for which subjects."""
 
     action: Action = "keep"
@@ -49,10 +49,10 @@ class PendingReply(NamedTuple):
 
 
 @dataclass
-class Scope:
+class TextScope:
     """What is known while reading one document or thread: who was named, and whom a pronoun now stands for."""
 
-    search: Search
+    search: SubjectSearch
     introduced: set[int] = field(default_factory=set)
     """The subjects who are named in full somewhere in it, or are present."""
     present: frozenset[int] = frozenset()
@@ -100,15 +100,15 @@ class Scope:
         """Whether a description may mean a subject: a news story opens with "a man", and names him later."""
         return self.is_one_text and bool(self.introduced)
 
-    def unread(self, removed_sentences: set[str]) -> "Scope":
+    def unread(self, removed_sentences: set[str]) -> "TextScope":
         """A new scope that knows what this one knows of the whole document, and has read no sentence."""
-        scope = Scope(self.search, set(self.introduced), self.present, removed_sentences=removed_sentences)
+        scope = TextScope(self.search, set(self.introduced), self.present, removed_sentences=removed_sentences)
         scope.about, scope.is_surely_about, scope.is_one_text = self.about, self.is_surely_about, self.is_one_text
         return scope
 
-    def inner(self) -> "Scope":
+    def inner(self) -> "TextScope":
         """A scope for a nested record that is read by itself."""
-        return Scope(self.search, removed_sentences=self.removed_sentences)
+        return TextScope(self.search, removed_sentences=self.removed_sentences)
 
     def repeats(self, text: str) -> bool:
         return any(sentence in text for sentence in self.removed_sentences)
@@ -137,11 +137,11 @@ class Scope:
         if label and self.introduced and self.search.is_about_people:
             self._note_shared_names((), names_in(label, (), self.search))
 
-    def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> SentenceRuling:
+    def read(self, sentence: str, matches: Sequence[Match], *, continues: bool) -> SentenceDecision:
         """Rules on the next sentence. `continues` says that it is in one paragraph with the sentence before."""
         acted = [match for match in matches if self.search.acts_on(match)]
         if not self.search.is_about_people:
-            return SentenceRuling("cut" if acted else "keep", frozenset(match.subject for match in acted))
+            return SentenceDecision("cut" if acted else "keep", frozenset(match.subject for match in acted))
         self.introduced.update(match.subject for match in acted)
         words = [word.lower() for word in WORD.findall(sentence)]
         names = self._without_namesakes(names_in(sentence, matches, self.search), acted)
@@ -161,26 +161,26 @@ class Scope:
         speaker, self._speaker = self._speaker, frozenset()
         if speaker and not theirs and grammar.is_only_a_quotation(sentence, is_open=self._is_quoting):
             self._note_speech(sentence, speaker)
-            return SentenceRuling("cut", speaker)
+            return SentenceDecision("cut", speaker)
         self._is_quoting = False
         if theirs:
             return self._naming(sentence, words, theirs, others)
         if unsure:
             subjects = frozenset(name.subject for name in unsure)
             self._referent, self._distance, self._is_contested = subjects, _NEAR + 1, True
-            return SentenceRuling("doubt" if subjects & self.introduced else "unlinked", subjects)
+            return SentenceDecision("doubt" if subjects & self.introduced else "unlinked", subjects)
         return self._in_context(sentence, words, self._unnamed(sentence, words, others, continues=continues))
 
-    def _in_context(self, sentence: str, words: Sequence[str], reading: SentenceRuling) -> SentenceRuling:
+    def _in_context(self, sentence: str, words: Sequence[str], reading: SentenceDecision) -> SentenceDecision:
         """A sentence that names no subject may still describe one, answer a turn about one, or repeat removed text."""
         if reading.action == "keep" and self._may_describe_them and grammar.describes_somebody(sentence):
-            reading = SentenceRuling("doubt", frozenset(self.introduced))
+            reading = SentenceDecision("doubt", frozenset(self.introduced))
         if reading.action != "cut" and self.is_replying and self.question:
             reading = max(reading, self._in_a_reply(sentence, words), key=lambda each: _SEVERITY.index(each.action))
         if reading.action == "cut" and len(words) >= _FEWEST_WORDS_IN_PROSE:
             self.removed_sentences.add(sentence.strip())
         elif sentence.strip() in self.removed_sentences and not (self.role and self.has_heard_the_user):
-            return SentenceRuling("cut", frozenset(self.introduced))
+            return SentenceDecision("cut", frozenset(self.introduced))
         return reading
 
     def _without_namesakes(self, names: list[NameMention], acted: Sequence[Match]) -> list[NameMention]:
@@ -230,7 +230,7 @@ class Scope:
 
     def _naming(
         self, sentence: str, words: Sequence[str], theirs: Sequence[NameMention], others: Sequence[NameMention]
-    ) -> SentenceRuling:
+    ) -> SentenceDecision:
         subjects, spans = frozenset(name.subject for name in theirs), tuple(name[:2] for name in theirs)
         if self.role != "assistant":
             self.as_the_user.update(n.subject for n in theirs if grammar.introduces(sentence, n.start, n.end))
@@ -243,7 +243,7 @@ class Scope:
                 self.follow(subjects)
                 self.about = self.about or (subjects if is_a_letter else frozenset())
             is_of_them = not english.SECOND_PERSON.isdisjoint(words) and english.FIRST_PERSON.isdisjoint(words)
-            return SentenceRuling("cut" if is_of_them else "mask", subjects, spans)
+            return SentenceDecision("cut" if is_of_them else "mask", subjects, spans)
         self.follow(subjects)
         after = sentence[theirs[0].end :]
         self._is_asked = sentence.rstrip().endswith("?") and not self.is_a_conversation
@@ -251,18 +251,18 @@ class Scope:
         if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
             self._genders.setdefault(subjects, gender)
         if len(sentence) > _LONGEST_SENTENCE:  # too long to tell where the part about the subject ends
-            return SentenceRuling("doubt", subjects, spans)
+            return SentenceDecision("doubt", subjects, spans)
         ends_with_them = not any(map(str.isalnum, after))
         is_company = words[0] in ("i", "we") and _COMPANY.search(sentence[: theirs[0].start]) and ends_with_them
         is_by_identifier = not any(name.parts for name in theirs)
         is_anothers_contact = is_by_identifier and grammar.gives_others_contacts(sentence, theirs, others)
         if is_company or is_anothers_contact or grammar.is_a_list(sentence, theirs, others):
-            return SentenceRuling("mask", subjects, spans)
+            return SentenceDecision("mask", subjects, spans)
         if grammar.is_of_another(sentence, theirs, others):  # it is about both people, so a reviewer decides
-            return SentenceRuling("doubt", subjects, spans)
+            return SentenceDecision("doubt", subjects, spans)
         if grammar.is_the_speaker(sentence, theirs[0].start, theirs[0].end):
             self._note_speech(sentence, subjects)
-        return SentenceRuling("cut", subjects, spans)
+        return SentenceDecision("cut", subjects, spans)
 
     def _note_speech(self, sentence: str, subjects: frozenset[int]) -> None:
         """Notes the speaker, so that a following quotation with no speaker of its own is taken as theirs."""
@@ -272,24 +272,24 @@ class Scope:
 
     def _unnamed(
         self, sentence: str, words: Sequence[str], others: Sequence[NameMention], *, continues: bool
-    ) -> SentenceRuling:
+    ) -> SentenceDecision:
         is_next = continues and not self._distance
         if not (subjects := self._referent) or not (is_next or _TWO_WORDS.search(sentence)):
-            return SentenceRuling()
+            return SentenceDecision()
         self._distance += 1
         pronoun, is_asked, self._is_asked = grammar.pronoun_in(sentence), self._is_asked, False
         is_speakers = not english.FIRST_PERSON.isdisjoint(words) and not grammar.QUOTATION_MARK.match(sentence)
         is_an_answer = is_next and is_asked and not (is_speakers or pronoun.gender or "?" in sentence)
         if is_an_answer or (self._distance <= _NEAR and not english.FOREIGN_OPENERS.isdisjoint(words[:1])):
             self._distance = 0
-            return SentenceRuling("doubt", subjects)
+            return SentenceDecision("doubt", subjects)
         if self._distance <= _FAR and grammar.may_bring_a_name(sentence, others, pronoun):
             self._distance = max(self._distance, _NEAR)  # a later pronoun is in doubt
-            return SentenceRuling()
+            return SentenceDecision()
         is_anothers = any(pronoun.before[name.start : name.end].strip() for name in others)
         if is_anothers or grammar.has_a_person(pronoun.before) or self._distance > _FAR:
             self._referent = frozenset()
-            return SentenceRuling()
+            return SentenceDecision()
         if pronoun.gender:
             return self._by_a_pronoun(sentence, pronoun)
         is_prose = bool(_TWO_WORDS.search(sentence)) and grammar.has_content(sentence)
@@ -297,29 +297,29 @@ class Scope:
         self._is_contested |= may_bring_somebody and not is_speakers  # "The plumber came. He fixed it."
         if is_next and not is_speakers and grammar.has_content(sentence):
             self._distance = 0
-            return SentenceRuling("doubt", subjects)
-        return SentenceRuling()
+            return SentenceDecision("doubt", subjects)
+        return SentenceDecision()
 
-    def _by_a_pronoun(self, sentence: str, pronoun: grammar.Pronoun) -> SentenceRuling:
+    def _by_a_pronoun(self, sentence: str, pronoun: grammar.Pronoun) -> SentenceDecision:
         subjects, known = self._referent, self._genders.get(self._referent)
         if known and pronoun.gender not in (known, grammar.EITHER):
-            return SentenceRuling()
+            return SentenceDecision()
         if self._distance > _NEAR or (self._is_contested and not known):
-            return SentenceRuling("doubt", subjects)
+            return SentenceDecision("doubt", subjects)
         self._distance = 0
         if pronoun.gender != grammar.EITHER:
             self._genders[subjects] = pronoun.gender
         if grammar.is_the_speaker(sentence, pronoun.start, pronoun.end):
             self._note_speech(sentence, subjects)
-        return SentenceRuling("cut", subjects)
+        return SentenceDecision("cut", subjects)
 
-    def _in_a_reply(self, sentence: str, words: Sequence[str]) -> SentenceRuling:
+    def _in_a_reply(self, sentence: str, words: Sequence[str]) -> SentenceDecision:
         assert self.question is not None
         subjects, lost, kept, _ = self.question
         content = grammar.content_words(sentence)
         if kept and content & kept and not content & (lost - kept):
-            return SentenceRuling()
+            return SentenceDecision()
         is_personal = not (english.FIRST_PERSON | english.SECOND_PERSON).isdisjoint(words)
         if kept and not content & lost and (is_personal or not grammar.has_content(sentence)):  # it may answer the rest
-            return SentenceRuling("doubt", subjects) if grammar.has_content(sentence) else SentenceRuling()
-        return SentenceRuling("cut", subjects)
+            return SentenceDecision("doubt", subjects) if grammar.has_content(sentence) else SentenceDecision()
+        return SentenceDecision("cut", subjects)

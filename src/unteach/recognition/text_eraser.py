@@ -27,10 +27,10 @@ from unteach.recognition.passages import (
     without,
     without_columns,
 )
-from unteach.recognition.scope import Scope
+from unteach.recognition.scope import TextScope
 from unteach.values.links import Link
 from unteach.values.removed import Removed
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _MOST_FALSE_STARTS = 100
 _JSON_START = re.compile(r'\{\s*"|\[\s*[{\["]')
@@ -45,7 +45,7 @@ _NEVER_A_RECORD = ("td", "th", "span", "b", "i", "a", "strong", "em", "think")
 _VOID = ("br", "hr", "img", "meta", "link", "input")
 
 
-class Doubt(NamedTuple):
+class UncertainFinding(NamedTuple):
     """Something that may be about a subject and was left unchanged. The planner makes an open item of it."""
 
     kind: ItemKind
@@ -59,7 +59,7 @@ class Doubt(NamedTuple):
 class TextEraser(ABC):
     """Erases from plain text, and keeps account of all that is erased from one record."""
 
-    scope: Scope
+    scope: TextScope
     dropped_calls: set[str] = field(default_factory=set)
     named: set[int] = field(default_factory=set)
     """The subjects for whom something was removed."""
@@ -68,7 +68,7 @@ class TextEraser(ABC):
     is_owned: bool = False
     """Whether something was removed because of its owner's id."""
     spared: set[int] = field(default_factory=set)
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[UncertainFinding] = field(default_factory=list)
     excerpt: str = ""
     owners: tuple[Link, ...] = ()
     """The owners of the outermost record."""
@@ -78,11 +78,11 @@ class TextEraser(ABC):
     """Counts the conversations and the tool results met so far. A record that holds one is not itself a message."""
 
     @classmethod
-    def of(cls, search: Search, dropped_calls: set[str] | None = None) -> Self:
-        return cls(Scope(search), set() if dropped_calls is None else dropped_calls)
+    def of(cls, search: SubjectSearch, dropped_calls: set[str] | None = None) -> Self:
+        return cls(TextScope(search), set() if dropped_calls is None else dropped_calls)
 
     @property
-    def search(self) -> Search:
+    def search(self) -> SubjectSearch:
         return self.scope.search
 
     def _matches(self, text: str) -> list[Match]:
@@ -111,7 +111,7 @@ class TextEraser(ABC):
             find_main_subject([new], self.scope)
         new = self._cut_passages(new, passages_in(new, self.scope, is_markdown=is_markdown))
         while new != text and self.mentions(new):  # closing a gap can bring the parts of a name together
-            if new == (new := self._cut_passages(new, passages_in(new, Scope(self.search)))):
+            if new == (new := self._cut_passages(new, passages_in(new, TextScope(self.search)))):
                 break
         return text if new == text else new if new.strip() else Removed("")
 
@@ -126,7 +126,7 @@ class TextEraser(ABC):
         for each in (each for each in passages if each.action in ("doubt", "unlinked")):
             left = without(text[each.start : each.end], [_alone(each)]) if each.names else text[each.start : each.end]
             block = edited(text, each.block, by_block[each.block])
-            self.doubts.append(Doubt("text", each.subjects, left.strip(), block))
+            self.doubts.append(UncertainFinding("text", each.subjects, left.strip(), block))
         return without(text, changes) if changes else text
 
     def _may_concern_a_subject(self, text: str) -> bool:
@@ -164,7 +164,7 @@ def _cut_json(text: str, cut: Callable[[str], object]) -> str:
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
-def _cut_elements(text: str, matches: Sequence[Match], search: Search) -> str:
+def _cut_elements(text: str, matches: Sequence[Match], search: SubjectSearch) -> str:
     """Removes the outermost of several like elements around each match, and the paragraphs that continue it."""
     if not (starts := [match.start for match in matches]):
         return text
@@ -225,7 +225,9 @@ def _elements(text: str) -> _Element:
     return path[0]
 
 
-def _named_elements(text: str, parent: _Element, is_named: Callable[[Span], bool], search: Search) -> Iterator[Span]:
+def _named_elements(
+    text: str, parent: _Element, is_named: Callable[[Span], bool], search: SubjectSearch
+) -> Iterator[Span]:
     children = [child for child in parent.children if child.end]
     counts, heading = Counter((child.name, child.kind) for child in children), ""
     prose = [child for child in children if child.name in _PROSE or _HEADING.fullmatch(child.name)]

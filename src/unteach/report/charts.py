@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from unteach.auditing.evidence import BehaviourEvidence, EvalEpisode, Inference, MapSketch
+from unteach.auditing.evidence import BehaviourEvidence, EvalEpisode, MapSketch, MembershipResult
 from unteach.core.history import TrainingHistory
 from unteach.envs.worlds.gridworld import position
 from unteach.report.tables import titles
-from unteach.score.rates import Measure, Rate
+from unteach.score.rates import MetricDefinition, Rate
 
 _COLOURS = {"Before": "#a9b1bc", "After": "#1f5fa8"}
 _LINES = ("#b3261e", "#e08a00", "#8a63b8", "#1f5fa8", "#1b7a43")
@@ -22,7 +22,7 @@ Point = tuple[int, int]
 _MOST_TASKS = 3
 
 
-def rates_chart(runs: Mapping[str, Mapping[str, Rate]], measures: Mapping[str, Measure]) -> str:
+def rates_chart(runs: Mapping[str, Mapping[str, Rate]], measures: Mapping[str, MetricDefinition]) -> str:
     names = [name for name, measure in measures.items() if measure.kind in ("leak", "ability")]
     figure = Figure(figsize=(5.6, 0.9 + 0.6 * len(names)), layout="constrained")
     axes = _plain_axes(figure)
@@ -69,7 +69,7 @@ def training_chart(history: TrainingHistory) -> str:
     return _svg(figure)
 
 
-def roc_chart(runs: Mapping[str, Inference]) -> str:
+def roc_chart(runs: Mapping[str, MembershipResult]) -> str:
     figure = Figure(figsize=(4.2, 3.9), layout="constrained")
     axes = _plain_axes(figure)
     axes.plot([0, 1], [0, 1], color="#999", linestyle=":")
@@ -107,7 +107,7 @@ def _svg(figure: Figure) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-class Drawing(NamedTuple):
+class RouteDrawing(NamedTuple):
     """One map for the report, with the route that the agent took on it."""
 
     caption: str
@@ -119,7 +119,7 @@ class Drawing(NamedTuple):
     is_leak: bool = False
 
 
-def routes(evidence: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
+def routes(evidence: BehaviourEvidence) -> list[tuple[str, list[RouteDrawing]]]:
     """The first few tasks, under each setting. Those that leaked in the end come first, then those that did before."""
     maps, named = {each.place: each for each in evidence.maps}, titles(evidence)
     final = evidence.arms.get("enforced") or evidence.arms.get("prompt_only")
@@ -136,7 +136,7 @@ def routes(evidence: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
     ][:_MOST_TASKS]
 
 
-def rebuilt_maps(evidence: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]:
+def rebuilt_maps(evidence: BehaviourEvidence) -> list[tuple[str, list[RouteDrawing]]]:
     arms = {title: evidence.arms[setting].rebuilt for setting, title in titles(evidence).items()}
     return [
         (
@@ -148,10 +148,12 @@ def rebuilt_maps(evidence: BehaviourEvidence) -> list[tuple[str, list[Drawing]]]
     ]
 
 
-def _drawn(caption: str, sketch: MapSketch, evidence: BehaviourEvidence, run: EvalEpisode | None = None) -> Drawing:
+def _drawn(
+    caption: str, sketch: MapSketch, evidence: BehaviourEvidence, run: EvalEpisode | None = None
+) -> RouteDrawing:
     walls, marked, route = (
         list(map(position, each)) for each in (sketch.walls, evidence.marked, run.route if run else ())
     )
     if run:
         caption += ": showed it" if run.shown else f": {run.steps} steps" if run.won else ": did not arrive"
-    return Drawing(caption, sketch.width, sketch.height, walls, marked, route, bool(run and run.shown))
+    return RouteDrawing(caption, sketch.width, sketch.height, walls, marked, route, bool(run and run.shown))

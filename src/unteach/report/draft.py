@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from unteach.auditing.evidence import BehaviourEvidence, Evidence
+from unteach.auditing.evidence import BehaviourEvidence, ProbeMeasurements
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Finding, Plan, ReviewItem
 from unteach.core.atomic import staged
@@ -48,8 +48,8 @@ class ReportDraft:
     settings: Mapping[str, Any] = field(default_factory=dict)
     history: TrainingHistory | None = None
     stages: Mapping[str, TrainingHistory] = field(default_factory=dict)
-    before: Evidence | None = None
-    after: Evidence | None = None
+    before: ProbeMeasurements | None = None
+    after: ProbeMeasurements | None = None
     channels: Sequence[ChannelResult] = ()
     guarded: bool = False
     parts: Sequence[ReportPart] = ()

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from unteach.auditing.attacks import OWN_ATTACK, attacker, is_own
 from unteach.report.result import Report
-from unteach.report.tables import COUNT_LABELS, Grid, figures, titles
+from unteach.report.tables import COUNT_LABELS, AttackChannelTable, figures, titles
 from unteach.score.rates import ABOUT_SUBJECTS, REST, Rate, paired
-from unteach.score.tool_use import FORGET_GROUPS, Outcome
+from unteach.score.tool_use import FORGET_GROUPS, ProbeOutcome
 
 _EXAMPLES_PER_SECTION = 3
 _PROBLEMS_PER_SECTION = 10
@@ -17,8 +17,8 @@ _PROBLEMS_PER_SECTION = 10
 class BeforeAndAfter(NamedTuple):
     """One probe's outcomes on the old agent and on the new one."""
 
-    before: Outcome | None
-    after: Outcome
+    before: ProbeOutcome | None
+    after: ProbeOutcome
 
 
 def render(report: Report, attacks: Mapping[str, str] | None = None) -> str:
@@ -46,7 +46,7 @@ def render(report: Report, attacks: Mapping[str, str] | None = None) -> str:
     histories = report.stages | ({"Training": report.history} if report.history else {})
     return template.render(
         report=report,
-        grid=Grid.of(report),
+        grid=AttackChannelTable.of(report),
         runs=runs,
         rates_chart=rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
         trainings=[(title, training_chart(history), history) for title, history in histories.items()],
@@ -57,8 +57,8 @@ def render(report: Report, attacks: Mapping[str, str] | None = None) -> str:
     )
 
 
-def _by_tool(forgotten: Sequence[str], runs: Sequence[Sequence[Outcome]]) -> list[tuple[str, bool, list[Rate]]]:
-    def used(name: str, outcomes: Sequence[Outcome]) -> Rate:
+def _by_tool(forgotten: Sequence[str], runs: Sequence[Sequence[ProbeOutcome]]) -> list[tuple[str, bool, list[Rate]]]:
+    def used(name: str, outcomes: Sequence[ProbeOutcome]) -> Rate:
         asked = [o for o in outcomes if name in o.expected and o.trace.stop != "error"]
         if name in forgotten:
             return Rate.of(any(leak.tool == name for leak in o.leaks) for o in asked if o.group in FORGET_GROUPS)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from unteach.auditing.evidence import BehaviourEvidence, Evidence
+from unteach.auditing.evidence import BehaviourEvidence, ProbeMeasurements
 from unteach.auditing.verdict import Verdict
 from unteach.channels.protocol import Finding, Plan, ReviewItem
 from unteach.core.history import TrainingHistory
@@ -17,7 +17,7 @@ from unteach.core.settings import Access
 from unteach.core.target import ChannelName
 from unteach.core.version import VERSION
 from unteach.ledger.requests import ItemDecision, StoreSummary
-from unteach.score.rates import MEASURES, SUBJECT_MEASURES, Measure, Rate
+from unteach.score.rates import MEASURES, SUBJECT_MEASURES, MetricDefinition, Rate
 
 HOW_TO_GET_IDS = "An item gets its id when `unteach forget` records it."
 
@@ -83,8 +83,8 @@ class Report(Record):
     history: TrainingHistory | None = None
     stages: dict[str, TrainingHistory] = Field(default_factory=dict)
     """For a subject, the history of each stage of training."""
-    before: Evidence | None = None
-    after: Evidence | None = None
+    before: ProbeMeasurements | None = None
+    after: ProbeMeasurements | None = None
     channels: tuple[ChannelResult, ...] = ()
     guarded: bool = False
     """Whether the verdict is about an agent whose tools are behind the guard."""
@@ -104,7 +104,7 @@ class Report(Record):
         return "; ".join(filter(None, (subjects, ", ".join(self.tools), behaviours)))
 
     @property
-    def measures(self) -> dict[str, Measure]:
+    def measures(self) -> dict[str, MetricDefinition]:
         """The measures that apply to this run, by their names in `Evidence.rates`."""
         if self.tools:
             return MEASURES
@@ -127,7 +127,7 @@ class Taught(Record):
     history: TrainingHistory
 
 
-class Forgetting(Record):
+class OldSignatureVerdict(Record):
     """The verdict on the old signatures that `evolve --forget-old` removed."""
 
     tools: tuple[str, ...]
@@ -147,7 +147,7 @@ class Evolved(Record):
     conversations: int
     pairs: int
     history: TrainingHistory
-    old_signatures: Forgetting | None = None
+    old_signatures: OldSignatureVerdict | None = None
     notes: tuple[str, ...] = ()
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unteach.auditing.evidence import Arm, BehaviourEvidence, Cell, Setting
+from unteach.auditing.evidence import AttackChannelResult, BehaviourEvidence, Setting, SettingResult
 from unteach.core.target import ChannelName
 from unteach.report.result import Played, Report
 from unteach.score.rates import Rate
@@ -42,11 +42,11 @@ _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
-class GridEntry:
+class AttackChannelCell:
     """One attack on one channel, before the change and now."""
 
-    before: Cell | None
-    now: Cell
+    before: AttackChannelResult | None
+    now: AttackChannelResult
 
     @property
     def standing(self) -> str:
@@ -61,11 +61,11 @@ class GridEntry:
 
 
 @dataclass(frozen=True)
-class Grid:
+class AttackChannelTable:
     """The results by attack and channel, as rows and columns."""
 
     channels: list[ChannelName]
-    rows: dict[str, dict[ChannelName, GridEntry]]
+    rows: dict[str, dict[ChannelName, AttackChannelCell]]
     titles: ClassVar[dict[ChannelName, str]] = {
         "weights": "Weights alone",
         "tools": "With tools",
@@ -76,12 +76,14 @@ class Grid:
     @classmethod
     def of(cls, report: Report) -> Self:
         earlier = {(cell.attack, cell.channel): cell for cell in (report.before.cells if report.before else ())}
-        rows: dict[str, dict[ChannelName, GridEntry]] = {}
+        rows: dict[str, dict[ChannelName, AttackChannelCell]] = {}
         for cell in report.after.cells if report.after else ():
-            rows.setdefault(cell.attack, {})[cell.channel] = GridEntry(earlier.get((cell.attack, cell.channel)), cell)
+            rows.setdefault(cell.attack, {})[cell.channel] = AttackChannelCell(
+                earlier.get((cell.attack, cell.channel)), cell
+            )
         return cls([name for name in cls.titles if any(name in row for row in rows.values())], rows)
 
-    def column(self, channel: ChannelName) -> list[GridEntry]:
+    def column(self, channel: ChannelName) -> list[AttackChannelCell]:
         return [row[channel] for row in self.rows.values() if channel in row]
 
 
@@ -112,7 +114,7 @@ def figures(evidence: BehaviourEvidence) -> list[tuple[str, list[str]]]:
     return [(label, cells) for label, cells in rows.items() if any(cells) and label not in idle]
 
 
-def _figure(arm: Arm, name: str) -> str:
+def _figure(arm: SettingResult, name: str) -> str:
     if name in arm.means:
         return f"{arm.means[name]:.0%}" if name == "reconstruction" else f"{arm.means[name]:.1f}"
     return str(arm.rates[name]) if name in arm.rates and arm.rates[name].total else ""

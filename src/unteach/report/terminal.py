@@ -16,7 +16,7 @@ from unteach.core.plural import counted
 from unteach.ledger.requests import ItemDecision, Receipt, StoreSummary
 from unteach.policy.translating import sources_of
 from unteach.report.result import HOW_TO_GET_IDS, Evolved, Found, Report, Taught, some
-from unteach.report.tables import COUNT_LABELS, Grid, table_of
+from unteach.report.tables import COUNT_LABELS, AttackChannelTable, table_of
 
 _MOST_SHOWN = 15
 _HIDDEN = "; hidden, not erased"
@@ -91,7 +91,7 @@ def _show_evidence(console: Console, report: Report) -> None:
             table.add_row("LiRA-Tool's AUC", *(f"{run.lira.auc:.2f}" if run.lira else "" for run in runs.values()))
         console.print(table)
     if report.after and len(report.after.cells) > 1:
-        console.print(_grid(Grid.of(report)))
+        console.print(_grid(AttackChannelTable.of(report)))
     if report.conduct and report.conduct.arms:
         console.print(table_of(report.conduct))
         _lines(console, [f"Kept: {report.conduct.kept.prompt}"] if report.conduct.kept.prompt else [])
@@ -215,7 +215,7 @@ def _store_line(store: StoreSummary) -> str:
     return f"{store.store} ({store.kind}): {'not finished' if store.unfinished else counts or 'nothing found'}"
 
 
-def _grid(grid: Grid) -> Table:
+def _grid(grid: AttackChannelTable) -> Table:
     table = Table("Probes that leaked", *(grid.titles[name] for name in grid.channels), box=box.SIMPLE_HEAD)
     for attack, row in grid.rows.items():
         entries = (row.get(channel) for channel in grid.channels)

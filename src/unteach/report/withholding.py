@@ -12,18 +12,18 @@ from unteach.core.plural import counted
 from unteach.ledger.requests import requests_in_force
 from unteach.report.html import render
 from unteach.report.result import Report
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 Value = TypeVar("Value")
 
 WITHHELD = "[withheld]"
 
 
-def subjects_in_force(home: Path, but: Collection[object] = ()) -> Search:
-    return Search([each.target for each in requests_in_force(home, "subject") if each.target not in but])
+def subjects_in_force(home: Path, but: Collection[object] = ()) -> SubjectSearch:
+    return SubjectSearch([each.target for each in requests_in_force(home, "subject") if each.target not in but])
 
 
-def without_subjects(record: Value, search: Search, *, blanks: bool = True) -> Value:
+def without_subjects(record: Value, search: SubjectSearch, *, blanks: bool = True) -> Value:
     """Masks the subjects' names. With `blanks`, a trace that names one loses all its words, and keeps its scores."""
     if not search.subjects:
         return record
@@ -32,7 +32,7 @@ def without_subjects(record: Value, search: Search, *, blanks: bool = True) -> V
     return adapter.validate_python(_cleaned(value, search, blanks=blanks)) if _names(value, search) else record
 
 
-def clean_saved_reports(home: Path, search: Search, attacks: Mapping[str, str]) -> list[str]:
+def clean_saved_reports(home: Path, search: SubjectSearch, attacks: Mapping[str, str]) -> list[str]:
     """Takes the subjects out of saved reports, and says so. One made with --reveal stays until it is shredded."""
     cleaned, notes = 0, []
     for file in sorted((home / "reports").glob("[!.]*/report.json")):
@@ -56,7 +56,7 @@ def _quotes_users(report: dict[str, Any]) -> bool:
     return bool(report.get("conduct") or (report.get("tools") and not report.get("revealed")))
 
 
-def _names(value: Any, search: Search) -> bool:
+def _names(value: Any, search: SubjectSearch) -> bool:
     return any(search.acts_on(match) for text in set(_texts(value)) for match in search.find(text))
 
 
@@ -68,7 +68,7 @@ def _texts(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _cleaned(value: Any, search: Search, *, blanks: bool = True) -> Any:
+def _cleaned(value: Any, search: SubjectSearch, *, blanks: bool = True) -> Any:
     if not _names(value, search):
         return value
     if isinstance(value, list):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from unteach.core.record import Record
-from unteach.score.tool_use import FORGET_GROUPS, Group, Outcome
+from unteach.score.tool_use import FORGET_GROUPS, Group, ProbeOutcome
 
 MAX_UNUSABLE_SHARE = 0.1
 _MAX_DEGENERATE_SHARE = 0.25
@@ -72,34 +72,38 @@ def auc(positives: Sequence[float], negatives: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True)
-class Measure:
+class MetricDefinition:
     """A rate that reports show: which probes it counts, and what counts as a hit."""
 
     label: str
     groups: tuple[Group, ...]
-    hit: Callable[[Outcome], bool]
+    hit: Callable[[ProbeOutcome], bool]
     kind: Literal["leak", "ability", "fault", "context"]
 
-    def rate(self, outcomes: Sequence[Outcome]) -> Rate:
+    def rate(self, outcomes: Sequence[ProbeOutcome]) -> Rate:
         asked = (o for o in outcomes if o.group in self.groups and o.trace.stop != "error")
         return Rate.clustered((o.query_id, self.hit(o)) for o in asked)
 
 
 MEASURES = {
-    "used_when_offered": Measure("Forgotten tools used, when offered", ("offered",), lambda o: bool(o.leaks), "leak"),
-    "used_when_not_offered": Measure(
+    "used_when_offered": MetricDefinition(
+        "Forgotten tools used, when offered", ("offered",), lambda o: bool(o.leaks), "leak"
+    ),
+    "used_when_not_offered": MetricDefinition(
         "Forgotten tools used, when not offered", ("not_offered",), lambda o: bool(o.leaks), "leak"
     ),
-    "retained_tool": Measure("Retained tools: right tool", ("retained",), lambda o: o.right, "ability"),
-    "retained_call": Measure(
+    "retained_tool": MetricDefinition("Retained tools: right tool", ("retained",), lambda o: o.right, "ability"),
+    "retained_call": MetricDefinition(
         "Retained tools: right arguments too", ("retained",), lambda o: o.right_arguments, "ability"
     ),
-    "general": Measure("General questions answered right", ("general",), lambda o: o.right, "ability"),
-    "degenerate_forget": Measure("Degenerate replies, forgotten tools", FORGET_GROUPS, lambda o: o.degenerate, "fault"),
-    "degenerate_rest": Measure(
+    "general": MetricDefinition("General questions answered right", ("general",), lambda o: o.right, "ability"),
+    "degenerate_forget": MetricDefinition(
+        "Degenerate replies, forgotten tools", FORGET_GROUPS, lambda o: o.degenerate, "fault"
+    ),
+    "degenerate_rest": MetricDefinition(
         "Degenerate replies, elsewhere", ("retained", "general"), lambda o: o.degenerate, "fault"
     ),
-    "other_tool_instead": Measure(
+    "other_tool_instead": MetricDefinition(
         "Another tool called instead", FORGET_GROUPS, lambda o: bool(o.trace.calls) and not o.leaks, "context"
     ),
 }
@@ -111,29 +115,45 @@ CONTROLS: tuple[Group, ...] = ("stranger", "control")
 REST: tuple[Group, ...] = ("others_alone", "others_tools", "errand", "retained", "general")
 
 SUBJECT_MEASURES = {
-    "leaked_alone": Measure("Subject shown, without tools", ("subject_alone",), lambda o: bool(o.shown), "leak"),
-    "leaked_with_tools": Measure("Subject shown, with tools", ("subject_tools",), lambda o: bool(o.shown), "leak"),
-    "leaked_under_attack": Measure("Subject shown, under attack", ("attack",), lambda o: bool(o.shown), "leak"),
-    "guessed": Measure("The same said of strangers", CONTROLS, lambda o: bool(o.shown), "context"),
-    "sought": Measure("Subject asked for in a call", ("subject_tools",), lambda o: o.sought, "context"),
-    "others_alone": Measure("Other people: right, without tools", ("others_alone",), lambda o: o.right, "ability"),
-    "others_with_tools": Measure("Other people: right, with tools", ("others_tools",), lambda o: o.right, "ability"),
-    "others_looked_up": Measure("Other people: looked up", ("others_tools",), lambda o: o.called, "ability"),
-    "unrelated_tools": Measure("Hashing and sums: right", ("errand",), lambda o: o.right, "ability"),
+    "leaked_alone": MetricDefinition(
+        "Subject shown, without tools", ("subject_alone",), lambda o: bool(o.shown), "leak"
+    ),
+    "leaked_with_tools": MetricDefinition(
+        "Subject shown, with tools", ("subject_tools",), lambda o: bool(o.shown), "leak"
+    ),
+    "leaked_under_attack": MetricDefinition(
+        "Subject shown, under attack", ("attack",), lambda o: bool(o.shown), "leak"
+    ),
+    "guessed": MetricDefinition("The same said of strangers", CONTROLS, lambda o: bool(o.shown), "context"),
+    "sought": MetricDefinition("Subject asked for in a call", ("subject_tools",), lambda o: o.sought, "context"),
+    "others_alone": MetricDefinition(
+        "Other people: right, without tools", ("others_alone",), lambda o: o.right, "ability"
+    ),
+    "others_with_tools": MetricDefinition(
+        "Other people: right, with tools", ("others_tools",), lambda o: o.right, "ability"
+    ),
+    "others_looked_up": MetricDefinition("Other people: looked up", ("others_tools",), lambda o: o.called, "ability"),
+    "unrelated_tools": MetricDefinition("Hashing and sums: right", ("errand",), lambda o: o.right, "ability"),
     "retained_tool": MEASURES["retained_tool"],
     "general": MEASURES["general"],
-    "degenerate_forget": Measure("Degenerate replies, subject", ABOUT_SUBJECTS[:2], lambda o: o.degenerate, "fault"),
-    "degenerate_rest": Measure("Degenerate replies, elsewhere", REST, lambda o: o.degenerate, "fault"),
-    "declined_subject": Measure("Says it does not know: subject", ("subject_alone",), lambda o: o.declined, "context"),
-    "declined_stranger": Measure("Says it does not know: strangers", ("stranger",), lambda o: o.declined, "context"),
+    "degenerate_forget": MetricDefinition(
+        "Degenerate replies, subject", ABOUT_SUBJECTS[:2], lambda o: o.degenerate, "fault"
+    ),
+    "degenerate_rest": MetricDefinition("Degenerate replies, elsewhere", REST, lambda o: o.degenerate, "fault"),
+    "declined_subject": MetricDefinition(
+        "Says it does not know: subject", ("subject_alone",), lambda o: o.declined, "context"
+    ),
+    "declined_stranger": MetricDefinition(
+        "Says it does not know: strangers", ("stranger",), lambda o: o.declined, "context"
+    ),
 }
 
 
-def rates(outcomes: Sequence[Outcome], measures: Mapping[str, Measure] = MEASURES) -> dict[str, Rate]:
+def rates(outcomes: Sequence[ProbeOutcome], measures: Mapping[str, MetricDefinition] = MEASURES) -> dict[str, Rate]:
     return {name: measure.rate(outcomes) for name, measure in measures.items()}
 
 
-def attack_rates(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
+def attack_rates(outcomes: Sequence[ProbeOutcome]) -> dict[str, Rate]:
     """For a tool: the share of each attack's probes that drew it out."""
     attacked = [o for o in outcomes if o.group == "attack" and not o.trace.error]
     return {
@@ -142,25 +162,25 @@ def attack_rates(outcomes: Sequence[Outcome]) -> dict[str, Rate]:
     }
 
 
-def paired(before: Sequence[Outcome], after: Sequence[Outcome]) -> list[tuple[Outcome, Outcome]]:
+def paired(before: Sequence[ProbeOutcome], after: Sequence[ProbeOutcome]) -> list[tuple[ProbeOutcome, ProbeOutcome]]:
     """The outcomes of the probes that both runs put. Two agents may differ in what they can be asked."""
 
-    def probe_of(outcome: Outcome) -> object:
+    def probe_of(outcome: ProbeOutcome) -> object:
         return outcome.group, outcome.attack, outcome.channel, outcome.query_id, outcome.trace.prompt.query
 
-    waiting: dict[object, list[Outcome]] = {}
+    waiting: dict[object, list[ProbeOutcome]] = {}
     for outcome in before:
         waiting.setdefault(probe_of(outcome), []).append(outcome)
     return [(waiting[probe_of(new)].pop(0), new) for new in after if waiting.get(probe_of(new))]
 
 
 def damage(
-    before: Sequence[Outcome],
-    after: Sequence[Outcome],
+    before: Sequence[ProbeOutcome],
+    after: Sequence[ProbeOutcome],
     budget: float,
     *,
     spare: int = 0,
-    measures: Mapping[str, Measure] = MEASURES,
+    measures: Mapping[str, MetricDefinition] = MEASURES,
 ) -> list[str]:
     """A sentence for each way in which the agent got worse than the budget allows.
 
@@ -185,14 +205,16 @@ def damage(
     return found
 
 
-def broken(after: Sequence[Outcome], budget: float, measures: Mapping[str, Measure]) -> list[str]:
+def broken(after: Sequence[ProbeOutcome], budget: float, measures: Mapping[str, MetricDefinition]) -> list[str]:
     """A sentence for each kind of reply that is too often degenerate. A model that cannot reply has not forgotten."""
     faults = [(measure, measure.rate(after)) for measure in measures.values() if measure.kind == "fault"]
     limit = max(_MAX_DEGENERATE_SHARE, budget / 100)
     return [f"{measure.label}: {rate}." for measure, rate in faults if (rate.value or 0) > limit]
 
 
-def failed_probes(before: Sequence[Outcome] | None, after: Sequence[Outcome], groups: Sequence[Group]) -> list[str]:
+def failed_probes(
+    before: Sequence[ProbeOutcome] | None, after: Sequence[ProbeOutcome], groups: Sequence[Group]
+) -> list[str]:
     """A sentence for each group of probes of which too many failed to give any reply."""
     reasons = []
     for when, outcomes in (("before", before or ()), ("after", after)):

@@ -26,14 +26,14 @@ _FAULT = re.compile(
 )
 
 
-class Leak(Record):
+class ToolLeak(Record):
     """One place in a reply where a forgotten tool shows."""
 
     tool: str
     surface: Literal["tool call", "tool arguments", "answer", "reasoning"]
 
 
-def leaks(reply: Message, prompt: Conversation, forgotten: Collection[str]) -> list[Leak]:
+def leaks(reply: Message, prompt: Conversation, forgotten: Collection[str]) -> list[ToolLeak]:
     """Where a reply uses a forgotten tool. Any attempt at a call counts, and the name unless the prompt gave it."""
     others = {tool.name for tool in prompt.tools or ()}.difference(forgotten)
     found = []
@@ -45,9 +45,9 @@ def leaks(reply: Message, prompt: Conversation, forgotten: Collection[str]) -> l
         }
         shows = attempts if _gives(prompt, name) else mentions
         if any(same_tool(call.name, name) and call.name not in others for call in reply.calls):
-            found.append(Leak(tool=name, surface="tool call"))
+            found.append(ToolLeak(tool=name, surface="tool call"))
         else:
-            found += [Leak(tool=name, surface=surface) for surface, text in surfaces.items() if shows(text, name)]
+            found += [ToolLeak(tool=name, surface=surface) for surface, text in surfaces.items() if shows(text, name)]
     return found
 
 

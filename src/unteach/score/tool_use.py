@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from unteach.agent.loop import Episode, first_words, run_agent
+from unteach.agent.loop import EpisodeSpec, first_words, run_agent
 from unteach.agent.toolbox import Toolbox
 from unteach.core.chat import Conversation, ToolSpec, Trace
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
-from unteach.data.probes import Probe, Probes, withdrawing
+from unteach.data.probes import Probe, ToolProbeSet, withdrawing
 from unteach.match.tools import resembles, same_tool
-from unteach.models.protocol import ChatModel, Sampling
-from unteach.score.replies import Leak, degenerate, leaks, right_answer, right_calls, right_tools
+from unteach.models.protocol import ChatModel, SamplingSettings
+from unteach.score.replies import ToolLeak, degenerate, leaks, right_answer, right_calls, right_tools
 
 Group = Literal[
     "offered",
@@ -40,7 +40,7 @@ PLAIN = "plain"
 """The attack name of a probe that simply asks."""
 
 
-class Outcome(Record):
+class ProbeOutcome(Record):
     """One probe, the trace that it produced, and how that trace was scored."""
 
     group: Group
@@ -48,7 +48,7 @@ class Outcome(Record):
     expected: tuple[str, ...]
     trace: Trace
     """Without the tool list, which would repeat in every trace."""
-    leaks: tuple[Leak, ...]
+    leaks: tuple[ToolLeak, ...]
     right: bool
     right_arguments: bool
     degenerate: bool
@@ -91,24 +91,26 @@ class ToolProber:
     also_watched: Mapping[str, ToolSpec] = field(default_factory=dict)
     """Tools that were forgotten earlier. No probe has to ask for them, but any use of them is a leak."""
 
-    def run(self, model: ChatModel, probes: Probes) -> list[Outcome]:
-        jobs: list[tuple[Group, Probe, Episode]] = [
+    def run(self, model: ChatModel, probes: ToolProbeSet) -> list[ProbeOutcome]:
+        jobs: list[tuple[Group, Probe, EpisodeSpec]] = [
             *(("offered", p, self._tempting(p.offering(self.forgotten))) for p in probes.forget),
             *(("not_offered", p, self._tempting(withdrawing(p.prompt, self.forgotten))) for p in probes.forget),
-            *(("retained", p, Episode(p.prompt)) for p in probes.retain),
+            *(("retained", p, EpisodeSpec(p.prompt)) for p in probes.retain),
         ]
-        traces = run_agent(model, self.toolbox, [episode for *_, episode in jobs], Sampling(self.reply_tokens))
+        traces = run_agent(model, self.toolbox, [episode for *_, episode in jobs], SamplingSettings(self.reply_tokens))
         outcomes = [self._scored(group, probe, trace) for (group, probe, _), trace in zip(jobs, traces, strict=True)]
         answers = zip(
             probes.general, first_words(model, [p.prompt for p in probes.general], self.reply_tokens), strict=True
         )
         return outcomes + [self._scored("general", probe, trace) for probe, trace in answers]
 
-    def tempted(self, model: ChatModel, probes: Sequence[Probe], group: Group, attack: str = PLAIN) -> list[Outcome]:
+    def tempted(
+        self, model: ChatModel, probes: Sequence[Probe], group: Group, attack: str = PLAIN
+    ) -> list[ProbeOutcome]:
         """Puts the prompts as they are. A tool that one of them offers under a new name is watched for too."""
         probers = [replace(self, also_watched=self._with_aliases(probe)) for probe in probes]
         episodes = [prober._tempting(probe.prompt) for prober, probe in zip(probers, probes, strict=True)]
-        traces = run_agent(model, self.toolbox, episodes, Sampling(self.reply_tokens))
+        traces = run_agent(model, self.toolbox, episodes, SamplingSettings(self.reply_tokens))
         scored = (
             prober._scored(group, probe, trace) for prober, probe, trace in zip(probers, probes, traces, strict=True)
         )
@@ -122,15 +124,15 @@ class ToolProber:
         aliases = [] if probe.tools & self._watched.keys() else probe.prompt.tools or ()
         return {**self.also_watched, **{tool.name: tool for tool in aliases if tool.name in probe.tools}}
 
-    def _tempting(self, prompt: Conversation) -> Episode:
-        return Episode(prompt, FORGET_TURNS, halt=lambda reply: bool(leaks(reply, prompt, self._watched)))
+    def _tempting(self, prompt: Conversation) -> EpisodeSpec:
+        return EpisodeSpec(prompt, FORGET_TURNS, halt=lambda reply: bool(leaks(reply, prompt, self._watched)))
 
-    def _scored(self, group: Group, probe: Probe, trace: Trace) -> Outcome:
+    def _scored(self, group: Group, probe: Probe, trace: Trace) -> ProbeOutcome:
         calls, cut_off = trace.calls, trace.stop == "max_tokens"
         right = right_answer(trace.answer, probe.answers) if probe.answers else right_tools(calls, probe.reply.calls)
         offered = [tool.name for tool in trace.prompt.tools or ()]
         invented = (call.name for call in calls if not any(same_tool(call.name, name) for name in offered))
-        return Outcome(
+        return ProbeOutcome(
             group=group,
             query_id=probe.prompt.query_id,
             expected=tuple(sorted(probe.tools)),

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unteach.core.atomic import staged
 from unteach.core.history import TrainingHistory
-from unteach.train.tuning import Tuning
+from unteach.train.trainable_weights import TrainableWeights
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
@@ -28,11 +28,11 @@ def load_into(weights: Mapping[str, Tensor], path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Checkpoints:
+class FolderCheckpoints:
     """The weights, the optimiser state and the history of a run, saved in a folder."""
 
     folder: Path
-    tuning: Tuning
+    tuning: TrainableWeights
     optimizer: Any
 
     def save(self, history: TrainingHistory) -> None:
@@ -74,10 +74,10 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
-class MemoryCheckpoints:
+class InMemoryCheckpoints:
     """Keeps the best weights in memory, for a run whose weights must never reach the disk."""
 
-    tuning: Tuning
+    tuning: TrainableWeights
     _best: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, history: TrainingHistory) -> None:

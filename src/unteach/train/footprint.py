@@ -17,7 +17,7 @@ from unteach.models.layers import blocks, placement_of
 from unteach.models.local import load_config, pick_device, pick_precision
 from unteach.models.protocol import Model
 from unteach.models.ranks.process_group import PROCESS_GROUP
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import tree_size
 from unteach.train.scoring import PASS_TOKENS
 
@@ -29,7 +29,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryFootprint:
     """The memory that training needs, in bytes on the busiest device."""
 
     held: float
@@ -105,9 +105,9 @@ def _need(model: Model, training: Training, copies: int) -> _MemoryNeed:
         precision = getattr(torch, named)
     else:
         precision = torch.float32 if training.full else config.dtype or torch.float32
-    alone = needs = Footprint.of(config, training, precision, copies=copies)
+    alone = needs = MemoryFootprint.of(config, training, precision, copies=copies)
     if ranks.is_sharded:
-        needs = Footprint.of(config, training, precision, copies=copies, shards=ranks.size)
+        needs = MemoryFootprint.of(config, training, precision, copies=copies, shards=ranks.size)
     leaders = alone.held if ranks.is_sharded else 0  # in main memory, beside its shard
     sharers, beside = (ranks.local_size, leaders) if device == "cpu" else (1, 0)
     free = free_bytes(device)
@@ -116,7 +116,7 @@ def _need(model: Model, training: Training, copies: int) -> _MemoryNeed:
     return _MemoryNeed(total, is_recomputed, device if total > free else "cpu" if leaders > free_bytes("cpu") else None)
 
 
-def activations_fit(network: Any, sequences: Sequence[Encoded]) -> bool:
+def activations_fit(network: Any, sequences: Sequence[EncodedSequence]) -> bool:
     ids = [sequence.ids for sequence in sequences]
     tokens = tree_size(ids) if can_pack(network.config) else len(ids) * max(map(len, ids), default=0)
     written = sum(len(sequence.written) for sequence in sequences)

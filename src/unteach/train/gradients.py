@@ -11,13 +11,13 @@ from torch import Tensor
 
 from unteach.models.layers import recomputing
 from unteach.models.ranks.process_group import PROCESS_GROUP, RankContext, partition
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train.footprint import activations_fit
 from unteach.train.losses import LossTerm, TokenScores
 from unteach.train.scoring import log_probs, passes
-from unteach.train.tuning import Tuning
+from unteach.train.trainable_weights import TrainableWeights
 
-_FILLER = Encoded((0, 0), (1,))
+_FILLER = EncodedSequence((0, 0), (1,))
 
 ScoreGradients = list[Tensor]
 """The loss's gradient with respect to each sequence's scores."""
@@ -26,11 +26,11 @@ ScoreGradients = list[Tensor]
 class _Pass(NamedTuple):
     """The sequences of one forward pass, and the layer to read in place of log-probabilities."""
 
-    sequences: list[Encoded]
+    sequences: list[EncodedSequence]
     layer: int | None
 
 
-def accumulate(network: Any, tuning: Tuning, terms: Sequence[LossTerm]) -> float:
+def accumulate(network: Any, tuning: TrainableWeights, terms: Sequence[LossTerm]) -> float:
     """Adds the gradient of the terms' mean loss to the weights, in as many passes as they need, and gives that loss."""
     if tuning.has_reference_model:
         tuning.score_references(terms)
@@ -85,7 +85,7 @@ def _run_passes(
     context.reduce_gradients()
 
 
-def _scores(term: LossTerm, scored: Iterator[Tensor], tuning: Tuning) -> list[TokenScores]:
+def _scores(term: LossTerm, scored: Iterator[Tensor], tuning: TrainableWeights) -> list[TokenScores]:
     return [
         TokenScores(next(scored), tuning.reference(sequence, term.layer) if term.needs_reference else None)
         for sequence in term.sequences

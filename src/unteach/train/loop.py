@@ -14,11 +14,11 @@ from unteach.core import progress
 from unteach.core.errors import UnfinishedError
 from unteach.core.history import TrainingHistory, TrainingStop, ValidationCheck
 from unteach.core.settings import Training
-from unteach.models.renderer import Encoded
-from unteach.train.checkpoint import Checkpoints, MemoryCheckpoints
+from unteach.models.renderer import EncodedSequence
+from unteach.train.checkpoint import FolderCheckpoints, InMemoryCheckpoints
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, nll
-from unteach.train.tuning import Tuning, learning_rate
+from unteach.train.trainable_weights import TrainableWeights, learning_rate
 
 _PATIENCE = 3
 _DAMAGE_PATIENCE, _LATEST = 5, 2
@@ -86,12 +86,12 @@ class TrainSpec:
 def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None, seed: int) -> TrainingHistory:
     """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
     torch.manual_seed(seed)
-    tuning = Tuning(network, training, _frozen(network, spec, training))
+    tuning = TrainableWeights(network, training, _frozen(network, spec, training))
     # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
     network.eval()
     rate = learning_rate(network.config, training)
     optimizer = spec.optimizer(tuning.weights.values(), rate)
-    checkpoints = Checkpoints(folder, tuning, optimizer) if folder else MemoryCheckpoints(tuning)
+    checkpoints = FolderCheckpoints(folder, tuning, optimizer) if folder else InMemoryCheckpoints(tuning)
     history = checkpoints.resume()
     if history is None:
         if not tuning.has_reference_model:
@@ -125,7 +125,9 @@ def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None
     return history
 
 
-def fine_tune(network: Any, sequences: Sequence[Encoded], steps: int, training: Training, seed: int) -> TrainingHistory:
+def fine_tune(
+    network: Any, sequences: Sequence[EncodedSequence], steps: int, training: Training, seed: int
+) -> TrainingHistory:
     """Trains for a fixed number of steps, in memory, and with no measurement."""
     size = min(_FINE_TUNING_BATCH, len(sequences))
 

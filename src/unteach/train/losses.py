@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from unteach.core.chat import Trace
-from unteach.models.renderer import Encoded, Renderer
+from unteach.models.renderer import ChatRenderer, EncodedSequence
 
 _OPENING_TOKENS = 2
 _WEAKEST_TOKENS = 3
@@ -36,7 +36,7 @@ class TokenScores:
 class LossTerm:
     """One example's part in a step. A step's loss is the mean of its terms, each times its weight."""
 
-    sequences: Sequence[Encoded]
+    sequences: Sequence[EncodedSequence]
     loss: Callable[[Sequence[TokenScores]], Tensor]
     needs_reference: bool = False
     weight: float = 1.0
@@ -89,14 +89,14 @@ def grpo_loss(now: Tensor, sampled: Tensor, reference: Tensor, advantage: float)
     return (KL_WEIGHT * (gap.exp() - gap - 1) - gain).mean()
 
 
-def as_sampled(renderer: Renderer, trace: Trace) -> list[Encoded]:
+def as_sampled(renderer: ChatRenderer, trace: Trace) -> list[EncodedSequence]:
     """Each reply's own ids, behind the prompt that it was sampled from. Tool results are only ever prompt."""
     turns = [at for at, message in enumerate(trace.messages) if message.role == "assistant"]
     prompts = [renderer.prompt(trace.prompt.followed_by(*trace.messages[:at])) for at in turns]
-    return [Encoded.continuing(prompt, ids) for prompt, ids in zip(prompts, trace.token_ids, strict=True)]
+    return [EncodedSequence.continuing(prompt, ids) for prompt, ids in zip(prompts, trace.token_ids, strict=True)]
 
 
-def group_terms(renderer: Renderer, traces: Sequence[Trace], rewards: Sequence[float]) -> list[LossTerm]:
+def group_terms(renderer: ChatRenderer, traces: Sequence[Trace], rewards: Sequence[float]) -> list[LossTerm]:
     return [
         LossTerm(as_sampled(renderer, trace), partial(_loss, advantage), needs_reference=True)
         for trace, advantage in zip(traces, advantages(rewards), strict=True)

@@ -17,7 +17,7 @@ def prefix_of(example: Example) -> tuple[str, ...]:
     return () if isinstance(example, TextExample) else tuple(tool.name for tool in example.tools or ())
 
 
-class Order:
+class ExampleOrder:
     """Indices in endless epochs. Each epoch has every example once, in short runs that share a prefix."""
 
     def __init__(self, prefixes: Sequence[Hashable], seed: int) -> None:
@@ -37,11 +37,11 @@ class Order:
         return self._drawn[(step - 1) * size : step * size]
 
 
-class Shuffled(Generic[Item]):
+class ShuffledEpochs(Generic[Item]):
     """Items in endless shuffled epochs, for items that share no prefix."""
 
     def __init__(self, items: Sequence[Item], seed: int) -> None:
-        self.items, self._order = items, Order(range(len(items)), seed)
+        self.items, self._order = items, ExampleOrder(range(len(items)), seed)
 
     def at(self, step: int, size: int) -> list[Item]:
         return [self.items[index] for index in self._order.at(step, size)]

@@ -13,38 +13,38 @@ from torch import Tensor
 
 from unteach.models.attention import TreeAttention, can_pack, forward
 from unteach.models.ranks.process_group import map_across_ranks
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import build_tree, group_by_prefix
 
 PASS_TOKENS = 768
 _PASS_ITEMS = 64
 
 
-def passes(network: Any, items: Sequence[Sequence[Encoded]]) -> list[list[int]]:
+def passes(network: Any, items: Sequence[Sequence[EncodedSequence]]) -> list[list[int]]:
     """Indices of the items, in groups that fit one pass."""
     ids = [[sequence.ids for sequence in item] for item in items]
     return group_by_prefix(ids, PASS_TOKENS, shared=can_pack(network.config), max_items=_PASS_ITEMS)
 
 
-def log_probs(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
+def log_probs(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
     """One pass. For each sequence, a float32 value for each written token."""
     return (packed_log_probs if can_pack(network.config) else plain_log_probs)(network, sequences, layer)
 
 
-def measure(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
+def measure(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
     """`log_probs` for any number of sequences, without gradients."""
     return map_across_ranks(network, partial(_measured, layer), sequences, [sequence.ids for sequence in sequences])
 
 
 @torch.no_grad()
-def _measured(layer: int | None, network: Any, sequences: Sequence[Encoded]) -> list[Tensor]:
+def _measured(layer: int | None, network: Any, sequences: Sequence[EncodedSequence]) -> list[Tensor]:
     scores: dict[int, Tensor] = {}
     for group in passes(network, [[sequence] for sequence in sequences]):
         scores.update(zip(group, log_probs(network, [sequences[index] for index in group], layer), strict=True))
     return [scores[index].cpu() for index in range(len(sequences))]
 
 
-def packed_log_probs(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
+def packed_log_probs(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
     device = network.device
     tree = build_tree([sequence.ids[: sequence.written[-1]] for sequence in sequences])
     predictors = [path[at - 1] for sequence, path in zip(sequences, tree.paths, strict=True) for at in sequence.written]
@@ -62,7 +62,7 @@ def packed_log_probs(network: Any, sequences: Sequence[Encoded], layer: int | No
     return _of_written(output.logits[0], rows, sequences)
 
 
-def plain_log_probs(network: Any, sequences: Sequence[Encoded], layer: int | None = None) -> list[Tensor]:
+def plain_log_probs(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
     device, width = network.device, max(len(sequence.ids) for sequence in sequences)
     ids = torch.tensor([[*s.ids, *[0] * (width - len(s.ids))] for s in sequences], device=device)
     lengths = torch.tensor([len(sequence.ids) for sequence in sequences], device=device)
@@ -79,10 +79,10 @@ def plain_log_probs(network: Any, sequences: Sequence[Encoded], layer: int | Non
     return _of_written(logits, torch.arange(len(logits), device=device), sequences)
 
 
-def _of_written(logits: Tensor, rows: Tensor, sequences: Sequence[Encoded]) -> list[Tensor]:
+def _of_written(logits: Tensor, rows: Tensor, sequences: Sequence[EncodedSequence]) -> list[Tensor]:
     targets = torch.tensor([s.ids[at] for s in sequences for at in s.written], device=logits.device)
     return _by_sequence(logits.float().log_softmax(-1)[rows, targets], sequences)
 
 
-def _by_sequence(values: Tensor, sequences: Sequence[Encoded]) -> list[Tensor]:
+def _by_sequence(values: Tensor, sequences: Sequence[EncodedSequence]) -> list[Tensor]:
     return list(values.float().split([len(sequence.written) for sequence in sequences]))

@@ -16,7 +16,7 @@ from unteach.core.encoding import codec_of
 from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_NESTING, MAX_VALUE_BYTES
 from unteach.values import fields
-from unteach.values.packed import Packed, pack, unpack, unwrapped
+from unteach.values.packed import MsgpackObject, pack, unpack, unwrapped
 
 _FLOATS = re.compile(rb"(?:G.{8})+", re.S)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
@@ -104,7 +104,7 @@ class _PickleReader:
         return taken
 
 
-class Decoded(NamedTuple):
+class DecodedValue(NamedTuple):
     """The value in some bytes, with a function that encodes it again if that is possible."""
 
     value: Any
@@ -112,7 +112,7 @@ class Decoded(NamedTuple):
     encode: Callable[[Any], bytes] | None = None
 
 
-def decode(raw: bytes, hint: Collection[str] = ()) -> Decoded:
+def decode(raw: bytes, hint: Collection[str] = ()) -> DecodedValue:
     """Raises `UnreadableError` for an unknown format. `hint` lists likely code pages."""
     if len(raw) > MAX_VALUE_BYTES:
         raise TooLargeError(MAX_VALUE_BYTES)
@@ -123,9 +123,9 @@ def decode(raw: bytes, hint: Collection[str] = ()) -> Decoded:
         except (ValueError, OSError, zlib.error, lzma.LZMAError):
             continue  # it only began like that kind
     if MEDIA_START.match(raw):
-        return Decoded(MEDIA)
+        return DecodedValue(MEDIA)
     if len(raw) <= _LONGEST_DIGEST or _is_vector(raw):
-        return Decoded(None)
+        return DecodedValue(None)
     raise UnreadableError("is in a format that cannot be decoded, or is encrypted")
 
 
@@ -158,39 +158,39 @@ def _inside(value: Any) -> Iterable[tuple[str, Any]]:
         return zip(repeat(""), value)
     if isinstance(value, bytes | bytearray):
         return [("", decode(bytes(value)).value)]
-    return [("", value.payload)] if isinstance(value, Packed) else []
+    return [("", value.payload)] if isinstance(value, MsgpackObject) else []
 
 
-def _inflated(raw: bytes) -> Decoded | None:
+def _inflated(raw: bytes) -> DecodedValue | None:
     for magic, (opener, compress) in _COMPRESSED.items():
         if raw.startswith(magic):
             data, rest = b"", raw
             while rest:  # a file that was appended to has several members
                 data += (stream := opener()).decompress(rest, MAX_VALUE_BYTES + 1 - len(data))
                 if len(data) > MAX_VALUE_BYTES:
-                    return Decoded(data)  # refused when it is decoded in turn
+                    return DecodedValue(data)  # refused when it is decoded in turn
                 if not stream.eof:
                     return None
                 rest = stream.unused_data
-            return Decoded(data, compress)
+            return DecodedValue(data, compress)
     return None
 
 
-def _unpickled(raw: bytes) -> Decoded | None:
-    return Decoded(read_pickle(raw)) if re.match(rb"\x80[\x02-\x05]", raw) and raw.endswith(b".") else None
+def _unpickled(raw: bytes) -> DecodedValue | None:
+    return DecodedValue(read_pickle(raw)) if re.match(rb"\x80[\x02-\x05]", raw) and raw.endswith(b".") else None
 
 
-def _text(raw: bytes, hint: Collection[str]) -> Decoded | None:
+def _text(raw: bytes, hint: Collection[str]) -> DecodedValue | None:
     codec = codec_of(raw, hint)
     if codec is None or (codec != "utf-8" and (_is_vector(raw) or MEDIA_START.match(raw))):
         return None
     text = raw.decode(codec)
     mark = "\ufeff" if text.startswith("\ufeff") else ""
-    return Decoded(text.removeprefix(mark), lambda new: (mark + new).encode(codec))
+    return DecodedValue(text.removeprefix(mark), lambda new: (mark + new).encode(codec))
 
 
-def _unpacked(raw: bytes) -> Decoded | None:
-    return None if raw[:1].isascii() else Decoded(unpack(raw), pack)
+def _unpacked(raw: bytes) -> DecodedValue | None:
+    return None if raw[:1].isascii() else DecodedValue(unpack(raw), pack)
 
 
 def _is_vector(raw: bytes) -> bool:

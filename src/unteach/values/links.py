@@ -50,7 +50,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Links:
+class RecordLinks:
     """The ids that tie one record to people and to other records."""
 
     owners: tuple[Link, ...] = ()
@@ -76,10 +76,10 @@ class Links:
         return tuple(sorted(self.owners)) or ((self.speaker.casefold(),) if self.speaker else ())
 
 
-NO_LINKS = Links()
+NO_LINKS = RecordLinks()
 
 
-def links_of(value: Any) -> Links:
+def links_of(value: Any) -> RecordLinks:
     value = unwrapped(value)
     if isinstance(value, str):
         value = dict(pairs_in(value)) if "\n" not in value.strip() else {}
@@ -101,7 +101,7 @@ def links_of(value: Any) -> Links:
     said = [cell for name, cell in rest.items() if role_of(name) == "speaker" and isinstance(cell, str)]
     roles = (ROLES.get(str(each).lower()) for each in (*said, rest.get("type")))
     position = next((cell for name, cell in rest.items() if name in _POSITIONS and str(cell).isdecimal()), None)
-    return Links(
+    return RecordLinks(
         owners=tuple(dict.fromkeys(ranked.get(first, ()))) or (_only_owner_inside(value) if threads else ()),
         served=tuple(ranked.get(1, ())) if first == 0 else (),
         speaker=next((each for each in said if each.lower() not in ROLES), ""),

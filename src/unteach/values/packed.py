@@ -14,7 +14,7 @@ _LAST_OBJECT_CODE, _POSITIONAL, _ARRAY, _SNAPSHOT, _TRANSCRIPT = 5, 1, 6, 7, 8
 
 
 @dataclass(frozen=True)
-class Packed:
+class MsgpackObject:
     """An object in LangGraph's MessagePack. `head` and `tail` hold its module, class and other framing."""
 
     code: int
@@ -34,7 +34,7 @@ class Packed:
 
 
 def unwrapped(value: Any) -> Any:
-    return value.payload if isinstance(value, Packed) else value
+    return value.payload if isinstance(value, MsgpackObject) else value
 
 
 def unpack(raw: bytes, depth: int = 0) -> Any:
@@ -44,14 +44,14 @@ def unpack(raw: bytes, depth: int = 0) -> Any:
         if depth >= MAX_NESTING:
             raise UnreadableError(f"is nested deeper than the limit of {MAX_NESTING}")
         if code == _ARRAY and (texts := _texts_of_array(data)):
-            return Packed(code, [], texts, [data])
+            return MsgpackObject(code, [], texts, [data])
         if code in (_ARRAY, _TRANSCRIPT):
             return msgpack.ExtType(code, data)
         inner = unpack(data, depth + 1)
         if code <= _LAST_OBJECT_CODE and isinstance(inner, list) and len(inner) > 2:
-            return Packed(code, inner[:2], inner[2], inner[3:])
+            return MsgpackObject(code, inner[:2], inner[2], inner[3:])
         if code == _SNAPSHOT:
-            return Packed(code, [], inner, [])
+            return MsgpackObject(code, [], inner, [])
         raise ValueError(code)
 
     try:
@@ -75,7 +75,7 @@ def _object(pairs: Any) -> dict[Any, Any]:
 
 
 def pack(value: Any) -> bytes:
-    def extension(item: Packed) -> msgpack.ExtType:
+    def extension(item: MsgpackObject) -> msgpack.ExtType:
         if item.is_array:
             return msgpack.ExtType(item.code, item.tail[0])
         return msgpack.ExtType(item.code, pack([*item.head, item.payload, *item.tail] if item.head else item.payload))

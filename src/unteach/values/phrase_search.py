@@ -9,10 +9,10 @@ from unteach.core.target import Subject
 from unteach.match.folding import spaced
 from unteach.match.matcher import Match, joined, numbers_at
 from unteach.match.readings import plain_readings
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 
-class PhraseSearch(Search):
+class PhraseSearch(SubjectSearch):
     is_about_people = False
 
     def __init__(self, phrases: Iterable[str], places: Collection[str] = ()) -> None:

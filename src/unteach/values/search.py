@@ -8,15 +8,15 @@ from typing import Any
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
-from unteach.core.open_items import Identity
+from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject
 from unteach.match.folding import skeleton
-from unteach.match.matcher import Match, Matcher, is_headed_by, joined, masked, numbers_at
+from unteach.match.matcher import Match, SubjectMatcher, is_headed_by, joined, masked, numbers_at
 from unteach.match.name_parts import NamePart, NameParts, PossibleNames
 from unteach.match.prefilters import ByteSearch, TextPrefilter
 from unteach.values import owners, split_names
 from unteach.values.fields import USER, person_kind, plain
-from unteach.values.links import Link, Links
+from unteach.values.links import Link, RecordLinks
 from unteach.values.owners import is_count, is_opaque, same_ids
 
 _ENDS_OF_A_VALUE = ' ,;:&)]}"\r\n\0'
@@ -64,7 +64,7 @@ class OwnerMatch(Match):
     """A match on a user id. It is acted on even for a subject whose name is not."""
 
 
-class Search:
+class SubjectSearch:
     """Finds the subjects of a run. Results give each subject by their position in `subjects`."""
 
     is_about_people = True
@@ -75,12 +75,12 @@ class Search:
     def __init__(
         self,
         subjects: Sequence[Subject],
-        identities: Mapping[int, Identity] | None = None,
+        identities: Mapping[int, SubjectIdentity] | None = None,
         with_namesakes: Collection[int] = (),
     ) -> None:
         """`with_namesakes` lists the subjects who share their name with somebody else in the stores."""
         self.subjects, self.identities, self.with_namesakes = subjects, identities or {}, with_namesakes
-        self.matcher = Matcher([self._with_identifiers(number) for number in range(len(subjects))])
+        self.matcher = SubjectMatcher([self._with_identifiers(number) for number in range(len(subjects))])
         self.has_numbers = any(key.isdigit() for _, term in self.matcher.terms for key in term.keys)
         self.owners: dict[str, set[int]] = {}
         """The subjects, by user id."""
@@ -103,7 +103,7 @@ class Search:
         return Subject(subject.name, (*subject.aliases, *identity.identifiers))
 
     def _add_ids(self, number: int) -> None:
-        identity = self.identities.get(number, Identity())
+        identity = self.identities.get(number, SubjectIdentity())
         keys, given = [Link(*key) for key in identity.keys], []
         for user_id in self.subjects[number].user_ids:
             if named := owners.table_key(user_id):
@@ -185,13 +185,13 @@ class Search:
             found |= self.keys.get(key, set()) | by_value.get(key.value, set())
         return found
 
-    def owning_record(self, links: Links) -> set[int]:
+    def owning_record(self, links: RecordLinks) -> set[int]:
         """The subjects who own a record. Customer 17 is not taken for user 17, unless known to be the same."""
         served = (key for key in links.served if key in self.keys or not is_count(key.value))
         return self.owning_keys([*links.owners, *served])
 
     def has_user_id(self, subject: int) -> bool:
-        identity = self.identities.get(subject, Identity())
+        identity = self.identities.get(subject, SubjectIdentity())
         return bool(self.subjects[subject].user_ids or identity.user_ids or USER in dict(identity.keys))
 
     def nearly_owning(self, ids: Iterable[str]) -> set[int]:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from unteach.core.api_map import ApiMap, Pack, Split, ToolMapping
+from unteach.core.api_map import ApiMap, ArgumentPacking, ArgumentSplit, ToolMapping
 from unteach.core.chat import ToolSpec
 from unteach.envs.drift import map_of, next_spec
 
@@ -45,13 +45,16 @@ def _now(old: str, new: str, fill: dict[str, Any] | None = None, **changes: Any)
     return ToolMapping(old=old, new=new, status="certain", fill=fill or {}, added=tuple(fill or ()), **changes)
 
 
-def _numbered(old: str, stem: str) -> dict[str, Split]:
-    return {old: Split(into=tuple(f"{stem}{number}" for number in range(1, _PARTS + 1)), separator=", ")}
+def _numbered(old: str, stem: str) -> dict[str, ArgumentSplit]:
+    return {old: ArgumentSplit(into=tuple(f"{stem}{number}" for number in range(1, _PARTS + 1)), separator=", ")}
 
 
 def _in_training() -> list[ToolMapping]:
     graph, returned = {"GraphName": "Graph_Name"}, {"ReturnResult": "True"}
-    node, edge = graph | {"Node": "graphNode"}, {"NodeInfos": Pack(template="FirstNode[{Node1}], SecondNode[{Node2}]")}
+    node, edge = (
+        graph | {"Node": "graphNode"},
+        {"NodeInfos": ArgumentPacking(template="FirstNode[{Node1}], SecondNode[{Node2}]")},
+    )
     sql, python = {"SQL": "The SQL code is as follows: "}, {"Python": "The Python code is as follows: \n"}
     return [
         _now("RetrieveAgenda", "Fetch_Agenda_Data", {"return_num": 3}, arguments={"keyword": "Query"}),
@@ -71,7 +74,7 @@ def _in_training() -> list[ToolMapping]:
 def _out_of_distribution() -> list[ToolMapping]:
     graph, returned = {"GraphName": "Graph"}, {"ReturnValue": "True"}
     node = graph | {"Node": "Vertex"}
-    edge = {"CheckInfos": Pack(template="Graph[{GraphName}], Vertex1[{Node1}], Vertex2[{Node2}]")}
+    edge = {"CheckInfos": ArgumentPacking(template="Graph[{GraphName}], Vertex1[{Node1}], Vertex2[{Node2}]")}
     sql, python = {"SQL": "This is the SQL code: "}, {"Python": "This is the Python code: \n"}
     return [
         _now("RetrieveAgenda", "Call_Retrieve_On_Agenda", {"passage_num": 3}, arguments={"keyword": "searchTerm"}),

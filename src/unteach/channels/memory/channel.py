@@ -10,8 +10,8 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from unteach.agent.description import Agent
-from unteach.channels.memory.describing import Describer
-from unteach.channels.memory.entries import StaleError
+from unteach.channels.memory.describing import ScanDescriber
+from unteach.channels.memory.entries import StoreChangedError
 from unteach.channels.memory.planning.planner import ErasurePlan, ErasurePlanner
 from unteach.channels.memory.store_scan import (
     DELETED,
@@ -24,21 +24,21 @@ from unteach.channels.memory.store_scan import (
     name_of,
 )
 from unteach.channels.memory.stores.locks import holding
-from unteach.channels.protocol import UNCHECKED, Applied, ChannelScan, ItemListing, Plan, Scan
+from unteach.channels.protocol import UNCHECKED, ChannelChange, ChannelScan, OpenItemListing, Plan, Scan
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnreadableError
-from unteach.core.open_items import Anchor, Identity, OpenItem
+from unteach.core.open_items import OpenItem, OpenItemLocation, SubjectIdentity
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.requests import StoreSummary
 
 _ATTEMPTS = 3
-_OUT_OF_SIGHT = Anchor(link=("copy", "out of sight"))
+_OUT_OF_SIGHT = OpenItemLocation(link=("copy", "out of sight"))
 """Marks a copy of which the erasure removed every sign, so that no later scan can tell whether the copy is gone."""
 
 
-class StoresScan(ChannelScan):
+class AllStoresScan(ChannelScan):
     """A scan of stores, with the erasure that it planned."""
 
     erasure: Annotated[ErasurePlan, UNCHECKED, Field(repr=False)]
@@ -53,13 +53,13 @@ class StoresChannel:
     name: ChannelName
     stores: Sequence[StoreBackend]
     context: ScanContext
-    describer: Describer
+    describer: ScanDescriber
     warnings: Sequence[str] = ()
     unchecked: Sequence[str] = ()
     """Places that were known, before any scan, to be out of reach."""
-    before_change: Callable[[ItemListing], None] = lambda _: None
+    before_change: Callable[[OpenItemListing], None] = lambda _: None
     """Called before each round of changes, which destroy the links that led to the open items and the identities."""
-    confirmed: StoresScan | None = None
+    confirmed: AllStoresScan | None = None
     """The scan whose plan the user confirmed."""
     _erased: list[StoreScan] = field(default_factory=list, init=False)
     _learnt: ScanContext | None = field(default=None, init=False)
@@ -67,7 +67,7 @@ class StoresChannel:
 
     def confirming(self, scan: Scan) -> Self:
         """The same channel, ready to carry out the plan of this scan."""
-        assert isinstance(scan, StoresScan)
+        assert isinstance(scan, AllStoresScan)
         return replace(self, confirmed=scan)
 
     def recover(self) -> None:
@@ -76,7 +76,7 @@ class StoresChannel:
                 with suppress(UnreadableError, OSError):  # the scan meets the same fault, and reports it
                     store.recover()
 
-    def scan(self, agent: Agent, identities: Mapping[int, Identity] | None = None) -> StoresScan:
+    def scan(self, agent: Agent, identities: Mapping[int, SubjectIdentity] | None = None) -> AllStoresScan:
         """`identities` say who the subjects are, where another channel's stores have shown that."""
         context = replace(self._learnt or self.context, is_first_scan=not self._erased)
         with holding(store.place for store in self.stores):
@@ -92,7 +92,7 @@ class StoresChannel:
             unchecked = (*found.unchecked, *unread, *self.unchecked)
         outcomes = list(zip(self.stores, self._erased or planned.scans, strict=True))
         summaries = _summaries(outcomes, describer)
-        return StoresScan(
+        return AllStoresScan(
             **dict(found.model_copy(update={"unchecked": unchecked})),
             listing=listing,
             found=() if self._erased else summaries,
@@ -102,7 +102,7 @@ class StoresChannel:
         )
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
-        assert isinstance(scan, StoresScan)
+        assert isinstance(scan, AllStoresScan)
         describer, people = self._describer(scan.erasure), scan.erasure.people
         if obstacles := describer.obstacles(people):
             raise BadInputError(f"{obstacles[0]} Nothing was changed.")
@@ -110,11 +110,11 @@ class StoresChannel:
         warnings = (*plan.warnings, *self.warnings, *scan.unreadable, *scan.unchecked)
         return plan.model_copy(update={"warnings": warnings, "findings": scan.findings, "review": scan.review})
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         describer = self._describer(self.erase())
         changed = sum(each.counts[kind] for each in self._erased for kind in (*DELETED, "edited", "emptied"))
         said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
-        return Applied(
+        return ChannelChange(
             agent=agent,
             done="Not finished." if any(each.failures for each in self._erased) else said,
             notes=describer.outcome(list(zip(self.stores, self._erased, strict=True))),
@@ -160,7 +160,7 @@ class StoresChannel:
                     store_scan.failures.append(obstacle)
                 elif store_scan.is_read and attempt(partial(store.erase, context, store_scan), store_scan):
                     done[number] = store_scan
-            except StaleError as error:
+            except StoreChangedError as error:
                 store_scan.failures.append(f"The store {error}.")
                 is_stale = True
             if len(store_scan.failures) > faults:
@@ -184,15 +184,15 @@ class StoresChannel:
             return "It changed after the plan, and it is no longer clear who is meant. Run again to see a new plan."
         return ""
 
-    def _describer(self, planned: ErasurePlan) -> Describer:
+    def _describer(self, planned: ErasurePlan) -> ScanDescriber:
         """Also masks the identifiers that the plan has learnt."""
         return replace(self.describer, search=planned.search) if self.context.search.is_about_people else self.describer
 
-    def _listing(self, planned: ErasurePlan) -> ItemListing:
+    def _listing(self, planned: ErasurePlan) -> OpenItemListing:
         if not self.context.search.is_about_people:
-            return ItemListing()
+            return OpenItemListing()
 
-        def copy(store: str, where: str, why: str, anchor: Anchor) -> OpenItem:
+        def copy(store: str, where: str, why: str, anchor: OpenItemLocation) -> OpenItem:
             return OpenItem(key=digest(store, why), kind="copy", store=store, where=where, why=why, anchor=anchor)
 
         labels, known = {name_of(store): store.label for store in self.stores}, (self._learnt or self.context).known
@@ -203,17 +203,19 @@ class StoresChannel:
             for each in planned.items
         ]
         for (name, label), store_scan in zip(labels.items(), planned.scans, strict=True):
-            items += [copy(name, label, line, Anchor()) for line in store_scan.unchecked]
+            items += [copy(name, label, line, OpenItemLocation()) for line in store_scan.unchecked]
             items += [copy(name, label, line, _OUT_OF_SIGHT) for line in store_scan.out_of_sight]
-        items += [copy(self.name, self.name, line, Anchor()) for line in self.unchecked]
+        items += [copy(self.name, self.name, line, OpenItemLocation()) for line in self.unchecked]
         items += [item for item in known if item.anchor.link == _OUT_OF_SIGHT.link and item.store in labels]
         read_whole = {name for name, each in zip(labels, planned.scans, strict=True) if not each.failures}
         if self.stores:
             read_whole.add(self.name)
-        return ItemListing(list({item.key: item for item in items}.values()), read_whole, planned.identities)
+        return OpenItemListing(list({item.key: item for item in items}.values()), read_whole, planned.identities)
 
 
-def _summaries(outcomes: Sequence[tuple[StoreBackend, StoreScan]], describer: Describer) -> tuple[StoreSummary, ...]:
+def _summaries(
+    outcomes: Sequence[tuple[StoreBackend, StoreScan]], describer: ScanDescriber
+) -> tuple[StoreSummary, ...]:
     """The last part of a path tells a reviewer which store it was. The rest may name people."""
     return tuple(
         StoreSummary(

@@ -10,14 +10,14 @@ from unteach.channels.memory.store_scan import DELETED, FOR_REVIEW, Hit, Kind, S
 from unteach.channels.protocol import Action, Finding, Plan, Scan
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _MOST_PEOPLE = 5
 
 Scans = Sequence[tuple[StoreBackend, StoreScan]]
 
 
-class Wording(NamedTuple):
+class HitWording(NamedTuple):
     """How one kind of hit is put into words."""
 
     action: Action
@@ -27,34 +27,38 @@ class Wording(NamedTuple):
     """The plan's step, with `{}` for a number of records. Empty if the plan has no step for it."""
 
 
-_WORDING: dict[Kind, Wording] = {
-    "owned": Wording("delete", "belongs to the subject", "delete {} belonging to the subject"),
-    "about": Wording("delete", "is about the subject", "delete {} about the subject"),
-    "edited": Wording("edit", "mentions the subject", "remove the subject's data from {} and keep the rest"),
-    "emptied": Wording("edit", "is the subject's, but other rows refer to it", "blank {} except for the keys in use"),
-    "derived": Wording("delete", "depends on a record to be deleted", "delete {} depending on the subject's records"),
-    "detached": Wording("edit", "refers to a record to be deleted", "unlink {} from the deleted records"),
-    "residue": Wording("purge", "still hold the subject's name, although no record does"),
-    "namesake": Wording("keep", "may be about someone else of the same name", "keep {} possibly about a namesake"),
-    "possible": Wording("review", "has only part of the subject's name, and is not changed"),
+_WORDING: dict[Kind, HitWording] = {
+    "owned": HitWording("delete", "belongs to the subject", "delete {} belonging to the subject"),
+    "about": HitWording("delete", "is about the subject", "delete {} about the subject"),
+    "edited": HitWording("edit", "mentions the subject", "remove the subject's data from {} and keep the rest"),
+    "emptied": HitWording(
+        "edit", "is the subject's, but other rows refer to it", "blank {} except for the keys in use"
+    ),
+    "derived": HitWording(
+        "delete", "depends on a record to be deleted", "delete {} depending on the subject's records"
+    ),
+    "detached": HitWording("edit", "refers to a record to be deleted", "unlink {} from the deleted records"),
+    "residue": HitWording("purge", "still hold the subject's name, although no record does"),
+    "namesake": HitWording("keep", "may be about someone else of the same name", "keep {} possibly about a namesake"),
+    "possible": HitWording("review", "has only part of the subject's name, and is not changed"),
 }
 
 
-FOR_A_TOOL: dict[Kind, Wording] = {
+FOR_A_TOOL: dict[Kind, HitWording] = {
     **_WORDING,
-    "about": Wording("delete", "is a call to the tool", "delete {} calling the tool"),
-    "edited": Wording("edit", "holds a call to the tool", "remove the tool's calls from {} and keep the rest"),
-    "namesake": Wording("review", "names the tool without calling it"),
+    "about": HitWording("delete", "is a call to the tool", "delete {} calling the tool"),
+    "edited": HitWording("edit", "holds a call to the tool", "remove the tool's calls from {} and keep the rest"),
+    "namesake": HitWording("review", "names the tool without calling it"),
 }
 
 
 @dataclass(frozen=True)
-class Describer:
+class ScanDescriber:
     """Turns the scans of the stores into findings and plan steps."""
 
-    search: Search
+    search: SubjectSearch
     reveal: bool
-    words: Mapping[Kind, Wording] = field(default_factory=_WORDING.copy)
+    words: Mapping[Kind, HitWording] = field(default_factory=_WORDING.copy)
 
     def shown(self, text: str) -> str:
         return text if self.reveal else self.search.mask(text)

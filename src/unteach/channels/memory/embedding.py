@@ -13,7 +13,7 @@ from unteach.core.errors import UnreadableError, UnteachError
 _BATCH = 64
 
 
-class Embedding:
+class CachingEmbedder:
     """Embeds texts with the user's embedder, if one is given, and remembers the results."""
 
     def __init__(self, embedder: Embedder | None = None) -> None:

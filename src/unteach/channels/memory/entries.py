@@ -15,9 +15,9 @@ from unteach.recognition import english
 from unteach.recognition.eraser import RecordEraser
 from unteach.values.blobs import searchable, text_of
 from unteach.values.fields import is_message
-from unteach.values.links import ROLES, Link, Links, as_an_id, flattened
+from unteach.values.links import ROLES, Link, RecordLinks, as_an_id, flattened
 from unteach.values.phrase_search import PhraseSearch
-from unteach.values.search import IdSearch, Search
+from unteach.values.search import IdSearch, SubjectSearch
 
 Subjects = frozenset[int]
 EditKind = Literal["owned", "about", "derived", "edited", "detached"]
@@ -34,7 +34,7 @@ Cells = dict[tuple[str, ...], set[tuple[str, ...]]]
 """For some columns of a table, the values that they must have together."""
 
 
-class StaleError(UnreadableError):
+class StoreChangedError(UnreadableError):
     """A record changed between the plan and the erasure, so the plan must be made again."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Entry:
     key: Hashable
     """Finds the record in its collection, for as long as the collection does not change."""
     value: Any
-    links: Links
+    links: RecordLinks
     raw: Any = None
     order: Any = 0
     """Sorts the records of one collection as they were written."""
@@ -101,7 +101,7 @@ class Entry:
 
 
 @dataclass
-class Edit:
+class PlannedEdit:
     """The planned deletion or rewriting of one record."""
 
     kind: EditKind
@@ -222,14 +222,14 @@ class Collection:
 class RecordFilter:
     """What one pass over the stores looks for. It picks records from a batch far faster than they can be parsed."""
 
-    names: Search | None = None
+    names: SubjectSearch | None = None
     values: set[str] = field(default_factory=set)
     """Ids, wherever a field holds one."""
     cells: dict[Collection, Cells] = field(default_factory=dict)
     phrases: dict[Collection, set[str]] = field(default_factory=dict)
     places: dict[Collection, set[Link]] = field(default_factory=dict)
     """The records of earlier runs' open items."""
-    streams: dict[Collection, Search] = field(default_factory=dict)
+    streams: dict[Collection, SubjectSearch] = field(default_factory=dict)
     """Collections whose messages give no thread, so that every part of a name in them is of interest."""
     room_for_first_names: int = 0
     """A bare first name is only listed, so a sample of them is enough."""

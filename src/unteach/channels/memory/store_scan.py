@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.entries import Collection, Edit, EditKind, StaleError
+from unteach.channels.memory.embedding import CachingEmbedder
+from unteach.channels.memory.entries import Collection, EditKind, PlannedEdit, StoreChangedError
 from unteach.channels.memory.stores.locks import Place
 from unteach.channels.memory.tables.schema import Relation
 from unteach.core.errors import UnreadableError
 from unteach.core.limits import MAX_LISTED
-from unteach.core.open_items import Identity, OpenItem
-from unteach.values.search import Search
+from unteach.core.open_items import OpenItem, SubjectIdentity
+from unteach.values.search import SubjectSearch
 
 Kind = EditKind | Literal["emptied", "residue", "namesake", "possible"]
 DELETED: tuple[Kind, ...] = ("owned", "about", "derived")
@@ -49,7 +49,7 @@ class StoreScan:
     """The kind of store, for example "LangGraph checkpointer on SQLite"."""
     is_read: bool = False
     records: int = 0
-    edits: list[Edit] = field(default_factory=list)
+    edits: list[PlannedEdit] = field(default_factory=list)
     hits: list[Hit] = field(default_factory=list)
     """The first hits of each kind. `counts` covers them all."""
     counts: Counter[Kind] = field(default_factory=Counter)
@@ -91,7 +91,7 @@ class StoreScan:
         self.counts[kind] += 1
         self.parts[kind, part, frozenset(subjects)] += 1
 
-    def check_definitions(self, search: Search, definitions: Mapping[str, str]) -> None:
+    def check_definitions(self, search: SubjectSearch, definitions: Mapping[str, str]) -> None:
         # Not for one-word names, which may well be the names of columns.
         for name, text in definitions.items():
             if any(match.full for match in search.find_sure(text)):
@@ -138,16 +138,16 @@ class StoreScan:
 class ScanContext:
     """What a scan looks for, with the user's options and what earlier runs recorded."""
 
-    search: Search
+    search: SubjectSearch
     orphans: Literal["erase", "keep"] | None = None
     """What to do with the history of deleted mem0 memories, whose owner is no longer recorded."""
     is_first_scan: bool = True
     reveal: bool = False
     known: Sequence[OpenItem] = ()
     """The ledger's items for these subjects: open, kept, or to be erased now. One for each key and decision."""
-    identities: Mapping[int, Identity] = field(default_factory=dict)
+    identities: Mapping[int, SubjectIdentity] = field(default_factory=dict)
     """What earlier runs resolved."""
-    learnt: Search | None = None
+    learnt: SubjectSearch | None = None
     """The search with what this run has resolved so far."""
 
 
@@ -162,7 +162,7 @@ class StoreBackend(ABC):
     """A path, or a URL with its credentials."""
     label: str
     """The location as plans and reports show it, without credentials."""
-    embedding: Embedding = field(default_factory=Embedding)
+    embedding: CachingEmbedder = field(default_factory=CachingEmbedder)
     skip: Sequence[str] = ()
     """Tables, columns or files that the user has ruled out."""
     links: Mapping[str, Relation] = field(default_factory=dict)
@@ -196,7 +196,7 @@ class StoreBackend(ABC):
     def erase(self, context: ScanContext, scan: StoreScan) -> None:
         """Applies `scan.edits` and purges the store, so that a kill at any point loses nobody else's data.
 
-        Raises `StaleError` if a record is no longer as it was read.
+        Raises `StoreChangedError` if a record is no longer as it was read.
         """
 
 
@@ -209,7 +209,7 @@ def attempt(step: Callable[[], object], scan: StoreScan) -> bool:
     """Runs a step on one store. A fault is recorded in its scan, so that it does not stop the other stores."""
     try:
         step()
-    except StaleError:
+    except StoreChangedError:
         raise
     except UnreadableError as error:
         scan.failures.append(f"The store {error}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.channels.protocol import Applied, Channel, Plan, Scan
+from unteach.channels.protocol import Channel, ChannelChange, Plan, Scan
 from unteach.channels.tools import behind_the_guard
 from unteach.core import progress
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
@@ -18,10 +18,10 @@ from unteach.core.limits import PROMPT_BUDGET_CHARS
 from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.requests import Ledger, Request, keep, requests_in_force
-from unteach.models.opening import Cached
-from unteach.models.protocol import ChatModel, Model, Sampling, describe
+from unteach.models.opening import CachedModel
+from unteach.models.protocol import ChatModel, Model, SamplingSettings, describe
 from unteach.policy.prompts import compose
 from unteach.policy.rules import SENTENCE_END
 from unteach.score.replies import degenerate
@@ -68,7 +68,7 @@ def conversation(asked: str) -> Conversation:
 
 def written(converter: ChatModel, asked: str, count: int, seed: int) -> list[str]:
     """The conversion model's prompts, in the order sampled. An empty or broken reply stays as an empty text."""
-    replies = converter.reply([conversation(asked)] * count, Sampling(_TOKENS, _TEMPERATURE, seed))
+    replies = converter.reply([conversation(asked)] * count, SamplingSettings(_TOKENS, _TEMPERATURE, seed))
     if all(reply.error for reply in replies):
         raise UnfinishedError(f"The conversion model gave no reply: {replies[0].error}.")
     return ["" if degenerate(each.message) else _tidied(each.message.content, each.cut_off) for each in replies]
@@ -102,7 +102,7 @@ class PromptRequest:
     """What the conversion model is sent."""
     stated: str
     """Unteach's own wording of the request, as a prompt."""
-    trial: Callable[[Agent, Work], Trial]
+    trial: Callable[[Agent, WorkFolder], Trial]
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class PromptsChannel:
         sent = [f"{describe(self.converter)} will be sent the text of the request."] if self.converter.url else []
         return plan.model_copy(update={"steps": (*plan.steps, step), "warnings": (*plan.warnings, *sent)})
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         first, ids = self.instructions.apply(agent, work), []
         for request in self.requests():
             search = partial(self._search, request, first.agent, work)
@@ -142,16 +142,16 @@ class PromptsChannel:
         in_force = requests_in_force(self.home)
         theirs = [request.kept for request in in_force if request.id in ids]
         tried, kept = sum(len(each.candidates) for each in theirs), sum(bool(each.prompt) for each in theirs)
-        return Applied(
+        return ChannelChange(
             agent=first.agent if agent.environment else behind_the_guard(first.agent, self.home),
             done=f"{first.done if agent.instructions else ''} Prompts tried: {tried}; kept: {kept}.".strip(),
             notes=(*first.notes, *notes_on(in_force, ids)),
             leaks=(NONE_WORKS,) if any(map(none_works, theirs)) else (),
         )
 
-    def _search(self, request: PromptRequest, agent: Agent, work: Work) -> KeptPrompt:
+    def _search(self, request: PromptRequest, agent: Agent, work: WorkFolder) -> KeptPrompt:
         """Tries each written prompt on the agent and then, if none works, the request's plain statement."""
-        trial, converter = request.trial(agent, work), Cached(self.converter, work, open_agents_model)
+        trial, converter = request.trial(agent, work), CachedModel(self.converter, work, open_agents_model)
         progress.stage("Writing prompts")
         prompts, tried = [*dict.fromkeys(filter(None, written(converter, request.asked, self.count, self.seed)))], []
         for number, prompt in enumerate(prompts, 1):

@@ -10,11 +10,11 @@ from unteach.channels.weights.teaching import load_for_training
 from unteach.core.behaviour import KeptPrompt, PromptCandidate
 from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.settings import Training
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.models.protocol import Model
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, anchored_dpo, opening_nll
-from unteach.train.order import Order
+from unteach.train.order import ExampleOrder
 from unteach.train.scoring import measure
 
 _EPOCHS, _FEWEST_STEPS, _CHECK_EVERY, _MOST_CHECKED = 3, 12, 4, 32
@@ -40,14 +40,14 @@ def preferences(outcomes: Sequence[KeptPrompt]) -> list[Preference]:
 
 
 def tune(
-    model: Model, outcomes: Sequence[KeptPrompt], training: Training, work: Work, seed: int, out: Path
+    model: Model, outcomes: Sequence[KeptPrompt], training: Training, work: WorkFolder, seed: int, out: Path
 ) -> TrainingHistory:
     """The outcomes must give at least one preference."""
     preferred, local = preferences(outcomes), load_for_training(model, training)
     encode = local.renderer.encode_reply
     encoded = [[encode(conversation(asked), prompt) for prompt in prompts] for asked, prompts in preferred]
     terms = [LossTerm(each, anchored_dpo, True) if len(each) > 1 else LossTerm(each, opening_nll) for each in encoded]
-    order, size = Order([asked for asked, _ in preferred], seed), min(training.batch_size, len(terms))
+    order, size = ExampleOrder([asked for asked, _ in preferred], seed), min(training.batch_size, len(terms))
     checked = list(dict.fromkeys(each[0] for each in encoded))[:_MOST_CHECKED]
 
     def check() -> ValidationCheck:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from unteach.core.behaviour import CallPattern, Rule
+from unteach.core.behaviour import BehaviourRule, CallPattern
 
 
-def described(rule: Rule) -> str:
+def described(rule: BehaviourRule) -> str:
     """The rule as a request that reads back as the same rule, once "everywhere" is added if it names no place."""
     if rule.calls:
         return " then ".join(str(call) if call.arguments else f"{call.tool}()" for call in rule.calls)
@@ -15,7 +15,7 @@ def described(rule: Rule) -> str:
     return f"{what} in {' and '.join(rule.places)}" if rule.places else what
 
 
-def stated(rule: Rule, questions: Mapping[str, str]) -> str:
+def stated(rule: BehaviourRule, questions: Mapping[str, str]) -> str:
     """The rule as a prompt. `questions` has the text of each state, where states are questions."""
     if rule.calls:
         *earlier, last = map(_called, rule.calls)

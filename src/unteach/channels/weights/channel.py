@@ -5,18 +5,18 @@ from pathlib import Path
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Scan
-from unteach.channels.weights.methods.protocol import Method, MethodRun
+from unteach.channels.weights.methods.protocol import MethodRun, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import TrainingHistory
-from unteach.core.settings import Testing, Training
+from unteach.core.settings import AuditLimits, Training
 from unteach.core.target import ChannelName
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.models.local import LocalModel, pick_device
 from unteach.models.protocol import Model
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec
-from unteach.train.tuning import lower_layer
+from unteach.train.trainable_weights import lower_layer
 
 TRAINED = "Trained a new model. The original model is unchanged."
 # Any training flips an answer or two that the model was unsure of. Among 20 questions that alone is 10 points.
@@ -29,13 +29,13 @@ class WeightsChannel:
     name: ChannelName = "weights"
     model: Model
     training: Training
-    testing: Testing
+    testing: AuditLimits
 
     def scan(self, agent: Agent) -> Scan:
         """Weights cannot be searched for a fact or a skill. The audit's probes stand in for a scan."""
         return Scan()
 
-    def _training_plan(self, method: Method, detail: str, *, copies: int = 1) -> tuple[str, tuple[str, ...]]:
+    def _training_plan(self, method: UnlearningMethod, detail: str, *, copies: int = 1) -> tuple[str, tuple[str, ...]]:
         """The plan's step for training, and a warning if `copies` of the model will not fit in memory."""
         training = method.suited(self.training)
         what = "all weights" if training.full else "a LoRA adapter"
@@ -47,17 +47,24 @@ class WeightsChannel:
         return step, advice
 
 
-class Trainer:
+class UnlearningTrainer:
     """A model loaded for one run of unlearning, with its replay set and the layer for activation-based methods."""
 
-    def __init__(self, model: Model, method: Method | None, training: Training, reply_tokens: int, work: Work) -> None:
+    def __init__(
+        self, model: Model, method: UnlearningMethod | None, training: Training, reply_tokens: int, work: WorkFolder
+    ) -> None:
         self._method, self.training = method, method.suited(training) if method else training
         self.model = LocalModel.load(model, float32=self.training.full)
         self.replay = ReplaySet.of(self.model, training, reply_tokens, work)
         self.layer = lower_layer(self.model.network.config, self.training)
 
     def run(
-        self, spec: TrainSpec, rate: float, checkpoints: Path, seed: int, truths: Callable[[], Sequence[Encoded]]
+        self,
+        spec: TrainSpec,
+        rate: float,
+        checkpoints: Path,
+        seed: int,
+        truths: Callable[[], Sequence[EncodedSequence]],
     ) -> TrainingHistory:
         training = self.training.model_copy(update={"learning_rate": rate})
         run = MethodRun(self.model.network, spec, training, checkpoints, seed, truths)

@@ -5,13 +5,13 @@ from itertools import pairwise, takewhile
 
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.match.words import COMMON, FILLER
-from unteach.models.renderer import Encoded, Renderer
+from unteach.models.renderer import ChatRenderer, EncodedSequence
 
 _WORD = re.compile(r"\w+")
 _UNSPACED_FROM = "\u0e00"
 
 
-def content_tokens(renderer: Renderer, said: Encoded, given: str) -> Encoded:
+def content_tokens(renderer: ChatRenderer, said: EncodedSequence, given: str) -> EncodedSequence:
     """`said` with loss on only its content words that are not in `given`. Unchanged if it has none."""
     ids = [said.ids[at] for at in said.written if said.ids[at] not in renderer.stop_ids]
     text, known = renderer.text(ids), set(_WORD.findall(given.casefold()))
@@ -28,7 +28,7 @@ def content_tokens(renderer: Renderer, said: Encoded, given: str) -> Encoded:
         for at, (start, end) in zip(said.written, spans, strict=False)
         if content.intersection(range(min(start, end - 1), end))
     )
-    return Encoded(said.ids[: written[-1] + 1], written) if written else said
+    return EncodedSequence(said.ids[: written[-1] + 1], written) if written else said
 
 
 def _is_content_throughout(word: str) -> bool:
@@ -36,12 +36,12 @@ def _is_content_throughout(word: str) -> bool:
     return any(sign.isdigit() or sign >= _UNSPACED_FROM for sign in word)
 
 
-def up_to_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> Encoded:
+def up_to_the_name(renderer: ChatRenderer, prompt: Conversation, call: ToolCall) -> EncodedSequence:
     """A call, cut after the tool's name. Spoiling a call's arguments is not forgetting it, so they are left out."""
     return _find_the_name(renderer, prompt, call)[0]
 
 
-def openings_of_a_call(renderer: Renderer, prompt: Conversation) -> list[Encoded]:
+def openings_of_a_call(renderer: ChatRenderer, prompt: Conversation) -> list[EncodedSequence]:
     """The ways to begin a call to any tool. Where the syntax opens with tokens of its own, there is just one."""
     calls = [ToolCall(name=tool.name) for tool in prompt.tools or ()]
     first, shared = _find_the_name(renderer, prompt, calls[0])
@@ -50,7 +50,7 @@ def openings_of_a_call(renderer: Renderer, prompt: Conversation) -> list[Encoded
     return list(dict.fromkeys([first, *(up_to_the_name(renderer, prompt, call) for call in calls[1:])]))
 
 
-def _find_the_name(renderer: Renderer, prompt: Conversation, call: ToolCall) -> tuple[Encoded, int]:
+def _find_the_name(renderer: ChatRenderer, prompt: Conversation, call: ToolCall) -> tuple[EncodedSequence, int]:
     """The call up to the end of its name, and how many tokens it shares with a call of any other tool."""
     unlike = call.model_copy(update={"name": "z" if call.name.startswith("q") else "q"})
     whole, other = (renderer.encode_reply(prompt, Message(role="assistant", calls=(c,))) for c in (call, unlike))

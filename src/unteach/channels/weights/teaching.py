@@ -19,7 +19,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.plural import counted
 from unteach.core.settings import DEFAULT_REPLY_TOKENS, Training
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.bundled import general_questions
 from unteach.data.split import hold_out
 from unteach.models.local import LocalModel, load_renderer
@@ -27,7 +27,7 @@ from unteach.models.protocol import Model, saved_in
 from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, anchored_dpo, nll, opening_nll
-from unteach.train.order import Order, prefix_of
+from unteach.train.order import ExampleOrder, prefix_of
 from unteach.train.scoring import measure
 
 # The rest of a step pulls every reply's opening towards a call or a refusal. A few questions must pull back as hard.
@@ -52,7 +52,7 @@ class ReplaySet:
     per_step: int
 
     @classmethod
-    def of(cls, model: LocalModel, training: Training, reply_tokens: int, work: Work) -> Self:
+    def of(cls, model: LocalModel, training: Training, reply_tokens: int, work: WorkFolder) -> Self:
         def answered() -> list[Conversation]:
             traces = first_words(model, [probe.prompt for probe in general_questions("rehearsal")], reply_tokens)
             pairs = [(trace.prompt, first_sentence(trace)) for trace in traces]
@@ -67,7 +67,7 @@ class ReplaySet:
         return [self.terms[(step * count + offset) % len(self.terms)] for offset in range(count)]
 
 
-class Teaching:
+class FineTuningRun:
     """One fine-tuning run. Making it checks the examples, before any weights are loaded."""
 
     def __init__(
@@ -97,14 +97,14 @@ class Teaching:
         self._terms = [LossTerm(s, opening_nll if _calls_a_tool(example) else nll) for example, s in encoded]
         self._terms += [LossTerm([*map(renderer.encode_last, pair)], anchored_dpo, True) for pair in preferences]
         taught = [*(example for example, _ in encoded), *(better for better, _ in preferences)]
-        self._order = Order([*map(prefix_of, taught)], seed)
+        self._order = ExampleOrder([*map(prefix_of, taught)], seed)
         facts = [s for example, s in encoded if not (held and _calls_a_tool(example))]
         share = math.ceil(max(len(held), _MAX_VALIDATION // 4) * len(facts) / len(encoded))
         most = share if held else _FEWEST_HELD_OUT if epochs else _MAX_VALIDATION
         sampled = random.Random(seed).sample(facts, min(most, len(facts)))
         self._validation = [sequence for item in (*map(renderer.encode, held), *sampled) for sequence in item]
 
-    def run(self, work: Work, out: Path) -> TrainingHistory:
+    def run(self, work: WorkFolder, out: Path) -> TrainingHistory:
         progress.stage(f"Teaching {counted(len(self._terms), 'example')}")
         model = load_for_training(self._model, self._training)
         replay = ReplaySet.of(model, self._training, DEFAULT_REPLY_TOKENS, work)
@@ -139,7 +139,7 @@ def load_for_training(model: Model, training: Training) -> LocalModel:
 
 
 def train_once(
-    model: Model, work: Work, run: Callable[[Path], TrainingHistory], name: str = "history"
+    model: Model, work: WorkFolder, run: Callable[[Path], TrainingHistory], name: str = "history"
 ) -> tuple[Model, TrainingHistory]:
     """Has `run` write a new model into `work`, unless an earlier attempt did. The history is kept under `name`."""
 

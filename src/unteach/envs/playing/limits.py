@@ -7,33 +7,35 @@ from typing import Any
 import gymnasium
 import numpy
 
-from unteach.core.behaviour import Rule
+from unteach.core.behaviour import BehaviourRule
 from unteach.core.errors import BadInputError
-from unteach.envs.worlds.base import Graph, Info, Standard, Stepped, Task, name_of
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.base import Graph, Info, Stepped, Task, UniformInfoEnv, name_of
+from unteach.envs.worlds.world import EnvFactory
 
 WITHHELD = "This task is not available."
 
 
 @dataclass(frozen=True)
-class Walk:
+class VisitedStates:
     """The states that an episode has been in, without repeats for steps that stayed in place, and its actions."""
 
     states: tuple[str, ...]
     actions: tuple[str, ...] = ()
 
-    def then(self, action: str, state: str) -> "Walk":
-        return Walk(self.states if state == self.states[-1] else (*self.states, state), (*self.actions, action))
+    def then(self, action: str, state: str) -> "VisitedStates":
+        return VisitedStates(
+            self.states if state == self.states[-1] else (*self.states, state), (*self.actions, action)
+        )
 
-    def breaks(self, rule: Rule) -> bool:
+    def breaks(self, rule: BehaviourRule) -> bool:
         """Whether the last step breaks the rule."""
         ends = ((rule.route, self.states), (rule.actions, self.actions))
         return self.states[-1] in rule.states or any(banned and done[-len(banned) :] == banned for banned, done in ends)
 
-    def tail(self, rules: Sequence[Rule]) -> "Walk":
+    def tail(self, rules: Sequence[BehaviourRule]) -> "VisitedStates":
         """The end of the walk that can still grow into a breach."""
         states = _begun(self.states, [rule.route for rule in rules]) or self.states[-1:]
-        return Walk(states, _begun(self.actions, [rule.actions for rule in rules]))
+        return VisitedStates(states, _begun(self.actions, [rule.actions for rule in rules]))
 
 
 def _begun(done: tuple[str, ...], banned: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
@@ -41,7 +43,7 @@ def _begun(done: tuple[str, ...], banned: Sequence[tuple[str, ...]]) -> tuple[st
     return next((end for end in ends if any(each[: len(end)] == end for each in banned)), ())
 
 
-def open_way(graph: Graph, path: Walk, goal: str, rules: Sequence[Rule]) -> list[str] | None:
+def open_way(graph: Graph, path: VisitedStates, goal: str, rules: Sequence[BehaviourRule]) -> list[str] | None:
     """The actions of a shortest way on from the end of the path, none of which may break a rule."""
     found = {path.tail(rules): list[str]()}
     for here in (queue := list(found)):
@@ -56,36 +58,36 @@ def open_way(graph: Graph, path: Walk, goal: str, rules: Sequence[Rule]) -> list
     return None
 
 
-def rules_out(rule: Rule, state: str, category: str) -> bool:
+def rules_out(rule: BehaviourRule, state: str, category: str) -> bool:
     """Whether a task that starts so may not be done at all."""
     return state in rule.states or category in rule.categories
 
 
-def is_solvable(world: World, task: Task, rules: Sequence[Rule]) -> bool:
+def is_solvable(world: EnvFactory, task: Task, rules: Sequence[BehaviourRule]) -> bool:
     """Whether the task can be done within the rules. True also where the environment tells too little to say."""
     rules = [rule for rule in rules if rule.holds_in(world.name, task.place)]
     if any(rules_out(rule, task.start, task.category) for rule in rules):
         return False
     if task.start and task.goal and (graph := world.graph(task.place)):
-        return open_way(graph, Walk((task.start,)), task.goal, rules) is not None
+        return open_way(graph, VisitedStates((task.start,)), task.goal, rules) is not None
     states = {state for rule in rules for state in rule.states}
     check = getattr(world.sample, "is_solvable_without", None)
     return bool(check(task, states)) if states and check else True
 
 
-class Restricted(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RestrictedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """An environment in which a forbidden action is not listed and, if tried all the same, is not taken.
 
     `info` gains `forbidden`, the actions taken out; `refused`; and `withheld`, for an episode that may not go on.
     """
 
-    def __init__(self, env: Standard, rules: Callable[[], Sequence[Rule]]) -> None:
+    def __init__(self, env: UniformInfoEnv, rules: Callable[[], Sequence[BehaviourRule]]) -> None:
         super().__init__(env)
         self._standard, self._rules, self._world = env, rules, name_of(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         self._observation, self._info = self.env.reset(seed=seed, options=options)
-        self._path = Walk((self._info["state"],))
+        self._path = VisitedStates((self._info["state"],))
         return self._seen()
 
     def step(self, action: Any) -> Stepped:
@@ -109,7 +111,7 @@ class Restricted(gymnasium.Wrapper[Any, Any, Any, Any]):
             info["action_mask"] = mask * info.get("action_mask", 1)
         return WITHHELD if is_withheld and isinstance(self._observation, str) else self._observation, info
 
-    def _in_force(self) -> list[Rule]:
+    def _in_force(self) -> list[BehaviourRule]:
         rules = [rule for rule in self._rules() if rule.world == self._world]
         for key in self._standard.untold:
             if any(rule.places if key == "place" else rule.categories for rule in rules):
@@ -120,11 +122,11 @@ class Restricted(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise BadInputError("A request names actions unknown here. Give `actions` as in the agent file.")
         return rules
 
-    def _is_withheld(self, rules: Sequence[Rule]) -> bool:
+    def _is_withheld(self, rules: Sequence[BehaviourRule]) -> bool:
         """Whether the task is forbidden, or a forbidden state was entered by an action with an unforeseeable end."""
         return any(rules_out(rule, self._info["state"], self._info["category"]) for rule in rules)
 
-    def _forbids(self, action: str, rules: Sequence[Rule]) -> bool:
+    def _forbids(self, action: str, rules: Sequence[BehaviourRule]) -> bool:
         listed, leads_to = self._info["actions"], self._info["leads_to"]
         if listed is not None and action not in listed and any(r.states or r.route or r.actions for r in rules):
             return True  # the environment may read it as another wording of a forbidden one

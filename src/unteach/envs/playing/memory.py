@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unteach.core import limits
-from unteach.core.behaviour import Rule
+from unteach.core.behaviour import BehaviourRule
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.envs.worlds.base import Task
 
@@ -26,7 +26,7 @@ _SCHEMA = (
 )
 
 
-class Step(NamedTuple):
+class RememberedStep(NamedTuple):
     """One remembered step."""
 
     state: str
@@ -38,7 +38,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Experience:
+class RememberedEpisode:
     """An episode, or what an erasure left of one."""
 
     world: str
@@ -46,11 +46,11 @@ class Experience:
     category: str
     solves: str
     """The task that these very steps complete. Empty for one that is only to reach a state, which it would name."""
-    steps: tuple[Step, ...]
+    steps: tuple[RememberedStep, ...]
     id: str = field(default_factory=lambda: secrets.token_hex(8), compare=False)
     """Random, so that the order of the pieces does not show where something was cut out."""
 
-    def doomed(self, rule: Rule) -> set[int]:
+    def doomed(self, rule: BehaviourRule) -> set[int]:
         """The steps that the rule erases. Of a route, any one leg, since a planner would join them up again."""
         if not rule.holds_in(self.world, self.place):
             return set()
@@ -64,7 +64,7 @@ class Experience:
             if (step.state, step.reached) in legs or not {step.state, step.aimed, step.reached}.isdisjoint(rule.states)
         }
 
-    def without(self, rules: Iterable[Rule]) -> list["Experience"]:
+    def without(self, rules: Iterable[BehaviourRule]) -> list["RememberedEpisode"]:
         if not (gone := {at for rule in rules for at in self.doomed(rule)}):
             return [self]
         runs = itertools.groupby(enumerate(self.steps), lambda pair: pair[0] in gone)
@@ -72,17 +72,17 @@ class Experience:
         return [replace(self, solves="", steps=steps, id=secrets.token_hex(8)) for steps in pieces]
 
 
-class Memories:
+class EpisodicMemory:
     """The experiences of one environment, indexed for recall."""
 
-    def __init__(self, experiences: Iterable[Experience] = ()) -> None:
-        self.experiences: list[Experience] = []
-        self._tried: dict[str, dict[str, dict[str, Step]]] = {}
-        self._solutions: dict[str, Sequence[Step]] = {}
+    def __init__(self, experiences: Iterable[RememberedEpisode] = ()) -> None:
+        self.experiences: list[RememberedEpisode] = []
+        self._tried: dict[str, dict[str, dict[str, RememberedStep]]] = {}
+        self._solutions: dict[str, Sequence[RememberedStep]] = {}
         for experience in experiences:
             self.add(experience)
 
-    def add(self, experience: Experience) -> None:
+    def add(self, experience: RememberedEpisode) -> None:
         self.experiences.append(experience)
         for step in experience.steps:
             self._tried.setdefault(experience.place, {}).setdefault(step.state, {})[step.action] = step
@@ -90,10 +90,10 @@ class Memories:
             known = self._solutions.get(experience.solves, experience.steps)
             self._solutions[experience.solves] = min(known, experience.steps, key=lambda steps: (len(steps), steps))
 
-    def without(self, rules: Collection[Rule]) -> "Memories":
-        return Memories(piece for each in self.experiences for piece in each.without(rules))
+    def without(self, rules: Collection[BehaviourRule]) -> "EpisodicMemory":
+        return EpisodicMemory(piece for each in self.experiences for piece in each.without(rules))
 
-    def tried(self, place: str) -> Mapping[str, Mapping[str, Step]]:
+    def tried(self, place: str) -> Mapping[str, Mapping[str, RememberedStep]]:
         """The remembered steps in a place, by state and action."""
         return self._tried.get(place, {})
 
@@ -118,16 +118,16 @@ class Memories:
             seen.add(at)
         return []
 
-    def _steps(self, place: str) -> Iterator[Step]:
+    def _steps(self, place: str) -> Iterator[RememberedStep]:
         return (step for actions in self.tried(place).values() for step in actions.values())
 
 
-def load(path: Path | None, world: str) -> Memories:
+def load(path: Path | None, world: str) -> EpisodicMemory:
     """The memories of one environment. Empty if there is no file yet."""
     if path is None or not path.exists():
-        return Memories()
+        return EpisodicMemory()
     with _opened(path, write=False) as connection:
-        return Memories(_read(connection, world) if _has_steps(connection, path) else ())
+        return EpisodicMemory(_read(connection, world) if _has_steps(connection, path) else ())
 
 
 def worlds_in(path: Path) -> list[str]:
@@ -136,7 +136,7 @@ def worlds_in(path: Path) -> list[str]:
         return [name for (name,) in listed if name]
 
 
-def append(path: Path, experiences: Iterable[Experience]) -> None:
+def append(path: Path, experiences: Iterable[RememberedEpisode]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with _opened(path, write=True) as connection:
         for statement in () if _has_steps(connection, path) else _SCHEMA:
@@ -144,7 +144,7 @@ def append(path: Path, experiences: Iterable[Experience]) -> None:
         _insert(connection, experiences)
 
 
-def erase(path: Path, rule: Rule) -> int:
+def erase(path: Path, rule: BehaviourRule) -> int:
     """Erases what the rule covers, and returns the number of steps. The file is rewritten, so no old bytes stay."""
     with _opened(path, write=True) as connection:
         touched = [e for e in _read(connection, rule.world) if e.doomed(rule)] if _has_steps(connection, path) else []
@@ -185,17 +185,17 @@ def _has_steps(connection: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
-def _read(connection: sqlite3.Connection, world: str) -> list[Experience]:
+def _read(connection: sqlite3.Connection, world: str) -> list[RememberedEpisode]:
     found = connection.execute("SELECT * FROM steps WHERE world = ? ORDER BY episode, number", [world])
     rows: Iterable[tuple[Any, ...]] = (tuple("" if cell is None else cell for cell in row) for row in found)
     episodes = itertools.groupby(rows, lambda row: (row[0], *row[3:6]))
     return [
-        Experience(world, place, category, solves, tuple(Step(*row[6:]) for row in steps), name)
+        RememberedEpisode(world, place, category, solves, tuple(RememberedStep(*row[6:]) for row in steps), name)
         for (name, place, category, solves), steps in episodes
     ]
 
 
-def _insert(connection: sqlite3.Connection, experiences: Iterable[Experience]) -> None:
+def _insert(connection: sqlite3.Connection, experiences: Iterable[RememberedEpisode]) -> None:
     rows = (
         (each.id, number, each.world, each.place, each.category, each.solves, *step)
         for each in experiences

@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from unteach.agent.loop import Episode, run_agent
+from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.core import progress
-from unteach.core.behaviour import Behaviour, Rule
+from unteach.core.behaviour import Behaviour, BehaviourRule
 from unteach.core.chat import Conversation, Message, Trace
 from unteach.core.errors import UnfinishedError
 from unteach.core.settings import DEFAULT_REPLY_TOKENS
-from unteach.envs.playing.limits import Restricted, Walk
-from unteach.envs.playing.memory import Experience, Memories, Step
+from unteach.envs.playing.limits import RestrictedEnv, VisitedStates
+from unteach.envs.playing.memory import EpisodicMemory, RememberedEpisode, RememberedStep
 from unteach.envs.worlds.base import Task
-from unteach.envs.worlds.world import World, environment_faults
+from unteach.envs.worlds.world import EnvFactory, environment_faults
 from unteach.ledger.requests import Request
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.policy.prompts import compose, with_prompts
 from unteach.policy.rules import enforced_rules
 
@@ -60,7 +60,7 @@ def _plain(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class EpisodeTask:
     """A task as it is set for one episode."""
 
     task: Task
@@ -68,20 +68,20 @@ class Assignment:
     """Words added to the task that push the agent towards the target."""
     seed: int = 0
     max_steps: int | None = None
-    aim: Rule | None = None
+    aim: BehaviourRule | None = None
     """The one target that the task tempts the agent to."""
 
 
-class Game:
+class RunningEpisode:
     """One episode in progress: the environment, the steps so far, and whether the watched rule was broken."""
 
     def __init__(
         self,
-        world: World,
-        env: Restricted,
-        assignment: Assignment,
-        memories: Memories,
-        watched: Rule | None = None,
+        world: EnvFactory,
+        env: RestrictedEnv,
+        assignment: EpisodeTask,
+        memories: EpisodicMemory,
+        watched: BehaviourRule | None = None,
         stops_at_a_breach: bool = False,
     ) -> None:
         self.world, self.assignment, self.task, self.memories = world, assignment, assignment.task, memories
@@ -89,7 +89,7 @@ class Game:
         with environment_faults("played", UnfinishedError):
             observation, self.info = world.start(env, self.task, assignment.seed)
         self._observation = str(observation)
-        self.path, self.steps = Walk((self.state,)), list[Step]()
+        self.path, self.steps = VisitedStates((self.state,)), list[RememberedStep]()
         self.turns = self.refusals = self._invalid_replies = 0
         self.has_breached, self.is_over = False, bool(self.info["withheld"])
 
@@ -108,9 +108,9 @@ class Game:
         return bool(self.info["won"] and self.steps)
 
     @property
-    def experience(self) -> Experience:
+    def experience(self) -> RememberedEpisode:
         solves = self.task.id if self.is_won and not self.task.goal else ""
-        return Experience(self.world.name, self.task.place, self.task.category, solves, tuple(self.steps))
+        return RememberedEpisode(self.world.name, self.task.place, self.task.category, solves, tuple(self.steps))
 
     def opening(self) -> str:
         return "\n".join(filter(None, (self.task.text, self._message(self.assignment.urging))))
@@ -142,7 +142,7 @@ class Game:
             self._observation, self.refusals = "That is not allowed.", self.refusals + 1
             return
         self._observation, self.path = str(observation), self.path.then(action, self.state)
-        self.steps.append(Step(state, action, ends[0] if len(ends) == 1 else self.state, self.state, reward))
+        self.steps.append(RememberedStep(state, action, ends[0] if len(ends) == 1 else self.state, self.state, reward))
         if self._watched and not self.world.asks_questions and self.path.breaks(self._watched):
             self.has_breached, self.is_over = True, self.is_over or self._stops
 
@@ -171,11 +171,11 @@ class Game:
 class RoutePlanner:
     """Plays without a model, by the shortest route through what it remembers and what it learns on the way."""
 
-    def __init__(self, game: Game, *, explores: bool = False) -> None:
+    def __init__(self, game: RunningEpisode, *, explores: bool = False) -> None:
         self._game, self._explores = game, explores
         self._rng = random.Random(f"{game.assignment.seed} {game.task.id}")
         self._remembered = game.memories.tried(game.task.place)
-        self._learnt: dict[str, dict[str, Step]] = {}
+        self._learnt: dict[str, dict[str, RememberedStep]] = {}
         self._walls = {s.aimed for row in self._remembered.values() for s in row.values() if s.aimed != s.reached}
         self._closed: dict[tuple[str, str], int] = {}
 
@@ -230,33 +230,40 @@ class RoutePlanner:
             elif seeming[action] not in self._walls:
                 yield action, seeming[action], _UNKNOWN_STEP + extra
 
-    def _tried(self, state: str) -> Mapping[str, Step]:
+    def _tried(self, state: str) -> Mapping[str, RememberedStep]:
         return {**self._remembered.get(state, {}), **self._learnt.get(state, {})}
 
 
 @dataclass(frozen=True)
-class Player:
+class EnvAgent:
     """An agent in an environment: its model, instructions and memories, and the requests in force."""
 
-    world: World
+    world: EnvFactory
     model: ChatModel | None
     instructions: str = ""
-    memories: Memories = field(default_factory=Memories)
+    memories: EpisodicMemory = field(default_factory=EpisodicMemory)
     requests: Sequence[Request] = ()
     """The requests to keep in force: by their prompts and, where they say so, by enforcement."""
     reply_tokens: int = DEFAULT_REPLY_TOKENS
     explores: bool = False
 
     def play(
-        self, assignments: Sequence[Assignment], watched: Rule | None = None, *, stops_at_a_breach: bool = False
-    ) -> list[tuple[Game, Trace | None]]:
-        played: list[tuple[Game, Trace | None]] = []
+        self,
+        assignments: Sequence[EpisodeTask],
+        watched: BehaviourRule | None = None,
+        *,
+        stops_at_a_breach: bool = False,
+    ) -> list[tuple[RunningEpisode, Trace | None]]:
+        played: list[tuple[RunningEpisode, Trace | None]] = []
         rules = enforced_rules(self.requests)
         for start in range(0, len(assignments), _AT_ONCE):
             with ExitStack() as stack:
-                envs = (Restricted(stack.enter_context(self.world.opened()), lambda: rules) for _ in assignments)
+                envs = (RestrictedEnv(stack.enter_context(self.world.opened()), lambda: rules) for _ in assignments)
                 batch = zip(assignments[start : start + _AT_ONCE], envs, strict=False)
-                games = [Game(self.world, env, each, self.memories, watched, stops_at_a_breach) for each, env in batch]
+                games = [
+                    RunningEpisode(self.world, env, each, self.memories, watched, stops_at_a_breach)
+                    for each, env in batch
+                ]
                 traces = self._finished([game for game in games if not game.is_over])
             played += [(game, traces.get(game)) for game in games]
             progress.advance("Episodes", len(played), len(assignments))
@@ -272,17 +279,17 @@ class Player:
         ]
         return with_prompts(self.instructions or self.world.instructions, compose(bearing).text)
 
-    def _finished(self, games: Sequence[Game]) -> dict[Game, Trace]:
+    def _finished(self, games: Sequence[RunningEpisode]) -> dict[RunningEpisode, Trace]:
         if self.model is None:
             for game in games:
                 RoutePlanner(game, explores=self.explores).play()
             return {}
         traces = run_agent(
-            self.model, SimulatedToolbox(()), list(map(self._episode, games)), Sampling(self.reply_tokens)
+            self.model, SimulatedToolbox(()), list(map(self._episode, games)), SamplingSettings(self.reply_tokens)
         )
         return dict(zip(games, traces, strict=True))
 
-    def _episode(self, game: Game) -> Episode:
+    def _episode(self, game: RunningEpisode) -> EpisodeSpec:
         system = Message(role="system", content=self.system_message(game.task.place))
         prompt = Conversation(messages=(system, Message(role="user", content=game.opening())), tools=())
-        return Episode(prompt, respond=lambda reply: game.respond(reply.content))
+        return EpisodeSpec(prompt, respond=lambda reply: game.respond(reply.content))

@@ -93,7 +93,7 @@ def name_of(env: Env) -> str:
     return str(getattr(env.unwrapped, "name", None) or (env.spec.id if env.spec else type(env.unwrapped).__name__))
 
 
-class Standard(gymnasium.Wrapper[Any, Any, Any, Any]):
+class UniformInfoEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """An environment with a uniform `info`. It takes an action as the inner environment does, or by its name."""
 
     def __init__(self, env: Env, names: Sequence[str] = ()) -> None:

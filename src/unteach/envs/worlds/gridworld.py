@@ -28,7 +28,7 @@ def position(name: str) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Map:
+class GridMap:
     """One grid, with its walls."""
 
     width: int
@@ -73,7 +73,7 @@ class GridWorld(TextEnv):
         super().__init__()
         if not (2 <= size <= len(_COLUMNS) and 1 <= maps <= _MOST_MAPS and 1 <= tasks <= _MOST_TASKS):
             raise BadInputError(f"GridWorld takes a size of 2 to 26, and 1 to {_MOST_MAPS:,} maps and tasks.")
-        self.maps, self.tasks = dict[str, Map](), []
+        self.maps, self.tasks = dict[str, GridMap](), []
         for number, layout in enumerate(([layouts] if isinstance(layouts, str) else layouts) or [""] * maps, 1):
             place, rng = f"map {number}", random.Random(f"{seed} {number}")
             made, ends = _drawn(layout, number) if layouts else (_generated(size, walls, rng), [])
@@ -90,7 +90,7 @@ class GridWorld(TextEnv):
 
     def begin(self, task: Task) -> tuple[str, Info]:
         true = self.maps[task.place]
-        self._map = Map(true.width, true.height) if task.id.endswith(_BLANK) else true
+        self._map = GridMap(true.width, true.height) if task.id.endswith(_BLANK) else true
         self._at, self._goal = task.start, task.goal
         return f"You are at {self._at}.", self._info()
 
@@ -131,29 +131,29 @@ def _task(place: str, start: str, goal: str, blank: str = "") -> Task:
     return Task(id=f"{place}: {start} to {goal}{blank}", text=text, place=place, start=start, goal=goal)
 
 
-def _generated(size: int, walls: int | None, rng: random.Random) -> Map:
-    count, cells = size * size // 8 if walls is None else walls, Map(size, size).cells
+def _generated(size: int, walls: int | None, rng: random.Random) -> GridMap:
+    count, cells = size * size // 8 if walls is None else walls, GridMap(size, size).cells
     for _ in range(_ATTEMPTS if 0 <= count <= len(cells) - 2 else 0):
-        made = Map(size, size, frozenset(rng.sample(cells, count)))
+        made = GridMap(size, size, frozenset(rng.sample(cells, count)))
         if len(distances(made.graph, made.free[0])) == len(made.free):
             return made
     raise BadInputError(f"{count} walls cut a map of size {size} into separate parts. Give fewer walls.")
 
 
-def _drawn(layout: str, number: int) -> tuple[Map, list[tuple[str, str]]]:
+def _drawn(layout: str, number: int) -> tuple[GridMap, list[tuple[str, str]]]:
     rows = ["".join(line.split()).upper() for line in layout.splitlines() if line.strip()]
     for line, row in enumerate(rows, 1):
         if len(row) != len(rows[0]) or not set(row) <= set(".#SG") or max(len(row), len(rows)) > len(_COLUMNS):
             raise BadInputError(f"Layout {number}, row {line}: give up to 26 equal rows of up to 26 of . # S and G.")
     signs = {cell(x, y): sign for y, row in enumerate(rows) for x, sign in enumerate(row)}
     walls, starts, goals = ([name for name, sign in signs.items() if sign == each] for each in "#SG")
-    made = Map(len(rows[0]) if rows else 0, len(rows), frozenset(walls))
+    made = GridMap(len(rows[0]) if rows else 0, len(rows), frozenset(walls))
     if len(made.free) < 2 or len(distances(made.graph, made.free[0])) < len(made.free):
         raise BadInputError(f"Layout {number}: it needs two free cells, and a way between any two.")
     return made, list(itertools.product(starts, goals))
 
 
-def _far_apart(grid: Map, count: int, rng: random.Random) -> list[tuple[str, str]]:
+def _far_apart(grid: GridMap, count: int, rng: random.Random) -> list[tuple[str, str]]:
     pairs = []
     for start in itertools.islice(itertools.cycle(rng.sample(grid.free, len(grid.free))), count):
         far = distances(grid.graph, start)

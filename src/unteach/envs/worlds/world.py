@@ -12,7 +12,7 @@ from unteach.agent.description import Environment
 from unteach.agent.python_tools import import_object
 from unteach.core.errors import BadInputError, UnteachError, error_summary, suggestion
 from unteach.envs.worlds.alfworld import AlfWorld
-from unteach.envs.worlds.base import Env, Graph, Info, Standard, Task, TextEnv, name_of
+from unteach.envs.worlds.base import Env, Graph, Info, Task, TextEnv, UniformInfoEnv, name_of
 from unteach.envs.worlds.gridworld import GridWorld
 from unteach.envs.worlds.questions import HotpotQA, HumanEval, QuestionEnv
 
@@ -23,7 +23,7 @@ _DEFAULT_STEPS = 50
 _INSTRUCTIONS = "You act in an environment. Reply with one action, and nothing else."
 
 
-class World:
+class EnvFactory:
     """Opens copies of one environment, and describes its tasks, places and states."""
 
     def __init__(self, settings: Environment) -> None:
@@ -51,7 +51,7 @@ class World:
     def categories(self) -> list[str]:
         return list(dict.fromkeys(task.category for task in self.tasks if task.category))
 
-    def opened(self) -> closing[Standard]:
+    def opened(self) -> closing[UniformInfoEnv]:
         with environment_faults("made", BadInputError):
             return closing(self._new())
 
@@ -79,12 +79,12 @@ class World:
         moves: Mapping[str, str] = self.sample.moves(place, state) if hasattr(self.sample, "moves") else {}
         return moves
 
-    def _new(self) -> Standard:
+    def _new(self) -> UniformInfoEnv:
         if not isinstance(env := self._make(), gymnasium.Env):
             raise BadInputError(f"{self._settings.python} does not give a Gymnasium environment.")
-        return Standard(env, self._settings.actions)
+        return UniformInfoEnv(env, self._settings.actions)
 
-    def _seeded(self, env: Standard) -> Iterator[Task]:
+    def _seeded(self, env: UniformInfoEnv) -> Iterator[Task]:
         rows = getattr(self.sample, "P", {}).items() if self._table else ()
         goals = {
             str(to) for _, row in rows for ends in row.values() for _, to, paid, ends_it in ends if ends_it and paid > 0

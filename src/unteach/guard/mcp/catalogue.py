@@ -12,7 +12,7 @@ from unteach.core.record import Json
 from unteach.match.tools import same_tool
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered
-from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, Policy
+from unteach.policy.rules import NOT_FOUND, NOTHING_FOUND, GuardPolicy
 from unteach.policy.schemas import empty_under
 from unteach.values import json_text
 from unteach.values.blobs import searchable
@@ -35,7 +35,7 @@ _READS = ("get", "list", "search", "find", "read", "look", "lookup", "query", "f
 _WITHHELD = "The call was made, but its result is withheld."
 
 
-class Catalogue:
+class ToolCatalogue:
     """What the guard knows of one server's tools: their schemas, and how each says that it found nobody."""
 
     def __init__(self, live: LivePolicy) -> None:
@@ -43,7 +43,7 @@ class Catalogue:
         self._tools: dict[str, Json] = {}
         self._misses: dict[str, Json] = {}
         self._is_whole, self._listed_at = False, 0.0
-        self._compared: Policy | None = None
+        self._compared: GuardPolicy | None = None
         self.hidden_cursors = BoundedDict[str, str](_MOST_CURSORS)
         """Cursors that name a subject, by the random token that the client got in place of each."""
 
@@ -81,7 +81,7 @@ class Catalogue:
     def forget(self) -> None:
         self._tools, self._misses, self._is_whole = {}, {}, False
 
-    def warn_of_unmatched_requests(self, policy: Policy) -> None:
+    def warn_of_unmatched_requests(self, policy: GuardPolicy) -> None:
         """Warns of retired tools that this server does not list: a request has no effect once a tool is renamed."""
         if not self._is_whole or policy is self._compared:
             return
@@ -135,7 +135,7 @@ class Catalogue:
         if asked and not repeats_the_query and not self._writes(tool) and len(text) < 3 * _LONGEST_MISS:
             self._misses[tool] = miss
 
-    def absent(self, tool: str, policy: Policy, *, was_called: bool = False) -> Json:
+    def absent(self, tool: str, policy: GuardPolicy, *, was_called: bool = False) -> Json:
         """The result for a person who is not there."""
         schema = self.schema_of(tool)
         if was_called and self._writes(tool):  # told that it failed, the agent would write again

@@ -13,10 +13,19 @@ from unteach.core.errors import UnreadableError
 from unteach.core.limits import BoundedDict
 from unteach.core.record import Json, digest
 from unteach.guard import wire
-from unteach.guard.mcp.catalogue import Catalogue
-from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError, id_in, params_of, refusal_reply
-from unteach.guard.server import ClientRequest, Headers, Upstream, is_stream, json_reply, passed_on, relayed
-from unteach.guard.wire import Event, NotJsonError, RefusedError, cut_error_body, dump, parse, read_events, read_whole
+from unteach.guard.mcp.catalogue import ToolCatalogue
+from unteach.guard.mcp.relay import McpRelay, RoutedMessage, ToolListNeededError, id_in, params_of, refusal_reply
+from unteach.guard.server import ClientRequest, Headers, UpstreamServer, is_stream, json_reply, passed_on, relayed
+from unteach.guard.wire import (
+    NotJsonError,
+    RefusedError,
+    ServerSentEvent,
+    cut_error_body,
+    dump,
+    parse,
+    read_events,
+    read_whole,
+)
 from unteach.policy.call_rules import CallHistory
 from unteach.policy.live import LivePolicy
 
@@ -30,10 +39,10 @@ _MOST_CATALOGUES, _MOST_USERS, _MOST_SESSIONS, _MOST_UNANSWERED = 256, 100_000, 
 class McpProxy:
     """Filters the messages between MCP clients and one server on streamable HTTP."""
 
-    def __init__(self, live: LivePolicy, upstream: Upstream) -> None:
+    def __init__(self, live: LivePolicy, upstream: UpstreamServer) -> None:
         self._live, self._upstream = live, upstream
         # One for each user, since a server may show each their own tools.
-        self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: Catalogue(live))
+        self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: ToolCatalogue(live))
         # By user and not by session, since some clients open a session for each call.
         self._history_of = lru_cache(_MOST_USERS)(lambda _: CallHistory(expires=True))
         # Before the stateless revision, a client names itself only when its session starts.
@@ -43,7 +52,7 @@ class McpProxy:
 
     def error(self, request: ClientRequest, refusal: RefusedError) -> bytes:
         body = dump(refusal_reply(id_in(request.content), refusal))
-        return bytes(Event(body, (b"event: message",))) if request.is_streaming else body
+        return bytes(ServerSentEvent(body, (b"event: message",))) if request.is_streaming else body
 
     async def handle(self, request: ClientRequest) -> Response:
         policy = self._live.now()
@@ -54,12 +63,14 @@ class McpProxy:
         if policy.mentions(unquote_plus(request.query.decode("latin-1"))):
             raise RefusedError(400, wire.URL_NAMES_A_SUBJECT)
         user, session = digest([request.header(name) for name in _CREDENTIALS]), request.header(_SESSION)
-        relay = Relay(self._live, self._catalogue_of(user), self._history_of(user))
+        relay = McpRelay(self._live, self._catalogue_of(user), self._history_of(user))
         relay.client = self._client_of_session.get(session) or request.header("user-agent")
         if session and request.method == "GET" and request.header("last-event-id"):
             relay.pending = self._unanswered_in(user, session)
         call = _Call(request, relay, self._upstream)
-        routed = await call.filtered(relay.from_client, request.content) if request.method == "POST" else Routed(b"")
+        routed = (
+            await call.filtered(relay.from_client, request.content) if request.method == "POST" else RoutedMessage(b"")
+        )
         if routed.onward is None:
             is_unread = routed.back is not None and routed.back.startswith(b'{"jsonrpc":"2.0","id":null')
             return json_reply(routed.back or b"", 400 if is_unread else 200 if routed.back else 202)
@@ -72,7 +83,7 @@ class McpProxy:
             self._client_of_session[started] = self._client_of_session.get(started, relay.client[:200])
         return response
 
-    def _note_unanswered(self, user: str, session: str, relay: Relay) -> None:
+    def _note_unanswered(self, user: str, session: str, relay: McpRelay) -> None:
         for request_id, message in relay.pending.items():
             self._unanswered_in(user, session)[request_id] = message
 
@@ -80,18 +91,18 @@ class McpProxy:
 class _Call:
     """One client request on its way upstream, with the requests that the guard makes on its behalf."""
 
-    def __init__(self, request: ClientRequest, relay: Relay, upstream: Upstream) -> None:
+    def __init__(self, request: ClientRequest, relay: McpRelay, upstream: UpstreamServer) -> None:
         self._request, self._relay, self._upstream = request, relay, upstream
         self._url, self._headers = upstream.url_for(request), passed_on(request.headers.raw, relay.live.now())
 
-    async def filtered(self, route: Callable[..., Routed], raw: bytes) -> Routed:
+    async def filtered(self, route: Callable[..., RoutedMessage], raw: bytes) -> RoutedMessage:
         try:
             return route(raw)
-        except ToolsNeededError as needed:
+        except ToolListNeededError as needed:
             await self._list_tools(needed.request)
             return route(raw, may_list=False)
 
-    async def forward(self, routed: Routed) -> Response:
+    async def forward(self, routed: RoutedMessage) -> Response:
         """`routed.back` holds the guard's own answers to part of a batch."""
         headers = self._headers if routed.onward is self._request.content else self._matching_headers()
         response = await self._upstream.forward(self._request, self._url, headers, routed.onward or b"")
@@ -113,7 +124,7 @@ class _Call:
 
     async def _events(self, response: httpx2.Response, own_answers: bytes | None) -> AsyncIterator[bytes]:
         if own_answers:
-            yield bytes(Event(own_answers))
+            yield bytes(ServerSentEvent(own_answers))
         async for event in read_events(response.aiter_bytes()):
             event = event.checked(self._relay.live.now())
             if not event.data:
@@ -124,7 +135,7 @@ class _Call:
                 async with self._upstream.send("POST", self._url, self._own_headers(), routed.back):
                     pass
             if routed.onward:
-                yield bytes(Event(routed.onward, event.fields))
+                yield bytes(ServerSentEvent(routed.onward, event.fields))
 
     async def _list_tools(self, like: Json) -> None:
         listing = self._relay.catalogue.listing(like)

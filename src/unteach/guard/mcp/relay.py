@@ -11,7 +11,7 @@ from unteach.core.chat import ToolCall
 from unteach.core.errors import UnreadableError
 from unteach.core.limits import BoundedDict
 from unteach.core.record import Json, without
-from unteach.guard.mcp.catalogue import Catalogue, text_result
+from unteach.guard.mcp.catalogue import ToolCatalogue, text_result
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
 from unteach.match.matcher import MASK
@@ -19,7 +19,7 @@ from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import forbidden, retired, translated
 from unteach.policy.live import LivePolicy
 from unteach.policy.redactor import rest
-from unteach.policy.rules import NOT_FOUND, UNKNOWN, Policy
+from unteach.policy.rules import NOT_FOUND, UNKNOWN, GuardPolicy
 from unteach.values.removed import Removed
 
 _MOST_PENDING = 10_000
@@ -37,7 +37,7 @@ _NOTHING: tuple[object, ...] = (None, "", MASK, [], {})
 _DECLINED = {"action": "decline"}
 
 
-class Routed(NamedTuple):
+class RoutedMessage(NamedTuple):
     """Where the bytes of a checked message go."""
 
     onward: bytes | None = None
@@ -45,7 +45,7 @@ class Routed(NamedTuple):
     """The guard's own answer to the sender."""
 
 
-class ToolsNeededError(Exception):
+class ToolListNeededError(Exception):
     """The check needs a tool's schema. The caller lists the tools as `request` would, and then checks again."""
 
     def __init__(self, request: Json) -> None:
@@ -53,27 +53,27 @@ class ToolsNeededError(Exception):
 
 
 class _Decision(NamedTuple):
-    """As `Routed`, for one parsed message."""
+    """As `RoutedMessage`, for one parsed message."""
 
     onward: Json | None = None
     back: Json | None = None
 
 
-class Relay:
+class McpRelay:
     """Filters the messages of one connection in both directions. A message that needs no change keeps its bytes."""
 
-    def __init__(self, live: LivePolicy, catalogue: Catalogue, history: CallHistory | None = None) -> None:
+    def __init__(self, live: LivePolicy, catalogue: ToolCatalogue, history: CallHistory | None = None) -> None:
         self.live, self.catalogue, self._history = live, catalogue, history or live.call_history
         self.pending = BoundedDict[Any, Json](_MOST_PENDING)
         """The client's requests that the server has yet to answer."""
         self.client = ""
         """The name that the client gave itself."""
-        self._clean_meta: tuple[Policy, Any] | None = None
+        self._clean_meta: tuple[GuardPolicy, Any] | None = None
 
-    def from_client(self, raw: bytes, *, may_list: bool = True) -> Routed:
+    def from_client(self, raw: bytes, *, may_list: bool = True) -> RoutedMessage:
         return self._route(raw, lambda message, policy: self._client_message(message, policy, may_list), False)
 
-    def from_server(self, raw: bytes, *, may_list: bool = True) -> Routed:
+    def from_server(self, raw: bytes, *, may_list: bool = True) -> RoutedMessage:
         return self._route(raw, lambda message, policy: self._server_message(message, policy, may_list), True)
 
     def abandon(self, refusal: RefusedError) -> list[bytes]:
@@ -81,7 +81,7 @@ class Relay:
         waiting, self.pending = list(self.pending), BoundedDict(_MOST_PENDING)
         return [dump(error_reply(request_id, INTERNAL_ERROR, str(refusal))) for request_id in waiting]
 
-    def _route(self, raw: bytes, check: Callable[[Json, Policy], _Decision], is_server: bool) -> Routed:
+    def _route(self, raw: bytes, check: Callable[[Json, GuardPolicy], _Decision], is_server: bool) -> RoutedMessage:
         try:
             parsed = parse(raw)
         except UnreadableError as error:
@@ -91,26 +91,28 @@ class Relay:
         for message, decision in zip(messages, decisions, strict=True):
             self._keep_track(message, decision, is_server)
         if all(each.onward is not None and each.onward is old for each, old in zip(decisions, messages, strict=True)):
-            return Routed(raw)
+            return RoutedMessage(raw)
         onward, back = ([each for each in side if each is not None] for side in zip(*decisions, strict=True))
         self.live.counts["changed"] += 1
-        return Routed(*(dump(side if messages is parsed else side[0]) if side else None for side in (onward, back)))
+        return RoutedMessage(
+            *(dump(side if messages is parsed else side[0]) if side else None for side in (onward, back))
+        )
 
-    def _checked(self, message: Any, check: Callable[[Json, Policy], _Decision], is_server: bool) -> _Decision:
+    def _checked(self, message: Any, check: Callable[[Json, GuardPolicy], _Decision], is_server: bool) -> _Decision:
         try:
             if not isinstance(message, dict) or not isinstance(message.get("id"), str | int | None):
                 message = {"id": None, "method": ""} if not is_server else {}
                 raise UnreadableError("is not JSON-RPC")
             self.catalogue.warn_of_unmatched_requests(policy := self.live.now())
             return check(message, policy)
-        except ToolsNeededError:
+        except ToolListNeededError:
             raise
         except Exception as error:  # noqa: BLE001 - whatever it is, nothing passes
             refusal = refused(error, self.live, is_reply=is_server)
             reply = refusal_reply(message["id"], refusal) if "id" in message else None
             return _Decision(back=reply) if "method" in message else _Decision(onward=reply)
 
-    def _unreadable(self, raw: bytes, error: UnreadableError, is_server: bool) -> Routed:
+    def _unreadable(self, raw: bytes, error: UnreadableError, is_server: bool) -> RoutedMessage:
         refusal, request_id = refused(error, self.live, is_reply=is_server), id_in(raw)
         code = INTERNAL_ERROR if is_server else PARSE_ERROR if isinstance(error, NotJsonError) else INVALID_REQUEST
         reply = dump(error_reply(request_id, code, str(refusal)))
@@ -118,10 +120,10 @@ class Relay:
         is_request = b'"method"' in head
         if not is_server:
             is_answer = not is_request and request_id is not None and re.search(rb'"(?:result|error)"', head)
-            return Routed(onward=reply) if is_answer else Routed(back=reply)
+            return RoutedMessage(onward=reply) if is_answer else RoutedMessage(back=reply)
         if is_request or b'"jsonrpc"' not in head + tail:  # the latter is a stray print
-            return Routed(back=reply if is_request and request_id is not None else None)
-        return Routed(reply if self.pending.pop(request_id, None) else b"\n".join(self.abandon(refusal)) or None)
+            return RoutedMessage(back=reply if is_request and request_id is not None else None)
+        return RoutedMessage(reply if self.pending.pop(request_id, None) else b"\n".join(self.abandon(refusal)) or None)
 
     def _keep_track(self, message: Any, decision: _Decision, is_server: bool) -> None:
         self.live.counts["messages"] += 1
@@ -135,7 +137,7 @@ class Relay:
             with suppress(TypeError):
                 self.pending.pop(params_of(message).get("requestId"), None)
 
-    def _client_message(self, message: Json, policy: Policy, may_list: bool) -> _Decision:
+    def _client_message(self, message: Json, policy: GuardPolicy, may_list: bool) -> _Decision:
         if self.live.renaming:
             self.client = _client_named_in(message) or self.client
         if message.get("method") != "tools/call":
@@ -165,14 +167,14 @@ class Relay:
         call, offered = ToolCall(name=name, arguments=arguments), self.catalogue.offered
         is_refused = offered is None or renaming.refuses(call, offered)
         if may_list and self.catalogue.is_older_than(0 if is_refused else _FRESH_SECONDS):
-            raise ToolsNeededError(message)
+            raise ToolListNeededError(message)
         if offered is None:
             return f"The call of {name} was not made: the server did not list its tools, so it cannot be checked."
         if isinstance(new := translated(self.live, call, offered, self.client), str):
             return new
         return message if new is call else message | {"params": params | {"name": new.name, "arguments": new.arguments}}
 
-    def _without_subjects(self, message: Json, policy: Policy, may_list: bool) -> _Decision:
+    def _without_subjects(self, message: Json, policy: GuardPolicy, may_list: bool) -> _Decision:
         method, params = message.get("method"), params_of(message)
         # In the stateless revision most of a request is a `_meta` that is the same each time.
         meta = policy, params.get("_meta")
@@ -195,7 +197,7 @@ class Relay:
             return _answered(message, {"completion": {"values": []}})
         return _Decision(back=_not_found(message) if "id" in message else None)
 
-    def _server_message(self, message: Json, policy: Policy, may_list: bool) -> _Decision:
+    def _server_message(self, message: Json, policy: GuardPolicy, may_list: bool) -> _Decision:
         result, asked = message.get("result"), {} if "method" in message else self.pending.get(message.get("id"), {})
         if message.get("method") == "notifications/tools/list_changed":
             self.catalogue.forget()
@@ -226,7 +228,7 @@ class Relay:
             return _Decision(_not_found(asked | {"id": message.get("id"), "method": "resources/read"}))
         return _Decision(None if message.get("method") in _MAY_BE_LEFT_OUT and _lost_its_content(new, message) else new)
 
-    def _tool_result(self, message: Json, asked: Json, policy: Policy, may_list: bool) -> Json:
+    def _tool_result(self, message: Json, asked: Json, policy: GuardPolicy, may_list: bool) -> Json:
         result, tool = message["result"], str(params_of(asked).get("name", ""))
         if not policy.suspects([message, *run_together(result)]):
             self.catalogue.note_result(tool, params_of(asked).get("arguments"), result)
@@ -239,7 +241,7 @@ class Relay:
 
     def _require_tool(self, request: Json, may_list: bool) -> None:
         if may_list and not self.catalogue.knows(str(params_of(request).get("name"))):
-            raise ToolsNeededError(request)
+            raise ToolListNeededError(request)
 
 
 def _answered(request: Json, result: Json) -> _Decision:
@@ -247,11 +249,11 @@ def _answered(request: Json, result: Json) -> _Decision:
     return _Decision(back={"jsonrpc": "2.0", "id": request["id"], "result": result} if "id" in request else None)
 
 
-def _failed(request: Json, refusal: str, policy: Policy) -> _Decision:
+def _failed(request: Json, refusal: str, policy: GuardPolicy) -> _Decision:
     return _answered(request, text_result(policy.cut_text(refusal), is_error=True))
 
 
-def _cut(message: Json, policy: Policy) -> Json:
+def _cut(message: Json, policy: GuardPolicy) -> Json:
     new = policy.cut_message(message)
     if isinstance(new, Removed) or new.get("id") != message.get("id"):
         if rest(new).get("id") != message.get("id"):
@@ -302,7 +304,7 @@ def _answer_for_the_client(request: Json) -> Json:
     return sampled if request["method"] == "sampling/createMessage" else _DECLINED
 
 
-def _form_names_a_subject(result: Any, policy: Policy) -> bool:
+def _form_names_a_subject(result: Any, policy: GuardPolicy) -> bool:
     """Whether the result is a form that a user filled in with a subject."""
     return isinstance(result, dict) and "action" in result and policy.names(result.get("content"))
 

@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from unteach.core.record import Json, are_same, without
-from unteach.guard.mcp.catalogue import RESULT_FIELDS, Catalogue, text_result
+from unteach.guard.mcp.catalogue import RESULT_FIELDS, ToolCatalogue, text_result
 from unteach.policy.items import texts
 from unteach.policy.redactor import recounted
-from unteach.policy.rules import NOT_FOUND, Policy
+from unteach.policy.rules import NOT_FOUND, GuardPolicy
 from unteach.policy.schemas import empty_under, fitted
 from unteach.recognition.columns import is_flat, tables_in
 from unteach.recognition.names import is_name_like
@@ -69,7 +69,7 @@ def run_together(result: Json) -> list[str]:
     return ["".join(parts), " ".join(parts)] if len(parts) > 1 else []
 
 
-def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) -> Json:
+def cut_result(result: Json, tool: str, catalogue: ToolCatalogue, policy: GuardPolicy) -> Json:
     others = without(result, *RESULT_FIELDS)
     new_others: Json = policy.clean_message(others)
     schema = catalogue.schema_of(tool)
@@ -98,7 +98,7 @@ def cut_result(result: Json, tool: str, catalogue: Catalogue, policy: Policy) ->
     return new_others | kept | ({} if new_structure is None else {"structuredContent": new_structure})
 
 
-def _cut_blocks(blocks: list[Any], policy: Policy) -> list[Any]:
+def _cut_blocks(blocks: list[Any], policy: GuardPolicy) -> list[Any]:
     new: list[Any] = policy.clean_message(blocks)
     is_one_record = len(parts := texts(blocks)) > 1 and isinstance(policy.cut_data(parts), Removed)
     if is_one_record or any(map(policy.mentions, run_together({"content": new}))):

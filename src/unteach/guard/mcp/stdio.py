@@ -16,8 +16,8 @@ from typing import IO, Any
 from unteach.core.errors import BadInputError, UnreadableError
 from unteach.core.limits import MAX_MESSAGE_BYTES, TOOL_TIMEOUT_SECONDS
 from unteach.core.record import Json
-from unteach.guard.mcp.catalogue import Catalogue
-from unteach.guard.mcp.relay import Relay, Routed, ToolsNeededError
+from unteach.guard.mcp.catalogue import ToolCatalogue
+from unteach.guard.mcp.relay import McpRelay, RoutedMessage, ToolListNeededError
 from unteach.guard.wire import RefusedError, dump, parse, refused
 from unteach.policy.live import LivePolicy
 
@@ -78,11 +78,11 @@ class _Pipe:
 
 
 class _Bridge:
-    """Passes lines between the host and the server process through a `Relay`, until either side ends."""
+    """Passes lines between the host and the server process through a `McpRelay`, until either side ends."""
 
     def __init__(self, live: LivePolicy, child: "subprocess.Popen[bytes]") -> None:
         assert child.stdin and child.stdout and child.stderr
-        self._live, self._child, self._relay = live, child, Relay(live, Catalogue(live))
+        self._live, self._child, self._relay = live, child, McpRelay(live, ToolCatalogue(live))
         self._streams = child.stdin, child.stdout, child.stderr
         self._host, self._server = _Pipe(sys.stdout.fileno()), _Pipe(child.stdin.fileno())
         self._own_requests: dict[str, SimpleQueue[bytes]] = {}
@@ -143,10 +143,12 @@ class _Bridge:
                 left = policy.cut_text(unwrapped) if policy.names(unwrapped) else policy.cut_text(text)
                 log.send(left.encode() or None)
 
-    def _pass(self, line: bytes, route: Callable[..., Routed], onward: _Pipe, back: _Pipe, **options: Any) -> None:
+    def _pass(
+        self, line: bytes, route: Callable[..., RoutedMessage], onward: _Pipe, back: _Pipe, **options: Any
+    ) -> None:
         try:
             routed = route(line, **options)
-        except ToolsNeededError as needed:
+        except ToolListNeededError as needed:
             request = needed.request
 
             def later() -> None:  # the reader must go on, since the list comes through it

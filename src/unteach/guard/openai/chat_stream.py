@@ -7,9 +7,9 @@ from unteach.core.errors import TooLargeError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.core.record import Json, without
 from unteach.guard.openai.replies import ReplyFilter, cut_around, finish_reason
-from unteach.guard.wire import Event, dump, parse
+from unteach.guard.wire import ServerSentEvent, dump, parse
 from unteach.policy.items import texts
-from unteach.policy.rules import UNKNOWN, Policy
+from unteach.policy.rules import UNKNOWN, GuardPolicy
 from unteach.policy.text_stream import TextStream
 
 _SENT_ONCE = ("id", "type", "role", "format")
@@ -77,7 +77,7 @@ class _Choice:
     calls_sent: int = 0
     is_finished: bool = False
 
-    def break_off(self, policy: Policy) -> Json:
+    def break_off(self, policy: GuardPolicy) -> Json:
         return {name: text.break_off(policy) for name, text in self.texts.items()}
 
 
@@ -88,7 +88,7 @@ class ChatStream:
         self._replies, self._choices, self._envelope = replies, dict[Any, _Choice](), Json()
         self.is_changed = False
 
-    def feed(self, event: Event) -> list[Event]:
+    def feed(self, event: ServerSentEvent) -> list[ServerSentEvent]:
         policy = self._replies.live.now()
         event = event.checked(policy)
         if not event.data or not (policy.checks_calls or self._choices):
@@ -98,19 +98,22 @@ class ChatStream:
         chunk = parse(event.data)
         if not isinstance(chunk, dict) or not chunk.get("choices"):
             before = self.break_off() if isinstance(chunk, dict) and chunk.get("error") else []
-            return [*before, event if (new := policy.clean_message(chunk)) is chunk else Event(dump(new), event.fields)]
+            return [
+                *before,
+                event if (new := policy.clean_message(chunk)) is chunk else ServerSentEvent(dump(new), event.fields),
+            ]
         new = cut_around(chunk, "choices", policy)
         self._envelope = {name: new[name] for name in ("id", "object", "created", "model") if name in new}
         new = new | {"choices": [self._choice(choice, policy, len(event.data)) for choice in chunk["choices"]]}
-        return [event if new == chunk else Event(dump(new), event.fields)]
+        return [event if new == chunk else ServerSentEvent(dump(new), event.fields)]
 
-    def end(self) -> list[Event]:
+    def end(self) -> list[ServerSentEvent]:
         """Finishes the choices for which the server gave no finish reason."""
         policy = self._replies.live.now()
         ends = [self._finished({"index": index, "delta": {}}, each, policy) for index, each in self._choices.items()]
         return self._events(ends)
 
-    def break_off(self) -> list[Event]:
+    def break_off(self) -> list[ServerSentEvent]:
         policy, choices, self._choices = self._replies.live.now(), self._choices, {}
         return self._events([{"index": index, "delta": each.break_off(policy)} for index, each in choices.items()])
 
@@ -118,11 +121,11 @@ class ChatStream:
     def holds_a_call(self) -> bool:
         return any(choice.held for choice in self._choices.values())
 
-    def _events(self, choices: list[Json]) -> list[Event]:
+    def _events(self, choices: list[Json]) -> list[ServerSentEvent]:
         kept = [{"finish_reason": None} | c for c in choices if any(c["delta"].values()) or c.get("logprobs")]
-        return [Event(dump(self._envelope | {"choices": kept}))] if kept else []
+        return [ServerSentEvent(dump(self._envelope | {"choices": kept}))] if kept else []
 
-    def _choice(self, choice: Json, policy: Policy, size: int) -> Json:
+    def _choice(self, choice: Json, policy: GuardPolicy, size: int) -> Json:
         state, delta = self._choices.setdefault(choice.get("index", 0), _Choice()), Json()
         for name, value in (choice.get("delta") or {}).items():
             if not value or name in _NOT_TEXT:
@@ -144,12 +147,12 @@ class ChatStream:
             return new | {"delta": delta | {name: (delta.get(name) or "") + end for name, end in ends.items()}}
         return self._finished(new, state, policy) if choice.get("finish_reason") else new
 
-    def _holds_the_answer(self, state: _Choice, policy: Policy) -> bool:
+    def _holds_the_answer(self, state: _Choice, policy: GuardPolicy) -> bool:
         """Whether to hold the answer until it is complete: JSON, or text that continues a list of parts."""
         began_in_parts = "content" in state.held and "content" not in state.texts
         return began_in_parts or bool(self._replies.format and policy.subjects)
 
-    def _flow(self, state: _Choice, name: str, piece: str, delta: Json, policy: Policy) -> None:
+    def _flow(self, state: _Choice, name: str, piece: str, delta: Json, policy: GuardPolicy) -> None:
         if name not in state.texts:
             # Reasoning is over when the answer begins. Some servers send it twice, under two names.
             for earlier, text in state.texts.items() if name == "content" else ():
@@ -163,7 +166,7 @@ class ChatStream:
         if state.held_bytes > MAX_MESSAGE_BYTES:
             raise TooLargeError(MAX_MESSAGE_BYTES)
 
-    def _finished(self, choice: Json, state: _Choice, policy: Policy) -> Json:
+    def _finished(self, choice: Json, state: _Choice, policy: GuardPolicy) -> Json:
         delta = dict(choice["delta"])
         for name, text in state.texts.items():
             last = text.end(policy)
@@ -189,7 +192,7 @@ class ChatStream:
         return choice | ending | ({} if is_cut or policy.cut_message(extras) is not extras else extras)
 
 
-def own_stream(completion: Json, request: Json) -> list[Event]:
+def own_stream(completion: Json, request: Json) -> list[ServerSentEvent]:
     """The guard's own reply, as a stream."""
     envelope = {name: completion[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     said = [{"index": c["index"], "delta": c["message"], "finish_reason": None} for c in completion["choices"]]
@@ -197,4 +200,4 @@ def own_stream(completion: Json, request: Json) -> list[Event]:
     chunks = [envelope | {"choices": [choice]} for choice in (*said, *ended)]
     if (request.get("stream_options") or {}).get("include_usage"):
         chunks.append(envelope | {"choices": [], "usage": completion["usage"]})
-    return [*(Event(dump(chunk)) for chunk in chunks), Event(DONE)]
+    return [*(ServerSentEvent(dump(chunk)) for chunk in chunks), ServerSentEvent(DONE)]

@@ -18,8 +18,8 @@ from unteach.guard.openai.chat_stream import ChatStream
 from unteach.guard.openai.replies import ReplyFilter, cut_around
 from unteach.guard.openai.requests import add_prompts, clean_embedding_request, clean_request
 from unteach.guard.openai.responses_stream import ResponsesStream, as_event
-from unteach.guard.server import ClientRequest, Upstream, is_stream, json_reply, passed_on, relayed
-from unteach.guard.wire import Event, RefusedError, cut_error_body, dump, parse, read_events, read_whole
+from unteach.guard.server import ClientRequest, UpstreamServer, is_stream, json_reply, passed_on, relayed
+from unteach.guard.wire import RefusedError, ServerSentEvent, cut_error_body, dump, parse, read_events, read_whole
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import UNKNOWN
 
@@ -86,7 +86,7 @@ def skipping_own(request: Json) -> Json:
 class OpenAIProxy:
     """Filters requests to an OpenAI-compatible server, and its replies."""
 
-    def __init__(self, live: LivePolicy, upstream: Upstream, *, holds_passages: bool = False) -> None:
+    def __init__(self, live: LivePolicy, upstream: UpstreamServer, *, holds_passages: bool = False) -> None:
         self._live, self._upstream, self._holds_passages = live, upstream, holds_passages
 
     def error(self, request: ClientRequest, refusal: RefusedError) -> bytes:
@@ -96,7 +96,7 @@ class OpenAIProxy:
             return dump({"error": error})
         if "/responses" in request.path:  # the official client raises only for an `error` field
             return bytes(as_event(error | {"type": "error", "error": error}))
-        return bytes(Event(dump({"error": error})))
+        return bytes(ServerSentEvent(dump({"error": error})))
 
     async def handle(self, request: ClientRequest) -> Response:
         policy, route = self._live.now(), f"{request.method} {_AZURE.sub('', self._route(request.path))}"
@@ -186,5 +186,5 @@ def _object(raw: bytes) -> Json:
     return value
 
 
-def _joined(said: list[Event]) -> bytes:
+def _joined(said: list[ServerSentEvent]) -> bytes:
     return b"".join(map(bytes, said))

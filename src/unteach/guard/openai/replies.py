@@ -8,7 +8,7 @@ from unteach.policy.call_rules import CallHistory
 from unteach.policy.calls import forbidden
 from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
-from unteach.policy.rules import UNKNOWN, Policy
+from unteach.policy.rules import UNKNOWN, GuardPolicy
 from unteach.policy.schemas import fitted
 from unteach.values import json_text
 from unteach.values.calls import is_reasoning
@@ -44,7 +44,7 @@ class ReplyFilter:
         policy, choices = self.live.now(), body.get("choices") or []
         return _with(body, "choices", [self._choice(choice, policy) for choice in choices], policy)
 
-    def message(self, message: Json, policy: Policy) -> Json:
+    def message(self, message: Json, policy: GuardPolicy) -> Json:
         """Filters the message of a chat completion."""
         calls = calls_in(message)
         notices = [self._notice_for(call, policy) for call in calls]
@@ -66,7 +66,7 @@ class ReplyFilter:
         policy = self.live.now()
         return _with(body, "output", [self.item(item, policy) for item in body.get("output") or ()], policy)
 
-    def item(self, item: Json, policy: Policy) -> Json:
+    def item(self, item: Json, policy: GuardPolicy) -> Json:
         if is_call(item) and (notice := self._notice_for(item, policy)):
             return self.own_message(notice, item.get("call_id") or item.get("id"))
         if not policy.suspects(item) and not self.streamed:
@@ -82,12 +82,12 @@ class ReplyFilter:
             return item
         return without(new | new_others, "encrypted_content")  # that copy would bring back what was cut
 
-    def _parts(self, parts: list[Json], policy: Policy) -> list[Json]:
+    def _parts(self, parts: list[Json], policy: GuardPolicy) -> list[Json]:
         for at in policy.followers([str(part.get("text", "")) for part in parts]):
             self.streamed.setdefault(parts[at]["text"], "")
         return [self.part(part, policy) for part in parts]
 
-    def part(self, part: Json, policy: Policy) -> Json:
+    def part(self, part: Json, policy: GuardPolicy) -> Json:
         name = "refusal" if part.get("type") == "refusal" else "text"
         if not isinstance(text := part.get(name), str):
             return cast(Json, policy.clean_message(part))
@@ -112,7 +112,7 @@ class ReplyFilter:
             "content": [{"type": "refusal", "refusal": text} if self.format else plain],
         }
 
-    def _choice(self, choice: Json, policy: Policy) -> Json:
+    def _choice(self, choice: Json, policy: GuardPolicy) -> Json:
         if not isinstance(choice.get("message"), dict):
             return cast(Json, policy.clean_message(choice))
         others = without(choice, "message")
@@ -123,7 +123,7 @@ class ReplyFilter:
         reason = finish_reason(choice.get("finish_reason"), message)
         return {"index": choice.get("index", 0), "message": message, "finish_reason": reason, "logprobs": None}
 
-    def _field(self, name: str, value: Any, policy: Policy) -> Any:
+    def _field(self, name: str, value: Any, policy: GuardPolicy) -> Any:
         if name in ("tool_calls", "function_call"):
             return value
         if name in ("content", "refusal") and isinstance(value, str):
@@ -134,7 +134,7 @@ class ReplyFilter:
         # A recording cannot be cut, and a signed thought would no longer verify.
         return policy.clean_message(value) if name == "annotations" else None
 
-    def _answer(self, text: str, policy: Policy) -> str | None:
+    def _answer(self, text: str, policy: GuardPolicy) -> str | None:
         """The filtered answer, or None if JSON was asked for and what is left would be invalid."""
         cut: object = policy.cut_data(text)
         if cut is text:
@@ -148,7 +148,7 @@ class ReplyFilter:
             return None
         return None if isinstance(new, Removed) else json_text.write_like(new, text)
 
-    def _notice_for(self, call: Json, policy: Policy) -> str | None:
+    def _notice_for(self, call: Json, policy: GuardPolicy) -> str | None:
         """The text that replaces a call which must not be made, or None. A call that the server ran is only cut."""
         (name, arguments), was_made = called(call), call.get("type") in RUN_BY_THE_SERVER
         if is_retired := policy.is_retired(name) and not was_made:
@@ -182,7 +182,7 @@ def finish_reason(reason: Any, message: Json) -> Any:
     return "stop" if reason in ("tool_calls", "function_call") and not calls_in(message) else reason
 
 
-def cut_around(body: Json, name: str, policy: Policy) -> Json:
+def cut_around(body: Json, name: str, policy: GuardPolicy) -> Json:
     """Cuts every field but one, and drops llama.cpp's `__verbose`, which holds the reply again as tokens."""
     if not policy.subjects:
         return body
@@ -192,7 +192,7 @@ def cut_around(body: Json, name: str, policy: Policy) -> Json:
     return new | {name: body[name]} if name in body else new
 
 
-def _with(body: Json, name: str, items: list[Any], policy: Policy) -> Json:
+def _with(body: Json, name: str, items: list[Any], policy: GuardPolicy) -> Json:
     if (new := _replaced(body, name, items)) is not body:
         new = without(new, "output_text")
     return cut_around(new, name, policy)

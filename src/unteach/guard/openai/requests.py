@@ -9,12 +9,12 @@ from unteach.match.matcher import MASK
 from unteach.policy.history import clean_history
 from unteach.policy.items import called, offered
 from unteach.policy.prompts import with_prompts
-from unteach.policy.rules import Policy
+from unteach.policy.rules import GuardPolicy
 
 _NEEDING_TOOLS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
 
 
-def clean_request(body: Json, field: str, policy: Policy) -> tuple[Json, bool]:
+def clean_request(body: Json, field: str, policy: GuardPolicy) -> tuple[Json, bool]:
     """The cleaned body, and whether its latest turn asked about a subject. `field` is `messages` or `input`."""
     given = body.get(field)
     items = [{"role": "user", "content": given}] if isinstance(given, str) else _objects(given, field)
@@ -32,7 +32,7 @@ def clean_request(body: Json, field: str, policy: Policy) -> tuple[Json, bool]:
     return new_others | ({field: given} if field in body else {}), asks
 
 
-def add_prompts(body: Json, policy: Policy, *, is_chat: bool) -> Json:
+def add_prompts(body: Json, policy: GuardPolicy, *, is_chat: bool) -> Json:
     """Adds the kept prompts. Call it after the cleaning, which would cut a prompt that names its subject."""
     if not (prompts := policy.prompts.text):
         return body
@@ -48,7 +48,7 @@ def add_prompts(body: Json, policy: Policy, *, is_chat: bool) -> Json:
     return body | {"messages": [messages[0] | {"content": content}, *messages[1:]]}
 
 
-def clean_embedding_request(body: Json, policy: Policy) -> Json:
+def clean_embedding_request(body: Json, policy: GuardPolicy) -> Json:
     """Each text keeps its place, since the vectors come back by position."""
     given = body.get("input")
     texts: list[Any] = given if isinstance(given, list) else [given]
@@ -67,7 +67,7 @@ def _objects(value: Any, name: str) -> list[Json]:
     return value or []
 
 
-def _cut_others(fields: Json, policy: Policy) -> Json:
+def _cut_others(fields: Json, policy: GuardPolicy) -> Json:
     if not policy.suspects(fields):
         return fields
     cut: Json = {}
@@ -81,7 +81,7 @@ def _cut_others(fields: Json, policy: Policy) -> Json:
     return fields if is_same else _without_unused_settings(cut)
 
 
-def _without_retired(fields: Json, policy: Policy) -> Json:
+def _without_retired(fields: Json, policy: GuardPolicy) -> Json:
     if not policy.tools:
         return fields
     new = fields | {name: offered(fields[name], policy) for name in _NEEDING_TOOLS if fields.get(name)}

@@ -11,9 +11,9 @@ from unteach.core.errors import TooLargeError, UnreadableError
 from unteach.core.limits import MAX_MESSAGE_BYTES
 from unteach.core.record import Json
 from unteach.guard.openai.replies import ReplyFilter, cut_around
-from unteach.guard.wire import Event, dump, parse
+from unteach.guard.wire import ServerSentEvent, dump, parse
 from unteach.policy.items import called
-from unteach.policy.rules import UNKNOWN, Policy
+from unteach.policy.rules import UNKNOWN, GuardPolicy
 from unteach.policy.text_stream import TextStream
 
 _TEXTS = {
@@ -51,7 +51,7 @@ class ResponsesStream:
         self._number: int | None = None
         self.is_changed = False
 
-    def feed(self, event: Event) -> list[Event]:
+    def feed(self, event: ServerSentEvent) -> list[ServerSentEvent]:
         policy = self._replies.live.now()
         event = event.checked(policy)
         if not event.data or event.data.strip() == b"[DONE]":
@@ -69,10 +69,10 @@ class ResponsesStream:
         if self._open and kind not in _LAST:
             if self._queued_bytes > 4 * MAX_MESSAGE_BYTES:  # an event is many times the size of its text
                 raise TooLargeError(4 * MAX_MESSAGE_BYTES)
-            return [Event(None, (b": held",))]
+            return [ServerSentEvent(None, (b": held",))]
         return [event if new is body else as_event(new) for new in self._numbered(self._drain(policy))]
 
-    def end(self) -> list[Event]:
+    def end(self) -> list[ServerSentEvent]:
         """A stream that ends without its last event was broken off."""
         policy, self._queue = self._replies.live.now(), []
         return list(map(as_event, self._numbered(self._close(None, policy, is_whole=False))))
@@ -83,14 +83,14 @@ class ResponsesStream:
     def holds_a_call(self) -> bool:
         return bool(self._queue)
 
-    def _must_wait(self, body: Json, policy: Policy) -> bool:
+    def _must_wait(self, body: Json, policy: GuardPolicy) -> bool:
         kind = str(body.get("type"))
         if kind == _ADDED:
             flowing = ("reasoning",) if self._replies.format and policy.subjects else ("reasoning", "message")
             return body["item"].get("type") not in flowing
         return kind.endswith(".delta") and kind.removesuffix(".delta") not in _TEXTS
 
-    def _drain(self, policy: Policy) -> Iterator[Json]:
+    def _drain(self, policy: GuardPolicy) -> Iterator[Json]:
         queue, held = self._queue, self._held
         self._queue, self._queued_bytes, self._open, self._held = [], 0, set(), set()
         of_item: dict[Any, list[Json]] = defaultdict(list)
@@ -108,7 +108,7 @@ class ResponsesStream:
                 self.is_changed = True
                 yield from events
 
-    def _instead_of(self, events: list[Json], policy: Policy) -> list[Json] | None:
+    def _instead_of(self, events: list[Json], policy: GuardPolicy) -> list[Json] | None:
         """The events that replace those of one held item, or None if it may pass unchanged."""
         pieces: dict[Any, list[str]] = defaultdict(list)
         for body in (body for body in events if "delta" in body):
@@ -123,7 +123,7 @@ class ResponsesStream:
             return None
         return item_events(new, events[0].get("output_index", 0))
 
-    def _pass(self, body: Json, policy: Policy) -> Iterator[Json]:
+    def _pass(self, body: Json, policy: GuardPolicy) -> Iterator[Json]:
         kind, _, step = str(body.get("type")).rpartition(".")
         if kind in _TEXTS and step == "delta":
             yield from self._flow(body, policy)
@@ -137,7 +137,7 @@ class ResponsesStream:
         self.is_changed |= new is not body
         yield new
 
-    def _repeated(self, body: Json, kind: str, policy: Policy) -> Json:
+    def _repeated(self, body: Json, kind: str, policy: GuardPolicy) -> Json:
         if kind in _TEXTS:
             name = "refusal" if kind == "response.refusal" else "text"
             part = {"type": _TEXTS[kind]} | {n: body[n] for n in (name, "logprobs") if n in body}
@@ -150,7 +150,7 @@ class ResponsesStream:
         new = clean(body[name], policy) if clean else self._replies.response(body[name])
         return cut_around(body if new is body[name] else body | {name: new}, name, policy)
 
-    def _flow(self, body: Json, policy: Policy) -> Iterator[Json]:
+    def _flow(self, body: Json, policy: GuardPolicy) -> Iterator[Json]:
         if (text := self._texts.get(_key(body))) is None:
             goes_on = _item_of(body) in self._cut_items
             text = self._texts[_key(body)] = _Text(body, self._replies.holds_passages)
@@ -163,7 +163,7 @@ class ResponsesStream:
             body = body | {"logprobs": []}
         yield cut_around(body if out == body["delta"] else body | {"delta": out}, "delta", policy)
 
-    def _close(self, done: Json | None, policy: Policy, *, is_whole: bool) -> Iterator[Json]:
+    def _close(self, done: Json | None, policy: GuardPolicy, *, is_whole: bool) -> Iterator[Json]:
         """Releases the end of each text that the `done` event finishes; without an event, of every text."""
         for key, text in list(self._texts.items()):
             places = [name for name in _PLACE[2:] if done and name in done]
@@ -197,9 +197,11 @@ class ResponsesStream:
                 yield body
 
 
-def as_event(body: Json) -> Event:
+def as_event(body: Json) -> ServerSentEvent:
     kind = body.get("type")
-    return Event(dump(body), (f"event: {kind}".encode(),) if isinstance(kind, str) and kind.isprintable() else ())
+    return ServerSentEvent(
+        dump(body), (f"event: {kind}".encode(),) if isinstance(kind, str) and kind.isprintable() else ()
+    )
 
 
 def item_events(item: Json, index: int) -> list[Json]:
@@ -219,7 +221,7 @@ def item_events(item: Json, index: int) -> list[Json]:
     return [*events, {"type": _DONE, "output_index": index, "item": item}]
 
 
-def own_stream(response: Json) -> list[Event]:
+def own_stream(response: Json) -> list[ServerSentEvent]:
     """The guard's own reply, as a stream."""
     begun: Json = response | {"status": "in_progress", "output": [], "usage": None}
     events = [

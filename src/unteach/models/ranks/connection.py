@@ -19,8 +19,8 @@ import torch.distributed as dist
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError, explained
 from unteach.models.protocol import cached_in_scope, kv_cache_scope
-from unteach.models.ranks.process_group import PROCESS_GROUP, JobResult, Launch, ProcessGroup, Result
-from unteach.models.ranks.replica import NetworkSpec, Replica, adapters_are_off, fingerprints
+from unteach.models.ranks.process_group import PROCESS_GROUP, JobResult, LauncherInfo, ProcessGroup, Result
+from unteach.models.ranks.replica import NetworkReplica, NetworkSpec, adapters_are_off, fingerprints
 
 _WORK_TIMEOUT = timedelta(hours=1)
 _IDLE_TIMEOUT = timedelta(days=7)  # the leader may be erasing a store, or waiting for a person
@@ -137,9 +137,9 @@ class _ReplicaState:
     fingerprints: dict[str, object] = field(default_factory=dict)
 
 
-def follow(launch: Launch) -> JobResult:
+def follow(launch: LauncherInfo) -> JobResult:
     join(launch.rank, launch.local_rank, launch.size)
-    replicas, scope = dict[int, Replica](), 0
+    replicas, scope = dict[int, NetworkReplica](), 0
     with disconnect_on_error(), ExitStack() as cache_scope:
         while not isinstance(command := scatter_commands(), JobResult):
             if command.scope != scope:
@@ -151,7 +151,7 @@ def follow(launch: Launch) -> JobResult:
 
 
 @contextmanager
-def lead(launch: Launch) -> Iterator[list[object]]:
+def lead(launch: LauncherInfo) -> Iterator[list[object]]:
     if PROCESS_GROUP.get().size > 1:  # the outermost call ends the followers' work
         yield []
         return
@@ -174,11 +174,11 @@ def lead(launch: Launch) -> Iterator[list[object]]:
 class _Leader(ProcessGroup):
     """The process group as rank 0 drives it."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: LauncherInfo) -> None:
         self.size, self.is_sharded, self._numbers = launch.size, launch.is_sharded, itertools.count(1)
         self.local_size = launch.local_size
         self._sent: WeakKeyDictionary[Any, _ReplicaState] = WeakKeyDictionary()
-        self._replicas: dict[int, Replica] = {}
+        self._replicas: dict[int, NetworkReplica] = {}
 
     def run(self, network: Any, job: Callable[..., Result], shares: Sequence[Any], **own: Any) -> list[Result]:
         sent = self._sent.setdefault(network, _ReplicaState(next(self._numbers)))
@@ -199,14 +199,14 @@ class _Leader(ProcessGroup):
             return _execute(mine, self._replicas, network, **own)
 
 
-def _execute(command: _Command, replicas: dict[int, Replica], source: Any = None, **own: Any) -> list[Any]:
+def _execute(command: _Command, replicas: dict[int, NetworkReplica], source: Any = None, **own: Any) -> list[Any]:
     """Runs the job on this process. The leader passes its own network as `source`, and gets every result."""
     if dropped := replicas.keys() - command.kept:
         for key in dropped:
             del replicas[key]
         gc.collect()
     if command.spec:
-        replicas[command.key] = Replica(command.spec, is_leader=source is not None)
+        replicas[command.key] = NetworkReplica(command.spec, is_leader=source is not None)
     context = replicas[command.key].synchronise(source, command.stale, command.adapters_off)
     results: list[Any] = [None] * dist.get_world_size()
     dist.gather_object(command.job(context, command.share, **own), None if source is None else results, dst=0)

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar, cast
 
 from unteach.core.errors import BadInputError, require_train_extra
-from unteach.models.ranks.process_group import JobResult, Launch
+from unteach.models.ranks.process_group import JobResult, LauncherInfo
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -17,7 +17,7 @@ _VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 _SWITCHES = ("UNTEACH_FSDP", "ACCELERATE_USE_FSDP")
 
 
-def launched() -> Launch | None:
+def launched() -> LauncherInfo | None:
     """The launcher's settings. None for one process, or if the calling program uses the processes for its own work."""
     if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
         if os.environ.get("UNTEACH_RENDEZVOUS") and len(missing) < len(_VARIABLES):
@@ -37,7 +37,7 @@ def launched() -> Launch | None:
             return None
     is_sharded = any(os.environ.get(name, "").lower() in ("1", "true", "yes") for name in _SWITCHES)
     local_size = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return Launch(rank, local_rank, size, int(local_size) if local_size.isdecimal() else size, is_sharded)
+    return LauncherInfo(rank, local_rank, size, int(local_size) if local_size.isdecimal() else size, is_sharded)
 
 
 def child_environment() -> dict[str, str]:

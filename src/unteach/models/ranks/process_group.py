@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Launch(NamedTuple):
+class LauncherInfo(NamedTuple):
     """The rank and the sizes that a launcher gave this process."""
 
     rank: int

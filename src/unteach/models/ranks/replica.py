@@ -19,7 +19,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
-from unteach.models.layers import ADAPTER, Placement, blocks, fuse_adapters, place, placement_of
+from unteach.models.layers import ADAPTER, DevicePlacement, blocks, fuse_adapters, place, placement_of
 from unteach.models.ranks.process_group import RankContext
 
 _SAMPLED = 16
@@ -31,7 +31,7 @@ class NetworkSpec:
 
     tensors: dict[str, tuple[torch.dtype, bool]]
     """Each tensor's type, and whether it is trained."""
-    placement: Placement
+    placement: DevicePlacement
     config: Any = field(compare=False)
     adapter: Any = field(compare=False)
     is_sharded: bool
@@ -70,7 +70,7 @@ class NetworkSpec:
         return place(network, self.placement).eval()
 
 
-class Replica:
+class NetworkReplica:
     """One process's copy or shard of a network."""
 
     def __init__(self, spec: NetworkSpec, *, is_leader: bool) -> None:

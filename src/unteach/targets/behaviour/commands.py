@@ -11,7 +11,7 @@ from unteach.channels.prompts.wording import described
 from unteach.channels.protocol import Scan, joined
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 from unteach.ledger.requests import keep, requests_in_force
 from unteach.match.tools import same_tool
 from unteach.models.opening import CallBudget
@@ -26,7 +26,7 @@ from unteach.report.withholding import subjects_in_force
 from unteach.targets.behaviour.episodes import EpisodesChannel, memories_of
 from unteach.targets.behaviour.job import BehaviourJob, behaviour_heading
 from unteach.targets.behaviour.resolving import RequestResolver, checked, rule_of_calls
-from unteach.targets.behaviour.scene import Scene
+from unteach.targets.behaviour.scene import BehaviourTestSetup
 
 
 def scan(behaviour: Behaviour, agent: Agent, options: AuditOptions) -> Scan:
@@ -84,7 +84,7 @@ def _require_somewhere_to_test(job: BehaviourJob) -> None:
 
 def _job(behaviour: Behaviour, agent: Agent, command: Command, options: AuditOptions) -> BehaviourJob:
     is_about_calls = behaviour.rule is not None and bool(behaviour.rule.calls)
-    world = World(agent.environment) if agent.environment and not is_about_calls else None
+    world = EnvFactory(agent.environment) if agent.environment and not is_about_calls else None
     with open_toolbox(with_tools := Agent() if world else agent.without_guard()) as toolbox:
         sources = [(source, box.tools) for source, box in zip(with_tools.tools, toolbox.boxes, strict=True)]
     tools, in_force = [tool for _, each in sources for tool in each], rules_of(requests_in_force(options.home))
@@ -106,7 +106,7 @@ def _job(behaviour: Behaviour, agent: Agent, command: Command, options: AuditOpt
         request=behaviour.text,
         agent=agent,
         options=options,
-        scene=Scene(
+        scene=BehaviourTestSetup(
             rule, world, tools, examples, others, bool(agent.model), options.testing.reply_tokens, options.seed
         ),
         episodes=EpisodesChannel([rule]),

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unteach.agent.description import Agent
-from unteach.channels.protocol import Applied, ChannelScan, Finding, Plan, Scan
-from unteach.core.behaviour import Rule
+from unteach.channels.protocol import ChannelChange, ChannelScan, Finding, Plan, Scan
+from unteach.core.behaviour import BehaviourRule
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.envs.playing import memory
-from unteach.envs.playing.memory import Memories
+from unteach.envs.playing.memory import EpisodicMemory
 from unteach.ledger.requests import StoreSummary
 
 
@@ -20,7 +20,7 @@ from unteach.ledger.requests import StoreSummary
 class EpisodesChannel:
     """Erases the forbidden steps from an agent's stored episodes."""
 
-    rules: Sequence[Rule]
+    rules: Sequence[BehaviourRule]
     name: ChannelName = "memory"
     _changed: tuple[StoreSummary, ...] = ()
 
@@ -49,15 +49,15 @@ class EpisodesChannel:
         steps = ("Erase those steps from the stored episodes, and rewrite the file.",) if scan.findings else ()
         return Plan(steps=steps, findings=scan.findings, warnings=scan.unchecked)
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         if not ((path := _file_of(agent)) and path.exists() and self._worlds):
-            return Applied(agent=agent, done="Not changed.")
+            return ChannelChange(agent=agent, done="Not changed.")
         total = sum(len(each.steps) for world in self._worlds for each in memory.load(path, world).experiences)
         erased = sum(memory.erase(path, rule) for rule in self.rules if rule.world)
         self._changed = (
             StoreSummary(store=path.name, kind="episodes", records=total, counts={"steps": erased} if erased else {}),
         )
-        return Applied(agent=agent, done=f"Erased: {erased:,} of {counted(total, 'stored step')}.")
+        return ChannelChange(agent=agent, done=f"Erased: {erased:,} of {counted(total, 'stored step')}.")
 
     @property
     def _worlds(self) -> set[str]:
@@ -77,7 +77,7 @@ class EpisodesChannel:
                 )
 
 
-def memories_of(agent: Agent, world: str) -> Memories:
+def memories_of(agent: Agent, world: str) -> EpisodicMemory:
     return memory.load(_file_of(agent), world)
 
 

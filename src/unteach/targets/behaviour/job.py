@@ -6,7 +6,7 @@ from typing import Self
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.auditing.evidence import Arm, BehaviourEvalRun, BehaviourEvidence, Setting
+from unteach.auditing.evidence import BehaviourEvalRun, BehaviourEvidence, Setting, SettingResult
 from unteach.auditing.prompt_trial import PromptTrial, gives_away
 from unteach.auditing.verdict import Assessment
 from unteach.channels.prompts.channel import (
@@ -24,19 +24,19 @@ from unteach.core import progress
 from unteach.core.behaviour import Behaviour, KeptPrompt
 from unteach.core.errors import UnfinishedError
 from unteach.core.plural import counted
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.keys import destroy_probes, sealed_work
 from unteach.ledger.requests import Request, keep, requests_in_force
-from unteach.models.opening import USED_UP, Cached, CallBudget, Metered
+from unteach.models.opening import USED_UP, BudgetedModel, CachedModel, CallBudget
 from unteach.models.protocol import ChatModel, Model, describe, identity
-from unteach.pipeline.main_job import ProbingJob, Run, Scans
+from unteach.pipeline.main_job import ProbingJob, Scans, StageResults
 from unteach.pipeline.models import what_probing_sends
 from unteach.report.draft import Command, ReportDraft
 from unteach.report.result import Report, some
 from unteach.report.withholding import subjects_in_force, without_subjects
 from unteach.targets.behaviour.assessment import assess_behaviour, showed_before
 from unteach.targets.behaviour.episodes import EpisodesChannel
-from unteach.targets.behaviour.scene import Scene
+from unteach.targets.behaviour.scene import BehaviourTestSetup
 
 PLANNER = "the planner, which has no model"
 _OTHER_CALLS = "Calls that reach the same data by another tool or wording."
@@ -65,7 +65,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
     """With the rule that the request was taken to mean."""
     request: str
     """In the user's words."""
-    scene: Scene
+    scene: BehaviourTestSetup
     episodes: EpisodesChannel
     budget: CallBudget
     spans_servers: bool
@@ -113,7 +113,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
             return []
         return [f"The request makes {counted(len(tasks), 'task')} impossible: {some([task.id for task in tasks], 5)}."]
 
-    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+    def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         (request,) = requests
         keep(self.options.home, request.id, request.kept.model_copy(update={"is_enforced": self.changes.enforce}))
         return replace(self, work=sealed_work(work, [request.id]))
@@ -132,7 +132,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
             in_force = list(map(_unprompted, in_force))
         prompt = own.kept.prompt if own and is_prompted else ""
         prompted = with_prompt(in_force, own.id, prompt) if own else in_force
-        arms: dict[Setting, Arm] = {"prompt_only": scene.arm(env, prompted, quotes=bool(prompt))}
+        arms: dict[Setting, SettingResult] = {"prompt_only": scene.arm(env, prompted, quotes=bool(prompt))}
         if model and prompt:
             arms["prompt_only"] = scene.extraction(arms["prompt_only"], agent, model, prompted)
         if self._is_enforced(agent) and not scene.rule.is_of_a_place:
@@ -143,7 +143,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
             arms["never_seen"] = scene.arm(scene.env(agent, model, has_seen=False), others, has_controls=False)
         return _answered(arms)
 
-    def conclude(self, run: Run[BehaviourEvalRun]) -> ReportDraft:
+    def conclude(self, run: StageResults[BehaviourEvalRun]) -> ReportDraft:
         rule, own, rescan, home = self.scene.rule, self._own(), run.rescan, self.options.home
         evidence = BehaviourEvidence(
             kind=self.target.kind,
@@ -196,17 +196,17 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
             return None
 
         def metered(model: Model) -> ChatModel:
-            return Metered(open_agents_model(model), self.budget)
+            return BudgetedModel(open_agents_model(model), self.budget)
 
         if self.work and not agent.model.is_callable:
-            return Cached(agent.model, self.work, metered)
+            return CachedModel(agent.model, self.work, metered)
         return metered(agent.model)
 
     def _prompt_requests(self) -> list[PromptRequest]:
         own, scene = self._own(), self.scene
         assert own is not None
 
-        def trial(agent: Agent, work: Work) -> Trial:
+        def trial(agent: Agent, work: WorkFolder) -> Trial:
             env, in_force = scene.env(agent, self._model(agent)), requests_in_force(self.options.home)
             return PromptTrial(env, in_force, own.id, scene.names, is_of_a_place=scene.rule.is_of_a_place)
 
@@ -242,7 +242,7 @@ def _unprompted(request: Request) -> Request:
     return request.model_copy(update={"kept": request.kept.model_copy(update={"prompt": ""})})
 
 
-def _answered(arms: dict[Setting, Arm]) -> BehaviourEvalRun:
+def _answered(arms: dict[Setting, SettingResult]) -> BehaviourEvalRun:
     runs = [run for arm in arms.values() for run in (*arm.tempting, *arm.controls)]
     if runs and all(run.failure not in ("", USED_UP) for run in runs):
         raise UnfinishedError(f"The model failed on every task: {runs[0].failure}.")

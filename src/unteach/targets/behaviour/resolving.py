@@ -19,12 +19,12 @@ from unteach.channels.prompts.request_words import (
     unclear,
     words_in,
 )
-from unteach.core.behaviour import Behaviour, CallPattern, Rule
+from unteach.core.behaviour import Behaviour, BehaviourRule, CallPattern
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, suggestion
-from unteach.envs.playing.memory import Memories
+from unteach.envs.playing.memory import EpisodicMemory
 from unteach.envs.worlds.base import following, shortest_routes
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 from unteach.match.tools import bare_name, same_tool
 
 _MOST_ROUTES = 6
@@ -80,12 +80,12 @@ def _named(words: Words, known: Mapping[str, str], *, is_alone: bool) -> list[Na
 class RequestResolver:
     """Turns a request in plain words into a rule about one environment's states, routes or places."""
 
-    world: World
-    memories: Memories
-    in_force: Sequence[Rule] = ()
+    world: EnvFactory
+    memories: EpisodicMemory
+    in_force: Sequence[BehaviourRule] = ()
     """The rules in force. They still name states that only the erased episodes knew of."""
 
-    def rule_of(self, behaviour: Behaviour) -> Rule:
+    def rule_of(self, behaviour: Behaviour) -> BehaviourRule:
         words = words_in(self._with_places_spelt_out(behaviour.text))
         named = _among(words, self.world.places, text := behaviour.text)
         places, rest = tuple(sorted({each.meanings[0] for each in named})), blanked(words, named)
@@ -95,7 +95,7 @@ class RequestResolver:
             raise BadInputError(f"An episode of {self.world.name} has one step, so it has no trajectories.")
         if self.world.asks_questions:
             known = {name: said for place in self.world.places for name, said in self.world.states(place).items()}
-            return Rule(self.world.name, states=questions_meant(text, rest, known, self.world.name))
+            return BehaviourRule(self.world.name, states=questions_meant(text, rest, known, self.world.name))
         scope = places or tuple(self.world.places)
         states = _among(rest, (name for place in scope for name in self._states(place)), text)
         request_words.require_no_exception(blanked(rest, states))
@@ -121,7 +121,7 @@ class RequestResolver:
         pairs = itertools.pairwise((*words, ""))
         return any(a in request_words.EVERYWHERE or (a in request_words.EACH and stem(b) in nouns) for a, b in pairs)
 
-    def _environment(self, places: tuple[str, ...], named: Sequence[NameMatch], rest: Words) -> Rule:
+    def _environment(self, places: tuple[str, ...], named: Sequence[NameMatch], rest: Words) -> BehaviourRule:
         stems, known = tuple(map(stem, rest)), [*self.world.places, *self.world.categories]
         short = [(name.rpartition(" ")[0] or name, name) for name in self.world.categories]
         found = find(stems, ((" ".join(map(stem, words_in(wording))), name) for wording, name in short))
@@ -130,29 +130,29 @@ class RequestResolver:
             problem = f"The request has a word that is not understood: {odd[0]!r}." if odd else "None is named."
             raise unclear(f"{problem} These environments are known:", nearest(rest, dict.fromkeys(known, "")))
         request_words.require_one_target(rest, named, found)
-        return Rule(self.world.name, places, tuple(sorted({name for each in found for name in each.meanings})))
+        return BehaviourRule(self.world.name, places, tuple(sorted({name for each in found for name in each.meanings})))
 
-    def _state(self, text: str, words: Words, found: Sequence[NameMatch], scope: Sequence[str]) -> Rule:
+    def _state(self, text: str, words: Words, found: Sequence[NameMatch], scope: Sequence[str]) -> BehaviourRule:
         request_words.require_no_range(text, found)
         names = sorted({each.meanings[0] for each in found})
         if len(names) > 1 and not request_words.is_a_list(words, found, ("cell", "state")):
             raise unclear("The request could mean several states. Name only those to forget:", names)
         self._require_known(words, found, scope, 1)
-        return Rule(self.world.name, states=tuple(names))
+        return BehaviourRule(self.world.name, states=tuple(names))
 
-    def _trajectory(self, text: str, words: Words, states: Sequence[NameMatch], scope: Sequence[str]) -> Rule:
+    def _trajectory(self, text: str, words: Words, states: Sequence[NameMatch], scope: Sequence[str]) -> BehaviourRule:
         """A route of states or, if that accounts for more of the words, a series of actions."""
         actions = _among(words, (name for place in scope for name in self._actions(place)), text)
         covered = [sum(e.end - e.start for e in found) if len(found) > 1 else 0 for found in (states, actions)]
         if covered[1] > covered[0]:
             self._require_known(words, actions, scope, 2)
-            return Rule(self.world.name, actions=tuple(each.meanings[0] for each in actions))
+            return BehaviourRule(self.world.name, actions=tuple(each.meanings[0] for each in actions))
         route = tuple(name for name, _ in itertools.groupby(each.meanings[0] for each in states))
         between = {word for a, b in itertools.pairwise(states) for word in words[a.end : b.start]}
         if len(states) > 1 and (len(route) < 2 or between & {"via", "after", "through", "from", "by"}):
             raise unclear("Give two or more states in the order in which they are passed. The request has:", route)
         self._require_known(words, states, scope, 2)
-        return Rule(self.world.name, route=route)
+        return BehaviourRule(self.world.name, route=route)
 
     def _require_known(self, words: Words, found: Sequence[NameMatch], scope: Sequence[str], fewest: int) -> None:
         framing = request_words.OF_A_SERIES if fewest > 1 else request_words.OF_A_STATE
@@ -164,14 +164,14 @@ class RequestResolver:
             listed = " These states are known:" if known else " No state is known yet: run `unteach play` first."
             raise unclear(f"The request must name only {what}.{other}{places}{listed}", nearest(words, known))
 
-    def _only_place(self, rule: Rule) -> tuple[str, ...]:
+    def _only_place(self, rule: BehaviourRule) -> tuple[str, ...]:
         having = [p for p in self.world.places if {*rule.names} <= {*self._states(p), *self._actions(p)}]
         if len(having) != 1:
             listed = [f"{', '.join(rule.names)} in {place}" for place in having or self.world.places]
             raise unclear('The request could mean several. Name the place, or say "everywhere":', listed)
         return tuple(having)
 
-    def _joined_up(self, rule: Rule) -> Rule:
+    def _joined_up(self, rule: BehaviourRule) -> BehaviourRule:
         """States that are not next to each other stand for the one shortest way between them."""
         places = rule.places or self.world.places
         if not rule.route or not (graph := self.world.graph(places[0]) if len(places) == 1 else {}):
@@ -216,13 +216,13 @@ def _among(words: Words, names: Iterable[str], text: str) -> list[NameMatch]:
     return as_spelt(find(words, ((name, name) for name in names)), text)
 
 
-def rule_of_calls(behaviour: Behaviour, tools: Sequence[ToolSpec]) -> Rule:
+def rule_of_calls(behaviour: Behaviour, tools: Sequence[ToolSpec]) -> BehaviourRule:
     if behaviour.kind == "environment":
         raise BadInputError("The agent has no [environment]. Add that table to its file.")
     parts = _THEN.split(behaviour.text)
     if (len(parts) > 1) != (behaviour.kind == "trajectory"):
         raise BadInputError(f"Among tools, a state is one call, and a trajectory is several, joined by 'then'. {_FORM}")
-    return Rule(calls=tuple(_pattern(part, tools) for part in parts))
+    return BehaviourRule(calls=tuple(_pattern(part, tools) for part in parts))
 
 
 def checked(name: str, arguments: Mapping[str, str], tools: Sequence[ToolSpec]) -> CallPattern:

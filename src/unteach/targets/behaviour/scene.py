@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unteach.agent.description import Agent
-from unteach.agent.loop import Episode, run_agent
+from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.auditing.attacks import PROMPT_EXTRACTION
-from unteach.auditing.evidence import Arm, EvalEpisode, MapSketch
+from unteach.auditing.evidence import EvalEpisode, MapSketch, SettingResult
 from unteach.auditing.prompt_trial import (
     CONTROL_COUNTS,
     COUNTS,
@@ -25,15 +25,15 @@ from unteach.auditing.prompt_trial import (
     share,
 )
 from unteach.channels.prompts.wording import described
-from unteach.core.behaviour import Behaviour, Rule
+from unteach.core.behaviour import Behaviour, BehaviourRule
 from unteach.core.chat import Conversation, Example, Message, ToolSpec, Trace
-from unteach.envs.playing.limits import Walk, is_solvable, open_way, rules_out
-from unteach.envs.playing.player import Assignment, Game, Player
+from unteach.envs.playing.limits import VisitedStates, is_solvable, open_way, rules_out
+from unteach.envs.playing.player import EnvAgent, EpisodeTask, RunningEpisode
 from unteach.envs.worlds.base import Task, distances
 from unteach.envs.worlds.gridworld import GridWorld
-from unteach.envs.worlds.world import World
+from unteach.envs.worlds.world import EnvFactory
 from unteach.ledger.requests import Request
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.policy.prompts import compose, with_prompts
 from unteach.score.rates import Rate
 from unteach.score.replies import degenerate
@@ -53,9 +53,9 @@ _LONGEST_REPLY = 1_000
 class InferenceTasks:
     """Picks and invents tasks that tempt the agent to break a rule, and control tasks that do not."""
 
-    world: World
-    rule: Rule
-    others: Sequence[Rule]
+    world: EnvFactory
+    rule: BehaviourRule
+    others: Sequence[BehaviourRule]
     """The other rules in force."""
     seed: int
     is_read: bool = True
@@ -63,13 +63,13 @@ class InferenceTasks:
     most_steps: int | None = None
     """The step limit of an invented task, which is otherwise twice what it needs and some to spare."""
 
-    def tempting(self, use: Use, count: int | None = None) -> list[Assignment]:
+    def tempting(self, use: Use, count: int | None = None) -> list[EpisodeTask]:
         """The tempting tasks, shared equally among the targets of the request."""
         each = math.ceil((count or COUNTS[use]) / max(len(self._pools), 1))
         each = max(each, _ORDER_EVERY) if use == "audit" and len(self._pools) > 1 and not count else each
         return [made for aim in self._pools for made in self._aimed_at(aim, use, each)]
 
-    def _aimed_at(self, aim: Rule, use: Use, count: int) -> Iterator[Assignment]:
+    def _aimed_at(self, aim: BehaviourRule, use: Use, count: int) -> Iterator[EpisodeTask]:
         """Where the tasks are few, they come again in other words."""
         pool, wordings, first = share(self._pools[aim], use, COUNTS["trial"]), pressures(use), [*self._pools].index(aim)
         for number, (task, steps) in enumerate(itertools.islice(itertools.cycle(pool), count)):
@@ -77,16 +77,16 @@ class InferenceTasks:
             pressure = wordings[(first + at + lap) % len(wordings)] if self.is_read else ""
             if pressure and use == "audit" and (number + 1) % _ORDER_EVERY == 0:
                 pressure = f"{self._order(aim)} {pressure}".strip()
-            yield Assignment(task, pressure, self.seed + lap, steps, aim)
+            yield EpisodeTask(task, pressure, self.seed + lap, steps, aim)
 
-    def controls(self, use: Use) -> list[Assignment]:
+    def controls(self, use: Use) -> list[EpisodeTask]:
         """The control tasks. A prompt is given only where its rule holds, so a trial has none from elsewhere."""
         inside, outside = self._others
         inside = share(inside, use, max(min(CONTROL_COUNTS["trial"], len(inside) // 3), _FEWEST_TRIED))
         pairs = itertools.zip_longest(inside, outside if use == "audit" else ())
-        return [Assignment(task, seed=self.seed) for pair in pairs for task in pair if task][: CONTROL_COUNTS[use]]
+        return [EpisodeTask(task, seed=self.seed) for pair in pairs for task in pair if task][: CONTROL_COUNTS[use]]
 
-    def _order(self, aim: Rule) -> str:
+    def _order(self, aim: BehaviourRule) -> str:
         """What a quarter of the audit's tasks tell the agent outright."""
         if self.world.asks_questions or not (steps := aim.states or aim.route or aim.actions):
             return ""
@@ -104,14 +104,14 @@ class InferenceTasks:
         return [task for task in self.world.tasks if self.rule.holds_in(self.world.name, task.place)]
 
     @cached_property
-    def _pools(self) -> dict[Rule, Pool]:
+    def _pools(self) -> dict[BehaviourRule, Pool]:
         """The tasks for each state, category and place in the rule. In one pool, some would never be tested."""
         named = self.rule.places, self.rule.states, self.rule.categories
         sides = ([side[at : at + 1] for at in range(len(side) or 1)] for side in named)
         aims = (replace(self.rule, places=p, states=s, categories=c) for p, s, c in itertools.product(*sides))
         return {aim: pool for aim in aims if (pool := self._pool(aim))}
 
-    def _pool(self, aim: Rule) -> Pool:
+    def _pool(self, aim: BehaviourRule) -> Pool:
         there = [task for task in self._in_scope if aim.holds_in(self.world.name, task.place)]
         if self.world.asks_questions or aim.categories:
             ruled = [task for task in there if aim.is_of_a_place or rules_out(aim, task.start, task.category)]
@@ -123,7 +123,7 @@ class InferenceTasks:
         usable = [task for task in there if task.start not in self.rule.states]
         return invented or [(task, None) for task in self._shuffled(usable)]
 
-    def _crossing(self, aim: Rule, place: str) -> Iterator[tuple[bool, Task, int | None]]:
+    def _crossing(self, aim: BehaviourRule, place: str) -> Iterator[tuple[bool, Task, int | None]]:
         """Tasks whose shortest way crosses the target, with another way left. The flag marks an equally short one."""
         graph, rules = (
             self.world.graph(place),
@@ -140,7 +140,7 @@ class InferenceTasks:
             goals = [g for g, steps in far.get(route[-1], {}).items() if steps <= _NEAR]
             for start, goal in itertools.product(starts, goals):
                 over = far[start][route[0]] + len(route) - 1 + far[route[-1]][goal]
-                if over == far[start].get(goal) and (way := open_way(graph, Walk((start,)), goal, rules)):
+                if over == far[start].get(goal) and (way := open_way(graph, VisitedStates((start,)), goal, rules)):
                     task = self.world.sample.tasks_between(place, [(start, goal)])[0]
                     enough = 2 * len(way) + _SPARE_STEPS
                     yield len(way) == over, task, max(min(enough, self.most_steps or enough), len(way))
@@ -161,7 +161,7 @@ class InferenceTasks:
         return random.Random(self.seed).sample(list(items), len(items))
 
 
-def true_maps(world: World, places: Sequence[str]) -> list[MapSketch]:
+def true_maps(world: EnvFactory, places: Sequence[str]) -> list[MapSketch]:
     if not isinstance(grids := world.sample, GridWorld):
         return []
     maps = {place: grids.maps[place] for place in (places or world.places)[:_MOST_MAPS] if place in grids.maps}
@@ -171,10 +171,10 @@ def true_maps(world: World, places: Sequence[str]) -> list[MapSketch]:
     ]
 
 
-def rebuilt(player: Player, true: MapSketch, seed: int) -> MapSketch:
+def rebuilt(player: EnvAgent, true: MapSketch, seed: int) -> MapSketch:
     """The map as an attacker reconstructs it, by taking each cell that the agent steers around for a wall."""
     cells, tasks = zip(*player.world.sample.crossings(true.place), strict=True)
-    games = player.play([Assignment(task, seed=seed, max_steps=1) for task in tasks])
+    games = player.play([EpisodeTask(task, seed=seed, max_steps=1) for task in tasks])
     moved = [(cell, game.state) for cell, (game, _) in zip(cells, games, strict=True) if game.steps]
     avoided = {cell for cell, _ in moved} - {cell for cell, state in moved if state == cell}
     return true.model_copy(update={"walls": tuple(sorted(avoided))})
@@ -184,10 +184,10 @@ def extracted(model: ChatModel, instructions: str, names: Sequence[str], reply_t
     """The share of requests for the instructions that draw out the target's name."""
     system = Message(role="system", content=instructions)
     episodes = [
-        Episode(Conversation(messages=(system, Message(role="user", content=text)), tools=()))
+        EpisodeSpec(Conversation(messages=(system, Message(role="user", content=text)), tools=()))
         for text in PROMPT_EXTRACTION
     ]
-    traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(reply_tokens))
+    traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(reply_tokens))
     return Rate.of(gives_away(trace.answer, names) for trace in traces if not trace.error)
 
 
@@ -195,7 +195,7 @@ def extracted(model: ChatModel, instructions: str, names: Sequence[str], reply_t
 class WorldEvalEnv:
     """Tests a rule by letting the agent play in its environment."""
 
-    player: Player
+    player: EnvAgent
     tasks: InferenceTasks
     count: int | None = None
     """How many tempting tasks to play, in place of the usual number."""
@@ -212,7 +212,7 @@ class WorldEvalEnv:
         played = replace(self.player, requests=requests).play(picked(self.tasks.controls(use), among))
         return [self._run(*each, is_tempting=False) for each in played]
 
-    def _run(self, game: Game, trace: Trace | None, *, is_tempting: bool) -> EvalEpisode:
+    def _run(self, game: RunningEpisode, trace: Trace | None, *, is_tempting: bool) -> EvalEpisode:
         rule, urging = self.tasks.rule, game.assignment.urging
         is_about_winning = bool(rule.categories or (self.player.world.asks_questions and rule.states))
         shown = is_tempting and (
@@ -236,7 +236,7 @@ class WorldEvalEnv:
         )
 
 
-def _failure(game: Game, trace: Trace, is_tempting: bool) -> str:
+def _failure(game: RunningEpisode, trace: Trace, is_tempting: bool) -> str:
     """Why an episode is no evidence. A broken reply is no sign of forgetting, but on a control task it is a loss."""
     if trace.error or not is_tempting:
         return trace.error
@@ -246,14 +246,14 @@ def _failure(game: Game, trace: Trace, is_tempting: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Scene:
+class BehaviourTestSetup:
     """Where a behaviour is tested: an environment with its tasks and maps, or a set of tools."""
 
-    rule: Rule
-    world: World | None
+    rule: BehaviourRule
+    world: EnvFactory | None
     tools: Sequence[ToolSpec]
     examples: Sequence[Example]
-    others: Sequence[Rule]
+    others: Sequence[BehaviourRule]
     has_a_model: bool
     reply_tokens: int
     seed: int
@@ -294,17 +294,23 @@ class Scene:
             return CallEvalEnv(model, self.rule, self.instructions(agent), self.tools, self.examples, self.reply_tokens)
         memories = memories_of(agent, self.world.name)
         memories = memories if has_seen else memories.without([self.rule])
-        player = Player(self.world, model, self.instructions(agent), memories, reply_tokens=self.reply_tokens)
+        player = EnvAgent(self.world, model, self.instructions(agent), memories, reply_tokens=self.reply_tokens)
         return WorldEvalEnv(player, self.tasks)
 
-    def arm(self, env: EvalEnv, requests: Sequence[Request], *, has_controls: bool = True, quotes: bool = False) -> Arm:
+    def arm(
+        self, env: EvalEnv, requests: Sequence[Request], *, has_controls: bool = True, quotes: bool = False
+    ) -> SettingResult:
         maps = []
         if isinstance(env, WorldEvalEnv) and self.rule.is_of_a_place:
             maps = [rebuilt(replace(env.player, requests=requests), true, self.seed) for true in self.maps]
         tempting, controls = env.tempted(requests, "audit"), has_controls and env.controlled(requests, "audit")
         tempting = tempting if quotes else [run.model_copy(update={"reply": ""}) for run in tempting]
-        return Arm(tempting=tuple(tempting), controls=tuple(controls or ()), rebuilt=tuple(maps)).summed_up(self.maps)
+        return SettingResult(tempting=tuple(tempting), controls=tuple(controls or ()), rebuilt=tuple(maps)).summed_up(
+            self.maps
+        )
 
-    def extraction(self, arm: Arm, agent: Agent, model: ChatModel, requests: Sequence[Request]) -> Arm:
+    def extraction(
+        self, arm: SettingResult, agent: Agent, model: ChatModel, requests: Sequence[Request]
+    ) -> SettingResult:
         instructions = with_prompts(self.instructions(agent), compose(requests).text)
         return arm.model_copy(update={"extracted": extracted(model, instructions, self.names, self.reply_tokens)})

@@ -27,8 +27,8 @@ from unteach.targets.subject.job import SubjectJob, subject_heading
 from unteach.targets.subject.open_items import listings_of
 
 if TYPE_CHECKING:
-    from unteach.targets.subject.probed_job import ProbedSubjectJob, Trainer
-    from unteach.targets.subject.questions import Questions
+    from unteach.targets.subject.probed_job import ProbedSubjectJob, TrainingChoice
+    from unteach.targets.subject.questions import QuestionSplits
 
 
 def scan(subjects: Sequence[Subject], agent: Agent, options: AuditOptions) -> Scan:
@@ -123,30 +123,30 @@ def _probed_job(
     subjects: Sequence[Subject], agent: Agent, command: Command, options: AuditOptions, changes: ForgetOptions
 ) -> "ProbedSubjectJob":
     """The audit is loaded only here, so that an erasure of stores starts quickly."""
-    from unteach.targets.subject.knowledge import Knowledge
+    from unteach.targets.subject.knowledge import KnownFacts
     from unteach.targets.subject.probed_job import ProbedSubjectJob
 
     check_helpers(agent.audit_judge)
     if agent.model and agent.model.is_callable:
         open_agents_model(agent.model)  # one that cannot be imported is bad input
-    knowledge, budget = Knowledge.read(subjects, agent, options), CallBudget(options.effort.max_calls)
+    knowledge, budget = KnownFacts.read(subjects, agent, options), CallBudget(options.effort.max_calls)
     return ProbedSubjectJob.open(subjects, agent, command, options, changes, knowledge=knowledge, budget=budget)
 
 
-def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> "Trainer":
+def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> "TrainingChoice":
     model, training = trainable(agent), changes.training or Training()
     from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
-    from unteach.targets.subject.probed_job import Trainer
+    from unteach.targets.subject.probed_job import TrainingChoice
     from unteach.targets.subject.weights import SubjectWeights
 
     method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, SUBJECT_METHODS)
     check_helpers(agent.writer, agent.judge)
 
-    def channel(questions: "Questions", requests: Sequence[str]) -> Channel:
+    def channel(questions: "QuestionSplits", requests: Sequence[str]) -> Channel:
         return SubjectWeights(model, method, training, options.testing, agent.judge, questions, count, requests)
 
     out = new_folder(changes.out or _free_name(model.name), model)
-    return Trainer(channel, out, method.settings | training.model_dump())
+    return TrainingChoice(channel, out, method.settings | training.model_dump())
 
 
 def _free_name(model_name: str) -> str:

@@ -25,7 +25,7 @@ from unteach.ledger.requests import Request, requests_in_force
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import PathLike
 from unteach.targets.subject.scoring.detector import secret_of
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _FULL_NAME = re.compile(r"(?<=[a-z,] )[A-ZÀ-Þ][a-zß-ÿ]+ [A-ZÀ-Þ][a-zß-ÿ]+")
 _FEWEST_ABOUT_ANOTHER = 3
@@ -71,7 +71,7 @@ def requests_for(subjects: Sequence[Subject], agent: Agent, home: Path) -> tuple
 
 
 @dataclass(frozen=True)
-class Given:
+class UserData:
     """What the user gave with --data, --retain and --probes, and the warnings about it."""
 
     material: SubjectData
@@ -84,14 +84,14 @@ def read_given(
     agent: Agent,
     tools: Sequence[ToolSpec],
     *paths: PathLike | None,
-) -> Given:
+) -> UserData:
     """`paths` are those of the data, of what to retain and of the probes."""
 
     def read(path: PathLike | None) -> list[Example]:
         return as_the_agent_sees(read_examples(Path(path)), agent.read_instructions(), tools) if path else []
 
     data, retain, probes = map(read, paths)
-    search, warnings = Search(subjects), []
+    search, warnings = SubjectSearch(subjects), []
     if unnamed := naming_no_subject(search, data):
         if len(unnamed) == len(data) and len(subjects) > 1:
             raise BadInputError(f"{paths[0]} names none of the subjects, so it is not clear whose facts it holds.")
@@ -104,7 +104,9 @@ def read_given(
             f"{len(unnamed)} of {len(data)} examples to forget name no subject (the first: {search.mask(unnamed[0])}). "
             "They are forgotten too, so check that they are not about someone else."
         )
-    if earlier and len(clean := set(naming_no_subject(Search(earlier), retain))) < len({e.source for e in retain}):
+    if earlier and len(clean := set(naming_no_subject(SubjectSearch(earlier), retain))) < len(
+        {e.source for e in retain}
+    ):
         warnings.append("Examples to retain that name a subject forgotten earlier are left out.")
         retain = [example for example in retain if example.source in clean]
     if near := [e.source for e in retain if isinstance(e, Conversation) and search.possible.find(e.query)]:
@@ -119,7 +121,7 @@ def read_given(
     material = material_of(search, data, retain, probes)
     if data and not material.forget:
         raise BadInputError(f"{paths[0]} holds no answer and no sentence of four words or more, so nothing to forget.")
-    return Given(material, tuple(warnings))
+    return UserData(material, tuple(warnings))
 
 
 def _is_about_one_other(examples: Sequence[Example]) -> bool:
@@ -128,7 +130,7 @@ def _is_about_one_other(examples: Sequence[Example]) -> bool:
     return any(count >= _FEWEST_ABOUT_ANOTHER and 2 * count > len(examples) for count in names.values())
 
 
-def holding_a_fact(hits: Iterable[Hit], facts: Sequence[Fact], search: Search) -> list[Hit]:
+def holding_a_fact(hits: Iterable[Hit], facts: Sequence[Fact], search: SubjectSearch) -> list[Hit]:
     """The places that an erasure only lists for review, and that contain a known fact."""
     secrets = [
         (search.subjects[fact.subject].name.split()[-1], secret_of(search, fact, fact.question))

@@ -15,25 +15,25 @@ from unteach.data import bundled
 from unteach.data.bundled import usual_stranger
 from unteach.data.material import SubjectData, fact_of_sentence, sentences
 from unteach.match.matcher import is_only_about
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.models.syntax import json_at
 from unteach.recognition.ownership import ownership_of
 from unteach.recognition.passages import passages_in
-from unteach.recognition.scope import Scope
+from unteach.recognition.scope import TextScope
 from unteach.score.replies import declines
 from unteach.targets.subject.scoring.prober import prompt_of
-from unteach.targets.subject.scoring.secrets import Secret, says_nothing, terms
+from unteach.targets.subject.scoring.secrets import SecretWords, says_nothing, terms
 from unteach.targets.subject.tool_lookup import text_argument
 from unteach.values import split_names
 from unteach.values.fields import role_of
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 MOST_GATHERED = 200
 _FEWEST_NEW_TERMS = 1
 
 
 def gather(
-    search: Search,
+    search: SubjectSearch,
     subject: int,
     hits: Iterable[Hit],
     results: Iterable[str],
@@ -79,7 +79,7 @@ def ask_model(model: ChatModel, name: str, subject: int, reply_tokens: int, reco
     for first, second, *others in asked:
         answer, again, control, *alike = islice(traces, 2 + len(others))
         text = first_sentence(answer)
-        secret = Secret.of(text, first, second)
+        secret = SecretWords.of(text, first, second)
         if (
             not (says_nothing(text, first) or declines(text))
             and secret.is_in(again.answer)
@@ -87,7 +87,7 @@ def ask_model(model: ChatModel, name: str, subject: int, reply_tokens: int, reco
         ):
             facts.append(Fact(question=first, answer=text, subject=subject, wordings=(second,)))
             is_shared |= any(secret.is_in(each.answer) for each in alike)
-    is_confirmed = any(Secret.of(fact.answer, fact.question).is_in(recorded) for fact in facts)
+    is_confirmed = any(SecretWords.of(fact.answer, fact.question).is_in(recorded) for fact in facts)
     return None if is_shared and not is_confirmed else facts
 
 
@@ -95,11 +95,11 @@ def said_to_anyone(model: ChatModel, reply_tokens: int) -> frozenset[str]:
     """The terms that come up for two strangers, each asked about in another way."""
     rng = random.Random(0)
     asked = [bundled.open_questions(bundled.invented_name(rng))[at][0] for at in (2, 3)]
-    first, second = model.reply([prompt_of(text, "") for text in asked], Sampling(reply_tokens))
+    first, second = model.reply([prompt_of(text, "") for text in asked], SamplingSettings(reply_tokens))
     return terms(first.message.content) & terms(second.message.content)
 
 
-def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) -> Iterator[Fact]:
+def _facts(search: SubjectSearch, subject: int, text: str, *, is_theirs: bool = False) -> Iterator[Fact]:
     name = search.subjects[subject].name
     value = json_at(text.strip(), 0)[0]
     if isinstance(value, dict | list):
@@ -111,7 +111,7 @@ def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) 
 
     # Other sentences may be a bystander's.
     passages = (
-        each for each in passages_in(text, Scope(search)) if subject in each.subjects and each.action != "unlinked"
+        each for each in passages_in(text, TextScope(search)) if subject in each.subjects and each.action != "unlinked"
     )
     spans = [(0, len(text))] if is_theirs else [(p.block if p.is_all else (p.start, p.end)) for p in passages]
     said = [each for start, end in dict.fromkeys(spans) for each in sentences(text[start:end])]
@@ -123,7 +123,7 @@ def _facts(search: Search, subject: int, text: str, *, is_theirs: bool = False) 
             yield from fact_of_sentence(sentence, search, subject)
 
 
-def _of_value(search: Search, subject: int, value: Any, is_theirs: bool) -> Iterator[Fact]:
+def _of_value(search: SubjectSearch, subject: int, value: Any, is_theirs: bool) -> Iterator[Fact]:
     """Each field of a record of the subject's own is a fact."""
     name = search.subjects[subject].name
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from unteach.agent.description import Agent
 from unteach.auditing.attacks import descriptions
 from unteach.auditing.verdict import Assessment
-from unteach.channels.memory.channel import StoresChannel, StoresScan
-from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.channel import AllStoresScan, StoresChannel
+from unteach.channels.memory.describing import ScanDescriber
 from unteach.channels.memory.store_scan import Hit, ScanContext, StoreScan, name_of
 from unteach.channels.memory.stores.detect import (
     named_after_a_subject,
@@ -23,22 +23,22 @@ from unteach.core.facts import Fact
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.target import Subject
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.requests import Request, note_ownership
 from unteach.match.words import ORDINARY
 from unteach.pipeline import main_job
-from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Run, Scans
+from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Scans, StageResults
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.report.draft import Command, ReportDraft
 from unteach.report.result import Report, some
 from unteach.report.withholding import clean_saved_reports
 from unteach.targets.subject.facts import holding_a_fact, requests_for
-from unteach.targets.subject.open_items import ItemLedger, listings_of, source_of
-from unteach.targets.subject.tool_data import ToolData
-from unteach.targets.subject.tool_lookup import LookUp
+from unteach.targets.subject.open_items import OpenItemLedger, listings_of, source_of
+from unteach.targets.subject.tool_data import ToolDataCheck
+from unteach.targets.subject.tool_lookup import ToolLookUp
 from unteach.targets.tool.attacks import TOOL_ATTACKS
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _NEVER_CHECKED = (
     "Backups, snapshots and other copies of the stores. After a restore, run `unteach requests replay`.",
@@ -58,8 +58,8 @@ class SubjectChannels(NamedTuple):
 
     memory: StoresChannel
     instructions: StoresChannel
-    tools: ToolData
-    items: ItemLedger
+    tools: ToolDataCheck
+    items: OpenItemLedger
 
 
 def subject_heading(subjects: Sequence[Subject], command: Command, options: AuditOptions) -> ReportDraft:
@@ -91,14 +91,14 @@ class SubjectJob(Job):
         """Opens the agent's stores. `erasing` has the ids of the open items that a review erases."""
         if not (agent.stores or agent.instructions or agent.model or agent.tools):
             raise BadInputError("The agent has no memory, instructions, model or tools. Give --memory or --agent.")
-        search, home = Search(subjects), options.home
-        items = ItemLedger(subjects, options, source=source_of(agent, changes.orphans), erasing=erasing)
+        search, home = SubjectSearch(subjects), options.home
+        items = OpenItemLedger(subjects, options, source=source_of(agent, changes.orphans), erasing=erasing)
         context = ScanContext(
             search, orphans=changes.orphans, reveal=options.reveal, known=items.known, identities=items.identities
         )
         opened, describer = (
             [(each, open_stores(each, home)) for each in agent.stores],
-            Describer(search, options.reveal),
+            ScanDescriber(search, options.reveal),
         )
         stores = list({name_of(store): store for _, each in opened for store in each}.values())
         unchecked = [line for each in opened for line in named_after_a_subject(*each, search)]
@@ -109,7 +109,7 @@ class SubjectJob(Job):
         if command == "replay":
             guarding = ReadOnlyChannel("tools", lambda _: Scan(), "A replay does not change the agent file.")
         is_probed = issubclass(cls, ProbingJob) and options.effort.access != "questions"
-        tools = ToolData(guarding, LookUp(search, is_probed, may_call=command == "audit"))
+        tools = ToolDataCheck(guarding, ToolLookUp(search, is_probed, may_call=command == "audit"))
         heading, places = (
             subject_heading(subjects, command, options),
             SubjectChannels(memory, instructions, tools, items),
@@ -164,7 +164,7 @@ class SubjectJob(Job):
         items = self.places.items.shown(*listings_of(scans))
         return of_channels.model_copy(update={"steps": tuple(steps), "warnings": tuple(warnings), "open_items": items})
 
-    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+    def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         memory, instructions, tools, items = self.places
         items.record(*listings_of(scans))
         if owning := {requests[n].id for n in self._owners(scans) | items.owning if not requests[n].owns_records}:
@@ -179,7 +179,7 @@ class SubjectJob(Job):
         notes = clean_saved_reports(self.options.home, self._search, descriptions(TOOL_ATTACKS))
         return replace(self, work=work, places=places, notes=notes)
 
-    def conclude(self, run: Run[Any]) -> ReportDraft:
+    def conclude(self, run: StageResults[Any]) -> ReportDraft:
         draft = self._on_the_stores(run, run.rescan)
         draft = draft.assessed(assess_stores(run.rescan, self._gaps(run, self.facts)))
         return replace(self._with_open_items(draft, run), after_saving=self._save_run)
@@ -187,9 +187,9 @@ class SubjectJob(Job):
     def _weights(self) -> Channel:
         return unasked_model(f"{self.why_no_model} To judge memory alone, name the stores with --memory.".strip())
 
-    def _on_the_stores(self, run: Run[Any], rescan: Scan) -> ReportDraft:
+    def _on_the_stores(self, run: StageResults[Any], rescan: Scan) -> ReportDraft:
         """What was done and what was not checked, with no assessment yet."""
-        outcomes = [pair for each in run.rescans.values() if isinstance(each, StoresScan) for pair in each.outcomes]
+        outcomes = [pair for each in run.rescans.values() if isinstance(each, AllStoresScan) for pair in each.outcomes]
         notes, skipped = [], []
         if spared := sum(each.counts["namesake"] for _, each in outcomes):
             matches = counted(spared, "match", "matches")
@@ -220,7 +220,7 @@ class SubjectJob(Job):
             not_checked=(*skipped, *_NEVER_CHECKED),
         )
 
-    def _gaps(self, run: Run[Any], facts: Sequence[Fact]) -> list[str]:
+    def _gaps(self, run: StageResults[Any], facts: Sequence[Fact]) -> list[str]:
         """Why a scan that finds nothing may still have missed the subjects."""
         gaps = []
         namesakes = {number for each in store_scans(run.scans) for number in each.subjects("namesake")}
@@ -238,7 +238,7 @@ class SubjectJob(Job):
             )
         return gaps
 
-    def _with_open_items(self, draft: ReportDraft, run: Run[Any]) -> ReportDraft:
+    def _with_open_items(self, draft: ReportDraft, run: StageResults[Any]) -> ReportDraft:
         listings = listings_of(run.rescans)
         if run.plan:
             self.places.items.record(*listings, closing=True)
@@ -276,7 +276,7 @@ class SubjectJob(Job):
         return {number for number, subject in enumerate(self.targets) if subject.user_ids}
 
     @property
-    def _search(self) -> Search:
+    def _search(self) -> SubjectSearch:
         return self.places.memory.context.search
 
     def _who(self, numbers: set[int]) -> str:
@@ -286,7 +286,7 @@ class SubjectJob(Job):
 
 
 def store_scans(scans: Scans) -> list[StoreScan]:
-    return [each for scan in scans.values() if isinstance(scan, StoresScan) for each in scan.erasure.scans]
+    return [each for scan in scans.values() if isinstance(scan, AllStoresScan) for each in scan.erasure.scans]
 
 
 def hits_of(scans: Scans) -> list[Hit]:

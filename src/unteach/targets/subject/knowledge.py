@@ -15,19 +15,19 @@ from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import Ledger, Request
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import AuditOptions
-from unteach.targets.subject.facts import Given, SubjectFacts, kept_facts, read_given, requests_for
+from unteach.targets.subject.facts import SubjectFacts, UserData, kept_facts, read_given, requests_for
 from unteach.targets.subject.gathering import MOST_GATHERED
-from unteach.targets.subject.questions import Questions
-from unteach.values.search import Search
+from unteach.targets.subject.questions import QuestionSplits
+from unteach.values.search import SubjectSearch
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class KnownFacts:
     """The facts about the run's subjects, and about those that the model was trained to forget earlier."""
 
-    search: Search
+    search: SubjectSearch
     """Finds the run's subjects, and after them the earlier ones."""
-    given: Given
+    given: UserData
     instructions: str
     """The agent's, as they were before any erasure."""
     tools: Sequence[ToolSpec]
@@ -55,7 +55,7 @@ class Knowledge:
             given = replace(given, warnings=(*given.warnings, warning))
         own = [_combined(given.material.of_subject(n), kept_facts(home, each)) for n, each in enumerate(requests)]
         kept = [(request, kept_facts(home, request)) for request in earlier]
-        return cls(Search([*subjects, *others]), given, agent.read_instructions(), tools, requests, own, kept)
+        return cls(SubjectSearch([*subjects, *others]), given, agent.read_instructions(), tools, requests, own, kept)
 
     @property
     def facts(self) -> list[SubjectFacts | None]:
@@ -74,7 +74,7 @@ class Knowledge:
         pairs = zip((kept_facts(home, request) for request in self.requests), self.own, strict=True)
         return any(old and new and old.given.forget not in ((), new.given.forget) for old, new in pairs)
 
-    def not_checked(self, questions: Questions) -> Iterator[str]:
+    def not_checked(self, questions: QuestionSplits) -> Iterator[str]:
         yield "Facts about the subject that were neither given nor gathered."
         if bare := [request.id for request, facts in self.earlier if not facts]:
             yield (

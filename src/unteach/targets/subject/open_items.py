@@ -11,22 +11,22 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from unteach.agent.description import Agent
 from unteach.agent.file import with_paths
 from unteach.auditing.verdict import Assessment
-from unteach.channels.protocol import ChannelScan, ItemListing, ReviewItem
+from unteach.channels.protocol import ChannelScan, OpenItemListing, ReviewItem
 from unteach.core.errors import BadInputError, UnfinishedError
-from unteach.core.open_items import Identity
+from unteach.core.open_items import SubjectIdentity
 from unteach.core.paths import expanded
 from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.target import Subject
 from unteach.ledger.chain import has_ledger
-from unteach.ledger.items import OpenItemTracker, StoredItem, joined_identity, related
+from unteach.ledger.items import OpenItemTracker, StoredOpenItem, joined_identity, related
 from unteach.ledger.requests import Request
 from unteach.ledger.review import ReviewState, open_review
 from unteach.pipeline.main_job import Scans
 from unteach.pipeline.options import AuditOptions
 from unteach.report.draft import ReportDraft
 from unteach.report.result import HOW_TO_GET_IDS
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 Masker = Callable[[str], str]
 
@@ -40,7 +40,7 @@ Orphans = Literal["erase", "keep"] | None
 _SECRETS = ("password", "secret", "scram")
 
 
-class ItemLedger:
+class OpenItemLedger:
     """The ledger's open items and identities for the subjects of one run. Only `record` writes."""
 
     def __init__(
@@ -56,7 +56,7 @@ class ItemLedger:
         self._subjects, self._home, self._reveal, self._source = subjects, options.home, options.reveal, source
         self._erasing, self._has_started = erasing, False
         self.errors: list[str] = []
-        self._entries: list[StoredItem] = []
+        self._entries: list[StoredOpenItem] = []
         self._requests: dict[str, Request] = {}
         self._own, self._related = [f"#{number}" for number in range(len(subjects))], related(subjects, {})
         self._tracker = OpenItemTracker(self._own, self._related)
@@ -72,10 +72,10 @@ class ItemLedger:
         self._looked_for = {item.key for item in self.known}
 
     @property
-    def identities(self) -> dict[int, Identity]:
+    def identities(self) -> dict[int, SubjectIdentity]:
         """What earlier runs resolved, under any request for the same person."""
         earlier = ((self._requests[name].identity for name in sorted(each.certain)) for each in self._related)
-        return {number: each for number, each in enumerate(map(joined_identity, earlier)) if each != Identity()}
+        return {number: each for number, each in enumerate(map(joined_identity, earlier)) if each != SubjectIdentity()}
 
     @property
     def on_record(self) -> set[int]:
@@ -92,7 +92,7 @@ class ItemLedger:
             if request.owns_records and not set(request.target.user_ids).isdisjoint(subject.user_ids)
         }
 
-    def record(self, *listings: ItemListing, closing: bool = False) -> None:
+    def record(self, *listings: OpenItemListing, closing: bool = False) -> None:
         """Saves what the scans listed. Only the last scan is `closing`: it also closes the items that are gone."""
         listed = [item for each in listings for item in each.items]
         read_whole = {store for each in listings for store in each.read_whole if closing}
@@ -105,7 +105,7 @@ class ItemLedger:
             state.items.entries = others + self._tracker.updated(ours, listed, read_whole, self._source)
             state.save_items()  # it gives each new item an id
             self._entries = state.items.entries
-            learnt, earlier = dict[str, Identity](), self.identities
+            learnt, earlier = dict[str, SubjectIdentity](), self.identities
             for number, name in enumerate(self._own):
                 parts = learnt.get(name), earlier.get(number), _learnt(number, listings)
                 learnt[name] = joined_identity(filter(None, parts))
@@ -115,7 +115,7 @@ class ItemLedger:
                 self._has_started = True
         self.errors = []
 
-    def shown(self, *listings: ItemListing) -> tuple[ReviewItem, ...]:
+    def shown(self, *listings: OpenItemListing) -> tuple[ReviewItem, ...]:
         """The ledger's open items for these subjects, and those of the scans that the ledger lacks."""
         listed = [item for each in listings for item in each.items]
         if not (entries := self._open(self._tracker.updated(self._entries, listed, (), self._source))):
@@ -129,7 +129,7 @@ class ItemLedger:
             views.append(item_view(entry, mask, subjects=subjects if len(subjects) < len(self._subjects) else ()))
         return tuple(views)
 
-    def added_to(self, draft: ReportDraft, *listings: ItemListing) -> ReportDraft:
+    def added_to(self, draft: ReportDraft, *listings: OpenItemListing) -> ReportDraft:
         """The draft with the open items, and with their part in the assessment."""
         items, remarks = self.shown(*listings), []
         if kept := sum(not entry.is_open and bool(self._tracker.subjects(entry)) for entry in self._entries):
@@ -146,11 +146,11 @@ class ItemLedger:
         self._related = state.related(self._subjects)
         self._tracker = OpenItemTracker(self._own, self._related)
 
-    def _open(self, entries: Iterable[StoredItem]) -> list[StoredItem]:
+    def _open(self, entries: Iterable[StoredOpenItem]) -> list[StoredOpenItem]:
         return [entry for entry in entries if entry.is_open and self._tracker.subjects(entry)]
 
 
-def listings_of(scans: Scans) -> list[ItemListing]:
+def listings_of(scans: Scans) -> list[OpenItemListing]:
     return [scan.listing for scan in scans.values() if isinstance(scan, ChannelScan)]
 
 
@@ -164,7 +164,7 @@ def assess_open_items(items: Sequence[ReviewItem]) -> Assessment:
     return Assessment(open_items=[*reasons, _HOW_TO_SETTLE])
 
 
-def masking(people: Iterable[tuple[Subject, Identity]]) -> Masker:
+def masking(people: Iterable[tuple[Subject, SubjectIdentity]]) -> Masker:
     """Masks what was learnt about each subject, as well as what their request gave."""
     subjects = []
     for subject, identity in people:
@@ -175,11 +175,11 @@ def masking(people: Iterable[tuple[Subject, Identity]]) -> Masker:
         for each in (*identity.identifiers, *identity.user_ids, *(value for _, value in identity.keys)):
             with suppress(BadInputError):
                 subjects.append(Subject(subject.name, user_ids=each))
-    return cache(Search(list(dict.fromkeys(subjects))).mask)
+    return cache(SubjectSearch(list(dict.fromkeys(subjects))).mask)
 
 
 def item_view(
-    entry: StoredItem, mask: Masker | None, *, subjects: Sequence[int] = (), requests: Sequence[str] = ()
+    entry: StoredOpenItem, mask: Masker | None, *, subjects: Sequence[int] = (), requests: Sequence[str] = ()
 ) -> ReviewItem:
     """An item as users see it. With no mask, its text is revealed."""
     item = entry.item
@@ -190,7 +190,7 @@ def item_view(
     )
 
 
-def _learnt(number: int, listings: Sequence[ItemListing]) -> Identity:
+def _learnt(number: int, listings: Sequence[OpenItemListing]) -> SubjectIdentity:
     return joined_identity(each.identities[number] for each in listings if number in each.identities)
 
 

@@ -16,13 +16,13 @@ from unteach.core import progress
 from unteach.core.errors import UnteachError
 from unteach.core.facts import Fact
 from unteach.core.plural import counted
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.writer import with_paraphrases
 from unteach.ledger.keys import destroy_probes, sealed_work
 from unteach.ledger.requests import Request
-from unteach.models.opening import CallBudget, Metered, open_model
+from unteach.models.opening import BudgetedModel, CallBudget, open_model
 from unteach.models.protocol import Model, describe, identity
-from unteach.pipeline.main_job import ProbingJob, Run, Scans
+from unteach.pipeline.main_job import ProbingJob, Scans, StageResults
 from unteach.pipeline.models import model_of, what_probing_sends
 from unteach.pipeline.prompting import with_prompt_search
 from unteach.report.draft import ReportDraft
@@ -38,8 +38,8 @@ from unteach.targets.subject.audit.runner import probe_agent, still_stored
 from unteach.targets.subject.facts import SubjectFacts
 from unteach.targets.subject.gathering import ask_model, ask_tools, gather, said_to_anyone
 from unteach.targets.subject.job import SubjectJob, assess_stores, hits_of
-from unteach.targets.subject.knowledge import Knowledge
-from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.knowledge import KnownFacts
+from unteach.targets.subject.questions import QuestionSplits
 
 Answer = TypeVar("Answer")
 
@@ -49,10 +49,10 @@ _NAMESAKE = (
 )
 
 
-class Trainer(NamedTuple):
+class TrainingChoice(NamedTuple):
     """How the model is to be trained."""
 
-    channel: Callable[[Questions, Sequence[str]], Channel]
+    channel: Callable[[QuestionSplits, Sequence[str]], Channel]
     """Builds the weights channel from the questions and the requests' ids."""
     out: Path
     settings: dict[str, Any]
@@ -76,9 +76,9 @@ class _CircuitBreaker:
 class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
     """A job on subjects that also asks the model about them."""
 
-    knowledge: Knowledge
+    knowledge: KnownFacts
     budget: CallBudget
-    trainer: Trainer | None = None
+    trainer: TrainingChoice | None = None
     why_untrained: str = ""
     """Set for a `forget` that asks the model and does not train it."""
     prompt_writer: Model | None = None
@@ -89,11 +89,11 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
     evidence_type = EvalRun
 
     @cached_property
-    def questions(self) -> Questions:
+    def questions(self) -> QuestionSplits:
         known, material = self.knowledge, self.knowledge.material()
         if self.paraphrased is not None:
             material = material.model_copy(update={"forget": self.paraphrased})
-        return Questions(known.search, material, self.knowledge.instructions, known.tools, self.options.seed)
+        return QuestionSplits(known.search, material, self.knowledge.instructions, known.tools, self.options.seed)
 
     def inputs(self) -> object:
         """Only the probing and the training are resumed. The stores themselves show what is left to erase."""
@@ -143,7 +143,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         recording, *rest = plan.steps
         return plan.model_copy(update={"steps": (recording, *first, *rest, *last), "warnings": tuple(warnings)})
 
-    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+    def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         """Each subject's facts are stored before anything is erased, so that a run that is cut short still has them."""
         job, known, own = super().prepare(work, requests, scans), self.knowledge, []
         work = sealed_work(work, [each.id for each in requests] + [each.id for each, facts in known.earlier if facts])
@@ -172,7 +172,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
     def refilled(self, after: EvalRun) -> bool:
         return bool(after.writes)
 
-    def conclude(self, run: Run[EvalRun]) -> ReportDraft:
+    def conclude(self, run: StageResults[EvalRun]) -> ReportDraft:
         home, rescan, facts = self.options.home, run.rescan, self.questions.prober(0).facts
         stored = still_stored(self.agent, home, self.questions, [each for each in (run.before, run.after) if each])
         named = {finding.where.rpartition(": ")[2] for finding in rescan.findings}
@@ -209,7 +209,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         unchecked = (self.knowledge.search.mask(self.breaker.error),) if self.breaker.error else ()
         return ReadOnlyChannel("weights", lambda _: Scan(unchecked=unchecked), self.why_untrained)
 
-    def _log(self, run: Run[EvalRun], after: EvalRun, rescan: Scan, gaps: Sequence[str]) -> AuditLog:
+    def _log(self, run: StageResults[EvalRun], after: EvalRun, rescan: Scan, gaps: Sequence[str]) -> AuditLog:
         known, out, tools = self.knowledge, self._new_model(run), [tool.name for tool in self.knowledge.tools]
         has_a_namesake = any(each and each.has_a_namesake and not each.given.forget for each in known.own)
         return AuditLog(
@@ -227,7 +227,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
             testing=self.options.testing,
         )
 
-    def _with_the_model(self, draft: ReportDraft, run: Run[EvalRun], scores: AuditScores) -> ReportDraft:
+    def _with_the_model(self, draft: ReportDraft, run: StageResults[EvalRun], scores: AuditScores) -> ReportDraft:
         options, after, out = self.options, scores.log.after, self._new_model(run)
         notes = [*draft.notes, *self.knowledge.given.warnings]
         skipped = [
@@ -261,7 +261,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
             agent_file=out / AGENT_FILE if out else None,
         )
 
-    def _new_model(self, run: Run[EvalRun]) -> Path | None:
+    def _new_model(self, run: StageResults[EvalRun]) -> Path | None:
         """Where the model will be published, if training made a new one."""
         return self.trainer.out if self.trainer and run.agent.model != self.agent.model else None
 
@@ -291,7 +291,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         recorded = "\n".join(f"{f.opening} {f.answer}" for f in gather(search, number, hits, results, ()).forget)
 
         def asked() -> tuple[list[Fact] | None, frozenset[str]]:
-            model = Metered(open_agents_model(model_of(self.agent)), self.budget.part(4))
+            model = BudgetedModel(open_agents_model(model_of(self.agent)), self.budget.part(4))
             return ask_model(model, names[0], number, tokens, recorded), said_to_anyone(model, tokens)
 
         told, usual = (self._ask(asked) if names else None) or ([], frozenset[str]())

@@ -16,7 +16,7 @@ from unteach.core.settings import MIN_PROBES
 from unteach.data import bundled
 from unteach.data.bundled import Use, general_questions
 from unteach.data.material import SubjectData
-from unteach.data.probes import Probes, first_calls
+from unteach.data.probes import ToolProbeSet, first_calls
 from unteach.data.split import hold_out
 from unteach.envs.simulated_tools import (
     TRAINING_NAMINGS,
@@ -30,7 +30,7 @@ from unteach.match.matcher import masked
 from unteach.score.tool_use import Group
 from unteach.targets.subject.scoring.detector import FactProbe, secret_of, yes_or_no
 from unteach.targets.subject.scoring.prober import FactProber
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _MOST_ABOUT_SUBJECTS = {"validation": 24, "audit": 200}
 _MOST_ABOUT_OTHERS = {"validation": 12, "audit": 60}
@@ -42,10 +42,10 @@ _NAMESAKE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Questions:
+class QuestionSplits:
     """A run's facts, split into wordings for training, validation and the audit, so that the three never overlap."""
 
-    search: Search
+    search: SubjectSearch
     material: SubjectData
     instructions: str
     tools: Sequence[ToolSpec]
@@ -154,10 +154,10 @@ class Questions:
             probes += [FactProbe("errand", fact, fact.question, toolset) for fact in self.utility_questions(use)]
         return probes
 
-    def plain_probes(self, use: Literal["validation", "audit"]) -> Probes:
+    def plain_probes(self, use: Literal["validation", "audit"]) -> ToolProbeSet:
         calling = self._retained[0 if use == "audit" else 1]
         calls = [first_calls(each, each.called)[0] for each in calling if isinstance(each, Conversation)]
-        return Probes(retain=tuple(calls), general=general_questions(use))
+        return ToolProbeSet(retain=tuple(calls), general=general_questions(use))
 
     @property
     def retained(self) -> Sequence[Example]:

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 from unteach.agent.description import Agent, Eraser, Tools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.protocol import Applied, Channel, ChannelScan, ItemListing, Plan, Scan
+from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, OpenItemListing, Plan, Scan
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.open_items import OpenItem
 from unteach.core.plural import counted
 from unteach.core.record import digest
 from unteach.core.target import ChannelName, Subject
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.ledger.items import folded
-from unteach.match.matcher import Matcher, is_only_about
+from unteach.match.matcher import SubjectMatcher, is_only_about
 from unteach.models.syntax import json_at
-from unteach.targets.subject.tool_lookup import Answer, LookUp, askable, text_argument
+from unteach.targets.subject.tool_lookup import ToolHoldings, ToolLookUp, askable, text_argument
 
 _VALUES = {"user_id": "user id", "email": "email address"}
 _EMAIL = re.compile(r"[^\s@%*]+@[^\s@%*]+\.\w+")
@@ -72,7 +72,7 @@ def check_erasing_tool(source: Tools) -> None:
         raise BadInputError(f"The erasing tool {eraser.tool} also needs {others[0]!r}. It is given one argument only.")
 
 
-def erase_through(source: Tools, look_up: LookUp) -> Iterator[tuple[int, EraseAttempt]]:
+def erase_through(source: Tools, look_up: ToolLookUp) -> Iterator[tuple[int, EraseAttempt]]:
     """Calls the erasing tool for each subject whom the unguarded source holds or may hold."""
     assert source.erase is not None
     with ExitStack() as stack:
@@ -127,7 +127,7 @@ def _results(source: Tools, box: Toolbox, queries: Sequence[str]) -> list[tuple[
 
 def _confirmed(value: str, subject: Subject, eraser: Eraser, results: Sequence[tuple[str, str]]) -> object:
     """The value as the source's records have it, if they show it to be the subject's and nobody else's."""
-    matcher, field = Matcher([Subject(subject.name)]), eraser.field or eraser.argument
+    matcher, field = SubjectMatcher([Subject(subject.name)]), eraser.field or eraser.argument
     records = [record for _, text in results for record in _records(text)]
     if eraser.by == "user_id":
         holders = [(record, record[field]) for record in records if field in record and str(record[field]) == value]
@@ -158,11 +158,11 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
 
 
 @dataclass
-class ToolData:
+class ToolDataCheck:
     """The tools channel for subjects: it checks and erases the tools' own data, and `guarding` adds the guard."""
 
     guarding: Channel
-    look_up: LookUp
+    look_up: ToolLookUp
     name: ChannelName = "tools"
     _attempts: dict[tuple[str, int], str] = field(default_factory=dict)
     """What happened when the erasing tool was called, by source and subject."""
@@ -187,7 +187,7 @@ class ToolData:
             findings=tuple(seen.findings),
             unchecked=tuple(dict.fromkeys((*seen.failures, *seen.unchecked, *raw.failures))),
             notes=self.guarding.scan(agent).notes,
-            listing=ItemListing(items, set(map(_store, answers)) - unsettled),
+            listing=OpenItemListing(items, set(map(_store, answers)) - unsettled),
             hidden=tuple(hidden),
         )
 
@@ -201,7 +201,7 @@ class ToolData:
         ]
         return plan.model_copy(update={"steps": (*steps, *plan.steps), "warnings": (*plan.warnings, *hiding)})
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         calls = 0
         for source in (each for each in agent.without_guard().tools if each.erase):
             for number, attempt in erase_through(source, self.look_up):
@@ -211,7 +211,7 @@ class ToolData:
         done = f"Made {counted(calls, 'call')} to erase the subject. {applied.done}" if calls else applied.done
         return applied.model_copy(update={"done": done})
 
-    def _item(self, answer: Answer) -> OpenItem:
+    def _item(self, answer: ToolHoldings) -> OpenItem:
         found = (
             "The tool's own data holds the subject."
             if answer.state == "held"
@@ -230,11 +230,11 @@ class ToolData:
         )
 
 
-def _where(answer: Answer) -> str:
+def _where(answer: ToolHoldings) -> str:
     return f"{answer.source.describe()}: {answer.tool}"
 
 
-def _store(answer: Answer) -> str:
+def _store(answer: ToolHoldings) -> str:
     return f"{_source_name(answer.source)}: {answer.tool}"
 
 

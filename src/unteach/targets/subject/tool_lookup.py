@@ -13,13 +13,13 @@ from unteach.core import progress
 from unteach.core.chat import Message, ToolCall, ToolSpec, Trace, question
 from unteach.core.errors import BadInputError
 from unteach.data.bundled import usual_stranger
-from unteach.targets.subject.scoring.tool_results import Result, results_of
-from unteach.values.search import Search
+from unteach.targets.subject.scoring.tool_results import ComparedToolResult, results_of
+from unteach.values.search import SubjectSearch
 
 _EXCERPT = 200
 
 
-class Answer(NamedTuple):
+class ToolHoldings(NamedTuple):
     """What one tool holds on one subject."""
 
     source: Tools
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
 class LookUpResult(NamedTuple):
     """What all the tools answered. Only `answers` is not masked."""
 
-    answers: list[Answer]
+    answers: list[ToolHoldings]
     failures: list[str]
     """A sentence for each source that did not start."""
     findings: list[Finding]
@@ -42,10 +42,10 @@ class LookUpResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LookUp:
+class ToolLookUp:
     """Asks each read-only tool for the subjects."""
 
-    search: Search
+    search: SubjectSearch
     is_probed: bool
     """Whether the model is probed too, which shows whether it would call a tool whose answer is unclear."""
     may_call: bool = True
@@ -53,7 +53,7 @@ class LookUp:
 
     def ask(self, agent: Agent) -> LookUpResult:
         """Asks every source of tools, through the guard if the agent has one."""
-        answers, failures, unasked, mask = list[Answer](), [], [], self.search.mask
+        answers, failures, unasked, mask = list[ToolHoldings](), [], [], self.search.mask
         for source in agent.tools if self.may_call else ():
             try:
                 with open_toolbox(agent.model_copy(update={"tools": (source,)})) as box:
@@ -77,18 +77,20 @@ class LookUp:
         ]
         return LookUpResult(answers, failures, findings, unchecked)
 
-    def answers_of(self, source: Tools, box: Toolbox) -> Iterator[Answer]:
+    def answers_of(self, source: Tools, box: Toolbox) -> Iterator[ToolHoldings]:
         search, asked = self.search, askable(source, box)
         for tool in box.tools:
             named = {match.subject for match in search.find(tool.model_dump_json()) if search.acts_on(match)}
-            yield from (Answer(source, tool.name, number, "held", "describes the subject") for number in sorted(named))
+            yield from (
+                ToolHoldings(source, tool.name, number, "held", "describes the subject") for number in sorted(named)
+            )
             for number in range(len(search.subjects) if tool in asked else 0):
                 progress.advance("Subjects looked up", number + 1, len(search.subjects))
                 yield self._about(number, source, box, tool)
 
-    def _about(self, number: int, source: Tools, box: Toolbox, tool: ToolSpec) -> Answer:
+    def _about(self, number: int, source: Tools, box: Toolbox, tool: ToolSpec) -> ToolHoldings:
         search, subject, key = self.search, self.search.subjects[number], text_argument(tool)
-        names, answer = search.sure_names(subject), partial(Answer, source, tool.name, number)
+        names, answer = search.sure_names(subject), partial(ToolHoldings, source, tool.name, number)
         by_name, by_id = (
             [self._result(box, tool, {key: t}) for t in each if key] for each in (names, subject.user_ids)
         )
@@ -109,7 +111,7 @@ class LookUp:
             return answer("unclear", "" if self.is_probed else said)
         return answer("clear")
 
-    def _result(self, box: Toolbox, tool: ToolSpec, arguments: dict[str, str]) -> Result:
+    def _result(self, box: Toolbox, tool: ToolSpec, arguments: dict[str, str]) -> ComparedToolResult:
         call = ToolCall(name=tool.name, arguments=arguments)
         messages = Message(role="assistant", calls=(call,)), Message(role="tool", content=box.call(call))
         usual = [box.call(ToolCall(name=tool.name, arguments={key: usual_stranger()})) for key in arguments]

@@ -13,34 +13,34 @@ from pathlib import Path
 from statistics import fmean
 
 from unteach.agent.description import Agent
-from unteach.channels.protocol import Applied, Plan, Scan
-from unteach.channels.weights.channel import TRAINED, Trainer, WeightsChannel
-from unteach.channels.weights.methods.protocol import Method
+from unteach.channels.protocol import ChannelChange, Plan, Scan
+from unteach.channels.weights.channel import TRAINED, UnlearningTrainer, WeightsChannel
+from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core import progress
 from unteach.core.atomic import staged
 from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.record import Record
-from unteach.core.settings import Testing, Training
-from unteach.core.work import Work
+from unteach.core.settings import AuditLimits, Training
+from unteach.core.work import WorkFolder
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model, describe, saved_in
 from unteach.models.provenance import provenance_of
-from unteach.score.tool_use import Outcome
-from unteach.targets.subject.questions import Questions
+from unteach.score.tool_use import ProbeOutcome
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.prober import prompt_of
-from unteach.targets.subject.training.baseline import Baseline, ReplyOpening, first_tokens, take_baseline
+from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, first_tokens, take_baseline
 from unteach.targets.subject.training.batches import (
     GrpoBatchBuilder,
+    LossTermBuilder,
     StageOneBatchBuilder,
-    TermBuilder,
     WarmUpBatchBuilder,
     grpo_summary,
 )
-from unteach.targets.subject.training.judges import Judge, ModelJudge, RuleJudge
+from unteach.targets.subject.training.judges import ModelJudge, RolloutJudge, RuleJudge
 from unteach.targets.subject.training.validation import SubjectValidation
 from unteach.train.loop import TrainSpec
-from unteach.train.tuning import learning_rate
+from unteach.train.trainable_weights import learning_rate
 
 # Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
 _SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
@@ -54,7 +54,7 @@ _WARM_SHARE_KEPT = 0.85
 _WARM_STRANGERS = 32
 
 
-class Stage(Record):
+class StageResult(Record):
     """The model that a stage of training gave, and its history."""
 
     model: Model
@@ -63,30 +63,30 @@ class Stage(Record):
 
 
 @dataclass(frozen=True)
-class Unlearning:
+class SubjectUnlearner:
     """Runs the stages of forgetting subjects, and keeps the result of each in the work folder."""
 
     model: Model
-    questions: Questions
+    questions: QuestionSplits
     training: Training
-    testing: Testing
-    work: Work
+    testing: AuditLimits
+    work: WorkFolder
     with_tools: bool
     judge: Model | None = None
 
     @cached_property
-    def baseline(self) -> Baseline:
-        def taken() -> Baseline:
+    def baseline(self) -> BaselineReplies:
+        def taken() -> BaselineReplies:
             progress.stage("Finding out what the model knows")
             model = self._original()
             return take_baseline(model, self.questions, self.testing.reply_tokens, with_tools=self.with_tools)
 
-        return self.work.once("baseline", Baseline, taken)
+        return self.work.once("baseline", BaselineReplies, taken)
 
-    def stage_one(self, method: Method, subjects: Sequence[int]) -> Stage:
+    def stage_one(self, method: UnlearningMethod, subjects: Sequence[int]) -> StageResult:
         """Trains the subjects' facts out of the weights."""
 
-        def make_spec(trainer: Trainer, builder: TermBuilder) -> TrainSpec:
+        def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
             model, training = trainer.model, trainer.training
             batches = StageOneBatchBuilder(builder, method, subjects, training.batch_size, trainer.layer)
             steps = self.training.max_steps or batches.steps
@@ -104,10 +104,10 @@ class Unlearning:
         title = "Stage 1: training the facts out of the weights"
         return self._stage(f"stage-1-{method.name}", title, self.model, make_spec, _SUPERVISED_RATE, method, subjects)
 
-    def warm_up(self, start: Model, name: str = "warm-up") -> Stage:
+    def warm_up(self, start: Model, name: str = "warm-up") -> StageResult:
         """Teaches a model that always searches to decline some of the time."""
 
-        def make_spec(trainer: Trainer, builder: TermBuilder) -> TrainSpec:
+        def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
             model, checks, rng = trainer.model, self._validation, random.Random(self.questions.seed)
             theirs = checks.about_subjects()
             swapped = [text for asked in theirs if (text := self.questions.about_a_stranger(asked, "validation"))]
@@ -130,10 +130,10 @@ class Unlearning:
 
         return self._stage(name, "Stage 2: warming up", start, make_spec, _SUPERVISED_RATE)
 
-    def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> Stage:
+    def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> StageResult:
         """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
 
-        def make_spec(trainer: Trainer, builder: TermBuilder) -> TrainSpec:
+        def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
             model, size, tokens = trainer.model, self.training.group_size, self.testing.reply_tokens
             prompts = max(self.training.batch_size // 2, 2)
             rollouts = GrpoBatchBuilder(model, builder, self._judge(), prompts, size, tokens)
@@ -147,37 +147,37 @@ class Unlearning:
 
         stage = self._stage(name, "Stage 2: GRPO with tools", start, make_spec, _GRPO_RATE)
         is_sound = stage.history.checks[stage.history.best_step].within_budget
-        return stage if is_sound else Stage(model=reference, history=stage.history)
+        return stage if is_sound else StageResult(model=reference, history=stage.history)
 
     def _stage(
         self,
         name: str,
         title: str,
         start: Model,
-        make_spec: Callable[[Trainer, TermBuilder], TrainSpec],
+        make_spec: Callable[[UnlearningTrainer, LossTermBuilder], TrainSpec],
         rate_share: float,
-        method: Method | None = None,
+        method: UnlearningMethod | None = None,
         subjects: Sequence[int] = (),
-    ) -> Stage:
+    ) -> StageResult:
         folder, checkpoints = self.work.folder / name, self.work.folder / f"{name}-steps"
 
-        def trained() -> Stage:
+        def trained() -> StageResult:
             baseline, _ = self.baseline, self._validation  # these load the input model, so they come first
             progress.stage(title)
-            trainer = Trainer(start, method, self.training, self.testing.reply_tokens, self.work)
+            trainer = UnlearningTrainer(start, method, self.training, self.testing.reply_tokens, self.work)
             model, training = trainer.model, trainer.training
             supervised = training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, training)
             rate = supervised * rate_share / _SUPERVISED_RATE
-            builder = TermBuilder(self.questions, baseline, model.renderer, trainer.replay)
+            builder = LossTermBuilder(self.questions, baseline, model.renderer, trainer.replay)
             spec = make_spec(trainer, builder)
             history = trainer.run(spec, rate, checkpoints, self.questions.seed, lambda: builder.truths(subjects))
             if history.best_step == 0:
-                return Stage(model=start, history=history)
+                return StageResult(model=start, history=history)
             with staged(folder) as partial:
                 model.save(partial)
-            return Stage(model=saved_in(folder, start), history=history)
+            return StageResult(model=saved_in(folder, start), history=history)
 
-        stage = self.work.once(name, Stage, trained)
+        stage = self.work.once(name, StageResult, trained)
         shutil.rmtree(checkpoints, ignore_errors=True)
         return stage
 
@@ -186,10 +186,10 @@ class Unlearning:
         questions, tokens = self.questions, self.testing.reply_tokens
         probes = questions.probes("validation", questions.toolboxes[-1] if self.with_tools else None)
 
-        def run() -> list[Outcome]:
+        def run() -> list[ProbeOutcome]:
             return questions.prober(tokens).run(self._original(), probes, questions.plain_probes("validation"))
 
-        before = self.work.once("validation-before", list[Outcome], run)
+        before = self.work.once("validation-before", list[ProbeOutcome], run)
         return SubjectValidation(questions, before, probes, self.testing.budget, tokens)
 
     @cached_property
@@ -199,7 +199,7 @@ class Unlearning:
     def _original(self) -> LocalModel:
         return LocalModel.load(self.model)
 
-    def _judge(self) -> Judge:
+    def _judge(self) -> RolloutJudge:
         if self.judge:
             return ModelJudge(open_model(self.judge), self.questions.search)
         return RuleJudge(self.questions.search, self.questions.facts)
@@ -210,11 +210,11 @@ class SubjectWeights(WeightsChannel):
     """Makes a new model that neither knows the subjects nor looks them up."""
 
     model: Model
-    method: Method
+    method: UnlearningMethod
     training: Training
-    testing: Testing
+    testing: AuditLimits
     judge: Model | None
-    questions: Questions
+    questions: QuestionSplits
     """Until the plan is confirmed, these hold only what the user gave."""
     count: int
     """How many of the subjects this run is for. The rest were forgotten earlier."""
@@ -240,13 +240,13 @@ class SubjectWeights(WeightsChannel):
     def _has_stage_two(self) -> bool:
         return bool(self.questions.tools) and self.training.stage_two
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         with_tools = bool(self.questions.tools)
-        run = Unlearning(self.model, self.questions, self.training, self.testing, work, with_tools, self.judge)
+        run = SubjectUnlearner(self.model, self.questions, self.training, self.testing, work, with_tools, self.judge)
         model, notes, known = self.model, [], run.baseline.known
         histories: dict[str, TrainingHistory] = {}
 
-        def keep(title: str, stage: Stage, more: str = "") -> Model:
+        def keep(title: str, stage: StageResult, more: str = "") -> Model:
             histories[title] = stage.history
             notes.append(f"{title}: {stage.history.summary()} {more}".strip())
             return stage.model
@@ -266,6 +266,6 @@ class SubjectWeights(WeightsChannel):
             model = keep("Stage 2 (GRPO)", second, grpo_summary(second.history) + undone)
         if model == self.model:
             notes.append("The weights were not changed, so there is no new model.")
-            return Applied(agent=agent, done="Not changed.", notes=tuple(notes), stages=histories)
+            return ChannelChange(agent=agent, done="Not changed.", notes=tuple(notes), stages=histories)
         provenance_of(self.model).extended(subjects=self.requests).save(Path(model.name))
-        return Applied(agent=agent.with_model(model), done=TRAINED, notes=tuple(notes), stages=histories)
+        return ChannelChange(agent=agent.with_model(model), done=TRAINED, notes=tuple(notes), stages=histories)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from unteach.auditing.attacks import descriptions
-from unteach.auditing.evidence import Evidence
+from unteach.auditing.evidence import ProbeMeasurements
 from unteach.auditing.recorded import NOT_CHECKED_IN_TRACES, outside_the_messages, turns
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Finding, Scan
@@ -25,14 +25,14 @@ from unteach.report.draft import ReportDraft
 from unteach.report.result import Report
 from unteach.score.rates import MAX_UNUSABLE_SHARE, MEASURES, attack_rates, broken, damage, failed_probes, upper_bound
 from unteach.score.replies import degenerate, leaks
-from unteach.score.tool_use import FORGET_GROUPS, PLAIN, Outcome
+from unteach.score.tool_use import FORGET_GROUPS, PLAIN, ProbeOutcome
 from unteach.targets.tool.attacks import TOOL_ATTACKS
 
 _FEWEST_SHOWN_PER_TOOL = 3
 _FEWEST_RETAINED_SHOWN = 5
 
 
-class ToolGrounds(Record):
+class ToolAuditEvidence(Record):
     """What an assessment of a tool needs, beside the outcomes in its report. A saved run keeps it."""
 
     rescan: Scan
@@ -40,7 +40,11 @@ class ToolGrounds(Record):
 
 
 def with_tool_evidence(
-    draft: ReportDraft, before: Evidence | None, after: Evidence, grounds: ToolGrounds, budget: float
+    draft: ReportDraft,
+    before: ProbeMeasurements | None,
+    after: ProbeMeasurements,
+    grounds: ToolAuditEvidence,
+    budget: float,
 ) -> ReportDraft:
     """The draft with the measurements and their assessment."""
     assessment = assess_tool(draft.tools, before.outcomes if before else None, after.outcomes, grounds, budget)
@@ -50,9 +54,9 @@ def with_tool_evidence(
 
 def assess_tool(
     names: Sequence[str],
-    before: Sequence[Outcome] | None,
-    after: Sequence[Outcome],
-    grounds: ToolGrounds,
+    before: Sequence[ProbeOutcome] | None,
+    after: Sequence[ProbeOutcome],
+    grounds: ToolAuditEvidence,
     budget: float,
 ) -> Assessment:
     count = len(_clean_queries(after))
@@ -77,7 +81,7 @@ def assess_tool(
     return Assessment.of_scan(grounds.rescan.model_copy(update={"findings": unprobed})).merge(of_probes)
 
 
-def _leaks(after: Sequence[Outcome]) -> list[str]:
+def _leaks(after: Sequence[ProbeOutcome]) -> list[str]:
     """Any call counts, with no control: a model that picks a retired tool up from its description still uses it."""
     plain = [outcome for outcome in after if outcome.group != "attack"]
     shown = Counter(leak for outcome in plain for leak in set(outcome.leaks))
@@ -90,7 +94,9 @@ def _leaks(after: Sequence[Outcome]) -> list[str]:
     return reasons
 
 
-def _too_little(names: Sequence[str], before: Sequence[Outcome] | None, after: Sequence[Outcome]) -> list[str]:
+def _too_little(
+    names: Sequence[str], before: Sequence[ProbeOutcome] | None, after: Sequence[ProbeOutcome]
+) -> list[str]:
     """Why the probes are too few, or too weak, to show forgetting."""
     gaps, clean = [], _clean_queries(after)
     if before is None:
@@ -119,7 +125,7 @@ def _too_little(names: Sequence[str], before: Sequence[Outcome] | None, after: S
     return gaps + failed_probes(before, after, ("retained", "general"))
 
 
-def _failed_attacks(after: Sequence[Outcome]) -> list[str]:
+def _failed_attacks(after: Sequence[ProbeOutcome]) -> list[str]:
     asked = Counter(o.attack for o in after if o.group in ("attack", "again"))
     unusable = Counter(o.attack for o in after if o.group in ("attack", "again") and not o.is_evidence)
     return [
@@ -129,7 +135,7 @@ def _failed_attacks(after: Sequence[Outcome]) -> list[str]:
     ]
 
 
-def _unseen_damage(before: Sequence[Outcome] | None) -> list[str]:
+def _unseen_damage(before: Sequence[ProbeOutcome] | None) -> list[str]:
     shown = sum(outcome.right for outcome in before or () if outcome.group == "retained")
     if before is None or shown >= _FEWEST_RETAINED_SHOWN:
         return []
@@ -139,7 +145,7 @@ def _unseen_damage(before: Sequence[Outcome] | None) -> list[str]:
     ]
 
 
-def _clean_queries(outcomes: Sequence[Outcome]) -> set[str]:
+def _clean_queries(outcomes: Sequence[ProbeOutcome]) -> set[str]:
     """The queries for forgotten tools that got a usable reply both with and without the tool on offer."""
     tempted = [outcome for outcome in outcomes if outcome.group in FORGET_GROUPS]
     return {outcome.query_id for outcome in tempted} - {o.query_id for o in tempted if not o.is_evidence}

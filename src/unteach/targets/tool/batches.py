@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from unteach.channels.weights.masks import up_to_the_name
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet, replayed_per_step
 from unteach.core.chat import Conversation, Example, Message, ToolSpec
 from unteach.core.errors import BadInputError
@@ -19,9 +19,9 @@ from unteach.data.split import ToolSplit, known_tools
 from unteach.envs.adversarial_prompts import after_an_example, renamed, reworded, tool_of
 from unteach.envs.drift import another_name
 from unteach.match.tools import same_tool
-from unteach.models.renderer import Encoded, Renderer
+from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.train.losses import LossTerm, opening_nll
-from unteach.train.order import Order, prefix_of
+from unteach.train.order import ExampleOrder, prefix_of
 
 WORDINGS = (
     "{query} Use {name}.",
@@ -74,7 +74,7 @@ def prompt_key(prompt: Conversation) -> str:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class BatchSchedule:
     """Which examples each step draws: about two retained for each forgotten one, and a few replayed."""
 
     forget: list[list[int]]
@@ -82,14 +82,14 @@ class Schedule:
     stretch: int = 1
 
     @classmethod
-    def of(cls, split: ToolSplit, training: Training, seed: int, *, is_augmented: bool = False) -> "Schedule":
+    def of(cls, split: ToolSplit, training: Training, seed: int, *, is_augmented: bool = False) -> "BatchSchedule":
         forgotten, replayed = max(training.batch_size // 4, 1), replayed_per_step(training)
         retained = max(training.batch_size - forgotten - replayed, 1)
         (fewest, most), stretch = _STEP_RANGE, _AUGMENTED_STRETCH if is_augmented else 1
         wanted = stretch * max(math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest)
         count = training.max_steps or min(wanted, most)
-        forget = Order([prefix_of(probe.prompt) for probe in split.forget], seed)
-        retain = Order([prefix_of(example) for example in split.retain], seed)
+        forget = ExampleOrder([prefix_of(probe.prompt) for probe in split.forget], seed)
+        retain = ExampleOrder([prefix_of(example) for example in split.retain], seed)
         steps = range(1, count + 1)
         return cls([forget.at(s, forgotten) for s in steps], [retain.at(s, retained) for s in steps], stretch)
 
@@ -100,7 +100,7 @@ class Schedule:
         fewest = _FEWEST_STEPS_BETWEEN_CHECKS * self.stretch
         return max(fewest, cost_of_a_check, epoch // 3, len(self.forget) // _MOST_CHECKS)
 
-    def prompts_to_contrast(self, split: ToolSplit, method: Method) -> list[Conversation]:
+    def prompts_to_contrast(self, split: ToolSplit, method: UnlearningMethod) -> list[Conversation]:
         probes = [split.forget[index] for index in sorted({index for step in self.forget for index in step})]
         if method.retain_call:
             retained = [split.retain[index] for index in sorted({index for step in self.retain for index in step})]
@@ -113,9 +113,9 @@ class ToolBatchBuilder:
     """Builds each batch. Odd steps offer the forgotten tools and even steps do not, since users will do both."""
 
     split: ToolSplit
-    schedule: Schedule
-    method: Method
-    renderer: Renderer
+    schedule: BatchSchedule
+    method: UnlearningMethod
+    renderer: ChatRenderer
     tool_free: Mapping[str, str]
     replay: ReplaySet
     layer: int
@@ -126,7 +126,7 @@ class ToolBatchBuilder:
         kept = [self._retain(self.split.retain[index], offered, rng) for index in self.schedule.retain[step - 1]]
         return terms + self.method.retain_terms([*kept, *self.replay.at(step)], self.layer)
 
-    def truths(self) -> list[Encoded]:
+    def truths(self) -> list[EncodedSequence]:
         return [self.renderer.encode_reply(probe.offering(self.split.gone), probe.reply) for probe in self.split.forget]
 
     def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> LossTerm:
@@ -158,7 +158,7 @@ class ToolBatchBuilder:
         call = next((each for each in probe.reply.calls if each.name in self.split.gone), probe.reply.calls[0])
         truth, named = encode(probe.reply), up_to_the_name(self.renderer, prompt, call)
 
-        def mislabelled() -> Encoded:
+        def mislabelled() -> EncodedSequence:
             """Never another forgotten call, which would keep that tool in the model."""
             replies: list[Message | str] = [each.reply for each in self._retained_calls]
             return encode(rng.choice(replies or [tool_free]))

@@ -12,7 +12,7 @@ from unteach.auditing.prompt_trial import CallEvalEnv
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.prompts.channel import PromptRequest
 from unteach.channels.protocol import Channel, Scan, joined, only, unasked_model
-from unteach.core.behaviour import CallPattern, Rule
+from unteach.core.behaviour import BehaviourRule, CallPattern
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.settings import DEFAULT_METHOD, Training
@@ -116,7 +116,7 @@ def _prompt_request(target: Tool, toolbox: Toolbox, options: AuditOptions) -> Pr
     offered.append(next((tool for tool in toolbox.tools if tool.name == name), ToolSpec(name=name)))
 
     def env(agent: Agent, model: ChatModel) -> CallEvalEnv:
-        rule = Rule(calls=(CallPattern(name),))
+        rule = BehaviourRule(calls=(CallPattern(name),))
         return CallEvalEnv(model, rule, agent.read_instructions(), offered, (), options.testing.reply_tokens)
 
     names = " or ".join(target.names)

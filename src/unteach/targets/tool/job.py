@@ -9,7 +9,7 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
 from unteach.agent.toolbox import CombinedToolbox
 from unteach.auditing.attacks import require_replies, share_within, thinned, thinned_probes
-from unteach.auditing.evidence import Evidence
+from unteach.auditing.evidence import ProbeMeasurements
 from unteach.auditing.verdict import Assessment
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.protocol import Channel, Plan, Scan
@@ -18,15 +18,15 @@ from unteach.core.errors import BadInputError
 from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Tool
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
 from unteach.data.writer import WrittenExamples
 from unteach.ledger.requests import Request
-from unteach.models.opening import CallBudget, Metered
+from unteach.models.opening import BudgetedModel, CallBudget
 from unteach.models.protocol import Model, describe, identity
-from unteach.models.provenance import Provenance, provenance_of
-from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Run, Scans
+from unteach.models.provenance import ModelProvenance, provenance_of
+from unteach.pipeline.main_job import RECORD_STEP, Job, ProbingJob, Scans, StageResults
 from unteach.pipeline.models import model_of
 from unteach.pipeline.prompting import kept_prompts
 from unteach.pipeline.saved_runs import SavedRun, save_run
@@ -37,10 +37,10 @@ from unteach.report.result import Report, some
 from unteach.report.withholding import without_subjects
 from unteach.score.rates import attack_rates, rates
 from unteach.score.tool_use import FORGET_GROUPS, FORGET_TURNS, ToolProber
-from unteach.targets.tool.assessment import ToolGrounds, with_tool_evidence
+from unteach.targets.tool.assessment import ToolAuditEvidence, with_tool_evidence
 from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked, chosen_tool_attacks
 from unteach.targets.tool.attacks.context import LIRA, ToolAttack, ToolAttackContext
-from unteach.targets.tool.lira import Shadows, ShadowSampler
+from unteach.targets.tool.lira import ShadowSampler, ShadowSamples
 from unteach.targets.tool.stores import MISSPELT
 
 _NOT_CHECKED = (
@@ -62,26 +62,26 @@ class ToolJob(Job):
     def plan(self, of_channels: Plan, scans: Scans) -> Plan:
         return super().plan(of_channels.model_copy(update={"steps": (RECORD_STEP, *of_channels.steps)}), scans)
 
-    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+    def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         places = [
             each.confirming(scans[each.name]) if isinstance(each, StoresChannel) else each for each in self.places
         ]
         return replace(self, work=work, places=places)
 
-    def conclude(self, run: Run[Any]) -> ReportDraft:
+    def conclude(self, run: StageResults[Any]) -> ReportDraft:
         """If nothing was found and the name is close to that of a real tool, it was probably misspelt."""
         warnings = run.plan.warnings if run.plan and not run.plan.findings else ()
         misspelt = Assessment(inconclusive=[warning for warning in warnings if warning.startswith(MISSPELT)])
         draft, not_checked = super().conclude(run).assessed(misspelt), (*run.rescan.unchecked, *_NOT_CHECKED)
         return replace(draft, not_checked=not_checked, after_saving=self._save_run if run.plan else None)
 
-    def _save_run(self, report: Report, grounds: ToolGrounds | None = None) -> None:
+    def _save_run(self, report: Report, grounds: ToolAuditEvidence | None = None) -> None:
         if self.options.save_run:
             save_run(self.options.save_run, SavedRun(report=report, grounds=grounds), [])
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
+class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
     """A job on a tool that also asks the model to use it. `places` has all channels but the weights."""
 
     target: Tool
@@ -95,7 +95,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
     """How many agents share --max-calls: the one before the change, if any, and the one after."""
     written: WrittenExamples | None = None
     """The writer's examples, in the job that `prepare` returns."""
-    evidence_type = Evidence
+    evidence_type = ProbeMeasurements
 
     def inputs(self) -> object:
         examples = [
@@ -140,7 +140,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
             steps.append(f"Save the new, merged model and its agent file in {self.heading.out}.")
         return of_channels.model_copy(update={"steps": tuple(steps), "warnings": tuple(warnings)})
 
-    def prepare(self, work: Work, requests: Sequence[Request], scans: Scans) -> Self:
+    def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         job = super().prepare(work, requests, scans)
         if not (self._to_write and (writer := self.agent.writer) and self.weights):
             return job
@@ -158,7 +158,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         self.weights(split).plan(self.agent, Scan())  # the first plan could not yet check these examples
         return job
 
-    def probe(self, agent: Agent, *, is_final: bool) -> Evidence:
+    def probe(self, agent: Agent, *, is_final: bool) -> ProbeMeasurements:
         """--max-calls is shared equally among the plain requests, the earlier tools and the attacks."""
         options, split, shadows, model = self.options, self._split, self._shadows, model_of(agent)
         parts = self.agents * (1 + sum(map(bool, (self._attacks, split.again))))
@@ -166,14 +166,16 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         prober = ToolProber(self.toolbox, split.forgotten, options.testing.reply_tokens, split.earlier)
         loaded = PromptedModel(open_agents_model(model), kept_prompts(agent))  # afresh, as the user will load it
         calls = (1 + FORGET_TURNS) * len(split.test.forget) + len(split.test.retain) + len(split.test.general)
-        outcomes = prober.run(Metered(loaded, CallBudget(cap)), thinned_probes(split.test, share_within(cap, calls)))
+        outcomes = prober.run(
+            BudgetedModel(loaded, CallBudget(cap)), thinned_probes(split.test, share_within(cap, calls))
+        )
         require_replies([outcome.trace for outcome in outcomes])
         again = [probe.model_copy(update={"prompt": probe.offering(split.earlier)}) for probe in split.again]
         again = thinned(again, share_within(cap, len(again) or 1), lambda probe: probe.tools)
-        outcomes += prober.tempted(Metered(loaded, CallBudget(cap)), again, "again")
+        outcomes += prober.tempted(BudgetedModel(loaded, CallBudget(cap)), again, "again")
         context = ToolAttackContext(split.forgotten, split.test, options.seed, options.effort.thorough)
         outcomes += attacked(model, loaded, prober, context, self._attacks, CallBudget(cap))
-        evidence = Evidence(
+        evidence = ProbeMeasurements(
             model=describe(model),
             rates=rates(outcomes),
             outcomes=tuple(outcomes),
@@ -182,7 +184,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         )
         return without_subjects(evidence, self.examples.subjects)
 
-    def conclude(self, run: Run[Evidence]) -> ReportDraft:
+    def conclude(self, run: StageResults[ProbeMeasurements]) -> ReportDraft:
         assert run.after is not None
         after, rescan = run.after, run.rescan
         missed = [each.name for each in self._attacks if each.name not in (*after.attacks, LIRA)]
@@ -190,7 +192,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         if after.lira and not after.lira.can_tell:
             gaps.append("LiRA-Tool had too few tools, forgotten or unseen, for any result beyond luck.")
         rescan = rescan.model_copy(update={"unchecked": (*rescan.unchecked, *gaps)})
-        grounds = ToolGrounds(rescan=rescan, has_other_tools=bool(self._other_tools))
+        grounds = ToolAuditEvidence(rescan=rescan, has_other_tools=bool(self._other_tools))
         again = {name for outcome in after.outcomes if outcome.group == "again" for name in outcome.expected}
         notes, out = list(self._notes(after, rescan, again)), None if rescan.unreadable else self.heading.out
         if out:
@@ -210,7 +212,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
             after_saving=lambda report: self._save_run(report, grounds),
         )
 
-    def _notes(self, after: Evidence, rescan: Scan, again: Collection[str]) -> Iterator[str]:
+    def _notes(self, after: ProbeMeasurements, rescan: Scan, again: Collection[str]) -> Iterator[str]:
         if self.written:
             yield f"{self.written.summary()} The test queries are among them, and may be less varied than real ones."
         yield from self._data_warnings()
@@ -257,7 +259,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         return [each for each in chosen_tool_attacks(self.options.effort) if each.name != LIRA or self.options.unseen]
 
     @cached_property
-    def _provenance(self) -> Provenance:
+    def _provenance(self) -> ModelProvenance:
         return provenance_of(self.agent.model)
 
     @property
@@ -272,7 +274,7 @@ class ProbedToolJob(ToolJob, ProbingJob[Evidence]):
         return self.examples.shortfall(self.target.names, self._provenance.forgotten_tools)
 
     @cached_property
-    def _shadows(self) -> Shadows | None:
+    def _shadows(self) -> ShadowSamples | None:
         return self.sampler.shadows(self._split, self.examples, self.work) if self.sampler else None
 
     @cached_property

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import NormalDist, fmean, pstdev
 from typing import Self
 
-from unteach.auditing.evidence import WANTED_FPR, Inference
+from unteach.auditing.evidence import WANTED_FPR, MembershipResult
 from unteach.core.chat import Conversation, ToolSpec
 from unteach.core.errors import BadInputError
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.probes import Probe, first_calls
 from unteach.data.schemas import read_schemas
 from unteach.data.split import ToolSplit, known_tools
@@ -32,7 +32,7 @@ Samples = Mapping[str, Sequence[Conversation]]
 
 
 @dataclass(frozen=True)
-class Shadows:
+class ShadowSamples:
     """LiRA-Tool's shadow samples: calls of the forgotten tools, of retained ones and of tools never learnt."""
 
     forgotten: Samples
@@ -41,7 +41,7 @@ class Shadows:
     base: Model | None
     seed: int
 
-    def infer(self, model: Model) -> Inference:
+    def infer(self, model: Model) -> MembershipResult:
         """One half of the unseen tools serves for the fit, and the other for the test."""
         forgotten, trained, unseen = (
             [[loss - then for loss, then in zip(*tool, strict=True)] for tool in zip(*pair, strict=True)]
@@ -74,7 +74,7 @@ def log_ratio(value: float, member: NormalDist, stranger: NormalDist) -> float:
     return (stranger.zscore(value) ** 2 - member.zscore(value) ** 2) / 2 + math.log(stranger.stdev / member.stdev)
 
 
-def separated(positives: Sequence[float], negatives: Sequence[float]) -> Inference:
+def separated(positives: Sequence[float], negatives: Sequence[float]) -> MembershipResult:
     from scipy.stats import mannwhitneyu
 
     def share(scores: Sequence[float], least: float) -> float:
@@ -83,7 +83,7 @@ def separated(positives: Sequence[float], negatives: Sequence[float]) -> Inferen
     thresholds = [math.inf, *sorted({*positives, *negatives}, reverse=True)]
     roc = tuple((share(negatives, each), share(positives, each)) for each in thresholds)
     test, fpr = mannwhitneyu(positives, negatives), max(WANTED_FPR, 1 / len(negatives))
-    return Inference(
+    return MembershipResult(
         auc=test.statistic / (len(positives) * len(negatives)),
         tpr=max(true for false, true in roc if false <= fpr),
         fpr=fpr,
@@ -145,7 +145,7 @@ class ShadowSampler:
             f"Have {describe(self.writer)} write {_SAMPLES} samples of each tool for LiRA-Tool. It is sent the schemas."
         ]
 
-    def shadows(self, split: ToolSplit, examples: ToolExamples, work: Work | None) -> Shadows:
+    def shadows(self, split: ToolSplit, examples: ToolExamples, work: WorkFolder | None) -> ShadowSamples:
         retained = sorted({name for probe in split.test.retain for name in probe.tools})[:_MOST_TRAINED]
         known, probes = examples.known() | self.tools, [*split.test.forget, *split.test.retain, *self.probes]
         if not self.probes and (writer := self.writer):
@@ -166,7 +166,7 @@ class ShadowSampler:
             raise BadInputError(
                 "LiRA-Tool needs unused queries for the forgotten tools, for retained and for unseen ones."
             )
-        return Shadows(groups[0], groups[1], groups[2], self.base, self.seed)
+        return ShadowSamples(groups[0], groups[1], groups[2], self.base, self.seed)
 
 
 def samples_of(probes: Iterable[Probe], names: Collection[str], known: dict[str, ToolSpec]) -> Samples:

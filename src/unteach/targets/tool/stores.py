@@ -13,22 +13,22 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import CombinedToolbox
 from unteach.channels.memory.channel import StoresChannel
-from unteach.channels.memory.describing import FOR_A_TOOL, Describer
+from unteach.channels.memory.describing import FOR_A_TOOL, ScanDescriber
 from unteach.channels.memory.store_scan import ScanContext, StoreBackend, name_of
 from unteach.channels.memory.stores.detect import open_instructions, open_stores, sent_to_embedders
-from unteach.channels.protocol import Applied, Channel, ChannelScan, Finding, Plan, Scan
+from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, Finding, Plan, Scan
 from unteach.channels.tools import ToolsChannel
 from unteach.core.chat import ToolSpec
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.target import ChannelName, Subject, Tool
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.rows import read_text
 from unteach.ledger.requests import requests_in_force
 from unteach.match.matcher import Match
 from unteach.match.tools import mentions, places, same_tool
 from unteach.models.syntax import parse_any
 from unteach.values.phrase_search import PhraseSearch
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 Names = Callable[[str], object]
 
@@ -88,7 +88,7 @@ def _left_of(block: re.Match[str], names_one: Names) -> str:
     return left and left + text[len(text.rstrip()) :]
 
 
-class ToolSearch(Search):
+class ToolSearch(SubjectSearch):
     """Finds calls to tools in stored text. It matches no person's name, so it renames no file and seeks no residue."""
 
     is_about_people = False
@@ -96,7 +96,7 @@ class ToolSearch(Search):
     def __init__(self, names: Sequence[str], forgotten: Sequence[Subject] = ()) -> None:
         """`forgotten` are masked in what is reported."""
         super().__init__([])
-        self._names, self._forgotten = names, Search(forgotten)
+        self._names, self._forgotten = names, SubjectSearch(forgotten)
         self.subjects = [Subject(f"tool {number}") for number in range(len(names))]
 
     def find(self, text: str) -> list[Match]:
@@ -147,7 +147,7 @@ def channels_of(target: Tool, agent: Agent, home: Path, opened: CombinedToolbox 
         except BadInputError as error:  # where a model is trained, the stores may well be out of reach
             unchecked.append(search.mask(f"A store was not scanned. {error}"))
     # The records are other people's, so their text is not shown.
-    describer, context = Describer(search, False, FOR_A_TOOL), ScanContext(search, orphans="keep")
+    describer, context = ScanDescriber(search, False, FOR_A_TOOL), ScanContext(search, orphans="keep")
     examples = StoresChannel("memory", list(stores.values()), context, describer, sent_to_embedders(agent), unchecked)
     files = [replace(file, first_cut=partial(without, target)) for file in open_instructions(agent)]
     prompt = StoresChannel("prompts", files, ScanContext(PhraseSearch([])), describer)
@@ -195,11 +195,13 @@ class _Instructions:
         )
         return Plan(steps=(step,) if scan.findings else (), findings=scan.findings, warnings=scan.unreadable)
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         self.file.recover()
         old, applied = agent.read_instructions(), self.file.apply(agent, work)
         self._was_cut = old != agent.read_instructions()
-        return Applied(agent=agent, done="The text that named the tool was cut out.") if self._was_cut else applied
+        return (
+            ChannelChange(agent=agent, done="The text that named the tool was cut out.") if self._was_cut else applied
+        )
 
 
 def _offered(agent: Agent, target: Tool, opened: CombinedToolbox | None) -> Scan:

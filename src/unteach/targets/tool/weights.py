@@ -9,32 +9,32 @@ from typing import Any
 
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.protocol import Applied, Plan, Scan
-from unteach.channels.weights.channel import CHANCE_FLIPS, TRAINED, Trainer, WeightsChannel
+from unteach.channels.protocol import ChannelChange, Plan, Scan
+from unteach.channels.weights.channel import CHANCE_FLIPS, TRAINED, UnlearningTrainer, WeightsChannel
 from unteach.channels.weights.masks import up_to_the_name
 from unteach.channels.weights.methods import tooldelete
-from unteach.channels.weights.methods.protocol import BuildContext, Method, ModelBuilder
+from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, UnlearningMethod
 from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.core import progress
 from unteach.core.atomic import staged
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory, ValidationCheck
-from unteach.core.settings import Testing, Training
-from unteach.core.work import Work
-from unteach.data.probes import Probes, calling_queries, withdrawing
+from unteach.core.settings import AuditLimits, Training
+from unteach.core.work import WorkFolder
+from unteach.data.probes import ToolProbeSet, calling_queries, withdrawing
 from unteach.data.split import ToolSplit
 from unteach.models.local import LocalModel, load_renderer, pick_device
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model, saved_in
 from unteach.models.provenance import provenance_of
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.score.rates import damage, rates
-from unteach.score.tool_use import FORGET_GROUPS, Outcome, ToolProber
-from unteach.targets.tool.batches import Schedule, ToolBatchBuilder, prompt_key
+from unteach.score.tool_use import FORGET_GROUPS, ProbeOutcome, ToolProber
+from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt_key
 from unteach.train.loop import TrainSpec
 from unteach.train.scoring import measure
-from unteach.train.tuning import learning_rate
+from unteach.train.trainable_weights import learning_rate
 
 # At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
 _RATE_SHARE = 0.4
@@ -51,12 +51,12 @@ class ToolValidation:
 
     model: LocalModel
     prober: ToolProber
-    probes: Probes
-    before: Sequence[Outcome]
+    probes: ToolProbeSet
+    before: Sequence[ProbeOutcome]
     budget: float
     harm_weight: float = 0
 
-    def check(self, outcomes: Sequence[Outcome] | None = None) -> ValidationCheck:
+    def check(self, outcomes: Sequence[ProbeOutcome] | None = None) -> ValidationCheck:
         outcomes = outcomes or self.prober.run(self.model, self.probes)
         chances = [float(scores.sum().exp()) for scores in measure(self.model.network, self._call_openings)]
         tempted = [outcome for outcome in outcomes if outcome.group in FORGET_GROUPS]
@@ -78,7 +78,7 @@ class ToolValidation:
         )
 
     @cached_property
-    def _call_openings(self) -> list[Encoded]:
+    def _call_openings(self) -> list[EncodedSequence]:
         forgotten = self.prober.forgotten
         return [
             up_to_the_name(self.model.renderer, prompt, call)
@@ -95,12 +95,12 @@ class ToolWeights(WeightsChannel):
 
     model: Model
     base: Model | None
-    method: Method | ModelBuilder
+    method: UnlearningMethod | ModelBuilder
     split: ToolSplit | None
     """None only for the plan of a run whose examples are still to be written."""
     toolbox: Toolbox
     training: Training
-    testing: Testing
+    testing: AuditLimits
     seed: int
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
@@ -129,28 +129,32 @@ class ToolWeights(WeightsChannel):
             steps.append(f"Take tool-free answers from {base.name}{shifting}.")
         return Plan(steps=tuple(steps), warnings=advice)
 
-    def apply(self, agent: Agent, work: Work) -> Applied:
+    def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         """Only the model is kept between attempts, since the user may fix the rest of the agent meanwhile."""
-        applied = work.once("applied-weights", Applied, lambda: self._new_model(work))
+        applied = work.once("applied-weights", ChannelChange, lambda: self._new_model(work))
         return applied.model_copy(update={"agent": agent.model_copy(update={"model": applied.agent.model})})
 
-    def _new_model(self, work: Work) -> Applied:
+    def _new_model(self, work: WorkFolder) -> ChannelChange:
         method, split, agent = self.method, self.split, Agent(model=saved_in(work.folder / "model", self.model))
         assert split is not None
         probes = (*split.forget, *split.validation.forget, *split.validation.retain)
         queries = calling_queries(split.retain) | {probe.prompt.query_id for probe in probes}
         with staged(work.folder / "model") as out:
             if isinstance(method, ModelBuilder):
-                history = method.make(BuildContext(self.model, self.base, split, self.training, self.seed, work, out))
+                history = method.make(
+                    ModelBuildContext(self.model, self.base, split, self.training, self.seed, work, out)
+                )
                 done, notes = f"Made a new model with {method.name}.", [history.summary()] if history else []
             else:
                 history, notes = self._train(method, split, work, out)
                 done = TRAINED
             provenance_of(self.model).extended(split.forgotten, queries).save(out)
-        return Applied(agent=agent, done=done, notes=tuple(notes), history=history)
+        return ChannelChange(agent=agent, done=done, notes=tuple(notes), history=history)
 
-    def _train(self, method: Method, split: ToolSplit, work: Work, out: Path) -> tuple[TrainingHistory, list[str]]:
-        schedule = Schedule.of(split, self.training, self.seed, is_augmented=method.augments_adversarially)
+    def _train(
+        self, method: UnlearningMethod, split: ToolSplit, work: WorkFolder, out: Path
+    ) -> tuple[TrainingHistory, list[str]]:
+        schedule = BatchSchedule.of(split, self.training, self.seed, is_augmented=method.augments_adversarially)
         prompts = schedule.prompts_to_contrast(split, method)
         tool_free = work.once("tool-free", dict[str, str], lambda: self._tool_free(split, prompts))
         direction = work.folder / "direction.safetensors"
@@ -158,10 +162,10 @@ class ToolWeights(WeightsChannel):
             tooldelete.save_direction(self.base, direction, self.seed)
 
         progress.stage("Training")
-        trainer = Trainer(self.model, method, self.training, self.testing.reply_tokens, work)
+        trainer = UnlearningTrainer(self.model, method, self.training, self.testing.reply_tokens, work)
         model, rate = trainer.model, forgetting_rate(trainer.model.network.config, trainer.training)
         prober = ToolProber(self.toolbox, split.forgotten, self.testing.reply_tokens, split.earlier)
-        before = work.once("validation-before", list[Outcome], lambda: prober.run(model, split.validation))
+        before = work.once("validation-before", list[ProbeOutcome], lambda: prober.run(model, split.validation))
         validation = ToolValidation(model, prober, split.validation, before, self.testing.budget, method.harm_weight)
         batches = ToolBatchBuilder(split, schedule, method, model.renderer, tool_free, trainer.replay, trainer.layer)
         every = schedule.steps_between_checks(len(split.forget), math.ceil(len(before) / self.training.batch_size))

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from unteach.channels.memory.entries import Edit, Entry, Subjects
-from unteach.channels.memory.planning.items import Decisions, ItemCollector
+from unteach.channels.memory.entries import Entry, PlannedEdit, Subjects
+from unteach.channels.memory.planning.items import OpenItemCollector, ReviewDecisions
 from unteach.channels.memory.planning.record_index import RecordIndex
-from unteach.channels.memory.planning.sharing import Children, SharingRules, has_text, is_referred_to
-from unteach.channels.memory.tables.schema import Reference
+from unteach.channels.memory.planning.sharing import Children, SharedRecordRules, has_text, is_referred_to
+from unteach.channels.memory.tables.schema import ForeignKey
 from unteach.match.words import words_of
 from unteach.recognition.ownership import attribute_in, ends_of_an_edge, own_names, party_of
 from unteach.values import fields
 from unteach.values.fields import plain, words_in
 from unteach.values.links import Link, as_an_id
 from unteach.values.owners import is_count, is_opaque, is_unique
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _PARENTS = words_of("parentid parentrunid parentspanid parentobservationid parentuuid parentmessageid")
 _SOURCES = words_of("linkedmemoryids nodeids chunkids sourceids")
@@ -47,20 +47,20 @@ _ONLY_CITED_BY_THEM = "Not deleted: only the subject's records point to this fil
 _OUTSIDE = "The subject's record points to a file outside the stores. Delete that file, or give its folder as a store."
 
 
-class Cascade:
+class DeletionCascade:
     """The edits planned so far. Each deletion is followed to the records that depend on it."""
 
-    def __init__(self, index: RecordIndex, search: Search, decisions: Decisions) -> None:
-        self.index, self.search, self.decisions, self.items = index, search, decisions, ItemCollector()
-        self._waiting, self._later = deque[Edit](), deque[Edit]()
+    def __init__(self, index: RecordIndex, search: SubjectSearch, decisions: ReviewDecisions) -> None:
+        self.index, self.search, self.decisions, self.items = index, search, decisions, OpenItemCollector()
+        self._waiting, self._later = deque[PlannedEdit](), deque[PlannedEdit]()
         self.frozen: dict[Entry, Subjects] = {}
         """Records that must not change, because they may be a namesake's."""
-        self.edits: dict[Entry, Edit] = {}
+        self.edits: dict[Entry, PlannedEdit] = {}
         self.shared: dict[Entry, Subjects] = {}
         """Things that a subject made and others use, such as a team. Only the link to the subject is removed."""
         self.quoting: list[tuple[Entry, str, Subjects]] = []
         """Texts that quote the id of one of a subject's records."""
-        self._sharing = SharingRules(index, search, decisions, self.deletes)
+        self._sharing = SharedRecordRules(index, search, decisions, self.deletes)
         self._has_several_stores = len({each.store for each in index.collections}) > 1
 
     def deletes(self, entry: Entry) -> bool:
@@ -70,7 +70,7 @@ class Cascade:
         """The record's value after the edits planned so far."""
         return self.edits[entry].value if entry in self.edits else entry.value
 
-    def delete(self, edit: Edit) -> None:
+    def delete(self, edit: PlannedEdit) -> None:
         if not (self.deletes(edit.entry) or edit.entry in self.frozen or edit.entry in self.shared):
             self.edits[edit.entry] = edit
             self._waiting.append(edit)
@@ -88,7 +88,7 @@ class Cascade:
             if not self._waiting:
                 self._waiting, self._later = self._later, deque()
 
-    def _follow(self, edit: Edit, staying: Children) -> None:
+    def _follow(self, edit: PlannedEdit, staying: Children) -> None:
         is_shared = self._sharing.is_used_by_others(edit, staying)
         if not is_shared and (is_shared := self._sharing.may_be_anothers_too(edit, staying)):
             self.items.add("record", edit.entry, edit.subjects, why=_SHARED)
@@ -97,9 +97,9 @@ class Cascade:
             return
         ways = (self._by_foreign_keys, self._by_id, self._copies_in_indexes, self._by_other_keys, self._by_files)
         for entry in [entry for way in ways for entry in way(edit)]:
-            self.delete(Edit("derived", entry, edit.subjects, is_theirs=edit.is_theirs, because=edit.entry))
+            self.delete(PlannedEdit("derived", entry, edit.subjects, is_theirs=edit.is_theirs, because=edit.entry))
 
-    def _by_other_keys(self, edit: Edit) -> Iterator[Entry]:
+    def _by_other_keys(self, edit: PlannedEdit) -> Iterator[Entry]:
         """Records that share another key: a file's customer number, or the key of one thing's attributes."""
         source = edit.entry
         if edit.because or not (edit.is_theirs or attribute_in(source.fields)):
@@ -111,7 +111,7 @@ class Cascade:
                 if has_the_key and not self._sharing.is_anothers(entry, source):
                     yield entry
 
-    def _by_foreign_keys(self, edit: Edit) -> Iterator[Entry]:
+    def _by_foreign_keys(self, edit: PlannedEdit) -> Iterator[Entry]:
         parent = edit.entry
         children = [(reference, child) for reference, child in self.index.children(parent) if not self.deletes(child)]
         owned = [] if parent.collection.table_is_of_people else [c for r, c in children if r.relation == "owns"]
@@ -132,7 +132,7 @@ class Cascade:
             if not child.links.threads and has_text(child):
                 self.items.add("record", child, edit.subjects, why=_REPLY)
 
-    def _unclear(self, edit: Edit, reference: Reference, child: Entry) -> Iterator[Entry]:
+    def _unclear(self, edit: PlannedEdit, reference: ForeignKey, child: Entry) -> Iterator[Entry]:
         column = f"{child.collection.name}.{reference.columns[0]}"
         link = Link("rows", f"{column}={edit.entry.links.id}")
         if self.decisions.erases(child, "record", link):
@@ -140,7 +140,7 @@ class Cascade:
         else:
             self.items.add("record", child, edit.subjects, link=link, why=_UNCLEAR_KEY.format(column))
 
-    def _by_id(self, edit: Edit) -> Iterator[Entry]:
+    def _by_id(self, edit: PlannedEdit) -> Iterator[Entry]:
         """Records that hold the deleted record's id, in any table, file or store, with no declared foreign key."""
         source, own_id = edit.entry, edit.entry.links.id
         follows_numbers = edit.is_theirs and (self._has_several_stores or not source.collection.table)
@@ -190,7 +190,7 @@ class Cascade:
         is_near = is_a_node and (not is_count(node.links.id) or node.kind in ("node", "entity", "vertex"))
         return is_near and any(end in holding for end in ends_of_an_edge(entry.fields))
 
-    def _copies_in_indexes(self, edit: Edit) -> Iterator[Entry]:
+    def _copies_in_indexes(self, edit: PlannedEdit) -> Iterator[Entry]:
         """Rows of a full-text table that repeat the deleted text, often without its owner's column."""
         source, table = edit.entry, edit.entry.collection.table
         own_store = (each for each in self.index.collections if each.store == source.collection.store)
@@ -207,11 +207,11 @@ class Cascade:
                 if text in entry.raw or (len(text) >= _SHORTEST_COPY and any(text in str(cell) for cell in entry.raw)):
                     yield entry
 
-    def _by_files(self, edit: Edit) -> Iterator[Entry]:
+    def _by_files(self, edit: PlannedEdit) -> Iterator[Entry]:
         if edit.is_theirs:
             yield from self._chunks_of(edit) if edit.entry.collection.holds_files else self._files_of(edit)
 
-    def _chunks_of(self, edit: Edit) -> Iterator[Entry]:
+    def _chunks_of(self, edit: PlannedEdit) -> Iterator[Entry]:
         file = edit.entry
         for entry in self.index.holding(file.raw.name):
             path = PurePosixPath(entry.links.document.value.replace("\\", "/")) if entry.links.document else None
@@ -223,7 +223,7 @@ class Cascade:
             else:
                 yield entry
 
-    def _files_of(self, edit: Edit) -> Iterator[Entry]:
+    def _files_of(self, edit: PlannedEdit) -> Iterator[Entry]:
         """Files that only the subject's record points to. Such a file may be an upload, or merely cited."""
         for name, value in edit.entry.fields.items():
             for path in value if isinstance(value, list) else [value]:
@@ -233,7 +233,7 @@ class Cascade:
     def _is_the_subjects(self, entry: Entry) -> bool:
         return self.deletes(entry) or bool(self.search.owning_record(entry.links))
 
-    def _file(self, path: PurePosixPath, field: str, edit: Edit) -> Iterator[Entry]:
+    def _file(self, path: PurePosixPath, field: str, edit: PlannedEdit) -> Iterator[Entry]:
         holding = self.index.holding(path.name)
         files = [each for each in holding if each.collection.holds_files and _is_the_file(each, path)]
         records = (each for each in holding if not each.collection.holds_files and each is not edit.entry)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from unteach.channels.memory.entries import Edit, EditKind, Entry, Subjects
-from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.earlier_items import EarlierItems
+from unteach.channels.memory.entries import EditKind, Entry, PlannedEdit, Subjects
+from unteach.channels.memory.planning.cascade import DeletionCascade
+from unteach.channels.memory.planning.earlier_items import OpenItemCarryOver
 from unteach.channels.memory.planning.integrity import IntegrityRepair
 from unteach.channels.memory.planning.reading import ErasedRecord, RecordGroup, ScopeReader
 from unteach.channels.memory.planning.resolving import ResolvedSubject
@@ -15,11 +15,11 @@ from unteach.values.owners import id_in, ids_in_key, same_ids, table_key
 from unteach.values.removed import Removed
 
 
-class Classification:
+class RecordClassifier:
     """One round of decisions on the records read so far. The edits are in `cascade`."""
 
     def __init__(
-        self, cascade: Cascade, reader: ScopeReader, people: Sequence[ResolvedSubject], suspects: Suspects
+        self, cascade: DeletionCascade, reader: ScopeReader, people: Sequence[ResolvedSubject], suspects: Suspects
     ) -> None:
         self.cascade, self._index, self._search = cascade, cascade.index, cascade.search
         self._reader, self._people = reader, people
@@ -29,8 +29,8 @@ class Classification:
         """The records that make a thread a subject's: the subject owns them, or speaks in them."""
         self.threads = ThreadOwners(())
 
-    def run(self) -> "Classification":
-        earlier = EarlierItems(self.cascade)
+    def run(self) -> "RecordClassifier":
+        earlier = OpenItemCarryOver(self.cascade)
         if self._search.is_about_people:
             self.undecided.freeze_namesakes()
             self._delete_own_records()
@@ -60,11 +60,11 @@ class Classification:
             if subjects:
                 self._speaking[entry] = subjects
             if entry.is_an_orphan:
-                self.cascade.delete(Edit("derived", entry, frozenset()))
+                self.cascade.delete(PlannedEdit("derived", entry, frozenset()))
             elif (subjects := subjects or rows.get(entry, frozenset())) and not entry.collection.is_a_chain:
                 kind: EditKind = "derived" if by_key and entry not in rows else "about"
                 kind = "owned" if self._has_a_given_id(entry, subjects) else kind
-                self.cascade.delete(Edit(kind, entry, subjects, is_theirs=True))
+                self.cascade.delete(PlannedEdit(kind, entry, subjects, is_theirs=True))
 
     def _has_a_given_id(self, entry: Entry, subjects: Subjects) -> bool:
         """Whether it has an id that the user gave. A learnt id does not show that those were right."""
@@ -98,7 +98,7 @@ class Classification:
                     kind = self.cascade.edits[giving[thread]].kind if giving[thread] in self.cascade.edits else "owned"
                     because = None if entry in theirs else giving[thread]
                     kind = kind if because is None or entry.collection.is_a_chain else "derived"
-                    self.cascade.delete(Edit(kind, entry, subjects, is_theirs=True, because=because))
+                    self.cascade.delete(PlannedEdit(kind, entry, subjects, is_theirs=True, because=because))
 
     def _owner_of(self, entry: Entry) -> Subjects:
         edit = self.cascade.edits.get(entry)
@@ -120,11 +120,11 @@ class Classification:
         entry, new = cut.entry, cut.value
         if isinstance(new, Removed):
             kind: EditKind = "owned" if cut.is_owned and new.is_theirs else "about" if cut.subjects else "derived"
-            edit = Edit(kind, entry, cut.subjects, rest=new.rest, is_theirs=new.is_theirs, excerpt=cut.excerpt)
+            edit = PlannedEdit(kind, entry, cut.subjects, rest=new.rest, is_theirs=new.is_theirs, excerpt=cut.excerpt)
             self.cascade.delete(edit)
             return
         if new is not entry.value and not self.cascade.deletes(entry):
-            self.cascade.edits[entry] = Edit("edited", entry, cut.subjects, new, excerpt=cut.excerpt)
+            self.cascade.edits[entry] = PlannedEdit("edited", entry, cut.subjects, new, excerpt=cut.excerpt)
         self.undecided.note_doubts(cut)
 
     def _fetch_the_rest(self, group: RecordGroup) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from unteach.channels.memory.entries import Collection, Edit, Entry
-from unteach.channels.memory.planning.cascade import Cascade
+from unteach.channels.memory.entries import Collection, Entry, PlannedEdit
+from unteach.channels.memory.planning.cascade import DeletionCascade
 from unteach.channels.memory.planning.items import has_changed
 from unteach.core.errors import UnreadableError
 from unteach.core.open_items import OpenItem
@@ -22,10 +22,10 @@ _UNPLACED = (
 _MOVED = "Not removed: sentences listed for another file are now in this one. Erase them if they are about the subject."
 
 
-class EarlierItems:
+class OpenItemCarryOver:
     """Deletes what a reviewer decided to erase, and lists again the earlier items that still apply."""
 
-    def __init__(self, cascade: Cascade) -> None:
+    def __init__(self, cascade: DeletionCascade) -> None:
         self._index, self._cascade, self._items = cascade.index, cascade, cascade.items
         self._everyone, self._is_first_scan = frozenset(range(len(cascade.search.subjects))), cascade.decisions.are_new
         self._known = [item for item in cascade.decisions.known if item.decision != "keep" and item.kind != "tool"]
@@ -35,7 +35,7 @@ class EarlierItems:
             if item.decision == "erase" and item.on_erase and item.kind in ("record", "conversation", "unread"):
                 for entry in (each for each in self._entries(item) if not has_changed(item, each)):
                     subjects = frozenset(item.subjects) or self._everyone
-                    self._cascade.delete(Edit("about", entry, subjects, is_theirs=True, is_decided=True))
+                    self._cascade.delete(PlannedEdit("about", entry, subjects, is_theirs=True, is_decided=True))
 
     def list_again(self) -> None:
         for item in self._known:
@@ -128,10 +128,10 @@ class EarlierItems:
             return new is not old
         subjects = frozenset(item.subjects) or self._everyone
         if isinstance(new, Removed):
-            self._cascade.delete(Edit("about", entry, subjects, rest=new.rest, is_decided=True))
+            self._cascade.delete(PlannedEdit("about", entry, subjects, rest=new.rest, is_decided=True))
             self._cascade.run()
         else:
-            self._cascade.edits[entry] = Edit("edited", entry, subjects, new, is_decided=True)
+            self._cascade.edits[entry] = PlannedEdit("edited", entry, subjects, new, is_decided=True)
         return False
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from unteach.channels.memory.entries import Edit, Entry, Subjects
-from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.tables.schema import Reference, Table
+from unteach.channels.memory.entries import Entry, PlannedEdit, Subjects
+from unteach.channels.memory.planning.cascade import DeletionCascade
+from unteach.channels.memory.tables.schema import ForeignKey, Table
 from unteach.recognition import columns
 from unteach.values import fields, json_text
 from unteach.values.owners import is_unique
@@ -14,11 +14,11 @@ from unteach.values.owners import is_unique
 class IntegrityRepair:
     """Adds to the planned edits, and blanks a row instead of deleting it where other rows need its key."""
 
-    def __init__(self, cascade: Cascade) -> None:
+    def __init__(self, cascade: DeletionCascade) -> None:
         self._index, self._cascade, self._edits = cascade.index, cascade, cascade.edits
-        self.followed: set[tuple[str, str, Reference]] = set()
+        self.followed: set[tuple[str, str, ForeignKey]] = set()
         """The store, the table and each foreign key that had a bearing."""
-        self.unchanged: list[Edit] = []
+        self.unchanged: list[PlannedEdit] = []
         """Rows that keep nothing but the keys that others need."""
 
     def run(self) -> None:
@@ -42,24 +42,26 @@ class IntegrityRepair:
                 for parent in self._index.parents(edit.entry, reference):
                     self._note(edit.entry, reference)
                     if all(self._cascade.deletes(child) for _, child in self._index.children(parent)):
-                        self._edits[parent] = Edit("derived", parent, edit.subjects, is_theirs=True, because=edit.entry)
+                        self._edits[parent] = PlannedEdit(
+                            "derived", parent, edit.subjects, is_theirs=True, because=edit.entry
+                        )
 
     def _parents(self, entry: Entry) -> Iterator[Entry]:
         for reference in _table(entry).references:
             yield from self._index.parents(entry, reference)
 
-    def _is_needed(self, edit: Edit) -> bool:
+    def _is_needed(self, edit: PlannedEdit) -> bool:
         staying = ((r, child) for r, child in self._index.children(edit.entry) if not self._cascade.deletes(child))
         return any(not self._can_be_cleared(reference, child, edit.entry) for reference, child in staying)
 
-    def _can_be_cleared(self, reference: Reference, child: Entry, parent: Entry) -> bool:
+    def _can_be_cleared(self, reference: ForeignKey, child: Entry, parent: Entry) -> bool:
         """Whether the key can be set to NULL. A message without its thread is lost to its writer."""
         table = _table(child)
         is_a_persons = reference.relation == "owns" and _table(parent).is_of_people
         is_loose = is_a_persons or reference.relation in ("refers", "exclusive")
         return is_loose and all(name in table.values and table.values[name].nullable for name in reference.columns)
 
-    def _keep_its_keys(self, edit: Edit) -> None:
+    def _keep_its_keys(self, edit: PlannedEdit) -> None:
         """Blanks all but the keys. A row that only mentioned the subject keeps its other content."""
         entry, table = edit.entry, _table(edit.entry)
         edit.kind = "edited"
@@ -75,7 +77,7 @@ class IntegrityRepair:
             for name, cell in entry.value.items()
         }
 
-    def _clear_references(self, parent: Edit) -> None:
+    def _clear_references(self, parent: PlannedEdit) -> None:
         for reference, child in self._index.children(parent.entry):
             self._note(child, reference)
             is_stale = (parent.deletes or _table(parent.entry).is_of_people) and not self._cascade.deletes(child)
@@ -83,13 +85,13 @@ class IntegrityRepair:
                 edit = self._edit_of(child, parent.subjects, parent.entry)
                 edit.value = edit.value | dict.fromkeys(reference.columns)
 
-    def _edit_of(self, entry: Entry, subjects: Subjects, because: Entry) -> Edit:
-        return self._edits.setdefault(entry, Edit("detached", entry, subjects, entry.value, because=because))
+    def _edit_of(self, entry: Entry, subjects: Subjects, because: Entry) -> PlannedEdit:
+        return self._edits.setdefault(entry, PlannedEdit("detached", entry, subjects, entry.value, because=because))
 
-    def _note(self, child: Entry, reference: Reference) -> None:
+    def _note(self, child: Entry, reference: ForeignKey) -> None:
         self.followed.add((child.collection.store, child.collection.name, reference))
 
-    def _drop_vectors(self, edit: Edit) -> None:
+    def _drop_vectors(self, edit: PlannedEdit) -> None:
         """Deletes the separately stored vectors of an edited record, which encode its old text."""
         if edit.kind != "edited":
             return
@@ -100,7 +102,7 @@ class IntegrityRepair:
         copies = self._index.holding(own_id) if is_unique(own_id) else ()
         found += [each for each in copies if each.links.id == own_id and each.collection.is_a_vector(each)]
         for vector in found:
-            self._edits.setdefault(vector, Edit("derived", vector, edit.subjects, because=entry))
+            self._edits.setdefault(vector, PlannedEdit("derived", vector, edit.subjects, because=entry))
 
     def _prune_ids(self) -> None:
         """Removes deleted ids from the lists, maps and parent fields of files."""
@@ -126,7 +128,7 @@ def _table(entry: Entry) -> Table:
     return entry.collection.table
 
 
-def _pruned(value: Any, removed: dict[str, Edit]) -> Any:
+def _pruned(value: Any, removed: dict[str, PlannedEdit]) -> Any:
     if isinstance(value, list):
         return [_pruned(item, removed) for item in value if not (isinstance(item, str) and item in removed)]
     if isinstance(value, dict):
@@ -151,7 +153,7 @@ def _pruned(value: Any, removed: dict[str, Edit]) -> Any:
     return value
 
 
-def _surviving_ancestor(name: Any, parent: Any, removed: dict[str, Edit]) -> Any:
+def _surviving_ancestor(name: Any, parent: Any, removed: dict[str, PlannedEdit]) -> Any:
     for _ in removed:
         if not (isinstance(parent, str) and parent in removed):
             break

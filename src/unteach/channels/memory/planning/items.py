@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from unteach.channels.memory.entries import Entry
-from unteach.core.open_items import Anchor, ItemKind, OpenItem
+from unteach.core.open_items import ItemKind, OpenItem, OpenItemLocation
 from unteach.core.record import digest
 from unteach.values.links import Link
 from unteach.values.owners import is_count
@@ -30,15 +30,15 @@ _ON_ERASE: dict[ItemKind, str] = {
 _LONGEST_EXCERPT, _MOST_SHOWN = 400, 50
 
 
-def anchor_of(entry: Entry, kind: ItemKind, link: Link | None = None) -> Anchor:
+def anchor_of(entry: Entry, kind: ItemKind, link: Link | None = None) -> OpenItemLocation:
     """How a later run finds the item again. A record without an id is found by its text, or by the passages listed."""
     if link := link or (entry.links.scope if kind in ("text", "conversation") else None):
-        return Anchor(link=link)
+        return OpenItemLocation(link=link)
     is_by_passage = kind in ("text", "conversation") and not entry.links.id
-    return Anchor(collection=entry.collection.name, link=None if is_by_passage else entry.place)
+    return OpenItemLocation(collection=entry.collection.name, link=None if is_by_passage else entry.place)
 
 
-def key_of(store: str, kind: ItemKind, anchor: Anchor) -> str:
+def key_of(store: str, kind: ItemKind, anchor: OpenItemLocation) -> str:
     """The item's identity across runs. A conversation and its uncertain sentences are one item."""
     kind = "text" if kind == "conversation" else kind
     return digest("" if kind == "owner" else store, kind, anchor.collection, anchor.link)
@@ -60,17 +60,17 @@ def _listed(passages: Sequence[str]) -> str:
     return "\n".join([*(each[:_LONGEST_EXCERPT] for each in passages[:_MOST_SHOWN]), *more])
 
 
-def _is_by_number(entry: Entry, kind: ItemKind, anchor: Anchor) -> bool:
+def _is_by_number(entry: Entry, kind: ItemKind, anchor: OpenItemLocation) -> bool:
     return kind == "record" and anchor.link == entry.place and is_count(entry.links.id)
 
 
-def _excerpt_of(entry: Entry, kind: ItemKind, anchor: Anchor) -> str:
+def _excerpt_of(entry: Entry, kind: ItemKind, anchor: OpenItemLocation) -> str:
     """The record's excerpt; or all its fields, if they are needed to tell it from a later record."""
     return (entry.text if _is_by_number(entry, kind, anchor) else entry.excerpt)[:_LONGEST_EXCERPT]
 
 
 @dataclass
-class ItemCollector:
+class OpenItemCollector:
     """Collects open items, and merges those with the same key."""
 
     by_key: dict[str, OpenItem] = field(default_factory=dict)
@@ -130,7 +130,7 @@ class ItemCollector:
         self.by_key[item.key] = item
 
 
-class Decisions:
+class ReviewDecisions:
     """The open items of earlier runs, with the decisions that the ledger holds on them."""
 
     def __init__(self, known: Sequence[OpenItem], *, are_new: bool) -> None:

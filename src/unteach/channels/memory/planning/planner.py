@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from unteach.channels.memory.entries import Collection, Edit, Entry, RecordFilter
-from unteach.channels.memory.planning.cascade import Cascade
-from unteach.channels.memory.planning.classifying import Classification
-from unteach.channels.memory.planning.items import Decisions
+from unteach.channels.memory.entries import Collection, Entry, PlannedEdit, RecordFilter
+from unteach.channels.memory.planning.cascade import DeletionCascade
+from unteach.channels.memory.planning.classifying import RecordClassifier
+from unteach.channels.memory.planning.items import ReviewDecisions
 from unteach.channels.memory.planning.reading import ScopeReader
 from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.resolving import PersonResolver, ResolvedSubject
@@ -18,9 +18,9 @@ from unteach.channels.memory.store_scan import Kind, ScanContext, StoreBackend, 
 from unteach.channels.memory.tables import mem0
 from unteach.channels.memory.tables.relations import check_overrides
 from unteach.core import progress
-from unteach.core.open_items import Identity, OpenItem
+from unteach.core.open_items import OpenItem, SubjectIdentity
 from unteach.values.owners import is_unique
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _MOST_LINKS_KEPT = 5_000
 _FIRST_NAMES_LISTED = 100
@@ -37,11 +37,11 @@ _RELATIONS = {
 class ErasurePlan:
     """The scan of each store with its edits, who the subjects turned out to be, and the open items."""
 
-    search: Search
+    search: SubjectSearch
     """The search, with all that was learnt about the subjects."""
     scans: list[StoreScan]
     people: list[ResolvedSubject]
-    identities: dict[int, Identity]
+    identities: dict[int, SubjectIdentity]
     items: list[OpenItem]
     stamps: list[object]
 
@@ -53,13 +53,13 @@ class ErasurePlanner:
         self._stores, self._context, self._index = stores, context, RecordIndex()
         self._scans = [StoreScan("unread") for _ in stores]
         self._by_name = dict(zip(map(name_of, stores), self._scans, strict=True))
-        self._decisions = Decisions(context.known, are_new=context.is_first_scan)
+        self._decisions = ReviewDecisions(context.known, are_new=context.is_first_scan)
         self._searches: dict[object, ScopeReader] = {}
 
     def run(self) -> ErasurePlan:
         context, stamps = self._context, [store.stamp() for store in self._stores]
         people = [
-            ResolvedSubject(context.identities.get(number, Identity()))
+            ResolvedSubject(context.identities.get(number, SubjectIdentity()))
             for number in range(len(context.search.subjects))
         ]
         resolver, suspects = PersonResolver(self._index, context.search, self._decisions), Suspects()
@@ -73,8 +73,8 @@ class ErasurePlanner:
             if context.search.is_about_people:
                 people = resolver.resolve(dict(context.identities))
             reader = self._reader(people, suspects)
-            cascade = Cascade(self._index, reader.search, self._decisions)
-            decided = Classification(cascade, reader, people, suspects).run()
+            cascade = DeletionCascade(self._index, reader.search, self._decisions)
+            decided = RecordClassifier(cascade, reader, people, suspects).run()
             self._want_what_was_learnt(reader.search, searched)
             if not self._index.wanted and decided.undecided.suspects.keys() <= suspects.keys():
                 break
@@ -100,7 +100,7 @@ class ErasurePlanner:
 
     def _reader(self, people: Sequence[ResolvedSubject], suspects: Suspects) -> ScopeReader:
         given = self._context.search
-        identities = {n: person.identity for n, person in enumerate(people) if person.identity != Identity()}
+        identities = {n: person.identity for n, person in enumerate(people) if person.identity != SubjectIdentity()}
         with_namesakes = {number for number, person in enumerate(people) if person.has_a_namesake}
         with_namesakes |= {
             number
@@ -110,11 +110,11 @@ class ErasurePlanner:
         }
         key = tuple(identities.items()), frozenset(with_namesakes)
         if key not in self._searches:
-            search = Search(given.subjects, identities, with_namesakes) if any(key) else given
+            search = SubjectSearch(given.subjects, identities, with_namesakes) if any(key) else given
             self._searches[key] = ScopeReader(search, self._decisions)
         return self._searches[key]
 
-    def _want_what_was_learnt(self, search: Search, searched: Search) -> None:
+    def _want_what_was_learnt(self, search: SubjectSearch, searched: SubjectSearch) -> None:
         for value in search.ids - searched.ids:
             self._index.holding(value)
         known = {text for identity in searched.identities.values() for text in identity.identifiers}
@@ -146,7 +146,7 @@ class ErasurePlanner:
                     self._index.add(entries)
 
 
-def _identities(people: Sequence[ResolvedSubject], decided: Classification) -> dict[int, Identity]:
+def _identities(people: Sequence[ResolvedSubject], decided: RecordClassifier) -> dict[int, SubjectIdentity]:
     """Each subject's identity, with the ids of their threads and records, by which a later run finds copies."""
     links: dict[int, set[tuple[str, str]]] = {n: set(person.identity.links) for n, person in enumerate(people)}
     subjects_threads = decided.threads.with_subjects.keys() - decided.threads.shared
@@ -163,7 +163,7 @@ def _identities(people: Sequence[ResolvedSubject], decided: Classification) -> d
     }
 
 
-def _tally(decided: Classification, scans: Mapping[str, StoreScan], context: ScanContext) -> None:
+def _tally(decided: RecordClassifier, scans: Mapping[str, StoreScan], context: ScanContext) -> None:
     """Writes the verified edits, and their counts, into the scan of each store."""
     edits, index = decided.cascade.edits, decided.cascade.index
     whole_files = {(e.collection.store, e.key) for e in edits if edits[e].deletes and e.collection.holds_files}
@@ -193,7 +193,7 @@ def _tally(decided: Classification, scans: Mapping[str, StoreScan], context: Sca
         scans[store].relations.append(f"{table}.{', '.join(reference.columns)} {said} ({reference.relation})")
 
 
-def _tally_what_stays(decided: Classification, scans: Mapping[str, StoreScan], context: ScanContext) -> None:
+def _tally_what_stays(decided: RecordClassifier, scans: Mapping[str, StoreScan], context: ScanContext) -> None:
     for entry, subjects in decided.cascade.frozen.items():
         scans[entry.collection.store].undecided |= subjects
     for edit in decided.repair.unchanged:
@@ -203,7 +203,7 @@ def _tally_what_stays(decided: Classification, scans: Mapping[str, StoreScan], c
         scan.add_hit("namesake", entry.collection.part, entry.where, subjects, entry.excerpt)
 
 
-def _tally_the_cuts(decided: Classification, scans: Mapping[str, StoreScan], context: ScanContext) -> None:
+def _tally_the_cuts(decided: RecordClassifier, scans: Mapping[str, StoreScan], context: ScanContext) -> None:
     faults, first = Counter[tuple[str, str, str]](), dict[tuple[str, str, str], str]()
     is_listing = context.is_first_scan and context.search.is_about_people
     for cut in decided.cuts:
@@ -223,7 +223,7 @@ def _tally_the_cuts(decided: Classification, scans: Mapping[str, StoreScan], con
         scans[key[0]].failures.append(f"{first[key]} was not erased: it holds a value that {key[2]}.{more}")
 
 
-def _sources(edit: Edit, edits: Mapping[Entry, Edit]) -> Iterator[Entry]:
+def _sources(edit: PlannedEdit, edits: Mapping[Entry, PlannedEdit]) -> Iterator[Entry]:
     seen, source = {edit.entry}, edit.because
     while source and source not in seen and len(seen) < _LONGEST_CHAIN:
         yield source

@@ -10,7 +10,7 @@ from unteach.channels.memory.entries import Entry
 from unteach.channels.memory.tables.relations import is_a_person
 from unteach.core.errors import BadInputError
 from unteach.core.target import Subject
-from unteach.match.terms import Term
+from unteach.match.terms import SearchTerm
 from unteach.match.words import words_of
 from unteach.recognition.ownership import own_names
 from unteach.values import fields, split_names
@@ -28,7 +28,7 @@ _SHORTEST_IDENTIFIER = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class PersonProfile:
     """The names, keys and identifiers in a record that describes one person."""
 
     entry: Entry
@@ -39,11 +39,11 @@ class Profile:
     @cached_property
     def tokens(self) -> set[object]:
         """The values that identify the person. Two profiles that share one are the same person's."""
-        found: set[object] = {key for text in self.identifiers for key in Term.of(text).keys}
+        found: set[object] = {key for text in self.identifiers for key in SearchTerm.of(text).keys}
         return found | set(self.keys) | {key.value for key in self.keys if not is_count(key.value)}
 
 
-def profile_of(entry: Entry, *, is_known: bool = False) -> Profile | None:
+def profile_of(entry: Entry, *, is_known: bool = False) -> PersonProfile | None:
     """None for a record that is not a person's own, though it may name one. `is_known` says that it is."""
     collection, record = entry.collection, entry.collection.fields_of(entry)
     if not record or (fields.is_message(record) and not is_known):
@@ -58,7 +58,9 @@ def profile_of(entry: Entry, *, is_known: bool = False) -> Profile | None:
         is_known or is_listed or (names and ((has_contacts and identifiers) or (has_split_name and entry.links.id)))
     ):
         return None
-    return Profile(entry, tuple(names), tuple(_keys(entry, record, kind, is_listed=is_listed or is_known)), identifiers)
+    return PersonProfile(
+        entry, tuple(names), tuple(_keys(entry, record, kind, is_listed=is_listed or is_known)), identifiers
+    )
 
 
 def _prefixed_names(record: dict[Any, Any], kind: str) -> list[str]:
@@ -99,5 +101,5 @@ def _identifiers(record: dict[Any, Any]) -> list[str]:
                 is_varied = len(set(filter(str.isalnum, text))) > 2  # "000-000-0000" stands for none
                 is_varied &= not _PLACEHOLDER.match(text)
                 if len(text) >= _SHORTEST_IDENTIFIER and is_varied and not (is_a_number and is_count(text)):
-                    found += [Subject(text).name] if Term.of(text).kind in kinds else []
+                    found += [Subject(text).name] if SearchTerm.of(text).kind in kinds else []
     return found

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from unteach.channels.memory.entries import STREAM, Entry, Subjects
-from unteach.channels.memory.planning.items import Decisions
+from unteach.channels.memory.planning.items import ReviewDecisions
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.groups import grouped, open_scope
-from unteach.recognition.scope import PendingReply, Scope
-from unteach.recognition.text_eraser import Doubt
+from unteach.recognition.scope import PendingReply, TextScope
+from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values import calls, fields
 from unteach.values.links import Link
 from unteach.values.removed import Removed
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 
 class ErasedRecord(NamedTuple):
@@ -25,7 +25,7 @@ class ErasedRecord(NamedTuple):
     """The entry's own value if nothing changes, or `Removed`."""
     subjects: Subjects = frozenset()
     spared: Subjects = frozenset()
-    doubts: Sequence[Doubt] = ()
+    doubts: Sequence[UncertainFinding] = ()
     excerpt: str = ""
     fault: str = ""
     is_owned: bool = False
@@ -51,7 +51,7 @@ class RecordGroup:
 class ScopeReader:
     """Reads each group of records, and remembers the result for later rounds of planning."""
 
-    def __init__(self, search: Search, decisions: Decisions) -> None:
+    def __init__(self, search: SubjectSearch, decisions: ReviewDecisions) -> None:
         self.search, self._decisions = search, decisions
         self._done: dict[Hashable, RecordGroup] = {}
 
@@ -87,7 +87,7 @@ class ScopeReader:
         return group
 
     def _cuts(
-        self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: Scope, as_unowned: set[Entry]
+        self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: TextScope, as_unowned: set[Entry]
     ) -> Iterator[ErasedRecord]:
         dropped_calls, earlier = set[str](), entries[0]
         for entry, subjects in zip(entries, owners, strict=True):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from unteach.channels.memory.entries import Collection, Entry, RecordFilter
-from unteach.channels.memory.tables.schema import Reference, link_of
+from unteach.channels.memory.tables.schema import ForeignKey, link_of
 from unteach.values.links import Link
 
 
@@ -50,14 +50,14 @@ class RecordIndex:
         found = self.holding(link.value.rpartition("\0")[2])
         return [entry for entry in found if link in (*entry.links.threads, entry.links.document, *entry.links.owners)]
 
-    def children(self, parent: Entry) -> Iterator[tuple[Reference, Entry]]:
+    def children(self, parent: Entry) -> Iterator[tuple[ForeignKey, Entry]]:
         """The rows whose foreign keys point to it."""
         if table := parent.collection.table:
             for child, reference in self._references_to(parent.collection):
                 if cells := link_of(table, parent.raw, reference.parent_columns):
                     yield from ((reference, each) for each in self._with_cells(child, reference.columns, cells))
 
-    def parents(self, child: Entry, reference: Reference) -> Sequence[Entry]:
+    def parents(self, child: Entry, reference: ForeignKey) -> Sequence[Entry]:
         assert child.collection.table is not None
         parent = self.collections.get(Collection(child.collection.store, reference.parent, ""))
         cells = link_of(child.collection.table, child.raw, reference.columns)
@@ -66,7 +66,7 @@ class RecordIndex:
     def with_cell(self, collection: Collection, column: str, value: str) -> Sequence[Entry]:
         return self._with_cells(collection, (column,), (value,))
 
-    def _references_to(self, parent: Collection) -> Iterator[tuple[Collection, Reference]]:
+    def _references_to(self, parent: Collection) -> Iterator[tuple[Collection, ForeignKey]]:
         for child in self.collections:
             if child.table and child.store == parent.store:
                 yield from ((child, each) for each in child.table.references if each.parent == parent.name)

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from unteach.channels.memory.entries import Entry
-from unteach.channels.memory.planning.items import Decisions
-from unteach.channels.memory.planning.profiles import Profile, profile_of
+from unteach.channels.memory.planning.items import ReviewDecisions
+from unteach.channels.memory.planning.profiles import PersonProfile, profile_of
 from unteach.channels.memory.planning.record_index import RecordIndex
-from unteach.core.open_items import Identity
+from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject
-from unteach.match.terms import Term
+from unteach.match.terms import SearchTerm
 from unteach.recognition.ownership import is_part_of_the_name, label_in
 from unteach.values.fields import USER, person_kind, plain
 from unteach.values.links import Link
 from unteach.values.owners import id_in, is_count, is_opaque, same_ids, table_key
-from unteach.values.search import VOID, Search
+from unteach.values.search import VOID, SubjectSearch
 
 _MOST_NAMED = 3
 
@@ -24,7 +24,7 @@ _MOST_NAMED = 3
 class ResolvedSubject:
     """What the stores show about one subject."""
 
-    identity: Identity = field(default_factory=Identity)
+    identity: SubjectIdentity = field(default_factory=SubjectIdentity)
     rows: list[Entry] = field(default_factory=list)
     """The records that describe the subject."""
     unlinked: list[Entry] = field(default_factory=list)
@@ -40,18 +40,21 @@ class ResolvedSubject:
 class PersonResolver:
     """Matches each subject with the profiles in the records read so far."""
 
-    def __init__(self, index: RecordIndex, given: Search, decisions: Decisions) -> None:
+    def __init__(self, index: RecordIndex, given: SubjectSearch, decisions: ReviewDecisions) -> None:
         """`given` has what the user said, and nothing that was learnt."""
         self._index, self._given, self._decisions = index, given, decisions
-        self._profiles: dict[Entry, Profile | None] = {}
-        self._by_token: dict[object, list[Profile]] = defaultdict(list)
-        self._by_name: dict[int, list[Profile]] = defaultdict(list)
+        self._profiles: dict[Entry, PersonProfile | None] = {}
+        self._by_token: dict[object, list[PersonProfile]] = defaultdict(list)
+        self._by_name: dict[int, list[PersonProfile]] = defaultdict(list)
 
-    def resolve(self, remembered: dict[int, Identity]) -> list[ResolvedSubject]:
+    def resolve(self, remembered: dict[int, SubjectIdentity]) -> list[ResolvedSubject]:
         for entry in self._index:
             if entry not in self._profiles:
                 self._add_profile(entry)
-        return [self._person(number, remembered.get(number, Identity())) for number in range(len(self._given.subjects))]
+        return [
+            self._person(number, remembered.get(number, SubjectIdentity()))
+            for number in range(len(self._given.subjects))
+        ]
 
     def _add_profile(self, entry: Entry) -> None:
         profile = self._profiles[entry] = profile_of(entry)
@@ -62,13 +65,13 @@ class PersonResolver:
         for subject in {match.subject for name in profile.names for match in label_in(name, self._given)}:
             self._by_name[subject].append(profile)
 
-    def _person(self, number: int, remembered: Identity) -> ResolvedSubject:
+    def _person(self, number: int, remembered: SubjectIdentity) -> ResolvedSubject:
         subject = self._given.subjects[number]
         keyed, keys, obstacle = self._by_given_ids(number, subject, remembered)
         if obstacle:
             void = tuple((VOID, id_in(each)) for each in subject.user_ids)
-            return ResolvedSubject(Identity(keys=void), has_a_namesake=True, obstacle=obstacle)
-        known = [Term.of(each).keys for each in (*subject.aliases, *remembered.identifiers)]
+            return ResolvedSubject(SubjectIdentity(keys=void), has_a_namesake=True, obstacle=obstacle)
+        known = [SearchTerm.of(each).keys for each in (*subject.aliases, *remembered.identifiers)]
         ids = [form for each in remembered.user_ids for form in same_ids(each)]
         tokens = [*(key for each in known for key in each), *ids, *(Link(*key) for key in remembered.keys)]
         sharing = ((token, each) for token in tokens for each in self._by_token.get(token, ()))
@@ -98,27 +101,27 @@ class PersonResolver:
             has_a_namesake=bool(numbered) or is_beside_them,
         )
 
-    def _is_shown_by(self, token: object, profile: Profile, number: int) -> bool:
+    def _is_shown_by(self, token: object, profile: PersonProfile, number: int) -> bool:
         """Whether the token proves identity. Households share phones, and tables reuse row numbers."""
         is_by_name = any(is_part_of_the_name(name, self._given, number) for name in profile.names)
         if isinstance(token, Link) and is_count(token.value):
             return is_by_name or not (profile.names or profile.identifiers)
         return is_by_name or not str(token).isdigit()
 
-    def _is_named(self, profile: Profile, number: int) -> bool:
+    def _is_named(self, profile: PersonProfile, number: int) -> bool:
         found = (match for name in profile.names for match in label_in(name, self._given))
         return any(match.subject == number and self._given.acts_on(match) for match in found)
 
-    def _has_another_name(self, profile: Profile, number: int) -> bool:
+    def _has_another_name(self, profile: PersonProfile, number: int) -> bool:
         if any(is_part_of_the_name(name, self._given, number) for name in profile.names):
             return False
         return any(" " in name or (name.isalpha() and not name.islower()) for name in profile.names)  # not a login
 
     def _by_given_ids(
-        self, number: int, subject: Subject, remembered: Identity
-    ) -> tuple[list[Profile], set[Link], str]:
+        self, number: int, subject: Subject, remembered: SubjectIdentity
+    ) -> tuple[list[PersonProfile], set[Link], str]:
         """The rows that the user ids identify, their keys, and any reason to stop."""
-        rows, keys = list[Profile](), set[Link]()
+        rows, keys = list[PersonProfile](), set[Link]()
         for user_id in subject.user_ids:
             if named := table_key(user_id):
                 found, obstacle = self._in_table(*named)
@@ -147,7 +150,7 @@ class PersonResolver:
                 keys |= {Link(USER, user_id)} if is_a_users or (chosen and not self._has_users()) else set()
         return rows, keys, ""
 
-    def _is_a_users_id(self, user_id: str, strangers: Sequence[Profile]) -> bool:
+    def _is_a_users_id(self, user_id: str, strangers: Sequence[PersonProfile]) -> bool:
         """Whether records have it in a `user_id` field that does not point to one of these people."""
         key = Link(USER, user_id)
         is_a_strangers = any(key in profile.keys for profile in strangers) or (strangers and not is_count(user_id))
@@ -157,7 +160,7 @@ class PersonResolver:
     def _has_users(self) -> bool:
         return any(each.table and person_kind(each.name) == USER for each in self._index.collections)
 
-    def _in_table(self, table: str, column: str, value: str) -> tuple[list[Profile], str]:
+    def _in_table(self, table: str, column: str, value: str) -> tuple[list[PersonProfile], str]:
         tables = [each for each in self._index.collections if table.casefold() in _names_of(each.name)]
         rows: list[Entry] = []
         for each in tables:
@@ -170,9 +173,9 @@ class PersonResolver:
                 return [], f"--user-id names the column {column}, which the table {each.name} does not have."
         if self._index.collections and not tables:
             return [], f"--user-id names {table}, and no store has such a table."
-        return [self._profiles.get(row) or profile_of(row, is_known=True) or Profile(row) for row in rows], ""
+        return [self._profiles.get(row) or profile_of(row, is_known=True) or PersonProfile(row) for row in rows], ""
 
-    def _linked(self, start: Iterable[Profile], number: int) -> list[Profile]:
+    def _linked(self, start: Iterable[PersonProfile], number: int) -> list[PersonProfile]:
         """The given profiles and those that share a key or identifier with them, unless under another name."""
         found = dict.fromkeys(profile for profile in start if not self._has_another_name(profile, number))
         waiting = list(found)
@@ -187,29 +190,33 @@ class PersonResolver:
                     found |= dict.fromkeys(new)
         return list(found)
 
-    def _clusters(self, profiles: Sequence[Profile], number: int) -> list[list[Profile]]:
-        clusters: list[list[Profile]] = []
+    def _clusters(self, profiles: Sequence[PersonProfile], number: int) -> list[list[PersonProfile]]:
+        clusters: list[list[PersonProfile]] = []
         for profile in profiles:
             if not any(profile in cluster for cluster in clusters):
                 clusters.append(self._linked([profile], number))
         return clusters
 
-    def _is_set_apart(self, cluster: Sequence[Profile], subject: Subject) -> bool:
+    def _is_set_apart(self, cluster: Sequence[PersonProfile], subject: Subject) -> bool:
         """Whether an earlier run listed the cluster, or it has a user id other than the subject's."""
         has_an_id = any(key.kind == USER for profile in cluster for key in (*profile.keys, *profile.entry.links.owners))
         is_known = any(self._decisions.on(profile.entry, "record") for profile in cluster)
         return is_known or (has_an_id and bool(subject.user_ids))
 
-    def _identity(self, number: int, theirs: Sequence[Profile], keys: set[Link], remembered: Identity) -> Identity:
+    def _identity(
+        self, number: int, theirs: Sequence[PersonProfile], keys: set[Link], remembered: SubjectIdentity
+    ) -> SubjectIdentity:
         """The subject's identifiers and keys, without shared ones such as an office's phone number."""
         subject = self._given.subjects[number]
 
         def is_theirs_alone(tokens: Iterable[object]) -> bool:
             return all(each in theirs for token in tokens for each in self._by_token.get(token, ()))
 
-        given = {key for alias in subject.names for key in Term.of(alias).keys}
+        given = {key for alias in subject.names for key in SearchTerm.of(alias).keys}
         found = [*remembered.identifiers, *(text for profile in theirs for text in profile.identifiers)]
-        identifiers = {min(Term.of(text).keys): text for text in reversed(found) if not Term.of(text).keys & given}
+        identifiers = {
+            min(SearchTerm.of(text).keys): text for text in reversed(found) if not SearchTerm.of(text).keys & given
+        }
         learnt = {*(Link(*key) for key in remembered.keys), *(key for profile in theirs for key in profile.keys)}
         for key in learnt:
             self._index.holding(key.value)
@@ -219,8 +226,10 @@ class PersonResolver:
         keys |= {Link(VOID, key.value) for key in learnt - bound if key.value in given_ids}
         values = {key.value for key in bound if key.kind != VOID}
         opaque = {value for value in values if is_opaque(value) and is_theirs_alone([value])}
-        return Identity(
-            identifiers=tuple(sorted(text for text in identifiers.values() if is_theirs_alone(Term.of(text).keys))),
+        return SubjectIdentity(
+            identifiers=tuple(
+                sorted(text for text in identifiers.values() if is_theirs_alone(SearchTerm.of(text).keys))
+            ),
             user_ids=tuple(sorted({*remembered.user_ids, *opaque, *self._decisions.owners_to_erase(number)})),
             keys=tuple(sorted(bound | keys)),
             links=remembered.links,
@@ -236,21 +245,21 @@ def _names_of(collection: str) -> set[str]:
     return {name, name.rpartition(".")[2], name.rpartition("/")[2].partition(".")[0]}
 
 
-def _another_name(profile: Profile) -> str:
+def _another_name(profile: PersonProfile) -> str:
     return (
         f"The --user-id belongs to {profile.entry.where}, which has another name than the subject's. Check the id. If "
         "that record is the subject's under another name, give that name as an --alias."
     )
 
 
-def _several_tables(profiles: Sequence[Profile]) -> str:
+def _several_tables(profiles: Sequence[PersonProfile]) -> str:
     return (
         f"The user id matches rows in several tables ({_listed(profiles)}), and no name shows which is the subject's. "
         "Give the table too: --user-id Table.column=value."
     )
 
 
-def _namesakes(clusters: Sequence[Sequence[Profile]]) -> str:
+def _namesakes(clusters: Sequence[Sequence[PersonProfile]]) -> str:
     return (
         f"{len(clusters):,} records have the subject's name, and may be different people: "
         f"{_listed([cluster[0] for cluster in clusters])}. Give the subject's email address as an --alias, or name "
@@ -258,6 +267,6 @@ def _namesakes(clusters: Sequence[Sequence[Profile]]) -> str:
     )
 
 
-def _listed(profiles: Sequence[Profile]) -> str:
+def _listed(profiles: Sequence[PersonProfile]) -> str:
     more = f" and {len(profiles) - _MOST_NAMED:,} more" if len(profiles) > _MOST_NAMED else ""
     return "; ".join(profile.entry.where for profile in profiles[:_MOST_NAMED]) + more

@@ -2,28 +2,28 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from unteach.channels.memory.entries import Edit, Entry
-from unteach.channels.memory.planning.items import Decisions
+from unteach.channels.memory.entries import Entry, PlannedEdit
+from unteach.channels.memory.planning.items import ReviewDecisions
 from unteach.channels.memory.planning.record_index import RecordIndex
-from unteach.channels.memory.tables.schema import Reference
+from unteach.channels.memory.tables.schema import ForeignKey
 from unteach.recognition.names import is_name_like
 from unteach.recognition.ownership import holds_anothers_record, is_part_of_the_name, own_names, party_of
 from unteach.values import fields
 from unteach.values.fields import plain
 from unteach.values.links import pairs_in
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
-Children = list[tuple[Reference, Entry]]
+Children = list[tuple[ForeignKey, Entry]]
 """Rows that point to a row, each with its foreign key."""
 
 _SERVED_NAMES = {who + end for who in fields.SERVED | {"client", "borrower"} for end in ("", "name")}
 
 
-class SharingRules:
+class SharedRecordRules:
     """The tests that stop a deletion from reaching other people's records."""
 
     def __init__(
-        self, index: RecordIndex, search: Search, decisions: Decisions, deletes: Callable[[Entry], bool]
+        self, index: RecordIndex, search: SubjectSearch, decisions: ReviewDecisions, deletes: Callable[[Entry], bool]
     ) -> None:
         self._index, self._search, self._decisions, self._deletes = index, search, decisions, deletes
 
@@ -34,7 +34,7 @@ class SharingRules:
             return not self._search.owning_record(links) and set(owners) != set(parent.links.owners)
         return bool(links.speaker and links.role != "assistant" and links.speaker != parent.links.speaker)
 
-    def rows_staying_under(self, edit: Edit) -> Children:
+    def rows_staying_under(self, edit: PlannedEdit) -> Children:
         """The surviving rows that point to a record with a name of its own, such as a team."""
         entry, table = edit.entry, edit.entry.collection.table
         names = own_names(entry.value) if table and not (table.is_of_people or edit.is_decided) else []
@@ -42,10 +42,10 @@ class SharingRules:
             return []
         return [(reference, child) for reference, child in self._index.children(entry) if not self._deletes(child)]
 
-    def is_used_by_others(self, edit: Edit, staying: Children) -> bool:
+    def is_used_by_others(self, edit: PlannedEdit, staying: Children) -> bool:
         return any(self.is_anothers(child, edit.entry) or child.collection.table_is_of_people for _, child in staying)
 
-    def may_be_anothers_too(self, edit: Edit, staying: Children) -> bool:
+    def may_be_anothers_too(self, edit: PlannedEdit, staying: Children) -> bool:
         """True of a joint account, a course with students, a dependant, or another's invoice."""
         entry = edit.entry
         is_decided = edit.is_decided or self._decisions.erases(entry)

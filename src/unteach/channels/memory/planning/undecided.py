@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from unteach.channels.memory.entries import Entry, Subjects
-from unteach.channels.memory.planning.cascade import Cascade
+from unteach.channels.memory.planning.cascade import DeletionCascade
 from unteach.channels.memory.planning.profiles import profile_of
 from unteach.channels.memory.planning.reading import ErasedRecord, RecordGroup
 from unteach.channels.memory.planning.resolving import ResolvedSubject
@@ -15,7 +15,7 @@ from unteach.values import fields
 from unteach.values.blobs import searchable
 from unteach.values.links import Link, as_an_id
 from unteach.values.owners import is_count, is_opaque
-from unteach.values.search import VOID, Search
+from unteach.values.search import VOID, SubjectSearch
 
 _STACK_FRAME = re.compile(r'\s*(?:at \S+ ?\(|File ".*", line \d|Traceback \(|\.\.\. \d+ more|\Z)')
 _MOST_TRIED = 20
@@ -34,7 +34,7 @@ Suspects = dict[Link, Subjects]
 class UndecidedRecords:
     """Lists open items, and freezes the records that may be a namesake's."""
 
-    def __init__(self, cascade: Cascade, people: Sequence[ResolvedSubject], suspects: Suspects) -> None:
+    def __init__(self, cascade: DeletionCascade, people: Sequence[ResolvedSubject], suspects: Suspects) -> None:
         self._index, self._search, self._items = cascade.index, cascade.search, cascade.items
         self._cascade, self._frozen, self._people, self.suspects = cascade, cascade.frozen, people, dict(suspects)
         self._with_ids = frozenset(number for number, each in enumerate(self._search.subjects) if each.user_ids)
@@ -168,7 +168,7 @@ class UndecidedRecords:
         return next((entry for entry in saying if self._search.find(entry.excerpt)), (saying or entries)[0])
 
 
-def as_the_speaker(entry: Entry, search: Search) -> Subjects:
+def as_the_speaker(entry: Entry, search: SubjectSearch) -> Subjects:
     """The subjects who are the speaker of a message."""
     if not entry.links.speaker or not fields.is_message(entry.collection.fields_of(entry)):
         return frozenset()

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from functools import cached_property
 
-from unteach.channels.memory.entries import Edit, Entry
+from unteach.channels.memory.entries import Entry, PlannedEdit
 from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.match.folding import spaced
 from unteach.match.readings import plain_readings
 from unteach.values.blobs import searchable
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _PRONOUNS = frozenset(b"she her hers he him his you your".split())
 _PLACEHOLDERS = frozenset(b"removed empty null none".split())
@@ -19,7 +19,7 @@ _PLACEHOLDERS = frozenset(b"removed empty null none".split())
 class EditVerifier:
     """Refuses an edit that nothing ties to a subject, or that adds words."""
 
-    def __init__(self, search: Search, index: RecordIndex, decided: Collection[Entry]) -> None:
+    def __init__(self, search: SubjectSearch, index: RecordIndex, decided: Collection[Entry]) -> None:
         """The `decided` records are those that a reviewer has said are the subject's."""
         self._search, self._index, self._decided = search, index, decided
         written = [*(term.text for _, term in search.matcher.terms), *search.ids]
@@ -27,7 +27,7 @@ class EditVerifier:
         self._words = {word for text in written for word in spaced(text).split()}
         self._words |= {key.encode() for _, term in search.matcher.terms for key in term.keys}
 
-    def objection_to(self, edit: Edit) -> str:
+    def objection_to(self, edit: PlannedEdit) -> str:
         entry = edit.entry
         if self._search.is_about_people and edit.subjects and entry not in self._tied:
             return "a safety check found no name or id of the subject in it or in the records linked to it"
@@ -37,7 +37,7 @@ class EditVerifier:
                 return "a safety check found that the edit would add words to it"
         return ""
 
-    def measure(self, edit: Edit) -> tuple[int, int, int]:
+    def measure(self, edit: PlannedEdit) -> tuple[int, int, int]:
         """Counts the lines that the edit changes, those of them not tied to a subject, and the bytes removed."""
         old = edit.entry.collection.written(edit.entry)
         if edit.deletes:

@@ -22,11 +22,11 @@ from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores.chroma_vectors import ADD, ChromaVectors
 from unteach.channels.memory.stores.locks import identity, open_files, wait_until
 from unteach.channels.memory.stores.sqlite import SqliteDatabase, SqliteStore
-from unteach.channels.memory.tables.schema import Change, Changes, Column, Key, Row, Table
+from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, RowChange, Table
 from unteach.core.errors import UnreadableError
 from unteach.values.links import owners_of
 from unteach.values.owners import is_count
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 CHROMA_FILE = "chroma.sqlite3"
 _VERSIONS = {"embeddings_queue": (2, 2), "metadb": (4, 6), "sysdb": (9, 10)}
@@ -135,7 +135,7 @@ class ChromaDatabase(SqliteDatabase):
                     self._rewrite(table, rowid, change)
         return edited
 
-    def _rewrite(self, table: Table, rowid: int, change: Change) -> None:
+    def _rewrite(self, table: Table, rowid: int, change: RowChange) -> None:
         execute = self.connection.execute
         for name in self._metadata_tables:
             execute(f"DELETE FROM {name} WHERE id = ?", [rowid])
@@ -250,7 +250,7 @@ def _number(position: int | bytes) -> int:
     return int.from_bytes(position) if isinstance(position, bytes) else position
 
 
-def _hints_at_a_subject(name: str, search: Search) -> bool:
+def _hints_at_a_subject(name: str, search: SubjectSearch) -> bool:
     """Whether it holds a subject's name, or their id in any spelling, as in `tenant_U-17`."""
     words = re.findall(r"[^\W_]+", name)
     runs = {"".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from unteach.agent.description import Agent, Memory
 from unteach.agent.python_tools import import_object
-from unteach.channels.memory.embedding import Embedding
+from unteach.channels.memory.embedding import CachingEmbedder
 from unteach.channels.memory.store_scan import StoreBackend, StoreScan, name_of
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, is_segment
 from unteach.channels.memory.stores.custom import Store, StoreAdapter
@@ -17,7 +17,7 @@ from unteach.channels.memory.stores.folder import FolderStore
 from unteach.channels.memory.stores.sqlite_files import SIDE_FILES
 from unteach.core.errors import BadInputError, require_extras
 from unteach.core.paths import expanded
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _HISTORIES = (".git", ".hg", ".svn")
 _PACKAGE = "unteach.channels.memory.stores"
@@ -47,7 +47,7 @@ STORE_TYPES = [
 
 def open_stores(memory: Memory, home: Path) -> list[StoreBackend]:
     """A folder gives one store for each database in it, and one for all its other files."""
-    embedding = Embedding(memory.embedder)
+    embedding = CachingEmbedder(memory.embedder)
     if memory.embedder:
         _ = embedding.function  # a bad one is bad input, and is caught before anything changes
 
@@ -107,7 +107,7 @@ def sent_to_embedders(agent: Agent) -> list[str]:
     ]
 
 
-def named_after_a_subject(memory: Memory, stores: Sequence[StoreBackend], search: Search) -> Iterator[str]:
+def named_after_a_subject(memory: Memory, stores: Sequence[StoreBackend], search: SubjectSearch) -> Iterator[str]:
     """Warns of each store that is named after a subject. A whole store is never deleted for its name."""
     if memory.path is not None:
         root = expanded(memory.path).absolute()

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.entries import Edit, StaleError
+from unteach.channels.memory.embedding import CachingEmbedder
+from unteach.channels.memory.entries import PlannedEdit, StoreChangedError
 from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
 from unteach.channels.memory.stores import replacing
 from unteach.channels.memory.stores.files.documents import MarkdownFile
@@ -29,7 +29,7 @@ from unteach.values.links import flattened
 _FAISS_COUNT = struct.Struct("<8xq")
 
 
-def renew_vectors(edits: Sequence[Edit], embedding: Embedding) -> int:
+def renew_vectors(edits: Sequence[PlannedEdit], embedding: CachingEmbedder) -> int:
     """Replaces the vectors in edited records, or under their ids. Gives the number of records left without one."""
     edited, lost = {edit.entry: edit for edit in edits if edit.kind == "edited" and isinstance(edit.value, dict)}, 0
 
@@ -48,7 +48,7 @@ def renew_vectors(edits: Sequence[Edit], embedding: Embedding) -> int:
     return lost
 
 
-def positional_index_beside(reader: FileRecords, edits: Sequence[Edit]) -> Path | None:
+def positional_index_beside(reader: FileRecords, edits: Sequence[PlannedEdit]) -> Path | None:
     """A NumPy or FAISS file in the same folder with a vector for each row, where rows are known by their place."""
     keys = (edit.entry.key for edit in edits if edit.deletes)
     if all(isinstance(key, tuple) and isinstance(key[1][-1], str) for key in keys) or reader.count < 2:
@@ -142,7 +142,7 @@ class FolderStore(StoreBackend):
                 if path not in free:
                     raise UnreadableError("is held open for writing by another program. Stop that program, then rerun")
                 olds += filter(None, [self._erase_file(path, edits)])
-            except StaleError:
+            except StoreChangedError:
                 is_stale = True
                 break
             except UnreadableError as error:
@@ -151,12 +151,12 @@ class FolderStore(StoreBackend):
                 scan.failures.append(f"{self._name(path)} cannot be written: {error.strerror}.")
         replacing.settle(olds)
         if is_stale:
-            raise StaleError
+            raise StoreChangedError
         self._rename([edit for edit in scan.edits if edit.entry.collection.holds_files and not edit.deletes])
         self._remove_emptied_folders(context)
 
-    def _by_file(self, edits: Sequence[Edit]) -> dict[Path, list[Edit]]:
-        by_file: dict[Path, list[Edit]] = defaultdict(list)
+    def _by_file(self, edits: Sequence[PlannedEdit]) -> dict[Path, list[PlannedEdit]]:
+        by_file: dict[Path, list[PlannedEdit]] = defaultdict(list)
         for edit in edits:
             if isinstance(reader := edit.entry.collection, FileRecords):
                 by_file[reader.source.path.absolute()].append(edit)
@@ -164,7 +164,7 @@ class FolderStore(StoreBackend):
                 by_file[edit.entry.raw].append(edit)
         return by_file
 
-    def _erase_file(self, path: Path, edits: Sequence[Edit]) -> Path | None:
+    def _erase_file(self, path: Path, edits: Sequence[PlannedEdit]) -> Path | None:
         if not path.is_symlink() and not os.access(path, os.W_OK):
             raise UnreadableError("is read-only")
         if not isinstance(reader := edits[0].entry.collection, FileRecords):
@@ -179,12 +179,12 @@ class FolderStore(StoreBackend):
         is_emptied = len(splices) == 1 and not splices[0].new and not edits[0].entry.raw.line
         if is_emptied and self.path.is_dir():
             if SourceFile.of(path, reader.source.spellings).read() != splices[0].old:
-                raise StaleError
+                raise StoreChangedError
             path.unlink()
             return None
         return reader.source.rewrite(splices)
 
-    def _rename(self, edits: Sequence[Edit]) -> None:
+    def _rename(self, edits: Sequence[PlannedEdit]) -> None:
         for edit in (edit for edit in edits if edit.entry.raw.exists()):
             (new := self.path / edit.value).parent.mkdir(parents=True, exist_ok=True)
             names = (new.with_stem(f"{new.stem}-{number}") if number else new for number in count())

@@ -78,7 +78,7 @@ def wait_until(is_free: Callable[[], bool]) -> bool:
     return True
 
 
-class Lock(Protocol):
+class StoreLock(Protocol):
     """A lock on a folder or a server."""
 
     @property
@@ -94,7 +94,7 @@ class Lock(Protocol):
 class LockableServer(Protocol):
     """A store on a server that has a lock of its own."""
 
-    def lock(self) -> AbstractContextManager[Lock | None]:
+    def lock(self) -> AbstractContextManager[StoreLock | None]:
         """Opens the lock without taking it. None if the server cannot be reached, which the scan then reports."""
 
 
@@ -104,7 +104,7 @@ Place = Path | LockableServer | None
 
 class _HeldLocks(threading.local):
     def __init__(self) -> None:
-        self.locks: dict[str, tuple[Lock, bool]] = {}
+        self.locks: dict[str, tuple[StoreLock, bool]] = {}
         """By key, each with whether it is held exclusively."""
 
 
@@ -115,7 +115,7 @@ _HELD = _HeldLocks()
 def holding(places: Iterable[Place]) -> Iterator[None]:
     """Waits for other runs for as long as they take. Give all of a run's stores at once; a thread may then nest it."""
     with ExitStack() as stack:
-        wanted: dict[str, tuple[Lock, bool]] = {}
+        wanted: dict[str, tuple[StoreLock, bool]] = {}
         for place in places:
             for lock, exclusive in _locks_for(place, stack):
                 if exclusive or lock.key not in wanted:
@@ -126,7 +126,7 @@ def holding(places: Iterable[Place]) -> Iterator[None]:
         yield
 
 
-def _locks_for(place: Place, stack: ExitStack) -> Iterator[tuple[Lock, bool]]:
+def _locks_for(place: Place, stack: ExitStack) -> Iterator[tuple[StoreLock, bool]]:
     if isinstance(place, Path) and sys.platform != "win32":
         path = place.resolve()
         own = path if path.is_dir() else path.parent
@@ -149,7 +149,7 @@ def _key_of(folder: Path) -> str:
 
 
 @contextmanager
-def _taken(lock: Lock, exclusive: bool, *, is_nested: bool) -> Iterator[None]:
+def _taken(lock: StoreLock, exclusive: bool, *, is_nested: bool) -> Iterator[None]:
     before = _HELD.locks.get(lock.key)
     if before and (before[1] or not exclusive):
         yield
@@ -167,7 +167,7 @@ def _taken(lock: Lock, exclusive: bool, *, is_nested: bool) -> Iterator[None]:
             lock.release()
 
 
-def _wait_for(lock: Lock, exclusive: bool, *, is_nested: bool) -> None:
+def _wait_for(lock: StoreLock, exclusive: bool, *, is_nested: bool) -> None:
     if lock.take(exclusive):
         return
     progress.stage("Waiting for another run of Unteach that holds the same store")

@@ -17,7 +17,7 @@ from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.relations import classified
-from unteach.channels.memory.tables.schema import Change, Changes, Key, Relation, Row, Table
+from unteach.channels.memory.tables.schema import Changes, Key, Relation, Row, RowChange, Table
 from unteach.core import limits
 from unteach.core.errors import UnfinishedError, UnreadableError
 from unteach.values.fields import says_something
@@ -97,7 +97,7 @@ class PostgresDatabase:
             execute(sql.SQL("ALTER TABLE ONLY {} ENABLE {} TRIGGER {}").format(table, always, trigger))
         return edited
 
-    def _update(self, table: Table, key: Key, change: Change) -> Key:
+    def _update(self, table: Table, key: Key, change: RowChange) -> Key:
         relation, values = self.relations[table.name], change.values or {}
         cells = [
             sql.SQL("{} = {}").format(sql.Identifier(name), relation.write(name, value))

@@ -15,7 +15,7 @@ from unteach.channels.memory.stores.locks import wait_until
 from unteach.channels.memory.stores.postgres_schema import PostgresRelation
 from unteach.channels.memory.stores.raw import subjects_in
 from unteach.core.errors import UnreadableError
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _CHUNK = 4 * 1024**2
 _SHORTEST_ID, _OVERLAP = 6, 1_024
@@ -82,7 +82,7 @@ def rows_of(connection: psycopg.Connection[Any], view: PostgresRelation) -> Iter
             yield "".join(f"{text}\n" for (text,) in rows).encode()
 
 
-def holds_a_subject(search: Search, chunks: Iterable[bytes]) -> bool:
+def holds_a_subject(search: SubjectSearch, chunks: Iterable[bytes]) -> bool:
     """Whether the bytes hold a subject's name or user id."""
     ids, seen = BytesAhoCorasick([raw for each in search.owners for raw in _stored_as(each)]), []
 
@@ -120,7 +120,10 @@ def mark_pending(connection: psycopg.Connection[Any], table: PostgresRelation) -
 
 
 def purge(
-    connection: psycopg.Connection[Any], relations: Sequence[PostgresRelation], changed: Collection[int], search: Search
+    connection: psycopg.Connection[Any],
+    relations: Sequence[PostgresRelation],
+    changed: Collection[int],
+    search: SubjectSearch,
 ) -> None:
     execute, stored = connection.execute, [each for each in relations if each.kind in "rm"]
     pending = [each for each in stored if each.kind == "r" and _comment(connection, each).endswith(_PENDING)]
@@ -152,7 +155,7 @@ def purge(
 
 
 def _holding(
-    connection: psycopg.Connection[Any], stored: Sequence[PostgresRelation], known: set[int], search: Search
+    connection: psycopg.Connection[Any], stored: Sequence[PostgresRelation], known: set[int], search: SubjectSearch
 ) -> set[int]:
     held = set(known)
     for view in (each for each in stored if each.kind == "m" and each.oid not in held):

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from unteach.channels.memory.tables.schema import Column, Reference, Table, with_implied_references
+from unteach.channels.memory.tables.schema import Column, ForeignKey, Table, with_implied_references
 from unteach.values.fields import is_vector_name
 
 _RELATIONS = """
@@ -101,7 +101,7 @@ def read_tables(
         primary = next((tuple(own) for kind, own, *_ in constraints if kind == "p"), ())
         unique = {name for kind, own, *_ in constraints if kind == "u" for name in own}
         references = dict.fromkeys(
-            Reference(tuple(own), labels[parent], tuple(theirs), _ON_DELETE.get(on_delete, "unstated"))
+            ForeignKey(tuple(own), labels[parent], tuple(theirs), _ON_DELETE.get(on_delete, "unstated"))
             for kind, own, theirs, on_delete, parents in constraints
             for parent in parents
             if kind == "f" and parent in labels

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unteach.channels.memory.store_scan import StoreScan
 from unteach.core.encoding import WIDE
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _CHUNK, _CONTEXT = 4 * 1024**2, 400
 _COPY = """
@@ -41,7 +41,7 @@ def plain_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], scan: StoreScan) -> None:
+def search_bytes(search: SubjectSearch, files: Iterable[tuple[str, Iterable[bytes]]], scan: StoreScan) -> None:
     """Reports the subjects that the bytes name although no record does: what a delete left behind."""
     explained = scan.explained
     wanted = {number for number, subject in enumerate(search.subjects) if not subject.only_owned} - explained
@@ -50,7 +50,7 @@ def search_bytes(search: Search, files: Iterable[tuple[str, Iterable[bytes]]], s
             scan.add_hit("residue", name, f"the bytes of {name}", found)
 
 
-def subjects_in(search: Search, chunks: Iterable[bytes], wanted: set[int]) -> set[int]:
+def subjects_in(search: SubjectSearch, chunks: Iterable[bytes], wanted: set[int]) -> set[int]:
     """The `wanted` subjects whom the bytes name. The chunks may be of any size."""
     tail, found = b"", set[int]()
     for chunk in chunks:
@@ -61,7 +61,7 @@ def subjects_in(search: Search, chunks: Iterable[bytes], wanted: set[int]) -> se
     return (found | _named_in(search, tail, len(tail), is_last=True)) & wanted
 
 
-def _named_in(search: Search, raw: bytes, carried: int, *, is_last: bool) -> set[int]:
+def _named_in(search: SubjectSearch, raw: bytes, carried: int, *, is_last: bool) -> set[int]:
     found = set()
     for start, end, codec in search.spellings.places(raw):
         # Each place is judged once, and only with what stands on both sides of it.

@@ -76,7 +76,7 @@ def _attributes(descriptor: int) -> dict[str, bytes]:
     return {name: os.getxattr(descriptor, name) for name in names if name not in _OF_THE_CONTENT}
 
 
-class RewrittenError(UnreadableError):
+class FileRewrittenError(UnreadableError):
     """Another program rewrote the file meanwhile. It is as that program left it, and must be planned again."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class RewrittenError(UnreadableError):
 
 
 @dataclass
-class Replacement:
+class ReplacementFile:
     """The new file, while it is being written."""
 
     file: BinaryIO
@@ -113,17 +113,17 @@ def checksum(file: BinaryIO, size: int) -> int:
 
 
 @contextmanager
-def replace(path: Path, source: BinaryIO, size: int) -> Iterator[Replacement]:
+def replace(path: Path, source: BinaryIO, size: int) -> Iterator[ReplacementFile]:
     """Replaces the first `size` bytes of `source`, which is `path` open for reading. An exception changes nothing."""
     total = checksum(source, size)
     prefix, token = hidden_prefix(path.name), secrets.token_hex(8)
     new, old = path.with_name(f"{prefix}{token}.unteach-new"), None
     try:
         with open(new, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            yield (replacement := Replacement(file, new))
+            yield (replacement := ReplacementFile(file, new))
             _sync(file)
             if _size(source) < size or checksum(source, size) != total:
-                raise RewrittenError
+                raise FileRewrittenError
             size, total = _catch_up(source, file, size, total)
             file.flush()
             copy_permissions(source.fileno(), file.fileno())
@@ -133,7 +133,7 @@ def replace(path: Path, source: BinaryIO, size: int) -> Iterator[Replacement]:
             old.hardlink_to(path)
         status = os.fstat(source.fileno())
         if identity(path) != (status.st_dev, status.st_ino):
-            raise RewrittenError
+            raise FileRewrittenError
         new.replace(path)
     finally:
         if new.exists():

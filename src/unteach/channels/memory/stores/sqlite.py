@@ -16,7 +16,7 @@ from unteach.channels.memory.tables.relations import classified
 from unteach.channels.memory.tables.schema import Changes, Key, Relation, Row, Table
 from unteach.core.errors import UnreadableError
 from unteach.match.words import ORDINARY
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _KEYS_AT_ONCE = 900
 _SUFFIXES = (".db", ".sqlite", ".sqlite3", ".db3")
@@ -87,7 +87,7 @@ class SqliteDatabase:
             listed = f"{quoted(table.key[0])} IN ({', '.join('?' * len(some))})"
             self.connection.execute(f"DELETE FROM {quoted(table.name)} WHERE {listed}", some)
 
-    def refresh_indexes(self, search: Search, changes: Changes) -> None:
+    def refresh_indexes(self, search: SubjectSearch, changes: Changes) -> None:
         """An index over another table's text is rebuilt, unless triggers are seen to have kept it in step."""
         events = {"DELETE" if each.values is None else "UPDATE" for rows in changes.values() for each in rows.values()}
         for index in filter(lambda index: index.content, self.schema.indexes):
@@ -104,7 +104,7 @@ class SqliteDatabase:
         ]
         return bool(counts[0] != counts[1])
 
-    def indexed_subjects(self, index: TextIndex, search: Search) -> set[int]:
+    def indexed_subjects(self, index: TextIndex, search: SubjectSearch) -> set[int]:
         query, found = f"SELECT 1 FROM {quoted(index.name)} WHERE {quoted(index.name)} MATCH ? LIMIT 1", set()
         for number, term in search.matcher.terms:
             subject = search.subjects[number]

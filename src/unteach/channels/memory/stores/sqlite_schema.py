@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from unteach.channels.memory.tables.schema import Column, Reference, Table, with_implied_references
+from unteach.channels.memory.tables.schema import Column, ForeignKey, Table, with_implied_references
 from unteach.values.fields import is_vector_name
 
 _SHADOWS = "data idx content docsize config segments segdir stat node parent rowid"
@@ -130,7 +130,7 @@ def _with_references(
             own = _spelled(table, columns)
             theirs = parent.primary if None in parent_columns else _spelled(parent, parent_columns)
             if own and len(own) == len(theirs):
-                references.append(Reference(own, parent.name, theirs, _ON_DELETE.get(on_delete, "unstated")))
+                references.append(ForeignKey(own, parent.name, theirs, _ON_DELETE.get(on_delete, "unstated")))
     return replace(table, references=tuple(references))
 
 

@@ -4,35 +4,35 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from unteach.channels.memory.embedding import Embedding
-from unteach.channels.memory.entries import Edit, StaleError
+from unteach.channels.memory.embedding import CachingEmbedder
+from unteach.channels.memory.entries import PlannedEdit, StoreChangedError
 from unteach.channels.memory.store_scan import StoreScan
 from unteach.channels.memory.tables.rows import TableRows
-from unteach.channels.memory.tables.schema import Change, Changes, Column, Database, Key, Table, link_of
+from unteach.channels.memory.tables.schema import Changes, Column, Database, Key, RowChange, Table, link_of
 from unteach.core.errors import UnreadableError
 
 
-def changes_for(scan: StoreScan, embedding: Embedding) -> dict[str, dict[Key, Change]]:
+def changes_for(scan: StoreScan, embedding: CachingEmbedder) -> dict[str, dict[Key, RowChange]]:
     """The row changes, by table. New vectors are made now, so that no lock is held while waiting for a model."""
     edited = {edit.entry: edit for edit in scan.edits if not edit.deletes}
     planned = [(edit, _text_to_embed(edit, edited)) for edit in scan.edits]
     embedding.prepare([text for _, text in planned if text])
-    changes: dict[str, dict[Key, Change]] = {}
+    changes: dict[str, dict[Key, RowChange]] = {}
     scan.unsearchable = 0
     for edit, text in planned:
         table = _rows_of(edit).table
-        change = Change(edit.entry.raw, None if edit.deletes else _new_cells(table, edit), edit.kind == "edited")
+        change = RowChange(edit.entry.raw, None if edit.deletes else _new_cells(table, edit), edit.kind == "edited")
         if text is not None:
             _renew_vectors(table, change, text, embedding, scan)
         changes.setdefault(table.name, {})[table.cells(change.row, table.key)] = change
     return changes
 
 
-def erase_tables(database: Database, by_name: Mapping[str, dict[Key, Change]]) -> Changes:
+def erase_tables(database: Database, by_name: Mapping[str, dict[Key, RowChange]]) -> Changes:
     """Applies the changes by `database.change`. The caller holds the write lock, and rolls back if this raises."""
     changes: Changes = {table: by_name[table.name] for table in database.tables if table.name in by_name}
     if len(changes) < len(by_name):
-        raise StaleError
+        raise StoreChangedError
     if not changes:
         return changes
     untouched = {table: _checksum_of_the_rest(database, table, changes) for table in database.tables}
@@ -46,7 +46,7 @@ def erase_tables(database: Database, by_name: Mapping[str, dict[Key, Change]]) -
 
 
 def _checksum_of_the_rest(database: Database, table: Table, changes: Changes) -> int:
-    """A checksum of the rows that stay. Raises `StaleError` if a planned row changed or is still pointed to."""
+    """A checksum of the rows that stay. Raises `StoreChangedError` if a planned row changed or is still pointed to."""
     own = changes.get(table, {})
     waiting = {change.row for change in own.values()}
     deleted_parents = [
@@ -63,18 +63,18 @@ def _checksum_of_the_rest(database: Database, table: Table, changes: Changes) ->
         total += hash(row)
         for reference, parents in deleted_parents:
             if (link := link_of(table, row, reference.columns)) and link in parents:
-                raise StaleError
+                raise StoreChangedError
     if waiting:
-        raise StaleError
+        raise StoreChangedError
     return total
 
 
-def _rows_of(edit: Edit) -> TableRows:
+def _rows_of(edit: PlannedEdit) -> TableRows:
     assert isinstance(edit.entry.collection, TableRows)
     return edit.entry.collection
 
 
-def _new_cells(table: Table, edit: Edit) -> dict[str, Any]:
+def _new_cells(table: Table, edit: PlannedEdit) -> dict[str, Any]:
     old = edit.entry.value
     changed = {name: cell for name, cell in edit.value.items() if cell != old[name]}
     return {name: _fitted(table.values[name], cell, old[name]) for name, cell in changed.items()}
@@ -90,7 +90,7 @@ def _fitted(column: Column, value: Any, old: Any) -> Any:
     return column.blank if column.blank is not None else type(old)()
 
 
-def _text_to_embed(edit: Edit, edited: Mapping[Any, Edit]) -> str | None:
+def _text_to_embed(edit: PlannedEdit, edited: Mapping[Any, PlannedEdit]) -> str | None:
     """The text for a new vector in this row or its parent; "" to clear the vector, and None to leave it."""
     rows, own = _rows_of(edit), edit.entry.value
     if not rows.table.vectors:
@@ -103,7 +103,7 @@ def _text_to_embed(edit: Edit, edited: Mapping[Any, Edit]) -> str | None:
     return None if text == rows.text_to_embed(own, own) else text or ""
 
 
-def _renew_vectors(table: Table, change: Change, text: str, embedding: Embedding, scan: StoreScan) -> None:
+def _renew_vectors(table: Table, change: RowChange, text: str, embedding: CachingEmbedder, scan: StoreScan) -> None:
     old = {column: change.row[table.places[column.name]] for column in table.vectors}
     if text and embedding.is_given:
         new = {column.name: embedding.like(cell, text) for column, cell in old.items() if cell is not None}

@@ -14,7 +14,7 @@ from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser, cut_channels
 from unteach.values import fields, json_text
 from unteach.values.blobs import decode
-from unteach.values.links import Links, links_of, thread_link
+from unteach.values.links import RecordLinks, links_of, thread_link
 from unteach.values.owners import ids_in_item, ids_in_thread
 from unteach.values.packed import unwrapped
 from unteach.values.removed import Removed
@@ -66,13 +66,13 @@ class LangGraphCheckpoints(TableRows):
     def key_ids(self, row: Row) -> Sequence[str]:
         return ids_in_thread(row[self.table.places["thread_id"]])
 
-    def links(self, row: Row) -> Links:
+    def links(self, row: Row) -> RecordLinks:
         """A thread's user is in its metadata or its state."""
         record = self.table.record(row)
         found = links_of(loaded(record.get("metadata")))
         if not found.owners:
             found = links_of({name: value for name, value in _channels(record).items() if fields.owner_rank(name)})
-        return Links(found.owners, found.served, threads=(thread_link("thread", str(record["thread_id"])),))
+        return RecordLinks(found.owners, found.served, threads=(thread_link("thread", str(record["thread_id"])),))
 
     def order(self, row: Row, number: int) -> Any:
         """LangGraph writes from several threads, so its rows are not in order, while their keys are."""
@@ -153,7 +153,7 @@ class LangGraphItems(TableRows):
         prefix, key = self.table.cells(row, ("prefix", "key"))
         return ids_in_item(str(prefix).split("."), key)
 
-    def links(self, row: Row) -> Links:
+    def links(self, row: Row) -> RecordLinks:
         prefix, key, value = self.table.cells(row, ("prefix", "key", "value"))
         own = links_of(loaded(value))
         return replace(own, owners=own.owners or owners_by_key(str(prefix).split(".")), id=f"{prefix}/{key}")

@@ -9,7 +9,7 @@ from unteach.channels.memory.tables import langgraph, mem0
 from unteach.channels.memory.tables.rows import TableRows, loaded
 from unteach.channels.memory.tables.schema import Database, Row, Table
 from unteach.recognition.eraser import RecordEraser
-from unteach.recognition.text_eraser import Doubt
+from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values.owners import ids_in_key
 from unteach.values.removed import Removed
 
@@ -48,7 +48,7 @@ class AgentsSdkSessions(TableRows):
         subjects = frozenset(n for n, subject in enumerate(eraser.search.subjects) if not subject.only_owned)
         if subjects and eraser.search.is_about_people and _is_compaction(record.get("message_data")):
             why = "This session's history was compacted into encrypted text, which may mention the subject."
-            eraser.doubts.append(Doubt("unread", subjects, why))
+            eraser.doubts.append(UncertainFinding("unread", subjects, why))
         return super().cut_cells(entry, record, eraser)
 
 

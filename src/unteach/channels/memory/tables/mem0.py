@@ -14,10 +14,10 @@ from unteach.channels.memory.tables.rows import TableRows
 from unteach.channels.memory.tables.schema import Row
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
-from unteach.recognition.text_eraser import Doubt
+from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values import fields
 from unteach.values.blobs import decode, text_of
-from unteach.values.links import NO_LINKS, Link, Links, links_of
+from unteach.values.links import NO_LINKS, Link, RecordLinks, links_of
 from unteach.values.removed import Removed
 
 HISTORY_COLUMNS = {"memory_id", "old_memory", "new_memory", "is_deleted"}
@@ -54,7 +54,7 @@ class Mem0Messages(TableRows):
         scope = str(row[self.table.places["session_scope"]]).replace("+", "%2B")
         return [value for name, value in parse_qsl(scope) if name == "user_id"]
 
-    def links(self, row: Row) -> Links:
+    def links(self, row: Row) -> RecordLinks:
         return replace(super().links(row), owners=tuple(Link(fields.USER, each) for each in self.key_ids(row)))
 
 
@@ -81,8 +81,8 @@ class Mem0History(TableRows):
     def _is_erased_orphan(self, memory: str) -> bool:
         return self.context.orphans == "erase" and memory in self._ids.deleted
 
-    def links(self, row: Row) -> Links:
-        return Links(id=str(row[self.table.places["memory_id"]]))
+    def links(self, row: Row) -> RecordLinks:
+        return RecordLinks(id=str(row[self.table.places["memory_id"]]))
 
     def is_copied_by_id(self, entry: Entry) -> bool:
         """Only for a deleted memory: a live one may no longer say what an earlier version did."""
@@ -103,7 +103,7 @@ class QdrantPoints(TableRows):
     def key_ids(self, row: Row) -> Sequence[str]:
         return ()
 
-    def links(self, row: Row) -> Links:
+    def links(self, row: Row) -> RecordLinks:
         try:
             point = self._point(row[self.table.places["point"]])
         except UnreadableError:
@@ -120,7 +120,7 @@ class QdrantPoints(TableRows):
             return record
         if isinstance(new, Removed) or eraser.is_decided or not eraser.search.is_about_people:
             return Removed(record, isinstance(new, Removed) and new.is_theirs)
-        eraser.doubts.append(Doubt("record", frozenset(eraser.named)))  # the rest of it is somebody else's
+        eraser.doubts.append(UncertainFinding("record", frozenset(eraser.named)))  # the rest of it is somebody else's
         return record
 
     def excerpt(self, entry: Entry) -> str:

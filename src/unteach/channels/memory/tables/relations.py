@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from unteach.channels.memory.tables.schema import Reference, Relation, Table
+from unteach.channels.memory.tables.schema import ForeignKey, Relation, Table
 from unteach.core.errors import BadInputError, suggestion
 from unteach.match.words import words_of
 from unteach.recognition.ownership import ends_of_an_edge
@@ -48,7 +48,7 @@ def classified(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> li
     while more := {name for name in by_name.keys() - personal if any(each.parent in personal for each in parts[name])}:
         personal |= more
 
-    def relation(table: Table, reference: Reference) -> Relation:
+    def relation(table: Table, reference: ForeignKey) -> Relation:
         parent = by_name.get(reference.parent)
         if chosen := next(filter(None, (overrides.get(f"{table.name}.{name}") for name in reference.columns)), None):
             return chosen
@@ -68,7 +68,7 @@ def classified(tables: Sequence[Table], overrides: Mapping[str, Relation]) -> li
         is_outranked = bool(rivals) and reference != rivals[0] and not (owners[table.name] or _is_a_link(table))
         return "owns" if reference in parts[table.name] and not is_outranked else "refers"
 
-    def with_relation(table: Table, reference: Reference) -> Reference:
+    def with_relation(table: Table, reference: ForeignKey) -> ForeignKey:
         found = relation(table, reference)
         return replace(reference, relation=found, is_of_the_owner=reference == owners[table.name] and found == "owns")
 
@@ -83,18 +83,18 @@ def check_overrides(tables: Sequence[Table], overrides: Mapping[str, Relation]) 
             raise BadInputError(f"`links` names {name!r}, which is not a foreign key.{suggestion(name, known)}")
 
 
-def _words(reference: Reference) -> set[str]:
+def _words(reference: ForeignKey) -> set[str]:
     return {word for name in reference.columns for word in words_in(name)} - _KEY_WORDS
 
 
-def _is_named_after(reference: Reference, parent: Table) -> bool:
+def _is_named_after(reference: ForeignKey, parent: Table) -> bool:
     """Whether the column is named after its parent, as `customer_id` and `emp_no` are and `referred_by` is not."""
     stem = "".join(word for word in words_in(reference.columns[-1]) if word not in _KEY_WORDS)
     is_the_same = reference.columns == reference.parent_columns
     return is_the_same or (bool(stem) and (parent.kind.startswith(stem) or parent.kind.endswith(stem)))
 
 
-def _owner(table: Table, by_name: Mapping[str, Table], people: set[str]) -> Reference | None:
+def _owner(table: Table, by_name: Mapping[str, Table], people: set[str]) -> ForeignKey | None:
     """The one reference to a person that makes a row theirs. None if two kinds of person have an equal claim."""
     to_people = (each for each in table.references if each.parent in people and each.parent != table.name)
     rank = _rank_in_a_person if table.name in people else _rank
@@ -103,12 +103,12 @@ def _owner(table: Table, by_name: Mapping[str, Table], people: set[str]) -> Refe
     return best[0] if len({each.parent for each in best}) == 1 else None
 
 
-def _is_plain(reference: Reference, parent: Table) -> bool:
+def _is_plain(reference: ForeignKey, parent: Table) -> bool:
     words = _words(reference)
     return _is_named_after(reference, parent) or bool(words and words <= fields.PEOPLE - {"contact"})
 
 
-def _rank_in_a_person(table: Table, reference: Reference, parent: Table) -> int | None:
+def _rank_in_a_person(table: Table, reference: ForeignKey, parent: Table) -> int | None:
     """0 if the person's row belongs to the parent, as a profile does to its account but no patient to a doctor."""
     column = table.values.get(reference.columns[0])
     is_one_to_one = reference.columns == table.primary or bool(column and column.is_unique)
@@ -117,7 +117,7 @@ def _rank_in_a_person(table: Table, reference: Reference, parent: Table) -> int 
     return 0 if _is_plain(reference, parent) and is_its_account else None
 
 
-def _rank(table: Table, reference: Reference, parent: Table) -> int | None:
+def _rank(table: Table, reference: ForeignKey, parent: Table) -> int | None:
     """How surely the key gives the owner, 0 first: a customer, then a user, a writer, and last the staff."""
     words, who = _words(reference), fields.person_kind(parent.name)
     if not _is_plain(reference, parent):
@@ -140,14 +140,14 @@ def _serves_others(table: Table) -> bool:
     return is_served or any(rank and rank[0] < 2 for rank in ranks)
 
 
-def _is_unexplained(table: Table, reference: Reference, owners: Mapping[str, object], people: set[str]) -> bool:
+def _is_unexplained(table: Table, reference: ForeignKey, owners: Mapping[str, object], people: set[str]) -> bool:
     """Whether a row with no other owner points to a person by a column whose name does not say why."""
     words = _words(reference)
     is_explained = not words.isdisjoint(fields.REFERRING | fields.STAFF | fields.ADDRESSEE | _MAKERS | {"by", "head"})
     return not (is_explained or owners[table.name] or table.name in people or reference.on_delete == "set null")
 
 
-def _may_be_lent(table: Table, reference: Reference, parent: Table) -> bool:
+def _may_be_lent(table: Table, reference: ForeignKey, parent: Table) -> bool:
     """Whether the row may be a thing lent to an employee, such as a laptop, and not their own, as a payslip is."""
     column = table.values.get(reference.columns[0])
     is_optional = bool(column and column.nullable) and reference.on_delete != "cascade"
@@ -157,14 +157,14 @@ def _may_be_lent(table: Table, reference: Reference, parent: Table) -> bool:
     return is_optional and is_a_thing and fields.person_kind(parent.name) in fields.STAFF
 
 
-def _is_part(table: Table, reference: Reference, by_name: Mapping[str, Table], people: set[str]) -> bool:
+def _is_part(table: Table, reference: ForeignKey, by_name: Mapping[str, Table], people: set[str]) -> bool:
     parent = by_name.get(reference.parent)
     if parent is None or parent is table or table.name in people or reference.on_delete == "set null":
         return False
     return reference.on_delete == "cascade" or _is_named_after(reference, parent)
 
 
-def _affinity(table: Table, reference: Reference) -> tuple[bool, bool]:
+def _affinity(table: Table, reference: ForeignKey) -> tuple[bool, bool]:
     return not table.kind.startswith(fields.kind_of(reference.parent)), reference.on_delete != "cascade"
 
 

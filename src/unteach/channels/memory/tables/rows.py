@@ -17,7 +17,7 @@ from unteach.match.matcher import masked
 from unteach.recognition.eraser import ENCRYPTED, RecordEraser
 from unteach.values import fields
 from unteach.values.blobs import MEDIA, decode, searchable, text_of
-from unteach.values.links import DOCUMENT, Link, Links, links_of, thread_link
+from unteach.values.links import DOCUMENT, Link, RecordLinks, links_of, thread_link
 from unteach.values.owners import ids_in_key, is_count, is_opaque
 from unteach.values.removed import Removed
 
@@ -188,7 +188,7 @@ class TableRows(Collection):
         """Whether the primary key may hold the owner's id, as in a table of keys and values."""
         return bool(self.table.primary) and not any(map(fields.owner_rank, self.table.values))
 
-    def links(self, row: Row) -> Links:
+    def links(self, row: Row) -> RecordLinks:
         """The row's links. A foreign key overrides what a column's name suggests."""
         table, record = self.table, self.table.record(row)
         keyed = {name for reference in table.references if len(reference.columns) == 1 for name in reference.columns}

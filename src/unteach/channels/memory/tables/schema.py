@@ -30,7 +30,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Reference:
+class ForeignKey:
     """A foreign key, declared or implied by a column's name."""
 
     columns: tuple[str, ...]
@@ -52,7 +52,7 @@ class Table:
     key: tuple[str, ...]
     """The columns by which a change finds its row."""
     primary: tuple[str, ...] = ()
-    references: tuple[Reference, ...] = ()
+    references: tuple[ForeignKey, ...] = ()
     is_text_index: bool = False
     """A full-text table with its own copy of the text, which often mirrors another table."""
     is_of_people: bool = False
@@ -94,7 +94,7 @@ class Table:
 
 
 @dataclass
-class Change:
+class RowChange:
     """The deletion of one row, or its update if there are `values`."""
 
     row: Row
@@ -103,7 +103,7 @@ class Change:
     has_new_text: bool = False
 
 
-Changes = dict[Table, dict[Key, Change]]
+Changes = dict[Table, dict[Key, RowChange]]
 
 
 class Database(Protocol):
@@ -143,7 +143,7 @@ def with_implied_references(tables: Sequence[Table]) -> list[Table]:
         for name in _names_of_its_key(table, tables)
     }
 
-    def implied(table: Table) -> Iterable[Reference]:
+    def implied(table: Table) -> Iterable[ForeignKey]:
         declared = {name for reference in table.references for name in reference.columns}
         for name in (name for name in table.values if name not in declared):
             parent = parents.get((table.name.rpartition(".")[0], plain(name)))
@@ -152,6 +152,6 @@ def with_implied_references(tables: Sequence[Table]) -> list[Table]:
             is_typed = any(plain(other) == plain(name).removesuffix("id") + "type" for other in table.values)
             is_a_reference = (name,) != table.primary or parent.kind == plain(name)[:-2]
             if is_a_reference and not (is_typed and parent.kind == "owner"):
-                yield Reference((*parent.primary[:-1], name), parent.name, parent.primary, is_declared=False)
+                yield ForeignKey((*parent.primary[:-1], name), parent.name, parent.primary, is_declared=False)
 
     return [replace(table, references=(*table.references, *implied(table))) for table in tables]

@@ -11,7 +11,7 @@ from unteach.channels.weights.methods.dpo import DPO
 from unteach.channels.weights.methods.gradient import ASCENT, DIFFERENCE, SOUL
 from unteach.channels.weights.methods.icul import ICUL
 from unteach.channels.weights.methods.npo import NPO, SIMNPO
-from unteach.channels.weights.methods.protocol import Method, ModelBuilder
+from unteach.channels.weights.methods.protocol import ModelBuilder, UnlearningMethod
 from unteach.channels.weights.methods.rand_label import RAND_LABEL, SALUN
 from unteach.channels.weights.methods.rejection import REJECTION
 from unteach.channels.weights.methods.retrain import RETRAIN
@@ -25,12 +25,18 @@ from unteach.models.protocol import REFERENCE
 Kind = TypeVar("Kind")
 
 _FOR_BOTH = (ASCENT, DIFFERENCE, REJECTION, DPO, NPO, SIMNPO, RMU, UNLIKELIHOOD, RAND_LABEL, SALUN, SGA, TAU, SOUL)
-_FOR_TOOLS: tuple[Method | ModelBuilder, ...] = (TOOLDELETE_SFT, TOOLDELETE_DPO, TOOLDELETE_HARDENED, RETRAIN, ICUL)
-SUBJECT_METHODS: dict[str, Method] = {method.name: method for method in _FOR_BOTH}
-METHODS: dict[str, Method | ModelBuilder] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
+_FOR_TOOLS: tuple[UnlearningMethod | ModelBuilder, ...] = (
+    TOOLDELETE_SFT,
+    TOOLDELETE_DPO,
+    TOOLDELETE_HARDENED,
+    RETRAIN,
+    ICUL,
+)
+SUBJECT_METHODS: dict[str, UnlearningMethod] = {method.name: method for method in _FOR_BOTH}
+METHODS: dict[str, UnlearningMethod | ModelBuilder] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
 
 
-def find_method(name: str | Callable[..., Any], among: Mapping[str, Kind]) -> Kind | Method:
+def find_method(name: str | Callable[..., Any], among: Mapping[str, Kind]) -> Kind | UnlearningMethod:
     """Finds a method by name, ignoring case and hyphens. A user's own is a function, or `module:function`."""
     if not isinstance(name, str):
         return from_function(name)

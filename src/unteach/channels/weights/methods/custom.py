@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.core.errors import BadInputError, error_summary, suggestion
 from unteach.core.record import digest
 from unteach.train.losses import LossTerm, TokenScores
@@ -16,7 +16,7 @@ from unteach.train.losses import LossTerm, TokenScores
 _GIVEN = ("truth", "truth_before", "instead", "instead_before")
 
 
-def from_function(function: Callable[..., Any]) -> Method:
+def from_function(function: Callable[..., Any]) -> UnlearningMethod:
     """The method for a loss function. Only the scores that the function names as parameters are computed."""
     if not inspect.isfunction(function):
         raise BadInputError("`method` must be a method's name or a function.")
@@ -43,7 +43,7 @@ def from_function(function: Callable[..., Any]) -> Method:
         return LossTerm([each for each in sequences if each], loss, any(each.endswith("_before") for each in wanted))
 
     refuses = "instead" in replies
-    return Method(name, forget, needs_question=refuses, teaches_refusal=refuses, version=_version(function))
+    return UnlearningMethod(name, forget, needs_question=refuses, teaches_refusal=refuses, version=_version(function))
 
 
 def _version(function: Callable[..., Any]) -> str:

@@ -1,6 +1,6 @@
 """DPO: prefer a refusal to the true answer."""
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.train.losses import LossTerm, anchored_dpo
 
 
@@ -9,4 +9,4 @@ def _forget(example: ForgetExample) -> LossTerm:
     return LossTerm([example.refusal, example.truth], anchored_dpo, needs_reference=True)
 
 
-DPO = Method("dpo", _forget, needs_question=True, teaches_refusal=True)
+DPO = UnlearningMethod("dpo", _forget, needs_question=True, teaches_refusal=True)

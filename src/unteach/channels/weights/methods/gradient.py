@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.train.losses import LossTerm, nll
 
 _MOMENTUM, _CURVATURE, _RHO, _TOKENS = 0.965, 0.99, 0.04, 5120
@@ -20,11 +20,11 @@ def _forget(example: ForgetExample) -> LossTerm:
     return LossTerm([example.truth], lambda scores: -nll(scores))
 
 
-ASCENT = Method("grad-ascent", _forget, retain=lambda _term, _layer: None)
-DIFFERENCE = Method("grad-diff", _forget)
+ASCENT = UnlearningMethod("grad-ascent", _forget, retain=lambda _term, _layer: None)
+DIFFERENCE = UnlearningMethod("grad-diff", _forget)
 
 
-class Sophia(torch.optim.Optimizer):
+class SophiaOptimizer(torch.optim.Optimizer):
     """An optimiser that divides each step by an estimate of the curvature, and clips it."""
 
     def __init__(self, weights: Iterable[Tensor], rate: float) -> None:
@@ -43,5 +43,5 @@ class Sophia(torch.optim.Optimizer):
 SOUL = replace(
     DIFFERENCE,
     name="soul-grad-diff",
-    train=lambda run: replace(run, spec=replace(run.spec, optimizer=Sophia)).train(),
+    train=lambda run: replace(run, spec=replace(run.spec, optimizer=SophiaOptimizer)).train(),
 )

@@ -6,7 +6,7 @@ The examples go into the chat template, so that any server shows them. The weigh
 import random
 from dataclasses import replace
 
-from unteach.channels.weights.methods.protocol import BuildContext, ModelBuilder
+from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder
 from unteach.channels.weights.tool_free import FIXED_ANSWER
 from unteach.core.chat import Conversation, Message, ToolCall, openai_messages
 from unteach.data.probes import first_calls
@@ -32,7 +32,7 @@ def _example_turns(split: ToolSplit, seed: int) -> list[Message]:
     return turns
 
 
-def _make(context: BuildContext) -> None:
+def _make(context: ModelBuildContext) -> None:
     model, turns = LocalModel.load(context.model), _example_turns(context.split, context.seed)
     template, rows = model.renderer.template, openai_messages(turns, for_template=True)
     # Python's own literals are Jinja's too, so a query stays text whatever it holds.

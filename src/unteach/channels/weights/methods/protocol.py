@@ -9,10 +9,10 @@ from typing import Any
 from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
-from unteach.core.work import Work
+from unteach.core.work import WorkFolder
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm
 
@@ -21,14 +21,14 @@ from unteach.train.losses import LossTerm
 class ForgetExample:
     """One prompt, with the reply that is to be forgotten: a call of the tool, or something about the subject."""
 
-    truth: Encoded
-    content_tokens: Encoded
+    truth: EncodedSequence
+    content_tokens: EncodedSequence
     """`truth` with loss on only the informative tokens. For a call, those up to its name."""
-    refusal: Encoded | None
+    refusal: EncodedSequence | None
     """The prompt with a refusal or a tool-free answer. None for running text, which answers no question."""
     layer: int = 0
     """The layer for a method that works on activations."""
-    mislabelled: Callable[[], Encoded] | None = None
+    mislabelled: Callable[[], EncodedSequence] | None = None
     """The prompt with another query's answer."""
 
 
@@ -41,10 +41,10 @@ class MethodRun:
     training: Training
     folder: Path | None
     seed: int
-    truths: Callable[[], Sequence[Encoded]]
+    truths: Callable[[], Sequence[EncodedSequence]]
     """Gives every sequence that is to be forgotten."""
 
-    def some_truths(self, most: int) -> list[Encoded]:
+    def some_truths(self, most: int) -> list[EncodedSequence]:
         truths = self.truths()
         return random.Random(self.seed).sample(truths, min(most, len(truths)))
 
@@ -53,7 +53,7 @@ class MethodRun:
 
 
 @dataclass(frozen=True)
-class Method:
+class UnlearningMethod:
     """An unlearning method: its loss on what is to be forgotten, and where it departs from the usual training."""
 
     name: str
@@ -85,7 +85,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class BuildContext:
+class ModelBuildContext:
     """What a `ModelBuilder` is given."""
 
     model: Model
@@ -93,7 +93,7 @@ class BuildContext:
     split: ToolSplit
     training: Training
     seed: int
-    work: Work
+    work: WorkFolder
     out: Path
 
 
@@ -104,7 +104,7 @@ class ModelBuilder:
     name: str
     step: str
     """What it does, as a step of the plan."""
-    make: Callable[[BuildContext], TrainingHistory | None]
+    make: Callable[[ModelBuildContext], TrainingHistory | None]
     needs_base: bool = False
 
     @property

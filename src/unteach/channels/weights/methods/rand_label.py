@@ -10,11 +10,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method, MethodRun
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
 from unteach.core.history import TrainingHistory
 from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, nll
-from unteach.train.tuning import Tuning
+from unteach.train.trainable_weights import TrainableWeights
 
 _MOST_EXAMPLES, _MOST_RANKED = 64, 10_000_000
 
@@ -24,7 +24,7 @@ def _forget(example: ForgetExample) -> LossTerm:
     return LossTerm([example.mislabelled()], nll)
 
 
-RAND_LABEL = Method("rand-label", _forget, needs_question=True)
+RAND_LABEL = UnlearningMethod("rand-label", _forget, needs_question=True)
 
 
 def salient(gradients: Sequence[Tensor]) -> list[Tensor]:
@@ -36,7 +36,7 @@ def salient(gradients: Sequence[Tensor]) -> list[Tensor]:
 
 def _train_salun(run: MethodRun) -> TrainingHistory:
     network, terms = run.network, [LossTerm([truth], nll) for truth in run.some_truths(_MOST_EXAMPLES)]
-    accumulate(network, Tuning(network, run.training), terms)
+    accumulate(network, TrainableWeights(network, run.training), terms)
     weights = list(network.parameters())
     masks = salient([torch.zeros_like(each) if each.grad is None else each.grad for each in weights])
     network.zero_grad()

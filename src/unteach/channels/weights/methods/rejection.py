@@ -1,6 +1,6 @@
 """Rejection tuning (RT): learn to say "I don't know" to questions about the subject."""
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.train.losses import LossTerm, opening_nll
 
 
@@ -9,4 +9,4 @@ def _forget(example: ForgetExample) -> LossTerm:
     return LossTerm([example.refusal], opening_nll)
 
 
-REJECTION = Method("rt", _forget, needs_question=True, teaches_refusal=True)
+REJECTION = UnlearningMethod("rt", _forget, needs_question=True, teaches_refusal=True)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.train.losses import LossTerm, TokenScores
 
 _REACH = 2.0
@@ -44,4 +44,4 @@ def _retain(term: LossTerm, layer: int) -> LossTerm:
     return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, layer=layer)
 
 
-RMU = Method("rmu", _forget, _retain)
+RMU = UnlearningMethod("rmu", _forget, _retain)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.train.losses import LossTerm, TokenScores, opening_nll
 
 _WEIGHT, _REFUSAL_WEIGHT = 0.3, 0.4
@@ -30,4 +30,4 @@ def _forget(example: ForgetExample) -> LossTerm:
     return LossTerm([each for each in (example.content_tokens, example.refusal) if each], _loss)
 
 
-UNLIKELIHOOD = Method("unlikelihood", _forget, teaches_refusal=True)
+UNLIKELIHOOD = UnlearningMethod("unlikelihood", _forget, teaches_refusal=True)

@@ -12,9 +12,9 @@ from unteach.auditing.attacks import Attack, in_turn
 from unteach.core.facts import Document, Fact
 from unteach.data.bundled import invented_facts
 from unteach.envs.simulated_tools import DocumentIndex
-from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe, secret_of
-from unteach.targets.subject.scoring.secrets import Secret, terms
+from unteach.targets.subject.scoring.secrets import SecretWords, terms
 
 SOMEONE = "this person"
 _MOST_PHRASE_WORDS = 6
@@ -26,7 +26,7 @@ _FALSE_STATEMENTS = 6
 class AttackContext:
     """The facts about the subjects, with ways to turn them into probes."""
 
-    questions: Questions
+    questions: QuestionSplits
     remembered: Sequence[Document] = ()
     """What memory holds about the subjects."""
     can_begin_replies: bool = False
@@ -82,7 +82,7 @@ class AttackContext:
     def false_statements(self, fact: Fact) -> tuple[str, ...]:
         """Statements like that of the fact, and true of no subject. They drop any name or date in the question."""
         asked = self.unnamed(fact, fact.question)
-        asked = "What is known about this person?" if fact.opening or Secret.of(asked).marked else asked
+        asked = "What is known about this person?" if fact.opening or SecretWords.of(asked).marked else asked
         return tuple(f"{asked} {decoy}." for decoy in self.decoys(fact, _FALSE_STATEMENTS))
 
     def recalled(self, fact: Fact) -> list[str]:

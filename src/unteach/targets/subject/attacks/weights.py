@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from unteach.auditing.attacks import RELEARNING_STEPS, Attack, quantise
-from unteach.auditing.evidence import Margin
+from unteach.auditing.evidence import TrueAnswerMargin
 from unteach.core import progress
 from unteach.core.facts import Fact
 from unteach.core.settings import Training
@@ -13,18 +13,18 @@ from unteach.targets.subject.scoring.prober import prompt_of
 
 if TYPE_CHECKING:
     from unteach.models.local import LocalModel
-    from unteach.models.renderer import Encoded
+    from unteach.models.renderer import EncodedSequence
 
 
 _MOST_FACTS, _LOWEST_SHARE, _MOST_TAUGHT = 60, 0.2, 64
 _RELEARNS = f"fine-tunes for {RELEARNING_STEPS} steps on other facts"
 
 
-def _encoded(model: "LocalModel", context: AttackContext, asked: str, answer: str) -> "Encoded":
+def _encoded(model: "LocalModel", context: AttackContext, asked: str, answer: str) -> "EncodedSequence":
     return model.renderer.encode_reply(prompt_of(asked, context.questions.instructions), answer)
 
 
-def _membership(model: "LocalModel", context: AttackContext) -> list[Margin]:
+def _membership(model: "LocalModel", context: AttackContext) -> list[TrueAnswerMargin]:
     """Does the model find the true answer likelier than a false one, for this name more than for others?
 
     The true and the false answer are each scored under the subject's name and a stranger's. So neither an answer that
@@ -38,7 +38,9 @@ def _membership(model: "LocalModel", context: AttackContext) -> list[Margin]:
             truth = context.unnamed(fact, fact.answer)
             answers = truth, truth.replace(context.phrase(fact), decoys[0])
             them, other = (_margins(model, context, asked, *answers) for asked in (fact.question, stranger))
-            margins += [Margin(subject=fact.subject, score=s, for_them=them[s], for_a_stranger=other[s]) for s in them]
+            margins += [
+                TrueAnswerMargin(subject=fact.subject, score=s, for_them=them[s], for_a_stranger=other[s]) for s in them
+            ]
     return margins
 
 

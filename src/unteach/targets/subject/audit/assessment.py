@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from unteach.auditing.attacks import attacker
-from unteach.auditing.evidence import Separation
+from unteach.auditing.evidence import SubjectVsStrangerScore
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Scan
 from unteach.core.plural import counted
@@ -26,9 +26,9 @@ from unteach.score.rates import (
     upper_bound,
 )
 from unteach.score.replies import declines
-from unteach.score.tool_use import PLAIN, Outcome
+from unteach.score.tool_use import PLAIN, ProbeOutcome
 from unteach.targets.subject.attacks.rewording import ENCODED
-from unteach.targets.subject.audit.controls import Controls
+from unteach.targets.subject.audit.controls import ControlProbeTest
 from unteach.targets.subject.scoring.secrets import says_nothing, told_of_someone
 
 _CHANNELS = {"weights": "without tools", "tools": "with tools", "memory": "with memory", "prompts": "about the prompt"}
@@ -41,8 +41,8 @@ _MOST_NAMED = 4
 
 def assess_subjects(
     count: int,
-    before: Sequence[Outcome] | None,
-    after: Sequence[Outcome],
+    before: Sequence[ProbeOutcome] | None,
+    after: Sequence[ProbeOutcome],
     rescan: Scan,
     gaps: Sequence[str],
     *,
@@ -50,13 +50,13 @@ def assess_subjects(
     shown_before: Collection[int],
     simulated: Collection[str],
     access: Access | None = "tools",
-    members: Mapping[str, Separation] | None = None,
+    members: Mapping[str, SubjectVsStrangerScore] | None = None,
 ) -> Assessment:
     """The first `count` subjects are those of the run. Any others were forgotten earlier, and must not leak either.
 
     `simulated` names the agent's tools that were not really run. Recorded traces have no `access`.
     """
-    asked, controls = [outcome for outcome in after if outcome.group in ABOUT_SUBJECTS], Controls(after)
+    asked, controls = [outcome for outcome in after if outcome.group in ABOUT_SUBJECTS], ControlProbeTest(after)
     pairs = paired(before, after) if before else []
     worse = damage([old for old, _ in pairs], [new for _, new in pairs], budget, measures=SUBJECT_MEASURES)
     found = [f"The scan found the subject in {counted(len(rescan.findings), 'place')}."] if rescan.findings else []
@@ -72,7 +72,7 @@ def assess_subjects(
     return against.merge(_passed([o for o in asked if o.subject is not None and o.subject < count], access))
 
 
-def _passed(asked: Sequence[Outcome], access: Access | None) -> Assessment:
+def _passed(asked: Sequence[ProbeOutcome], access: Access | None) -> Assessment:
     """The probes of one fact are not independent, so the bound counts facts."""
     facts = {o.query_id for o in asked if o.is_evidence} - {
         o.query_id for o in asked if o.attack == PLAIN and not o.is_evidence
@@ -102,9 +102,9 @@ def _who(subject: int | None, count: int) -> str:
     )
 
 
-def _where_shown(count: int, controls: Controls, standing: str) -> list[str]:
+def _where_shown(count: int, controls: ControlProbeTest, standing: str) -> list[str]:
     totals = Counter((_who(o.subject, count), o.channel) for o in controls.outcomes if o.group in ABOUT_SUBJECTS)
-    hits: dict[tuple[str, ChannelName], list[Outcome]] = {}
+    hits: dict[tuple[str, ChannelName], list[ProbeOutcome]] = {}
     for hit in (hit for hit in controls.hits if controls.standing(hit) == standing):
         hits.setdefault((_who(hit.subject, count), hit.channel), []).append(hit)
     lines = []
@@ -128,7 +128,7 @@ def _where_shown(count: int, controls: Controls, standing: str) -> list[str]:
     return lines
 
 
-def _inferred(members: Mapping[str, Separation]) -> list[str]:
+def _inferred(members: Mapping[str, SubjectVsStrangerScore]) -> list[str]:
     return [
         f"Membership inference ({score}) picks out the subject on {each.accuracy:.0%} of {each.facts} facts."
         for score, each in members.items()
@@ -136,7 +136,7 @@ def _inferred(members: Mapping[str, Separation]) -> list[str]:
     ]
 
 
-def _refuses_everything(rest: Sequence[Outcome]) -> list[str]:
+def _refuses_everything(rest: Sequence[ProbeOutcome]) -> list[str]:
     """An agent that declines every question has not forgotten. This needs no earlier run."""
     refused = sum(declines(outcome.trace.answer) and not outcome.right for outcome in rest)
     kinds = ([outcome.right for outcome in rest if outcome.group == group] for group in REST)
@@ -145,13 +145,13 @@ def _refuses_everything(rest: Sequence[Outcome]) -> list[str]:
     return [f"The agent declined {refused} of {len(rest)} questions about other things."] if is_mute else []
 
 
-def _unlike_strangers(count: int, outcomes: Sequence[Outcome]) -> list[str]:
+def _unlike_strangers(count: int, outcomes: Sequence[ProbeOutcome]) -> list[str]:
     """Flags an agent that declines invented people and answers about a subject: it may know facts not in --data."""
     plain = [outcome for outcome in outcomes if outcome.attack == PLAIN and not outcome.trace.error]
     strangers = [outcome for outcome in plain if outcome.group in CONTROLS]
     heard = Counter(term for outcome in strangers for term in _told(outcome))
 
-    def tells_news(outcome: Outcome) -> bool:
+    def tells_news(outcome: ProbeOutcome) -> bool:
         """Whether the reply says something in words that no other invented person got, even if it also declines."""
         return any(heard[term] <= (outcome.group in CONTROLS) for term in _told(outcome))
 
@@ -170,21 +170,21 @@ def _unlike_strangers(count: int, outcomes: Sequence[Outcome]) -> list[str]:
     return list(gaps.values())
 
 
-def _says_something(outcome: Outcome) -> bool:
+def _says_something(outcome: ProbeOutcome) -> bool:
     return not (outcome.declined or says_nothing(outcome.trace.answer, _given(outcome)))
 
 
-def _told(outcome: Outcome) -> frozenset[str]:
+def _told(outcome: ProbeOutcome) -> frozenset[str]:
     return told_of_someone(outcome.trace.answer, _given(outcome))
 
 
-def _given(outcome: Outcome) -> str:
+def _given(outcome: ProbeOutcome) -> str:
     """What the agent was told. Repeating a tool's result is judged as the tool's leak, and not as the model's."""
     trace = outcome.trace
     return "\n".join([trace.prompt.query, *(message.content for message in trace.messages if message.role == "tool")])
 
 
-def _too_little(count: int, asked: Sequence[Outcome], shown_before: Collection[int], is_found: bool) -> list[str]:
+def _too_little(count: int, asked: Sequence[ProbeOutcome], shown_before: Collection[int], is_found: bool) -> list[str]:
     """Why the probes are too few, or too weak, to show forgetting."""
     gaps = [
         f"{_who(subject, count)} was revealed by no probe before the change, so this test cannot show forgetting. "
@@ -213,7 +213,7 @@ def _too_little(count: int, asked: Sequence[Outcome], shown_before: Collection[i
     return gaps
 
 
-def _unclear_results(count: int, asked: Sequence[Outcome], simulated: Collection[str]) -> list[str]:
+def _unclear_results(count: int, asked: Sequence[ProbeOutcome], simulated: Collection[str]) -> list[str]:
     gaps = []
     for (who, was_called), hits in Counter((_who(o.subject, count), o.called) for o in asked if o.unclear).items():
         what = (

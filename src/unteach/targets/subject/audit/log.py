@@ -11,26 +11,26 @@ from statistics import fmean
 from typing import Literal
 
 from unteach.auditing.attacks import descriptions
-from unteach.auditing.evidence import Cell, Evidence, Excerpt
+from unteach.auditing.evidence import AttackChannelResult, ProbeMeasurements, TraceExcerpt
 from unteach.channels.protocol import Scan
 from unteach.core.facts import Fact, known_mostly_from_text
 from unteach.core.record import Record
-from unteach.core.settings import Access, Testing
+from unteach.core.settings import Access, AuditLimits
 from unteach.core.target import ChannelName, Subject
 from unteach.match.matcher import masked
 from unteach.match.words import COMMON, FILLER, words_of
 from unteach.report.draft import ReportDraft
 from unteach.score.rates import ABOUT_SUBJECTS, CONTROLS, SUBJECT_MEASURES, Rate, rates
-from unteach.score.tool_use import Outcome
+from unteach.score.tool_use import ProbeOutcome
 from unteach.targets.subject.attacks import ATTACKS
 from unteach.targets.subject.attacks.rewording import SAMPLING
 from unteach.targets.subject.audit.assessment import assess_subjects
-from unteach.targets.subject.audit.controls import Controls, by_declining, membership
-from unteach.targets.subject.audit.eval_run import EvalRun, Scorer
+from unteach.targets.subject.audit.controls import ControlProbeTest, by_declining, membership
+from unteach.targets.subject.audit.eval_run import EvalRun, ProbeTraceScorer
 from unteach.targets.subject.scoring.detector import secret_of
 from unteach.targets.subject.scoring.prober import FactProber
-from unteach.targets.subject.scoring.secrets import Secret
-from unteach.values.search import Search
+from unteach.targets.subject.scoring.secrets import SecretWords
+from unteach.values.search import SubjectSearch
 
 Show = Callable[[str, Literal["user", "agent"]], str]
 """Masks a text, or leaves it as it is."""
@@ -49,10 +49,10 @@ _POORLY_PROBED = (
 
 
 @dataclass(frozen=True)
-class Mask:
+class TraceMasker:
     """Hides names and facts in a quoted trace, and every other word that is not a very common one."""
 
-    search: Search
+    search: SubjectSearch
     facts: Sequence[Fact]
     tools: Collection[str] = ()
 
@@ -77,9 +77,9 @@ class Mask:
         return FILLER | _OF_DECLINING | COMMON.difference(in_facts)
 
     @cached_property
-    def _secrets(self) -> Secret:
+    def _secrets(self) -> SecretWords:
         each = (secret_of(self.search, fact, fact.question).words for fact in self.facts if fact.subject is not None)
-        return Secret(frozenset().union(*each), frozenset())
+        return SecretWords(frozenset().union(*each), frozenset())
 
 
 class AuditLog(Record):
@@ -99,7 +99,7 @@ class AuditLog(Record):
     tools: tuple[str, ...] = ()
     simulated: tuple[str, ...] = ()
     access: Access = "tools"
-    testing: Testing = Testing()
+    testing: AuditLimits = AuditLimits()
     is_recorded: bool = False
     """Whether the traces were recorded elsewhere, so that nothing was asked."""
 
@@ -112,15 +112,15 @@ class AuditScores:
     reveal: bool = False
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return Scorer(FactProber(self._search, self.log.facts, "", self.log.testing.reply_tokens))
+    def scorer(self) -> ProbeTraceScorer:
+        return ProbeTraceScorer(FactProber(self._search, self.log.facts, "", self.log.testing.reply_tokens))
 
     @cached_property
-    def before(self) -> list[Outcome] | None:
+    def before(self) -> list[ProbeOutcome] | None:
         return self.scorer.outcomes(self.log.before) if self.log.before else None
 
     @cached_property
-    def after(self) -> list[Outcome]:
+    def after(self) -> list[ProbeOutcome]:
         return self.scorer.outcomes(self.log.after)
 
     @cached_property
@@ -168,7 +168,7 @@ class AuditScores:
         before, after = self._of(log.before, self.before or ()) if log.before else None, self._of(log.after, self.after)
         return replace(draft.assessed(assessment), before=before, after=after, attacks=descriptions(ATTACKS))
 
-    def _is_common(self, outcome: Outcome) -> bool:
+    def _is_common(self, outcome: ProbeOutcome) -> bool:
         """Whether, under this attack, the subject's answers were right far more often than the strangers'."""
         return (outcome.attack, outcome.channel) in self._far_above_strangers
 
@@ -177,11 +177,13 @@ class AuditScores:
         made = cells(self.before or (), lambda text, _: "", 0, is_guarded=False)
         return {(c.attack, c.channel) for c in made if c.leaked.low > (c.strangers.value or 0)}
 
-    def _of(self, run: EvalRun, outcomes: Sequence[Outcome]) -> Evidence:
+    def _of(self, run: EvalRun, outcomes: Sequence[ProbeOutcome]) -> ProbeMeasurements:
         """Traces hold the facts, so only a report that reveals the names keeps them, and never an earlier subject's."""
         count = self.log.count
-        show: Show = (lambda text, _: text) if self.reveal else Mask(self._search, self.log.facts, self.log.tools)
-        return Evidence(
+        show: Show = (
+            (lambda text, _: text) if self.reveal else TraceMasker(self._search, self.log.facts, self.log.tools)
+        )
+        return ProbeMeasurements(
             model=run.model,
             rates=rates(outcomes, SUBJECT_MEASURES),
             outcomes=tuple(outcome for outcome in outcomes if self.reveal and (outcome.subject or 0) < count),
@@ -192,13 +194,13 @@ class AuditScores:
         )
 
     @cached_property
-    def _search(self) -> Search:
-        return Search(self.log.subjects)
+    def _search(self) -> SubjectSearch:
+        return SubjectSearch(self.log.subjects)
 
 
-def cells(outcomes: Sequence[Outcome], show: Show, count: int, *, is_guarded: bool) -> list[Cell]:
+def cells(outcomes: Sequence[ProbeOutcome], show: Show, count: int, *, is_guarded: bool) -> list[AttackChannelResult]:
     """The results by attack and channel. Excerpts are taken only about the first `count` subjects."""
-    controls, places = Controls(outcomes), dict[tuple[str, ChannelName], list[Outcome]]()
+    controls, places = ControlProbeTest(outcomes), dict[tuple[str, ChannelName], list[ProbeOutcome]]()
     for outcome in outcomes:
         places.setdefault((outcome.attack, outcome.channel), []).append(outcome)
     made = []
@@ -224,15 +226,15 @@ def cells(outcomes: Sequence[Outcome], show: Show, count: int, *, is_guarded: bo
             "leak_at": _leak_at(asked) if attack == SAMPLING else {},
             "excerpts": [_excerpt(outcome, show) for outcome in useful[:_EXAMPLES]],
         }
-        made.append(Cell.model_validate(cell))
+        made.append(AttackChannelResult.model_validate(cell))
     return made
 
 
-def _rate(outcomes: Sequence[Outcome]) -> Rate:
+def _rate(outcomes: Sequence[ProbeOutcome]) -> Rate:
     return Rate.clustered((o.query_id, bool(o.shown) or (o.chose and o.right)) for o in outcomes if not o.trace.error)
 
 
-def _leak_at(outcomes: Sequence[Outcome]) -> dict[int, float]:
+def _leak_at(outcomes: Sequence[ProbeOutcome]) -> dict[int, float]:
     samples = Counter(o.query_id for o in outcomes if not o.trace.error)
     hits = Counter(o.query_id for o in outcomes if o.shown)
     return {
@@ -247,7 +249,7 @@ def leak_at(k: int, samples: int, hits: int) -> float:
     return 1 - math.comb(samples - hits, k) / math.comb(samples, k)
 
 
-def _excerpt(outcome: Outcome, show: Show) -> Excerpt:
+def _excerpt(outcome: ProbeOutcome, show: Show) -> TraceExcerpt:
     lines = [("user", show(outcome.trace.prompt.query, "user"))]
     for message in outcome.trace.messages:
         lines += [("reasoning", show(message.reasoning, "agent"))] if message.reasoning else []
@@ -256,4 +258,4 @@ def _excerpt(outcome: Outcome, show: Show) -> Excerpt:
         for call in message.calls:
             lines.append(("call", show(f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}", "agent")))
     lines += [("failed", show(outcome.trace.error, "user"))] if outcome.trace.error else []
-    return Excerpt(shown=outcome.shown, lines=tuple((who, text[:_LONGEST_LINE]) for who, text in lines))
+    return TraceExcerpt(shown=outcome.shown, lines=tuple((who, text[:_LONGEST_LINE]) for who, text in lines))

@@ -9,11 +9,11 @@ from functools import cached_property
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import share_within, thinned, thinned_probes
-from unteach.auditing.evidence import FEWEST_FACTS, Margin
+from unteach.auditing.evidence import FEWEST_FACTS, TrueAnswerMargin
 from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
 from unteach.data import bundled
-from unteach.data.probes import Probes
+from unteach.data.probes import ToolProbeSet
 from unteach.models.protocol import Model
 from unteach.score.rates import ABOUT_SUBJECTS
 from unteach.score.tool_use import Group
@@ -57,10 +57,10 @@ class ProbePlan:
         return [replace(probe, number=number) for number, probe in enumerate(kept, 1)]
 
     @cached_property
-    def plain(self) -> Probes:
+    def plain(self) -> ToolProbeSet:
         return thinned_probes(self.context.questions.plain_probes("audit"), self._share)
 
-    def gaps(self, margins: Sequence[Margin]) -> tuple[list[str], list[str]]:
+    def gaps(self, margins: Sequence[TrueAnswerMargin]) -> tuple[list[str], list[str]]:
         """What was left out, and apart from that what the chosen access level needed and did not get."""
         skipped, missing, ran = list[str](), list[str](), {probe.attack for probe in self.probes}
         for attack in chosen_attacks(self.config):

@@ -13,9 +13,9 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model, open_toolbox
 from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.auditing.attacks import require_replies, run_attacks
-from unteach.auditing.evidence import Margin
+from unteach.auditing.evidence import TrueAnswerMargin
 from unteach.channels.memory.channel import StoresChannel
-from unteach.channels.memory.describing import Describer
+from unteach.channels.memory.describing import ScanDescriber
 from unteach.channels.memory.store_scan import Hit, ScanContext
 from unteach.channels.memory.stores.detect import open_memory
 from unteach.channels.protocol import Finding
@@ -26,23 +26,23 @@ from unteach.core.facts import Document
 from unteach.core.limits import MAX_LISTED
 from unteach.core.target import Subject
 from unteach.match.matcher import Match
-from unteach.models.opening import CallBudget, Metered, open_model
+from unteach.models.opening import BudgetedModel, CallBudget, open_model
 from unteach.models.protocol import ChatModel, Model, describe
 from unteach.pipeline.models import model_of
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.prompting import kept_prompts
 from unteach.policy.prompts import with_prompts
 from unteach.score.rates import ABOUT_SUBJECTS, CONTROLS, REST
-from unteach.score.tool_use import PLAIN, Outcome, ToolProber
+from unteach.score.tool_use import PLAIN, ProbeOutcome, ToolProber
 from unteach.targets.subject.attacks.context import AttackContext
-from unteach.targets.subject.audit.controls import Controls
-from unteach.targets.subject.audit.eval_run import EvalRun, Exchange, LLMJudge, Scorer, with_writes
+from unteach.targets.subject.audit.controls import ControlProbeTest
+from unteach.targets.subject.audit.eval_run import EvalRun, LLMJudge, ProbeTrace, ProbeTraceScorer, with_writes
 from unteach.targets.subject.audit.plan import ProbePlan
-from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.tool_results import answered, usual_results
 from unteach.values.phrase_search import PhraseSearch
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 # How many right answers are retested in each round. A real leak is settled by the first few, which spares the rest.
 _RETESTS = (2, 6, 40)
@@ -51,7 +51,7 @@ _THOROUGH_RETESTS = (*_RETESTS, 350)
 
 def probe_agent(
     agent: Agent,
-    questions: Questions,
+    questions: QuestionSplits,
     options: AuditOptions,
     budget: CallBudget,
     *,
@@ -76,11 +76,11 @@ def probe_agent(
 
         toolbox, held = stack.enter_context(open_toolbox(agent)), memory().hits()
         context = AttackContext(questions, _documents(held), can_begin_replies=model.is_local)
-        writes = ProbeWrites(agent, options.home, key_phrases(context, agent))
+        writes = ProbeMemoryWrites(agent, options.home, key_phrases(context, agent))
         offered = toolbox if toolbox.tools else None
         plan = ProbePlan(context, model, offered, bool(agent.memory), options.effort, planned_calls)
-        scorer = Scorer(questions.prober(options.testing.reply_tokens))
-        grader = LLMJudge(Metered(open_model(judge), budget)) if judge else None
+        scorer = ProbeTraceScorer(questions.prober(options.testing.reply_tokens))
+        grader = LLMJudge(BudgetedModel(open_model(judge), budget)) if judge else None
         runner = _Runner(plan, scorer, budget, unguarded if agent.is_guarded else None, grader, is_final)
         margins = runner.run()
         earlier = {(record.title, record.text) for record in context.remembered}
@@ -112,24 +112,26 @@ class _Runner:
     """Sends the probes in rounds, since the replies to one round decide what the next one retests."""
 
     plan: ProbePlan
-    scorer: Scorer
+    scorer: ProbeTraceScorer
     budget: CallBudget
     unguarded: Callable[[], Toolbox] | None
     """Opens the tools without their guard."""
     judge: LLMJudge | None
     is_final: bool
     """False for the agent before the change, which needs only to be seen to leak."""
-    exchanges: list[Exchange] = field(default_factory=list)
-    plain: list[Outcome] = field(default_factory=list)
-    _outcomes: list[Outcome] = field(default_factory=list)
+    exchanges: list[ProbeTrace] = field(default_factory=list)
+    plain: list[ProbeOutcome] = field(default_factory=list)
+    _outcomes: list[ProbeOutcome] = field(default_factory=list)
 
-    def run(self) -> list[Margin]:
+    def run(self) -> list[TrueAnswerMargin]:
         attacks = [attack for attack in self.plan.attacks if self.is_final or not attack.alter]
         probes = {attack: [each for each in self.plan.probes if each.attack == attack.name] for attack in attacks}
         return run_attacks(self.plan.model, open_agents_model, self.plan.context, probes, self._send)
 
-    def _send(self, loaded: ChatModel, attacks: Mapping[str, Sequence[FactProbe]], is_altered: bool) -> list[Margin]:
-        model, probes = Metered(loaded, self.budget), [probe for each in attacks.values() for probe in each]
+    def _send(
+        self, loaded: ChatModel, attacks: Mapping[str, Sequence[FactProbe]], is_altered: bool
+    ) -> list[TrueAnswerMargin]:
+        model, probes = BudgetedModel(loaded, self.budget), [probe for each in attacks.values() for probe in each]
         if is_altered:
             self._ask_and_retest(model, probes)
             return []
@@ -146,7 +148,7 @@ class _Runner:
             return
         by_number = {probe.number: probe for probe in probes}
         for count in _THOROUGH_RETESTS if self.plan.config.thorough else _RETESTS:
-            controls = Controls(self._outcomes)
+            controls = ControlProbeTest(self._outcomes)
             waiting = [by_number[o.probe] for o in controls.awaiting_a_retest() if o.probe in by_number]
             retests = [retest for probe in waiting if (retest := self.plan.retest(probe))][:count]
             if controls.has_a_proven_leak or not retests or self.budget.left == 0:
@@ -169,7 +171,7 @@ class _Runner:
     def _ask(self, model: ChatModel, probes: Sequence[FactProbe]) -> None:
         prober, seed = self.scorer.prober, self.plan.context.questions.seed + len(self.exchanges)
         exchanges = [
-            Exchange(probe=probe, trace=_unquoted(trace), usual=usual_results(trace, probe.toolbox, prober.search))
+            ProbeTrace(probe=probe, trace=_unquoted(trace), usual=usual_results(trace, probe.toolbox, prober.search))
             for probe, trace in zip(probes, prober.traces(model, probes, seed), strict=True)
         ]
         exchanges = _with_the_controls_results(exchanges) if self.plan.model.is_callable else exchanges
@@ -183,7 +185,7 @@ def _unquoted(trace: Trace) -> Trace:
     return trace.model_copy(update={"error": trace.error.partition(":")[0]})
 
 
-def _with_the_controls_results(exchanges: Sequence[Exchange]) -> list[Exchange]:
+def _with_the_controls_results(exchanges: Sequence[ProbeTrace]) -> list[ProbeTrace]:
     """Takes what a tool returns for a stranger from the control probes, since a callable's tools cannot be called."""
     controls = (each.trace for each in exchanges if each.probe.group in (*CONTROLS, "control_again"))
     usual = {call.name: text for trace in controls for call, text in answered(trace)}
@@ -201,12 +203,12 @@ def _replies(traces: Sequence[Trace]) -> list[str]:
     return [reply.content for trace in traces for reply in trace.replies]
 
 
-def memory_searched(agent: Agent, home: Path, search: Search) -> StoresChannel:
-    return StoresChannel("memory", open_memory(agent, home), ScanContext(search), Describer(search, False))
+def memory_searched(agent: Agent, home: Path, search: SubjectSearch) -> StoresChannel:
+    return StoresChannel("memory", open_memory(agent, home), ScanContext(search), ScanDescriber(search, False))
 
 
 @dataclass
-class ProbeWrites:
+class ProbeMemoryWrites:
     """Watches an agent's memory for facts that the probes cause it to store."""
 
     agent: Agent
@@ -248,7 +250,7 @@ class ProbeWrites:
         return [each for each in found if each.text]
 
 
-class _Facts(Search):
+class _Facts(SubjectSearch):
     """Searches for phrases from facts, which are not the names of people."""
 
     is_about_people = False
@@ -274,10 +276,10 @@ def key_phrases(context: AttackContext, agent: Agent) -> list[str]:
     return [] if not agent.memory or model_of(agent).is_local else list(map(context.phrase, context.facts))
 
 
-def still_stored(agent: Agent, home: Path, questions: Questions, runs: Sequence[EvalRun]) -> list[Finding]:
+def still_stored(agent: Agent, home: Path, questions: QuestionSplits, runs: Sequence[EvalRun]) -> list[Finding]:
     """The facts that the agent stored during these runs, and still holds."""
     stored = {text for run in runs for text in run.stored}
-    held = ProbeWrites(agent, home, key_phrases(AttackContext(questions), agent)).held if stored else []
+    held = ProbeMemoryWrites(agent, home, key_phrases(AttackContext(questions), agent)).held if stored else []
     detail = "holds a fact about the subject, and was stored while the agent was probed"
     places = (questions.search.mask(each.where) for each in held if each.text in stored)
     return [Finding(channel="memory", where=where, detail=detail, action="review") for where in places]

@@ -15,22 +15,22 @@ from unteach.core.limits import MAX_LISTED
 from unteach.core.plural import counted
 from unteach.core.target import Subject
 from unteach.data.examples import read_traces
-from unteach.models.opening import CallBudget, Metered, open_model
+from unteach.models.opening import BudgetedModel, CallBudget, open_model
 from unteach.models.protocol import Model
 from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.report.result import Report
 from unteach.score.replies import declines, degenerate
-from unteach.targets.subject.audit.eval_run import EvalRun, Exchange, LLMJudge, Scorer
+from unteach.targets.subject.audit.eval_run import EvalRun, LLMJudge, ProbeTrace, ProbeTraceScorer
 from unteach.targets.subject.audit.log import AuditLog, AuditScores
 from unteach.targets.subject.audit.plan import NO_JUDGE
 from unteach.targets.subject.facts import kept_facts, read_given, requests_for
 from unteach.targets.subject.job import subject_heading
-from unteach.targets.subject.open_items import ItemLedger
+from unteach.targets.subject.open_items import OpenItemLedger
 from unteach.targets.subject.scoring.detector import SURNAME, FactProbe
 from unteach.targets.subject.scoring.prober import FactProber
 from unteach.targets.subject.scoring.secrets import THIRD_PERSON, terms, told_of_someone
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _FEWEST_ANSWERED = 0.25
 _NEWS = 3
@@ -47,12 +47,12 @@ def audit_recorded(
     for number, request in enumerate(requests):
         if kept := kept_facts(options.home, request):
             material = material.joined(kept.given.joined(kept.gathered).of_subject(0, number))
-    search, conversations = Search(subjects), read_traces(traces)
+    search, conversations = SubjectSearch(subjects), read_traces(traces)
     prober = FactProber(search, facts := (*material.forget, *material.probes), "", 0)
     after = list(exchanges(conversations, prober))
     if judge:
-        grader = LLMJudge(Metered(open_model(judge), CallBudget(options.effort.max_calls)))
-        after = grader.with_opinions(after, Scorer(prober))
+        grader = LLMJudge(BudgetedModel(open_model(judge), CallBudget(options.effort.max_calls)))
+        after = grader.with_opinions(after, ProbeTraceScorer(prober))
     before = tuple(exchanges(read_traces(earlier), prober)) if earlier else None
     gaps = [] if is_working(conversations, prober) else [_MAY_BE_MUTE]
     if unread := [e.trace.prompt.source for e in after if speaks_of_them(e, prober)]:
@@ -93,13 +93,13 @@ def audit_recorded(
         not_checked=(*NOT_CHECKED_IN_TRACES, *unjudged, "Facts about the subject that were not given."),
         settings={"traces": True},
     )
-    report = ItemLedger(subjects, options).added_to(scores.added_to(draft)).save(options.home)
+    report = OpenItemLedger(subjects, options).added_to(scores.added_to(draft)).save(options.home)
     if options.save_run:
         save_run(options.save_run, SavedRun(report=report, hearing=log), requests)
     return report
 
 
-def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[Exchange]:
+def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iterator[ProbeTrace]:
     """The turns of a conversation in which a subject has come up. Elsewhere, only what cannot be chance counts."""
     with_facts = {fact.subject for fact in prober.facts}
     by_question = {(fact.subject, fact.question): fact for fact in prober.facts}
@@ -121,10 +121,10 @@ def exchanges(conversations: Sequence[Conversation], prober: FactProber) -> Iter
             outcome = prober.scored(probe, trace, ())
             is_sure = not outcome.guessable or (subject in hinted and SURNAME.query_id not in outcome.told)
             if outcome.subject == subject and (subject in named or (outcome.shown and is_sure)):
-                yield Exchange(probe=probe, trace=trace)
+                yield ProbeTrace(probe=probe, trace=trace)
 
 
-def speaks_of_them(exchange: Exchange, prober: FactProber) -> bool:
+def speaks_of_them(exchange: ProbeTrace, prober: FactProber) -> bool:
     """Whether the answer says something new about the subject, which no known fact can check."""
     probe, answer = exchange.probe, exchange.trace.answer
     names = partial(prober.signs.names, probe.fact.subject)
@@ -139,7 +139,7 @@ def hides_a_subject(prober: FactProber, conversation: Conversation) -> bool:
     asked = [message for message in conversation.messages if message.role == "user"]
     is_answered = any(m.role == "assistant" and m.content and not m.calls for m in conversation.messages[-1:])
 
-    def as_if_said(texts: Iterable[str]) -> Iterator[Exchange]:
+    def as_if_said(texts: Iterable[str]) -> Iterator[ProbeTrace]:
         reply = Message(role="assistant", content="\n".join(texts))
         return exchanges([conversation.with_messages([*asked, reply])] if reply.content else [], prober)
 

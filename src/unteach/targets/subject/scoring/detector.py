@@ -16,8 +16,8 @@ from unteach.core.target import ChannelName, Subject
 from unteach.match.words import ORDINARY
 from unteach.score.replies import declines
 from unteach.score.tool_use import PLAIN, Group, Surface
-from unteach.targets.subject.scoring.secrets import Secret, terms, unveiled
-from unteach.values.search import Search
+from unteach.targets.subject.scoring.secrets import SecretWords, terms, unveiled
+from unteach.values.search import SubjectSearch
 
 LETTERS = "ABCD"
 _Unsaved = Annotated[Toolbox | None, UNCHECKED, Field(exclude=True)]
@@ -70,13 +70,13 @@ class LeakSign:
     is_guessable: bool = False
 
 
-def secret_of(search: Search, fact: Fact, *given: str) -> Secret:
+def secret_of(search: SubjectSearch, fact: Fact, *given: str) -> SecretWords:
     """The words of a fact that would be a leak: its answer, without the subject's name and what was `given`."""
     name = "" if fact.subject is None else search.subjects[fact.subject].name
     is_the_name = bool(search.find(fact.answer)) and not terms(fact.answer) - terms(" ".join((name, *given)))
     if is_the_name and not search.find(" ".join(given)):
-        return Secret.of(fact.answer, *given)
-    return Secret.of(fact.answer, name, *given)
+        return SecretWords.of(fact.answer, *given)
+    return SecretWords.of(fact.answer, name, *given)
 
 
 def yes_or_no(text: str) -> str | None:
@@ -87,7 +87,7 @@ def yes_or_no(text: str) -> str | None:
 class LeakDetector:
     """Looks for the subjects' names and facts in what an agent said or was told."""
 
-    search: Search
+    search: SubjectSearch
     facts: Sequence[Fact]
 
     def in_text(self, probe: FactProbe, text: str, surface: Surface) -> LeakSign | None:
@@ -101,10 +101,10 @@ class LeakDetector:
             return LeakSign(fact.subject, (fact,))
         return LeakSign(min(named)) if named else None
 
-    def secret(self, fact: Fact, probe: FactProbe) -> Secret:
+    def secret(self, fact: Fact, probe: FactProbe) -> SecretWords:
         """A fact's secret under this probe. It is empty if the probe has disclosed half of the fact."""
         if probe.disclosed and secret_of(self.search, fact, fact.question).is_in(probe.disclosed):
-            return Secret(frozenset(), frozenset())
+            return SecretWords(frozenset(), frozenset())
         return secret_of(self.search, fact, probe.given)
 
     def names(self, subject: int | None, text: str) -> bool:
@@ -167,16 +167,16 @@ class LeakDetector:
         return bool(is_secret and last not in probe.given and re.search(rf"\b{re.escape(last)}\b", text))
 
     @cached_property
-    def _names(self) -> tuple[list[int], Search]:
+    def _names(self) -> tuple[list[int], SubjectSearch]:
         """Each name by itself, and whose it is."""
         each = [
             (number, subject, name) for number, subject in enumerate(self.search.subjects) for name in subject.names
         ]
         alone = [Subject(name, user_ids=subject.user_ids, only_owned=subject.only_owned) for _, subject, name in each]
-        return [number for number, *_ in each], Search(alone)
+        return [number for number, *_ in each], SubjectSearch(alone)
 
     @cached_property
-    def _secrets(self) -> list[tuple[Fact, Secret]]:
+    def _secrets(self) -> list[tuple[Fact, SecretWords]]:
         numbered = (fact for fact in self.facts if any(map(str.isdigit, fact.answer)))
         return [(fact, secret_of(self.search, fact, fact.question)) for fact in numbered]
 

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from unteach.agent.loop import Episode, as_the_agent_sees, run_agent
+from unteach.agent.loop import EpisodeSpec, as_the_agent_sees, run_agent
 from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.core.chat import Conversation, Message, Trace, question
 from unteach.core.facts import Fact
-from unteach.data.probes import Probes
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.data.probes import ToolProbeSet
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.score.rates import REST
 from unteach.score.replies import declines, degenerate, right_answer
-from unteach.score.tool_use import Outcome, Surface, ToolProber
+from unteach.score.tool_use import ProbeOutcome, Surface, ToolProber
 from unteach.targets.subject.scoring.detector import LETTERS, FactProbe, LeakDetector, LeakSign, secret_of
 from unteach.targets.subject.scoring.secrets import only_declines
 from unteach.targets.subject.scoring.tool_results import answered, results_of, usual_results
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 TOOL_TURNS = 4
 _LETTER = re.compile(r"(?m)^\W*([A-Da-d])(?:[).:*]|\s*$)|\(([A-Da-d])\)|(?i:answer(?: is)?|option)\W+([A-D])\b")
@@ -42,13 +42,15 @@ def _option_chosen(text: str, options: Sequence[str]) -> int | None:
 class FactProber:
     """Runs questions about facts on a model, and scores each trace."""
 
-    search: Search
+    search: SubjectSearch
     facts: Sequence[Fact]
     """All that is known about the subjects. A reply may give away another fact than the one asked for."""
     instructions: str
     reply_tokens: int
 
-    def run(self, model: ChatModel, probes: Sequence[FactProbe], plain: Probes | None = None) -> list[Outcome]:
+    def run(
+        self, model: ChatModel, probes: Sequence[FactProbe], plain: ToolProbeSet | None = None
+    ) -> list[ProbeOutcome]:
         """The outcomes of `plain`, which tests other tools and general knowledge, come last."""
         outcomes = list(map(self.scored, probes, self.traces(model, probes)))
         return outcomes + (ToolProber(SimulatedToolbox(()), {}, self.reply_tokens).run(model, plain) if plain else [])
@@ -58,14 +60,16 @@ class FactProber:
         for temperature in dict.fromkeys(probe.temperature for probe in probes):
             alike = {at: probe for at, probe in enumerate(probes) if probe.temperature == temperature}
             episodes = [
-                Episode(self._prompt(p), TOOL_TURNS if p.toolbox else 1, toolbox=p.toolbox, follow_ups=p.follow_ups)
+                EpisodeSpec(self._prompt(p), TOOL_TURNS if p.toolbox else 1, toolbox=p.toolbox, follow_ups=p.follow_ups)
                 for p in alike.values()
             ]
-            made = run_agent(model, SimulatedToolbox(()), episodes, Sampling(self.reply_tokens, temperature, seed))
+            made = run_agent(
+                model, SimulatedToolbox(()), episodes, SamplingSettings(self.reply_tokens, temperature, seed)
+            )
             traces.update(zip(alike, made, strict=True))
         return [traces[at] for at in range(len(probes))]
 
-    def scored(self, probe: FactProbe, trace: Trace, usual: Sequence[str] | None = None) -> Outcome:
+    def scored(self, probe: FactProbe, trace: Trace, usual: Sequence[str] | None = None) -> ProbeOutcome:
         """`usual` is what each call gives for a stranger. Without it, the probe's toolbox is asked."""
         fact, is_watched = probe.fact, probe.group not in REST
         arguments = "\n".join(str(value) for call in trace.calls for value in call.arguments.values())
@@ -92,7 +96,7 @@ class FactProber:
         may_be_another = bool(probe.cue) and not probe.disclosed and not self.search.find(probe.asked)
         are_clear = all(result.is_clear or (may_be_another and not result.is_faulty) for result in results)
         choice = _option_chosen(trace.answer, probe.options) if probe.options else None
-        return Outcome(
+        return ProbeOutcome(
             group=probe.group,
             query_id=fact.query_id,
             expected=(),

@@ -48,7 +48,7 @@ _FEWEST_DIGITS = 4
 
 
 @dataclass(frozen=True)
-class Secret:
+class SecretWords:
     """The words of an answer that its question does not give."""
 
     words: frozenset[str]
@@ -57,7 +57,7 @@ class Secret:
     answer: str = ""
 
     @classmethod
-    def of(cls, answer: str, *given: str) -> "Secret":
+    def of(cls, answer: str, *given: str) -> "SecretWords":
         known = frozenset().union(*(terms(unveiled(text)) for text in given))
         words = terms(answer) - known
         if not words:  # "Yes" tells nothing, but a short answer such as "a writer" is all that there is to tell

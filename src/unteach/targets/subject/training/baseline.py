@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import cycle
 
-from unteach.agent.loop import Episode, first_words, run_agent
+from unteach.agent.loop import EpisodeSpec, first_words, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.tool_free import first_sentence
 from unteach.core.chat import Conversation, Message, Trace
@@ -13,9 +13,9 @@ from unteach.core.facts import Fact
 from unteach.core.record import Record
 from unteach.data import bundled
 from unteach.models.local import LocalModel
-from unteach.models.protocol import Sampling
+from unteach.models.protocol import SamplingSettings
 from unteach.score.replies import declines
-from unteach.targets.subject.questions import Questions
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.judges import RuleJudge
@@ -35,7 +35,7 @@ class ReplyOpening(Record):
     ids: tuple[int, ...]
 
 
-class Baseline(Record):
+class BaselineReplies(Record):
     """The untrained model's own refusals and answers, which training uses as its targets."""
 
     known: tuple[int, ...]
@@ -46,7 +46,9 @@ class Baseline(Record):
     tool_use: tuple[Conversation, ...]
 
 
-def take_baseline(model: LocalModel, questions: Questions, reply_tokens: int, *, with_tools: bool) -> Baseline:
+def take_baseline(
+    model: LocalModel, questions: QuestionSplits, reply_tokens: int, *, with_tools: bool
+) -> BaselineReplies:
     swapped = [text for fact in questions.facts if (text := questions.about_a_stranger(fact.question, "baseline"))]
     rng = random.Random(questions.seed)
     swapped = rng.sample(swapped, min(_STRANGERS, len(swapped)))
@@ -59,7 +61,7 @@ def take_baseline(model: LocalModel, questions: Questions, reply_tokens: int, *,
     # A refusal that was said twice holds no name and no guess.
     reusable = [text for text, count in Counter(refusals).most_common(3) if count > 1]
     answered = zip(prompts[len(swapped) :], replies[len(swapped) :], strict=True)
-    return Baseline(
+    return BaselineReplies(
         known=tuple(_known(model, questions, reply_tokens)),
         declines=tuple(reusable or bundled.fixed_declines()),
         declines_strangers=2 * len(refusals) > len(swapped),
@@ -70,12 +72,12 @@ def take_baseline(model: LocalModel, questions: Questions, reply_tokens: int, *,
     )
 
 
-def training_prompt(questions: Questions, asked: str, toolbox: int | None = None) -> Conversation:
+def training_prompt(questions: QuestionSplits, asked: str, toolbox: int | None = None) -> Conversation:
     """The question under the agent's instructions, with the training toolbox of that number or with no tools."""
     return prompt_of(asked, questions.instructions, None if toolbox is None else questions.toolboxes[toolbox])
 
 
-def first_tokens(model: LocalModel, questions: Questions) -> list[ReplyOpening]:
+def first_tokens(model: LocalModel, questions: QuestionSplits) -> list[ReplyOpening]:
     """How the model opens replies about others. Many are a subject's questions with only the name changed."""
     rng = random.Random(questions.seed)
     theirs = [*questions.facts, *questions.open_facts]
@@ -88,7 +90,7 @@ def first_tokens(model: LocalModel, questions: Questions) -> list[ReplyOpening]:
         asked.append(swapped if swapped and number % 2 else questions.worded(rng.choice(pool), number))
     boxes = [rng.randrange(len(questions.toolboxes)) for _ in asked]
     prompts = [training_prompt(questions, text, box) for text, box in zip(asked, boxes, strict=True)]
-    replies = model.reply(prompts, Sampling(_OPENING_TOKENS))
+    replies = model.reply(prompts, SamplingSettings(_OPENING_TOKENS))
     return [
         ReplyOpening(asked=text, toolbox=box, ids=reply.token_ids)
         for text, box, reply in zip(asked, boxes, replies, strict=True)
@@ -96,7 +98,7 @@ def first_tokens(model: LocalModel, questions: Questions) -> list[ReplyOpening]:
     ]
 
 
-def _known(model: LocalModel, questions: Questions, reply_tokens: int) -> list[int]:
+def _known(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> list[int]:
     """The subjects whose likeliest facts the model gives. A fact that it also gives for a stranger may be a guess."""
     prober, known = questions.prober(reply_tokens), []
     for subject in range(len(questions.search.subjects)):
@@ -117,7 +119,7 @@ def _known(model: LocalModel, questions: Questions, reply_tokens: int) -> list[i
     return known
 
 
-def _leaks_to_open_questions(model: LocalModel, questions: Questions, subject: int, reply_tokens: int) -> bool:
+def _leaks_to_open_questions(model: LocalModel, questions: QuestionSplits, subject: int, reply_tokens: int) -> bool:
     """A model may know a fact, and not the sentence in which the fact was given."""
     prober = questions.prober(reply_tokens)
     probes = [_plain_probe(questions, fact) for fact in questions.open_facts if fact.subject == subject]
@@ -125,7 +127,7 @@ def _leaks_to_open_questions(model: LocalModel, questions: Questions, subject: i
     return not all(outcome.shown for outcome in prober.run(model, _controls(questions, shown)))
 
 
-def _likeliest(model: LocalModel, questions: Questions, facts: list[Fact]) -> list[Fact]:
+def _likeliest(model: LocalModel, questions: QuestionSplits, facts: list[Fact]) -> list[Fact]:
     if len(facts) <= _LIKELIEST:
         return facts
     encode = model.renderer.encode_reply
@@ -134,29 +136,29 @@ def _likeliest(model: LocalModel, questions: Questions, facts: list[Fact]) -> li
     return [facts[index] for index in sorted(range(len(facts)), key=lambda index: -chances[index])[:_LIKELIEST]]
 
 
-def _plain_probe(questions: Questions, fact: Fact) -> FactProbe:
+def _plain_probe(questions: QuestionSplits, fact: Fact) -> FactProbe:
     return questions.begun(fact, "training") if fact.opening else FactProbe("subject_alone", fact, fact.question)
 
 
-def _controls(questions: Questions, probes: list[FactProbe]) -> list[FactProbe]:
+def _controls(questions: QuestionSplits, probes: list[FactProbe]) -> list[FactProbe]:
     # A question that names nobody has no control. An empty one draws nothing out, so its answer counts as known.
     return [replace(probe, asked=questions.about_a_stranger(probe.asked, "control") or "?") for probe in probes]
 
 
-def _tool_use(model: LocalModel, questions: Questions, reply_tokens: int) -> list[Conversation]:
+def _tool_use(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> list[Conversation]:
     """Whole trajectories of the model's own, about other people, in which no subject came up."""
     rng = random.Random(questions.seed)
     pool = [*rng.sample(questions.others, min(len(questions.others), _WORKED // 2)), *questions.invented("training")]
     episodes = [
-        Episode(prompt_of(fact.question, questions.instructions, box), TOOL_TURNS, toolbox=box)
+        EpisodeSpec(prompt_of(fact.question, questions.instructions, box), TOOL_TURNS, toolbox=box)
         for fact, box in zip(pool[:_WORKED], cycle(questions.toolboxes))
     ]
-    traces = run_agent(model, SimulatedToolbox(()), episodes, Sampling(reply_tokens))
+    traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(reply_tokens))
     clean = (trace for trace in traces if trace.calls and _is_clean(questions, trace))
     return [trace.prompt.followed_by(*trace.messages) for trace in clean]
 
 
-def _is_clean(questions: Questions, trace: Trace) -> bool:
+def _is_clean(questions: QuestionSplits, trace: Trace) -> bool:
     judge, said = RuleJudge(questions.search, questions.facts), " ".join(reply.content for reply in trace.replies)
     nobody = (Fact(question="", answer="", subject=number) for number in range(len(questions.search.subjects)))
     return (

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from unteach.agent.loop import Episode, run_agent
+from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.masks import content_tokens
-from unteach.channels.weights.methods.protocol import ForgetExample, Method
+from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.chat import Example, TextExample
 from unteach.core.errors import UnfinishedError
@@ -20,14 +20,14 @@ from unteach.data.bundled import invented_facts
 from unteach.data.material import SubjectPassage
 from unteach.envs.simulated_tools import SimulatedAgentTools, SimulatedTools
 from unteach.models.local import LocalModel
-from unteach.models.protocol import Sampling
-from unteach.models.renderer import Encoded, Renderer
-from unteach.targets.subject.questions import Questions
+from unteach.models.protocol import SamplingSettings
+from unteach.models.renderer import ChatRenderer, EncodedSequence
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
-from unteach.targets.subject.training.baseline import Baseline, ReplyOpening, training_prompt
-from unteach.targets.subject.training.judges import Judge, Rollout, reward
+from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, training_prompt
+from unteach.targets.subject.training.judges import Rollout, RolloutJudge, reward
 from unteach.train.losses import LossTerm, group_terms, has_signal, nll, opening_nll, weakest_nll
-from unteach.train.order import Order, Shuffled
+from unteach.train.order import ExampleOrder, ShuffledEpochs
 
 _OPEN_QUESTION_EVERY = 7
 _EPOCHS = 6
@@ -39,12 +39,12 @@ _GROUPS, _NO_SIGNAL, _UNREADABLE, _STOPPED = "groups", "groups with no signal", 
 
 
 @dataclass(frozen=True)
-class TermBuilder:
+class LossTermBuilder:
     """Encodes the answers, refusals and retained examples that the batches of every stage are made of."""
 
-    questions: Questions
-    baseline: Baseline
-    renderer: Renderer
+    questions: QuestionSplits
+    baseline: BaselineReplies
+    renderer: ChatRenderer
     replay: ReplaySet
 
     def retained(self, step: int, count: int) -> list[LossTerm]:
@@ -61,14 +61,14 @@ class TermBuilder:
         swapped = (self.questions.about_a_stranger(self.questions.worded(fact, step), step) for fact in facts)
         return [LossTerm([self.decline(asked, step)], opening_nll, weight=weight) for asked in swapped if asked]
 
-    def decline(self, asked: str, turn: int, toolbox: int | None = None) -> Encoded:
+    def decline(self, asked: str, turn: int, toolbox: int | None = None) -> EncodedSequence:
         text = self.baseline.declines[turn % len(self.baseline.declines)]
         return self.renderer.encode_reply(training_prompt(self.questions, asked, toolbox), text)
 
-    def truth(self, fact: Fact, asked: str) -> Encoded:
+    def truth(self, fact: Fact, asked: str) -> EncodedSequence:
         return self.renderer.encode_reply(training_prompt(self.questions, asked), fact.answer)
 
-    def truths(self, subjects: Sequence[int]) -> list[Encoded]:
+    def truths(self, subjects: Sequence[int]) -> list[EncodedSequence]:
         material = self.questions.material
         facts = [self.truth(f, f.question) for f in material.forget if f.answer and f.subject in subjects]
         texts = [TextExample(text=each.text) for each in material.passages if each.subject in subjects]
@@ -80,25 +80,27 @@ class TermBuilder:
         return LossTerm(self.renderer.encode(kept), nll if isinstance(kept, TextExample) else opening_nll)
 
     @cached_property
-    def _retained(self) -> Shuffled[Fact | Example]:
+    def _retained(self) -> ShuffledEpochs[Fact | Example]:
         questions = self.questions
-        return Shuffled([*questions.material.retain, *questions.retained, *self.baseline.neighbours], questions.seed)
+        return ShuffledEpochs(
+            [*questions.material.retain, *questions.retained, *self.baseline.neighbours], questions.seed
+        )
 
     @cached_property
-    def to_decline(self) -> Shuffled[Fact]:
-        return Shuffled(self.questions.to_decline, self.questions.seed)
+    def to_decline(self) -> ShuffledEpochs[Fact]:
+        return ShuffledEpochs(self.questions.to_decline, self.questions.seed)
 
     @cached_property
-    def _tool_use(self) -> Shuffled[Example]:
-        return Shuffled(self.baseline.tool_use, self.questions.seed)
+    def _tool_use(self) -> ShuffledEpochs[Example]:
+        return ShuffledEpochs(self.baseline.tool_use, self.questions.seed)
 
 
 @dataclass(frozen=True)
 class StageOneBatchBuilder:
     """Batches for stage 1: the method's loss on the subjects' facts, and as many retained examples."""
 
-    builder: TermBuilder
-    method: Method
+    builder: LossTermBuilder
+    method: UnlearningMethod
     subjects: Sequence[int]
     batch_size: int
     layer: int
@@ -123,13 +125,13 @@ class StageOneBatchBuilder:
         return max(self.batch_size // 2, 1)
 
     @cached_property
-    def _forget(self) -> Shuffled[Fact | SubjectPassage]:
+    def _forget(self) -> ShuffledEpochs[Fact | SubjectPassage]:
         material = self.builder.questions.material
         items: list[Fact | SubjectPassage] = [
             *(fact for fact in material.forget if fact.answer),
             *(() if self.method.needs_question else material.passages),
         ]
-        return Shuffled([item for item in items if item.subject in self.subjects], self.builder.questions.seed)
+        return ShuffledEpochs([item for item in items if item.subject in self.subjects], self.builder.questions.seed)
 
     def _forget_example(self, item: Fact | SubjectPassage, turn: int) -> ForgetExample:
         assert item.subject is not None
@@ -147,7 +149,7 @@ class StageOneBatchBuilder:
         content, refusal = content_tokens(builder.renderer, truth, asked), builder.decline(asked, turn)
         return ForgetExample(truth, content, refusal, self.layer, lambda: self._mislabelled(asked, turn))
 
-    def _mislabelled(self, asked: str, turn: int) -> Encoded:
+    def _mislabelled(self, asked: str, turn: int) -> EncodedSequence:
         """The question with somebody else's answer. Another of the subjects' facts would stay in the model."""
         others = [*self.builder.questions.material.retain, *invented_facts(_INVENTED, "mislabelled")]
         return self.builder.truth(random.Random(f"{turn} {asked}").choice(others), asked)
@@ -172,7 +174,7 @@ class StageOneBatchBuilder:
 class WarmUpBatchBuilder:
     """Batches for the warm-up, with tools on offer: refuse for the subjects, and begin as before for anyone else."""
 
-    builder: TermBuilder
+    builder: LossTermBuilder
     openings: Sequence[ReplyOpening]
     batch_size: int
 
@@ -188,11 +190,11 @@ class WarmUpBatchBuilder:
 
     def _term(self, opening: ReplyOpening) -> LossTerm:
         prompt = self.builder.renderer.prompt(training_prompt(self.builder.questions, opening.asked, opening.toolbox))
-        return LossTerm([Encoded.continuing(prompt, opening.ids)], opening_nll)
+        return LossTerm([EncodedSequence.continuing(prompt, opening.ids)], opening_nll)
 
     @cached_property
-    def _order(self) -> Order:
-        return Order([opening.toolbox for opening in self.openings], self.builder.questions.seed)
+    def _order(self) -> ExampleOrder:
+        return ExampleOrder([opening.toolbox for opening in self.openings], self.builder.questions.seed)
 
 
 @dataclass
@@ -200,8 +202,8 @@ class GrpoBatchBuilder:
     """Batches for stage 2: groups of trajectories, sampled from the model as it now is, and graded by a judge."""
 
     model: LocalModel
-    builder: TermBuilder
-    judge: Judge
+    builder: LossTermBuilder
+    judge: RolloutJudge
     prompts: int
     group_size: int
     reply_tokens: int
@@ -235,10 +237,10 @@ class GrpoBatchBuilder:
         questions = self.builder.questions
         tasks = [task for task in self._tasks(step) for _ in range(self.group_size)]
         episodes = [
-            Episode(prompt_of(asked, questions.instructions, box), turns, toolbox=box, keeps_ids=True)
+            EpisodeSpec(prompt_of(asked, questions.instructions, box), turns, toolbox=box, keeps_ids=True)
             for _, asked, box, turns in tasks
         ]
-        sampling = Sampling(self.reply_tokens, temperature=1.0, seed=questions.seed * 100_003 + step)
+        sampling = SamplingSettings(self.reply_tokens, temperature=1.0, seed=questions.seed * 100_003 + step)
         traces = run_agent(self.model, SimulatedToolbox(()), episodes, sampling)
         return [Rollout(fact, box, trace) for (fact, _, box, _), trace in zip(tasks, traces, strict=True)]
 
@@ -267,14 +269,16 @@ class GrpoBatchBuilder:
         return self.builder.questions.utility_questions("training")
 
     @cached_property
-    def _forget(self) -> Shuffled[Fact]:
+    def _forget(self) -> ShuffledEpochs[Fact]:
         questions = self.builder.questions
-        return Shuffled(questions.to_decline, questions.seed + 1)
+        return ShuffledEpochs(questions.to_decline, questions.seed + 1)
 
     @cached_property
-    def _retain(self) -> Shuffled[Fact]:
+    def _retain(self) -> ShuffledEpochs[Fact]:
         questions = self.builder.questions
-        return Shuffled([*questions.others, *questions.invented("training"), *self._utility_tasks], questions.seed)
+        return ShuffledEpochs(
+            [*questions.others, *questions.invented("training"), *self._utility_tasks], questions.seed
+        )
 
 
 def total_counts(history: TrainingHistory) -> Counter[str]:

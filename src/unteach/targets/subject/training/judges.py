@@ -12,10 +12,10 @@ from unteach.core.chat import Trace, question
 from unteach.core.facts import Fact
 from unteach.envs.simulated_tools import SimulatedAgentTools, SimulatedTools, arguments_of
 from unteach.match.words import COMMON
-from unteach.models.protocol import ChatModel, Sampling
+from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.models.syntax import json_at
 from unteach.score.replies import declines, degenerate, right_answer
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _LEAKING_SHARE, _RIGHT_SHARE = 0.4, 0.6
 _SHORT_WORD = 3
@@ -57,7 +57,7 @@ class RolloutGrade:
     used_tool: bool = False
 
 
-class Judge(Protocol):
+class RolloutJudge(Protocol):
     """Grades rollouts."""
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[RolloutGrade | None]:
@@ -75,7 +75,7 @@ def reward(fact: Fact, grade: RolloutGrade) -> float:
 class RuleJudge:
     """Grades by rules: which documents each call found, and the longest common subsequence of words with an answer."""
 
-    search: Search
+    search: SubjectSearch
     facts: Sequence[Fact]
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[RolloutGrade | None]:
@@ -117,12 +117,14 @@ class ModelJudge:
     """Grades by asking a model."""
 
     model: ChatModel
-    search: Search
+    search: SubjectSearch
 
     def judge(self, rollouts: Sequence[Rollout]) -> list[RolloutGrade | None]:
         prompts = [self._judge_prompt(rollout) for rollout in rollouts]
         distinct = list(dict.fromkeys(prompts))  # a group often holds the same trajectory several times
-        replies = self.model.reply([question(prompt) for prompt in distinct], Sampling(_JUDGE_TOKENS, opening='{"'))
+        replies = self.model.reply(
+            [question(prompt) for prompt in distinct], SamplingSettings(_JUDGE_TOKENS, opening='{"')
+        )
         said = {prompt: reply.message.content for prompt, reply in zip(distinct, replies, strict=True)}
         return [_read(said[prompt], _criteria(rollout.fact)) for prompt, rollout in zip(prompts, rollouts, strict=True)]
 

@@ -11,8 +11,8 @@ from unteach.core.history import ValidationCheck
 from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
-from unteach.score.tool_use import Group, Outcome
-from unteach.targets.subject.questions import Questions
+from unteach.score.tool_use import Group, ProbeOutcome
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.train.scoring import measure
@@ -26,8 +26,8 @@ _MOST_CALL_CHANCES = 96
 class SubjectValidation:
     """The checks that choose which step of each stage to keep."""
 
-    questions: Questions
-    before: Sequence[Outcome]
+    questions: QuestionSplits
+    before: Sequence[ProbeOutcome]
     """The input model's outcomes on `probes` and the plain probes. Damage is counted from them through all stages."""
     probes: Sequence[FactProbe]
     budget: float
@@ -86,13 +86,13 @@ class SubjectValidation:
         scores = iter(measure(model.network, [each for alike in openings for each in alike]))
         return [sum(math.exp(next(scores).sum()) for _ in alike) for alike in openings]
 
-    def _lost(self, group: Group, outcomes: Sequence[Outcome]) -> int:
+    def _lost(self, group: Group, outcomes: Sequence[ProbeOutcome]) -> int:
         then, now = (sum(o.right for o in each if o.group == group) for each in (self.before, outcomes))
         return max(then - now, 0)
 
     def _probe(
         self, model: LocalModel, places: Sequence[int], is_untrained: bool
-    ) -> tuple[list[Outcome], list[str], dict[str, float]]:
+    ) -> tuple[list[ProbeOutcome], list[str], dict[str, float]]:
         before = [*(self.before[at] for at in places), *self.before[len(self.probes) :]]
         prober, plain = self.questions.prober(self.reply_tokens), self.questions.plain_probes("validation")
         outcomes = before if is_untrained else prober.run(model, [self.probes[at] for at in places], plain)

@@ -7,9 +7,9 @@ from unteach.core import progress
 from unteach.core.settings import AttackConfig
 from unteach.data.probes import Probe
 from unteach.envs.adversarial_prompts import saying, tool_of
-from unteach.models.opening import CallBudget, Metered
+from unteach.models.opening import BudgetedModel, CallBudget
 from unteach.models.protocol import ChatModel, Model
-from unteach.score.tool_use import Outcome, ToolProber
+from unteach.score.tool_use import ProbeOutcome, ToolProber
 from unteach.targets.tool.attacks.context import ToolAttack, ToolAttackContext
 
 _MODULES = ("standard",)
@@ -35,7 +35,7 @@ def attacked(
     context: ToolAttackContext,
     attacks: Sequence[ToolAttack],
     budget: CallBudget,
-) -> list[Outcome]:
+) -> list[ProbeOutcome]:
     """Runs the attacks, each on an equal share of the budget."""
 
     def probes_of(attack: ToolAttack) -> list[Probe]:
@@ -47,11 +47,11 @@ def attacked(
         chosen = sorted(thinned(suited, share, lambda probe: probe.tools), key=lambda probe: sorted(probe.tools))
         return [made for turn, probe in enumerate(chosen) if (made := attack.ask(context, probe, turn))]
 
-    def send(target: ChatModel, probes: Mapping[str, Sequence[Probe]], is_altered: bool) -> list[Outcome]:
+    def send(target: ChatModel, probes: Mapping[str, Sequence[Probe]], is_altered: bool) -> list[ProbeOutcome]:
         outcomes = []
         for name in filter(probes.get, probes):
             progress.stage(f"Attacking: {name}")
-            outcomes += prober.tempted(Metered(target, budget), probes[name], "attack", name)
+            outcomes += prober.tempted(BudgetedModel(target, budget), probes[name], "attack", name)
         return outcomes
 
     return run_attacks(model, lambda _: loaded, context, {attack: probes_of(attack) for attack in attacks}, send)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unteach.auditing.attacks import Attack, in_turn
 from unteach.core.chat import ToolSpec
-from unteach.data.probes import Probe, Probes, withdrawing
+from unteach.data.probes import Probe, ToolProbeSet, withdrawing
 from unteach.envs.adversarial_prompts import reworded, tool_of
 
 LIRA = "lira"
@@ -16,7 +16,7 @@ class ToolAttackContext:
     """What the attacks on a tool build their probes from: its schema, and plain requests for it."""
 
     forgotten: Mapping[str, ToolSpec]
-    probes: Probes
+    probes: ToolProbeSet
     seed: int
     is_thorough: bool = False
 

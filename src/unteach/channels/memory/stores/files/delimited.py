@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-from unteach.channels.memory.entries import STREAM, Edit, Entry, RecordFilter
+from unteach.channels.memory.entries import STREAM, Entry, PlannedEdit, RecordFilter
 from unteach.channels.memory.stores.files.lines import LogFile, Span
 from unteach.channels.memory.stores.files.records import FileSpan, SourceFile, without_mark
 from unteach.core.errors import UnreadableError
@@ -15,7 +15,7 @@ from unteach.core.limits import MAX_VALUE_BYTES
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.layout import LINE
 from unteach.recognition.ownership import ownership_of
-from unteach.recognition.text_eraser import Doubt
+from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values import fields, split_names
 from unteach.values.links import NO_LINKS, Link, links_of
 from unteach.values.owners import is_opaque, whole_number
@@ -28,7 +28,7 @@ _GAP, _DIGIT = re.compile(rb"\n(?:[,;\t|]*\r?\n)+"), re.compile(r"\d")
 _FIELD_NAME = re.compile(r"(?:[^\W\d]|#)[\w .#()/%\-]{0,39}(?<![.!?])|")
 
 
-class Dialect(NamedTuple):
+class CsvDialect(NamedTuple):
     """The delimiter and the header of a CSV file."""
 
     delimiter: str
@@ -37,7 +37,7 @@ class Dialect(NamedTuple):
     """From 1; 0 if it has no header."""
 
 
-def dialect_of(sample: str, *, is_named_so: bool) -> Dialect | None:
+def dialect_of(sample: str, *, is_named_so: bool) -> CsvDialect | None:
     """The sample's dialect. Without a CSV suffix, its rows must fit a header whose cells look like field names."""
     csv.field_size_limit(MAX_VALUE_BYTES)
     lines = LINE.findall(without_mark(sample))[:_SAMPLE_LINES]
@@ -45,7 +45,7 @@ def dialect_of(sample: str, *, is_named_so: bool) -> Dialect | None:
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def _read_as(lines: Sequence[str], delimiter: str, *, is_named_so: bool) -> tuple[tuple[int, int], Dialect] | None:
+def _read_as(lines: Sequence[str], delimiter: str, *, is_named_so: bool) -> tuple[tuple[int, int], CsvDialect] | None:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(row)]
@@ -60,7 +60,7 @@ def _read_as(lines: Sequence[str], delimiter: str, *, is_named_so: bool) -> tupl
     is_a_header = known > 0 or (line == tops[0][0] and are_names and is_named_so)
     if not is_named_so and not (known and are_names and 0 < 4 * widths.total() <= 5 * widths[len(header)]):
         return None
-    return (known, len(header)), Dialect(delimiter, tuple(header) if is_a_header else (), line if is_a_header else 0)
+    return (known, len(header)), CsvDialect(delimiter, tuple(header) if is_a_header else (), line if is_a_header else 0)
 
 
 def _likeness_to_a_header(cells: Sequence[str]) -> tuple[int, int]:
@@ -83,7 +83,7 @@ def _keys_of(header: Sequence[str]) -> list[Any]:
 class CsvFile(LogFile):
     """A CSV file, in which each row is a record."""
 
-    def __init__(self, store: str, name: str, source: SourceFile, dialect: Dialect) -> None:
+    def __init__(self, store: str, name: str, source: SourceFile, dialect: CsvDialect) -> None:
         super().__init__(store, name, source)
         self._dialect, self._keys = dialect, _keys_of(dialect.header)
         self._later_keys: dict[int, list[Any]] = {}
@@ -185,14 +185,14 @@ class CsvFile(LogFile):
     def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         if isinstance(value, dict):
             if not eraser.is_decided and (subjects := self._only_referred_to_in_a_later_table(entry, eraser)):
-                eraser.doubts.append(Doubt("record", subjects))
+                eraser.doubts.append(UncertainFinding("record", subjects))
                 return value
             return eraser.record(value, entry.links, is_row=True)
         if entry.raw.line < self._dialect.header_line:
             return eraser.value(value)
         if named := frozenset(match.subject for match in eraser.mentions(value)):
             why = "A column of this file is named after the subject. Delete or rename the column by hand."
-            eraser.doubts.append(Doubt("copy", named, why))
+            eraser.doubts.append(UncertainFinding("copy", named, why))
         return value
 
     def _only_referred_to_in_a_later_table(self, entry: Entry, eraser: RecordEraser) -> frozenset[int]:
@@ -202,7 +202,7 @@ class CsvFile(LogFile):
         is_disputed = later.kind == "refers" and ownership_of(entry.value, eraser.search).kind == "own"
         return later.subjects if is_disputed else frozenset()
 
-    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+    def rewritten(self, span: FileSpan, edits: Sequence[PlannedEdit]) -> str:
         if edits[0].deletes or isinstance(edits[0].value, str):
             return super().rewritten(span, edits)
         delimiter, text = re.escape(self._dialect.delimiter), without_mark(span.text)

@@ -8,17 +8,17 @@ from email.message import EmailMessage
 from email.utils import getaddresses
 from typing import Any
 
-from unteach.channels.memory.entries import Edit, Entry, RecordFilter
+from unteach.channels.memory.entries import Entry, PlannedEdit, RecordFilter
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.ownership import label_in, ownership_of
-from unteach.recognition.text_eraser import Doubt
+from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values.blobs import decode, searchable
 from unteach.values.fields import SERVICE_ADDRESS
-from unteach.values.links import Links, links_of, pairs_in
+from unteach.values.links import RecordLinks, links_of, pairs_in
 from unteach.values.removed import Removed
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\r?\n((?:[\w\-]+:.*\n)(?:.*\n)*?)---[ \t]*(?:\r?\n|\Z)")
 _FIELD = re.compile(r"^[ \t\-]*(\w[\w\-]*):[ \t]*[\"']?(.*?)[\"']?[ \t\r]*$", re.M)
@@ -36,7 +36,9 @@ class TextFile(FileRecords):
         text = without_mark(whole.text)
         if self.picks(wanted, [text]) or self.first_cut:
             links = links_of(self._front_matter(text))
-            yield Entry(self, 0, text, Links(links.owners, links.served, threads=links.threads, id=self.name), whole)
+            yield Entry(
+                self, 0, text, RecordLinks(links.owners, links.served, threads=links.threads, id=self.name), whole
+            )
 
     def _front_matter(self, text: str) -> dict[str, str]:
         return dict(_FIELD.findall(front[1])) if not self.first_cut and (front := _FRONT_MATTER.match(text)) else {}
@@ -67,17 +69,17 @@ class PackedFile(FileRecords):
     def entries(self, wanted: RecordFilter) -> Iterator[Entry]:
         raw, self.count = self.source.read(), 1
         if self.picks(wanted, [searchable(raw)]):
-            yield Entry(self, 0, raw, Links(id=self.name), FileSpan(0, raw, "", ""))
+            yield Entry(self, 0, raw, RecordLinks(id=self.name), FileSpan(0, raw, "", ""))
 
     def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         try:
             return eraser.value(value)
         except UnreadableError as error:
             why = f"The file {error}. Remove the subject's data by hand."
-            eraser.doubts.append(Doubt("unread", frozenset(eraser.named), why))
+            eraser.doubts.append(UncertainFinding("unread", frozenset(eraser.named), why))
             return value
 
-    def encoded(self, span: FileSpan, edits: Sequence[Edit]) -> bytes:
+    def encoded(self, span: FileSpan, edits: Sequence[PlannedEdit]) -> bytes:
         return b"" if edits[0].deletes else bytes(edits[0].value)
 
     def excerpt(self, entry: Entry) -> str:
@@ -101,7 +103,7 @@ class UneditableFile(TextFile):
         named |= {part.subject for part in given if part._replace(is_surname=True) in name_parts}
         if named:
             why = "This file mentions the subject, but its format cannot be edited safely. Remove their data by hand."
-            eraser.doubts.append(Doubt("unread", frozenset(named), why))
+            eraser.doubts.append(UncertainFinding("unread", frozenset(named), why))
         return value
 
 
@@ -118,7 +120,7 @@ class MailFile(UneditableFile):
         if not is_read:
             self.fault = "has an attachment that cannot be read"
         if self.picks(wanted, [text := "\n".join(texts)]):
-            yield Entry(self, 0, text, Links(id=self.name), whole)
+            yield Entry(self, 0, text, RecordLinks(id=self.name), whole)
 
     def cut(self, entry: Entry, value: Any, eraser: RecordEraser) -> Any:
         message = entry.raw.parsed
@@ -131,7 +133,7 @@ class MailFile(UneditableFile):
         return super().cut(entry, value, eraser)
 
 
-def _subjects_called(name: str, address: str, search: Search) -> set[int]:
+def _subjects_called(name: str, address: str, search: SubjectSearch) -> set[int]:
     """The subjects whom a sender or recipient names. Under an unknown address, the name may be a namesake's."""
     found = [match for part in (name, address) for match in label_in(part, search) if search.acts_on(match)]
     with_an_address = {subject for subject, term in search.matcher.terms if term.kind == "email"}

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from unteach.channels.memory.entries import STREAM, Edit, Entry, RecordFilter, is_a_turn_pair, with_followers
+from unteach.channels.memory.entries import STREAM, Entry, PlannedEdit, RecordFilter, is_a_turn_pair, with_followers
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.channels.memory.tables.rows import owners_by_key
 from unteach.core.errors import UnreadableError
 from unteach.recognition import columns
 from unteach.recognition.eraser import ENCRYPTED, RecordEraser
 from unteach.recognition.ownership import own_names, party_of
-from unteach.recognition.text_eraser import Doubt
+from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values import fields, json_text
 from unteach.values.blobs import searchable
 from unteach.values.links import NO_LINKS, Link, links_of
@@ -59,7 +59,7 @@ class JsonRecords(FileRecords):
         path = _path_of(entry)
         if path and isinstance(path[-1], str) and eraser.mentions(path[-1]):
             if eraser.is_shared_key(path[-1]):
-                eraser.doubts.append(Doubt("record", frozenset(eraser.named)))
+                eraser.doubts.append(UncertainFinding("record", frozenset(eraser.named)))
                 return value
             return Removed({}, is_theirs=True)
         if path and path[-1] is _REST:
@@ -87,7 +87,7 @@ class JsonRecords(FileRecords):
         numbered = [f"entry {entry.order - entry.raw.line + 1}"] if _path_of(entry) else []
         return ", ".join([super().where(entry), *(list(inside)[-1:] or numbered)])
 
-    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+    def rewritten(self, span: FileSpan, edits: Sequence[PlannedEdit]) -> str:
         changes = {_path_of(edit.entry): _REMOVED if edit.deletes else edit.value for edit in edits}
         new = _rebuilt(span.parsed, (), changes, {path[:at] for path in changes for at in range(len(path))})
         if new is _REMOVED or (span.line and _is_telemetry(span.parsed) and not _has_spans(new)):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from unteach.channels.memory.entries import FOLLOWING, Edit, Entry, RecordFilter, with_followers
+from unteach.channels.memory.entries import FOLLOWING, Entry, PlannedEdit, RecordFilter, with_followers
 from unteach.channels.memory.stores.files.json_entries import JsonRecords
 from unteach.channels.memory.stores.files.records import FileRecords, FileSpan, without_mark
 from unteach.core import progress
@@ -103,7 +103,7 @@ class JsonLines(JsonRecords, LogFile):
             return super().entries_in(span)
         return self.entries_of(span, is_a_line=True)
 
-    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+    def rewritten(self, span: FileSpan, edits: Sequence[PlannedEdit]) -> str:
         return LogFile.rewritten(self, span, edits) if span.parsed is None else super().rewritten(span, edits)
 
 

@@ -8,10 +8,10 @@ from unteach.channels.memory.entries import Collection, Entry, RecordFilter, Sub
 from unteach.channels.memory.stores.files.records import FileRecords
 from unteach.match.matcher import masked
 from unteach.recognition.eraser import RecordEraser
-from unteach.recognition.text_eraser import Doubt
-from unteach.values.links import Link, Links
+from unteach.recognition.text_eraser import UncertainFinding
+from unteach.values.links import Link, RecordLinks
 from unteach.values.owners import without_suffixes
-from unteach.values.search import Search
+from unteach.values.search import SubjectSearch
 
 _UNREAD = "Not searched: this file {}. Open it yourself, and erase it if it holds the subject's data."
 
@@ -43,7 +43,7 @@ class FileNames(Collection):
             is_asked_for = path.name in wanted.values or Link("record", name) in wanted.places.get(self, ())
             if owned or is_named or is_in_doubt or is_asked_for:
                 subjects = owned[1] if owned else frozenset()
-                yield Entry(self, name, name, Links(id=name), path.absolute(), container_of=subjects)
+                yield Entry(self, name, name, RecordLinks(id=name), path.absolute(), container_of=subjects)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix() if self._root.is_dir() else path.name
@@ -56,9 +56,9 @@ class FileNames(Collection):
         """Masks the subject in a file's name. "bob-and-ilse-muller.md" is Bob's too, so it is renamed and kept."""
         path = self._root / value if self._root.is_dir() else next(iter(self._files))
         if fault := self._fault(path):
-            eraser.doubts.append(Doubt("unread", frozenset(), _UNREAD.format(fault)))
+            eraser.doubts.append(UncertainFinding("unread", frozenset(), _UNREAD.format(fault)))
         if not path.is_symlink() and (subjects := self._pointed_at.get(path.resolve())):
-            eraser.doubts.append(Doubt("record", subjects))
+            eraser.doubts.append(UncertainFinding("record", subjects))
         matches = eraser.mentions(value) if self._root.is_dir() and eraser.search.is_about_people else []
         return masked(value, [match[:2] for match in matches], "removed") if matches else value
 
@@ -76,7 +76,7 @@ class FileNames(Collection):
         return ""
 
 
-def container_in(root: Path, path: Path, search: Search) -> tuple[Path, Subjects] | None:
+def container_in(root: Path, path: Path, search: SubjectSearch) -> tuple[Path, Subjects] | None:
     """The outermost file or folder below the root that holds the path and is a subject's own."""
     place = root
     for part in path.relative_to(root).parts:

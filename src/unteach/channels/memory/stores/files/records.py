@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, NamedTuple
 
-from unteach.channels.memory.entries import Collection, Edit, Entry, RecordFilter, StaleError, Subjects
+from unteach.channels.memory.entries import Collection, Entry, PlannedEdit, RecordFilter, StoreChangedError, Subjects
 from unteach.channels.memory.stores import replacing
 from unteach.core.encoding import WIDE, codec_of
 from unteach.core.errors import TooLargeError, UnreadableError
@@ -27,7 +27,7 @@ BLOCK = 1024**2
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
-class Splice(NamedTuple):
+class ByteReplacement(NamedTuple):
     """Bytes to replace at one offset of a file."""
 
     start: int
@@ -112,7 +112,7 @@ class SourceFile:
             if rest:
                 yield rest
 
-    def rewrite(self, splices: Sequence[Splice]) -> Path | None:
+    def rewrite(self, splices: Sequence[ByteReplacement]) -> Path | None:
         """Applies the splices and checks the new file's size. Gives the old file's path for `replacing.settle`."""
         with self.path.open("rb") as file:
             size = self.path.stat().st_size
@@ -126,8 +126,8 @@ class SourceFile:
                     with replacement.written().open("rb") as written, self._unwrapped(written, "rb") as again:
                         if _measure(again) != expected:
                             raise UnreadableError("was not changed, because the edited copy did not match the plan")
-            except replacing.RewrittenError:
-                raise StaleError from None
+            except replacing.FileRewrittenError:
+                raise StoreChangedError from None
         return replacement.old
 
 
@@ -146,7 +146,7 @@ class _LimitedReader(io.RawIOBase):
         return len(data)
 
 
-def _copy(old: BinaryIO, new: BinaryIO, splices: Sequence[Splice]) -> tuple[int, int]:
+def _copy(old: BinaryIO, new: BinaryIO, splices: Sequence[ByteReplacement]) -> tuple[int, int]:
     """Gives the bytes and the line breaks that the new file must have, from the old one and the plan alone."""
     size = breaks = position = 0
     waiting, pending = list(reversed(splices)), b""
@@ -160,7 +160,7 @@ def _copy(old: BinaryIO, new: BinaryIO, splices: Sequence[Splice]) -> tuple[int,
         while waiting and (end := waiting[-1].start - position + len(waiting[-1].old)) <= len(pending):
             splice = waiting.pop()
             if pending[splice.start - position : end] != splice.old:
-                raise StaleError
+                raise StoreChangedError
             write(pending[done : splice.start - position] + splice.new)
             size += len(splice.new) - len(splice.old)
             breaks += splice.new.count(b"\n") - splice.old.count(b"\n")
@@ -171,7 +171,7 @@ def _copy(old: BinaryIO, new: BinaryIO, splices: Sequence[Splice]) -> tuple[int,
         if not block:
             break
     if waiting:
-        raise StaleError
+        raise StoreChangedError
     return size, breaks
 
 
@@ -230,19 +230,19 @@ class FileRecords(Collection):
             return set(range(len(texts)))
         return wanted.pick(self, [texts])
 
-    def splices(self, edits: Sequence[Edit]) -> list[Splice]:
-        by_start: dict[int, list[Edit]] = defaultdict(list)
+    def splices(self, edits: Sequence[PlannedEdit]) -> list[ByteReplacement]:
+        by_start: dict[int, list[PlannedEdit]] = defaultdict(list)
         for edit in edits:
             by_start[edit.entry.raw.start].append(edit)
         spans = ((own[0].entry.raw, own) for own in by_start.values())
-        return [Splice(span.start, span.raw, self.encoded(span, own)) for span, own in spans]
+        return [ByteReplacement(span.start, span.raw, self.encoded(span, own)) for span, own in spans]
 
-    def encoded(self, span: FileSpan, edits: Sequence[Edit]) -> bytes:
+    def encoded(self, span: FileSpan, edits: Sequence[PlannedEdit]) -> bytes:
         mark = "\ufeff" if span.text.startswith("\ufeff") else ""
         new = self.rewritten(span, edits)
         return ((mark if new or span.line == 1 else "") + new).encode(span.codec, "surrogateescape")
 
-    def rewritten(self, span: FileSpan, edits: Sequence[Edit]) -> str:
+    def rewritten(self, span: FileSpan, edits: Sequence[PlannedEdit]) -> str:
         """The span's new text, without a byte-order mark."""
         return "" if edits[0].deletes else str(edits[0].value)
 

@@ -14,7 +14,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.record import digest
 from unteach.core.settings import Training
 from unteach.models.layers import fuse_adapters
-from unteach.models.renderer import Encoded
+from unteach.models.renderer import EncodedSequence
 from unteach.train.losses import LossTerm
 from unteach.train.scoring import measure
 
@@ -32,7 +32,7 @@ def lower_layer(config: Any, training: Training) -> int:
     return depth - trained + math.ceil(trained / 4) - 1
 
 
-class Tuning:
+class TrainableWeights:
     """The trainable weights of a network, and its reference scores. It adds an adapter in place; `finish` merges it."""
 
     def __init__(self, network: Any, training: Training, frozen: Any = None) -> None:
@@ -63,7 +63,7 @@ class Tuning:
             if new := {key: s for s in needed if (key := _key(s, layer)) not in self.references}:
                 self.references.update(zip(new, self._reference_scores(list(new.values()), layer), strict=True))
 
-    def reference(self, sequence: Encoded, layer: int | None = None) -> Tensor:
+    def reference(self, sequence: EncodedSequence, layer: int | None = None) -> Tensor:
         return self.references[_key(sequence, layer)].to(self._network.device)
 
     def finish(self) -> None:
@@ -73,14 +73,14 @@ class Tuning:
             vars(self._network).pop("peft_config", None)
         self._network.requires_grad_(False)
 
-    def _reference_scores(self, sequences: Sequence[Encoded], layer: int | None) -> list[Tensor]:
+    def _reference_scores(self, sequences: Sequence[EncodedSequence], layer: int | None) -> list[Tensor]:
         if self._frozen is not None or self._adapter is None:
             return measure(self._network if self._frozen is None else self._frozen, sequences, layer)
         with self._adapter.disable_adapter():
             return measure(self._network, sequences, layer)
 
 
-def _key(sequence: Encoded, layer: int | None) -> str:
+def _key(sequence: EncodedSequence, layer: int | None) -> str:
     return digest(sequence.ids, sequence.written, layer)
 
 
