@@ -92,7 +92,7 @@ def test_a_person_in_the_weights(line, town):
     write("unteach.toml", f'[model]\nname = "./my-model"\n[[memory]]\npath = "state"\n{tools}')
     # How well a miniature forgets at the default settings differs between processors.
     printed = typed(line, {"Ilse Müller": townsfolk.SUBJECT}, exits=(0, 1, 3))
-    assert "weights: Trained into a new model" in printed and Path("my-model-v2/model.safetensors").exists()
+    assert "weights: Trained a new model" in printed and Path("my-model-v2/model.safetensors").exists()
     assert ("Tartu" in Path("state/notes.md").read_text()) is ("--agent" not in line)
 
 
@@ -220,7 +220,7 @@ def crm():
 @each_line(r"^unteach guard mcp --home \S+ -- ")
 def test_the_guard_before_a_command(line, crm):
     (configured,) = json.loads(docs.blocks("guard.md", "json")[0])["mcpServers"].values()
-    assert [configured["command"], *configured["args"]] == shlex.split(line)
+    assert [configured["command"], *configured["args"]] == shlex.split(line, comments=True)
     assert_it_hides_only_the_subject(over_stdio(line))
 
 
