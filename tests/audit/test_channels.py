@@ -313,3 +313,9 @@ def test_a_served_model_is_sent_nothing_unless_that_is_asked_for():
         report = unteach.forget(ILSE, agent(model={"name": "m", "url": url}, tools=[{"command": ["./missing"]}]))
     assert (report.verdict, report.after) == ("inconclusive", None) and not left_in("memory.db")
     assert any("--ask-model" in warning for warning in report.plan.warnings)
+
+
+def test_long_instructions_lose_every_line_that_names_a_retired_tool():
+    (path := Path("long.md")).write_text("Be kind.\n" + "".join(f"Use send_fax for case {n}.\n" for n in range(600)))
+    report = unteach.forget(unteach.Tool("send_fax"), unteach.Agent(instructions=path))
+    assert (report.verdict, path.read_text()) == ("forgotten", "Be kind.\n")

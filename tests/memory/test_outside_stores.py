@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from langgraph.store.sqlite import SqliteStore
 
 import unteach
 from support.erasing import BY_ID, BY_NAME, DATABASE, create, erase, json_lines, write
@@ -168,7 +169,7 @@ OPEN = {
     },
     "a map with a key of two": {"a.json": json_lines({f"Bob Ray & {NAME}": {"x": "kept1"}, "Tom Lee": {"x": "2"}})},
     "her customer id beside her name": {
-        "orders.jsonl": json_lines({"customer_id": "c-1", "customer_name": NAME}, {"customer_id": "c-1", "x": "kept1"})
+        "orders.jsonl": json_lines({"customer_id": "c-1", "customer_name": NAME}, {"user_id": "c-1", "x": "kept1"})
     },
     "a pronoun after a brand": {"n.md": f"{NAME} is my neighbour. I use Netflix. She has kept1.\n"},
     "a relative's address": {"n.md": f"{NAME} called.\n\nNoted that piet.{LAST.lower()}7@example.org owes kept1.\n"},
@@ -295,3 +296,15 @@ def test_a_record_with_her_number_in_a_url_goes_once_that_is_decided():
     (item,) = erased(OPEN["her number in a URL"]).open_items
     assert unteach.Review().erase(item.id).verdict == "forgotten"
     assert not left_in("state", "kept1")
+
+
+def test_the_namespace_that_holds_her_profile_is_an_open_item_until_decided():
+    with SqliteStore.from_conn_string(str(write("store.db", ""))) as store:
+        store.setup()
+        store.put(("customers", "c-101"), "profile", {"name": NAME, "email": EMAIL})
+        store.put(("memories", "c-101"), "m1", {"text": HERS})
+        store.put(("memories", "c-102"), "m2", {"text": "kept1"})
+    (item,) = erase(SUBJECT).open_items
+    assert item.kind == "owner" and left_in("state", HERS)
+    assert unteach.Review().erase(item.id).verdict == "forgotten"
+    assert left_in("state", "kept1") and not left_in("state", HERS)

@@ -8,7 +8,7 @@ from unteach.core.errors import BadInputError, require_train_extra
 from unteach.core.target import Subject, Tool
 from unteach.pipeline.options import AuditArguments, ForgetArguments, check_target, check_values, given_options
 
-_WITH_RECORD_ONLY = ("record_only", "home", "dry_run")
+_WITH_RECORD_ONLY = ("record_only", "home", "dry_run", "reveal")
 
 
 def check_forget(given: ForgetArguments) -> None:

@@ -197,7 +197,9 @@ class _Instructions:
 
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         self.file.recover()
-        old, applied = agent.read_instructions(), self.file.apply(agent, work)
+        confirmed = self.file.confirming(self.file.scan(agent))  # the plan quoted every line that goes
+        old, applied = agent.read_instructions(), confirmed.apply(agent, work)
+        self.file = confirmed
         self._was_cut = old != agent.read_instructions()
         return (
             ChannelChange(agent=agent, done="The text that named the tool was cut out.") if self._was_cut else applied

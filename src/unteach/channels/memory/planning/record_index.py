@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from unteach.channels.memory.entries import Collection, Entry, RecordFilter
 from unteach.channels.memory.tables.schema import ForeignKey, link_of
+from unteach.values.fields import PEOPLE
 from unteach.values.links import Link
+from unteach.values.owners import is_opaque
 
 
 class RecordIndex:
@@ -48,6 +50,8 @@ class RecordIndex:
     def in_scope(self, link: Link) -> list[Entry]:
         """The records of a thread, document or owner. An id may be prefixed by its table's or owner's name."""
         found = self.holding(link.value.rpartition("\0")[2])
+        if link.kind in PEOPLE and is_opaque(link.value):  # one store's `customer_id` is another's `user_id`
+            return [entry for entry in found if any(link.value == owner.value for owner in entry.links.owners)]
         return [entry for entry in found if link in (*entry.links.threads, entry.links.document, *entry.links.owners)]
 
     def children(self, parent: Entry) -> Iterator[tuple[ForeignKey, Entry]]:

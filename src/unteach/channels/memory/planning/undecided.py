@@ -157,10 +157,17 @@ class UndecidedRecords:
         """Lists the records of an id or login that only one record gives beside the name."""
         for cut in (cut for cut in cuts if cut.subjects):
             for owner, name in _named_owners(cut.entry):
-                subjects = {match.subject for match in label_in(name, self._search) if match.full}
-                theirs = self._index.in_scope(owner) if subjects and not self._search.owning_keys([owner]) else ()
-                if left := [each for each in theirs if not self._cascade.deletes(each) and each not in self._frozen]:
-                    self._items.add("owner", self._example_of(left), subjects, link=owner)
+                self._note_owner(owner, {match.subject for match in label_in(name, self._search) if match.full})
+        for number, person in enumerate(self._people):
+            # A namespace that holds their profile is theirs, unless it is somebody's address book.
+            keyed = (owner for row in person.rows for owner in row.links.owners if owner.value in row.key_ids)
+            for owner in () if self._search.subjects[number].user_ids else keyed:
+                self._note_owner(owner, {number})
+
+    def _note_owner(self, owner: Link, subjects: set[int]) -> None:
+        theirs = self._index.in_scope(owner) if subjects and not self._search.owning_keys([owner]) else ()
+        if left := [each for each in theirs if not self._cascade.deletes(each) and each not in self._frozen]:
+            self._items.add("owner", self._example_of(left), subjects, link=owner)
 
     def _example_of(self, entries: Sequence[Entry]) -> Entry:
         """The record to show to a reviewer."""
