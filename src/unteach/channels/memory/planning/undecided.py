@@ -165,6 +165,7 @@ class UndecidedRecords:
                 self._note_owner(owner, {number})
 
     def _note_owner(self, owner: Link, subjects: set[int]) -> None:
+        owner = Link(fields.USER, owner.value) if is_opaque(owner.value) else owner  # one item, whatever the field
         theirs = self._index.in_scope(owner) if subjects and not self._search.owning_keys([owner]) else ()
         if left := [each for each in theirs if not self._cascade.deletes(each) and each not in self._frozen]:
             self._items.add("owner", self._example_of(left), subjects, link=owner)
