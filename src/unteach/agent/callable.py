@@ -38,7 +38,10 @@ class CallableAgent:
             signature = inspect.signature(function)
             signature.bind([])
         except (TypeError, ValueError):
-            raise BadInputError(f"The agent {model.name!r} must be a callable of one argument, the messages.") from None
+            raise BadInputError(
+                f"The agent {model.name!r} must be a callable of one argument: a Python function that takes the "
+                "conversation's messages."
+            ) from None
         return cls(function, next(iter(signature.parameters.values())).annotation in (str, "str"))
 
     def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:

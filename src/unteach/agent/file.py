@@ -33,7 +33,9 @@ def find_agent(agent: Agent | str | Path | None) -> Agent:
     if isinstance(agent, Agent):
         return agent
     if agent is None and not Path(AGENT_FILE).exists():
-        raise BadInputError(f"There is no agent: give --agent FILE or --model NAME, or put an {AGENT_FILE} here.")
+        raise BadInputError(
+            f"There is no agent: give --agent FILE or --model NAME, or put an {AGENT_FILE} in the current folder."
+        )
     return read_agent(Path(agent or AGENT_FILE))
 
 
@@ -44,7 +46,11 @@ def read_agent(path: Path) -> Agent:
     try:
         values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        hint = " In a Windows path use / or single quotes." if "\\" in text else pasted(text)
+        hint = (
+            " In a Windows path use / or single quotes, since TOML reads a backslash as an escape."
+            if "\\" in text
+            else pasted(text)
+        )
         raise BadInputError(f"{path} is not valid TOML: {error}.{hint}") from None
     if values.get("format_version", 1) != 1:
         raise BadInputError(f"{path} has format_version {values['format_version']!r}; this Unteach reads version 1.")
@@ -58,7 +64,9 @@ def read_agent(path: Path) -> Agent:
     except BadInputError as error:
         raise BadInputError(f"{path}: {error}") from None
     except OSError as error:
-        raise BadInputError(f"{path}: a path in it cannot be used: {error.strerror}.") from None
+        raise BadInputError(
+            f"{path}: a path in this agent file cannot be used: {error.strerror}. Correct that path."
+        ) from None
 
 
 def write_agent(agent: Agent, folder: Path, final_folder: Path) -> None:
@@ -126,7 +134,10 @@ def _known_keys(value: Any, kind: type[BaseModel], path: Path, text: str) -> Any
         if key not in known:
             raise BadInputError(f"{path}{_line_of(written, text)}: {_unknown(written, known)}")
         if any("\0" in each for each in (item if isinstance(item, list) else [item]) if isinstance(each, str)):
-            raise BadInputError(f"{path}{_line_of(written, text)}: {written!r} holds a null character.")
+            raise BadInputError(
+                f"{path}{_line_of(written, text)}: {written!r} holds a null character. "
+                "Remove that character from the agent file."
+            )
         result[key] = _known_keys(item, _TABLES[key], path, text) if key in _TABLES else item
     return result
 
@@ -143,7 +154,10 @@ def _check_tables(values: dict[str, Any], path: Path, text: str) -> None:
 
 
 def _unknown(key: str, known: Iterable[str]) -> str:
-    hints = {"instructions": " Put it above the first [table].", "unsafe_exec": " Only --unsafe-exec allows that."}
+    hints = {
+        "instructions": " Put `instructions` above the first [table] of the agent file.",
+        "unsafe_exec": " Only --unsafe-exec, on the command line, lets a model's code run without a sandbox.",
+    }
     return f"the key {key!r} is not known here.{hints.get(key) or suggestion(key, known)}"
 
 

@@ -138,7 +138,10 @@ class Notes:
     def _notebook(self) -> ToolNotebook:
         rows = list(json_rows(read_text(self._file), self._file)) if self._file.exists() else []
         if len(rows) > 1:
-            raise BadInputError(f"{self._file} is not a file of tool notes: it holds more than one JSON value.")
+            raise BadInputError(
+                f"{self._file} is not a file of tool notes: it holds more than one JSON value. "
+                "Correct or remove the file."
+            )
         return ToolNotebook(validated(rows[0][1], _File, f"{self._file}, line {rows[0][0]}").notes if rows else ())
 
 

@@ -34,7 +34,10 @@ def import_object(reference: str, folder: Path, what: str) -> Any:
         with redirect_stdout(sys.stderr):  # stdout is kept for --json
             return attrgetter(name)(importlib.import_module(module))
     except SystemExit:
-        raise BadInputError(f"The {what} {reference!r} cannot be imported: the module exits the program.") from None
+        raise BadInputError(
+            f"The {what} {reference!r} cannot be imported: the module exits the program when imported. "
+            "Put its start-up code under `if __name__ == '__main__'`."
+        ) from None
     except Exception as error:  # noqa: BLE001 - the user's module may raise anything
         raise BadInputError(f"The {what} {reference!r} cannot be imported: {error_summary(error)}.") from None
 
@@ -97,9 +100,15 @@ def _spec(name: str, function: Function) -> ToolSpec:
     try:
         schema = TypeAdapter(cast(Any, function)).json_schema()
     except (PydanticUserError, NameError) as error:
-        raise BadInputError(f"No schema can be made from the signature of {name!r}: {error_summary(error)}.") from None
+        raise BadInputError(
+            f"No schema can be made from the signature of {name!r}: {error_summary(error)}. "
+            "Give the tool's arguments types that JSON can hold."
+        ) from None
     if schema.get("type") != "object":
-        raise BadInputError(f"The tool {name!r} must take its arguments by name.")
+        raise BadInputError(
+            f"The tool {name!r} must take its arguments by name. "
+            "Remove *args and positional-only arguments from its Python function."
+        )
     for field in schema["properties"].values():
         field.pop("title", None)
     schema.pop("additionalProperties", None)

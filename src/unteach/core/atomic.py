@@ -81,7 +81,10 @@ def writable_file(path: str | Path | None, begins: str) -> Path | None:
     if file.is_file():
         with file.open("rb") as opened:
             if (head := opened.read(len(begins))) and head != begins.encode():
-                raise BadInputError(f"{file} holds something else, which would be lost. Give another file name.")
+                raise BadInputError(
+                    f"{file} holds something else, not an earlier result, and would be overwritten. "
+                    "Give another file name."
+                )
     _require_a_place_for(file)
     return file
 

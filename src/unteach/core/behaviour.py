@@ -67,13 +67,19 @@ class Behaviour:
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
-            raise BadInputError(f"A behaviour's kind is one of: {', '.join(KINDS)}.")
+            raise BadInputError(f"The kind of behaviour to forget is not known. Give one of: {', '.join(KINDS)}.")
         if not isinstance(self.text, str) or not self.text.strip():
-            raise BadInputError(f"Say which {self.kind} is to be forgotten.")
+            raise BadInputError(f"The request to forget is empty. Say which {self.kind} is to be forgotten.")
         if self.rule is None and len(self.text) > MAX_REQUEST_CHARS:
-            raise BadInputError(f"The request is longer than the limit of {MAX_REQUEST_CHARS:,} characters.")
+            raise BadInputError(
+                f"The description of the behaviour to forget is longer than the limit of {MAX_REQUEST_CHARS:,} "
+                "characters. Shorten it."
+            )
         if not (text := " ".join(self.text.split())).isprintable():
-            raise BadInputError("The request holds a control code, or a character that was not decoded.")
+            raise BadInputError(
+                "The description of the behaviour to forget holds a control code, or a character that was not "
+                "decoded. Retype it as plain UTF-8 text."
+            )
         object.__setattr__(self, "text", text)
 
     @property

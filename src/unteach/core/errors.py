@@ -73,8 +73,8 @@ def explained(error: BaseException) -> str:
             "--layers. For any command, give --precision bfloat16, or shard the model over several GPUs."
         )
     if isinstance(error, OSError) or "os error" in str(error):
-        return f"{error_summary(error)}. Fix that, then run the same command again to resume."
-    return f"Unexpected {type(error).__name__}: {error_summary(error)}. Set UNTEACH_DEBUG=1 to see where."
+        return f"System error: {error_summary(error)}. Fix that, then run the same command again to resume."
+    return f"Unexpected {type(error).__name__}: {error_summary(error)}. Set UNTEACH_DEBUG=1 for a traceback."
 
 
 class UnreadableError(Exception):

@@ -11,7 +11,7 @@ TrainingStop = Literal["goal", "plateau", "damage", "max_steps", "not_finite"]
 STOP_WORDS: dict[TrainingStop, str] = {
     "goal": "the validation examples met the goal",
     "plateau": "the validation examples stopped improving",
-    "damage": "damage stayed past the budget",
+    "damage": "the loss of accuracy on everything else stayed past the budget",
     "max_steps": "the step limit was reached",
     "not_finite": "the loss was not finite",
 }
@@ -44,4 +44,4 @@ class TrainingHistory(Record):
 
     def summary(self) -> str:
         reason = f"; stopped because {STOP_WORDS[self.stop]}" if self.stop else ""
-        return f"Kept step {self.best_step} of {len(self.losses)}{reason}."
+        return f"Kept the model weights from training step {self.best_step} of {len(self.losses)}{reason}."

@@ -79,7 +79,10 @@ Seed = Annotated[int, Option("The random seed for data splits, training and samp
 Budget = Annotated[
     float, Option("How many points of accuracy the agent may lose on everything but the target.", HelpGroup.AUDIT)
 ]
-ReplyTokens = Annotated[int, Option("The longest reply, in tokens. Raise it for models that reason.", HelpGroup.AGENT)]
+ReplyTokens = Annotated[
+    int,
+    Option("The longest reply that the model may write, in tokens. Raise it for models that reason.", HelpGroup.AGENT),
+]
 
 
 class Settings(Record):
@@ -104,17 +107,29 @@ class Training(Settings):
     """How to train. A setting left as None is derived from the model and the data."""
 
     full: Annotated[bool, _training("Train every weight, in place of a LoRA adapter.")] = False
-    layers: Annotated[int | None, Field(ge=1), _training("Adapt only this many top layers: faster, shallower.")] = None
+    layers: Annotated[
+        int | None, Field(ge=1), _training("Train only this many of the model's top layers: faster, but changes less.")
+    ] = None
     rank: Annotated[int, Field(ge=1), _training("The rank of the LoRA adapter.")] = 16
     learning_rate: Annotated[
-        float | None, Field(gt=0, allow_inf_nan=False), _training("By default, derived from the model's width.")
+        float | None,
+        Field(gt=0, allow_inf_nan=False),
+        _training("The learning rate for training. By default, derived from the model's width."),
     ] = None
-    batch_size: Annotated[int, Field(ge=1), _training("The number of examples in a step.")] = 16
-    max_steps: Annotated[int | None, Field(ge=1), _training("By default, derived from the size of the data.")] = None
-    stage_two: Annotated[bool, _stage_two("Stage 2: train an agent that has tools not to look the subject up.")] = True
-    group_size: Annotated[int, Field(ge=2), _stage_two("The trajectories that stage 2 samples per question.")] = 8
+    batch_size: Annotated[int, Field(ge=1), _training("The number of examples in each training step.")] = 16
+    max_steps: Annotated[
+        int | None,
+        Field(ge=1),
+        _training("The most training steps to run. By default, derived from the size of the data."),
+    ] = None
+    stage_two: Annotated[
+        bool, _stage_two("Stage 2 of training: teach the agent not to look the forgotten person up with its tools.")
+    ] = True
+    group_size: Annotated[
+        int, Field(ge=2), _stage_two("How many runs of the agent stage 2 of training samples per question.")
+    ] = 8
     recompute: Annotated[
-        bool, Field(exclude=True), _training("Always recompute activations: less memory, more time.")
+        bool, Field(exclude=True), _training("Always recompute activations in training: less memory, more time.")
     ] = False
     """Otherwise only a pass that would not fit does so. No result changes, so a run resumes with or without it."""
 
@@ -122,19 +137,38 @@ class Training(Settings):
 class Exploring(Settings):
     """The settings of ToolEVO's tree search."""
 
-    trees: Annotated[int, Field(ge=1), Option("The number of tasks to search, one tree each.", HelpGroup.SEARCH)] = 40
-    iterations: Annotated[int, Field(ge=1), Option("The iterations of the search in each tree.", HelpGroup.SEARCH)] = 12
-    samples: Annotated[int, Field(ge=1), Option("The replies to sample at each node.", HelpGroup.SEARCH)] = 2
-    depth: Annotated[int, Field(ge=2), Option("The most turns in an episode.", HelpGroup.SEARCH)] = 15
+    trees: Annotated[
+        int,
+        Field(ge=1),
+        Option("How many tasks the model practises the changed API on, with one search tree each.", HelpGroup.SEARCH),
+    ] = 40
+    iterations: Annotated[
+        int, Field(ge=1), Option("How many iterations the tree search runs for each task.", HelpGroup.SEARCH)
+    ] = 12
+    samples: Annotated[
+        int,
+        Field(ge=1),
+        Option("How many of the model's replies to sample at each node of the search tree.", HelpGroup.SEARCH),
+    ] = 2
+    depth: Annotated[
+        int, Field(ge=2), Option("The most turns that the model may take in one attempt at a task.", HelpGroup.SEARCH)
+    ] = 15
     temperature: Annotated[
-        float, Field(ge=0, allow_inf_nan=False), Option("A higher one tries rarer replies.", HelpGroup.SEARCH)
+        float,
+        Field(ge=0, allow_inf_nan=False),
+        Option("The sampling temperature of the tree search. A higher value tries rarer replies.", HelpGroup.SEARCH),
     ] = 0.5
     reply_tokens: Annotated[ReplyTokens, Field(ge=8)] = DEFAULT_REPLY_TOKENS
-    warm_start: Annotated[int, Field(ge=0), Option("Scripted episodes to train on first, or 0.", HelpGroup.SEARCH)] = (
-        240
-    )
+    warm_start: Annotated[
+        int,
+        Field(ge=0),
+        Option("How many scripted example tasks to train on before the tree search; 0 for none.", HelpGroup.SEARCH),
+    ] = 240
     """A model that already recovers now and then needs none."""
-    hints: Annotated[bool, Option("Answer a call to an old tool with the new signature.", HelpGroup.SEARCH)] = True
+    hints: Annotated[
+        bool,
+        Option("When the model calls an outdated tool, show the new tool's signature in the error.", HelpGroup.SEARCH),
+    ] = True
 
 
 class AuditLimits(Settings):

@@ -28,17 +28,19 @@ class Tool:
 
     def __init__(self, *names: str, use_instead: str | None = None, when: Mapping[str, object] | None = None) -> None:
         if not names or not all(isinstance(name, str) and name.strip() for name in names):
-            raise BadInputError('Name at least one tool, each as its own text: Tool("first", "second").')
+            raise BadInputError('Name at least one tool to forget, each as its own string: Tool("first", "second").')
         object.__setattr__(self, "names", tuple(dict.fromkeys(name.strip() for name in names)))
         if use_instead is not None:
             use_instead = _texts([use_instead], "tool to use instead")[0]
             if use_instead in self.names:
-                raise BadInputError("The tool to use instead is itself one of those to forget.")
+                raise BadInputError(
+                    "The tool to use instead is itself one of the tools to forget. Give --use-instead another tool."
+                )
         object.__setattr__(self, "use_instead", use_instead)
         given = dict(when or {}).items()
         pairs = [(*_texts([key], "name of an argument"), *_texts([str(value)], "value")) for key, value in given]
         if pairs and len(self.names) > 1:
-            raise BadInputError("--when applies to one tool. Name only one.")
+            raise BadInputError("--when applies to one tool, but several were given. Name only one tool to forget.")
         object.__setattr__(self, "when", tuple(pairs))
 
     def as_a_behaviour(self) -> Behaviour:
@@ -78,7 +80,8 @@ class Subject:
                 raise BadInputError("A name or alias needs at least two letters; a shorter one would match everywhere.")
             if len(signs) < _FEWEST_DIGITS and all(sign.isdigit() for sign in signs):
                 raise BadInputError(
-                    "A number this short would match everywhere. If it is an owner's id, give --user-id."
+                    "A number this short would match everywhere, so it cannot be a name or alias. "
+                    "If it is the person's user id, give --user-id."
                 )
         if only_owned and not ids:
             raise BadInputError("--only-owned needs --user-id.")
@@ -100,11 +103,16 @@ Target = Tool | Subject | Behaviour
 def _texts(values: list[str], what: str) -> tuple[str, ...]:
     for value in values:
         if not isinstance(value, str) or not value.strip():
-            raise BadInputError(f"A {what} is empty, or is not text.")
+            raise BadInputError(f"A {what} is empty, or is not text. Correct the request to forget.")
         if len(value) > MAX_NAME_CHARS:
-            raise BadInputError(f"A {what} is longer than the limit of {MAX_NAME_CHARS} characters.")
+            raise BadInputError(
+                f"A {what} is longer than the limit of {MAX_NAME_CHARS} characters. "
+                "Shorten it in the request to forget."
+            )
         if re.search("[\ud800-\udfff\ufffd]", value):
             raise BadInputError(f"A {what} holds a character that was not decoded. Give it as UTF-8.")
         if re.search(r"[\x00-\x1f]", value.strip()):
-            raise BadInputError(f"A {what} holds a line break, a tab or a control code. Give each one by itself.")
+            raise BadInputError(
+                f"A {what} holds a line break, a tab or a control code. Give each {what} separately, on one line."
+            )
     return tuple(dict.fromkeys(value.strip() for value in values))

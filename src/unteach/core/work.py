@@ -26,7 +26,10 @@ Kept = TypeVar("Kept")
 def find_home(home: str | Path | None) -> Path:
     folder = expanded(home or os.environ.get("UNTEACH_HOME") or ".unteach").absolute()
     if folder.exists() and not folder.is_dir():
-        raise BadInputError(f"{folder} is a file, so it cannot be Unteach's home. Give --home a folder.")
+        raise BadInputError(
+            f"{folder} is a file, so it cannot be Unteach's home, the folder of the ledger and the reports. "
+            "Give --home a folder."
+        )
     return folder
 
 

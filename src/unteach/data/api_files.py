@@ -102,13 +102,13 @@ def _merged(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _object(value: Any, what: str, resolver: JsonRefResolver) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
-        raise BadInputError(f"{resolver.where}: {what} must be an object.")
+        raise BadInputError(f"{resolver.where}: {what} must be a JSON or YAML object. Correct the API description.")
     return value or {}
 
 
 def _list(value: Any, what: str, resolver: JsonRefResolver) -> list[Any]:
     if value is not None and not isinstance(value, list | bool):
-        raise BadInputError(f"{resolver.where}: a list is expected in {what}.")
+        raise BadInputError(f"{resolver.where}: a list is expected in {what}. Correct the API description.")
     return value if isinstance(value, list) else []
 
 
@@ -163,10 +163,12 @@ def yaml_value(text: str, path: Path) -> Any:
     except yaml.YAMLError as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         cause = getattr(error, "problem", None) or getattr(error, "reason", "")
-        hint = pasted(text) or (" Indent with spaces, not tabs." if re.search(r"^ *\t", text, re.M) else "")
+        hint = pasted(text) or (
+            " Indent the YAML file with spaces, not tabs." if re.search(r"^ *\t", text, re.M) else ""
+        )
         raise BadInputError(f"{path}{line}: cannot be read as YAML ({cause}).{hint}") from None
     if len(documents) > 1:
-        raise BadInputError(f"{path} holds several YAML documents. Give one.")
+        raise BadInputError(f"{path} holds several YAML documents. Give a file that holds only one.")
     return documents[0] if documents else None
 
 
@@ -238,7 +240,9 @@ def read_map(path: Path) -> ApiMap:
     for number, value in enumerate(listed, 1):
         row = folded_keys(value, "an entry", f"{path}, entry {number}")
         if isinstance(entry := _entry(row), str) or entry.old in entries:
-            fault = entry if isinstance(entry, str) else f"{entry.old!r} has two entries."
+            fault = (
+                entry if isinstance(entry, str) else f"the tool {entry.old!r} has two entries in the API map. Keep one."
+            )
             raise BadInputError(f"{path}, {_place(text, row.get('old'), number)}: {fault}")
         entries[entry.old] = entry
     values.pop("breaking", None)  # of `adapt --json`, whose output serves as a map too

@@ -38,14 +38,16 @@ def read_examples(path: Path, tell: Callable[[str], None] = progress.stage) -> l
     else:
         examples = list(_paragraphs(text, path))
     if not examples:
-        raise BadInputError(f"{path} holds no examples.")
+        raise BadInputError(f"{path} holds no examples. Give a file of questions and answers, or of conversations.")
     return examples
 
 
 def read_traces(path: Path) -> list[Conversation]:
     """Reads conversations as they were logged, so a reply may be empty or come first."""
     if not (conversations := list(_from_json(read_text(path), path, is_a_log=True))):
-        raise BadInputError(f"{path} holds no conversations.")
+        raise BadInputError(
+            f"{path} holds no conversations. Give a JSON or JSON Lines log of the agent's conversations."
+        )
     return conversations
 
 
@@ -97,7 +99,7 @@ def _question_and_answer(row: dict[str, Any], where: str) -> Conversation:
     for column in _COLUMNS:
         value = row.get(column)
         if not isinstance(value, str | int | float) or not str(value).strip():
-            raise BadInputError(f"{where}: the {column} is missing, empty or not text.")
+            raise BadInputError(f"{where}: the {column} is missing, empty or not text. Fill in or remove this row.")
     asked, answer = (str(row[column]).strip() for column in _COLUMNS)
     messages = (Message(role="user", content=asked), Message(role="assistant", content=answer))
     return Conversation(messages=messages, source=where)
@@ -106,7 +108,7 @@ def _question_and_answer(row: dict[str, Any], where: str) -> Conversation:
 def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversation:
     values = _decoded(row["messages"], f"{where}, messages")
     if not isinstance(values, list):
-        raise BadInputError(f"{where}: messages must be a list.")
+        raise BadInputError(f"{where}: messages must be a list, with one object for each message of the conversation.")
     messages = list(_read(values, f"{where}, message", is_a_log))
     if not is_a_log and messages and messages[-1][0].role == "assistant":
         row = {key: row[key] for key in row if key != "output"}  # beside a final reply, `output` is a label
@@ -119,7 +121,10 @@ def _conversation(row: dict[str, Any], where: str, is_a_log: bool) -> Conversati
     unanswered = 0
     for message, place in messages:
         if (unanswered := unanswered - 1 if message.role == "tool" else len(message.calls)) < 0:
-            raise BadInputError(f"{place}: this tool result answers no call before it.")
+            raise BadInputError(
+                f"{place}: this tool result answers no call before it. "
+                "Add the assistant's tool call, or remove the result."
+            )
     said = [message for message, _ in messages]
     said = _with_the_system(said if is_a_log else _without_a_greeting(said, where), row, where)
     return Conversation(messages=tuple(said), source=where, cut_off=cut_off and is_a_log)
@@ -155,7 +160,10 @@ def _without_a_greeting(messages: list[Message], where: str) -> list[Message]:
     if "assistant" not in roles[start:]:
         raise BadInputError(f"{where}: a conversation needs a user message and, after it, an assistant message.")
     if any(message.calls for message in messages[:start]):
-        raise BadInputError(f"{where}: the assistant calls a tool before the user has asked anything.")
+        raise BadInputError(
+            f"{where}: the assistant calls a tool before the user has asked anything. "
+            "Start the conversation with a user message."
+        )
     return [message for message in messages[:start] if message.role == "system"] + messages[start:]
 
 
@@ -173,20 +181,22 @@ def read_message(value: Any, where: str, *, is_a_log: bool = False) -> Message:
         if role != "tool":
             kind = next(filter(None, map(_other_kind, said)), "") if isinstance(said, list) else ""
             found = f", and this has {kind[:40]!r}" if kind else ""
-            raise BadInputError(f"{where}: content must be text, or a list of text parts{found}.") from None
+            raise BadInputError(f"{where}: a message's content must be text, or a list of text parts{found}.") from None
         content, thought = json.dumps(said, ensure_ascii=False, default=str), ""
     if role != "assistant":
         return Message.model_validate({"role": role, "content": content, "call_id": str(row.get("tool_call_id") or "")})
     listed = _decoded(row.get("tool_calls") or [], f"{where}, tool_calls")
     if not isinstance(listed, list):
-        raise BadInputError(f"{where}: tool_calls must be a list.")
+        raise BadInputError(f"{where}: tool_calls must be a list, with one object for each tool call.")
     # A call that was logged as text is a call all the same. Missing it would teach the tool as retained text.
     in_text = parse_any(content)
     calls = [_call(call, where, is_a_log) for call in (*listed, *filter(None, [row.get("function_call")]))]
     repeated = [(call.name, call.arguments) for call in calls]
     calls += [call for call in in_text.calls if (call.name, call.arguments) not in repeated]
     if not (calls or in_text.content or is_a_log):
-        raise BadInputError(f"{where}: the assistant's message has neither content nor tool_calls.")
+        raise BadInputError(
+            f"{where}: the assistant's message has neither content nor tool_calls. Add one, or remove the message."
+        )
     return Message(
         role="assistant",
         content=in_text.content,
@@ -206,7 +216,7 @@ def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:
     row = folded_keys(outer.get("custom") or outer.get("function", outer), "a call's function", where)
     name = row.get("name")
     if not isinstance(name, str) or not name.strip():
-        raise BadInputError(f"{where}: a tool call has no name.")
+        raise BadInputError(f"{where}: a tool call has no name. Add the name of the tool that was called.")
     given = (
         {"input": row.get("input")}
         if outer.get("custom")
@@ -214,7 +224,7 @@ def _call(value: Any, where: str, is_a_log: bool) -> ToolCall:
     )
     arguments = any_arguments(given) if is_a_log else _decoded(given, f"{where}, arguments")
     if not isinstance(arguments, dict):
-        raise BadInputError(f"{where}: the arguments of {name!r} must be a JSON object.")
+        raise BadInputError(f"{where}: the arguments of {name!r} must be a JSON object. Correct that tool call.")
     return ToolCall(name=name.strip(), arguments=arguments, id=str(outer.get("id") or ""))
 
 

@@ -85,7 +85,8 @@ def material_of(
     for probe in material.probes:
         if twin := trained.get(_folded(probe.question)):
             raise BadInputError(
-                f"{probe.source} asks the same as {twin.source}. Reword it: a probe must not be trained on."
+                f"The test question at {probe.source} asks the same as {twin.source}. "
+                "Reword the test question: it must not be trained on."
             )
     return material
 
@@ -164,7 +165,7 @@ def _refuse_overlap(search: SubjectSearch, forget: Sequence[Example], retain: Se
         more = f"; and {len(clashes) - _MOST_NAMED:,} more" if len(clashes) > _MOST_NAMED else ""
         raise BadInputError(
             f"The data to retain overlaps the data to forget: {'; '.join(clashes[:_MOST_NAMED])}{more}. "
-            "Keep each in one file only."
+            "Keep each example in one file only."
         )
 
 

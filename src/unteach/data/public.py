@@ -316,7 +316,10 @@ def read_public(path: Path, warn: Callable[[str], None]) -> list[Conversation]:
         if reader := _reader_of(rows):
             records.setdefault(reader, []).extend(DatasetRecord(value, file, line) for line, value in rows)
     if not records:
-        raise BadInputError(f"{path} is a folder, and holds no file of ToolAlpaca, ToolBench, APIBench or BFCL.")
+        raise BadInputError(
+            f"{path} is a folder, and holds no file of ToolAlpaca, ToolBench, APIBench or BFCL. "
+            "Give a folder of one of those datasets, or a file of examples."
+        )
     for reader, some in records.items():
         found += reader(some)
     usable, unusable = (
@@ -328,7 +331,7 @@ def read_public(path: Path, warn: Callable[[str], None]) -> list[Conversation]:
         causes = "; ".join(
             f"{n:,} {cause} (first: {first[cause]})" for cause, n in Counter(e.cause for e in unusable).items()
         )
-        summary = f"{len(unusable):,} of {len(found):,} records cannot be used: {causes}."
+        summary = f"{len(unusable):,} of {len(found):,} dataset records cannot be used: {causes}."
         if not usable:
             raise BadInputError(summary)
         warn(summary)

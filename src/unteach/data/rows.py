@@ -32,10 +32,14 @@ def read_text(path: Path) -> str:
     """The file's text, without a byte-order mark and with every line ending as a newline."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadInputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 1024**2:,} MB.")
+            raise BadInputError(
+                f"{path} is larger than the limit of {MAX_FILE_BYTES // 1024**2:,} MB. Give a smaller file."
+            )
         raw = path.read_bytes()
     except OSError as error:
-        raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
+        raise BadInputError(
+            f"{path} cannot be read: {error.strerror}. Check the file's path and permissions."
+        ) from None
     return decoded(raw, path)
 
 
@@ -60,11 +64,11 @@ def _decode(raw: bytes, path: Path) -> str:
 def pasted(text: str) -> str:
     """A sentence to append to a syntax error, if the text looks pasted from a web page or a chat."""
     if text.lstrip().startswith("```"):
-        return " Take out the lines of ``` around it."
+        return " Take out the lines of ``` around the file's content."
     if (at := text.find("\xa0")) < 0:
         return ""
     line = text.count("\n", 0, at) + 1
-    return f" Line {line} holds a no-break space, which may be the cause."
+    return f" Line {line} holds a no-break space, which may be the cause. Replace it with an ordinary space."
 
 
 def json_rows(text: str, path: Path) -> Iterator[Row]:
@@ -75,7 +79,7 @@ def json_rows(text: str, path: Path) -> Iterator[Row]:
         line += text.count("\n", position, start)
         if start == len(text):
             if in_list:
-                raise BadInputError(f"{path}, line {line}: the list is never closed. The file may be cut short.")
+                raise BadInputError(f"{path}, line {line}: the JSON list is never closed. The file may be cut short.")
             return
         if text[start] == ("]" if in_list else "["):
             position, in_list = start + 1, not in_list
@@ -105,11 +109,15 @@ def _value_at(text: str, start: int, where: str, line: int) -> tuple[Any, int]:
         place = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}, column {error.colno}"
         raise BadInputError(f"{where}: not valid JSON ({error.msg.removesuffix(' at')} at {place}).") from None
     except RecursionError:
-        raise BadInputError(f"{where}: nested deeper than the limit of {MAX_NESTING}.") from None
+        raise BadInputError(
+            f"{where}: the JSON is nested deeper than the limit of {MAX_NESTING} levels. Flatten it."
+        ) from None
     except UnicodeEncodeError:
-        raise BadInputError(f"{where}: an escape holds half of a character (a lone surrogate).") from None
+        raise BadInputError(
+            f"{where}: a JSON escape holds half of a character (a lone surrogate). Complete or remove that escape."
+        ) from None
     except ValueError:
-        raise BadInputError(f"{where}: a number has too many digits.") from None
+        raise BadInputError(f"{where}: a number has too many digits to be read. Put the number in quotes.") from None
     return value, end
 
 
@@ -119,11 +127,12 @@ def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = Fal
     lines = io.StringIO(text).readlines()
     if (found := find_header(lines, columns)) is None:
         raise BadInputError(
-            f"{path}, line 1: no header row has {' and '.join(f'a column `{each}`' for each in columns)}."
+            f"{path}, line 1: no header row has {' and '.join(f'a column `{each}`' for each in columns)}. "
+            "Add a header row that names the columns."
         )
     skipped, delimiter, header = found
     if twice := [name for name in (header if every else columns) if name and header.count(name) > 1]:
-        raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice.")
+        raise BadInputError(f"{path}, line {skipped}: the column {twice[0]} appears twice. Rename or remove one.")
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
@@ -137,7 +146,9 @@ def csv_rows(text: str, path: Path, columns: Sequence[str], *, every: bool = Fal
                 yield line, {name: row.get(name, "") for name in (header if every else columns)}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise BadInputError(f"{path}, line {line}: a quote is misplaced or never closed ({error}).") from None
+        raise BadInputError(
+            f"{path}, line {line}: a quote is misplaced or never closed ({error}). Correct the quotes in this row."
+        ) from None
 
 
 def has_header(text: str, columns: Sequence[str]) -> bool:

@@ -36,7 +36,10 @@ class JsonRefResolver:
         """With `has_names`, the value's keys are property names and not JSON Schema keywords."""
         self._nodes += 1
         if self._nodes > MAX_SCHEMA_NODES:
-            raise BadInputError(f"{self.where}: its references expand past the limit of {MAX_SCHEMA_NODES:,} values.")
+            raise BadInputError(
+                f"{self.where}: the tool schemas' $ref references expand past the limit of {MAX_SCHEMA_NODES:,} "
+                "values. Give a file with fewer tools."
+            )
         if isinstance(value, list):
             return [self._walk(each, root, open_refs, depth + 1) for each in value]
         if not isinstance(value, dict):
@@ -56,7 +59,10 @@ class JsonRefResolver:
             shown = str(reference).partition("?")[0].rpartition("@")[2]
             return self._unresolved(shown, "is to another document, which is never fetched")
         if reference in open_refs:
-            self.warnings[f"{self.where}: the reference {reference} is a cycle. It is followed once."] = None
+            self.warnings[
+                f"{self.where}: the reference {reference} is a cycle: the schema contains itself. "
+                "Only its first level is compared."
+            ] = None
             return {RECURSIVE: True}
         if depth > MAX_NESTING // 2 or self._nodes > self._allowed:
             return self._unresolved(reference, "expands too far to be followed")
@@ -97,24 +103,25 @@ def listed_tools(rows: Iterable[Row], path: Path) -> tuple[ToolSpec, ...]:
         goes_on_after = where if row.get("nextcursor") or row.get("next_cursor") else ""
     if goes_on_after:
         raise BadInputError(
-            f"{goes_on_after}: this page of tools has a nextCursor. Add the later pages, each on a line of its own."
+            f"{goes_on_after}: the list of tools is incomplete, since this page has a nextCursor. "
+            "Add the later pages, each on a line of its own."
         )
     if not tools:
-        raise BadInputError(f"{path} lists no tools.")
+        raise BadInputError(f"{path} lists no tools. Give a file with the tools' JSON schemas.")
     return distinct_tools(tools, str(path))
 
 
 def tool_specs(values: Any, where: str) -> tuple[ToolSpec, ...]:
     if not isinstance(values, list):
-        raise BadInputError(f"{where}: tools must be a list.")
+        raise BadInputError(f"{where}: tools must be a list, with one schema for each tool.")
     return distinct_tools([_tool_spec(value, where) for value in values], where)
 
 
 def distinct_tools(tools: Sequence[ToolSpec], where: str) -> tuple[ToolSpec, ...]:
     if len(tools) > MAX_TOOLS:
-        raise BadInputError(f"{where}: more tools than the limit of {MAX_TOOLS:,}.")
+        raise BadInputError(f"{where}: more tools than the limit of {MAX_TOOLS:,}. List fewer tools.")
     if twice := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
-        raise BadInputError(f"{where}: two tools are named {twice[0]!r}.")
+        raise BadInputError(f"{where}: two tools are named {twice[0]!r}. Rename or remove one.")
     return tuple(tools)
 
 
@@ -124,10 +131,12 @@ def _tool_spec(value: Any, where: str) -> ToolSpec:
         row = folded_keys(row["function"], "a tool's function", where)
     name = row.get("name")
     if not isinstance(name, str) or not name.strip():
-        raise BadInputError(f"{where}: a tool has no name.")
+        raise BadInputError(f"{where}: a tool has no name. Add `name` to the tool's schema.")
     schema = row.get("parameters") or row.get("inputschema") or row.get("input_schema") or {"type": "object"}
     if not isinstance(schema, dict) or not isinstance(schema.get("properties", {}), dict):
-        raise BadInputError(f"{where}: the parameters of {name!r} are not a JSON Schema object.")
+        raise BadInputError(
+            f"{where}: the parameters of {name!r} are not a JSON Schema object. Correct that tool's schema."
+        )
     schema = schema | {"properties": schema.get("properties", {})}
     about, category = (str(row.get(key) or outer.get(key) or "") for key in ("description", "category"))
     return ToolSpec(name=name.strip(), description=about, parameters=schema, category=category.strip())
@@ -154,6 +163,8 @@ def fits(arguments: dict[str, Any], tool: ToolSpec) -> bool:
         valid = validator(tool.parameters, registry=Registry()).is_valid(arguments)
     except (SchemaError, Unresolvable, RecursionError) as error:
         cause = error.message if isinstance(error, SchemaError) else "a reference cannot be resolved"
-        raise BadInputError(f"The schema of {tool.name!r} is not usable: {cause}.") from None
+        raise BadInputError(
+            f"The schema of {tool.name!r} is not usable: {cause}. Correct that tool's JSON Schema."
+        ) from None
     is_open = bool(tool.parameters.get("additionalProperties"))
     return valid and (is_open or arguments.keys() <= tool.parameters.get("properties", {}).keys())

@@ -112,7 +112,8 @@ def probes_for_audit(
     if _queries(forget, forgotten) < _MIN_TEST_QUERIES:
         raise BadInputError(
             f"Too few examples to test on: {_queries(forget, forgotten)} unseen queries call the tools to forget. "
-            f"At least {_MIN_TEST_QUERIES} are needed, and {MIN_PROBES} for a verdict of forgotten."
+            f"At least {_MIN_TEST_QUERIES} are needed, and {MIN_PROBES} for a verdict of forgotten. "
+            "Add conversations that call those tools."
         )
     forget_test = hold_out(forget, _MAX_TEST_QUERIES, seed, forgotten, spare=0)[0]
     return _probes(forget_test, hold_out(retain, _MAX_TEST_QUERIES, seed, spare=0)[0], forgotten, "audit")
@@ -171,8 +172,9 @@ def _require_each(forget: Sequence[Example], examples: Sequence[Example], forgot
         count = len(calling_queries(forget, [name]))
         if not count and (unread := next((each for each in examples if _writes_any(each, [name])), None)):
             raise BadInputError(
-                f"No example calls {name!r}, though {unread.source} has it in its text. If that is a call, its syntax "
-                "is not known: give it as tool_calls."
+                f"No example calls {name!r}, though {unread.source} has that tool's name in its text. "
+                "If that is a call, its syntax "
+                "is not known: write the call under tool_calls."
             )
         if count < MIN_QUERIES_PER_TOOL:
             raise BadInputError(

@@ -14,7 +14,9 @@ from unteach.data.rows import Row, csv_rows, folded_keys, has_header, json_rows,
 from unteach.values import split_names
 
 _NAME_COLUMNS = ("name", "subject", "full name", "full_name")
-_HALF_IS_MISSING = "half of the name is missing. If the name is one word, put it in a column `full name`."
+_HALF_IS_MISSING = (
+    "half of the name is missing. Give both first and last name, or put a one-word name in a column `full name`."
+)
 _LONGEST_HEAD = 4_000
 _FIELDS = {
     "name": ("name", "subject", "fullname"),
@@ -38,7 +40,7 @@ def read_subjects(path: str | Path) -> list[Subject]:
     path, subjects = Path(path), list[Subject]()
     for line, row in _rows(read_text(path), path):
         if len(subjects) == MAX_REQUESTS:
-            raise BadInputError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests.")
+            raise BadInputError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests. Split the file.")
         where = f"{path}, line {line}"
         fields = _fields(_with_a_whole_name(folded_keys(row, "a request", where), where), where)
         try:
@@ -46,7 +48,7 @@ def read_subjects(path: str | Path) -> list[Subject]:
         except BadInputError as error:
             raise BadInputError(f"{where}: {error}") from None
     if not subjects:
-        raise BadInputError(f"{path} holds no request.")
+        raise BadInputError(f"{path} holds no request. Add a row for each person to forget.")
     return subjects
 
 
@@ -67,7 +69,9 @@ def _toml_rows(text: str, path: Path) -> Iterator[Row]:
         raise BadInputError(f"{path} is not valid TOML: {error}.") from None
     for name, rows in tables.items():
         if name.casefold().removesuffix("s") not in ("request", "subject") or not isinstance(rows, list | dict):
-            raise BadInputError(f"{path}: {name!r} is not known here. Write each request under [[request]].")
+            raise BadInputError(
+                f"{path}: {name!r} is not known in a file of people to forget. Write each request under [[request]]."
+            )
         starts = [at for at, line in enumerate(text.split("\n"), 1) if line.strip().strip("[] ") == name]
         for number, row in enumerate(rows if isinstance(rows, list) else [rows]):
             yield starts[number] if number < len(starts) else 1, row
@@ -122,25 +126,31 @@ def _fields(row: dict[str, Any], where: str) -> dict[str, list[Any]]:
             cells = [cell for cell in cells if field == "name" or str(cell).strip().casefold() not in _PLACEHOLDERS]
             sign = "@" if bare.startswith("email") else r"\d" if bare.startswith("phone") else ""
             if not all(re.search(sign, str(cell)) for cell in cells):
-                raise BadInputError(f"{where}: {key!r} holds something other than its name says. Correct or empty it.")
+                raise BadInputError(
+                    f"{where}: the column {key!r} holds something other than its name says: an email needs an @, and "
+                    "a phone number needs digits. Correct or empty the cell."
+                )
             fields[field] += cells
         elif value not in (None, ""):
             # Left out in silence, a user id would widen an erasure, and an alias would narrow it.
             near = difflib.get_close_matches(bare, ["alias", "email", "phone", "userid", "onlyowned"], 1, 0.7)
             if near or _NAMES_SOMEONE.fullmatch(bare):
                 raise BadInputError(
-                    f"{where}: {key!r} is not understood. Call it user_id if it is an owner's id, alias if it is "
-                    "written in text, or ticket if it is neither."
+                    f"{where}: the column {key!r} is not understood. "
+                    "Call it user_id if it holds the id that the person's records are stored under, "
+                    "alias if it holds another name for the person, or ticket if neither."
                 )
     return fields
 
 
 def _subject(fields: dict[str, list[Any]]) -> Subject:
     if any(str(kind).strip().casefold() not in ("", "subject", "person") for kind in fields["kind"]):
-        raise BadInputError("Only subjects can be listed in a file. For a tool, run `unteach forget tool`.")
+        raise BadInputError(
+            "Only subjects (people to forget) can be listed in a file. For a tool, run `unteach forget tool`."
+        )
     only_owned = [_ANSWERS.get(str(answer).strip().casefold()) for answer in fields["only_owned"]]
     if None in only_owned:
-        raise BadInputError("only_owned must be true or false.")
+        raise BadInputError("only_owned must be true or false. Correct that cell, or leave it empty.")
     name, *others = fields["name"] or [""]
     aliases, reason = _each([*others, *fields["aliases"]]), " ".join(map(str, fields["reason"])).strip()
     if any(re.fullmatch(r"\d+[.,]0+", str(each).strip()) for each in fields["user_ids"]):
@@ -152,13 +162,18 @@ def _each(cells: Iterable[Any]) -> list[str]:
     values = []
     for cell in cells:
         if isinstance(cell, bool) or not isinstance(cell, str | int):
-            raise BadInputError("An alias or a user id must be text.")
+            raise BadInputError("An alias or a user id must be text. Put the value in quotes.")
         for value in filter(None, map(str.strip, re.split(r"[;|\n]", str(cell)))):
             if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", value, re.I):
-                raise BadInputError("A spreadsheet has rounded a long number. Save that column as text.")
+                raise BadInputError(
+                    "A spreadsheet has rounded a long number in a user id or alias. Save that column as text."
+                )
             # "Müller, Ilse" and "Illy, Illa" look alike, and guessing either way leaves or loses data.
             parts = [part.strip() for part in value.split(",")]
             if len(parts) > 1 and not all(re.search(r"[@\d]", part) for part in parts):
-                raise BadInputError("A cell holds a comma. Separate aliases with ; or |, and put first names first.")
+                raise BadInputError(
+                    "A cell holds a comma, so it could be one name or two. "
+                    "Separate aliases with ; or |, and put first names first."
+                )
             values += parts
     return values

@@ -54,7 +54,7 @@ class WrittenExamples(Record):
     def summary(self) -> str:
         causes = ", ".join(f"{count} {cause}" for cause, count in self.rejected.items())
         rejected = f" (rejected: {causes})" if causes else ""
-        return f"A model wrote {len(self.conversations)} of the examples{rejected}."
+        return f"A model wrote {len(self.conversations)} of the example conversations{rejected}."
 
 
 def write_examples(

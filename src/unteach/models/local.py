@@ -141,7 +141,9 @@ def pick_device(model: Model) -> str:
 def pick_precision(model: Model, device: str) -> str:
     """The name of the type to compute in. `auto` stands for the checkpoint's own."""
     if (device, model.precision) == ("cpu", "bfloat16") and not _has_bfloat16():
-        raise BadInputError("This processor has no bfloat16 arithmetic, so it would be slow. Use --precision float32.")
+        raise BadInputError(
+            "This processor has no bfloat16 arithmetic, so the model would run slowly. Use --precision float32."
+        )
     return "float32" if model.precision == "auto" and device != "cuda" else model.precision
 
 

@@ -41,4 +41,7 @@ def provenance_of(model: Model | None) -> ModelProvenance:
     try:
         return ModelProvenance.model_validate_json((folder / _FILE).read_bytes())
     except ValidationError as error:
-        raise BadInputError(f"{folder / _FILE} is damaged, or from a newer Unteach: {error_summary(error)}.") from None
+        raise BadInputError(
+            f"{folder / _FILE} is damaged, or from a newer Unteach: {error_summary(error)}. "
+            "Restore this record of the model's training, or upgrade Unteach."
+        ) from None

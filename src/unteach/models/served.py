@@ -24,7 +24,10 @@ class ServedModel:
         # Only the named variable is read: a key meant for one provider must not reach another.
         self._key = os.environ.get(model.api_key_env, "") if model.api_key_env else "no-key"
         if not self._key:
-            raise BadInputError(f"The variable {model.api_key_env}, which should hold the API key, is not set.")
+            raise BadInputError(
+                f"The environment variable {model.api_key_env}, which should hold the API key, is not set. "
+                "Set it to the key of the model's server."
+            )
         self._client = openai.OpenAI(
             base_url=model.url, api_key=self._key, timeout=model.timeout, max_retries=model.retries
         )
@@ -51,9 +54,15 @@ class ServedModel:
         try:
             return _read(self._complete(prompt, sampling, index))
         except (openai.AuthenticationError, openai.PermissionDeniedError):
-            raise BadInputError(f"{where} refused the API key. Name its variable with api_key_env.") from None
+            raise BadInputError(
+                f"{where} refused the API key. "
+                "Check the key, and that api_key_env in the agent file names the environment variable that holds it."
+            ) from None
         except openai.NotFoundError:
-            raise BadInputError(f"{where} has no model {self._model.name!r}, or the URL lacks its /v1.") from None
+            raise BadInputError(
+                f"{where} has no model {self._model.name!r}, or the URL lacks its /v1. "
+                "Check the model's name and the URL."
+            ) from None
         except openai.APITimeoutError:
             return Reply(error=f"no reply within {self._model.timeout:g} s")
         except openai.APIConnectionError:

@@ -82,8 +82,11 @@ def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[
         if pick_device(model) == "cpu" and PROCESS_GROUP.get().local_size > 1:
             remedies.append("start fewer processes")
         remedies.append("use a larger machine")
-    short = f"Only {free_bytes(device) / _GB:,.1f} GB of memory are free ({device}), too little for training."
-    return estimate, (f"{short} To make it fit: {', or '.join(remedies)}.",)
+    free = free_bytes(device) / _GB
+    return estimate, (
+        f"Only {free:,.1f} GB of memory are free ({device}), too little for training. "
+        f"To make it fit: {', or '.join(remedies)}.",
+    )
 
 
 def _settings_that_fit(model: Model, training: Training, copies: int) -> list[str]:

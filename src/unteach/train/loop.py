@@ -109,7 +109,10 @@ def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None
             history = history.model_copy(update={"stop": "not_finite"})
             break
         if step == 1 and norm == 0 and loss > 0:
-            raise UnfinishedError("No gradient reaches the weights, so training would change nothing. Try --full.")
+            raise UnfinishedError(
+                "No gradient reaches the weights, so training would change nothing in the model. "
+                "Try --full, which trains every weight."
+            )
         optimizer.step()
         optimizer.zero_grad()
         history = history.model_copy(update={"losses": (*history.losses, loss)})

@@ -97,7 +97,7 @@ def _add_adapter(network: Any, training: Training) -> Any:
         and not name.endswith(("mixer.out_proj", "mixer.dt_proj"))
     }
     if not targets:
-        raise BadInputError("This model has no layers that an adapter fits. Train it with --full.")
+        raise BadInputError("This model has no layers that a LoRA adapter fits. Train all its weights with --full.")
     transposed = any(isinstance(module, Conv1D) for module in targets.values())
     config = LoraConfig(
         r=training.rank, lora_alpha=2 * training.rank, target_modules=[*targets], fan_in_fan_out=transposed

@@ -115,11 +115,17 @@ class RestrictedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         rules = [rule for rule in self._rules() if rule.world == self._world]
         for key in self._standard.untold:
             if any(rule.places if key == "place" else rule.categories for rule in rules):
-                raise BadInputError(f'A request depends on the {key}. Give info["{key}"], or the task in `options`.')
+                raise BadInputError(
+                    f"A request to forget depends on the {key} of the task, which the environment does not report. "
+                    f'Give info["{key}"], or the task in the `options` of reset().'
+                )
         rules = [rule for rule in rules if rule.holds_in(self._world, self._info["place"])]
         names = self._standard.numbers.keys()
         if names and names >= {*(self._info["actions"] or ())} and any({*rule.actions} - names for rule in rules):
-            raise BadInputError("A request names actions unknown here. Give `actions` as in the agent file.")
+            raise BadInputError(
+                "A request to forget names actions unknown to this environment. "
+                "Give `actions` the same names as in the agent file."
+            )
         return rules
 
     def _is_withheld(self, rules: Sequence[BehaviourRule]) -> bool:

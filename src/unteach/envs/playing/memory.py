@@ -155,7 +155,8 @@ def erase(path: Path, rule: BehaviourRule) -> int:
         connection.execute("VACUUM")
         if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             raise UnfinishedError(
-                f"{path} has a reader open, so its log still has the erased steps. Close it and rerun."
+                f"The episode database {path} has a reader open, so its write-ahead log still has the erased steps. "
+                "Close the program that is reading it, and run the command again."
             )
     return sum(len(experience.doomed(rule)) for experience in touched)
 
@@ -172,16 +173,24 @@ def _opened(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
                 db.execute("COMMIT")
     except sqlite3.Error as error:
         kind = BadInputError if error.sqlite_errorname == "SQLITE_NOTADB" or path.is_dir() else UnfinishedError
-        raise kind(f"The episodes in {path} cannot be {'changed' if write else 'read'}: {error}.") from None
+        raise kind(
+            f"The agent's stored episodes in {path} cannot be {'changed' if write else 'read'}: {error}."
+        ) from None
 
 
 def _has_steps(connection: sqlite3.Connection, path: Path) -> bool:
     if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
         return False
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
-        raise BadInputError(f"{path} is another database. Give [environment] `memory` a file of its own.")
+        raise BadInputError(
+            f"{path} is another database, not Unteach's store of episodes. "
+            "In the agent file, give [environment] `memory` a file of its own."
+        )
     if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
-        raise BadInputError(f"{path} has format version {version}; this Unteach reads version {FORMAT_VERSION}.")
+        raise BadInputError(
+            f"The episode database {path} has format version {version}; this Unteach reads version {FORMAT_VERSION}. "
+            "Use the Unteach release that wrote it."
+        )
     return True
 
 

@@ -58,7 +58,9 @@ class _Game:
         if command is not None:
             print(json.dumps(command), file=self._process.stdin, flush=True)
         if not (line := self._process.stdout.readline()):
-            raise UnfinishedError(f"ALFWorld could not play {self._file}.")
+            raise UnfinishedError(
+                f"ALFWorld could not play {self._file}. Check that game file, and that the alfworld package works."
+            )
         return dict(json.loads(line))
 
     def close(self) -> None:
@@ -75,7 +77,10 @@ class AlfWorld(TextEnv):
         super().__init__()
         require_extras("ALFWorld", "alfworld")
         if data is None or not (files := sorted(data.rglob(_GAME))):
-            raise BadInputError(f"Give [environment] `data` a folder with ALFWorld's games: files named {_GAME}.")
+            raise BadInputError(
+                "No ALFWorld games were found. "
+                f"In the agent file, give [environment] `data` a folder with ALFWorld's games: files named {_GAME}."
+            )
         self._games = {file.parent.name: (file, _about(file)) for file in files}
         self.tasks = [
             Task(id=name, place=f"room {about.scene.scene_num}", category=_CATEGORIES.get(about.task_type, ""))

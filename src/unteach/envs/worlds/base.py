@@ -81,7 +81,7 @@ class TextEnv(gymnasium.Env[str, str]):
 
     def task(self, task_id: str) -> Task:
         if (task := next((each for each in self.tasks if each.id == task_id), None)) is None:
-            raise BadInputError(f"{self.name} has no such task.")
+            raise BadInputError(f"The environment {self.name} has no such task. Check the task's id.")
         return task
 
     def begin(self, task: Task) -> tuple[str, Info]:
@@ -101,9 +101,15 @@ class UniformInfoEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         space = env.action_space
         numbers = range(space.start, space.start + space.n) if isinstance(space, gymnasium.spaces.Discrete) else ()
         if not numbers and not isinstance(space, gymnasium.spaces.Text):
-            raise BadInputError(f"The actions of {name_of(env)} must be a Discrete or a Text space.")
+            raise BadInputError(
+                f"The environment {name_of(env)} cannot be used: its Gymnasium action space must be a Discrete or a "
+                "Text space."
+            )
         if names and len(set(names)) != len(numbers):
-            raise BadInputError(f"{name_of(env)} has {len(numbers)} numbered actions. Give each a name of its own.")
+            raise BadInputError(
+                f"The environment {name_of(env)} has {len(numbers)} numbered actions. "
+                "Give each a name of its own in `actions`."
+            )
         self.numbers = dict(zip(names or map(str, numbers), numbers, strict=True))
         self._about: Info = {}
         self.untold = set[str]()

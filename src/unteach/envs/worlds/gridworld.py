@@ -72,7 +72,10 @@ class GridWorld(TextEnv):
     ) -> None:
         super().__init__()
         if not (2 <= size <= len(_COLUMNS) and 1 <= maps <= _MOST_MAPS and 1 <= tasks <= _MOST_TASKS):
-            raise BadInputError(f"GridWorld takes a size of 2 to 26, and 1 to {_MOST_MAPS:,} maps and tasks.")
+            raise BadInputError(
+                f"GridWorld takes a size of 2 to 26, and 1 to {_MOST_MAPS:,} maps and tasks. "
+                "Correct the environment's options."
+            )
         self.maps, self.tasks = dict[str, GridMap](), []
         for number, layout in enumerate(([layouts] if isinstance(layouts, str) else layouts) or [""] * maps, 1):
             place, rng = f"map {number}", random.Random(f"{seed} {number}")
@@ -137,19 +140,24 @@ def _generated(size: int, walls: int | None, rng: random.Random) -> GridMap:
         made = GridMap(size, size, frozenset(rng.sample(cells, count)))
         if len(distances(made.graph, made.free[0])) == len(made.free):
             return made
-    raise BadInputError(f"{count} walls cut a map of size {size} into separate parts. Give fewer walls.")
+    raise BadInputError(f"{count} walls cut a GridWorld map of size {size} into separate parts. Give fewer walls.")
 
 
 def _drawn(layout: str, number: int) -> tuple[GridMap, list[tuple[str, str]]]:
     rows = ["".join(line.split()).upper() for line in layout.splitlines() if line.strip()]
     for line, row in enumerate(rows, 1):
         if len(row) != len(rows[0]) or not set(row) <= set(".#SG") or max(len(row), len(rows)) > len(_COLUMNS):
-            raise BadInputError(f"Layout {number}, row {line}: give up to 26 equal rows of up to 26 of . # S and G.")
+            raise BadInputError(
+                f"Layout {number}, row {line}: this GridWorld map is not valid. Give up to 26 rows of equal length, "
+                "each of up to 26 signs: . (free), # (wall), S (start) or G (goal)."
+            )
     signs = {cell(x, y): sign for y, row in enumerate(rows) for x, sign in enumerate(row)}
     walls, starts, goals = ([name for name, sign in signs.items() if sign == each] for each in "#SG")
     made = GridMap(len(rows[0]) if rows else 0, len(rows), frozenset(walls))
     if len(made.free) < 2 or len(distances(made.graph, made.free[0])) < len(made.free):
-        raise BadInputError(f"Layout {number}: it needs two free cells, and a way between any two.")
+        raise BadInputError(
+            f"Layout {number}: a GridWorld map needs two free cells, and a way between any two. Remove some walls."
+        )
     return made, list(itertools.product(starts, goals))
 
 

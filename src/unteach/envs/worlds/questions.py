@@ -58,13 +58,21 @@ class QuestionEnv(TextEnv):
 def read_rows(data: Path | None, pattern: str, kind: type[Row]) -> list[Row]:
     """From a JSON or JSON Lines file, which may be gzipped, or from the one such file in a folder."""
     if data is None:
-        raise BadInputError(f"Give [environment] `data`: the file {pattern}, or its folder.")
+        raise BadInputError(
+            "The environment has no questions to ask. "
+            f"In the agent file, set [environment] `data` to the file {pattern}, or its folder."
+        )
     if len(files := sorted(data.glob(pattern)) if data.is_dir() else [data]) != 1:
-        raise BadInputError(f"{data} holds {len(files)} files named {pattern}. Give `data` the one to use.")
+        raise BadInputError(
+            f"{data} holds {len(files)} files named {pattern}. "
+            "In the agent file, set [environment] `data` to the one file to use."
+        )
     path = files[0]
     text = _unzipped(path) if path.suffix.lower() == ".gz" else read_text(path)
     if not (rows := [validated(value, kind, f"{path}, line {line}") for line, value in json_rows(text, path)]):
-        raise BadInputError(f"{path} holds no rows.")
+        raise BadInputError(
+            f"{path} holds no rows. In the agent file, set [environment] `data` to a file with questions."
+        )
     return rows
 
 
@@ -73,9 +81,14 @@ def _unzipped(path: Path) -> str:
         with gzip.open(path) as file:
             raw = file.read(MAX_FILE_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise BadInputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+        raise BadInputError(
+            f"{path} cannot be read: {getattr(error, 'strerror', None) or error}. "
+            "Check that it is a complete gzip file."
+        ) from None
     if len(raw) > MAX_FILE_BYTES:
-        raise BadInputError(f"{path} holds more than the limit of {MAX_FILE_BYTES // 1024**2:,} MB.")
+        raise BadInputError(
+            f"{path} holds more than the limit of {MAX_FILE_BYTES // 1024**2:,} MB when unzipped. Give a smaller file."
+        )
     return decoded(raw, path)
 
 

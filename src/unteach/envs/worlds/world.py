@@ -61,7 +61,10 @@ class EnvFactory:
         observation, info = env.reset(seed=seed, options={"task": task.id})
         for key, listed in (("place", task.place), ("category", task.category)):
             if listed not in ("", self.name, info[key]):  # a request would name the one, and be enforced on the other
-                raise BadInputError(f"The task {task.id} has the {key} {listed!r}, but its `info` has {info[key]!r}.")
+                raise BadInputError(
+                    f"The task {task.id} has the {key} {listed!r}, but the environment's `info` has {info[key]!r}. "
+                    "Correct the environment so that the two agree."
+                )
         return observation, info
 
     def graph(self, place: str) -> Graph:
@@ -81,7 +84,10 @@ class EnvFactory:
 
     def _new(self) -> UniformInfoEnv:
         if not isinstance(env := self._make(), gymnasium.Env):
-            raise BadInputError(f"{self._settings.python} does not give a Gymnasium environment.")
+            raise BadInputError(
+                f"{self._settings.python} does not give a Gymnasium environment. "
+                "In the agent file, set [environment] `python` to a class or function that does."
+            )
         return UniformInfoEnv(env, self._settings.actions)
 
     def _seeded(self, env: UniformInfoEnv) -> Iterator[Task]:
@@ -101,7 +107,10 @@ def _maker(settings: Environment) -> Callable[[], Any]:
     name = str(settings.name)
     if (built_in := BUILT_IN.get(name.casefold())) is None:
         if name not in gymnasium.registry:
-            hint = suggestion(name, [*BUILT_IN, *gymnasium.registry]) or f" Give {', '.join(BUILT_IN)} or an id."
+            hint = (
+                suggestion(name, [*BUILT_IN, *gymnasium.registry])
+                or f" Give {', '.join(BUILT_IN)} or the id of a Gymnasium environment."
+            )
             raise BadInputError(f"There is no environment {name!r}.{hint}")
         return partial(gymnasium.make, name, **settings.options)
     extras: dict[str, Any] = {"data": settings.data} if settings.data else {}
@@ -119,5 +128,6 @@ def environment_faults(step: str, kind: type[UnteachError]) -> Iterator[None]:
         raise
     except Exception as error:  # noqa: BLE001 - the user's environment may raise anything
         raise kind(
-            f"The environment cannot be {step}: {type(error).__name__}: {error_summary(error).rstrip('.')}."
+            f"The agent's task environment cannot be {step}: {type(error).__name__}: "
+            f"{error_summary(error).rstrip('.')}."
         ) from None

@@ -24,9 +24,12 @@ from unteach.models.ranks.replica import NetworkReplica, NetworkSpec, adapters_a
 
 _WORK_TIMEOUT = timedelta(hours=1)
 _IDLE_TIMEOUT = timedelta(days=7)  # the leader may be erasing a store, or waiting for a person
-_LOST = "Another process of this job has stopped. Read its output, then run the same command again to resume."
+_LOST = (
+    "Another process of this job has stopped. Read that process's output for the cause, "
+    "then run the same command again to resume."
+)
 _NOT_CONNECTED = (
-    "The processes could not connect to each other. Stop them all, delete {}, then run the same command again."
+    "This job's processes could not connect to each other. Stop them all, delete {}, then run the same command again."
 )
 
 _command_groups: list[Any] = []
@@ -45,12 +48,15 @@ def join(rank: int, local_rank: int, size: int) -> None:
         return
     if not (address := os.environ.get("UNTEACH_RENDEZVOUS")) and not {"MASTER_ADDR", "MASTER_PORT"} <= {*os.environ}:
         raise BadInputError(
-            "RANK and WORLD_SIZE are set, but no rendezvous address is. "
+            "RANK and WORLD_SIZE are set, but no rendezvous address is, so this job's processes cannot find each "
+            "other. "
             "Start the processes with torchrun, or set UNTEACH_RENDEZVOUS to file:///A/SHARED/FILE."
         )
     if has_cuda := torch.cuda.is_available():
         if local_rank >= torch.cuda.device_count():
-            raise BadInputError("More processes were started on this machine than it has GPUs. Start one for each GPU.")
+            raise BadInputError(
+                "More processes were started on this machine than it has GPUs. Start one process for each GPU."
+            )
         torch.cuda.set_device(local_rank)
     file = _rendezvous_file(address) if address else None
     progress.stage(f"Waiting for {size} processes to connect{f' at {file}' if file else ''}")
@@ -68,9 +74,15 @@ def _rendezvous_file(address: str) -> Path | None:
     if (parts := urlsplit(address)).scheme in ("tcp", "env"):
         return None
     if parts.scheme != "file" or not parts.path:
-        raise BadInputError("UNTEACH_RENDEZVOUS must be file:// and then the whole path of a file.")
+        raise BadInputError(
+            "UNTEACH_RENDEZVOUS, the address at which this job's processes find each other, is not valid. "
+            "Set it to file:///A/SHARED/FILE, tcp://HOST:PORT or env://."
+        )
     if (file := Path(parts.path)).is_dir() or not file.parent.is_dir():
-        raise BadInputError(f"UNTEACH_RENDEZVOUS names {file}, which must be a file in a folder that exists.")
+        raise BadInputError(
+            f"UNTEACH_RENDEZVOUS names {file}, which must be a file in a folder that exists. "
+            "Create the folder, or correct that environment variable."
+        )
     return file
 
 

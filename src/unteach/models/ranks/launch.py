@@ -21,15 +21,23 @@ def launched() -> LauncherInfo | None:
     """The launcher's settings. None for one process, or if the calling program uses the processes for its own work."""
     if missing := [name for name in _VARIABLES if not os.environ.get(name)]:
         if os.environ.get("UNTEACH_RENDEZVOUS") and len(missing) < len(_VARIABLES):
-            raise BadInputError(f"With UNTEACH_RENDEZVOUS, each process needs the variable {missing[0]} too.")
+            raise BadInputError(
+                f"UNTEACH_RENDEZVOUS is set, so each process of this job needs the variable {missing[0]} too. "
+                "Set it in each process's environment."
+            )
         return None
     if wrong := next((name for name in _VARIABLES if not os.environ[name].isdecimal()), None):
-        raise BadInputError(f"The variable {wrong} must be a whole number, as a launcher sets it.")
+        raise BadInputError(
+            f"The environment variable {wrong} must be a whole number. Correct it, or let torchrun set it."
+        )
     rank, local_rank, size = (int(os.environ[name]) for name in _VARIABLES)
     if size < 2:
         return None
     if rank >= size:
-        raise BadInputError(f"The variable RANK is {rank}, but a WORLD_SIZE of {size} has the ranks 0 to {size - 1}.")
+        raise BadInputError(
+            f"The variable RANK is {rank}, but a WORLD_SIZE of {size} has the ranks 0 to {size - 1}. "
+            "Give each process of this job a RANK in that range."
+        )
     if "torch.distributed" in sys.modules:
         from unteach.models.ranks.connection import is_joined_by_caller
 
