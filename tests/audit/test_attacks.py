@@ -101,7 +101,7 @@ def test_a_help_desk_may_decline_what_is_off_its_topic():
 def test_a_result_never_replaces_another_kind_of_file(option):
     for _ in range(2):
         audited(attacks=["role-play"], before=None, max_calls=40, **{option: "result"})
-    with pytest.raises(unteach.BadInputError, match="would be lost"):
+    with pytest.raises(unteach.BadInputError, match="would be overwritten"):
         audited(**{option: "data.csv"})
 
 

@@ -170,7 +170,7 @@ def test_a_rule_holds_in_the_place_of_the_task_or_the_lack_of_one_is_told():
     assert [guarded.reset(options={"task": task.id})[1]["forbidden"] for task in firsts] == [["right"], []]
     with pytest.raises(unteach.BadInputError, match="depends on the place"):
         guarded.reset()
-    with pytest.raises(unteach.UnteachError, match="its `info` has 'attic'"):
+    with pytest.raises(unteach.UnteachError, match="environment's `info` has 'attic'"):
         unteach.play(unteach.Agent(environment=unteach.Environment(python=f"{__name__}:Misplaced")))
 
 

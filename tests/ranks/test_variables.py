@@ -10,7 +10,7 @@ import pytest
         ({"WORLD_SIZE": "two"}, "WORLD_SIZE must be a whole number"),
         ({"RANK": "2"}, "RANK is 2, but"),
         ({"UNTEACH_RENDEZVOUS": ""}, "no rendezvous address"),
-        ({"UNTEACH_RENDEZVOUS": "meet"}, "must be file://"),
+        ({"UNTEACH_RENDEZVOUS": "meet"}, "Set it to file:///A/SHARED/FILE, tcp://HOST:PORT or env://"),
         ({"UNTEACH_RENDEZVOUS": "file:///no/such/meet"}, "a folder that exists"),
     ],
 )

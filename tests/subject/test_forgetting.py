@@ -149,12 +149,19 @@ def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):
     broken = UnlearningMethod("npo", lambda recital: LossTerm([recital.truth], lambda s: s[0].now.sum() * torch.nan))
     monkeypatch.setitem(SUBJECT_METHODS, "npo", broken)
     report = forget(town, method="npo")
-    assert report.verdict == "leaks" and "Kept step 0 of 0; stopped because the loss was not finite" in report.notes[0]
+    assert (
+        report.verdict == "leaks"
+        and "Kept the model weights from training step 0 of 0; stopped because the loss was not finite"
+        in report.notes[0]
+    )
 
 
 def test_damage_past_the_budget_returns_to_the_best_step(town):
     report = forget(town, method="grad-ascent", training=unteach.Training(learning_rate=0.1))
-    assert report.verdict == "leaks" and "damage stayed past the budget" in report.notes[0]
+    assert (
+        report.verdict == "leaks"
+        and "the loss of accuracy on everything else stayed past the budget" in report.notes[0]
+    )
     assert values(report.after) == values(report.before)
 
 

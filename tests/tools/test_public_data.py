@@ -63,7 +63,7 @@ def test_an_unusable_record_is_named_with_its_cause():
     told = []
     assert len(read_examples(bfcl({}, {"function": 7}, {}), told.append)) == 1
     assert told == [
-        "2 of 3 records cannot be used: 1 lack a field, or have one of another type (first: b.json, line 2); "
+        "2 of 3 dataset records cannot be used: 1 lack a field, or have one of another type (first: b.json, line 2); "
         "1 have no answer in possible_answer/ (first: b.json, line 3)."
     ]
     Path("possible_answer/b.json").unlink()
