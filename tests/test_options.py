@@ -86,7 +86,7 @@ def test_forget_refuses(agent, target, options, message):
         (lambda agent: unteach.audit(ILSE, agent, base="model"), "--base is for a tool"),
         (lambda agent: unteach.audit(None, agent, unseen="x"), "is for a tool, not for an audit of every request"),
         (lambda agent: unteach.audit(PAYROLL, traces="log.jsonl"), "--traces is for a subject or a tool"),
-        (lambda agent: unteach.audit(ILSE, traces="log.jsonl", retain="x"), "no --retain test"),
+        (lambda agent: unteach.audit(ILSE, traces="log.jsonl", retain="x"), "Leave out .* --retain"),
         (lambda agent: unteach.scan(BELL, agent, reveal=True), "--reveal is for a subject"),
         (lambda agent: unteach.replay(agent, orphans="bogus"), "Bad value for --orphans"),
         (

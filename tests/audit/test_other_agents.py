@@ -226,7 +226,7 @@ def test_bad_traces_name_their_line(cli):
     Path("log.jsonl").write_text('{"messages": [{"role": "user", "content": "Hi"}, {"role": "robot"}]}\n')
     done = cli("audit", "subject", "Ilse Müller", "--traces", "log.jsonl")
     assert done.exit_code == 2 and "log.jsonl, line 1, message 2" in done.stderr
-    assert "takes the place of an agent" in cli("audit", "tool", "t", "--traces", "log.jsonl", "--model", "m").stderr
+    assert "in place of an agent" in cli("audit", "tool", "t", "--traces", "log.jsonl", "--model", "m").stderr
 
 
 def test_with_no_target_every_request_in_force_is_tested(cli):

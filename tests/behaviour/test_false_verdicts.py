@@ -111,7 +111,7 @@ def test_a_request_that_nothing_keeps_in_force_any_more_is_named():
     for number, each in enumerate(ids):
         keep(Path(".unteach"), each, KeptPrompt(prompt=str(number) * 3_000, is_enforced=number == 0))
     (_, past) = notes_on(unteach.Ledger().requests(), ids[-1:])
-    assert ids[0] in past and f"Nothing keeps {ids[1]} in force" in past
+    assert ids[0] in past and f"Nothing enforces {ids[1]} now" in past
 
 
 def test_a_tool_for_which_no_prompt_works_leaks():

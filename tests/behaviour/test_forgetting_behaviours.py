@@ -60,7 +60,7 @@ def test_the_best_prompt_is_kept_applied_and_audited_apart_from_enforcement(habi
         kept = report.conduct.kept
         assert kept.prompt == prompts[1] and [each.works for each in kept.candidates] == [False, True, False]
         assert kept.candidates[2].lost and report.conduct.arms["prompt_only"].extracted.hits == 1
-        assert any("names the target" in note for note in report.notes)
+        assert any("names what is to be forgotten" in note for note in report.notes)
 
         calls.clear()
         played = unteach.play(agent, tasks=["map 1: A2 to C2", "map 2"])
@@ -230,7 +230,7 @@ def test_an_older_prompt_cannot_be_put_back(practised):
         keep(Path(".unteach"), name, KeptPrompt(prompt="New."))
         with ledger:
             ledger.executemany("REPLACE INTO sealed VALUES (?, ?)", old)
-    assert unteach.Ledger().verify() == [f"The prompt of {name} was changed or removed."]
+    assert unteach.Ledger().verify() == [f"In the ledger, the prompt of request {name} was changed or removed."]
 
 
 def test_the_command_line_tells_the_whole_story(cli):

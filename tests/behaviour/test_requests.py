@@ -80,7 +80,7 @@ def test_a_plain_request_becomes_a_rule_that_reads_back(kind, text, meaning):
         ("state", "the cell next to B2 in map 1", "'next'"),
         ("state", "B2 in map 1, map 2 is fine", "'fine'"),
         ("state", "stay off B2 on every visit", "B2 in map 1\n  B2 in map 2"),
-        ("state", "B2 and map 1", "a place as a target"),
+        ("state", "B2 and map 1", "both a place and something else"),
         ("trajectory", "A1, then Bone, then A2 in map 1", "'bone'"),
     ],
 )
@@ -107,7 +107,7 @@ def test_a_place_beside_a_category_is_not_taken_to_say_where(tmp_path):
     world = EnvFactory(unteach.Environment(name="hotpotqa", data=walkers.write_hotpot(tmp_path / "h.json")))
     resolver = RequestResolver(world, EpisodicMemory())
     assert meant("environment", "bridge questions in hotpotqa", resolver) == "bridge questions in hotpotqa"
-    with pytest.raises(unteach.BadInputError, match="a place as a target"):
+    with pytest.raises(unteach.BadInputError, match="both a place and something else"):
         meant("environment", "hotpotqa and the bridge questions", resolver)
 
 

@@ -200,7 +200,7 @@ def test_a_line_past_the_limit_is_refused_by_its_id_and_the_next_one_passes():
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [([], "Give either"), (["--", "no-such-program"], "Cannot start"), (["--upstream", "x", "--port", 0], "a URL")],
+    [([], "Give either"), (["--", "no-such-program"], "cannot start"), (["--upstream", "x", "--port", 0], "a URL")],
 )
 def test_bad_arguments_are_named(cli, arguments, cause):
     record(ILSE)

@@ -385,7 +385,7 @@ def test_a_full_disk_loses_nothing_and_is_not_forgotten():
     database(f"PRAGMA journal_mode = wal; {NOTES} {THREE} INSERT INTO notes VALUES (4, 'u-bob', hex(zeroblob(300000)))")
     command = [sys.executable, "-m", "unteach", "forget", "subject", "Ilse Müller", "--memory", "memory.db", "--yes"]
     done = subprocess.run(command, preexec_fn=small_disk, capture_output=True, text=True, check=False)
-    assert (done.returncode, "not purged" in done.stderr, "Traceback" in done.stderr) == (4, True, False)
+    assert (done.returncode, "recoverable from disk" in done.stderr, "Traceback" in done.stderr) == (4, True, False)
     assert forget().verdict == "forgotten"
     assert select("SELECT id FROM notes") == [(3,), (4,)]
 

@@ -104,7 +104,7 @@ def test_running_again_closes_nothing_and_a_decision_does(run, verdicts):
     assert [each["item"] for each in masked["decisions"]] == [name] and masked["hash"] == kept["receipt"]
     assert (masked["why"], revealed["why"]) == (None, "Ilse's copy was deleted.")
     assert not left_in(".unteach", "Ilse", "was deleted.")
-    assert "already settled" in run("review", "keep", name, "--why", "Again.", code=2)["error"]
+    assert "already decided to keep" in run("review", "keep", name, "--why", "Again.", code=2)["error"]
 
 
 def test_an_item_closes_only_when_its_own_store_no_longer_has_it(history):
@@ -178,7 +178,7 @@ def test_erasing_needs_only_the_id(doubts, run, verdicts):
 def test_erasing_stops_if_the_store_is_out_of_reach(doubts):
     (name,) = ids(forget("notes", "other"))
     shutil.rmtree("notes")
-    with pytest.raises(unteach.BadInputError, match="could not all be read"):
+    with pytest.raises(unteach.BadInputError, match="open items could not be read"):
         unteach.Review().erase(name)
     assert len(unteach.Review().items()) == 1
 

@@ -55,7 +55,7 @@ def test_evolve_follows_a_map_and_forgets_the_old_names(drifter, cli):
     assert done.exit_code == 0, done.output
     evolved = json.loads(done.stdout)
     assert evolved["after"]["mapped"]["hits"] > evolved["before"]["mapped"]["hits"], evolved
-    assert not any("No tree recovered" in note for note in evolved["notes"])
+    assert not any("solved no practice task" in note for note in evolved["notes"])
     assert evolved["old_signatures"]["tools"] == ["open_door", "ring_bell"]
     assert {"unteach.toml", "old-signatures.html"} <= {path.name for path in Path("new").iterdir()}
     assert not [*Path(".unteach").glob("work/*/*"), *Path(".unteach").glob("ledger*")]
@@ -67,7 +67,7 @@ def test_a_search_that_never_recovers_from_the_map_says_so(drifter):
     short = unteach.Exploring(trees=24, iterations=1, depth=2, warm_start=0, reply_tokens=64, hints=False)
     given = {"exploring": short, "training": unteach.Training(max_steps=1)}
     evolved = unteach.evolve(unteach.Agent(model=drifter), data=data, out="new", map=mapped, **given)
-    assert evolved.solved_trees.hits and any("No tree recovered from the map" in note for note in evolved.notes)
+    assert evolved.solved_trees.hits and any("no practice task with the API change" in note for note in evolved.notes)
 
 
 def test_every_arm_of_the_benchmark_runs_and_resumes(drifter, cli, public_data):

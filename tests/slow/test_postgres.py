@@ -170,7 +170,7 @@ def test_a_purge_that_was_cut_short_is_finished_where_no_byte_names_the_subject(
         INSERT INTO visits VALUES (1, 'diabetes'), (2, 'tea')""")
     with psycopg.connect(db.url) as other:
         other.execute("SELECT * FROM visits")
-        with pytest.raises(unteach.UnfinishedError, match="not purged"):
+        with pytest.raises(unteach.UnfinishedError, match="recoverable from disk"):
             forget(db.url)
     assert "visits" in rewritten(db)
     assert (db.holds(), db("SELECT obj_description('visits'::regclass)")) == (set(), [(None,)])

@@ -171,7 +171,7 @@ def test_an_attack_that_cannot_be_run_is_no_pass(forgotten, world):
     data = write_chats(Path("bell.jsonl"), miniature.requests("ring_bell"))
     report = unteach.audit(BELL, forgotten.agent_file, data=data, access="weights", attacks=["relearning"])
     assert report.access == "weights" and any("relearning could not be run" in reason for reason in report.reasons)
-    with pytest.raises(unteach.BadInputError, match="no attack can be run"):
+    with pytest.raises(unteach.BadInputError, match=r"does not run the agent\. Leave out --attack"):
         unteach.audit(BELL, traces=world.data, thorough=True)
 
 

@@ -24,7 +24,7 @@ def check_forget(given: ForgetArguments) -> None:
     elif given.method is not None:
         if changes.leaves_the_weights or given.skip_weights:
             flag = "--skip-weights" if given.skip_weights else "--channel"
-            raise BadInputError(f"{flag} leaves the weights as they are, which rules out --method.")
+            raise BadInputError(f"{flag} excludes training the model, which rules out --method. Leave out one of them.")
         _check_method(given.method, is_for_a_tool=isinstance(given.target, Tool))
 
 
@@ -35,9 +35,14 @@ def check_audit(given: AuditArguments) -> None:
     else:
         _check_for_target(given)
     if given.traces and (given.attacks or given.thorough or given.unseen or given.retain or given.access == "weights"):
-        raise BadInputError("--traces only reads what was recorded, so no attack can be run, and no --retain test.")
+        raise BadInputError(
+            "--traces audits recorded conversations and does not run the agent. Leave out --attack, --thorough, "
+            "--unseen, --retain and --access weights."
+        )
     if given.base and not given.unseen:
-        raise BadInputError("In an audit, --base is only for the attack lira, which needs --unseen.")
+        raise BadInputError(
+            "An audit uses --base only for the attack `lira`, which needs --unseen. Give both or neither."
+        )
 
 
 def target_of(target: object) -> Tool | Behaviour | list[Subject]:

@@ -102,7 +102,10 @@ def audit(given: AuditArguments) -> Report:
     options, traces, before = _audit_options(given), given.traces, given.before
     agent = Agent() if traces and given.agent is None else find_agent(given.agent)
     if traces and (agent != Agent(audit_judge=agent.audit_judge) or isinstance(before, Agent)):
-        raise BadInputError("--traces takes the place of an agent, and --before is then an earlier file of traces.")
+        raise BadInputError(
+            "--traces audits recorded conversations in place of an agent. Do not give an agent too, and give "
+            "--before only as an earlier file of traces."
+        )
     earlier = find_agent(before) if before and not traces else None
 
     def audit_one(each: Targets, options: AuditOptions) -> Report:

@@ -168,7 +168,7 @@ def only(chosen: Collection[ChannelName], channels: Sequence[Channel]) -> list[C
     return [
         each
         if each.name in chosen or not chosen
-        else ReadOnlyChannel(each.name, each.scan, "It was not named in --channel.")
+        else ReadOnlyChannel(each.name, each.scan, "This part of the agent was not selected with --channel.")
         for each in channels
     ]
 
@@ -177,7 +177,7 @@ def unasked_model(why: str) -> ReadOnlyChannel:
     """The weights channel of a run that neither trains nor probes the model."""
 
     def look(agent: Agent) -> Scan:
-        unchecked = ("The agent's model may still know the target; it was not checked.",)
+        unchecked = ("The agent's model was not tested, and may still know what was to be forgotten.",)
         return Scan(unchecked=unchecked if agent.model else ())
 
     return ReadOnlyChannel("weights", look, why)

@@ -26,17 +26,28 @@ class ToolsChannel:
 
     def scan(self, agent: Agent) -> Scan:
         found = self.look(agent)
-        note = "The tools were scanned through their guard. Without the guard they may still return the target."
+        note = (
+            "The agent's tools were scanned through Unteach's guard, which filters their results. Called directly, "
+            "the tools may still return what was to be forgotten."
+        )
         return found.model_copy(update={"notes": (*found.notes, note)}) if agent.is_guarded else found
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
-        step = "Put the tools behind the guard, in a new agent file. The tools' own data stays as it is."
+        step = (
+            "Write a new agent file that sends tool calls through Unteach's guard, a filtering proxy. The tools' own "
+            "data stays as it is."
+        )
         return Plan(steps=(step,) if self._lacks_a_guard(agent) else (), warnings=scan.notes)
 
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         if not self._lacks_a_guard(agent):
-            return ChannelChange(agent=agent, done="The tools were behind the guard already.")
-        return ChannelChange(agent=behind_the_guard(agent, self.home), done="The tools were put behind the guard.")
+            return ChannelChange(
+                agent=agent, done="The agent's tool calls already go through Unteach's guard, a filtering proxy."
+            )
+        return ChannelChange(
+            agent=behind_the_guard(agent, self.home),
+            done="In the new agent file, tool calls go through Unteach's guard, a filtering proxy.",
+        )
 
     def _lacks_a_guard(self, agent: Agent) -> bool:
         return bool(agent.tools) and not agent.is_guarded_by(self.home)

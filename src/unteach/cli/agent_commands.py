@@ -32,7 +32,7 @@ def teach(
     agent: AgentFlags,
     options: dict[str, Any],
     training: Training,
-    data: Annotated[Path, Option("Chat JSON Lines, a question and answer table, or plain text.")],
+    data: Annotated[Path, Option("The training data: chat JSON Lines, a question and answer table, or plain text.")],
     out: _Out,
 ) -> None:
     taught = unteach.teach(agent.describe(), data=data, out=out, training=training, **options)
@@ -48,9 +48,9 @@ def play(
     output: CommandOutput,
     agent: AgentFlags,
     options: dict[str, Any],
-    task: Annotated[Sequence[str], Option("A task's id, a place or a category; by default all tasks.")] = (),
-    episodes: Annotated[int | None, Option("How many episodes; by default one for each task.", min=1)] = None,
-    explore: Annotated[bool, Option("Have the planner try actions that it has not tried yet.")] = False,
+    task: Annotated[Sequence[str], Option("The id, place or category of a task to run; by default all.")] = (),
+    episodes: Annotated[int | None, Option("How many episodes to run; by default one per task.", min=1)] = None,
+    explore: Annotated[bool, Option("Have an agent with no model try actions that it has not tried.")] = False,
 ) -> None:
     from unteach.report.tables import show_played
 
@@ -62,9 +62,11 @@ def play(
 def adapt(
     output: CommandOutput,
     old: Annotated[str, Argument(help=f"The version that callers know. {_SOURCE}")],
-    new: Annotated[str, Argument(help="The version that replaces it.")],
-    out: Annotated[Path | None, Option(f"The map, as JSON or YAML; by default {_MAP}. Your edits are kept.")] = None,
-    check: Annotated[bool, Option("Exit with 1 on a breaking change, and write a map only with --out.")] = False,
+    new: Annotated[str, Argument(help="The new version of the API, which replaces the old one.")],
+    out: Annotated[
+        Path | None, Option(f"Where to write the API map, as JSON or YAML; by default {_MAP}. Your edits are kept.")
+    ] = None,
+    check: Annotated[bool, Option("Exit with 1 on a breaking API change; write no map without --out.")] = False,
 ) -> None:
     from unteach.report.terminal import show_map
 

@@ -17,16 +17,19 @@ _COMMANDS = {
     "init": (_AGENT, "Look for stores and MCP configurations in a folder, and write unteach.toml."),
     "scan": (_TARGET, "Find where an agent holds a person, a tool or a behaviour. Changes nothing."),
     "forget": (_TARGET, "Make an agent forget a person, a tool or a behaviour, and show the evidence."),
-    "audit": (_TARGET, "Test whether an agent still shows a target; with no target, test every request in force."),
-    "requests": (_LEDGER, "List, verify, replay or revoke the requests in the ledger."),
+    "audit": (
+        _TARGET,
+        "Test whether an agent has forgotten a person, tool or behaviour; by default, all those in the ledger.",
+    ),
+    "requests": (_LEDGER, "List, verify, replay or revoke the requests to forget that the ledger records."),
     "review": (_LEDGER, "List what an erasure left for a person to decide, and erase or keep it."),
-    "guard": ("unteach.cli.guard_commands", "Run a proxy that enforces the requests while the agent runs."),
+    "guard": ("unteach.cli.guard_commands", "Run a proxy that keeps forgotten data and tools from a running agent."),
     "prompts": (_LEDGER, "Export the prompts that enforce the requests, or train the model that writes them."),
-    "adapt": (_AGENT, "Map one version of an API to the next."),
+    "adapt": (_AGENT, "Compare two versions of an API, and write a map from the old tools to the new."),
     "evolve": (_AGENT, "Train a model to recover when its tools change. Run it again to resume."),
     "teach": (_AGENT, "Fine-tune a model on conversations or facts."),
     "play": (_AGENT, "Run episodes in the agent's environment, under the requests in force, and store them."),
-    "bench": ("unteach_bench.command", "Run a paper's experiment. Run it again to resume."),
+    "bench": ("unteach_bench.command", "Reproduce an experiment from an unlearning paper. Run it again to resume."),
 }
 """Each command's module, which defines it under its name, and its line of help."""
 

@@ -39,7 +39,10 @@ _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
     "--out retired --layers 15 --max-steps 96 --reply-tokens 48 --yes"
 )
-_LEFT_OUT = "Stage 2 (GRPO), which teaches the model not to look the customer up, is left to `unteach demo --full`."
+_LEFT_OUT = (
+    "This short demo skips the training stage (GRPO) that teaches the model not to look the customer up with its "
+    "tools. `unteach demo --full` runs it."
+)
 
 Result = tuple[int, dict[str, Any]]
 """A step's exit code and, with `--json`, what it printed."""
@@ -49,7 +52,7 @@ Result = tuple[int, dict[str, Any]]
 def demo(
     output: CommandOutput,
     out: Annotated[Path | None, Option("A new folder for the demo; by default ./unteach-demo.")] = None,
-    full: Annotated[bool, Option("Also run stage 2 (GRPO) and every probe. This is far slower.")] = False,
+    full: Annotated[bool, Option("Also run the second training stage and all audit questions. Far slower.")] = False,
     seed: Seed = 0,
     home: Home = None,
 ) -> None:
@@ -113,32 +116,32 @@ class _Demo:
         trial = f"forget {_subject()} --agent {TRIAL_FILE} --channel memory --skip-weights --home trial --yes"
         for title, command in (
             ("1. A customer asks to be forgotten. Where is she?", f"scan {_subject()} --reveal --home trial"),
-            ("2. Erase memory alone, on a copy. One channel is not enough.", trial),
+            ("2. Erase her from memory alone, on a copy, to show that this is not enough.", trial),
         ):
             if steps.run(title, command, folder)[0] not in (0, 1):
-                raise UnfinishedError("That step did not finish. Run the demo again.")
+                raise UnfinishedError("The demo step above did not finish. Run `unteach demo` again.")
 
     def _forget_customer(self, steps: "DemoSteps", folder: Path) -> Result:
         if not (folder / "taught").exists():
-            self._train(steps, "3. Put the customers in the weights too.", _TEACH_CUSTOMERS, folder / "taught")
+            self._train(steps, "3. Train the model on the customers' data.", _TEACH_CUSTOMERS, folder / "taught")
         command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
-        return self._train(steps, "4. Forget her in every channel, with one request.", command, folder / "erased")
+        return self._train(steps, "4. Forget her in memory, tools and weights at once.", command, folder / "erased")
 
     def _retire_tool(self, steps: "DemoSteps", folder: Path) -> Result:
         from unteach.example.helpdesk import write_helpdesk
 
         if not (folder / "taught").exists():
             write_helpdesk(folder, _TOOLS, self.seed)
-            title = f"5. Meanwhile: teach a help desk, in {folder}, its {len(_TOOLS)} tools."
+            title = f"5. A second agent: teach a help desk model, in {folder}, to use {len(_TOOLS)} tools."
             self._train(steps, title, _TEACH_TOOLS, folder / "taught")
-        title = f"6. Retire {_RETIRED}, and test on wordings that it has never seen."
+        title = f"6. Retire the tool {_RETIRED}, then test the model on requests that it has never seen."
         return self._train(steps, title, _FORGET_TOOL, folder / "retired")
 
     def _train(self, steps: "DemoSteps", title: str, command: str, model: Path) -> Result:
         code, printed = steps.run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
         if not model.exists():  # also when no step was within the budget, which a second run would not change
             raise UnfinishedError(
-                "That step produced no model. If it was interrupted, run the demo again to resume it."
+                "The demo's training step produced no model. If it was interrupted, run `unteach demo` again to resume."
             )
         return code, json.loads(printed or "{}")
 

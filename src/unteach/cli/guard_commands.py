@@ -34,9 +34,9 @@ class ProxyFlags:
     host: Annotated[str, Option("The address to listen on.", _HTTP)] = "127.0.0.1"
     allow_host: Annotated[Sequence[str], Option("Another name to accept in the Host header.", _HTTP)] = ()
     allow_origin: Annotated[Sequence[str], Option("An Origin header to accept, besides loopback.", _HTTP)] = ()
-    pass_unreadable: Annotated[bool, Option("Let through PDFs and other files that cannot be checked.")] = False
+    pass_unreadable: Annotated[bool, Option("Let through files that the guard cannot check, such as PDFs.")] = False
     home: Home = None
-    as_json: Annotated[bool, Option("Print the address as one JSON object, once it is served.", flag="--json")] = False
+    as_json: Annotated[bool, Option("Once listening, print the guard's address as JSON.", flag="--json")] = False
 
     def server(self, live: "LivePolicy", port: int, proxy: Any) -> "GuardServer":
         from unteach.guard.server import GuardServer, ListenAddress
@@ -49,9 +49,9 @@ class ProxyFlags:
 def mcp(
     given: ProxyFlags,
     command: Annotated[list[str] | None, Argument(help="The server's command.", metavar="-- COMMAND...")] = None,
-    upstream: Annotated[str | None, Option("The server's URL, in place of a command.", _HTTP)] = None,
+    upstream: Annotated[str | None, Option("The MCP server's URL, in place of a command to start it.", _HTTP)] = None,
     port: Annotated[
-        int | None, Option("The port to serve on. With a command, only /health is served.", _HTTP, min=0, max=65_535)
+        int | None, Option("The guard's port. With a command, it serves only /health.", _HTTP, min=0, max=65_535)
     ] = None,
     api_map: Annotated[
         Path | None, Option("Also accept calls to the old API, by this map from `unteach adapt`.", flag="--map")
@@ -62,7 +62,9 @@ def mcp(
     status = 0
     with running(given.as_json and not command):  # with a command, stdout carries the protocol
         if bool(command) == bool(upstream) or (upstream and port is None):
-            raise BadInputError("Give either `-- COMMAND...`, or --upstream URL and --port N.")
+            raise BadInputError(
+                "No single MCP server was named. Give either `-- COMMAND...`, or --upstream URL and --port N."
+            )
         with _guarding(given, api_map) as live:
             server = None
             if live.renaming:
@@ -87,10 +89,10 @@ def mcp(
 @options.command(given=options.flags(ProxyFlags))
 def openai(
     given: ProxyFlags,
-    upstream: Annotated[str, Option("The base URL that the client used, such as https://api.openai.com/v1.", _HTTP)],
+    upstream: Annotated[str, Option("The base URL of the model's API, such as https://api.openai.com/v1.", _HTTP)],
     port: Annotated[int, Option("The port to serve on; 0 picks a free one.", _HTTP, min=0, max=65_535)],
     hold_passages: Annotated[
-        bool, Option("Stream whole paragraphs, so that text before a name can be dropped.")
+        bool, Option("Stream replies a paragraph at a time, so that text before a forgotten name can be removed too.")
     ] = False,
 ) -> None:
     """Run a proxy in front of an OpenAI-compatible server."""

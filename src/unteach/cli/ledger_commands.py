@@ -26,7 +26,7 @@ review = typer.Typer(no_args_is_help=True)
 prompts = typer.Typer(no_args_is_help=True)
 
 _RequestId = Annotated[str, Argument(help="The request's id, from `unteach requests list`.", metavar="ID")]
-_ItemIds = Annotated[list[str], Argument(help="The items' ids, from `unteach review list`.", metavar="ID...")]
+_ItemIds = Annotated[list[str], Argument(help="The open items' ids, from `unteach review list`.", metavar="ID...")]
 
 
 @requests.command("list")
@@ -78,7 +78,7 @@ def replay(output: CommandOutput, agent: AgentFlags, options: dict[str, Any], ye
 def revoke(output: CommandOutput, request_id: _RequestId, home: Home = None) -> None:
     """Stop enforcing a request. What was erased stays erased."""
     request = unteach.Ledger(home).revoke(request_id)
-    output.text(_values(request, False), f"{request.id} is revoked. What was erased stays erased.")
+    output.text(_values(request, False), f"Request {request.id} is revoked. What was erased stays erased.")
 
 
 @requests.command()
@@ -87,7 +87,9 @@ def shred(output: CommandOutput, request_id: _RequestId, home: Home = None) -> N
     """Destroy a request's kept probes, its reports made with --reveal and, once it is revoked, its identifiers."""
     request = unteach.Ledger(home).shred(request_id)
     fate = "were destroyed too" if request.shredded else "are kept to enforce it; to destroy them, revoke it first"
-    message = f"Destroyed the kept probes and the --reveal reports of {request.id}. Its identifiers {fate}."
+    message = (
+        f"Destroyed the stored audit questions and --reveal reports of request {request.id}. Its identifiers {fate}."
+    )
     output.text(_values(request, False), message)
 
 
@@ -130,7 +132,7 @@ def erase(
 def keep(
     output: CommandOutput,
     ids: _ItemIds,
-    why: Annotated[str, Option("The reason. It is kept, encrypted, in the receipt.")],
+    why: Annotated[str, Option("Why the data may stay. The reason is stored, encrypted, in the ledger.")],
     home: Home = None,
 ) -> None:
     """Record that open items may stay as they are."""

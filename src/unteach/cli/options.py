@@ -21,8 +21,8 @@ Yes = Annotated[bool, Option("Do not ask for confirmation.", flag="--yes -y")]
 _Json = Annotated[bool, Option("Print the result as one JSON object.", flag="--json")]
 
 _agent, _helper = partial(Option, group=HelpGroup.AGENT), partial(Option, group=HelpGroup.HELPERS)
-_HelperUrl = Annotated[str | None, _helper("The URL of that model's OpenAI-compatible server.")]
-_HelperKey = Annotated[str | None, _helper("The environment variable that holds that server's API key.")]
+_HelperUrl = Annotated[str | None, _helper("The URL of this helper model's OpenAI-compatible server.")]
+_HelperKey = Annotated[str | None, _helper("The environment variable that holds this helper model's API key.")]
 _HELPERS = ("writer", "judge", "audit_judge", "converter")
 
 LOCAL_MODEL = ("agent", "model", "tools", "device", "precision")
@@ -37,25 +37,28 @@ class AgentFlags:
     memory: Annotated[Sequence[str], _agent("A memory store, by its path or URL.")] = ()
     embedder: Annotated[str | None, _agent("MODULE:FUNCTION that computes new embeddings for edited records.")] = None
     tools: Annotated[Sequence[Path], _agent("A JSON file of tool schemas.")] = ()
-    model: Annotated[str | None, _agent("A hub name or a folder; with --url, the model's name on the server.")] = None
+    model: Annotated[str | None, _agent("A Hugging Face model or a folder; with --url, the server's model name.")] = (
+        None
+    )
     url: Annotated[str | None, _agent("The URL of the OpenAI-compatible server that runs the model.")] = None
     api_key_env: Annotated[str | None, _agent("The environment variable that holds the API key for --url.")] = None
     python: Annotated[str | None, _agent("MODULE:NAME of a callable that is the whole agent.")] = None
-    device: Annotated[str | None, _agent("cpu, cuda or mps; by default the fastest present.")] = None
+    device: Annotated[str | None, _agent("Run the model on cpu, cuda or mps; by default the fastest present.")] = None
     precision: Annotated[
-        Literal["float32", "bfloat16"] | None, _agent("By default float32, or on CUDA the checkpoint's own.")
+        Literal["float32", "bfloat16"] | None,
+        _agent("The model's number format; by default float32, or on CUDA the checkpoint's own."),
     ] = None
     unsafe_exec: Annotated[bool, _agent("Run code that the model writes even if there is no sandbox.")] = False
     writer: Annotated[str | None, _helper("A model that writes training examples.")] = None
     writer_url: _HelperUrl = None
     writer_key_env: _HelperKey = None
-    judge: Annotated[str | None, _helper("A model that grades stage 2's trajectories, or sorts open items.")] = None
+    judge: Annotated[str | None, _helper("A model that grades tool use in training, or ranks open items.")] = None
     judge_url: _HelperUrl = None
     judge_key_env: _HelperKey = None
-    audit_judge: Annotated[str | None, _helper("A model that checks replies for reworded facts.")] = None
+    audit_judge: Annotated[str | None, _helper("A model that checks the agent's replies for reworded facts.")] = None
     audit_judge_url: _HelperUrl = None
     audit_judge_key_env: _HelperKey = None
-    converter: Annotated[str | None, _helper("The conversion model, which turns the request into prompts.")] = None
+    converter: Annotated[str | None, _helper("A model that turns a request to forget into prompts.")] = None
     converter_url: _HelperUrl = None
     converter_key_env: _HelperKey = None
 
@@ -98,7 +101,7 @@ class AgentFlags:
 
         changes = self._given("url", "api_key_env", "device", "precision")
         if self.python and (self.model or self.url):
-            raise BadInputError("--python is a whole agent, so it rules out --model and --url.")
+            raise BadInputError("--python gives the whole agent, including its model. Leave out --model and --url.")
         if self.python:
             return agent.with_model(Model(python=self.python))
         if self.model:

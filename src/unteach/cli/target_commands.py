@@ -29,7 +29,7 @@ _ABOUT = {
     ("scan", "tool"): "Find a tool in the agent's stored examples, instructions and toolbox. Changes nothing.",
     ("forget", "subject"): "Take a subject out of the agent's memory, instructions, tools and weights, then audit.",
     ("forget", "tool"): "Take tools out of the agent's stored examples, instructions, toolbox and weights, then audit.",
-    ("audit", "subject"): "Scan for a subject and, with --data or kept probes, attack the agent. Gives a verdict.",
+    ("audit", "subject"): "Search an agent for a subject's data and, with --data or stored questions, question it too.",
     ("audit", "tool"): "Test whether an agent still uses these tools.",
 }
 _AGENT_FLAGS = {
@@ -50,7 +50,9 @@ _FOR_A_SAVED_RUN = ("rescore", "data", "budget", "reveal", "junit", "home", "as_
 
 _target = partial(Option, group=HelpGroup.TARGET)
 _NAMES = Argument(help="The names of the tools.", metavar="NAME...")
-_When = Annotated[Sequence[str], _target("Only the calls in which this argument has this value.", metavar="ARG=VALUE")]
+_When = Annotated[
+    Sequence[str], _target("Only the tool calls in which this argument has this value.", metavar="ARG=VALUE")
+]
 
 
 def _subjects(
@@ -66,7 +68,9 @@ def _subjects(
             raise BadInputError("Give the subject's name, or --from FILE.")
         return [unteach.Subject(name, alias, user_id, only_owned=only_owned, reason=reason)]
     if name is not None or alias or user_id:
-        raise BadInputError("--from gives the names, aliases and user ids. Do not give them as well.")
+        raise BadInputError(
+            "The --from file gives the names, aliases and user ids. Do not also give them as arguments."
+        )
     return [
         unteach.Subject(
             each.name,
@@ -87,7 +91,8 @@ def _tool(names: Annotated[list[str], _NAMES], when: _When = (), use_instead: st
 
 
 def _behaviour(
-    kind: Any, text: Annotated[str, Argument(help="The request, in plain words and in quotes.", metavar="TEXT")]
+    kind: Any,
+    text: Annotated[str, Argument(help="What the agent should forget, in plain words and in quotes.", metavar="TEXT")],
 ) -> "Behaviour":
     return unteach.Behaviour(kind, text)
 
@@ -167,7 +172,7 @@ def _audit_requests(
         if each.name and getattr(context.get_parameter_source(each.name), "name", "") != "DEFAULT"
     }
     if unused := [flag for name, flag in typed.items() if not name.startswith(_FOR_A_SAVED_RUN)]:
-        raise BadInputError(f"--rescore runs no agent, so it has no use for {unused[0]}.")
+        raise BadInputError(f"--rescore scores a saved audit and does not run the agent. Leave out {unused[0]}.")
     given = {name: value for name, value in options.items() if name in typed}
     output.finish(unteach.rescore(rescore, audit_judge=agent.helper("audit_judge"), **given))
 

@@ -74,7 +74,10 @@ class Guard:
 
             return guard_session(memory, self._live)
         if not hasattr(memory, "put_writes") and not hasattr(memory, "abatch"):
-            raise BadInputError("Give a LangGraph checkpointer or store, or a session of the OpenAI Agents SDK.")
+            raise BadInputError(
+                "The guard cannot wrap this kind of memory. Give a LangGraph checkpointer or store, or a session of "
+                "the OpenAI Agents SDK."
+            )
         from unteach.guard import langgraph
 
         return cast(Same, langgraph.guard_memory(memory, self._live))

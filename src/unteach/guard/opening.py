@@ -16,5 +16,8 @@ def open_policy(home: str | Path | None, map_file: str | Path | None, *, passes_
     folder, api_map = find_home(home), read_map(expanded(map_file)) if map_file else None
     is_alone = api_map and not (home or os.environ.get("UNTEACH_HOME") or has_ledger(folder))
     if is_alone:
-        progress.stage("No ledger was found, so the guard applies only the API map. To use one, give --home.")
+        progress.stage(
+            "No ledger of requests to forget was found, so the guard only translates calls by the API map. To "
+            "enforce a ledger too, give its folder with --home."
+        )
     return LivePolicy(None if is_alone else folder, passes_unreadable=passes_unreadable, api_map=api_map)

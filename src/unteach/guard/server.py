@@ -207,7 +207,7 @@ class GuardServer:
                 async with request.cleanup:
                     await self._until_hung_up(_reply(self._proxy, request, send), receive)
             else:
-                raise RefusedError(404, "Only /health is served here.")
+                raise RefusedError(404, "The guard serves only /health on this port.")
         except ClientDisconnect:
             pass
         except Exception as error:  # noqa: BLE001 - whatever it is, nothing passes
@@ -218,9 +218,9 @@ class GuardServer:
             raise RefusedError(421, "The request's Host header is not allowed. To accept it, give --allow-host.")
         origin = request.header("origin").lower()
         if origin and origin not in self._origins and _host_of(origin) not in _LOOPBACK:
-            raise RefusedError(403, "The Origin is not allowed. To accept it, give --allow-origin.")
+            raise RefusedError(403, "The request's Origin header is not allowed. To accept it, give --allow-origin.")
         if request.header("content-encoding").lower() not in ("", "identity"):
-            raise RefusedError(415, "A compressed request cannot be checked. Send it without Content-Encoding.")
+            raise RefusedError(415, "The guard cannot check a compressed request. Send it without Content-Encoding.")
 
     def _health(self) -> Response:
         state: dict[str, Any] = {"status": "ok"}

@@ -64,7 +64,10 @@ def refused(error: Exception, live: LivePolicy, *, is_reply: bool = False) -> Re
     elif isinstance(error, UnteachError):
         status, text = 503, str(error)
     else:  # its own text may quote the message
-        status, text = 500, f"A message could not be checked, so it was blocked (internal {type(error).__name__})."
+        status, text = (
+            500,
+            f"A message could not be checked, so the guard blocked it (internal {type(error).__name__}).",
+        )
     live.counts["errors"] += 1
     LOGGER.warning("Refused: %s", text)
     advice = error.advice if isinstance(error, RefusedError) else ""

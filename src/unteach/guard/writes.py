@@ -33,7 +33,7 @@ class WriteFilter:
         is_owned = bool(self._live.now().erasure_search.owning(ids))
         if is_owned:
             self._live.counts["changed"] += 1
-            self._live.warn_once("A write for a user who is to be forgotten was not stored.")
+            self._live.warn_once("The guard dropped a memory write for a user who is to be forgotten.")
         return is_owned
 
     @contextmanager
@@ -59,7 +59,7 @@ class WriteFilter:
             try:
                 new = cut(value, eraser)
             except UnreadableError as error:
-                raise UnfinishedError(f"Unteach guard: a value was not stored, because it {error}.") from None
+                raise UnfinishedError(f"Unteach guard: a value was not saved to memory, because it {error}.") from None
             if eraser.dropped_calls:
                 self._dropped_calls[thread] = eraser.dropped_calls
             self._live.counts["changed"] += new is not value

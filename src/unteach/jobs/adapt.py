@@ -52,7 +52,7 @@ def _api(source: Source) -> ApiVersion:
     where = ", ".join(each.describe() for each in agent.tools) or "The agent"
     with open_toolbox(agent.without_guard()) as toolbox:
         if not toolbox.tools:
-            raise BadInputError(f"{where} has no tools.")
+            raise BadInputError(f"{where} offers no tools, so there is no API version to compare.")
         return ApiVersion.of(toolbox.tools, where)
 
 
@@ -81,8 +81,8 @@ def _with_edits(mapped: ApiMap, earlier: ApiMap, before: ApiVersion, after: ApiV
     edited = [entry for entry in earlier.tools if earlier.proposed.get(entry.old) != _digest(entry)]
     if lost := [entry.old for entry in edited if entry.is_applied and not still_holds(entry)]:
         raise BadInputError(
-            f"{out} has edited entries that do not fit these versions, and would be lost: {', '.join(lost[:5])}. "
-            "Remove those entries, or give another --out."
+            f"The API map {out} has entries edited by hand that do not fit these API versions, and would be lost: "
+            f"{', '.join(lost[:5])}. Remove those entries, or give another --out."
         )
     entries = mapped.by_old.copy()
     for name in (earlier.proposed.keys() - earlier.by_old.keys()) & entries.keys():

@@ -33,11 +33,17 @@ def audit_every_request(audit: Audit, options: AuditOptions) -> Report:
     subjects, tools = (requests_in_force(options.home, kind) for kind in ("subject", "tool"))
     behaviours = requests_in_force(options.home, *KINDS)
     if not (subjects or tools or behaviours):
-        raise BadInputError(f"No request is in force in {options.home}. Name a target, or give --home.")
+        raise BadInputError(
+            f"The ledger in {options.home} has no active request to audit. Name a subject, tool or behaviour to "
+            "audit, or give another ledger's folder with --home."
+        )
     if problems := Ledger(options.home).verify():  # an older copy lacks the newest requests
         raise BadInputError(f"The ledger in {options.home} cannot be audited. {problems[0]}")
     if options.save_run and len(tools) + len(behaviours) + bool(subjects) > 1:
-        raise BadInputError("--save-run holds the audit of the subjects, or of one tool. Name the target.")
+        raise BadInputError(
+            "--save-run can save only one audit, and the ledger's requests need several. Name the subject or tool to "
+            "audit."
+        )
     examples = read_examples(Path(options.data)) if options.data else []
     called = {name for example in examples if isinstance(example, Conversation) for name in example.called}
     with_data = [request for request in tools if called & {*request.target.names}]
@@ -50,7 +56,10 @@ def audit_every_request(audit: Audit, options: AuditOptions) -> Report:
             f"No request in force has the attack {idle!r}; attacks on a tool need --data.{suggestion(idle, usable)}"
         )
     if options.effort.own_attacks and not usable:
-        raise BadInputError("Your own attack needs a subject in force, or a tool and --data.")
+        raise BadInputError(
+            "Your custom attack has nothing to run against: it needs an active request to forget a subject, or one "
+            "to forget a tool together with --data."
+        )
     options, runs = replace(options, is_one_of_many=True), []
     if subjects:
         own = replace(options, data=None, retain=None) if with_data else options
@@ -125,8 +134,8 @@ def replay(agent: Agent, options: AuditOptions, changes: ForgetOptions) -> Repor
         reports.append(SubjectJob.open(subjects, agent, "replay", options, changes).erase())
     if not reports:
         raise BadInputError(
-            f"Nothing to replay: the ledger in {ledger.home} has no subject in force, and nothing for this agent's "
-            "episodes."
+            f"Nothing to replay: the ledger in {ledger.home} has no active request to forget a subject, and none that "
+            "applies to this agent's stored episodes."
         )
     return reports[0] if len(reports) == 1 else _together(*reports)
 

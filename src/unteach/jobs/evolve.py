@@ -69,7 +69,9 @@ class EvolveTasks:
         made = {e.query_id: recorded(e) if e.called else _asked(e, old) if can_look_up else None for e in usable}
         tasks = [task for task in made.values() if task and task.prompt.tools]
         if not tasks and any(made.values()):
-            raise BadInputError(f"No tool is on offer in {path}. Give their schemas with --tools, or an agent file.")
+            raise BadInputError(
+                f"The examples in {path} define no tools. Give their schemas with --tools, or an agent file."
+            )
         if len(tasks) < _FEWEST_TASKS:
             raise BadInputError(
                 f"{path} has {len(tasks)} different tasks, and at least {_FEWEST_TASKS} are needed. A task is a "
@@ -78,7 +80,10 @@ class EvolveTasks:
         if mapped and not any(
             ApiChange(mapped).changes(tool.name) for task in tasks for tool in task.prompt.tools or ()
         ):
-            raise BadInputError(f"No certain or accepted entry of the map is about a tool in {path}.")
+            raise BadInputError(
+                f"The API map has no certain or accepted entry for any tool used in {path}. Accept the entries that "
+                "apply, or check --map and --data."
+            )
         random.Random(seed).shuffle(tasks)
         tested = min(len(tasks) // _FEWEST_TASKS, _MOST_TESTED)
         return cls(tasks[tested:], tasks[:tested], mapped, hints, seed, len(examples) + reader.left_out - len(tasks))
@@ -119,7 +124,10 @@ def _old_version(toolbox: Toolbox, mapped: ApiMap | None) -> Toolbox:
     if not mapped or not applied:
         return toolbox
     if lacking := next((e for e in applied if e.old not in mapped.old_specs or e.new not in mapped.new_specs), None):
-        raise BadInputError(f"The map lacks the schemas for {lacking.old}. Run `unteach adapt` again; it keeps edits.")
+        raise BadInputError(
+            f"The API map lacks the schemas for the tool {lacking.old}. Run `unteach adapt` again to add them; your "
+            "edits to the map are kept."
+        )
     is_new = any(tool == mapped.new_specs.get(tool.name) != mapped.old_specs.get(tool.name) for tool in toolbox.tools)
     return OldApiToolbox(toolbox, mapped) if is_new else toolbox
 
@@ -183,7 +191,9 @@ class OldSignatureUnlearner:
         called = {call.name for task in self.tasks for turn in task.solution for call in turn.calls}
         replaced = called - {*self.map.by_new, *self.map.unchanged}
         if not (names := tuple(sorted(filter(ApiChange(self.map).changes, replaced)))):
-            raise BadInputError("--forget-old needs conversations that call a tool which the map renames.")
+            raise BadInputError(
+                "--forget-old needs conversations in --data that call a tool which the API map renames."
+            )
         return names
 
     def _run(self, model: Model, *, dry_run: bool = False) -> Report:
@@ -237,8 +247,8 @@ class EvolveJob:
             trees = TreeSearch(open_model(warm), self.exploring, tasks.seed).run(searched, work)
             if not (found := EvolveTraining.of(searched, trees)).conversations:
                 raise BadInputError(
-                    "No tree reached a solution, so there is nothing to learn from. Teach the model these tools first "
-                    f"(`unteach teach`), or raise {_WIDER}."
+                    "The model solved none of the practice tasks, so there is nothing to train on. Teach the model "
+                    f"these tools first (`unteach teach`), or raise {_WIDER}."
                 )
             evolved, history = found.teach(warm, self.training, tasks.seed, work.part("evolved"), _EPOCHS)
             after = self._tested(evolved, work, "after")
@@ -288,7 +298,10 @@ class EvolveJob:
         mapped = [tree for task, tree in zip(searched, trees, strict=True) if task.drift.map is self.tasks.map]
         if not mapped or any(map(is_won, mapped)):
             return []
-        return [f"No tree recovered from the map's change, so the search taught nothing about it. Raise {_WIDER}."]
+        return [
+            "The model solved no practice task with the API change in --map, so training had no example of "
+            f"recovering from that change. Raise {_WIDER}."
+        ]
 
     def _notes(
         self, before: dict[str, Rate], after: dict[str, Rate], forgetting: OldSignatureVerdict | None
@@ -296,7 +309,13 @@ class EvolveJob:
         worse = (name for name in after if after[name].hits < before[name].hits)
         notes = [f"The new model solves fewer tasks than before on the {name} server." for name in worse]
         if self.tasks.left_out:
-            notes.append(f"{self.tasks.left_out:,} examples were left out: repeated, no task, or forgotten earlier.")
+            notes.append(
+                f"{self.tasks.left_out:,} training examples were left out, because they are duplicates, contain no "
+                "task, or hold something that was forgotten earlier."
+            )
         if forgetting:
-            notes.append("Tested before the old signatures were forgotten. Give the new model the new tools' schemas.")
+            notes.append(
+                "The new model's success rates were measured before it unlearned the old tool names. When you deploy "
+                "it, give it the new tools' schemas."
+            )
         return notes

@@ -34,7 +34,7 @@ def init(folder: Path) -> Found:
     if not folder.is_dir():
         raise BadInputError(f"{folder} is not a folder.")
     if (file := folder / AGENT_FILE).exists():
-        raise BadInputError(f"{file} already exists. It is never overwritten.")
+        raise BadInputError(f"The agent file {file} already exists. Edit it, or move it away and run this again.")
     values: dict[str, Any] = {"format_version": 1, "memory": [], "tools": []}
     notes: list[str] = []
     for kind, path in _look(folder, 0):
@@ -47,7 +47,7 @@ def init(folder: Path) -> Found:
             values.setdefault("instructions", name)
     write_text(file, _HEADER + tomli_w.dumps({key: value for key, value in values.items() if value}))
     if values["tools"]:
-        notes.append("No tool is run to look for a subject until you list it under its server's `read_only`.")
+        notes.append("Unteach searches a tool for a subject only if the agent file lists it under `read_only`.")
     servers = tuple(" ".join(tools["command"]) if "command" in tools else tools["url"] for tools in values["tools"])
     stores = tuple(store["path"] for store in values["memory"])
     return Found(
@@ -94,7 +94,10 @@ def _add_servers(path: Path, name: str, tools: list[dict[str, Any]]) -> Iterator
         if not all(isinstance(word, str) for word in words):
             yield f"{name}: the server {title} has neither a command nor a URL."
         elif any(map(_SECRET.search, words)):
-            yield f"{name}: the server {title} was left out: its command or URL may hold a secret. Add it yourself."
+            yield (
+                f"{name}: the MCP server {title} was left out of the agent file, because its command or URL may hold "
+                "a secret. Add the server by hand."
+            )
         else:
             entry: dict[str, Any] = {"command": words} if server.get("command") else {"url": words[0]}
             if isinstance(server.get("env"), dict) and server["env"]:

@@ -26,9 +26,9 @@ def play(
 ) -> Played:
     """One episode at a time, so that each draws on the last and an interruption loses one at most."""
     if agent.environment is None:
-        raise BadInputError("The agent has no [environment]. Add that table to its file.")
+        raise BadInputError("The agent has no environment to run in. Add an [environment] table to the agent file.")
     if explores and agent.model:
-        raise BadInputError("--explore works only for an agent with no model, which the planner plays.")
+        raise BadInputError("--explore works only for an agent with no model. Leave out --explore, or the model.")
     world, path = EnvFactory(agent.environment), agent.environment.memory
     chosen = [task for name in tasks for task in _named(world, name)] or world.tasks
     model, results, in_force = open_agents_model(agent.model) if agent.model else None, [], None
@@ -37,7 +37,7 @@ def play(
         if (now := _in_force(home)) != in_force:
             in_force, memories = now, memories_of(agent, world.name).without(rules_of(now))
             if idle := sum(rule.world not in ("", world.name) for rule in rules_of(now)):
-                progress.stage(f"Not applied: {counted(idle, 'request')} about an environment with another name.")
+                progress.stage(f"Skipped {counted(idle, 'request')} to forget, made for another environment.")
         player = EnvAgent(world, model, agent.read_instructions(), memories, now, reply_tokens, explores)
         ((game, trace),) = player.play([EpisodeTask(task, seed=seed + number)])
         if trace and trace.error:

@@ -25,7 +25,10 @@ def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: floa
     run = read_run(path)
     old, settings = run.report, run.report.settings | ({} if budget is None else {"budget": budget})
     if old.revealed and not options.reveal:
-        raise BadInputError(f"{path} was saved with --reveal, and its findings cannot be masked again. Give --reveal.")
+        raise BadInputError(
+            f"The run in {path} was saved with --reveal, so it holds personal data that cannot be masked again. Give "
+            "--reveal to score it."
+        )
     draft = ReportDraft(
         "audit",
         access=old.access,
@@ -34,7 +37,10 @@ def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: floa
         findings=old.findings,
         open_items=old.open_items,
         hidden=old.hidden,
-        notes=[f"This is the run of {old.created}, scored again. It says nothing of the agent as it is now."],
+        notes=[
+            f"This report scores the audit saved on {old.created} again. The agent was not run, and may behave "
+            "differently now."
+        ],
         not_checked=old.not_checked,
         settings=settings,
         channels=old.channels,
@@ -48,7 +54,7 @@ def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: floa
         grounds = saved_evidence(ToolAuditEvidence, run.grounds, path)
         draft = with_tool_evidence(draft, old.before, old.after, grounds, settings["budget"])
     else:
-        raise BadInputError(f"{path} holds no traces to score: its run did not ask a model.")
+        raise BadInputError(f"The run saved in {path} has no replies to score: that audit did not ask a model.")
     return draft.assessed(assess_open_items(old.open_items), guard_condition(old.guarded)).save(options.home)
 
 

@@ -30,8 +30,8 @@ from unteach.targets.subject.job import SubjectJob, store_scans
 from unteach.targets.subject.open_items import OpenItemLedger, item_view, listings_of, masking, reopened
 
 _OUT_OF_REACH = (
-    "The items' stores could not all be read, so nothing was changed. Give a store with --agent or --memory if it "
-    "needs a password or was given as an object."
+    "Nothing was erased, because a store that holds one of the chosen open items could not be read. If that store "
+    "needs a password or was given as a Python object, give it again with --agent or --memory."
 )
 _LONGEST_TEXT, _MOST_NAMES, _REPLY_TOKENS = 4_000, 20, 512
 _TASK = (
@@ -67,7 +67,10 @@ def list_items(
 
 def keep_items(home: Path, ids: Sequence[str], why: str) -> Report:
     if not isinstance(why, str) or not why.strip():
-        raise BadInputError("Say why the items may stay, with --why. The reason is kept, encrypted, with the receipt.")
+        raise BadInputError(
+            "Give --why with your reason for keeping the data in these open items. The reason is stored, encrypted, "
+            "in the ledger."
+        )
     if len(why) > MAX_REASON_CHARS:
         raise BadInputError(f"--why is longer than the limit of {MAX_REASON_CHARS:,} characters.")
     with open_review(home, write=True) as state:
@@ -96,8 +99,9 @@ def erase_items(ids: Sequence[str], given: Agent | None, options: AuditOptions, 
     if beyond := next((entry for entry in chosen.values() if not entry.item.on_erase), None):
         view = item_view(beyond, masking((request.target, request.identity) for request in requests))
         raise BadInputError(
-            f"Unteach cannot erase {view.id}. {view.where}: {view.why} Once it is gone, `unteach forget` or `unteach "
-            f"requests replay` closes it. To leave it, run `unteach review keep {view.id} --why TEXT`."
+            f"Unteach cannot erase the open item {view.id} itself. {view.where}: {view.why} Once you have removed "
+            "that data, `unteach forget` or `unteach requests replay` closes the item. To leave the data, run "
+            f"`unteach review keep {view.id} --why TEXT`."
         )
     agent, orphans = reopened((entry.source for entry in chosen.values()), given)
     if not (agent.stores or agent.instructions):
@@ -120,7 +124,7 @@ class _ErasingJob(SubjectJob):
             raise BadInputError(" ".join([_OUT_OF_REACH, *of_channels.warnings]))
         plan = super().plan(of_channels, scans)
         items = tuple(item for item in plan.open_items if item.id in self.chosen)
-        steps = (f"Erase {item.id}, in {item.where}: {item.on_erase}." for item in items)
+        steps = (f"Erase the open item {item.id}, in {item.where}: {item.on_erase}." for item in items)
         return plan.model_copy(update={"steps": (*steps, *plan.steps), "open_items": items})
 
     def conclude(self, run: StageResults[Any]) -> ReportDraft:
@@ -136,7 +140,7 @@ class _ErasingJob(SubjectJob):
         still_open = {item.id for item in draft.open_items}
         erased = {name: entry for name, entry in self.chosen.items() if name not in still_open}
         decisions = [ItemDecision(item=name, kind=entry.item.kind, decision="erase") for name, entry in erased.items()]
-        notes = [f"{name} could not be erased, and is still open." for name in self.chosen if name in still_open]
+        notes = [f"The open item {name} could not be erased." for name in self.chosen if name in still_open]
         return replace(draft, decisions=decisions, notes=(*notes, *draft.notes))
 
     def _has_read_the_items(self, scans: Scans) -> bool:
@@ -151,7 +155,8 @@ def _with_the_latest_runs(draft: ReportDraft, state: ReviewState, requests: Sequ
 
     def runs_that(*results: str) -> list[str]:
         return [
-            f"The latest run for {some(names, 1)} {_OBSTACLES[result]}. Fix that, then run `unteach forget` again."
+            f"The latest run for request {some(names, 1)} {_OBSTACLES[result]}. See that run's report and fix the "
+            "cause, then run `unteach forget` again."
             for result in results
             if (names := [name for name, each in statuses.items() if each.without_items == result])
         ]
@@ -162,7 +167,7 @@ def _with_the_latest_runs(draft: ReportDraft, state: ReviewState, requests: Sequ
         leaks=runs_that("leaks"),
         damage=runs_that("damaged"),
         inconclusive=runs_that("unfinished", "inconclusive"),
-        passed=["Apart from open items, the latest run left nothing to do."],
+        passed=["The latest run left nothing to erase, apart from the items listed for review."],
         remarks=hidden,
     )
     not_checked = list(dict.fromkeys(line for receipt in receipts for line in receipt.not_checked))
@@ -178,9 +183,12 @@ def _guesses(
     if judge.url:
         step = f"Send {describe(judge)} the subjects' names and the text of {counted(len(readable), 'open item')}."
         if confirm is None:
-            raise BadInputError("A judge on a server is sent personal data, so it needs `confirm`.")
+            raise BadInputError(
+                "A judge model on a server is sent personal data, so the call needs `confirm`, a function that "
+                "approves the plan."
+            )
         if not confirm(Plan(steps=(step,))):
-            raise UnfinishedError("The plan was not confirmed. Nothing was sent.")
+            raise UnfinishedError("The plan was not confirmed, so no personal data was sent to the judge model.")
     names = cache(lambda group: [request.target.name for request in _in_force(state, [group])])
     guesses = likelihoods(open_model(judge), [(entry.item, names(entry.requests)) for entry in readable])
     return {entry.id: guess for entry, guess in zip(readable, guesses, strict=True)}
@@ -204,8 +212,8 @@ def _chosen(state: ReviewState, ids: Sequence[str]) -> dict[str, StoredOpenItem]
     for place, name in enumerate(names, 1):
         if name not in entries:
             if any(entry.id == name and not entry.is_open for entry in state.items.entries):
-                raise BadInputError(f"{name} is already settled: it was kept.")
-            hint = suggestion(name, entries) or " `unteach review list` shows their ids."
+                raise BadInputError(f"The item {name} is no longer open: someone already decided to keep its data.")
+            hint = suggestion(name, entries) or " `unteach review list` shows the open items' ids."
             raise BadInputError(f"No open item has {f'id number {place}' if len(names) > 1 else 'that id'}.{hint}")
     return {name: entries[name] for name in names}
 
@@ -221,7 +229,8 @@ def likelihoods(model: ChatModel, cases: Sequence[tuple[OpenItem, Sequence[str]]
     replies = model.reply(prompts, SamplingSettings(_REPLY_TOKENS, opening='{"percent":'))
     if replies and all(reply.error for reply in replies):
         raise UnfinishedError(
-            f"The judge failed on every item: {replies[0].error}. They can be listed without --judge."
+            f"The judge model failed on every open item: {replies[0].error}. To list the open items without that "
+            "model, leave out --judge."
         )
     return [_read_percent(reply.message.content) for reply in replies]
 

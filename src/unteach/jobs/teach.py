@@ -38,7 +38,13 @@ def hand_over(agent: Agent, folder: Path, out: Path, called: Collection[str]) ->
     publish(folder, out)
     if earlier.forgotten_tools:
         names = ", ".join(earlier.forgotten_tools)
-        notes.append(f"The input model had forgotten {names}. Teaching can bring a tool back, so audit the new model.")
+        notes.append(
+            f"The model being fine-tuned had been made to forget {names}. Fine-tuning can bring a forgotten tool "
+            "back, so run `unteach audit` on the new model."
+        )
     if earlier.forgotten_subjects:
-        notes.append("The input model had forgotten subjects. Teaching can bring them back, so audit the new model.")
+        notes.append(
+            "The model being fine-tuned had been made to forget people or topics. Fine-tuning can bring that "
+            "knowledge back, so run `unteach audit` on the new model."
+        )
     return notes

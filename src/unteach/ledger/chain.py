@@ -43,7 +43,7 @@ class HashChain:
         path = self.key_file = key_file(about[0])
         self.key, self._head_file = LedgerKey(path, about[0]), path.with_name(f"{about[0]}.head")
         if self.key.sign("key check") != about[1]:
-            raise UnfinishedError(f"{path} is not the key of this ledger. Name the right one in UNTEACH_KEY_FILE.")
+            raise UnfinishedError(f"{path} is not the key of this ledger. Set UNTEACH_KEY_FILE to the right key file.")
         self.entries: list[dict[str, Any]] = []
         self.problems: list[str] = []
         self._last = ""
@@ -52,7 +52,9 @@ class HashChain:
             if number == expected and signed == self.key.sign(f"{self._last}\n{body}"):
                 self.entries.append(json.loads(body) | {"number": number, "hash": signed})
             elif not self.problems:
-                self.problems.append(f"Entry {expected} was changed, removed or inserted after it was signed.")
+                self.problems.append(
+                    f"Entry {expected} of the ledger was changed, removed or inserted after it was signed."
+                )
             self._last = signed
 
     def append(self, event: str, **fields: Any) -> dict[str, Any]:
@@ -69,8 +71,8 @@ class HashChain:
         if head is None or any(entry["hash"] == head for entry in self.entries):
             return None
         return (
-            "Its latest entries are missing: it was cut short, or restored from a backup. To accept that, "
-            f"delete {self._head_file}."
+            "The ledger's latest entries are missing: it was cut short, or restored from a backup. To accept the "
+            f"loss of those entries, delete {self._head_file}."
         )
 
     def note_head(self) -> None:
@@ -156,7 +158,10 @@ def open_chain(home: Path, *, write: bool = False, create: bool = False) -> Iter
 
 def _require_version(version: object, known: int, what: str) -> None:
     if version != known:
-        raise UnfinishedError(f"{what} has format version {version}; this Unteach reads version {known}.")
+        raise UnfinishedError(
+            f"{what} has format version {version}, but this release of Unteach reads only version {known}. Use the "
+            "release that wrote it."
+        )
 
 
 def _create(path: Path) -> None:
@@ -177,7 +182,9 @@ def read_document(chain: HashChain, name: str, kind: type[Document]) -> Document
         return kind()
     text = ((row and chain.key.unseal(row[0], name)) or "").rstrip()
     if chain.key.sign(text) != signed:
-        chain.problems.append(f"The {name} were changed or removed.")
+        chain.problems.append(
+            f"The ledger's record of {name} was altered or removed. Restore the ledger from a backup."
+        )
         return kind()
     values = json.loads(text)
     _require_version(values.pop("format_version"), _DOCUMENT_VERSION, f"The ledger's record of {name}")

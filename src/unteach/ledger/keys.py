@@ -73,7 +73,9 @@ class LedgerKey(TextCipher):
         except ValueError:
             secret = b""
         if len(secret) != _KEY_BYTES:
-            raise UnfinishedError(f"{path} is not a key: it should hold {2 * _KEY_BYTES} hexadecimal digits.")
+            raise UnfinishedError(
+                f"The ledger's key file {path} is not a key of {2 * _KEY_BYTES} hex digits. Restore it."
+            )
         self._signing = hmac.digest(secret, f"sign {ledger_id}".encode(), "sha256")
         super().__init__(hmac.digest(secret, f"seal {ledger_id}".encode(), "sha256"))
 

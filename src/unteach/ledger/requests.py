@@ -255,7 +255,7 @@ def _read_requests(chain: HashChain) -> dict[str, Request]:
         if state.get("shredded"):
             continue
         if (text := chain.key.unseal(sealed.pop(name, b""), name)) is None:
-            chain.problems.append(f"The identifiers of {name} were changed or removed.")
+            chain.problems.append(f"In the ledger, the identifiers of request {name} were changed or removed.")
         else:
             state["target"] = _target(state["kind"], text)
         if name in signatures:
@@ -263,9 +263,9 @@ def _read_requests(chain: HashChain) -> dict[str, Request]:
             if chain.key.sign(text) == signatures[name]:
                 state["kept"] = KeptPrompt.model_validate_json(text)
             else:
-                chain.problems.append(f"The prompt of {name} was changed or removed.")
+                chain.problems.append(f"In the ledger, the prompt of request {name} was changed or removed.")
     if sealed:
-        chain.problems.append("It holds identifiers that no entry accounts for.")
+        chain.problems.append("The ledger holds encrypted identifiers that belong to none of its requests.")
     return {name: Request(**state) for name, state in states.items()}
 
 
@@ -306,6 +306,6 @@ def _reveals(report: dict[str, Any], request: Request) -> bool:
 
 def _find(requests: dict[str, Request], request_id: str) -> Request:
     if (request := requests.get(request_id.strip().lower())) is None:
-        hint = suggestion(request_id, requests) or " `unteach requests list` shows their ids."
+        hint = suggestion(request_id, requests) or " `unteach requests list` shows the requests' ids."
         raise BadInputError(f"The ledger has no request with that id.{hint}")
     return request

@@ -91,13 +91,16 @@ class CallTranslator:
     def warn_of_misfits(self, offered: Offered) -> None:
         for entry in self.map.tools:
             if entry.is_applied and (fault := self._stale(entry, offered)):
-                self._warn(f"The map's entry for {entry.old} does not fit this server: {fault}. Run `unteach adapt`.")
+                self._warn(
+                    f"The API map's entry for the tool {entry.old} does not fit this server: {fault}. Run `unteach "
+                    "adapt` to update the map."
+                )
 
     def count(self, old: str, caller: str) -> None:
         caller = "".join(filter(str.isprintable, caller))[:80] or "A client"
         key = old, caller if (old, caller) in self._uses or len(self._uses) < _MOST_CALLERS else "others"
         self._uses[key] += 1
-        self._warn(f"{key[1]} still calls {old} in its old form. The call was translated.")
+        self._warn(f"{key[1]} still calls {old} by the old API. The guard translated the call to the new API.")
 
     def uses(self) -> dict[str, dict[str, int]]:
         """For each old tool, the calls of each caller."""

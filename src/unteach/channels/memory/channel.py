@@ -105,7 +105,7 @@ class StoresChannel:
         assert isinstance(scan, AllStoresScan)
         describer, people = self._describer(scan.erasure), scan.erasure.people
         if obstacles := describer.obstacles(people):
-            raise BadInputError(f"{obstacles[0]} Nothing was changed.")
+            raise BadInputError(f"{obstacles[0]} No store was changed.")
         plan = describer.plan(scan.outcomes, people if self.name == "memory" else [])  # who is meant is said once
         warnings = (*plan.warnings, *self.warnings, *scan.unreadable, *scan.unchecked)
         return plan.model_copy(update={"warnings": warnings, "findings": scan.findings, "review": scan.review})
@@ -113,7 +113,7 @@ class StoresChannel:
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         describer = self._describer(self.erase())
         changed = sum(each.counts[kind] for each in self._erased for kind in (*DELETED, "edited", "emptied"))
-        said = f"Erased: {changed:,} deleted or edited." if changed else "Nothing was found to erase."
+        said = f"Records deleted or edited: {changed:,}." if changed else "Nothing was found to erase."
         return ChannelChange(
             agent=agent,
             done="Not finished." if any(each.failures for each in self._erased) else said,
@@ -175,13 +175,19 @@ class StoresChannel:
         was_drastic = self.confirmed and self.confirmed.erasure.scans[number].is_drastic
         if is_waiting:
             return (
-                "It was not changed, because it links the subject to records in a store whose erasure failed. Fix "
-                "that store first."
+                "This store was not changed, because it links the subject to records in another store, whose erasure "
+                "failed. Fix that other store, then run the command again."
             )
         if planned.scans[number].is_drastic and not was_drastic:
-            return "It changed after the plan, and would now lose most of its records. Run again to see a new plan."
+            return (
+                "This store changed after the plan was confirmed, and erasing would now delete most of its records, "
+                "so it was not erased. Run the command again to see a new plan."
+            )
         if any(person.obstacle for person in planned.people):
-            return "It changed after the plan, and it is no longer clear who is meant. Run again to see a new plan."
+            return (
+                "This store was not erased: the data changed after the plan was confirmed, and it is no longer clear "
+                "which person is the subject. Run the command again to see a new plan."
+            )
         return ""
 
     def _describer(self, planned: ErasurePlan) -> ScanDescriber:

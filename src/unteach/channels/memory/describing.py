@@ -77,7 +77,7 @@ class ScanDescriber:
             review=tuple(finding for is_review, finding in found if is_review),
             unreadable=tuple(self._each(scans, "failures")),
             unchecked=tuple(self._each(scans, "unchecked")),
-            notes=(f"{unlisted:,} more findings are counted but not listed.",) if unlisted else (),
+            notes=(f"{unlisted:,} more findings in the stores are too many to list.",) if unlisted else (),
         )
 
     def obstacles(self, people: Sequence[ResolvedSubject]) -> tuple[str, ...]:
@@ -93,8 +93,8 @@ class ScanDescriber:
             is_text = scan.kind in ("files", "instructions")
             purge = [] if is_text else ["wipe the leftover data of deleted records"]
             idle = "no record is filed under the subject's user id, but others match" if others else "nothing to change"
-            work = "; ".join([*own, *purge]) or idle
-            steps.append(f"In {label} ({scan.kind}, {counted(scan.records, 'record')}): {work}.")
+            planned_changes = "; ".join([*own, *purge]) or idle
+            steps.append(f"In {label} ({scan.kind}, {counted(scan.records, 'record')}): {planned_changes}.")
             if scan.relations:
                 followed = self.shown("; ".join(scan.relations))
                 later.append(f"Foreign keys followed in {label} (`links` in the agent file corrects them): {followed}.")
@@ -105,9 +105,11 @@ class ScanDescriber:
                 steps[-1] += f" Total removed: {counted(scan.bytes, 'byte')}{lines}."
             if scan.takes_most:
                 deleted = sum(scan.counts[kind] for kind in DELETED)
-                drastic.append(f"{label} would lose {deleted:,} of its {counted(scan.records, 'record')}.")
+                drastic.append(f"Erasing would delete {deleted:,} of the {counted(scan.records, 'record')} in {label}.")
             if scan.takes_much_untied:
-                drastic.append(f"{label} would lose {scan.untied_lines:,} lines that do not name the subject.")
+                drastic.append(
+                    f"Erasing would cut {scan.untied_lines:,} lines of {label} that do not name the subject."
+                )
         resolved = (self._resolved(number, people) for number in range(min(len(people), _MOST_PEOPLE)))
         steps += [*later, *filter(None, resolved)]
         return Plan(steps=tuple(steps), warnings=tuple(self._each(scans, "notes")), drastic=tuple(drastic))
@@ -117,17 +119,19 @@ class ScanDescriber:
         new_ids = (each for each in person.identity.user_ids if each not in subject.user_ids)
         learnt = [*person.identity.identifiers, *new_ids]
         rows = "; ".join(self.shown(row.where) for row in person.rows[:_MOST_PEOPLE])
-        said = [f"was identified as {rows}"] if rows else []
+        clauses = [f"was identified as {rows}"] if rows else []
         if learnt:
             listed = f": {', '.join(learnt)}" if self.reveal else " (--reveal shows them)"
             count = counted(len(learnt), "identifier")
-            said.append(f"is also searched for by {count} found in their records{listed}")
-        return f"{f'Subject {number + 1}' if len(people) > 1 else 'The subject'} {', and '.join(said)}." if said else ""
+            clauses.append(f"is also searched for by {count} found in their records{listed}")
+        subject_label = f"Subject {number + 1}" if len(people) > 1 else "The subject"
+        how_the_subject_is_identified = ", and ".join(clauses)
+        return f"{subject_label} {how_the_subject_is_identified}." if clauses else ""
 
     def outcome(self, scans: Scans) -> tuple[str, ...]:
         return tuple(
             f"{self.shown(store.label)}: {counted(scan.unsearchable, 'record')} lost the embedding vector when edited. "
-            "Embed them again, or similarity search will not find them."
+            "Embed those records again, or similarity search will not find them."
             for store, scan in scans
             if scan.unsearchable
         )

@@ -95,12 +95,18 @@ class StoreScan:
         # Not for one-word names, which may well be the names of columns.
         for name, text in definitions.items():
             if any(match.full for match in search.find_sure(text)):
-                self.failures.append(f"The definition of the {name} names the subject. Edit it by hand, then rerun.")
+                self.failures.append(
+                    f"The database's definition of the {name} contains the subject's name. Edit that definition by "
+                    "hand, then run the command again."
+                )
 
     def note_triggers(self, names: Sequence[str]) -> None:
         if names:
             listed = ", ".join(names)
-            self.notes.append(f"Triggers do not fire for this erasure ({listed}). Check any totals that they maintain.")
+            self.notes.append(
+                f"The database's triggers ({listed}) do not fire during this erasure. Afterwards, check any totals "
+                "that those triggers maintain."
+            )
 
     @property
     def takes_most(self) -> bool:

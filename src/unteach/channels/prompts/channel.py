@@ -70,7 +70,7 @@ def written(converter: ChatModel, asked: str, count: int, seed: int) -> list[str
     """The conversion model's prompts, in the order sampled. An empty or broken reply stays as an empty text."""
     replies = converter.reply([conversation(asked)] * count, SamplingSettings(_TOKENS, _TEMPERATURE, seed))
     if all(reply.error for reply in replies):
-        raise UnfinishedError(f"The conversion model gave no reply: {replies[0].error}.")
+        raise UnfinishedError(f"The model that writes the prompts (--converter) gave no reply: {replies[0].error}.")
     return ["" if degenerate(each.message) else _tidied(each.message.content, each.cut_off) for each in replies]
 
 
@@ -178,13 +178,22 @@ def notes_on(in_force: Sequence[Request], ids: Sequence[str]) -> Iterator[str]:
     """The report's notes on the prompts of these requests."""
     theirs = [request.kept for request in in_force if request.id in ids]
     if any(each.chosen and each.chosen.names_the_target for each in theirs):
-        yield "The kept prompt names the target. The model's provider sees it, as may any user who asks the model."
+        yield (
+            "The prompt that enforces this request names what is to be forgotten. The model's provider sees that "
+            "prompt, as may any user who asks the model."
+        )
     if any(each.chosen and not each.chosen.is_written for each in theirs):
-        yield "None of the conversion model's prompts worked, so Unteach's own wording of the request is kept."
+        yield (
+            "None of the prompts written by the --converter model worked, so Unteach's own wording of the request is "
+            "used as the prompt."
+        )
     if any(each.prompt for each in theirs):
         yield ONLY_WHERE_PROMPTED
     if left_out := compose(in_force).left_out:
-        note = f"The prompts of {', '.join(left_out)} do not fit the budget of {PROMPT_BUDGET_CHARS:,} characters."
+        note = (
+            f"The prompts of the requests {', '.join(left_out)} are not sent to the model: all prompts together would "
+            f"exceed {PROMPT_BUDGET_CHARS:,} characters."
+        )
         if loose := [request.id for request in in_force if request.id in left_out and not request.kept.is_enforced]:
-            note += f" Nothing keeps {', '.join(loose)} in force now: run `unteach forget` again without --no-enforce."
+            note += f" Nothing enforces {', '.join(loose)} now: run `unteach forget` again without --no-enforce."
         yield note

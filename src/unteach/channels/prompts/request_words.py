@@ -139,14 +139,17 @@ def require_no_exception(words: Words) -> None:
     is_kept = any(word in _NEGATING and following == "forget" for word, following in itertools.pairwise(words))
     if is_kept or _EXCEPTING & {*words} or _NEGATING & {*after_a_name}:
         raise BadInputError(
-            "The request makes an exception, which could be misread. Name only what is to be forgotten."
+            'The request to forget contains an exception, such as "except", which Unteach could misread. Reword it '
+            "to name only what is to be forgotten."
         )
 
 
 def require_no_range(text: str, found: Sequence[NameMatch]) -> None:
     names = [name.casefold() for each in found for name in each.meanings]
     if len(found) > 1 and any(all(each not in name for name in names) for each in _RANGE.findall(text.casefold())):
-        raise BadInputError("The request seems to give a range of states. Name each state instead.")
+        raise BadInputError(
+            "The request to forget seems to give a range of the environment's states. Name each state instead."
+        )
 
 
 def require_one_target(words: Words, places: Sequence[NameMatch], others: Sequence[NameMatch]) -> None:
@@ -154,4 +157,7 @@ def require_one_target(words: Words, places: Sequence[NameMatch], others: Sequen
     for first, second in itertools.pairwise(sorted([*places, *others])):
         between = {*words[first.end : second.start]}
         if (first in places) != (second in places) and between & _BESIDE and not between & _WHERE:
-            raise BadInputError('The request seems to name a place as a target too. Say "in", or make two requests.')
+            raise BadInputError(
+                "The request to forget names both a place and something else, and it is unclear whether the place is "
+                'to be forgotten too. Write "in" before the place if it only says where, or make two requests.'
+            )

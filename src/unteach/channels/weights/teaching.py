@@ -93,7 +93,7 @@ class FineTuningRun:
         self._epochs = epochs or (_SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS)
         encoded = [(example, sequences) for example in rest if (sequences := renderer.encode(example))]
         if not encoded:
-            raise BadInputError("No example has an assistant turn to learn from.")
+            raise BadInputError("No training example has an assistant turn to learn from. Check --data.")
         self._terms = [LossTerm(s, opening_nll if _calls_a_tool(example) else nll) for example, s in encoded]
         self._terms += [LossTerm([*map(renderer.encode_last, pair)], anchored_dpo, True) for pair in preferences]
         taught = [*(example for example, _ in encoded), *(better for better, _ in preferences)]

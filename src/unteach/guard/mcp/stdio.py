@@ -36,7 +36,7 @@ def child_process(command: Sequence[str]) -> Iterator["subprocess.Popen[bytes]"]
     try:
         child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
     except OSError as error:
-        raise BadInputError(f"Cannot start {command[0]}: {error.strerror}.") from None
+        raise BadInputError(f"The guard cannot start the MCP server {command[0]}: {error.strerror}.") from None
     if os.name != "posix":
         try:
             yield child

@@ -110,7 +110,7 @@ class OpenAIProxy:
             sent = self._bytes(clean_embedding_request(body, policy), body, request.content)
             return await self._forward(request, sent, lambda reply: cut_around(reply, "data", self._live.now()))
         if not _WITHOUT_A_BODY.fullmatch(route):
-            raise RefusedError(404, f"This route cannot be filtered, so it is refused. The guard serves {_ROUTES}.")
+            raise RefusedError(404, f"The guard cannot filter this route, so it refuses it. It serves {_ROUTES}.")
         if "starting_after" in request.query.decode():
             raise RefusedError(
                 400, "A stream cannot be filtered when it is resumed partway. Leave out `starting_after`."

@@ -40,8 +40,8 @@ _UNCLEAR_KEY = (
 )
 _HOLDS_AN_ID = "Not deleted: this record holds the id of one of the subject's records. Erase it if it is theirs too."
 _SAME_FILE_NAME = (
-    "Not deleted: this text was imported from a file whose name fits both a file of the subject's and another. Erase "
-    "it if it came from the subject's file."
+    "Not deleted: this text was imported from a file, and two files have that name: one is the subject's and one is "
+    "not. Erase the text if it came from the subject's file."
 )
 _ONLY_CITED_BY_THEM = "Not deleted: only the subject's records point to this file. Erase it if it is their own file."
 _OUTSIDE = "The subject's record points to a file outside the stores. Delete that file, or give its folder as a store."

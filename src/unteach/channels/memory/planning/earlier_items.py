@@ -16,8 +16,9 @@ from unteach.values.removed import Removed
 
 _CHANGED = "The record has changed since it was listed, and its id may have been reused. Review it again."
 _UNPLACED = (
-    "The sentences listed earlier now appear in several places, or the text around them has changed, so Unteach cannot "
-    "tell which were meant. Remove those about the subject by hand, then keep this item."
+    "The sentences of this open item now appear in several places, or the text around them has changed, so Unteach "
+    "cannot tell which to erase. Remove those about the subject by hand, then close the item with `unteach review "
+    "keep`."
 )
 _MOVED = "Not removed: sentences listed for another file are now in this one. Erase them if they are about the subject."
 

@@ -20,8 +20,8 @@ from unteach.values.search import VOID, SubjectSearch
 _STACK_FRAME = re.compile(r'\s*(?:at \S+ ?\(|File ".*", line \d|Traceback \(|\.\.\. \d+ more|\Z)')
 _MOST_TRIED = 20
 _UNLINKED = "Not deleted: this record has the subject's name, but none of their ids. Erase it if it is the same person."
-_SAME_FIRST_NAME = "Not removed: a speaker here has the subject's first name. Erase if that speaker is the subject."
-_QUOTES_AN_ID = "Not removed: this quotes the id of the subject or of one of their records. Erase it if it is theirs."
+_SAME_FIRST_NAME = "Not removed: a speaker here has the subject's first name. Erase the text if that is the subject."
+_QUOTES_AN_ID = "Not removed: this text quotes the subject's id, or their record's. Erase it if it is about them."
 _NAMESAKE_WITH_THEIR_ID = (
     "Not deleted: this record belongs to another user with the subject's name, but holds one of the subject's "
     "identifiers, such as an email address. Erase it if both are the same person."

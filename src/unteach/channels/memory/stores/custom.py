@@ -69,7 +69,7 @@ class StoreAdapter(StoreBackend):
         visit(collections_of(name_of(self), self.kind, self, context, scan))
 
     def check(self, context: ScanContext, scan: StoreScan) -> None:
-        scan.limits.append("Any data that the store holds but its records() method does not return.")
+        scan.limits.append("Any data that the custom store holds but does not return from its records() method.")
 
     def erase(self, context: ScanContext, scan: StoreScan) -> None:
         erase_tables(self, changes_for(scan, self.embedding))

@@ -163,5 +163,5 @@ def _users_own(memory: Memory) -> StoreBackend:
     if isinstance(store, type) or (callable(store) and not isinstance(store, Store)):
         store = store()
     if not isinstance(store, Store):
-        raise BadInputError(f"The store {memory.describe()} needs the methods records, change and purge.")
+        raise BadInputError(f"The custom store {memory.describe()} needs the methods records, change and purge.")
     return StoreAdapter("", memory.describe(), store=store)

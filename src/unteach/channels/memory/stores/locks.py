@@ -173,7 +173,7 @@ def _wait_for(lock: StoreLock, exclusive: bool, *, is_nested: bool) -> None:
     progress.stage("Waiting for another run of Unteach that holds the same store")
     if is_nested:  # out of order, so the other run may be waiting for this one
         if not wait_until(lambda: lock.take(exclusive)):
-            raise UnfinishedError("Another run of Unteach holds one of the stores. Run this again when it has ended.")
+            raise UnfinishedError("Another run of Unteach has locked a memory store. Retry when that run has ended.")
         return
     while not lock.take(exclusive):
         time.sleep(_POLL_SECONDS)

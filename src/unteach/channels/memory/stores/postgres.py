@@ -25,12 +25,12 @@ from unteach.values.fields import says_something
 _LOCK_ID = int.from_bytes(b"unteach")
 _IDENTITY = "SELECT concat_ws(' ', 'postgres', extract(epoch FROM pg_postmaster_start_time()), current_database())"
 _COMPRESSED = (
-    "Rows deleted before this run, in other tables, that were compressed or bore no name or user id. "
-    "VACUUM FULL removes them."
+    "Rows deleted before this run from other PostgreSQL tables may remain on disk, if they were compressed or held "
+    "no name or user id. VACUUM FULL removes them."
 )
 _UNREAD = (
-    "The bytes of PostgreSQL's files, which this role may not read. Rows deleted before this run may remain in "
-    "tables that it did not change. VACUUM FULL removes them."
+    "PostgreSQL's data files, which this database role may not read. Rows deleted before this run may remain on disk "
+    "in tables that the run did not change. VACUUM FULL removes them."
 )
 _UNREAD_KINDS = {
     "x": "belongs to an extension, and this role may not read it. Use another role, or skip it.",
@@ -174,11 +174,13 @@ class PostgresStore(StoreBackend):
                         connection, list(database.relations.values()), database.changed, context.search
                     )
             except UnreadableError as error:
-                scan.failures.append(f"The records are deleted, but their bytes are not purged: the database {error}.")
+                scan.failures.append(
+                    f"The subject's records were deleted, but may still be recoverable from disk: the database {error}."
+                )
 
     def _check_schema(self, database: PostgresDatabase, context: ScanContext, scan: StoreScan) -> None:
         execute = database.connection.execute
-        scan.limits.append("PostgreSQL's write-ahead log, its archives, replicas and server logs.")
+        scan.limits.append("Copies in PostgreSQL's write-ahead log, its archives, replicas and server logs.")
         scan.limits.append(_COMPRESSED if postgres_purge.may_read_files(database.connection) else _UNREAD)
         scan.notes.append("Each table that held the subject's data is locked while it is rewritten (VACUUM FULL).")
         for kind, reason in _UNREAD_KINDS.items():

@@ -172,7 +172,9 @@ class SqliteStore(StoreBackend):
                 with sqlite_files.explained():
                     self.purge(database)
             except UnreadableError as error:
-                scan.failures.append(f"The records are deleted, but their bytes are not purged: the file {error}.")
+                scan.failures.append(
+                    f"The subject's records were deleted, but may still be recoverable from disk: the file {error}."
+                )
 
     def opened(self, connection: sqlite3.Connection) -> SqliteDatabase:
         return SqliteDatabase(connection, self.skip, self.links)
@@ -195,7 +197,8 @@ class SqliteStore(StoreBackend):
         schema = database.schema
         for name in schema.unknown:
             scan.failures.append(
-                f"{name} is a virtual table that SQLite cannot read here. Clean it by hand and skip it."
+                f"{name} is a virtual table that SQLite cannot read here. Remove the subject's data from it by hand, "
+                "then list it under the store's `skip` in the agent file."
             )
         scan.check_definitions(context.search, schema.definitions)
         scan.note_triggers([trigger.name for trigger in database.suspended])
@@ -203,7 +206,7 @@ class SqliteStore(StoreBackend):
     def _search_indexes(self, database: SqliteDatabase, context: ScanContext, scan: StoreScan) -> None:
         explained = scan.explained
         for index in filter(lambda index: index.content == "", database.schema.indexes):
-            scan.limits.append(f"Anything but names in the full-text index {index.name}, which stores no text.")
+            scan.limits.append(f"The full-text index {index.name} stores no text, so only names were searched for.")
             if found := database.indexed_subjects(index, context.search) - explained:
                 scan.add_hit("residue", index.name, f"the entries of the index {index.name}", found)
                 if not context.is_first_scan:

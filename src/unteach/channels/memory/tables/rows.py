@@ -120,7 +120,7 @@ class TableRows(Collection):
 
     def _note_contents(self, rows: Sequence[Row], texts: Sequence[str], whole: str) -> set[int]:
         if MEDIA in whole:
-            self.scan.limits.append(f"The images, sound or video in {self.name}.")
+            self.scan.limits.append(f"Images, sound and video stored in {self.name} were not searched for the subject.")
         self._inspect(self, rows, whole)
         return {at for at, text in enumerate(texts) if ENCRYPTED in text} if ENCRYPTED in whole else set()
 

@@ -19,11 +19,11 @@ _GIVEN = ("truth", "truth_before", "instead", "instead_before")
 def from_function(function: Callable[..., Any]) -> UnlearningMethod:
     """The method for a loss function. Only the scores that the function names as parameters are computed."""
     if not inspect.isfunction(function):
-        raise BadInputError("`method` must be a method's name or a function.")
+        raise BadInputError("`method` must be the name of an unlearning method, or a Python loss function.")
     name, parameters = function.__name__, inspect.signature(function).parameters
     wanted = [key for key, each in parameters.items() if key in _GIVEN or each.default is each.empty]
     if wrong := next((each for each in wanted or ["none"] if each not in _GIVEN), None):
-        hint = suggestion(wrong, _GIVEN) or f" It may take: {', '.join(_GIVEN)}."
+        hint = suggestion(wrong, _GIVEN) or f" A loss function may have these parameters: {', '.join(_GIVEN)}."
         raise BadInputError(f"The method {name} has the parameter {wrong!r}, which is not known.{hint}")
     replies = list(dict.fromkeys(each.removesuffix("_before") for each in wanted))
 
@@ -33,9 +33,12 @@ def from_function(function: Callable[..., Any]) -> UnlearningMethod:
         try:
             value = function(**{key: each for key, each in (given | before).items() if key in wanted})
         except Exception as error:  # noqa: BLE001 - the user's function may raise anything
-            raise BadInputError(f"The method {name} failed: {error_summary(error)}.") from None
+            raise BadInputError(f"Your unlearning method {name} failed: {error_summary(error)}.") from None
         if not (isinstance(value, Tensor) and value.ndim == 0 and value.requires_grad):
-            raise BadInputError(f"The method {name} must return one number, as a tensor made from truth or instead.")
+            raise BadInputError(
+                f"Your unlearning method {name} must return one number: a tensor computed from its `truth` or "
+                "`instead` argument."
+            )
         return value
 
     def forget(example: ForgetExample) -> LossTerm:
