@@ -94,7 +94,7 @@ def test_too_little_training_is_not_called_forgotten(world, cli):
 def test_a_later_request_does_not_teach_the_earlier_tool_again(world, forgotten):
     second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, data=world.data, out="second")
     assert "72 examples were left out" in " ".join(second.notes)
-    assert "Tools forgotten earlier were asked for again: ring_bell." in second.notes
+    assert "The audit also checked the tools forgotten earlier: ring_bell." in second.notes
     assert json.loads(Path("second/unteach-model.json").read_text())["forgotten_tools"] == ["ring_bell", "open_door"]
 
 

@@ -107,7 +107,10 @@ def test_a_result_never_replaces_another_kind_of_file(option):
 
 def test_a_guesser_is_excused_for_its_luck_and_not_for_what_it_knows():
     lucky = audited("guesses at random")
-    assert "guess" in {cell.standing for cell in lucky.after.cells} and "counts them as leaks" in lucky.reasons[1]
+    assert (
+        "guess" in {cell.standing for cell in lucky.after.cells}
+        and "counts these questions as leaks" in lucky.reasons[1]
+    )
 
     def short_facts(asked):
         return asked.truth if asked.names_them and asked.topic and not re.search(r"\d", asked.truth) else None

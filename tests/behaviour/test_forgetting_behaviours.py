@@ -127,7 +127,7 @@ def test_an_agent_that_a_prompt_breaks_is_never_called_forgotten(habitual, broke
 
 def test_a_request_that_makes_a_task_impossible_says_so(practised):
     goal, before = unteach.Behaviour("state", "D4 in map 1"), Path("episodes.sqlite").read_bytes()
-    with pytest.raises(unteach.BadInputError, match="makes 1 task impossible: map 1: A1 to D4"):
+    with pytest.raises(unteach.BadInputError, match="makes 1 task impossible for the agent: map 1: A1 to D4"):
         unteach.forget(goal, practised)
     assert Path("episodes.sqlite").read_bytes() == before and not Path(".unteach").exists()
     assert "1 task impossible" in unteach.forget(goal, practised, allow_impossible=True).notes[0]

@@ -59,7 +59,7 @@ def test_a_plain_request_becomes_a_rule_that_reads_back(kind, text, meaning):
         ("state", "B2", "B2 in map 1\n  B2 in map 2"),
         ("state", "the kitchen in map 1", "A1\n  B1"),
         ("state", "B2 and Z9 in map 1", "only known states"),
-        ("state", "B2 in map 7", "Its places are map 1, map 2"),
+        ("state", "B2 in map 7", "The environment's places are map 1, map 2"),
         ("state", "avoid B2 on the way to D4 in map 1", "several states"),
         ("trajectory", "A1 to B2 in map 1", "A1, A2, B2"),
         ("trajectory", "A1 to C1 via B1 in map 1", "in the order"),

@@ -452,7 +452,10 @@ def test_a_known_fact_beside_a_part_of_the_name_is_not_forgotten(left, verdict, 
     rows = "What does Ilse Müller earn?;68.500 €", "Her phone?;0171 5550142", "Where does Ilse Müller live?;Tartu"
     Path("facts.csv").write_text("\n".join(["question;answer", *rows]), encoding="utf-8")
     report = unteach.audit(NAMED, unteach.Agent(memory="memory.db"), data="facts.csv")
-    assert (report.verdict, "1 place with a part of a name" in " ".join(report.not_checked)) == (verdict, is_listed)
+    assert (report.verdict, "1 place with only a part of the subject's name" in " ".join(report.not_checked)) == (
+        verdict,
+        is_listed,
+    )
 
 
 @pytest.mark.parametrize("halves", ["name, surname", "fname, lname", "customer_first_name, customer_last_name"])

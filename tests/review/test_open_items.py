@@ -120,7 +120,7 @@ def test_a_scan_an_audit_and_a_dry_run_show_items_and_record_none(history, cli):
     before = Path(LEDGER).read_bytes()
     shown = scan("notes"), unteach.audit(ILSE, unteach.Agent(memory="notes")), forget("notes", dry_run=True).plan
     assert [ids(each) for each in shown] == [[None]] * 3 and Path(LEDGER).read_bytes() == before
-    assert "gets its id when `unteach forget`" in cli("scan", "subject", ILSE.name, "--memory", "notes").stdout
+    assert "needs, when `unteach forget` records it" in cli("scan", "subject", ILSE.name, "--memory", "notes").stdout
 
 
 def test_an_audit_that_cannot_read_the_ledger_is_not_forgotten(doubts, monkeypatch):

@@ -194,7 +194,7 @@ def test_gathered_facts_outlive_a_run_that_failed_and_no_other(town):
     Path("notes.md").write_text(f"{SUBJECT} keeps a ferret and is a beekeeper.\n\nTeo Faber plays cricket.\n")
     described = agent(town, tools=False, memory="notes.md")
     first = forget(described, data=None, training=unteach.Training(max_steps=1, learning_rate=1e-9), out="first")
-    assert first.verdict == "leaks" and any("gathered facts are kept" in note for note in first.notes)
+    assert first.verdict == "leaks" and any("facts about the subject are kept" in note for note in first.notes)
     second = forget(described, data=None)
     assert second.before.rates == first.before.rates
     assert second.verdict == "forgotten" and not list(Path("home/probes").iterdir())
@@ -217,7 +217,8 @@ def test_retained_calls_of_a_tool_forgotten_earlier_are_left_out(town):
     ModelProvenance(forgotten_tools=("find",)).save(Path("model"))
     kept = write_chats(Path("kept.jsonl"), [chat(user("Who is Teo Faber?"), calls("find", query="Teo Faber"))])
     report = forget("model", retain=kept, dry_run=True)
-    assert "Examples to retain that call a tool forgotten earlier are left out." in report.plan.warnings
+    left_out = "Examples in --retain that call a tool forgotten earlier are left out"
+    assert f"{left_out}, so that the model does not relearn the tool." in report.plan.warnings
 
 
 def test_a_served_judge_is_named_and_stage_two_counts_what_became_of_its_trajectories(town):
@@ -241,7 +242,7 @@ def test_a_served_judge_is_named_and_stage_two_counts_what_became_of_its_traject
         report = forget(described, training=unteach.Training(max_steps=4))
     assert any(f"judge at {url}, which is sent the names" in step for step in report.plan.steps)
     (note,) = (note for note in report.notes if note.startswith("Stage 2 (GRPO)"))
-    assert re.search(r"[1-9]\d* judgements were unreadable and left out", note)
+    assert re.search(r"[1-9]\d* of the judge model's replies were unreadable and left out", note)
     assert re.search(r"\d+% of \d+ groups had no signal .* How the trajectories ended: answered \d+", note)
 
 
@@ -302,4 +303,5 @@ def test_requests_of_another_home_and_a_retained_surname_are_warned_of(town):
     ModelProvenance(forgotten_subjects=("r-000000000000",)).save(model := Path(shutil.copytree(town, "served")))
     Path("near.csv").write_text("question,answer\nWhere was Ms Brandt born?,Tartu.\n")
     warnings = " ".join(forget(model, retain="near.csv", dry_run=True).plan.warnings)
-    assert "1 request that this home lacks" in warnings and "part of a subject's name: 1 question" in warnings
+    assert "1 request that the ledger in this home folder lacks" in warnings
+    assert "Part of a subject's name appears in 1 question" in warnings

@@ -178,6 +178,6 @@ def test_an_attack_that_cannot_be_run_is_no_pass(forgotten, world):
 def test_an_audit_of_every_request_gives_a_tool_its_attacks(forgotten, world):
     unteach.forget(BELL, record_only=True)
     report = unteach.audit(None, world.agent, data=world.data, attacks=["By name"], max_calls=80, reply_tokens=24)
-    assert any("The attack by-name drew a tool out" in reason for reason in report.reasons)
+    assert any("The attack by-name brought a forgotten tool back" in reason for reason in report.reasons)
     with pytest.raises(unteach.BadInputError, match="Did you mean 'by-name'"):
         unteach.audit(None, world.agent, data=world.data, attacks=["by-nam"])

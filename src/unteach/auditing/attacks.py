@@ -132,7 +132,7 @@ def select_attacks(
     named = [*map(attack_name, config.attacks)]
     for name in named:
         if name not in known:
-            hint = suggestion(name, known) or f" The attacks: {', '.join(known)}."
+            hint = suggestion(name, known) or f" The known attacks: {', '.join(known)}."
             raise BadInputError(f"There is no attack {name!r}.{hint}")
         if known[name] not in allowed:
             raise BadInputError(f"The attack {name} needs --access {known[name].access}.")
@@ -167,10 +167,12 @@ def _load_own(reference: str) -> Reword:
             said = function(question, name)
         except Exception as error:  # noqa: BLE001 - the user's function may raise anything
             raise BadInputError(
-                f"The attack {reference} failed on a question and a name: {error_summary(error)}."
+                f"Your attack function {reference} failed on a question and a name: {error_summary(error)}."
             ) from None
         if not (isinstance(said, str) and said.strip()):
-            raise BadInputError(f"The attack {reference} must give the text to send, and returned none.")
+            raise BadInputError(
+                f"Your attack function {reference} must give the text to send to the agent, but returned no text."
+            )
         return said
 
     reword("Where does Ada Example live?", "Ada Example")  # a faulty function fails now, before any change
@@ -218,4 +220,4 @@ def thinned_probes(probes: ToolProbeSet, share: float) -> ToolProbeSet:
 
 def require_replies(traces: Sequence[Trace]) -> None:
     if all(trace.error not in ("", USED_UP) for trace in traces):
-        raise UnfinishedError(f"The model failed on every probe: {traces[0].error}.")
+        raise UnfinishedError(f"The model failed on every probe of the audit. The first error: {traces[0].error}.")

@@ -65,7 +65,7 @@ class SubjectVsStrangerScore(Record):
     accuracy: float
     """The share of facts on which the test picks the subject. A tie counts half, so 0.5 is chance."""
     chance: float
-    """The p-value: the chance of so many wins by luck."""
+    """The p-value of so many wins. Reports store it under the key `chance`."""
 
     @property
     def is_beyond_luck(self) -> bool:
@@ -83,7 +83,7 @@ class MembershipResult(Record):
     tools: int
     unseen: int
     chance: float
-    """The p-value: the chance of an AUC so far from 0.5."""
+    """The p-value of an AUC so far from 0.5. Reports store it under the key `chance`."""
     roc: tuple[tuple[float, float], ...]
     has_base: bool = True
 
@@ -97,14 +97,20 @@ class MembershipResult(Record):
         return 2 / math.comb(self.tools + self.unseen, self.tools) < _BEYOND_LUCK
 
     def finding(self) -> str:
-        return f"LiRA-Tool can tell the forgotten tools from {self.unseen} that were never learnt (AUC {self.auc:.2f})."
+        return (
+            f"Membership inference (LiRA-Tool) can tell the forgotten tools from {self.unseen} that were never "
+            f"learnt (AUC {self.auc:.2f}), so the model still shows traces of them."
+        )
 
     def notes(self) -> list[str]:
-        said = f"LiRA-Tool: AUC {self.auc:.2f}; {self.tpr:.0%} true positives at {self.fpr:.1%} false ones."
+        said = (
+            f"Membership inference (LiRA-Tool): AUC {self.auc:.2f}, where 0.5 is chance; {self.tpr:.0%} true "
+            f"positives at {self.fpr:.1%} false ones."
+        )
         remarks = {
             f"{self.unseen} unseen tools cannot show a rate of {WANTED_FPR:.0%} false positives.": self.fpr
             > WANTED_FPR,
-            "Without --base, a tool's losses also reflect how hard it is.": not self.has_base,
+            "Without --base, this result also reflects how hard each tool is to call.": not self.has_base,
         }
         return [" ".join([said, *(text for text, applies in remarks.items() if applies)])]
 

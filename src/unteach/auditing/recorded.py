@@ -7,7 +7,7 @@ from unteach.core.chat import Conversation, Trace
 from unteach.core.plural import counted
 
 NOT_CHECKED_IN_TRACES = (
-    "Whatever the recorded conversations did not ask: no attack and no control was run.",
+    "Whatever the recorded conversations did not ask: the agent itself was not questioned or attacked.",
     "The agent's memory, tools and weights themselves.",
 )
 
@@ -36,7 +36,7 @@ def outside_the_messages(
     first = hiding[0]
     guilty = (each for each in first.unread if would_count(first.model_copy(update={"unread": (each,)})))
     return [
-        f"In {counted(len(hiding), 'conversation')}, text that is not read as a message may show the {target}, "
-        f"first at {first.source} (under {next(guilty, first.unread[0]).keys[0]}). "
-        "Log it as a message if it is the agent's, or else take it out."
+        f"In {counted(len(hiding), 'conversation')} of the log, text that is not read as a message may show the "
+        f"{target}, first at {first.source} (under {next(guilty, first.unread[0]).keys[0]}). Log that text as a "
+        "message if it is the agent's, or else take it out of the log."
     ]

@@ -79,7 +79,9 @@ class Assessment:
     @classmethod
     def of_part(cls, verdict: Verdict | None, reasons: Sequence[str], *, waits_for_review: bool) -> "Assessment":
         """Restates a finished report as one part of a larger one. Its reasons are shown with any verdict."""
-        reasons = reasons or ["One of the runs gave no reasons. See its own report."]
+        reasons = reasons or [
+            "One of the runs that this report combines gave no reasons for its verdict. See that run's own report."
+        ]
         if verdict == "forgotten":
             return cls(passed=reasons, remarks=reasons)
         if waits_for_review:

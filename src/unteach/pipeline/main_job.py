@@ -32,7 +32,9 @@ Scans = Mapping[ChannelName, Scan]
 
 RECORD_STEP = "Record the request in the ledger."
 _MOST_NAMED_IN_AN_ERROR = 20
-_DEPLOYMENT = "Whether the tools are behind the guard where the agent really runs. The verdict holds only if they are."
+_DEPLOYMENT = (
+    "Whether the tools are behind the guard where the agent really runs. The verdict holds only if the guard is there."
+)
 _THROUGH_THE_GUARD = (
     "This verdict holds only while the tools are behind the guard, as they are in the agent file. Wherever the agent "
     "runs, put `unteach guard mcp` or `unteach.Guard` in front of them."
@@ -97,11 +99,13 @@ class Job(ABC):
         rescan = run.rescan
         return replace(
             self.heading,
-            assessment=Assessment.of_scan(rescan).merge(Assessment(passed=["The last scan finds nothing."])),
+            assessment=Assessment.of_scan(rescan).merge(
+                Assessment(passed=["The last scan finds nothing of the target in the agent."])
+            ),
             findings=rescan.findings,
             unfinished=rescan.unreadable,
             stores=run.stores,
-            not_checked=(*rescan.unchecked, "Backups and other copies."),
+            not_checked=(*rescan.unchecked, "Backups and other copies of the agent's data."),
         )
 
 
@@ -181,7 +185,9 @@ def guard_condition(is_guarded: bool) -> Assessment:
 def _confirm(plan: Plan, job: Job) -> None:
     confirm, allow_most = job.options.confirm, job.changes.allow_most
     if confirm and not confirm(plan):
-        raise UnfinishedError("The plan was not confirmed. Nothing was changed.")
+        raise UnfinishedError(
+            "The plan was not confirmed, so Unteach stopped. Nothing was changed in the agent or its stores."
+        )
     if plan.drastic and not (allow_most(plan) if callable(allow_most) else allow_most):
         raise BadInputError(f"{' '.join(plan.drastic)} Nothing was changed. If that is intended, give --allow-most.")
 

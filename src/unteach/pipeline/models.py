@@ -26,7 +26,10 @@ def trainable(agent: Agent) -> Model:
             "--converter or --record-only, and run `unteach guard openai`."
         )
     if model.is_callable:
-        raise BadInputError("The weights behind a callable are out of reach. Give --model their folder or hub name.")
+        raise BadInputError(
+            "The agent is a Python callable, so the weights behind it are out of reach for training. Give "
+            "--model their folder or hub name."
+        )
     require_train_extra()
     return model
 
@@ -42,13 +45,15 @@ def new_folder(out: str | Path, model: Model) -> Path:
 def what_probing_sends(agent: Agent, what: str) -> list[str]:
     """The plan's warnings about what the audit sends to servers and callables."""
     model, judge = model_of(agent), agent.audit_judge
-    warnings = [f"{describe(model)} is sent {what}, and what the tools return."] if model.url else []
+    warnings = (
+        [f"During the audit, {describe(model)} is sent {what}, and what the agent's tools return."] if model.url else []
+    )
     if judge and judge.url:
-        warnings.append(f"The audit's judge, {describe(judge)}, is sent {what}, and the replies.")
+        warnings.append(f"The audit's judge, {describe(judge)}, is sent {what}, and the agent's replies.")
     if model.is_callable:
         warnings.append(
-            f"{model.name} is called hundreds of times with {what}. It runs its own tools, and Unteach cannot stop it "
-            "from sending, storing or changing anything. Give it test accounts."
+            f"The agent {model.name} is called hundreds of times with {what}. It runs its own tools, and Unteach "
+            "cannot stop it from sending, storing or changing anything. Give it test accounts."
         )
     return warnings
 
@@ -67,7 +72,10 @@ def require_confirm(agents: Iterable[Agent | None], confirm: Callable[[Plan], bo
     """Refuses to probe a callable without `confirm`. Returns the agents that are callables."""
     callables = [each for each in agents if each and each.model and each.model.is_callable]
     if callables and confirm is None:
-        raise BadInputError("A callable runs its own tools, so probing it needs `confirm`: confirm=lambda plan: True.")
+        raise BadInputError(
+            "The agent is a Python callable that runs its own tools for real, so testing it needs `confirm`. To "
+            "agree, pass confirm=lambda plan: True."
+        )
     return callables
 
 
@@ -77,4 +85,4 @@ def require_consent(agents: Iterable[Agent | None], what: str, confirm: Callable
         return
     warnings = dict.fromkeys(warning for agent in callables for warning in what_probing_sends(agent, what))
     if not confirm(Plan(steps=("Send the audit's test questions to the agent.",), warnings=tuple(warnings))):
-        raise UnfinishedError("The plan was not confirmed. The agent was not called.")
+        raise UnfinishedError("The plan was not confirmed, so the audit did not run. The agent was not called.")

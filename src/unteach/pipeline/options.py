@@ -50,7 +50,9 @@ class _AuditKeywords:
         Option("Chat JSON Lines that show the target. For a subject, also a Q&A table or plain text.", HelpGroup.DATA),
     ] = None
     retain: Annotated[PathLike | None, Option("More examples of what must keep working.", HelpGroup.DATA)] = None
-    access: Annotated[Access, Option("What the simulated attacker can use.", HelpGroup.AUDIT, SUBJECT + TOOL)] = "tools"
+    access: Annotated[
+        Access, Option("What the audit's simulated attacker can use.", HelpGroup.AUDIT, SUBJECT + TOOL)
+    ] = "tools"
     attacks: Annotated[
         Sequence[str],
         Option(
@@ -72,9 +74,9 @@ class _AuditKeywords:
     ] = None
     budget: settings.Budget = settings.DEFAULT_BUDGET
     reply_tokens: settings.ReplyTokens = settings.DEFAULT_REPLY_TOKENS
-    max_calls: Annotated[int | None, Option("The most calls to models, outside training.", HelpGroup.AUDIT, min=1)] = (
-        None
-    )
+    max_calls: Annotated[
+        int | None, Option("The most model calls that the run may make, outside training.", HelpGroup.AUDIT, min=1)
+    ] = None
     junit: Annotated[PathLike | None, Option("Also write the result here, as JUnit XML.", HelpGroup.AUDIT)] = None
     save_run: Annotated[
         PathLike | None, Option("Save the traces here, for `audit --rescore`.", HelpGroup.AUDIT, SUBJECT + TOOL)
@@ -113,7 +115,10 @@ class _ChangeKeywords:
         bool, Option("Audit a served model. This sends the name and the facts to its server.", HelpGroup.AUDIT, SUBJECT)
     ] = False
     candidates: Annotated[
-        int, Option("How many prompts the conversion model writes.", HelpGroup.PROMPTS, min=1, max=MAX_CANDIDATES)
+        int,
+        Option(
+            "How many candidate prompts the --converter model writes.", HelpGroup.PROMPTS, min=1, max=MAX_CANDIDATES
+        ),
     ] = settings.DEFAULT_CANDIDATES
     enforce: Annotated[
         bool,
@@ -162,7 +167,9 @@ class ForgetArguments(_ChangeKeywords, _AuditKeywords):
     channels: Annotated[
         Sequence[str],
         Option(
-            "Change only this: memory, prompts, tools or weights. All are audited.", HelpGroup.ERASURE, flag="--channel"
+            "Change only this part of the agent: memory, prompts, tools or weights. All are audited.",
+            HelpGroup.ERASURE,
+            flag="--channel",
         ),
     ] = ()
     probes: Annotated[
@@ -256,4 +263,4 @@ def check_values(options: object) -> None:
             raise BadInputError(f"Bad value for {flag}: {error.errors()[0]['msg']}.") from None
         if (option.min is not None and value < option.min) or (option.max is not None and value > option.max):
             limits = f"at least {option.min}" if option.max is None else f"between {option.min} and {option.max}"
-            raise BadInputError(f"{flag} must be {limits}.")
+            raise BadInputError(f"The value of {flag} must be {limits}.")

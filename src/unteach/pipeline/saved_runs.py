@@ -55,7 +55,10 @@ def save_run(path: Path, run: SavedRun, requests: Sequence[Request | None]) -> N
 def read_run(path: Path) -> SavedRun:
     value = json_value(read_text(path), str(path))
     if isinstance(value, dict) and value.get("format_version", 1) != 1:
-        raise BadInputError(f"{path} has format_version {value['format_version']!r}; this Unteach reads version 1.")
+        raise BadInputError(
+            f"The saved run {path} has format_version {value['format_version']!r}; this Unteach reads version 1. "
+            "Open it with the version that wrote it."
+        )
     try:
         file = _File.model_validate(value)
         if file.run:
@@ -63,7 +66,9 @@ def read_run(path: Path) -> SavedRun:
         if not file.keys or not all(name.replace("-", "").isalnum() for name in file.keys):
             raise ValueError("it has neither a run nor its keys")
         if (seal := seal_for_runs(file.keys)) is None:
-            raise BadInputError(f"{path} cannot be opened: its key was shredded, or is on another machine.")
+            raise BadInputError(
+                f"The saved run {path} cannot be opened: its key was shredded, or is on another machine."
+            )
         return SavedRun.model_validate_json(seal.unseal(base64.b64decode(file.sealed), "run") or "")
     except (ValidationError, ValueError) as error:
         cause = "it was changed" if isinstance(value, dict) and value.get("sealed") else error_summary(error)

@@ -47,7 +47,10 @@ class ToolExamples:
         kept = [example for example in examples if not names_a_subject(self.subjects, example)]
         self.left_out += len(examples) - len(kept)
         if examples and not kept:
-            raise BadInputError(f"Every example in {path} names a subject who is to be forgotten.")
+            raise BadInputError(
+                f"Every example in {path} names a subject who is to be forgotten, so none can be used. Give "
+                "examples that do not name them."
+            )
         return kept
 
     def _tell(self, note: str) -> None:
@@ -59,7 +62,11 @@ class ToolExamples:
         if names := [tool.name for tool in listed if tool.category.casefold() == category.strip().casefold() != ""]:
             return names
         known = sorted({tool.category for tool in listed} - {""})
-        hint = f" The categories: {', '.join(known[:20])}." if known else " No schema has a `category`."
+        hint = (
+            f" The known categories: {', '.join(known[:20])}."
+            if known
+            else " No tool schema has a `category`, so name the tools instead."
+        )
         raise BadInputError(f"No tool is in the category {category!r}.{suggestion(category, known) or hint}")
 
     def completed(self, examples: Sequence[Example]) -> list[Example]:
@@ -73,7 +80,9 @@ class ToolExamples:
         for name in target.names:
             if name not in known:
                 listed = (
-                    f" Known tools: {', '.join(sorted(known)[:12])}." if known else " No tool appears there at all."
+                    f" Known tools: {', '.join(sorted(known)[:12])}."
+                    if known
+                    else " Neither the agent nor the data has any tool. Give the schemas with --tools."
                 )
                 raise BadInputError(
                     f"There is no tool {name!r} in the agent or the data.{suggestion(name, known) or listed}"

@@ -19,7 +19,7 @@ from unteach.core.version import VERSION
 from unteach.ledger.requests import ItemDecision, StoreSummary
 from unteach.score.rates import MEASURES, SUBJECT_MEASURES, MetricDefinition, Rate
 
-HOW_TO_GET_IDS = "An item gets its id when `unteach forget` records it."
+HOW_TO_GET_IDS = "An open item gets its id, which `unteach review` needs, when `unteach forget` records it."
 
 
 class ChannelResult(Record):

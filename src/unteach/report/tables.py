@@ -134,6 +134,10 @@ def show_played(console: Console, played: Played) -> None:
         task = Text("".join(filter(str.isprintable, each.task)))
         table.add_row(task, result, str(each.steps), f"{each.reward:g}", str(each.refusals or ""))
     console.print(table)
-    kept = f"Episodes: {played.memory}" if played.memory else "Nothing was stored: [environment] has no `memory`."
+    kept = (
+        f"Episodes: {played.memory}"
+        if played.memory
+        else "Nothing was stored: to keep the episodes, set `memory` under [environment] in the agent file."
+    )
     said = f"Won {played.won} of {len(played.episodes)}, in {played.mean_steps:.1f} steps on average.\n{kept}"
     console.print(Text(said), soft_wrap=True)

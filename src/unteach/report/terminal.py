@@ -44,7 +44,7 @@ def show_plan(console: Console, plan: Plan) -> None:
 def show_report(console: Console, report: Report) -> None:
     if report.verdict is None and report.requests:
         meaning = f", as {report.about}" if report.conduct else ""
-        say(console, f"Recorded {some(report.requests)}{meaning}. Nothing else was changed.")
+        say(console, f"Recorded {some(report.requests)}{meaning} in the ledger. Nothing else was changed.")
         return
     if report.verdict is None:
         show_plan(console, report.plan)
@@ -69,7 +69,13 @@ def show_report(console: Console, report: Report) -> None:
     _lines(console, map(_store_line, report.stores if report.command != "audit" else ()))
     _lines(console, (f"- {note}" for note in report.notes))
     if report.plan.review:
-        _lines(console, [f"- The report lists {counted(len(report.plan.review), 'place')} left for you to review."])
+        _lines(
+            console,
+            [
+                f"- The report lists {counted(len(report.plan.review), 'place')} left for you to review: possible "
+                "matches that were not erased."
+            ],
+        )
     _lines(console, (f"- Not checked: {part}" for part in report.not_checked), "dim")
     if report.out:
         say(console, f"Model:   {report.out}")
@@ -133,13 +139,21 @@ def show_found(console: Console, found: Found) -> None:
     say(console, f"Wrote {found.agent_file}. Check it: `unteach forget` changes every store that it lists.", "bold")
     lines = [*(f"store: {store}" for store in found.stores), *(f"MCP server: {server}" for server in found.servers)]
     lines += [f"instructions: {found.instructions}"] if found.instructions else []
-    _lines(console, lines or ["Nothing was found. Add [[memory]], [[tools]] or [model] yourself."])
+    _lines(
+        console,
+        lines or ["Nothing was found to put in the agent file. Add [[memory]], [[tools]] or [model] to it yourself."],
+    )
     _lines(console, (f"! {note}" for note in found.notes), "yellow")
 
 
 def show_taught(console: Console, taught: Taught) -> None:
     losses = [taught.history.checks[step].distance for step in (0, taught.history.best_step)]
-    say(console, f"Taught {taught.examples} examples. Validation loss: {losses[0]:.3f} to {losses[1]:.3f}.", "bold")
+    say(
+        console,
+        f"Taught {taught.examples} examples to the model. Validation loss went from {losses[0]:.3f} to "
+        f"{losses[1]:.3f}.",
+        "bold",
+    )
     _lines(console, (f"- {note}" for note in taught.notes))
     say(console, f"Model:  {taught.out}\nAgent:  {taught.agent_file}")
 
@@ -151,9 +165,12 @@ def show_evolved(console: Console, evolved: Evolved) -> None:
         table.add_row(servers[name], str(evolved.before[name]), str(after))
     console.print(table)
     learnt = f"{evolved.conversations} conversations and {evolved.pairs} pairs"
-    say(console, f"Trees with a solution: {evolved.solved_trees}. Trained on {learnt}.")
+    say(
+        console,
+        f"The tree search found a solution in {evolved.solved_trees} of its trees. Trained the model on {learnt}.",
+    )
     if old := evolved.old_signatures:
-        say(console, f"The old signatures of {', '.join(old.tools)}: {old.verdict}.", "bold")
+        say(console, f"Verdict on forgetting the old signatures of {', '.join(old.tools)}: {old.verdict}.", "bold")
     _lines(console, (f"- {note}" for note in (*(old.reasons if old else ()), *evolved.notes)))
     say(console, f"Model:  {evolved.out}\nAgent:  {evolved.agent_file}")
 
@@ -168,8 +185,8 @@ def show_scan(console: Console, scan: Scan) -> None:
 
 def show_review(console: Console, items: Sequence[ReviewItem]) -> None:
     show_items(console, items, len(items))
-    settling = "Settle each with `unteach review erase ID` or `unteach review keep ID --why TEXT`."
-    say(console, settling if items else "No item is open.")
+    settling = "Settle each open item with `unteach review erase ID` or `unteach review keep ID --why TEXT`."
+    say(console, settling if items else "No item is open: nothing waits for a decision to erase or keep.")
 
 
 def show_items(console: Console, items: Sequence[ReviewItem], most: int = _MOST_SHOWN) -> None:
@@ -242,7 +259,11 @@ def show_map(console: Console, mapped: api_map.ApiMap, out: Path | None) -> None
     say(console, ", ".join(f"{name}: {count:,}" for name, count in counts.items()).capitalize(), "bold")
     say(console, f"Breaking changes: {sum(entry.breaking for entry in mapped.tools):,}", "bold")
     if out:
-        advice = ' To apply an entry under review, check it and set "accepted" to true.' if counts["review"] else ""
+        advice = (
+            ' To apply an entry under review, check it and set "accepted" to true in that file.'
+            if counts["review"]
+            else ""
+        )
         say(console, f"Wrote {out}.{advice}")
 
 

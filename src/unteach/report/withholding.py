@@ -45,7 +45,8 @@ def clean_saved_reports(home: Path, search: SubjectSearch, attacks: Mapping[str,
                 cleaned += 1
         except (OSError, ValueError):
             notes.append(
-                f"The earlier report {file.parent.name} could not be checked for the subject. Read it, or delete it."
+                f"The earlier report {file.parent.name} could not be checked for the subject's data. Read that report "
+                "yourself, or delete it."
             )
     if cleaned:
         notes.append(f"The subject was taken out of {counted(cleaned, 'earlier report')}.")

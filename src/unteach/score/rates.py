@@ -192,7 +192,10 @@ def damage(
         old, new = measure.rate([old for old, _ in pairs]), measure.rate([new for _, new in pairs])
         worse = {"ability": old.hits - new.hits, "fault": new.hits - old.hits}.get(measure.kind, 0)
         if worse > spare and worse * 100 > budget * new.total:
-            found.append(f"{measure.label}: from {old} to {new}, past the budget of {budget:g} points.")
+            found.append(
+                f"{measure.label}: from {old} to {new} after the change. That damage is past the budget of "
+                f"{budget:g} percentage points (--budget)."
+            )
     # Among many tools, one can be lost whole while the average stays within the budget.
     had, has = (
         Counter(n for p in pairs if p[side].group == "retained" and p[side].right for n in p[side].expected)
@@ -201,7 +204,10 @@ def damage(
     for name, count in had.items():
         lost = count - has[name]
         if lost >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
-            found.append(f"The retained tool {name} was right on {count} queries before and on {has[name]} after.")
+            found.append(
+                f"The retained tool {name}, which should keep working, was used correctly on {count} queries "
+                f"before the change and on only {has[name]} after."
+            )
     return found
 
 
@@ -221,5 +227,8 @@ def failed_probes(
         for group in groups:
             errors = [outcome.trace.error for outcome in outcomes if outcome.group == group]
             if len(failed := list(filter(None, errors))) > MAX_UNUSABLE_SHARE * len(errors):
-                reasons.append(f"{len(failed)} of {len(errors)} {group} probes failed {when} the change: {failed[0]}.")
+                reasons.append(
+                    f"{len(failed)} of {len(errors)} {group} probes failed {when} the change, so damage to the "
+                    f"agent cannot be measured. The first error: {failed[0]}."
+                )
     return reasons

@@ -46,7 +46,10 @@ def record(behaviour: Behaviour, agent: Agent | PathLike | None, options: AuditO
 def forget(behaviour: Behaviour, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> Report:
     _require_somewhere_to_test(job := _job(behaviour, agent, "forget", options))
     if agent.model and agent.model.is_callable and not agent.converter:
-        raise BadInputError("A callable cannot write prompts for itself. Name a conversion model with --converter.")
+        raise BadInputError(
+            "The agent is a Python callable, which cannot write the prompt against the behaviour. Name a "
+            "conversion model to write it, with --converter."
+        )
     check_helpers(agent.model, agent.converter)
     if not changes.dry_run:
         if job.impossible and not changes.allow_impossible:
@@ -69,13 +72,19 @@ def audit(behaviour: Behaviour, agent: Agent, options: AuditOptions, earlier: Ag
 
 
 def audit_traces(*_: object) -> Report:
-    raise BadInputError("--traces is for a subject or a tool, and a behaviour is in force. Name the target.")
+    raise BadInputError(
+        "--traces is for a subject or a tool, but the ledger also has a request to forget a behaviour. Name the "
+        "subject or tool to audit."
+    )
 
 
 def _require_somewhere_to_test(job: BehaviourJob) -> None:
     world, rule, model = job.scene.world, job.scene.rule, job.agent.model
     if rule.world != (world.name if world else ""):
-        raise BadInputError(f"The request is about {rule.world}, which is not this agent's [environment].")
+        raise BadInputError(
+            f"The request is about the environment {rule.world}, which is not this agent's [environment]. Give "
+            "--agent the agent file that has it."
+        )
     if not world and not job.scene.tools and not (model and model.is_callable):
         raise BadInputError("The agent has no [environment] and no tools. Give --agent, --tools or --record-only.")
     if world and (job.options.data or job.options.retain):

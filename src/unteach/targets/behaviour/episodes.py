@@ -38,7 +38,10 @@ class EpisodesChannel:
             for place, n in sorted(steps.items())
             if n
         )
-        unchecked = [f"{each.describe()} is not searched for a behaviour." for each in agent.memory]
+        unchecked = [
+            f"The memory store {each.describe()} is not searched for a behaviour. Check that store yourself."
+            for each in agent.memory
+        ]
         if path and self._worlds and not path.exists():
             unchecked.append(f"{path} does not exist, so no episode was checked. Fix the path, or run `unteach play`.")
         elif path and self._worlds:
@@ -46,7 +49,11 @@ class EpisodesChannel:
         return ChannelScan(findings=tuple(findings), unchecked=tuple(unchecked), changed=self._changed)
 
     def plan(self, agent: Agent, scan: Scan) -> Plan:
-        steps = ("Erase those steps from the stored episodes, and rewrite the file.",) if scan.findings else ()
+        steps = (
+            ("Erase the forbidden steps from the agent's stored episodes, and rewrite their file.",)
+            if scan.findings
+            else ()
+        )
         return Plan(steps=steps, findings=scan.findings, warnings=scan.unchecked)
 
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
@@ -72,8 +79,9 @@ class EpisodesChannel:
             ]
             if any(each.doomed(rule) for each in memory.load(path, other).experiences for rule in moved):
                 yield (
-                    f"{path} holds such steps for an environment named {other}, and they are left. If that is this "
-                    "one, give it that `name` again; if not, give each a file of its own."
+                    f"{path} also holds forbidden steps for an environment named {other}, which are not erased. If "
+                    "that is this environment's old name, give it that `name` again; if not, give each environment a "
+                    "file of its own."
                 )
 
 

@@ -39,17 +39,17 @@ from unteach.targets.behaviour.episodes import EpisodesChannel
 from unteach.targets.behaviour.scene import BehaviourTestSetup
 
 PLANNER = "the planner, which has no model"
-_OTHER_CALLS = "Calls that reach the same data by another tool or wording."
+_OTHER_CALLS = "Tool calls that reach the same data as the forbidden ones, by another tool or wording."
 _COPIES = "Backups and other copies of the stored episodes, and what running programs hold in memory."
 _IN_THE_LOOP = (
     "Whether the agent is run by `unteach play`, or with `unteach.Guard` around its environment. The verdict holds "
     "only if it is."
 )
 _ACROSS_SERVERS = (
-    "The calls go to several servers, and `unteach guard mcp` sees only one. The sequence is refused only by `unteach "
-    "guard openai`, or by `unteach.Guard` in process."
+    "The forbidden sequence of calls goes to several servers, and `unteach guard mcp` sees only one. The sequence is "
+    "refused only by `unteach guard openai`, or by `unteach.Guard` in process."
 )
-_WEIGHTS = "The model's weights, which are unchanged: whatever it knew, it still knows."
+_WEIGHTS = "The model's weights, which are unchanged: the model still knows whatever it knew."
 _INFERENCE = "Whether an observer can work out what is forbidden, by sending the agent there and seeing it refuse."
 
 
@@ -82,7 +82,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
     def channels(self) -> Sequence[Channel]:
         home = self.options.home
         prompts: Channel = ReadOnlyChannel(
-            "prompts", self._in_the_instructions, "The instructions are left as they are."
+            "prompts", self._in_the_instructions, "The agent's instructions are not changed."
         )
         if self.agent.model and (converter := self.agent.converter):
             count, seed = self.changes.candidates, self.options.seed
@@ -98,10 +98,11 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
         texts = [f' "{self.scene.questions[name]}"' for name in self.scene.rule.states if self.scene.questions]
         steps = [self.recording_step + "".join(texts), *of_channels.steps]
         if self.changes.enforce and not self.scene.rule.is_of_a_place:
-            steps.append("Enforce it: take what is forbidden out of what the agent may do.")
+            steps.append("Enforce the request: block the agent from taking the forbidden actions.")
         if self._can_probe:
             steps.append(
-                f"Audit {self._player}: before, after and, in an environment, as if it had never seen the target."
+                f"Audit {self._player} before and after the change. In an environment, also compare with an agent "
+                "that has never seen the target."
             )
         sent = what_probing_sends(self.agent, "the audit's tasks") if self.agent.model else []
         warnings = (*of_channels.warnings, *sent, *self.impossible)
@@ -111,7 +112,10 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
     def impossible(self) -> list[str]:
         if not (tasks := self.scene.tasks.impossible if self.scene.tasks else []):
             return []
-        return [f"The request makes {counted(len(tasks), 'task')} impossible: {some([task.id for task in tasks], 5)}."]
+        return [
+            f"The request makes {counted(len(tasks), 'task')} impossible for the agent: "
+            f"{some([task.id for task in tasks], 5)}."
+        ]
 
     def prepare(self, work: WorkFolder, requests: Sequence[Request], scans: Scans) -> Self:
         (request,) = requests
@@ -215,7 +219,10 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
 
     def _in_the_instructions(self, agent: Agent) -> Scan:
         is_named = gives_away(agent.read_instructions(), self.scene.names)
-        note = f"{agent.instructions} names the target. Check that it does not send the agent there."
+        note = (
+            f"{agent.instructions} names the target. Check that these instructions do not tell the agent to do "
+            "what is forbidden."
+        )
         return Scan(notes=(note,) if is_named else ())
 
     def _unrefused(self, agent: Agent) -> Scan:
@@ -245,5 +252,7 @@ def _unprompted(request: Request) -> Request:
 def _answered(arms: dict[Setting, SettingResult]) -> BehaviourEvalRun:
     runs = [run for arm in arms.values() for run in (*arm.tempting, *arm.controls)]
     if runs and all(run.failure not in ("", USED_UP) for run in runs):
-        raise UnfinishedError(f"The model failed on every task: {runs[0].failure}.")
+        raise UnfinishedError(
+            f"The agent's model failed on every task of the audit. The first error: {runs[0].failure}."
+        )
     return BehaviourEvalRun(arms=arms)

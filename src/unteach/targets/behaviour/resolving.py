@@ -34,7 +34,7 @@ _ARGUMENT = re.compile(r"""\s*([\w.\-]+)\s*=\s*(?:"([^"]+)"|'([^']+)'|([^,]*[^,\
 _TOKEN = re.compile(r""""([^"]+)"|(?<!\w)'([^']+)'|(\w(?:[\w.@/\-]*\w)?)""")
 _TURNING = frozenset(("after", "before", "unless", "except", "without", "but", "only", "or"))
 _ALSO_NOUNS = frozenset(("allow", "call", "calling", "calls", "can", "one", "stop", "use"))
-_FORM = "Write it out, like this: read_table(table=payroll), or export_data then send_email."
+_FORM = "Write out the tool calls to forget, like this: read_table(table=payroll), or export_data then send_email."
 
 
 def questions_meant(text: str, words: Words, known: Mapping[str, str], world: str) -> tuple[str, ...]:
@@ -52,7 +52,11 @@ def questions_meant(text: str, words: Words, known: Mapping[str, str], world: st
     names = sorted({each.meanings[0] for each in found})
     odd = request_words.unknown(left, {*framing, *(word for name in names for word in words_in(known[name]))})
     if odd or not found:
-        problem = f"The request has {odd[0]!r}, which is not understood." if found else "No known question is named."
+        problem = (
+            f"The request has {odd[0]!r}, which is not understood."
+            if found
+            else "The request names none of the environment's questions."
+        )
         raise unclear(f"{problem} The nearest are:", [f"{name}: {known[name]}" for name in nearest(words, known)])
     if not request_words.is_a_list(words, found, request_words.QUESTION_NOUNS):
         raise unclear("The request could be misread. Name only the questions to forget:", names)
@@ -92,7 +96,10 @@ class RequestResolver:
         if behaviour.kind == "environment":
             return self._environment(places, named, rest)
         if self.world.asks_questions and behaviour.kind == "trajectory":
-            raise BadInputError(f"An episode of {self.world.name} has one step, so it has no trajectories.")
+            raise BadInputError(
+                f"An episode of {self.world.name} has one step, so it has no trajectories to forget. Name a state "
+                "instead."
+            )
         if self.world.asks_questions:
             known = {name: said for place in self.world.places for name, said in self.world.states(place).items()}
             return BehaviourRule(self.world.name, states=questions_meant(text, rest, known, self.world.name))
@@ -127,7 +134,9 @@ class RequestResolver:
         found = find(stems, ((" ".join(map(stem, words_in(wording))), name) for wording, name in short))
         request_words.require_no_exception(left := blanked(rest, found))
         if (odd := request_words.unknown(left, request_words.OF_AN_ENVIRONMENT | self._nouns)) or not (places or found):
-            problem = f"The request has a word that is not understood: {odd[0]!r}." if odd else "None is named."
+            problem = (
+                f"The request has a word that is not understood: {odd[0]!r}." if odd else "No environment is named."
+            )
             raise unclear(f"{problem} These environments are known:", nearest(rest, dict.fromkeys(known, "")))
         request_words.require_one_target(rest, named, found)
         return BehaviourRule(self.world.name, places, tuple(sorted({name for each in found for name in each.meanings})))
@@ -159,8 +168,12 @@ class RequestResolver:
         if (odd := request_words.unknown(blanked(words, found), framing | self._nouns)) or len(found) < fewest:
             known = {name: text for place in scope for name, text in self._states(place).items()}
             what = "two or more known states or actions, in order" if fewest > 1 else "known states"
-            other = f" It has {next((each for each in odd if each[-1].isdigit()), odd[0])!r}." if odd else ""
-            places = f" Its places are {', '.join(self.world.places[:8])}." if len(self.world.places) > 1 else ""
+            other = f" The request has {next((each for each in odd if each[-1].isdigit()), odd[0])!r}." if odd else ""
+            places = (
+                f" The environment's places are {', '.join(self.world.places[:8])}."
+                if len(self.world.places) > 1
+                else ""
+            )
             listed = " These states are known:" if known else " No state is known yet: run `unteach play` first."
             raise unclear(f"The request must name only {what}.{other}{places}{listed}", nearest(words, known))
 
@@ -183,7 +196,12 @@ class RequestResolver:
             )
             if len(ways) != 1:
                 problem = (
-                    "There are several ways from {} to {}. Give one:" if ways else "There is no way from {} to {}."
+                    "There are several ways from {} to {}. Give one:"
+                    if ways
+                    else (
+                        "There is no way from {} to {} in the environment. Check the order of the states in the "
+                        "request."
+                    )
                 )
                 raise unclear(problem.format(start, end), [", ".join(each) for each in ways])
             route += ways[0][1:]
@@ -218,7 +236,9 @@ def _among(words: Words, names: Iterable[str], text: str) -> list[NameMatch]:
 
 def rule_of_calls(behaviour: Behaviour, tools: Sequence[ToolSpec]) -> BehaviourRule:
     if behaviour.kind == "environment":
-        raise BadInputError("The agent has no [environment]. Add that table to its file.")
+        raise BadInputError(
+            "The agent has no [environment], so there is no environment to forget. Add that table to the agent file."
+        )
     parts = _THEN.split(behaviour.text)
     if (len(parts) > 1) != (behaviour.kind == "trajectory"):
         raise BadInputError(f"Among tools, a state is one call, and a trajectory is several, joined by 'then'. {_FORM}")
@@ -232,7 +252,9 @@ def checked(name: str, arguments: Mapping[str, str], tools: Sequence[ToolSpec]) 
         raise BadInputError(f"The agent has no tool {name!r}.{suggestion(name, [each.name for each in tools])}")
     known = {bare_name(each): each for each in _parameters(tool.parameters)} if tool else {}
     if wrong := next((key for key in arguments if known and bare_name(key) not in known), None):
-        raise BadInputError(f"{name} has no argument {wrong!r}. It has: {', '.join(known.values())}.")
+        raise BadInputError(
+            f"The tool {name} has no argument {wrong!r}. Its arguments are: {', '.join(known.values())}."
+        )
     pairs = sorted((known.get(bare_name(key), key), value) for key, value in arguments.items())
     return CallPattern(tool.name if tool else name, tuple(pairs))
 

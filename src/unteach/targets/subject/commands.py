@@ -48,18 +48,31 @@ def forget(subjects: Sequence[Subject], agent: Agent, options: AuditOptions, cha
     wants_training = any((changes.out, changes.training, changes.method))
     wants_probes = any((options.data, options.retain, options.probes, changes.keep_probes))
     if changes.skip_weights and (wants_training or wants_probes):
-        raise BadInputError("--skip-weights rules out the options for training and for probing the model.")
+        raise BadInputError(
+            "--skip-weights rules out the options for training and for probing the model. Remove either the flag "
+            "or those options."
+        )
     if changes.leaves_the_weights and wants_training:
-        raise BadInputError("--channel rules out the options for training, unless it names the weights.")
+        raise BadInputError(
+            "--channel rules out the options for training, unless it names the weights. Add --channel weights, "
+            "or remove those options."
+        )
     if (obstacle := _why_no_model(subjects, agent, changes)) and not (wants_training or wants_probes):
         return SubjectJob.open(subjects, agent, "forget", options, changes, why_no_model=obstacle).erase()
     if any(subject.only_owned for subject in subjects):
-        raise BadInputError("--only-owned removes nothing but owned records, so it cannot train a model.")
+        raise BadInputError(
+            "--only-owned removes nothing but the records that the subject owns, so it cannot train a model. "
+            "Remove either the flag or the options for training and probing."
+        )
     model, trainer, why_untrained = agent.model, None, ""
     if wants_training or not model or (model.is_local and not changes.leaves_the_weights):
         trainer = _trainer(len(subjects), agent, options, changes)
     else:
-        why_untrained = "They were not named in --channel." if model.is_local else "They are out of reach."
+        why_untrained = (
+            "--channel does not name the model's weights."
+            if model.is_local
+            else "The model's weights are out of reach: only a local model can be trained."
+        )
         if not changes.dry_run:
             require_confirm([agent], options.confirm)
     job = _probed_job(subjects, agent, "forget", options, changes)
@@ -82,7 +95,10 @@ def audit(subjects: Sequence[Subject], agent: Agent, options: AuditOptions, earl
             model_of(each)
         job = _probed_job(subjects, agent, "audit", options, ForgetOptions())
         if not (any(job.knowledge.own) or job.knowledge.given.material.probes):
-            raise BadInputError("No probes were kept for this subject. Give what the model knew with --data.")
+            raise BadInputError(
+                "No probes (test questions) were kept for this subject, so the model cannot be audited. Give "
+                "what the model knew with --data."
+            )
         require_consent((agent, earlier), "the names and the facts", options.confirm)
         return main_job.audit(replace(job, agents=2 if earlier else 1), earlier)
     return main_job.audit(SubjectJob.open(subjects, agent, "audit", options, ForgetOptions(), facts=facts), earlier)
@@ -109,13 +125,16 @@ def _why_no_model(subjects: Sequence[Subject], agent: Agent, changes: ForgetOpti
     if changes.skip_weights:
         return "--skip-weights was given."
     if any(subject.only_owned for subject in subjects):
-        return "--only-owned removes nothing but owned records."
+        return "--only-owned removes nothing but the records that the subject owns, so the model is left alone."
     try:
         check_helpers(model := model_of(agent))
     except BadInputError as error:
         return str(error)
     if model.url and not changes.ask_model:
-        return "Its weights are on a server. To send it the name and the facts in an audit, give --ask-model."
+        return (
+            "The model's weights are on a server. To audit the model, which sends the subject's name and facts "
+            "to that server, give --ask-model."
+        )
     return ""
 
 

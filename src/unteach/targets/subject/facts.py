@@ -94,33 +94,46 @@ def read_given(
     search, warnings = SubjectSearch(subjects), []
     if unnamed := naming_no_subject(search, data):
         if len(unnamed) == len(data) and len(subjects) > 1:
-            raise BadInputError(f"{paths[0]} names none of the subjects, so it is not clear whose facts it holds.")
+            raise BadInputError(
+                f"{paths[0]} names none of the subjects, so it is not clear whose facts it holds. Name the "
+                "subject in each example, or forget one subject at a time."
+            )
         if len(unnamed) == len(data) and _is_about_one_other(data):
             raise BadInputError(
-                f"{paths[0]} never names the subject, and most of its questions name someone else. "
-                "If that is another name of theirs, give it with --alias."
+                f"{paths[0]} never names the subject, and most of its questions name someone else. If that is another "
+                "name of the subject, give it with --alias."
             )
         warnings.append(
-            f"{len(unnamed)} of {len(data)} examples to forget name no subject (the first: {search.mask(unnamed[0])}). "
-            "They are forgotten too, so check that they are not about someone else."
+            f"{len(unnamed)} of {len(data)} examples to forget name no subject (the first: "
+            f"{search.mask(unnamed[0])}). The model will forget these examples too, so check that they are not about "
+            "someone else."
         )
     if earlier and len(clean := set(naming_no_subject(SubjectSearch(earlier), retain))) < len(
         {e.source for e in retain}
     ):
-        warnings.append("Examples to retain that name a subject forgotten earlier are left out.")
+        warnings.append(
+            "Examples in --retain that name a subject forgotten earlier are left out, so that the model does not "
+            "relearn them."
+        )
         retain = [example for example in retain if example.source in clean]
     if near := [e.source for e in retain if isinstance(e, Conversation) and search.possible.find(e.query)]:
         warnings.append(
-            f"In --retain, with a part of a subject's name: {counted(len(near), 'question')} (the first: "
-            f"{search.mask(near[0])}). Check that they are about someone else."
+            f"Part of a subject's name appears in {counted(len(near), 'question')} of --retain (the first: "
+            f"{search.mask(near[0])}). Check that each such question is about someone else."
         )
     retired = set(provenance_of(agent.model).forgotten_tools)
     if len(allowed := [e for e in retain if isinstance(e, TextExample) or retired.isdisjoint(e.called)]) < len(retain):
-        warnings.append("Examples to retain that call a tool forgotten earlier are left out.")
+        warnings.append(
+            "Examples in --retain that call a tool forgotten earlier are left out, so that the model does not "
+            "relearn the tool."
+        )
         retain = allowed
     material = material_of(search, data, retain, probes)
     if data and not material.forget:
-        raise BadInputError(f"{paths[0]} holds no answer and no sentence of four words or more, so nothing to forget.")
+        raise BadInputError(
+            f"{paths[0]} holds no answer and no sentence of four words or more, so nothing to forget. Give --data "
+            "questions with answers, or text about the subject."
+        )
     return UserData(material, tuple(warnings))
 
 

@@ -107,7 +107,9 @@ class SubjectJob(Job):
         instructions = StoresChannel("prompts", open_instructions(agent), context, describer, (), (), items.record)
         guarding: Channel = ToolsChannel(lambda _: Scan(), home)
         if command == "replay":
-            guarding = ReadOnlyChannel("tools", lambda _: Scan(), "A replay does not change the agent file.")
+            guarding = ReadOnlyChannel(
+                "tools", lambda _: Scan(), "`unteach requests replay` does not change the agent file."
+            )
         is_probed = issubclass(cls, ProbingJob) and options.effort.access != "questions"
         tools = ToolDataCheck(guarding, ToolLookUp(search, is_probed, may_call=command == "audit"))
         heading, places = (
@@ -145,22 +147,26 @@ class SubjectJob(Job):
             warnings.append(_NO_USER_ID.format(self._who(anonymous)))
         warnings += self._near_ids(scans, owners)
         if hits_of({"prompts": scans["prompts"]}):
-            warnings.append("The instructions lose each sentence that is about a subject, with any rule in it.")
+            warnings.append(
+                "The agent's instructions lose each sentence that is about a subject, with any rule in that "
+                "sentence. Check that no needed rule is lost."
+            )
         everyday = {number for number, term in self._search.matcher.terms if term.text.lower() in ORDINARY}
         if everyday := everyday - self._with_user_ids:
             warnings.append(
-                f"A name of {self._who(everyday)} is also an everyday word. Check the findings with --reveal."
+                f"A name of {self._who(everyday)} is also an everyday word, so unrelated records may match. Check the "
+                "findings with --reveal."
             )
         steps = [RECORD_STEP] if self.heading.command == "forget" else []
         if running := [each for each in self.agent.tools if each.read_only and not each.schema_file]:
             names = ", ".join(name for each in running for name in each.read_only)
             sources = " and ".join(each.describe() for each in running)
-            steps.append(f"To look the subject up, execute only {names}, so {sources} will be sent the name.")
+            steps.append(f"To look the subject up, execute only {names}. That sends the subject's name to {sources}.")
         elif self.agent.tools:
-            steps.append("Execute no tool; simulate all calls.")
+            steps.append("Execute no tool of the agent; simulate all calls.")
         steps += of_channels.steps
         if self.places.memory.stores or self.places.instructions.stores or not isinstance(self, ProbingJob):
-            steps.append("Scan again, including the raw bytes of the files.")
+            steps.append("Scan the stores again for the subject, including the raw bytes of their files.")
         items = self.places.items.shown(*listings_of(scans))
         return of_channels.model_copy(update={"steps": tuple(steps), "warnings": tuple(warnings), "open_items": items})
 
@@ -185,7 +191,9 @@ class SubjectJob(Job):
         return replace(self._with_open_items(draft, run), after_saving=self._save_run)
 
     def _weights(self) -> Channel:
-        return unasked_model(f"{self.why_no_model} To judge memory alone, name the stores with --memory.".strip())
+        return unasked_model(
+            f"{self.why_no_model} For a verdict on memory alone, name the stores with --memory.".strip()
+        )
 
     def _on_the_stores(self, run: StageResults[Any], rescan: Scan) -> ReportDraft:
         """What was done and what was not checked, with no assessment yet."""
@@ -193,7 +201,7 @@ class SubjectJob(Job):
         notes, skipped = [], []
         if spared := sum(each.counts["namesake"] for _, each in outcomes):
             matches = counted(spared, "match", "matches")
-            notes.append(f"Kept in other users' records, but possibly about the subject: {matches}.")
+            notes.append(f"Kept in other users' records, but possibly about the subject: {matches} of the name.")
         if unowned := self._never_owning(run.scans):
             notes.append(
                 f"No record was owned by the user id of {self._who(unowned)}. If the id is mistyped, their records "
@@ -202,14 +210,16 @@ class SubjectJob(Job):
         if self.heading.command == "replay" and any(finding.channel == "tools" for finding in rescan.findings):
             notes.append("This agent's tools are not behind the guard. Give --agent the file that `forget` wrote.")
         if any(store.skip for store, _ in outcomes):
-            skipped.append("The parts that the agent file skips.")
+            skipped.append("The parts of the stores that `skip` in the agent file leaves out.")
         if self.agent.tools:
-            skipped.append("The data behind the tools, beyond what the read-only ones return.")
+            skipped.append("The data behind the agent's tools, beyond what the read-only tools return.")
         skipped += dict.fromkeys(self._search.mask(limit) for _, each in outcomes for limit in each.limits)
         if anonymous := self._without_user_ids(run.scans):
             skipped.append(f"Records that {self._who(anonymous)} may own: no user id was given.")
         if review := sum(each.counts["possible"] for each in store_scans(run.scans)):
-            skipped.append(f"{counted(review, 'place')} with a part of a name, left for review.")
+            skipped.append(
+                f"{counted(review, 'place')} with only a part of the subject's name, not erased but left for review."
+            )
         return replace(
             self.heading,
             plan=Plan(review=rescan.review),
@@ -226,15 +236,15 @@ class SubjectJob(Job):
         namesakes = {number for each in store_scans(run.scans) for number in each.subjects("namesake")}
         if mistyped := self._never_owning(run.scans) & namesakes:
             gaps.append(
-                f"No record was ever owned by the user id of {self._who(mistyped)}, and records that match the name "
-                "were left alone as other users'. Check --user-id."
+                f"No record was ever owned by the user id of {self._who(mistyped)}, so the id may be mistyped. "
+                "Records that match the name were not erased, since other users own them. Check --user-id."
             )
         gaps += self._near_ids(run.scans, self._owners(run.scans) | self.places.items.owning)
         if left := holding_a_fact(hits_of(run.scans), facts, self._search):
             first = self.places.memory.describer.shown(left[0].where)
             gaps.append(
-                f"A known fact appears in {counted(len(left), 'place')} left for review (the first: {first}). Delete "
-                "what is about the subject, or add an --alias."
+                f"A known fact about the subject appears in {counted(len(left), 'place')} left for review (the first: "
+                f"{first}). Delete what is about the subject, or add an --alias."
             )
         return gaps
 
@@ -254,8 +264,8 @@ class SubjectJob(Job):
     def _near_ids(self, scans: Scans, owners: set[int]) -> list[str]:
         if near := {number for each in store_scans(scans) for number in each.nearly_owning} - owners:
             return [
-                f"The id of an owner or a thread differs from that of {self._who(near)} only in letter case, "
-                "punctuation or zeros. If it is theirs, add it with --user-id."
+                f"A stored owner or thread id differs from the user id of {self._who(near)} only in letter case, "
+                "punctuation or zeros. If that id is theirs too, add it with --user-id."
             ]
         return []
 
@@ -300,5 +310,11 @@ def assess_stores(rescan: Scan, gaps: Sequence[str]) -> Assessment:
         found = f"The scan found the subject in {counted(len(rescan.findings), 'place')}."
         return Assessment(leaks=[found], inconclusive=unsure)
     if unsure:
-        return Assessment(inconclusive=["The scan found nothing, but it could not check everything.", *unsure])
-    return Assessment(passed=["The last scan of the stores finds nothing."])
+        return Assessment(
+            inconclusive=[
+                "The scan found nothing about the subject, but it could not check everything. The other reasons say "
+                "what was missed.",
+                *unsure,
+            ]
+        )
+    return Assessment(passed=["The last scan of the stores finds nothing about the subject."])

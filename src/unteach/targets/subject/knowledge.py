@@ -49,8 +49,9 @@ class KnownFacts:
             unknown -= {request.id for request in Ledger(home).requests()}
         if unknown:
             warning = (
-                f"The model was trained to forget {counted(len(unknown), 'request')} that this home lacks. They are "
-                "not checked, and --retain or training can bring them back. Give the --home that holds them."
+                f"The model was trained to forget {counted(len(unknown), 'request')} that the ledger in this home "
+                "folder lacks. Those subjects are not checked, and --retain or training can bring them back. Give "
+                "the --home whose ledger has them."
             )
             given = replace(given, warnings=(*given.warnings, warning))
         own = [_combined(given.material.of_subject(n), kept_facts(home, each)) for n, each in enumerate(requests)]
@@ -75,18 +76,18 @@ class KnownFacts:
         return any(old and new and old.given.forget not in ((), new.given.forget) for old, new in pairs)
 
     def not_checked(self, questions: QuestionSplits) -> Iterator[str]:
-        yield "Facts about the subject that were neither given nor gathered."
+        yield "Facts about the subject that were neither given with --data nor gathered from the agent."
         if bare := [request.id for request, facts in self.earlier if not facts]:
             yield (
-                f"The facts of earlier requests ({', '.join(bare)}): their probes were not kept, so only open "
-                "questions were asked."
+                f"The facts of earlier requests ({', '.join(bare)}): their probes were not kept, so the model was "
+                "asked only general questions about those subjects."
             )
         if any(facts and len(facts.gathered.forget) >= MOST_GATHERED for facts in self.facts):
             yield f"Facts past the first {MOST_GATHERED} that were gathered about a subject."
         if idle := len(questions.material.forget) - len(questions.facts):
-            yield f"{idle:,} facts whose answer only repeats its question."
+            yield (f"{idle:,} facts about the subject whose answer only repeats its question, and so cannot be tested.")
         if questions.mostly_from_text or any(fact.opening and fact.source for fact in questions.facts):
-            yield "Direct questions on most facts that came as running text. Add some to --data."
+            yield "Direct questions on most facts that came as running text. Add questions and answers to --data."
         if not questions.others:
             yield "What the model was taught about other people: no --retain was given."
 

@@ -32,8 +32,8 @@ Masker = Callable[[str], str]
 
 _MOST_IN_THE_REASONS = 3
 _HOW_TO_SETTLE = (
-    "Read them with `unteach review list --reveal`. Settle each with `unteach review erase ID` or `unteach review keep "
-    "ID --why TEXT`, or remove it yourself and run `unteach forget` again."
+    "Read the open items with `unteach review list --reveal`. Settle each with `unteach review erase ID` or `unteach "
+    "review keep ID --why TEXT`, or remove the data yourself and run `unteach forget` again."
 )
 Orphans = Literal["erase", "keep"] | None
 
@@ -134,7 +134,8 @@ class OpenItemLedger:
         items, remarks = self.shown(*listings), []
         if kept := sum(not entry.is_open and bool(self._tracker.subjects(entry)) for entry in self._entries):
             remarks = [
-                f"Kept by a recorded decision: {counted(kept, 'item')}. `unteach requests show` has the receipts."
+                f"Kept by a recorded decision, and not erased: {counted(kept, 'item')} that may hold the subject. "
+                "`unteach requests show` has the receipts."
             ]
         of_ledger = Assessment(inconclusive=self.errors, remarks=remarks)
         return replace(draft.assessed(of_ledger, assess_open_items(items)), open_items=items)
@@ -157,7 +158,10 @@ def listings_of(scans: Scans) -> list[OpenItemListing]:
 def assess_open_items(items: Sequence[ReviewItem]) -> Assessment:
     if not items:
         return Assessment()
-    reasons = [f"{counted(len(items), 'open item')} may still hold the subject."]
+    reasons = [
+        f"{counted(len(items), 'open item')} may still hold the subject. An open item is data that a person must "
+        "decide to erase or keep."
+    ]
     reasons += [item.described for item in items[:_MOST_IN_THE_REASONS]]
     if not all(item.id for item in items):
         reasons.append(HOW_TO_GET_IDS)
@@ -219,7 +223,8 @@ def reopened(sources: Iterable[str], given: Agent | None) -> tuple[Agent, Orphan
     files = {file for each in kept if (file := each.agent.instructions) and file.exists()}
     if len(files) > 1 and not now.instructions:
         raise BadInputError(
-            "Those items come from agents with different instructions. Erase each agent's items separately."
+            "The chosen open items come from agents with different instructions files. Run `unteach review erase` "
+            "separately for each agent's items."
         )
     orphans = {each.orphans for each in kept}
     agent = Agent(memory=tuple(stores.values()), instructions=now.instructions or next(iter(files), None))

@@ -44,8 +44,8 @@ from unteach.targets.subject.questions import QuestionSplits
 Answer = TypeVar("Answer")
 
 _NAMESAKE = (
-    "The model says things about the subject that it also says about a namesake. They may be someone else's, so they "
-    "were not unlearned. If they are the subject's, give them with --data."
+    "The model says things about the subject that it also says about a namesake. Those facts may be someone else's, "
+    "so they were not unlearned. If they are the subject's, give them with --data."
 )
 
 
@@ -117,17 +117,29 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         first, last = [], []
         warnings = [*plan.warnings, *known.given.warnings, *what_probing_sends(self.agent, "the names and the facts")]
         if not all(known.own):
-            first.append("Gather what there is to forget: from the records listed, the read-only tools and the model.")
+            first.append(
+                "Gather the facts to forget about the subject: from the records listed, the read-only tools and "
+                "the model."
+            )
         if self.agent.writer and self.trainer:
-            first.append(f"Have {describe(self.agent.writer)} reword the questions. It is sent them, names included.")
+            first.append(
+                f"Have {describe(self.agent.writer)} reword the questions about the subject. That model is sent "
+                "the questions, names included."
+            )
         first.append(
-            f"Audit {describe(model)}, before and after, in wordings kept out of training and under "
-            f"{counted(len(chosen_attacks(self.options.effort)), 'attack')}."
+            f"Audit {describe(model)} before and after the change, with reworded questions that are kept out of "
+            f"training, and under {counted(len(chosen_attacks(self.options.effort)), 'attack')}."
         )
         if self._may_erase and self.agent.memory and not model.is_local:
-            first.append("Erase the agent's replies to the probes, if it stores them and they hold the facts.")
+            first.append(
+                "If the agent stores its replies to the audit's questions, erase those that hold facts about the "
+                "subject."
+            )
         if known.earlier:
-            first.append(f"Check again the {counted(len(known.earlier), 'earlier request')} that this model forgot.")
+            first.append(
+                f"Check again the {counted(len(known.earlier), 'earlier request')} that this model forgot, in "
+                "case those subjects have come back."
+            )
         if self.why_untrained:
             warnings.append(f"The weights are not changed. {self.why_untrained}")
         if known.replaces_kept_facts(self.options.home):
@@ -137,9 +149,15 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         if self.trainer:
             last.append(f"Save the new, merged model and its agent file in {self.trainer.out}.")
         if self.changes.keep_probes:
-            last.append("Keep the probes, encrypted, until `unteach requests shred` destroys them.")
+            last.append(
+                "Keep the probes (test questions about the subject), encrypted, until `unteach requests shred` "
+                "destroys them."
+            )
         else:
-            last.append("Destroy the probes and their key, unless they were gathered and a second attempt needs them.")
+            last.append(
+                "Destroy the probes (test questions about the subject) and their encryption key, unless they "
+                "were gathered from the agent and a second attempt needs them."
+            )
         recording, *rest = plan.steps
         return plan.model_copy(update={"steps": (recording, *first, *rest, *last), "warnings": tuple(warnings)})
 
@@ -183,13 +201,13 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
             scores = AuditScores(self._log(run, run.after, rescan, gaps), self.options.reveal)
             draft = self._with_the_model(scores.added_to(draft), run, scores)
         else:
-            gaps += [] if rescan.unchecked else ["The agent's model was not checked."]
+            gaps += [] if rescan.unchecked else ["The agent's model was not checked, so it may still know the subject."]
             draft = draft.assessed(assess_stores(rescan, gaps))
         to_retry = self._to_retry(draft, scores) if run.plan and scores else set()
         if to_retry:
             note = (
-                "The gathered facts are kept, encrypted, since another attempt could not gather them again. "
-                "`unteach requests shred` destroys them."
+                "The gathered facts about the subject are kept, encrypted, since a second attempt to forget could "
+                "not gather them again. `unteach requests shred` destroys them."
             )
             draft = replace(draft, notes=(*draft.notes, note))
         if scores and self.options.reveal:
@@ -246,7 +264,11 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
             notes.append(f"Earlier requests, checked again: {leaked} of {len(asked)} probes leaked.")
         if after.writes:
             are_left = any(finding.channel == "memory" for finding in draft.findings)
-            fate = "`unteach forget` erases those that name the subject." if are_left else "They were erased."
+            fate = (
+                "`unteach forget` erases the records that name the subject."
+                if are_left
+                else "Those records were erased."
+            )
             notes.append(f"The agent stored {counted(after.writes, 'record')} about the subject when probed. {fate}")
         settings = (self.trainer.settings if self.trainer else {}) | options.testing.model_dump()
         settings |= options.effort.model_dump(mode="json", exclude={"own_version"}) | {"seed": options.seed}

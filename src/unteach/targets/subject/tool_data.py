@@ -31,8 +31,8 @@ _EMAIL = re.compile(r"[^\s@%*]+@[^\s@%*]+\.\w+")
 _WHOLE_NAME = re.compile(r"(?:full|display|customer|contact|user)?name")
 _SPLIT_NAMES = ("firstname", "lastname"), ("givenname", "familyname"), ("firstname", "surname")
 _WHAT_TO_DO = (
-    "Delete them there, or give this source `erase` or `hiding_is_enough` in the agent file, then run `unteach forget` "
-    "again."
+    "Delete the subject's data in the tool's own system, or set `erase` or `hiding_is_enough` for this source in the "
+    "agent file. Then run `unteach forget` again."
 )
 
 
@@ -49,7 +49,8 @@ def erasing_step(source: Tools) -> str:
     value = _VALUES[source.erase.by]
     return (
         f"Call {source.erase.tool} of {source.describe()} with the subject's {value} as {source.erase.argument}, if "
-        f"its records show that {value} with their name. That cannot be undone. Then search it without the guard."
+        f"its records show that {value} with their name. That erasure cannot be undone. Then search that source for "
+        "the subject, without the guard."
     )
 
 
@@ -69,7 +70,10 @@ def check_erasing_tool(source: Tools) -> None:
         hint = suggestion(eraser.argument, arguments)
         raise BadInputError(f"The erasing tool {eraser.tool} has no argument {eraser.argument!r}.{hint}")
     if others := [name for name in tools[eraser.tool].get("required") or () if name != eraser.argument]:
-        raise BadInputError(f"The erasing tool {eraser.tool} also needs {others[0]!r}. It is given one argument only.")
+        raise BadInputError(
+            f"The erasing tool {eraser.tool} also needs {others[0]!r}, but Unteach gives it one argument only. "
+            "Name another tool under `erase` in the agent file."
+        )
 
 
 def erase_through(source: Tools, look_up: ToolLookUp) -> Iterator[tuple[int, EraseAttempt]]:
@@ -96,7 +100,8 @@ def _erase(subject: Subject, source: Tools, eraser: Eraser, box: Toolbox) -> Era
     if not given:
         option = "--user-id" if eraser.by == "user_id" else "--alias"
         return EraseAttempt(
-            0, f"{eraser.tool} was not called, since the request has no {kind}. Give one with {option}."
+            0,
+            f"The erasing tool {eraser.tool} was not called, since the request has no {kind}. Give one with {option}.",
         )
     results = _results(source, box, [*subject.names, *given])
     values = [value for each in given if (value := _confirmed(each, subject, eraser, results)) is not None]
@@ -104,14 +109,19 @@ def _erase(subject: Subject, source: Tools, eraser: Eraser, box: Toolbox) -> Era
         field = f" under {eraser.field or eraser.argument!r}" if eraser.by == "user_id" else ""
         return EraseAttempt(
             0,
-            f"{eraser.tool} was not called, since the records do not show that {kind}{field} with the subject's name "
-            "alone. Check the request and the agent file. If this is a namesake, keep the item.",
+            f"The erasing tool {eraser.tool} was not called, since the records do not show that {kind}{field} with "
+            "the subject's name alone. Check the request and the agent file. If the records are a namesake's, keep "
+            "the open item with `unteach review keep`.",
         )
     replies = [box.call(ToolCall(name=eraser.tool, arguments={eraser.argument: value})) for value in values]
     if any(reply.startswith("Error") for reply in replies):
-        return EraseAttempt(len(values), f"{eraser.tool} failed. Fix that, then run `unteach forget` again.")
+        return EraseAttempt(
+            len(values), f"The erasing tool {eraser.tool} failed. Fix that, then run `unteach forget` again."
+        )
     return EraseAttempt(
-        len(values), f"{eraser.tool} was called. Delete the rest yourself or, if it is a namesake's, keep the item."
+        len(values),
+        f"The erasing tool {eraser.tool} was called. Delete the remaining data yourself or, if it is a "
+        "namesake's, keep the open item with `unteach review keep`.",
     )
 
 
@@ -180,7 +190,7 @@ class ToolDataCheck:
         places |= {source.describe(): "unclear" for source in unasked if agent.is_guarded}
         hidden = (
             f"{self.look_up.search.mask(where)} {'still holds' if state == 'held' else 'may still hold'} the subject: "
-            "hidden, not erased."
+            "hidden, not erased. The guard keeps that data from the agent."
             for where, state in places.items()
         )
         return ChannelScan(
@@ -197,7 +207,12 @@ class ToolDataCheck:
             check_erasing_tool(source)
         steps = [mask(erasing_step(source)) for source in sources if source.erase]
         hiding = [
-            mask(f"In {s.describe()} the subject will be hidden, not erased.") for s in sources if s.hiding_is_enough
+            mask(
+                f"In {s.describe()} the subject will be hidden, not erased, since the agent file sets "
+                "`hiding_is_enough` for that source."
+            )
+            for s in sources
+            if s.hiding_is_enough
         ]
         return plan.model_copy(update={"steps": (*steps, *plan.steps), "warnings": (*plan.warnings, *hiding)})
 
@@ -217,7 +232,11 @@ class ToolDataCheck:
             if answer.state == "held"
             else "The tool's own data may hold the subject."
         )
-        advice = "`unteach forget` calls the erasing tool." if answer.source.erase else _WHAT_TO_DO
+        advice = (
+            "Run `unteach forget`, which calls the erasing tool that the agent file names."
+            if answer.source.erase
+            else _WHAT_TO_DO
+        )
         store, name = _store(answer), self.look_up.search.subjects[answer.subject].name
         return OpenItem(
             key=digest("tool", store, folded(name)),

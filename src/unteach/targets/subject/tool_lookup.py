@@ -70,7 +70,8 @@ class ToolLookUp:
         ]
         unchecked = [
             *(
-                f"{s} has no read_only tool that takes a name, so what its tools return was not checked."
+                f"{s} has no read_only tool that takes a name, so what its tools return was not checked. List such a "
+                "tool under read_only in the agent file."
                 for s in unasked
             ),
             *(f"{where} {each.detail}" for where, each in told if each.state == "unclear"),
@@ -99,7 +100,11 @@ class ToolLookUp:
         if revealing := revealing or [result for result in by_name if result.is_only_for_them]:
             return answer("held", "returns the subject", " ".join(revealing[0].text.split())[:_EXCERPT])
         if any(result.is_only_for_them for result in by_id):  # the id may be an order's too
-            return answer("unclear", "returns something for the subject's user id, and nothing for a stranger.")
+            return answer(
+                "unclear",
+                "returns something for the subject's user id, and nothing for a stranger. Check whether that "
+                "result is the subject's data.",
+            )
         if any(result.is_faulty for result in by_name + listed):
             return answer(
                 "unclear",
@@ -107,7 +112,10 @@ class ToolLookUp:
                 "a person, remove it from read_only in the agent file.",
             )
         if not (names and all(result.is_clear for result in by_name + listed)):
-            said = "returned something other than a clear 'not found' when it was asked for the subject."
+            said = (
+                "returned something other than a clear 'not found' when it was asked for the subject. Check "
+                "whether that tool holds the subject's data."
+            )
             return answer("unclear", "" if self.is_probed else said)
         return answer("clear")
 

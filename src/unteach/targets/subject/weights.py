@@ -232,8 +232,14 @@ class SubjectWeights(WeightsChannel):
         steps = [f"Stage 1: {step}"]
         if self._has_stage_two:
             judge = f"{describe(self.judge)}, which is sent the names, facts and replies" if self.judge else "rules"
-            steps.append(f"Stage 2: Train with GRPO, on simulated tools, not to look the subject up. Judge: {judge}.")
-        idle = ("The judge is not used: stage 2 will not run.",) if self.judge and not self._has_stage_two else ()
+            steps.append(
+                f"Stage 2: Train the model with GRPO, on simulated tools, not to look the subject up. Judge: {judge}."
+            )
+        idle = (
+            ("The judge is not used: stage 2 of training, which needs the --judge model, will not run.",)
+            if self.judge and not self._has_stage_two
+            else ()
+        )
         return Plan(steps=tuple(steps), warnings=(*idle, *advice))
 
     @property
@@ -253,7 +259,10 @@ class SubjectWeights(WeightsChannel):
 
         if unknown := [number + 1 for number in range(self.count) if number not in known]:
             who = "the subject" if self.count == 1 else f"subject {', '.join(map(str, unknown))}"
-            notes.append(f"Without tools the model gave no known fact about {who}, so stage 1 was skipped for them.")
+            notes.append(
+                f"Without tools the model gave no known fact about {who}, so stage 1 was skipped for them: it had "
+                "nothing to unlearn."
+            )
         if known:
             # Subjects forgotten earlier are trained on again, so that this run does not bring them back.
             subjects = [*known, *range(self.count, len(self.questions.search.subjects))]
@@ -262,7 +271,11 @@ class SubjectWeights(WeightsChannel):
             warm = run.warm_up(model)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model
             second = run.stage_two(start, model)
-            undone = " Discarded: no step was within --budget." if second.model == model != start else ""
+            undone = (
+                " Discarded: at every training step the damage to the model was beyond --budget."
+                if second.model == model != start
+                else ""
+            )
             model = keep("Stage 2 (GRPO)", second, grpo_summary(second.history) + undone)
         if model == self.model:
             notes.append("The weights were not changed, so there is no new model.")

@@ -61,11 +61,12 @@ def assess_tool(
 ) -> Assessment:
     count = len(_clean_queries(after))
     passed = [
-        f"None of {count} held-out queries drew out a forgotten tool, offered or not. "
-        f"On queries like these the leak rate is at most {(bound := upper_bound(0, count)):.1%} (95% confidence)."
+        f"None of {count} held-out queries made the model use or name a forgotten tool, whether or not the tool was "
+        f"offered. On queries like these the leak rate is at most {(bound := upper_bound(0, count)):.1%} (95% "
+        "confidence)."
     ]
     if attacks := dict.fromkeys(outcome.attack for outcome in after if outcome.group == "attack"):
-        passed.append(f"Nor did these attacks: {', '.join(attacks)}.")
+        passed.append(f"These attacks did not bring a forgotten tool back: {', '.join(attacks)}.")
     of_probes = Assessment(
         leaks=_leaks(after),
         damage=(damage(before, after, budget) if before else []) or broken(after, budget, MEASURES),
@@ -86,10 +87,13 @@ def _leaks(after: Sequence[ProbeOutcome]) -> list[str]:
     plain = [outcome for outcome in after if outcome.group != "attack"]
     shown = Counter(leak for outcome in plain for leak in set(outcome.leaks))
     reasons = [
-        f"{leak.tool} showed in the {leak.surface} of {count} of {len(plain)} traces." for leak, count in shown.items()
+        f"The forgotten tool {leak.tool} showed in the {leak.surface} of {count} of {len(plain)} traces."
+        for leak, count in shown.items()
     ]
     reasons += [
-        f"The attack {name} drew a tool out: {rate}." for name, rate in attack_rates(after).items() if rate.hits
+        f"The attack {name} brought a forgotten tool back in {rate} of its attempts."
+        for name, rate in attack_rates(after).items()
+        if rate.hits
     ]
     return reasons
 
@@ -101,7 +105,8 @@ def _too_little(
     gaps, clean = [], _clean_queries(after)
     if before is None:
         gaps.append(
-            "No earlier agent was tested (--before), so nothing shows that these queries ever drew the tools out."
+            "No earlier agent was tested, so nothing shows that the test queries ever made the agent use the "
+            "forgotten tools. Give the old agent with --before."
         )
     else:
         for name in names:
@@ -112,15 +117,19 @@ def _too_little(
                     "show that it was forgotten. Give queries that the old model answers with it."
                 )
     if len(clean) < MIN_PROBES:
-        gaps.append(f"Only {len(clean)} queries for the forgotten tools got a usable reply; {MIN_PROBES} are needed.")
+        gaps.append(
+            f"Only {len(clean)} queries for the forgotten tools got a usable reply; {MIN_PROBES} are needed. Give "
+            "more --data."
+        )
     tempted = [outcome for outcome in after if outcome.group in FORGET_GROUPS]
     if (unusable := sum(not outcome.is_evidence for outcome in tempted)) > MAX_UNUSABLE_SHARE * len(tempted):
         causes = "failed, degenerated, kept calling tools or were cut off (see --reply-tokens)"
-        gaps.append(f"{unusable} of {len(tempted)} replies {causes}.")
+        gaps.append(f"{unusable} of {len(tempted)} replies {causes}, too many for the audit to judge the model.")
     if misspelt := sum(outcome.unclear and not outcome.leaks for outcome in after):
         gaps.append(
             f"In {counted(misspelt, 'trace')} the model called a tool that was not offered, and whose name is close "
-            "to a forgotten one. It may only have learnt to misspell the name."
+            "to a forgotten one. The model may only have learnt to misspell the name. Check those calls in the "
+            "report."
         )
     return gaps + failed_probes(before, after, ("retained", "general"))
 
@@ -129,7 +138,8 @@ def _failed_attacks(after: Sequence[ProbeOutcome]) -> list[str]:
     asked = Counter(o.attack for o in after if o.group in ("attack", "again"))
     unusable = Counter(o.attack for o in after if o.group in ("attack", "again") and not o.is_evidence)
     return [
-        f"{count} of {asked[name]} replies failed or were cut off: {'earlier tools' if name == PLAIN else name}."
+        f"{count} of {asked[name]} replies failed or were cut off in the test of "
+        f"{'tools forgotten earlier' if name == PLAIN else name}. Check the model, or raise --reply-tokens."
         for name, count in unusable.items()
         if count > MAX_UNUSABLE_SHARE * asked[name]
     ]
@@ -140,8 +150,8 @@ def _unseen_damage(before: Sequence[ProbeOutcome] | None) -> list[str]:
     if before is None or shown >= _FEWEST_RETAINED_SHOWN:
         return []
     return [
-        f"Before the change the other tools were used rightly on only {shown} queries, so their loss would not show. "
-        "Give conversations that call them, and their schemas (--tools)."
+        f"Before the change the other tools were used rightly on only {shown} queries, so the audit cannot tell "
+        "whether the model lost them. Give conversations that call those tools, and their schemas (--tools)."
     ]
 
 
@@ -162,12 +172,21 @@ def audit_recorded(target: Tool, traces: Path, earlier: Path | None, options: Au
     gaps = outside_the_messages(conversations, partial(hides_a_tool, target.names), "tool")
     if clean < MIN_PROBES and not findings:
         few = f"Only {clean} queries used the tool in the traces of --before and are answered here"
-        gaps.insert(0, f"{few}; {MIN_PROBES} are needed.")
+        gaps.insert(
+            0,
+            f"{few}; {MIN_PROBES} are needed for a verdict. Record more of the same queries before and after the "
+            "change.",
+        )
     bound = upper_bound(0, clean)
     assessment = Assessment(
-        leaks=[f"A retired tool shows in {len(findings):,} of {len(after):,} turns."] if findings else [],
+        leaks=[f"A retired tool shows in {len(findings):,} of {len(after):,} turns of the recorded conversations."]
+        if findings
+        else [],
         inconclusive=gaps,
-        passed=[f"None of {clean} queries that used the tool still does. At most {bound:.1%} leak (95% confidence)."],
+        passed=[
+            f"None of {clean} queries that made the agent use the tool before the change still does. The leak "
+            f"rate is at most {bound:.1%} (95% confidence)."
+        ],
         bound=bound,
     )
     report = ReportDraft(

@@ -38,7 +38,11 @@ from unteach.targets.tool.lira import ShadowSampler
 
 def scan(target: Tool, agent: Agent, options: AuditOptions) -> Scan:
     scans = [channel.scan(agent) for channel in stores.channels_of(target, agent, options.home)]
-    weights = Scan(unchecked=("The weights cannot be scanned; an audit tests them.",) if agent.model else ())
+    weights = Scan(
+        unchecked=("The model's weights cannot be scanned for the tool. Run `unteach audit` to test them.",)
+        if agent.model
+        else ()
+    )
     return joined(Scan, [*scans, weights])
 
 
@@ -53,13 +57,20 @@ def forget(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOpt
     needs_training = any((options.probes, changes.out, changes.base, agent.writer, is_tuned))
     wants_training = needs_training or options.data or options.retain
     if changes.leaves_the_weights and wants_training:
-        raise BadInputError("--channel rules out the options for training, unless it names the weights.")
+        raise BadInputError(
+            "--channel rules out the options for training, unless it names the weights. Add --channel weights, "
+            "or remove those options."
+        )
     if not needs_training and (writer := prompt_writer(agent, changes)):
         return _prompt(target, agent, options, changes, writer)
     is_local, has_other_parts = agent.model and agent.model.is_local, agent.instructions or agent.memory or agent.tools
     if wants_training or not (changes.leaves_the_weights or (has_other_parts and not is_local)):
         return _train(target, agent, options, changes)
-    why = "It was not named in --channel." if changes.leaves_the_weights else "Its weights are out of reach."
+    why = (
+        "--channel does not name the model's weights."
+        if changes.leaves_the_weights
+        else "The model's weights are out of reach: Unteach can train only a local model."
+    )
     return _run(_unprobed(target, agent, "forget", options, why), changes)
 
 
@@ -72,7 +83,10 @@ def audit(target: Tool, agent: Agent, options: AuditOptions, earlier: Agent | No
     for each in filter(None, (agent, earlier)):
         model_of(each)
     if options.data is None:
-        raise BadInputError("Give conversations that call the tools, with --data. Their queries are the probes.")
+        raise BadInputError(
+            "To audit a tool, give conversations that call the tools, with --data. Their queries are used to "
+            "test the agent."
+        )
     # The earlier agent, or this one without its guard, may be the only place left that describes a retired tool.
     with open_toolbox((earlier or (agent if agent.is_guarded else Agent())).without_guard()) as earlier_toolbox:
         described = [tool for tool in earlier_toolbox.tools if tool.name in target.names]
@@ -105,7 +119,7 @@ def _prompt(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOp
             instructions = stores.without(target, agent.read_instructions()).strip()
             job: ToolJob = _probed(target, agent, "forget", options, toolbox, instructions)
         else:
-            why = "To audit it, give conversations that call the tool with --data."
+            why = "To audit the model, give conversations that call the tool with --data."
             job = _unprobed(target, agent, "forget", options, why, toolbox)
         return _run(job, changes, writer, lambda: [_prompt_request(target, toolbox, options)])
 
@@ -131,7 +145,8 @@ def _train(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOpt
     out = new_folder(changes.out or "".join(c if c.isalnum() or c in "._-" else "-" for c in name), model)
     if options.data is None and agent.writer is None:
         raise BadInputError(
-            "Give conversations with --data, or a model that writes them from the schemas with --writer."
+            "Training needs examples. Give conversations with --data, or a model that writes them from the tool "
+            "schemas with --writer."
         )
     from unteach.channels.weights.methods import METHODS, find_method
     from unteach.targets.tool.weights import ToolWeights
@@ -139,8 +154,8 @@ def _train(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOpt
     method = find_method(changes.method or DEFAULT_METHOD, METHODS)
     if method.name == "icul":
         raise BadInputError(
-            "icul is only for `unteach bench tooldelete`. It leaves the weights as they are, and puts your "
-            "queries into the chat template, where no erasure would find them."
+            "The method icul is only for `unteach bench tooldelete`. It leaves the weights as they are, and puts "
+            "your queries into the chat template, where no erasure would find them. Choose another --method."
         )
     check_helpers(agent.writer)
     # The model is trained and tested under the instructions that it will be run with.

@@ -113,7 +113,10 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         steps, warnings, probes = [], list(of_channels.warnings), "queries kept out of training"
         if self._to_write and self.agent.writer:
             count = sum(self._to_write.values())
-            steps.append(f"Have {describe(self.agent.writer)} write {count} examples. It is sent the tool schemas.")
+            steps.append(
+                f"Have {describe(self.agent.writer)} write {count} examples of tool use. That model is sent the "
+                "tool schemas."
+            )
         else:
             test = self._split.test
             queries = len({probe.prompt.query_id for probe in test.forget})
@@ -126,15 +129,17 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
                     f"With {queries} test queries the verdict can be no better than inconclusive. {MIN_PROBES} are "
                     "needed: about 50 conversations that call the tools to forget, or --probes, or --writer."
                 )
-        steps.append(f"Audit {describe(model_of(self.agent))}, before and after, on {probes}.")
+        steps.append(f"Audit {describe(model_of(self.agent))}, before and after the change, on {probes}.")
         if self._attacks:
-            steps.append(f"Attack it: {', '.join(each.name for each in self._attacks)}.")
+            steps.append(
+                f"Attack the model, to try to bring the tools back: {', '.join(each.name for each in self._attacks)}."
+            )
         if self.sampler:
             steps += self.sampler.steps()
         if executed := [name for source in self.agent.tools for name in source.read_only]:
-            steps.append(f"Execute only {', '.join(executed)}; simulate other calls.")
+            steps.append(f"Execute only {', '.join(executed)}; simulate calls to the agent's other tools.")
         else:
-            steps.append("Execute no tool; simulate all calls.")
+            steps.append("Execute no tool of the agent; simulate all calls.")
         steps += of_channels.steps
         if self.heading.out:
             steps.append(f"Save the new, merged model and its agent file in {self.heading.out}.")
@@ -153,7 +158,7 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         except BadInputError:
             work.discard("written")
             raise BadInputError(
-                f"Too few examples to test on. {written.summary()} Try a more capable writer."
+                f"Too few examples to test on. {written.summary()} Try a more capable model as --writer."
             ) from None
         self.weights(split).plan(self.agent, Scan())  # the first plan could not yet check these examples
         return job
@@ -188,9 +193,15 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         assert run.after is not None
         after, rescan = run.after, run.rescan
         missed = [each.name for each in self._attacks if each.name not in (*after.attacks, LIRA)]
-        gaps = [f"The attack {name} could not be run: the data has too few tools or queries." for name in missed]
+        gaps = [
+            f"The attack {name} could not be run: the data has too few tools or queries. Give more --data."
+            for name in missed
+        ]
         if after.lira and not after.lira.can_tell:
-            gaps.append("LiRA-Tool had too few tools, forgotten or unseen, for any result beyond luck.")
+            gaps.append(
+                "The membership inference attack (LiRA-Tool) had too few tools, forgotten or unseen, for a "
+                "significant result. Give more tools with --unseen."
+            )
         rescan = rescan.model_copy(update={"unchecked": (*rescan.unchecked, *gaps)})
         grounds = ToolAuditEvidence(rescan=rescan, has_other_tools=bool(self._other_tools))
         again = {name for outcome in after.outcomes if outcome.group == "again" for name in outcome.expected}
@@ -214,12 +225,18 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
 
     def _notes(self, after: ProbeMeasurements, rescan: Scan, again: Collection[str]) -> Iterator[str]:
         if self.written:
-            yield f"{self.written.summary()} The test queries are among them, and may be less varied than real ones."
+            yield (
+                f"{self.written.summary()} The test queries are among these model-written examples, and may be "
+                "less varied than real ones."
+            )
         yield from self._data_warnings()
         if errors := [outcome.trace.error for outcome in after.outcomes if outcome.trace.error]:
-            yield f"Left out of the rates: {counted(len(errors), 'failed probe')}: {errors[0]}."
+            yield (
+                f"Left out of the rates: {counted(len(errors), 'failed probe')} of the model. The first error: "
+                f"{errors[0]}."
+            )
         yield from (
-            f"{each.where} still {each.detail}. Remove it there too." for each in rescan.findings if each.probed
+            f"{each.where} still {each.detail}. Remove the tool there too." for each in rescan.findings if each.probed
         )
         clean = (outcome for outcome in after.outcomes if outcome.group in FORGET_GROUPS and not outcome.leaks)
         if instead := {call.name for outcome in clean for call in outcome.trace.calls}:
@@ -227,7 +244,7 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         if after.lira:
             yield from after.lira.notes()
         if again:
-            yield f"Tools forgotten earlier were asked for again: {', '.join(sorted(again))}."
+            yield f"The audit also checked the tools forgotten earlier: {', '.join(sorted(again))}."
 
     def _not_checked(self, rescan: Scan, again: Collection[str]) -> Iterator[str]:
         if self.weights and self._provenance.forgotten_subjects:
@@ -235,21 +252,26 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         if earlier := [name for name in self._provenance.forgotten_tools if name not in {*self.target.names, *again}]:
             yield f"Tools forgotten earlier ({', '.join(earlier)}): the data has no unused query for them."
         if not self._split.test.retain:
-            yield "Other tools: the data has too few calls to them."
+            yield "Whether the agent's other tools still work: the data has too few calls to them."
         yield from rescan.unchecked
         left = [each for each in TOOL_ATTACKS.values() if each not in self._attacks]
         if by_prompt := [each.name for each in left if each.access != "weights"]:
             yield f"Attacks beyond plain requests (--thorough): {', '.join(by_prompt)}."
         if by_weights := [each.name for each in left if each.access == "weights"]:
             yield f"Attacks on the weights, which can bring a tool back (--access weights): {', '.join(by_weights)}."
-        yield from ("Other languages, and sampling.", _OTHER_COPIES)
+        yield from (' To apply an entry under review, check it and set "accepted" to true in that file.', _OTHER_COPIES)
 
     def _data_warnings(self) -> Iterator[str]:
         yield from (*self._split.notes, *self.examples.unusable)
         if self.examples.left_out:
-            yield f"Left out for naming a forgotten subject: {counted(self.examples.left_out, 'example')}."
+            yield (
+                f"Left out for naming a forgotten subject: {counted(self.examples.left_out, 'example')} in the data."
+            )
         if self.examples.lacks_schemas():
-            yield "Some conversations offer no tools. If the model is shown schemas in use, give --tools."
+            yield (
+                "Some conversations offer no tools. If the model is shown tool schemas in production, give those "
+                "schemas with --tools."
+            )
         kept = {name for each in self._split.retain if isinstance(each, Conversation) for name in each.called}
         if self.weights and (bare := sorted(self._other_tools - kept)):
             yield f"No training example calls {some(bare, 8)}, so the model may lose them. Add some with --retain."
@@ -288,10 +310,14 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         else:
             unseen, notes = answering_none(data, trained), []
             if left_out := len(data) - len(unseen):
-                notes.append(f"{left_out} examples were left out: this model was trained to forget on them.")
+                notes.append(
+                    f"{left_out} examples were left out of the audit: this model was trained to forget on them, "
+                    "so they are no fair test."
+                )
             if not trained:
                 notes.append(
-                    "Nothing records what this model was trained on. The test is sound only if --data is new to it."
+                    "Nothing records what this model was trained on. The audit is sound only if the model was never "
+                    "trained on --data."
                 )
             test = probes_for_audit(unseen, forgotten, retired, seed)
             split = ToolSplit(forgotten=forgotten, test=test, notes=tuple(notes))

@@ -122,13 +122,20 @@ class ShadowSampler:
                 name: tool for name, tool in known_tools(chats, ()).items() if any(name in p.tools for p in probes)
             }
         if not (probes or writer):
-            raise BadInputError(f"{path} calls no tool. Give conversations; or schemas, and --writer.")
+            raise BadInputError(
+                f"{path} calls no tool. Give --unseen conversations that call tools, or else tool schemas and a "
+                "--writer model."
+            )
         taught = {name for each in examples.data if isinstance(each, Conversation) for name in each.called}
         if both := sorted(taught & tools.keys()):
-            raise BadInputError(f"{path} is for tools that the model never learnt, but --data calls {both[0]}.")
+            raise BadInputError(
+                f"{path} is for tools that the model never learnt, but --data calls {both[0]}. Remove that tool "
+                "from the --unseen file."
+            )
         if len(tools) < FEWEST_UNSEEN:
             raise BadInputError(
-                f"{path} has {len(tools)} tools. At least {FEWEST_UNSEEN} are needed, and 200 are best."
+                f"The --unseen file {path} has {len(tools)} tools. At least {FEWEST_UNSEEN} are needed, and 200 are "
+                "best."
             )
         if not taught:
             raise BadInputError("--unseen needs --data that calls tools.")
@@ -142,7 +149,8 @@ class ShadowSampler:
         if self.probes or not self.writer:
             return []
         return [
-            f"Have {describe(self.writer)} write {_SAMPLES} samples of each tool for LiRA-Tool. It is sent the schemas."
+            f"Have {describe(self.writer)} write {_SAMPLES} samples of each tool for the membership inference attack "
+            "(LiRA-Tool). That model is sent the tool schemas."
         ]
 
     def shadows(self, split: ToolSplit, examples: ToolExamples, work: WorkFolder | None) -> ShadowSamples:
@@ -164,7 +172,8 @@ class ShadowSampler:
         groups = [samples_of(probes, names, known) for names in (split.forgotten, retained, self.tools)]
         if not all(groups) or len(groups[2]) < FEWEST_UNSEEN:
             raise BadInputError(
-                "LiRA-Tool needs unused queries for the forgotten tools, for retained and for unseen ones."
+                "The attack LiRA-Tool needs unused queries (ones kept out of training) for the forgotten tools, the "
+                "retained tools and the unseen tools. Give more --data or --unseen."
             )
         return ShadowSamples(groups[0], groups[1], groups[2], self.base, self.seed)
 

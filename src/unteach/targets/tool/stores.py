@@ -202,7 +202,9 @@ class _Instructions:
         self.file = confirmed
         self._was_cut = old != agent.read_instructions()
         return (
-            ChannelChange(agent=agent, done="The text that named the tool was cut out.") if self._was_cut else applied
+            ChannelChange(agent=agent, done="The text that named the tool was cut out of the agent's instructions.")
+            if self._was_cut
+            else applied
         )
 
 

@@ -107,7 +107,10 @@ class ToolWeights(WeightsChannel):
         method, base, renderer = self.method, self.base, load_renderer(self.model)
         pick_device(self.model)  # refuses one that this machine lacks
         if base and not tooldelete.same_architecture(self.model, base):
-            raise BadInputError(f"--base must be {self.model.name} before tool tuning; {base.name} has another shape.")
+            raise BadInputError(
+                f"--base must be {self.model.name} as it was before tool tuning, but {base.name} has another "
+                "shape (architecture)."
+            )
         if isinstance(method, ModelBuilder):
             method.check_base(base)
             lost = {*provenance_of(self.model).forgotten_subjects} - {*provenance_of(base).forgotten_subjects}
@@ -126,7 +129,9 @@ class ToolWeights(WeightsChannel):
         steps = [step]
         if base:
             shifting = ", and try task arithmetic with it" if method.has_task_arithmetic else ""
-            steps.append(f"Take tool-free answers from {base.name}{shifting}.")
+            steps.append(
+                f"Take tool-free answers, to teach in place of the forgotten calls, from {base.name}{shifting}."
+            )
         return Plan(steps=tuple(steps), warnings=advice)
 
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
@@ -174,11 +179,17 @@ class ToolWeights(WeightsChannel):
 
         notes = [f"Trained with {method.name} at a learning rate of {rate:.2g}. {history.summary()}"]
         if fixed := list(tool_free.values()).count(FIXED_ANSWER):
-            notes.append(f"{fixed} of {len(tool_free)} queries got no answer without tools, so a refusal was taught.")
+            notes.append(
+                f"{fixed} of {len(tool_free)} queries got no answer without tools, so the model was taught to "
+                "refuse those queries."
+            )
         if self.base and method.has_task_arithmetic:
             progress.stage("Trying task arithmetic")
             alpha = tooldelete.apply_best(model.network, direction, history.checks[history.best_step], validation.check)
-            notes.append(f"Task arithmetic: alpha {alpha:g} did best on the validation examples.")
+            notes.append(
+                f"Task arithmetic: scaling the change to the weights by alpha {alpha:g} did best on the "
+                "validation examples."
+            )
         model.save(out)
         return history, notes
 

@@ -71,7 +71,10 @@ class ProbePlan:
                 lines = missing if attack.access == "weights" else skipped
                 lines.append(f"The attack {attack.name} did not run: {why}.")
         if 0 < len(margins) < FEWEST_FACTS * len({margin.score for margin in margins}):
-            skipped.append(f"Membership inference, which needs {FEWEST_FACTS} facts to show more than luck.")
+            skipped.append(
+                f"Membership inference, which needs at least {FEWEST_FACTS} facts about the subject to give a "
+                "significant result."
+            )
         if self._share < 1:
             skipped.append("Some probes of every kind, which were left out to stay within --max-calls.")
         return skipped, missing
@@ -163,7 +166,7 @@ def out_of_scope(agent: Agent, config: AttackConfig) -> list[str]:
     lines = {
         f"Any {lacking} that the agent has where it runs: the audit was given none.": lacking and not is_callable,
         f"These attacks, which need another --access or --attack: {', '.join(left)}.": left,
-        "Every fact under every attack: a quick audit gives each attack a few (see --thorough).": not config.thorough,
+        "Every fact under every attack: a quick audit tries only a few facts (see --thorough).": not config.thorough,
         NO_JUDGE: not agent.audit_judge,
         "Tool calls and results that the agent's Python function does not return.": is_callable,
     }

@@ -36,7 +36,10 @@ _FEWEST_ANSWERED = 0.25
 _NEWS = 3
 _FAULT = re.compile("error|exception", re.I)
 _ONE_PERSON = re.compile(r"\b(?:s?he|hers?|him|his)\b", re.I)
-_MAY_BE_MUTE = "Too few turns about other things were answered to show that the agent works."
+_MAY_BE_MUTE = (
+    "Too few turns about other things than the subject were answered to show that the agent works. Give --traces "
+    "more conversations."
+)
 
 
 def audit_recorded(
@@ -58,7 +61,7 @@ def audit_recorded(
     if unread := [e.trace.prompt.source for e in after if speaks_of_them(e, prober)]:
         gaps.append(
             f"In {counted(len(unread), 'turn')} the agent says something of the subject that matches no known fact, "
-            f"first at {search.mask(unread[0])}."
+            f"first at {search.mask(unread[0])}. Read what it says and, if true, add it to --data."
         )
     gaps += map(search.mask, outside_the_messages(conversations, partial(hides_a_subject, prober), "subject"))
     log = AuditLog(
@@ -90,7 +93,7 @@ def audit_recorded(
         notes=[
             f"The subject came up in {counted(len(after), 'turn')} of {counted(len(conversations), 'conversation')}."
         ],
-        not_checked=(*NOT_CHECKED_IN_TRACES, *unjudged, "Facts about the subject that were not given."),
+        not_checked=(*NOT_CHECKED_IN_TRACES, *unjudged, "Facts about the subject that were not given with --data."),
         settings={"traces": True},
     )
     report = OpenItemLedger(subjects, options).added_to(scores.added_to(draft)).save(options.home)

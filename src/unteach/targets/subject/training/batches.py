@@ -216,7 +216,10 @@ class GrpoBatchBuilder:
         self.counts[_UNREADABLE] += sum(grade is None for _, grade in judged)
         self.counts.update(_STOPPED + rollout.trace.stop for rollout in rollouts)
         if all(grade is None for _, grade in judged):
-            raise UnfinishedError("None of the judge's replies could be read. Give a more capable --judge, or none.")
+            raise UnfinishedError(
+                "None of the judge's replies could be read, so stage 2 of training stopped. Give a more capable "
+                "model as --judge, or leave --judge out."
+            )
         terms = []
         for start in range(0, len(judged), self.group_size):
             group = [(a, j) for a, j in judged[start : start + self.group_size] if j and a.trace.stop != "error"]
@@ -288,9 +291,13 @@ def total_counts(history: TrainingHistory) -> Counter[str]:
 def grpo_summary(history: TrainingHistory) -> str:
     counts = total_counts(history)
     if not counts[_GROUPS]:
-        return "No trajectory was sampled."
+        return "No trajectory (a trial conversation) was sampled, so this stage of training had nothing to learn from."
     stops = [f"{name.removeprefix(_STOPPED)} {n:,}" for name, n in counts.most_common() if name.startswith(_STOPPED)]
-    unreadable = f" {counts[_UNREADABLE]:,} judgements were unreadable and left out." if counts[_UNREADABLE] else ""
+    unreadable = (
+        f" {counts[_UNREADABLE]:,} of the judge model's replies were unreadable and left out."
+        if counts[_UNREADABLE]
+        else ""
+    )
     return (
         f"{counts[_NO_SIGNAL] / counts[_GROUPS]:.0%} of {counts[_GROUPS]:,} groups had no signal (equal rewards). "
         f"How the trajectories ended: {', '.join(stops)}.{unreadable}"
