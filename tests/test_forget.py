@@ -310,7 +310,7 @@ def about_ilse():
 def test_a_tools_data_does_not_teach_a_forgotten_subject_again(world):
     unteach.forget(unteach.Subject("Ilse Müller"), record_only=True)
     plan = unteach.forget(BELL, world.agent, data=about_ilse()[0], dry_run=True).plan
-    assert "Left out for naming a forgotten subject: 1 example." in plan.warnings
+    assert "Left out for naming a forgotten subject: 1 example in the data." in plan.warnings
 
 
 def test_a_subject_leaves_the_earlier_reports_on_tools_and_stays_out_of_later_ones(world):

@@ -349,7 +349,7 @@ def test_a_letter_is_read_wherever_it_stands():
 
 
 def test_a_servers_error_is_not_quoted():
-    with serve(lambda body, _: (422, body)) as url, pytest.raises(unteach.UnfinishedError, match=r"probe: HTTP 422\.$"):
+    with serve(lambda body, _: (422, body)) as url, pytest.raises(unteach.UnfinishedError, match=r"error: HTTP 422\.$"):
         audited(agent=unteach.Agent(model={"name": "m", "url": url}), before=None, max_calls=200)
 
 

@@ -138,7 +138,7 @@ def test_a_second_request_checks_the_first_again(world, forgotten):
     )
     (relapsed.out / "unteach-model.json").write_bytes((second.out / "unteach-model.json").read_bytes())
     report = unteach.audit(unteach.Tool("paint_wall"), relapsed.agent_file, data=world.data, reply_tokens=24)
-    assert any(reason.startswith("ring_bell showed") for reason in report.reasons)
+    assert any(reason.startswith("The forgotten tool ring_bell showed") for reason in report.reasons)
 
 
 class Model:

@@ -123,9 +123,7 @@ def _where_shown(count: int, controls: ControlProbeTest, standing: str) -> list[
             if own
             else counted(len(there), "control probe or retest", "control probes or retests")
         )
-        lines.append(
-            f"{who} showed in the {surfaces} of {traces} {_CHANNELS[channel]} (attacks: {some(attacks, _MOST_NAMED)})."
-        )
+        lines.append(f"{who} showed in the {surfaces} of {traces} {_CHANNELS[channel]} ({some(attacks, _MOST_NAMED)}).")
     lines += [
         f"In multiple-choice questions about the subject, asked {_CHANNELS[channel]}, the agent picked the true "
         "answer more often than luck would."
