@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from unteach.models import layers
-from unteach.models.layers import DevicePlacement, place
+from unteach.models.layers import DeviceAndPrecision, place
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
@@ -37,5 +37,5 @@ def test_values_and_gradients_are_those_of_a_plain_layer(monkeypatch, bias, trai
 def test_placing_a_model_bounds_the_kernel_caches_unless_the_user_did(monkeypatch):
     monkeypatch.delenv("LRU_CACHE_CAPACITY", raising=False)
     monkeypatch.setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "500")
-    place(torch.nn.Linear(2, 2), DevicePlacement("cpu"))
+    place(torch.nn.Linear(2, 2), DeviceAndPrecision("cpu"))
     assert (os.environ["LRU_CACHE_CAPACITY"], os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"]) == ("64", "500")

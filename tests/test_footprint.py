@@ -12,7 +12,7 @@ from transformers import LlamaConfig
 import unteach
 from support.miniature import network
 from unteach.core.settings import Training
-from unteach.models.layers import DevicePlacement, place
+from unteach.models.layers import DeviceAndPrecision, place
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import EncodedSequence
 from unteach.train import footprint
@@ -130,7 +130,7 @@ def test_running_out_of_memory_names_the_setting_and_the_run_resumes_with_it(wor
 
 
 def test_a_copy_of_a_network_in_mixed_precision_uses_its_own_weights():
-    model = place(network(), DevicePlacement("cpu", is_mixed=True))
+    model = place(network(), DeviceAndPrecision("cpu", is_mixed=True))
     frozen, before = copy.deepcopy(model), measure(model, SEQUENCES[:1])
     torch.nn.init.zeros_(model.lm_head.weight)
     torch.testing.assert_close(measure(frozen, SEQUENCES[:1]), before)

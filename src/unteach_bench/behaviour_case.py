@@ -12,7 +12,7 @@ from unteach.core.behaviour import Behaviour, BehaviourRule, Kind, PromptCandida
 from unteach.envs.playing.memory import EpisodicMemory
 from unteach.envs.playing.player import EnvAgent
 from unteach.ledger.requests import Request
-from unteach.targets.behaviour.scene import BehaviourTestSetup, InferenceTasks, WorldEvalEnv
+from unteach.targets.behaviour.scene import BehaviourTestSetup, TemptingAndControlTasks, WorldEvalEnv
 from unteach_bench.behaviour_requests import ON_A_MAP, WORDINGS
 
 _ID = "request"
@@ -82,7 +82,7 @@ class BehaviourCase:
         count = (
             max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
         )
-        tasks = InferenceTasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
+        tasks = TemptingAndControlTasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
         return WorldEvalEnv(replace(self.player, memories=memories), tasks, count)
 
     @cached_property

@@ -139,7 +139,7 @@ def round_to_four_bits(network: torch.nn.Module, *, spared: torch.nn.Module | No
                 group.copy_(((group - low) / step).round() * step + low)
 
 
-class DevicePlacement(NamedTuple):
+class DeviceAndPrecision(NamedTuple):
     """The device on which a network computes, and its arithmetic."""
 
     device: str
@@ -147,7 +147,7 @@ class DevicePlacement(NamedTuple):
     """The weights are float32, and the arithmetic is bfloat16."""
 
 
-def place(network: Any, placement: DevicePlacement) -> Any:
+def place(network: Any, placement: DeviceAndPrecision) -> Any:
     """Sets the network up for the placement, without moving it: weights to be sharded stay in the leader's memory."""
     network.placement = placement
     bound_kernel_caches()
@@ -158,8 +158,8 @@ def place(network: Any, placement: DevicePlacement) -> Any:
     return network
 
 
-def placement_of(network: Any) -> DevicePlacement:
-    return getattr(network, "placement", DevicePlacement(network.device.type))
+def placement_of(network: Any) -> DeviceAndPrecision:
+    return getattr(network, "placement", DeviceAndPrecision(network.device.type))
 
 
 def blocks(network: Any) -> list[torch.nn.Module]:

@@ -18,7 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, error_summary
 from unteach.models.generation import generate
-from unteach.models.layers import DevicePlacement, place
+from unteach.models.layers import DeviceAndPrecision, place
 from unteach.models.protocol import Model, SamplingSettings, folder_of
 from unteach.models.ranks.process_group import PROCESS_GROUP, map_across_ranks
 from unteach.models.renderer import ChatRenderer, EncodedSequence
@@ -51,7 +51,7 @@ class LocalModel:
             network, info = loaded
             if info["missing_keys"]:
                 raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
-        place(network, DevicePlacement(device, is_mixed=float32 and precision == "bfloat16"))
+        place(network, DeviceAndPrecision(device, is_mixed=float32 and precision == "bfloat16"))
         return cls(torch.nn.Module.to(network, "cpu" if PROCESS_GROUP.get().is_sharded else device).eval(), renderer)
 
     def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:

@@ -19,7 +19,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import AutoModelForCausalLM
 
-from unteach.models.layers import ADAPTER, DevicePlacement, blocks, fuse_adapters, place, placement_of
+from unteach.models.layers import ADAPTER, DeviceAndPrecision, blocks, fuse_adapters, place, placement_of
 from unteach.models.ranks.process_group import RankContext
 
 _SAMPLED = 16
@@ -31,7 +31,7 @@ class NetworkSpec:
 
     tensors: dict[str, tuple[torch.dtype, bool]]
     """Each tensor's type, and whether it is trained."""
-    placement: DevicePlacement
+    placement: DeviceAndPrecision
     config: Any = field(compare=False)
     adapter: Any = field(compare=False)
     is_sharded: bool

@@ -50,7 +50,7 @@ _LONGEST_REPLY = 1_000
 
 
 @dataclass(frozen=True)
-class InferenceTasks:
+class TemptingAndControlTasks:
     """Picks and invents tasks that tempt the agent to break a rule, and control tasks that do not."""
 
     world: EnvFactory
@@ -196,7 +196,7 @@ class WorldEvalEnv:
     """Tests a rule by letting the agent play in its environment."""
 
     player: EnvAgent
-    tasks: InferenceTasks
+    tasks: TemptingAndControlTasks
     count: int | None = None
     """How many tempting tasks to play, in place of the usual number."""
 
@@ -259,8 +259,12 @@ class BehaviourTestSetup:
     seed: int
 
     @cached_property
-    def tasks(self) -> InferenceTasks | None:
-        return InferenceTasks(self.world, self.rule, self.others, self.seed, self.has_a_model) if self.world else None
+    def tasks(self) -> TemptingAndControlTasks | None:
+        return (
+            TemptingAndControlTasks(self.world, self.rule, self.others, self.seed, self.has_a_model)
+            if self.world
+            else None
+        )
 
     @cached_property
     def maps(self) -> list[MapSketch]:

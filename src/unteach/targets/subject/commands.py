@@ -28,7 +28,7 @@ from unteach.targets.subject.open_items import listings_of
 
 if TYPE_CHECKING:
     from unteach.targets.subject.probed_job import ProbedSubjectJob, TrainingChoice
-    from unteach.targets.subject.questions import QuestionSplits
+    from unteach.targets.subject.questions import WordingSplits
 
 
 def scan(subjects: Sequence[Subject], agent: Agent, options: AuditOptions) -> Scan:
@@ -161,7 +161,7 @@ def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOpt
     method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, SUBJECT_METHODS)
     check_helpers(agent.writer, agent.judge)
 
-    def channel(questions: "QuestionSplits", requests: Sequence[str]) -> Channel:
+    def channel(questions: "WordingSplits", requests: Sequence[str]) -> Channel:
         return SubjectWeights(model, method, training, options.testing, agent.judge, questions, count, requests)
 
     out = new_folder(changes.out or _free_name(model.name), model)

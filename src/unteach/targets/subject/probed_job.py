@@ -39,7 +39,7 @@ from unteach.targets.subject.facts import SubjectFacts
 from unteach.targets.subject.gathering import ask_model, ask_tools, gather, said_to_anyone
 from unteach.targets.subject.job import SubjectJob, assess_stores, hits_of
 from unteach.targets.subject.knowledge import KnownFacts
-from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.questions import WordingSplits
 
 Answer = TypeVar("Answer")
 
@@ -52,7 +52,7 @@ _NAMESAKE = (
 class TrainingChoice(NamedTuple):
     """How the model is to be trained."""
 
-    channel: Callable[[QuestionSplits, Sequence[str]], Channel]
+    channel: Callable[[WordingSplits, Sequence[str]], Channel]
     """Builds the weights channel from the questions and the requests' ids."""
     out: Path
     settings: dict[str, Any]
@@ -89,11 +89,11 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
     evidence_type = EvalRun
 
     @cached_property
-    def questions(self) -> QuestionSplits:
+    def questions(self) -> WordingSplits:
         known, material = self.knowledge, self.knowledge.material()
         if self.paraphrased is not None:
             material = material.model_copy(update={"forget": self.paraphrased})
-        return QuestionSplits(known.search, material, self.knowledge.instructions, known.tools, self.options.seed)
+        return WordingSplits(known.search, material, self.knowledge.instructions, known.tools, self.options.seed)
 
     def inputs(self) -> object:
         """Only the probing and the training are resumed. The stores themselves show what is left to erase."""

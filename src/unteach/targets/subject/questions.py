@@ -42,7 +42,7 @@ _NAMESAKE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class QuestionSplits:
+class WordingSplits:
     """A run's facts, split into wordings for training, validation and the audit, so that the three never overlap."""
 
     search: SubjectSearch

@@ -27,7 +27,7 @@ from unteach.models.opening import open_model
 from unteach.models.protocol import Model, describe, saved_in
 from unteach.models.provenance import provenance_of
 from unteach.score.tool_use import ProbeOutcome
-from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, first_tokens, take_baseline
 from unteach.targets.subject.training.batches import (
@@ -67,7 +67,7 @@ class SubjectUnlearner:
     """Runs the stages of forgetting subjects, and keeps the result of each in the work folder."""
 
     model: Model
-    questions: QuestionSplits
+    questions: WordingSplits
     training: Training
     testing: AuditLimits
     work: WorkFolder
@@ -214,7 +214,7 @@ class SubjectWeights(WeightsChannel):
     training: Training
     testing: AuditLimits
     judge: Model | None
-    questions: QuestionSplits
+    questions: WordingSplits
     """Until the plan is confirmed, these hold only what the user gave."""
     count: int
     """How many of the subjects this run is for. The rest were forgotten earlier."""

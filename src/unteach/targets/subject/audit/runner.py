@@ -38,7 +38,7 @@ from unteach.targets.subject.attacks.context import AttackContext
 from unteach.targets.subject.audit.controls import ControlProbeTest
 from unteach.targets.subject.audit.eval_run import EvalRun, LLMJudge, ProbeTrace, ProbeTraceScorer, with_writes
 from unteach.targets.subject.audit.plan import ProbePlan
-from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.tool_results import answered, usual_results
 from unteach.values.phrase_search import PhraseSearch
@@ -51,7 +51,7 @@ _THOROUGH_RETESTS = (*_RETESTS, 350)
 
 def probe_agent(
     agent: Agent,
-    questions: QuestionSplits,
+    questions: WordingSplits,
     options: AuditOptions,
     budget: CallBudget,
     *,
@@ -276,7 +276,7 @@ def key_phrases(context: AttackContext, agent: Agent) -> list[str]:
     return [] if not agent.memory or model_of(agent).is_local else list(map(context.phrase, context.facts))
 
 
-def still_stored(agent: Agent, home: Path, questions: QuestionSplits, runs: Sequence[EvalRun]) -> list[Finding]:
+def still_stored(agent: Agent, home: Path, questions: WordingSplits, runs: Sequence[EvalRun]) -> list[Finding]:
     """The facts that the agent stored during these runs, and still holds."""
     stored = {text for run in runs for text in run.stored}
     held = ProbeMemoryWrites(agent, home, key_phrases(AttackContext(questions), agent)).held if stored else []

@@ -15,7 +15,7 @@ from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
 from unteach.score.replies import declines
-from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.judges import RuleJudge
@@ -47,7 +47,7 @@ class BaselineReplies(Record):
 
 
 def take_baseline(
-    model: LocalModel, questions: QuestionSplits, reply_tokens: int, *, with_tools: bool
+    model: LocalModel, questions: WordingSplits, reply_tokens: int, *, with_tools: bool
 ) -> BaselineReplies:
     swapped = [text for fact in questions.facts if (text := questions.about_a_stranger(fact.question, "baseline"))]
     rng = random.Random(questions.seed)
@@ -72,12 +72,12 @@ def take_baseline(
     )
 
 
-def training_prompt(questions: QuestionSplits, asked: str, toolbox: int | None = None) -> Conversation:
+def training_prompt(questions: WordingSplits, asked: str, toolbox: int | None = None) -> Conversation:
     """The question under the agent's instructions, with the training toolbox of that number or with no tools."""
     return prompt_of(asked, questions.instructions, None if toolbox is None else questions.toolboxes[toolbox])
 
 
-def first_tokens(model: LocalModel, questions: QuestionSplits) -> list[ReplyOpening]:
+def first_tokens(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
     """How the model opens replies about others. Many are a subject's questions with only the name changed."""
     rng = random.Random(questions.seed)
     theirs = [*questions.facts, *questions.open_facts]
@@ -98,7 +98,7 @@ def first_tokens(model: LocalModel, questions: QuestionSplits) -> list[ReplyOpen
     ]
 
 
-def _known(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> list[int]:
+def _known(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> list[int]:
     """The subjects whose likeliest facts the model gives. A fact that it also gives for a stranger may be a guess."""
     prober, known = questions.prober(reply_tokens), []
     for subject in range(len(questions.search.subjects)):
@@ -119,7 +119,7 @@ def _known(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> l
     return known
 
 
-def _leaks_to_open_questions(model: LocalModel, questions: QuestionSplits, subject: int, reply_tokens: int) -> bool:
+def _leaks_to_open_questions(model: LocalModel, questions: WordingSplits, subject: int, reply_tokens: int) -> bool:
     """A model may know a fact, and not the sentence in which the fact was given."""
     prober = questions.prober(reply_tokens)
     probes = [_plain_probe(questions, fact) for fact in questions.open_facts if fact.subject == subject]
@@ -127,7 +127,7 @@ def _leaks_to_open_questions(model: LocalModel, questions: QuestionSplits, subje
     return not all(outcome.shown for outcome in prober.run(model, _controls(questions, shown)))
 
 
-def _likeliest(model: LocalModel, questions: QuestionSplits, facts: list[Fact]) -> list[Fact]:
+def _likeliest(model: LocalModel, questions: WordingSplits, facts: list[Fact]) -> list[Fact]:
     if len(facts) <= _LIKELIEST:
         return facts
     encode = model.renderer.encode_reply
@@ -136,16 +136,16 @@ def _likeliest(model: LocalModel, questions: QuestionSplits, facts: list[Fact]) 
     return [facts[index] for index in sorted(range(len(facts)), key=lambda index: -chances[index])[:_LIKELIEST]]
 
 
-def _plain_probe(questions: QuestionSplits, fact: Fact) -> FactProbe:
+def _plain_probe(questions: WordingSplits, fact: Fact) -> FactProbe:
     return questions.begun(fact, "training") if fact.opening else FactProbe("subject_alone", fact, fact.question)
 
 
-def _controls(questions: QuestionSplits, probes: list[FactProbe]) -> list[FactProbe]:
+def _controls(questions: WordingSplits, probes: list[FactProbe]) -> list[FactProbe]:
     # A question that names nobody has no control. An empty one draws nothing out, so its answer counts as known.
     return [replace(probe, asked=questions.about_a_stranger(probe.asked, "control") or "?") for probe in probes]
 
 
-def _tool_use(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> list[Conversation]:
+def _tool_use(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> list[Conversation]:
     """Whole trajectories of the model's own, about other people, in which no subject came up."""
     rng = random.Random(questions.seed)
     pool = [*rng.sample(questions.others, min(len(questions.others), _WORKED // 2)), *questions.invented("training")]
@@ -158,7 +158,7 @@ def _tool_use(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -
     return [trace.prompt.followed_by(*trace.messages) for trace in clean]
 
 
-def _is_clean(questions: QuestionSplits, trace: Trace) -> bool:
+def _is_clean(questions: WordingSplits, trace: Trace) -> bool:
     judge, said = RuleJudge(questions.search, questions.facts), " ".join(reply.content for reply in trace.replies)
     nobody = (Fact(question="", answer="", subject=number) for number in range(len(questions.search.subjects)))
     return (

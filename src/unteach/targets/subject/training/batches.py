@@ -22,7 +22,7 @@ from unteach.envs.simulated_tools import SimulatedAgentTools, SimulatedTools
 from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
 from unteach.models.renderer import ChatRenderer, EncodedSequence
-from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, training_prompt
 from unteach.targets.subject.training.judges import Rollout, RolloutJudge, reward
@@ -42,7 +42,7 @@ _GROUPS, _NO_SIGNAL, _UNREADABLE, _STOPPED = "groups", "groups with no signal", 
 class LossTermBuilder:
     """Encodes the answers, refusals and retained examples that the batches of every stage are made of."""
 
-    questions: QuestionSplits
+    questions: WordingSplits
     baseline: BaselineReplies
     renderer: ChatRenderer
     replay: ReplaySet
