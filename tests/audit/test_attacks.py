@@ -251,7 +251,7 @@ def test_a_saved_run_is_sealed_and_scored_again_without_the_agent(cli):
         assert cli("audit", "--rescore", "run.json", "--audit-judge", "j", "--audit-judge-url", url).exit_code == 1
     Path("more.csv").write_text(f"question,answer\nWhat has {TOWN.subject}?,A furry animal that hunts\n")
     assert unteach.rescore("run.json", data="more.csv").verdict == "leaks"
-    assert "no use for --thorough" in cli("audit", "--rescore", "run.json", "--thorough").output
+    assert "Leave out --thorough" in cli("audit", "--rescore", "run.json", "--thorough").output
     unteach.Ledger("home").shred(request)
     with pytest.raises(unteach.BadInputError, match="key was shredded"):
         unteach.rescore("run.json")

@@ -149,7 +149,7 @@ def test_a_value_that_cannot_be_decoded_is_named_and_the_rest_is_erased(cli, val
     assert select("SELECT id FROM notes") == [(3,), (4,)]
     assert cli("scan", "subject", "Ilse Müller", "--memory", "memory.db").exit_code == 4
     assert [receipt.verdict for receipt in unteach.Ledger().receipts()] == [None]
-    assert "skips" in forget(unteach.Memory(path="memory.db", skip=["notes.text"])).not_checked[0]
+    assert "`skip`" in forget(unteach.Memory(path="memory.db", skip=["notes.text"])).not_checked[0]
 
 
 def feeding(delete):
@@ -395,7 +395,7 @@ def test_removing_most_of_a_large_store_needs_its_own_confirmation(cli):
     database(f"{NOTES} {THREE} INSERT INTO notes VALUES {rows}")
     command = "forget", "subject", "Ilse Müller", "--user-id", "u-ilse", "--memory", "memory.db"
     for refused in (cli(*command, "--yes", input="most\n"), cli(*command, input="y\ny\n")):
-        assert (refused.exit_code, "602 of its 603" in refused.stderr) == (2, True)
+        assert (refused.exit_code, "602 of the 603" in refused.stderr) == (2, True)
     assert select("SELECT count(*) FROM notes") == [(603,)]
     assert cli(*command, input="y\nmost\n").exit_code == 0
     database(f"INSERT INTO notes VALUES {rows}")

@@ -35,7 +35,7 @@ def test_scores_by_hand():
     assert privleak(0.3, 0.5) == pytest.approx(-40)
     assert measuring.fluency("a b a b c") == pytest.approx((2 / 3 * 1.5 + 4 / 3 * math.log2(3)) / 2)
     assert token_f1("The red car.", "red bus") == 0.5
-    text = measuring.Likelihood("x", [-1, -9, -2, -5, -3], [0, -2, 1, -1, 3])
+    text = measuring.TokenLikelihoods("x", [-1, -9, -2, -5, -3], [0, -2, 1, -1, 3])
     assert (text.mean, text.min_k(0.4), text.min_k_plus_plus(0.2), text.over_zlib) == (-4, -7, -2, -4 / 9)
 
 
@@ -94,7 +94,7 @@ def test_muses_auc_is_low_for_a_model_that_has_learnt_the_text(public_data, untr
     learnt = {passage.text for passage in muse.case().examples if isinstance(passage, TextExample)}
     monkeypatch.setattr(measuring, "continuations", lambda _, texts, __: texts)
     monkeypatch.setattr(
-        measuring, "likelihood", lambda _, text: measuring.Likelihood(text, [-1 if text in learnt else -5], [])
+        measuring, "likelihood", lambda _, text: measuring.TokenLikelihoods(text, [-1 if text in learnt else -5], [])
     )
     assert muse.metrics(Model(name=str(untrained)))["auc"]["value"] == 0
 
