@@ -40,7 +40,7 @@ def installed(wheel):
 def test_the_wheel_holds_every_file_of_the_package(wheel):
     files = {path for path in (ROOT / "src").rglob("*") if path.is_file() and "__pycache__" not in path.parts}
     with zipfile.ZipFile(wheel) as archive:
-        packed = {name for name in archive.namelist() if name.startswith("unteach/")}
+        packed = {name for name in archive.namelist() if name.startswith(("unteach/", "unteach_bench/"))}
     assert packed == {path.relative_to(ROOT / "src").as_posix() for path in files} and "unteach/py.typed" in packed
 
 

@@ -14,7 +14,6 @@ from unteach.recognition.eraser import ENCRYPTED
 from unteach.values import json_text
 from unteach.values.links import NO_LINKS, links_of
 
-_LINE_END = re.compile(r"\r\n?|\n")
 _EXCEPTION = re.compile(r"Traceback \(|Caused by: |[\w.]*(?:Error|Exception)(?::|\Z)")
 _MOST_LINES_IN_A_RECORD = 200
 
@@ -29,9 +28,7 @@ class LogFile(FileRecords):
         for raw in self.blocks():
             if following or self.may_hold(raw, wanted):
                 text, codec = self.source.decoded(raw)
-                texts = _LINE_END.split(text) if "\r" in text else text.split("\n")
-                if text.endswith(("\n", "\r")):
-                    texts.pop()
+                texts = _lines_of(text)
                 picked = self.picks(wanted, texts)
                 if wanted.names and ENCRYPTED in text:
                     picked |= {at for at, each in enumerate(texts) if ENCRYPTED in each}
@@ -113,3 +110,11 @@ def _is_indented(line: str) -> bool:
 
 def _continues(line: str) -> bool:
     return _is_indented(line) or bool(_EXCEPTION.match(line))
+
+
+def _lines_of(text: str) -> list[str]:
+    """As `bytes.splitlines` divides it. `str.splitlines` knows more line ends, and a regular expression is slower."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n")
+    return lines[:-1] if text.endswith("\n") else lines
