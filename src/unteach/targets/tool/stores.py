@@ -197,9 +197,8 @@ class _Instructions:
 
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         self.file.recover()
-        confirmed = self.file.confirming(self.file.scan(agent))  # the plan quoted every line that goes
-        old, applied = agent.read_instructions(), confirmed.apply(agent, work)
-        self.file = confirmed
+        self.file = self.file.confirming(self.file.scan(agent))  # the plan quoted every line that goes
+        old, applied = agent.read_instructions(), self.file.apply(agent, work)
         self._was_cut = old != agent.read_instructions()
         return (
             ChannelChange(agent=agent, done="The text that named the tool was cut out of the agent's instructions.")

@@ -61,9 +61,12 @@ class RecordIndex:
                 if cells := link_of(table, parent.raw, reference.parent_columns):
                     yield from ((reference, each) for each in self._with_cells(child, reference.columns, cells))
 
+    def parent_collection(self, child: Entry, reference: ForeignKey) -> Collection | None:
+        return self.collections.get(Collection(child.collection.store, reference.parent, ""))
+
     def parents(self, child: Entry, reference: ForeignKey) -> Sequence[Entry]:
         assert child.collection.table is not None
-        parent = self.collections.get(Collection(child.collection.store, reference.parent, ""))
+        parent = self.parent_collection(child, reference)
         cells = link_of(child.collection.table, child.raw, reference.columns)
         return self._with_cells(parent, reference.parent_columns, cells) if parent and cells else ()
 

@@ -61,9 +61,8 @@ class SharedRecordRules:
 
     def _people_pointed_to(self, entry: Entry) -> Iterator[Entry]:
         """The people under the subject's account, such as dependants, that the row points to."""
-        tables = {c.name: c.table for c in self._index.collections if c.store == entry.collection.store}
         for reference in entry.collection.table.references if entry.collection.table else ():
-            parent = tables.get(reference.parent)
+            parent = (found := self._index.parent_collection(entry, reference)) and found.table
             if parent and not parent.is_of_people and _has_a_birth_date(parent.values):
                 parents = self._index.parents(entry, reference)
                 yield from (p for p in parents if self._search.owning_record(p.links) and not self._decisions.erases(p))
