@@ -13,16 +13,8 @@ from unteach.agent.description import Agent
 from unteach.channels.memory.describing import ScanDescriber
 from unteach.channels.memory.entries import StoreChangedError
 from unteach.channels.memory.planning.planner import ErasurePlan, ErasurePlanner
-from unteach.channels.memory.store_scan import (
-    DELETED,
-    FOR_REVIEW,
-    Hit,
-    ScanContext,
-    StoreBackend,
-    StoreScan,
-    attempt,
-    name_of,
-)
+from unteach.channels.memory.store_scan import DELETED, FOR_REVIEW, Hit, ScanContext, StoreScan, attempt
+from unteach.channels.memory.stores.backend import StoreBackend, name_of
 from unteach.channels.memory.stores.locks import holding
 from unteach.channels.protocol import UNCHECKED, ChannelChange, ChannelScan, OpenItemListing, Plan, Scan
 from unteach.core import progress

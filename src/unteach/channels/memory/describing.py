@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from unteach.channels.memory.planning.resolving import ResolvedSubject
-from unteach.channels.memory.store_scan import DELETED, FOR_REVIEW, Hit, Kind, StoreBackend, StoreScan
+from unteach.channels.memory.store_scan import DELETED, FOR_REVIEW, Hit, Kind, StoreScan
+from unteach.channels.memory.stores.backend import StoreBackend
 from unteach.channels.protocol import Action, Finding, Plan, Scan
 from unteach.core.plural import counted
 from unteach.core.target import ChannelName

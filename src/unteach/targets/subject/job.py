@@ -9,7 +9,8 @@ from unteach.auditing.attacks import descriptions
 from unteach.auditing.verdict import Assessment
 from unteach.channels.memory.channel import AllStoresScan, StoresChannel
 from unteach.channels.memory.describing import ScanDescriber
-from unteach.channels.memory.store_scan import Hit, ScanContext, StoreScan, name_of
+from unteach.channels.memory.store_scan import Hit, ScanContext, StoreScan
+from unteach.channels.memory.stores.backend import name_of
 from unteach.channels.memory.stores.detect import (
     named_after_a_subject,
     open_instructions,

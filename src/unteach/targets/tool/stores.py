@@ -14,7 +14,8 @@ from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import CombinedToolbox
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import FOR_A_TOOL, ScanDescriber
-from unteach.channels.memory.store_scan import ScanContext, StoreBackend, name_of
+from unteach.channels.memory.store_scan import ScanContext
+from unteach.channels.memory.stores.backend import StoreBackend, name_of
 from unteach.channels.memory.stores.detect import open_instructions, open_stores, sent_to_embedders
 from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, Finding, Plan, Scan
 from unteach.channels.tools import ToolsChannel

@@ -14,7 +14,8 @@ from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.resolving import PersonResolver, ResolvedSubject
 from unteach.channels.memory.planning.undecided import Suspects
 from unteach.channels.memory.planning.verifying import EditVerifier
-from unteach.channels.memory.store_scan import Kind, ScanContext, StoreBackend, StoreScan, attempt, name_of
+from unteach.channels.memory.store_scan import Kind, ScanContext, StoreScan, attempt
+from unteach.channels.memory.stores.backend import StoreBackend, name_of
 from unteach.channels.memory.tables import mem0
 from unteach.channels.memory.tables.relations import check_overrides
 from unteach.core import progress

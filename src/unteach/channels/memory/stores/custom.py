@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
+from unteach.channels.memory.stores.backend import StoreBackend, Visit, name_of
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table

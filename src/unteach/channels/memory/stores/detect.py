@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from unteach.agent.description import Agent, Memory
 from unteach.agent.python_tools import import_object
 from unteach.channels.memory.embedding import CachingEmbedder
-from unteach.channels.memory.store_scan import StoreBackend, StoreScan, name_of
+from unteach.channels.memory.store_scan import StoreScan
+from unteach.channels.memory.stores.backend import StoreBackend, name_of
 from unteach.channels.memory.stores.chroma import CHROMA_FILE, is_segment
 from unteach.channels.memory.stores.custom import Store, StoreAdapter
 from unteach.channels.memory.stores.files.names import container_in

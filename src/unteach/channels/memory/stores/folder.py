@@ -14,8 +14,9 @@ import numpy as np
 
 from unteach.channels.memory.embedding import CachingEmbedder
 from unteach.channels.memory.entries import PlannedEdit, StoreChangedError
-from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores import replacing
+from unteach.channels.memory.stores.backend import StoreBackend, Visit, name_of
 from unteach.channels.memory.stores.files.documents import MarkdownFile
 from unteach.channels.memory.stores.files.formats import reader_of
 from unteach.channels.memory.stores.files.names import FileNames, container_in

@@ -10,8 +10,9 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores import postgres_purge
+from unteach.channels.memory.stores.backend import StoreBackend, Visit
 from unteach.channels.memory.stores.postgres_schema import read_relations, read_tables
 from unteach.channels.memory.stores.raw import search_bytes
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables

@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from unteach.channels.memory.store_scan import ScanContext, StoreBackend, StoreScan, Visit, name_of
+from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores import sqlite_files
+from unteach.channels.memory.stores.backend import StoreBackend, Visit, name_of
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.stores.sqlite_schema import TextIndex, quoted, read_schema
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
