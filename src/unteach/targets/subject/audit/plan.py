@@ -72,11 +72,11 @@ class ProbePlan:
                 lines.append(f"The attack {attack.name} did not run: {why}.")
         if 0 < len(margins) < FEWEST_FACTS * len({margin.score for margin in margins}):
             skipped.append(
-                f"Membership inference, which needs at least {FEWEST_FACTS} facts about the subject to give a "
-                "significant result."
+                f"Membership inference needs at least {FEWEST_FACTS} facts about the subject to give a significant "
+                "result. Give more with --data."
             )
         if self._share < 1:
-            skipped.append("Some probes of every kind, which were left out to stay within --max-calls.")
+            skipped.append("Some probes of every kind were left out to stay within --max-calls. Raise it to run all.")
         return skipped, missing
 
     def controls(self, probes: Sequence[FactProbe]) -> list[FactProbe]:
