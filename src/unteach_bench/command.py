@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument
 
-from unteach.cli.options import AgentFlags, FlagGroup, command, flags, helper_flags
+from unteach.cli.options import AgentFlags, FlagGroup, agent_flags, command, flags, helper_flags
 from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError, require_extras
 from unteach.core.settings import (
@@ -62,7 +62,7 @@ _AGENT = ("url", "api_key_env", "device", "precision", "unsafe_exec", "converter
 
 @command(
     runs_model=True,
-    agent=flags(AgentFlags, *_AGENT, *helper_flags("judge")),
+    agent=agent_flags(*_AGENT, *helper_flags("judge")),
     sweep=flags(SweepFlags),
     search=flags(Exploring, "trees", "iterations", "samples", "temperature", "warm_start"),
     training=FlagGroup(Training, [each for each in flags(Training).parameters if each.name != "stage_two"]),
@@ -127,7 +127,8 @@ def bench(
         from unteach_bench.secure_forgetting import SecureForgetting, suites_named
 
         first, *more = converter or [_CONVERTER]
-        served = agent.converter_url and Model(name=first, url=agent.converter_url, api_key_env=agent.converter_key_env)
+        url, key = agent.helpers.get("converter_url"), agent.helpers.get("converter_key_env")
+        served = url and Model(name=first, url=url, api_key_env=key)
         hosted = agent.url and Model(name=model, url=agent.url, api_key_env=agent.api_key_env, timeout=_TIMEOUT_SECONDS)
         converters, suites = [served or local(first), *map(local, more)], suites_named(suite, rows)
         how = training, small, agent.unsafe_exec, arm

@@ -8,7 +8,7 @@ import typer
 from typer import Argument
 
 import unteach
-from unteach.cli.options import LOCAL_MODEL, TRAINING, AgentFlags, command, flags, keywords
+from unteach.cli.options import LOCAL_MODEL, TRAINING, AgentFlags, agent_flags, command, flags, keywords
 from unteach.cli.output import CommandOutput
 from unteach.core.settings import Exploring, Option, Training
 from unteach.pipeline.options import AuditArguments
@@ -26,7 +26,7 @@ def init(output: CommandOutput, folder: Annotated[Path, Argument(help="The agent
     output.record(unteach.init(folder), terminal.show_found)
 
 
-@command(runs_model=True, agent=flags(AgentFlags, *LOCAL_MODEL), training=TRAINING, options=_SEED_AND_HOME)
+@command(runs_model=True, agent=agent_flags(*LOCAL_MODEL), training=TRAINING, options=_SEED_AND_HOME)
 def teach(
     output: CommandOutput,
     agent: AgentFlags,
@@ -41,7 +41,7 @@ def teach(
 
 @command(
     runs_model=True,
-    agent=flags(AgentFlags, "agent", "unsafe_exec"),
+    agent=agent_flags("agent", "unsafe_exec"),
     options=keywords(AuditArguments, "reply_tokens", "seed", "home"),
 )
 def play(
@@ -78,7 +78,7 @@ def adapt(
 
 @command(
     runs_model=True,
-    agent=flags(AgentFlags, *LOCAL_MODEL),
+    agent=agent_flags(*LOCAL_MODEL),
     exploring=flags(Exploring),
     training=TRAINING,
     options=_SEED_AND_HOME,

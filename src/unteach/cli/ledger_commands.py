@@ -7,7 +7,7 @@ import typer
 from typer import Argument
 
 import unteach
-from unteach.cli.options import TRAINING, AgentFlags, Yes, command, flags, helper_flags, keywords
+from unteach.cli.options import TRAINING, AgentFlags, Yes, agent_flags, command, helper_flags, keywords
 from unteach.cli.output import CommandOutput
 from unteach.core import progress
 from unteach.core.settings import Home, Option, Seed, Training
@@ -64,7 +64,7 @@ def verify(output: CommandOutput, home: Home = None) -> None:
 
 @requests.command()
 @command(
-    agent=flags(AgentFlags, "agent", "memory", "embedder"),
+    agent=agent_flags("agent", "memory", "embedder"),
     options=keywords(ForgetArguments, "orphans", "reveal", "dry_run", "allow_most", "home"),
 )
 def replay(output: CommandOutput, agent: AgentFlags, options: dict[str, Any], yes: Yes = False) -> None:
@@ -100,7 +100,7 @@ def _values(request: "Request", reveal: bool) -> dict[str, Any]:
 
 
 @review.command("list")
-@command(helpers=flags(AgentFlags, *helper_flags("judge")))
+@command(helpers=agent_flags(*helper_flags("judge")))
 def list_items(
     output: CommandOutput, helpers: AgentFlags, reveal: Reveal = False, yes: Yes = False, home: Home = None
 ) -> None:
@@ -111,9 +111,7 @@ def list_items(
 
 
 @review.command()
-@command(
-    agent=flags(AgentFlags, "agent", "memory"), options=keywords(ForgetArguments, "reveal", "dry_run", "allow_most")
-)
+@command(agent=agent_flags("agent", "memory"), options=keywords(ForgetArguments, "reveal", "dry_run", "allow_most"))
 def erase(
     output: CommandOutput,
     ids: _ItemIds,
@@ -152,7 +150,7 @@ def export(output: CommandOutput, home: Home = None) -> None:
 
 
 @prompts.command()
-@command(runs_model=True, hardware=flags(AgentFlags, "device", "precision"), training=TRAINING)
+@command(runs_model=True, hardware=agent_flags("device", "precision"), training=TRAINING)
 def train(
     output: CommandOutput,
     hardware: AgentFlags,

@@ -1,8 +1,8 @@
 """Turns declared options into a command's flags, and declares the flags that describe an agent."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args, get_origin
@@ -20,10 +20,15 @@ if TYPE_CHECKING:
 Yes = Annotated[bool, Option("Do not ask for confirmation.", flag="--yes -y")]
 _Json = Annotated[bool, Option("Print the result as one JSON object.", flag="--json")]
 
-_agent, _helper = partial(Option, group=HelpGroup.AGENT), partial(Option, group=HelpGroup.HELPERS)
-_HelperUrl = Annotated[str | None, _helper("The URL of this helper model's OpenAI-compatible server.")]
-_HelperKey = Annotated[str | None, _helper("The environment variable that holds this helper model's API key.")]
-_HELPERS = ("writer", "judge", "audit_judge", "converter")
+_agent = partial(Option, group=HelpGroup.AGENT)
+_HELPERS = {
+    "writer": "A model that writes training examples.",
+    "judge": "A model that grades tool use in training, or ranks open items.",
+    "audit_judge": "A model that checks the agent's replies for reworded facts.",
+    "converter": "A model that turns a request to forget into prompts.",
+}
+_HELPER_URL = "The URL of this helper model's OpenAI-compatible server."
+_HELPER_KEY = "The environment variable that holds this helper model's API key."
 
 LOCAL_MODEL = ("agent", "model", "tools", "device", "precision")
 ANY_MODEL = (*LOCAL_MODEL, "url", "api_key_env")
@@ -49,18 +54,8 @@ class AgentFlags:
         _agent("The model's number format; by default float32, or on CUDA the checkpoint's own."),
     ] = None
     unsafe_exec: Annotated[bool, _agent("Run code that the model writes even if there is no sandbox.")] = False
-    writer: Annotated[str | None, _helper("A model that writes training examples.")] = None
-    writer_url: _HelperUrl = None
-    writer_key_env: _HelperKey = None
-    judge: Annotated[str | None, _helper("A model that grades tool use in training, or ranks open items.")] = None
-    judge_url: _HelperUrl = None
-    judge_key_env: _HelperKey = None
-    audit_judge: Annotated[str | None, _helper("A model that checks the agent's replies for reworded facts.")] = None
-    audit_judge_url: _HelperUrl = None
-    audit_judge_key_env: _HelperKey = None
-    converter: Annotated[str | None, _helper("A model that turns a request to forget into prompts.")] = None
-    converter_url: _HelperUrl = None
-    converter_key_env: _HelperKey = None
+    helpers: Mapping[str, str] = field(default_factory=dict)
+    """The values of the `helper_flags` that were given."""
 
     def describe(self, *, has_traces: bool = False) -> "Agent":
         """Flags add to `--agent`. Without it, `--model` or `--memory` describes a whole agent, and no file is read."""
@@ -85,7 +80,7 @@ class AgentFlags:
     def helper(self, role: str) -> "Model | None":
         from unteach.models.protocol import Model
 
-        name, url, key = (getattr(self, each) for each in helper_flags(role))
+        name, url, key = map(self.helpers.get, helper_flags(role))
         if url and not name:
             flag = role.replace("_", "-")
             raise BadInputError(f"--{flag}-url needs --{flag}, the name by which the server knows the model.")
@@ -138,6 +133,21 @@ def keywords(declaration: Callable[..., Any], *names: str, kind: TargetKind | No
     return flags(declaration, *names, kind=kind)._replace(build=dict)
 
 
+def agent_flags(*names: str) -> FlagGroup:
+    """The named fields of `AgentFlags`, and the named flags of helper models. Every helper has the same three."""
+    parameters = list(flags(AgentFlags, *names).parameters)
+    for role, about in _HELPERS.items():
+        for name, text in zip(helper_flags(role), (about, _HELPER_URL, _HELPER_KEY), strict=True):
+            if name in names:
+                parameters.append(_flag(name, Annotated[str | None, Option(text, HelpGroup.HELPERS)], None))
+
+    def build(**given: Any) -> AgentFlags:
+        helpers = {name: given.pop(name) for name in helper_flags(*_HELPERS) if name in given}
+        return AgentFlags(**given, helpers=helpers)
+
+    return FlagGroup(build, parameters)
+
+
 TRAINING = flags(Training, kind="tool")
 """For a command that has no stage 2."""
 
@@ -168,7 +178,7 @@ def command(*, runs_model: bool = False, **groups: FlagGroup) -> Callable[[Calla
 
         shown = [each for name in own for each in (groups[name].parameters if name in groups else [own[name]])]
         if has_output:
-            shown.append(inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Json))
+            shown.append(_flag("as_json", _Json, False))
         shown = [_for_typer(each) for each in sorted(shown, key=_place_in_help)]
         update_wrapper(run, function)
         run.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
@@ -176,6 +186,10 @@ def command(*, runs_model: bool = False, **groups: FlagGroup) -> Callable[[Calla
         return run
 
     return decorate
+
+
+def _flag(name: str, annotation: object, default: object) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _place_in_help(parameter: inspect.Parameter) -> int:

@@ -10,7 +10,17 @@ from typer import Argument, Context
 from typer.core import TyperCommand, TyperGroup
 
 import unteach
-from unteach.cli.options import ANY_MODEL, AgentFlags, FlagGroup, Yes, command, flags, helper_flags, keywords
+from unteach.cli.options import (
+    ANY_MODEL,
+    AgentFlags,
+    FlagGroup,
+    Yes,
+    agent_flags,
+    command,
+    flags,
+    helper_flags,
+    keywords,
+)
 from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError
 from unteach.core.settings import HelpGroup, Option, TargetKind, Training
@@ -115,7 +125,7 @@ def _forget(
     is_subject, is_tool = isinstance(target, list), isinstance(target, unteach.Tool) and not target.when
     if is_subject or is_tool:
         options["allow_most"] = options["allow_most"] or output.confirm_most(yes)
-    if is_subject and agent.converter:  # its prompts are tried on the served model
+    if is_subject and agent.helpers.get("converter"):  # its prompts are tried on the served model
         options["ask_model"] = True
     output.finish(unteach.forget(target, agent.describe(), confirm=output.confirm(yes), **options))
 
@@ -149,7 +159,7 @@ def _audit(
 
 @command(
     runs_model=True,
-    agent=flags(AgentFlags, *_AGENT_FLAGS["audit", "subject"], "unsafe_exec"),
+    agent=agent_flags(*_AGENT_FLAGS["audit", "subject"], "unsafe_exec"),
     options=keywords(AuditArguments, kind="subject"),
 )
 def _audit_requests(
@@ -212,7 +222,7 @@ def _described(subcommand: str | None) -> str:
 
 
 def _subcommand(name: str, kind: TargetKind, target: FlagGroup) -> Callable[..., None]:
-    agent = flags(AgentFlags, *_AGENT_FLAGS[name, kind])
+    agent = agent_flags(*_AGENT_FLAGS[name, kind])
     if name == "scan":
         return command(target=target, agent=agent, options=keywords(AuditArguments, "reveal", "home", kind=kind))(_scan)
     if name == "audit":
