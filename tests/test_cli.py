@@ -75,6 +75,15 @@ def test_with_no_agent_forget_exits_2_with_one_json_object(cli):
     assert "There is no agent" in json.loads(done.stdout)["error"]
 
 
+@pytest.mark.parametrize("target", ["--category doors", "ring_bell --when room=hall"])
+def test_a_file_of_tools_that_is_given_twice_is_read_once(run, target):
+    Path("tools.json").write_text(json.dumps([spec("ring_bell").as_openai() | {"category": "doors"}]))
+    Path("unteach.toml").write_text('[[tools]]\nschema = "tools.json"\n')
+    files = "--tools", "tools.json", "--tools", Path("tools.json").absolute()
+    report = run("forget", "tool", *target.split(), "--record-only", *files)
+    assert report["requests"] == [request.id for request in unteach.Ledger().requests()] != []
+
+
 def test_a_crash_is_not_mistaken_for_a_leak(cli, monkeypatch):
     monkeypatch.setattr("unteach.targets.tool.stores.open_toolbox", None)
     done = cli("scan", "tool", "t", "--model", "m")

@@ -11,6 +11,7 @@ import typer
 
 from unteach.cli.output import running, running_together
 from unteach.core.errors import BadInputError
+from unteach.core.paths import resolved
 from unteach.core.settings import HelpGroup, Option, TargetKind, Training, option_of
 
 if TYPE_CHECKING:
@@ -71,7 +72,9 @@ class AgentFlags:
         changes: dict[str, Any] = {role: model for role in _HELPERS if (model := self.helper(role))}
         if self.unsafe_exec and agent.environment:
             changes["environment"] = agent.environment.model_copy(update={"unsafe_exec": True})
-        tools = agent.tools + tuple(Tools(schema=path) for path in self.tools)
+        listed = {resolved(Path(), source.schema_file) for source in agent.tools if source.schema_file}
+        given = {resolved(Path(), path): path for path in self.tools}
+        tools = agent.tools + tuple(Tools(schema=path) for file, path in given.items() if file not in listed)
         return agent.model_copy(update=changes | {"tools": tools, "memory": memory})
 
     def describe_if_given(self) -> "Agent | None":
