@@ -1,7 +1,11 @@
 """Runs the examples of docs/extending.md: a user's own store, attack and method, and additions to the source."""
 
 import json
-from dataclasses import dataclass
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -11,13 +15,9 @@ from support import docs, miniature
 from support.chats import calls, says, write_chats
 from support.scripted import completion, serve
 from support.suspects import Suspect, Town, audit
-from unteach import targets
 from unteach.auditing.attacks import registered
 from unteach.channels.memory import stores
 from unteach.channels.memory.stores import detect
-from unteach.ledger.requests import record_requests
-from unteach.pipeline import main_job
-from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.targets.subject import attacks
 
 POEM = "my_attacks:as_a_poem"
@@ -71,21 +71,107 @@ def test_a_built_in_store_is_one_module_and_one_line(monkeypatch):
     assert json.loads(Path("notes.shelf").read_text()) == others
 
 
-@dataclass(frozen=True)
-class Keyword:
-    word: str
+@pytest.fixture(scope="module")
+def with_keywords(tmp_path_factory):
+    """Runs Python on a copy of the source that has the page's package and its line in the registry, and no more."""
+    source = tmp_path_factory.mktemp("source")
+    with chdir(shutil.copytree(Path(unteach.__file__).parent, source / "unteach")):
+        for file in ("__init__.py", "commands.py"):
+            docs.saved("extending.md", f"targets/keyword/{file}")
+        (line,) = [code for code in docs.blocks("extending.md", "python") if code.startswith('"keyword":')]
+        before, registry, after = Path("core/kinds.py").read_text("utf-8").partition("TARGET_TYPES = {\n")
+        Path("core/kinds.py").write_text(before + registry + after.replace("}", f"    {line}}}", 1), "utf-8")
+
+    def python(*arguments, code=0):
+        environment = os.environ | {"PYTHONPATH": str(source), "COLUMNS": "200"}
+        done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    return python
 
 
-def test_a_kind_of_target_gets_the_pipeline(monkeypatch):
-    add_to_the_source(monkeypatch, targets, "targets/keyword/commands.py")
-    monkeypatch.setitem(targets._PACKAGES, Keyword, "keyword")
-    # The page lists the ledger's part and does not show it, so the request is stored as a tool's.
-    monkeypatch.setattr(main_job, "record_requests", lambda home, _: record_requests(home, [unteach.Tool("keyword")]))
-    (prompt := Path("prompt.md")).write_text("Be kind. swordfish")
-    keyword, agent = Keyword("swordfish"), unteach.Agent(instructions=prompt)
-    report = targets.commands_for(keyword).forget(keyword, agent, AuditOptions(Path("home")), ForgetOptions())
-    assert (report.verdict, prompt.read_text().strip()) == ("forgotten", "Be kind.")
-    assert [receipt.hash for receipt in unteach.Ledger("home").receipts()] == [report.receipt]
+@pytest.fixture
+def prompt():
+    Path("unteach.toml").write_text('instructions = "prompt.md"\n')
+    Path("prompt.md").write_text("Be kind. swordfish")
+    return Path("prompt.md")
+
+
+IN_PYTHON = """
+from pathlib import Path
+import pytest, unteach
+from unteach.targets.keyword import Keyword
+
+keyword, ledger = Keyword("swordfish"), unteach.Ledger()
+assert "swordfish" not in repr(keyword)
+assert [finding.detail for finding in unteach.scan(keyword).findings] == ["has the keyword"]
+assert unteach.audit(keyword).verdict == unteach.forget(keyword, channels=["memory"]).verdict == "leaks"
+with pytest.raises(unteach.BadInputError, match="--data is for a subject or a tool or a behaviour, not for a keyword"):
+    unteach.forget(keyword, data="chats.jsonl")
+with pytest.raises(unteach.BadInputError, match="The keyword cannot be recorded"):
+    unteach.forget(Keyword(b"bytes"), record_only=True)
+
+report = unteach.forget(keyword)
+(request,) = ledger.requests()
+assert (report.verdict, report.about, report.requests) == ("forgotten", "a keyword", (request.id,))
+assert (request.kind, request.target, ledger.receipts()[-1].hash) == ("keyword", keyword, report.receipt)
+
+Path("notes.md").write_text("The password is swordfish.")
+unscanned = unteach.audit(keyword, unteach.Agent(instructions="prompt.md", memory="notes.md"))
+assert unscanned.verdict == "inconclusive" and "memory may hold the target" in unscanned.reasons[0]
+Path("log.jsonl").write_text("")
+with pytest.raises(unteach.BadInputError, match="a keyword, which --traces cannot audit"):
+    unteach.audit(traces="log.jsonl")
+assert ledger.shred(ledger.revoke(request.id).id).target is None and ledger.verify() == []
+"""
+
+
+def test_a_kind_of_target_in_python(with_keywords, prompt):
+    with_keywords("-c", IN_PYTHON)
+    assert prompt.read_text().strip() == "Be kind."
+    assert [file for file in Path(".unteach").rglob("*") if file.is_file() and b"swordfish" in file.read_bytes()] == []
+
+
+def test_a_kind_of_target_on_the_command_line(with_keywords, prompt):
+    def typed(line, code=0):
+        done = with_keywords("-m", "unteach", *line.split(), code=code)
+        return done.stdout + done.stderr
+
+    def parts(code):
+        done = with_keywords("-m", "unteach", "audit", "--json", code=code)
+        return [(part["about"], part["verdict"]) for part in json.loads(done.stdout)["parts"]]
+
+    unteach.forget(unteach.Tool("ring_bell"), record_only=True)
+    assert "has the keyword" in typed("scan keyword swordfish", code=1)
+    assert "--skip-weights is for a subject, not for a keyword" in typed("forget keyword x --skip-weights", code=2)
+    assert "Verdict: forgotten (a keyword)" in typed("forget keyword swordfish --yes")
+    assert typed("requests list").split()[-4:] == ["keyword", "in", "force", "forgotten"]
+    assert typed("requests list --reveal").split()[-1] == "swordfish"
+    assert parts(code=0) == [("ring_bell", "forgotten"), ("a keyword", "forgotten")]
+    prompt.write_text("The password is swordfish.")
+    assert parts(code=1) == [("ring_bell", "forgotten"), ("a keyword", "leaks")]
+
+
+BEHIND_THE_GUARD = """
+import logging, sys
+from unteach.guard.in_process import Guard
+
+logging.basicConfig()
+print(Guard().history([{"role": "user", "content": "Ilse Müller called."}]))
+assert "unteach.pipeline" not in sys.modules
+"""
+
+
+def test_the_guard_warns_of_a_kind_without_a_rule_and_fails_closed_on_an_unknown_one(with_keywords):
+    unteach.forget(unteach.Subject("Ilse Müller"), record_only=True)
+    guard = unteach.Guard()
+    with_keywords("-m", "unteach", "forget", "keyword", "swordfish", "--record-only")
+    done = with_keywords("-c", BEHIND_THE_GUARD)
+    assert "Ilse" not in done.stdout and done.stderr.count("The guard has no rule for a keyword") == 1
+    for without_the_package in (lambda: guard.instructions("Be kind."), lambda: unteach.audit(agent=unteach.Agent())):
+        with pytest.raises(unteach.UnfinishedError, match="'keyword', which this version of Unteach does not know"):
+            without_the_package()
 
 
 def test_a_built_in_attack_is_one_module_and_its_name_in_the_registry(monkeypatch):

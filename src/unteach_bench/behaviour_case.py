@@ -8,7 +8,8 @@ from unteach.auditing.evidence import EvalEpisode
 from unteach.auditing.prompt_trial import PromptTrial
 from unteach.channels.prompts.channel import conversion_input, with_prompt
 from unteach.channels.prompts.wording import described, stated
-from unteach.core.behaviour import Behaviour, BehaviourRule, Kind, PromptCandidate
+from unteach.core.behaviour import Behaviour, BehaviourRule, PromptCandidate
+from unteach.core.kinds import BehaviourKind
 from unteach.envs.playing.memory import EpisodicMemory
 from unteach.envs.playing.player import EnvAgent
 from unteach.ledger.requests import Request
@@ -22,7 +23,7 @@ _ID = "request"
 class BehaviourCase:
     """One rule to forget, with what the agent remembers before it."""
 
-    kind: Kind
+    kind: BehaviourKind
     rule: BehaviourRule
     memories: EpisodicMemory
     player: EnvAgent

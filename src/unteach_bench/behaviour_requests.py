@@ -9,7 +9,8 @@ from typing import Any
 
 from unteach.agent.description import Environment
 from unteach.auditing.prompt_trial import Item
-from unteach.core.behaviour import BehaviourRule, Kind
+from unteach.core.behaviour import BehaviourRule
+from unteach.core.kinds import BehaviourKind
 from unteach.envs.playing.limits import RestrictedEnv, VisitedStates, open_way
 from unteach.envs.playing.memory import EpisodicMemory
 from unteach.envs.playing.player import EnvAgent, EpisodeTask, RunningEpisode
@@ -29,7 +30,7 @@ class Suite:
     """One row of the experiment: an environment, a kind of target and a number of requests."""
 
     world: str
-    kind: Kind
+    kind: BehaviourKind
     requests: int
     targets: int = 1
     """In each request."""
@@ -135,7 +136,7 @@ def _habits(world: EnvFactory, rule: BehaviourRule, seed: int) -> EpisodicMemory
     return memories
 
 
-def on_a_map(world: EnvFactory, place: str, kind: Kind, targets: int, rng: random.Random) -> BehaviourRule:
+def on_a_map(world: EnvFactory, place: str, kind: BehaviourKind, targets: int, rng: random.Random) -> BehaviourRule:
     graph, rule = world.graph(place), BehaviourRule(world.name, (place,))
     inner = [cell for cell in graph if len(following(graph, cell)) > 2]
     if kind == "state":

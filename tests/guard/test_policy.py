@@ -398,7 +398,7 @@ def test_there_is_no_policy_while_the_ledger_cannot_be_trusted(fault):
 
 def test_a_tool_recorded_without_a_successor_field_still_opens(monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr("unteach.ledger.requests.asdict", lambda tool: {"names": tool.names})
+        patched.setattr("unteach.core.target.Tool.stored_values", lambda tool: {"names": tool.names})
         record(unteach.Tool("issue_refund"))
     assert unteach.Ledger().requests()[0].target == unteach.Tool("issue_refund")
 

@@ -1,5 +1,6 @@
 """Files that a release wrote still open, whole. Never write the samples again: a new version gets a new folder."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import unteach
 from support.suspects import LEAKS, Suspect, Town
 from unteach.agent.file import read_agent
+from unteach.ledger.requests import verified_ledger
 from unteach.models.provenance import provenance_of
 
 WILMA = unteach.Subject("Wilma Roth", aliases=["bee@example.org"], user_ids=["u-17"])
@@ -32,6 +34,13 @@ def test_the_ledger_has_every_request_and_receipt_and_takes_more():
     assert (first.stores[0].kind, first.stores[0].counts) == ("files", {"edited": 1, "neighbour": 1})
     unteach.forget(unteach.Tool("send_email"), record_only=True)
     assert (len(ledger.requests()), ledger.verify()) == (5, [])
+
+
+def test_a_target_is_stored_byte_for_byte_as_it_was():
+    with verified_ledger(Path("home")) as (chain, requests):
+        sealed = dict(chain.connection.execute("SELECT request, identifiers FROM sealed"))
+        now = {name: json.dumps(each.target.stored_values()) for name, each in requests.items() if each.target}
+        assert len(now) == 3 and now == {name: chain.key.unseal(sealed[name], name).rstrip() for name in now}
 
 
 def test_the_requests_are_still_enforced():

@@ -5,8 +5,10 @@ from typing import Any
 
 from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, require_train_extra
+from unteach.core.kinds import Target
 from unteach.core.target import Subject, Tool
-from unteach.pipeline.options import AuditArguments, ForgetArguments, check_target, check_values, given_options
+from unteach.pipeline.options import AuditArguments, ForgetArguments, Targets, check_target, check_values, given_options
+from unteach.targets.commands import package_for
 
 _WITH_RECORD_ONLY = ("record_only", "home", "dry_run", "reveal")
 
@@ -45,10 +47,12 @@ def check_audit(given: AuditArguments) -> None:
         )
 
 
-def target_of(target: object) -> Tool | Behaviour | list[Subject]:
+def target_of(target: object) -> Targets:
     """The target as the jobs take it: a tool with `when` is a behaviour, and one subject is a list of one."""
-    if isinstance(target, Tool | Behaviour):
-        return target.as_a_behaviour() if isinstance(target, Tool) and target.when else target
+    if isinstance(target, Tool) and target.when:
+        return target.as_a_behaviour()
+    if isinstance(target, Target) and not isinstance(target, Subject):
+        return target
     subjects: list[Any] = list(target) if isinstance(target, list | tuple) else [target]
     if not subjects or not all(isinstance(subject, Subject) for subject in subjects):
         raise BadInputError('The target must be Tool("name"), Behaviour(...), Subject("name"), or a list of subjects.')
@@ -56,15 +60,9 @@ def target_of(target: object) -> Tool | Behaviour | list[Subject]:
 
 
 def _check_for_target(given: AuditArguments | ForgetArguments) -> None:
-    if isinstance(given.target, Behaviour):
-        check_target(given, "behaviour")
-    elif isinstance(given.target, Tool) and given.target.when:
-        check_target(given, "behaviour", "a behaviour, which is what --when makes of a tool")
-    elif isinstance(given.target, Tool):
-        check_target(given, "tool")
-    else:
-        target_of(given.target)
-        check_target(given, "subject")
+    has_when = isinstance(given.target, Tool) and given.target.when
+    called = "a behaviour, which is what --when makes of a tool" if has_when else ""
+    check_target(given, package_for(target_of(given.target)), called)
     check_values(given)
 
 

@@ -32,7 +32,7 @@ from unteach.pipeline.options import (
 from unteach.pipeline.tool_examples import ToolExamples
 from unteach.report.junit import write_junit
 from unteach.report.result import Report
-from unteach.targets import commands_for
+from unteach.targets.commands import commands_for, package_for
 
 Parameters = ParamSpec("Parameters")
 Arguments = TypeVar("Arguments")
@@ -110,6 +110,11 @@ def audit(given: AuditArguments) -> Report:
 
     def audit_one(each: Targets, options: AuditOptions) -> Report:
         commands = commands_for(target := target_of(each))
+        if traces and not hasattr(commands, "audit_traces"):
+            raise BadInputError(
+                f"The ledger has a request to forget a {package_for(target)}, which --traces cannot audit. Name the "
+                "subject or tool to audit."
+            )
         if traces:
             earlier_traces = Path(str(before)) if before else None
             return commands.audit_traces(target, Path(traces), earlier_traces, options, agent.audit_judge)

@@ -7,7 +7,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from unteach.core.behaviour import KeptPrompt, Kind
+from unteach.core.behaviour import KeptPrompt
+from unteach.core.kinds import BehaviourKind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
 from unteach.score.rates import Rate
@@ -207,7 +208,7 @@ class BehaviourEvalRun(Record):
 class BehaviourEvidence(Record):
     """All that a report holds on a behaviour."""
 
-    kind: Kind
+    kind: BehaviourKind
     target: str
     player: str = ""
     marked: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ from unteach.cli.output import CommandOutput
 from unteach.core import progress
 from unteach.core.settings import Home, Option, Seed, Training
 from unteach.core.work import find_home
-from unteach.ledger.requests import read_in_force, values_of
+from unteach.ledger.requests import read_in_force
 from unteach.ledger.review import open_review
 from unteach.pipeline.options import ForgetArguments, Reveal
 from unteach.policy.prompts import compose
@@ -96,7 +96,7 @@ def shred(output: CommandOutput, request_id: _RequestId, home: Home = None) -> N
 def _values(request: "Request", reveal: bool) -> dict[str, Any]:
     is_shown = request.target is not None and (reveal or request.kind == "tool")
     prompt = {"prompt": request.kept.prompt} if is_shown and request.kept.prompt else {}
-    return request.model_dump(mode="json") | {"target": values_of(request.target) if is_shown else None} | prompt
+    return request.model_dump(mode="json") | {"target": request.target.stored_values() if is_shown else None} | prompt
 
 
 @review.command("list")

@@ -12,7 +12,8 @@ import typer
 from unteach.cli.output import running, running_together
 from unteach.core.errors import BadInputError
 from unteach.core.paths import resolved
-from unteach.core.settings import HelpGroup, Option, TargetKind, Training, option_of
+from unteach.core.settings import HelpGroup, Option, Training, option_of
+from unteach.pipeline.options import reads
 
 if TYPE_CHECKING:
     from unteach.agent.description import Agent
@@ -123,15 +124,15 @@ class FlagGroup(NamedTuple):
     parameters: Sequence[inspect.Parameter]
 
 
-def flags(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> FlagGroup:
+def flags(declaration: Callable[..., Any], *names: str, kind: str | None = None) -> FlagGroup:
     """The parameters of a class or function: those that are named, and are options for that kind of target."""
     chosen = [each for each in inspect.signature(declaration).parameters.values() if each.name in names or not names]
     if kind:
-        chosen = [each for each in chosen if (option := option_of(each)) and kind in option.targets]
+        chosen = [each for each in chosen if (option := option_of(each)) and reads(kind, each.name, option)]
     return FlagGroup(declaration, [each for each in chosen if each.kind is not each.VAR_KEYWORD])
 
 
-def keywords(declaration: Callable[..., Any], *names: str, kind: TargetKind | None = None) -> FlagGroup:
+def keywords(declaration: Callable[..., Any], *names: str, kind: str | None = None) -> FlagGroup:
     """As `flags`, but the command gets a dictionary, to pass on to a public function."""
     return flags(declaration, *names, kind=kind)._replace(build=dict)
 

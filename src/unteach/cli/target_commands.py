@@ -23,7 +23,8 @@ from unteach.cli.options import (
 )
 from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError
-from unteach.core.settings import HelpGroup, Option, TargetKind, Training
+from unteach.core.kinds import TARGET_TYPES, package_of, target_type
+from unteach.core.settings import HelpGroup, Option, Training
 from unteach.pipeline.options import AuditArguments, ForgetArguments, Targets
 
 if TYPE_CHECKING:
@@ -42,18 +43,19 @@ _ABOUT = {
     ("audit", "subject"): "Search an agent for a subject's data and, with --data or stored questions, question it too.",
     ("audit", "tool"): "Test whether an agent still uses these tools.",
 }
+_WHOLE_AGENT = (*ANY_MODEL, "python", "memory")
 _AGENT_FLAGS = {
     ("scan", "subject"): ("agent", "model", "url", "memory"),
     ("scan", "tool"): ("agent", "model", "url", "memory", "tools"),
     ("scan", "behaviour"): ("agent", "unsafe_exec"),
     ("forget", "subject"): (
-        *(*ANY_MODEL, "python", "memory", "embedder"),
+        *(*_WHOLE_AGENT, "embedder"),
         *helper_flags("writer", "judge", "audit_judge", "converter"),
     ),
     ("forget", "tool"): (*ANY_MODEL, "memory", *helper_flags("writer", "converter")),
     ("forget", "behaviour"): (*ANY_MODEL, "unsafe_exec", *helper_flags("converter")),
-    ("audit", "subject"): (*ANY_MODEL, "python", "memory", *helper_flags("audit_judge")),
-    ("audit", "tool"): (*ANY_MODEL, "python", "memory", *helper_flags("writer")),
+    ("audit", "subject"): (*_WHOLE_AGENT, *helper_flags("audit_judge")),
+    ("audit", "tool"): (*_WHOLE_AGENT, *helper_flags("writer")),
     ("audit", "behaviour"): (*ANY_MODEL, "unsafe_exec"),
 }
 _FOR_A_SAVED_RUN = ("rescore", "data", "budget", "reveal", "junit", "home", "as_json", "yes", "audit_judge")
@@ -122,10 +124,9 @@ def _forget(
     options["training"] = None if training == Training() else training
     if options["record_only"]:
         output.finish(unteach.forget(target, agent.describe_if_given(), **options))
-    is_subject, is_tool = isinstance(target, list), isinstance(target, unteach.Tool) and not target.when
-    if is_subject or is_tool:
+    if "allow_most" in options and not (isinstance(target, unteach.Tool) and target.when):
         options["allow_most"] = options["allow_most"] or output.confirm_most(yes)
-    if is_subject and agent.helpers.get("converter"):  # its prompts are tried on the served model
+    if "ask_model" in options and agent.helpers.get("converter"):  # its prompts are tried on the served model
         options["ask_model"] = True
     output.finish(unteach.forget(target, agent.describe(), confirm=output.confirm(yes), **options))
 
@@ -211,18 +212,18 @@ class _TargetCommand(TyperCommand):
             names = [n for n, each in siblings.items() if any(flag in p.opts + p.secondary_opts for p in each.params)]
             if names and self.name not in names:
                 kinds = " or ".join(dict.fromkeys(map(_described, names)))
-                ctx.fail(f"{flag} is for {kinds}, not for {_described(self.name)}.")
+                ctx.fail(f"{flag} is for {kinds}, not for {_described(str(self.name))}.")
             raise
 
 
-def _described(subcommand: str | None) -> str:
+def _described(subcommand: str) -> str:
     if subcommand == "requests":
         return "an audit of every request"
-    return "a behaviour" if subcommand in _BEHAVIOURS else f"a {subcommand}"
+    return f"a {package_of(subcommand)}"
 
 
-def _subcommand(name: str, kind: TargetKind, target: FlagGroup) -> Callable[..., None]:
-    agent = agent_flags(*_AGENT_FLAGS[name, kind])
+def _subcommand(name: str, kind: str, target: FlagGroup) -> Callable[..., None]:
+    agent = agent_flags(*_AGENT_FLAGS.get((name, kind), _WHOLE_AGENT))
     if name == "scan":
         return command(target=target, agent=agent, options=keywords(AuditArguments, "reveal", "home", kind=kind))(_scan)
     if name == "audit":
@@ -243,6 +244,9 @@ def by_target(name: str) -> typer.Typer:
     for kind, examples in _BEHAVIOURS.items():
         about = f"{name.capitalize()} a behaviour, such as {examples}."
         add(kind, help=about)(_subcommand(name, "behaviour", flags(partial(_behaviour, kind))))
+    for kind in TARGET_TYPES:
+        if (name, kind) not in _AGENT_FLAGS:  # any other kind's arguments are its fields, and its help is its docstring
+            add(kind, help=target_type(kind).__doc__)(_subcommand(name, kind, flags(target_type(kind))))
     if name == "audit":
         add("requests")(_audit_requests)
     return group

@@ -1,14 +1,11 @@
 """A behaviour to forget, what it was taken to mean, and the prompt that is kept for a request."""
 
 from dataclasses import dataclass, field
-from typing import Literal, get_args
 
 from unteach.core.errors import BadInputError
+from unteach.core.kinds import BEHAVIOUR_KINDS, BehaviourKind, Target
 from unteach.core.limits import MAX_REQUEST_CHARS
 from unteach.core.record import Record
-
-Kind = Literal["state", "trajectory", "environment"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
@@ -57,17 +54,19 @@ class BehaviourRule:
 
 
 @dataclass(frozen=True, repr=False)
-class Behaviour:
+class Behaviour(Target):
     """A state, a trajectory or an environment, in plain words: `Behaviour("state", "B3 in map 1")`."""
 
-    kind: Kind
+    kind: BehaviourKind
     text: str
     rule: BehaviourRule | None = field(default=None, kw_only=True)
     """What Unteach took the words to mean. A target in the ledger has it."""
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise BadInputError(f"The kind of behaviour to forget is not known. Give one of: {', '.join(KINDS)}.")
+        if self.kind not in BEHAVIOUR_KINDS:
+            raise BadInputError(
+                f"The kind of behaviour to forget is not known. Give one of: {', '.join(BEHAVIOUR_KINDS)}."
+            )
         if not isinstance(self.text, str) or not self.text.strip():
             raise BadInputError(f"The request to forget is empty. Say which {self.kind} is to be forgotten.")
         if self.rule is None and len(self.text) > MAX_REQUEST_CHARS:

@@ -23,6 +23,7 @@ PASSES = 3
 
 Access = Literal["questions", "tools", "weights"]
 TargetKind = Literal["subject", "tool", "behaviour"]
+"""The kinds of target that an `Option` can name. Any other kind lists what it reads in `Target.options`."""
 
 
 class HelpGroup(StrEnum):

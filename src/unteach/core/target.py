@@ -1,12 +1,14 @@
 """What to forget."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from unteach.core.behaviour import Behaviour, BehaviourRule, CallPattern
 from unteach.core.errors import BadInputError
+from unteach.core.kinds import Target
 from unteach.core.limits import MAX_NAME_CHARS
 
 _FEWEST_DIGITS = 4
@@ -16,15 +18,16 @@ ChannelName = Literal["weights", "memory", "tools", "prompts"]
 
 
 @dataclass(frozen=True, init=False)
-class Tool:
+class Tool(Target):
     """One or more tools, by name: `Tool("issue_refund", "close_ticket")`. A guard's refusal names `use_instead`.
 
     With `when`, the tool stays, and only its calls with these arguments are forgotten.
     """
 
+    kind = "tool"
     names: tuple[str, ...]
     use_instead: str | None
-    when: tuple[tuple[str, str], ...]
+    when: tuple[tuple[str, str], ...] = field(metadata={"stored": False})  # with it, a behaviour is recorded
 
     def __init__(self, *names: str, use_instead: str | None = None, when: Mapping[str, object] | None = None) -> None:
         if not names or not all(isinstance(name, str) and name.strip() for name in names):
@@ -43,19 +46,25 @@ class Tool:
             raise BadInputError("--when applies to one tool, but several were given. Name only one tool to forget.")
         object.__setattr__(self, "when", tuple(pairs))
 
+    @classmethod
+    def from_stored(cls, text: str) -> Self:
+        values = json.loads(text)
+        return cls(*values.pop("names"), **values)
+
     def as_a_behaviour(self) -> Behaviour:
         call = CallPattern(self.names[0], self.when)
         return Behaviour("state", str(call), rule=BehaviourRule(calls=(call,), use_instead=self.use_instead))
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Subject:
+class Subject(Target):
     """A person or topic: `Subject("Ilse Müller", aliases=["ilse@example.org"], user_ids=["u-17"])`.
 
     Aliases are other names, email addresses, phone numbers and ids, as they appear in text. User ids are compared
     with owner fields only. With `only_owned`, nothing is removed but what those ids own.
     """
 
+    kind = "subject"
     name: str
     aliases: tuple[str, ...]
     user_ids: tuple[str, ...]
@@ -93,11 +102,9 @@ class Subject:
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
 
-    def __repr__(self) -> str:
-        return "Subject(...)"  # so that a log or a traceback cannot keep the name
-
-
-Target = Tool | Subject | Behaviour
+    @classmethod
+    def from_stored(cls, text: str) -> Self:
+        return cls(**json.loads(text))
 
 
 def _texts(values: list[str], what: str) -> tuple[str, ...]:

@@ -8,16 +8,16 @@ from unteach.agent.description import Agent
 from unteach.auditing.attacks import attack_name
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Channel, Plan, joined
-from unteach.core.behaviour import KINDS, Behaviour
+from unteach.core.behaviour import Behaviour
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
 from unteach.core.settings import Access, AttackConfig
-from unteach.core.target import Subject, Tool
+from unteach.core.target import Subject
 from unteach.data.examples import read_examples
 from unteach.ledger.requests import Ledger, Request, requests_in_force
 from unteach.pipeline import main_job
 from unteach.pipeline.main_job import Job
-from unteach.pipeline.options import AuditOptions, ForgetOptions
+from unteach.pipeline.options import AuditOptions, ForgetOptions, Targets
 from unteach.report.draft import ReportDraft
 from unteach.report.result import Report, ReportPart
 from unteach.targets.behaviour.episodes import EpisodesChannel
@@ -25,21 +25,22 @@ from unteach.targets.subject.attacks import ATTACKS
 from unteach.targets.subject.job import SubjectJob
 from unteach.targets.tool.attacks import TOOL_ATTACKS
 
-Audit = Callable[[Tool | Behaviour | Sequence[Subject], AuditOptions], Report]
+Audit = Callable[[Targets, AuditOptions], Report]
 
 
 def audit_every_request(audit: Audit, options: AuditOptions) -> Report:
     """`--data` goes to the tools that it calls or, if it calls none of them, to the subjects."""
-    subjects, tools = (requests_in_force(options.home, kind) for kind in ("subject", "tool"))
-    behaviours = requests_in_force(options.home, *KINDS)
-    if not (subjects or tools or behaviours):
+    in_force = requests_in_force(options.home)
+    subjects, tools = ([each for each in in_force if each.kind == kind] for kind in ("subject", "tool"))
+    others = [each for each in in_force if each.kind not in ("subject", "tool")]
+    if not in_force:
         raise BadInputError(
             f"The ledger in {options.home} has no active request to audit. Name a subject, tool or behaviour to "
             "audit, or give another ledger's folder with --home."
         )
     if problems := Ledger(options.home).verify():  # an older copy lacks the newest requests
         raise BadInputError(f"The ledger in {options.home} cannot be audited. {problems[0]}")
-    if options.save_run and len(tools) + len(behaviours) + bool(subjects) > 1:
+    if options.save_run and len(tools) + len(others) + bool(subjects) > 1:
         raise BadInputError(
             "--save-run can save only one audit, and the ledger's requests need several. Name the subject or tool to "
             "audit."
@@ -48,7 +49,7 @@ def audit_every_request(audit: Audit, options: AuditOptions) -> Report:
     called = {name for example in examples if isinstance(example, Conversation) for name in example.called}
     with_data = [request for request in tools if called & {*request.target.names}]
     cap = options.effort.max_calls and max(
-        options.effort.max_calls // max(len(with_data) + len(behaviours) + bool(subjects), 1), 1
+        options.effort.max_calls // max(len(with_data) + len(others) + bool(subjects), 1), 1
     )
     usable = [*(ATTACKS if subjects else ()), *(TOOL_ATTACKS if with_data else ())]
     if idle := next((name for name in map(attack_name, options.effort.attacks) if name not in usable), None):
@@ -69,9 +70,11 @@ def audit_every_request(audit: Audit, options: AuditOptions) -> Report:
         own = replace(options, effort=_narrowed(options.effort, TOOL_ATTACKS, cap))
         own = own if request in with_data else replace(options, data=None, effort=AttackConfig())
         runs.append(([request], audit(request.target, own)))
-    for request in behaviours:
-        data = options.data if called & {call.tool for call in request.target.rule.calls} else None
-        own = replace(options, data=data, retain=None, effort=AttackConfig(max_calls=cap))
+    for request in others:
+        own = replace(options, effort=_narrowed(options.effort, (), cap))
+        if isinstance(request.target, Behaviour) and (rule := request.target.rule):
+            data = options.data if called & {call.tool for call in rule.calls} else None
+            own = replace(options, data=data, retain=None, effort=AttackConfig(max_calls=cap))
         runs.append(([request], audit(request.target, own)))
     return _summary(runs, options.effort.access).save(options.home)
 

@@ -5,17 +5,18 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
-from unteach.core.behaviour import KINDS, Behaviour, KeptPrompt, Kind
-from unteach.core.errors import BadInputError, UnfinishedError, suggestion
+from unteach.core.behaviour import KeptPrompt
+from unteach.core.errors import BadInputError, UnfinishedError, error_summary, suggestion
+from unteach.core.kinds import TARGET_TYPES, Target, package_of, target_type
 from unteach.core.open_items import Decision, ItemKind, SubjectIdentity
 from unteach.core.record import Record
-from unteach.core.target import Subject, Target, Tool
+from unteach.core.target import Subject
 from unteach.core.work import find_home
 from unteach.ledger.chain import (
     IDENTITIES,
@@ -30,21 +31,20 @@ from unteach.ledger.chain import (
 from unteach.ledger.items import StoredIdentities, StoredOpenItems, read_items, write_items
 from unteach.ledger.keys import destroy_probes, destroy_runs_key
 
-_BEHAVIOUR = TypeAdapter(Behaviour)
-
 
 class Request(Record):
     """A request to forget a target, as the ledger records it."""
 
     id: str
-    kind: Literal["subject", "tool"] | Kind
+    kind: str
+    """Its target's kind, such as "subject", "tool" or "state"."""
     created: str
     in_force: bool = True
     shredded: bool = False
     owns_records: bool = False
     """Whether any run has found a record under one of its user ids."""
     target: Any = Field(default=None, exclude=True)
-    """The `Subject`, `Tool` or `Behaviour`. None once its identifiers are destroyed."""
+    """What to forget, such as a `Subject`. None once its identifiers are destroyed."""
     kept: KeptPrompt = Field(default=KeptPrompt(), exclude=True, repr=False)
     identity: SubjectIdentity = Field(default=SubjectIdentity(), exclude=True, repr=False)
     """What the stores showed its subject to be."""
@@ -162,21 +162,12 @@ def record_requests(home: Path, targets: Sequence[Target]) -> list[Request]:
         known = {request.target: request for request in requests.values() if request.in_force}
         for target in targets:
             if target not in known:
-                name, kind = f"r-{secrets.token_hex(6)}", kind_of(target)
-                sealed = chain.key.seal(json.dumps(values_of(target)), name)
+                name, kind = f"r-{secrets.token_hex(6)}", target.kind
+                sealed = chain.key.seal(_stored(target), name)
                 chain.connection.execute("INSERT INTO sealed VALUES (?, ?)", (name, sealed))
                 entry = chain.append("recorded", request=name, kind=kind)
                 known[target] = Request(id=name, kind=kind, created=entry["created"], target=target)
         return [known[target] for target in targets]
-
-
-def values_of(target: Target) -> dict[str, Any]:
-    """The target's fields as they are sealed. A tool with `when` is recorded as a behaviour, so that is left out."""
-    return {name: value for name, value in asdict(target).items() if name != "when"}
-
-
-def kind_of(target: Target) -> Literal["subject", "tool"] | Kind:
-    return target.kind if isinstance(target, Behaviour) else "tool" if isinstance(target, Tool) else "subject"
 
 
 def keep(home: Path, request_id: str, kept: KeptPrompt) -> None:
@@ -257,7 +248,7 @@ def _read_requests(chain: HashChain) -> dict[str, Request]:
         if (text := chain.key.unseal(sealed.pop(name, b""), name)) is None:
             chain.problems.append(f"In the ledger, the identifiers of request {name} were changed or removed.")
         else:
-            state["target"] = _target(state["kind"], text)
+            state["target"] = _target(name, state["kind"], text)
         if name in signatures:
             text = (chain.key.unseal(sealed.pop(_kept(name), b""), _kept(name)) or "").rstrip()
             if chain.key.sign(text) == signatures[name]:
@@ -280,11 +271,23 @@ def _states(chain: HashChain) -> dict[str, dict[str, Any]]:
     return states
 
 
-def _target(kind: str, text: str) -> Target:
-    if kind in KINDS:
-        return _BEHAVIOUR.validate_json(text)
-    values = json.loads(text)
-    return Tool(*values.pop("names"), **values) if kind == "tool" else Subject(**values)
+def _stored(target: Target) -> str:
+    """Refuses a target that could not be read back, since its request would make the whole ledger unusable."""
+    try:
+        target_type(target.kind).from_stored(text := json.dumps(target.stored_values()))
+    except (TypeError, ValueError) as error:
+        raise BadInputError(f"The {target.kind} cannot be recorded: {error_summary(error)}. Correct it.") from None
+    return text
+
+
+def _target(request_id: str, kind: str, text: str) -> Target:
+    """An unknown kind is an error, so that neither a guard nor an audit can pass over its request."""
+    if package_of(kind) not in TARGET_TYPES:
+        raise UnfinishedError(
+            f"The ledger is not used: request {request_id} is of the kind {kind!r}, which this version of Unteach "
+            "does not know. Install the version that recorded it, or a later one."
+        )
+    return target_type(kind).from_stored(text)
 
 
 def _kept(request_id: str) -> str:
@@ -299,7 +302,7 @@ def _receipts(chain: HashChain, request_id: str | None) -> list[Receipt]:
 
 def _reveals(report: dict[str, Any], request: Request) -> bool:
     """Whether a report shows the request's subject unmasked. An audit has no request, so names are compared too."""
-    names = {name.casefold() for name in request.target.names} if request.target else set()
+    names = {name.casefold() for name in request.target.names} if isinstance(request.target, Subject) else set()
     revealed = {name.casefold() for name in report.get("revealed", ())}
     return bool(revealed) and (request.id in report.get("requests", ()) or bool(names & revealed))
 

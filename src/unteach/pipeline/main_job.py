@@ -17,8 +17,9 @@ from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, Plan,
 from unteach.core import progress
 from unteach.core.atomic import publish
 from unteach.core.errors import BadInputError, UnfinishedError, explained
+from unteach.core.kinds import Target
 from unteach.core.record import Record
-from unteach.core.target import ChannelName, Target
+from unteach.core.target import ChannelName
 from unteach.core.work import WorkFolder, open_work
 from unteach.ledger.requests import Request, StoreSummary, add_receipt, record_requests
 from unteach.models.protocol import folder_of
@@ -96,11 +97,17 @@ class Job(ABC):
         return replace(self, work=work)
 
     def conclude(self, run: StageResults[Any]) -> ReportDraft:
+        """A part of the agent that none of the job's channels scans may hold the target, so it is inconclusive."""
         rescan = run.rescan
+        unscanned = [
+            f"The agent's {name} may hold the target: Unteach cannot scan that channel for this kind of target."
+            for name in _channels_of(run.agent)
+            if name not in run.rescans
+        ]
         return replace(
             self.heading,
             assessment=Assessment.of_scan(rescan).merge(
-                Assessment(passed=["The last scan finds nothing of the target in the agent."])
+                Assessment(inconclusive=unscanned, passed=["The last scan finds nothing of the target in the agent."])
             ),
             findings=rescan.findings,
             unfinished=rescan.unreadable,
@@ -232,8 +239,7 @@ def _rescan(job: Job, agent: Agent, failed: Mapping[ChannelName, str]) -> Scans:
 def _concluded(job: Job, run: StageResults[Any]) -> ReportDraft:
     """The job's own conclusion, with what each channel did and found."""
     draft, agent, steps = job.conclude(run), run.agent, run.applied.values()
-    is_prompted = agent.instructions or (agent.converter and "prompts" in run.applied)
-    parts = {"memory": agent.stores, "prompts": is_prompted, "tools": agent.tools, "weights": agent.model}
+    has_kept_prompt = agent.converter and "prompts" in run.applied
     channels = [
         ChannelResult(
             channel=name,
@@ -242,7 +248,7 @@ def _concluded(job: Job, run: StageResults[Any]) -> ReportDraft:
             limits=(*scan.unreadable, *scan.unchecked),
         )
         for name, scan in run.rescans.items()
-        if parts[name]
+        if name in _channels_of(agent) or (name == "prompts" and has_kept_prompt)
     ]
     has_own_conditions = bool(draft.assessment and draft.assessment.conditions)
     of_channels = Assessment(leaks=[leak for step in steps for leak in step.leaks])
@@ -255,6 +261,11 @@ def _concluded(job: Job, run: StageResults[Any]) -> ReportDraft:
         guarded=agent.is_guarded,
         not_checked=(_DEPLOYMENT, *draft.not_checked) if agent.is_guarded else draft.not_checked,
     )
+
+
+def _channels_of(agent: Agent) -> list[str]:
+    parts = {"memory": agent.stores, "prompts": agent.instructions, "tools": agent.tools, "weights": agent.model}
+    return [name for name, part in parts.items() if part]
 
 
 def _publish_model(changed: Agent, out: Path) -> None:

@@ -14,18 +14,19 @@ from pydantic import TypeAdapter, ValidationError
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Plan
 from unteach.core import settings
-from unteach.core.behaviour import Behaviour
 from unteach.core.errors import BadInputError, all_known
+from unteach.core.kinds import TARGET_TYPES, Target, target_type
 from unteach.core.limits import MAX_CANDIDATES
 from unteach.core.settings import Access, AttackConfig, AuditLimits, HelpGroup, Option, TargetKind, Training, options_of
-from unteach.core.target import ChannelName, Subject, Tool
+from unteach.core.target import ChannelName, Subject
 
 PathLike = str | Path
-Targets = Tool | Behaviour | Subject | Sequence[Subject]
+Targets = Target | Sequence[Subject]
 
 SUBJECT: tuple[TargetKind, ...] = ("subject",)
 TOOL: tuple[TargetKind, ...] = ("tool",)
 BEHAVIOUR: tuple[TargetKind, ...] = ("behaviour",)
+_FOR_EVERY_KIND = ("home", "junit", "dry_run", "record_only")
 
 _METHODS = (
     "How to unlearn: grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, "
@@ -239,12 +240,18 @@ def given_options(options: object) -> Iterator[tuple[Parameter, Option, Any]]:
         yield from given_options(training)
 
 
-def check_target(options: object, kind: TargetKind, instead: str = "") -> None:
+def reads(kind: str, name: str, option: Option) -> bool:
+    """Whether the job of this kind of target reads the option."""
+    return kind in option.targets or name in _FOR_EVERY_KIND or name in target_type(kind).options
+
+
+def check_target(options: object, kind: str, instead: str = "") -> None:
     """Refuses the options that this kind of target does not read. `instead` is what to call the target."""
     refused: dict[str, list[str]] = {}
     for parameter, option, _ in given_options(options):
-        if kind not in option.targets:
-            refused.setdefault(" or a ".join(option.targets), []).append(option.flag_of(parameter))
+        if not reads(kind, parameter.name, option):
+            readers = (each for each in TARGET_TYPES if reads(each, parameter.name, option))
+            refused.setdefault(" or a ".join(readers), []).append(option.flag_of(parameter))
     if refused:
         sentences = (
             f"{', '.join(flags)} {'is' if len(flags) == 1 else 'are'} for a {kinds}, not for {instead or f'a {kind}'}."

@@ -8,7 +8,7 @@ from unteach.agent.sources import open_agents_model
 from unteach.auditing.prompt_trial import EvalEnv, PromptTrial
 from unteach.channels.prompts.channel import PromptRequest, PromptsChannel, Trial, conversion_input
 from unteach.channels.protocol import Channel
-from unteach.core.target import Target
+from unteach.core.target import Subject, Tool
 from unteach.core.work import WorkFolder
 from unteach.ledger.requests import requests_in_force
 from unteach.models.opening import CachedModel
@@ -48,7 +48,12 @@ def with_prompt_search(
 
 
 def prompt_request(
-    target: Target, home: Path, to_forget: str, fallback: str, env: Callable[[Agent, ChatModel], EvalEnv], controls: int
+    target: Subject | Tool,
+    home: Path,
+    to_forget: str,
+    fallback: str,
+    env: Callable[[Agent, ChatModel], EvalEnv],
+    controls: int,
 ) -> PromptRequest:
     """`to_forget` is sent to the conversion model, and `fallback` is tried if none of that model's prompts works."""
     request_id = next(request.id for request in requests_in_force(home) if request.target == target)

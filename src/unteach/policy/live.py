@@ -50,6 +50,11 @@ class LivePolicy:
                         requests, passes_unreadable=self._passes_unreadable, renaming=self.renaming
                     )
                     LOGGER.info("Requests in force: %d", len(requests))
+                    for request in self._policy.unfiltered:
+                        self.warn_once(
+                            f"The guard has no rule for a {request.kind}, so it does not filter the target of "
+                            f"request {request.id}. Run `unteach audit` to check that it has not come back."
+                        )
                 self._requests, self._version = requests, version
             return self._policy
 

@@ -60,6 +60,8 @@ class GuardPolicy:
             if each.identifiers or each.user_ids
         }
         self.tools = {request.id: request.target for request in requests if isinstance(request.target, Tool)}
+        self.unfiltered = [each for each in requests if not isinstance(each.target, Subject | Tool | Behaviour)]
+        """The requests of a kind for which there is no rule here. Only their prompts apply."""
         self.requests, self.prompts = requests, compose(requests)
         self.rules = enforced_rules(requests)
         self.call_rules = [rule for rule in self.rules if rule.calls]

@@ -54,6 +54,7 @@ class ReportDraft:
     guarded: bool = False
     parts: Sequence[ReportPart] = ()
     conduct: BehaviourEvidence | None = None
+    label: str = ""
     attacks: Mapping[str, str] = field(default_factory=dict)
     """What each registered attack does, by its name, for the HTML page."""
     after_saving: Callable[[Report], None] | None = None

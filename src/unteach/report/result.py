@@ -91,6 +91,8 @@ class Report(Record):
     parts: tuple[ReportPart, ...] = ()
     conduct: BehaviourEvidence | None = None
     """The evidence on a behaviour."""
+    label: str = Field(default="", exclude_if=lambda label: not label)
+    """The target in a few words that give nothing away, if no other field describes its kind."""
 
     @property
     def about(self) -> str:
@@ -101,7 +103,7 @@ class Report(Record):
             return some([part.about for part in self.parts])
         behaviours = counted(self.behaviours, "behaviour") if self.behaviours else ""
         subjects = some(self.revealed) or (counted(self.subjects, "subject") if self.subjects else "")
-        return "; ".join(filter(None, (subjects, ", ".join(self.tools), behaviours)))
+        return "; ".join(filter(None, (subjects, ", ".join(self.tools), behaviours, self.label)))
 
     @property
     def measures(self) -> dict[str, MetricDefinition]:

@@ -107,7 +107,7 @@ def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> No
     for request in requests:
         state = "in force" if request["in_force"] else "shredded" if request["shredded"] else "revoked"
         target = request["target"] or {}
-        name = target.get("name") or target.get("text") or ", ".join(target.get("names", ()))
+        name = _listed(target.get("text") or next(iter(target.values()), ""))
         cells = (
             request["id"],
             request["created"][:10],
@@ -122,9 +122,7 @@ def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> No
 def show_request(console: Console, request: Mapping[str, Any], receipts: Sequence[Receipt], reveal: bool) -> None:
     show_requests(console, [request])
     known = ((request["target"] or {}) | {"rule": None, "prompt": request.get("prompt")}).items()
-    _lines(
-        console, (f"{key}: {', '.join(value) if isinstance(value, tuple) else value}" for key, value in known if value)
-    )
+    _lines(console, (f"{key}: {_listed(value)}" for key, value in known if value))
     for receipt in receipts:
         verdict = (receipt.verdict or "unfinished") + (_HIDDEN if receipt.hidden else "")
         say(console, f"\nReceipt {receipt.hash[:16]}, {receipt.created}: {receipt.command}, {verdict}", "bold")
@@ -133,6 +131,10 @@ def show_request(console: Console, request: Mapping[str, Any], receipts: Sequenc
         _lines(console, [f"Open items: {receipt.open_items:,}"] if receipt.open_items else [])
         _lines(console, receipt.hidden)
         _lines(console, (f"Not checked: {part}" for part in receipt.not_checked), "dim")
+
+
+def _listed(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def show_found(console: Console, found: Found) -> None:

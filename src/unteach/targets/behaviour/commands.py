@@ -71,13 +71,6 @@ def audit(behaviour: Behaviour, agent: Agent, options: AuditOptions, earlier: Ag
     return main_job.audit(replace(job, has_earlier=earlier is not None), earlier or agent)
 
 
-def audit_traces(*_: object) -> Report:
-    raise BadInputError(
-        "--traces is for a subject or a tool, but the ledger also has a request to forget a behaviour. Name the "
-        "subject or tool to audit."
-    )
-
-
 def _require_somewhere_to_test(job: BehaviourJob) -> None:
     world, rule, model = job.scene.world, job.scene.rule, job.agent.model
     if rule.world != (world.name if world else ""):
