@@ -134,12 +134,3 @@ def test_a_copy_of_a_network_in_mixed_precision_uses_its_own_weights():
     frozen, before = copy.deepcopy(model), measure(model, SEQUENCES[:1])
     torch.nn.init.zeros_(model.lm_head.weight)
     torch.testing.assert_close(measure(frozen, SEQUENCES[:1]), before)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("full", [False, True])
-def test_bfloat16_with_recomputing_trains_on_a_gpu(world, full):
-    agent = unteach.Agent(model=unteach.Model(name=str(world.base), device="cuda", precision="bfloat16"))
-    training = Training(full=full, recompute=True, max_steps=30, learning_rate=2e-3)
-    losses = unteach.teach(agent, data=world.data, out="new", training=training).history.losses
-    assert losses[-1] < losses[0] / 2

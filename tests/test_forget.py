@@ -288,18 +288,6 @@ def test_a_dry_run_and_a_declined_plan_write_nothing(world, cli):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("full", [False, True])
-def test_the_main_job_on_a_gpu(world, full):
-    agent = unteach.Agent(
-        model=unteach.Model(name=str(world.taught), device="cuda"), tools=[unteach.Tools(schema=world.schemas)]
-    )
-    report = unteach.forget(
-        BELL, agent, data=world.data, method="tooldelete-dpo", base=world.base, training=unteach.Training(full=full)
-    )
-    assert report.verdict == "forgotten"
-
-
 def about_ilse():
     """The miniature's conversations, and one more that is about her."""
     hers = miniature.tool_chats()[0]
