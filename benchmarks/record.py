@@ -5,11 +5,20 @@ import shlex
 import sys
 from pathlib import Path
 
+import unteach
+from unteach.core.record import digest
 from unteach_bench import record
+
+PRECISIONS = ("float32", "bfloat16")
 
 
 def command() -> str:
     return shlex.join(["python", *sys.argv])
+
+
+def source_digest() -> str:
+    """Changes with Unteach's code, so that a timing of older code is not resumed."""
+    return digest([file.read_text("utf-8") for file in sorted(Path(unteach.__file__).parent.rglob("*.py"))])
 
 
 def save_run(path: Path, run: dict) -> None:

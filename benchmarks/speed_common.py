@@ -1,5 +1,6 @@
 """What both sides of the speed benchmark share. The peer's process loads nothing of Unteach."""
 
+import gc
 import json
 import resource
 import sys
@@ -8,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
-AS_SHIPPED = "_as_shipped"
-"""Ends the name of a setting in which TRL gets no help from us."""
+Jobs = dict[str, Callable[..., dict]]
 
 
 def search(query: str):
@@ -27,22 +28,48 @@ def reward(answer: str) -> float:
     return float(sum(map(ord, answer)) % 7)
 
 
-def timed(load: Callable[[dict], object], jobs: dict[str, Callable[..., dict]]) -> None:
+def random_network(workload: dict):
+    """The same weights on both sides, made where they are used."""
+    torch.manual_seed(workload["seed"])
+    with torch.device(workload["device"]):
+        config = AutoConfig.for_model(**workload["random_network"])
+        return AutoModelForCausalLM.from_config(config, dtype=getattr(torch, workload["precision"])).eval()
+
+
+def timed(load: Callable[[dict], object], jobs: Jobs) -> None:
+    """Does the runs that the command line lists as JSON. Each leaves its own file as soon as it ends."""
+    for run in json.loads(sys.argv[1]):
+        try:
+            for file in run["workloads"]:  # all but the last are there to warm up
+                workload = json.loads(Path(file).read_text()) | {"precision": run["precision"]}
+                figures = _measured(load, jobs, workload, run["setting"])
+        except torch.OutOfMemoryError:
+            figures = {"skipped": "out of memory"}
+            gc.collect()
+        (partial := Path(run["result"]).with_suffix(".partial")).write_text(json.dumps(figures))
+        partial.replace(run["result"])
+        torch.cuda.empty_cache()
+
+
+def _measured(load: Callable[[dict], object], jobs: Jobs, workload: dict, setting: str) -> dict:
     """The clock starts once the model is in memory, and stops when the trained weights or the replies are."""
-    workload, variant, result = json.loads(Path(sys.argv[1]).read_text()), sys.argv[2], Path(sys.argv[3])
-    model = load(workload)
-    started = time.perf_counter()
-    figures = jobs[workload["job"]](model, workload, variant.removesuffix(AS_SHIPPED))
-    if workload["device"] == "cuda":
+    gc.collect()  # an earlier run's network is held by reference cycles
+    model, on_gpu = load(workload), workload["device"] == "cuda"
+    for weight in model.network.parameters():
+        weight.sum()  # a file is mapped, and is read only now
+    del weight
+    if on_gpu:
         torch.cuda.synchronize()
-    result.write_text(
-        json.dumps({"seconds": time.perf_counter() - started, "peak_gb": _peak(workload) / 1e9} | figures)
-    )
+        torch.cuda.reset_peak_memory_stats()
+    started = time.perf_counter()
+    figures = jobs[workload["job"]](model, workload, setting)
+    if on_gpu:
+        torch.cuda.synchronize()
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "peak_gb": (torch.cuda.max_memory_allocated() if on_gpu else _peak()) / 1e9} | figures
 
 
-def _peak(workload: dict) -> int:
-    if workload["device"] == "cuda":
-        return torch.cuda.max_memory_allocated()
+def _peak() -> int:
     if (status := Path("/proc/self/status")).exists():  # Linux's other count starts at the parent's size
         return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

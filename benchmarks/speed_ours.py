@@ -1,15 +1,13 @@
 """Unteach's side of the speed benchmark: the loop, renderer and agent loop that its commands use."""
 
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-import torch
-from speed_common import reward, search, timed
-from torch.nn.modules.module import register_module_forward_hook
+from speed_common import random_network, reward, search, timed
+from transformers import AutoTokenizer
 from transformers.utils import get_json_schema
 
 from unteach.agent.loop import EpisodeSpec, run_agent
@@ -19,32 +17,24 @@ from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.chat import Conversation, TextExample, ToolSpec, question
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
+from unteach.models.layers import DeviceAndPrecision, place
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, SamplingSettings
+from unteach.models.renderer import ChatRenderer
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, dpo, group_terms, nll
 
-flops = [0]
-
-
-def count(layer: torch.nn.Module, inputs: tuple, _: object) -> None:
-    """The linear layers' products: forwards, and one more for each gradient that they pass on."""
-    if isinstance(layer, torch.nn.Linear):
-        products = 1 + torch.is_grad_enabled() * (inputs[0].requires_grad + layer.weight.requires_grad)
-        flops[0] += 2 * inputs[0].numel() * layer.out_features * products
-
 
 def load(workload: dict) -> LocalModel:
-    model = LocalModel.load(Model(name=workload["model"], precision="float32"))
-    for weight in model.network.parameters():
-        weight.sum()  # the file is mapped, and is read only now
-    if sys.argv[2] == "counted":  # in a run of its own, since counting takes time
-        register_module_forward_hook(count)
-    return model
+    if "random_network" not in workload:
+        return LocalModel.load(Model(name=workload["model"], precision=workload["precision"]))
+    network = place(random_network(workload), DeviceAndPrecision(workload["device"]))
+    tokenizer = AutoTokenizer.from_pretrained(workload["model"])
+    return LocalModel(network, ChatRenderer(tokenizer, network.config.max_position_embeddings))
 
 
 def trained(model: LocalModel, workload: dict, batch: Callable[[int], list[LossTerm]]) -> list[float]:
-    """With checkpoints on disk and the adapter's merge, which the peer does without."""
+    """With the adapter's merge and, if the workload asks, checkpoints on disk. The peer does without both."""
     steps, training = workload["sizes"]["steps"], Training(rank=workload["rank"], learning_rate=workload["rate"])
     course = TrainSpec(
         batch,
@@ -54,7 +44,8 @@ def trained(model: LocalModel, workload: dict, batch: Callable[[int], list[LossT
         steps,
     )
     with tempfile.TemporaryDirectory() as folder:
-        return list(train(model.network, course, training, Path(folder), workload["seed"]).losses)
+        checkpoints = Path(folder) if workload["checkpoints"] else None
+        return list(train(model.network, course, training, checkpoints, workload["seed"]).losses)
 
 
 def supervised(terms_of: Callable[[list], list[LossTerm]], model: LocalModel, workload: dict, _: str) -> dict:
@@ -64,7 +55,7 @@ def supervised(terms_of: Callable[[list], list[LossTerm]], model: LocalModel, wo
     def batch(step: int) -> list[LossTerm]:
         return terms_of([[encoded(each) for each in row] for row in workload["batches"][step - 1]])
 
-    return {"losses": trained(model, workload, batch), "flops": flops[0]}
+    return {"losses": trained(model, workload, batch)}
 
 
 def by_tokens(sequences: list, weight: float = 1) -> list[LossTerm]:
@@ -93,13 +84,13 @@ def grpo(model: LocalModel, workload: dict, _: str) -> dict:
 
     trained(model, workload, batch)
     written = sum(len(ids) for trace in traces for ids in trace.token_ids)
-    return {"tokens_written": written, "tool_calls": sum(len(trace.calls) for trace in traces), "flops": flops[0]}
+    return {"tokens_written": written, "tool_calls": sum(len(trace.calls) for trace in traces)}
 
 
 def audit(model: LocalModel, workload: dict, _: str) -> dict:
     episodes = [EpisodeSpec(Conversation.model_validate(prompt), keeps_ids=True) for prompt in workload["prompts"]]
     traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(workload["sizes"]["reply_tokens"]))
-    return {"replies": [trace.token_ids[0] for trace in traces], "flops": flops[0]}
+    return {"replies": [trace.token_ids[0] for trace in traces]}
 
 
 JOBS = {

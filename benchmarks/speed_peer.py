@@ -1,13 +1,13 @@
 """The peers' side of the speed benchmark, with the same adapter, optimiser and batches, and no recomputing."""
 
 import copy
-import sys
 from types import SimpleNamespace
 
 import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
-from speed_common import AS_SHIPPED, reward, search, timed
+from peft.helpers import disable_input_dtype_casting
+from speed_common import random_network, reward, search, timed
 from torch.nn.functional import cross_entropy, softplus
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
@@ -32,10 +32,22 @@ _CALLS = {
 
 
 def load(workload: dict) -> SimpleNamespace:
-    network = AutoModelForCausalLM.from_pretrained(workload["model"], dtype="float32").to(workload["device"])
-    for weight in network.parameters():
-        weight.sum()  # the file is mapped, and is read only now
+    if "random_network" in workload:
+        network = random_network(workload)
+    else:
+        network = AutoModelForCausalLM.from_pretrained(workload["model"], dtype=workload["precision"])
+        network.to(workload["device"])
     return SimpleNamespace(network=network, tokenizer=AutoTokenizer.from_pretrained(workload["model"]))
+
+
+def at_once(setting: str) -> int:
+    """A setting is `padded_by_N` or `packed_by_N`: N examples in a pass, as rows of one length or as one row."""
+    return int(setting.rpartition("_")[2])
+
+
+def autocast(workload: dict) -> torch.autocast:
+    """The adapter's weights are float32 on both sides, and its products are in the network's precision."""
+    return torch.autocast(workload["device"], torch.bfloat16, enabled=workload["precision"] == "bfloat16")
 
 
 def adapter(workload: dict) -> LoraConfig:
@@ -50,15 +62,15 @@ def optimizing(network, workload: dict):
     return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, [*workload["rate_shares"], 0].__getitem__)
 
 
-def fitted(trainer, config, model, workload: dict, rows: list[dict], size: int, variant: str, **more) -> list[dict]:
-    at_once = {"one_by_one": 1, "padded_in_fours": 4}.get(variant, size)
+def fitted(trainer, config, model, workload: dict, rows: list[dict], size: int, setting: str, **more) -> list[dict]:
     settings = config(
-        per_device_train_batch_size=at_once,
-        gradient_accumulation_steps=size // at_once,
+        per_device_train_batch_size=at_once(setting),
+        gradient_accumulation_steps=size // at_once(setting),
         max_steps=workload["sizes"]["steps"],
         train_sampling_strategy="sequential",
         gradient_checkpointing=False,
-        bf16=False,
+        bf16=workload["precision"] == "bfloat16",
+        pad_to_multiple_of=None,  # on an H100 the default is 128, for the sake of cuDNN's attention
         use_cpu=workload["device"] == "cpu",
         save_strategy="no",
         logging_steps=1,
@@ -70,26 +82,29 @@ def fitted(trainer, config, model, workload: dict, rows: list[dict], size: int, 
     # Given an adapted model, TRL would add a second adapter for the reference.
     running = trainer(model.network, args=settings, peft_config=adapter(workload), **given, **more)
     running.optimizer, running.lr_scheduler = optimizing(running.model, workload)
-    running.train()
+    with disable_input_dtype_casting(running.model):  # PEFT would copy each input to float32, for autocast to undo
+        running.train()
     return [entry for entry in running.state.log_history if "loss" in entry]
 
 
-def sft(model, workload: dict, variant: str) -> dict:
+def sft(model, workload: dict, setting: str) -> dict:
     def config(**settings):
-        return SFTConfig(**settings, max_length=None, completion_only_loss=True, padding_free=variant == "packed")
+        return SFTConfig(**settings, max_length=None, completion_only_loss=True, padding_free="packed" in setting)
 
     sequences = [each for batch in workload["rendered"] for (each,) in batch]
     rows = [
         {"input_ids": s["ids"], "completion_mask": [int(at >= s["start"]) for at in range(len(s["ids"]))]}
         for s in sequences
     ]
-    log = fitted(SFTTrainer, config, model, workload, rows, workload["sizes"]["batch"], variant)
+    log = fitted(SFTTrainer, config, model, workload, rows, workload["sizes"]["batch"], setting)
     return {"losses": [entry["loss"] for entry in log]}
 
 
-def dpo(model, workload: dict, variant: str) -> dict:
+def dpo(model, workload: dict, setting: str) -> dict:
     def config(**settings):
-        return DPOConfig(**settings, max_length=None, beta=_BETA, precompute_ref_log_probs=True)
+        # Each pair comes once, so scoring the reference first saves no pass. It would also make TRL hash every weight,
+        # as float32 on one processor core, to name its cache.
+        return DPOConfig(**settings, max_length=None, beta=_BETA, precompute_ref_log_probs=False)
 
     def row(chosen: dict, rejected: dict) -> dict:
         start, text = chosen["start"], model.tokenizer.decode
@@ -100,12 +115,13 @@ def dpo(model, workload: dict, variant: str) -> dict:
         }
 
     rows = [row(*pair) for batch in workload["rendered"] for pair in batch]
-    log = fitted(DPOTrainer, config, model, workload, rows, workload["sizes"]["batch"], variant)
+    log = fitted(DPOTrainer, config, model, workload, rows, workload["sizes"]["batch"], setting)
     return {"losses": [entry["loss"] for entry in log]}
 
 
-def grpo(model, workload: dict, variant: str) -> dict:
+def grpo(model, workload: dict, setting: str) -> dict:
     sizes, model.tokenizer.response_template = workload["sizes"], _CALLS
+    model.network.generate = autocast(workload)(model.network.generate)  # TRL samples outside its own
 
     def config(**settings):
         lengths = {"max_completion_length": sizes["reply_tokens"], "max_tool_calling_iterations": sizes["turns"] - 1}
@@ -116,7 +132,7 @@ def grpo(model, workload: dict, variant: str) -> dict:
 
     rows = [{"prompt": [{"role": "user", "content": asked}]} for asked in workload["questions"]]
     log = fitted(
-        GRPOTrainer, config, model, workload, rows, sizes["group_size"], variant, reward_funcs=rewards, tools=[search]
+        GRPOTrainer, config, model, workload, rows, sizes["group_size"], setting, reward_funcs=rewards, tools=[search]
     )
     totals = {"tokens_written": "completions/mean_length", "tool_calls": "tools/call_frequency"}
     return {name: round(sizes["group_size"] * sum(entry[key] for entry in log)) for name, key in totals.items()}
@@ -134,7 +150,8 @@ def npo(model, workload: dict, _: str) -> dict:
         places = torch.arange(width, device=device)
         mask = torch.stack([places < len(each["ids"]) for each in sequences])
         labels = ids.masked_fill(~mask | torch.stack([places < each["start"] for each in sequences]), -100)
-        logits = network(input_ids=ids, attention_mask=mask, use_cache=False).logits
+        with autocast(workload), disable_input_dtype_casting(network):
+            logits = network(input_ids=ids, attention_mask=mask, use_cache=False).logits.float()
         shifted = labels.roll(-1, 1).flatten()  # the first token never has a label
         return cross_entropy(logits.flatten(0, 1), shifted, reduction="none").view_as(ids).sum(1)
 
@@ -155,8 +172,8 @@ def npo(model, workload: dict, _: str) -> dict:
     return {"losses": losses}
 
 
-def audit(model, workload: dict, variant: str) -> dict:
-    size = int(variant.removeprefix("batches_of_"))
+def audit(model, workload: dict, setting: str) -> dict:
+    size = at_once(setting)
     prompts, stop, replies = workload["ids"], model.tokenizer.eos_token_id, {}
     order = sorted(range(len(prompts)), key=lambda at: len(prompts[at]))
     for start in range(0, len(order), size):
@@ -172,7 +189,7 @@ def audit(model, workload: dict, variant: str) -> dict:
 
 
 if __name__ == "__main__":
-    if not sys.argv[2].endswith(AS_SHIPPED):
-        # On a GPU, TRL's output head skips the places that have no label. Lend it that on a CPU too.
-        utils._use_triton = lambda _: True
+    # On a GPU, TRL's output head skips the places that have no label. Lend it that on a CPU too.
+    utils._use_triton = lambda _: True
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and few batches share one
     timed(load, {"sft": sft, "dpo": dpo, "npo": npo, "grpo": grpo, "audit": audit})

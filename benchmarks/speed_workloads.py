@@ -4,6 +4,8 @@ import json
 import random
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from os.path import commonprefix
 from pathlib import Path
 
 from speed_common import search
@@ -43,7 +45,7 @@ class Workloads:
     def file(self, name: str) -> Path:
         if not (path := self._folder / f"{name}.json").exists():
             workload = {"model": str(self._base), "device": self.device, "seed": self.seed, "rank": Training().rank}
-            workload |= getattr(self, f"_{name}")()
+            workload |= {"checkpoints": True} | getattr(self, f"_{name}")()
             steps, rate = workload["sizes"].get("steps", 0), learning_rate(load_config(self._model), Training()) / 4
             workload |= {"rate": rate, "rate_shares": [rate_share(step, steps) for step in range(1, steps + 1)]}
             path.write_text(json.dumps(workload))
@@ -55,17 +57,6 @@ class Workloads:
 
     def _tool_sft(self) -> dict:
         return self._training("sft", [[[each] for each in batch] for batch in self._tool_batches(_STEPS, 16)])
-
-    def _tool_sft_tenfold(self) -> dict:
-        """The same conversations with ten openings, so that the tenth costs what the first does."""
-
-        def opened(chat: Conversation, number: int) -> Conversation:
-            at = next(at for at, message in enumerate(chat.messages) if message.role == "user")
-            asking = chat.messages[at].model_copy(update={"content": f"{number} {chat.messages[at].content}"})
-            return chat.with_messages([*chat.messages[:at], asking, *chat.messages[at + 1 :]])
-
-        batches = self._tool_batches(_STEPS, 16)
-        return self._training("sft", [[[opened(each, n)] for each in batch] for n in range(10) for batch in batches])
 
     def _tool_dpo(self) -> dict:
         def pair(chat: Conversation) -> list[Conversation]:
@@ -103,7 +94,11 @@ class Workloads:
             "job": "audit",
             "prompts": [prompt.model_dump() for prompt in prompts],
             "ids": ids,
-            "sizes": {"probes": len(prompts), "reply_tokens": 48, "tokens": sum(map(len, ids))},
+            "sizes": {
+                "probes": len(prompts),
+                "reply_tokens": 48,
+            }
+            | _token_counts([ids]),
         }
 
     def _grpo(self) -> dict:
@@ -117,12 +112,12 @@ class Workloads:
             return self._renderer.encode(example)[0]
 
         rows = [[[encoded(each) for each in row] for row in batch] for batch in batches]
-        tokens = sum(len(each.ids) for batch in rows for row in batch for each in row)
+        tokens = _token_counts([[each.ids for row in batch for each in row] for batch in rows])
         return {
             "job": job,
             "batches": [[[each.model_dump() for each in row] for row in batch] for batch in batches],
             "rendered": [[[{"ids": s.ids, "start": s.written[0]} for s in row] for row in batch] for batch in rows],
-            "sizes": {"steps": len(batches), "batch": len(batches[0]), "tokens": tokens},
+            "sizes": {"steps": len(batches), "batch": len(batches[0])} | tokens,
         }
 
     def _tool_batches(self, steps: int, size: int) -> list[list[Conversation]]:
@@ -186,6 +181,13 @@ class Workloads:
     @cached_property
     def _renderer(self):
         return load_renderer(self._model)
+
+
+def _token_counts(batches: list[list[tuple[int, ...]]]) -> dict:
+    """`distinct_tokens` counts only once an opening that sequences of one batch have in common."""
+    tokens = sum(len(ids) for batch in batches for ids in batch)
+    shared = sum(len(commonprefix(pair)) for batch in batches for pair in pairwise(sorted(batch)))  # noqa: RUF071
+    return {"tokens": tokens, "distinct_tokens": tokens - shared}
 
 
 def _answered(asked: str, answer: str) -> Conversation:

@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from record import PRECISIONS
+
 HERE = Path(__file__).parent
 PAGES = [HERE.parent / "README.md", HERE.parent / "docs/research/results.md"]
 
@@ -515,24 +517,36 @@ def guard_subjects() -> Rows:
     return [["Subjects", filtering, "Seconds that the first message after a new request waits"], *rows]
 
 
+def _beside_the_peer(job: dict) -> list[str]:
+    if "speedup" not in job:
+        return ["not measured", "", "", ""]
+    seconds, memory = (
+        f"{median(job['peer'][key]):.1f} → {median(job['ours'][key]):.1f}" for key in ("seconds", "peak_gb")
+    )
+    spread = " ({:.2f} to {:.2f})".format(*job["speedup_range"]) if len(job["ours"]["seconds"]) > 1 else ""
+    return [seconds, f"{job['speedup']:.2f}{spread}", memory, f"{job['memory_ratio']:.0%}"]
+
+
+def _speeds(name: str) -> Rows:
+    jobs = {
+        "tool_sft": "Tool SFT",
+        "tool_dpo": "Tool DPO",
+        "npo": "NPO",
+        "grpo": "GRPO",
+        "audit": "The audit",
+        "no_sharing": "Nothing to share",
+    }
+    return [["", "Precision", "Seconds", "Speed-up", "Peak GB", "Share of the peer's memory"]] + [
+        [label, precision, *_beside_the_peer(figures)]
+        for precision in PRECISIONS
+        for job, label in jobs.items()
+        if (figures := run(name)["metrics"].get(f"{job}-{precision}"))
+    ]
+
+
 @table
 def speed() -> Rows:
-    jobs = {
-        "Tool SFT": "tool_sft",
-        "Tool DPO": "tool_dpo",
-        "NPO": "npo",
-        "GRPO": "grpo",
-        "The audit": "audit",
-        "Nothing to share": "no_sharing",
-    }
-    rows: Rows = [["", "Seconds", "Speed-up (range)", "Peak GB", "Share of the peer's memory", "Of the matrix speed"]]
-    for label, job in zip(jobs, metrics("speed", *jobs.values()), strict=True):
-        seconds, memory = (
-            f"{median(job['peer'][key]):.1f} → {median(job['ours'][key]):.1f}" for key in ("seconds", "peak_gb")
-        )
-        speedup = "{:.2f} ({:.2f} to {:.2f})".format(job["speedup"], *job["speedup_range"])
-        rows.append([label, seconds, speedup, memory, f"{job['memory_ratio']:.0%}", f"{job['matrix_share']:.0%}"])
-    return rows
+    return _speeds("speed")
 
 
 def markdown(rows: Rows) -> str:
