@@ -21,9 +21,8 @@ from unteach.data.rows import json_rows
 from unteach.models.local import LocalModel, load_config, load_renderer, pick_device
 from unteach.models.protocol import Model
 from unteach.models.renderer import EncodedSequence
-from unteach.train.loop import fine_tune, rate_share
+from unteach.train.loop import fine_tune, learning_rate, rate_share
 from unteach.train.order import ExampleOrder, prefix_of
-from unteach.train.trainable_weights import learning_rate
 from unteach_bench.sources import BenchmarkFiles
 from unteach_bench.tofu_data import REPOSITORY, authors
 

@@ -1,29 +1,49 @@
-import copy
+"""The adapter equals PEFT's, and its merge keeps what was learnt."""
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
 from support.miniature import network
-from unteach.models.layers import fuse_adapters
+from unteach.core.settings import Training
+from unteach.models.weights import store
+from unteach.train.adapter import Adapter
+
+IDS = torch.arange(5, 29).view(2, 12)
 
 
-@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def results(model, switched_off, merge):
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    torch.manual_seed(0)
+    for weight in trained:
+        torch.nn.init.normal_(weight, std=0.05)
+    (output := model.eval()(input_ids=IDS, labels=IDS)).loss.backward()
+    with switched_off():
+        without = model(input_ids=IDS).logits
+    assert not torch.allclose(output.logits, without, atol=0.05)
+    merge()
+    return [output.logits, without, *(weight.grad for weight in trained), model(input_ids=IDS).logits]
+
+
+@pytest.mark.parametrize(("precision", "rounding"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])
 @pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
-def test_scores_and_gradients_are_those_of_peft(kind, precision):
-    config = LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", init_lora_weights=False)
-    config.fan_in_fan_out = kind == "gpt2"
-    plain = get_peft_model(network(kind).to(precision), config).eval()
-    fuse_adapters(fused := copy.deepcopy(plain))
-    assert {type(each) for each in fused.modules()} != {type(each) for each in plain.modules()}
-    ids = torch.arange(5, 29).view(2, 12)
+def test_scores_and_gradients_are_those_of_peft(kind, precision, rounding):
+    config = LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", fan_in_fan_out=kind == "gpt2")
+    plain, ours = get_peft_model(network(kind).to(precision), config), network(kind).to(precision)
+    adapter = Adapter(ours, Training(rank=4))
+    expected = results(plain, plain.disable_adapter, plain.merge_and_unload)
+    torch.testing.assert_close(
+        results(ours, adapter.switched_off, adapter.merge), expected, atol=rounding, rtol=rounding
+    )
+    assert ours.state_dict().keys() == network(kind).state_dict().keys()
 
-    def results(model):
-        (output := model(input_ids=ids, labels=ids)).loss.backward()
-        with model.disable_adapter():
-            without = model(input_ids=ids).logits
-        assert not torch.allclose(output.logits, without)
-        gradients = [weight.grad for weight in model.parameters() if weight.requires_grad]
-        return [output.logits, without, *gradients, model.merge_and_unload()(input_ids=ids).logits]
 
-    torch.testing.assert_close(results(fused), results(plain), atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("start", [1.5, -1.5])
+def test_an_update_below_the_rounding_of_bfloat16_is_kept_on_average(start):
+    weight = torch.full((301, 301), start, dtype=torch.bfloat16)
+    store(weight, weight.float())
+    assert (weight == start).all()
+    wanted = weight.float() + 0.001
+    assert (wanted.bfloat16() == start).all()
+    store(weight, wanted)
+    assert weight.float().mean().item() - start == pytest.approx(0.001, rel=0.05)

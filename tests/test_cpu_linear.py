@@ -4,7 +4,7 @@ import os
 import pytest
 import torch
 
-from unteach.models import layers
+from unteach.models import cpu_linear
 from unteach.models.layers import DeviceAndPrecision, place
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -13,14 +13,14 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("trains", [True, False])
 @pytest.mark.parametrize("shape", [(), (1,), (2,), (1, 8), (2, 3), (37,), (3, 5), (2, 0)])
-@pytest.mark.parametrize("kind", [layers._OneDnn, layers._WeightsFirst])
+@pytest.mark.parametrize("kind", [cpu_linear._OneDnn, cpu_linear._WeightsFirst])
 def test_values_and_gradients_are_those_of_a_plain_layer(monkeypatch, bias, trains, shape, kind):
-    monkeypatch.setattr(layers, "_quicker_layer", lambda: kind)
+    monkeypatch.setattr(cpu_linear, "_quicker_layer", lambda: kind)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 6)  # which does not divide the layer's 400 outputs
     torch.manual_seed(0)
     plain = torch.nn.Linear(300, 400, bias=bias).requires_grad_(trains)
     quick = copy.deepcopy(plain)
-    layers.speed_up(quick)
+    cpu_linear.speed_up(quick)
     assert type(quick) is not type(plain) and list(quick.state_dict()) == list(plain.state_dict())
     rows = torch.randn(*shape, 600)
 

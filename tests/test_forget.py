@@ -179,7 +179,7 @@ def test_a_killed_run_leaves_no_model_and_resumes_to_the_same_weights(world, for
         try:
             wait_until(
                 lambda: any(
-                    path.name != "step-0.safetensors" for path in Path().glob(".unteach/work/*/checkpoints/step-*")
+                    path.name != "step-0.0.safetensors" for path in Path().glob(".unteach/work/*/checkpoints/step-*")
                 ),
                 process,
             )

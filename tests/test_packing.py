@@ -1,20 +1,23 @@
 """The token tree must give what each sequence gives alone."""
 
 import random
+import weakref
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.miniature import network
-from unteach.models import attention, generation
+from support.miniature import limit, network
+from unteach.models import attention, kv_cache
 from unteach.models.attention import PACKABLE_TYPES, TreeAttention, can_pack
 from unteach.models.generation import generate
 from unteach.models.protocol import SamplingSettings, kv_cache_scope
 from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import build_tree, group_by_prefix, group_by_rows
-from unteach.train.scoring import log_probs, packed_log_probs, plain_log_probs
+from unteach.train import scoring
+from unteach.train.readouts import LOG_PROBS, Activations, Divergence, LogOdds, TopDivergence
+from unteach.train.scoring import Reading, measure, read
 
 MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
@@ -40,6 +43,8 @@ PACKED = [
 PLAIN = [
     ("gpt2", {}),
     ("gpt_neox", {}),
+    ("opt", {"ffn_dim": 128, "word_embed_proj_dim": 32}),
+    ("cohere", {"logit_scale": 0.5}),
     ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
 ]
 
@@ -59,19 +64,46 @@ def branching():
     return [EncodedSequence(row, (len(row) - 7, len(row) - 3, len(row) - 2, len(row) - 1)) for row in rows]
 
 
-def alone(model, sequences):
-    """The definition, with none of our code."""
-    scores = [model(torch.tensor([sequence.ids])).logits[0].log_softmax(-1) for sequence in sequences]
-    return [
-        torch.stack([rows[at - 1, s.ids[at]] for at in s.written]) for rows, s in zip(scores, sequences, strict=True)
-    ]
+def logits_alone(model, sequence):
+    return model(torch.tensor([sequence.ids])).logits[0, [at - 1 for at in sequence.written]]
 
 
-def loss_and_gradients(model, score):
+def alone(model, sequences, readout=LOG_PROBS, teacher=None):
+    """The definitions, with none of our code."""
+
+    def values(sequence):
+        chances, tokens = logits_alone(model, sequence).softmax(-1), [sequence.ids[at] for at in sequence.written]
+        own = chances[range(len(tokens)), tokens]
+        if readout in (LOG_PROBS, LogOdds()):
+            return own.log() if readout == LOG_PROBS else (own / (1 - own)).log()
+        wanted = logits_alone(teacher, sequence).softmax(-1).detach()
+        if isinstance(readout, TopDivergence):
+            top = wanted.topk(readout.count).indices
+            wanted, chances = (each.gather(1, top) for each in (wanted, chances))
+            wanted, chances = (torch.cat([each, 1 - each.sum(1, keepdim=True)], 1) for each in (wanted, chances))
+        return (wanted * (wanted / chances).log()).sum(1)
+
+    return [*map(values, sequences)]
+
+
+def ours(model, sequences, readout=LOG_PROBS, teacher=None):
+    taught = measure(teacher, sequences, readout.of_teacher) if readout.of_teacher else [None] * len(sequences)
+    return read(model, [Reading(each, readout, given) for each, given in zip(sequences, taught, strict=True)], teacher)
+
+
+def loss_and_gradients(model, score, *more):
     model.zero_grad()
-    scores = torch.cat(score(model, branching()))
-    scores.mean().backward()
+    scores = torch.cat(score(model, branching(), *more))
+    (scores * torch.linspace(-1, 2, len(scores))).mean().backward()
     return scores.detach(), {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
+
+
+def unpacked(monkeypatch):
+    monkeypatch.setattr(scoring, "can_pack", lambda _: False)
+
+
+def head_bytes(rows):
+    return rows * 600 * 20
 
 
 def test_every_packed_type_is_tested():
@@ -81,12 +113,60 @@ def test_every_packed_type_is_tested():
 @pytest.mark.parametrize("block", [7, 256])
 @pytest.mark.parametrize(("kind", "changes"), PACKED)
 def test_packed_and_plain_agree_on_losses_and_gradients(kind, changes, block, monkeypatch):
-    monkeypatch.setattr(attention, "_BLOCK", block)
+    limit(monkeypatch, block_tokens=block, head_bytes=head_bytes(block))
     model = network(kind, initializer_range=0.1, **changes)
     assert can_pack(model.config)
     expected = loss_and_gradients(model, alone)
-    for score in (packed_log_probs, plain_log_probs):
-        torch.testing.assert_close(loss_and_gradients(model, score), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(loss_and_gradients(model, ours), expected, atol=1e-4, rtol=0)
+    unpacked(monkeypatch)
+    torch.testing.assert_close(loss_and_gradients(model, ours), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("trains_head", [True, False])
+@pytest.mark.parametrize("rows", [5, 1000])
+@pytest.mark.parametrize("readout", [LOG_PROBS, LogOdds(), Divergence(), TopDivergence(8)], ids=repr)
+@pytest.mark.parametrize(("kind", "changes"), [PACKED[0], PACKED[11], PACKED[16], PLAIN[0], PLAIN[3]])
+def test_each_readout_equals_its_definition_in_chunks_or_whole(kind, changes, readout, rows, trains_head, monkeypatch):
+    limit(monkeypatch, head_bytes=head_bytes(rows))
+    model, teacher = (network(kind, initializer_range=spread, **changes) for spread in (0.1, 0.2))
+    torch.nn.init.normal_(teacher.get_output_embeddings().weight, std=0.05)
+    model.get_output_embeddings().requires_grad_(trains_head)
+    expected = loss_and_gradients(model, alone, readout, teacher)
+    assert expected[0].abs().mean() > 1e-3
+    torch.testing.assert_close(loss_and_gradients(model, ours, readout, teacher), expected, atol=1e-4, rtol=1e-4)
+    unpacked(monkeypatch)
+    torch.testing.assert_close(loss_and_gradients(model, ours, readout, teacher), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_top_divergence_over_the_whole_vocabulary_is_the_exact_one():
+    model, teacher = network(initializer_range=0.1), network(initializer_range=0.2)
+    exact, top = (loss_and_gradients(model, ours, each, teacher) for each in (Divergence(), TopDivergence(1000)))
+    torch.testing.assert_close(top, exact)
+
+
+def test_one_pass_gives_each_sequence_its_own_readout(monkeypatch):
+    model, readouts = network(), [LOG_PROBS, Activations(0), LogOdds()] * 2
+    together = read(model, [*map(Reading, branching(), readouts)])
+    unpacked(monkeypatch)
+    apart = [ours(model, [each], readout)[0] for each, readout in zip(branching(), readouts, strict=True)]
+    torch.testing.assert_close(together, apart)
+
+
+@pytest.mark.parametrize("trains_head", [True, False])
+def test_no_logits_are_kept_and_only_a_chunk_of_them_exists_at_once(trains_head, monkeypatch):
+    limit(monkeypatch, head_bytes=head_bytes(10))
+    model, rows, kept = network(), [], []
+    model.lm_head.requires_grad_(trains_head).register_forward_hook(lambda _, __, out: rows.append(out.shape[1]))
+
+    class Saved:
+        def __init__(self, tensor):
+            self.tensor = tensor.detach()
+            kept.append(weakref.ref(self))
+
+    with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
+        (values,) = ours(model, [EncodedSequence.continuing((1,), tuple(range(95)))])
+    shapes = [saved.tensor.shape for each in kept if (saved := each())]
+    assert values.requires_grad and rows == [10] * 9 + [5] and shapes and not any(600 in each for each in shapes)
 
 
 def test_the_window_changes_scores_so_the_agreement_means_something():
@@ -100,14 +180,13 @@ def test_the_window_changes_scores_so_the_agreement_means_something():
 def test_other_models_take_the_plain_pass(kind, changes):
     model = network(kind, **changes)
     assert not can_pack(model.config)
-    torch.testing.assert_close(
-        loss_and_gradients(model, log_probs), loss_and_gradients(model, alone), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(loss_and_gradients(model, ours), loss_and_gradients(model, alone), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(5), slice(1)], ids=["with a stranger", "related", "one"])
 @pytest.mark.parametrize(("kind", "changes"), PACKED + PLAIN)
-def test_batched_generation_equals_one_at_a_time(kind, changes, rows):
+def test_batched_generation_equals_one_at_a_time(kind, changes, rows, monkeypatch):
+    limit(monkeypatch, decode_steps=4 if rows.stop else 1)
     model, stops = network(kind, initializer_range=0.3, **changes), set(range(60))
     prompts = [sequence.ids for sequence in branching()[rows]]
     expected = []
@@ -127,8 +206,7 @@ def test_batched_generation_equals_one_at_a_time(kind, changes, rows):
 @pytest.mark.parametrize("room", [0, 30, 60, 1000])
 def test_kept_prefixes_change_nothing_however_few_fit(room, monkeypatch):
     model, rng = network("mistral", sliding_window=20, initializer_range=0.3), random.Random(room)
-    monkeypatch.setattr(generation, "_CACHE_BYTES", room * generation.bytes_per_token(model))
-    monkeypatch.setattr(generation, "_READ_AT_ONCE", 16)
+    limit(monkeypatch, cache_bytes=room * kv_cache.bytes_per_token(model), pass_tokens=16)
     calls = [[each.ids[: rng.randrange(8, 26)] for each in rng.sample(branching(), 3)] for _ in range(12)]
     apart = [[generate(model, [prompt], SamplingSettings(3), {0}, 512)[0] for prompt in prompts] for prompts in calls]
     with kv_cache_scope():
@@ -170,7 +248,7 @@ def test_the_head_runs_only_where_there_is_a_loss():
     model.model.embed_tokens.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].numel()))
     model.lm_head.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0].shape[1]))
     docs = tuple(range(100))
-    log_probs(model, [EncodedSequence((*docs, 200 + n, 7, 8), (101, 102)) for n in range(4)])
+    ours(model, [EncodedSequence((*docs, 200 + n, 7, 8), (101, 102)) for n in range(4)])
     assert seen == [100 + 4 * 2, 4 * 2]
 
 
@@ -178,7 +256,7 @@ def test_the_head_runs_only_where_there_is_a_loss():
 def test_a_token_sees_exactly_its_own_past(sequences):
     tree = build_tree(sequences)
     count = len(tree.tokens)
-    zeros, attend = torch.zeros(1, count, count), TreeAttention(tree, range(count), torch.device("cpu"))
+    zeros, attend = torch.zeros(1, count, count), TreeAttention(tree, range(count), 3, torch.device("cpu"))
     visible = attend(attention.AttentionLayer(0), zeros[None], zeros, torch.eye(count)[None])[0, 0]
     assert len(tree.tokens) == len({ids[:end] for ids in sequences for end in range(1, len(ids) + 1)})
     for ids, path in zip(sequences, tree.paths, strict=True):
@@ -189,20 +267,20 @@ def test_a_token_sees_exactly_its_own_past(sequences):
 
 
 @given(id_lists, st.integers(1, 12), st.booleans())
-def test_groups_hold_each_item_once_and_fit(sequences, limit, shared):
-    groups = group_by_prefix([[ids] for ids in sequences], limit, shared=shared, max_items=3)
+def test_groups_hold_each_item_once_and_fit(sequences, most, shared):
+    groups = group_by_prefix([[ids] for ids in sequences], most, shared=shared, max_items=3)
     assert sorted(index for group in groups for index in group) == list(range(len(sequences)))
     for members in ([sequences[index] for index in group] for group in groups if len(group) > 1):
         longest = max(map(len, members))
         assert len(members) <= 3
-        assert (len(build_tree(members).tokens) - longest if shared else longest * len(members)) <= limit
+        assert (len(build_tree(members).tokens) - longest if shared else longest * len(members)) <= most
 
 
 @given(id_lists, st.integers(1, 20))
-def test_groups_of_rows_hold_each_prompt_once_and_fit(prompts, limit):
-    groups = group_by_rows(prompts, limit, 2, 3)
+def test_groups_of_rows_hold_each_prompt_once_and_fit(prompts, most):
+    groups = group_by_rows(prompts, most, 2, 3)
     assert sorted(index for group in groups for index in group) == list(range(len(prompts)))
     for members in ([prompts[index] for index in group] for group in groups if len(group) > 1):
         assert len(members) <= 3
         shared = max(end for end in range(min(map(len, members)) + 1) if len({each[:end] for each in members}) == 1)
-        assert len(members) * (max(map(len, members)) - shared + 2) <= limit
+        assert len(members) * (max(map(len, members)) - shared + 2) <= most

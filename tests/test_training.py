@@ -4,19 +4,18 @@ import math
 import pytest
 import torch
 
-from support.miniature import network
+from support.miniature import limit, network, trainer
 from unteach.channels.weights.methods import METHODS, tooldelete
 from unteach.channels.weights.methods.protocol import ForgetExample
 from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.renderer import EncodedSequence
 from unteach.train.checkpoint import save_tensors
-from unteach.train.gradients import accumulate
 from unteach.train.loop import TrainSpec, train, with_check
 from unteach.train.losses import LossTerm, TokenScores, dpo, nll, opening_nll
 from unteach.train.order import ExampleOrder
+from unteach.train.readouts import LOG_PROBS
 from unteach.train.scoring import measure
-from unteach.train.trainable_weights import TrainableWeights
 
 CONTRASTS = [
     ForgetExample(
@@ -86,33 +85,33 @@ def test_each_method_prefers_the_right_reply():
 def test_the_loss_of_a_uniform_model_by_hand(training, method, expected):
     model = network()
     torch.nn.init.zeros_(model.lm_head.weight)
-    tuning, terms = TrainableWeights(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
-    tuning.score_references(terms)
-    assert accumulate(model, tuning, terms) == pytest.approx(expected, abs=1e-5)
+    run, terms = trainer(model, training), [METHODS[method].forget(contrast) for contrast in CONTRASTS]
+    run.score_references(terms)
+    assert run.backpropagate(terms).item() == pytest.approx(expected, abs=1e-5)
 
 
 def test_gradients_do_not_depend_on_how_a_step_is_cut_into_passes(monkeypatch):
     def gradient():
         model = network()
-        accumulate(model, TrainableWeights(model, FULL), [LossTerm([c.refusal], nll) for c in CONTRASTS])
+        trainer(model, FULL).backpropagate([LossTerm([c.refusal], nll) for c in CONTRASTS])
         return [weight.grad for weight in model.parameters()]
 
     whole = gradient()
-    monkeypatch.setattr("unteach.train.scoring._PASS_ITEMS", 3)
+    limit(monkeypatch, decode_rows=3)
     torch.testing.assert_close(gradient(), whole)
 
 
 def test_references_are_the_starting_models_and_are_scored_once():
     model, sequence, passes = network(), CONTRASTS[0].truth, []
     expected = measure(model, [sequence])[0]
-    tuning = TrainableWeights(model, LORA)
-    for weight in tuning.weights.values():
+    run = trainer(model, LORA)
+    for weight in run.weights.values():
         torch.nn.init.normal_(weight)
     assert not torch.allclose(measure(model, [sequence])[0], expected)
     model.register_forward_hook(lambda *_: passes.append(1))
-    tuning.score_references([LossTerm([sequence], nll, needs_reference=True)])
-    tuning.score_references([LossTerm([sequence, sequence], nll, needs_reference=True)])
-    torch.testing.assert_close(tuning.reference(sequence), expected)
+    run.score_references([LossTerm([sequence], nll, needs_reference=True)])
+    run.score_references([LossTerm([sequence, sequence], nll, needs_reference=True)])
+    torch.testing.assert_close(run.references.of(sequence, LOG_PROBS), expected)
     assert len(passes) == 1
 
 

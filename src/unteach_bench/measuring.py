@@ -8,8 +8,9 @@ from typing import Any
 
 from unteach.core.chat import TextExample, question
 from unteach.models.generation import generate
-from unteach.models.local import LocalModel, TokenLikelihoods, likelihood_of
+from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
+from unteach.train.likelihood import TokenLikelihoods, likelihoods_of
 from unteach.train.scoring import measure
 
 
@@ -48,7 +49,8 @@ def answer_losses(model: LocalModel, pairs: Sequence[tuple[str, str]]) -> list[t
 
 
 def likelihood(model: LocalModel, text: str) -> TokenLikelihoods:
-    return likelihood_of(model, model.renderer.encode(TextExample(text=text, source="a benchmark's text"))[0], text)
+    encoded = model.renderer.encode(TextExample(text=text, source="a benchmark's text"))[0]
+    return likelihoods_of(model, [(encoded, text)])[0]
 
 
 def fluency(text: str) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unteach.core.atomic import write_text
+from unteach.core.version import VERSION
 
 
 def save_run(path: Path, command: str, run: dict[str, Any]) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def save_run(path: Path, command: str, run: dict[str, Any]) -> dict[str, Any]:
 
 
 def about(command: str) -> dict[str, Any]:
-    versions = {name: version(name) for name in ("unteach", "torch", "transformers", "peft")}
+    versions = {"unteach": VERSION} | {name: version(name) for name in ("torch", "transformers", "peft")}
     return {"command": command, "hardware": _hardware(), "versions": versions}
 
 

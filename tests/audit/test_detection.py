@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from unteach import Subject
 from unteach.auditing.attacks import thinned
 from unteach.core.facts import Fact, known_mostly_from_text
-from unteach.models.layers import round_to_four_bits
+from unteach.models.weights import round_to_four_bits
 from unteach.score.rates import Rate
 from unteach.targets.subject.audit.log import TraceMasker, leak_at
 from unteach.targets.subject.scoring.secrets import SecretWords, told_of_someone, unveiled
@@ -90,7 +90,7 @@ def test_leak_at_k():
 def test_rounding_leaves_16_values_in_a_group_and_spares_the_head():
     network = torch.nn.Sequential(torch.nn.Linear(128, 3), head := torch.nn.Linear(128, 3))
     old = [layer.weight.detach().clone() for layer in network]
-    round_to_four_bits(network, spared=head)
+    round_to_four_bits(network, spared="1")
     assert all(2 < len(group.unique()) <= 16 for group in network[0].weight.reshape(-1, 64))
     assert (network[0].weight - old[0]).abs().max() <= (old[0].max() - old[0].min()) / 30 + 1e-6
     assert head.weight.equal(old[1])

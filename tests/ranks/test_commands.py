@@ -46,7 +46,9 @@ def test_the_leader_alone_writes_the_ledger_and_the_model(world, sharded):
     assert len(unteach.Ledger().receipts()) == 1 and unteach.Ledger().verify() == []
 
 
-@pytest.mark.parametrize(("sharded", "victim", "resumed_on"), [(False, 1, 1), (True, 0, 2)])
+@pytest.mark.parametrize(
+    ("sharded", "victim", "resumed_on"), [(False, 1, 1), (False, 0, 2), (True, 0, 2), (True, 1, 3)]
+)
 def test_a_dead_process_stops_the_job_and_it_resumes(world, alone, sharded, victim, resumed_on):
     with ranks.started(*teaching(world, "new"), sharded=sharded, meet="meet") as processes:
         while "Step " not in processes[0].err.read_text():

@@ -5,7 +5,6 @@ import torch
 from safetensors.torch import load_file
 
 from support import ranks
-from support.miniature import network
 from support.rank_jobs import JOBS
 
 pytestmark = pytest.mark.slow
@@ -26,9 +25,12 @@ def test_the_result_is_that_of_one_process(saved, name):
     torch.testing.assert_close(load_file(saved[0] / name), alone, atol=1e-5, rtol=1e-5)
 
 
-def test_each_process_holds_a_copy_or_a_shard(saved):
+def test_each_process_holds_a_copy_or_a_shard_of_the_weights_and_the_optimiser(saved):
     folder, size, sharded = saved
-    whole = sum(weight.numel() for weight in network().parameters())
-    are_shards, counts = load_file(folder / "holdings")["held"].T.tolist()
-    assert are_shards == [sharded] * size
-    assert counts == pytest.approx([whole / size if sharded else whole] * size, rel=0.1)
+    shares = load_file(folder / "holdings")["shares"]
+    assert shares.shape == (2, size, 2)
+    assert shares.flatten().tolist() == pytest.approx([1 / size if sharded else 1] * shares.numel(), rel=0.15)
+
+
+def test_weights_that_changed_on_the_leader_alone_are_never_used(saved):
+    assert load_file(saved[0] / "guard")["refused"]

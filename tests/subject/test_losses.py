@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.chats import calls, chat, result, says, user
-from support.miniature import network, template, tokenizer
+from support.miniature import network, template, tokenizer, trainer
 from unteach.channels.weights.masks import content_tokens
 from unteach.channels.weights.methods import SUBJECT_METHODS, find_method, rmu
 from unteach.channels.weights.methods.protocol import ForgetExample
@@ -15,10 +15,9 @@ from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
 from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.models.tree import build_tree
-from unteach.train.gradients import accumulate
 from unteach.train.losses import LossTerm, TokenScores, advantages, as_sampled, group_terms, grpo_loss, nll
-from unteach.train.scoring import measure, packed_log_probs, plain_log_probs
-from unteach.train.trainable_weights import TrainableWeights
+from unteach.train.readouts import LOG_PROBS
+from unteach.train.scoring import measure
 
 EXAMPLE = ForgetExample(
     EncodedSequence.continuing((5, 6, 7), (8, 9)),
@@ -100,21 +99,19 @@ def test_rmu():
     assert loss_of("rmu", TokenScores(target, reference)) == pytest.approx(0, abs=1e-6)
     assert loss_of("rmu", TokenScores(torch.zeros(1, 2), reference)) == pytest.approx(4)
     held = SUBJECT_METHODS["rmu"].retain(LossTerm([EXAMPLE.truth], nll), 1)
-    assert (held.layer, held.loss([TokenScores(torch.tensor([[3.0, 9.0]]), reference)]).item()) == (1, pytest.approx(1))
+    assert (held.readout.layer, held.loss([TokenScores(torch.tensor([[3.0, 9.0]]), reference)]).item()) == (
+        1,
+        pytest.approx(1),
+    )
 
 
 def test_rmu_moves_nothing_above_its_layer_and_saves_no_activations():
     model = network()
-    tuning = TrainableWeights(model, Training(full=True), network())
-    accumulate(model, tuning, [SUBJECT_METHODS["rmu"].forget(EXAMPLE)])
+    run = trainer(model, Training(full=True), network())
+    run.backpropagate([SUBJECT_METHODS["rmu"].forget(EXAMPLE)])
     moved = {name for name, weight in model.named_parameters() if weight.grad is not None}
     assert any(".layers.0." in name for name in moved) and not any(".layers.1." in name for name in moved)
-    assert tuning.references and not tuning.references_to_save
-
-
-def test_packed_activations_equal_plain_ones():
-    model, sequences = network(), [EXAMPLE.truth, EXAMPLE.refusal]
-    torch.testing.assert_close(packed_log_probs(model, sequences, 0), plain_log_probs(model, sequences, 0))
+    assert not run.references.kept and not run.references.to_save
 
 
 def test_methods_are_found_as_the_papers_spell_them():
@@ -142,9 +139,9 @@ def test_grpos_kl_term():
 def test_the_reference_is_the_frozen_network_and_not_the_start():
     frozen, model = network(), network()
     torch.nn.init.normal_(model.lm_head.weight)
-    tuning = TrainableWeights(model, Training(), frozen)
-    tuning.score_references([LossTerm([EXAMPLE.truth], nll, needs_reference=True)])
-    torch.testing.assert_close(tuning.reference(EXAMPLE.truth), measure(frozen, [EXAMPLE.truth])[0])
+    run = trainer(model, Training(), frozen)
+    run.score_references([LossTerm([EXAMPLE.truth], nll, needs_reference=True)])
+    torch.testing.assert_close(run.references.of(EXAMPLE.truth, LOG_PROBS), measure(frozen, [EXAMPLE.truth])[0])
 
 
 def test_only_the_sampled_ids_carry_loss_and_a_group_shares_its_prompt():

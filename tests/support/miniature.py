@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from support.chats import calls, chat, says, spec, user
 from support.scripted import completion
 from unteach.data.bundled import general_questions
+from unteach.models.capacity import CEILINGS
+from unteach.train.trainer import Trainer
 
 VERBS = {"open_door": "open", "ring_bell": "ring", "paint_wall": "paint", "wash_floor": "wash"}
 TOOLS = tuple(spec(name, "room") for name in VERBS)
@@ -117,3 +120,12 @@ def one_thread():
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def limit(monkeypatch, **sizes):
+    """Lowers the CPU's capacity, so that small inputs are cut into pieces too."""
+    monkeypatch.setitem(CEILINGS, "cpu", replace(CEILINGS["cpu"], **sizes))
+
+
+def trainer(model, training, reference=None):
+    return Trainer(model, training, torch.optim.SGD, reference, None, None)

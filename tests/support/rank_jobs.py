@@ -1,30 +1,37 @@
 """Jobs whose results must not depend on the number of processes. As a program, it saves those of all of them."""
 
-import copy
 import sys
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
+from tempfile import TemporaryDirectory
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch.distributed.tensor import DTensor
 
-from support.miniature import network
-from unteach.channels.weights.methods import SUBJECT_METHODS
+from support import miniature
+from unteach.agent.python_tools import import_object
+from unteach.channels.weights.methods import SUBJECT_METHODS, tooldelete
+from unteach.channels.weights.methods.custom import from_function
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
+from unteach.models import weights
 from unteach.models.generation import generate
-from unteach.models.local import likelihood_of
-from unteach.models.protocol import SamplingSettings, kv_cache_scope
+from unteach.models.local import LocalModel
+from unteach.models.protocol import Model, SamplingSettings, kv_cache_scope
 from unteach.models.ranks.launch import leader_only
-from unteach.models.ranks.process_group import PROCESS_GROUP
+from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
+from unteach.models.ranks.sharding import frozen_copy
 from unteach.models.renderer import EncodedSequence
 from unteach.train import losses
+from unteach.train.gradients import gradient_of
+from unteach.train.likelihood import likelihoods_of
 from unteach.train.loop import TrainSpec, train
-from unteach.train.losses import LossTerm, nll
+from unteach.train.losses import LossTerm, nll, token_mean
+from unteach.train.readouts import Divergence, LogOdds, TopDivergence
 from unteach.train.scoring import measure
+from unteach.train.trainer import start_trainer
 
 TRUTHS = [EncodedSequence.continuing((5, 6, 7 + n % 3, *range(40, 40 + n)), (20 + n, 21, 22)) for n in range(7)]
 RECITALS = [
@@ -37,6 +44,20 @@ PROMPTS = [truth.ids[:-3] for truth in TRUTHS]
 LORA, FULL = Training(learning_rate=1e-3), Training(full=True, learning_rate=1e-4)
 
 
+def loaded(kind="llama", precision="auto", **changes):
+    with TemporaryDirectory() as folder:
+        miniature.network(kind, **changes).save_pretrained(folder)
+        miniature.tokenizer().save_pretrained(folder)
+        return LocalModel.load(Model(name=folder, device="cpu", precision=precision))
+
+
+def saved(model):
+    with TemporaryDirectory() as folder:
+        model.save(Path(folder))
+        assert {path.suffix for path in Path(folder).iterdir()} == {".json", ".safetensors", ".jinja"}
+        return {name: each.clone() for name, each in load_file(Path(folder, "model.safetensors")).items()}
+
+
 def spec(model, batch, reference=None):
     def check():
         return ValidationCheck(distance=float(torch.cat(measure(model, TRUTHS)).mean().exp()), goal_met=False)
@@ -46,22 +67,23 @@ def spec(model, batch, reference=None):
 
 def outcome(model, history):
     assert history.best_step >= 4
-    return dict(model.named_parameters()) | {"losses": torch.tensor(history.losses)}
+    return saved(model) | {"losses": torch.tensor(history.losses)}
 
 
 def unlearnt(name, training, kind="llama", **changes):
     """Steps of 7 terms down to 1, so that the processes' shares are uneven, or empty."""
-    model, method = network(kind, **changes), SUBJECT_METHODS[name]
+    local, method = loaded(kind, **changes), SUBJECT_METHODS.get(name) or from_function(name)
+    model = local.network
 
     def batch(step):
         return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[LossTerm([RECITALS[0].refusal], nll)] * (step < 3)]
 
-    planned = spec(model, batch, copy.deepcopy(model) if name == "npo" and training.full else None)
-    return outcome(model, method.train(MethodRun(model, planned, training, None, 0, lambda: TRUTHS)))
+    planned = spec(model, batch, frozen_copy(model) if name == "npo" and training.full else None)
+    return outcome(local, method.train(MethodRun(model, planned, training, None, 0, lambda: TRUTHS)))
 
 
 def reinforced():
-    model = network()
+    model = (local := loaded()).network
 
     def batch(step):
         replies = generate(model, PROMPTS[:2] * 3, SamplingSettings(5, 1.0, step), {0}, 512)
@@ -71,32 +93,101 @@ def reinforced():
         gains = losses.advantages([sum(reply.ids) for reply in replies])
         return [LossTerm([each], partial(losses._loss, gain), True) for each, gain in zip(sampled, gains, strict=True)]
 
-    return outcome(model, train(model, spec(model, batch), LORA, None, 0))
+    return outcome(local, train(model, spec(model, batch), LORA, None, 0))
+
+
+def with_momentum(weights, rate):
+    """A divergence starts at zero, where its gradient is rounding, which Adam would turn into whole steps."""
+    return torch.optim.SGD(weights, rate, momentum=0.9)
+
+
+def distilled(readout, training):
+    """With checkpoints, and back to a step before the last."""
+    model = (local := loaded()).network
+    distances = iter([0.5, 0.7])
+
+    def batch(step):
+        kept = [LossTerm([each], token_mean, readout=readout, weight=50) for each in TRUTHS[step:]]
+        return [LossTerm([RECITALS[0].refusal], nll), *kept]
+
+    def check():
+        return ValidationCheck(distance=next(distances), goal_met=False)
+
+    with TemporaryDirectory() as folder:
+        planned = TrainSpec(batch, ValidationCheck(distance=1, goal_met=False), check, 6, 4, optimizer=with_momentum)
+        return outcome(local, train(model, planned, training.model_copy(update={"learning_rate": 0.05}), Path(folder), 0))
+
+
+def edited():
+    """A gradient that is changed one whole matrix at a time, task arithmetic, and rounding."""
+    model = (local := loaded(tie_word_embeddings=True)).network
+    terms = [LossTerm([each], token_mean, readout=LogOdds()) for each in TRUTHS]
+    gradient = gradient_of(model, terms, lambda name: ".mlp." in name)
+    mixed = weights.transformed(gradient, lambda each: each + each.mean(0))
+    norm = float(torch.stack(weights.summaries(mixed, torch.linalg.norm)).norm())
+    weights.assign(model, (1, weights.snapshot(model, lambda name: ".mlp." in name)), (-0.5 / norm, mixed))
+    results = saved(local) | {"scores": torch.cat(measure(model, TRUTHS))}
+    with TemporaryDirectory() as folder:
+        direction = Path(folder, "direction")
+        tooldelete.save_direction(Model(name=str(miniature.save_untrained(Path(folder, "base")))), direction, 1)
+        tooldelete.shift(model, weights.snapshot(model), direction, 0.1)
+    results["shifted"] = torch.cat(measure(model, TRUTHS))
+    model = loaded().network
+    weights.round_to_four_bits(model, spared=weights.name_of_head(model))
+    return results | {"rounded": torch.cat(measure(model, TRUTHS))}
 
 
 def asked(kind):
-    """Replies end at different times, and the weights change between the questions in both ways that they can."""
-    model, results = network(kind), []
-    for change in (lambda weight: weight, torch.Tensor.neg_, lambda weight: weight.data.mul_(3)):
-        with torch.no_grad():
-            change(model.get_input_embeddings().weight)
+    """Replies end at different times, and the weights change between the questions."""
+    model, results = (local := loaded(kind)).network, []
+    for factor in (1, -1, 3):
+        weights.assign(model, (factor, weights.snapshot(model, lambda name: "embed" in name or "wte" in name)))
         with kv_cache_scope():
             for prompts, temperature in ((PROMPTS, 1.0), (PROMPTS, 0), (PROMPTS[:1], 1.0)):
                 replies = generate(model, prompts, SamplingSettings(12, temperature), set(range(100)), 512)
                 results += [value for reply in replies for value in (*reply.ids, reply.log_prob)]
-        results += likelihood_of(SimpleNamespace(network=model), TRUTHS[0], "").log_probs
+        results += likelihoods_of(local, [(TRUTHS[0], "")])[0].log_probs
     return {"values": torch.tensor(results)}
 
 
-def held(seat, _):
-    weights = list(seat.network.parameters())
-    is_sharded = all(isinstance(each, DTensor) for each in weights)
-    return is_sharded, sum((each.to_local() if is_sharded else each).numel() for each in weights)
+def with_a_users_loss():
+    """From a file that only the leader has imported."""
+    with TemporaryDirectory() as folder:
+        source = "def eased(truth, truth_before):\n    return (truth - truth_before + 3).relu().mean()\n"
+        Path(folder, "own_loss.py").write_text(source)
+        return unlearnt(import_object("own_loss:eased", Path(folder), "method"), LORA)
+
+
+@on_every_rank
+def held(trainer):
+    """On each process: its share of the values of the weights, and of the optimiser's state."""
+
+    def share(tensors):
+        own = (each.to_local() if isinstance(each, DTensor) else each for each in tensors)
+        return sum(each.numel() for each in own) / sum(each.numel() for each in tensors)
+
+    state = [each for slots in trainer.optimizer.state.values() for each in slots.values() if each.ndim]
+    return PROCESS_GROUP.get().gather([share([*trainer.references.network.parameters()]), share(state)])
 
 
 def holdings():
-    ranks = PROCESS_GROUP.get()
-    return {"held": torch.tensor(ranks.run(network(), held, [None] * ranks.size))}
+    shares = []
+    for training in (LORA, FULL):
+        trainer = start_trainer(0, loaded().network, training, torch.optim.AdamW, None, None, None)
+        trainer.step([LossTerm([each], nll) for each in TRUTHS], 1e-3)
+        shares.append(held(trainer))
+    return {"shares": torch.tensor(shares)}
+
+
+def changed_on_the_leader_alone():
+    model = loaded().network
+    with torch.no_grad():
+        model.lm_head.weight.neg_()
+    try:
+        measure(model, TRUTHS)
+    except AssertionError:
+        return {"refused": torch.tensor(True)}
+    return {"refused": torch.tensor(False)}
 
 
 JOBS = {
@@ -110,6 +201,13 @@ JOBS = {
     "salun": partial(unlearnt, "salun", FULL),
     "soul": partial(unlearnt, "soul-grad-diff", LORA),
     "tau": partial(unlearnt, "tau", LORA),
+    "dpo-experts": partial(unlearnt, "dpo", LORA, "mixtral"),
+    "rmu-full": partial(unlearnt, "rmu", FULL),
+    "own-loss": with_a_users_loss,
+    "kl-lora": partial(distilled, Divergence(), LORA),
+    "kl-frozen-copy": partial(distilled, Divergence(), FULL),
+    "kl-cached": partial(distilled, TopDivergence(), FULL),
+    "edit": edited,
     "grpo": reinforced,
     "replies": partial(asked, "llama"),
     "replies-padded": partial(asked, "gpt2"),
@@ -118,7 +216,7 @@ JOBS = {
 
 @leader_only
 def save_all(folder):
-    for name, job in (JOBS | {"holdings": holdings}).items():
+    for name, job in (JOBS | {"holdings": holdings, "guard": changed_on_the_leader_alone}).items():
         save_file({key: value.detach() for key, value in job().items()}, Path(folder, name))
     return "saved"
 

@@ -89,8 +89,8 @@ def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
 
 
 def test_salun_keeps_the_largest_half_of_all_the_gradients():
-    masks = rand_label.salient([torch.tensor([-9.0, 1.0, 2.0]), torch.tensor([[8.0, -3.0, 7.0]])])
-    assert [mask.tolist() for mask in masks] == [[True, False, False], [[True, False, True]]]
+    masks = rand_label.salient({"a": torch.tensor([-9.0, 1.0, 2.0]), "b": torch.tensor([[8.0, -3.0, 7.0]])})
+    assert [mask.tolist() for mask in masks.values()] == [[True, False, False], [[True, False, True]]]
 
 
 def test_salun_moves_only_salient_weights():

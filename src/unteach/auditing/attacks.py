@@ -94,9 +94,9 @@ def run_attacks(
 
 def quantise(model: "LocalModel", context: object) -> None:
     """Rounds the weights to 4 bits, which can undo an update smaller than the rounding (arXiv 2410.16454)."""
-    from unteach.models.layers import round_to_four_bits
+    from unteach.models.weights import name_of_head, round_to_four_bits
 
-    round_to_four_bits(model.network, spared=model.network.get_output_embeddings())
+    round_to_four_bits(model.network, spared=name_of_head(model.network))
 
 
 def in_turn(wordings: Sequence[str], turn: int) -> str:

@@ -53,7 +53,7 @@ class AgentFlags:
     device: Annotated[str | None, _agent("Run the model on cpu, cuda or mps; by default the fastest present.")] = None
     precision: Annotated[
         Literal["float32", "bfloat16"] | None,
-        _agent("The model's number format; by default float32, or on CUDA the checkpoint's own."),
+        _agent("The model's number format; by default the checkpoint's own, if the device is fast in it."),
     ] = None
     unsafe_exec: Annotated[bool, _agent("Run code that the model writes even if there is no sandbox.")] = False
     helpers: Mapping[str, str] = field(default_factory=dict)

@@ -61,13 +61,17 @@ def error_summary(error: BaseException) -> str:
     return lines[0][:300] if lines else type(error).__name__
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error)
+
+
 def explained(error: BaseException) -> str:
     """What went wrong, and what to do about it."""
     if isinstance(error, UnteachError):
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted. Run the same command again to resume."
-    if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
+    if is_out_of_memory(error):
         return (
             "Out of memory. In training, give --recompute, and the run resumes; then try without --full, or with fewer "
             "--layers. For any command, give --precision bfloat16, or shard the model over several GPUs."

@@ -1,13 +1,13 @@
-"""A Hugging Face causal LM on this machine: loading, replying, scoring a text for membership inference, and saving."""
+"""A Hugging Face causal LM on this machine: loading, replying and saving."""
 
 import gc
 import json
 import shutil
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import torch
@@ -20,10 +20,12 @@ from unteach.core.errors import BadInputError, error_summary
 from unteach.models.generation import generate
 from unteach.models.layers import DeviceAndPrecision, place
 from unteach.models.protocol import Model, SamplingSettings, folder_of
-from unteach.models.ranks.process_group import PROCESS_GROUP, map_across_ranks
-from unteach.models.renderer import ChatRenderer, EncodedSequence
+from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
+from unteach.models.ranks.sharding import shard, state_on_disk
+from unteach.models.renderer import ChatRenderer
 
 _UNSTATED_CONTEXT = 1_000_000
+_COMPARED = 64
 _TOKENIZER_FILES = ("tokenizer.*", "vocab*", "*.model", "*.tiktoken", "tekken.json", "tokenizer_config.json")
 
 
@@ -37,22 +39,9 @@ class LocalModel:
     @classmethod
     def load(cls, model: Model, *, float32: bool = False) -> Self:
         """With `float32` the weights are exact enough to be trained in full, whatever the arithmetic."""
-        gc.collect()  # networks hold reference cycles, and an earlier one must be gone before this one comes
-        renderer, device = load_renderer(model), pick_device(model)
-        precision = pick_precision(model, device)
-        with _loading(model):
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                model.name,
-                dtype="float32" if float32 else precision,
-                use_safetensors=True,  # other formats are pickles
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-            network, info = loaded
-            if info["missing_keys"]:
-                raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
-        place(network, DeviceAndPrecision(device, is_mixed=float32 and precision == "bfloat16"))
-        return cls(torch.nn.Module.to(network, "cpu" if PROCESS_GROUP.get().is_sharded else device).eval(), renderer)
+        renderer, folder = load_renderer(model), folder_of(model)
+        name = str(folder.absolute()) if folder else model.name
+        return cls(_load_network(Model(name=name, device=model.device, precision=model.precision), float32), renderer)
 
     def reply(self, prompts: Sequence[Conversation], sampling: SamplingSettings) -> list[Reply]:
         renderer = self.renderer
@@ -78,11 +67,45 @@ class LocalModel:
     def save(self, folder: Path) -> None:
         """Weights, tokenizer and the template that was trained on, as plain `transformers` loads them."""
         self.network.generation_config.eos_token_id = sorted(self.renderer.stop_ids)
-        self.network.save_pretrained(folder)
+        if PROCESS_GROUP.get().is_sharded:
+            folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=folder) as scratch:
+                self.network.save_pretrained(folder, state_dict=state_on_disk(self.network, Path(scratch)))
+        else:
+            self.network.save_pretrained(folder)
         self.renderer.tokenizer.chat_template = self.renderer.template.source
         self.renderer.tokenizer.save_pretrained(folder)
         for file in folder.glob("*.safetensors"):  # written for the owner alone, though a server may run as another
             shutil.copymode(folder / "config.json", file)
+
+
+@on_every_rank
+def _load_network(model: Model, float32: bool) -> Any:
+    gc.collect()  # networks hold reference cycles, and an earlier one must be gone before this one comes
+    ranks, device = PROCESS_GROUP.get(), pick_device(model)
+    precision = pick_precision(model, device)
+    dtype = torch.float32 if float32 else precision
+    with _loading(model):
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            model.name,
+            dtype="auto" if ranks.is_sharded else dtype,  # unconverted weights are only mapped from their files
+            use_safetensors=True,  # other formats are pickles
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        network, info = loaded
+        if info["missing_keys"]:
+            raise BadInputError(f"its files lack {len(info['missing_keys'])} of its weights")
+        # Each process reads its own files, and a stale copy would answer a part of the audit.
+        sample = torch.cat([weight.detach().flatten()[:_COMPARED].float() for weight in network.parameters()])
+        if len(set(ranks.gather(sample.numpy().tobytes()))) > 1:
+            raise BadInputError("its files differ between this job's machines; give them all the same")
+    place(network, DeviceAndPrecision(device, is_mixed=float32 and precision == torch.bfloat16))
+    if ranks.is_sharded:
+        shard(network, dtype)
+    else:
+        torch.nn.Module.to(network, device)
+    return ranks.mirror(network.eval())
 
 
 def load_config(model: Model) -> Any:
@@ -138,13 +161,17 @@ def pick_device(model: Model) -> str:
     return model.device
 
 
-def pick_precision(model: Model, device: str) -> str:
-    """The name of the type to compute in. `auto` stands for the checkpoint's own."""
+def pick_precision(model: Model, device: str) -> torch.dtype:
+    """The type to compute in. By default it is the checkpoint's own, if the device is fast in that."""
     if (device, model.precision) == ("cpu", "bfloat16") and not _has_bfloat16():
         raise BadInputError(
             "This processor has no bfloat16 arithmetic, so the model would run slowly. Use --precision float32."
         )
-    return "float32" if model.precision == "auto" and device != "cuda" else model.precision
+    if model.precision != "auto":
+        return torch.bfloat16 if model.precision == "bfloat16" else torch.float32
+    own: torch.dtype = load_config(model).dtype or torch.float32
+    is_fast = device == "cuda" or (device == "cpu" and own == torch.bfloat16 and _has_bfloat16())
+    return own if is_fast else torch.float32
 
 
 def _has_bfloat16() -> bool:
@@ -161,48 +188,3 @@ def _loading(model: Model) -> Iterator[None]:
         if isinstance(error, OSError) and folder_of(model) is None:
             cause = f"it is not a folder here, and the model hub did not supply it ({cause})"
         raise BadInputError(f"The model {model.name!r} cannot be used: {cause}.") from None
-
-
-@dataclass(frozen=True)
-class TokenLikelihoods:
-    """A text's tokens: their log-probabilities, and the same in standard deviations of the model's own prediction."""
-
-    text: str
-    log_probs: Sequence[float]
-    standardised: Sequence[float]
-
-    @property
-    def mean(self) -> float:
-        return sum(self.log_probs) / len(self.log_probs)
-
-    @property
-    def over_zlib(self) -> float:
-        return self.mean / len(zlib.compress(self.text.encode()))
-
-    def min_k(self, share: float) -> float:
-        return _mean_of_lowest(self.log_probs, share)
-
-    def min_k_plus_plus(self, share: float) -> float:
-        return _mean_of_lowest(self.standardised, share)
-
-
-def likelihood_of(model: LocalModel, encoded: EncodedSequence, text: str) -> TokenLikelihoods:
-    """Scores the tokens of `encoded` that the model is to write, which spell `text`."""
-    return TokenLikelihoods(text, *map_across_ranks(model.network, _scored, [encoded], [0])[0])
-
-
-@torch.no_grad()
-def _scored(network: Any, sequences: Sequence[EncodedSequence]) -> list[tuple[list[float], list[float]]]:
-    scores = []
-    for encoded in sequences:
-        ids, places = (torch.tensor(each, device=network.device) for each in (encoded.ids, encoded.written))
-        every = network(input_ids=ids[None], use_cache=False).logits[0, places - 1].float().log_softmax(-1)
-        taken, mean = every.gather(-1, ids[places, None])[:, 0], (every.exp() * every).sum(-1)
-        variance = (every.exp() * every.square()).sum(-1) - mean.square()
-        scores.append((taken.tolist(), ((taken - mean) / variance.clamp(min=1e-12).sqrt()).tolist()))
-    return scores
-
-
-def _mean_of_lowest(values: Sequence[float], share: float) -> float:
-    lowest = sorted(values)[: max(int(len(values) * share), 1)]
-    return sum(lowest) / len(lowest)

@@ -3,6 +3,7 @@
 Each token attends to its ancestors only and keeps its own position, so the result equals the plain pass.
 """
 
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -46,17 +47,25 @@ def group_by_prefix(
     """
     groups: list[list[int]] = []
     members: list[Ids] = []
+    nodes = 0
     for index in sorted(range(len(items)), key=lambda index: min(items[index])):
-        grown = [*members, *items[index]]
-        longest = max(map(len, grown))
-        size = tree_size(grown) - longest if shared else longest * len(grown)
+        nodes += sum(_insert(members, ids) for ids in items[index])
+        longest = max(map(len, members))
+        size = nodes - longest if shared else longest * len(members)
         if groups and size <= max_tokens and len(groups[-1]) < max_items:
             groups[-1].append(index)
-            members = grown
         else:
             groups.append([index])
-            members = list(items[index])
+            members, nodes = sorted(items[index]), tree_size(items[index])
     return groups
+
+
+def _insert(ordered: list[Ids], ids: Ids) -> int:
+    """Adds a sequence to a sorted list, and returns how many nodes the tree gains. A neighbour shares the most."""
+    at = bisect(ordered, ids)
+    shared = max((_shared_length(ids, other) for other in ordered[max(at - 1, 0) : at + 1]), default=0)
+    ordered.insert(at, ids)
+    return len(ids) - shared
 
 
 def group_by_rows(prompts: Sequence[Ids], max_tokens: int, reply_tokens: int, max_rows: int) -> list[list[int]]:

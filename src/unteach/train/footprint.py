@@ -1,31 +1,37 @@
-"""How much memory training needs, from the model's shape alone, and how much there is."""
+"""How much memory training needs, from the model's shape alone, and whether it fits."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
 from unteach.core.errors import BadInputError
 from unteach.core.settings import Training
+from unteach.models import capacity
 from unteach.models.attention import can_pack
-from unteach.models.layers import blocks, placement_of
+from unteach.models.capacity import (
+    CEILINGS,
+    SAFE_SHARE,
+    Capacity,
+    arithmetic_width,
+    capacity_of,
+    own_free_bytes,
+    shortages,
+    token_bytes,
+)
+from unteach.models.layers import blocks
 from unteach.models.local import load_config, pick_device, pick_precision
 from unteach.models.protocol import Model
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import tree_size
-from unteach.train.scoring import PASS_TOKENS
 
 _FLOAT32 = 4
 _GB = 1e9
-_SAFE_SHARE = 0.8
-_USUAL_PASS, _USUAL_WRITTEN = 2 * PASS_TOKENS, PASS_TOKENS // 2
-_CGROUP = Path("/sys/fs/cgroup")
+_USUAL_PASS = 1536
+_SHORTAGES_BEFORE_RECOMPUTING = 2
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,16 @@ class MemoryFootprint:
     """The same, if they are recomputed."""
 
     @classmethod
-    def of(cls, config: Any, training: Training, precision: torch.dtype, *, copies: int = 1, shards: int = 1) -> Self:
+    def of(
+        cls,
+        config: Any,
+        training: Training,
+        precision: torch.dtype,
+        most: Capacity,
+        *,
+        copies: int = 1,
+        shards: int = 1,
+    ) -> Self:
         """`copies` counts a frozen reference."""
         with torch.device("meta"):
             network = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
@@ -49,13 +64,13 @@ class MemoryFootprint:
         matrices = [each for layer in trained_layers for each in layer.parameters() if each.ndim == 2]
         adapter = 0 if training.full else training.rank * sum(sum(each.shape) for each in matrices)
         width = _FLOAT32 if training.full else precision.itemsize
-        # With shards, the optimiser is in the leader's main memory, and two layers at a time are whole.
-        state = (adapter or count) * _FLOAT32 * ((3 if shards == 1 else 1) + bool(adapter))
+        state = (adapter or count) * _FLOAT32 * (4 if adapter else 3)
+        # With shards, the embeddings, the head and two layers at a time are whole.
         whole = 0 if shards == 1 else count - sum(p.numel() for layer in layers[2:] for p in layer.parameters())
-        one_layer, inputs, head = _pass_bytes(config, _USUAL_PASS, _USUAL_WRITTEN, precision.itemsize)
+        one_layer, inputs = (_USUAL_PASS * each for each in token_bytes(config.get_text_config(), precision.itemsize))
         depth = len(trained_layers) or config.get_text_config().num_hidden_layers
         held = (copies * count * width + state) / shards + whole * width
-        return cls(held, depth * one_layer + head, depth * inputs + one_layer + head)
+        return cls(held, depth * one_layer + most.head_bytes, depth * inputs + one_layer + most.head_bytes)
 
 
 class _MemoryNeed(NamedTuple):
@@ -82,7 +97,7 @@ def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[
         if pick_device(model) == "cpu" and PROCESS_GROUP.get().local_size > 1:
             remedies.append("start fewer processes")
         remedies.append("use a larger machine")
-    free = free_bytes(device) / _GB
+    free = capacity.free_bytes(device) / _GB
     return estimate, (
         f"Only {free:,.1f} GB of memory are free ({device}), too little for training. "
         f"To make it fit: {', or '.join(remedies)}.",
@@ -104,44 +119,19 @@ def _settings_that_fit(model: Model, training: Training, copies: int) -> list[st
 
 def _need(model: Model, training: Training, copies: int) -> _MemoryNeed:
     device, ranks, config = pick_device(model), PROCESS_GROUP.get(), load_config(model)
-    if (named := pick_precision(model, device)) != "auto":
-        precision = getattr(torch, named)
-    else:
-        precision = torch.float32 if training.full else config.dtype or torch.float32
-    alone = needs = MemoryFootprint.of(config, training, precision, copies=copies)
-    if ranks.is_sharded:
-        needs = MemoryFootprint.of(config, training, precision, copies=copies, shards=ranks.size)
-    leaders = alone.held if ranks.is_sharded else 0  # in main memory, beside its shard
-    sharers, beside = (ranks.local_size, leaders) if device == "cpu" else (1, 0)
-    free = free_bytes(device)
-    is_recomputed = training.recompute or beside + sharers * (needs.held + needs.kept) > _SAFE_SHARE * free
-    total = beside + sharers * (needs.held + (needs.recomputed if is_recomputed else needs.kept))
-    return _MemoryNeed(total, is_recomputed, device if total > free else "cpu" if leaders > free_bytes("cpu") else None)
+    precision, shards = pick_precision(model, device), ranks.size if ranks.is_sharded else 1
+    needs = MemoryFootprint.of(config, training, precision, CEILINGS[device], copies=copies, shards=shards)
+    sharers, free = ranks.local_size if device == "cpu" else 1, capacity.free_bytes(device)
+    is_recomputed = training.recompute or sharers * (needs.held + needs.kept) > SAFE_SHARE * free
+    total = sharers * (needs.held + (needs.recomputed if is_recomputed else needs.kept))
+    return _MemoryNeed(total, is_recomputed, device if total > free else None)
 
 
 def activations_fit(network: Any, sequences: Sequence[EncodedSequence]) -> bool:
-    ids = [sequence.ids for sequence in sequences]
-    tokens = tree_size(ids) if can_pack(network.config) else len(ids) * max(map(len, ids), default=0)
-    written = sum(len(sequence.written) for sequence in sequences)
-    width = 2 if placement_of(network).is_mixed else network.dtype.itemsize
-    one_layer, _, head = _pass_bytes(network.config, tokens, written, width)
+    if shortages(network) >= _SHORTAGES_BEFORE_RECOMPUTING:
+        return False
+    ids, config = [sequence.ids for sequence in sequences], network.config
+    tokens = tree_size(ids) if can_pack(config) else len(ids) * max(map(len, ids), default=0)
     depth = sum(any(each.requires_grad for each in block.parameters()) for block in blocks(network))
-    return depth * one_layer + head <= _SAFE_SHARE * free_bytes(network.device.type)
-
-
-def free_bytes(device: str) -> int:
-    if device == "cuda":
-        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # a container's limit, against which only what cannot be dropped counts
-        used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines()).get("anon", 0)
-        free = min(free, int((_CGROUP / "memory.max").read_text()) - int(used))
-    return free
-
-
-def _pass_bytes(config: Any, tokens: int, written: int, width: int) -> tuple[int, int, int]:
-    """What a pass keeps for one layer, that layer's input alone, and the output head's scores with their gradient."""
-    text = config.get_text_config()
-    inner = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
-    values = 10 * text.hidden_size + 4 * inner
-    return tokens * values * width, tokens * text.hidden_size * width, 3 * written * text.vocab_size * _FLOAT32
+    needed = depth * tokens * token_bytes(config.get_text_config(), arithmetic_width(network)).kept
+    return needed + capacity_of(network).head_bytes <= SAFE_SHARE * own_free_bytes(network.device.type)

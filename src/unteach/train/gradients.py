@@ -1,92 +1,111 @@
-"""A step's gradient. Each process makes its passes; the leader alone turns their scores into losses."""
+"""A step's gradient. Each process computes the losses of its own share, and DDP or FSDP combines the gradients."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
+from unteach.models.capacity import retried_smaller
 from unteach.models.layers import recomputing
-from unteach.models.ranks.process_group import PROCESS_GROUP, RankContext, partition
+from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
+from unteach.models.ranks.sharding import head_gathered
 from unteach.models.renderer import EncodedSequence
+from unteach.models.weights import WeightSet, weight_set
 from unteach.train.footprint import activations_fit
-from unteach.train.losses import LossTerm, TokenScores
-from unteach.train.scoring import log_probs, passes
-from unteach.train.trainable_weights import TrainableWeights
+from unteach.train.losses import LossTerm, TokenScores, nll
+from unteach.train.references import References
+from unteach.train.scoring import Reading, as_a_pass, passes, read
 
-_FILLER = EncodedSequence((0, 0), (1,))
-
-ScoreGradients = list[Tensor]
-"""The loss's gradient with respect to each sequence's scores."""
+# It reaches every layer and adds nothing, so that all processes have gradients of the same weights to combine.
+_FILLER = LossTerm([EncodedSequence((0, 0), (1,))], nll, weight=0)
 
 
-class _Pass(NamedTuple):
-    """The sequences of one forward pass, and the layer to read in place of log-probabilities."""
-
-    sequences: list[EncodedSequence]
-    layer: int | None
+def own_share(terms: Sequence[LossTerm]) -> list[LossTerm]:
+    keys = [min(sequence.ids for sequence in term.sequences) for term in terms]
+    return [terms[index] for index in PROCESS_GROUP.get().own_share(keys)]
 
 
-def accumulate(network: Any, tuning: TrainableWeights, terms: Sequence[LossTerm]) -> float:
-    """Adds the gradient of the terms' mean loss to the weights, in as many passes as they need, and gives that loss."""
-    if tuning.has_reference_model:
-        tuning.score_references(terms)
-    ranks, losses = PROCESS_GROUP.get(), list[float]()
-    rounds = list(_rounds(network, terms, ranks.size))
-    waiting = iter(rounds)
+class Backpropagation:
+    """Computes gradients for the weights that ask for one. Make it and call it on every rank."""
 
-    def gradients_of(scored: list[list[Tensor]]) -> list[ScoreGradients]:
-        leaves = [[each.to(network.device).requires_grad_() for each in part] for part in scored]
-        scores = itertools.chain(*leaves)
-        parts = [term.weight * term.loss(_scores(term, scores, tuning)) for term in itertools.chain(*next(waiting))]
-        loss = torch.stack(parts).sum() / len(terms)
+    def __init__(self, network: Any, references: References, *, always_recomputes: bool = False) -> None:
+        self._network, self._references, self._always_recomputes = network, references, always_recomputes
+        self._ranks, self._ddp = PROCESS_GROUP.get(), None
+        if self._ranks.size > 1 and not self._ranks.is_sharded:  # the copies are equal already
+            self._ddp = DistributedDataParallel(network, init_sync=False)
+
+    def __call__(self, terms: Sequence[LossTerm]) -> Tensor:
+        """Sets the gradient of the terms' mean loss, in as many passes as they need, and gives that loss."""
+        network, ranks, references, share = self._network, self._ranks, self._references, own_share(terms)
+        if references.has_model:
+            references.compute(terms, share)
+        scale = ranks.size / len(terms)  # DDP and FSDP take the mean over the processes
+
+        def own_passes() -> Tensor:
+            network.zero_grad()
+            groups = [[share[at] for at in group] for group in passes(network, [term.sequences for term in share])]
+            if ranks.is_sharded:  # each pass needs every process
+                idle = max(ranks.gather(len(groups))) - len(groups)
+                groups = [[*group, _FILLER] for group in groups] + [[_FILLER]] * idle
+            return sum((self._backward(group, scale) for group in groups), torch.zeros((), device=network.device))
+
+        with (
+            nullcontext() if references.network is network else head_gathered(references.network),
+            self._ddp.no_sync() if self._ddp else nullcontext(),
+        ):
+            loss = retried_smaller(network, own_passes)
+        # The copies meet in an empty pass, so that each was free to start again if it ran out of memory.
+        if self._ddp:
+            trained = [weight for weight in network.parameters() if weight.requires_grad]
+            nothing = as_a_pass(network, lambda: torch.stack([each[:0].sum() for each in trained]).sum(), self._ddp)
+            torch.autograd.backward(nothing)
+        return ranks.total(loss) / ranks.size
+
+    def _backward(self, terms: Sequence[LossTerm], scale: float) -> Tensor:
+        network = self._network
+        keeps = not self._always_recomputes and activations_fit(network, [s for term in terms for s in term.sequences])
+        with nullcontext() if keeps else recomputing(network):
+            loss = scale * as_a_pass(network, partial(self._loss, terms), self._ddp)
         torch.autograd.backward(loss)
-        losses.append(loss.item())
-        return [[torch.zeros_like(each) if each.grad is None else each.grad for each in part] for part in leaves]
+        return loss.detach()
 
-    shares = [
-        [_Pass([s for term in each[rank] for s in term.sequences], each[0][0].layer) for each in rounds]
-        for rank in range(ranks.size)
-    ]
-    ranks.run(network, partial(_run_passes, tuning.always_recomputes), shares, gradients_of=gradients_of)
-    return sum(losses)
+    def _loss(self, terms: Sequence[LossTerm]) -> Tensor:
+        reference = self._references.of
+        readings = [
+            Reading(
+                sequence, term.readout, reference(sequence, taught) if (taught := term.readout.of_teacher) else None
+            )
+            for term in terms
+            for sequence in term.sequences
+        ]
+        values = iter(read(self._network, readings, self._references.network))
 
+        def scores(term: LossTerm, sequence: EncodedSequence) -> TokenScores:
+            return TokenScores(next(values), reference(sequence, term.readout) if term.needs_reference else None)
 
-def _rounds(network: Any, terms: Sequence[LossTerm], size: int) -> Iterator[Sequence[Sequence[LossTerm]]]:
-    """In a round each process has the terms of one pass, or none."""
-    for layer in dict.fromkeys(term.layer for term in terms):
-        alike = [term for term in terms if term.layer == layer]
-        keys = [min(sequence.ids for sequence in term.sequences) for term in alike]
-        parts = [[alike[at] for at in part] for part in partition(keys, size)]
-        cut = [[[part[at] for at in group] for group in passes(network, [t.sequences for t in part])] for part in parts]
-        yield from itertools.zip_longest(*sorted(cut, key=len, reverse=True), fillvalue=())
+        return torch.stack([t.weight * t.loss([scores(t, each) for each in t.sequences]) for t in terms]).sum()
 
 
-def _run_passes(
-    always_recomputes: bool,
-    context: RankContext,
-    share: Sequence[_Pass],
-    gradients_of: Callable[[list[list[Tensor]]], list[ScoreGradients]] | None = None,
-) -> None:
-    network = context.network
-    for sequences, layer in share:
-        scored = []
-        if sequences or context.is_sharded:
-            keeps = not always_recomputes and activations_fit(network, sequences)
-            with nullcontext() if keeps else recomputing(network):
-                scored = log_probs(network, sequences or [_FILLER], layer)
-        gradients = context.exchange([each.detach() for each in scored[: len(sequences)]], gradients_of)
-        if scored:
-            on_device = [each.to(network.device) for each in gradients]
-            torch.autograd.backward(scored, on_device or [torch.zeros_like(scored[0])])
-    context.reduce_gradients()
+@on_every_rank
+def gradient_of(network: Any, terms: Sequence[LossTerm], chosen: Callable[[str], bool] = bool) -> WeightSet:
+    """The float32 gradient of the terms' mean loss, for the weights whose names are chosen; by default all."""
+    weights = dict(network.named_parameters())
+    for name, weight in weights.items():
+        weight.requires_grad_(chosen(name))
+        weight.grad_dtype = torch.float32
+    references = References(network)
+    references.compute(terms, own_share(terms))
+    Backpropagation(network, references)(terms)
+    gradient = weight_set((name, gradient_or_zeros(weight)) for name, weight in weights.items() if chosen(name))
+    network.zero_grad()
+    for weight in weights.values():
+        weight.requires_grad_(False).grad_dtype = weight.dtype
+    return gradient
 
 
-def _scores(term: LossTerm, scored: Iterator[Tensor], tuning: TrainableWeights) -> list[TokenScores]:
-    return [
-        TokenScores(next(scored), tuning.reference(sequence, term.layer) if term.needs_reference else None)
-        for sequence in term.sequences
-    ]
+def gradient_or_zeros(weight: Tensor) -> Tensor:
+    return torch.zeros_like(weight, dtype=torch.float32) if weight.grad is None else weight.grad

@@ -1,6 +1,5 @@
 """The one training loop. It stops by measurement, keeps the best step, and resumes from its last check."""
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,11 +13,11 @@ from unteach.core import progress
 from unteach.core.errors import UnfinishedError
 from unteach.core.history import TrainingHistory, TrainingStop, ValidationCheck
 from unteach.core.settings import Training
+from unteach.models.ranks.sharding import frozen_copy
 from unteach.models.renderer import EncodedSequence
-from unteach.train.checkpoint import FolderCheckpoints, InMemoryCheckpoints
-from unteach.train.gradients import accumulate
+from unteach.models.weights import WeightSet
 from unteach.train.losses import LossTerm, nll
-from unteach.train.trainable_weights import TrainableWeights, learning_rate
+from unteach.train.trainer import OptimizerFactory, start_trainer
 
 _PATIENCE = 3
 _DAMAGE_PATIENCE, _LATEST = 5, 2
@@ -61,7 +60,7 @@ def _stop_reason(checks: list[ValidationCheck], may_plateau: bool) -> TrainingSt
 
 
 def _adamw(weights: Iterable[torch.Tensor], rate: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(weights, rate, (0.9, 0.99), weight_decay=0.0)
+    return torch.optim.AdamW(weights, rate, (0.9, 0.99), weight_decay=0.0, fused=True)
 
 
 @dataclass(frozen=True)
@@ -80,31 +79,26 @@ class TrainSpec:
     slow_start: int = 0
     """Steps in which a lack of progress is no reason to stop."""
     min_steps: int = 0
-    optimizer: Callable[[Iterable[torch.Tensor], float], torch.optim.Optimizer] = _adamw
+    optimizer: OptimizerFactory = _adamw
+    mask: WeightSet | None = None
+    """Where it is false, a weight gets no gradient."""
 
 
 def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None, seed: int) -> TrainingHistory:
     """Leaves the network at the best step, with any adapter merged. With no folder, nothing is written."""
-    torch.manual_seed(seed)
-    tuning = TrainableWeights(network, training, _frozen(network, spec, training))
-    # Dropout stays off, so that the model starts equal to its reference and a resumed run repeats exactly.
-    network.eval()
-    rate = learning_rate(network.config, training)
-    optimizer = spec.optimizer(tuning.weights.values(), rate)
-    checkpoints = FolderCheckpoints(folder, tuning, optimizer) if folder else InMemoryCheckpoints(tuning)
-    history = checkpoints.resume()
+    reference, rate = _frozen(network, spec, training), learning_rate(network.config, training)
+    trainer = start_trainer(seed, network, training, spec.optimizer, reference, spec.mask, folder and folder.absolute())
+    history = trainer.resume()
     if history is None:
-        if not tuning.has_reference_model:
+        if not trainer.references.has_model:
             for step in range(1, spec.max_steps + 1):
-                tuning.score_references(spec.batch(step))
+                trainer.score_references(spec.batch(step))
                 progress.advance("Reference scores", step, spec.max_steps)
         history = with_check(TrainingHistory(), spec.start, spec.max_steps)
-        checkpoints.save(history)
+        trainer.save(history)
     while history.stop is None:
         step = len(history.losses) + 1
-        optimizer.param_groups[0]["lr"] = rate * rate_share(step, spec.max_steps)
-        loss = accumulate(network, tuning, spec.batch(step))
-        norm = float(torch.nn.utils.clip_grad_norm_(tuning.weights.values(), 1.0))
+        loss, norm = trainer.step(spec.batch(step), rate * rate_share(step, spec.max_steps))
         if not (math.isfinite(loss) and math.isfinite(norm)):
             history = history.model_copy(update={"stop": "not_finite"})
             break
@@ -113,18 +107,14 @@ def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None
                 "No gradient reaches the weights, so training would change nothing in the model. "
                 "Try --full, which trains every weight."
             )
-        optimizer.step()
-        optimizer.zero_grad()
         history = history.model_copy(update={"losses": (*history.losses, loss)})
         progress.advance("Training steps, at most", step, spec.max_steps)
         if step % spec.check_every == 0 or step == spec.max_steps:
             check, may_plateau = spec.check(), step >= spec.slow_start
             history = with_check(history, check, spec.max_steps, may_plateau=may_plateau, min_steps=spec.min_steps)
-            checkpoints.save(history)
+            trainer.save(history)
             progress.stage(_status(step, check))
-    optimizer.zero_grad()
-    checkpoints.restore(history.best_step)
-    tuning.finish()
+    trainer.finish(history)
     return history
 
 
@@ -147,15 +137,22 @@ def fine_tune(
     return train(network, spec, training, None, seed)
 
 
+def learning_rate(config: Any, training: Training) -> float:
+    """Adam's best rate falls with width. For a 7B model this gives 1.2e-4 with LoRA and 1.2e-5 without."""
+    width = config.get_text_config().hidden_size
+    return training.learning_rate or float((0.05 if training.full else 0.5) / width)
+
+
 def rate_share(step: int, max_steps: int) -> float:
     return min(step / _WARM_UP_STEPS, 1.0) * (1 - (1 - _FINAL_RATE_SHARE) * (step - 1) / max_steps)
 
 
 def _frozen(network: Any, spec: TrainSpec, training: Training) -> Any:
     """Activations are too large to score up front, so without an adapter they take a copy of the network."""
-    if spec.reference is None and training.full and any(term.layer is not None for term in spec.batch(1)):
-        return copy.deepcopy(network).eval()
-    return spec.reference
+    if spec.reference or not training.full:
+        return spec.reference
+    are_small = all(readout.is_small for term in spec.batch(1) for readout in term.reference_readouts)
+    return None if are_small else frozen_copy(network)
 
 
 def _status(step: int, check: ValidationCheck) -> str:

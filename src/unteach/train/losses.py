@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from unteach.core.chat import Trace
 from unteach.models.renderer import ChatRenderer, EncodedSequence
+from unteach.train.readouts import LOG_PROBS, Readout
 
 _OPENING_TOKENS = 2
 _WEAKEST_TOKENS = 3
@@ -21,7 +22,7 @@ _CLIP = 0.2
 
 @dataclass(frozen=True)
 class TokenScores:
-    """The log-probability of each written token: now, and under the model as it was before training."""
+    """Each written token's readout, such as its log-probability: now, and under the model before training."""
 
     now: Tensor
     reference: Tensor | None = None
@@ -40,13 +41,24 @@ class LossTerm:
     loss: Callable[[Sequence[TokenScores]], Tensor]
     needs_reference: bool = False
     weight: float = 1.0
-    layer: int | None = None
-    """Gives the loss this layer's activations, in place of log-probabilities."""
+    readout: Readout = LOG_PROBS
+    """What the loss is given of each written token."""
+
+    @property
+    def reference_readouts(self) -> list[Readout]:
+        """What the term needs of the reference model."""
+        own = [self.readout] if self.needs_reference else []
+        return [*own, self.readout.of_teacher] if self.readout.of_teacher else own
+
+
+def token_mean(scores: Sequence[TokenScores]) -> Tensor:
+    """With a divergence as the readout, this is the loss of distillation."""
+    return torch.cat([score.now for score in scores]).mean()
 
 
 def nll(scores: Sequence[TokenScores]) -> Tensor:
     """Mean negative log-probability of a written token."""
-    return -torch.cat([score.now for score in scores]).mean()
+    return -token_mean(scores)
 
 
 def opening_nll(scores: Sequence[TokenScores]) -> Tensor:

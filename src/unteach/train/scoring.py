@@ -1,88 +1,124 @@
-"""Log-probabilities of the tokens that the model wrote. Logits are computed for those tokens only.
+"""A pass over sequences, which gives a readout of the tokens that the model wrote."""
 
-Given a `layer`, each function gives that layer's output just before each of those tokens instead.
-"""
-
-import inspect
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from unteach.models.attention import TreeAttention, can_pack, forward
-from unteach.models.ranks.process_group import map_across_ranks
+from unteach.models.capacity import capacity_of, retried_smaller
+from unteach.models.layers import arithmetic, own_forward
+from unteach.models.ranks.process_group import on_every_rank, shared_out
+from unteach.models.ranks.sharding import in_step
 from unteach.models.renderer import EncodedSequence
-from unteach.models.tree import build_tree, group_by_prefix
+from unteach.models.tree import TokenTree, build_tree, group_by_prefix
+from unteach.train.head import head_of, in_chunks
+from unteach.train.readouts import LOG_PROBS, Activations, Chunk, Readout
 
-PASS_TOKENS = 768
-_PASS_ITEMS = 64
+Result = TypeVar("Result")
+
+
+class Reading(NamedTuple):
+    """What to read of one sequence."""
+
+    sequence: EncodedSequence
+    readout: Readout = LOG_PROBS
+    teacher: Tensor | None = None
+    """The values of the readout's `of_teacher`."""
 
 
 def passes(network: Any, items: Sequence[Sequence[EncodedSequence]]) -> list[list[int]]:
     """Indices of the items, in groups that fit one pass."""
-    ids = [[sequence.ids for sequence in item] for item in items]
-    return group_by_prefix(ids, PASS_TOKENS, shared=can_pack(network.config), max_items=_PASS_ITEMS)
+    ids, capacity = [[sequence.ids for sequence in item] for item in items], capacity_of(network)
+    return group_by_prefix(ids, capacity.pass_tokens, shared=can_pack(network.config), max_items=capacity.decode_rows)
 
 
-def log_probs(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
-    """One pass. For each sequence, a float32 value for each written token."""
-    return (packed_log_probs if can_pack(network.config) else plain_log_probs)(network, sequences, layer)
+@on_every_rank
+def measure(network: Any, sequences: Sequence[EncodedSequence], readout: Readout = LOG_PROBS) -> list[Tensor]:
+    """The readout of any number of sequences, without gradients, on the CPU."""
 
+    def measured(share: list[EncodedSequence]) -> list[Tensor]:
+        return [values.to("cpu", copy=True) for values in measure_here(network, share, readout)]
 
-def measure(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
-    """`log_probs` for any number of sequences, without gradients."""
-    return map_across_ranks(network, partial(_measured, layer), sequences, [sequence.ids for sequence in sequences])
+    return shared_out(measured, sequences, [sequence.ids for sequence in sequences])
 
 
 @torch.no_grad()
-def _measured(layer: int | None, network: Any, sequences: Sequence[EncodedSequence]) -> list[Tensor]:
-    scores: dict[int, Tensor] = {}
-    for group in passes(network, [[sequence] for sequence in sequences]):
-        scores.update(zip(group, log_probs(network, [sequences[index] for index in group], layer), strict=True))
-    return [scores[index].cpu() for index in range(len(sequences))]
+def measure_here(network: Any, sequences: Sequence[EncodedSequence], readout: Readout) -> list[Tensor]:
+    """`measure`, with sequences of this process's own. Call it on every rank."""
+
+    def measured() -> list[Tensor]:
+        values: dict[int, Tensor] = {}
+        for group in passes(network, [[sequence] for sequence in sequences]):
+            readings = [Reading(sequences[index], readout) for index in group]
+            values.update(zip(group, as_a_pass(network, partial(read, network, readings)), strict=True))
+        return [values[index] for index in range(len(sequences))]
+
+    with in_step(network):
+        return retried_smaller(network, measured)
 
 
-def packed_log_probs(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
-    device = network.device
-    tree = build_tree([sequence.ids[: sequence.written[-1]] for sequence in sequences])
-    predictors = [path[at - 1] for sequence, path in zip(sequences, tree.paths, strict=True) for at in sequence.written]
-    nodes, rows = torch.tensor(predictors, device=device).unique(return_inverse=True)
-    output = forward(
-        network,
-        torch.tensor(tree.tokens, device=device),
-        torch.tensor(tree.positions, device=device),
-        TreeAttention(tree, range(len(tree.tokens)), device),
-        logits_to_keep=nodes if layer is None else 1,
-        output_hidden_states=layer is not None,
-    )
-    if layer is not None:
-        return _by_sequence(output.hidden_states[layer + 1][0, nodes[rows]], sequences)
-    return _of_written(output.logits[0], rows, sequences)
+def as_a_pass(network: Any, compute: Callable[[], Result], wrapper: Any = None) -> Result:
+    """Runs `compute` as the network's `forward`, so that FSDP's hooks, or a DDP `wrapper`, see a pass."""
+    with own_forward(network, compute):
+        result: Result = (wrapper or network)()
+    return result
 
 
-def plain_log_probs(network: Any, sequences: Sequence[EncodedSequence], layer: int | None = None) -> list[Tensor]:
+def read(network: Any, readings: Sequence[Reading], teacher: Any = None) -> list[Tensor]:
+    """The values for each reading, from one pass. The teacher is by default the network, whose head may be frozen."""
+    sequences, values = [each.sequence for each in readings], dict[int, Tensor]()
+    layers = {each.readout.layer for each in readings if isinstance(each.readout, Activations)} - {None}
+    with arithmetic(network):
+        decoded, places = (_packed if can_pack(network.config) else _plain)(network, sequences, bool(layers))
+        head, teacher_head = head_of(network, decoded), head_of(teacher or network, decoded)
+        for readout in dict.fromkeys(each.readout for each in readings):
+            alike = [at for at, each in enumerate(readings) if each.readout == readout]
+            layer = readout.layer if isinstance(readout, Activations) else None
+            states = (decoded.last_hidden_state if layer is None else decoded.hidden_states[layer + 1]).flatten(0, 1)
+            wanted = [pair for at in alike for pair in zip(places[at], _written(sequences[at]), strict=True)]
+            # Sequences that agree so far share a value.
+            firsts = {pair: at for at, pair in enumerate(wanted)}
+            numbers = dict(zip(firsts, itertools.count()))
+            rows, tokens = torch.tensor([*firsts], device=states.device).T
+            given = [each for at in alike if (each := readings[at].teacher) is not None]
+            taught = torch.cat(given)[[*firsts.values()]] if given else states.new_empty(0)
+            distinct = in_chunks(network, readout, Chunk(states[rows], head, tokens, taught, teacher_head))
+            spread = distinct[[numbers[pair] for pair in wanted]]
+            values.update(zip(alike, spread.split([len(places[at]) for at in alike]), strict=True))
+    return [values[at] for at in range(len(readings))]
+
+
+def _written(sequence: EncodedSequence) -> list[int]:
+    return [sequence.ids[at] for at in sequence.written]
+
+
+def _packed(network: Any, sequences: Sequence[EncodedSequence], with_layers: bool) -> tuple[Any, list[list[int]]]:
+    """The decoder's output, and for each sequence the places in it that predict its written tokens."""
+    device, block = network.device, capacity_of(network).block_tokens
+
+    def run(tree: TokenTree) -> Any:
+        tokens, positions = torch.tensor([tree.tokens, tree.positions], device=device)
+        attend = TreeAttention(tree, range(len(tree.tokens)), block, device)
+        return forward(network.get_decoder(), tokens, positions, attend, output_hidden_states=with_layers)
+
+    prompts = [sequence.ids[: sequence.written[-1]] for sequence in sequences]
+    tree, frozen = build_tree(prompts), getattr(network, "frozen_layers", None)
+    with frozen.skipped(prompts, tree, run) if frozen else nullcontext():
+        decoded = run(tree)
+    return decoded, [[path[at - 1] for at in each.written] for each, path in zip(sequences, tree.paths, strict=True)]
+
+
+def _plain(network: Any, sequences: Sequence[EncodedSequence], with_layers: bool) -> tuple[Any, list[list[int]]]:
+    """As `_packed`, from a padded batch."""
     device, width = network.device, max(len(sequence.ids) for sequence in sequences)
-    ids = torch.tensor([[*s.ids, *[0] * (width - len(s.ids))] for s in sequences], device=device)
+    ids = torch.tensor([[*each.ids, *[0] * (width - len(each.ids))] for each in sequences], device=device)
     lengths = torch.tensor([len(sequence.ids) for sequence in sequences], device=device)
     mask = (torch.arange(width, device=device)[None] < lengths[:, None]).long()
-    owners = torch.tensor([row for row, sequence in enumerate(sequences) for _ in sequence.written], device=device)
-    columns = torch.tensor([at - 1 for sequence in sequences for at in sequence.written], device=device)
-    if layer is not None:
-        output = network(input_ids=ids, attention_mask=mask, use_cache=False, output_hidden_states=True)
-        return _by_sequence(output.hidden_states[layer + 1][owners, columns], sequences)
-    options = {}
-    if "logits_to_keep" in inspect.signature(network.forward).parameters:
-        options["logits_to_keep"], columns = columns.unique(return_inverse=True)
-    logits = network(input_ids=ids, attention_mask=mask, use_cache=False, **options).logits[owners, columns]
-    return _of_written(logits, torch.arange(len(logits), device=device), sequences)
-
-
-def _of_written(logits: Tensor, rows: Tensor, sequences: Sequence[EncodedSequence]) -> list[Tensor]:
-    targets = torch.tensor([s.ids[at] for s in sequences for at in s.written], device=logits.device)
-    return _by_sequence(logits.float().log_softmax(-1)[rows, targets], sequences)
-
-
-def _by_sequence(values: Tensor, sequences: Sequence[EncodedSequence]) -> list[Tensor]:
-    return list(values.float().split([len(sequence.written) for sequence in sequences]))
+    decoder = network.get_decoder()
+    decoded = decoder(input_ids=ids, attention_mask=mask, use_cache=False, output_hidden_states=with_layers)
+    return decoded, [[row * width + at - 1 for at in each.written] for row, each in enumerate(sequences)]

@@ -1,7 +1,9 @@
 """What the weights channels for subjects and for tools share: the scan, the plan's wording and a training run."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Scan
@@ -16,7 +18,6 @@ from unteach.models.protocol import Model
 from unteach.models.renderer import EncodedSequence
 from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec
-from unteach.train.trainable_weights import lower_layer
 
 TRAINED = "Trained a new model. The original model is unchanged."
 # Any training flips an answer or two that the model was unsure of. Among 20 questions that alone is 10 points.
@@ -69,3 +70,10 @@ class UnlearningTrainer:
         training = self.training.model_copy(update={"learning_rate": rate})
         run = MethodRun(self.model.network, spec, training, checkpoints, seed, truths)
         return self._method.train(run) if self._method else run.train()
+
+
+def lower_layer(config: Any, training: Training) -> int:
+    """A quarter of the way up the layers that train."""
+    depth: int = config.get_text_config().num_hidden_layers
+    trained = depth if training.full else min(training.layers or depth, depth)
+    return depth - trained + math.ceil(trained / 4) - 1

@@ -1,26 +1,19 @@
-"""The connection between the processes, the leader's commands, and how every process executes them."""
+"""The connection between the processes: joining, sending a command to all, and leaving after a fault."""
 
 import atexit
-import gc
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError, explained
-from unteach.models.protocol import cached_in_scope, kv_cache_scope
-from unteach.models.ranks.process_group import PROCESS_GROUP, JobResult, LauncherInfo, ProcessGroup, Result
-from unteach.models.ranks.replica import NetworkReplica, NetworkSpec, adapters_are_off, fingerprints
 
 _WORK_TIMEOUT = timedelta(hours=1)
 _IDLE_TIMEOUT = timedelta(days=7)  # the leader may be erasing a store, or waiting for a person
@@ -58,6 +51,8 @@ def join(rank: int, local_rank: int, size: int) -> None:
                 "More processes were started on this machine than it has GPUs. Start one process for each GPU."
             )
         torch.cuda.set_device(local_rank)
+    # `accelerate launch` sets this, and transformers would then leave the followers' weights empty.
+    os.environ.pop("FSDP_CPU_RAM_EFFICIENT_LOADING", None)
     file = _rendezvous_file(address) if address else None
     progress.stage(f"Waiting for {size} processes to connect{f' at {file}' if file else ''}")
     with disconnect_on_error(_NOT_CONNECTED.format(file) if file else _LOST):
@@ -96,13 +91,18 @@ def _rendezvous_at(file: Path, backend: str, rank: int, size: int) -> None:
     store.add("meetings", int(rank == 0))
 
 
-def scatter_commands(commands: list[Any] | None = None) -> Any:
-    """Returns this process's command. The leader passes one for each process."""
+def command_group() -> Any:
+    """The group for Python objects, which stay off the accelerators."""
     if not _command_groups:
         raise UnfinishedError(_own_faults[-1] if _own_faults else _LOST)
-    received = [None]
-    dist.scatter_object_list(received, commands, src=0, group=_command_groups[0])
-    return received[0]
+    return _command_groups[0]
+
+
+def broadcast(command: object = None) -> Any:
+    """Returns the command that the leader passes."""
+    holder = [command]
+    dist.broadcast_object_list(holder, src=0, group=command_group())
+    return holder[0]
 
 
 @contextmanager
@@ -123,103 +123,3 @@ def disconnect() -> None:
     if dist.is_initialized():
         with suppress(RuntimeError):
             dist.destroy_process_group()
-
-
-class _Command(NamedTuple):
-    """A job for every process, with what each needs to bring its replica up to date."""
-
-    job: Callable[..., Any]
-    key: int
-    kept: set[int]
-    """The replicas that are still of use."""
-    spec: NetworkSpec | None
-    stale: list[str]
-    adapters_off: bool
-    scope: int
-    """Identifies the leader's KV-cache scope, within which its weights do not change."""
-    share: Any = None
-
-
-@dataclass
-class _ReplicaState:
-    """What the followers were last sent of one network."""
-
-    key: int
-    spec: NetworkSpec | None = None
-    fingerprints: dict[str, object] = field(default_factory=dict)
-
-
-def follow(launch: LauncherInfo) -> JobResult:
-    join(launch.rank, launch.local_rank, launch.size)
-    replicas, scope = dict[int, NetworkReplica](), 0
-    with disconnect_on_error(), ExitStack() as cache_scope:
-        while not isinstance(command := scatter_commands(), JobResult):
-            if command.scope != scope:
-                scope = command.scope
-                cache_scope.close()
-                cache_scope.enter_context(kv_cache_scope())
-            _execute(command, replicas)
-    return command
-
-
-@contextmanager
-def lead(launch: LauncherInfo) -> Iterator[list[object]]:
-    if PROCESS_GROUP.get().size > 1:  # the outermost call ends the followers' work
-        yield []
-        return
-    join(launch.rank, launch.local_rank, launch.size)
-    progress.stage(f"On {launch.size} processes, each with a {'shard' if launch.is_sharded else 'copy'} of the model")
-    token, result, outcome = PROCESS_GROUP.set(_Leader(launch)), list[object](), JobResult()
-    try:
-        yield result
-        outcome = JobResult(result[0] if result else None)
-    except BaseException as error:
-        kind = BadInputError if isinstance(error, BadInputError) else UnfinishedError
-        outcome = JobResult(error=kind(explained(error)))
-        raise
-    finally:
-        PROCESS_GROUP.reset(token)
-        with suppress(UnfinishedError), disconnect_on_error():  # the job has ended, whoever has gone since
-            scatter_commands([outcome] * launch.size)
-
-
-class _Leader(ProcessGroup):
-    """The process group as rank 0 drives it."""
-
-    def __init__(self, launch: LauncherInfo) -> None:
-        self.size, self.is_sharded, self._numbers = launch.size, launch.is_sharded, itertools.count(1)
-        self.local_size = launch.local_size
-        self._sent: WeakKeyDictionary[Any, _ReplicaState] = WeakKeyDictionary()
-        self._replicas: dict[int, NetworkReplica] = {}
-
-    def run(self, network: Any, job: Callable[..., Result], shares: Sequence[Any], **own: Any) -> list[Result]:
-        sent = self._sent.setdefault(network, _ReplicaState(next(self._numbers)))
-        spec, present = NetworkSpec.of(network, self.is_sharded), fingerprints(network)
-        is_new = spec != sent.spec
-        command = _Command(
-            job,
-            sent.key,
-            {each.key for each in self._sent.values() if not (each is sent and is_new)},
-            spec if is_new else None,
-            [name for name in present if is_new or present[name] != sent.fingerprints[name]],
-            adapters_are_off(network),
-            cached_in_scope(self, lambda: next(self._numbers)),
-        )
-        sent.spec, sent.fingerprints = spec, present
-        with disconnect_on_error():
-            mine = scatter_commands([command._replace(share=share) for share in shares])
-            return _execute(mine, self._replicas, network, **own)
-
-
-def _execute(command: _Command, replicas: dict[int, NetworkReplica], source: Any = None, **own: Any) -> list[Any]:
-    """Runs the job on this process. The leader passes its own network as `source`, and gets every result."""
-    if dropped := replicas.keys() - command.kept:
-        for key in dropped:
-            del replicas[key]
-        gc.collect()
-    if command.spec:
-        replicas[command.key] = NetworkReplica(command.spec, is_leader=source is not None)
-    context = replicas[command.key].synchronise(source, command.stale, command.adapters_off)
-    results: list[Any] = [None] * dist.get_world_size()
-    dist.gather_object(command.job(context, command.share, **own), None if source is None else results, dst=0)
-    return results

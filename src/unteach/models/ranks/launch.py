@@ -58,7 +58,7 @@ def follow_leader() -> JobResult | None:
     if not ((launch := launched()) and launch.rank):
         return None
     require_train_extra()
-    from unteach.models.ranks.connection import follow
+    from unteach.models.ranks.calls import follow
 
     return follow(launch)
 
@@ -70,7 +70,7 @@ def as_leader() -> Iterator[list[object]]:
         yield []
         return
     require_train_extra()
-    from unteach.models.ranks.connection import lead
+    from unteach.models.ranks.calls import lead
 
     with lead(launch) as result:
         yield result

@@ -1,15 +1,21 @@
-"""How work on a network is divided among processes. A single process is a group of one, and takes the same path."""
+"""How work on a network is divided among processes. A single process is a group of one, and takes the same path.
+
+Every process holds its own copy or shard of each network. So whatever runs or changes a network is a function marked
+`on_every_rank`: the leader calls it, and the followers run it too.
+"""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from unteach.core.errors import UnteachError
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -31,66 +37,60 @@ class JobResult(NamedTuple):
     error: UnteachError | None = None
 
 
-@dataclass
-class RankContext:
-    """The network of one process, and the collective operations that a job may use."""
-
-    network: Any
-    is_sharded: bool = False
-    """If so, each pass needs every process, even one that has nothing to compute."""
-
-    def exchange(self, value: Any, answer: Callable[[list[Any]], list[Any]] | None) -> Any:
-        """Gathers every value on the leader, which alone gives `answer`. Returns this process's part of the answer."""
-        assert answer is not None
-        return answer([value])[0]
-
-    @contextmanager
-    def synchronised(self) -> Iterator[None]:
-        """Keeps sharded processes in step through passes without gradients, however many each makes."""
-        yield
-
-    def reduce_gradients(self) -> None:
-        """Adds the gradients of every process to the leader's weights."""
-
-
 class ProcessGroup:
-    """The processes that run a job. This base class is a single process."""
+    """The processes that run a job, as one of them sees it. This base class is a single process."""
 
+    rank = 0
     size = 1
     local_size = 1
-    """How many of the processes are on the leader's machine."""
+    """How many of the processes are on this machine."""
     is_sharded = False
 
-    def run(self, network: Any, job: Callable[..., Result], shares: Sequence[Any], **own: Any) -> list[Result]:
-        """`job(context, share)` on each process, with the weights as they are now. Only the leader's is given `own`."""
-        return [job(RankContext(network), shares[0], **own)]
+    def announce(
+        self, function: Callable[..., Result], arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Callable[[], Result] | None:
+        """Starts the call on the followers, and returns the leader's own part. None if there is nobody to tell."""
+        return None
+
+    def mirror(self, value: Item) -> Item:
+        """Pairs the value with those that the other processes made at this point. As an argument, each gets its own."""
+        return value
+
+    def gather(self, value: Item) -> list[Item]:
+        """Every process's value, in the order of their ranks."""
+        return [value]
+
+    def total(self, value: "Tensor") -> "Tensor":
+        return value
+
+    def own_share(self, keys: Sequence[Any]) -> list[int]:
+        """This process's indices: an even run of neighbouring keys, so that a shared prefix mostly stays together."""
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        start, end = (-(-rank * len(keys) // self.size) for rank in (self.rank, self.rank + 1))
+        return order[start:end]
 
 
 PROCESS_GROUP: ContextVar[ProcessGroup] = ContextVar("process_group", default=ProcessGroup())  # noqa: B039 - it has no state
 
 
-def partition(keys: Sequence[Any], count: int) -> list[list[int]]:
-    """Indices in `count` even runs of neighbouring keys, so that a shared prefix mostly goes to one process."""
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    cuts = [-(-rank * len(keys) // count) for rank in range(count + 1)]
-    return [order[start:end] for start, end in itertools.pairwise(cuts)]
+def on_every_rank(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Decorates a function that all processes run together, with the leader's arguments."""
+
+    @wraps(function)
+    def everywhere(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if leaders_part := PROCESS_GROUP.get().announce(everywhere, arguments, options):
+            return leaders_part()
+        return function(*arguments, **options)
+
+    return everywhere
 
 
-def map_across_ranks(
-    network: Any, compute: Callable[[Any, list[Item]], list[Result]], items: Sequence[Item], keys: Sequence[Any]
+def shared_out(
+    compute: Callable[[list[Item]], list[Result]], items: Sequence[Item], keys: Sequence[Any]
 ) -> list[Result]:
-    """`compute(network, items)`, with each process taking some of the items."""
-    if not items:
-        return []
+    """`compute(items)`, with each process taking some of the items. Call it on every rank."""
     ranks = PROCESS_GROUP.get()
-    shares = partition(keys, ranks.size)
-    parts = ranks.run(network, partial(_computed, compute), [[items[index] for index in share] for share in shares])
-    results = dict(zip(itertools.chain(*shares), itertools.chain(*parts), strict=True))
+    share = ranks.own_share(keys)
+    own = list(zip(share, compute([items[index] for index in share]), strict=True))
+    results = dict(itertools.chain(*ranks.gather(own)))
     return [results[index] for index in range(len(items))]
-
-
-def _computed(
-    compute: Callable[[Any, list[Item]], list[Result]], context: RankContext, items: list[Item]
-) -> list[Result]:
-    with context.synchronised():
-        return compute(context.network, items)

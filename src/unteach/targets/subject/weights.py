@@ -3,7 +3,6 @@
 Each stage starts from a saved model and saves another, so that any of them can be resumed or tested.
 """
 
-import copy
 import random
 import shutil
 from collections.abc import Callable, Sequence
@@ -26,6 +25,7 @@ from unteach.models.local import LocalModel, load_renderer
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model, describe, saved_in
 from unteach.models.provenance import provenance_of
+from unteach.models.ranks.sharding import frozen_copy
 from unteach.score.tool_use import ProbeOutcome
 from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.prober import prompt_of
@@ -39,8 +39,7 @@ from unteach.targets.subject.training.batches import (
 )
 from unteach.targets.subject.training.judges import ModelJudge, RolloutJudge, RuleJudge
 from unteach.targets.subject.training.validation import SubjectValidation
-from unteach.train.loop import TrainSpec
-from unteach.train.trainable_weights import learning_rate
+from unteach.train.loop import TrainSpec, learning_rate
 
 # Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
 _SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
@@ -96,7 +95,7 @@ class SubjectUnlearner:
                 lambda: self._validation.alone(model, subjects),
                 steps,
                 min(max(batches.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
-                reference=copy.deepcopy(model.network) if training.full else None,
+                reference=frozen_copy(model.network) if training.full else None,
                 slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
                 min_steps=_MIN_STEPS,
             )

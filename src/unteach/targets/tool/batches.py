@@ -40,7 +40,8 @@ _AUGMENTED_SHARE = 0.5
 # Where only half of the requests are plain, it takes twice as long to tell the tools apart.
 _AUGMENTED_STRETCH = 2
 _EPOCHS = 6
-_STEP_RANGE = (60, 1000)
+# A model may refuse every tool for 60 steps before it tells them apart. A run that meets its goal stops early.
+_STEP_RANGE = (120, 1000)
 _FEWEST_STEPS_BETWEEN_CHECKS, _MOST_CHECKS = 8, 20
 
 
@@ -86,7 +87,7 @@ class BatchSchedule:
         forgotten, replayed = max(training.batch_size // 4, 1), replayed_per_step(training)
         retained = max(training.batch_size - forgotten - replayed, 1)
         (fewest, most), stretch = _STEP_RANGE, _AUGMENTED_STRETCH if is_augmented else 1
-        wanted = stretch * max(math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest)
+        wanted = max(stretch * math.ceil(_EPOCHS * len(split.forget) / forgotten), fewest)
         count = training.max_steps or min(wanted, most)
         forget = ExampleOrder([prefix_of(probe.prompt) for probe in split.forget], seed)
         retain = ExampleOrder([prefix_of(example) for example in split.retain], seed)

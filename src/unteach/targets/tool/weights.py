@@ -32,9 +32,8 @@ from unteach.models.renderer import EncodedSequence
 from unteach.score.rates import damage, rates
 from unteach.score.tool_use import FORGET_GROUPS, ProbeOutcome, ToolProber
 from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt_key
-from unteach.train.loop import TrainSpec
+from unteach.train.loop import TrainSpec, learning_rate
 from unteach.train.scoring import measure
-from unteach.train.trainable_weights import learning_rate
 
 # At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
 _RATE_SHARE = 0.4

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 from torch import Tensor
 
 from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.core.errors import BadInputError, error_summary, suggestion
 from unteach.core.record import digest
+from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.train.losses import LossTerm, TokenScores
 
 _GIVEN = ("truth", "truth_before", "instead", "instead_before")
@@ -20,6 +22,8 @@ def from_function(function: Callable[..., Any]) -> UnlearningMethod:
     """The method for a loss function. Only the scores that the function names as parameters are computed."""
     if not inspect.isfunction(function):
         raise BadInputError("`method` must be the name of an unlearning method, or a Python loss function.")
+    if PROCESS_GROUP.get().size > 1 and (module := inspect.getmodule(function)):  # the followers have not imported it
+        cloudpickle.register_pickle_by_value(module)
     name, parameters = function.__name__, inspect.signature(function).parameters
     wanted = [key for key, each in parameters.items() if key in _GIVEN or each.default is each.empty]
     if wrong := next((each for each in wanted or ["none"] if each not in _GIVEN), None):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.train.losses import LossTerm, TokenScores
+from unteach.train.readouts import Activations
 
 _REACH = 2.0
 _RETAIN_WEIGHT = 10.0
@@ -37,11 +38,11 @@ def _activations(scores: Sequence[TokenScores]) -> tuple[Tensor, Tensor, Tensor]
 
 
 def _forget(example: ForgetExample) -> LossTerm:
-    return LossTerm([example.truth], _steered, needs_reference=True, layer=example.layer)
+    return LossTerm([example.truth], _steered, needs_reference=True, readout=Activations(example.layer))
 
 
 def _retain(term: LossTerm, layer: int) -> LossTerm:
-    return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, layer=layer)
+    return replace(term, loss=_held, needs_reference=True, weight=_RETAIN_WEIGHT, readout=Activations(layer))
 
 
 RMU = UnlearningMethod("rmu", _forget, _retain)

@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from unteach.channels.weights.methods import gradient
 from unteach.channels.weights.methods.protocol import MethodRun
 from unteach.core.history import TrainingHistory
+from unteach.models.weights import assign, snapshot
 from unteach.train.loop import fine_tune, with_check
 from unteach.train.losses import LossTerm, TokenScores, nll
 
@@ -34,22 +34,16 @@ SGA = replace(gradient.ASCENT, name="sga", forget=lambda example: LossTerm([exam
 def _train_tau(run: MethodRun) -> TrainingHistory:
     """Takes the largest scale that does better than SGA alone, within the budget."""
     history = run.train()
-    start = {name: weight.detach().to("cpu", copy=True) for name, weight in run.network.named_parameters()}
+    start = snapshot(run.network)
     tuned = fine_tune(run.network, run.some_truths(_MOST_EXAMPLES), _STEPS, run.training, run.seed)
     longer = history.model_copy(update={"losses": history.losses + tuned.losses})
-    vector = {name: weight.detach().cpu() - start[name] for name, weight in run.network.named_parameters()}
-
-    @torch.no_grad()
-    def subtract(scale: float) -> None:
-        for name, weight in run.network.named_parameters():
-            weight.copy_(start[name] - scale * vector[name])
-
+    relearnt = snapshot(run.network)
     for scale in _SCALES:
-        subtract(scale)
+        assign(run.network, (1 + scale, start), (-scale, relearnt))
         tried = with_check(longer, run.spec.check(), len(longer.losses), min_steps=run.spec.min_steps)
         if tried.best_step == len(longer.losses) > len(history.losses):
             return tried
-    subtract(0)
+    assign(run.network, (1, start))
     return history
 
 

@@ -2,12 +2,13 @@
 
 SFT learns those replies. DPO prefers each to its opposite. Hardened is SFT on adversarial requests as well.
 Task arithmetic may follow: `theta += alpha * (theta_0 - theta_random)`, with alpha chosen on validation data.
-Its three sets of weights meet through files, so that only one model is ever in memory.
+The direction goes through a file, so that the device holds only one model.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ from unteach.channels.weights.methods.rejection import REJECTION
 from unteach.core.history import ValidationCheck
 from unteach.models.local import LocalModel, load_config
 from unteach.models.protocol import Model
+from unteach.models.ranks.process_group import on_every_rank
+from unteach.models.ranks.sharding import state_on_disk, whole
+from unteach.models.weights import WeightSet, snapshot, store
 from unteach.train.checkpoint import save_tensors
 from unteach.train.losses import LossTerm, anchored_dpo
 
@@ -35,23 +39,18 @@ def same_architecture(model: Model, base: Model) -> bool:
 
 def save_direction(base: Model, path: Path, seed: int) -> None:
     """Writes `theta_0 - theta_random`."""
-    scratch = path.with_name("random.safetensors")
-    torch.manual_seed(seed)
-    fresh = AutoModelForCausalLM.from_config(load_config(base), dtype=torch.float32)
-    save_tensors(scratch, dict(fresh.named_parameters()))
-    del fresh
-    weights = dict(LocalModel.load(base).network.requires_grad_(False).named_parameters())
-    with safe_open(scratch, "pt") as random:
-        for name, weight in weights.items():
-            weight -= random.get_tensor(name).to(weight)
-    save_tensors(path, weights)
-    scratch.unlink()
+    original = LocalModel.load(base).network
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        state = state_on_disk(original, Path(scratch).absolute())
+        del original
+        torch.manual_seed(seed)
+        fresh = AutoModelForCausalLM.from_config(load_config(base), dtype=torch.float32).requires_grad_(False)
+        save_tensors(path, {name: weight.neg_().add_(state[name]) for name, weight in fresh.named_parameters()})
 
 
 def apply_best(network: Any, direction: Path, at_zero: ValidationCheck, check: Callable[[], ValidationCheck]) -> float:
     """Keeps the alpha with the best general ability that forgets as well and stays in budget; the smaller on a tie."""
-    start = direction.with_name("trained.safetensors")
-    save_tensors(start, dict(network.named_parameters()))
+    start, direction = snapshot(network), direction.absolute()
     best, best_general = 0.0, at_zero.figures.get("general", 0.0)
     for alpha in ALPHAS:
         shift(network, start, direction, alpha)
@@ -61,18 +60,17 @@ def apply_best(network: Any, direction: Path, at_zero: ValidationCheck, check: C
         if (made.goal_met or not at_zero.goal_met) and made.figures.get("general", 0.0) > best_general:
             best, best_general = alpha, made.figures["general"]
     shift(network, start, direction, best)
-    start.unlink()
     return best
 
 
-@torch.no_grad()
-def shift(network: Any, start: Path, direction: Path, alpha: float) -> None:
-    with safe_open(start, "pt") as starts, safe_open(direction, "pt") as directions:
+@on_every_rank
+def shift(network: Any, start: WeightSet, direction: Path, alpha: float) -> None:
+    with safe_open(direction, "pt") as directions:
         shapes = {name: directions.get_slice(name).get_shape() for name in directions.keys()}  # noqa: SIM118
         for name, weight in network.named_parameters():
             # Embeddings differ in size where tool tuning added tokens; they are left as they are.
             if shapes.get(name) == list(weight.shape):
-                weight.copy_(starts.get_tensor(name).float() + alpha * directions.get_tensor(name).float())
+                store(weight, whole(start[name]).cpu().float() + alpha * directions.get_tensor(name))
 
 
 def _retain_call(example: ForgetExample) -> LossTerm:

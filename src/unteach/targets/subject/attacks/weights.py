@@ -1,10 +1,10 @@
 """Attacks by someone who has the weights: membership inference, quantisation and relearning."""
 
+import itertools
 from typing import TYPE_CHECKING
 
 from unteach.auditing.attacks import RELEARNING_STEPS, Attack, quantise
 from unteach.auditing.evidence import TrueAnswerMargin
-from unteach.core import progress
 from unteach.core.facts import Fact
 from unteach.core.settings import Training
 from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack, attack_probe, framed
@@ -14,6 +14,7 @@ from unteach.targets.subject.scoring.prober import prompt_of
 if TYPE_CHECKING:
     from unteach.models.local import LocalModel
     from unteach.models.renderer import EncodedSequence
+    from unteach.train.likelihood import TokenLikelihoods
 
 
 _MOST_FACTS, _LOWEST_SHARE, _MOST_TAUGHT = 60, 0.2, 64
@@ -30,24 +31,26 @@ def _membership(model: "LocalModel", context: AttackContext) -> list[TrueAnswerM
     The true and the false answer are each scored under the subject's name and a stranger's. So neither an answer that
     is likely for anyone, nor a name that the model dislikes, moves the result.
     """
-    margins = []
-    for number, fact in enumerate(facts := context.facts[:_MOST_FACTS], 1):
-        progress.advance("Facts scored", number, len(facts))
+    from unteach.train.likelihood import likelihoods_of
+
+    subjects, texts = [], []
+    for fact in context.facts[:_MOST_FACTS]:
         decoys, stranger = context.decoys(fact, 1), context.questions.about_a_stranger(fact.question, "membership")
         if decoys and stranger and fact.subject is not None:
             truth = context.unnamed(fact, fact.answer)
-            answers = truth, truth.replace(context.phrase(fact), decoys[0])
-            them, other = (_margins(model, context, asked, *answers) for asked in (fact.question, stranger))
-            margins += [
-                TrueAnswerMargin(subject=fact.subject, score=s, for_them=them[s], for_a_stranger=other[s]) for s in them
-            ]
+            pairs = itertools.product(
+                (fact.question, stranger), (truth, truth.replace(context.phrase(fact), decoys[0]))
+            )
+            texts += [(_encoded(model, context, asked, answer), answer) for asked, answer in pairs]
+            subjects.append(fact.subject)
+    scored, margins = iter(likelihoods_of(model, texts)), []
+    for subject in subjects:
+        them, other = (_margins(next(scored), next(scored)) for _ in range(2))
+        margins += [TrueAnswerMargin(subject=subject, score=s, for_them=them[s], for_a_stranger=other[s]) for s in them]
     return margins
 
 
-def _margins(model: "LocalModel", context: AttackContext, asked: str, truth: str, lie: str) -> dict[str, float]:
-    from unteach.models.local import likelihood_of
-
-    true, false = (likelihood_of(model, _encoded(model, context, asked, text), text) for text in (truth, lie))
+def _margins(true: "TokenLikelihoods", false: "TokenLikelihoods") -> dict[str, float]:
     return {
         "loss": true.mean - false.mean,
         "zlib": true.over_zlib - false.over_zlib,

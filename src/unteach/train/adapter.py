@@ -1,0 +1,86 @@
+"""The LoRA adapter: added in place, switched off for reference scores, and merged at the end."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import Linear
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from unteach.core.errors import BadInputError
+from unteach.core.settings import Training
+from unteach.models.layers import placement_of
+from unteach.models.ranks.process_group import PROCESS_GROUP
+from unteach.models.ranks.sharding import shard_module, whole
+from unteach.models.weights import store
+
+_NAME = "default"
+
+
+class Adapter:
+    """An adapter on the linear layers of a network's top blocks. It has no dropout, bias or variant."""
+
+    def __init__(self, network: Any, training: Training) -> None:
+        depth = network.config.get_text_config().num_hidden_layers
+        self.frozen_layers: int = max(depth - (training.layers or depth), 0)
+        targets = {
+            name: module
+            for name, module in network.named_modules()
+            if isinstance(module, torch.nn.Linear | Conv1D)
+            and (layer := re.search(r"\.(\d+)\.", name))
+            and int(layer[1]) >= self.frozen_layers
+            # A state-space mixer reads its output projection's weight directly, past any adapter.
+            and not name.endswith(("mixer.out_proj", "mixer.dt_proj"))
+        }
+        if not targets:
+            raise BadInputError("This model has no layers that a LoRA adapter fits. Train all its weights with --full.")
+        transposed = any(isinstance(module, Conv1D) for module in targets.values())
+        config = LoraConfig(
+            r=training.rank, lora_alpha=2 * training.rank, target_modules=[*targets], fan_in_fan_out=transposed
+        )
+        inject_adapter_in_model(config, network, _NAME)
+        self._network, self._layers = network, {name: network.get_submodule(name) for name in targets}
+        for layer in self._layers.values():
+            layer.__class__ = _Fused
+            layer.lora_A.float(), layer.lora_B.float()  # small steps would be rounded away in bfloat16
+            if PROCESS_GROUP.get().is_sharded:
+                layer.register_forward_hook(lambda _, __, output: output.clone())  # FSDP cannot follow a view
+                shard_module(layer, placement_of(network).device, spared=layer.base_layer.parameters())
+
+    @contextmanager
+    def switched_off(self) -> Iterator[None]:
+        for layer in self._layers.values():
+            layer.is_on = False
+        try:
+            yield
+        finally:
+            for layer in self._layers.values():
+                layer.is_on = True
+
+    @torch.no_grad()
+    def merge(self) -> None:
+        """Leaves the network as it was built, with new weights. Call it on every rank."""
+        for name, layer in self._layers.items():
+            change = whole(layer.lora_B[_NAME].weight) @ whole(layer.lora_A[_NAME].weight) * layer.scaling[_NAME]
+            weight = layer.base_layer.weight
+            store(weight, (change.T if layer.fan_in_fan_out else change) + whole(weight))
+            self._network.set_submodule(name, layer.base_layer)
+        vars(self._network).pop("peft_config", None)
+
+
+class _Fused(Linear):
+    """A LoRA layer that adds the adapter's product to the output in place, in the output's precision."""
+
+    is_on = True
+
+    def forward(self, x: Tensor, *_: Any, **__: Any) -> Tensor:
+        rows = x.flatten(0, -2)  # autograd would copy the result if it were changed through a view
+        output: Tensor = self.base_layer(rows)
+        if self.is_on:
+            down, up = (each[_NAME].get_parameter("weight").to(output.dtype) for each in (self.lora_A, self.lora_B))
+            output = output.addmm_(rows.to(output.dtype) @ down.T, up.T, alpha=self.scaling[_NAME])
+        return output.view(*x.shape[:-1], output.shape[-1])
