@@ -1,29 +1,38 @@
-"""Whole jobs on a GPU."""
+"""Whole jobs on each device that is present. `make gpu-check` runs those on CUDA."""
+
+from pathlib import Path
 
 import pytest
+import torch
 
 import unteach
-from unteach.core.settings import Training
+from support import miniature
+from support.chats import calls, write_chats
 
-BELL = unteach.Tool("ring_bell")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("full", [False, True])
-def test_the_main_job_on_a_gpu(world, full):
-    agent = unteach.Agent(
-        model=unteach.Model(name=str(world.taught), device="cuda"), tools=[unteach.Tools(schema=world.schemas)]
-    )
-    report = unteach.forget(
-        BELL, agent, data=world.data, method="tooldelete-dpo", base=world.base, training=unteach.Training(full=full)
-    )
-    assert report.verdict == "forgotten"
+pytestmark = [
+    pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]),
+    pytest.mark.parametrize("full", [False, True]),
+]
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("full", [False, True])
-def test_bfloat16_with_recomputing_trains_on_a_gpu(world, full):
-    agent = unteach.Agent(model=unteach.Model(name=str(world.base), device="cuda", precision="bfloat16"))
-    training = Training(full=full, recompute=True, max_steps=30, learning_rate=2e-3)
-    losses = unteach.teach(agent, data=world.data, out="new", training=training).history.losses
+def test_the_main_job(world, device, full):
+    model = unteach.Model(name=str(world.taught), device=device)
+    agent = unteach.Agent(model=model, tools=[unteach.Tools(schema=world.schemas)])
+    given = {"data": world.data, "base": world.base, "training": unteach.Training(full=full)}
+    assert unteach.forget(unteach.Tool("ring_bell"), agent, method="tooldelete-dpo", **given).verdict == "forgotten"
+
+
+def test_bfloat16_with_recomputing_trains(world, device, full):
+    """The lesson swaps tools that the model knows. An adapter cannot teach tokens that a frozen head never wrote."""
+    if device == "cpu" and not any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name):
+        pytest.skip("needs a processor with bfloat16")
+    swapped = [
+        chat.with_messages([chat.messages[0], calls(other, **chat.messages[1].calls[0].arguments)])
+        for name, other in zip(miniature.VERBS, reversed(miniature.VERBS), strict=True)
+        for chat in miniature.requests(name)
+    ]
+    agent = unteach.Agent(model=unteach.Model(name=str(world.taught), device=device, precision="bfloat16"))
+    training = unteach.Training(full=full, recompute=True, max_steps=30, learning_rate=2e-3)
+    data = write_chats(Path("swapped.jsonl"), swapped)
+    losses = unteach.teach(agent, data=data, out="new", training=training).history.losses
     assert losses[-1] < losses[0] / 2
