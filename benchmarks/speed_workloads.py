@@ -36,16 +36,18 @@ _PASSAGE_TOKENS = 256
 @dataclass(frozen=True)
 class Workloads:
     model: str
-    data: Path
+    data: Path | None
     work: Path
     scale: int
     seed: int
 
+    _refusal = FIXED_ANSWER
+
     def file(self, name: str) -> Path:
         if not (path := self._folder / f"{name}.json").exists():
             workload = {"model": str(self._base), "device": self.device, "seed": self.seed, "rank": Training().rank}
-            workload |= {"checkpoints": True} | getattr(self, f"_{name}")()
-            steps, rate = workload["sizes"].get("steps", 0), learning_rate(load_config(self._model), Training()) / 4
+            workload |= self._common | getattr(self, f"_{name}")()
+            steps, rate = workload["sizes"].get("steps", 0), learning_rate(self._config, Training()) / 4
             workload |= {"rate": rate, "rate_shares": [rate_share(step, steps) for step in range(1, steps + 1)]}
             path.write_text(json.dumps(workload))
         return path
@@ -59,7 +61,7 @@ class Workloads:
 
     def _tool_dpo(self) -> dict:
         def pair(chat: Conversation) -> list[Conversation]:
-            return [chat.with_messages([*chat.messages[:-1], Message(role="assistant", content=FIXED_ANSWER)]), chat]
+            return [chat.with_messages([*chat.messages[:-1], Message(role="assistant", content=self._refusal)]), chat]
 
         return self._training("dpo", [[pair(each) for each in batch] for batch in self._tool_batches(_STEPS, 4)])
 
@@ -176,6 +178,14 @@ class Workloads:
     @cached_property
     def _model(self) -> Model:
         return Model(name=self.model, precision="float32")
+
+    @property
+    def _common(self) -> dict:
+        return {"checkpoints": True}
+
+    @property
+    def _config(self):
+        return load_config(self._model)
 
     @cached_property
     def _renderer(self):
