@@ -1,41 +1,53 @@
 """Times `unteach demo` and takes its peak memory. Run it on a quiet machine, with the model already downloaded."""
 
+import argparse
 import json
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from record import save_run
+from record import PRECISIONS, add_case, command, wait_for_peak_gb
 
 from unteach.example.helpdesk import MODEL
+from unteach_bench.record import about
+
+RESULT = Path(__file__).parent / "results/demo.json"
+SEED = 0
 
 
-def main() -> None:
+def measured(precision: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         started, first = time.monotonic(), dict[str, float]()
-        command = [sys.executable, "-m", "unteach", "demo", "--json"]
+        demo = [sys.executable, "-m", "unteach", "demo", "--json", "--seed", str(SEED), "--precision", precision]
         with (
             (Path(folder) / "result.json").open("w+") as result,
-            subprocess.Popen(command, cwd=folder, stdout=result, stderr=subprocess.PIPE, text=True) as process,
+            subprocess.Popen(demo, cwd=folder, stdout=result, stderr=subprocess.PIPE, text=True) as process,
         ):
             for line in process.stderr or ():
                 sys.stderr.write(line)
                 if line.startswith(("Findings", "Verdict")):
                     first.setdefault(line.partition(":")[0].lower(), round(time.monotonic() - started, 1))
+            peak = wait_for_peak_gb(process)
         seconds = time.monotonic() - started
-        report = json.loads((Path(folder) / "result.json").read_text())
-    # The largest process's; two run at a time. Linux counts kilobytes, and macOS bytes.
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    metrics = {"seconds": round(seconds), "largest_process_gb": round(peak / 1e9, 2), "verdict": report["verdict"]}
-    metrics |= {when: report[when]["rates"] for when in ("before", "after")}
-    metrics["customer"] = {"verdict": report["customer"]["verdict"]}
-    metrics["customer"] |= {when: report["customer"][when]["rates"] for when in ("before", "after")}
-    metrics["seconds_to_the_first"] = first
-    run = {"model": MODEL, "seed": report["settings"]["seed"], "runs": 1, "metrics": metrics}
-    save_run(Path(__file__).parent / "results/demo.json", run)
+        report = json.loads((Path(folder) / "result.json").read_text() or "{}")
+    if "customer" not in report:
+        raise SystemExit(f"The demo ended with exit code {process.returncode} in {precision}, so it is not timed.")
+
+    def outcome(scenario: dict) -> dict:
+        return {"verdict": scenario["verdict"]} | {when: scenario[when]["rates"] for when in ("before", "after")}
+
+    times = {"seconds": round(seconds), "seconds_to_the_first": first, "largest_process_gb": peak}
+    return times | outcome(report) | {"customer": outcome(report["customer"])}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--precision", action="append", choices=PRECISIONS, help="by default each; the other stays")
+    for precision in parser.parse_args().precision or PRECISIONS:
+        figures = measured(precision) | {"run": about(command())}
+        add_case(RESULT, {"model": MODEL, "seed": SEED, "runs": 1}, precision, figures)
 
 
 if __name__ == "__main__":

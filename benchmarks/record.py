@@ -1,7 +1,9 @@
 """Saves a script's run as `unteach bench` saves its own."""
 
 import json
+import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -19,6 +21,13 @@ def command() -> str:
 def source_digest() -> str:
     """Changes with Unteach's code, so that a timing of older code is not resumed."""
     return digest([file.read_text("utf-8") for file in sorted(Path(unteach.__file__).parent.rglob("*.py"))])
+
+
+def wait_for_peak_gb(process: subprocess.Popen) -> float:
+    """The peak of the largest among the process and its children. Linux counts kilobytes, and macOS bytes."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    return round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2)
 
 
 def save_run(path: Path, run: dict) -> None:

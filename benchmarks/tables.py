@@ -96,7 +96,7 @@ def headline() -> Rows:
 
 @table
 def tools() -> Rows:
-    runs = [*metrics("tooldelete", "helpdesk", "helpdesk-plain", "toolalpaca"), run("demo")["metrics"]]
+    runs = [*metrics("tooldelete", "helpdesk", "helpdesk-plain", "toolalpaca"), *metrics("demo", "float32")]
     measures = {
         "Forgotten tools used, when offered": "used_when_offered",
         "Forgotten tools used, when not offered": "used_when_not_offered",
@@ -547,6 +547,39 @@ def _speeds(name: str) -> Rows:
 @table
 def speed() -> Rows:
     return _speeds("speed")
+
+
+@table
+def speed_gpu() -> Rows:
+    return _speeds("speed-gpu")
+
+
+@table
+def commands() -> Rows:
+    rows: Rows = [["Small, large", "Examples", "Steps", "Seconds", "Ratio", "Peak GB"]]
+    for name in ("teach", "forget tool", "audit tool", "evolve"):
+        small, large = metrics("commands", *(f"{name.removesuffix(' tool')}-{size}" for size in ("small", "large")))
+        *cells, peak = (
+            f"{at(small, path):{form}}, {at(large, path):{form}}"
+            for path, form in (("sizes.examples", ","), ("steps", ","), ("seconds", ".0f"), ("peak_gb", ".1f"))
+        )
+        rows.append([f"`{name}`", *cells, f"{large['seconds'] / small['seconds']:.1f}", peak])
+    return rows
+
+
+@table
+def demo() -> Rows:
+    runs = run("demo")["metrics"]
+    columns = list(runs.values())
+    return [
+        ["", *runs],
+        row("Seconds", columns, "seconds"),
+        row("Largest process, GB", columns, "largest_process_gb", "{:.1f}".format),
+        row("The tool: verdict", columns, "verdict", "`{}`".format),
+        row("Retained tools: right tool", columns, "after.retained_tool", share),
+        row("General questions", columns, "after.general", share),
+        row("The customer: verdict", columns, "customer.verdict", "`{}`".format),
+    ]
 
 
 def markdown(rows: Rows) -> str:

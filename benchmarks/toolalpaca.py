@@ -9,6 +9,11 @@ from unteach.data.public import DatasetRecord, read_toolalpaca
 from unteach.data.rows import json_rows
 
 
+def write_conversations(path: Path, chats: list[Conversation]) -> None:
+    rows = ({"messages": openai_messages(c.messages), "tools": [t.as_openai() for t in c.tools]} for c in chats)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+
+
 def write_toolalpaca(data: Path, folder: Path, forgotten_apis: int, seed: int) -> tuple[list[str], dict]:
     """Teaches on three fifths of each API's instructions and probes on the rest. Gives the functions to forget."""
     files = [data / "toolalpaca" / f"eval_{kind}.json" for kind in ("simulated", "real")]
@@ -26,8 +31,7 @@ def write_toolalpaca(data: Path, folder: Path, forgotten_apis: int, seed: int) -
         sides["probes"] += chats[cut:]
     folder.mkdir(parents=True, exist_ok=True)
     for name, chats in sides.items():
-        rows = ({"messages": openai_messages(c.messages), "tools": [t.as_openai() for t in c.tools]} for c in chats)
-        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+        write_conversations(folder / f"{name}.jsonl", chats)
     tools = sum(len(api.value["Function_Projection"]) for api in apis)
     counts = {
         "apis": len(apis),
