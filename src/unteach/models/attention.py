@@ -16,6 +16,8 @@ from unteach.models.tree import TokenTree
 _OURS = "unteach"
 # A GPU's kernel would otherwise make an aligned copy of the mask for each layer, and keep it for the gradient.
 _MASK_ALIGNMENT = 16
+# A CPU's fused attention gains nothing from bfloat16. Plain products do, but keep a weight for each query and key.
+_MOST_UNFUSED_KEYS = 1024
 
 # Every type here is tested against the plain pass. Others take that pass: a wrong mask would fail silently.
 PACKABLE_TYPES = {
@@ -109,8 +111,9 @@ class _Block:
         # A group's heads are folded into the rows, so that its keys are not copied for each.
         folded, key, value = query.flatten(1, 2), key.index_select(1, self.places), value.index_select(1, self.places)
         mask = self._masks[window]
-        if layer.cap:
-            attended = (layer.capped(folded @ key.mT) + mask).softmax(-1) @ value
+        is_slow_fused = query.is_cpu and query.dtype == torch.bfloat16 and len(self.places) <= _MOST_UNFUSED_KEYS
+        if layer.cap or is_slow_fused:
+            attended = layer.capped(folded @ key.mT).add_(mask).softmax(-1) @ value
         else:
             attended = scaled_dot_product_attention(folded[None], key[None], value[None], mask, scale=1)[0]
         return attended.reshape_as(query)

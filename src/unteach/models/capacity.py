@@ -32,7 +32,7 @@ class Capacity:
     """The limits on one piece of work."""
 
     pass_tokens: int
-    """In a pass, beyond its longest sequence."""
+    """In a pass, beyond a shared prefix."""
     block_tokens: int
     """The queries in one block of attention."""
     head_bytes: int
@@ -46,8 +46,8 @@ class Capacity:
 
 # Beyond these a device is no faster.
 CEILINGS = {
-    "cpu": Capacity(768, 256, 128 * _MB, _GB, 64, 1),
-    "mps": Capacity(768, 256, 128 * _MB, _GB, 64, 8),
+    "cpu": Capacity(512, 128, 96 * _MB, _GB, 64, 1),
+    "mps": Capacity(768, 256, 256 * _MB, _GB, 64, 8),
     "cuda": Capacity(4096, 1024, 2 * _GB, 16 * _GB, 256, 8),
 }
 

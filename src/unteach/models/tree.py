@@ -43,7 +43,7 @@ def group_by_prefix(
 ) -> list[list[int]]:
     """Indices of the items, in groups that fit one pass. The sequences of an item stay together.
 
-    With sharing, the longest sequence of a group is free, so that long documentation does not force groups of one.
+    What sharing saves is free, up to the longest sequence, so that long documentation does not force groups of one.
     """
     groups: list[list[int]] = []
     members: list[Ids] = []
@@ -51,7 +51,7 @@ def group_by_prefix(
     for index in sorted(range(len(items)), key=lambda index: min(items[index])):
         nodes += sum(_insert(members, ids) for ids in items[index])
         longest = max(map(len, members))
-        size = nodes - longest if shared else longest * len(members)
+        size = nodes - min(longest, sum(map(len, members)) - nodes) if shared else longest * len(members)
         if groups and size <= max_tokens and len(groups[-1]) < max_items:
             groups[-1].append(index)
         else:

@@ -79,8 +79,15 @@ class _Fused(Linear):
 
     def forward(self, x: Tensor, *_: Any, **__: Any) -> Tensor:
         rows = x.flatten(0, -2)  # autograd would copy the result if it were changed through a view
-        output: Tensor = self.base_layer(rows)
-        if self.is_on:
-            down, up = (each[_NAME].get_parameter("weight").to(output.dtype) for each in (self.lora_A, self.lora_B))
-            output = output.addmm_(rows.to(output.dtype) @ down.T, up.T, alpha=self.scaling[_NAME])
+        output: Tensor = self._adapted(rows) if self.is_on else self.base_layer(rows)
         return output.view(*x.shape[:-1], output.shape[-1])
+
+    def _adapted(self, rows: Tensor) -> Tensor:
+        base, scale, dtype = self.base_layer, self.scaling[_NAME], rows.dtype
+        down, up = (each[_NAME].get_parameter("weight").to(dtype) for each in (self.lora_A, self.lora_B))
+        if dtype == torch.float32:  # the base layer may have a faster product
+            output: Tensor = base(rows).addmm_(rows @ down.T, up.T, alpha=scale)
+            return output
+        # The sum is rounded once. Added to an output that is rounded already, a young adapter's part would vanish.
+        low, weight = rows @ down.T * scale, base.weight if self.fan_in_fan_out else base.weight.T
+        return torch.nn.functional.linear(low, up, base.bias).addmm_(rows, weight)

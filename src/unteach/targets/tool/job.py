@@ -259,7 +259,7 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
             yield f"Attacks beyond plain requests (--thorough): {', '.join(by_prompt)}."
         if by_weights := [each.name for each in left if each.access == "weights"]:
             yield f"Attacks on the weights, which can bring a tool back (--access weights): {', '.join(by_weights)}."
-        yield from (' To apply an entry under review, check it and set "accepted" to true in that file.', _OTHER_COPIES)
+        yield from ("Other languages, and sampling.", _OTHER_COPIES)
 
     def _data_warnings(self) -> Iterator[str]:
         yield from (*self._split.notes, *self.examples.unusable)
