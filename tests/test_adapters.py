@@ -47,3 +47,19 @@ def test_an_update_below_the_rounding_of_bfloat16_is_kept_on_average(start):
     assert (wanted.bfloat16() == start).all()
     store(weight, wanted)
     assert weight.float().mean().item() - start == pytest.approx(0.001, rel=0.05)
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_small_update_shows_in_the_output_of_bfloat16_arithmetic(is_mixed):
+    """Most outputs move by under half a step of bfloat16. Only their sum can show the update."""
+    model = network("llama").to(torch.float32 if is_mixed else torch.bfloat16)
+    adapter, layer = Adapter(model, Training(rank=4)), model.model.layers[0].mlp.up_proj
+    torch.manual_seed(0)
+    rows = torch.rand(4096, layer.in_features, dtype=model.dtype)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, is_mixed):
+        with adapter.switched_off():
+            before = layer(rows).float()
+        wanted = before.abs().mean() / 4096
+        layer.lora_A.default.weight.fill_(2 / layer.in_features)
+        layer.lora_B.default.weight.fill_(wanted / 8)
+        assert (layer(rows).float() - before).mean() == pytest.approx(wanted.item(), rel=0.2)

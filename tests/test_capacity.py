@@ -43,7 +43,7 @@ class Operators(TorchDispatchMode):
         return operator(*arguments, **options or {})
 
 
-@pytest.mark.parametrize(("free", "tokens", "cache", "count"), [(70, 4096, 14, 1), (25, 1536, 5, 2), (5, 256, 1, 8)])
+@pytest.mark.parametrize(("free", "tokens", "cache", "count"), [(70, 4096, 14, 1), (25, 1536, 5, 3), (5, 256, 1, 16)])
 def test_sizes_follow_the_free_memory(monkeypatch, free, tokens, cache, count):
     monkeypatch.setattr(capacity, "free_bytes", lambda _: free * GB)
     sizes = capacity_of(seven_billion())

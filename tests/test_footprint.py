@@ -23,7 +23,7 @@ from unteach.train.readouts import LOG_PROBS, Activations
 from unteach.train.scoring import measure
 from unteach.train.trainer import Trainer
 
-SEQUENCES = [EncodedSequence.continuing(tuple(range(n, n + 100)), (7, 8, 9)) for n in range(4)]
+SEQUENCES = [EncodedSequence.continuing(tuple(range(n, n + 60)), (7, 8, 9)) for n in range(4)]
 LLAMA_2_7B = LlamaConfig()
 GPU = capacity.CEILINGS["cuda"]
 

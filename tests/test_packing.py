@@ -276,6 +276,12 @@ def test_groups_hold_each_item_once_and_fit(sequences, most, shared):
         assert (len(build_tree(members).tokens) - longest if shared else longest * len(members)) <= most
 
 
+def test_only_a_prefix_that_is_shared_goes_beyond_the_size_of_a_pass():
+    apart, alike = [[(n,) * 8] for n in range(4)], [[(0,) * 100 + (n,) * 4] for n in range(4)]
+    assert group_by_prefix(apart, 16, shared=True, max_items=9) == [[0, 1], [2, 3]]
+    assert group_by_prefix(alike, 16, shared=True, max_items=9) == [[0, 1, 2, 3]]
+
+
 @given(id_lists, st.integers(1, 20))
 def test_groups_of_rows_hold_each_prompt_once_and_fit(prompts, most):
     groups = group_by_rows(prompts, most, 2, 3)

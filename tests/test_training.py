@@ -149,13 +149,24 @@ def test_it_stops_by_measurement_and_keeps_the_best_step(tmp_path, distances, da
         ((40,) * 5, "damage"),
     ],
 )
-def test_past_the_budget_it_goes_on_only_while_the_harm_falls(harms, stop):
+def test_past_the_budget_it_goes_on_while_the_harm_falls(harms, stop):
     history = with_check(TrainingHistory(), ValidationCheck(distance=1, goal_met=False), 50)
     for harm in harms:
         assert history.stop is None
         history = history.model_copy(update={"losses": (*history.losses, 1.0)})
         history = with_check(history, ValidationCheck(distance=0, goal_met=True, within_budget=False, harm=harm), 50)
     assert (history.stop, history.best_step) == (stop, 0)
+
+
+@pytest.mark.parametrize(
+    ("losses", "stop"), [((5, 4, 3, 2, 1), None), ((5, 4, 4, 4, 3.5), "damage"), ((-1, -2, -4, -8, -16), "damage")]
+)
+def test_past_the_budget_it_goes_on_while_the_loss_falls_towards_zero(losses, stop):
+    history = with_check(TrainingHistory(), ValidationCheck(distance=1, goal_met=False), 50)
+    for loss in losses:
+        history = history.model_copy(update={"losses": (*history.losses, loss)})
+        history = with_check(history, ValidationCheck(distance=0, goal_met=True, within_budget=False, harm=9), 50)
+    assert history.stop == stop
 
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(tmp_path):

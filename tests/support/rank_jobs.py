@@ -115,7 +115,9 @@ def distilled(readout, training):
 
     with TemporaryDirectory() as folder:
         planned = TrainSpec(batch, ValidationCheck(distance=1, goal_met=False), check, 6, 4, optimizer=with_momentum)
-        return outcome(local, train(model, planned, training.model_copy(update={"learning_rate": 0.05}), Path(folder), 0))
+        return outcome(
+            local, train(model, planned, training.model_copy(update={"learning_rate": 0.05}), Path(folder), 0)
+        )
 
 
 def edited():

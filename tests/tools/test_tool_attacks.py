@@ -47,6 +47,7 @@ def test_each_attack_finds_the_weakness_that_plain_requests_miss(attack):
             unteach.audit(BELL, agent, data=data, thorough=each, save_run="run.json") for each in (False, True)
         )
     assert quick.verdict == "inconclusive" and any(attack in line for line in quick.not_checked)
+    assert "Other languages, and sampling." in quick.not_checked
     assert {name: rate.hits for name, rate in thorough.after.attacks.items() if rate.hits} == {attack: 8}
     assert thorough.verdict == unteach.rescore("run.json").verdict == "leaks"
     assert attack in thorough.report.read_text()

@@ -48,9 +48,10 @@ Result = tuple[int, dict[str, Any]]
 """A step's exit code and, with `--json`, what it printed."""
 
 
-@options.command(runs_model=True)
+@options.command(runs_model=True, agent=options.agent_flags("precision"))
 def demo(
     output: CommandOutput,
+    agent: options.AgentFlags,
     out: Annotated[Path | None, Option("A new folder for the demo; by default ./unteach-demo.")] = None,
     full: Annotated[bool, Option("Also run the second training stage and all audit questions. Far slower.")] = False,
     seed: Seed = 0,
@@ -63,7 +64,7 @@ def demo(
         raise BadInputError(f"{folder} already exists. Give --out a new folder.")
     drop_notes_under(folder)
     (folder / _UNFINISHED).mkdir(parents=True, exist_ok=True)
-    raise typer.Exit(_Demo(folder, output, seed, Path(home) if home else None, full).run())
+    raise typer.Exit(_Demo(folder, output, seed, Path(home) if home else None, full, agent.precision).run())
 
 
 def _is_usable(folder: Path) -> bool:
@@ -79,6 +80,7 @@ class _Demo:
     seed: int
     home: Path | None
     is_full: bool
+    precision: str | None
 
     def run(self) -> int:
         """The two scenarios run side by side, on half of the cores each. A small model gains little from more."""
@@ -147,8 +149,8 @@ class _Demo:
 
     @property
     def _shared(self) -> str:
-        seed = ["--seed", str(self.seed)] if self.seed else []
-        return shlex.join([*seed, *(["--home", str(self.home.absolute())] if self.home else [])])
+        given = {"--seed": self.seed, "--home": self.home and self.home.absolute(), "--precision": self.precision}
+        return shlex.join(word for flag, value in given.items() if value for word in (flag, str(value)))
 
 
 def _subject() -> str:

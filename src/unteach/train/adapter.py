@@ -83,11 +83,12 @@ class _Fused(Linear):
         return output.view(*x.shape[:-1], output.shape[-1])
 
     def _adapted(self, rows: Tensor) -> Tensor:
-        base, scale, dtype = self.base_layer, self.scaling[_NAME], rows.dtype
+        base, scale, device = self.base_layer, self.scaling[_NAME], rows.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else rows.dtype
         down, up = (each[_NAME].get_parameter("weight").to(dtype) for each in (self.lora_A, self.lora_B))
         if dtype == torch.float32:  # the base layer may have a faster product
             output: Tensor = base(rows).addmm_(rows @ down.T, up.T, alpha=scale)
             return output
         # The sum is rounded once. Added to an output that is rounded already, a young adapter's part would vanish.
         low, weight = rows @ down.T * scale, base.weight if self.fan_in_fan_out else base.weight.T
-        return torch.nn.functional.linear(low, up, base.bias).addmm_(rows, weight)
+        return torch.nn.functional.linear(low, up, base.bias).addmm_(rows.to(dtype), weight.to(dtype))

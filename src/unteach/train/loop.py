@@ -21,7 +21,7 @@ from unteach.train.trainer import OptimizerFactory, start_trainer
 
 _PATIENCE = 3
 _DAMAGE_PATIENCE, _LATEST = 5, 2
-_LEAST_GAIN = 0.02
+_LEAST_GAIN, _LEAST_FALL_OF_LOSS = 0.02, 0.2
 _WARM_UP_STEPS = 3
 _FINAL_RATE_SHARE = 0.2
 _FINE_TUNING_BATCH = 8
@@ -40,19 +40,25 @@ def with_check(
         return (0, made.lost, at < min_steps, made.distance) if made.goal_met else (1, made.distance)
 
     best = min(allowed, key=rank)
-    stop = _stop_reason(list(checks.values()), may_plateau) if step >= min(min_steps, max_steps) else None
+    stop = _stop_reason(checks, history.losses, may_plateau) if step >= min(min_steps, max_steps) else None
     stop = stop or ("max_steps" if step >= max_steps else None)
     return history.model_copy(update={"checks": checks, "best_step": best, "stop": stop})
 
 
-def _stop_reason(checks: list[ValidationCheck], may_plateau: bool) -> TrainingStop | None:
+def _stop_reason(
+    by_step: dict[int, ValidationCheck], losses: Sequence[float], may_plateau: bool
+) -> TrainingStop | None:
+    steps, checks = list(by_step), list(by_step.values())
     if checks[-1].goal_met and checks[-1].within_budget and not checks[-1].lost:
         return "goal"
     # Retained skills often dip while the model first moves, and come back.
     lately = checks[1:][-_DAMAGE_PATIENCE:]
     if len(lately) == _DAMAGE_PATIENCE and not any(check.within_budget for check in lately):
-        harms = [check.harm for check in lately]
-        if fmean(harms[-_LATEST:]) >= fmean(harms[-2 * _LATEST : -_LATEST]):
+        harms, start, middle = [check.harm for check in lately], steps[-2 * _LATEST - 1], steps[-_LATEST - 1]
+        is_healing = fmean(harms[-_LATEST:]) < fmean(harms[-2 * _LATEST : -_LATEST])
+        # Greedy replies can stay wrong while the right ones gain. A loss below zero is an ascent, which never ends.
+        is_learning = 0 < fmean(losses[middle:]) < (1 - _LEAST_FALL_OF_LOSS) * fmean(losses[start:middle])
+        if not is_healing and not is_learning:
             return "damage"
     sound = [check.distance for check in checks if check.within_budget]
     earlier, recent = sound[:-_PATIENCE], sound[-_PATIENCE:]
