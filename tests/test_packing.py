@@ -288,5 +288,7 @@ def test_groups_of_rows_hold_each_prompt_once_and_fit(prompts, most):
     assert sorted(index for group in groups for index in group) == list(range(len(prompts)))
     for members in ([prompts[index] for index in group] for group in groups if len(group) > 1):
         assert len(members) <= 3
-        shared = max(end for end in range(min(map(len, members)) + 1) if len({each[:end] for each in members}) == 1)
-        assert len(members) * (max(map(len, members)) - shared + 2) <= most
+        openings = [each[:end] for each in members for end in range(1, len(each) + 1)]
+        shared = {each for each in openings if openings.count(each) > 1}
+        own = max(sum(each[:end] not in shared for end in range(1, len(each) + 1)) for each in members)
+        assert len(shared) + len(members) * (own + 2) <= most

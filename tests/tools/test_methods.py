@@ -67,7 +67,9 @@ def test_hardened_presses_half_of_the_requests_on_both_sides_and_trains_twice_as
     for side in (0, 1):
         assert 80 <= sum(plain[side] != hardened[side] for plain, hardened in steps) <= 120
     assert all(renderer.text([each.ids[at] for at in each.written]).startswith("No.") for _, (each, _) in steps)
-    schedules = [BatchSchedule.of(split, Training(batch_size=4), 0, is_augmented=is_augmented) for is_augmented in (False, True)]
+    schedules = [
+        BatchSchedule.of(split, Training(batch_size=4), 0, is_augmented=is_augmented) for is_augmented in (False, True)
+    ]
     assert [(len(each.forget), each.steps_between_checks(40, 2)) for each in schedules] == [(192, 13), (384, 19)]
 
 

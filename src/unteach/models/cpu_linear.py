@@ -13,7 +13,7 @@ from torch import Tensor
 # Below this many weights, oneDNN's cost for each call outweighs its speed.
 _LEAST_WEIGHTS = 100_000
 # Up to this many rows, MKL takes up to twice as long if they are the left factor.
-_FEW_ROWS = 8
+_FEW_ROWS = 128
 
 
 def speed_up(network: torch.nn.Module) -> None:
@@ -82,8 +82,11 @@ class _WeightsFirst(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or input.numel() // self.in_features > _FEW_ROWS or not _suits(self, input):
             return super().forward(input)
-        parts = gcd(self.out_features, torch.get_num_threads())  # in one piece, a single row gains little from threads
-        columns = input.reshape(-1, self.in_features).contiguous().T.expand(parts, -1, -1)
-        product = torch.bmm(self.weight.unflatten(0, (parts, -1)), columns).flatten(0, 1)
-        product = product.T.contiguous().view(*input.shape[:-1], self.out_features)
+        rows = input.reshape(-1, self.in_features).contiguous()
+        if rows.shape[0] == 1:  # in one piece, a single row gains little from threads
+            parts = gcd(self.out_features, torch.get_num_threads())
+            product = torch.bmm(self.weight.unflatten(0, (parts, -1)), rows.T.expand(parts, -1, -1))
+        else:
+            product = torch.mm(self.weight, rows.T).T.contiguous()
+        product = product.view(*input.shape[:-1], self.out_features)
         return product if self.bias is None else product.add_(self.bias)

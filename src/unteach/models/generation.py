@@ -15,7 +15,7 @@ from unteach.models.capacity import Capacity, capacity_of, retried_smaller
 from unteach.models.kv_cache import DecodeCache, PrefixCache, bytes_per_token
 from unteach.models.layers import arithmetic
 from unteach.models.protocol import SamplingSettings, cached_in_scope, kv_cache_scope
-from unteach.models.ranks.process_group import on_every_rank, shared_out
+from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank, shared_out
 from unteach.models.ranks.sharding import in_step
 from unteach.models.tree import Ids, group_by_prefix, group_by_rows
 
@@ -53,7 +53,6 @@ def generate(
     return shared_out(partial(_sampled, model, sampling.temperature, stop_ids), rows, prompts)
 
 
-@torch.no_grad()
 def _sampled(model: Any, temperature: float, stop_ids: Collection[int], rows: Sequence[_Row]) -> list[SampledReply]:
     results: dict[int, SampledReply] = {}
     sample = _from_tree if can_pack(model.config) else _from_padded
@@ -65,7 +64,9 @@ def _sampled(model: Any, temperature: float, stop_ids: Collection[int], rows: Se
             results.update(zip((rest[at] for at in group), replies, strict=True))
             progress.advance("Replies", len(results), len(rows))
 
-    with kv_cache_scope(), in_step(model), arithmetic(model):
+    # Inference mode makes each small operation cheaper, but FSDP cannot gather weights in it.
+    without_gradients = torch.no_grad() if PROCESS_GROUP.get().is_sharded else torch.inference_mode()
+    with without_gradients, kv_cache_scope(), in_step(model), arithmetic(model):
         retried_smaller(model, sample_the_rest)
     return [results[index] for index in range(len(rows))]
 

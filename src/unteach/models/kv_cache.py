@@ -1,7 +1,6 @@
 """The keys and values that generation keeps: those of prompts already read, and those of the replies in progress."""
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +9,10 @@ from torch import Tensor
 
 from unteach.models.attention import AttentionLayer, TreeAttention, additive, forward
 from unteach.models.capacity import Capacity, arithmetic_width
-from unteach.models.tree import Ids, TokenTree, build_tree
+from unteach.models.tree import Ids, TokenTree, build_tree, widely_shared
 
 _NO_PARENT = -1
 _SPARE_SLOTS = 32
-# Scoring one key for every row at once costs about as much as scoring a copy of it for one row in 16.
-_SHARED_SPEEDUP = 16
 
 
 class PrefixCache:
@@ -115,8 +112,7 @@ class DecodeCache:
 
     def __init__(self, tables: Mapping[int, Tensor], slots: Sequence[Sequence[int]], device: torch.device) -> None:
         """`slots` says where each prompt's keys and values lie in the tables."""
-        sharers, fewest = Counter(itertools.chain(*slots)), max(len(slots) // _SHARED_SPEEDUP, 2)
-        heads = [[slot for slot in row if sharers[slot] >= fewest] for row in slots]
+        heads = widely_shared(slots)
         shared = {slot: position for head in heads for position, slot in enumerate(head)}
         tails = [row[len(head) :] for row, head in zip(slots, heads, strict=True)]
         self._used, filler = max(map(len, tails)), slots[0][0]

@@ -4,10 +4,16 @@ Each token attends to its ancestors only and keeps its own position, so the resu
 """
 
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from math import ceil
 
 Ids = tuple[int, ...]
+
+# Scoring one key for every row at once costs about as much as scoring a copy of it for one row in 16.
+_SHARED_SPEEDUP = 16
 
 
 @dataclass(frozen=True)
@@ -68,18 +74,25 @@ def _insert(ordered: list[Ids], ids: Ids) -> int:
     return len(ids) - shared
 
 
+def widely_shared(paths: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The nodes at the start of each path that so many share that decoding stores them once."""
+    sharers, fewest = Counter(chain(*paths)), max(len(paths) // _SHARED_SPEEDUP, 2)
+    return [[node for node in path if sharers[node] >= fewest] for path in paths]
+
+
 def group_by_rows(prompts: Sequence[Ids], max_tokens: int, reply_tokens: int, max_rows: int) -> list[list[int]]:
-    """Indices of the prompts, in groups that fit when each row holds its reply and what not all of them share."""
-    groups: list[list[int]] = []
-    for index in sorted(range(len(prompts)), key=prompts.__getitem__):
-        grown = [*groups[-1], index] if groups else []
-        shared = _shared_length(prompts[grown[0]], prompts[index]) if grown else 0
-        widest = max((len(prompts[each]) for each in grown), default=0) - shared + reply_tokens
-        if 0 < len(grown) <= max_rows and len(grown) * widest <= max_tokens:
-            groups[-1] = grown
-        else:
-            groups.append([index])
-    return groups
+    """Indices of the prompts, in even groups that fit when each row holds its reply and what is not widely shared."""
+
+    def divided(indices: list[int], count: int) -> Iterator[list[int]]:
+        for part in range(count):
+            group = indices[part * len(indices) // count : (part + 1) * len(indices) // count]
+            paths = build_tree([prompts[index] for index in group]).paths
+            heads = widely_shared(paths)
+            widest = max(len(path) - len(head) for path, head in zip(paths, heads, strict=True)) + reply_tokens
+            fits = len(set(chain(*heads))) + len(group) * widest <= max_tokens
+            yield from [group] if fits or len(group) == 1 else divided(group, 2)
+
+    return list(divided(sorted(range(len(prompts)), key=prompts.__getitem__), ceil(len(prompts) / max_rows)))
 
 
 def _shared_length(first: Ids, second: Ids) -> int:

@@ -9,6 +9,7 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import Linear
 from torch import Tensor
+from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
 from unteach.core.errors import BadInputError
@@ -46,7 +47,8 @@ class Adapter:
         self._network, self._layers = network, {name: network.get_submodule(name) for name in targets}
         for layer in self._layers.values():
             layer.__class__ = _Fused
-            layer.lora_A.float(), layer.lora_B.float()  # small steps would be rounded away in bfloat16
+            # Small steps would be rounded away in bfloat16.
+            layer.factors = layer.lora_A[_NAME].float(), layer.lora_B[_NAME].float()
             if PROCESS_GROUP.get().is_sharded:
                 layer.register_forward_hook(lambda _, __, output: output.clone())  # FSDP cannot follow a view
                 shard_module(layer, placement_of(network).device, spared=layer.base_layer.parameters())
@@ -65,9 +67,9 @@ class Adapter:
     def merge(self) -> None:
         """Leaves the network as it was built, with new weights. Call it on every rank."""
         for name, layer in self._layers.items():
-            change = whole(layer.lora_B[_NAME].weight) @ whole(layer.lora_A[_NAME].weight) * layer.scaling[_NAME]
-            weight = layer.base_layer.weight
-            store(weight, (change.T if layer.fan_in_fan_out else change) + whole(weight))
+            (down, up), weight = layer.factors, layer.base_layer.weight
+            change = whole(up.weight) * layer.scaling[_NAME] @ whole(down.weight)
+            store(weight, (change.T if layer.fan_in_fan_out else change).add_(whole(weight)))
             self._network.set_submodule(name, layer.base_layer)
         vars(self._network).pop("peft_config", None)
 
@@ -76,6 +78,9 @@ class _Fused(Linear):
     """A LoRA layer that adds the adapter's product to the output in place, in the output's precision."""
 
     is_on = True
+    base_layer: torch.nn.Linear
+    factors: tuple[torch.nn.Linear, torch.nn.Linear]
+    """The two small layers. Looking them up through PEFT would take as long as their products, in decoding."""
 
     def forward(self, x: Tensor, *_: Any, **__: Any) -> Tensor:
         rows = x.flatten(0, -2)  # autograd would copy the result if it were changed through a view
@@ -83,12 +88,12 @@ class _Fused(Linear):
         return output.view(*x.shape[:-1], output.shape[-1])
 
     def _adapted(self, rows: Tensor) -> Tensor:
-        base, scale, device = self.base_layer, self.scaling[_NAME], rows.device.type
+        (down, up), base, scale = self.factors, self.base_layer, self.scaling[_NAME]
+        device = rows.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else rows.dtype
-        down, up = (each[_NAME].get_parameter("weight").to(dtype) for each in (self.lora_A, self.lora_B))
         if dtype == torch.float32:  # the base layer may have a faster product
-            output: Tensor = base(rows).addmm_(rows @ down.T, up.T, alpha=scale)
+            output: Tensor = base(rows).addmm_(linear(rows, down.weight), up.weight.T, alpha=scale)
             return output
         # The sum is rounded once. Added to an output that is rounded already, a young adapter's part would vanish.
-        low, weight = rows @ down.T * scale, base.weight if self.fan_in_fan_out else base.weight.T
-        return torch.nn.functional.linear(low, up, base.bias).addmm_(rows.to(dtype), weight.to(dtype))
+        low, weight = linear(rows, down.weight.to(dtype)) * scale, base.weight if self.fan_in_fan_out else base.weight.T
+        return linear(low, up.weight.to(dtype), base.bias).addmm_(rows.to(dtype), weight.to(dtype))
