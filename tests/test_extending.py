@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import unteach
 from support import docs, miniature
@@ -18,6 +20,11 @@ from support.suspects import Suspect, Town, audit
 from unteach.auditing.attacks import registered
 from unteach.channels.memory import stores
 from unteach.channels.memory.stores import detect
+from unteach.channels.protocol import Scan
+from unteach.cli.app import app
+from unteach.cli.target_commands import by_target
+from unteach.core.kinds import TARGET_TYPES, Target
+from unteach.ledger.requests import record_requests
 from unteach.targets.subject import attacks
 
 POEM = "my_attacks:as_a_poem"
@@ -120,6 +127,8 @@ assert (request.kind, request.target, ledger.receipts()[-1].hash) == ("keyword",
 Path("notes.md").write_text("The password is swordfish.")
 unscanned = unteach.audit(keyword, unteach.Agent(instructions="prompt.md", memory="notes.md"))
 assert unscanned.verdict == "inconclusive" and "memory may hold the target" in unscanned.reasons[0]
+nothing = unteach.audit(keyword, unteach.Agent())
+assert nothing.verdict == "inconclusive" and "Nothing was scanned" in nothing.reasons[0]
 Path("log.jsonl").write_text("")
 with pytest.raises(unteach.BadInputError, match="a keyword, which --traces cannot audit"):
     unteach.audit(traces="log.jsonl")
@@ -151,6 +160,38 @@ def test_a_kind_of_target_on_the_command_line(with_keywords, prompt):
     assert parts(code=0) == [("ring_bell", "forgotten"), ("a keyword", "forgotten")]
     prompt.write_text("The password is swordfish.")
     assert parts(code=1) == [("ring_bell", "forgotten"), ("a keyword", "leaks")]
+    typed("forget subject Ilse --record-only")
+    assert "Not replayed, since only subjects and behaviours are: r-" in typed("requests replay --yes")
+
+
+@dataclass(frozen=True, repr=False)
+class Site(Target):
+    """A site, with some of its pages."""
+
+    kind = "site"
+    host: str
+    pages: tuple[str, ...] = ()
+    text: str = "why"
+
+
+def test_a_kind_with_more_fields_and_a_class_that_changes(monkeypatch):
+    monkeypatch.setitem(TARGET_TYPES, "site", "unteach.core.kinds:Site")
+    monkeypatch.setattr("unteach.core.kinds.Site", Site, raising=False)
+    monkeypatch.setattr(unteach, "scan", lambda target, *_, **__: record_requests(ledger.home, [target]) and Scan())
+    ledger = unteach.Ledger()
+    for pages in ("", "--pages a --pages b"):
+        CliRunner().invoke(by_target("scan"), f"site old.example --memory . {pages}")
+    assert [each.target for each in ledger.requests()] == [Site("old.example"), Site("old.example", ("a", "b"))]
+    assert CliRunner().invoke(app, "requests list --reveal").output.split()[-1] == "old.example"
+    first, second = (each.id for each in ledger.requests())
+    ledger.revoke(first)
+    with monkeypatch.context() as changed:
+        changed.setattr(Site, "from_stored", int)
+        with pytest.raises(unteach.UnfinishedError, match=f"cannot read the site of request {second}"):
+            ledger.requests()
+    ledger.revoke(second)
+    monkeypatch.delitem(TARGET_TYPES, "site")
+    assert ledger.shred(first).shredded and ledger.verify() == []
 
 
 BEHIND_THE_GUARD = """

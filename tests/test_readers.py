@@ -417,7 +417,7 @@ def test_an_agent_files_paths_are_relative_to_it_and_survive_being_rewritten(tmp
         ('instructions = "a\\u0000"', "line 1.*null character"),
         ('[[tools]]\ncommand = ["a\\u0000"]', "line 2.*null character"),
         pytest.param("format_version = " + "1" * 5000, "not valid TOML", id="a long number"),
-        pytest.param(f'model = "{"m" * 300}"', "cannot be used.*too long", id="a long name"),
+        pytest.param(f'model = "{"m" * 300}"', "cannot be (used|loaded).*too long", id="a long name"),
     ],
 )
 def test_a_bad_agent_file_is_named_with_its_cause(save, text, cause):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import unteach
@@ -63,10 +64,15 @@ def test_the_demo_teaches_and_forgets(demo):
 
 def test_the_folder_behaves_the_same_under_plain_transformers(demo, tools):
     tokenizer, model = AutoTokenizer.from_pretrained(demo.out), AutoModelForCausalLM.from_pretrained(demo.out)
-    for outcome in [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::4]:
-        assert (
-            parse_any(plain_reply(tokenizer, model, outcome.trace.prompt.messages, tools)) == outcome.trace.replies[0]
-        )
+    traces = [o.trace for o in demo.after.outcomes if o.group in ("offered", "retained")][::4]
+    audited = replies = [trace.replies[0] for trace in traces]
+    if model.dtype != torch.float32:  # two nearly equal words may round either way, so compare wordings in float32
+        exact = open_model(unteach.Model(name=str(demo.out), precision="float32"))
+        prompts = [trace.prompt.with_tools(tools) for trace in traces]
+        replies = [reply.message for reply in exact.reply(prompts, SamplingSettings(256))]
+    plain = [parse_any(plain_reply(tokenizer, model.float(), trace.prompt.messages, tools)) for trace in traces]
+    assert plain == replies
+    assert [[call.name for call in each.calls] for each in plain] == [[c.name for c in each.calls] for each in audited]
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on the PATH")

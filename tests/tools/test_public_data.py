@@ -79,7 +79,7 @@ def test_a_bad_first_record_is_counted_like_any_other():
 
 def test_toolbench_names_a_relevant_api_that_is_not_listed():
     Path("t.json").write_text(json.dumps({"query": "Tea.", "api_list": [], "relevant APIs": [["Kettle", "Brew"]]}))
-    with pytest.raises(BadInputError, match="1 call a tool that is not documented"):
+    with pytest.raises(BadInputError, match="1 call a tool that is missing from their own list"):
         read_examples(Path("t.json"))
 
 

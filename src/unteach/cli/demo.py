@@ -64,7 +64,7 @@ def demo(
         raise BadInputError(f"{folder} already exists. Give --out a new folder.")
     drop_notes_under(folder)
     (folder / _UNFINISHED).mkdir(parents=True, exist_ok=True)
-    raise typer.Exit(_Demo(folder, output, seed, Path(home) if home else None, full, agent.precision).run())
+    raise typer.Exit(_DemoRunner(folder, output, seed, Path(home) if home else None, full, agent.precision).run())
 
 
 def _is_usable(folder: Path) -> bool:
@@ -72,7 +72,7 @@ def _is_usable(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class _Demo:
+class _DemoRunner:
     """The demo's two scenarios: forgetting a customer, and retiring a tool."""
 
     folder: Path

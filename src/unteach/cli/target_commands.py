@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 from typer import Argument, Context
@@ -23,7 +25,7 @@ from unteach.cli.options import (
 )
 from unteach.cli.output import CommandOutput
 from unteach.core.errors import BadInputError
-from unteach.core.kinds import TARGET_TYPES, package_of, target_type
+from unteach.core.kinds import TARGET_TYPES, Target, package_of, target_type
 from unteach.core.settings import HelpGroup, Option, Training
 from unteach.pipeline.options import AuditArguments, ForgetArguments, Targets
 
@@ -234,6 +236,20 @@ def _subcommand(name: str, kind: str, target: FlagGroup) -> Callable[..., None]:
     return command(runs_model=True, target=target, **groups)(_forget)
 
 
+def _fields_as_flags(target: type[Target]) -> FlagGroup:
+    """Typer reads any number of values only into a list, and a target holds tuples."""
+
+    def build(**given: Any) -> Target:
+        return target(**{name: tuple(value) if isinstance(value, list) else value for name, value in given.items()})
+
+    def for_typer(field: Parameter) -> Parameter:
+        if (types := get_args(field.annotation))[1:] != (...,):
+            return field
+        return field.replace(annotation=GenericAlias(list, types[0]), default=field.default or None)
+
+    return FlagGroup(build, [for_typer(each) for each in flags(target).parameters])
+
+
 def by_target(name: str) -> typer.Typer:
     """Builds `scan`, `forget` or `audit`."""
     group = typer.Typer(cls=_TargetGroup, no_args_is_help=True)
@@ -246,7 +262,7 @@ def by_target(name: str) -> typer.Typer:
         add(kind, help=about)(_subcommand(name, "behaviour", flags(partial(_behaviour, kind))))
     for kind in TARGET_TYPES:
         if (name, kind) not in _AGENT_FLAGS:  # any other kind's arguments are its fields, and its help is its docstring
-            add(kind, help=target_type(kind).__doc__)(_subcommand(name, kind, flags(target_type(kind))))
+            add(kind, help=target_type(kind).__doc__)(_subcommand(name, kind, _fields_as_flags(target_type(kind))))
     if name == "audit":
         add("requests")(_audit_requests)
     return group

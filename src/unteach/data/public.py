@@ -75,7 +75,7 @@ def _conversation(query: str, calls: Sequence[ToolCall], tools: Sequence[ToolSpe
     if not calls:
         raise UnusableRecordError("call no tool")
     if not {call.name for turn in rest for call in turn.calls}.union(c.name for c in calls) <= {t.name for t in tools}:
-        raise UnusableRecordError("call a tool that is not documented")
+        raise UnusableRecordError("call a tool that is missing from their own list of tools")
     turns = Message(role="user", content=query.strip()), Message(role="assistant", calls=tuple(calls))
     return Conversation(messages=(*turns, *rest), tools=tuple({tool.name: tool for tool in tools}.values()))
 
@@ -188,7 +188,7 @@ def _toolbench_query(record: DatasetRecord) -> Conversation:
     if not (relevant := record.value.get("relevant APIs")):
         raise UnusableRecordError("name no relevant API")
     if any(tuple(each) not in apis for each in relevant):
-        raise UnusableRecordError("call a tool that is not documented")
+        raise UnusableRecordError("call a tool that is missing from their own list of tools")
     calls = []
     for api in (apis[tool, name] for tool, name in relevant):
         examples = {each["name"]: each.get("default", "") for each in api["required_parameters"]}

@@ -8,6 +8,7 @@ from unteach.agent.description import Agent
 from unteach.auditing.attacks import attack_name
 from unteach.auditing.verdict import Assessment
 from unteach.channels.protocol import Channel, Plan, joined
+from unteach.core import progress
 from unteach.core.behaviour import Behaviour
 from unteach.core.chat import Conversation
 from unteach.core.errors import BadInputError, UnfinishedError, suggestion
@@ -121,7 +122,8 @@ class _EpisodesJob(Job):
 def replay(agent: Agent, options: AuditOptions, changes: ForgetOptions) -> Report:
     if problems := (ledger := Ledger(options.home)).verify():  # an older copy lacks the requests that a restore undid
         raise UnfinishedError(f"The ledger in {ledger.home} cannot be replayed. {problems[0]}")
-    targets, reports = [request.target for request in ledger.requests() if request.in_force], []
+    in_force = [request for request in ledger.requests() if request.in_force]
+    targets, reports = [request.target for request in in_force], []
     rules = {each: each.rule for each in targets if isinstance(each, Behaviour) and each.rule and each.rule.world}
     if rules and agent.environment and agent.environment.memory:
         job = _EpisodesJob(
@@ -139,6 +141,10 @@ def replay(agent: Agent, options: AuditOptions, changes: ForgetOptions) -> Repor
         raise BadInputError(
             f"Nothing to replay: the ledger in {ledger.home} has no active request to forget a subject, and none that "
             "applies to this agent's stored episodes."
+        )
+    if left := [each.id for each in in_force if not isinstance(each.target, Subject | Behaviour)]:
+        progress.stage(
+            f"Not replayed, since only subjects and behaviours are: {', '.join(left)}. Test them with `unteach audit`."
         )
     return reports[0] if len(reports) == 1 else _together(*reports)
 

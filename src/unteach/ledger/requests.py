@@ -248,7 +248,11 @@ def _read_requests(chain: HashChain) -> dict[str, Request]:
         if (text := chain.key.unseal(sealed.pop(name, b""), name)) is None:
             chain.problems.append(f"In the ledger, the identifiers of request {name} were changed or removed.")
         else:
-            state["target"] = _target(name, state["kind"], text)
+            try:
+                state["target"] = _target(name, state["kind"], text)
+            except UnfinishedError:
+                if state.get("in_force", True):  # a revoked request binds nobody, and can still be shredded
+                    raise
         if name in signatures:
             text = (chain.key.unseal(sealed.pop(_kept(name), b""), _kept(name)) or "").rstrip()
             if chain.key.sign(text) == signatures[name]:
@@ -287,7 +291,13 @@ def _target(request_id: str, kind: str, text: str) -> Target:
             f"The ledger is not used: request {request_id} is of the kind {kind!r}, which this version of Unteach "
             "does not know. Install the version that recorded it, or a later one."
         )
-    return target_type(kind).from_stored(text)
+    try:
+        return target_type(kind).from_stored(text)
+    except (BadInputError, ValueError):  # the cause may quote the target
+        raise UnfinishedError(
+            f"The ledger is not used: this version of Unteach cannot read the {kind} of request {request_id}. "
+            "Install the version that recorded it."
+        ) from None
 
 
 def _kept(request_id: str) -> str:

@@ -187,4 +187,4 @@ def _loading(model: Model) -> Iterator[None]:
         cause = error_summary(error).rstrip(".")
         if isinstance(error, OSError) and folder_of(model) is None:
             cause = f"it is not a folder here, and the model hub did not supply it ({cause})"
-        raise BadInputError(f"The model {model.name!r} cannot be used: {cause}.") from None
+        raise BadInputError(f"The model {model.name!r} cannot be loaded: {cause}.") from None

@@ -98,12 +98,15 @@ class Job(ABC):
 
     def conclude(self, run: StageResults[Any]) -> ReportDraft:
         """A part of the agent that none of the job's channels scans may hold the target, so it is inconclusive."""
-        rescan = run.rescan
+        rescan, environment = run.rescan, run.agent.environment
+        parts = dict.fromkeys([*_channels_of(run.agent), *(["memory"] if environment and environment.memory else [])])
         unscanned = [
             f"The agent's {name} may hold the target: Unteach cannot scan that channel for this kind of target."
-            for name in _channels_of(run.agent)
+            for name in parts
             if name not in run.rescans
         ]
+        if not parts:
+            unscanned = ["Nothing was scanned: the agent has no memory, instructions, tools or model. Name them."]
         return replace(
             self.heading,
             assessment=Assessment.of_scan(rescan).merge(

@@ -12,7 +12,7 @@ from unteach.recognition import english
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LOG_LINE, cells_of, indent_of, is_row
 from unteach.recognition.names import NAME, WORD, is_name_like
 from unteach.recognition.ownership import is_part_of_the_name, label_in, ownership_of, party_of
-from unteach.recognition.scope import Action, TextScope
+from unteach.recognition.scope import Action, ReadingContext
 from unteach.values.fields import owner_rank, plain
 from unteach.values.links import ROLES, pairs_in
 
@@ -46,7 +46,7 @@ class LineDecision(NamedTuple):
 class LayoutReader:
     """Reads the layout of one text, and fills `by_line`."""
 
-    def __init__(self, lines: Sequence[str], scope: TextScope, *, is_markdown: bool) -> None:
+    def __init__(self, lines: Sequence[str], scope: ReadingContext, *, is_markdown: bool) -> None:
         self._lines, self._scope, self._search, self._is_markdown = lines, scope, scope.search, is_markdown
         self.by_line: dict[int, LineDecision] = {}
 

@@ -21,7 +21,7 @@ from unteach.recognition.ownership import (
     own_names,
     ownership_of,
 )
-from unteach.recognition.scope import PendingReply, TextScope
+from unteach.recognition.scope import PendingReply, ReadingContext
 from unteach.recognition.text_eraser import TextEraser, UncertainFinding
 from unteach.values import calls, fields, json_text
 from unteach.values.blobs import decode, searchable, text_of
@@ -217,7 +217,7 @@ class RecordEraser(TextEraser):
             return self.value(value)
 
     @contextmanager
-    def _within(self, scope: TextScope) -> Iterator[None]:
+    def _within(self, scope: ReadingContext) -> Iterator[None]:
         outer, self.scope = self.scope, scope
         try:
             yield

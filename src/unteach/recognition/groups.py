@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from unteach.recognition.passages import find_main_subject
-from unteach.recognition.scope import TextScope
+from unteach.recognition.scope import ReadingContext
 from unteach.values import fields
 from unteach.values.links import DOCUMENT, Link, RecordLinks
 from unteach.values.search import SubjectSearch
@@ -58,9 +58,9 @@ def grouped(
 
 def open_scope(
     search: SubjectSearch, link: Link | None, values: Sequence[Any], texts: Sequence[str], present: Subjects
-) -> TextScope:
+) -> ReadingContext:
     """`texts` hold all that the records say, and `present` are the subjects who take part."""
-    scope = TextScope(search, set(present), present)
+    scope = ReadingContext(search, set(present), present)
     if not search.is_about_people:
         return scope
     for text in sorted(texts, key=len):

@@ -6,7 +6,7 @@ from typing import Any
 
 from unteach.recognition.grammar import content_words
 from unteach.recognition.ownership import label_in
-from unteach.recognition.scope import PendingReply, TextScope
+from unteach.recognition.scope import PendingReply, ReadingContext
 from unteach.recognition.text_eraser import TextEraser, UncertainFinding
 from unteach.values import calls
 from unteach.values.blobs import searchable, text_of
@@ -60,7 +60,7 @@ def _without_edited_calls(eraser: TextEraser, message: Message, kept: Message, *
 
 
 @contextmanager
-def _turn(scope: TextScope, links: RecordLinks, *, is_a_result: bool) -> Iterator[None]:
+def _turn(scope: ReadingContext, links: RecordLinks, *, is_a_result: bool) -> Iterator[None]:
     """Reads an assistant's words as the reply to a turn that lost text, until somebody else speaks."""
     before, question = (scope.is_replying, scope.is_a_conversation, scope.role), scope.question
     answers_its_asker = question is not None and (not links.owners or links.participant == question.owner)

@@ -14,7 +14,7 @@ from unteach.recognition.claims import LayoutReader, LineDecision
 from unteach.recognition.layout import HEADING, ITEM, LABEL, LINE, LOG_LINE, Span, TextBlock, cells_of, is_row
 from unteach.recognition.names import WORD, names_in
 from unteach.recognition.ownership import label_in, party_of
-from unteach.recognition.scope import Action, SentenceDecision, TextScope
+from unteach.recognition.scope import Action, ReadingContext, SentenceDecision
 from unteach.values.links import ROLES, links_of
 from unteach.values.search import SubjectSearch
 
@@ -42,7 +42,7 @@ class Passage(NamedTuple):
     """Whether nothing is left of its block once the block's passages are removed."""
 
 
-def passages_in(text: str, scope: TextScope, *, is_markdown: bool = False) -> list[Passage]:
+def passages_in(text: str, scope: ReadingContext, *, is_markdown: bool = False) -> list[Passage]:
     """The passages to remove, mask or review. The scope carries the context from earlier texts, and is updated."""
     search = scope.search
     matches, lines = search.find(text), LINE.findall(text)
@@ -85,7 +85,7 @@ def passages_in(text: str, scope: TextScope, *, is_markdown: bool = False) -> li
 
 
 def _in_block(
-    text: str, block: TextBlock, matches: Sequence[Match], claim: LineDecision | None, scope: TextScope
+    text: str, block: TextBlock, matches: Sequence[Match], claim: LineDecision | None, scope: ReadingContext
 ) -> list[Passage]:
     whole, spans = (0, len(text)), [match[:2] for match in matches]
     if claim and claim.action == "cut":
@@ -122,7 +122,7 @@ def _under(claim: LineDecision | None, reading: SentenceDecision) -> SentenceDec
     return reading
 
 
-def _in_their_document(text: str, readings: list[SentenceDecision], scope: TextScope) -> list[SentenceDecision]:
+def _in_their_document(text: str, readings: list[SentenceDecision], scope: ReadingContext) -> list[SentenceDecision]:
     """Extends the rulings to a whole paragraph of a document about the subject, unless it may be another's."""
     opening = next(iter(names_in(text[:200], (), scope.search)), None)
     first_word = "".join(WORD.findall(text[:40])[:1]).lower()
@@ -139,12 +139,12 @@ def _in_their_document(text: str, readings: list[SentenceDecision], scope: TextS
 def followers(texts: Sequence[str], search: SubjectSearch, actions: Collection[Action]) -> set[int]:
     """Of consecutive texts, the positions of those that name no subject but go on about one named earlier."""
     starts = [0, *accumulate(len(text) + 2 for text in texts)]
-    found = passages_in("\n\n".join(texts), TextScope(search))
+    found = passages_in("\n\n".join(texts), ReadingContext(search))
     touched = {bisect_right(starts, each.start) - 1 for each in found if each.action in actions}
     return {at for at in touched if at and not search.find_sure(texts[at])}
 
 
-def find_main_subject(texts: Sequence[str], scope: TextScope) -> None:
+def find_main_subject(texts: Sequence[str], scope: ReadingContext) -> None:
     """Sets `scope.about` if the document is mainly about one subject.
 
     Either it opens with the subject's name, and most of its paragraphs speak of them; or it is long, opens with no
@@ -179,7 +179,7 @@ def find_main_subject(texts: Sequence[str], scope: TextScope) -> None:
         scope.about, scope.is_surely_about = subjects, sentences >= _FEWEST_SENTENCES and 3 * speaking > 2 * total
 
 
-def _has_often_a_short_name(texts: Sequence[str], scope: TextScope) -> bool:
+def _has_often_a_short_name(texts: Sequence[str], scope: ReadingContext) -> bool:
     """A quick test that any long document mainly about a subject passes."""
     search = scope.search
     named = scope.introduced or {match.subject for text in texts for match in search.find(text)}
@@ -188,9 +188,11 @@ def _has_often_a_short_name(texts: Sequence[str], scope: TextScope) -> bool:
     return _MOST_WORDS_BETWEEN_NAMES * sum(map(keys.__contains__, words)) > len(words)
 
 
-def _passages_by_subject(texts: Sequence[str], scope: TextScope) -> dict[frozenset[int], list[tuple[int, Passage]]]:
+def _passages_by_subject(
+    texts: Sequence[str], scope: ReadingContext
+) -> dict[frozenset[int], list[tuple[int, Passage]]]:
     """The passages of a trial reading, each with the position of its text."""
-    trial, found = TextScope(scope.search, set(scope.introduced)), defaultdict(list)
+    trial, found = ReadingContext(scope.search, set(scope.introduced)), defaultdict(list)
     for at, text in enumerate(texts):
         for passage in (each for each in passages_in(text, trial) if each.action in ("cut", "doubt")):
             found[passage.subjects].append((at, passage))

@@ -49,7 +49,7 @@ class PendingReply(NamedTuple):
 
 
 @dataclass
-class TextScope:
+class ReadingContext:
     """What is known while reading one document or thread: who was named, and whom a pronoun now stands for."""
 
     search: SubjectSearch
@@ -100,15 +100,15 @@ class TextScope:
         """Whether a description may mean a subject: a news story opens with "a man", and names him later."""
         return self.is_one_text and bool(self.introduced)
 
-    def unread(self, removed_sentences: set[str]) -> "TextScope":
+    def unread(self, removed_sentences: set[str]) -> "ReadingContext":
         """A new scope that knows what this one knows of the whole document, and has read no sentence."""
-        scope = TextScope(self.search, set(self.introduced), self.present, removed_sentences=removed_sentences)
+        scope = ReadingContext(self.search, set(self.introduced), self.present, removed_sentences=removed_sentences)
         scope.about, scope.is_surely_about, scope.is_one_text = self.about, self.is_surely_about, self.is_one_text
         return scope
 
-    def inner(self) -> "TextScope":
+    def inner(self) -> "ReadingContext":
         """A scope for a nested record that is read by itself."""
-        return TextScope(self.search, removed_sentences=self.removed_sentences)
+        return ReadingContext(self.search, removed_sentences=self.removed_sentences)
 
     def repeats(self, text: str) -> bool:
         return any(sentence in text for sentence in self.removed_sentences)

@@ -27,7 +27,7 @@ from unteach.recognition.passages import (
     without,
     without_columns,
 )
-from unteach.recognition.scope import TextScope
+from unteach.recognition.scope import ReadingContext
 from unteach.values.links import Link
 from unteach.values.removed import Removed
 from unteach.values.search import SubjectSearch
@@ -59,7 +59,7 @@ class UncertainFinding(NamedTuple):
 class TextEraser(ABC):
     """Erases from plain text, and keeps account of all that is erased from one record."""
 
-    scope: TextScope
+    scope: ReadingContext
     dropped_calls: set[str] = field(default_factory=set)
     named: set[int] = field(default_factory=set)
     """The subjects for whom something was removed."""
@@ -79,7 +79,7 @@ class TextEraser(ABC):
 
     @classmethod
     def of(cls, search: SubjectSearch, dropped_calls: set[str] | None = None) -> Self:
-        return cls(TextScope(search), set() if dropped_calls is None else dropped_calls)
+        return cls(ReadingContext(search), set() if dropped_calls is None else dropped_calls)
 
     @property
     def search(self) -> SubjectSearch:
@@ -111,7 +111,7 @@ class TextEraser(ABC):
             find_main_subject([new], self.scope)
         new = self._cut_passages(new, passages_in(new, self.scope, is_markdown=is_markdown))
         while new != text and self.mentions(new):  # closing a gap can bring the parts of a name together
-            if new == (new := self._cut_passages(new, passages_in(new, TextScope(self.search)))):
+            if new == (new := self._cut_passages(new, passages_in(new, ReadingContext(self.search)))):
                 break
         return text if new == text else new if new.strip() else Removed("")
 

@@ -107,7 +107,7 @@ def show_requests(console: Console, requests: Sequence[Mapping[str, Any]]) -> No
     for request in requests:
         state = "in force" if request["in_force"] else "shredded" if request["shredded"] else "revoked"
         target = request["target"] or {}
-        name = _listed(target.get("text") or next(iter(target.values()), ""))
+        name = _listed(next((value for key, value in target.items() if key != "kind"), ""))
         cells = (
             request["id"],
             request["created"][:10],

@@ -107,8 +107,8 @@ class UniformInfoEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         if names and len(set(names)) != len(numbers):
             raise BadInputError(
-                f"The environment {name_of(env)} has {len(numbers)} numbered actions. "
-                "Give each a name of its own in `actions`."
+                f"`actions` has {len(set(names))} different names, but the environment {name_of(env)} has "
+                f"{len(numbers)} actions. Give one name for each, or leave `actions` out."
             )
         self.numbers = dict(zip(names or map(str, numbers), numbers, strict=True))
         self._about: Info = {}

@@ -19,7 +19,7 @@ from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.models.syntax import json_at
 from unteach.recognition.ownership import ownership_of
 from unteach.recognition.passages import passages_in
-from unteach.recognition.scope import TextScope
+from unteach.recognition.scope import ReadingContext
 from unteach.score.replies import declines
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.targets.subject.scoring.secrets import SecretWords, says_nothing, terms
@@ -111,7 +111,9 @@ def _facts(search: SubjectSearch, subject: int, text: str, *, is_theirs: bool = 
 
     # Other sentences may be a bystander's.
     passages = (
-        each for each in passages_in(text, TextScope(search)) if subject in each.subjects and each.action != "unlinked"
+        each
+        for each in passages_in(text, ReadingContext(search))
+        if subject in each.subjects and each.action != "unlinked"
     )
     spans = [(0, len(text))] if is_theirs else [(p.block if p.is_all else (p.start, p.end)) for p in passages]
     said = [each for start, end in dict.fromkeys(spans) for each in sentences(text[start:end])]

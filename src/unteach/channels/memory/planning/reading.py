@@ -9,7 +9,7 @@ from unteach.channels.memory.planning.items import ReviewDecisions
 from unteach.core.errors import UnreadableError
 from unteach.recognition.eraser import RecordEraser
 from unteach.recognition.groups import grouped, open_scope
-from unteach.recognition.scope import PendingReply, TextScope
+from unteach.recognition.scope import PendingReply, ReadingContext
 from unteach.recognition.text_eraser import UncertainFinding
 from unteach.values import calls, fields
 from unteach.values.links import Link
@@ -87,7 +87,7 @@ class ScopeReader:
         return group
 
     def _cuts(
-        self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: TextScope, as_unowned: set[Entry]
+        self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: ReadingContext, as_unowned: set[Entry]
     ) -> Iterator[ErasedRecord]:
         dropped_calls, earlier = set[str](), entries[0]
         for entry, subjects in zip(entries, owners, strict=True):
