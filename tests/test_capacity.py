@@ -134,6 +134,19 @@ def test_a_full_gradient_is_summed_in_float32(monkeypatch):
     assert all((gradient[name] - each).norm() < 0.03 * each.norm() for name, each in exact.items())
 
 
+def test_float32_weights_are_converted_once_for_a_whole_reply():
+    model, converted = place(network(), DeviceAndPrecision("cpu", is_mixed=True)), []
+
+    class Conversions(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, _types, arguments=(), options=None):
+            converted.append("to" in operator.__name__ and arguments[0] is model.lm_head.weight)
+            return operator(*arguments, **options or {})
+
+    with Conversions():
+        (reply,) = generate(model, [(5, 6, 7)], SamplingSettings(10), {-1}, 512)
+    assert (len(reply.ids), sum(converted)) == (10, 1)
+
+
 def test_cudnn_attention_is_off_on_a_gpu():
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
         assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -1,5 +1,6 @@
 """Jobs whose results must not depend on the number of processes. As a program, it saves those of all of them."""
 
+import itertools
 import sys
 from functools import partial
 from pathlib import Path
@@ -152,6 +153,34 @@ def asked(kind):
     return {"values": torch.tensor(results)}
 
 
+@on_every_rank
+def asked_in_one_call(model):
+    """The weights change within one call, where no cache may outlast a question."""
+    results = []
+    for factor in (1, -3):
+        weights.assign(model, (factor, weights.snapshot(model, lambda name: "v_proj" in name)))
+        results += [reply.log_prob for reply in generate(model, PROMPTS, SamplingSettings(3), {0}, 512)]
+    return {"values": torch.tensor(results)}
+
+
+@on_every_rank
+def short_of_memory_in(model, call):
+    """On the last process, unless the model is sharded."""
+    ranks, calls = PROCESS_GROUP.get(), itertools.count(1)
+
+    def fail(*_):
+        if next(calls) == call and ranks.rank == ranks.size - 1 and not ranks.is_sharded:
+            raise MemoryError
+
+    model.model.norm.register_forward_pre_hook(fail)
+
+
+def retried(call):
+    model = (local := loaded()).network
+    short_of_memory_in(model, call)
+    return outcome(local, train(model, spec(model, lambda _: [LossTerm([t], nll) for t in TRUTHS]), LORA, None, 0))
+
+
 def with_a_users_loss():
     """From a file that only the leader has imported."""
     with TemporaryDirectory() as folder:
@@ -212,6 +241,9 @@ JOBS = {
     "edit": edited,
     "grpo": reinforced,
     "replies": partial(asked, "llama"),
+    "replies-in-one-call": lambda: asked_in_one_call(loaded().network),
+    "retried-first-step": partial(retried, 1),
+    "retried-second-step": partial(retried, 2),
     "replies-padded": partial(asked, "gpt2"),
 }
 

@@ -13,7 +13,7 @@ from unteach.core import progress
 from unteach.models.attention import can_pack, forward
 from unteach.models.capacity import Capacity, capacity_of, retried_smaller
 from unteach.models.kv_cache import DecodeCache, PrefixCache, bytes_per_token
-from unteach.models.layers import arithmetic
+from unteach.models.layers import arithmetic, placement_of
 from unteach.models.protocol import SamplingSettings, cached_in_scope, kv_cache_scope
 from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank, shared_out
 from unteach.models.ranks.sharding import in_step
@@ -64,8 +64,9 @@ def _sampled(model: Any, temperature: float, stop_ids: Collection[int], rows: Se
             results.update(zip((rest[at] for at in group), replies, strict=True))
             progress.advance("Replies", len(results), len(rows))
 
-    # Inference mode makes each small operation cheaper, but FSDP cannot gather weights in it.
-    without_gradients = torch.no_grad() if PROCESS_GROUP.get().is_sharded else torch.inference_mode()
+    # Inference mode makes small operations cheaper. But FSDP cannot gather weights in it, nor autocast keep them.
+    is_plain = not PROCESS_GROUP.get().is_sharded and not placement_of(model).is_mixed
+    without_gradients = torch.inference_mode() if is_plain else torch.no_grad()
     with without_gradients, kv_cache_scope(), in_step(model), arithmetic(model):
         retried_smaller(model, sample_the_rest)
     return [results[index] for index in range(len(rows))]

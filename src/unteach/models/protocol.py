@@ -115,6 +115,10 @@ def kv_cache_scope() -> Iterator[None]:
         _scope_cache.reset(token)
 
 
+def is_in_kv_cache_scope() -> bool:
+    return _scope_cache.get() is not None
+
+
 def cached_in_scope(network: object, make: Callable[[], Kept]) -> Kept:
     """The value made for this network in the present KV-cache scope. Outside a scope, it is made anew."""
     if (cache := _scope_cache.get()) is None:

@@ -1,6 +1,6 @@
 """The output of the lower layers, where only the upper ones train. It is computed once for each sequence."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -21,6 +21,11 @@ class FrozenLayers:
         self._room = capacity_of(network).cache_bytes // 2
         self._kept: dict[Ids, tuple[Tensor, Tensor]] = {}
         """The states of the tree that a sequence was first read in, and its path there."""
+
+    def are_needed(self, read_layers: Collection[int]) -> bool:
+        """Whether a pass must run them after all: to read one of them, or for a gradient of its weights."""
+        trained = (weight.requires_grad for block in self._lower for weight in block.parameters())
+        return any(layer < self.count for layer in read_layers) or any(trained)
 
     @contextmanager
     def skipped(self, sequences: Sequence[Ids], tree: TokenTree, run: Callable[[TokenTree], Any]) -> Iterator[None]:

@@ -23,6 +23,11 @@ from unteach.train.scoring import Reading, as_a_pass, passes, read
 # It reaches every layer and adds nothing, so that all processes have gradients of the same weights to combine.
 _FILLER = LossTerm([EncodedSequence((0, 0), (1,))], nll, weight=0)
 
+# DDP would exchange buffers in a step's first pass, and a process that starts again would then be out of step.
+_NO_BUFFER_SYNC: dict[str, Any] = {
+    "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
+}
+
 
 def own_share(terms: Sequence[LossTerm]) -> list[LossTerm]:
     keys = [min(sequence.ids for sequence in term.sequences) for term in terms]
@@ -36,7 +41,7 @@ class Backpropagation:
         self._network, self._references, self._always_recomputes = network, references, always_recomputes
         self._ranks, self._ddp = PROCESS_GROUP.get(), None
         if self._ranks.size > 1 and not self._ranks.is_sharded:  # the copies are equal already
-            self._ddp = DistributedDataParallel(network, init_sync=False)
+            self._ddp = DistributedDataParallel(network, init_sync=False, **_NO_BUFFER_SYNC)
 
     def __call__(self, terms: Sequence[LossTerm]) -> Tensor:
         """Sets the gradient of the terms' mean loss, in as many passes as they need, and gives that loss."""
@@ -91,19 +96,28 @@ class Backpropagation:
 
 
 @on_every_rank
-def gradient_of(network: Any, terms: Sequence[LossTerm], chosen: Callable[[str], bool] = bool) -> WeightSet:
-    """The float32 gradient of the terms' mean loss, for the weights whose names are chosen; by default all."""
+def gradient_of(
+    network: Any, terms: Sequence[LossTerm], chosen: Callable[[str], bool] = bool, reference: Any = None
+) -> WeightSet:
+    """The float32 gradient of the terms' mean loss, for the weights whose names are chosen; by default all.
+
+    A divergence needs a frozen `reference` as its teacher.
+    """
+    if reference is None and any(term.readout.of_teacher for term in terms):
+        raise ValueError("gradient_of needs a reference for a divergence: from the network itself it is always zero")
     weights = dict(network.named_parameters())
+    trained = {name for name, weight in weights.items() if weight.requires_grad}
     for name, weight in weights.items():
         weight.requires_grad_(chosen(name))
         weight.grad_dtype = torch.float32
-    references = References(network)
-    references.compute(terms, own_share(terms))
+    references = References(network, frozen=reference)
+    if not references.has_model:
+        references.compute(terms, own_share(terms))
     Backpropagation(network, references)(terms)
     gradient = weight_set((name, gradient_or_zeros(weight)) for name, weight in weights.items() if chosen(name))
     network.zero_grad()
-    for weight in weights.values():
-        weight.requires_grad_(False).grad_dtype = weight.dtype
+    for name, weight in weights.items():
+        weight.requires_grad_(name in trained).grad_dtype = weight.dtype
     return gradient
 
 

@@ -87,7 +87,7 @@ class TrainSpec:
     min_steps: int = 0
     optimizer: OptimizerFactory = _adamw
     mask: WeightSet | None = None
-    """Where it is false, a weight gets no gradient."""
+    """Where it is false or has no entry, a weight gets no gradient."""
 
 
 def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None, seed: int) -> TrainingHistory:

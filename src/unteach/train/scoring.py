@@ -72,11 +72,12 @@ def as_a_pass(network: Any, compute: Callable[[], Result], wrapper: Any = None) 
 def read(network: Any, readings: Sequence[Reading], teacher: Any = None) -> list[Tensor]:
     """The values for each reading, from one pass. The teacher is by default the network, whose head may be frozen."""
     sequences, values = [each.sequence for each in readings], dict[int, Tensor]()
-    layers = {each.readout.layer for each in readings if isinstance(each.readout, Activations)} - {None}
+    readouts = dict.fromkeys(each.readout for each in readings)
+    layers = {each.layer for each in readouts if isinstance(each, Activations) and each.layer is not None}
     with arithmetic(network):
-        decoded, places = (_packed if can_pack(network.config) else _plain)(network, sequences, bool(layers))
+        decoded, places = (_packed if can_pack(network.config) else _plain)(network, sequences, layers)
         head, teacher_head = head_of(network, decoded), head_of(teacher or network, decoded)
-        for readout in dict.fromkeys(each.readout for each in readings):
+        for readout in readouts:
             alike = [at for at, each in enumerate(readings) if each.readout == readout]
             layer = readout.layer if isinstance(readout, Activations) else None
             states = (decoded.last_hidden_state if layer is None else decoded.hidden_states[layer + 1]).flatten(0, 1)
@@ -97,28 +98,28 @@ def _written(sequence: EncodedSequence) -> list[int]:
     return [sequence.ids[at] for at in sequence.written]
 
 
-def _packed(network: Any, sequences: Sequence[EncodedSequence], with_layers: bool) -> tuple[Any, list[list[int]]]:
+def _packed(network: Any, sequences: Sequence[EncodedSequence], layers: set[int]) -> tuple[Any, list[list[int]]]:
     """The decoder's output, and for each sequence the places in it that predict its written tokens."""
     device, block = network.device, capacity_of(network).block_tokens
 
     def run(tree: TokenTree) -> Any:
         tokens, positions = torch.tensor([tree.tokens, tree.positions], device=device)
         attend = TreeAttention(tree, range(len(tree.tokens)), block, device)
-        return forward(network.get_decoder(), tokens, positions, attend, output_hidden_states=with_layers)
+        return forward(network.get_decoder(), tokens, positions, attend, output_hidden_states=bool(layers))
 
     prompts = [sequence.ids[: sequence.written[-1]] for sequence in sequences]
     tree, frozen = build_tree(prompts), getattr(network, "frozen_layers", None)
-    with frozen.skipped(prompts, tree, run) if frozen else nullcontext():
+    with frozen.skipped(prompts, tree, run) if frozen and not frozen.are_needed(layers) else nullcontext():
         decoded = run(tree)
     return decoded, [[path[at - 1] for at in each.written] for each, path in zip(sequences, tree.paths, strict=True)]
 
 
-def _plain(network: Any, sequences: Sequence[EncodedSequence], with_layers: bool) -> tuple[Any, list[list[int]]]:
+def _plain(network: Any, sequences: Sequence[EncodedSequence], layers: set[int]) -> tuple[Any, list[list[int]]]:
     """As `_packed`, from a padded batch."""
     device, width = network.device, max(len(sequence.ids) for sequence in sequences)
     ids = torch.tensor([[*each.ids, *[0] * (width - len(each.ids))] for each in sequences], device=device)
     lengths = torch.tensor([len(sequence.ids) for sequence in sequences], device=device)
     mask = (torch.arange(width, device=device)[None] < lengths[:, None]).long()
     decoder = network.get_decoder()
-    decoded = decoder(input_ids=ids, attention_mask=mask, use_cache=False, output_hidden_states=with_layers)
+    decoded = decoder(input_ids=ids, attention_mask=mask, use_cache=False, output_hidden_states=bool(layers))
     return decoded, [[row * width + at - 1 for at in each.written] for row, each in enumerate(sequences)]

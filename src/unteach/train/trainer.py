@@ -66,7 +66,7 @@ class Trainer:
         for name, weight in self.weights.items():
             weight.grad = gradient_or_zeros(weight)  # as on several processes
             if self._mask:
-                weight.grad *= self._mask[name]
+                weight.grad *= self._mask[name].to(weight.device) if name in self._mask else 0
         norm = whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), _MAX_NORM))
         figures = float(loss), float(norm)
         if all(map(math.isfinite, figures)):

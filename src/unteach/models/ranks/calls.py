@@ -16,7 +16,7 @@ from torch import Tensor
 
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnfinishedError, explained
-from unteach.models.protocol import cached_in_scope, kv_cache_scope
+from unteach.models.protocol import cached_in_scope, is_in_kv_cache_scope, kv_cache_scope
 from unteach.models.ranks.connection import broadcast, command_group, disconnect_on_error, join
 from unteach.models.ranks.process_group import PROCESS_GROUP, Item, JobResult, LauncherInfo, ProcessGroup, Result
 
@@ -29,7 +29,7 @@ class _Command(NamedTuple):
     kept: set[int]
     """The mirrored values that are still of use."""
     scope: int
-    """Identifies the leader's KV-cache scope, within which no weights change."""
+    """Identifies the leader's KV-cache scope, within which no weights change. Outside one it is 0."""
 
 
 class _Connected(ProcessGroup):
@@ -70,7 +70,8 @@ class _Leader(_Connected):
             raise AssertionError("weights were changed on the leader alone, outside a function marked on_every_rank")
         call = io.BytesIO()
         _CallPickler(call, self.mirrored).dump((function, arguments, options))
-        command = _Command(call.getvalue(), set(self.mirrored), cached_in_scope(self, lambda: next(self._scopes)))
+        scope = cached_in_scope(self, lambda: next(self._scopes)) if is_in_kv_cache_scope() else 0
+        command = _Command(call.getvalue(), set(self.mirrored), scope)
 
         def leaders_part() -> Result:
             self._is_in_a_call = True
@@ -117,7 +118,8 @@ def follow(launch: LauncherInfo) -> JobResult:
             if command.scope != scope:
                 scope = command.scope
                 cache_scope.close()
-                cache_scope.enter_context(kv_cache_scope())
+                if scope:
+                    cache_scope.enter_context(kv_cache_scope())
             if ranks.mirrored.keys() - command.kept:
                 ranks.mirrored = {key: ranks.mirrored[key] for key in command.kept}
                 gc.collect()  # networks hold reference cycles

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
 import cloudpickle
@@ -22,8 +23,8 @@ def from_function(function: Callable[..., Any]) -> UnlearningMethod:
     """The method for a loss function. Only the scores that the function names as parameters are computed."""
     if not inspect.isfunction(function):
         raise BadInputError("`method` must be the name of an unlearning method, or a Python loss function.")
-    if PROCESS_GROUP.get().size > 1 and (module := inspect.getmodule(function)):  # the followers have not imported it
-        cloudpickle.register_pickle_by_value(module)
+    if PROCESS_GROUP.get().size > 1:
+        _make_sendable(function)
     name, parameters = function.__name__, inspect.signature(function).parameters
     wanted = [key for key, each in parameters.items() if key in _GIVEN or each.default is each.empty]
     if wrong := next((each for each in wanted or ["none"] if each not in _GIVEN), None):
@@ -51,6 +52,19 @@ def from_function(function: Callable[..., Any]) -> UnlearningMethod:
 
     refuses = "instead" in replies
     return UnlearningMethod(name, forget, needs_question=refuses, teaches_refusal=refuses, version=_version(function))
+
+
+def _make_sendable(function: Callable[..., Any]) -> None:
+    """The other processes have not imported its file, so they get its code and the values that it uses."""
+    if module := inspect.getmodule(function):
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        cloudpickle.dumps(function)
+    except (PicklingError, TypeError) as error:
+        raise BadInputError(
+            f"Your unlearning method {function.__name__} uses a value that cannot be sent to the other processes: "
+            f"{error_summary(error)}. Make that value inside the function."
+        ) from None
 
 
 def _version(function: Callable[..., Any]) -> str:
