@@ -143,7 +143,7 @@ def test_float32_weights_are_converted_once_for_a_whole_reply():
             return operator(*arguments, **options or {})
 
     with Conversions():
-        (reply,) = generate(model, [(5, 6, 7)], SamplingSettings(10), {-1}, 512)
+        (reply,) = generation.generate(model, [(5, 6, 7)], SamplingSettings(10), {-1}, 512)
     assert (len(reply.ids), sum(converted)) == (10, 1)
 
 
