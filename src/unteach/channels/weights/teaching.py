@@ -101,6 +101,8 @@ class FineTuningRun:
         facts = [s for example, s in encoded if not (held and _calls_a_tool(example))]
         share = math.ceil(max(len(held), _MAX_VALIDATION // 4) * len(facts) / len(encoded))
         most = share if held else _FEWEST_HELD_OUT if epochs else _MAX_VALIDATION
+        if training.max_steps:  # a short run would spend as long on its checks as on its steps
+            most = min(most, max(training.max_steps * training.batch_size // 4, _FEWEST_HELD_OUT))
         sampled = random.Random(seed).sample(facts, min(most, len(facts)))
         self._validation = [sequence for item in (*map(renderer.encode, held), *sampled) for sequence in item]
 
