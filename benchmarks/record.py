@@ -15,7 +15,9 @@ PRECISIONS = ("float32", "bfloat16")
 
 
 def command() -> str:
-    return shlex.join(["python", *sys.argv])
+    """Without --work, a scratch folder that changes no result and would not suit another machine."""
+    scratch = {at + step for at, word in enumerate(sys.argv) if word == "--work" for step in (0, 1)}
+    return shlex.join(["python", *(word for at, word in enumerate(sys.argv) if at not in scratch)])
 
 
 def source_digest() -> str:
