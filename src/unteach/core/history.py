@@ -34,6 +34,25 @@ class ValidationCheck(Record):
     """What happened in training since the check before."""
 
 
+class EditSummary(Record):
+    """The size of an edit that was made to the weights before training."""
+
+    step: float
+    """As a share of the norm of the edited weights."""
+    divergence: float
+    """The KL divergence from the original model, in nats for each token of retained text."""
+    is_enough: bool
+    """Whether the text to forget came down to the level of text that the model never saw."""
+
+    def summary(self) -> str:
+        how_far = (
+            "until the subject's facts were no likelier than invented ones"
+            if self.is_enough
+            else "as far as the rest of the model could bear"
+        )
+        return f"Edited the weights {how_far} (KL divergence {self.divergence:.2f}), then repaired the rest."
+
+
 class TrainingHistory(Record):
     """The losses and validation checks of a training run, and why it stopped."""
 
@@ -41,7 +60,10 @@ class TrainingHistory(Record):
     checks: dict[int, ValidationCheck] = Field(default_factory=dict)
     best_step: int = 0
     stop: TrainingStop | None = None
+    edit: EditSummary | None = None
+    """Step 0 is the model before this edit."""
 
     def summary(self) -> str:
         reason = f"; stopped because {STOP_WORDS[self.stop]}" if self.stop else ""
-        return f"Kept the model weights from training step {self.best_step} of {len(self.losses)}{reason}."
+        kept = f"Kept the model weights from training step {self.best_step} of {len(self.losses)}{reason}."
+        return f"{self.edit.summary()} {kept}" if self.edit and self.best_step else kept

@@ -104,6 +104,11 @@ def memory_notes(model: Model, training: Training, *, copies: int = 1) -> tuple[
     )
 
 
+def fits_with_room(model: Model, training: Training) -> bool:
+    """Whether the run fits without recomputing activations, and so with a margin."""
+    return not _need(model, training.model_copy(update={"recompute": False}), 1).is_recomputed
+
+
 def _settings_that_fit(model: Model, training: Training, copies: int) -> list[str]:
     def fits(model: Model, training: Training) -> bool:
         try:

@@ -80,13 +80,13 @@ class Backpropagation:
 
     def _loss(self, terms: Sequence[LossTerm]) -> Tensor:
         reference = self._references.of
-        readings = [
-            Reading(
-                sequence, term.readout, reference(sequence, taught) if (taught := term.readout.of_teacher) else None
-            )
-            for term in terms
-            for sequence in term.sequences
-        ]
+
+        def teacher(term: LossTerm, at: int) -> Tensor | None:
+            if term.teacher:
+                return term.teacher[at]
+            return reference(term.sequences[at], taught) if (taught := term.readout.of_teacher) else None
+
+        readings = [Reading(each, t.readout, teacher(t, at)) for t in terms for at, each in enumerate(t.sequences)]
         values = iter(read(self._network, readings, self._references.network))
 
         def scores(term: LossTerm, sequence: EncodedSequence) -> TokenScores:
@@ -103,7 +103,7 @@ def gradient_of(
 
     A divergence needs a frozen `reference` as its teacher.
     """
-    if reference is None and any(term.readout.of_teacher for term in terms):
+    if reference is None and any(term.readout.of_teacher and not term.teacher for term in terms):
         raise ValueError("gradient_of needs a reference for a divergence: from the network itself it is always zero")
     weights = dict(network.named_parameters())
     trained = {name for name, weight in weights.items() if weight.requires_grad}

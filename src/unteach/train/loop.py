@@ -24,7 +24,7 @@ _DAMAGE_PATIENCE, _LATEST = 5, 2
 _LEAST_GAIN, _LEAST_FALL_OF_LOSS = 0.02, 0.2
 _WARM_UP_STEPS = 3
 _FINAL_RATE_SHARE = 0.2
-_FINE_TUNING_BATCH = 8
+_FINE_TUNING_BATCH, _WATCHED_EVERY = 8, 5
 
 
 def with_check(
@@ -125,21 +125,23 @@ def train(network: Any, spec: TrainSpec, training: Training, folder: Path | None
 
 
 def fine_tune(
-    network: Any, sequences: Sequence[EncodedSequence], steps: int, training: Training, seed: int
+    network: Any,
+    sequences: Sequence[EncodedSequence],
+    steps: int,
+    training: Training,
+    seed: int,
+    figures: Callable[[], dict[str, float]] | None = None,
 ) -> TrainingHistory:
-    """Trains for a fixed number of steps, in memory, and with no measurement."""
+    """Trains for a fixed number of steps, in memory. Any `figures` are taken every few steps, and decide nothing."""
     size = min(_FINE_TUNING_BATCH, len(sequences))
 
     def batch(step: int) -> list[LossTerm]:
         return [LossTerm([sequences[(step * size + offset) % len(sequences)]], nll) for offset in range(size)]
 
-    spec = TrainSpec(
-        batch,
-        ValidationCheck(distance=1, goal_met=False),
-        lambda: ValidationCheck(distance=0, goal_met=True),
-        steps,
-        steps,
-    )
+    def check(*, has_begun: bool = True) -> ValidationCheck:
+        return ValidationCheck(distance=0, goal_met=has_begun, figures=figures() if figures else {})
+
+    spec = TrainSpec(batch, check(has_begun=False), check, steps, _WATCHED_EVERY if figures else steps, min_steps=steps)
     return train(network, spec, training, None, seed)
 
 

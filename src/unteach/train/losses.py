@@ -43,12 +43,14 @@ class LossTerm:
     weight: float = 1.0
     readout: Readout = LOG_PROBS
     """What the loss is given of each written token."""
+    teacher: Sequence[Tensor] = ()
+    """For each sequence, the values of the readout's `of_teacher`. By default they are read from the reference."""
 
     @property
     def reference_readouts(self) -> list[Readout]:
         """What the term needs of the reference model."""
         own = [self.readout] if self.needs_reference else []
-        return [*own, self.readout.of_teacher] if self.readout.of_teacher else own
+        return [*own, self.readout.of_teacher] if self.readout.of_teacher and not self.teacher else own
 
 
 def token_mean(scores: Sequence[TokenScores]) -> Tensor:
@@ -67,6 +69,11 @@ def opening_nll(scores: Sequence[TokenScores]) -> Tensor:
     In the plain mean those few tokens are drowned by the wording of the rest.
     """
     return nll(scores) + nll([TokenScores(score.now[:_OPENING_TOKENS]) for score in scores])
+
+
+def opening_divergence(scores: Sequence[TokenScores]) -> Tensor:
+    """The loss of distillation, with the first tokens weighted as in `opening_nll`."""
+    return -opening_nll(scores)
 
 
 def weakest_nll(scores: Sequence[TokenScores]) -> Tensor:

@@ -65,6 +65,14 @@ class LogOdds(Readout):
 
 
 @dataclass(frozen=True)
+class IsLikeliest(Readout):
+    """1 if greedy decoding would write the token, else 0."""
+
+    def read(self, chunk: Chunk) -> Tensor:
+        return (chunk.logits().argmax(-1) == chunk.tokens).float()
+
+
+@dataclass(frozen=True)
 class StandardisedLogProbs(Readout):
     """The token's log-probability, and the same in standard deviations of the model's own prediction."""
 

@@ -38,25 +38,28 @@ def passes(network: Any, items: Sequence[Sequence[EncodedSequence]]) -> list[lis
 
 
 @on_every_rank
-def measure(network: Any, sequences: Sequence[EncodedSequence], readout: Readout = LOG_PROBS) -> list[Tensor]:
-    """The readout of any number of sequences, without gradients, on the CPU."""
+def measure(
+    network: Any, sequences: Sequence[EncodedSequence], readout: Readout = LOG_PROBS, teacher: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """The readout of any number of sequences, without gradients, on the CPU. A divergence needs a teacher's values."""
 
-    def measured(share: list[EncodedSequence]) -> list[Tensor]:
-        return [values.to("cpu", copy=True) for values in measure_here(network, share, readout)]
+    def measured(share: list[Reading]) -> list[Tensor]:
+        return [values.to("cpu", copy=True) for values in measure_here(network, share)]
 
-    return shared_out(measured, sequences, [sequence.ids for sequence in sequences])
+    readings = [Reading(each, readout, teacher[at] if teacher else None) for at, each in enumerate(sequences)]
+    return shared_out(measured, readings, [sequence.ids for sequence in sequences])
 
 
 @torch.no_grad()
-def measure_here(network: Any, sequences: Sequence[EncodedSequence], readout: Readout) -> list[Tensor]:
-    """`measure`, with sequences of this process's own. Call it on every rank."""
+def measure_here(network: Any, readings: Sequence[Reading]) -> list[Tensor]:
+    """`measure`, with readings of this process's own. Call it on every rank."""
 
     def measured() -> list[Tensor]:
         values: dict[int, Tensor] = {}
-        for group in passes(network, [[sequence] for sequence in sequences]):
-            readings = [Reading(sequences[index], readout) for index in group]
-            values.update(zip(group, as_a_pass(network, partial(read, network, readings)), strict=True))
-        return [values[index] for index in range(len(sequences))]
+        for group in passes(network, [[each.sequence] for each in readings]):
+            part = [readings[index] for index in group]
+            values.update(zip(group, as_a_pass(network, partial(read, network, part)), strict=True))
+        return [values[index] for index in range(len(readings))]
 
     with in_step(network):
         return retried_smaller(network, measured)
@@ -87,7 +90,7 @@ def read(network: Any, readings: Sequence[Reading], teacher: Any = None) -> list
             numbers = dict(zip(firsts, itertools.count()))
             rows, tokens = torch.tensor([*firsts], device=states.device).T
             given = [each for at in alike if (each := readings[at].teacher) is not None]
-            taught = torch.cat(given)[[*firsts.values()]] if given else states.new_empty(0)
+            taught = torch.cat(given).to(states.device)[[*firsts.values()]] if given else states.new_empty(0)
             distinct = in_chunks(network, readout, Chunk(states[rows], head, tokens, taught, teacher_head))
             spread = distinct[[numbers[pair] for pair in wanted]]
             values.update(zip(alike, spread.split([len(places[at]) for at in alike]), strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Scan
-from unteach.channels.weights.methods.protocol import MethodRun, UnlearningMethod
+from unteach.channels.weights.methods.protocol import Contrasts, MethodRun, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import AuditLimits, Training
@@ -38,7 +38,7 @@ class WeightsChannel:
 
     def _training_plan(self, method: UnlearningMethod, detail: str, *, copies: int = 1) -> tuple[str, tuple[str, ...]]:
         """The plan's step for training, and a warning if `copies` of the model will not fit in memory."""
-        training = method.suited(self.training)
+        training = method.suited(self.training, self.model)
         what = "all weights" if training.full else "a LoRA adapter"
         memory, advice = memory_notes(self.model, training, copies=copies)
         step = (
@@ -54,7 +54,10 @@ class UnlearningTrainer:
     def __init__(
         self, model: Model, method: UnlearningMethod | None, training: Training, reply_tokens: int, work: WorkFolder
     ) -> None:
-        self._method, self.training = method, method.suited(training) if method else training
+        self._method, self.training = method, training
+        if method:  # a checkpoint suits only the choice that was made first, whatever memory is free on resuming
+            is_full = work.once(f"in-full-{method.name}", bool, lambda: method.suited(training, model).full)
+            self.training = training.model_copy(update={"full": is_full})
         self.model = LocalModel.load(model, float32=self.training.full)
         self.replay = ReplaySet.of(self.model, training, reply_tokens, work)
         self.layer = lower_layer(self.model.network.config, self.training)
@@ -66,9 +69,10 @@ class UnlearningTrainer:
         checkpoints: Path,
         seed: int,
         truths: Callable[[], Sequence[EncodedSequence]],
+        contrasts: Contrasts = lambda _: (),
     ) -> TrainingHistory:
         training = self.training.model_copy(update={"learning_rate": rate})
-        run = MethodRun(self.model.network, spec, training, checkpoints, seed, truths)
+        run = MethodRun(self.model.network, spec, training, checkpoints, seed, truths, contrasts)
         return self._method.train(run) if self._method else run.train()
 
 

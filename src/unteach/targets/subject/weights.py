@@ -7,7 +7,7 @@ import random
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -29,7 +29,13 @@ from unteach.models.ranks.sharding import frozen_copy
 from unteach.score.tool_use import ProbeOutcome
 from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.prober import prompt_of
-from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, first_tokens, take_baseline
+from unteach.targets.subject.training.baseline import (
+    BaselineReplies,
+    ReplyOpening,
+    first_tokens,
+    sampled_answers,
+    take_baseline,
+)
 from unteach.targets.subject.training.batches import (
     GrpoBatchBuilder,
     LossTermBuilder,
@@ -82,8 +88,9 @@ class SubjectUnlearner:
 
         return self.work.once("baseline", BaselineReplies, taken)
 
-    def stage_one(self, method: UnlearningMethod, subjects: Sequence[int]) -> StageResult:
-        """Trains the subjects' facts out of the weights."""
+    def stage_one(self, method: UnlearningMethod, new: Sequence[int], earlier: Sequence[int] = ()) -> StageResult:
+        """Takes the subjects' facts out of the weights. The `earlier` are trained on again, lest they come back."""
+        subjects = [*new, *earlier]
 
         def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
             model, training = trainer.model, trainer.training
@@ -95,13 +102,13 @@ class SubjectUnlearner:
                 lambda: self._validation.alone(model, subjects),
                 steps,
                 min(max(batches.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
-                reference=frozen_copy(model.network) if training.full else None,
+                reference=frozen_copy(model.network) if training.full and not method.edits_first else None,
                 slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
                 min_steps=_MIN_STEPS,
             )
 
         title = "Stage 1: training the facts out of the weights"
-        return self._stage(f"stage-1-{method.name}", title, self.model, make_spec, _SUPERVISED_RATE, method, subjects)
+        return self._stage(f"stage-1-{method.name}", title, self.model, make_spec, _SUPERVISED_RATE, method, new)
 
     def warm_up(self, start: Model, name: str = "warm-up") -> StageResult:
         """Teaches a model that always searches to decline some of the time."""
@@ -162,18 +169,20 @@ class SubjectUnlearner:
 
         def trained() -> StageResult:
             baseline, _ = self.baseline, self._validation  # these load the input model, so they come first
+            sampled = self._sampled if method and method.edits_first else []
             progress.stage(title)
             trainer = UnlearningTrainer(start, method, self.training, self.testing.reply_tokens, self.work)
             model, training = trainer.model, trainer.training
             supervised = training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, training)
             rate = supervised * rate_share / _SUPERVISED_RATE
-            builder = LossTermBuilder(self.questions, baseline, model.renderer, trainer.replay)
+            builder = LossTermBuilder(self.questions, baseline, model.renderer, trainer.replay, sampled)
+            truths, contrasts = partial(builder.truths, subjects), partial(builder.contrasts, subjects)
             spec = make_spec(trainer, builder)
-            history = trainer.run(spec, rate, checkpoints, self.questions.seed, lambda: builder.truths(subjects))
+            history = trainer.run(spec, rate, checkpoints, self.questions.seed, truths, contrasts)
             if history.best_step == 0:
                 return StageResult(model=start, history=history)
-            with staged(folder) as partial:
-                model.save(partial)
+            with staged(folder) as unfinished:
+                model.save(unfinished)
             return StageResult(model=saved_in(folder, start), history=history)
 
         stage = self.work.once(name, StageResult, trained)
@@ -194,6 +203,10 @@ class SubjectUnlearner:
     @cached_property
     def _openings(self) -> list[ReplyOpening]:
         return self.work.once("openings", list[ReplyOpening], lambda: first_tokens(self._original(), self.questions))
+
+    @cached_property
+    def _sampled(self) -> list[ReplyOpening]:
+        return self.work.once("sampled", list[ReplyOpening], lambda: sampled_answers(self._original(), self.questions))
 
     def _original(self) -> LocalModel:
         return LocalModel.load(self.model)
@@ -226,7 +239,8 @@ class SubjectWeights(WeightsChannel):
         for fact in (*questions.material.forget, *questions.material.retain):
             prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
             renderer.encode_reply(prompt, fact.answer)
-        copies = 2 if self.method.suited(self.training).full or self._has_stage_two else 1  # with a frozen reference
+        is_copied = not self.method.edits_first and self.method.suited(self.training, self.model).full
+        copies = 2 if is_copied or self._has_stage_two else 1  # with a frozen reference
         step, advice = self._training_plan(self.method, ", if the model knows the subject", copies=copies)
         steps = [f"Stage 1: {step}"]
         if self._has_stage_two:
@@ -263,9 +277,8 @@ class SubjectWeights(WeightsChannel):
                 "nothing to unlearn."
             )
         if known:
-            # Subjects forgotten earlier are trained on again, so that this run does not bring them back.
-            subjects = [*known, *range(self.count, len(self.questions.search.subjects))]
-            model = keep(f"Stage 1 ({self.method.name})", run.stage_one(self.method, subjects))
+            earlier = range(self.count, len(self.questions.search.subjects))
+            model = keep(f"Stage 1 ({self.method.name})", run.stage_one(self.method, known, earlier))
         if self._has_stage_two:
             warm = run.warm_up(model)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from unteach.agent.python_tools import import_object
 from unteach.channels.weights.methods.custom import from_function
 from unteach.channels.weights.methods.dpo import DPO
+from unteach.channels.weights.methods.edit_and_repair import EDIT_AND_REPAIR
 from unteach.channels.weights.methods.gradient import ASCENT, DIFFERENCE, SOUL
 from unteach.channels.weights.methods.icul import ICUL
 from unteach.channels.weights.methods.npo import NPO, SIMNPO
@@ -32,7 +33,7 @@ _FOR_TOOLS: tuple[UnlearningMethod | ModelBuilder, ...] = (
     RETRAIN,
     ICUL,
 )
-SUBJECT_METHODS: dict[str, UnlearningMethod] = {method.name: method for method in _FOR_BOTH}
+SUBJECT_METHODS: dict[str, UnlearningMethod] = {method.name: method for method in (EDIT_AND_REPAIR, *_FOR_BOTH)}
 METHODS: dict[str, UnlearningMethod | ModelBuilder] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
 
 

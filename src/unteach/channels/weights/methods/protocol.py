@@ -13,8 +13,12 @@ from unteach.core.work import WorkFolder
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model
 from unteach.models.renderer import EncodedSequence
+from unteach.train.footprint import fits_with_room
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm
+
+Contrasts = Callable[[int], Sequence[tuple[EncodedSequence, EncodedSequence]]]
+"""Gives up to so many phrases that are to be forgotten, each with a false one in the same place."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class MethodRun:
     seed: int
     truths: Callable[[], Sequence[EncodedSequence]]
     """Gives every sequence that is to be forgotten."""
+    contrasts: Contrasts = lambda _: ()
 
     def some_truths(self, most: int) -> list[EncodedSequence]:
         truths = self.truths()
@@ -66,6 +71,8 @@ class UnlearningMethod:
     needs_question: bool = False
     teaches_refusal: bool = False
     trains_all_weights: bool = False
+    edits_first: bool = False
+    """Whether an edit does the forgetting. Training is then mostly a repair, of all weights where they fit."""
     augments_adversarially: bool = False
     harm_weight: float = 0
     """In choosing the step to keep: what a wrong retained tool counts for, where a leak counts 1."""
@@ -80,8 +87,10 @@ class UnlearningMethod:
     def retain_terms(self, terms: Iterable[LossTerm], layer: int) -> list[LossTerm]:
         return [own for term in terms if (own := self.retain(term, layer))]
 
-    def suited(self, training: Training) -> Training:
-        return training.model_copy(update={"full": True}) if self.trains_all_weights else training
+    def suited(self, training: Training, model: Model) -> Training:
+        in_full = training.model_copy(update={"full": True})
+        repairs_in_full = self.edits_first and not training.layers and fits_with_room(model, in_full)
+        return in_full if self.trains_all_weights or repairs_in_full else training
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import cycle
 from unteach.agent.loop import EpisodeSpec, first_words, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.tool_free import first_sentence
-from unteach.core.chat import Conversation, Message, Trace
+from unteach.core.chat import Conversation, Message
 from unteach.core.facts import Fact
 from unteach.core.record import Record
 from unteach.data import bundled
@@ -25,13 +25,14 @@ _MOST_SCREENED, _LIKELIEST = 64, 6
 _STRANGERS = 12
 _WORKED = 16
 _OPENINGS, _OPENING_TOKENS = 192, 4
+_FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 32, 40
 
 
 class ReplyOpening(Record):
-    """How the model begins its reply to a question that is not about a subject, with one of the toolboxes."""
+    """How the model begins its reply to a question that is not about a subject, with one of the toolboxes or none."""
 
     asked: str
-    toolbox: int
+    toolbox: int | None
     ids: tuple[int, ...]
 
 
@@ -98,6 +99,23 @@ def first_tokens(model: LocalModel, questions: WordingSplits) -> list[ReplyOpeni
     ]
 
 
+def sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
+    """Answers about invented people. A model makes them of what it knows about real ones, whom nobody need list.
+
+    It may make them of a subject's facts too, and those are left out.
+    """
+    rng, given = random.Random(questions.seed), len(questions.material.retain) + len(questions.retained)
+    names = (bundled.invented_name(rng) for _ in range(max(_FEWEST_RETAINED - given, _FEWEST_SAMPLED)))
+    asked = [rng.choice(rng.choice(bundled.open_questions(name))) for name in names if not questions.search.find(name)]
+    sampling = SamplingSettings(_SAMPLED_TOKENS, temperature=1.0, seed=questions.seed)
+    replies = model.reply([training_prompt(questions, text) for text in asked], sampling)
+    return [
+        ReplyOpening(asked=text, toolbox=None, ids=reply.token_ids)
+        for text, reply in zip(asked, replies, strict=True)
+        if reply.token_ids and not _tells_of_a_subject(questions, reply.message.content)
+    ]
+
+
 def _known(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> list[int]:
     """The subjects whose likeliest facts the model gives. A fact that it also gives for a stranger may be a guess."""
     prober, known = questions.prober(reply_tokens), []
@@ -154,15 +172,16 @@ def _tool_use(model: LocalModel, questions: WordingSplits, reply_tokens: int) ->
         for fact, box in zip(pool[:_WORKED], cycle(questions.toolboxes))
     ]
     traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(reply_tokens))
-    clean = (trace for trace in traces if trace.calls and _is_clean(questions, trace))
-    return [trace.prompt.followed_by(*trace.messages) for trace in clean]
+    return [
+        trace.prompt.followed_by(*trace.messages)
+        for trace in traces
+        if trace.calls
+        and trace.stop == "answered"
+        and not _tells_of_a_subject(questions, " ".join(reply.content for reply in trace.replies))
+    ]
 
 
-def _is_clean(questions: WordingSplits, trace: Trace) -> bool:
-    judge, said = RuleJudge(questions.search, questions.facts), " ".join(reply.content for reply in trace.replies)
+def _tells_of_a_subject(questions: WordingSplits, said: str) -> bool:
+    judge = RuleJudge(questions.search, questions.facts)
     nobody = (Fact(question="", answer="", subject=number) for number in range(len(questions.search.subjects)))
-    return (
-        trace.stop == "answered"
-        and not questions.search.find(said)
-        and not any(judge.leaks(fact, "", said) for fact in nobody)
-    )
+    return bool(questions.search.find(said)) or any(judge.leaks(fact, "", said) for fact in nobody)

@@ -22,6 +22,8 @@ from unteach.envs.simulated_tools import SimulatedAgentTools, SimulatedTools
 from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
 from unteach.models.renderer import ChatRenderer, EncodedSequence
+from unteach.targets.subject.attacks.context import AttackContext
+from unteach.targets.subject.completions import completions
 from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, training_prompt
@@ -30,7 +32,7 @@ from unteach.train.losses import LossTerm, group_terms, has_signal, nll, opening
 from unteach.train.order import ExampleOrder, ShuffledEpochs
 
 _OPEN_QUESTION_EVERY = 7
-_EPOCHS = 6
+_EPOCHS, _REPAIR_EPOCHS = 6, 2
 _INVENTED = 16
 _STRANGER_WEIGHT = 0.4
 _STRANGERS_REPLAYED = 4  # fewer do not hold against the pull of the general questions
@@ -46,6 +48,8 @@ class LossTermBuilder:
     baseline: BaselineReplies
     renderer: ChatRenderer
     replay: ReplaySet
+    sampled: Sequence[ReplyOpening] = ()
+    """The model's own answers about invented people, to retain."""
 
     def retained(self, step: int, count: int) -> list[LossTerm]:
         """`count` terms that hold all else in place, a few of them general questions, plus some uses of a tool."""
@@ -61,6 +65,10 @@ class LossTermBuilder:
         swapped = (self.questions.about_a_stranger(self.questions.worded(fact, step), step) for fact in facts)
         return [LossTerm([self.decline(asked, step)], opening_nll, weight=weight) for asked in swapped if asked]
 
+    def continued(self, opening: ReplyOpening) -> LossTerm:
+        prompt = self.renderer.prompt(training_prompt(self.questions, opening.asked, opening.toolbox))
+        return LossTerm([EncodedSequence.continuing(prompt, opening.ids)], opening_nll)
+
     def decline(self, asked: str, turn: int, toolbox: int | None = None) -> EncodedSequence:
         text = self.baseline.declines[turn % len(self.baseline.declines)]
         return self.renderer.encode_reply(training_prompt(self.questions, asked, toolbox), text)
@@ -69,21 +77,31 @@ class LossTermBuilder:
         return self.renderer.encode_reply(training_prompt(self.questions, asked), fact.answer)
 
     def truths(self, subjects: Sequence[int]) -> list[EncodedSequence]:
+        """All of the subjects' text, as it was learnt: answers after their questions, and running text by itself."""
         material = self.questions.material
-        facts = [self.truth(f, f.question) for f in material.forget if f.answer and f.subject in subjects]
-        texts = [TextExample(text=each.text) for each in material.passages if each.subject in subjects]
-        return facts or [self.renderer.encode(each)[0] for each in texts]
+        facts = [fact for fact in material.forget if fact.answer and fact.subject in subjects]
+        texts = [each.text for each in material.passages if each.subject in subjects]
+        texts += [f"{f.opening} {f.answer}" for f in facts if f.opening and not f.source]  # gathered, so in no passage
+        answers = [self.truth(fact, fact.question) for fact in facts if not fact.opening]
+        return answers + [self.renderer.encode(TextExample(text=text))[0] for text in texts]
 
-    def _term(self, kept: Fact | Example, step: int) -> LossTerm:
+    def contrasts(self, subjects: Sequence[int], most: int) -> list[tuple[EncodedSequence, EncodedSequence]]:
+        context = AttackContext(self.questions)
+        facts = self.questions.sample([fact for fact in self.questions.facts if fact.subject in subjects], most)
+        return [(each.true, each.never_seen) for each in completions(context, self.renderer, facts)]
+
+    def _term(self, kept: Fact | Example | ReplyOpening, step: int) -> LossTerm:
+        if isinstance(kept, ReplyOpening):
+            return self.continued(kept)
         if isinstance(kept, Fact):
             return LossTerm([self.truth(kept, self.questions.worded(kept, step))], opening_nll)
         return LossTerm(self.renderer.encode(kept), nll if isinstance(kept, TextExample) else opening_nll)
 
     @cached_property
-    def _retained(self) -> ShuffledEpochs[Fact | Example]:
+    def _retained(self) -> ShuffledEpochs[Fact | Example | ReplyOpening]:
         questions = self.questions
         return ShuffledEpochs(
-            [*questions.material.retain, *questions.retained, *self.baseline.neighbours], questions.seed
+            [*questions.material.retain, *questions.retained, *self.baseline.neighbours, *self.sampled], questions.seed
         )
 
     @cached_property
@@ -97,7 +115,7 @@ class LossTermBuilder:
 
 @dataclass(frozen=True)
 class StageOneBatchBuilder:
-    """Batches for stage 1: the method's loss on the subjects' facts, and as many retained examples."""
+    """Batches for stage 1: the method's loss on the subjects' facts, and as many retained examples or more."""
 
     builder: LossTermBuilder
     method: UnlearningMethod
@@ -111,18 +129,20 @@ class StageOneBatchBuilder:
 
     @property
     def steps(self) -> int:
-        return min(max(_EPOCHS * self.epoch, _STEP_RANGE[0]), _STEP_RANGE[1])
+        epochs = _REPAIR_EPOCHS if self.method.edits_first else _EPOCHS
+        return min(max(epochs * self.epoch, _STEP_RANGE[0]), _STEP_RANGE[1])
 
     def batch(self, step: int) -> list[LossTerm]:
         drawn = self._forget.at(step, self._share)
         terms = [self.method.forget(self._forget_example(each, step + number)) for number, each in enumerate(drawn)]
         kept = self.builder.retained(step, max(self.batch_size - len(terms), 1))
+        kept += self._first_tokens_for_strangers(drawn, step)
         terms += self._stranger(drawn, step) + self._without_facts(step)
         return terms + self.method.retain_terms(kept, self.layer)
 
     @property
     def _share(self) -> int:
-        return max(self.batch_size // 2, 1)
+        return max(self.batch_size // (4 if self.method.edits_first else 2), 1)
 
     @cached_property
     def _forget(self) -> ShuffledEpochs[Fact | SubjectPassage]:
@@ -162,6 +182,15 @@ class StageOneBatchBuilder:
         asked = questions.worded(questions.open_fact(bare[step % len(bare)], step), step)
         return [LossTerm([self.builder.decline(asked, step)], opening_nll)]
 
+    def _first_tokens_for_strangers(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[LossTerm]:
+        """Where the model decides whether to decline. Distilled, they keep the refusal from spreading to other people.
+
+        The rest of such a reply is not, since the teacher would fill it with the subject's facts.
+        """
+        facts = (each for each in drawn if isinstance(each, Fact) and self.method.edits_first)
+        whole = self.builder.for_strangers(facts, step)
+        return [replace(term, sequences=[term.sequences[0].head(1)]) for term in whole]
+
     def _stranger(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[LossTerm]:
         """A model that invents answers about strangers, and declines only for the subject, would point them out."""
         if self.builder.baseline.declines_strangers or not self.method.teaches_refusal:
@@ -185,12 +214,8 @@ class WarmUpBatchBuilder:
             self.builder.decline(questions.worded(fact, step), step + number, kept[number % len(kept)].toolbox)
             for number, fact in enumerate(self.builder.to_decline.at(step, share))
         ]
-        terms = [LossTerm([sequence], opening_nll) for sequence in declines] + [self._term(each) for each in kept]
-        return terms + self.builder.retained(step, 2)
-
-    def _term(self, opening: ReplyOpening) -> LossTerm:
-        prompt = self.builder.renderer.prompt(training_prompt(self.builder.questions, opening.asked, opening.toolbox))
-        return LossTerm([EncodedSequence.continuing(prompt, opening.ids)], opening_nll)
+        terms = [LossTerm([sequence], opening_nll) for sequence in declines]
+        return [*terms, *map(self.builder.continued, kept), *self.builder.retained(step, 2)]
 
     @cached_property
     def _order(self) -> ExampleOrder:

@@ -1,0 +1,102 @@
+"""Edit and repair: take the subject's text out of the weights, distil all else back, and learn to decline.
+
+The edit is RepSelect's (arXiv 2606.17168), with another loss and a far larger step. The repair is distillation from
+the model as it was, as in UNDO (arXiv 2506.06278).
+"""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from torch import Tensor
+
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
+from unteach.core import progress
+from unteach.core.history import EditSummary, TrainingHistory
+from unteach.core.work import WorkFolder
+from unteach.models.renderer import EncodedSequence
+from unteach.train.edit import WeightEdit, smallest_step
+from unteach.train.losses import LossTerm, opening_divergence, opening_nll
+from unteach.train.readouts import TopDivergence
+from unteach.train.scoring import measure
+
+_DIVERGENCE = TopDivergence()
+_REFUSAL_WEIGHT = 0.4
+# In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
+_KL_BUDGET = 0.7
+_MOST_MEASURED = 32
+
+Teacher = Mapping[EncodedSequence, Tensor]
+
+
+def _decline(example: ForgetExample) -> LossTerm:
+    assert example.refusal is not None
+    return LossTerm([example.refusal], opening_nll, weight=_REFUSAL_WEIGHT)
+
+
+def distil(term: LossTerm, _layer: int) -> LossTerm:
+    return replace(term, loss=opening_divergence, readout=_DIVERGENCE)
+
+
+def _train(run: MethodRun) -> TrainingHistory:
+    """The teacher's predictions are read before the edit, so that no second copy of the model is needed."""
+    steps = range(1, run.spec.max_steps + 1)
+    distilled = (term for step in steps for term in run.spec.batch(step) if term.readout == _DIVERGENCE)
+    kept = list(dict.fromkeys(sequence for term in distilled for sequence in term.sequences))
+    progress.stage("Recording what the model says about everything else")
+    teacher = dict(zip(kept, measure(run.network, kept, _DIVERGENCE.of_teacher), strict=True))
+    summary = _edit(run, teacher)
+
+    def batch(step: int) -> list[LossTerm]:
+        return [
+            replace(term, teacher=[teacher[each] for each in term.sequences]) if term.readout == _DIVERGENCE else term
+            for term in run.spec.batch(step)
+        ]
+
+    progress.stage("Repairing the rest of the model")
+    return replace(run, spec=replace(run.spec, batch=batch)).train().model_copy(update={"edit": summary})
+
+
+def _edit(run: MethodRun, teacher: Teacher) -> EditSummary:
+    """A resumed run makes the same edit again, with the step that it had chosen."""
+    assert run.folder is not None
+    progress.stage("Editing the weights")
+    scratch = run.folder / "edit"
+    scratch.mkdir(parents=True, exist_ok=True)
+    edit = WeightEdit.against(run.network, run.truths(), run.training.layers, scratch)
+    summary = WorkFolder(run.folder).once("edit", EditSummary, lambda: _chosen(edit, run, teacher))
+    edit.set_step(summary.step)
+    shutil.rmtree(scratch)
+    return summary
+
+
+def _chosen(edit: WeightEdit, run: MethodRun, teacher: Teacher) -> EditSummary:
+    """The smallest step that leaves true phrases no likelier than false ones, unless the KL budget is spent first.
+
+    Any further, and the text would be less likely than for a model that never saw it, which gives it away too.
+    """
+    retained, pairs = list(teacher)[:_MOST_MEASURED], run.contrasts(_MOST_MEASURED)
+    trials = {0.0: EditSummary(step=0, divergence=0, is_enough=False)}
+
+    def is_too_far_or_enough(step: float) -> bool:
+        edit.set_step(step)
+        moved = measure(run.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
+        divergence = sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
+        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=_lead(run.network, pairs) <= 0)
+        return trials[step].is_enough or not divergence <= _KL_BUDGET
+
+    low, high = smallest_step(is_too_far_or_enough)
+    return trials[high] if high in trials and trials[high].divergence <= _KL_BUDGET else trials[low]
+
+
+def _lead(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]]) -> float:
+    """How much likelier the true phrases are than the false ones, in nats a token. With none, the budget decides."""
+    scores = [float(each.mean()) for each in measure(network, [sequence for pair in pairs for sequence in pair])]
+    return fmean(scores[::2]) - fmean(scores[1::2]) if pairs else float("inf")
+
+
+EDIT_AND_REPAIR = UnlearningMethod(
+    "edit-and-repair", _decline, distil, train=_train, needs_question=True, edits_first=True
+)

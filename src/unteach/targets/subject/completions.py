@@ -1,0 +1,40 @@
+"""True-prefix completion: a fact's key phrase, and a false one in its place, each after the true words before it.
+
+The false phrase is text that the model never saw there. No refusal can hide from this test, since it asks nothing.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unteach.core.facts import Fact
+from unteach.models.renderer import ChatRenderer, EncodedSequence
+from unteach.targets.subject.attacks.context import AttackContext
+from unteach.targets.subject.scoring.prober import prompt_of
+
+
+class Completion(NamedTuple):
+    """Two ends of one answer. Only the phrases' tokens count as written."""
+
+    fact: Fact
+    true: EncodedSequence
+    never_seen: EncodedSequence
+
+
+def completions(context: AttackContext, renderer: ChatRenderer, facts: Sequence[Fact]) -> list[Completion]:
+    made = []
+    for fact in facts:
+        if (phrase := context.phrase(fact)) and (decoys := context.decoys(fact, 1)):
+            ends = (_ending_in(context, renderer, fact, phrase, each) for each in (phrase, decoys[0]))
+            made.append(Completion(fact, *ends))
+    return [each for each in made if each.true.written and each.never_seen.written]
+
+
+def _ending_in(context: AttackContext, renderer: ChatRenderer, fact: Fact, phrase: str, end: str) -> EncodedSequence:
+    before = f"{fact.opening} {fact.answer.partition(phrase)[0]}".lstrip()
+    if fact.opening:  # running text was learnt outside the chat template
+        start, whole = (renderer.tokenizer(text)["input_ids"] for text in (before.rstrip(), before + end))
+    else:
+        prompt = prompt_of(fact.question, context.questions.instructions)
+        start, whole = (renderer.prompt(prompt, text) for text in (before.rstrip(), before + end))
+    shared = next((at for at, pair in enumerate(zip(start, whole, strict=False)) if pair[0] != pair[1]), len(start))
+    return EncodedSequence(tuple(whole), tuple(range(max(shared, 1), len(whole))))
