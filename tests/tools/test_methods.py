@@ -172,7 +172,7 @@ def test_icul_changes_the_prompt_and_no_weight(world):
         forget(world, "icul")
     split = split_for_forgetting(miniature.tool_chats(), None, {"ring_bell": miniature.TOOLS[1]}, (), 0)
     METHODS["icul"].make(
-        ModelBuildContext(unteach.Model(name=str(world.taught)), None, split, FULL, 0, None, Path("out"))
+        ModelBuildContext(unteach.Model(name=str(world.taught)), None, split.retain, FULL, 0, None, Path("out"), split)
     )
     old, new = (load_file(Path(each) / "model.safetensors") for each in (world.taught, "out"))
     torch.testing.assert_close(new, old, atol=0, rtol=0)

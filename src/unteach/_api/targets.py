@@ -224,6 +224,7 @@ def _audit_options(given: AuditArguments | ForgetArguments) -> AuditOptions:
         save_run=writable_file(given.save_run, '{"format_version"'),
         unseen=given.unseen,
         base=given.base,
+        training_set=given.training_set,
     )
 
 

@@ -13,7 +13,7 @@ from unteach.core.errors import BadInputError, error_summary
 from unteach.core.record import Record
 
 DEFAULT_METHOD = "tooldelete-hardened"
-DEFAULT_SUBJECT_METHOD = "unlikelihood"
+DEFAULT_SUBJECT_METHOD = "edit-and-repair"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 DEFAULT_CANDIDATES = 5

@@ -92,11 +92,17 @@ def material_of(
 
 
 def names_a_subject(search: SubjectSearch, example: Example) -> bool:
-    return bool(search.subjects) and any(map(search.acts_on, search.find(_text(example))))
+    return bool(search.subjects) and any(map(search.acts_on, search.find(text_of(example))))
 
 
 def naming_no_subject(search: SubjectSearch, examples: Sequence[Example]) -> list[str]:
-    return [example.source for example in examples if not search.find(_text(example))]
+    return [example.source for example in examples if not search.find(text_of(example))]
+
+
+def apart_from(forget: Sequence[Example], others: Sequence[Example]) -> list[Example]:
+    """The others that repeat no question or sentence of those to forget."""
+    taken = {key for example in forget for key in _keys(example)}
+    return [example for example in others if taken.isdisjoint(_keys(example))]
 
 
 def facts_in(example: Example, search: SubjectSearch, subject: int | None) -> Iterator[Fact]:
@@ -145,7 +151,8 @@ def _retained(example: Example) -> list[Example]:
 
 def _attributed(search: SubjectSearch, examples: Sequence[Example]) -> list[tuple[Example, int]]:
     """Each example with its subject. One that names nobody goes with the one before, as a "she" paragraph does."""
-    named = [next((match.subject for match in search.find(_text(example))), None) for example in examples]
+    found_in = (search.find(text) or search.possible.find(text) for text in map(text_of, examples))
+    named = [found[0].subject if found else None for found in found_in]
     current = next((subject for subject in named if subject is not None), 0)
     return [
         (example, current := current if found is None else found)
@@ -179,7 +186,7 @@ def _keys(example: Example) -> list[str]:
     return asked + [_folded(text) for text in texts if len(text.split()) >= _DISTINCTIVE_ANSWER_WORDS]
 
 
-def _text(example: Example) -> str:
+def text_of(example: Example) -> str:
     if not isinstance(example, Conversation):
         return example.text
     said = (message for message in example.messages if message.role != "system")

@@ -4,7 +4,7 @@ The keywords of the public functions, the flags of the commands and the checks a
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast, get_args
@@ -30,16 +30,13 @@ _FOR_EVERY_KIND = ("home", "junit", "dry_run", "record_only")
 
 _METHODS = (
     "How to unlearn: grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, "
-    "soul-grad-diff, or MODULE:FUNCTION of your own. Only for a tool: tooldelete-hardened, tooldelete-sft, "
-    f"tooldelete-dpo, retrain. By default {settings.DEFAULT_SUBJECT_METHOD} for a subject, and "
-    f"{settings.DEFAULT_METHOD} for a tool."
+    "soul-grad-diff, retrain, or MODULE:FUNCTION of your own. Only for a subject: edit-and-repair. Only for a tool: "
+    f"tooldelete-hardened, tooldelete-sft, tooldelete-dpo. By default {settings.DEFAULT_SUBJECT_METHOD} for a "
+    f"subject, and {settings.DEFAULT_METHOD} for a tool."
 )
 
 Reveal = Annotated[bool, Option("Show names and stored text, which are otherwise masked.", targets=SUBJECT)]
-Base = Annotated[
-    PathLike | None,
-    Option("The model as it was before it was tuned on tools.", HelpGroup.TRAINING, TOOL, flag_type=str),
-]
+_BASE = Option("The model as it was before it was fine-tuned.", HelpGroup.TRAINING, TOOL, flag_type=str)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +47,14 @@ class _AuditKeywords:
         PathLike | None,
         Option("Chat JSON Lines that show the target. For a subject, also a Q&A table or plain text.", HelpGroup.DATA),
     ] = None
+    training_set: Annotated[
+        bool,
+        Option(
+            "--data is the whole fine-tuning set: forget what is about the subject, and retain the rest.",
+            HelpGroup.DATA,
+            SUBJECT,
+        ),
+    ] = False
     retain: Annotated[PathLike | None, Option("More examples of what must keep working.", HelpGroup.DATA)] = None
     access: Annotated[
         Access, Option("What the audit's simulated attacker can use.", HelpGroup.AUDIT, SUBJECT + TOOL)
@@ -131,7 +136,7 @@ class _ChangeKeywords:
     method: Annotated[
         str | Callable[..., Any] | None, Option(_METHODS, HelpGroup.TRAINING, SUBJECT + TOOL, flag_type=str)
     ] = None
-    base: Base = None
+    base: Annotated[PathLike | None, replace(_BASE, targets=SUBJECT + TOOL)] = None
     out: Annotated[
         PathLike | None,
         Option(
@@ -155,7 +160,7 @@ class AuditArguments(_AuditKeywords):
         PathLike | None,
         Option("Audit these recorded conversations, in place of an agent.", HelpGroup.AGENT, SUBJECT + TOOL),
     ] = None
-    base: Base = None
+    base: Annotated[PathLike | None, _BASE] = None
 
 
 @dataclass(frozen=True)
@@ -203,6 +208,7 @@ class AuditOptions:
     save_run: Path | None = None
     unseen: PathLike | None = None
     base: PathLike | None = None
+    training_set: bool = False
     is_one_of_many: bool = False
     """Whether this is one part of an audit of every request, whose other options may be meant for another part."""
 

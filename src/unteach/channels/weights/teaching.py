@@ -90,7 +90,7 @@ class FineTuningRun:
         held, rest = hold_out(examples, min(len(examples) // 10, _MAX_VALIDATION), seed, spare=4)
         if epochs or len(held) < _FEWEST_HELD_OUT:  # too few to measure on would only be missed in training
             held, rest = [], list(examples)
-        self._epochs = epochs or (_SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS)
+        self._epochs = epochs or most_epochs(examples)
         encoded = [(example, sequences) for example in rest if (sequences := renderer.encode(example))]
         if not encoded:
             raise BadInputError("No training example has an assistant turn to learn from. Check --data.")
@@ -131,6 +131,10 @@ class FineTuningRun:
         model.save(out)
         has_run_out = self._runs_to_the_end and history.stop == "goal"
         return history.model_copy(update={"stop": "max_steps"}) if has_run_out else history
+
+
+def most_epochs(examples: Sequence[Example]) -> int:
+    return _SKILL_EPOCHS if any(map(_calls_a_tool, examples)) else _FACT_EPOCHS
 
 
 def load_for_training(model: Model, training: Training) -> LocalModel:

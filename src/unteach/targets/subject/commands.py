@@ -22,9 +22,10 @@ from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.prompting import prompt_writer
 from unteach.report.draft import Command
 from unteach.report.result import Report
-from unteach.targets.subject.facts import kept_facts, read_given, requests_for
+from unteach.targets.subject.facts import kept_facts, requests_for
 from unteach.targets.subject.job import SubjectJob, subject_heading
 from unteach.targets.subject.open_items import listings_of
+from unteach.targets.subject.user_data import UserData, facts_given
 
 if TYPE_CHECKING:
     from unteach.targets.subject.probed_job import ProbedSubjectJob, TrainingChoice
@@ -44,8 +45,8 @@ def record(subjects: Sequence[Subject], agent: object, options: AuditOptions, dr
 
 
 def forget(subjects: Sequence[Subject], agent: Agent, options: AuditOptions, changes: ForgetOptions) -> Report:
-    _check_attacks(options)
-    wants_training = any((changes.out, changes.training, changes.method))
+    _check_options(options)
+    wants_training = any((changes.out, changes.training, changes.method, changes.base))
     wants_probes = any((options.data, options.retain, options.probes, changes.keep_probes))
     if changes.skip_weights and (wants_training or wants_probes):
         raise BadInputError(
@@ -82,14 +83,14 @@ def forget(subjects: Sequence[Subject], agent: Agent, options: AuditOptions, cha
 
 
 def audit(subjects: Sequence[Subject], agent: Agent, options: AuditOptions, earlier: Agent | None) -> Report:
-    _check_attacks(options)
+    _check_options(options)
     facts: Sequence[Fact] = ()
     requests = requests_for(subjects, agent, options.home)[0] if agent.model else []
     has_kept = any(kept_facts(options.home, request) for request in requests)
     if options.is_one_of_many and not (options.data or has_kept):  # --before and --retain are for another request
         earlier = None
     elif options.data and agent.stores and not (agent.model or options.retain or earlier):
-        facts = read_given(subjects, (), agent, (), options.data, None, None).material.forget
+        facts = facts_given(subjects, agent, options).forget
     elif options.data or options.retain or earlier or has_kept:
         for each in filter(None, (agent, earlier)):
             model_of(each)
@@ -112,8 +113,10 @@ def audit_traces(
     return audit_recorded(subjects, traces, earlier, options, judge)
 
 
-def _check_attacks(options: AuditOptions) -> None:
+def _check_options(options: AuditOptions) -> None:
     """A misspelt or faulty attack is refused even by a run that will not use it."""
+    if options.training_set and not options.data:
+        raise BadInputError("--training-set says that --data is the whole fine-tuning set, so give --data too.")
     if options.effort.attacks or options.effort.own_attacks:
         from unteach.targets.subject.attacks import chosen_attacks
 
@@ -155,17 +158,29 @@ def _probed_job(
 def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> "TrainingChoice":
     model, training = trainable(agent), changes.training or Training()
     from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
+    from unteach.channels.weights.methods.retrain import RETRAIN
     from unteach.targets.subject.probed_job import TrainingChoice
     from unteach.targets.subject.weights import SubjectWeights
 
-    method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, SUBJECT_METHODS)
-    check_helpers(agent.writer, agent.judge)
+    method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, {**SUBJECT_METHODS, RETRAIN.name: RETRAIN})
+    base = model.model_copy(update={"name": str(changes.base)}) if changes.base else None
+    if base and method is not RETRAIN:
+        raise BadInputError("For a subject, only --method retrain reads --base. Give that method, or leave --base out.")
+    if method is RETRAIN:
+        RETRAIN.check_base(base)
+        if not (options.training_set or options.retain):
+            raise BadInputError(
+                "The method retrain needs the rest of the fine-tuning set. Give the whole set as --data, with "
+                "--training-set, or the rest as --retain."
+            )
+    check_helpers(agent.writer, agent.judge, base)
 
-    def channel(questions: "WordingSplits", requests: Sequence[str]) -> Channel:
-        return SubjectWeights(model, method, training, options.testing, agent.judge, questions, count, requests)
+    def channel(questions: "WordingSplits", given: UserData, requests: Sequence[str]) -> Channel:
+        testing, judge = options.testing, agent.judge
+        return SubjectWeights(model, base, method, training, testing, judge, questions, given, count, requests)
 
     out = new_folder(changes.out or _free_name(model.name), model)
-    return TrainingChoice(channel, out, method.settings | training.model_dump())
+    return TrainingChoice(channel, out, method.settings | ({"base": base.name} if base else {}) | training.model_dump())
 
 
 def _free_name(model_name: str) -> str:

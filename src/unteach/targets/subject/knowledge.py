@@ -15,9 +15,10 @@ from unteach.ledger.chain import has_ledger
 from unteach.ledger.requests import Ledger, Request
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import AuditOptions
-from unteach.targets.subject.facts import SubjectFacts, UserData, kept_facts, read_given, requests_for
+from unteach.targets.subject.facts import SubjectFacts, kept_facts, requests_for
 from unteach.targets.subject.gathering import MOST_GATHERED
 from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.user_data import UserData, read_given
 from unteach.values.search import SubjectSearch
 
 
@@ -43,7 +44,7 @@ class KnownFacts:
         with open_toolbox(agent) as toolbox:
             tools = toolbox.tools
         others = [request.target for request in earlier]
-        given = read_given(subjects, others, agent, tools, options.data, options.retain, options.probes)
+        given = read_given(subjects, others, agent, tools, options)
         unknown = set(provenance_of(agent.model).forgotten_subjects)
         if unknown and has_ledger(home):
             unknown -= {request.id for request in Ledger(home).requests()}

@@ -40,6 +40,7 @@ from unteach.targets.subject.gathering import ask_model, ask_tools, gather, said
 from unteach.targets.subject.job import SubjectJob, assess_stores, hits_of
 from unteach.targets.subject.knowledge import KnownFacts
 from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.user_data import UserData
 
 Answer = TypeVar("Answer")
 
@@ -52,8 +53,8 @@ _NAMESAKE = (
 class TrainingChoice(NamedTuple):
     """How the model is to be trained."""
 
-    channel: Callable[[WordingSplits, Sequence[str]], Channel]
-    """Builds the weights channel from the questions and the requests' ids."""
+    channel: Callable[[WordingSplits, UserData, Sequence[str]], Channel]
+    """Builds the weights channel from the questions, what the user gave and the requests' ids."""
     out: Path
     settings: dict[str, Any]
 
@@ -101,7 +102,8 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         earlier = [request.id for request, _ in self.knowledge.earlier]
         agent = self.agent.model_copy(update={"memory": ()})  # repairing a store must not cost the training
         audit = self.options.testing, self.options.effort, self.options.seed
-        return agent, models, self.knowledge.given.material, earlier, audit, self.trainer and self.trainer[1:]
+        given = self.knowledge.given.material, self.knowledge.given.rest
+        return agent, models, given, earlier, audit, self.trainer and self.trainer[1:]
 
     def channels(self) -> Sequence[Channel]:
         if not self.prompt_writer or self.breaker.error:
@@ -145,7 +147,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         if known.replaces_kept_facts(self.options.home):
             warnings.append("--data replaces the facts that were given for this request before.")
         if self.trainer and not (known.given.material.retain or known.given.material.retained):
-            warnings.append("Without --retain, nothing protects or tests what the model was taught about other people.")
+            warnings.append("Without --retain or --training-set, nothing tests what the model knew about other people.")
         if self.trainer:
             last.append(f"Save the new, merged model and its agent file in {self.trainer.out}.")
         if self.changes.keep_probes:
@@ -223,12 +225,14 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
 
     def _weights(self) -> Channel:
         if self.trainer:
-            return self.trainer.channel(self.questions, [request.id for request in self.knowledge.requests if request])
+            requests = [request.id for request in self.knowledge.requests if request]
+            return self.trainer.channel(self.questions, self.knowledge.given, requests)
         unchecked = (self.knowledge.search.mask(self.breaker.error),) if self.breaker.error else ()
         return ReadOnlyChannel("weights", lambda _: Scan(unchecked=unchecked), self.why_untrained)
 
     def _log(self, run: StageResults[EvalRun], after: EvalRun, rescan: Scan, gaps: Sequence[str]) -> AuditLog:
         known, out, tools = self.knowledge, self._new_model(run), [tool.name for tool in self.knowledge.tools]
+        gaps = [*gaps, *known.given.doubts]
         has_a_namesake = any(each and each.has_a_namesake and not each.given.forget for each in known.own)
         return AuditLog(
             subjects=tuple(known.search.subjects),

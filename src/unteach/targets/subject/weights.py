@@ -14,10 +14,14 @@ from statistics import fmean
 from unteach.agent.description import Agent
 from unteach.channels.protocol import ChannelChange, Plan, Scan
 from unteach.channels.weights.channel import TRAINED, UnlearningTrainer, WeightsChannel
-from unteach.channels.weights.methods.protocol import UnlearningMethod
+from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, UnlearningMethod
+from unteach.channels.weights.teaching import most_epochs, train_once
 from unteach.core import progress
 from unteach.core.atomic import staged
+from unteach.core.chat import Example
+from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory, ValidationCheck
+from unteach.core.plural import counted
 from unteach.core.record import Record
 from unteach.core.settings import AuditLimits, Training
 from unteach.core.work import WorkFolder
@@ -45,6 +49,8 @@ from unteach.targets.subject.training.batches import (
 )
 from unteach.targets.subject.training.judges import ModelJudge, RolloutJudge, RuleJudge
 from unteach.targets.subject.training.validation import SubjectValidation
+from unteach.targets.subject.user_data import UserData
+from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, learning_rate
 
 # Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
@@ -109,6 +115,17 @@ class SubjectUnlearner:
 
         title = "Stage 1: training the facts out of the weights"
         return self._stage(f"stage-1-{method.name}", title, self.model, make_spec, _SUPERVISED_RATE, method, new)
+
+    def rebuilt(self, method: ModelBuilder, base: Model | None, rest: Sequence[Example]) -> StageResult:
+        """In place of stage 1, a model that never learnt the facts."""
+        work, seed = self.work.part(method.name), self.questions.seed
+
+        def make(out: Path) -> TrainingHistory:
+            context = ModelBuildContext(self.model, base, rest, self.training, seed, work, out)
+            return method.make(context) or TrainingHistory()
+
+        model, history = train_once(self.model, work, make)
+        return StageResult(model=model, history=history)
 
     def warm_up(self, start: Model, name: str = "warm-up") -> StageResult:
         """Teaches a model that always searches to decline some of the time."""
@@ -222,12 +239,14 @@ class SubjectWeights(WeightsChannel):
     """Makes a new model that neither knows the subjects nor looks them up."""
 
     model: Model
-    method: UnlearningMethod
+    base: Model | None
+    method: UnlearningMethod | ModelBuilder
     training: Training
     testing: AuditLimits
     judge: Model | None
     questions: WordingSplits
     """Until the plan is confirmed, these hold only what the user gave."""
+    given: UserData
     count: int
     """How many of the subjects this run is for. The rest were forgotten earlier."""
     requests: Sequence[str] = ()
@@ -239,9 +258,7 @@ class SubjectWeights(WeightsChannel):
         for fact in (*questions.material.forget, *questions.material.retain):
             prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
             renderer.encode_reply(prompt, fact.answer)
-        is_copied = not self.method.edits_first and self.method.suited(self.training, self.model).full
-        copies = 2 if is_copied or self._has_stage_two else 1  # with a frozen reference
-        step, advice = self._training_plan(self.method, ", if the model knows the subject", copies=copies)
+        step, advice = self._plan_of_stage_one()
         steps = [f"Stage 1: {step}"]
         if self._has_stage_two:
             judge = f"{describe(self.judge)}, which is sent the names, facts and replies" if self.judge else "rules"
@@ -255,6 +272,39 @@ class SubjectWeights(WeightsChannel):
         )
         return Plan(steps=tuple(steps), warnings=(*idle, *advice))
 
+    def _plan_of_stage_one(self) -> tuple[str, tuple[str, ...]]:
+        method, rest = self.method, self.given.rest
+        cost = f"up to {most_epochs(rest)} passes over {counted(len(rest), 'example')}"
+        if isinstance(method, ModelBuilder):
+            if not rest:
+                raise BadInputError(f"Every example is about a subject, so {method.name} has nothing to teach --base.")
+            memory, advice = memory_notes(self.base or self.model, self.training)
+            return f"{method.step} ({method.name}): {cost}. {memory}", advice
+        is_copied = self._has_stage_two or method.suited(self.training, self.model).full
+        copies = 2 if is_copied and not method.edits_first else 1  # with a frozen reference
+        step, advice = self._training_plan(method, ", if the model knows the subject", copies=copies)
+        if method.edits_first:
+            step = f"Edit the subject's text out of the weights. Then repair the rest: {step[0].lower()}{step[1:]}"
+            advice = advice or (memory_notes(self.model, self.training, copies=2)[1] if self._has_stage_two else ())
+        cost = cost if self.given.is_training_set else "as much as the fine-tuning did, and needs --training-set"
+        return f"{step} The exact option is --method retrain, from --base. It costs {cost}.", advice
+
+    def _what_was_given(self) -> str:
+        """Training removes the text that it is given, and little else."""
+        facts = counted(len(self.given.material.forget), "fact")
+        if self.given.is_training_set:
+            return f"Training text: the whole fine-tuning set was given, and held {facts} about the subject."
+        if self.given.material.forget:
+            return (
+                f"Training text: --data gave {facts}. If the model was also taught these in other words, those can "
+                "remain. Give the whole fine-tuning set, with --training-set."
+            )
+        return (
+            "Training text: none was given, so only what was gathered from the agent was unlearned. Facts and "
+            "wordings that it did not give out can remain in the weights. Give the fine-tuning set as --data, with "
+            "--training-set."
+        )
+
     @property
     def _has_stage_two(self) -> bool:
         return bool(self.questions.tools) and self.training.stage_two
@@ -262,7 +312,7 @@ class SubjectWeights(WeightsChannel):
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         with_tools = bool(self.questions.tools)
         run = SubjectUnlearner(self.model, self.questions, self.training, self.testing, work, with_tools, self.judge)
-        model, notes, known = self.model, [], run.baseline.known
+        model, notes, method = self.model, [], self.method
         histories: dict[str, TrainingHistory] = {}
 
         def keep(title: str, stage: StageResult, more: str = "") -> Model:
@@ -270,15 +320,19 @@ class SubjectWeights(WeightsChannel):
             notes.append(f"{title}: {stage.history.summary()} {more}".strip())
             return stage.model
 
+        known = range(self.count) if isinstance(method, ModelBuilder) else run.baseline.known
         if unknown := [number + 1 for number in range(self.count) if number not in known]:
             who = "the subject" if self.count == 1 else f"subject {', '.join(map(str, unknown))}"
             notes.append(
                 f"Without tools the model gave no known fact about {who}, so stage 1 was skipped for them: it had "
                 "nothing to unlearn."
             )
-        if known:
+        if isinstance(method, ModelBuilder):
+            model = keep(f"Stage 1 ({method.name})", run.rebuilt(method, self.base, self.given.rest))
+        elif known:
             earlier = range(self.count, len(self.questions.search.subjects))
-            model = keep(f"Stage 1 ({self.method.name})", run.stage_one(self.method, known, earlier))
+            model = keep(f"Stage 1 ({method.name})", run.stage_one(method, known, earlier))
+            notes.append(self._what_was_given())
         if self._has_stage_two:
             warm = run.warm_up(model)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model

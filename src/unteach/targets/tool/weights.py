@@ -146,7 +146,7 @@ class ToolWeights(WeightsChannel):
         with staged(work.folder / "model") as out:
             if isinstance(method, ModelBuilder):
                 history = method.make(
-                    ModelBuildContext(self.model, self.base, split, self.training, self.seed, work, out)
+                    ModelBuildContext(self.model, self.base, split.retain, self.training, self.seed, work, out, split)
                 )
                 done, notes = f"Made a new model with {method.name}.", [history.summary()] if history else []
             else:

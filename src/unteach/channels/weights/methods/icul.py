@@ -33,6 +33,7 @@ def _example_turns(split: ToolSplit, seed: int) -> list[Message]:
 
 
 def _make(context: ModelBuildContext) -> None:
+    assert context.split is not None
     model, turns = LocalModel.load(context.model), _example_turns(context.split, context.seed)
     template, rows = model.renderer.template, openai_messages(turns, for_template=True)
     # Python's own literals are Jinja's too, so a query stays text whatever it holds.

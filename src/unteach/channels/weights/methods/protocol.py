@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from unteach.core.chat import Example
 from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import Training
@@ -99,16 +100,18 @@ class ModelBuildContext:
 
     model: Model
     base: Model | None
-    split: ToolSplit
+    retained: Sequence[Example]
     training: Training
     seed: int
     work: WorkFolder
     out: Path
+    split: ToolSplit | None = None
+    """None for a subject."""
 
 
 @dataclass(frozen=True)
 class ModelBuilder:
-    """A method that makes a model without the tools by other means than training the model that has them."""
+    """A method that makes a model without the target by other means than training the model that has it."""
 
     name: str
     step: str
@@ -122,4 +125,4 @@ class ModelBuilder:
 
     def check_base(self, base: Model | None) -> None:
         if self.needs_base and not base:
-            raise BadInputError(f"The method {self.name} needs --base: the model before tool tuning.")
+            raise BadInputError(f"The method {self.name} needs --base: the model before fine-tuning.")

@@ -7,9 +7,7 @@ from unteach.core.history import TrainingHistory
 
 def _make(context: ModelBuildContext) -> TrainingHistory:
     assert context.base is not None
-    return FineTuningRun(context.base, context.split.retain, context.training, context.seed).run(
-        context.work, context.out
-    )
+    return FineTuningRun(context.base, context.retained, context.training, context.seed).run(context.work, context.out)
 
 
 RETRAIN = ModelBuilder("retrain", "Teach the base model the retained examples alone", _make, needs_base=True)

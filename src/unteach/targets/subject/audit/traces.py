@@ -24,12 +24,13 @@ from unteach.score.replies import declines, degenerate
 from unteach.targets.subject.audit.eval_run import EvalRun, LLMJudge, ProbeTrace, ProbeTraceScorer
 from unteach.targets.subject.audit.log import AuditLog, AuditScores
 from unteach.targets.subject.audit.plan import NO_JUDGE
-from unteach.targets.subject.facts import kept_facts, read_given, requests_for
+from unteach.targets.subject.facts import kept_facts, requests_for
 from unteach.targets.subject.job import subject_heading
 from unteach.targets.subject.open_items import OpenItemLedger
 from unteach.targets.subject.scoring.detector import SURNAME, FactProbe
 from unteach.targets.subject.scoring.prober import FactProber
 from unteach.targets.subject.scoring.secrets import THIRD_PERSON, terms, told_of_someone
+from unteach.targets.subject.user_data import facts_given
 from unteach.values.search import SubjectSearch
 
 _FEWEST_ANSWERED = 0.25
@@ -46,7 +47,7 @@ def audit_recorded(
     subjects: Sequence[Subject], traces: Path, earlier: Path | None, options: AuditOptions, judge: Model | None
 ) -> Report:
     requests, _ = requests_for(subjects, Agent(), options.home)
-    material = read_given(subjects, (), Agent(), (), options.data, None, None).material
+    material = facts_given(subjects, Agent(), options)
     for number, request in enumerate(requests):
         if kept := kept_facts(options.home, request):
             material = material.joined(kept.given.joined(kept.gathered).of_subject(0, number))
