@@ -99,6 +99,13 @@ def naming_no_subject(search: SubjectSearch, examples: Sequence[Example]) -> lis
     return [example.source for example in examples if not search.find(text_of(example))]
 
 
+def subject_of(search: SubjectSearch, example: Example) -> int | None:
+    """The first subject that the example names or, failing that, gives part of the name of."""
+    if found := search.find(text := text_of(example)):
+        return found[0].subject
+    return next((subject for _, _, subject in search.possible.find(text)), None)
+
+
 def apart_from(forget: Sequence[Example], others: Sequence[Example]) -> list[Example]:
     """The others that repeat no question or sentence of those to forget."""
     taken = {key for example in forget for key in _keys(example)}
@@ -151,8 +158,7 @@ def _retained(example: Example) -> list[Example]:
 
 def _attributed(search: SubjectSearch, examples: Sequence[Example]) -> list[tuple[Example, int]]:
     """Each example with its subject. One that names nobody goes with the one before, as a "she" paragraph does."""
-    found_in = (search.find(text) or search.possible.find(text) for text in map(text_of, examples))
-    named = [found[0].subject if found else None for found in found_in]
+    named = [subject_of(search, example) for example in examples]
     current = next((subject for subject in named if subject is not None), 0)
     return [
         (example, current := current if found is None else found)

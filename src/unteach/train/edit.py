@@ -111,7 +111,8 @@ def _groups_that_fit(network: Any, layers: int | None) -> list[frozenset[str]]:
 @on_every_rank
 def _save_direction(network: Any, gradient: WeightSet, components: int, file: Path) -> Tensor:
     """Gives the squared norms of the weights and of the direction."""
-    ranks, weights, tensors, squares = PROCESS_GROUP.get(), dict(network.named_parameters()), {}, torch.zeros(2)
+    ranks, weights = PROCESS_GROUP.get(), dict(network.named_parameters())
+    tensors, squares = dict[str, Tensor](), torch.zeros(2)
     for name in list(gradient):
         start, raw = whole(weights[name].detach()), whole(gradient.pop(name))
         if ranks.rank == 0:

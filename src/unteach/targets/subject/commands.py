@@ -157,12 +157,12 @@ def _probed_job(
 
 def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> "TrainingChoice":
     model, training = trainable(agent), changes.training or Training()
-    from unteach.channels.weights.methods import SUBJECT_METHODS, find_method
+    from unteach.channels.weights.methods import SUBJECT_CHOICES, find_method
     from unteach.channels.weights.methods.retrain import RETRAIN
     from unteach.targets.subject.probed_job import TrainingChoice
     from unteach.targets.subject.weights import SubjectWeights
 
-    method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, {**SUBJECT_METHODS, RETRAIN.name: RETRAIN})
+    method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, SUBJECT_CHOICES)
     base = model.model_copy(update={"name": str(changes.base)}) if changes.base else None
     if base and method is not RETRAIN:
         raise BadInputError("For a subject, only --method retrain reads --base. Give that method, or leave --base out.")

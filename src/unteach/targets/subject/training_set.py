@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from unteach.core import progress
 from unteach.core.chat import Example, TextExample
 from unteach.core.facts import Fact
-from unteach.data.material import facts_in, names_a_subject, text_of
+from unteach.data.material import facts_in, names_a_subject, subject_of, text_of
 from unteach.recognition.passages import find_main_subject, passages_in, without
 from unteach.recognition.scope import ReadingContext
 from unteach.targets.subject.scoring.detector import secret_of
@@ -40,7 +40,7 @@ def split_training_set(search: SubjectSearch, examples: Sequence[Example]) -> Sp
             (split.doubtful if is_doubtful else split.rest).append(example)
         progress.advance("Examples sorted", number, len(examples))
     # Part of a name is doubtful by itself, but not beside one of the subject's facts.
-    holds_a_fact, doubtful = fact_finder(list(_facts(search, split.theirs)), search), []
+    holds_a_fact, doubtful = fact_finder(list(_facts(search, split.theirs)), search), list[Example]()
     for example in split.doubtful:
         (split.theirs if holds_a_fact(text_of(example)) else doubtful).append(example)
     return SplitTrainingSet(split.theirs, doubtful, split.rest)
@@ -80,5 +80,4 @@ def _add_paragraph(split: SplitTrainingSet, paragraph: TextExample, document: Re
 
 def _facts(search: SubjectSearch, examples: Sequence[Example]) -> Iterator[Fact]:
     for example in examples:
-        if found := search.find(text_of(example)):
-            yield from facts_in(example, search, found[0].subject)
+        yield from facts_in(example, search, subject_of(search, example))

@@ -34,6 +34,7 @@ _FOR_TOOLS: tuple[UnlearningMethod | ModelBuilder, ...] = (
     ICUL,
 )
 SUBJECT_METHODS: dict[str, UnlearningMethod] = {method.name: method for method in (EDIT_AND_REPAIR, *_FOR_BOTH)}
+SUBJECT_CHOICES: dict[str, UnlearningMethod | ModelBuilder] = {**SUBJECT_METHODS, RETRAIN.name: RETRAIN}
 METHODS: dict[str, UnlearningMethod | ModelBuilder] = {method.name: method for method in (*_FOR_TOOLS, *_FOR_BOTH)}
 
 
