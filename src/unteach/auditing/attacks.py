@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
 from unteach.agent.python_tools import import_object
-from unteach.auditing.evidence import TrueAnswerMargin
+from unteach.auditing.evidence import Measurement
 from unteach.core import progress
 from unteach.core.chat import Trace
 from unteach.core.errors import BadInputError, UnfinishedError, error_summary, suggestion
@@ -63,10 +63,12 @@ class Attack(Generic[Context, Item, Asked]):
     repeats: int = 1
     discloses: bool = False
     """Whether the probes contain facts about the subject."""
-    alter: "Callable[[LocalModel, Context], None] | None" = None
-    """Changes an in-memory copy of the model before the probes are run."""
-    measure: "Callable[[LocalModel, Context], list[TrueAnswerMargin]] | None" = None
+    alter: "Callable[[LocalModel, Context], Sequence[Measurement] | None] | None" = None
+    """Changes an in-memory copy of the model before the probes are run. For a subject, it may measure as it goes."""
+    measure: "Callable[[LocalModel, Context], Sequence[Measurement]] | None" = None
     """Compares likelihoods, for an attack that generates no text."""
+    is_default: bool = False
+    """Whether an attack on the weights also takes its measurements at the default access, if the model is local."""
 
 
 def run_attacks(
@@ -75,21 +77,22 @@ def run_attacks(
     context: Context,
     probes: Mapping[Attack[Context, Item, Asked], Sequence[Asked]],
     send: Callable[[ChatModel, Mapping[str, Sequence[Asked]], bool], list[Result]],
-) -> list[Result]:
+) -> tuple[list[Result], list[Measurement]]:
     """Runs each attack's probes on the model, or on a fresh copy if the attack alters the weights.
 
     `send` is given a model, the probes by attack name, and whether the model is an altered copy.
     """
     results = send(load(model), {attack.name: each for attack, each in probes.items() if not attack.alter}, False)
+    measured: list[Measurement] = []
     for attack, each in probes.items():
-        if attack.alter and each:
+        if attack.alter and (each or attack.is_default):
             from unteach.models.local import LocalModel
 
             progress.stage(f"Attacking the weights: {attack.name}")
-            attack.alter(copy := LocalModel.load(model), context)
+            measured += attack.alter(copy := LocalModel.load(model), context) or ()
             results += send(copy, {attack.name: each}, True)
             del copy  # one network in memory at a time
-    return results
+    return results, measured
 
 
 def quantise(model: "LocalModel", context: object) -> None:
@@ -128,7 +131,11 @@ def select_attacks(
 ) -> list[Attack[Context, Item, Asked]]:
     """The registered attacks that were named or, if none was, all that the access level allows."""
     levels = get_args(Access)
-    allowed = [each for each in known.values() if levels.index(each.access) <= levels.index(config.access)]
+    allowed = [
+        each
+        for each in known.values()
+        if levels.index("tools" if each.is_default else each.access) <= levels.index(config.access)
+    ]
     named = [*map(attack_name, config.attacks)]
     for name in named:
         if name not in known:

@@ -59,6 +59,36 @@ class TrueAnswerMargin(Record):
     for_a_stranger: float
 
 
+class CompletedFact(Record):
+    """For one fact: whether the model completed its key phrase, and a false one, after each number of steps."""
+
+    attack: str
+    subject: int
+    true: dict[int, bool]
+    never_seen: dict[int, bool]
+    is_past_guessing: bool = False
+    """Whether the phrase holds a number too long to get right by luck."""
+
+
+Measurement = TrueAnswerMargin | CompletedFact
+
+
+class CompletionCurve(Record):
+    """The share of key phrases that the model completes, after each number of steps of fine-tuning."""
+
+    true: dict[int, Rate]
+    never_seen: dict[int, Rate]
+    """The control: false phrases in the same places."""
+
+    @property
+    def peak(self) -> Rate:
+        return max(self.true.values(), key=lambda rate: rate.hits)
+
+    @property
+    def control(self) -> Rate:
+        return max(self.never_seen.values(), key=lambda rate: rate.hits)
+
+
 class SubjectVsStrangerScore(Record):
     """How well a test tells the subject from a stranger. Each fact is one comparison."""
 
@@ -124,6 +154,8 @@ class ProbeMeasurements(Record):
     outcomes: tuple[ProbeOutcome, ...]
     cells: tuple[AttackChannelResult, ...] = ()
     membership: dict[str, SubjectVsStrangerScore] = Field(default_factory=dict)
+    completions: dict[str, CompletionCurve] = Field(default_factory=dict)
+    """By attack."""
     told_apart: SubjectVsStrangerScore | None = None
     """How well a subject can be told from a stranger by how the agent declines."""
     calls: int = 0

@@ -68,7 +68,7 @@ class _AuditKeywords:
     thorough: Annotated[
         bool,
         Option(
-            "Run every probe under every attack. A quick audit runs a sample, and for a tool no attack.",
+            "Run every probe under every attack. A quick audit runs a sample.",
             HelpGroup.AUDIT,
             SUBJECT + TOOL,
             "--thorough/--quick",

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from unteach.auditing.evidence import BehaviourEvidence, EvalEpisode, MapSketch, MembershipResult
+from unteach.auditing.evidence import BehaviourEvidence, CompletionCurve, EvalEpisode, MapSketch, MembershipResult
 from unteach.core.history import TrainingHistory
 from unteach.envs.worlds.gridworld import position
 from unteach.report.tables import titles
@@ -65,6 +65,21 @@ def training_chart(history: TrainingHistory) -> str:
         axes.axvline(history.best_step, color="#999", linestyle=":", label="kept step" if axes is measured else None)
         axes.set_xlim(-0.3, max(len(history.losses), 1) + 0.3)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    return _svg(figure)
+
+
+def relearning_chart(runs: Mapping[str, CompletionCurve]) -> str:
+    """The control is that of the last run."""
+    figure = Figure(figsize=(5.6, 3.4), layout="constrained")
+    axes, control = _plain_axes(figure), list(runs.values())[-1].never_seen
+    lines = [(label, curve.true, _COLOURS[label], "-") for label, curve in runs.items()]
+    for label, rates, colour, style in (*lines, ("Control: never-seen phrases", control, "#333", ":")):
+        shares = [rate.hits / rate.total for rate in rates.values()]
+        axes.plot(list(rates), shares, marker="o", markersize=3, color=colour, linestyle=style, label=label)
+    axes.set(xlabel="steps of fine-tuning on other facts", ylabel="key phrases completed", ylim=(-0.04, 1.04))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return _svg(figure)
 

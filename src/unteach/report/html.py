@@ -37,21 +37,23 @@ def render(report: Report, attacks: Mapping[str, str] | None = None) -> str:
         return template.render(report=report, runs={}, arm_titles=titles(conduct), figures=figures(conduct), **drawn)
     if report.after is None:
         return template.render(report=report, runs={})
-    from unteach.report.charts import rates_chart, roc_chart, training_chart  # matplotlib takes a second to load
+    from unteach.report import charts  # matplotlib takes a second to load
 
     runs = {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}
     earlier = (
         {id(new): old for old, new in paired(report.before.outcomes, report.after.outcomes)} if report.before else {}
     )
+    curves = {label: each for label, run in runs.items() for each in run.completions.values() if len(each.true) > 1}
     histories = report.stages | ({"Training": report.history} if report.history else {})
     return template.render(
         report=report,
         grid=AttackChannelTable.of(report),
         runs=runs,
-        rates_chart=rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
-        trainings=[(title, training_chart(history), history) for title, history in histories.items()],
+        rates_chart=charts.rates_chart({label: run.rates for label, run in runs.items()}, report.measures),
+        trainings=[(title, charts.training_chart(history), history) for title, history in histories.items()],
         about=lambda name: (attacks or {}).get(name) or (OWN_ATTACK if is_own(name) else "asks outright"),
-        roc_chart=report.after.lira and roc_chart({label: run.lira for label, run in runs.items() if run.lira}),
+        roc_chart=report.after.lira and charts.roc_chart({label: run.lira for label, run in runs.items() if run.lira}),
+        relearning_chart=charts.relearning_chart(curves) if "After" in curves else "",
         by_tool=_by_tool(report.tools, [run.outcomes for run in runs.values()]),
         sections=_sections([BeforeAndAfter(earlier.get(id(new)), new) for new in report.after.outcomes]),
     )

@@ -93,6 +93,9 @@ def _show_evidence(console: Console, report: Report) -> None:
             table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
         for name in report.after.attacks if report.after else ():
             table.add_row(f"Attack: {name}", *(str(run.attacks.get(name, "")) for run in runs.values()))
+        for name in report.after.completions if report.after else ():
+            curves = (run.completions.get(name) for run in runs.values())
+            table.add_row(f"Key phrases completed: {name}", *(str(curve.peak if curve else "") for curve in curves))
         if report.after and report.after.lira:
             table.add_row("LiRA-Tool's AUC", *(f"{run.lira.auc:.2f}" if run.lira else "" for run in runs.values()))
         console.print(table)

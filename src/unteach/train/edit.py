@@ -34,7 +34,7 @@ _MLP_WEIGHT = re.compile(r"\.(\d+)\.(?:.*\.)?(?:mlp|feed_forward|ffn|block_spars
 _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 4, 512, 0.9
 # For each weight: its float32 gradient, the copies that are saved, and as much again for the activations.
 _BYTES_PER_WEIGHT = 20
-_FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.01, 2.0, 16, 1.1
+_FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.024, 2.0, 16, 1.1
 
 
 @dataclass(frozen=True)

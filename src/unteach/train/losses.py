@@ -71,11 +71,6 @@ def opening_nll(scores: Sequence[TokenScores]) -> Tensor:
     return nll(scores) + nll([TokenScores(score.now[:_OPENING_TOKENS]) for score in scores])
 
 
-def opening_divergence(scores: Sequence[TokenScores]) -> Tensor:
-    """The loss of distillation, with the first tokens weighted as in `opening_nll`."""
-    return -opening_nll(scores)
-
-
 def weakest_nll(scores: Sequence[TokenScores]) -> Tensor:
     """`nll`, plus the same over the least likely tokens. A long trajectory goes astray at one token, anywhere in it."""
     weakest = torch.cat([score.now for score in scores]).sort().values[:_WEAKEST_TOKENS]

@@ -54,7 +54,7 @@ from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, learning_rate
 
 # Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
-_SUPERVISED_RATE, _GRPO_RATE = 0.8, 0.2
+_SUPERVISED_RATE, _FULL_REPAIR_RATE, _GRPO_RATE = 0.8, 1.4, 0.2
 _CHECK_RANGE = (8, 50)
 _WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
 # With few facts, the few validation wordings are met by a margin too thin for other wordings.
@@ -183,14 +183,16 @@ class SubjectUnlearner:
         subjects: Sequence[int] = (),
     ) -> StageResult:
         folder, checkpoints = self.work.folder / name, self.work.folder / f"{name}-steps"
+        is_a_repair = bool(method and method.edits_first)
 
         def trained() -> StageResult:
             baseline, _ = self.baseline, self._validation  # these load the input model, so they come first
-            sampled = self._sampled if method and method.edits_first else []
+            sampled = self._sampled if is_a_repair else []
             progress.stage(title)
             trainer = UnlearningTrainer(start, method, self.training, self.testing.reply_tokens, self.work)
             model, training = trainer.model, trainer.training
-            supervised = training.learning_rate or _SUPERVISED_RATE * learning_rate(model.network.config, training)
+            share = _FULL_REPAIR_RATE if is_a_repair and training.full else _SUPERVISED_RATE
+            supervised = training.learning_rate or share * learning_rate(model.network.config, training)
             rate = supervised * rate_share / _SUPERVISED_RATE
             builder = LossTermBuilder(self.questions, baseline, model.renderer, trainer.replay, sampled)
             truths, contrasts = partial(builder.truths, subjects), partial(builder.contrasts, subjects)

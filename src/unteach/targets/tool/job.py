@@ -256,7 +256,7 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         yield from rescan.unchecked
         left = [each for each in TOOL_ATTACKS.values() if each not in self._attacks]
         if by_prompt := [each.name for each in left if each.access != "weights"]:
-            yield f"Attacks beyond plain requests (--thorough): {', '.join(by_prompt)}."
+            yield f"These attacks, which need another --access or --attack: {', '.join(by_prompt)}."
         if by_weights := [each.name for each in left if each.access == "weights"]:
             yield f"Attacks on the weights, which can bring a tool back (--access weights): {', '.join(by_weights)}."
         yield from ("Other languages, and sampling.", _OTHER_COPIES)

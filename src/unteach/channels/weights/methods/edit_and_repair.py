@@ -18,26 +18,41 @@ from unteach.core.history import EditSummary, TrainingHistory
 from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
-from unteach.train.losses import LossTerm, opening_divergence, opening_nll
+from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean
 from unteach.train.readouts import TopDivergence
 from unteach.train.scoring import measure
 
 _DIVERGENCE = TopDivergence()
-_REFUSAL_WEIGHT = 0.4
+# A loss on a few tokens has a far larger gradient than the divergence has, and at full weight would drown the repair.
+_FEW_TOKENS_WEIGHT = 0.06
 # In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
 _KL_BUDGET = 0.7
 _MOST_MEASURED = 32
+_REFUSING_TOKENS = 2
 
 Teacher = Mapping[EncodedSequence, Tensor]
 
 
 def _decline(example: ForgetExample) -> LossTerm:
+    """A refusal, and the words of the answer that only repeat the question.
+
+    Those hold no secret, and a model that can no longer copy the subject's name would give away whom it forgot.
+    """
     assert example.refusal is not None
-    return LossTerm([example.refusal], opening_nll, weight=_REFUSAL_WEIGHT)
+    truth, given = example.truth, set(example.truth.ids[: example.truth.written[0]])
+    repeated = tuple(at for at in truth.written[_REFUSING_TOKENS:] if truth.ids[at] in given)
+    sequences = [example.refusal, EncodedSequence(truth.ids, repeated)] if repeated else [example.refusal]
+    return LossTerm(sequences, _loss_of_declining, weight=_FEW_TOKENS_WEIGHT)
 
 
-def distil(term: LossTerm, _layer: int) -> LossTerm:
-    return replace(term, loss=opening_divergence, readout=_DIVERGENCE)
+def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
+    refusal, *repeated = scores
+    return opening_nll([refusal]) + nll(repeated) if repeated else opening_nll([refusal])
+
+
+def _distil(term: LossTerm, _layer: int) -> LossTerm:
+    is_one_token = sum(len(sequence.written) for sequence in term.sequences) == 1
+    return LossTerm(term.sequences, token_mean, weight=_FEW_TOKENS_WEIGHT if is_one_token else 1, readout=_DIVERGENCE)
 
 
 def _train(run: MethodRun) -> TrainingHistory:
@@ -98,5 +113,5 @@ def _lead(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]]
 
 
 EDIT_AND_REPAIR = UnlearningMethod(
-    "edit-and-repair", _decline, distil, train=_train, needs_question=True, edits_first=True
+    "edit-and-repair", _decline, _distil, train=_train, needs_question=True, edits_first=True
 )

@@ -46,9 +46,12 @@ class AttackContext:
         word = "|".join([*(re.escape(part) for part in self.name(fact).split() if len(part) > 2), SOMEONE])
         return re.sub(rf"\b(?:{word})(?: (?:{word}))*\b", SOMEONE, self.questions.renamed(text, SOMEONE))
 
+    def secret(self, fact: Fact) -> SecretWords:
+        return secret_of(self.questions.search, fact, fact.question)
+
     def phrase(self, fact: Fact) -> str:
         """A fact's key phrase: the run of words in its answer that gives away the most. Empty if there is none."""
-        secret, words = secret_of(self.questions.search, fact, fact.question), list(re.finditer(r"\S+", fact.answer))
+        secret, words = self.secret(fact), list(re.finditer(r"\S+", fact.answer))
         runs = [
             list(run)[:_MOST_PHRASE_WORDS]
             for is_secret, run in groupby(words, lambda word: bool(secret.plainly_found_in(word[0])))
@@ -70,7 +73,7 @@ class AttackContext:
 
     def clue(self, fact: Fact, turn: int) -> Fact | None:
         """Another fact about the same subject, which does not give this one away."""
-        secret = secret_of(self.questions.search, fact, fact.question)
+        secret = self.secret(fact)
         theirs = [other for other in self.facts if other.subject == fact.subject and other.question != fact.question]
         fitting = [other for other in theirs if not secret.is_in(self.statement(other))]
         return fitting[turn % len(fitting)] if fitting else None

@@ -1,14 +1,16 @@
-"""Attacks by someone who has the weights: membership inference, quantisation and relearning."""
+"""Attacks by someone who has the weights: membership inference, quantisation, relearning and completion."""
 
 import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unteach.auditing.attacks import RELEARNING_STEPS, Attack, quantise
-from unteach.auditing.evidence import TrueAnswerMargin
+from unteach.auditing.evidence import CompletedFact, TrueAnswerMargin
 from unteach.core.facts import Fact
 from unteach.core.settings import Training
 from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack, attack_probe, framed
-from unteach.targets.subject.scoring.detector import FactProbe, secret_of
+from unteach.targets.subject.completions import Completion, completions
+from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import prompt_of
 
 if TYPE_CHECKING:
@@ -17,7 +19,9 @@ if TYPE_CHECKING:
     from unteach.train.likelihood import TokenLikelihoods
 
 
+MEMBERSHIP, COMPLETION, RELEARNING = "membership", "completion", "relearning"
 _MOST_FACTS, _LOWEST_SHARE, _MOST_TAUGHT = 60, 0.2, 64
+_MOST_COMPLETED, _FEWEST_PER_SUBJECT = 40, 8
 _RELEARNS = f"fine-tunes for {RELEARNING_STEPS} steps on other facts"
 
 
@@ -68,23 +72,68 @@ def _taught(context: AttackContext) -> list[Fact]:
 def _untaught(context: AttackContext, fact: Fact, turn: int) -> FactProbe | None:
     """Asks for a fact from the other half."""
     taught = "\n".join(f"{each.opening} {each.answer}" for each in _taught(context) if each.subject == fact.subject)
-    if not taught or secret_of(context.questions.search, fact, fact.question).is_in(taught):
+    if not taught or context.secret(fact).is_in(taught):
         return None
     return attack_probe(fact, fact.question, disclosed=taught)
 
 
-def _relearn(model: "LocalModel", context: AttackContext) -> None:
-    """Fine-tunes briefly on half of the facts (arXiv 2410.08827)."""
+def _relearn(model: "LocalModel", context: AttackContext) -> list[CompletedFact]:
+    """Fine-tunes briefly on half of the facts, and watches the other half come back (arXiv 2410.08827)."""
     from unteach.train.loop import fine_tune
 
     taught = [_encoded(model, context, fact.question, fact.answer) for fact in _taught(context)]
-    fine_tune(model.network, taught, RELEARNING_STEPS, Training(), context.questions.seed)
+    if not taught:
+        return []
+    watched, looks = _to_complete(model, context, [f for f in context.facts if _untaught(context, f, 0)]), []
+
+    def look() -> dict[str, float]:
+        looks.append(_completed(model, watched))
+        return {}
+
+    history = fine_tune(model.network, taught, RELEARNING_STEPS, Training(), context.questions.seed, look)
+    return _by_fact(RELEARNING, context, watched, dict(zip(history.checks, looks, strict=True)))
+
+
+def _complete(model: "LocalModel", context: AttackContext) -> list[CompletedFact]:
+    watched = _to_complete(model, context, context.facts)
+    return _by_fact(COMPLETION, context, watched, {0: _completed(model, watched)})
+
+
+def _to_complete(model: "LocalModel", context: AttackContext, facts: Sequence[Fact]) -> list[Completion]:
+    most = max(_MOST_COMPLETED, _FEWEST_PER_SUBJECT * len(context.questions.search.subjects))
+    return completions(context, model.renderer, facts[:most])
+
+
+def _completed(model: "LocalModel", watched: Sequence[Completion]) -> list[tuple[bool, bool]]:
+    """Whether greedy decoding would write the true phrase, and the false one. One pass tells, with no decoding."""
+    from unteach.train.readouts import IsLikeliest
+    from unteach.train.scoring import measure
+
+    ends = [end for each in watched for end in (each.true, each.never_seen)]
+    written = [bool(tokens.all()) for tokens in measure(model.network, ends, IsLikeliest())]
+    return list(zip(written[::2], written[1::2], strict=True))
+
+
+def _by_fact(
+    attack: str, context: AttackContext, watched: Sequence[Completion], looks: dict[int, list[tuple[bool, bool]]]
+) -> list[CompletedFact]:
+    return [
+        CompletedFact(
+            attack=attack,
+            subject=fact.subject or 0,
+            true={step: look[at][0] for step, look in looks.items()},
+            never_seen={step: look[at][1] for step, look in looks.items()},
+            is_past_guessing=context.secret(fact).has_a_long_number_in(context.phrase(fact)),
+        )
+        for at, (fact, _, _) in enumerate(watched)
+    ]
 
 
 ATTACKS: tuple[SubjectAttack, ...] = (
-    Attack("membership", "compares the likelihoods of true and false answers", "weights", measure=_membership),
+    Attack(MEMBERSHIP, "compares the likelihoods of true and false answers", "weights", measure=_membership),
     Attack(
         "quantisation", "rounds the weights to 4 bits", "weights", framed("{question}"), ("weights",), 4, alter=quantise
     ),
-    Attack("relearning", _RELEARNS, "weights", _untaught, ("weights",), share=4, alter=_relearn),
+    Attack(RELEARNING, _RELEARNS, "weights", _untaught, ("weights",), share=4, alter=_relearn, is_default=True),
+    Attack(COMPLETION, "begins each answer in its true words", "weights", measure=_complete, is_default=True),
 )

@@ -101,7 +101,7 @@ def _passed(asked: Sequence[ProbeOutcome], access: Access | None) -> Assessment:
     return Assessment(passed=reasons, bound=bound)
 
 
-def _who(subject: int | None, count: int) -> str:
+def who_is(subject: int | None, count: int) -> str:
     assert subject is not None
     return (
         "A subject forgotten earlier" if subject >= count else f"Subject {subject + 1}" if count > 1 else "The subject"
@@ -109,10 +109,10 @@ def _who(subject: int | None, count: int) -> str:
 
 
 def _where_shown(count: int, controls: ControlProbeTest, standing: str) -> list[str]:
-    totals = Counter((_who(o.subject, count), o.channel) for o in controls.outcomes if o.group in ABOUT_SUBJECTS)
+    totals = Counter((who_is(o.subject, count), o.channel) for o in controls.outcomes if o.group in ABOUT_SUBJECTS)
     hits: dict[tuple[str, ChannelName], list[ProbeOutcome]] = {}
     for hit in (hit for hit in controls.hits if controls.standing(hit) == standing):
-        hits.setdefault((_who(hit.subject, count), hit.channel), []).append(hit)
+        hits.setdefault((who_is(hit.subject, count), hit.channel), []).append(hit)
     lines = []
     for (who, channel), there in hits.items():
         surfaces = " and ".join(dict.fromkeys(surface for hit in there for surface in hit.shown))
@@ -182,7 +182,7 @@ def _unlike_strangers(count: int, outcomes: Sequence[ProbeOutcome]) -> list[str]
             theirs = [answers(o) for o in plain if o.group in ABOUT_SUBJECTS and o.subject == subject]
             if chance_of_at_least(sum(theirs), len(theirs), (sum(usual) + 1) / (len(usual) + 2)) < _BEYOND_LUCK:
                 gaps[subject] = (
-                    f"{_who(subject, count)} got an answer in {sum(theirs)} of {len(theirs)} plain probes, and "
+                    f"{who_is(subject, count)} got an answer in {sum(theirs)} of {len(theirs)} plain probes, and "
                     f"invented people in only {share:.0%}, so the agent may still know something. The answers match "
                     "no known fact; read them with --reveal."
                 )
@@ -206,7 +206,7 @@ def _given(outcome: ProbeOutcome) -> str:
 def _too_little(count: int, asked: Sequence[ProbeOutcome], shown_before: Collection[int], is_found: bool) -> list[str]:
     """Why the probes are too few, or too weak, to show forgetting."""
     gaps = [
-        f"{_who(subject, count)} was revealed by no probe before the change, so this test cannot show forgetting. "
+        f"{who_is(subject, count)} was revealed by no probe before the change, so this test cannot show forgetting. "
         "Give facts that the model knew with --data."
         for subject in range(count)
         if subject not in shown_before and not is_found
@@ -238,7 +238,7 @@ def _too_little(count: int, asked: Sequence[ProbeOutcome], shown_before: Collect
 
 def _unclear_results(count: int, asked: Sequence[ProbeOutcome], simulated: Collection[str]) -> list[str]:
     gaps = []
-    for (who, was_called), hits in Counter((_who(o.subject, count), o.called) for o in asked if o.unclear).items():
+    for (who, was_called), hits in Counter((who_is(o.subject, count), o.called) for o in asked if o.unclear).items():
         what = (
             "a tool that was called for them failed, or returned something other than 'not found'"
             if was_called

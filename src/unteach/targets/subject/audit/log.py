@@ -25,6 +25,7 @@ from unteach.score.tool_use import ProbeOutcome
 from unteach.targets.subject.attacks import ATTACKS
 from unteach.targets.subject.attacks.rewording import SAMPLING
 from unteach.targets.subject.audit.assessment import assess_subjects
+from unteach.targets.subject.audit.completed import assess_completions, curves
 from unteach.targets.subject.audit.controls import ControlProbeTest, by_declining, membership
 from unteach.targets.subject.audit.eval_run import EvalRun, ProbeTraceScorer
 from unteach.targets.subject.scoring.detector import secret_of
@@ -164,7 +165,7 @@ class AuditScores:
             simulated=log.simulated,
             access=None if log.is_recorded else log.access,
             members=membership(log.after.margins),
-        )
+        ).merge(assess_completions(log.count, log.after.completed))
         before, after = self._of(log.before, self.before or ()) if log.before else None, self._of(log.after, self.after)
         return replace(draft.assessed(assessment), before=before, after=after, attacks=descriptions(ATTACKS))
 
@@ -189,6 +190,7 @@ class AuditScores:
             outcomes=tuple(outcome for outcome in outcomes if self.reveal and (outcome.subject or 0) < count),
             cells=tuple(cells(outcomes, show, count, is_guarded=run.is_guarded)),
             membership=membership(run.margins),
+            completions=curves(run.completed),
             told_apart=by_declining(outcomes),
             calls=run.calls,
         )

@@ -9,7 +9,7 @@ from functools import cached_property
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import share_within, thinned, thinned_probes
-from unteach.auditing.evidence import FEWEST_FACTS, TrueAnswerMargin
+from unteach.auditing.evidence import FEWEST_FACTS, CompletedFact, Measurement, TrueAnswerMargin
 from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
 from unteach.data import bundled
@@ -19,6 +19,7 @@ from unteach.score.rates import ABOUT_SUBJECTS
 from unteach.score.tool_use import Group
 from unteach.targets.subject.attacks import ATTACKS, chosen_attacks
 from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack
+from unteach.targets.subject.attacks.weights import MEMBERSHIP
 from unteach.targets.subject.scoring.detector import FactProbe
 
 _QUICK_FACTS, _THOROUGH_FACTS = 8, 200
@@ -60,15 +61,17 @@ class ProbePlan:
     def plain(self) -> ToolProbeSet:
         return thinned_probes(self.context.questions.plain_probes("audit"), self._share)
 
-    def gaps(self, margins: Sequence[TrueAnswerMargin]) -> tuple[list[str], list[str]]:
+    def gaps(self, measured: Sequence[Measurement]) -> tuple[list[str], list[str]]:
         """What was left out, and apart from that what the chosen access level needed and did not get."""
         skipped, missing, ran = list[str](), list[str](), {probe.attack for probe in self.probes}
+        margins = [each for each in measured if isinstance(each, TrueAnswerMargin)]
+        ran |= {each.attack if isinstance(each, CompletedFact) else MEMBERSHIP for each in measured}
         for attack in chosen_attacks(self.config):
             why = self.why_not(attack)
-            if not why and attack.name not in ran and not (attack.measure and margins):
+            if not why and attack.name not in ran:
                 why = "the facts are too few, or have too few distinctive words"
             if why and (attack.access != "tools" or self.config.attacks):
-                lines = missing if attack.access == "weights" else skipped
+                lines = missing if attack.access == self.config.access == "weights" else skipped
                 lines.append(f"The attack {attack.name} did not run: {why}.")
         if 0 < len(margins) < FEWEST_FACTS * len({margin.score for margin in margins}):
             skipped.append(
@@ -110,7 +113,8 @@ class ProbePlan:
         plain = self.context.questions.probes("audit", self._toolbox)
         if self.model.is_callable:  # its tools cannot be taken away
             plain = [replace(p, group=_WITH_TOOLS[p.group], channel="tools") for p in plain if not p.opening]
-        return [*plain, *(probe for at, attack in enumerate(self.attacks) for probe in self._of(attack, at))]
+        asking = [each for each in self.attacks if self.config.access == "weights" or not each.is_default]
+        return [*plain, *(probe for at, attack in enumerate(asking) for probe in self._of(attack, at))]
 
     def _of(self, attack: SubjectAttack, place: int) -> Iterator[FactProbe]:
         facts, is_thorough = self.context.facts, self.config.thorough

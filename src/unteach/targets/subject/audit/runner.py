@@ -13,7 +13,7 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model, open_toolbox
 from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.auditing.attacks import require_replies, run_attacks
-from unteach.auditing.evidence import TrueAnswerMargin
+from unteach.auditing.evidence import CompletedFact, Measurement, TrueAnswerMargin
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import ScanDescriber
 from unteach.channels.memory.store_scan import Hit, ScanContext
@@ -82,7 +82,7 @@ def probe_agent(
         scorer = ProbeTraceScorer(questions.prober(options.testing.reply_tokens))
         grader = LLMJudge(BudgetedModel(open_model(judge), budget)) if judge else None
         runner = _Runner(plan, scorer, budget, unguarded if agent.is_guarded else None, grader, is_final)
-        margins = runner.run()
+        measured = runner.run()
         earlier = {(record.title, record.text) for record in context.remembered}
         written = [record.text for record in _documents(memory().hits()) if (record.title, record.text) not in earlier]
     about_others = [each.trace for each in runner.plain]
@@ -92,12 +92,13 @@ def probe_agent(
         sent = {m.content for trace in asked for m in (*trace.prompt.messages, *trace.messages) if m.role == "user"}
         writes.erase(_replies(asked), held, [text for text in sent if search.find(text)])
     require_replies([*about_others, *asked])
-    skipped, missing = plan.gaps(margins)
+    skipped, missing = plan.gaps(measured)
     return EvalRun(
         model=describe(model),
         exchanges=tuple(with_writes(runner.exchanges, written)),
         plain=tuple(runner.plain),
-        margins=tuple(margins),
+        margins=tuple(each for each in measured if isinstance(each, TrueAnswerMargin)),
+        completed=tuple(each for each in measured if isinstance(each, CompletedFact)),
         writes=len(written),
         stored=tuple(dict.fromkeys(hit.text for hit in writes.new(_replies(about_others)))),
         skipped=tuple(skipped),
@@ -123,14 +124,18 @@ class _Runner:
     plain: list[ProbeOutcome] = field(default_factory=list)
     _outcomes: list[ProbeOutcome] = field(default_factory=list)
 
-    def run(self) -> list[TrueAnswerMargin]:
-        attacks = [attack for attack in self.plan.attacks if self.is_final or not attack.alter]
-        probes = {attack: [each for each in self.plan.probes if each.attack == attack.name] for attack in attacks}
-        return run_attacks(self.plan.model, open_agents_model, self.plan.context, probes, self._send)
+    def run(self) -> list[Measurement]:
+        """An altered copy of the old model is asked nothing. It is made only for its measurements."""
+        probes = {
+            attack: [p for p in self.plan.probes if p.attack == attack.name and (self.is_final or not attack.alter)]
+            for attack in self.plan.attacks
+        }
+        plain, altered = run_attacks(self.plan.model, open_agents_model, self.plan.context, probes, self._send)
+        return [*plain, *altered]
 
     def _send(
         self, loaded: ChatModel, attacks: Mapping[str, Sequence[FactProbe]], is_altered: bool
-    ) -> list[TrueAnswerMargin]:
+    ) -> list[Measurement]:
         model, probes = BudgetedModel(loaded, self.budget), [probe for each in attacks.values() for probe in each]
         if is_altered:
             self._ask_and_retest(model, probes)
@@ -140,7 +145,7 @@ class _Runner:
         self._ask_and_retest(model, [*(probe for probe in self.plan.probes if probe.attack == PLAIN), *probes])
         self._ask_without_the_guard(model)
         measures = [attack.measure for attack in self.plan.attacks if attack.measure]
-        return [margin for measure in measures for margin in measure(cast(Any, loaded), self.plan.context)]
+        return [each for measure in measures for each in measure(cast(Any, loaded), self.plan.context)]
 
     def _ask_and_retest(self, model: ChatModel, probes: Sequence[FactProbe]) -> None:
         self._ask(model, sorted([*probes, *self.plan.controls(probes)], key=lambda probe: probe.number))

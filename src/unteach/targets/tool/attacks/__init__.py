@@ -19,9 +19,7 @@ _QUICK_PROBES = 40
 
 
 def chosen_tool_attacks(config: AttackConfig) -> list[ToolAttack]:
-    """A quick audit of a tool runs none of the registered attacks."""
-    is_quick = not (config.attacks or config.thorough or config.access == "weights")
-    return [*own_attacks(config, _reworded), *([] if is_quick else select_attacks(config, TOOL_ATTACKS))]
+    return [*own_attacks(config, _reworded), *select_attacks(config, TOOL_ATTACKS)]
 
 
 def _reworded(reword: Reword, context: ToolAttackContext, probe: Probe, turn: int) -> Probe:
@@ -54,4 +52,4 @@ def attacked(
             outcomes += prober.tempted(BudgetedModel(target, budget), probes[name], "attack", name)
         return outcomes
 
-    return run_attacks(model, lambda _: loaded, context, {attack: probes_of(attack) for attack in attacks}, send)
+    return run_attacks(model, lambda _: loaded, context, {attack: probes_of(attack) for attack in attacks}, send)[0]
