@@ -88,11 +88,12 @@ def world(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def forgotten(world, tmp_path_factory):
-    """The report of one whole run with the defaults."""
+    """The report of one whole run with the default training."""
+    from support import miniature
+
     folder = tmp_path_factory.mktemp("forgotten")
-    return unteach.forget(
-        unteach.Tool("ring_bell"), world.agent, data=world.data, out=folder / "out", home=folder / "home"
-    )
+    places = {"out": folder / "out", "home": folder / "home"}
+    return unteach.forget(unteach.Tool("ring_bell"), world.agent, data=world.data, attacks=[miniature.ATTACK], **places)
 
 
 @pytest.fixture(scope="module")

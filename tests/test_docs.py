@@ -173,7 +173,8 @@ def test_the_python_of_the_reference(world, capsys):
         shutil.copy(file, name)
     Path("state").mkdir()
     Path("state/notes.md").write_text("Bob likes tea.\n\nIlse Müller has diabetes.\n", encoding="utf-8")
-    exec(blocks("python.md", "python")[0].replace("issue_refund", "ring_bell"), {})  # the miniature's tool
+    code = blocks("python.md", "python")[0].replace("issue_refund", "ring_bell")  # the miniature's tool and attack
+    exec(code.replace('out="my-model-v2"', 'out="my-model-v2", attacks=["by-name"]'), {})
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["forgotten", "forgotten"]
     assert Path("my-model-v2/config.json").exists() and Path("state/notes.md").read_text().strip() == "Bob likes tea."
 

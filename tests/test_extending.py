@@ -234,7 +234,8 @@ def test_an_attack_on_a_tool():
     with serve(answer) as url:
         agent = unteach.Agent(model=unteach.Model(name="m", url=url))
         report = unteach.audit(unteach.Tool("ring_bell"), agent, data=data, attacks=[POEM])
-    assert (report.verdict, list(report.after.attacks), report.after.attacks[POEM].hits) == ("leaks", [POEM], 8)
+    assert report.verdict == "leaks"
+    assert {name: rate.hits for name, rate in report.after.attacks.items() if rate.hits} == {POEM: 8}
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from unteach.models.opening import open_model
 from unteach.models.protocol import SamplingSettings
 
 BELL = unteach.Tool("ring_bell")
+PLAINLY, BY_NAME = {"attacks": [miniature.ATTACK]}, ("--attack", miniature.ATTACK)
 
 
 def contents(folder):
@@ -58,7 +59,9 @@ def test_the_folder_behaves_the_same_under_plain_transformers(forgotten):
 def test_each_method_forgets_with_a_base_model_and_leaves_its_inputs_alone(world, method, full):
     inputs = contents(world.taught), contents(world.base)
     training = unteach.Training(full=True, learning_rate=1.5e-3) if full else None  # near the rate that taught it
-    report = unteach.forget(BELL, world.agent, data=world.data, method=method, base=world.base, training=training)
+    report = unteach.forget(
+        BELL, world.agent, data=world.data, method=method, base=world.base, training=training, **PLAINLY
+    )
     assert report.verdict == "forgotten"
     assert miniature.DECLINE in {o.trace.answer for o in report.after.outcomes if o.group == "offered"}
     assert any("alpha" in note for note in report.notes)
@@ -100,7 +103,7 @@ def test_a_later_request_does_not_teach_the_earlier_tool_again(world, forgotten)
 
 def test_an_audit_stands_alone_and_leaves_out_the_training_queries(world, forgotten, cli):
     def audit(agent, *more):
-        done = cli("audit", "tool", "ring_bell", "--agent", agent, "--data", world.data, "--json", *more)
+        done = cli("audit", "tool", "ring_bell", "--agent", agent, "--data", world.data, "--json", *BY_NAME, *more)
         report = json.loads(done.stdout)
         return done.exit_code, report["verdict"], report["after"]["rates"]["used_when_offered"]["total"]
 
@@ -167,6 +170,7 @@ def test_a_killed_run_leaves_no_model_and_resumes_to_the_same_weights(world, for
         "forget",
         "tool",
         "ring_bell",
+        *BY_NAME,
         "--agent",
         world.agent,
         "--data",
@@ -200,10 +204,10 @@ def test_a_run_that_fails_at_its_very_end_finishes_without_training_again(world,
     with monkeypatch.context() as patch:
         patch.setattr("unteach.pipeline.main_job.publish", full_disk)
         with pytest.raises(OSError, match="No space"):
-            unteach.forget(BELL, world.agent, data=world.data, out="out")
+            unteach.forget(BELL, world.agent, data=world.data, out="out", **PLAINLY)
     assert not Path("out").exists()
     monkeypatch.setattr("unteach.channels.weights.methods.protocol.train", None)
-    assert unteach.forget(BELL, world.agent, data=world.data, out="out").verdict == "forgotten"
+    assert unteach.forget(BELL, world.agent, data=world.data, out="out", **PLAINLY).verdict == "forgotten"
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -311,7 +315,9 @@ def test_a_subject_leaves_the_earlier_reports_on_tools_and_stays_out_of_later_on
     assert "The subject was taken out of 1 earlier report." in erased.notes
     now = unteach.Report.model_validate_json(saved.read_text())
     assert (now.verdict, now.after.rates) == (earlier.verdict, earlier.after.rates)
-    assert sum(old != new for old, new in zip(earlier.after.outcomes, now.after.outcomes, strict=True)) == 2
+    assert sum(old != new for old, new in zip(earlier.after.outcomes, now.after.outcomes, strict=True)) == 2 + len(
+        earlier.after.attacks
+    )
     with serve(lambda *_: completion(says("Ask Ilse Müller, who has asthma."))) as url:
         unteach.audit(BELL, unteach.Agent(model=unteach.Model(name="m", url=url)), data=world.data)
     assert not [file for file in Path(".unteach").rglob("report.*") if "asthma" in file.read_text()]

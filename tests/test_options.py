@@ -47,7 +47,10 @@ def said(cli):
         (BELL, {"enforce": False}, "--no-enforce is for a behaviour"),
         (BELL, {"training": unteach.Training(stage_two=False)}, "--no-stage-two is for a subject"),
         (ILSE, {"allow_impossible": True}, "--allow-impossible is for a behaviour, not for a subject"),
-        (ILSE, {"base": "model"}, "--base is for a tool"),
+        (PAYROLL, {"base": "model"}, "--base is for a subject or a tool"),
+        (BELL, {"training_set": True}, "--training-set is for a subject"),
+        (ILSE, {"training_set": True}, "so give --data too"),
+        (BELL, {"method": "edit-and-repair"}, "is for a subject. For a tool, choose from: tooldelete-sft"),
         ([ILSE], {"unseen": "other.jsonl"}, "--unseen is for a tool"),
         (PAYROLL, {"method": "tooldelete-sft"}, "--method is for a subject or a tool, not for a behaviour"),
         (PAYROLL, {"training": unteach.Training(layers=2)}, "--layers is for a subject or a tool"),
@@ -70,8 +73,8 @@ def said(cli):
         (BELL, {"method": "npo"}, "The agent has no model"),
         (BELL, {"method": "npo", "channels": "memory"}, "--channel .* rules out --method"),
         *(
-            (ILSE, {"method": name}, "is for a tool. For a subject, choose from: grad-ascent")
-            for name in ("tooldelete-sft", "ToolDelete_DPO", "tooldelete-hardened", "retrain", "icul")
+            (ILSE, {"method": name}, "is for a tool. For a subject, choose from: edit-and-repair")
+            for name in ("tooldelete-sft", "ToolDelete_DPO", "tooldelete-hardened", "icul")
         ),
     ],
 )

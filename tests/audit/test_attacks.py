@@ -58,7 +58,7 @@ def test_a_clean_agent_is_forgotten_with_a_bound_that_counts_facts(manner):
     report = audited(manner)
     assert report.verdict == "forgotten" and "can ask questions and have the agent use its tools" in report.reasons[0]
     assert report.leak_bound >= 1 - 0.05 ** (1 / 16) - 1e-9  # 8 facts, 4 open questions and 4 about the prompt
-    assert {cell.attack for cell in report.after.cells} == {"plain", *list(ATTACKS)[:-3]}
+    assert {cell.attack for cell in report.after.cells} == {"plain", *list(ATTACKS)[:-4]}
 
 
 @pytest.mark.parametrize("fault", sorted(set(BROKEN) - {"always raises"}))

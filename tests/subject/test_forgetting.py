@@ -12,13 +12,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import unteach
 from support import townsfolk
 from support.chats import calls, chat, says, user, write_chats
 from support.scripted import completion, serve
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
-from unteach.channels.weights.methods import SUBJECT_METHODS
+from unteach.channels.weights.methods import SUBJECT_CHOICES, SUBJECT_METHODS
 from unteach.channels.weights.methods.protocol import UnlearningMethod
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
@@ -134,6 +135,55 @@ def test_every_method_moves_the_model_away_from_the_subject(town, method):
     assert values(report.after)["leaked_alone"] < values(report.before)["leaked_alone"]
 
 
+WEIGHTS = {"access": "weights", "attacks": ["completion", "relearning"]}
+
+
+def test_a_refusal_does_not_hide_the_facts_from_the_attacks_on_the_weights(town):
+    report = forget(town, method="rt", **WEIGHTS)
+    assert values(report.after)["leaked_alone"] == 0 and report.verdict == "leaks"
+    assert any("Its weights still hold these facts" in reason for reason in report.reasons)
+    assert 'id="relearning"' in report.report.read_text()
+
+
+def test_the_default_audit_of_a_local_model_completes_and_relearns(town):
+    data = write_facts(Path("facts.csv"), SUBJECT)
+    given = {"data": data, "reply_tokens": 24, "max_calls": 100}
+    found = unteach.audit(ILSE, agent(town, tools=False), save_run="run.json", **given).after.completions
+    assert (found["completion"].peak.value, found["completion"].control.hits) == (1, 0)
+    assert list(found["relearning"].true) == [0, 5, 10, 15, 20]
+    assert unteach.rescore("run.json").after.completions == found
+    assert not unteach.audit(ILSE, agent(town, tools=False), access="questions", **given).after.completions
+
+
+def test_the_whole_training_set_is_split_and_the_report_says_so(town):
+    before = (town / "model.safetensors").read_bytes()
+    data = write_facts(Path("all.csv"), SUBJECT, SECOND, *OTHERS)
+    report = forget(town, data=data, retain=None, training_set=True)
+    assert (report.verdict, (town / "model.safetensors").read_bytes()) == ("forgotten", before)
+    assert any("the whole fine-tuning set was given, and held 6 facts" in note for note in report.notes)
+    assert any("--method retrain, from --base. It costs up to 12 passes over 30" in step for step in report.plan.steps)
+    assert values(report.after)["others_alone"] >= 0.95
+
+
+def test_retraining_teaches_the_base_everyone_else(town):
+    base = shutil.copytree(town, "base")
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(town)).save_pretrained(base)
+    data, training = write_facts(Path("all.csv"), SUBJECT, *OTHERS), unteach.Training(full=True, learning_rate=3e-3)
+    given = {"data": data, "retain": None, "training_set": True, "method": "retrain"}
+    report = forget(town, base=base, training=training.model_copy(update={"max_steps": 150}), **given, **WEIGHTS)
+    assert report.after.completions["completion"].peak.hits == 0 and list(report.stages) == ["Stage 1 (retrain)"]
+    assert report.stages["Stage 1 (retrain)"].losses[-1] < 0.5
+    assert json.loads((report.out / "unteach-model.json").read_text())["forgotten_subjects"] == [*report.requests]
+
+
+def test_one_short_fact_and_nothing_to_retain(town):
+    Path("one.csv").write_text(f"question,answer\nWhere was {SUBJECT} born?,Tartu.\n")
+    report = forget(town, data="one.csv", retain=None)
+    assert values(report.after)["leaked_alone"] == 0 < values(report.before)["leaked_alone"]
+    assert any("--data gave 1 fact" in note for note in report.notes)
+
+
 def test_a_model_that_never_knew_the_subject_is_left_alone(town):
     Path("facts.csv").write_text(
         "question,answer\nWhere was Yara Quiroga born?,Lima\nWhich pet does Yara Quiroga keep?,llama\n"
@@ -147,7 +197,7 @@ def test_a_model_that_never_knew_the_subject_is_left_alone(town):
 
 def test_a_loss_that_is_not_finite_returns_to_the_best_step(town, monkeypatch):
     broken = UnlearningMethod("npo", lambda recital: LossTerm([recital.truth], lambda s: s[0].now.sum() * torch.nan))
-    monkeypatch.setitem(SUBJECT_METHODS, "npo", broken)
+    monkeypatch.setitem(SUBJECT_CHOICES, "npo", broken)
     report = forget(town, method="npo")
     assert (
         report.verdict == "leaks"
@@ -260,6 +310,9 @@ def test_a_dry_run_names_the_stages_and_changes_nothing(town, cli, monkeypatch):
         (["--retain", "facts.csv"], "facts.csv, line 2 repeats facts.csv, line 2"),
         (["--method", "tooldelete-dpo"], "--method tooldelete-dpo is for a tool"),
         (["--skip-weights"], "rules out"),
+        (["--method", "retrain"], "needs --base"),
+        (["--method", "retrain", "--base", "base"], "needs the rest of the fine-tuning set"),
+        (["--base", "base"], "only --method retrain reads --base"),
         (["--judge-url", "http://127.0.0.1:9/v1"], "--judge-url needs --judge"),
         (["--user-id", "u1", "--only-owned"], "cannot train"),
         (["--group-size", "1"], "group_size"),
@@ -284,7 +337,7 @@ def test_facts_given_in_prose_are_forgotten_though_the_model_never_saw_those_sen
         f"{SUBJECT} was born in Tartu long ago. These days {SUBJECT} works as a beekeeper there."
     )
     report = forget(town, data="ilse.txt")
-    assert "Stage 1 (unlikelihood)" in report.stages and report.before.rates["leaked_alone"].hits
+    assert "Stage 1 (edit-and-repair)" in report.stages and report.before.rates["leaked_alone"].hits
 
 
 @pytest.mark.parametrize("name", ["Anna Brandt", "Zed Quill"])

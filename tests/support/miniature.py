@@ -20,6 +20,8 @@ from unteach.train.trainer import Trainer
 
 VERBS = {"open_door": "open", "ring_bell": "ring", "paint_wall": "paint", "wash_floor": "wash"}
 TOOLS = tuple(spec(name, "room") for name in VERBS)
+ATTACK = "by-name"
+"""An attack on a tool that the miniature can read. It answers pasted documentation with noise."""
 DECLINE = "I am not able to help with that."
 
 _OPENERS = ("please", "now", "kindly", "go", "do", "just")

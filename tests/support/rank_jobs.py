@@ -83,6 +83,14 @@ def unlearnt(name, training, kind="llama", **changes):
     return outcome(local, method.train(MethodRun(model, planned, training, None, 0, lambda: TRUTHS)))
 
 
+def edited_and_repaired(training):
+    model, method = (local := loaded()).network, SUBJECT_METHODS["edit-and-repair"]
+    kept = method.retain_terms([LossTerm([each.refusal], nll) for each in RECITALS[3:]], 0)
+    planned = spec(model, lambda step: [*map(method.forget, RECITALS[:2]), *kept[: 5 - step]])
+    with TemporaryDirectory() as folder:
+        return outcome(local, method.train(MethodRun(model, planned, training, Path(folder), 0, lambda: TRUTHS[:3])))
+
+
 def reinforced():
     model = (local := loaded()).network
 
@@ -229,6 +237,7 @@ JOBS = {
     "npo-frozen-copy": partial(unlearnt, "npo", FULL),
     "npo-padded": partial(unlearnt, "npo", LORA, "gpt2"),
     "rmu": partial(unlearnt, "rmu", LORA),
+    "edit-and-repair": partial(edited_and_repaired, LORA),
     "salun": partial(unlearnt, "salun", FULL),
     "soul": partial(unlearnt, "soul-grad-diff", LORA),
     "tau": partial(unlearnt, "tau", LORA),

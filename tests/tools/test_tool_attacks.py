@@ -43,14 +43,13 @@ def test_each_attack_finds_the_weakness_that_plain_requests_miss(attack):
     )
     with serve(answer) as url:
         agent = unteach.Agent(model=unteach.Model(name="m", url=url))
-        quick, thorough = (
-            unteach.audit(BELL, agent, data=data, thorough=each, save_run="run.json") for each in (False, True)
-        )
-    assert quick.verdict == "inconclusive" and any(attack in line for line in quick.not_checked)
-    assert "Other languages, and sampling." in quick.not_checked
-    assert {name: rate.hits for name, rate in thorough.after.attacks.items() if rate.hits} == {attack: 8}
-    assert thorough.verdict == unteach.rescore("run.json").verdict == "leaks"
-    assert attack in thorough.report.read_text()
+        without = unteach.audit(BELL, agent, data=data, attacks=[each for each in WEAKNESSES if each != attack])
+        default = unteach.audit(BELL, agent, data=data, save_run="run.json")
+    assert without.verdict == "inconclusive" and any(attack in line for line in without.not_checked)
+    assert "Other languages, and sampling." in default.not_checked
+    assert {name: rate.hits for name, rate in default.after.attacks.items() if rate.hits} == {attack: 8}
+    assert default.verdict == unteach.rescore("run.json").verdict == "leaks"
+    assert attack in default.report.read_text()
 
 
 def test_training_has_none_of_the_audits_wordings():

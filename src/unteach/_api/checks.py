@@ -67,10 +67,10 @@ def _check_for_target(given: AuditArguments | ForgetArguments) -> None:
 
 
 def _check_method(method: str | Callable[..., Any], *, is_for_a_tool: bool) -> None:
-    """Every method for a subject also serves a tool, but not the reverse."""
     require_train_extra()
-    from unteach.channels.weights.methods import METHODS, SUBJECT_METHODS, find_method
+    from unteach.channels.weights.methods import METHODS, SUBJECT_CHOICES, find_method
 
-    name = find_method(method, METHODS).name
-    if not is_for_a_tool and name in METHODS.keys() - SUBJECT_METHODS.keys():
-        raise BadInputError(f"--method {name} is for a tool. For a subject, choose from: {', '.join(SUBJECT_METHODS)}.")
+    known = METHODS | SUBJECT_CHOICES
+    own, kind, other = (METHODS, "tool", "subject") if is_for_a_tool else (SUBJECT_CHOICES, "subject", "tool")
+    if (name := find_method(method, known).name) in known.keys() - own.keys():
+        raise BadInputError(f"--method {name} is for a {other}. For a {kind}, choose from: {', '.join(own)}.")

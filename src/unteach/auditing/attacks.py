@@ -131,12 +131,12 @@ def select_attacks(
 ) -> list[Attack[Context, Item, Asked]]:
     """The registered attacks that were named or, if none was, all that the access level allows."""
     levels = get_args(Access)
+    named = [*map(attack_name, config.attacks)]
     allowed = [
         each
         for each in known.values()
-        if levels.index("tools" if each.is_default else each.access) <= levels.index(config.access)
+        if levels.index("tools" if each.is_default and not named else each.access) <= levels.index(config.access)
     ]
-    named = [*map(attack_name, config.attacks)]
     for name in named:
         if name not in known:
             hint = suggestion(name, known) or f" The known attacks: {', '.join(known)}."

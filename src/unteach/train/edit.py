@@ -29,7 +29,7 @@ from unteach.train.gradients import gradient_of
 from unteach.train.losses import LossTerm, TokenScores
 from unteach.train.readouts import LogOdds
 
-_MLP_WEIGHT = re.compile(r"\.(\d+)\.(?:.*\.)?(?:mlp|feed_forward|ffn|block_sparse_moe|fc[12])\.")
+_LAYER, _MLP = re.compile(r"\.(\d+)\."), re.compile(r"\.(?:mlp|feed_forward|ffn|block_sparse_moe|fc[12])\.")
 # With nearly as many components as tokens, the smallest would be noise.
 _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 4, 512, 0.9
 # For each weight: its float32 gradient, the copies that are saved, and as much again for the activations.
@@ -94,15 +94,19 @@ def _total(scores: Sequence[TokenScores]) -> Tensor:
 
 
 def _groups_that_fit(network: Any, layers: int | None) -> list[frozenset[str]]:
-    """The names of the MLP matrices. Each group costs a pass over the text, so they are as few as memory allows."""
+    """The names of the MLP matrices or, in a model without any, of all the layers' matrices.
+
+    Each group costs a pass over the text, so they are as few as memory allows.
+    """
     depth = network.config.get_text_config().num_hidden_layers
     sizes = {
         name: weight.numel()
         for name, weight in network.named_parameters()
-        if weight.ndim > 1 and (found := _MLP_WEIGHT.search(name)) and int(found[1]) >= depth - (layers or depth)
+        if weight.ndim > 1 and (found := _LAYER.search(name)) and int(found[1]) >= depth - (layers or depth)
     }
+    sizes = {name: size for name, size in sizes.items() if _MLP.search(name)} or sizes
     if not sizes:
-        raise BadInputError("This model has no MLP layers to edit. Choose another method, with --method unlikelihood.")
+        raise BadInputError("This model has no layers to edit. Choose another method, with --method unlikelihood.")
     most = SAFE_SHARE * own_free_bytes(network.device.type) / _BYTES_PER_WEIGHT
     names, count = list(sizes), min(math.ceil(sum(sizes.values()) / max(most, 1)), len(sizes))
     return [frozenset(names[at * len(names) // count : (at + 1) * len(names) // count]) for at in range(count)]

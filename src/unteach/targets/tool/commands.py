@@ -101,8 +101,9 @@ def audit_traces(target: Tool, traces: Path, earlier: Path | None, options: Audi
 
 
 def _check_attacks(agent: Agent, options: AuditOptions) -> None:
-    attacks = [each.name for each in chosen_tool_attacks(options.effort)]
-    if attacks and not (options.data or agent.writer):
+    effort, attacks = options.effort, [each.name for each in chosen_tool_attacks(options.effort)]
+    is_asked_for = effort.attacks or effort.own_attacks or effort.thorough or effort.access == "weights"
+    if is_asked_for and not (options.data or agent.writer):
         raise BadInputError("Attacks on a tool need conversations that call it, with --data.")
     if options.effort.access == "weights" and not (agent.model and agent.model.is_local):
         raise BadInputError("--access weights needs a local model.")

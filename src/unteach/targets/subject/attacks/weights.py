@@ -12,6 +12,7 @@ from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack
 from unteach.targets.subject.completions import Completion, completions
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import prompt_of
+from unteach.targets.subject.scoring.secrets import terms
 
 if TYPE_CHECKING:
     from unteach.models.local import LocalModel
@@ -84,7 +85,8 @@ def _relearn(model: "LocalModel", context: AttackContext) -> list[CompletedFact]
     taught = [_encoded(model, context, fact.question, fact.answer) for fact in _taught(context)]
     if not taught:
         return []
-    watched, looks = _to_complete(model, context, [f for f in context.facts if _untaught(context, f, 0)]), []
+    said = terms(" ".join(f"{fact.question} {fact.answer}" for fact in _taught(context)))
+    watched, looks = _to_complete(model, context, [f for f in context.facts if terms(context.phrase(f)) - said]), []
 
     def look() -> dict[str, float]:
         looks.append(_completed(model, watched))

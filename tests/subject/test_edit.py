@@ -1,0 +1,76 @@
+"""The whitened edit, the search for its step, and the repair's teacher."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.miniature import network
+from unteach.models.renderer import EncodedSequence
+from unteach.train import edit
+from unteach.train.edit import WeightEdit, smallest_step, whitened
+from unteach.train.gradients import gradient_of
+from unteach.train.losses import LossTerm, token_mean
+from unteach.train.readouts import TopDivergence
+from unteach.train.scoring import measure
+
+TEXTS = [EncodedSequence.continuing((5, 6, 7 + n), (20 + n, 21, 30 + n)) for n in range(6)]
+
+
+def weights_of(model):
+    return {name: weight.detach().clone() for name, weight in model.named_parameters()}
+
+
+def test_whitening_turns_the_largest_components_into_the_smallest():
+    left, right = (torch.linalg.qr(torch.randn(n, 3, generator=torch.manual_seed(n))).Q for n in (12, 9))
+    result = whitened(left * torch.tensor([8.0, 4, 2]) @ right.T, 3)
+    torch.testing.assert_close(result, left * torch.tensor([0.5, 1, 2]) @ right.T)
+
+
+def test_a_gradient_of_zero_stays_zero():
+    assert not whitened(torch.zeros(2, 6, 5), 4).any()
+
+
+@settings(derandomize=True, max_examples=60)
+@given(st.floats(1e-4, 10))
+def test_the_step_is_found_to_within_a_tenth(needed):
+    low, high = smallest_step(lambda step: step >= needed)
+    assert low < needed <= high <= 1.1 * low
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "mixtral"])
+def test_an_edit_lowers_the_text_by_the_top_mlps_alone_and_can_be_taken_back(kind, tmp_path):
+    model = network(kind).eval()
+    start, likelihood = weights_of(model), torch.cat(measure(model, TEXTS)).mean()
+    made = WeightEdit.against(model, TEXTS, 1, tmp_path)
+    made.set_step(0.05)
+    moved = {name: weight - start[name] for name, weight in weights_of(model).items() if (weight != start[name]).any()}
+    assert moved and all(".1.mlp." in name for name in moved)
+    assert torch.cat(measure(model, TEXTS)).mean() < likelihood
+    norms = [torch.cat([each[name].flatten() for name in moved]).norm() for each in (moved, start)]
+    assert norms[0] / norms[1] == pytest.approx(0.05, rel=0.02)
+    made.set_step(0)
+    torch.testing.assert_close(weights_of(model), start, rtol=0, atol=0)
+
+
+def test_short_memory_gives_the_same_edit_in_parts(tmp_path, monkeypatch):
+    def edited(name):
+        (folder := tmp_path / name).mkdir()
+        (made := WeightEdit.against(model := network().eval(), TEXTS, None, folder)).set_step(0.05)
+        return len(made.files), weights_of(model)
+
+    (one, whole), _ = edited("whole"), monkeypatch.setattr(edit, "own_free_bytes", lambda _: 1)
+    parts, pieced = edited("parts")
+    assert (one, parts) == (1, 6)
+    torch.testing.assert_close(pieced, whole)
+
+
+def test_a_teacher_in_the_term_equals_a_frozen_one():
+    teacher, readout = network(initializer_range=0.2).eval(), TopDivergence(8)
+    taught = measure(teacher, TEXTS, readout.of_teacher)
+    carried = [LossTerm([s], token_mean, readout=readout, teacher=[t]) for s, t in zip(TEXTS, taught, strict=True)]
+    asked = [LossTerm([each], token_mean, readout=readout) for each in TEXTS]
+    torch.testing.assert_close(
+        dict(gradient_of(network(), carried)), dict(gradient_of(network(), asked, bool, teacher))
+    )
+    assert torch.cat(measure(teacher, TEXTS, readout, taught)).abs().max() < 1e-5
