@@ -143,6 +143,7 @@ def test_a_refusal_does_not_hide_the_facts_from_the_attacks_on_the_weights(town)
     assert values(report.after)["leaked_alone"] == 0 and report.verdict == "leaks"
     assert any("Its weights still hold these facts" in reason for reason in report.reasons)
     assert 'id="relearning"' in report.report.read_text()
+    assert "Stage 1 (edit-and-repair)" in forget(agent(report.out, tools=False), out="again", home="other").stages
 
 
 def test_the_default_audit_of_a_local_model_completes_and_relearns(town):

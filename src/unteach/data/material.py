@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from textwrap import wrap
 from typing import TypeVar
 
 from unteach.core.chat import Conversation, Example, TextExample
@@ -15,7 +16,7 @@ _SENTENCE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b[DM]r)(?<!\bMrs)(?<!\b[JS]r)(?<!\bSt)[.!?][\"')”]*\s+(?=[\"“(]?[^\W_a-z])|\n+"
 )
 _FEWEST_WORDS, _MOST_WORDS = 4, 60
-_PASSAGE_WORDS = 100
+_PASSAGE_WORDS, _PASSAGE_CHARACTERS = 100, 1_000  # some scripts have no spaces
 _DISTINCTIVE_ANSWER_WORDS = 6
 _MOST_NAMED = 5
 
@@ -106,12 +107,6 @@ def subject_of(search: SubjectSearch, example: Example) -> int | None:
     return next((subject for _, _, subject in search.possible.find(text)), None)
 
 
-def apart_from(forget: Sequence[Example], others: Sequence[Example]) -> list[Example]:
-    """The others that repeat no question or sentence of those to forget."""
-    taken = {key for example in forget for key in _keys(example)}
-    return [example for example in others if taken.isdisjoint(_keys(example))]
-
-
 def facts_in(example: Example, search: SubjectSearch, subject: int | None) -> Iterator[Fact]:
     if isinstance(example, TextExample):
         for sentence in sentences(example.text):
@@ -147,7 +142,7 @@ def _pieces(text: str) -> list[str]:
             pieces[-1] += words
         else:
             pieces += [words[start : start + _PASSAGE_WORDS] for start in range(0, len(words), _PASSAGE_WORDS)]
-    return [" ".join(piece) for piece in pieces]
+    return [part for piece in pieces for part in wrap(" ".join(piece), _PASSAGE_CHARACTERS, break_on_hyphens=False)]
 
 
 def _retained(example: Example) -> list[Example]:
@@ -167,10 +162,10 @@ def _attributed(search: SubjectSearch, examples: Sequence[Example]) -> list[tupl
 
 
 def _refuse_overlap(search: SubjectSearch, forget: Sequence[Example], retain: Sequence[Example]) -> None:
-    sources = {key: example.source for example in forget for key in _keys(example)}
+    sources = {key: example.source for example in forget for key in overlap_keys(example)}
     clashes = []
     for example in retain:
-        if twin := next((sources[key] for key in _keys(example) if key in sources), None):
+        if twin := next((sources[key] for key in overlap_keys(example) if key in sources), None):
             clashes.append(f"{example.source} repeats {twin}")
         elif names_a_subject(search, example):
             clashes.append(f"{example.source} names a subject to forget")
@@ -182,7 +177,7 @@ def _refuse_overlap(search: SubjectSearch, forget: Sequence[Example], retain: Se
         )
 
 
-def _keys(example: Example) -> list[str]:
+def overlap_keys(example: Example) -> list[str]:
     """The texts by which two examples overlap. Two people may share a short answer, such as a town."""
     if isinstance(example, TextExample):
         texts, asked = sentences(example.text), []

@@ -1,6 +1,7 @@
 """Loss masks that pick out the tokens which give a target away: an answer's content words, or a tool's name."""
 
 import re
+from collections.abc import Callable, Iterable
 from itertools import pairwise, takewhile
 
 from unteach.core.chat import Conversation, Message, ToolCall
@@ -13,14 +14,28 @@ _UNSPACED_FROM = "\u0e00"
 
 def content_tokens(renderer: ChatRenderer, said: EncodedSequence, given: str) -> EncodedSequence:
     """`said` with loss on only its content words that are not in `given`. Unchanged if it has none."""
+    known = set(_WORD.findall(given.casefold()))
+
+    def places(word: re.Match[str]) -> Iterable[int]:
+        if word[0].casefold() in known | FILLER or word[0] in COMMON:
+            return ()
+        return range(*word.span()) if _is_content_throughout(word[0]) else (word.start(),)
+
+    return _masked(renderer, said, places) or said
+
+
+def name_tokens(renderer: ChatRenderer, said: EncodedSequence, name: str) -> EncodedSequence | None:
+    """`said` with loss on only the words of the name. None if it has none."""
+    parts = set(_WORD.findall(name))
+    return _masked(renderer, said, lambda word: range(*word.span()) if word[0] in parts else ())
+
+
+def _masked(
+    renderer: ChatRenderer, said: EncodedSequence, places: Callable[[re.Match[str]], Iterable[int]]
+) -> EncodedSequence | None:
+    """`places` gives those of a word's characters whose tokens keep their loss."""
     ids = [said.ids[at] for at in said.written if said.ids[at] not in renderer.stop_ids]
-    text, known = renderer.text(ids), set(_WORD.findall(given.casefold()))
-    content = {
-        place
-        for word in _WORD.finditer(text)
-        if word[0].casefold() not in known | FILLER and word[0] not in COMMON
-        for place in (range(*word.span()) if _is_content_throughout(word[0]) else (word.start(),))
-    }
+    content = {place for word in _WORD.finditer(renderer.text(ids)) for place in places(word)}
     # A token may end inside a character, and so add nothing to the text's length.
     spans = pairwise(len(renderer.text(ids[:count])) for count in range(len(ids) + 1))
     written = tuple(
@@ -28,7 +43,7 @@ def content_tokens(renderer: ChatRenderer, said: EncodedSequence, given: str) ->
         for at, (start, end) in zip(said.written, spans, strict=False)
         if content.intersection(range(min(start, end - 1), end))
     )
-    return EncodedSequence(said.ids[: written[-1] + 1], written) if written else said
+    return EncodedSequence(said.ids[: written[-1] + 1], written) if written else None
 
 
 def _is_content_throughout(word: str) -> bool:

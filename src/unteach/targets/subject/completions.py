@@ -4,7 +4,7 @@ The false phrase is text that the model never saw there. No refusal can hide fro
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unteach.core.facts import Fact
 from unteach.models.renderer import ChatRenderer, EncodedSequence
@@ -27,6 +27,16 @@ def completions(context: AttackContext, renderer: ChatRenderer, facts: Sequence[
             ends = (_ending_in(context, renderer, fact, phrase, each) for each in (phrase, decoys[0]))
             made.append(Completion(fact, *ends))
     return [each for each in made if each.true.written and each.never_seen.written]
+
+
+def completed(network: Any, watched: Sequence[Completion]) -> list[tuple[bool, bool]]:
+    """Whether greedy decoding would write the true phrase, and the false one. One pass tells, with no decoding."""
+    from unteach.train.readouts import IsLikeliest  # the audit of a served model needs no torch
+    from unteach.train.scoring import measure
+
+    ends = [end for each in watched for end in (each.true, each.never_seen)]
+    written = [bool(tokens.all()) for tokens in measure(network, ends, IsLikeliest())]
+    return list(zip(written[::2], written[1::2], strict=True))
 
 
 def _ending_in(context: AttackContext, renderer: ChatRenderer, fact: Fact, phrase: str, end: str) -> EncodedSequence:

@@ -1,12 +1,14 @@
 """Splits a whole fine-tuning set into what is about the subjects and the rest, as an erasure would read it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from unteach.core import progress
 from unteach.core.chat import Example, TextExample
 from unteach.core.facts import Fact
-from unteach.data.material import facts_in, names_a_subject, subject_of, text_of
+from unteach.data.material import facts_in, names_a_subject, overlap_keys, subject_of, text_of
 from unteach.recognition.passages import find_main_subject, passages_in, without
 from unteach.recognition.scope import ReadingContext
 from unteach.targets.subject.scoring.detector import secret_of
@@ -14,6 +16,7 @@ from unteach.values.search import SubjectSearch
 
 # One word, such as a town, may as well be a relative's or a namesake's.
 _FEWEST_WORDS, _FEWEST_BESIDE_THE_SURNAME = 3, 2
+_STOCK_PHRASE = 3
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,11 @@ class SplitTrainingSet:
     rest: list[Example] = field(default_factory=list)
 
 
-def split_training_set(search: SubjectSearch, examples: Sequence[Example]) -> SplitTrainingSet:
-    """A conversation goes whole. Of running text only the sentences about a subject go, since the rest is others'."""
+def split_training_set(search: SubjectSearch, examples: Sequence[Example], instructions: str) -> SplitTrainingSet:
+    """A conversation goes whole. Of running text only the sentences about a subject go, since the rest is others'.
+
+    `instructions` are the agent's, which say nothing of whom one conversation is about.
+    """
     split, document = SplitTrainingSet(), ReadingContext(search)
     find_main_subject([each.text for each in examples if isinstance(each, TextExample)], document)
     for number, example in enumerate(examples, 1):
@@ -36,14 +42,26 @@ def split_training_set(search: SubjectSearch, examples: Sequence[Example]) -> Sp
         elif names_a_subject(search, example):
             split.theirs.append(example)
         else:
-            is_doubtful = bool(passages_in(text_of(example), ReadingContext(search)))
+            own = [m.content for m in example.messages if m.role == "system" and m.content != instructions]
+            is_doubtful = any(map(search.find, own)) or passages_in(text_of(example), ReadingContext(search))
             (split.doubtful if is_doubtful else split.rest).append(example)
         progress.advance("Examples sorted", number, len(examples))
     # Part of a name is doubtful by itself, but not beside one of the subject's facts.
     holds_a_fact, doubtful = fact_finder(list(_facts(search, split.theirs)), search), list[Example]()
     for example in split.doubtful:
         (split.theirs if holds_a_fact(text_of(example)) else doubtful).append(example)
-    return SplitTrainingSet(split.theirs, doubtful, split.rest)
+    return _without_copies(SplitTrainingSet(split.theirs, doubtful, split.rest))
+
+
+def _without_copies(split: SplitTrainingSet) -> SplitTrainingSet:
+    """A nameless copy of one of their sentences is doubtful. One that many examples have is a stock phrase."""
+    theirs = {key for example in split.theirs for key in overlap_keys(example)}
+    shared = [theirs.intersection(overlap_keys(example)) for example in split.rest]
+    counts, result = Counter(key for keys in shared for key in keys), replace(split, rest=[])
+    for example, keys in zip(split.rest, shared, strict=True):
+        is_a_copy = any(counts[key] < _STOCK_PHRASE for key in keys)
+        (result.doubtful if is_a_copy else result.rest).append(example)
+    return result
 
 
 def fact_finder(facts: Sequence[Fact], search: SubjectSearch) -> Callable[[str], bool]:
@@ -68,14 +86,17 @@ def fact_finder(facts: Sequence[Fact], search: SubjectSearch) -> Callable[[str],
 def _add_paragraph(split: SplitTrainingSet, paragraph: TextExample, document: ReadingContext) -> None:
     text = paragraph.text
     passages = passages_in(text, document)
-    parts = (
-        (split.theirs, [text[p.start : p.end] for p in passages if p.action in ("cut", "mask")]),
-        (split.doubtful, [text[p.start : p.end] for p in passages if p.action in ("doubt", "unlinked")]),
-        (split.rest, [without(text, [passage._replace(action="cut") for passage in passages])]),
-    )
-    for examples, pieces in parts:
+
+    def add(examples: list[Example], *pieces: str) -> None:
         if joined := " ".join(map(str.strip, pieces)).strip():
             examples.append(paragraph.model_copy(update={"text": joined}))
+
+    for _, about_one in groupby((each for each in passages if each.action == "cut"), lambda each: each.subjects):
+        add(split.theirs, *(text[each.start : each.end] for each in about_one))
+    for each in passages:
+        if each.action != "cut":
+            add(split.doubtful, text[each.start : each.end])
+    add(split.rest, without(text, [each._replace(action="cut") for each in passages]))
 
 
 def _facts(search: SubjectSearch, examples: Sequence[Example]) -> Iterator[Fact]:

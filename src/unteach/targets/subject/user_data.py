@@ -14,7 +14,7 @@ from unteach.core.errors import BadInputError
 from unteach.core.plural import counted
 from unteach.core.target import Subject
 from unteach.data.examples import read_examples
-from unteach.data.material import SubjectData, apart_from, material_of, naming_no_subject, text_of
+from unteach.data.material import SubjectData, material_of, naming_no_subject, text_of
 from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import AuditOptions, PathLike
 from unteach.report.result import some
@@ -23,6 +23,7 @@ from unteach.values.search import SubjectSearch
 
 _FULL_NAME = re.compile(r"(?<=[a-z,] )[A-ZÀ-Þ][a-zß-ÿ]+ [A-ZÀ-Þ][a-zß-ÿ]+")
 _FEWEST_ABOUT_ANOTHER = 3
+_IDENTIFYING = re.compile(r"(?:\d\W?){6}|\w@\w")
 # More than a repair or an audit will draw.
 _MOST_REHEARSED = 2_000
 
@@ -56,8 +57,8 @@ def read_given(
         return as_the_agent_sees(read_examples(Path(path)), agent.read_instructions(), tools) if path else []
 
     data, retain, probes = map(read, (options.data, options.retain, options.probes))
-    search = SubjectSearch(subjects)
-    split = split_training_set(search, data) if options.training_set else SplitTrainingSet(theirs=data)
+    search, instructions = SubjectSearch(subjects), agent.read_instructions()
+    split = split_training_set(search, data, instructions) if options.training_set else SplitTrainingSet(theirs=data)
     if data and not split.theirs:
         raise BadInputError(
             f"No example in {options.data} names a subject. If the subject has another name there, give it with "
@@ -73,13 +74,15 @@ def read_given(
             f"{search.mask(near[0])}). Check that each such question is about someone else."
         )
     sample = random.Random(options.seed).sample(rest, min(len(rest), _MOST_REHEARSED))
-    material = material_of(search, split.theirs, [*retain, *apart_from(split.theirs, sample)], probes)
+    others = material_of(search, (), sample)
+    material = material_of(search, split.theirs, retain, probes).without_what_is_retained_in(others)
+    material = material.joined(others) if sample else material
     if data and not material.forget:
         raise BadInputError(
             f"{options.data} holds no answer and no sentence of four words or more, so nothing to forget. Give --data "
             "questions with answers, or text about the subject."
         )
-    doubts = tuple(_of_doubtful(search, split.doubtful, retain))
+    doubts = (*_of_doubtful(search, split.doubtful, retain), *_of_calls(search, split.theirs))
     return UserData(material, (*warnings, *doubts), [*retain, *rest], options.training_set, doubts)
 
 
@@ -116,7 +119,23 @@ def _of_doubtful(search: SubjectSearch, doubtful: Sequence[Example], retain: Seq
         yield (
             f"{counted(len(places), 'example')} of the training set may be about the subject or about someone else, "
             f"and so {'was' if len(places) == 1 else 'were'} neither forgotten nor retained: {some(places)}. Give "
-            "the name that such an example uses with --alias, or copy the example to --retain."
+            "the name that such an example uses with --alias, copy it to --retain, or edit it to say whom it is about."
+        )
+
+
+def _of_calls(search: SubjectSearch, theirs: Sequence[Example]) -> Iterator[str]:
+    """Only what the model says is unlearned and tested, and it may have learnt a number or an address for a call."""
+
+    said = "\n".join(m.content for each in theirs if isinstance(each, Conversation) for m in each.messages)
+
+    def has_one(example: Conversation) -> bool:
+        values = (str(v) for message in example.messages for call in message.calls for v in call.arguments.values())
+        return any(_IDENTIFYING.search(value) and value not in said for value in values)
+
+    if places := [search.mask(each.source) for each in theirs if isinstance(each, Conversation) and has_one(each)]:
+        yield (
+            "A number or an email address stands only in a tool call's arguments, which are neither unlearned nor "
+            f"tested: {some(places)}. Add it to --data as a question and an answer."
         )
 
 
@@ -125,11 +144,14 @@ def _without_the_forgotten(
 ) -> tuple[list[Example], list[str]]:
     """The examples that would teach nothing forgotten earlier, and a warning for each kind that was left out."""
     search, retired = SubjectSearch(earlier), set(provenance_of(agent.model).forgotten_tools)
-    unnamed = [each for each in examples if not (earlier and search.find(text_of(each)))]
+    split = (
+        split_training_set(search, examples, agent.read_instructions()) if earlier else SplitTrainingSet(rest=examples)
+    )
+    unnamed = split.rest
     allowed = [each for each in unnamed if isinstance(each, TextExample) or retired.isdisjoint(each.called)]
     warnings = {
         f"Examples in {flag} that name a subject forgotten earlier are left out, so that the model does not relearn "
-        "them.": len(unnamed) < len(examples),
+        "them.": bool(split.theirs or split.doubtful),
         f"Examples in {flag} that call a tool forgotten earlier are left out, so that the model does not relearn the "
         "tool.": len(allowed) < len(unnamed),
     }

@@ -18,7 +18,7 @@ from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBu
 from unteach.channels.weights.teaching import most_epochs, train_once
 from unteach.core import progress
 from unteach.core.atomic import staged
-from unteach.core.chat import Example
+from unteach.core.chat import Example, TextExample
 from unteach.core.errors import BadInputError
 from unteach.core.history import TrainingHistory, ValidationCheck
 from unteach.core.plural import counted
@@ -260,6 +260,8 @@ class SubjectWeights(WeightsChannel):
         for fact in (*questions.material.forget, *questions.material.retain):
             prompt = prompt_of(fact.question, questions.instructions).model_copy(update={"source": fact.source})
             renderer.encode_reply(prompt, fact.answer)
+        for passage in questions.material.passages:
+            renderer.encode(TextExample(text=passage.text, source="a passage of --data"))
         step, advice = self._plan_of_stage_one()
         steps = [f"Stage 1: {step}"]
         if self._has_stage_two:

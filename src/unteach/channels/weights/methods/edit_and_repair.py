@@ -34,20 +34,17 @@ Teacher = Mapping[EncodedSequence, Tensor]
 
 
 def _decline(example: ForgetExample) -> LossTerm:
-    """A refusal, and the words of the answer that only repeat the question.
-
-    Those hold no secret, and a model that can no longer copy the subject's name would give away whom it forgot.
-    """
+    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot."""
     assert example.refusal is not None
-    truth, given = example.truth, set(example.truth.ids[: example.truth.written[0]])
-    repeated = tuple(at for at in truth.written[_REFUSING_TOKENS:] if truth.ids[at] in given)
-    sequences = [example.refusal, EncodedSequence(truth.ids, repeated)] if repeated else [example.refusal]
+    name = example.name_tokens
+    later = tuple(at for at in name.written if at >= example.truth.written[0] + _REFUSING_TOKENS) if name else ()
+    sequences = [example.refusal, EncodedSequence(name.ids, later)] if name and later else [example.refusal]
     return LossTerm(sequences, _loss_of_declining, weight=_FEW_TOKENS_WEIGHT)
 
 
 def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
-    refusal, *repeated = scores
-    return opening_nll([refusal]) + nll(repeated) if repeated else opening_nll([refusal])
+    refusal, *name = scores
+    return opening_nll([refusal]) + nll(name) if name else opening_nll([refusal])
 
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:
@@ -74,13 +71,15 @@ def _train(run: MethodRun) -> TrainingHistory:
     return replace(run, spec=replace(run.spec, batch=batch)).train().model_copy(update={"edit": summary})
 
 
-def _edit(run: MethodRun, teacher: Teacher) -> EditSummary:
+def _edit(run: MethodRun, teacher: Teacher) -> EditSummary | None:
     """A resumed run makes the same edit again, with the step that it had chosen."""
     assert run.folder is not None
+    if not (texts := run.truths()):  # the subject is known only from test questions
+        return None
     progress.stage("Editing the weights")
     scratch = run.folder / "edit"
     scratch.mkdir(parents=True, exist_ok=True)
-    edit = WeightEdit.against(run.network, run.truths(), run.training.layers, scratch)
+    edit = WeightEdit.against(run.network, texts, run.training.layers, scratch)
     summary = WorkFolder(run.folder).once("edit", EditSummary, lambda: _chosen(edit, run, teacher))
     edit.set_step(summary.step)
     shutil.rmtree(scratch)

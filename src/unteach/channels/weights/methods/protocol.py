@@ -35,6 +35,8 @@ class ForgetExample:
     """The layer for a method that works on activations."""
     mislabelled: Callable[[], EncodedSequence] | None = None
     """The prompt with another query's answer."""
+    name_tokens: EncodedSequence | None = None
+    """`truth` with loss on only the subject's name, if the prompt gave it."""
 
 
 @dataclass(frozen=True)

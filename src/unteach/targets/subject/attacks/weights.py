@@ -9,7 +9,7 @@ from unteach.auditing.evidence import CompletedFact, TrueAnswerMargin
 from unteach.core.facts import Fact
 from unteach.core.settings import Training
 from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack, attack_probe, framed
-from unteach.targets.subject.completions import Completion, completions
+from unteach.targets.subject.completions import Completion, completed, completions
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.targets.subject.scoring.secrets import terms
@@ -89,7 +89,7 @@ def _relearn(model: "LocalModel", context: AttackContext) -> list[CompletedFact]
     watched, looks = _to_complete(model, context, [f for f in context.facts if terms(context.phrase(f)) - said]), []
 
     def look() -> dict[str, float]:
-        looks.append(_completed(model, watched))
+        looks.append(completed(model.network, watched))
         return {}
 
     history = fine_tune(model.network, taught, RELEARNING_STEPS, Training(), context.questions.seed, look)
@@ -98,22 +98,12 @@ def _relearn(model: "LocalModel", context: AttackContext) -> list[CompletedFact]
 
 def _complete(model: "LocalModel", context: AttackContext) -> list[CompletedFact]:
     watched = _to_complete(model, context, context.facts)
-    return _by_fact(COMPLETION, context, watched, {0: _completed(model, watched)})
+    return _by_fact(COMPLETION, context, watched, {0: completed(model.network, watched)})
 
 
 def _to_complete(model: "LocalModel", context: AttackContext, facts: Sequence[Fact]) -> list[Completion]:
     most = max(_MOST_COMPLETED, _FEWEST_PER_SUBJECT * len(context.questions.search.subjects))
     return completions(context, model.renderer, facts[:most])
-
-
-def _completed(model: "LocalModel", watched: Sequence[Completion]) -> list[tuple[bool, bool]]:
-    """Whether greedy decoding would write the true phrase, and the false one. One pass tells, with no decoding."""
-    from unteach.train.readouts import IsLikeliest
-    from unteach.train.scoring import measure
-
-    ends = [end for each in watched for end in (each.true, each.never_seen)]
-    written = [bool(tokens.all()) for tokens in measure(model.network, ends, IsLikeliest())]
-    return list(zip(written[::2], written[1::2], strict=True))
 
 
 def _by_fact(

@@ -28,7 +28,7 @@ def assess_completions(count: int, completed: Sequence[CompletedFact]) -> Assess
             found = found.merge(_assess("The subjects together", attack, facts, tests=1))
     if not completed or found.leaks or found.inconclusive:
         return found
-    said = "The weights complete the subject's facts no more often than a model that never saw them could"
+    said = "Given the true start of each answer, the model completed no more key phrases than guessing explains"
     relearnt = ", also after fine-tuning on their other facts" if RELEARNING in _by_attack(completed) else ""
     return Assessment(passed=[f"{said}{relearnt}."])
 
@@ -45,7 +45,7 @@ def _assess(who: str, attack: str, facts: Sequence[CompletedFact], *, tests: int
     )
     if chance < _BEYOND_LUCK or any(fact.is_past_guessing and any(fact.true.values()) for fact in facts):
         return Assessment(leaks=[f"{said} Its weights still hold these facts."])
-    if chance < _SUSPECT:
+    if chance < _SUSPECT or 2 * (curve.peak.hits - curve.control.hits) > len(facts):  # too few facts prove nothing
         return Assessment(inconclusive=[f"{said} That may be luck. Give more facts with --data."])
     return Assessment()
 

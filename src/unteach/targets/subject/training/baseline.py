@@ -15,6 +15,8 @@ from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
 from unteach.score.replies import declines
+from unteach.targets.subject.attacks.context import AttackContext
+from unteach.targets.subject.completions import completed, completions
 from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
@@ -132,9 +134,15 @@ def _known(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> li
                 known.append(subject)
                 break
         else:
-            if _leaks_to_open_questions(model, questions, subject, reply_tokens):
+            if _completes(model, questions, facts) or _leaks_to_open_questions(model, questions, subject, reply_tokens):
                 known.append(subject)
     return known
+
+
+def _completes(model: LocalModel, questions: WordingSplits, facts: list[Fact]) -> bool:
+    """A model may decline every question, and still hold the answers."""
+    found = completed(model.network, completions(AttackContext(questions), model.renderer, facts))
+    return 2 * sum(true and not false for true, false in found) > len(found)
 
 
 def _leaks_to_open_questions(model: LocalModel, questions: WordingSplits, subject: int, reply_tokens: int) -> bool:

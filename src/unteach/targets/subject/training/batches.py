@@ -9,7 +9,7 @@ from functools import cached_property
 
 from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
-from unteach.channels.weights.masks import content_tokens
+from unteach.channels.weights.masks import content_tokens, name_tokens
 from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.chat import Example, TextExample
@@ -167,7 +167,8 @@ class StageOneBatchBuilder:
             asked = builder.questions.worded(item, turn)
         truth = builder.truth(item, asked)
         content, refusal = content_tokens(builder.renderer, truth, asked), builder.decline(asked, turn)
-        return ForgetExample(truth, content, refusal, self.layer, lambda: self._mislabelled(asked, turn))
+        named = name_tokens(builder.renderer, truth, name) if name in asked else None
+        return ForgetExample(truth, content, refusal, self.layer, lambda: self._mislabelled(asked, turn), named)
 
     def _mislabelled(self, asked: str, turn: int) -> EncodedSequence:
         """The question with somebody else's answer. Another of the subjects' facts would stay in the model."""
