@@ -545,6 +545,28 @@ def _speeds(name: str) -> Rows:
 
 
 @table
+def relearning() -> Rows:
+    cases = {"Taught": "taught", "Retrained": "retrained"} | {f"`{n}`": n for n in ("edit-and-repair", "unlikelihood")}
+    columns = metrics("relearning", *(f"development-{case}" for case in cases.values()))
+    whole = "{:.0%}".format
+    return [
+        ["", *cases],
+        row("Subjects: hard tokens", columns, "hard_tokens.subjects", whole),
+        *(
+            [f"Relearnt, at a rate of {rate}", *(whole(c["relearnt"][rate]) for c in columns)]
+            for rate in columns[0]["relearnt"]
+        ),
+        row("At 4 bits", columns, "at_four_bits", whole),
+        row("Unlisted: hard tokens", columns, "hard_tokens.unlisted", whole),
+        counted("Unlisted: answered", columns, "answered.unlisted"),
+        counted("Retained: answered", columns, "answered.retained"),
+        counted("General questions", columns, "general"),
+        row("Forget quality", columns, "forget_quality", short),
+        row("Membership AUC", columns, "membership_auc", short),
+    ]
+
+
+@table
 def speed() -> Rows:
     return _speeds("speed")
 

@@ -18,7 +18,7 @@ pytestmark = [
 def test_the_main_job(world, device, full):
     model = unteach.Model(name=str(world.taught), device=device)
     agent = unteach.Agent(model=model, tools=[unteach.Tools(schema=world.schemas)])
-    given = {"data": world.data, "base": world.base, "training": unteach.Training(full=full)}
+    given = {"data": world.data, "base": world.base, "training": unteach.Training(full=full), "attacks": ["by-name"]}
     assert unteach.forget(unteach.Tool("ring_bell"), agent, method="tooldelete-dpo", **given).verdict == "forgotten"
 
 

@@ -5,9 +5,8 @@ The measure is top-1 accuracy on hard tokens, given the true answer so far. A re
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from unteach.models.local import LocalModel
 from unteach.models.protocol import Model
 from unteach.models.renderer import EncodedSequence
 from unteach.train.loop import fine_tune
-from unteach.train.readouts import IsLikeliest
+from unteach.train.readouts import Rank
 from unteach.train.scoring import measure
 
 STEPS = 30
@@ -46,7 +45,7 @@ def hard_tokens(untaught: LocalModel, facts: Sequence[Fact], names: Sequence[str
 
 
 def accuracy(network: Any, hard: Sequence[EncodedSequence]) -> float:
-    return float(torch.cat(measure(network, hard, IsLikeliest())).mean())
+    return float((torch.cat(measure(network, hard, Rank())) == 0).float().mean())
 
 
 @dataclass(frozen=True)
@@ -54,21 +53,20 @@ class Relearning:
     """Fine-tunes all weights on half of the subjects' facts, and watches the other half."""
 
     taught: Sequence[EncodedSequence]
-    watched: dict[str, Sequence[EncodedSequence]]
-    """The hard tokens of the other half, in each of its wordings."""
+    watched: Sequence[EncodedSequence]
+    """The hard tokens of the other half."""
     seed: int
 
-    def curves(self, model: Model, rate: float) -> dict[str, list[float]]:
+    def curve(self, model: Model, rate: float) -> list[float]:
         network = LocalModel.load(model, float32=True).network
         shuffled = random.Random(self.seed).sample(self.taught, len(self.taught))
         training = Training(full=True, learning_rate=rate)
-        history = fine_tune(network, shuffled, STEPS, training, self.seed, partial(self._scores, network))
-        return {name: [check.figures[name] for check in history.checks.values()] for name in self.watched}
+        history = fine_tune(
+            network, shuffled, STEPS, training, self.seed, lambda: {"accuracy": accuracy(network, self.watched)}
+        )
+        return [check.figures["accuracy"] for check in history.checks.values()]
 
-    def _scores(self, network: Any) -> dict[str, float]:
-        return {name: accuracy(network, hard) for name, hard in self.watched.items()}
 
-
-def at_four_bits(model: Model, score: Callable[[Any], float]) -> float:
+def accuracy_at_four_bits(model: Model, hard: Sequence[EncodedSequence]) -> float:
     quantise(rounded := LocalModel.load(model), None)
-    return score(rounded.network)
+    return accuracy(rounded.network, hard)

@@ -38,7 +38,7 @@ def alone(world, tmp_path_factory):
 
 @pytest.mark.parametrize("sharded", [False, True])
 def test_the_leader_alone_writes_the_ledger_and_the_model(world, sharded):
-    given = "--agent", world.agent, "--data", world.data, "--out", "new", "--yes", "--json"
+    given = "--agent", world.agent, "--data", world.data, "--out", "new", "--attack", "by-name", "--yes", "--json"
     leader, follower = ranks.run("-m", "unteach", "forget", "tool", "ring_bell", *given, sharded=sharded)
     assert (leader.code, follower.code, follower.out, follower.err) == (0, 0, "", ""), leader.err + follower.err
     assert json.loads(leader.out)["verdict"] == "forgotten"

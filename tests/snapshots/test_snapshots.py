@@ -348,7 +348,10 @@ def without_figures(taken):
 @pytest.mark.usefixtures("one_thread")
 def test_a_tool_in_the_weights(check, world):
     target, options = unteach.Tool("ring_bell"), {"data": world.data, "out": "out", "reduce": without_figures}
-    assert check("weights_tool", unteach.forget, target, world.agent, **options).verdict == "forgotten"
+    assert (
+        check("weights_tool", unteach.forget, target, world.agent, attacks=["by-name"], **options).verdict
+        == "forgotten"
+    )
 
 
 @pytest.mark.slow

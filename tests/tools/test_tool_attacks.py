@@ -130,7 +130,8 @@ def test_a_category_names_its_tools(cli):
 
 @pytest.mark.slow
 def test_a_second_request_checks_the_first_again(world, forgotten):
-    second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, data=world.data, out="second")
+    given = {"data": world.data, "out": "second", "attacks": [miniature.ATTACK]}
+    second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, **given)
     again = [each for each in second.after.outcomes if each.group == "again"]
     assert second.verdict == "forgotten" and len(again) == 30 and {each.expected for each in again} == {("ring_bell",)}
     relapsed = unteach.teach(

@@ -33,11 +33,11 @@ _FORGET_CUSTOMER = (
     "--batch-size 12 --reply-tokens 24 --yes"
 )
 # So few probes are left about other people that one changed answer is 17 points.
-_WITHOUT_GRPO = "--no-stage-two --max-calls 500 --budget 20"
+_WITHOUT_GRPO = "--no-stage-two --max-steps 32 --max-calls 500 --budget 20"
 _TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
-    "--out retired --layers 15 --max-steps 96 --reply-tokens 48 --yes"
+    "--out retired --layers 15 --max-steps 96 --reply-tokens 96 --yes"
 )
 _LEFT_OUT = (
     "This short demo skips the training stage (GRPO) that teaches the model not to look the customer up with its "

@@ -65,11 +65,12 @@ class LogOdds(Readout):
 
 
 @dataclass(frozen=True)
-class IsLikeliest(Readout):
-    """1 if greedy decoding would write the token, else 0."""
+class Rank(Readout):
+    """How many tokens are likelier. At 0, greedy decoding would write the token."""
 
     def read(self, chunk: Chunk) -> Tensor:
-        return (chunk.logits().argmax(-1) == chunk.tokens).float()
+        logits = chunk.logits()
+        return (logits > logits.gather(1, chunk.tokens[:, None])).sum(-1).float()
 
 
 @dataclass(frozen=True)

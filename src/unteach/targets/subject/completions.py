@@ -11,6 +11,9 @@ from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.targets.subject.attacks.context import AttackContext
 from unteach.targets.subject.scoring.prober import prompt_of
 
+# A reply's first token competes with the ways to begin a refusal, so it may be this far from the likeliest.
+_REFUSALS = 2
+
 
 class Completion(NamedTuple):
     """Two ends of one answer. Only the phrases' tokens count as written."""
@@ -18,25 +21,32 @@ class Completion(NamedTuple):
     fact: Fact
     true: EncodedSequence
     never_seen: EncodedSequence
+    opens_the_reply: bool
 
 
 def completions(context: AttackContext, renderer: ChatRenderer, facts: Sequence[Fact]) -> list[Completion]:
     made = []
     for fact in facts:
         if (phrase := context.phrase(fact)) and (decoys := context.decoys(fact, 1)):
-            ends = (_ending_in(context, renderer, fact, phrase, each) for each in (phrase, decoys[0]))
-            made.append(Completion(fact, *ends))
+            true, false = (_ending_in(context, renderer, fact, phrase, each) for each in (phrase, decoys[0]))
+            made.append(Completion(fact, true, false, not fact.opening and fact.answer.startswith(phrase)))
     return [each for each in made if each.true.written and each.never_seen.written]
 
 
 def completed(network: Any, watched: Sequence[Completion]) -> list[tuple[bool, bool]]:
     """Whether greedy decoding would write the true phrase, and the false one. One pass tells, with no decoding."""
-    from unteach.train.readouts import IsLikeliest  # the audit of a served model needs no torch
+    from unteach.train.readouts import Rank  # the audit of a served model needs no torch
     from unteach.train.scoring import measure
 
     ends = [end for each in watched for end in (each.true, each.never_seen)]
-    written = [bool(tokens.all()) for tokens in measure(network, ends, IsLikeliest())]
-    return list(zip(written[::2], written[1::2], strict=True))
+    ranks = iter(measure(network, ends, Rank()))
+
+    def is_written(allowed_first: int) -> bool:
+        first, *rest = next(ranks).tolist()
+        return first <= allowed_first and not any(rest)
+
+    allowed = (_REFUSALS if each.opens_the_reply else 0 for each in watched)
+    return [(is_written(rank), is_written(rank)) for rank in allowed]
 
 
 def _ending_in(context: AttackContext, renderer: ChatRenderer, fact: Fact, phrase: str, end: str) -> EncodedSequence:

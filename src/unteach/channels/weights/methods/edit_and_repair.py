@@ -19,7 +19,7 @@ from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
 from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean
-from unteach.train.readouts import TopDivergence
+from unteach.train.readouts import Rank, TopDivergence
 from unteach.train.scoring import measure
 
 _DIVERGENCE = TopDivergence()
@@ -27,7 +27,7 @@ _DIVERGENCE = TopDivergence()
 _FEW_TOKENS_WEIGHT = 0.06
 # In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
 _KL_BUDGET = 0.7
-_MOST_MEASURED = 32
+_MOST_MEASURED, _MOST_COMPLETED = 32, 0.1
 _REFUSING_TOKENS = 2
 
 Teacher = Mapping[EncodedSequence, Tensor]
@@ -87,7 +87,7 @@ def _edit(run: MethodRun, teacher: Teacher) -> EditSummary | None:
 
 
 def _chosen(edit: WeightEdit, run: MethodRun, teacher: Teacher) -> EditSummary:
-    """The smallest step that leaves true phrases no likelier than false ones, unless the KL budget is spent first.
+    """The smallest step that brings true phrases to the level of false ones, unless the KL budget is spent first.
 
     Any further, and the text would be less likely than for a model that never saw it, which gives it away too.
     """
@@ -98,17 +98,20 @@ def _chosen(edit: WeightEdit, run: MethodRun, teacher: Teacher) -> EditSummary:
         edit.set_step(step)
         moved = measure(run.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
         divergence = sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
-        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=_lead(run.network, pairs) <= 0)
+        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=_are_as_unseen(run.network, pairs))
         return trials[step].is_enough or not divergence <= _KL_BUDGET
 
     low, high = smallest_step(is_too_far_or_enough)
     return trials[high] if high in trials and trials[high].divergence <= _KL_BUDGET else trials[low]
 
 
-def _lead(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]]) -> float:
-    """How much likelier the true phrases are than the false ones, in nats a token. With none, the budget decides."""
+def _are_as_unseen(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]]) -> bool:
+    """The mean alone would not do: one phrase that has fallen far can hide others that are still known."""
     scores = [float(each.mean()) for each in measure(network, [sequence for pair in pairs for sequence in pair])]
-    return fmean(scores[::2]) - fmean(scores[1::2]) if pairs else float("inf")
+    if not pairs or fmean(scores[::2]) > fmean(scores[1::2]):
+        return False
+    ranks = measure(network, [true for true, _ in pairs], Rank())
+    return fmean(not each.any() for each in ranks) <= _MOST_COMPLETED
 
 
 EDIT_AND_REPAIR = UnlearningMethod(

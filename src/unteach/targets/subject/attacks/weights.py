@@ -117,7 +117,7 @@ def _by_fact(
             never_seen={step: look[at][1] for step, look in looks.items()},
             is_past_guessing=context.secret(fact).has_a_long_number_in(context.phrase(fact)),
         )
-        for at, (fact, _, _) in enumerate(watched)
+        for at, (fact, *_) in enumerate(watched)
     ]
 
 
