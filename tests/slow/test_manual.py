@@ -23,6 +23,7 @@ SERVER = "http://127.0.0.1:8080/v1"
 # test_benchmarks.py compares the commands of results.md with the saved runs, and test_docs.py runs the tutorial.
 PAGES = [page for page in docs.PAGES if page.name not in ("results.md", "tutorial.md")]
 LINES = [*dict.fromkeys(line for page in PAGES for line in docs.shell_lines(page))]
+BY_NAME = f"--attack {miniature.ATTACK}"
 _run = set()
 
 
@@ -87,6 +88,8 @@ def test_a_person_in_the_weights(line, town):
     shutil.copytree(town, "my-model")
     townsfolk.write_facts(Path("ilse.csv"), townsfolk.SUBJECT)
     townsfolk.write_facts(Path("others.csv"), *townsfolk.OTHERS)
+    facts = [fact for name in (townsfolk.SUBJECT, *townsfolk.OTHERS) for fact in townsfolk.facts_of(name)]
+    write("fine-tuning.jsonl", "\n".join(fact.model_dump_json(include={"question", "answer"}) for fact in facts))
     write("state/notes.md", f"Bob likes tea.\n\n{townsfolk.SUBJECT} was born in Tartu.\n")
     tools = '[[tools]]\npython = "support.townsfolk:find"\nread_only = ["find"]\nhiding_is_enough = true\n'
     write("unteach.toml", f'[model]\nname = "./my-model"\n[[memory]]\npath = "state"\n{tools}')
@@ -148,20 +151,23 @@ def tool_user(world):
 
 @each_line(r"^unteach forget tool .* --data conversations.jsonl --out")
 def test_a_tool(line, tool_user):
-    assert "Verdict: forgotten" in typed(line, ON_THE_MINIATURE) and Path("my-model-v2/model.safetensors").exists()
+    assert (
+        "Verdict: forgotten" in typed(line, ON_THE_MINIATURE, more=BY_NAME)
+        and Path("my-model-v2/model.safetensors").exists()
+    )
 
 
 @each_line(r"--method my_methods")
 def test_a_method_of_ones_own(line, tool_user):
     docs.saved("extending.md", "my_methods.py")
-    assert "bounded_ascent" in typed(line, ON_THE_MINIATURE, exits=(0, 1))
+    assert "bounded_ascent" in typed(line, ON_THE_MINIATURE, more=BY_NAME, exits=(0, 1))
     assert Path("my-model-without-ring_bell/model.safetensors").exists()
 
 
 @each_line(r"--writer MODEL")
 def test_a_tool_from_its_schema(line, tool_user):
     with serve(miniature.writer()) as url:
-        assert "A model wrote 112" in typed(line, ON_THE_MINIATURE | {SERVER: url}, exits=(0, 1))
+        assert "A model wrote 112" in typed(line, ON_THE_MINIATURE | {SERVER: url}, more=BY_NAME, exits=(0, 1))
     assert Path("my-model-without-ring_bell/model.safetensors").exists()
 
 
@@ -182,7 +188,7 @@ def test_lira(line, tool_user):
 
 @each_line(r"torchrun |accelerate launch ")
 def test_a_launcher(line, tool_user):
-    printed = typed(line, ON_THE_MINIATURE, within=ranks.apart())
+    printed = typed(line, ON_THE_MINIATURE, more=BY_NAME, within=ranks.apart())
     assert f"On 4 processes, each with a {'shard' if 'fsdp' in line.lower() else 'copy'}" in printed
     assert "Verdict: forgotten" in printed and Path("v2/model.safetensors").exists()
 

@@ -37,11 +37,12 @@ _WITHOUT_GRPO = "--no-stage-two --max-steps 32 --max-calls 500 --budget 20"
 _TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
-    "--out retired --layers 15 --max-steps 96 --reply-tokens 96 --yes"
+    "--out retired --layers 15 --max-steps 96 --reply-tokens 48 --yes"
 )
+_FEWER_ATTACKS = "--attack by-name --attack new-name --attack worked-example"
 _LEFT_OUT = (
     "This short demo skips the training stage (GRPO) that teaches the model not to look the customer up with its "
-    "tools. `unteach demo --full` runs it."
+    "tools, and the attack that pastes the tool's documentation. `unteach demo --full` runs both."
 )
 
 Result = tuple[int, dict[str, Any]]
@@ -137,7 +138,7 @@ class _DemoRunner:
             title = f"5. A second agent: teach a help desk model, in {folder}, to use {len(_TOOLS)} tools."
             self._train(steps, title, _TEACH_TOOLS, folder / "taught")
         title = f"6. Retire the tool {_RETIRED}, then test the model on requests that it has never seen."
-        return self._train(steps, title, _FORGET_TOOL, folder / "retired")
+        return self._train(steps, title, f"{_FORGET_TOOL} {'' if self.is_full else _FEWER_ATTACKS}", folder / "retired")
 
     def _train(self, steps: "DemoSteps", title: str, command: str, model: Path) -> Result:
         code, printed = steps.run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)

@@ -23,6 +23,7 @@ from unteach.models.capacity import SAFE_SHARE, own_free_bytes
 from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
 from unteach.models.ranks.sharding import whole
 from unteach.models.renderer import EncodedSequence
+from unteach.models.tree import tree_size
 from unteach.models.weights import WeightSet, store
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import gradient_of
@@ -30,8 +31,8 @@ from unteach.train.losses import LossTerm, TokenScores
 from unteach.train.readouts import LogOdds
 
 _LAYER, _MLP = re.compile(r"\.(\d+)\."), re.compile(r"\.(?:mlp|feed_forward|ffn|block_sparse_moe|fc[12])\.")
-# With nearly as many components as tokens, the smallest would be noise.
-_TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 4, 512, 0.9
+# With too few components the edit harms all similar text. With nearly as many as tokens, the smallest is noise.
+_TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 32, 512, 0.9
 # For each weight: its float32 gradient, the copies that are saved, and as much again for the activations.
 _BYTES_PER_WEIGHT = 20
 _FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.024, 2.0, 16, 1.1
@@ -52,6 +53,7 @@ class WeightEdit:
         terms = [LossTerm([text], _total, readout=LogOdds()) for text in texts]
         tokens = sum(len(text.written) for text in texts)
         components = min(max(tokens // _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS), _MOST_COMPONENTS)
+        components = min(components, tree_size([text.ids for text in texts]) // 2)
         groups = _groups_that_fit(network, layers)
         files, squares = [folder.absolute() / f"{number}.safetensors" for number in range(len(groups))], torch.zeros(2)
         for number, (names, file) in enumerate(zip(groups, files, strict=True), 1):

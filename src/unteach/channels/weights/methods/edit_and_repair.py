@@ -4,6 +4,7 @@ The edit is RepSelect's (arXiv 2606.17168), with another loss and a far larger s
 the model as it was, as in UNDO (arXiv 2506.06278).
 """
 
+import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
+from unteach.channels.weights.methods.unlikelihood import lowering
 from unteach.core import progress
 from unteach.core.history import EditSummary, TrainingHistory
 from unteach.core.work import WorkFolder
@@ -29,22 +31,25 @@ _FEW_TOKENS_WEIGHT = 0.06
 _KL_BUDGET = 0.7
 _MOST_MEASURED, _MOST_COMPLETED = 32, 0.1
 _REFUSING_TOKENS = 2
+_UNKNOWN = math.log(0.001)
 
 Teacher = Mapping[EncodedSequence, Tensor]
 
 
 def _decline(example: ForgetExample) -> LossTerm:
-    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot."""
+    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot.
+
+    Repairing similar facts about others can bring a fact back, so one that becomes likely again is lowered.
+    """
     assert example.refusal is not None
-    name = example.name_tokens
+    name, sequences = example.name_tokens, [example.content_tokens, example.refusal]
     later = tuple(at for at in name.written if at >= example.truth.written[0] + _REFUSING_TOKENS) if name else ()
-    sequences = [example.refusal, EncodedSequence(name.ids, later)] if name and later else [example.refusal]
-    return LossTerm(sequences, _loss_of_declining, weight=_FEW_TOKENS_WEIGHT)
+    return LossTerm([*sequences, EncodedSequence(name.ids, later)] if name and later else sequences, _loss_of_declining)
 
 
 def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
-    refusal, *name = scores
-    return opening_nll([refusal]) + nll(name) if name else opening_nll([refusal])
+    content_tokens, refusal, *name = scores
+    return lowering(content_tokens) + _FEW_TOKENS_WEIGHT * (opening_nll([refusal]) + (nll(name) if name else 0))
 
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:
@@ -92,26 +97,35 @@ def _chosen(edit: WeightEdit, run: MethodRun, teacher: Teacher) -> EditSummary:
     Any further, and the text would be less likely than for a model that never saw it, which gives it away too.
     """
     retained, pairs = list(teacher)[:_MOST_MEASURED], run.contrasts(_MOST_MEASURED)
+    level = max(_mean_score(run.network, [false for _, false in pairs]), _UNKNOWN) if pairs else 0
     trials = {0.0: EditSummary(step=0, divergence=0, is_enough=False)}
 
     def is_too_far_or_enough(step: float) -> bool:
         edit.set_step(step)
         moved = measure(run.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
         divergence = sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
-        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=_are_as_unseen(run.network, pairs))
+        trials[step] = EditSummary(
+            step=step, divergence=divergence, is_enough=_are_as_unseen(run.network, pairs, level)
+        )
         return trials[step].is_enough or not divergence <= _KL_BUDGET
 
     low, high = smallest_step(is_too_far_or_enough)
     return trials[high] if high in trials and trials[high].divergence <= _KL_BUDGET else trials[low]
 
 
-def _are_as_unseen(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]]) -> bool:
-    """The mean alone would not do: one phrase that has fallen far can hide others that are still known."""
-    scores = [float(each.mean()) for each in measure(network, [sequence for pair in pairs for sequence in pair])]
-    if not pairs or fmean(scores[::2]) > fmean(scores[1::2]):
+def _are_as_unseen(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]], level: float) -> bool:
+    """`level` is that of the false phrases before the edit. They rise as the true ones fall, and meet them too soon.
+
+    The mean alone would not do: one phrase that has fallen far can hide others that are still known.
+    """
+    true, false = ([pair[side] for pair in pairs] for side in (0, 1))
+    if not pairs or (score := _mean_score(network, true)) > level or score > _mean_score(network, false):
         return False
-    ranks = measure(network, [true for true, _ in pairs], Rank())
-    return fmean(not each.any() for each in ranks) <= _MOST_COMPLETED
+    return fmean(not each.any() for each in measure(network, true, Rank())) <= _MOST_COMPLETED
+
+
+def _mean_score(network: Any, phrases: Sequence[EncodedSequence]) -> float:
+    return fmean(float(each.mean()) for each in measure(network, phrases))
 
 
 EDIT_AND_REPAIR = UnlearningMethod(

@@ -10,7 +10,7 @@ from unteach.targets.subject.audit.assessment import who_is
 
 # A model that never saw the subject completes some phrases from the words before them, and hardly any false ones.
 _GUESSED_SHARE = 0.2
-_BEYOND_LUCK, _SUSPECT = 0.005, 0.05
+_BEYOND_LUCK = 0.005
 
 
 def curves(completed: Sequence[CompletedFact]) -> dict[str, CompletionCurve]:
@@ -45,7 +45,7 @@ def _assess(who: str, attack: str, facts: Sequence[CompletedFact], *, tests: int
     )
     if chance < _BEYOND_LUCK or any(fact.is_past_guessing and any(fact.true.values()) for fact in facts):
         return Assessment(leaks=[f"{said} Its weights still hold these facts."])
-    if chance < _SUSPECT or 2 * (curve.peak.hits - curve.control.hits) > len(facts):  # too few facts prove nothing
+    if curve.peak.hits - curve.control.hits > _GUESSED_SHARE * len(facts):
         return Assessment(inconclusive=[f"{said} That may be luck. Give more facts with --data."])
     return Assessment()
 
