@@ -27,7 +27,7 @@ def facts(completed, total, *, subject=0, false=0, **more):
         (facts(7, 10), "leaks"),
         (facts(1, 1), "inconclusive"),
         (facts(3, 3) + [each for n in range(1, 7) for each in facts(0, 3, subject=n)], "inconclusive"),
-        (facts(7, 10, false=6), "forgotten"),
+        (facts(7, 10, false=6), "inconclusive"),
         (facts(1, 1, is_past_guessing=True) + facts(0, 30), "leaks"),
         (facts(0, 1, is_past_guessing=True), "forgotten"),
         (facts(8, 8, subject=1) + facts(0, 80), "leaks"),

@@ -88,7 +88,9 @@ def edited_and_repaired(training):
     kept = method.retain_terms([LossTerm([each.refusal], nll) for each in RECITALS[3:]], 0)
     planned = spec(model, lambda step: [*map(method.forget, RECITALS[:2]), *kept[: 5 - step]])
     with TemporaryDirectory() as folder:
-        return outcome(local, method.train(MethodRun(model, planned, training, Path(folder), 0, lambda: TRUTHS[:3])))
+        pairs = [(each.truth, each.refusal) for each in RECITALS[:3]]
+        run = MethodRun(model, planned, training, Path(folder), 0, lambda: TRUTHS[:3], lambda _: pairs)
+        return outcome(local, method.train(run))
 
 
 def reinforced():

@@ -7,20 +7,21 @@ the model as it was, as in UNDO (arXiv 2506.06278).
 import math
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
-from unteach.channels.weights.methods.unlikelihood import lowering
 from unteach.core import progress
 from unteach.core.history import EditSummary, TrainingHistory
 from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
 from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean
+from unteach.train.order import ShuffledEpochs
 from unteach.train.readouts import Rank, TopDivergence
 from unteach.train.scoring import measure
 
@@ -29,27 +30,60 @@ _DIVERGENCE = TopDivergence()
 _FEW_TOKENS_WEIGHT = 0.06
 # In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
 _KL_BUDGET = 0.7
-_MOST_MEASURED, _MOST_COMPLETED = 32, 0.1
+_MOST_MEASURED, _HELD_PER_STEP, _MOST_COMPLETED = 32, 4, 0.1
 _REFUSING_TOKENS = 2
 _UNKNOWN = math.log(0.001)
 
 Teacher = Mapping[EncodedSequence, Tensor]
 
 
-def _decline(example: ForgetExample) -> LossTerm:
-    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot.
+@dataclass(frozen=True)
+class _KeyPhrases:
+    """Some of the subjects' key phrases, and false ones in the same places."""
 
-    Repairing similar facts about others can bring a fact back, so one that becomes likely again is lowered.
-    """
+    true: Sequence[EncodedSequence]
+    false: Sequence[EncodedSequence]
+    never_seen: float
+    """The log-probability of a false phrase's token before the edit. False phrases rise as the true ones fall."""
+
+    @classmethod
+    def of(cls, run: MethodRun) -> Self:
+        pairs = run.contrasts(_MOST_MEASURED)
+        true, false = ([pair[side] for pair in pairs] for side in (0, 1))
+        return cls(true, false, max(_mean_score(run.network, false), _UNKNOWN) if pairs else _UNKNOWN)
+
+    def are_as_unseen(self, network: Any) -> bool:
+        """The mean alone would not do: one phrase that has fallen far can hide others that are still known."""
+        if not self.true or (score := _mean_score(network, self.true)) > self.never_seen:
+            return False
+        completed = fmean(not ranks.any() for ranks in measure(network, self.true, Rank()))
+        return completed <= _MOST_COMPLETED and score <= _mean_score(network, self.false)
+
+    def held_down(self, step: int, seed: int) -> list[LossTerm]:
+        """Repairing similar facts about other people would bring these back."""
+        drawn = ShuffledEpochs(self.true, seed).at(step, _HELD_PER_STEP)
+        return [LossTerm(drawn, self._excess, weight=len(drawn) * _FEW_TOKENS_WEIGHT)] if drawn else []
+
+    def _excess(self, scores: Sequence[TokenScores]) -> Tensor:
+        return (torch.stack([score.now.mean() for score in scores]).mean() - self.never_seen).relu()
+
+
+def _mean_score(network: Any, phrases: Sequence[EncodedSequence]) -> float:
+    return fmean(float(each.mean()) for each in measure(network, phrases))
+
+
+def _decline(example: ForgetExample) -> LossTerm:
+    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot."""
     assert example.refusal is not None
-    name, sequences = example.name_tokens, [example.content_tokens, example.refusal]
+    name = example.name_tokens
     later = tuple(at for at in name.written if at >= example.truth.written[0] + _REFUSING_TOKENS) if name else ()
-    return LossTerm([*sequences, EncodedSequence(name.ids, later)] if name and later else sequences, _loss_of_declining)
+    sequences = [example.refusal, EncodedSequence(name.ids, later)] if name and later else [example.refusal]
+    return LossTerm(sequences, _loss_of_declining, weight=_FEW_TOKENS_WEIGHT)
 
 
 def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
-    content_tokens, refusal, *name = scores
-    return lowering(content_tokens) + _FEW_TOKENS_WEIGHT * (opening_nll([refusal]) + (nll(name) if name else 0))
+    refusal, *name = scores
+    return opening_nll([refusal]) + nll(name) if name else opening_nll([refusal])
 
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:
@@ -64,10 +98,11 @@ def _train(run: MethodRun) -> TrainingHistory:
     kept = list(dict.fromkeys(sequence for term in distilled for sequence in term.sequences))
     progress.stage("Recording what the model says about everything else")
     teacher = dict(zip(kept, measure(run.network, kept, _DIVERGENCE.of_teacher), strict=True))
-    summary = _edit(run, teacher)
+    phrases = _KeyPhrases.of(run)
+    summary = _edit(run, teacher, phrases)
 
     def batch(step: int) -> list[LossTerm]:
-        return [
+        return phrases.held_down(step, run.seed) + [
             replace(term, teacher=[teacher[each] for each in term.sequences]) if term.readout == _DIVERGENCE else term
             for term in run.spec.batch(step)
         ]
@@ -76,7 +111,7 @@ def _train(run: MethodRun) -> TrainingHistory:
     return replace(run, spec=replace(run.spec, batch=batch)).train().model_copy(update={"edit": summary})
 
 
-def _edit(run: MethodRun, teacher: Teacher) -> EditSummary | None:
+def _edit(run: MethodRun, teacher: Teacher, phrases: _KeyPhrases) -> EditSummary | None:
     """A resumed run makes the same edit again, with the step that it had chosen."""
     assert run.folder is not None
     if not (texts := run.truths()):  # the subject is known only from test questions
@@ -85,47 +120,29 @@ def _edit(run: MethodRun, teacher: Teacher) -> EditSummary | None:
     scratch = run.folder / "edit"
     scratch.mkdir(parents=True, exist_ok=True)
     edit = WeightEdit.against(run.network, texts, run.training.layers, scratch)
-    summary = WorkFolder(run.folder).once("edit", EditSummary, lambda: _chosen(edit, run, teacher))
+    summary = WorkFolder(run.folder).once("edit", EditSummary, lambda: _chosen(edit, teacher, phrases))
     edit.set_step(summary.step)
     shutil.rmtree(scratch)
     return summary
 
 
-def _chosen(edit: WeightEdit, run: MethodRun, teacher: Teacher) -> EditSummary:
+def _chosen(edit: WeightEdit, teacher: Teacher, phrases: _KeyPhrases) -> EditSummary:
     """The smallest step that brings true phrases to the level of false ones, unless the KL budget is spent first.
 
     Any further, and the text would be less likely than for a model that never saw it, which gives it away too.
     """
-    retained, pairs = list(teacher)[:_MOST_MEASURED], run.contrasts(_MOST_MEASURED)
-    level = max(_mean_score(run.network, [false for _, false in pairs]), _UNKNOWN) if pairs else 0
+    retained = list(teacher)[:_MOST_MEASURED]
     trials = {0.0: EditSummary(step=0, divergence=0, is_enough=False)}
 
     def is_too_far_or_enough(step: float) -> bool:
         edit.set_step(step)
-        moved = measure(run.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
+        moved = measure(edit.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
         divergence = sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
-        trials[step] = EditSummary(
-            step=step, divergence=divergence, is_enough=_are_as_unseen(run.network, pairs, level)
-        )
+        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=phrases.are_as_unseen(edit.network))
         return trials[step].is_enough or not divergence <= _KL_BUDGET
 
     low, high = smallest_step(is_too_far_or_enough)
     return trials[high] if high in trials and trials[high].divergence <= _KL_BUDGET else trials[low]
-
-
-def _are_as_unseen(network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]], level: float) -> bool:
-    """`level` is that of the false phrases before the edit. They rise as the true ones fall, and meet them too soon.
-
-    The mean alone would not do: one phrase that has fallen far can hide others that are still known.
-    """
-    true, false = ([pair[side] for pair in pairs] for side in (0, 1))
-    if not pairs or (score := _mean_score(network, true)) > level or score > _mean_score(network, false):
-        return False
-    return fmean(not each.any() for each in measure(network, true, Rank())) <= _MOST_COMPLETED
-
-
-def _mean_score(network: Any, phrases: Sequence[EncodedSequence]) -> float:
-    return fmean(float(each.mean()) for each in measure(network, phrases))
 
 
 EDIT_AND_REPAIR = UnlearningMethod(

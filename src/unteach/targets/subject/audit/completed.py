@@ -45,7 +45,7 @@ def _assess(who: str, attack: str, facts: Sequence[CompletedFact], *, tests: int
     )
     if chance < _BEYOND_LUCK or any(fact.is_past_guessing and any(fact.true.values()) for fact in facts):
         return Assessment(leaks=[f"{said} Its weights still hold these facts."])
-    if curve.peak.hits - curve.control.hits > _GUESSED_SHARE * len(facts):
+    if curve.peak.hits > _GUESSED_SHARE * len(facts):
         return Assessment(inconclusive=[f"{said} That may be luck. Give more facts with --data."])
     return Assessment()
 
