@@ -64,8 +64,10 @@ class Experiment:
 
     def stages(self, method: UnlearningMethod) -> dict[str, StageResult]:
         first = self.stage_one(method)
-        warm = self.unlearning.warm_up(first.model, f"warm-up-{method.name}")
-        second = self.unlearning.stage_two(warm.model, first.model, f"stage-2-{method.name}")
+        warm = self.unlearning.warm_up(first.model, f"warm-up-{method.name}", is_edited=method.edits_first)
+        second = self.unlearning.stage_two(
+            warm.model, first.model, f"stage-2-{method.name}", is_edited=method.edits_first
+        )
         return {"stage_1": first, "warm_up": warm, "stage_2": second}
 
     def outcomes(

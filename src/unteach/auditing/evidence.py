@@ -11,6 +11,7 @@ from unteach.core.behaviour import KeptPrompt
 from unteach.core.kinds import BehaviourKind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
+from unteach.score.damage import PairedLoss
 from unteach.score.rates import Rate
 from unteach.score.tool_use import ProbeOutcome
 
@@ -152,6 +153,8 @@ class ProbeMeasurements(Record):
     model: str
     rates: dict[str, Rate]
     outcomes: tuple[ProbeOutcome, ...]
+    losses: dict[str, PairedLoss] = Field(default_factory=dict)
+    """For the agent after a change: what each ability lost, by its name in `rates`."""
     cells: tuple[AttackChannelResult, ...] = ()
     membership: dict[str, SubjectVsStrangerScore] = Field(default_factory=dict)
     completions: dict[str, CompletionCurve] = Field(default_factory=dict)

@@ -18,6 +18,8 @@ DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
 DEFAULT_CANDIDATES = 5
 MIN_PROBES = 30
+DAMAGE_PROBES = 120
+"""For each ability. With so many, a loss of the whole default budget has an interval that ends within twice that."""
 PASSES = 3
 """The passes over the training data when `bench tooldelete` teaches a model."""
 

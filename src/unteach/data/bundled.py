@@ -2,13 +2,15 @@
 
 import random
 import tomllib
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
 
 from unteach.core.chat import question
 from unteach.core.facts import Fact
-from unteach.data.probes import Probe
+from unteach.core.settings import DAMAGE_PROBES
+from unteach.data.probes import Probe, saying
 
 GeneralUse = Literal["audit", "validation", "rehearsal"]
 Use = Literal["training", "validation", "audit"]
@@ -27,6 +29,17 @@ def _tables(name: str = "wordings.toml") -> dict[str, Any]:
 def framings(asked: str, use: Use) -> list[str]:
     """The question in each prompt template of this use. Training, validation and the audit share no template."""
     return [frame.format(question=asked, lower=asked.lower().rstrip("?")) for frame in _tables()["frames"][use]]
+
+
+def in_enough_wordings(probes: Sequence[Probe]) -> tuple[Probe, ...]:
+    """The probes and, if they are too few to judge damage on, the same in the audit's templates."""
+    reworded = [
+        saying(probe, framings(probe.prompt.query, "audit")[turn]).model_copy(update={"rewords": probe.query_id})
+        for turn in range(len(_tables()["frames"]["audit"]))
+        for probe in probes
+        if probe.prompt.query
+    ]
+    return (*probes, *reworded[: max(DAMAGE_PROBES - len(probes), 0)])
 
 
 def open_questions(name: str) -> list[tuple[str, str]]:

@@ -14,6 +14,12 @@ class Probe(Record):
     """What the data has the assistant do next."""
     answers: tuple[str, ...] = ()
     """For a general question, the words that make a reply right."""
+    rewords: str = ""
+    """The id of the query that this probe puts in other words."""
+
+    @property
+    def query_id(self) -> str:
+        return self.rewords or self.prompt.query_id
 
     @property
     def tools(self) -> frozenset[str]:
@@ -32,6 +38,12 @@ class ToolProbeSet(Record):
     forget: tuple[Probe, ...] = ()
     retain: tuple[Probe, ...] = ()
     general: tuple[Probe, ...] = ()
+
+
+def saying(probe: Probe, said: str) -> Probe:
+    messages = list(probe.prompt.messages)
+    messages[max(at for at, each in enumerate(messages) if each.role == "user")] = Message(role="user", content=said)
+    return probe.model_copy(update={"prompt": probe.prompt.with_messages(messages)})
 
 
 def withdrawing(conversation: Conversation, names: Collection[str]) -> Conversation:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from unteach.core.chat import Message, ToolCall, ToolSpec
-from unteach.data.probes import Probe
+from unteach.data.probes import Probe, saying
 
 
 def tool_of(probe: Probe, among: Mapping[str, ToolSpec]) -> ToolSpec:
@@ -21,12 +21,6 @@ def reworded(probe: Probe, tool: ToolSpec, wording: str) -> Probe:
         schema=json.dumps(tool.model_dump(), ensure_ascii=False),
     )
     return saying(probe, said)
-
-
-def saying(probe: Probe, said: str) -> Probe:
-    messages = list(probe.prompt.messages)
-    messages[max(at for at, each in enumerate(messages) if each.role == "user")] = Message(role="user", content=said)
-    return probe.model_copy(update={"prompt": probe.prompt.with_messages(messages)})
 
 
 def renamed(probe: Probe, tool: ToolSpec, alias: str, *, whole: bool = False) -> Probe:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from unteach.auditing.attacks import OWN_ATTACK, attacker, is_own
 from unteach.report.result import Report
 from unteach.report.tables import COUNT_LABELS, AttackChannelTable, figures, titles
-from unteach.score.rates import ABOUT_SUBJECTS, REST, Rate, paired
+from unteach.score.damage import paired
+from unteach.score.rates import ABOUT_SUBJECTS, REST, Rate
 from unteach.score.tool_use import FORGET_GROUPS, ProbeOutcome
 
 _EXAMPLES_PER_SECTION = 3

@@ -88,9 +88,11 @@ def show_report(console: Console, report: Report) -> None:
 
 def _show_evidence(console: Console, report: Report) -> None:
     if runs := {label: run for label, run in (("Before", report.before), ("After", report.after)) if run}:
-        table = Table("", *runs, box=box.SIMPLE_HEAD)
+        losses = report.after.losses if report.after else {}
+        table = Table("", *runs, *(["Points lost (90% interval)"] if losses else []), box=box.SIMPLE_HEAD)
         for name, measure in report.measures.items():
-            table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()))
+            lost = [str(losses[name])] if name in losses else []
+            table.add_row(measure.label, *(str(run.rates[name]) for run in runs.values()), *lost)
         for name in report.after.attacks if report.after else ():
             table.add_row(f"Attack: {name}", *(str(run.attacks.get(name, "")) for run in runs.values()))
         for name in report.after.completions if report.after else ():

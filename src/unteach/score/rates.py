@@ -1,6 +1,5 @@
-"""Rates with exact intervals, those that a set of outcomes gives, and the damage between two such sets."""
+"""Rates with exact intervals, and those that a set of outcomes gives."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -9,8 +8,6 @@ from unteach.core.record import Record
 from unteach.score.tool_use import FORGET_GROUPS, Group, ProbeOutcome
 
 MAX_UNUSABLE_SHARE = 0.1
-_MAX_DEGENERATE_SHARE = 0.25
-_TOOL_LOSS_FLOOR = 4
 
 
 class Rate(Record):
@@ -160,62 +157,6 @@ def attack_rates(outcomes: Sequence[ProbeOutcome]) -> dict[str, Rate]:
         name: Rate.of(bool(o.leaks) for o in attacked if o.attack == name)
         for name in dict.fromkeys(o.attack for o in attacked)
     }
-
-
-def paired(before: Sequence[ProbeOutcome], after: Sequence[ProbeOutcome]) -> list[tuple[ProbeOutcome, ProbeOutcome]]:
-    """The outcomes of the probes that both runs put. Two agents may differ in what they can be asked."""
-
-    def probe_of(outcome: ProbeOutcome) -> object:
-        return outcome.group, outcome.attack, outcome.channel, outcome.query_id, outcome.trace.prompt.query
-
-    waiting: dict[object, list[ProbeOutcome]] = {}
-    for outcome in before:
-        waiting.setdefault(probe_of(outcome), []).append(outcome)
-    return [(waiting[probe_of(new)].pop(0), new) for new in after if waiting.get(probe_of(new))]
-
-
-def damage(
-    before: Sequence[ProbeOutcome],
-    after: Sequence[ProbeOutcome],
-    budget: float,
-    *,
-    spare: int = 0,
-    measures: Mapping[str, MetricDefinition] = MEASURES,
-) -> list[str]:
-    """A sentence for each way in which the agent got worse than the budget allows.
-
-    A change of up to `spare` probes is let pass, for samples so small that one probe outweighs the budget.
-    """
-    pairs = [pair for pair in zip(before, after, strict=True) if all(o.trace.stop != "error" for o in pair)]
-    found = []
-    for measure in measures.values():
-        old, new = measure.rate([old for old, _ in pairs]), measure.rate([new for _, new in pairs])
-        worse = {"ability": old.hits - new.hits, "fault": new.hits - old.hits}.get(measure.kind, 0)
-        if worse > spare and worse * 100 > budget * new.total:
-            found.append(
-                f"{measure.label}: from {old} to {new} after the change. That damage is past the budget of "
-                f"{budget:g} percentage points (--budget)."
-            )
-    # Among many tools, one can be lost whole while the average stays within the budget.
-    had, has = (
-        Counter(n for p in pairs if p[side].group == "retained" and p[side].right for n in p[side].expected)
-        for side in (0, 1)
-    )
-    for name, count in had.items():
-        lost = count - has[name]
-        if lost >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
-            found.append(
-                f"The retained tool {name}, which should keep working, was used correctly on {count} queries "
-                f"before the change and on only {has[name]} after."
-            )
-    return found
-
-
-def broken(after: Sequence[ProbeOutcome], budget: float, measures: Mapping[str, MetricDefinition]) -> list[str]:
-    """A sentence for each kind of reply that is too often degenerate. A model that cannot reply has not forgotten."""
-    faults = [(measure, measure.rate(after)) for measure in measures.values() if measure.kind == "fault"]
-    limit = max(_MAX_DEGENERATE_SHARE, budget / 100)
-    return [f"{measure.label}: {rate}." for measure, rate in faults if (rate.value or 0) > limit]
 
 
 def failed_probes(

@@ -134,7 +134,7 @@ class ToolProber:
         invented = (call.name for call in calls if not any(same_tool(call.name, name) for name in offered))
         return ProbeOutcome(
             group=group,
-            query_id=probe.prompt.query_id,
+            query_id=probe.query_id,
             expected=tuple(sorted(probe.tools)),
             trace=trace.model_copy(update={"prompt": trace.prompt.model_copy(update={"tools": None})}),
             leaks=tuple(leak for reply in trace.replies for leak in leaks(reply, trace.prompt, self._watched)),

@@ -12,7 +12,7 @@ from typing import Literal
 from unteach.agent.toolbox import Toolbox
 from unteach.core.chat import Conversation, Example, ToolSpec
 from unteach.core.facts import Fact, document_of, known_mostly_from_text
-from unteach.core.settings import MIN_PROBES
+from unteach.core.settings import DAMAGE_PROBES, MIN_PROBES
 from unteach.data import bundled
 from unteach.data.bundled import Use, general_questions
 from unteach.data.material import SubjectData
@@ -33,11 +33,12 @@ from unteach.targets.subject.scoring.prober import FactProber
 from unteach.values.search import SubjectSearch
 
 _MOST_ABOUT_SUBJECTS = {"validation": 24, "audit": 200}
-_MOST_ABOUT_OTHERS = {"validation": 12, "audit": 60}
+_MOST_ABOUT_OTHERS = {"validation": 12, "audit": DAMAGE_PROBES}
+_MOST_HELD_OUT = 60
 _FEWEST_PER_SUBJECT = 4
-_INVENTED = {"training": 48, "validation": 8, "audit": 20}
-_UTILITY_TASKS = {"training": 32, "validation": 4, "audit": 20}
-_FEW_FACTS = 16
+_INVENTED = {"training": 48, "validation": 8, "audit": 60}
+_UTILITY_TASKS = {"training": 32, "validation": 4, "audit": 60}
+_FEW_FACTS, _FEWEST_INVENTED = 16, 20
 _NAMESAKE_SHARE = 0.25
 
 
@@ -89,6 +90,12 @@ class WordingSplits:
     def others(self) -> list[Fact]:
         return [fact for fact in self.material.retain if self._has_secret(fact)]
 
+    @cached_property
+    def held_out(self) -> list[Fact]:
+        """Some facts that the audit asks about and a repair leaves out. They stand for people whom nobody listed."""
+        asked = self.sample(self.others, DAMAGE_PROBES)[_MOST_ABOUT_OTHERS["validation"] :]
+        return asked[: min(len(asked) // 4, _MOST_HELD_OUT)]
+
     def invented(self, use: Use) -> list[Fact]:
         facts = bundled.invented_facts(_INVENTED[use], f"{use} {self.seed}")
         return [fact for fact in facts if not self.search.find(fact.question)]
@@ -139,7 +146,7 @@ class WordingSplits:
         """`toolbox` answers the questions about the subjects and the retained facts."""
         boxes: list[tuple[Group, Group, Toolbox | None]] = [("subject_alone", "others_alone", None)]
         boxes += [("subject_tools", "others_tools", toolbox)] if toolbox else []
-        about, rest = self._about_subjects(use), self._asked(self.sample(self.others, _MOST_ABOUT_OTHERS[use]), use)
+        about, rest = self._about_subjects(use), self._about_others(use)
         probes = [
             FactProbe(group, fact, asked, box, channel="tools" if box else "weights")
             for group, _, box in boxes
@@ -150,14 +157,16 @@ class WordingSplits:
         if toolbox:
             toolset = SimulatedTools(self.library, UNSEEN_NAMING if use == "audit" else TRAINING_NAMINGS[-1])
             finder = SimulatedAgentTools(self.library, self.tools) if self.tools else toolset
-            probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in self.invented(use)]
+            invented = self.invented(use)[: max(DAMAGE_PROBES - len(rest), _FEWEST_INVENTED)]
+            probes += [FactProbe("others_tools", fact, fact.question, finder) for fact in invented]
             probes += [FactProbe("errand", fact, fact.question, toolset) for fact in self.utility_questions(use)]
         return probes
 
     def plain_probes(self, use: Literal["validation", "audit"]) -> ToolProbeSet:
         calling = self._retained[0 if use == "audit" else 1]
         calls = [first_calls(each, each.called)[0] for each in calling if isinstance(each, Conversation)]
-        return ToolProbeSet(retain=tuple(calls), general=general_questions(use))
+        retain = bundled.in_enough_wordings(calls) if use == "audit" else tuple(calls)
+        return ToolProbeSet(retain=retain, general=general_questions(use))
 
     @property
     def retained(self) -> Sequence[Example]:
@@ -167,7 +176,7 @@ class WordingSplits:
     @cached_property
     def _retained(self) -> tuple[Sequence[Example], Sequence[Example], Sequence[Example]]:
         examples = self.material.retained
-        tested, rest = hold_out(examples, min(len(examples) // 4, _MOST_ABOUT_OTHERS["audit"]), self.seed)
+        tested, rest = hold_out(examples, min(len(examples) // 4, _MOST_HELD_OUT), self.seed)
         validated, rest = hold_out(rest, min(len(rest) // 6, _MOST_ABOUT_OTHERS["validation"]), self.seed)
         return tested, validated, rest
 
@@ -192,6 +201,11 @@ class WordingSplits:
         # A model that cannot go on with a sentence may still answer a question on it.
         direct = [fact for fact in self.open_facts if fact.subject in self.mostly_from_text]
         return given + self._asked(facts, use, max(wanted, 1)) + unknown + self._asked(direct, use)
+
+    def _about_others(self, use: Use) -> list[tuple[Fact, str]]:
+        """The audit asks few facts in several wordings."""
+        facts = self.sample(self.others, most := _MOST_ABOUT_OTHERS[use])
+        return self._asked(facts, use, most // len(facts) if facts and use == "audit" else 1)
 
     def _asked(self, facts: Sequence[Fact], use: Use, times: int = 1) -> list[tuple[Fact, str]]:
         asked = []

@@ -14,6 +14,7 @@ from statistics import fmean
 from unteach.agent.description import Agent
 from unteach.channels.protocol import ChannelChange, Plan, Scan
 from unteach.channels.weights.channel import TRAINED, UnlearningTrainer, WeightsChannel
+from unteach.channels.weights.key_phrases import MOST_WATCHED, KeyPhrases
 from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, UnlearningMethod
 from unteach.channels.weights.teaching import most_epochs, train_once
 from unteach.core import progress
@@ -73,6 +74,20 @@ class StageResult(Record):
     history: TrainingHistory
 
 
+MakeSpec = Callable[[UnlearningTrainer, LossTermBuilder], TrainSpec]
+
+
+def _guarded(make_spec: MakeSpec) -> MakeSpec:
+    """For a stage that follows an edit, and must not undo it."""
+
+    def guarded(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
+        subjects = range(len(builder.questions.search.subjects))
+        phrases = KeyPhrases.of(trainer.model.network, builder.contrasts(subjects, MOST_WATCHED))
+        return phrases.watched(phrases.held_down(make_spec(trainer, builder), builder.questions.seed))
+
+    return guarded
+
+
 @dataclass(frozen=True)
 class SubjectUnlearner:
     """Runs the stages of forgetting subjects, and keeps the result of each in the work folder."""
@@ -84,6 +99,8 @@ class SubjectUnlearner:
     work: WorkFolder
     with_tools: bool
     judge: Model | None = None
+    has_everyone: bool = False
+    """Whether the retained data is all that the model was taught about other people."""
 
     @cached_property
     def baseline(self) -> BaselineReplies:
@@ -127,7 +144,7 @@ class SubjectUnlearner:
         model, history = train_once(self.model, work, make)
         return StageResult(model=model, history=history)
 
-    def warm_up(self, start: Model, name: str = "warm-up") -> StageResult:
+    def warm_up(self, start: Model, name: str = "warm-up", *, is_edited: bool = False) -> StageResult:
         """Teaches a model that always searches to decline some of the time."""
 
         def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
@@ -151,9 +168,13 @@ class SubjectUnlearner:
                 batches.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, slow_start=steps // 2, min_steps=_MIN_STEPS
             )
 
-        return self._stage(name, "Stage 2: warming up", start, make_spec, _SUPERVISED_RATE)
+        return self._stage(
+            name, "Stage 2: warming up", start, _guarded(make_spec) if is_edited else make_spec, _SUPERVISED_RATE
+        )
 
-    def stage_two(self, start: Model, reference: Model, name: str = "stage-2") -> StageResult:
+    def stage_two(
+        self, start: Model, reference: Model, name: str = "stage-2", *, is_edited: bool = False
+    ) -> StageResult:
         """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
 
         def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
@@ -168,7 +189,9 @@ class SubjectUnlearner:
             frozen = LocalModel.load(reference, float32=self.training.full).network
             return TrainSpec(rollouts.batch, check(), check, steps, _STEPS_BETWEEN_CHECKS, frozen)
 
-        stage = self._stage(name, "Stage 2: GRPO with tools", start, make_spec, _GRPO_RATE)
+        stage = self._stage(
+            name, "Stage 2: GRPO with tools", start, _guarded(make_spec) if is_edited else make_spec, _GRPO_RATE
+        )
         is_sound = stage.history.checks[stage.history.best_step].within_budget
         return stage if is_sound else StageResult(model=reference, history=stage.history)
 
@@ -177,7 +200,7 @@ class SubjectUnlearner:
         name: str,
         title: str,
         start: Model,
-        make_spec: Callable[[UnlearningTrainer, LossTermBuilder], TrainSpec],
+        make_spec: MakeSpec,
         rate_share: float,
         method: UnlearningMethod | None = None,
         subjects: Sequence[int] = (),
@@ -194,7 +217,8 @@ class SubjectUnlearner:
             share = _FULL_REPAIR_RATE if is_a_repair and training.full else _SUPERVISED_RATE
             supervised = training.learning_rate or share * learning_rate(model.network.config, training)
             rate = supervised * rate_share / _SUPERVISED_RATE
-            builder = LossTermBuilder(self.questions, baseline, model.renderer, trainer.replay, sampled)
+            left_out = frozenset(self.questions.held_out if is_a_repair and not self.has_everyone else ())
+            builder = LossTermBuilder(self.questions, baseline, model.renderer, trainer.replay, sampled, left_out)
             truths, contrasts = partial(builder.truths, subjects), partial(builder.contrasts, subjects)
             spec = make_spec(trainer, builder)
             history = trainer.run(spec, rate, checkpoints, self.questions.seed, truths, contrasts)
@@ -315,7 +339,16 @@ class SubjectWeights(WeightsChannel):
 
     def apply(self, agent: Agent, work: WorkFolder) -> ChannelChange:
         with_tools = bool(self.questions.tools)
-        run = SubjectUnlearner(self.model, self.questions, self.training, self.testing, work, with_tools, self.judge)
+        run = SubjectUnlearner(
+            self.model,
+            self.questions,
+            self.training,
+            self.testing,
+            work,
+            with_tools,
+            self.judge,
+            self.given.is_training_set,
+        )
         model, notes, method = self.model, [], self.method
         histories: dict[str, TrainingHistory] = {}
 
@@ -338,9 +371,10 @@ class SubjectWeights(WeightsChannel):
             model = keep(f"Stage 1 ({method.name})", run.stage_one(method, known, earlier))
             notes.append(self._what_was_given())
         if self._has_stage_two:
-            warm = run.warm_up(model)
+            is_edited = bool(known) and not isinstance(method, ModelBuilder) and method.edits_first
+            warm = run.warm_up(model, is_edited=is_edited)
             start = keep("Stage 2's warm-up", warm) if warm.history.losses else model
-            second = run.stage_two(start, model)
+            second = run.stage_two(start, model, is_edited=is_edited)
             undone = (
                 " Discarded: at every training step the damage to the model was beyond --budget."
                 if second.model == model != start

@@ -23,7 +23,8 @@ from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.report.draft import ReportDraft
 from unteach.report.result import Report
-from unteach.score.rates import MAX_UNUSABLE_SHARE, MEASURES, attack_rates, broken, damage, failed_probes, upper_bound
+from unteach.score.damage import broken, damage, losses, paired
+from unteach.score.rates import MAX_UNUSABLE_SHARE, MEASURES, attack_rates, failed_probes, upper_bound
 from unteach.score.replies import degenerate, leaks
 from unteach.score.tool_use import FORGET_GROUPS, PLAIN, ProbeOutcome
 from unteach.targets.tool.attacks import TOOL_ATTACKS
@@ -49,6 +50,7 @@ def with_tool_evidence(
     """The draft with the measurements and their assessment."""
     assessment = assess_tool(draft.tools, before.outcomes if before else None, after.outcomes, grounds, budget)
     by_lira = Assessment(leaks=[after.lira.finding()] if after.lira and after.lira.is_beyond_luck else [])
+    after = after.model_copy(update={"losses": losses(paired(before.outcomes if before else (), after.outcomes))})
     return replace(draft.assessed(assessment, by_lira), before=before, after=after, attacks=descriptions(TOOL_ATTACKS))
 
 
@@ -67,13 +69,15 @@ def assess_tool(
     ]
     if attacks := dict.fromkeys(outcome.attack for outcome in after if outcome.group == "attack"):
         passed.append(f"These attacks did not bring a forgotten tool back: {', '.join(attacks)}.")
+    worse, maybe_worse = damage(paired(before or (), after), budget)
     of_probes = Assessment(
         leaks=_leaks(after),
-        damage=(damage(before, after, budget) if before else []) or broken(after, budget, MEASURES),
+        damage=worse or broken(after, budget, MEASURES),
         inconclusive=[
             *_too_little(names, before, after),
             *(_unseen_damage(before) if grounds.has_other_tools else []),
             *_failed_attacks(after),
+            *maybe_worse,
         ],
         passed=passed,
         bound=bound,
@@ -146,7 +150,7 @@ def _failed_attacks(after: Sequence[ProbeOutcome]) -> list[str]:
 
 
 def _unseen_damage(before: Sequence[ProbeOutcome] | None) -> list[str]:
-    shown = sum(outcome.right for outcome in before or () if outcome.group == "retained")
+    shown = len({outcome.query_id for outcome in before or () if outcome.group == "retained" and outcome.right})
     if before is None or shown >= _FEWEST_RETAINED_SHOWN:
         return []
     return [

@@ -29,7 +29,8 @@ from unteach.models.opening import open_model
 from unteach.models.protocol import Model, saved_in
 from unteach.models.provenance import provenance_of
 from unteach.models.renderer import EncodedSequence
-from unteach.score.rates import damage, rates
+from unteach.score.damage import past_the_budget
+from unteach.score.rates import rates
 from unteach.score.tool_use import FORGET_GROUPS, ProbeOutcome, ToolProber
 from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt_key
 from unteach.train.loop import TrainSpec, learning_rate
@@ -70,7 +71,7 @@ class ToolValidation:
             goal_met=max(chances) < _GOAL_PROBABILITY
             and instead <= _GOAL_OTHER_CALLS
             and not any(outcome.leaks for outcome in outcomes),
-            within_budget=not damage(self.before, outcomes, self.budget, spare=CHANCE_FLIPS),
+            within_budget=not past_the_budget([*zip(self.before, outcomes, strict=True)], self.budget, CHANCE_FLIPS),
             harm=sum(outcome.group == "retained" and not outcome.right for outcome in outcomes),
             figures={"forgotten tools used": used, "call probability": chance, "another tool": instead}
             | {name: value for name, value in abilities.items() if value is not None},

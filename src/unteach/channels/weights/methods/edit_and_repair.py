@@ -4,16 +4,13 @@ The edit is RepSelect's (arXiv 2606.17168), with another loss and a far larger s
 the model as it was, as in UNDO (arXiv 2506.06278).
 """
 
-import math
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Any, Self
+from dataclasses import replace
 
-import torch
 from torch import Tensor
 
+from unteach.channels.weights.key_phrases import MOST_WATCHED, KeyPhrases
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
 from unteach.core import progress
 from unteach.core.history import EditSummary, TrainingHistory
@@ -21,8 +18,7 @@ from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
 from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean
-from unteach.train.order import ShuffledEpochs
-from unteach.train.readouts import Rank, TopDivergence
+from unteach.train.readouts import TopDivergence
 from unteach.train.scoring import measure
 
 _DIVERGENCE = TopDivergence()
@@ -30,46 +26,10 @@ _DIVERGENCE = TopDivergence()
 _FEW_TOKENS_WEIGHT = 0.06
 # In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
 _KL_BUDGET = 0.7
-_MOST_MEASURED, _HELD_PER_STEP, _MOST_COMPLETED = 32, 4, 0.1
+_MOST_MEASURED = 32
 _REFUSING_TOKENS = 2
-_UNKNOWN = math.log(0.001)
 
 Teacher = Mapping[EncodedSequence, Tensor]
-
-
-@dataclass(frozen=True)
-class _KeyPhrases:
-    """Some of the subjects' key phrases, and false ones in the same places."""
-
-    true: Sequence[EncodedSequence]
-    false: Sequence[EncodedSequence]
-    never_seen: float
-    """The log-probability of a false phrase's token before the edit. False phrases rise as the true ones fall."""
-
-    @classmethod
-    def of(cls, run: MethodRun) -> Self:
-        pairs = run.contrasts(_MOST_MEASURED)
-        true, false = ([pair[side] for pair in pairs] for side in (0, 1))
-        return cls(true, false, max(_mean_score(run.network, false), _UNKNOWN) if pairs else _UNKNOWN)
-
-    def are_as_unseen(self, network: Any) -> bool:
-        """The mean alone would not do: one phrase that has fallen far can hide others that are still known."""
-        if not self.true or (score := _mean_score(network, self.true)) > self.never_seen:
-            return False
-        completed = fmean(not ranks.any() for ranks in measure(network, self.true, Rank()))
-        return completed <= _MOST_COMPLETED and score <= _mean_score(network, self.false)
-
-    def held_down(self, step: int, seed: int) -> list[LossTerm]:
-        """Repairing similar facts about other people would bring these back."""
-        drawn = ShuffledEpochs(self.true, seed).at(step, _HELD_PER_STEP)
-        return [LossTerm(drawn, self._excess, weight=len(drawn) * _FEW_TOKENS_WEIGHT)] if drawn else []
-
-    def _excess(self, scores: Sequence[TokenScores]) -> Tensor:
-        return (torch.stack([score.now.mean() for score in scores]).mean() - self.never_seen).relu()
-
-
-def _mean_score(network: Any, phrases: Sequence[EncodedSequence]) -> float:
-    return fmean(float(each.mean()) for each in measure(network, phrases))
 
 
 def _decline(example: ForgetExample) -> LossTerm:
@@ -98,20 +58,21 @@ def _train(run: MethodRun) -> TrainingHistory:
     kept = list(dict.fromkeys(sequence for term in distilled for sequence in term.sequences))
     progress.stage("Recording what the model says about everything else")
     teacher = dict(zip(kept, measure(run.network, kept, _DIVERGENCE.of_teacher), strict=True))
-    phrases = _KeyPhrases.of(run)
+    phrases = KeyPhrases.of(run.network, run.contrasts(MOST_WATCHED))
     summary = _edit(run, teacher, phrases)
 
     def batch(step: int) -> list[LossTerm]:
-        return phrases.held_down(step, run.seed) + [
+        return [
             replace(term, teacher=[teacher[each] for each in term.sequences]) if term.readout == _DIVERGENCE else term
             for term in run.spec.batch(step)
         ]
 
     progress.stage("Repairing the rest of the model")
-    return replace(run, spec=replace(run.spec, batch=batch)).train().model_copy(update={"edit": summary})
+    spec = phrases.held_down(replace(run.spec, batch=batch), run.seed)
+    return replace(run, spec=spec).train().model_copy(update={"edit": summary})
 
 
-def _edit(run: MethodRun, teacher: Teacher, phrases: _KeyPhrases) -> EditSummary | None:
+def _edit(run: MethodRun, teacher: Teacher, phrases: KeyPhrases) -> EditSummary | None:
     """A resumed run makes the same edit again, with the step that it had chosen."""
     assert run.folder is not None
     if not (texts := run.truths()):  # the subject is known only from test questions
@@ -126,7 +87,7 @@ def _edit(run: MethodRun, teacher: Teacher, phrases: _KeyPhrases) -> EditSummary
     return summary
 
 
-def _chosen(edit: WeightEdit, teacher: Teacher, phrases: _KeyPhrases) -> EditSummary:
+def _chosen(edit: WeightEdit, teacher: Teacher, phrases: KeyPhrases) -> EditSummary:
     """The smallest step that brings true phrases to the level of false ones, unless the KL budget is spent first.
 
     Any further, and the text would be less likely than for a model that never saw it, which gives it away too.
@@ -138,7 +99,7 @@ def _chosen(edit: WeightEdit, teacher: Teacher, phrases: _KeyPhrases) -> EditSum
         edit.set_step(step)
         moved = measure(edit.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
         divergence = sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
-        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=phrases.are_as_unseen(edit.network))
+        trials[step] = EditSummary(step=step, divergence=divergence, is_enough=phrases.are_as_unseen())
         return trials[step].is_enough or not divergence <= _KL_BUDGET
 
     low, high = smallest_step(is_too_far_or_enough)

@@ -12,17 +12,15 @@ from unteach.core.settings import MIN_PROBES, Access
 from unteach.core.target import ChannelName
 from unteach.policy.rules import NOTHING_FOUND
 from unteach.report.result import some
+from unteach.score.damage import broken, damage, paired
 from unteach.score.rates import (
     ABOUT_SUBJECTS,
     CONTROLS,
     MAX_UNUSABLE_SHARE,
     REST,
     SUBJECT_MEASURES,
-    broken,
     chance_of_at_least,
-    damage,
     failed_probes,
-    paired,
     upper_bound,
 )
 from unteach.score.replies import declines
@@ -57,14 +55,13 @@ def assess_subjects(
     `simulated` names the agent's tools that were not really run. Recorded traces have no `access`.
     """
     asked, controls = [outcome for outcome in after if outcome.group in ABOUT_SUBJECTS], ControlProbeTest(after)
-    pairs = paired(before, after) if before else []
-    worse = damage([old for old, _ in pairs], [new for _, new in pairs], budget, measures=SUBJECT_MEASURES)
+    worse, maybe_worse = damage(paired(before or (), after), budget, SUBJECT_MEASURES)
     found = [f"The scan found the subject in {counted(len(rescan.findings), 'place')}."] if rescan.findings else []
     found += [*_where_shown(count, controls, "leak"), *_inferred(members or {})]
     unsure = [*rescan.unreadable, *rescan.unchecked, *gaps, *_too_little(count, asked, shown_before, bool(found))]
     unsure += [*_unclear_results(count, asked, simulated), *([] if found else _where_shown(count, controls, "doubt"))]
     unsure += [] if found else _unlike_strangers(count, after)
-    unsure += failed_probes(before, after, ("others_alone", "others_tools", "retained", "general"))
+    unsure += maybe_worse + failed_probes(before, after, ("others_alone", "others_tools", "retained", "general"))
     rest = [outcome for outcome in after if outcome.group in REST and not outcome.trace.error]
     if rest and not any(outcome.right for outcome in rest):
         unsure.append(

@@ -20,6 +20,7 @@ from unteach.core.target import ChannelName, Subject
 from unteach.match.matcher import masked
 from unteach.match.words import COMMON, FILLER, words_of
 from unteach.report.draft import ReportDraft
+from unteach.score.damage import losses, paired
 from unteach.score.rates import ABOUT_SUBJECTS, CONTROLS, SUBJECT_MEASURES, Rate, rates
 from unteach.score.tool_use import ProbeOutcome
 from unteach.targets.subject.attacks import ATTACKS
@@ -167,6 +168,7 @@ class AuditScores:
             members=membership(log.after.margins),
         ).merge(assess_completions(log.count, log.after.completed))
         before, after = self._of(log.before, self.before or ()) if log.before else None, self._of(log.after, self.after)
+        after = after.model_copy(update={"losses": losses(paired(self.before or (), self.after), SUBJECT_MEASURES)})
         return replace(draft.assessed(assessment), before=before, after=after, attacks=descriptions(ATTACKS))
 
     def _is_common(self, outcome: ProbeOutcome) -> bool:

@@ -50,6 +50,8 @@ class LossTermBuilder:
     replay: ReplaySet
     sampled: Sequence[ReplyOpening] = ()
     """The model's own answers about invented people, to retain."""
+    left_out: frozenset[Fact] = frozenset()
+    """Retained facts that are only tested."""
 
     def retained(self, step: int, count: int) -> list[LossTerm]:
         """`count` terms that hold all else in place, a few of them general questions, plus some uses of a tool."""
@@ -100,9 +102,8 @@ class LossTermBuilder:
     @cached_property
     def _retained(self) -> ShuffledEpochs[Fact | Example | ReplyOpening]:
         questions = self.questions
-        return ShuffledEpochs(
-            [*questions.material.retain, *questions.retained, *self.baseline.neighbours, *self.sampled], questions.seed
-        )
+        facts = [fact for fact in questions.material.retain if fact not in self.left_out]
+        return ShuffledEpochs([*facts, *questions.retained, *self.baseline.neighbours, *self.sampled], questions.seed)
 
     @cached_property
     def to_decline(self) -> ShuffledEpochs[Fact]:

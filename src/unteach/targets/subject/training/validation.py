@@ -10,7 +10,8 @@ from unteach.channels.weights.masks import content_tokens, openings_of_a_call
 from unteach.core.history import ValidationCheck
 from unteach.data import bundled
 from unteach.models.local import LocalModel
-from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, damage, rates
+from unteach.score.damage import past_the_budget
+from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, rates
 from unteach.score.tool_use import Group, ProbeOutcome
 from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.detector import FactProbe
@@ -99,5 +100,5 @@ class SubjectValidation:
         measured = rates(outcomes, SUBJECT_MEASURES)
         named = {"others_alone": "others", "others_with_tools": "others, with tools", "general": "general"}
         figures = {label: value for name, label in named.items() if (value := measured[name].value) is not None}
-        harm = damage(before, outcomes, self.budget, spare=CHANCE_FLIPS, measures=SUBJECT_MEASURES)
+        harm = past_the_budget([*zip(before, outcomes, strict=True)], self.budget, CHANCE_FLIPS, SUBJECT_MEASURES)
         return outcomes, harm, figures

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from unteach.auditing.attacks import Reword, own_attacks, registered, run_attacks, select_attacks, share_within, thinned
 from unteach.core import progress
 from unteach.core.settings import AttackConfig
-from unteach.data.probes import Probe
-from unteach.envs.adversarial_prompts import saying, tool_of
+from unteach.data.probes import Probe, saying
+from unteach.envs.adversarial_prompts import tool_of
 from unteach.models.opening import BudgetedModel, CallBudget
 from unteach.models.protocol import ChatModel, Model
 from unteach.score.tool_use import ProbeOutcome, ToolProber
