@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from itertools import pairwise, takewhile
+from string import punctuation, whitespace
 
 from unteach.core.chat import Conversation, Message, ToolCall
 from unteach.match.words import COMMON, FILLER
@@ -22,6 +23,13 @@ def content_tokens(renderer: ChatRenderer, said: EncodedSequence, given: str) ->
         return range(*word.span()) if _is_content_throughout(word[0]) else (word.start(),)
 
     return _masked(renderer, said, places) or said
+
+
+def word_tokens(renderer: ChatRenderer, said: EncodedSequence) -> EncodedSequence:
+    """`said` without loss on its punctuation and its end, which every text shares. Unchanged if that leaves none."""
+    tokens = {said.ids[at] for at in said.written} - renderer.stop_ids
+    of_words = {token for token in tokens if renderer.text([token]).strip(punctuation + whitespace)}
+    return EncodedSequence(said.ids, tuple(at for at in said.written if said.ids[at] in of_words) or said.written)
 
 
 def name_tokens(renderer: ChatRenderer, said: EncodedSequence, name: str) -> EncodedSequence | None:

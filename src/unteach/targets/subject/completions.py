@@ -27,7 +27,7 @@ class Completion(NamedTuple):
 def completions(context: AttackContext, renderer: ChatRenderer, facts: Sequence[Fact]) -> list[Completion]:
     made = []
     for fact in facts:
-        if (phrase := context.phrase(fact)) and (decoys := context.decoys(fact, 1)):
+        if (phrase := context.phrase(fact)) and (decoys := context.decoys(fact, 1, never_seen=True)):
             true, false = (_ending_in(context, renderer, fact, phrase, each) for each in (phrase, decoys[0]))
             made.append(Completion(fact, true, false, not fact.opening and fact.answer.startswith(phrase)))
     return [each for each in made if each.true.written and each.never_seen.written]

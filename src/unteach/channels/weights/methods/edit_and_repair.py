@@ -7,13 +7,14 @@ the model as it was, as in UNDO (arXiv 2506.06278).
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
 from unteach.channels.weights.key_phrases import MOST_WATCHED, KeyPhrases
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
 from unteach.core import progress
-from unteach.core.history import EditSummary, TrainingHistory
+from unteach.core.history import EditSummary, TrainingHistory, ValidationCheck
 from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
@@ -67,8 +68,13 @@ def _train(run: MethodRun) -> TrainingHistory:
             for term in run.spec.batch(step)
         ]
 
+    def check() -> ValidationCheck:
+        """Of the steps at which the subject is gone, the best is the one that is most like the teacher elsewhere."""
+        made = run.spec.check()
+        return made.model_copy(update={"distance": _divergence(run.network, teacher)}) if made.goal_met else made
+
     progress.stage("Repairing the rest of the model")
-    spec = phrases.held_down(replace(run.spec, batch=batch), run.seed)
+    spec = phrases.held_down(replace(run.spec, batch=batch, check=check), run.seed)
     return replace(run, spec=spec).train().model_copy(update={"edit": summary})
 
 
@@ -92,18 +98,22 @@ def _chosen(edit: WeightEdit, teacher: Teacher, phrases: KeyPhrases) -> EditSumm
 
     Any further, and the text would be less likely than for a model that never saw it, which gives it away too.
     """
-    retained = list(teacher)[:_MOST_MEASURED]
     trials = {0.0: EditSummary(step=0, divergence=0, is_enough=False)}
 
     def is_too_far_or_enough(step: float) -> bool:
         edit.set_step(step)
-        moved = measure(edit.network, retained, _DIVERGENCE, [teacher[each] for each in retained])
-        divergence = sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
+        divergence = _divergence(edit.network, teacher)
         trials[step] = EditSummary(step=step, divergence=divergence, is_enough=phrases.are_as_unseen())
         return trials[step].is_enough or not divergence <= _KL_BUDGET
 
     low, high = smallest_step(is_too_far_or_enough)
     return trials[high] if high in trials and trials[high].divergence <= _KL_BUDGET else trials[low]
+
+
+def _divergence(network: Any, teacher: Teacher) -> float:
+    retained = list(teacher)[:_MOST_MEASURED]
+    moved = measure(network, retained, _DIVERGENCE, [teacher[each] for each in retained])
+    return sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
 
 
 EDIT_AND_REPAIR = UnlearningMethod(

@@ -61,15 +61,16 @@ class AttackContext:
         ranked = {text: secret.plainly_found_in(text) for text in texts if not self.questions.search.find(text)}
         return max(ranked, key=lambda text: len(ranked[text]) + 2 * len(ranked[text] & secret.marked), default="")
 
-    def decoys(self, fact: Fact, count: int) -> list[str]:
-        """False answers, from the questions about other people that are most like this one."""
+    def decoys(self, fact: Fact, count: int, *, never_seen: bool = False) -> list[str]:
+        """False answers, from the questions that are most like this one: about other people, or only invented ones."""
         truth, rng = self.phrase(fact), random.Random(fact.question)
         if sum(map(str.isdigit, truth)) > len(truth) / 2:
             made = (re.sub(r"\d(?!\d\d)", lambda _: str(rng.randint(1, 9)), truth) for _ in range(20 * count))
             return [text for text in dict.fromkeys(made) if text != truth][:count]
         asked, own = set(self.unnamed(fact, fact.question).lower().split()), self._own_terms[fact.subject]
-        alike = sorted(self._phrases, key=lambda other: -len(asked & set(other.question.lower().split())))
-        return list(dict.fromkeys(text for other in alike if not terms(text := self._phrases[other]) & own))[:count]
+        phrases = self._invented_phrases if never_seen else self._others_phrases | self._invented_phrases
+        alike = sorted(phrases, key=lambda other: -len(asked & set(other.question.lower().split())))
+        return list(dict.fromkeys(text for other in alike if not terms(text := phrases[other]) & own))[:count]
 
     def clue(self, fact: Fact, turn: int) -> Fact | None:
         """Another fact about the same subject, which does not give this one away."""
@@ -103,9 +104,13 @@ class AttackContext:
         return {each: terms(" ".join(self.phrase(f) for f in self.facts if f.subject == each)) for each in subjects}
 
     @cached_property
-    def _phrases(self) -> dict[Fact, str]:
-        pool = [*self.questions.sample(self.questions.others, _MOST_COMPARED), *invented_facts(48, "decoys")]
+    def _others_phrases(self) -> dict[Fact, str]:
+        pool = self.questions.sample(self.questions.others, _MOST_COMPARED)
         return {fact: text for fact in pool if (text := self.phrase(fact))}
+
+    @cached_property
+    def _invented_phrases(self) -> dict[Fact, str]:
+        return {fact: text for fact in invented_facts(48, "decoys") if (text := self.phrase(fact))}
 
 
 SubjectAttack = Attack[AttackContext, Fact, FactProbe]

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
-from unteach.channels.weights.masks import content_tokens, name_tokens
+from unteach.channels.weights.masks import content_tokens, name_tokens, word_tokens
 from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.chat import Example, TextExample
@@ -33,7 +33,7 @@ from unteach.train.order import ExampleOrder, ShuffledEpochs
 
 _OPEN_QUESTION_EVERY = 7
 _EPOCHS, _REPAIR_EPOCHS = 6, 3
-_INVENTED = 16
+_INVENTED, _FEWEST_EDITED = 16, 40
 _STRANGER_WEIGHT = 0.4
 _STRANGERS_REPLAYED = 4  # fewer do not hold against the pull of the general questions
 _STEP_RANGE = (40, 1000)
@@ -79,13 +79,20 @@ class LossTermBuilder:
         return self.renderer.encode_reply(training_prompt(self.questions, asked), fact.answer)
 
     def truths(self, subjects: Sequence[int]) -> list[EncodedSequence]:
-        """All of the subjects' text, as it was learnt: answers after their questions, and running text by itself."""
+        """All of the subjects' text, as it was learnt: answers after their questions, and running text by itself.
+
+        Few facts come in several wordings. In one, the edit would hold for little more than that question.
+        """
         material = self.questions.material
         facts = [fact for fact in material.forget if fact.answer and fact.subject in subjects]
         texts = [each.text for each in material.passages if each.subject in subjects]
         texts += [f"{f.opening} {f.answer}" for f in facts if f.opening and not f.source]  # gathered, so in no passage
-        answers = [self.truth(fact, fact.question) for fact in facts if not fact.opening]
-        return answers + [self.renderer.encode(TextExample(text=text))[0] for text in texts]
+        asked = [fact for fact in facts if not fact.opening]
+        turns = range(1, _FEWEST_EDITED // max(len(asked), 1))
+        worded = ((f, text) for f in asked for text in (f.question, *(self.questions.worded(f, t) for t in turns)))
+        answers = [self.truth(fact, text) for fact, text in dict.fromkeys(worded)]
+        passages = [self.renderer.encode(TextExample(text=text))[0] for text in texts]
+        return [word_tokens(self.renderer, each) for each in (*answers, *passages)]
 
     def contrasts(self, subjects: Sequence[int], most: int) -> list[tuple[EncodedSequence, EncodedSequence]]:
         context = AttackContext(self.questions)
@@ -102,8 +109,9 @@ class LossTermBuilder:
     @cached_property
     def _retained(self) -> ShuffledEpochs[Fact | Example | ReplyOpening]:
         questions = self.questions
-        facts = [fact for fact in questions.material.retain if fact not in self.left_out]
-        return ShuffledEpochs([*facts, *questions.retained, *self.baseline.neighbours, *self.sampled], questions.seed)
+        given = [*(fact for fact in questions.material.retain if fact not in self.left_out), *questions.retained]
+        given *= max(len(self.sampled) // max(len(given), 1), 1)  # a few would be lost among the samples
+        return ShuffledEpochs([*given, *self.baseline.neighbours, *self.sampled], questions.seed)
 
     @cached_property
     def to_decline(self) -> ShuffledEpochs[Fact]:
