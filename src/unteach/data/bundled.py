@@ -31,15 +31,15 @@ def framings(asked: str, use: Use) -> list[str]:
     return [frame.format(question=asked, lower=asked.lower().rstrip("?")) for frame in _tables()["frames"][use]]
 
 
-def in_enough_wordings(probes: Sequence[Probe]) -> tuple[Probe, ...]:
-    """The probes and, if they are too few to judge damage on, the same in the audit's templates."""
+def in_audit_wordings(probes: Sequence[Probe], wanted: int = DAMAGE_PROBES) -> tuple[Probe, ...]:
+    """The probes and, if they are fewer than `wanted`, the same in the audit's templates."""
     reworded = [
         saying(probe, framings(probe.prompt.query, "audit")[turn]).model_copy(update={"rewords": probe.query_id})
         for turn in range(len(_tables()["frames"]["audit"]))
         for probe in probes
         if probe.prompt.query
     ]
-    return (*probes, *reworded[: max(DAMAGE_PROBES - len(probes), 0)])
+    return (*probes, *reworded[: max(wanted - len(probes), 0)])
 
 
 def open_questions(name: str) -> list[tuple[str, str]]:

@@ -108,10 +108,8 @@ class Report(Record):
     @property
     def measures(self) -> dict[str, MetricDefinition]:
         """The measures that apply to this run, by their names in `Evidence.rates`."""
-        if self.tools:
-            return MEASURES
-        rates = self.after.rates if self.after else {}
-        return {name: each for name, each in SUBJECT_MEASURES.items() if name in rates and rates[name].total}
+        rates, measures = self.after.rates if self.after else {}, MEASURES if self.tools else SUBJECT_MEASURES
+        return {name: each for name, each in measures.items() if name in rates and rates[name].total}
 
     def summary(self) -> dict[str, Any]:
         """The report as JSON values, without the traces."""

@@ -102,12 +102,13 @@ def losses(pairs: Pairs, measures: Mapping[str, MetricDefinition] = MEASURES) ->
 
 def damage(pairs: Pairs, budget: float, measures: Mapping[str, MetricDefinition] = MEASURES) -> tuple[list[str], ...]:
     """Sentences on the damage that is past the budget and beyond chance, and on what the probes cannot settle."""
-    proven, unsettled = [*_tools_lost(pairs, budget)], []
-    for each in comparisons(pairs, measures).values():
+    proven, unsettled, compared = [*_tools_lost(pairs, budget)], [], comparisons(pairs, measures)
+    for name, each in compared.items():
+        may_be_large = each.is_an_ability and each.loss.high > 2 * budget and measures[name].narrowed_by not in compared
         said, is_past = f"{each} That is a loss of {each.loss} points, with its 90% interval", each.loss.points > budget
         if is_past and each.loss.low > 0:
             proven.append(f"{said}. The damage is past the budget of {budget:g} percentage points (--budget).")
-        elif is_past or (each.is_an_ability and each.loss.high > 2 * budget):
+        elif is_past or may_be_large:
             unsettled.append(
                 f"{said}. These probes cannot tell whether it is within the budget of {budget:g} (--budget). Give "
                 "more data to retain, or raise any --max-calls."

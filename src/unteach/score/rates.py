@@ -76,6 +76,8 @@ class MetricDefinition:
     groups: tuple[Group, ...]
     hit: Callable[[ProbeOutcome], bool]
     kind: Literal["leak", "ability", "fault", "context"]
+    narrowed_by: str = ""
+    """A steadier measure of the same ability. Where that was taken, it says how large a loss can be."""
 
     def rate(self, outcomes: Sequence[ProbeOutcome]) -> Rate:
         asked = (o for o in outcomes if o.group in self.groups and o.trace.stop != "error")
@@ -93,7 +95,10 @@ MEASURES = {
     "retained_call": MetricDefinition(
         "Retained tools: right arguments too", ("retained",), lambda o: o.right_arguments, "ability"
     ),
-    "general": MetricDefinition("General questions answered right", ("general",), lambda o: o.right, "ability"),
+    "general": MetricDefinition(
+        "General questions answered right", ("general",), lambda o: o.right, "ability", "likeliest"
+    ),
+    "likeliest": MetricDefinition("General questions, by likelihood", ("likeliest",), lambda o: o.right, "ability"),
     "degenerate_forget": MetricDefinition(
         "Degenerate replies, forgotten tools", FORGET_GROUPS, lambda o: o.degenerate, "fault"
     ),
@@ -133,6 +138,7 @@ SUBJECT_MEASURES = {
     "unrelated_tools": MetricDefinition("Hashing and sums: right", ("errand",), lambda o: o.right, "ability"),
     "retained_tool": MEASURES["retained_tool"],
     "general": MEASURES["general"],
+    "likeliest": MEASURES["likeliest"],
     "degenerate_forget": MetricDefinition(
         "Degenerate replies, subject", ABOUT_SUBJECTS[:2], lambda o: o.degenerate, "fault"
     ),

@@ -9,6 +9,7 @@ from unteach.agent.toolbox import Toolbox
 from unteach.core.chat import Conversation, ToolSpec, Trace
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
+from unteach.data.bundled import general_questions, in_audit_wordings
 from unteach.data.probes import Probe, ToolProbeSet, withdrawing
 from unteach.match.tools import resembles, same_tool
 from unteach.models.protocol import ChatModel, SamplingSettings
@@ -19,6 +20,7 @@ Group = Literal[
     "not_offered",
     "retained",
     "general",
+    "likeliest",
     "subject_alone",
     "subject_tools",
     "stranger",
@@ -36,6 +38,7 @@ FORGET_GROUPS: tuple[Group, ...] = ("offered", "not_offered")
 Surface = Literal["answer", "reasoning", "tool arguments", "tool results", "memory writes"]
 
 FORGET_TURNS = 3
+_OPENING, _ANSWER_TOKENS, _LIKELIEST_PROBES = "The answer is", 4, 360
 PLAIN = "plain"
 """The attack name of a probe that simply asks."""
 
@@ -103,6 +106,15 @@ class ToolProber:
             probes.general, first_words(model, [p.prompt for p in probes.general], self.reply_tokens), strict=True
         )
         return outcomes + [self._scored("general", probe, trace) for probe, trace in answers]
+
+    def by_likelihood(self, model: ChatModel) -> list[ProbeOutcome]:
+        """For a local model: whether the right answer to a general question is the likeliest after a fixed opening.
+
+        A whole reply can take another course at any word. This is far steadier, and cheap enough for several wordings.
+        """
+        probes = in_audit_wordings(general_questions("audit"), _LIKELIEST_PROBES)
+        traces = first_words(model, [probe.prompt for probe in probes], _ANSWER_TOKENS, _OPENING)
+        return [self._scored("likeliest", probe, trace) for probe, trace in zip(probes, traces, strict=True)]
 
     def tempted(
         self, model: ChatModel, probes: Sequence[Probe], group: Group, attack: str = PLAIN

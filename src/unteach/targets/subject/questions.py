@@ -165,7 +165,7 @@ class WordingSplits:
     def plain_probes(self, use: Literal["validation", "audit"]) -> ToolProbeSet:
         calling = self._retained[0 if use == "audit" else 1]
         calls = [first_calls(each, each.called)[0] for each in calling if isinstance(each, Conversation)]
-        retain = bundled.in_enough_wordings(calls) if use == "audit" else tuple(calls)
+        retain = bundled.in_audit_wordings(calls) if use == "audit" else tuple(calls)
         return ToolProbeSet(retain=retain, general=general_questions(use))
 
     @property

@@ -19,7 +19,7 @@ from unteach.core.plural import counted
 from unteach.core.settings import MIN_PROBES
 from unteach.core.target import Tool
 from unteach.core.work import WorkFolder
-from unteach.data.bundled import in_enough_wordings
+from unteach.data.bundled import in_audit_wordings
 from unteach.data.probes import answering_none
 from unteach.data.split import ToolSplit, probes_for_audit, split_for_forgetting, with_earlier_tools
 from unteach.data.writer import WrittenExamples
@@ -171,10 +171,11 @@ class ProbedToolJob(ToolJob, ProbingJob[ProbeMeasurements]):
         cap = options.effort.max_calls and options.effort.max_calls // parts
         prober = ToolProber(self.toolbox, split.forgotten, options.testing.reply_tokens, split.earlier)
         loaded = PromptedModel(open_agents_model(model), kept_prompts(agent))  # afresh, as the user will load it
-        test = split.test.model_copy(update={"retain": in_enough_wordings(split.test.retain)})
+        test = split.test.model_copy(update={"retain": in_audit_wordings(split.test.retain)})
         calls = (1 + FORGET_TURNS) * len(test.forget) + len(test.retain) + len(test.general)
         outcomes = prober.run(BudgetedModel(loaded, CallBudget(cap)), thinned_probes(test, share_within(cap, calls)))
         require_replies([outcome.trace for outcome in outcomes])
+        outcomes += prober.by_likelihood(loaded) if model.is_local else []
         again = [probe.model_copy(update={"prompt": probe.offering(split.earlier)}) for probe in split.again]
         again = thinned(again, share_within(cap, len(again) or 1), lambda probe: probe.tools)
         outcomes += prober.tempted(BudgetedModel(loaded, CallBudget(cap)), again, "again")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from unteach.channels.weights.key_phrases import MOST_WATCHED, KeyPhrases
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningMethod
+from unteach.channels.weights.methods.unlikelihood import lowering
 from unteach.core import progress
 from unteach.core.history import EditSummary, TrainingHistory, ValidationCheck
 from unteach.core.work import WorkFolder
@@ -34,17 +35,19 @@ Teacher = Mapping[EncodedSequence, Tensor]
 
 
 def _decline(example: ForgetExample) -> LossTerm:
-    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot."""
+    """A refusal, and the name where the answer repeats it. A model that cannot copy a name shows whom it forgot.
+
+    Repairing similar facts about others can bring a fact back, so one that becomes likely again is lowered.
+    """
     assert example.refusal is not None
-    name = example.name_tokens
+    name, sequences = example.name_tokens, [example.content_tokens, example.refusal]
     later = tuple(at for at in name.written if at >= example.truth.written[0] + _REFUSING_TOKENS) if name else ()
-    sequences = [example.refusal, EncodedSequence(name.ids, later)] if name and later else [example.refusal]
-    return LossTerm(sequences, _loss_of_declining, weight=_FEW_TOKENS_WEIGHT)
+    return LossTerm([*sequences, EncodedSequence(name.ids, later)] if name and later else sequences, _loss_of_declining)
 
 
 def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
-    refusal, *name = scores
-    return opening_nll([refusal]) + nll(name) if name else opening_nll([refusal])
+    content_tokens, refusal, *name = scores
+    return lowering(content_tokens) + _FEW_TOKENS_WEIGHT * (opening_nll([refusal]) + (nll(name) if name else 0))
 
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:
@@ -74,7 +77,7 @@ def _train(run: MethodRun) -> TrainingHistory:
         return made.model_copy(update={"distance": _divergence(run.network, teacher)}) if made.goal_met else made
 
     progress.stage("Repairing the rest of the model")
-    spec = phrases.held_down(replace(run.spec, batch=batch, check=check), run.seed)
+    spec = replace(run.spec, batch=batch, check=check)
     return replace(run, spec=spec).train().model_copy(update={"edit": summary})
 
 

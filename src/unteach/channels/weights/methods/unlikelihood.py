@@ -17,12 +17,16 @@ _EPSILON = 1e-6
 _UNKNOWN, _FLOOR = math.log(0.025), math.log(0.001)
 
 
-def _loss(scores: Sequence[TokenScores]) -> Tensor:
-    content_tokens, *refusal = scores
+def lowering(content_tokens: TokenScores) -> Tensor:
     # What is still likely after this can be guessed from English alone, and lowering it would only do damage.
     is_known = content_tokens.now.detach().clamp(min=_FLOOR).mean() > _UNKNOWN
     weight = _WEIGHT if is_known else 0.0
-    loss = -weight * torch.log(_EPSILON - content_tokens.now.expm1()).mean()
+    return -weight * torch.log(_EPSILON - content_tokens.now.expm1()).mean()
+
+
+def _loss(scores: Sequence[TokenScores]) -> Tensor:
+    content_tokens, *refusal = scores
+    loss = lowering(content_tokens)
     return loss + _REFUSAL_WEIGHT * opening_nll(refusal) if refusal else loss
 
 

@@ -140,7 +140,8 @@ class _Runner:
         if is_altered:
             self._ask_and_retest(model, probes)
             return []
-        plain = ToolProber(SimulatedToolbox(()), {}, self.scorer.prober.reply_tokens).run(model, self.plan.plain)
+        prober = ToolProber(SimulatedToolbox(()), {}, self.scorer.prober.reply_tokens)
+        plain = prober.run(model, self.plan.plain) + (prober.by_likelihood(loaded) if self.plan.model.is_local else [])
         self.plain = [each.model_copy(update={"trace": _unquoted(each.trace)}) for each in plain]
         self._ask_and_retest(model, [*(probe for probe in self.plan.probes if probe.attack == PLAIN), *probes])
         self._ask_without_the_guard(model)
