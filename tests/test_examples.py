@@ -78,7 +78,7 @@ def test_repeats_of_one_query_are_too_few_examples():
 
 def test_the_general_questions_share_nothing_and_hide_their_answers():
     probes = [probe for use in ("audit", "validation", "rehearsal") for probe in general_questions(use)]
-    assert len(ids(probes)) == len(probes) == 112
+    assert len(ids(probes)) == len(probes) == 172
     assert not [
         p
         for p in probes
