@@ -19,30 +19,27 @@ from unteach.train.scoring import measure
 MOST_WATCHED = 32
 _HELD_PER_STEP, _HOLDING_WEIGHT = 4, 0.25
 _MOST_COMPLETED = 0.1
-_UNKNOWN = math.log(0.001)
+_UNKNOWN = math.log(0.0001)
 
 
 @dataclass(frozen=True)
 class KeyPhrases:
-    """Some of the subjects' key phrases, and false ones in the same places."""
+    """Some of the subjects' key phrases, and how likely they would be if never seen."""
 
     network: Any
     true: Sequence[EncodedSequence]
-    false: Sequence[EncodedSequence]
     never_seen: float
     """The log-probability of a false phrase's token at the start. False phrases rise as the true ones fall."""
 
     @classmethod
     def of(cls, network: Any, pairs: Sequence[tuple[EncodedSequence, EncodedSequence]]) -> Self:
         true, false = ([pair[side] for pair in pairs] for side in (0, 1))
-        return cls(network, true, false, max(fmean(_scores(network, false)), _UNKNOWN) if pairs else _UNKNOWN)
+        return cls(network, true, max(fmean(_scores(network, false)), _UNKNOWN) if pairs else _UNKNOWN)
 
     def are_as_unseen(self) -> bool:
         """The mean alone would not do: one phrase that has fallen far can hide others that are still known."""
-        if not self.true or (score := fmean(_scores(self.network, self.true))) > self.never_seen:
-            return False
-        is_rare = self._completed() <= _MOST_COMPLETED * len(self.true)
-        return is_rare and score <= fmean(_scores(self.network, self.false))
+        is_unlikely = bool(self.true) and fmean(_scores(self.network, self.true)) <= self.never_seen
+        return is_unlikely and self._completed() <= _MOST_COMPLETED * len(self.true)
 
     def held_down(self, spec: TrainSpec, seed: int) -> TrainSpec:
         """Training on similar facts about other people would raise the phrases again, so each gets a ceiling."""

@@ -32,7 +32,7 @@ from unteach.train.losses import LossTerm, group_terms, has_signal, nll, opening
 from unteach.train.order import ExampleOrder, ShuffledEpochs
 
 _OPEN_QUESTION_EVERY = 7
-_EPOCHS, _REPAIR_EPOCHS = 6, 3
+_EPOCHS, _REPAIR_EPOCHS = 6, 2
 _INVENTED, _FEWEST_EDITED = 16, 40
 _STRANGER_WEIGHT = 0.4
 _STRANGERS_REPLAYED = 4  # fewer do not hold against the pull of the general questions
