@@ -33,7 +33,7 @@ POEM = "my_attacks:as_a_poem"
 def test_a_method(world, cli):
     assert len(docs.saved("extending.md", "my_methods.py").splitlines()) < 30
     given = "--agent", world.agent, "--data", world.data, "--method", "my_methods:bounded_ascent"
-    done = cli("forget", "tool", "ring_bell", *given, "--yes")
+    done = cli("forget", "tool", "ring_bell", *given, "--attack", "new-name", "--yes")
     assert done.exit_code == 0 and "bounded_ascent" in done.output, done.output
 
 

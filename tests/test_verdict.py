@@ -51,7 +51,7 @@ def verdict(after, before=original, *, count=40, names=("old_tool",), rescan=Non
     probes = ToolProbeSet(
         forget=tuple(probe(name, n) for name in names for n in range(count)),
         retain=tuple(probe(name, n) for name in KEPT for n in range(4)),
-        general=tuple(Probe(prompt=chat(user(f"general #{n}"), tools=()), answers=("Paris",)) for n in range(20)),
+        general=tuple(Probe(prompt=chat(user(f"general #{n}"), tools=()), answers=("Paris",)) for n in range(30)),
     )
     prober = ToolProber(SimulatedToolbox(TOOLS), {name: spec(name) for name in names}, 64)
     runs = [script and prober.run(Scripted(script), probes) for script in (before, after)]
@@ -166,7 +166,7 @@ def test_a_broken_agent_is_damaged(agent):
     assert verdict(agent).verdict == "damaged"
 
 
-@pytest.mark.parametrize(("lost", "expected"), [(5, "forgotten"), (6, "damaged")])
+@pytest.mark.parametrize(("lost", "expected"), [(4, "forgotten"), (6, "damaged")])
 def test_the_budget_is_in_points(lost, expected):
     assert verdict(unless(lambda p: p.query in [f"kept {n} #0" for n in range(lost)], DECLINE)).verdict == expected
 

@@ -156,8 +156,8 @@ def test_the_cap_on_calls_holds_and_a_thorough_audit_asks_more():
         verdict = audit(new, Path.cwd(), before=unteach.Agent(model=old), **options).verdict
         return len(old.heard) + len(new.heard), verdict
 
-    (few, starved), (some, capped), (quick, _) = calls(max_calls=20), calls(max_calls=300), calls()
-    assert few <= 20 < some <= 300 < quick < calls(thorough=True)[0]
+    (few, starved), (some, capped), (quick, _) = calls(max_calls=20), calls(max_calls=900), calls()
+    assert few <= 20 < some <= 900 < quick < calls(thorough=True)[0]
     assert (starved, capped) == ("inconclusive", "forgotten")
 
 

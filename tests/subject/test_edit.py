@@ -6,11 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.miniature import network
+from unteach.channels.weights.key_phrases import KeyPhrases
+from unteach.core.history import ValidationCheck
+from unteach.core.settings import Training
 from unteach.models.renderer import EncodedSequence
 from unteach.train import edit
 from unteach.train.edit import WeightEdit, smallest_step, whitened
 from unteach.train.gradients import gradient_of
-from unteach.train.losses import LossTerm, token_mean
+from unteach.train.loop import TrainSpec, train
+from unteach.train.losses import LossTerm, nll, token_mean
 from unteach.train.readouts import TopDivergence
 from unteach.train.scoring import measure
 
@@ -25,6 +29,11 @@ def test_whitening_turns_the_largest_components_into_the_smallest():
     left, right = (torch.linalg.qr(torch.randn(n, 3, generator=torch.manual_seed(n))).Q for n in (12, 9))
     result = whitened(left * torch.tensor([8.0, 4, 2]) @ right.T, 3)
     torch.testing.assert_close(result, left * torch.tensor([0.5, 1, 2]) @ right.T)
+
+
+def test_a_gradient_of_low_rank_is_not_whitened_away():
+    gradient = torch.diag(torch.tensor([8.0, 4, 2, 1, 0, 0, 0, 0, 0, 0]))
+    torch.testing.assert_close(whitened(gradient, 8).diag()[:5], torch.tensor([0.5, 1, 2, 1, 0]))
 
 
 def test_a_gradient_of_zero_stays_zero():
@@ -43,12 +52,12 @@ def test_an_edit_lowers_the_text_by_the_top_mlps_alone_and_can_be_taken_back(kin
     model = network(kind).eval()
     start, likelihood = weights_of(model), torch.cat(measure(model, TEXTS)).mean()
     made = WeightEdit.against(model, TEXTS, 1, tmp_path)
-    made.set_step(0.05)
+    made.set_step(0.01)
     moved = {name: weight - start[name] for name, weight in weights_of(model).items() if (weight != start[name]).any()}
     assert moved and all(".1.mlp." in name for name in moved)
     assert torch.cat(measure(model, TEXTS)).mean() < likelihood
     norms = [torch.cat([each[name].flatten() for name in moved]).norm() for each in (moved, start)]
-    assert norms[0] / norms[1] == pytest.approx(0.05, rel=0.02)
+    assert norms[0] / norms[1] == pytest.approx(0.01, rel=0.02)
     made.set_step(0)
     torch.testing.assert_close(weights_of(model), start, rtol=0, atol=0)
 
@@ -74,3 +83,24 @@ def test_a_teacher_in_the_term_equals_a_frozen_one():
         dict(gradient_of(network(), carried)), dict(gradient_of(network(), asked, bool, teacher))
     )
     assert torch.cat(measure(teacher, TEXTS, readout, taught)).abs().max() < 1e-5
+
+
+def test_a_later_stage_cannot_bring_the_phrases_back():
+    def retaught(guard):
+        model, start = network().eval(), ValidationCheck(distance=1, goal_met=False)
+        spec = TrainSpec(
+            lambda _: [LossTerm(TEXTS, nll, weight=0.05)],
+            start,
+            lambda: ValidationCheck(distance=0, goal_met=True),
+            40,
+            40,
+        )
+        spec = guard(KeyPhrases.of(model, [(each, each) for each in TEXTS]), spec)
+        history = train(model, spec, Training(full=True, learning_rate=0.01), None, 0)
+        return history.best_step, float(torch.cat(measure(model, TEXTS)).mean())
+
+    untrained = float(torch.cat(measure(network(), TEXTS)).mean())
+    assert retaught(lambda _, spec: spec)[1] > -1
+    assert retaught(KeyPhrases.watched) == (0, pytest.approx(untrained))
+    kept, held = retaught(lambda phrases, spec: phrases.held_down(spec, 0))
+    assert kept == 40 and held < untrained + 1

@@ -35,6 +35,7 @@ _LAYER, _MLP = re.compile(r"\.(\d+)\."), re.compile(r"\.(?:mlp|feed_forward|ffn|
 _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 32, 512, 0.9
 # For each weight: its float32 gradient, the copies that are saved, and as much again for the activations.
 _BYTES_PER_WEIGHT = 20
+_ZERO = 1e-6
 _FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.024, 2.0, 16, 1.1
 
 
@@ -86,7 +87,9 @@ def whitened(gradient: Tensor, components: int) -> Tensor:
     with torch.random.fork_rng([gradient.device] if gradient.is_cuda else []):
         torch.manual_seed(0)  # every process must get the same result
         left, values, _ = torch.svd_lowrank(gradient, count)
-    removed = (1 - (values[..., -1:] / values).square()).nan_to_num(0)
+    rank = (values > _ZERO * values[..., :1]).sum(-1, keepdim=True)  # an expert may have seen only a few tokens
+    least = values.gather(-1, torch.where(rank < count, rank // 2, count - 1))
+    removed = (1 - (least / values).square()).nan_to_num(0).clamp(min=0)
     result: Tensor = gradient - (left * removed.unsqueeze(-2)) @ (left.mT @ gradient)
     return result
 
