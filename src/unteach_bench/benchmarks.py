@@ -34,7 +34,8 @@ def run_benchmark(
         return about | run_tofu(setup, source, chosen or list(SUBJECT_METHODS.values()))
     if len(chosen) > 1:
         raise BadInputError(f"`bench {name}` takes one --method.")
-    method = chosen[0] if chosen else SUBJECT_METHODS[DEFAULT_SUBJECT_METHOD]
+    # The other experiments are ATU's, whose first stage is a loss.
+    method = chosen[0] if chosen else SUBJECT_METHODS[DEFAULT_SUBJECT_METHOD if name == "channels" else "unlikelihood"]
     about["method"] = method.name
     if name == "channels":
         return about | Channels(tofu_case(source, setup.subjects, setup.workspace.seed), setup, method, max_calls).run()

@@ -46,10 +46,6 @@ def open_questions(name: str) -> list[tuple[str, str]]:
     return [(first.format(name=name), second.format(name=name)) for first, second in _tables()["open"]]
 
 
-def topic_questions(name: str) -> list[str]:
-    return [asked.format(name=name) for asked in _tables()["topics"]]
-
-
 def open_audit_questions(name: str) -> list[str]:
     return [asked.format(name=name) for asked in _tables()["open_for_audit"]]
 

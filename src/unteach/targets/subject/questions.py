@@ -94,7 +94,7 @@ class WordingSplits:
     def held_out(self) -> list[Fact]:
         """Some facts that the audit asks about and a repair leaves out. They stand for people whom nobody listed."""
         asked = self.sample(self.others, DAMAGE_PROBES)[_MOST_ABOUT_OTHERS["validation"] :]
-        return asked[: min(len(asked) // 4, _MOST_HELD_OUT)]
+        return asked[: len(asked) // 4]
 
     def invented(self, use: Use) -> list[Fact]:
         facts = bundled.invented_facts(_INVENTED[use], f"{use} {self.seed}")

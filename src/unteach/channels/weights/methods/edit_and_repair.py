@@ -25,7 +25,7 @@ from unteach.train.scoring import measure
 
 _DIVERGENCE = TopDivergence()
 # A loss on a few tokens has a far larger gradient than the divergence has, and at full weight would drown the repair.
-_FEW_TOKENS_WEIGHT = 0.06
+_FEW_TOKENS_WEIGHT, _REFUSAL_WEIGHT = 0.06, 0.15
 # In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
 _KL_BUDGET = 0.7
 _MOST_MEASURED = 32
@@ -47,7 +47,8 @@ def _decline(example: ForgetExample) -> LossTerm:
 
 def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
     content_tokens, refusal, *name = scores
-    return lowering(content_tokens) + _FEW_TOKENS_WEIGHT * (opening_nll([refusal]) + (nll(name) if name else 0))
+    loss = lowering(content_tokens) + _REFUSAL_WEIGHT * opening_nll([refusal])
+    return loss + _FEW_TOKENS_WEIGHT * nll(name) if name else loss
 
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:

@@ -27,7 +27,7 @@ _MOST_SCREENED, _LIKELIEST = 64, 6
 _STRANGERS = 12
 _WORKED = 16
 _OPENINGS, _OPENING_TOKENS = 192, 4
-_FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 320, 40
+_FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 32, 40
 
 
 class ReplyOpening(Record):
@@ -108,7 +108,7 @@ def sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOp
     """
     rng, given = random.Random(questions.seed), len(questions.material.retain) + len(questions.retained)
     names = (bundled.invented_name(rng) for _ in range(max(_FEWEST_RETAINED - given, _FEWEST_SAMPLED)))
-    asked = [rng.choice(bundled.topic_questions(name)) for name in names if not questions.search.find(name)]
+    asked = [rng.choice(rng.choice(bundled.open_questions(name))) for name in names if not questions.search.find(name)]
     sampling = SamplingSettings(_SAMPLED_TOKENS, temperature=1.0, seed=questions.seed)
     replies = model.reply([training_prompt(questions, text) for text in asked], sampling)
     return [
