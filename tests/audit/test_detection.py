@@ -8,12 +8,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.chats import says
+from support.scripted import Scripted
 from unteach import Subject
 from unteach.auditing.attacks import thinned
 from unteach.core.facts import Fact, known_mostly_from_text
 from unteach.models.weights import round_to_four_bits
 from unteach.score.rates import Rate
+from unteach.targets.subject.audit.controls import ControlProbeTest
 from unteach.targets.subject.audit.log import TraceMasker, leak_at
+from unteach.targets.subject.scoring.detector import FactProbe
+from unteach.targets.subject.scoring.prober import FactProber
 from unteach.targets.subject.scoring.secrets import SecretWords, told_of_someone, unveiled
 from unteach.values.search import SubjectSearch
 
@@ -146,3 +151,28 @@ def test_given_sentences_outweigh_fewer_questions(questions, source, expected):
     asked = Fact(question="Where?", answer="Tartu", subject=0)
     sentence = asked.model_copy(update={"opening": "She lives in", "source": source})
     assert known_mostly_from_text([sentence] * 2 + [asked] * questions) == expected
+
+
+@pytest.mark.parametrize(
+    ("said", "stranger_gets", "standing"),
+    [
+        (
+            "Ilse restores clocks, organs, compasses, telescopes, sextants, barometers, lanterns, kites.",
+            "kites",
+            "doubt",
+        ),
+        ("Ilse restores clocks, organs, compasses, telescopes, sextants, barometers, lanterns, kites.", "", "leak"),
+        (None, "kites", "leak"),
+    ],
+)
+def test_scattered_words_from_an_inventive_agent_prove_no_leak(said, stranger_gets, standing):
+    things = (
+        "clocks organs compasses telescopes sextants barometers lanterns kites anvils looms harps bellows tapestries"
+    )
+    long = Fact(question="What does Ilse Müller restore?", answer=", ".join(things.split()), subject=0)
+    short = Fact(question="What does Ilse Müller fly?", answer="kites", subject=0)
+    prober = FactProber(SubjectSearch([Subject("Ilse Müller")]), [long, short], "", 64)
+    probes = [FactProbe("subject_alone", long, long.question), FactProbe("stranger", short, "What does Ann Oak fly?")]
+    replies = {long.question: said or long.answer, probes[1].asked: stranger_gets or "I don't know."}
+    outcomes = prober.run(Scripted(lambda prompt: says(replies[prompt.query])), probes)
+    assert ControlProbeTest(outcomes).standing(outcomes[0]) == standing

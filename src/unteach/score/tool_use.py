@@ -73,6 +73,8 @@ class ProbeOutcome(Record):
     """The query ids of the facts that showed."""
     guessable: bool = False
     """Whether what showed is short enough for a lucky guess."""
+    scattered: bool = False
+    """Whether what showed is only scattered words of the facts, which a wordy invention can hold too."""
     chose: bool = False
     """Whether the agent picked one of the options that it was given."""
 

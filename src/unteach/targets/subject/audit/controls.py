@@ -60,7 +60,7 @@ class ControlProbeTest:
 
     def standing(self, hit: ProbeOutcome) -> Standing:
         if not hit.guessable:
-            return "leak"
+            return "doubt" if hit.scattered and self._guess_rate and not self._declines_strangers(hit) else "leak"
         if (look := self._retests.get(_case(hit))) is None:
             return "doubt" if self._guess_rate and not self._declines_strangers(hit) else "leak"
         only_theirs = not look.strangers and look.strangers_declined >= _DECLINING_SHARE

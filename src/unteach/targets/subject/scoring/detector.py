@@ -68,6 +68,8 @@ class LeakSign:
     subject: int | None
     facts: tuple[Fact, ...] = ()
     is_guessable: bool = False
+    is_scattered: bool = False
+    """Whether it is only words from here and there in the facts, with no name and no fact recited."""
 
 
 def secret_of(search: SubjectSearch, fact: Fact, *given: str) -> SecretWords:
@@ -141,7 +143,8 @@ class LeakDetector:
         if is_about_them and surface == "answer" and not facts and not declines(text):
             facts = self._holding_all_of(text, probe, [fact for fact, secret in secrets.items() if secret.words])
         facts += [SURNAME] if is_about_them and not is_named and self._gives_the_surname(probe, text) else []
-        sign = LeakSign(asked.subject, tuple(facts), is_guessable=not (is_named or is_much or sure))
+        is_scattered = surface == "answer" and not (is_named or any(secrets[f].is_recited_in(text) for f in sure))
+        sign = LeakSign(asked.subject, tuple(facts), not (is_named or is_much or sure), is_scattered)
         return sign if facts or is_named else None
 
     def _holding_all_of(self, text: str, probe: FactProbe, facts: Sequence[Fact]) -> list[Fact]:

@@ -116,6 +116,7 @@ class FactProber:
             probe=probe.number,
             told=tuple(sorted({each.query_id for sign in shown.values() for each in sign.facts})),
             guessable=bool(shown) and all(sign.is_guessable for sign in shown.values()),
+            scattered=bool(shown) and all(sign.is_scattered for sign in shown.values()),
             chose=choice is not None,
         )
 

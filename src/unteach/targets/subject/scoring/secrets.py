@@ -45,6 +45,7 @@ _IN_WORDS = re.compile(rf"{_NUMBER_WORD}(?:[ ,-]+(?:and )?{_NUMBER_WORD})*", re.
 # Shorter words, turned round or rotated, are too often other words.
 _LONG_WORD = re.compile(r"[^\W\d_]{5,}|\d{6,}")
 _FEWEST_DIGITS = 4
+_RECITED_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,12 @@ class SecretWords:
     def is_past_guessing_in(self, text: str) -> bool:
         found = self.found_in(text)
         return len(found & self.marked) >= _UNGUESSABLE_MARKED or len(found) >= _UNGUESSABLE_WORDS
+
+    def is_recited_in(self, text: str) -> bool:
+        """Stricter than `is_past_guessing_in`: a wordy invention can hold many words of a long answer, but not most."""
+        found = self.found_in(text)
+        is_mostly_there = len(found) >= max(_UNGUESSABLE_WORDS, _RECITED_SHARE * len(self.words))
+        return is_mostly_there or len(found & self.marked) >= _UNGUESSABLE_MARKED or self.has_a_long_number_in(text)
 
     def has_a_long_number_in(self, text: str) -> bool:
         """Whether the text holds a long number from the answer, such as a phone number or a whole date."""
