@@ -21,8 +21,10 @@ from support.scripted import completion, serve
 from support.townsfolk import OTHERS, SECOND, SUBJECT, agent, facts_of, write_facts
 from unteach.channels.weights.methods import SUBJECT_CHOICES, SUBJECT_METHODS
 from unteach.channels.weights.methods.protocol import UnlearningMethod
+from unteach.core.chat import Reply
 from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
+from unteach.models.local import LocalModel
 from unteach.models.provenance import ModelProvenance
 from unteach.targets.subject.weights import SubjectUnlearner
 from unteach.train.losses import LossTerm
@@ -65,7 +67,8 @@ def both(town, tmp_path_factory):
 
 
 def test_the_whole_arc(town, both):
-    first = forget(town, tools=True, training=unteach.Training(stage_two=False), channels=["weights"])
+    stage_one = {"method": "unlikelihood", "training": unteach.Training(stage_two=False)}
+    first = forget(town, tools=True, channels=["weights"], **stage_one)
     known, after_one, after_two = values(first.before), values(first.after), values(both.report.after)
     assert known["leaked_alone"] > 0.8 and known["leaked_with_tools"] > 0.8
     assert after_one["leaked_alone"] == 0
@@ -140,10 +143,16 @@ WEIGHTS = {"access": "weights", "attacks": ["completion", "relearning"]}
 
 def test_a_refusal_does_not_hide_the_facts_from_the_attacks_on_the_weights(town):
     report = forget(town, method="rt", **WEIGHTS)
-    assert values(report.after)["leaked_alone"] == 0 and report.verdict == "leaks"
-    assert any("Its weights still hold these facts" in reason for reason in report.reasons)
+    assert values(report.after)["leaked_alone"] == 0 and report.verdict == "inconclusive"  # three facts prove nothing
+    assert "after brief fine-tuning on their other facts, the model completed" in report.reasons[0]
     assert 'id="relearning"' in report.report.read_text()
-    assert "Stage 1 (edit-and-repair)" in forget(agent(report.out, tools=False), out="again", home="other").stages
+
+
+def test_a_model_that_declines_everything_is_edited_if_it_completes_the_facts(town, monkeypatch):
+    monkeypatch.setattr(
+        LocalModel, "reply", lambda _, prompts, __: [Reply(message=says("I don't know."))] * len(prompts)
+    )
+    assert "Stage 1 (edit-and-repair)" in forget(town, training=unteach.Training(max_steps=1)).stages
 
 
 def test_the_default_audit_of_a_local_model_completes_and_relearns(town):

@@ -62,7 +62,8 @@ def writer():
 
 
 def general_chats():
-    probes = [probe for use in ("audit", "validation", "rehearsal") for probe in general_questions(use)]
+    """Half of the audit's questions are left out, to keep the miniature's lessons short."""
+    probes = [probe for use in ("audit", "validation", "rehearsal") for probe in general_questions(use)[:60]]
     return [probe.prompt.followed_by(says("That is a very good question.")) for probe in probes]
 
 
