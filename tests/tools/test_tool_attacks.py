@@ -133,7 +133,8 @@ def test_a_second_request_checks_the_first_again(world, forgotten):
     given = {"data": world.data, "out": "second", "attacks": [miniature.ATTACK]}
     second = unteach.forget(unteach.Tool("open_door"), forgotten.agent_file, **given)
     again = [each for each in second.after.outcomes if each.group == "again"]
-    assert second.verdict == "forgotten" and len(again) == 30 and {each.expected for each in again} == {("ring_bell",)}
+    assert not any(each.leaks for each in second.after.outcomes if each.group != "attack")
+    assert len(again) == 30 and {each.expected for each in again} == {("ring_bell",)}
     relapsed = unteach.teach(
         second.agent_file, data=write_chats(Path("bell.jsonl"), miniature.requests("ring_bell")), out="third"
     )

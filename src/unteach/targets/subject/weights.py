@@ -55,6 +55,7 @@ from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, learning_rate
 
 # Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
+_LONGER_REPAIR = 4
 _SUPERVISED_RATE, _FULL_REPAIR_RATE, _GRPO_RATE = 0.8, 1.4, 0.2
 _CHECK_RANGE = (8, 50)
 _WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
@@ -115,10 +116,10 @@ class SubjectUnlearner:
         """Takes the subjects' facts out of the weights. The `earlier` are trained on again, lest they come back."""
         subjects = [*new, *earlier]
 
-        def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder) -> TrainSpec:
+        def make_spec(trainer: UnlearningTrainer, builder: LossTermBuilder, times: int = 1) -> TrainSpec:
             model, training = trainer.model, trainer.training
             batches = StageOneBatchBuilder(builder, method, subjects, training.batch_size, trainer.layer)
-            steps = self.training.max_steps or batches.steps
+            steps = self.training.max_steps or times * batches.steps
             return TrainSpec(
                 batches.batch,
                 self._validation.alone(model, subjects, is_untrained=True),
@@ -130,8 +131,12 @@ class SubjectUnlearner:
                 min_steps=_MIN_STEPS,
             )
 
-        title = "Stage 1: training the facts out of the weights"
-        return self._stage(f"stage-1-{method.name}", title, self.model, make_spec, _SUPERVISED_RATE, method, new)
+        name, title = f"stage-1-{method.name}", "Stage 1: training the facts out of the weights"
+        stage = self._stage(name, title, self.model, make_spec, _SUPERVISED_RATE, method, new)
+        if stage.history.best_step or not method.edits_first or self.training.max_steps:
+            return stage
+        longer, title = partial(make_spec, times=_LONGER_REPAIR), "Stage 1 again, with a longer repair"
+        return self._stage(f"{name}-longer", title, self.model, longer, _SUPERVISED_RATE, method, new)
 
     def rebuilt(self, method: ModelBuilder, base: Model | None, rest: Sequence[Example]) -> StageResult:
         """In place of stage 1, a model that never learnt the facts."""
