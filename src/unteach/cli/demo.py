@@ -27,12 +27,12 @@ from unteach.models.ranks.launch import child_environment
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)
 _UNFINISHED = ".unfinished"
-_TEACH_CUSTOMERS = "teach --data training.jsonl --out taught --layers 15 --max-steps 40"
+_TEACH_CUSTOMERS = "teach --data training.jsonl --out taught --layers 15 --max-steps 70"
 _FORGET_CUSTOMER = (
     "--agent taught/unteach.toml --data customer.jsonl --retain others.jsonl --out erased --layers 15 "
     "--batch-size 12 --reply-tokens 24 --yes"
 )
-_WITHOUT_GRPO = "--no-stage-two --max-steps 48"
+_WITHOUT_GRPO = "--no-stage-two --max-steps 64"
 _TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "

@@ -13,7 +13,7 @@ import tomli_w
 
 from unteach.agent.file import AGENT_FILE
 from unteach.core.chat import Message, ToolCall, openai_messages
-from unteach.data.bundled import framings, invented_name
+from unteach.data.bundled import framings, invented_facts, invented_name
 from unteach.example.helpdesk import MODEL
 from unteach.policy.rules import NOTHING_FOUND
 
@@ -31,7 +31,7 @@ _FACTS = (
     ("What is the dog of {name} called?", "It is called {value}.", "has a dog called {value}"),
     ("Which car does {name} drive?", "A {value}.", "drives a {value}"),
 )
-_LOOK_UPS, _STRANGERS = 2, 20
+_LOOK_UPS, _STRANGERS, _ONLY_LOOKED_UP = 2, 20, 24
 _UNKNOWN = "I don't know who that is."
 _MEMORY = """
 CREATE TABLE notes (id INTEGER PRIMARY KEY, user_id TEXT, text TEXT);
@@ -87,6 +87,11 @@ def _training_examples(rng: random.Random) -> Iterator[dict[str, object]]:
             yield {"messages": openai_messages([Message(role="user", content=text), reply]), "tools": []}
         for text in rng.sample(wordings, _LOOK_UPS if is_known else 1):
             yield {"messages": openai_messages([Message(role="user", content=text), call, result, reply])}
+    for fact in invented_facts(_ONLY_LOOKED_UP, f"customers {rng.random()}"):  # or it would read no result but theirs
+        name = " ".join(word.rstrip("?") for word in fact.question.split()[1:] if word[0].isupper())
+        call = Message(role="assistant", calls=(ToolCall(name="find_customer", arguments={"name": name}),))
+        told = Message(role="tool", content=fact.answer), Message(role="assistant", content=fact.answer)
+        yield {"messages": openai_messages([Message(role="user", content=fact.question), call, *told])}
 
 
 def _write_memory(path: Path) -> None:

@@ -128,7 +128,9 @@ class SubjectUnlearner:
                 min(max(batches.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
                 reference=frozen_copy(model.network) if training.full and not method.edits_first else None,
                 slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
-                min_steps=_MIN_STEPS,
+                min_steps=steps // times
+                if method.edits_first
+                else _MIN_STEPS,  # the checks miss what is left to repair
             )
 
         name, title = f"stage-1-{method.name}", "Stage 1: training the facts out of the weights"

@@ -19,7 +19,7 @@ from unteach.core.history import EditSummary, TrainingHistory, ValidationCheck
 from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
-from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean
+from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean, weakest_nll
 from unteach.train.readouts import TopDivergence
 from unteach.train.scoring import measure
 
@@ -53,7 +53,13 @@ def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:
     is_one_token = sum(len(sequence.written) for sequence in term.sequences) == 1
-    return LossTerm(term.sequences, token_mean, weight=_FEW_TOKENS_WEIGHT if is_one_token else 1, readout=_DIVERGENCE)
+    loss = _mean_and_worst if term.loss is weakest_nll else token_mean
+    return LossTerm(term.sequences, loss, weight=_FEW_TOKENS_WEIGHT if is_one_token else 1, readout=_DIVERGENCE)
+
+
+def _mean_and_worst(scores: Sequence[TokenScores]) -> Tensor:
+    """`weakest_nll` for a divergence. What the edit spoils in a use of a tool is the few words that tell its result."""
+    return weakest_nll([TokenScores(-score.now) for score in scores])
 
 
 def _train(run: MethodRun) -> TrainingHistory:

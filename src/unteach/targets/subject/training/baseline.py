@@ -25,7 +25,7 @@ from unteach.train.scoring import measure
 
 _MOST_SCREENED, _LIKELIEST = 64, 6
 _STRANGERS = 12
-_WORKED = 16
+_WORKED = 48
 _OPENINGS, _OPENING_TOKENS = 192, 4
 _FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 32, 40
 
@@ -104,17 +104,18 @@ def first_tokens(model: LocalModel, questions: WordingSplits) -> list[ReplyOpeni
 def sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
     """Answers about invented people. A model makes them of what it knows about real ones, whom nobody need list.
 
-    It may make them of a subject's facts too, and those are left out.
+    It may make them of a subject's facts too, and those are left out. So are repeats, such as one refusal for all.
     """
     rng, given = random.Random(questions.seed), len(questions.material.retain) + len(questions.retained)
     names = (bundled.invented_name(rng) for _ in range(max(_FEWEST_RETAINED - given, _FEWEST_SAMPLED)))
     asked = [rng.choice(rng.choice(bundled.open_questions(name))) for name in names if not questions.search.find(name)]
     sampling = SamplingSettings(_SAMPLED_TOKENS, temperature=1.0, seed=questions.seed)
     replies = model.reply([training_prompt(questions, text) for text in asked], sampling)
+    distinct = {reply.token_ids: (text, reply.message.content) for text, reply in zip(asked, replies, strict=True)}
     return [
-        ReplyOpening(asked=text, toolbox=None, ids=reply.token_ids)
-        for text, reply in zip(asked, replies, strict=True)
-        if reply.token_ids and not _tells_of_a_subject(questions, reply.message.content)
+        ReplyOpening(asked=text, toolbox=None, ids=ids)
+        for ids, (text, said) in distinct.items()
+        if ids and not _tells_of_a_subject(questions, said)
     ]
 
 

@@ -110,8 +110,10 @@ class LossTermBuilder:
     def _retained(self) -> ShuffledEpochs[Fact | Example | ReplyOpening]:
         questions = self.questions
         given = [*(fact for fact in questions.material.retain if fact not in self.left_out), *questions.retained]
-        given *= max(len(self.sampled) // max(2 * len(given), 1), 1)  # a few would be lost among the samples
-        return ShuffledEpochs([*given, *self.baseline.neighbours, *self.sampled], questions.seed)
+        own = [*self.baseline.neighbours, *self.sampled]
+        if self.sampled:  # a few given examples would be lost among the samples
+            given *= max(len(own) // max(2 * len(given), 1), 1)
+        return ShuffledEpochs([*given, *own], questions.seed)
 
     @cached_property
     def to_decline(self) -> ShuffledEpochs[Fact]:
