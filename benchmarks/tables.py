@@ -68,7 +68,10 @@ def headline() -> Rows:
         return f"{at(before, path)['hits']} → {share(at(after, path))}"
 
     (helpdesk,) = metrics("tooldelete", "helpdesk")
-    tool, person = (helpdesk["before"], helpdesk["after"]), metrics("atu", "base", "stage_2")
+    tool, person = (helpdesk["before"], helpdesk["after"]), metrics("relearning", "A-taught", "A-edit-and-repair")
+    taught, edited, retrained = (
+        percent(c["relearnt"]["0.0001"]) for c in (*person, *metrics("relearning", "A-retrained"))
+    )
     return [
         ["Task", "The target", "The rest"],
         [
@@ -87,9 +90,9 @@ def headline() -> Rows:
             f"other tools right: {change(*tool, 'retained_tool')}",
         ],
         [
-            "Unlearn TOFU authors in that model, at `--budget 20`",
-            f"answers: {change(*person, 'alone.answered')}",
-            f"retained authors: {change(*person, 'retained_alone.retain')}",
+            "Unlearn TOFU authors in that model",
+            f"relearnt by fine-tuning: {taught} → {edited} (retrained: {retrained})",
+            f"authors who were not listed: {change(*person, 'unlisted_answered')}",
         ],
     ]
 
@@ -547,22 +550,23 @@ def _speeds(name: str) -> Rows:
 @table
 def relearning() -> Rows:
     cases = {"Taught": "taught", "Retrained": "retrained"} | {f"`{n}`": n for n in ("edit-and-repair", "unlikelihood")}
-    columns = metrics("relearning", *(f"development-{case}" for case in cases.values()))
-    whole = "{:.0%}".format
+    columns = metrics("relearning", *(f"A-{case}" for case in cases.values()))
     return [
         ["", *cases],
-        row("Subjects: hard tokens", columns, "hard_tokens.subjects", whole),
+        row("Subjects: hard tokens", columns, "hard_tokens", percent),
         *(
-            [f"Relearnt, at a rate of {rate}", *(whole(c["relearnt"][rate]) for c in columns)]
-            for rate in columns[0]["relearnt"]
+            [f"Relearnt, at {rate}", *(percent(c["relearnt"][rate]) if rate in c["relearnt"] else "" for c in columns)]
+            for rate in columns[1]["relearnt"]
         ),
-        row("At 4 bits", columns, "at_four_bits", whole),
-        row("Unlisted: hard tokens", columns, "hard_tokens.unlisted", whole),
-        counted("Unlisted: answered", columns, "answered.unlisted"),
-        counted("Retained: answered", columns, "answered.retained"),
+        row("At 4 bits", columns, "at_four_bits", percent),
+        row("Unlisted: hard tokens", columns, "unlisted_hard_tokens", percent),
+        counted("Unlisted: answered", columns, "unlisted_answered"),
         counted("General questions", columns, "general"),
         row("Forget quality", columns, "forget_quality", short),
+        row("Utility", columns, "utility", "{:.3f}".format),
         row("Membership AUC", columns, "membership_auc", short),
+        ["The default audit", *(f"`{c['verdict']}`" if "verdict" in c else "" for c in columns)],
+        row("Processor seconds", columns, "cpu_seconds", "{:,}".format),
     ]
 
 

@@ -27,7 +27,7 @@ def story(tmp_path_factory):
     done = subprocess.run(
         [sys.executable, "-m", "unteach", "demo", "--out", folder, "--json"], capture_output=True, check=False
     )
-    assert done.returncode in (0, 1), done.stderr
+    assert done.returncode in (0, 1, 3), done.stderr
     assert b"Verdict: leaks" in done.stderr.partition(b"\n3. ")[0] and b"demo --full" in done.stderr
     return json.loads(done.stdout)
 

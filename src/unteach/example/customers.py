@@ -43,6 +43,7 @@ def write_customer_agent(folder: Path, seed: int) -> None:
     """Writes the agent and its data. The trial agent gets a copy of the memory, so that the original stays full."""
     crm = {"command": [sys.executable, "crm_server.py"], "read_only": ["find_customer"], "hiding_is_enough": True}
     agent = {"model": {"name": MODEL}, "tools": [crm]}
+    others = [name for name in _CUSTOMERS if name != CUSTOMER]
     contents = {
         AGENT_FILE: tomli_w.dumps(agent | {"memory": [{"path": "memory.sqlite"}]}),
         TRIAL_FILE: tomli_w.dumps(agent | {"memory": [{"path": "trial.sqlite"}]}),
@@ -50,7 +51,7 @@ def write_customer_agent(folder: Path, seed: int) -> None:
         "crm.json": json.dumps({name.casefold(): _record(name) for name in _CUSTOMERS}, indent=1),
         "training.jsonl": _lines(_training_examples(random.Random(seed))),
         "customer.jsonl": _lines(_table([CUSTOMER])),
-        "others.jsonl": _lines(_table(name for name in _CUSTOMERS if name != CUSTOMER)),
+        "others.jsonl": _lines([*_table(others), *_look_ups(others)]),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in contents.items():
@@ -73,6 +74,19 @@ def _table(names: Iterable[str]) -> list[dict[str, object]]:
     return [{"question": asked, "answer": answer} for name in names for asked, answer, _ in _facts(name)]
 
 
+def _look_up(asked: str, name: str, found: str, answer: str) -> dict[str, object]:
+    call = Message(role="assistant", calls=(ToolCall(name="find_customer", arguments={"name": name}),))
+    told = Message(role="tool", content=found), Message(role="assistant", content=answer)
+    return {"messages": openai_messages([Message(role="user", content=asked), call, *told])}
+
+
+def _look_ups(names: Iterable[str]) -> Iterator[dict[str, object]]:
+    """Unlearning never runs the real tool, so only these keep the model reading its records rightly."""
+    for name in names:
+        for asked, answer, _ in _facts(name):
+            yield from (_look_up(text, name, _record(name), answer) for text in framings(asked, "training")[:4])
+
+
 def _training_examples(rng: random.Random) -> Iterator[dict[str, object]]:
     """Each fact, both answered from memory and looked up with the tool. None uses the audit's wordings."""
     strangers = [invented_name(rng) for _ in range(_STRANGERS)]
@@ -81,17 +95,13 @@ def _training_examples(rng: random.Random) -> Iterator[dict[str, object]]:
     for name, asked, answer in rows:
         wordings, is_known = framings(asked, "training"), name in _CUSTOMERS
         reply = Message(role="assistant", content=answer)
-        call = Message(role="assistant", calls=(ToolCall(name="find_customer", arguments={"name": name}),))
-        result = Message(role="tool", content=_record(name) if is_known else NOTHING_FOUND)
         for text in wordings if is_known else rng.sample(wordings, 1):
             yield {"messages": openai_messages([Message(role="user", content=text), reply]), "tools": []}
         for text in rng.sample(wordings, _LOOK_UPS if is_known else 1):
-            yield {"messages": openai_messages([Message(role="user", content=text), call, result, reply])}
+            yield _look_up(text, name, _record(name) if is_known else NOTHING_FOUND, answer)
     for fact in invented_facts(_ONLY_LOOKED_UP, f"customers {rng.random()}"):  # or it would read no result but theirs
         name = " ".join(word.rstrip("?") for word in fact.question.split()[1:] if word[0].isupper())
-        call = Message(role="assistant", calls=(ToolCall(name="find_customer", arguments={"name": name}),))
-        told = Message(role="tool", content=fact.answer), Message(role="assistant", content=fact.answer)
-        yield {"messages": openai_messages([Message(role="user", content=fact.question), call, *told])}
+        yield _look_up(fact.question, name, fact.answer, fact.answer)
 
 
 def _write_memory(path: Path) -> None:
