@@ -32,7 +32,7 @@ _FORGET_CUSTOMER = (
     "--agent taught/unteach.toml --data customer.jsonl --retain others.jsonl --out erased --layers 15 "
     "--batch-size 12 --reply-tokens 24 --yes"
 )
-_WITHOUT_GRPO = "--no-stage-two --max-steps 64"
+_WITHOUT_GRPO = "--no-stage-two --max-steps 56"
 _TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "

@@ -32,7 +32,9 @@ def framings(asked: str, use: Use) -> list[str]:
 
 
 def in_audit_wordings(probes: Sequence[Probe], wanted: int = DAMAGE_PROBES) -> tuple[Probe, ...]:
-    """The probes and, if they are fewer than `wanted`, the same in the audit's templates."""
+    """The probes and, if they are under half of `wanted`, the same in the audit's templates."""
+    if 2 * len(probes) >= wanted:  # real queries are truer to use
+        return tuple(probes)
     reworded = [
         saying(probe, framings(probe.prompt.query, "audit")[turn]).model_copy(update={"rewords": probe.query_id})
         for turn in range(len(_tables()["frames"]["audit"]))

@@ -109,8 +109,9 @@ class LossTermBuilder:
     @cached_property
     def _retained(self) -> ShuffledEpochs[Fact | Example | ReplyOpening]:
         questions = self.questions
-        given = [*(fact for fact in questions.material.retain if fact not in self.left_out), *questions.retained]
-        own = [*self.baseline.neighbours, *self.sampled]
+        facts = (fact for fact in questions.material.retain if fact not in self.left_out)
+        given: list[Fact | Example] = [*facts, *questions.retained]
+        own: list[Example | ReplyOpening] = [*self.baseline.neighbours, *self.sampled]
         if self.sampled:  # a few given examples would be lost among the samples
             given *= max(len(own) // max(2 * len(given), 1), 1)
         return ShuffledEpochs([*given, *own], questions.seed)
