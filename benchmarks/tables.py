@@ -99,7 +99,7 @@ def headline() -> Rows:
 
 @table
 def tools() -> Rows:
-    runs = [*metrics("tooldelete", "helpdesk", "helpdesk-plain", "toolalpaca"), *metrics("demo", "float32")]
+    runs = [*metrics("tooldelete", "helpdesk", "helpdesk-plain", "toolalpaca"), *metrics("demo", "bfloat16")]
     measures = {
         "Forgotten tools used, when offered": "used_when_offered",
         "Forgotten tools used, when not offered": "used_when_not_offered",
