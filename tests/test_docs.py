@@ -130,7 +130,7 @@ def test_the_tutorial():
 
 
 def test_the_readmes_output_is_that_of_the_saved_demo():
-    demo = json.loads((ROOT / "benchmarks/results/demo.json").read_text("utf-8"))["metrics"]["float32"]["customer"]
+    demo = json.loads((ROOT / "benchmarks/results/demo.json").read_text("utf-8"))["metrics"]["bfloat16"]["customer"]
     names = {measure.label: name for name, measure in SUBJECT_MEASURES.items()}
     (shown,) = blocks(PAGES[0], "text")
     rows = re.findall(r"^  (.+?)  +\d+% \((.+?)\) +\d+% \((.+?)\)$", shown, re.M)
