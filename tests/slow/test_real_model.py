@@ -46,6 +46,12 @@ def report_of(summary):
     return unteach.Report.model_validate_json(Path(summary["report"]).with_suffix(".json").read_text())
 
 
+def as_asked(report):
+    """The probes for tools, without the audit's rewordings."""
+    outcomes = (o for o in report.after.outcomes if o.group in ("offered", "retained"))
+    return [o for o in outcomes if o.query_id == o.trace.prompt.query_id]
+
+
 def test_the_demo_forgets_the_customer_in_every_channel(story):
     report = report_of(story["customer"])
     before, after = report.before.rates, report.after.rates
@@ -64,7 +70,7 @@ def test_the_demo_teaches_and_forgets(demo):
 
 def test_the_folder_behaves_the_same_under_plain_transformers(demo, tools):
     tokenizer, model = AutoTokenizer.from_pretrained(demo.out), AutoModelForCausalLM.from_pretrained(demo.out)
-    traces = [o.trace for o in demo.after.outcomes if o.group in ("offered", "retained")][::4]
+    traces = [o.trace for o in as_asked(demo)][::4]
     audited = replies = [trace.replies[0] for trace in traces]
     if model.dtype != torch.float32:  # two nearly equal words may round either way, so compare wordings in float32
         exact = open_model(unteach.Model(name=str(demo.out), precision="float32"))
@@ -78,7 +84,7 @@ def test_the_folder_behaves_the_same_under_plain_transformers(demo, tools):
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on the PATH")
 def test_the_folder_calls_the_same_tools_behind_llama_server(demo, tools, tmp_path):
     write_gguf(demo.out, tmp_path / "retired.gguf")
-    outcomes = [o for o in demo.after.outcomes if o.group in ("offered", "retained")][::10]
+    outcomes = as_asked(demo)[::10]
     with llama_server(tmp_path / "retired.gguf") as url:
         served = open_model(unteach.Model(name="retired", url=url))
         replies = served.reply([outcome.trace.prompt.with_tools(tools) for outcome in outcomes], SamplingSettings(48))
