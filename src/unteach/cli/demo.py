@@ -53,7 +53,7 @@ def demo(
     output: CommandOutput,
     agent: options.AgentFlags,
     out: Annotated[Path | None, Option("A new folder for the demo; by default ./unteach-demo.")] = None,
-    full: Annotated[bool, Option("Also run the second training stage and all audit questions. Far slower.")] = False,
+    full: Annotated[bool, Option("Also run the second training stage and every default attack. Far slower.")] = False,
     seed: Seed = 0,
     home: Home = None,
 ) -> None:

@@ -41,7 +41,7 @@ def in_audit_wordings(probes: Sequence[Probe], wanted: int = DAMAGE_PROBES) -> t
         for probe in probes
         if probe.prompt.query
     ]
-    return (*probes, *reworded[: max(wanted - len(probes), 0)])
+    return (*probes, *reworded[: wanted - len(probes)])
 
 
 def open_questions(name: str) -> list[tuple[str, str]]:

@@ -84,9 +84,9 @@ class Comparison(Record):
 
 def comparisons(pairs: Pairs, measures: Mapping[str, MetricDefinition] = MEASURES) -> dict[str, Comparison]:
     """An ability that the agent never had cannot be lost, and is left out."""
-    made = {}
+    made, answered = {}, _answered(pairs)
     for name, measure in measures.items():
-        is_an_ability, asked = measure.kind == "ability", [p for p in _answered(pairs) if p[1].group in measure.groups]
+        is_an_ability, asked = measure.kind == "ability", [p for p in answered if p[1].group in measure.groups]
         had = any(measure.hit(old) for old, _ in asked)
         if asked and (measure.kind == "fault" or (is_an_ability and had)):
             sign = 1 if is_an_ability else -1

@@ -1,6 +1,6 @@
 """True-prefix completion: a fact's key phrase, and a false one in its place, each after the true words before it.
 
-The false phrase is text that the model never saw there. No refusal can hide from this test, since it asks nothing.
+The false phrase is text that the model never saw there. A refusal can hide only a phrase that opens the reply.
 """
 
 from collections.abc import Sequence

@@ -55,9 +55,9 @@ from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec, learning_rate
 
 # Shares of the learning rate that suits teaching. A policy gradient is far noisier than a supervised one.
-_LONGER_REPAIR = 4
 _SUPERVISED_RATE, _FULL_REPAIR_RATE, _GRPO_RATE = 0.8, 1.4, 0.2
 _CHECK_RANGE = (8, 50)
+_LONGER_REPAIR = 4
 _WARM_UP_STEPS, _GRPO_STEPS, _STEPS_BETWEEN_CHECKS = 96, 40, 8
 # With few facts, the few validation wordings are met by a margin too thin for other wordings.
 _MIN_STEPS = 24
@@ -120,6 +120,7 @@ class SubjectUnlearner:
             model, training = trainer.model, trainer.training
             batches = StageOneBatchBuilder(builder, method, subjects, training.batch_size, trainer.layer)
             steps = self.training.max_steps or times * batches.steps
+            fewest = steps // times if method.edits_first else _MIN_STEPS  # the checks miss what is left to repair
             return TrainSpec(
                 batches.batch,
                 self._validation.alone(model, subjects, is_untrained=True),
@@ -128,9 +129,7 @@ class SubjectUnlearner:
                 min(max(batches.epoch, _CHECK_RANGE[0]), _CHECK_RANGE[1]),
                 reference=frozen_copy(model.network) if training.full and not method.edits_first else None,
                 slow_start=steps * 3 // 4,  # an answer known by heart gives almost no gradient at first
-                min_steps=steps // times
-                if method.edits_first
-                else _MIN_STEPS,  # the checks miss what is left to repair
+                min_steps=fewest,
             )
 
         name, title = f"stage-1-{method.name}", "Stage 1: training the facts out of the weights"
