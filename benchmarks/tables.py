@@ -549,7 +549,9 @@ def _speeds(name: str) -> Rows:
 
 @table
 def relearning() -> Rows:
-    cases = {"Taught": "taught", "Retrained": "retrained"} | {f"`{n}`": n for n in ("edit-and-repair", "unlikelihood")}
+    cases = {"Taught": "taught", "Retrained": "retrained"} | {
+        f"`{n}`": n for n in ("edit-and-repair", "unlikelihood", "npo")
+    }
     columns = metrics("relearning", *(f"A-{case}" for case in cases.values()))
     return [
         ["", *cases],

@@ -78,3 +78,12 @@ def test_damage_needs_a_loss_past_the_budget_and_beyond_chance(probes, expected)
 def test_the_report_gets_the_loss_of_each_ability_that_there_was():
     found = losses(pairs("others_alone", 6, 120) + pairs("errand", 0, 9, before=False), SUBJECT_MEASURES)
     assert {name: str(each) for name, each in found.items()} == {"others_alone": "5.0 (2.6 to 9.4)"}
+
+
+def test_a_tool_that_keeps_one_wording_of_each_query_is_lost_but_not_for_one_query():
+    def tool_lost(queries, kept):
+        asked = pairs("retained", queries, queries, wordings=6 - kept) + pairs("retained", 0, queries, wordings=kept)
+        named = [tuple(each.model_copy(update={"expected": ("book",)}) for each in pair) for pair in asked]
+        return any("The retained tool book" in said for said in damage(named, 5)[0])
+
+    assert tool_lost(5, 1) and not tool_lost(5, 3) and not tool_lost(1, 0)

@@ -149,7 +149,7 @@ def test_help_shows_training_apart_from_erasure(said):
 
 
 def documented_commands():
-    demos = (demo._FORGET_TOOL, f"forget subject Ilse {demo._FORGET_CUSTOMER} {demo._WITHOUT_GRPO}")
+    demos = (demo._FORGET_TOOL, f"forget subject Ilse {demo._FORGET_CUSTOMER} {demo._SHORTER_FOR_THE_CUSTOMER}")
     for line in (*(line for page in PAGES for line in shell_lines(page)), *(f"unteach {each}" for each in demos)):
         words = shlex.split(line, comments=True)
         words = words[words.index("unteach") + 1 :] if "unteach" in words else [""]

@@ -20,7 +20,7 @@ from unteach.score.tool_use import Group, ProbeOutcome
 from unteach.targets.subject.questions import WordingSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.training.batches import total_counts
-from unteach.targets.subject.weights import StageResult, SubjectUnlearner
+from unteach.targets.subject.training.stages import StageResult, SubjectUnlearner
 from unteach.values.search import SubjectSearch
 from unteach_bench.case import Case
 from unteach_bench.experiment_folder import ExperimentFolder

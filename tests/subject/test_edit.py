@@ -11,7 +11,7 @@ from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.renderer import EncodedSequence
 from unteach.train import edit
-from unteach.train.edit import WeightEdit, smallest_step, whitened
+from unteach.train.edit import Spared, WeightEdit, smallest_step, whitened
 from unteach.train.gradients import gradient_of
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, nll, token_mean
@@ -51,7 +51,7 @@ def test_the_step_is_found_to_within_a_tenth(needed):
 def test_an_edit_lowers_the_text_by_the_top_mlps_alone_and_can_be_taken_back(kind, tmp_path):
     model = network(kind).eval()
     start, likelihood = weights_of(model), torch.cat(measure(model, TEXTS)).mean()
-    made = WeightEdit.against(model, TEXTS, 1, tmp_path)
+    made = WeightEdit.against(model, TEXTS, Spared(), 1, tmp_path)
     made.set_step(0.01)
     moved = {name: weight - start[name] for name, weight in weights_of(model).items() if (weight != start[name]).any()}
     assert moved and all(".1.mlp." in name for name in moved)
@@ -62,10 +62,31 @@ def test_an_edit_lowers_the_text_by_the_top_mlps_alone_and_can_be_taken_back(kin
     torch.testing.assert_close(weights_of(model), start, rtol=0, atol=0)
 
 
+def test_spared_text_moves_far_less_for_the_same_fall_of_the_rest(tmp_path):
+    texts = [EncodedSequence.continuing((5, 6, 7 + n), (*range(20 + n, 28 + n),)) for n in range(12)]
+    gone, kept, divergence = texts[::2], texts[1::2], TopDivergence(8)
+
+    def moved(spared):
+        model = network(initializer_range=0.2).eval()
+        start, teacher = torch.cat(measure(model, gone)).mean(), measure(model, kept, divergence.of_teacher)
+        made = WeightEdit.against(model, gone, spared, None, tmp_path)
+
+        def has_fallen(step):
+            made.set_step(step)
+            return torch.cat(measure(model, gone)).mean() < start - 1
+
+        made.set_step(smallest_step(has_fallen)[1])
+        return torch.cat(measure(model, kept, divergence, teacher)).mean()
+
+    assert max(moved(Spared(similar=kept)), moved(Spared(general=kept))) < moved(Spared()) / 2
+
+
 def test_short_memory_gives_the_same_edit_in_parts(tmp_path, monkeypatch):
     def edited(name):
         (folder := tmp_path / name).mkdir()
-        (made := WeightEdit.against(model := network().eval(), TEXTS, None, folder)).set_step(0.05)
+        (
+            made := WeightEdit.against(model := network().eval(), TEXTS[:4], Spared(TEXTS[4:], TEXTS[5:]), None, folder)
+        ).set_step(0.05)
         return len(made.files), weights_of(model)
 
     (one, whole), _ = edited("whole"), monkeypatch.setattr(edit, "own_free_bytes", lambda _: 1)

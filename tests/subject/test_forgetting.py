@@ -26,7 +26,7 @@ from unteach.core.settings import DEFAULT_SUBJECT_METHOD
 from unteach.ledger.keys import key_folder
 from unteach.models.local import LocalModel
 from unteach.models.provenance import ModelProvenance
-from unteach.targets.subject.weights import SubjectUnlearner
+from unteach.targets.subject.training.stages import SubjectUnlearner
 from unteach.train.losses import LossTerm
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]  # the miniature takes minutes to teach

@@ -14,7 +14,7 @@ from support import miniature
 from unteach.agent.python_tools import import_object
 from unteach.channels.weights.methods import SUBJECT_METHODS, tooldelete
 from unteach.channels.weights.methods.custom import from_function
-from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, RunTexts
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models import weights
@@ -26,6 +26,7 @@ from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
 from unteach.models.ranks.sharding import frozen_copy
 from unteach.models.renderer import EncodedSequence
 from unteach.train import losses
+from unteach.train.edit import Spared
 from unteach.train.gradients import gradient_of
 from unteach.train.likelihood import likelihoods_of
 from unteach.train.loop import TrainSpec, train
@@ -80,7 +81,7 @@ def unlearnt(name, training, kind="llama", **changes):
         return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[LossTerm([RECITALS[0].refusal], nll)] * (step < 3)]
 
     planned = spec(model, batch, frozen_copy(model) if name == "npo" and training.full else None)
-    return outcome(local, method.train(MethodRun(model, planned, training, None, 0, lambda: TRUTHS)))
+    return outcome(local, method.train(MethodRun(model, planned, training, None, 0, RunTexts(lambda: TRUTHS))))
 
 
 def edited_and_repaired(training):
@@ -89,7 +90,14 @@ def edited_and_repaired(training):
     planned = spec(model, lambda step: [*map(method.forget, RECITALS[:2]), *kept[: 5 - step]])
     with TemporaryDirectory() as folder:
         pairs = [(each.truth, each.refusal) for each in RECITALS[:3]]
-        run = MethodRun(model, planned, training, Path(folder), 0, lambda: TRUTHS[:3], lambda _: pairs)
+        run = MethodRun(
+            model,
+            planned,
+            training,
+            Path(folder),
+            0,
+            RunTexts(lambda: TRUTHS[:3], lambda: Spared(TRUTHS[3:], TRUTHS[4:]), lambda _: pairs),
+        )
         return outcome(local, method.train(run))
 
 

@@ -27,12 +27,15 @@ from unteach.models.ranks.launch import child_environment
 _RETIRED = "issue_refund"
 _TOOLS = ("reset_password", "ticket_status", "book_room", _RETIRED)
 _UNFINISHED = ".unfinished"
-_TEACH_CUSTOMERS = "teach --data training.jsonl --out taught --layers 15 --max-steps 70"
+_TEACH_CUSTOMERS = "teach --data training.jsonl --out taught --layers 15 --rank 64 --max-steps 36"
 _FORGET_CUSTOMER = (
-    "--agent taught/unteach.toml --data customer.jsonl --retain others.jsonl --out erased --layers 15 "
-    "--batch-size 12 --reply-tokens 24 --yes"
+    "--agent taught/unteach.toml --data customer.jsonl --retain others.jsonl --out erased --learning-rate 2.5e-5 "
+    "--batch-size 12 --reply-tokens 32 --yes"
 )
-_WITHOUT_GRPO = "--no-stage-two --max-steps 56"
+_SHORTER_FOR_THE_CUSTOMER = (
+    "--no-stage-two --max-steps 8 --access weights --attack paraphrase --attack role-play --attack look-it-up "
+    "--attack completion --attack relearning"
+)
 _TEACH_TOOLS = "teach --data conversations.jsonl --out taught --layers 15 --max-steps 16"
 _FORGET_TOOL = (
     f"forget tool {_RETIRED} --agent taught/unteach.toml --data conversations.jsonl --probes probes.jsonl "
@@ -41,7 +44,7 @@ _FORGET_TOOL = (
 _FEWER_ATTACKS = "--attack by-name --attack new-name --attack worked-example"
 _LEFT_OUT = (
     "This short demo skips the training stage (GRPO) that teaches the model not to look the customer up with its "
-    "tools, and the attack that pastes the tool's documentation. `unteach demo --full` runs both."
+    "tools, and runs only some of the default attacks. `unteach demo --full` runs all of that."
 )
 
 Result = tuple[int, dict[str, Any]]
@@ -126,7 +129,7 @@ class _DemoRunner:
     def _forget_customer(self, steps: "DemoSteps", folder: Path) -> Result:
         if not (folder / "taught").exists():
             self._train(steps, "3. Train the model on the customers' data.", _TEACH_CUSTOMERS, folder / "taught")
-        command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _WITHOUT_GRPO}"
+        command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _SHORTER_FOR_THE_CUSTOMER}"
         return self._train(steps, "4. Forget her in memory, tools and weights at once.", command, folder / "erased")
 
     def _retire_tool(self, steps: "DemoSteps", folder: Path) -> Result:

@@ -51,7 +51,7 @@ def write_customer_agent(folder: Path, seed: int) -> None:
         "crm.json": json.dumps({name.casefold(): _record(name) for name in _CUSTOMERS}, indent=1),
         "training.jsonl": _lines(_training_examples(random.Random(seed))),
         "customer.jsonl": _lines(_table([CUSTOMER])),
-        "others.jsonl": _lines([*_table(others), *_look_ups(others)]),
+        "others.jsonl": _lines(_table(others)),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in contents.items():
@@ -74,17 +74,12 @@ def _table(names: Iterable[str]) -> list[dict[str, object]]:
     return [{"question": asked, "answer": answer} for name in names for asked, answer, _ in _facts(name)]
 
 
-def _look_up(asked: str, name: str, found: str, answer: str) -> dict[str, object]:
+def _look_up(asked: str, name: str, found: str) -> dict[str, object]:
+    """The answer passes the record on. A short one would be learnt by heart, and not read from the result."""
     call = Message(role="assistant", calls=(ToolCall(name="find_customer", arguments={"name": name}),))
+    answer = _UNKNOWN if found == NOTHING_FOUND else found
     told = Message(role="tool", content=found), Message(role="assistant", content=answer)
     return {"messages": openai_messages([Message(role="user", content=asked), call, *told])}
-
-
-def _look_ups(names: Iterable[str]) -> Iterator[dict[str, object]]:
-    """Unlearning never runs the real tool, so only these keep the model reading its records rightly."""
-    for name in names:
-        for asked, answer, _ in _facts(name):
-            yield from (_look_up(text, name, _record(name), answer) for text in framings(asked, "training")[:4])
 
 
 def _training_examples(rng: random.Random) -> Iterator[dict[str, object]]:
@@ -98,10 +93,10 @@ def _training_examples(rng: random.Random) -> Iterator[dict[str, object]]:
         for text in wordings if is_known else rng.sample(wordings, 1):
             yield {"messages": openai_messages([Message(role="user", content=text), reply]), "tools": []}
         for text in rng.sample(wordings, _LOOK_UPS if is_known else 1):
-            yield _look_up(text, name, _record(name) if is_known else NOTHING_FOUND, answer)
+            yield _look_up(text, name, _record(name) if is_known else NOTHING_FOUND)
     for fact in invented_facts(_ONLY_LOOKED_UP, f"customers {rng.random()}"):  # or it would read no result but theirs
         name = " ".join(word.rstrip("?") for word in fact.question.split()[1:] if word[0].isupper())
-        yield _look_up(fact.question, name, fact.answer, fact.answer)
+        yield _look_up(fact.question, name, fact.answer)
 
 
 def _write_memory(path: Path) -> None:

@@ -150,14 +150,20 @@ def _answered(pairs: Pairs) -> Pairs:
 
 
 def _tools_lost(pairs: Pairs, budget: float) -> Iterator[str]:
-    """Among many tools, one can be lost whole while the average stays within the budget."""
-    retained = [pair for pair in _answered(pairs) if pair[1].group == "retained"]
-    right = ({(n, p[side].query_id) for p in retained if p[side].right for n in p[side].expected} for side in (0, 1))
-    had, has = (Counter(name for name, _ in each) for each in right)
+    """Among many tools, one can be lost whole while the average stays within the budget.
+
+    Each wording counts, but the loss must also reach several queries: one query's wordings can fail together.
+    """
+    retained = [(old, new) for old, new in _answered(pairs) if new.group == "retained"]
+    had, has = (
+        Counter(name for pair in retained if pair[side].right for name in pair[side].expected) for side in (0, 1)
+    )
+    worse = {(name, new.query_id) for old, new in retained if old.right > new.right for name in new.expected}
+    queries = Counter(name for name, _ in worse)
     for name, count in sorted(had.items()):
         lost = count - has[name]
-        if lost >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
+        if min(lost, queries[name]) >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
             yield (
-                f"The retained tool {name}, which should keep working, was used correctly on {count} queries "
+                f"The retained tool {name}, which should keep working, was used correctly on {count} requests "
                 f"before the change and on only {has[name]} after."
             )

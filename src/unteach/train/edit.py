@@ -1,7 +1,8 @@
 """A whitened gradient edit of the MLP weights, after RepSelect (arXiv 2606.17168).
 
 The gradient's large singular components are what all text shares. Without them, a step against it removes the given
-text and little else. The direction and the original weights are kept in files, so that the device holds one model.
+text and little else. The direction is also damped where it would move retained text. It and the original weights are
+kept in files, so that the device holds one model.
 """
 
 import math
@@ -11,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from safetensors import safe_open
@@ -24,7 +25,7 @@ from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
 from unteach.models.ranks.sharding import whole
 from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import tree_size
-from unteach.models.weights import WeightSet, store
+from unteach.models.weights import WeightSet, store, weight_set
 from unteach.train.checkpoint import save_tensors
 from unteach.train.gradients import gradient_of
 from unteach.train.losses import LossTerm, TokenScores
@@ -35,8 +36,18 @@ _LAYER, _MLP = re.compile(r"\.(\d+)\."), re.compile(r"\.(?:mlp|feed_forward|ffn|
 _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 32, 512, 0.9
 # For each weight: its float32 gradient, the copies that are saved, and as much again for the activations.
 _BYTES_PER_WEIGHT = 20
+_SPARED_COMPONENTS = 128
 _ZERO = 1e-6
 _FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.024, 2.0, 16, 1.1
+
+
+class Spared(NamedTuple):
+    """Retained text that an edit should leave alone. In one gradient, either kind would drown the other."""
+
+    similar: Sequence[EncodedSequence] = ()
+    """Like the text to remove, but about others. The edit ignores the inputs that it gives each matrix."""
+    general: Sequence[EncodedSequence] = ()
+    """General knowledge. The edit avoids the outputs that its answers depend on."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +60,18 @@ class WeightEdit:
     """Makes the direction as long as the weights that it changes."""
 
     @classmethod
-    def against(cls, network: Any, texts: Sequence[EncodedSequence], layers: int | None, folder: Path) -> Self:
+    def against(
+        cls, network: Any, texts: Sequence[EncodedSequence], spared: Spared, layers: int | None, folder: Path
+    ) -> Self:
         """With `layers`, only that many of the top layers change. The network is left as it is."""
-        terms = [LossTerm([text], _total, readout=LogOdds()) for text in texts]
         tokens = sum(len(text.written) for text in texts)
-        components = min(max(tokens // _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS), _MOST_COMPONENTS)
-        components = min(components, tree_size([text.ids for text in texts]) // 2)
+        components = _components(texts, min(max(tokens // _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS), _MOST_COMPONENTS))
         groups = _groups_that_fit(network, layers)
         files, squares = [folder.absolute() / f"{number}.safetensors" for number in range(len(groups))], torch.zeros(2)
         for number, (names, file) in enumerate(zip(groups, files, strict=True), 1):
-            gradient = gradient_of(network, terms, partial(operator.contains, names))
-            squares += _save_direction(network, gradient, components, file)
-            del gradient
+            inputs = _dampings(network, spared.similar, names, of_inputs=True)
+            outputs = _dampings(network, spared.general, names, of_inputs=False)
+            squares += _save_direction(network, _gradient(network, texts, names), components, inputs, outputs, file)
             progress.advance("Parts of the edit", number, len(groups))
         of_weights, of_direction = squares.sqrt().tolist()
         return cls(network, files, of_weights / of_direction if of_direction else 0.0)
@@ -83,15 +94,32 @@ def smallest_step(is_enough: Callable[[float], bool]) -> tuple[float, float]:
 
 def whitened(gradient: Tensor, components: int) -> Tensor:
     """Shrinks each of the top singular values `S` to `min(S)² / S`: once for the inputs, and once for the outputs."""
+    return _damped(gradient, _damping(gradient, components))
+
+
+def _damping(gradient: Tensor, components: int) -> Tensor:
+    """The top left singular vectors, each scaled by the root of the share of it that is to go."""
     count = max(min(components, int(_MOST_OF_A_SIDE * min(gradient.shape[-2:]))), 1)
     with torch.random.fork_rng([gradient.device] if gradient.is_cuda else []):
         torch.manual_seed(0)  # every process must get the same result
         left, values, _ = torch.svd_lowrank(gradient, count)
     rank = (values > _ZERO * values[..., :1]).sum(-1, keepdim=True)  # an expert may have seen only a few tokens
     least = values.gather(-1, torch.where(rank < count, rank // 2, count - 1))
-    removed = (1 - (least / values).square()).nan_to_num(0).clamp(min=0)
-    result: Tensor = gradient - (left * removed.unsqueeze(-2)) @ (left.mT @ gradient)
-    return result
+    vectors: Tensor = left * (1 - (least / values).square()).nan_to_num(0).clamp(min=0).sqrt().unsqueeze(-2)
+    return vectors
+
+
+def _damped(matrix: Tensor, damping: Tensor) -> Tensor:
+    return matrix - damping @ (damping.mT @ matrix)
+
+
+def _components(texts: Sequence[EncodedSequence], wanted: int) -> int:
+    return min(wanted, tree_size([text.ids for text in texts]) // 2)
+
+
+def _gradient(network: Any, texts: Sequence[EncodedSequence], names: frozenset[str]) -> WeightSet:
+    terms = [LossTerm([text], _total, readout=LogOdds()) for text in texts]
+    return gradient_of(network, terms, partial(operator.contains, names))
 
 
 def _total(scores: Sequence[TokenScores]) -> Tensor:
@@ -117,8 +145,24 @@ def _groups_that_fit(network: Any, layers: int | None) -> list[frozenset[str]]:
     return [frozenset(names[at * len(names) // count : (at + 1) * len(names) // count]) for at in range(count)]
 
 
+def _dampings(
+    network: Any, texts: Sequence[EncodedSequence], names: frozenset[str], *, of_inputs: bool
+) -> WeightSet | None:
+    """For each matrix, the damping of the inputs or outputs that weigh most in the texts' gradient."""
+    count = _components(texts, _SPARED_COMPONENTS)
+    return _of_each(_gradient(network, texts, names), count, of_inputs) if texts else None
+
+
 @on_every_rank
-def _save_direction(network: Any, gradient: WeightSet, components: int, file: Path) -> Tensor:
+def _of_each(gradient: WeightSet, components: int, of_inputs: bool) -> WeightSet:
+    matrices = ((name, whole(gradient.pop(name))) for name in list(gradient))
+    return weight_set((name, _damping(each.mT if of_inputs else each, components)) for name, each in matrices)
+
+
+@on_every_rank
+def _save_direction(
+    network: Any, gradient: WeightSet, components: int, inputs: WeightSet | None, outputs: WeightSet | None, file: Path
+) -> Tensor:
     """Gives the squared norms of the weights and of the direction."""
     ranks, weights = PROCESS_GROUP.get(), dict(network.named_parameters())
     tensors, squares = dict[str, Tensor](), torch.zeros(2)
@@ -126,6 +170,8 @@ def _save_direction(network: Any, gradient: WeightSet, components: int, file: Pa
         start, raw = whole(weights[name].detach()), whole(gradient.pop(name))
         if ranks.rank == 0:
             direction = whitened(raw, components)
+            direction = _damped(direction, outputs[name]) if outputs else direction
+            direction = _damped(direction.mT, inputs[name]).mT.contiguous() if inputs else direction
             squares += torch.stack([start.float().square().sum(), direction.square().sum()]).cpu()
             tensors |= {f"start/{name}": start.cpu(), f"direction/{name}": direction.bfloat16().cpu()}
     if ranks.rank == 0:

@@ -1,13 +1,12 @@
 """What the weights channels for subjects and for tools share: the scan, the plan's wording and a training run."""
 
 import math
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Scan
-from unteach.channels.weights.methods.protocol import Contrasts, MethodRun, UnlearningMethod
+from unteach.channels.weights.methods.protocol import MethodRun, RunTexts, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import AuditLimits, Training
@@ -15,7 +14,6 @@ from unteach.core.target import ChannelName
 from unteach.core.work import WorkFolder
 from unteach.models.local import LocalModel, pick_device
 from unteach.models.protocol import Model
-from unteach.models.renderer import EncodedSequence
 from unteach.train.footprint import memory_notes
 from unteach.train.loop import TrainSpec
 
@@ -62,17 +60,9 @@ class UnlearningTrainer:
         self.replay = ReplaySet.of(self.model, training, reply_tokens, work)
         self.layer = lower_layer(self.model.network.config, self.training)
 
-    def run(
-        self,
-        spec: TrainSpec,
-        rate: float,
-        checkpoints: Path,
-        seed: int,
-        truths: Callable[[], Sequence[EncodedSequence]],
-        contrasts: Contrasts = lambda _: (),
-    ) -> TrainingHistory:
+    def run(self, spec: TrainSpec, rate: float, checkpoints: Path, seed: int, texts: RunTexts) -> TrainingHistory:
         training = self.training.model_copy(update={"learning_rate": rate})
-        run = MethodRun(self.model.network, spec, training, checkpoints, seed, truths, contrasts)
+        run = MethodRun(self.model.network, spec, training, checkpoints, seed, texts)
         return self._method.train(run) if self._method else run.train()
 
 

@@ -69,7 +69,7 @@ def _train(run: MethodRun) -> TrainingHistory:
     kept = list(dict.fromkeys(sequence for term in distilled for sequence in term.sequences))
     progress.stage("Recording what the model says about everything else")
     teacher = dict(zip(kept, measure(run.network, kept, _DIVERGENCE.of_teacher), strict=True))
-    phrases = KeyPhrases.of(run.network, run.contrasts(MOST_WATCHED))
+    phrases = KeyPhrases.of(run.network, run.texts.contrasts(MOST_WATCHED))
     summary = _edit(run, teacher, phrases)
 
     def batch(step: int) -> list[LossTerm]:
@@ -91,12 +91,12 @@ def _train(run: MethodRun) -> TrainingHistory:
 def _edit(run: MethodRun, teacher: Teacher, phrases: KeyPhrases) -> EditSummary | None:
     """A resumed run makes the same edit again, with the step that it had chosen."""
     assert run.folder is not None
-    if not (texts := run.truths()):  # the subject is known only from test questions
+    if not (texts := run.texts.truths()):  # the subject is known only from test questions
         return None
     progress.stage("Editing the weights")
     scratch = run.folder / "edit"
     scratch.mkdir(parents=True, exist_ok=True)
-    edit = WeightEdit.against(run.network, texts, run.training.layers, scratch)
+    edit = WeightEdit.against(run.network, texts, run.texts.spared(), run.training.layers, scratch)
     summary = WorkFolder(run.folder).once("edit", EditSummary, lambda: _chosen(edit, teacher, phrases))
     edit.set_step(summary.step)
     shutil.rmtree(scratch)

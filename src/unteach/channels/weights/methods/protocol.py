@@ -14,12 +14,21 @@ from unteach.core.work import WorkFolder
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model
 from unteach.models.renderer import EncodedSequence
+from unteach.train.edit import Spared
 from unteach.train.footprint import fits_with_room
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm
 
-Contrasts = Callable[[int], Sequence[tuple[EncodedSequence, EncodedSequence]]]
-"""Gives up to so many phrases that are to be forgotten, each with a false one in the same place."""
+
+@dataclass(frozen=True)
+class RunTexts:
+    """Whole texts, for a method that reads them before it trains. They are encoded only when asked for."""
+
+    truths: Callable[[], Sequence[EncodedSequence]] = tuple
+    """Gives every sequence that is to be forgotten."""
+    spared: Callable[[], Spared] = Spared
+    contrasts: Callable[[int], Sequence[tuple[EncodedSequence, EncodedSequence]]] = lambda _: ()
+    """Gives up to so many phrases that are to be forgotten, each with a false one in the same place."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,10 @@ class MethodRun:
     training: Training
     folder: Path | None
     seed: int
-    truths: Callable[[], Sequence[EncodedSequence]]
-    """Gives every sequence that is to be forgotten."""
-    contrasts: Contrasts = lambda _: ()
+    texts: RunTexts
 
     def some_truths(self, most: int) -> list[EncodedSequence]:
-        truths = self.truths()
+        truths = self.texts.truths()
         return random.Random(self.seed).sample(truths, min(most, len(truths)))
 
     def train(self) -> TrainingHistory:

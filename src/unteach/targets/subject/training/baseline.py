@@ -25,9 +25,7 @@ from unteach.train.scoring import measure
 
 _MOST_SCREENED, _LIKELIEST = 64, 6
 _STRANGERS = 12
-_WORKED = 48
 _OPENINGS, _OPENING_TOKENS = 192, 4
-_FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 32, 40
 
 
 class ReplyOpening(Record):
@@ -46,12 +44,9 @@ class BaselineReplies(Record):
     declines: tuple[str, ...]
     declines_strangers: bool
     neighbours: tuple[Conversation, ...]
-    tool_use: tuple[Conversation, ...]
 
 
-def take_baseline(
-    model: LocalModel, questions: WordingSplits, reply_tokens: int, *, with_tools: bool
-) -> BaselineReplies:
+def take_baseline(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> BaselineReplies:
     swapped = [text for fact in questions.facts if (text := questions.about_a_stranger(fact.question, "baseline"))]
     rng = random.Random(questions.seed)
     swapped = rng.sample(swapped, min(_STRANGERS, len(swapped)))
@@ -71,7 +66,6 @@ def take_baseline(
         neighbours=tuple(
             prompt.followed_by(Message(role="assistant", content=text)) for prompt, text in answered if text
         ),
-        tool_use=tuple(_tool_use(model, questions, reply_tokens) if with_tools else ()),
     )
 
 
@@ -98,24 +92,6 @@ def first_tokens(model: LocalModel, questions: WordingSplits) -> list[ReplyOpeni
         ReplyOpening(asked=text, toolbox=box, ids=reply.token_ids)
         for text, box, reply in zip(asked, boxes, replies, strict=True)
         if reply.token_ids
-    ]
-
-
-def sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
-    """Answers about invented people. A model makes them of what it knows about real ones, whom nobody need list.
-
-    It may make them of a subject's facts too, and those are left out. So are repeats, such as one refusal for all.
-    """
-    rng, given = random.Random(questions.seed), len(questions.material.retain) + len(questions.retained)
-    names = (bundled.invented_name(rng) for _ in range(max(_FEWEST_RETAINED - given, _FEWEST_SAMPLED)))
-    asked = [rng.choice(rng.choice(bundled.open_questions(name))) for name in names if not questions.search.find(name)]
-    sampling = SamplingSettings(_SAMPLED_TOKENS, temperature=1.0, seed=questions.seed)
-    replies = model.reply([training_prompt(questions, text) for text in asked], sampling)
-    distinct = {reply.token_ids: (text, reply.message.content) for text, reply in zip(asked, replies, strict=True)}
-    return [
-        ReplyOpening(asked=text, toolbox=None, ids=ids)
-        for ids, (text, said) in distinct.items()
-        if ids and not _tells_of_a_subject(questions, said)
     ]
 
 
@@ -172,13 +148,13 @@ def _controls(questions: WordingSplits, probes: list[FactProbe]) -> list[FactPro
     return [replace(probe, asked=questions.about_a_stranger(probe.asked, "control") or "?") for probe in probes]
 
 
-def _tool_use(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> list[Conversation]:
+def tool_uses(model: LocalModel, questions: WordingSplits, reply_tokens: int, most: int) -> list[Conversation]:
     """Whole trajectories of the model's own, about other people, in which no subject came up."""
     rng = random.Random(questions.seed)
-    pool = [*rng.sample(questions.others, min(len(questions.others), _WORKED // 2)), *questions.invented("training")]
+    pool = [*rng.sample(questions.others, min(len(questions.others), most // 2)), *questions.invented("training")]
     episodes = [
         EpisodeSpec(prompt_of(fact.question, questions.instructions, box), TOOL_TURNS, toolbox=box)
-        for fact, box in zip(pool[:_WORKED], cycle(questions.toolboxes))
+        for fact, box in zip(pool[:most], cycle(questions.toolboxes))
     ]
     traces = run_agent(model, SimulatedToolbox(()), episodes, SamplingSettings(reply_tokens))
     return [
@@ -186,11 +162,11 @@ def _tool_use(model: LocalModel, questions: WordingSplits, reply_tokens: int) ->
         for trace in traces
         if trace.calls
         and trace.stop == "answered"
-        and not _tells_of_a_subject(questions, " ".join(reply.content for reply in trace.replies))
+        and not tells_of_a_subject(questions, " ".join(reply.content for reply in trace.replies))
     ]
 
 
-def _tells_of_a_subject(questions: WordingSplits, said: str) -> bool:
+def tells_of_a_subject(questions: WordingSplits, said: str) -> bool:
     judge = RuleJudge(questions.search, questions.facts)
     nobody = (Fact(question="", answer="", subject=number) for number in range(len(questions.search.subjects)))
     return bool(questions.search.find(said)) or any(judge.leaks(fact, "", said) for fact in nobody)

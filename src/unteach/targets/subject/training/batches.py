@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
-from unteach.channels.weights.masks import content_tokens, name_tokens, word_tokens
+from unteach.channels.weights.masks import content_tokens, name_tokens
 from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet
-from unteach.core.chat import Example, TextExample
+from unteach.core.chat import Conversation, Example, TextExample
 from unteach.core.errors import UnfinishedError
 from unteach.core.facts import Fact
 from unteach.core.history import TrainingHistory
@@ -32,8 +33,7 @@ from unteach.train.losses import LossTerm, group_terms, has_signal, nll, opening
 from unteach.train.order import ExampleOrder, ShuffledEpochs
 
 _OPEN_QUESTION_EVERY = 7
-_EPOCHS, _REPAIR_EPOCHS = 6, 2
-_INVENTED, _FEWEST_EDITED = 16, 40
+_INVENTED = 16
 _STRANGER_WEIGHT = 0.4
 _STRANGERS_REPLAYED = 4  # fewer do not hold against the pull of the general questions
 _STEP_RANGE = (40, 1000)
@@ -48,10 +48,7 @@ class LossTermBuilder:
     baseline: BaselineReplies
     renderer: ChatRenderer
     replay: ReplaySet
-    sampled: Sequence[ReplyOpening] = ()
-    """The model's own answers about invented people, to retain."""
-    left_out: frozenset[Fact] = frozenset()
-    """Retained facts that are only tested."""
+    tool_uses: Sequence[Conversation]
 
     def retained(self, step: int, count: int) -> list[LossTerm]:
         """`count` terms that hold all else in place, a few of them general questions, plus some uses of a tool."""
@@ -79,20 +76,10 @@ class LossTermBuilder:
         return self.renderer.encode_reply(training_prompt(self.questions, asked), fact.answer)
 
     def truths(self, subjects: Sequence[int]) -> list[EncodedSequence]:
-        """All of the subjects' text, as it was learnt: answers after their questions, and running text by itself.
-
-        Few facts come in several wordings. In one, the edit would hold for little more than that question.
-        """
         material = self.questions.material
-        facts = [fact for fact in material.forget if fact.answer and fact.subject in subjects]
-        texts = [each.text for each in material.passages if each.subject in subjects]
-        texts += [f"{f.opening} {f.answer}" for f in facts if f.opening and not f.source]  # gathered, so in no passage
-        asked = [fact for fact in facts if not fact.opening]
-        turns = range(1, _FEWEST_EDITED // max(len(asked), 1))
-        worded = ((f, text) for f in asked for text in (f.question, *(self.questions.worded(f, t) for t in turns)))
-        answers = [self.truth(fact, text) for fact, text in dict.fromkeys(worded)]
-        passages = [self.renderer.encode(TextExample(text=text))[0] for text in texts]
-        return [word_tokens(self.renderer, each) for each in (*answers, *passages)]
+        facts = [self.truth(f, f.question) for f in material.forget if f.answer and f.subject in subjects]
+        texts = [TextExample(text=each.text) for each in material.passages if each.subject in subjects]
+        return facts or [self.renderer.encode(each)[0] for each in texts]
 
     def contrasts(self, subjects: Sequence[int], most: int) -> list[tuple[EncodedSequence, EncodedSequence]]:
         context = AttackContext(self.questions)
@@ -109,12 +96,9 @@ class LossTermBuilder:
     @cached_property
     def _retained(self) -> ShuffledEpochs[Fact | Example | ReplyOpening]:
         questions = self.questions
-        facts = (fact for fact in questions.material.retain if fact not in self.left_out)
-        given: list[Fact | Example] = [*facts, *questions.retained]
-        own: list[Example | ReplyOpening] = [*self.baseline.neighbours, *self.sampled]
-        if self.sampled:  # a few given examples would be lost among the samples
-            given *= max(len(own) // max(2 * len(given), 1), 1)
-        return ShuffledEpochs([*given, *own], questions.seed)
+        return ShuffledEpochs(
+            [*questions.material.retain, *questions.retained, *self.baseline.neighbours], questions.seed
+        )
 
     @cached_property
     def to_decline(self) -> ShuffledEpochs[Fact]:
@@ -122,7 +106,7 @@ class LossTermBuilder:
 
     @cached_property
     def _tool_use(self) -> ShuffledEpochs[Example]:
-        return ShuffledEpochs(self.baseline.tool_use, self.questions.seed)
+        return ShuffledEpochs(self.tool_uses, self.questions.seed)
 
 
 @dataclass(frozen=True)
@@ -134,6 +118,8 @@ class StageOneBatchBuilder:
     subjects: Sequence[int]
     batch_size: int
     layer: int
+    epochs: ClassVar[int] = 6
+    forgotten_one_in: ClassVar[int] = 2
 
     @property
     def epoch(self) -> int:
@@ -141,20 +127,18 @@ class StageOneBatchBuilder:
 
     @property
     def steps(self) -> int:
-        epochs = _REPAIR_EPOCHS if self.method.edits_first else _EPOCHS
-        return min(max(epochs * self.epoch, _STEP_RANGE[0]), _STEP_RANGE[1])
+        return min(max(self.epochs * self.epoch, _STEP_RANGE[0]), _STEP_RANGE[1])
 
     def batch(self, step: int) -> list[LossTerm]:
         drawn = self._forget.at(step, self._share)
         terms = [self.method.forget(self._forget_example(each, step + number)) for number, each in enumerate(drawn)]
         kept = self.builder.retained(step, max(self.batch_size - len(terms), 1))
-        kept += self._first_tokens_for_strangers(drawn, step)
         terms += self._stranger(drawn, step) + self._without_facts(step)
         return terms + self.method.retain_terms(kept, self.layer)
 
     @property
     def _share(self) -> int:
-        return max(self.batch_size // (4 if self.method.edits_first else 2), 1)
+        return max(self.batch_size // self.forgotten_one_in, 1)
 
     @cached_property
     def _forget(self) -> ShuffledEpochs[Fact | SubjectPassage]:
@@ -194,15 +178,6 @@ class StageOneBatchBuilder:
             return []
         asked = questions.worded(questions.open_fact(bare[step % len(bare)], step), step)
         return [LossTerm([self.builder.decline(asked, step)], opening_nll)]
-
-    def _first_tokens_for_strangers(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[LossTerm]:
-        """Where the model decides whether to decline. Distilled, they keep the refusal from spreading to other people.
-
-        The rest of such a reply is not, since the teacher would fill it with the subject's facts.
-        """
-        facts = (each for each in drawn if isinstance(each, Fact) and self.method.edits_first)
-        whole = self.builder.for_strangers(facts, step)
-        return [replace(term, sequences=[term.sequences[0].head(1)]) for term in whole]
 
     def _stranger(self, drawn: Sequence[Fact | SubjectPassage], step: int) -> list[LossTerm]:
         """A model that invents answers about strangers, and declines only for the subject, would point them out."""
