@@ -78,7 +78,35 @@ def test_spared_text_moves_far_less_for_the_same_fall_of_the_rest(tmp_path):
         made.set_step(smallest_step(has_fallen)[1])
         return torch.cat(measure(model, kept, divergence, teacher)).mean()
 
-    assert max(moved(Spared(similar=kept)), moved(Spared(general=kept))) < moved(Spared()) / 2
+    assert moved(Spared(similar=kept)) < moved(Spared()) / 2
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_the_inputs_are_spared_however_a_matrix_is_stored(kind, tmp_path):
+    def change_in_outputs(spared):
+        model, seen = network(kind).eval(), []
+        layer = next(module for name, module in model.named_modules() if name.endswith(("1.mlp.c_fc", "1.mlp.up_proj")))
+        hook = layer.register_forward_hook(lambda _, given, __: seen.append(given[0]))
+        model(torch.tensor([kept.ids[:-1]]))
+        hook.remove()
+        start = layer(seen[0])[0, 2:]
+        WeightEdit.against(model, TEXTS, spared, 1, tmp_path).set_step(0.01)
+        return (layer(seen[0])[0, 2:] - start).norm()
+
+    kept = EncodedSequence.continuing((5, 6, 14), (*range(40, 52),))
+    others = change_in_outputs(Spared(general=[kept])), change_in_outputs(Spared())
+    assert change_in_outputs(Spared(similar=[kept])) < 0.8 * min(others)
+
+
+def test_general_text_keeps_its_log_odds(tmp_path):
+    kept = [EncodedSequence.continuing((5, 6, 14 + n), (40 + n, 21, 50 + n)) for n in range(6)]
+
+    def fall(spared):
+        start = torch.cat(measure(model := network().eval(), kept)).sum()
+        WeightEdit.against(model, TEXTS, spared, None, tmp_path).set_step(0.01)
+        return start - torch.cat(measure(model, kept)).sum()
+
+    assert abs(fall(Spared(general=kept))) < fall(Spared()) / 2
 
 
 def test_short_memory_gives_the_same_edit_in_parts(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from safetensors import safe_open
 from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
 from unteach.core import progress
 from unteach.core.errors import BadInputError
@@ -113,6 +114,12 @@ def _damped(matrix: Tensor, damping: Tensor) -> Tensor:
     return matrix - damping @ (damping.mT @ matrix)
 
 
+def _as_linear(network: Any, name: str, matrix: Tensor) -> Tensor:
+    """To outputs by inputs, or back. GPT-2's layers and some experts are stored the other way round."""
+    module = network.get_submodule(name.rpartition(".")[0])
+    return matrix.mT if isinstance(module, Conv1D) or getattr(module, "is_transposed", False) else matrix
+
+
 def _components(texts: Sequence[EncodedSequence], wanted: int) -> int:
     return min(wanted, tree_size([text.ids for text in texts]) // 2)
 
@@ -150,12 +157,12 @@ def _dampings(
 ) -> WeightSet | None:
     """For each matrix, the damping of the inputs or outputs that weigh most in the texts' gradient."""
     count = _components(texts, _SPARED_COMPONENTS)
-    return _of_each(_gradient(network, texts, names), count, of_inputs) if texts else None
+    return _of_each(network, _gradient(network, texts, names), count, of_inputs) if texts else None
 
 
 @on_every_rank
-def _of_each(gradient: WeightSet, components: int, of_inputs: bool) -> WeightSet:
-    matrices = ((name, whole(gradient.pop(name))) for name in list(gradient))
+def _of_each(network: Any, gradient: WeightSet, components: int, of_inputs: bool) -> WeightSet:
+    matrices = ((name, _as_linear(network, name, whole(gradient.pop(name)))) for name in list(gradient))
     return weight_set((name, _damping(each.mT if of_inputs else each, components)) for name, each in matrices)
 
 
@@ -169,9 +176,10 @@ def _save_direction(
     for name in list(gradient):
         start, raw = whole(weights[name].detach()), whole(gradient.pop(name))
         if ranks.rank == 0:
-            direction = whitened(raw, components)
+            direction = _as_linear(network, name, whitened(raw, components))
             direction = _damped(direction, outputs[name]) if outputs else direction
-            direction = _damped(direction.mT, inputs[name]).mT.contiguous() if inputs else direction
+            direction = _damped(direction.mT, inputs[name]).mT if inputs else direction
+            direction = _as_linear(network, name, direction).contiguous()
             squares += torch.stack([start.float().square().sum(), direction.square().sum()]).cpu()
             tensors |= {f"start/{name}": start.cpu(), f"direction/{name}": direction.bfloat16().cpu()}
     if ranks.rank == 0:

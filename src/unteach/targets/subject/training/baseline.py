@@ -64,7 +64,9 @@ def take_baseline(model: LocalModel, questions: WordingSplits, reply_tokens: int
         declines=tuple(reusable or bundled.fixed_declines()),
         declines_strangers=2 * len(refusals) > len(swapped),
         neighbours=tuple(
-            prompt.followed_by(Message(role="assistant", content=text)) for prompt, text in answered if text
+            prompt.followed_by(Message(role="assistant", content=text))
+            for prompt, text in answered
+            if text and not questions.search.find(text)
         ),
     )
 

@@ -85,6 +85,7 @@ class RepairTermBuilder(LossTermBuilder):
         texts = texts or [sequence for each in drawn for sequence in self._term(each, 0).sequences]
         general = [each for term in self.replay.terms for each in term.sequences]
         general += [each for chat in self.baseline.neighbours for each in self.renderer.encode(chat)]
+        general = [each for each in general if not self.questions.search.find(self.renderer.text(each.ids))]
         return Spared(*([word_tokens(self.renderer, each) for each in kind] for kind in (texts, general)))
 
     def _in_wordings(self, facts: Sequence[Fact]) -> list[EncodedSequence]:

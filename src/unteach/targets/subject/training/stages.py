@@ -98,7 +98,7 @@ class SubjectUnlearner:
             progress.stage("Finding out what the model knows")
             return take_baseline(self._original(), self.questions, self.testing.reply_tokens)
 
-        return self.work.once("baseline", BaselineReplies, taken)
+        return self.work.once("baseline-replies", BaselineReplies, taken)
 
     def stage_one(self, method: UnlearningMethod, new: Sequence[int], earlier: Sequence[int] = ()) -> StageResult:
         """Takes the subjects' facts out of the weights. The `earlier` are trained on again, lest they come back."""
