@@ -21,6 +21,11 @@ from unteach.train.scoring import measure
 TEXTS = [EncodedSequence.continuing((5, 6, 7 + n), (20 + n, 21, 30 + n)) for n in range(6)]
 
 
+@pytest.fixture(autouse=True)
+def narrow_models_are_spared_too(monkeypatch):
+    monkeypatch.setattr(edit, "_NARROWEST_SPARING", 0)
+
+
 def weights_of(model):
     return {name: weight.detach().clone() for name, weight in model.named_parameters()}
 

@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -88,7 +89,7 @@ def edited_and_repaired(training):
     model, method = (local := loaded()).network, SUBJECT_METHODS["edit-and-repair"]
     kept = method.retain_terms([LossTerm([each.refusal], nll) for each in RECITALS[3:]], 0)
     planned = spec(model, lambda step: [*map(method.forget, RECITALS[:2]), *kept[: 5 - step]])
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, patch("unteach.train.edit._NARROWEST_SPARING", 0):
         pairs = [(each.truth, each.refusal) for each in RECITALS[:3]]
         run = MethodRun(
             model,

@@ -37,7 +37,8 @@ _LAYER, _MLP = re.compile(r"\.(\d+)\."), re.compile(r"\.(?:mlp|feed_forward|ffn|
 _TOKENS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS, _MOST_OF_A_SIDE = 8, 32, 512, 0.9
 # For each weight: its float32 gradient, the copies that are saved, and as much again for the activations.
 _BYTES_PER_WEIGHT = 20
-_SPARED_COMPONENTS = 128
+# In a narrow model, sparing would take most of the direction away.
+_SPARED_COMPONENTS, _NARROWEST_SPARING = 128, 512
 _ZERO = 1e-6
 _FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.024, 2.0, 16, 1.1
 
@@ -156,8 +157,10 @@ def _dampings(
     network: Any, texts: Sequence[EncodedSequence], names: frozenset[str], *, of_inputs: bool
 ) -> WeightSet | None:
     """For each matrix, the damping of the inputs or outputs that weigh most in the texts' gradient."""
+    if not texts or network.config.get_text_config().hidden_size < _NARROWEST_SPARING:
+        return None
     count = _components(texts, _SPARED_COMPONENTS)
-    return _of_each(network, _gradient(network, texts, names), count, of_inputs) if texts else None
+    return _of_each(network, _gradient(network, texts, names), count, of_inputs)
 
 
 @on_every_rank

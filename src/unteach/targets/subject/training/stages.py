@@ -135,10 +135,7 @@ class SubjectUnlearner:
                 spec, share, RunTexts(partial(terms.truths, new), terms.spared, partial(terms.contrasts, new))
             )
 
-        def own_examples() -> RepairExamples:
-            return RepairExamples.of(self._original(), self.questions, self.testing.reply_tokens, self.with_tools)
-
-        examples, name = self.work.once("repair-examples", RepairExamples, own_examples), f"stage-1-{method.name}"
+        examples, name = self._repair_examples, f"stage-1-{method.name}"
         left_out = frozenset(() if self.has_everyone else self.questions.held_out)
         stage = self._stage(name, _STAGE_ONE, self.model, partial(make_spec, times=1), method)
         if stage.history.best_step or self.training.max_steps:
@@ -174,7 +171,7 @@ class SubjectUnlearner:
 
     def warm_up(self, start: Model, name: str = "warm-up", *, is_edited: bool = False) -> StageResult:
         """Teaches a model that always searches to decline some of the time."""
-        uses = self._tool_uses()
+        uses = self._repair_examples.tool_use if is_edited else self._tool_uses()
 
         def make_spec(trainer: UnlearningTrainer) -> StageSpec:
             model, checks, rng = trainer.model, self._validation, random.Random(self.questions.seed)
@@ -204,7 +201,7 @@ class SubjectUnlearner:
         self, start: Model, reference: Model, name: str = "stage-2", *, is_edited: bool = False
     ) -> StageResult:
         """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
-        uses = self._tool_uses()
+        uses = self._repair_examples.tool_use if is_edited else self._tool_uses()
 
         def make_spec(trainer: UnlearningTrainer) -> StageSpec:
             model, size, tokens = trainer.model, self.training.group_size, self.testing.reply_tokens
@@ -274,6 +271,13 @@ class SubjectUnlearner:
     @cached_property
     def _openings(self) -> list[ReplyOpening]:
         return self.work.once("openings", list[ReplyOpening], lambda: first_tokens(self._original(), self.questions))
+
+    @cached_property
+    def _repair_examples(self) -> RepairExamples:
+        def made() -> RepairExamples:
+            return RepairExamples.of(self._original(), self.questions, self.testing.reply_tokens, self.with_tools)
+
+        return self.work.once("repair-examples", RepairExamples, made)
 
     def _tool_uses(self) -> list[Conversation]:
         """Call it before a stage loads its model, so that two are not held at once."""
