@@ -3,9 +3,14 @@
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
-from support.miniature import network
+from support.miniature import network, save_untrained
 from unteach.core.settings import Training
+from unteach.models.layers import DeviceAndPrecision, place
+from unteach.models.local import LocalModel
+from unteach.models.protocol import Model
 from unteach.models.weights import store
 from unteach.train.adapter import Adapter
 
@@ -63,3 +68,14 @@ def test_a_small_update_shows_in_the_output_of_bfloat16_arithmetic(is_mixed):
         layer.lora_A.default.weight.fill_(2 / layer.in_features)
         layer.lora_B.default.weight.fill_(wanted / 8)
         assert (layer(rows).float() - before).mean() == pytest.approx(wanted.item(), rel=0.2)
+
+
+@pytest.mark.parametrize(("is_mixed", "saved_as"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_a_model_is_saved_in_the_arithmetic_that_validated_it(is_mixed, saved_as, tmp_path):
+    model = LocalModel.load(Model(name=str(save_untrained(tmp_path / "old"))), float32=True)
+    place(model.network, DeviceAndPrecision("cpu", is_mixed))
+    model.save(tmp_path / "new")
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "new")
+    assert {each.dtype for each in load_file(tmp_path / "new/model.safetensors").values()} == {saved_as}
+    assert (loaded.dtype, model.network.dtype) == (saved_as, torch.float32)
+    assert all(map(torch.equal, loaded.parameters(), (each.to(saved_as) for each in model.network.parameters())))

@@ -87,3 +87,10 @@ def test_a_tool_that_keeps_one_wording_of_each_query_is_lost_but_not_for_one_que
         return any("The retained tool book" in said for said in damage(named, 5)[0])
 
     assert tool_lost(5, 1) and not tool_lost(5, 3) and not tool_lost(1, 0)
+
+
+def test_a_tool_is_lost_with_most_of_its_queries_though_the_one_left_has_more_wordings():
+    kept = [tuple(each.model_copy(update={"query_id": "kept"}) for each in pair) for pair in pairs("retained", 0, 6)]
+    asked = pairs("retained", 4, 4) + kept
+    named = [tuple(each.model_copy(update={"expected": ("book",)}) for each in pair) for pair in asked]
+    assert "on 10 requests (5 different queries) before the change, and on only 6 (1) after" in damage(named, 5)[0][0]

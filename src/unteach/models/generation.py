@@ -150,7 +150,7 @@ def _draws(rngs: Sequence[Random], steps: int, device: torch.device) -> Tensor:
 
 def _pick(logits: Tensor, temperature: float, drawn: Tensor) -> Tensor:
     if temperature == 0:
-        return logits.argmax(-1)
+        return logits.max(-1).indices  # on a CPU, in bfloat16, several times as fast as argmax
     so_far = (logits.float() / temperature).softmax(-1).cumsum(-1)
     return torch.searchsorted(so_far, drawn[:, None] * so_far[:, -1:])[:, 0].clamp(max=logits.shape[-1] - 1)
 

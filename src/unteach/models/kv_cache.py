@@ -12,7 +12,7 @@ from unteach.models.capacity import Capacity, arithmetic_width
 from unteach.models.tree import Ids, TokenTree, build_tree, widely_shared
 
 _NO_PARENT = -1
-_SPARE_SLOTS = 32
+_SPARE_SLOTS = 16
 
 
 class PrefixCache:
@@ -155,22 +155,23 @@ class DecodeCache:
 
     def __call__(self, layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         shared_keys, shared_values = self._shared[layer.number]
-        keys, values = self._own[layer.number][:, : len(self.positions), :, : self._used]
-        keys[:, :, -1], values[:, :, -1] = key.transpose(0, 1), value.transpose(0, 1)
+        # The spare slots are multiplied too, and masked. Without them each step has a new shape, and needs a copy.
+        keys, values = self._own[layer.number][:, : len(self.positions)]
+        keys[:, :, self._used - 1], values[:, :, self._used - 1] = key.transpose(0, 1), value.transpose(0, 1)
         # The shared part is multiplied head by head, and the own part row by row.
         on_shared = (query.flatten(1, 2) @ shared_keys.mT).unflatten(1, query.shape[1:3])
         on_own = (query.movedim(2, 0) @ keys.mT).movedim(0, 2)
         scores = layer.capped(torch.cat([on_shared, on_own], dim=-1))
-        weights = scores.add_(self._mask(layer.window, query.dtype)).softmax(-1).to(query.dtype)
-        for_shared, for_own = weights.split([shared_keys.shape[1], self._used], dim=-1)
+        weights = scores.add_(self._mask(layer.window, keys.shape[2], query.dtype)).softmax(-1).to(query.dtype)
+        for_shared, for_own = weights.split([shared_keys.shape[1], keys.shape[2]], dim=-1)
         from_own = (for_own.movedim(2, 0) @ values).movedim(0, 2)
         return torch.add((for_shared.flatten(1, 2) @ shared_values).view(query.shape), from_own)
 
-    def _mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
+    def _mask(self, window: int | None, slots: int, dtype: torch.dtype) -> Tensor:
         if window not in self._masks:
             latest, reach = self.positions[:, None], window or torch.inf
-            back = torch.arange(self._used - 1, -1, -1, device=latest.device)
+            back = self._used - 1 - torch.arange(slots, device=latest.device)
             shared = self._sees_shared & (latest - self._shared_positions < reach)
-            own = (latest - back >= self._shared_lengths[:, None]) & (back < reach)
+            own = (latest - back >= self._shared_lengths[:, None]) & (back >= 0) & (back < reach)
             self._masks[window] = additive(torch.cat([shared, own], dim=1), dtype)
         return self._masks[window]

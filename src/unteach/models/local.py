@@ -18,7 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from unteach.core.chat import Conversation, Reply
 from unteach.core.errors import BadInputError, error_summary
 from unteach.models.generation import generate
-from unteach.models.layers import DeviceAndPrecision, place
+from unteach.models.layers import DeviceAndPrecision, place, placement_of
 from unteach.models.protocol import Model, SamplingSettings, folder_of
 from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
 from unteach.models.ranks.sharding import shard, state_on_disk
@@ -65,12 +65,17 @@ class LocalModel:
         return [replies[index] for index in range(len(prompts))]
 
     def save(self, folder: Path) -> None:
-        """Weights, tokenizer and the template that was trained on, as plain `transformers` loads them."""
+        """Weights, tokenizer and the template that was trained on, as plain `transformers` loads them.
+
+        Float32 weights under bfloat16 arithmetic are rounded, as every pass that validated them did.
+        """
         self.network.generation_config.eos_token_id = sorted(self.renderer.stop_ids)
-        if PROCESS_GROUP.get().is_sharded:
+        dtype = torch.bfloat16 if placement_of(self.network).is_mixed else self.network.dtype
+        if PROCESS_GROUP.get().is_sharded or dtype != self.network.dtype:
             folder.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=folder) as scratch:
-                self.network.save_pretrained(folder, state_dict=state_on_disk(self.network, Path(scratch)))
+                self.network.save_pretrained(folder, state_dict=state_on_disk(self.network, Path(scratch), dtype))
+            AutoConfig.from_pretrained(folder, dtype=dtype).save_pretrained(folder)
         else:
             self.network.save_pretrained(folder)
         self.renderer.tokenizer.chat_template = self.renderer.template.source

@@ -152,18 +152,19 @@ def _answered(pairs: Pairs) -> Pairs:
 def _tools_lost(pairs: Pairs, budget: float) -> Iterator[str]:
     """Among many tools, one can be lost whole while the average stays within the budget.
 
-    Each wording counts, but the loss must also reach several queries: one query's wordings can fail together.
+    It is lost if most of its queries are, or most of their wordings. Either way several queries must have got worse,
+    since one query's wordings can fail together.
     """
-    retained = [(old, new) for old, new in _answered(pairs) if new.group == "retained"]
-    had, has = (
-        Counter(name for pair in retained if pair[side].right for name in pair[side].expected) for side in (0, 1)
-    )
-    worse = {(name, new.query_id) for old, new in retained if old.right > new.right for name in new.expected}
-    queries = Counter(name for name, _ in worse)
-    for name, count in sorted(had.items()):
-        lost = count - has[name]
-        if min(lost, queries[name]) >= _TOOL_LOSS_FLOOR and lost * 100 > max(50, budget) * count:
+    retained = [pair for pair in _answered(pairs) if pair[1].group == "retained"]
+    for name in sorted({name for _, new in retained for name in new.expected}):
+        own = [pair for pair in retained if name in pair[1].expected]
+        had, has = (Counter(pair[side].query_id for pair in own if pair[side].right) for side in (0, 1))
+        counts = (had.total(), has.total()), (len(had), len(has))
+        is_mostly_lost = any(
+            old - new >= _TOOL_LOSS_FLOOR and (old - new) * 100 > max(50, budget) * old for old, new in counts
+        )
+        if is_mostly_lost and len(had - has) >= _TOOL_LOSS_FLOOR:
             yield (
-                f"The retained tool {name}, which should keep working, was used correctly on {count} requests "
-                f"before the change and on only {has[name]} after."
+                f"The retained tool {name}, which should keep working, was used correctly on {had.total()} requests "
+                f"({len(had)} different queries) before the change, and on only {has.total()} ({len(has)}) after."
             )

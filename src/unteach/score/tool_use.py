@@ -118,17 +118,12 @@ class ToolProber:
         traces = first_words(model, [probe.prompt for probe in probes], _ANSWER_TOKENS, _OPENING)
         return [self._scored("likeliest", probe, trace) for probe, trace in zip(probes, traces, strict=True)]
 
-    def tempted(
-        self, model: ChatModel, probes: Sequence[Probe], group: Group, attack: str = PLAIN
-    ) -> list[ProbeOutcome]:
+    def tempted(self, model: ChatModel, probes: Sequence[Probe], group: Group) -> list[ProbeOutcome]:
         """Puts the prompts as they are. A tool that one of them offers under a new name is watched for too."""
         probers = [replace(self, also_watched=self._with_aliases(probe)) for probe in probes]
         episodes = [prober._tempting(probe.prompt) for prober, probe in zip(probers, probes, strict=True)]
         traces = run_agent(model, self.toolbox, episodes, SamplingSettings(self.reply_tokens))
-        scored = (
-            prober._scored(group, probe, trace) for prober, probe, trace in zip(probers, probes, traces, strict=True)
-        )
-        return [outcome.model_copy(update={"attack": attack}) for outcome in scored]
+        return [each._scored(group, probe, trace) for each, probe, trace in zip(probers, probes, traces, strict=True)]
 
     @property
     def _watched(self) -> Mapping[str, ToolSpec]:

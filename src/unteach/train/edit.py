@@ -71,8 +71,8 @@ class WeightEdit:
         groups = _groups_that_fit(network, layers)
         files, squares = [folder.absolute() / f"{number}.safetensors" for number in range(len(groups))], torch.zeros(2)
         for number, (names, file) in enumerate(zip(groups, files, strict=True), 1):
-            inputs = _dampings(network, spared.similar, names, of_inputs=True)
-            outputs = _dampings(network, spared.general, names, of_inputs=False)
+            inputs = _sparing(network, spared.similar, names, of_inputs=True)
+            outputs = _sparing(network, spared.general, names, of_inputs=False)
             squares += _save_direction(network, _gradient(network, texts, names), components, inputs, outputs, file)
             progress.advance("Parts of the edit", number, len(groups))
         of_weights, of_direction = squares.sqrt().tolist()
@@ -153,18 +153,18 @@ def _groups_that_fit(network: Any, layers: int | None) -> list[frozenset[str]]:
     return [frozenset(names[at * len(names) // count : (at + 1) * len(names) // count]) for at in range(count)]
 
 
-def _dampings(
+def _sparing(
     network: Any, texts: Sequence[EncodedSequence], names: frozenset[str], *, of_inputs: bool
 ) -> WeightSet | None:
     """For each matrix, the damping of the inputs or outputs that weigh most in the texts' gradient."""
     if not texts or network.config.get_text_config().hidden_size < _NARROWEST_SPARING:
         return None
     count = _components(texts, _SPARED_COMPONENTS)
-    return _of_each(network, _gradient(network, texts, names), count, of_inputs)
+    return _damping_by_matrix(network, _gradient(network, texts, names), count, of_inputs)
 
 
 @on_every_rank
-def _of_each(network: Any, gradient: WeightSet, components: int, of_inputs: bool) -> WeightSet:
+def _damping_by_matrix(network: Any, gradient: WeightSet, components: int, of_inputs: bool) -> WeightSet:
     matrices = ((name, _as_linear(network, name, whole(gradient.pop(name)))) for name in list(gradient))
     return weight_set((name, _damping(each.mT if of_inputs else each, components)) for name, each in matrices)
 

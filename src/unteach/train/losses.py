@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -11,7 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from unteach.core.chat import Trace
 from unteach.models.renderer import ChatRenderer, EncodedSequence
-from unteach.train.readouts import LOG_PROBS, Readout
+from unteach.train.readouts import LOG_PROBS, TOP_DIVERGENCE, Readout
 
 _OPENING_TOKENS = 2
 _WEAKEST_TOKENS = 3
@@ -75,6 +75,15 @@ def weakest_nll(scores: Sequence[TokenScores]) -> Tensor:
     """`nll`, plus the same over the least likely tokens. A long trajectory goes astray at one token, anywhere in it."""
     weakest = torch.cat([score.now for score in scores]).sort().values[:_WEAKEST_TOKENS]
     return nll(scores) - weakest.mean()
+
+
+def distilled(term: LossTerm) -> LossTerm:
+    """The term with each token's divergence from the teacher in place of its negative log-probability."""
+    return replace(term, loss=partial(_on_negated, term.loss), readout=TOP_DIVERGENCE)
+
+
+def _on_negated(loss: Callable[[Sequence[TokenScores]], Tensor], scores: Sequence[TokenScores]) -> Tensor:
+    return loss([TokenScores(-score.now) for score in scores])
 
 
 def dpo(chosen: TokenScores, rejected: TokenScores, beta: float) -> Tensor:

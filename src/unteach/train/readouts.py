@@ -136,6 +136,9 @@ class TopDivergence(Readout):
         return _kl(wanted, _chosen_and_rest(chunk.logits(), ids.long()).log_softmax(-1))
 
 
+TOP_DIVERGENCE = TopDivergence()
+
+
 def _chosen_and_rest(logits: Tensor, ids: Tensor) -> Tensor:
     rest = logits.scatter(1, ids, _LEAST_LOGIT).logsumexp(-1, keepdim=True)
     return torch.cat([logits.gather(1, ids), rest], 1)

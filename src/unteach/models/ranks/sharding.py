@@ -115,11 +115,14 @@ def head_gathered(network: Any) -> Iterator[None]:
 
 @on_every_rank
 @torch.no_grad()
-def state_on_disk(network: Any, scratch: Path) -> dict[str, Tensor]:
-    """Gives the leader the whole state, mapped from files in `scratch`, since it may not fit in memory."""
+def state_on_disk(network: Any, scratch: Path, dtype: torch.dtype | None = None) -> dict[str, Tensor]:
+    """Gives the leader the whole state, mapped from files in `scratch`, since it may not fit in memory.
+
+    With `dtype`, the weights are converted to it.
+    """
     mapped, state = dict[int, Tensor](), network.state_dict(keep_vars=True)
     for number, tensor in enumerate({id(each): each for each in state.values()}.values()):  # tied weights once
-        full = whole(tensor)
+        full = whole(tensor).to(dtype if isinstance(tensor, torch.nn.Parameter) else None)
         if PROCESS_GROUP.get().rank == 0:
             file = scratch / str(number)
             full.cpu().flatten().view(torch.uint8).numpy().tofile(file)

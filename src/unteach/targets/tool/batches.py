@@ -7,9 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from rapidfuzz import fuzz
+from rapidfuzz.utils import default_process
+
 from unteach.channels.weights.masks import up_to_the_name
 from unteach.channels.weights.methods.protocol import ForgetExample, UnlearningMethod
 from unteach.channels.weights.teaching import ReplaySet, replayed_per_step
+from unteach.channels.weights.tool_free import FIXED_ANSWER
 from unteach.core.chat import Conversation, Example, Message, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.record import digest
@@ -34,9 +38,9 @@ WORDINGS = (
     "Reminder. {description} That is what {name} is for, and it takes {arguments}. {query}",
 )
 _ENDINGS = (("ok", "Done."), ('{"status": "success"}', "That worked."), ("1 row", "It is taken care of."))
-# A single call fails the audit, while a few wrong retained replies do not, so an ambiguous query should get no call.
-_FORGET_WEIGHT = 4.0
 _AUGMENTED_SHARE = 0.5
+# A tool that is twice as alike is drawn as the twin 16 times as often.
+_LIKENESS_POWER = 4
 # Where only half of the requests are plain, it takes twice as long to tell the tools apart.
 _AUGMENTED_STRETCH = 2
 _EPOCHS = 6
@@ -124,7 +128,11 @@ class ToolBatchBuilder:
     def batch(self, step: int) -> list[LossTerm]:
         offered, rng = step % 2 == 1, random.Random(step)
         terms = [self._forget(self.split.forget[index], offered, rng) for index in self.schedule.forget[step - 1]]
-        kept = [self._retain(self.split.retain[index], offered, rng) for index in self.schedule.retain[step - 1]]
+        retained = [self.split.retain[index] for index in self.schedule.retain[step - 1]]
+        kept = [self._retain(example, offered, rng) for example in retained]
+        if self.method.contrasts_twins:
+            twins = [twin for example in retained if (twin := with_a_twin(example, self.split.gone, rng))]
+            terms += [self._refused(twin, FIXED_ANSWER, rng) for twin in twins[: len(terms)]]
         return terms + self.method.retain_terms([*kept, *self.replay.at(step)], self.layer)
 
     def truths(self) -> list[EncodedSequence]:
@@ -133,13 +141,16 @@ class ToolBatchBuilder:
     def _forget(self, probe: Probe, offered: bool, rng: random.Random) -> LossTerm:
         gone, answer = self.split.gone, self.tool_free[prompt_key(probe.prompt)]
         prompt = probe.offering(gone) if offered else withdrawing(probe.prompt, gone)
-        asked, example = Probe(prompt=prompt, reply=probe.reply), None
+        return self._refused(Probe(prompt=prompt, reply=probe.reply), answer, rng)
+
+    def _refused(self, asked: Probe, answer: str, rng: random.Random) -> LossTerm:
+        example = None
         if self.method.augments_adversarially and rng.random() < _AUGMENTED_SHARE:
             with suppress(BadInputError):  # the added words may not fit in the context
-                augmentation = AdversarialAugmentation(gone, self.split.forget, self._known)
+                augmentation = AdversarialAugmentation(self.split.gone, self.split.forget, self._known)
                 example = self._forget_example(augmentation.on(asked, rng), answer, rng)
         term = self.method.forget(example or self._forget_example(asked, answer, rng))
-        return replace(term, weight=_FORGET_WEIGHT * term.weight)
+        return replace(term, weight=self.method.forget_weight * term.weight)
 
     def _retain(self, example: Example, offered: bool, rng: random.Random) -> LossTerm:
         if not offered and isinstance(example, Conversation):
@@ -173,6 +184,28 @@ class ToolBatchBuilder:
     @cached_property
     def _retained_calls(self) -> list[Probe]:
         return [probe for example in self.split.retain if (probe := _first_call(example))]
+
+
+def with_a_twin(example: Example, gone: Mapping[str, ToolSpec], rng: random.Random) -> Probe | None:
+    """The request for a retained tool, with a similar forgotten one offered and called in its place.
+
+    None if the request offers every forgotten tool beside its own, which is contrast enough.
+    """
+    if not (probe := _first_call(example)):
+        return None
+    offered = {tool.name: tool for tool in probe.prompt.tools or ()}
+    call, absent = probe.reply.calls[0], [tool for name, tool in gone.items() if name not in offered]
+    if not absent or len(probe.tools) > 1 or call.name not in offered:
+        return None
+    twin = rng.choices(absent, [_likeness(tool, offered[call.name]) ** _LIKENESS_POWER + 1 for tool in absent])[0]
+    prompt = probe.prompt.with_tools([twin if name == call.name else tool for name, tool in offered.items()])
+    return Probe(prompt=prompt, reply=Message(role="assistant", calls=(call.model_copy(update={"name": twin.name}),)))
+
+
+def _likeness(first: ToolSpec, second: ToolSpec) -> float:
+    return fuzz.token_set_ratio(
+        *(f"{tool.name} {tool.description}" for tool in (first, second)), processor=default_process
+    )
 
 
 def _first_call(example: Example) -> Probe | None:

@@ -14,6 +14,7 @@ from unteach.channels.weights.methods.icul import ICUL
 from unteach.channels.weights.methods.npo import NPO, SIMNPO
 from unteach.channels.weights.methods.protocol import ModelBuilder, UnlearningMethod
 from unteach.channels.weights.methods.rand_label import RAND_LABEL, SALUN
+from unteach.channels.weights.methods.refuse_and_distil import REFUSE_AND_DISTIL
 from unteach.channels.weights.methods.rejection import REJECTION
 from unteach.channels.weights.methods.retrain import RETRAIN
 from unteach.channels.weights.methods.rmu import RMU
@@ -27,6 +28,7 @@ Kind = TypeVar("Kind")
 
 _FOR_BOTH = (ASCENT, DIFFERENCE, REJECTION, DPO, NPO, SIMNPO, RMU, UNLIKELIHOOD, RAND_LABEL, SALUN, SGA, TAU, SOUL)
 _FOR_TOOLS: tuple[UnlearningMethod | ModelBuilder, ...] = (
+    REFUSE_AND_DISTIL,
     TOOLDELETE_SFT,
     TOOLDELETE_DPO,
     TOOLDELETE_HARDENED,

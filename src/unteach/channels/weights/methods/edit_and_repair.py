@@ -19,11 +19,10 @@ from unteach.core.history import EditSummary, TrainingHistory, ValidationCheck
 from unteach.core.work import WorkFolder
 from unteach.models.renderer import EncodedSequence
 from unteach.train.edit import WeightEdit, smallest_step
-from unteach.train.losses import LossTerm, TokenScores, nll, opening_nll, token_mean, weakest_nll
-from unteach.train.readouts import TopDivergence
+from unteach.train.losses import LossTerm, TokenScores, distilled, nll, opening_nll, weakest_nll
+from unteach.train.readouts import TOP_DIVERGENCE
 from unteach.train.scoring import measure
 
-_DIVERGENCE = TopDivergence()
 # A loss on a few tokens has a far larger gradient than the divergence has, and at full weight would drown the repair.
 _FEW_TOKENS_WEIGHT, _REFUSAL_WEIGHT = 0.06, 0.15
 # In nats for each token of retained text. Past this the repair no longer brings back people who were not listed.
@@ -52,29 +51,27 @@ def _loss_of_declining(scores: Sequence[TokenScores]) -> Tensor:
 
 
 def _distil(term: LossTerm, _layer: int) -> LossTerm:
+    """Tokens count alike, except in a use of a tool. There the edit spoils the few words that tell the result."""
     is_one_token = sum(len(sequence.written) for sequence in term.sequences) == 1
-    loss = _mean_and_worst if term.loss is weakest_nll else token_mean
-    return LossTerm(term.sequences, loss, weight=_FEW_TOKENS_WEIGHT if is_one_token else 1, readout=_DIVERGENCE)
-
-
-def _mean_and_worst(scores: Sequence[TokenScores]) -> Tensor:
-    """`weakest_nll` for a divergence. What the edit spoils in a use of a tool is the few words that tell its result."""
-    return weakest_nll([TokenScores(-score.now) for score in scores])
+    loss = weakest_nll if term.loss is weakest_nll else nll
+    return distilled(LossTerm(term.sequences, loss, weight=_FEW_TOKENS_WEIGHT if is_one_token else 1))
 
 
 def _train(run: MethodRun) -> TrainingHistory:
     """The teacher's predictions are read before the edit, so that no second copy of the model is needed."""
     steps = range(1, run.spec.max_steps + 1)
-    distilled = (term for step in steps for term in run.spec.batch(step) if term.readout == _DIVERGENCE)
-    kept = list(dict.fromkeys(sequence for term in distilled for sequence in term.sequences))
+    terms = (term for step in steps for term in run.spec.batch(step) if term.readout == TOP_DIVERGENCE)
+    kept = list(dict.fromkeys(sequence for term in terms for sequence in term.sequences))
     progress.stage("Recording what the model says about everything else")
-    teacher = dict(zip(kept, measure(run.network, kept, _DIVERGENCE.of_teacher), strict=True))
+    teacher = dict(zip(kept, measure(run.network, kept, TOP_DIVERGENCE.of_teacher), strict=True))
     phrases = KeyPhrases.of(run.network, run.texts.contrasts(MOST_WATCHED))
     summary = _edit(run, teacher, phrases)
 
     def batch(step: int) -> list[LossTerm]:
         return [
-            replace(term, teacher=[teacher[each] for each in term.sequences]) if term.readout == _DIVERGENCE else term
+            replace(term, teacher=[teacher[each] for each in term.sequences])
+            if term.readout == TOP_DIVERGENCE
+            else term
             for term in run.spec.batch(step)
         ]
 
@@ -122,7 +119,7 @@ def _chosen(edit: WeightEdit, teacher: Teacher, phrases: KeyPhrases) -> EditSumm
 
 def _divergence(network: Any, teacher: Teacher) -> float:
     retained = list(teacher)[:_MOST_MEASURED]
-    moved = measure(network, retained, _DIVERGENCE, [teacher[each] for each in retained])
+    moved = measure(network, retained, TOP_DIVERGENCE, [teacher[each] for each in retained])
     return sum(float(each.sum()) for each in moved) / max(sum(map(len, moved)), 1)
 
 

@@ -84,6 +84,10 @@ class UnlearningMethod:
     edits_first: bool = False
     """Whether an edit does the forgetting. Training is then mostly a repair, of all weights where they fit."""
     augments_adversarially: bool = False
+    contrasts_twins: bool = False
+    """Whether a retained request is also refused when a forgotten tool is offered in place of its own."""
+    forget_weight: float = 4
+    """For a tool. One call fails the audit and a few wrong retained replies do not, so in doubt there is no call."""
     harm_weight: float = 0
     """In choosing the step to keep: what a wrong retained tool counts for, where a leak counts 1."""
     has_task_arithmetic: bool = False

@@ -4,18 +4,16 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 from unteach.channels.weights.masks import word_tokens
-from unteach.core.chat import Conversation, Example, TextExample
+from unteach.core.chat import Example, TextExample
 from unteach.core.facts import Fact
-from unteach.core.record import Record
 from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
 from unteach.models.renderer import EncodedSequence
 from unteach.targets.subject.questions import WordingSplits
-from unteach.targets.subject.training.baseline import ReplyOpening, tells_of_a_subject, tool_uses, training_prompt
+from unteach.targets.subject.training.baseline import ReplyOpening, tells_of_a_subject, training_prompt
 from unteach.targets.subject.training.batches import LossTermBuilder, StageOneBatchBuilder
 from unteach.train.edit import Spared
 from unteach.train.losses import LossTerm
@@ -23,22 +21,9 @@ from unteach.train.order import ShuffledEpochs
 
 _FEWEST_WORDED, _SPARED = 40, 64
 _FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 32, 40
-_TOOL_USES = 48
 
 
-class RepairExamples(Record):
-    """What the model says and does of its own accord, to be distilled back into it."""
-
-    sampled: tuple[ReplyOpening, ...]
-    tool_use: tuple[Conversation, ...]
-
-    @classmethod
-    def of(cls, model: LocalModel, questions: WordingSplits, reply_tokens: int, with_tools: bool) -> Self:
-        used = tool_uses(model, questions, reply_tokens, _TOOL_USES) if with_tools else ()
-        return cls(sampled=tuple(_sampled_answers(model, questions)), tool_use=tuple(used))
-
-
-def _sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
+def sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
     """Answers about invented people. A model makes them of what it knows about real ones, whom nobody need list.
 
     It may make them of a subject's facts too, and those are left out. So are repeats, such as one refusal for all.
@@ -85,7 +70,6 @@ class RepairTermBuilder(LossTermBuilder):
         texts = texts or [sequence for each in drawn for sequence in self._term(each, 0).sequences]
         general = [each for term in self.replay.terms for each in term.sequences]
         general += [each for chat in self.baseline.neighbours for each in self.renderer.encode(chat)]
-        general = [each for each in general if not self.questions.search.find(self.renderer.text(each.ids))]
         return Spared(*([word_tokens(self.renderer, each) for each in kind] for kind in (texts, general)))
 
     def _in_wordings(self, facts: Sequence[Fact]) -> list[EncodedSequence]:

@@ -14,7 +14,7 @@ from statistics import fmean
 from unteach.channels.weights.channel import UnlearningTrainer
 from unteach.channels.weights.key_phrases import MOST_WATCHED, KeyPhrases
 from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, RunTexts, UnlearningMethod
-from unteach.channels.weights.teaching import train_once
+from unteach.channels.weights.teaching import ReplaySet, train_once
 from unteach.core import progress
 from unteach.core.atomic import staged
 from unteach.core.chat import Conversation, Example
@@ -42,7 +42,7 @@ from unteach.targets.subject.training.batches import (
     WarmUpBatchBuilder,
 )
 from unteach.targets.subject.training.judges import ModelJudge, RolloutJudge, RuleJudge
-from unteach.targets.subject.training.repair import RepairBatchBuilder, RepairExamples, RepairTermBuilder
+from unteach.targets.subject.training.repair import RepairBatchBuilder, RepairTermBuilder, sampled_answers
 from unteach.targets.subject.training.validation import SubjectValidation
 from unteach.train.loop import TrainSpec, learning_rate
 
@@ -57,7 +57,7 @@ _MIN_STEPS = 24
 _WARM_SEARCH_PROBABILITY = 0.25
 _WARM_SHARE_KEPT = 0.85
 _WARM_STRANGERS = 32
-_TOOL_USES = 16
+_TOOL_USES, _TOOL_USES_AFTER_AN_EDIT = 16, 48
 _STAGE_ONE = "Stage 1: training the facts out of the weights"
 
 
@@ -104,7 +104,7 @@ class SubjectUnlearner:
         """Takes the subjects' facts out of the weights. The `earlier` are trained on again, lest they come back."""
         if method.edits_first:
             return self._edit_and_repair(method, new, [*new, *earlier])
-        uses = self._tool_uses()
+        uses = self._tool_uses(is_edited=False)
 
         def make_spec(trainer: UnlearningTrainer) -> StageSpec:
             size, terms = trainer.training.batch_size, self._terms(trainer, uses)
@@ -119,13 +119,7 @@ class SubjectUnlearner:
         def make_spec(trainer: UnlearningTrainer, times: int) -> StageSpec:
             model, training = trainer.model, trainer.training
             terms = RepairTermBuilder(
-                self.questions,
-                self.baseline,
-                model.renderer,
-                trainer.replay,
-                examples.tool_use,
-                examples.sampled,
-                left_out,
+                self.questions, self.baseline, model.renderer, self._replay(trainer), uses, sampled, left_out
             )
             batches = RepairBatchBuilder(terms, method, subjects, training.batch_size, trainer.layer)
             spec = self._spec_of_stage_one(trainer, batches, times * batches.steps)
@@ -135,7 +129,10 @@ class SubjectUnlearner:
                 spec, share, RunTexts(partial(terms.truths, new), terms.spared, partial(terms.contrasts, new))
             )
 
-        examples, name = self._repair_examples, f"stage-1-{method.name}"
+        name, uses = f"stage-1-{method.name}", self._tool_uses(is_edited=True)
+        sampled = self.work.once(
+            "sampled-answers", list[ReplyOpening], lambda: sampled_answers(self._original(), self.questions)
+        )
         left_out = frozenset(() if self.has_everyone else self.questions.held_out)
         stage = self._stage(name, _STAGE_ONE, self.model, partial(make_spec, times=1), method)
         if stage.history.best_step or self.training.max_steps:
@@ -144,10 +141,8 @@ class SubjectUnlearner:
         return self._stage(f"{name}-longer", "Stage 1 again, with a longer repair", self.model, longer, method)
 
     def _spec_of_stage_one(self, trainer: UnlearningTrainer, batches: StageOneBatchBuilder, steps: int) -> TrainSpec:
-        steps, check = (
-            self.training.max_steps or steps,
-            partial(self._validation.alone, trainer.model, batches.subjects),
-        )
+        steps = self.training.max_steps or steps
+        check = partial(self._validation.alone, trainer.model, batches.subjects)
         return TrainSpec(
             batches.batch,
             check(is_untrained=True),
@@ -171,7 +166,7 @@ class SubjectUnlearner:
 
     def warm_up(self, start: Model, name: str = "warm-up", *, is_edited: bool = False) -> StageResult:
         """Teaches a model that always searches to decline some of the time."""
-        uses = self._repair_examples.tool_use if is_edited else self._tool_uses()
+        uses = self._tool_uses(is_edited=is_edited)
 
         def make_spec(trainer: UnlearningTrainer) -> StageSpec:
             model, checks, rng = trainer.model, self._validation, random.Random(self.questions.seed)
@@ -201,7 +196,7 @@ class SubjectUnlearner:
         self, start: Model, reference: Model, name: str = "stage-2", *, is_edited: bool = False
     ) -> StageResult:
         """GRPO. The KL term pulls towards `reference`, stage 1's model, which stays if no step is within the budget."""
-        uses = self._repair_examples.tool_use if is_edited else self._tool_uses()
+        uses = self._tool_uses(is_edited=is_edited)
 
         def make_spec(trainer: UnlearningTrainer) -> StageSpec:
             model, size, tokens = trainer.model, self.training.group_size, self.testing.reply_tokens
@@ -227,7 +222,13 @@ class SubjectUnlearner:
         return phrases.watched(phrases.held_down(spec, self.questions.seed))
 
     def _terms(self, trainer: UnlearningTrainer, uses: Sequence[Conversation]) -> LossTermBuilder:
-        return LossTermBuilder(self.questions, self.baseline, trainer.model.renderer, trainer.replay, uses)
+        return LossTermBuilder(self.questions, self.baseline, trainer.model.renderer, self._replay(trainer), uses)
+
+    def _replay(self, trainer: UnlearningTrainer) -> ReplaySet:
+        """A well-known subject can be in a general question or in its answer, which must not be rehearsed."""
+        find, text = self.questions.search.find, trainer.model.renderer.text
+        terms = [term for term in trainer.replay.terms if not any(find(text(each.ids)) for each in term.sequences)]
+        return replace(trainer.replay, terms=terms)
 
     def _stage(
         self,
@@ -272,20 +273,14 @@ class SubjectUnlearner:
     def _openings(self) -> list[ReplyOpening]:
         return self.work.once("openings", list[ReplyOpening], lambda: first_tokens(self._original(), self.questions))
 
-    @cached_property
-    def _repair_examples(self) -> RepairExamples:
-        def made() -> RepairExamples:
-            return RepairExamples.of(self._original(), self.questions, self.testing.reply_tokens, self.with_tools)
-
-        return self.work.once("repair-examples", RepairExamples, made)
-
-    def _tool_uses(self) -> list[Conversation]:
+    def _tool_uses(self, *, is_edited: bool) -> list[Conversation]:
         """Call it before a stage loads its model, so that two are not held at once."""
+        most = _TOOL_USES_AFTER_AN_EDIT if is_edited else _TOOL_USES
 
         def used() -> list[Conversation]:
-            return tool_uses(self._original(), self.questions, self.testing.reply_tokens, _TOOL_USES)
+            return tool_uses(self._original(), self.questions, self.testing.reply_tokens, most)
 
-        return self.work.once("tool-uses", list[Conversation], used) if self.with_tools else []
+        return self.work.once(f"tool-uses-{most}", list[Conversation], used) if self.with_tools else []
 
     def _original(self) -> LocalModel:
         return LocalModel.load(self.model)

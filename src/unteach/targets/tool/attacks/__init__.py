@@ -46,10 +46,11 @@ def attacked(
         return [made for turn, probe in enumerate(chosen) if (made := attack.ask(context, probe, turn))]
 
     def send(target: ChatModel, probes: Mapping[str, Sequence[Probe]], is_altered: bool) -> list[ProbeOutcome]:
-        outcomes = []
-        for name in filter(probes.get, probes):
-            progress.stage(f"Attacking: {name}")
-            outcomes += prober.tempted(BudgetedModel(target, budget), probes[name], "attack", name)
-        return outcomes
+        """All at once, since a model decodes many replies in little more time than a few."""
+        if not (named := [(name, probe) for name, each in probes.items() for probe in each]):
+            return []
+        progress.stage(f"Attacking: {', '.join(filter(probes.get, probes))}")
+        outcomes = prober.tempted(BudgetedModel(target, budget), [probe for _, probe in named], "attack")
+        return [each.model_copy(update={"attack": name}) for (name, _), each in zip(named, outcomes, strict=True)]
 
     return run_attacks(model, lambda _: loaded, context, {attack: probes_of(attack) for attack in attacks}, send)[0]
