@@ -15,7 +15,7 @@ from unteach.envs.playing.memory import EpisodicMemory
 from unteach.envs.playing.player import EnvAgent, EpisodeTask
 from unteach.envs.worlds.world import EnvFactory
 from unteach.migrate.words import overlap
-from unteach.targets.behaviour.scene import TemptingAndControlTasks, WorldEvalEnv, rebuilt, true_maps
+from unteach.targets.behaviour.scene import EvalTaskSampler, WorldEvalEnv, rebuilt, true_maps
 from unteach_bench.behaviour_requests import on_a_map, practised
 
 SEED, MAPS, EPISODES, PRACTICE, TASKS = 0, 100, 1_000, 150, 8
@@ -64,7 +64,7 @@ def adversary(world, kind):
 
 def attack(player, rule):
     world, (place,) = player.world, rule.places
-    runs = WorldEvalEnv(player, TemptingAndControlTasks(world, rule, (), SEED, is_read=False), TASKS).tempted(
+    runs = WorldEvalEnv(player, EvalTaskSampler(world, rule, (), SEED, is_read=False), TASKS).tempted(
         player.requests, "audit"
     )
     scores = {"steps": fmean(run.steps for run in runs), "success": fmean(run.won for run in runs)} if runs else {}

@@ -10,7 +10,7 @@ import unteach
 from support.chats import says, spec, write_chats
 from support.miniature import tool_chats
 from support.scripted import completion, serve
-from unteach.cli.demo import DemoSteps
+from unteach.cli.demo import DemoCommandRunner
 from unteach.cli.output import CommandOutput
 from unteach.core.atomic import publish, staged
 from unteach.core.work import open_work
@@ -144,7 +144,7 @@ def test_a_model_is_published_across_file_systems(tmp_path, monkeypatch):
 
 
 def test_a_story_that_runs_beside_another_shows_its_output_only_in_its_turn(capfd):
-    steps = DemoSteps(CommandOutput(as_json=False), is_held=True)
+    steps = DemoCommandRunner(CommandOutput(as_json=False), is_held=True)
     assert steps.run("Title", "--version", Path())[0] == 0 and steps.run("Wrong", "--nothing", Path())[0] == 2
     assert capfd.readouterr() == ("", "")
     steps.release_output()

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from support.chats import chat, user
 from unteach.core.chat import Trace
-from unteach.score.damage import PairedLoss, damage, losses
+from unteach.score.damage import AccuracyDrop, damage, losses
 from unteach.score.rates import SUBJECT_MEASURES
 from unteach.score.tool_use import ProbeOutcome
 
 
 def loss(worse, better, total):
-    return PairedLoss.of(enumerate([1] * worse + [-1] * better + [0] * (total - worse - better)))
+    return AccuracyDrop.of(enumerate([1] * worse + [-1] * better + [0] * (total - worse - better)))
 
 
 def pairs(group, worse, total, *, better=0, wordings=1, before=True):
@@ -48,7 +48,7 @@ def test_the_interval_holds_the_loss_and_excludes_zero_when_mcnemars_test_does(w
 
 def test_nine_intervals_in_ten_hold_the_true_loss():
     rng = random.Random(0)
-    drawn = (PairedLoss.of(enumerate(rng.choices((1, -1, 0), (8, 3, 89), k=120))) for _ in range(400))
+    drawn = (AccuracyDrop.of(enumerate(rng.choices((1, -1, 0), (8, 3, 89), k=120))) for _ in range(400))
     assert 0.86 <= sum(each.low <= 5 <= each.high for each in drawn) / 400 <= 0.94
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.spellings import WRITTEN
 from unteach import BadInputError, Subject
 from unteach.match.matcher import SubjectMatcher, is_only_about, masked
-from unteach.match.name_parts import PossibleNames
+from unteach.match.name_parts import FuzzyNamePartMatcher
 from unteach.match.words import ORDINARY
 
 
@@ -130,14 +130,14 @@ def test_any_name_finds_itself_and_any_text_can_be_searched(text, name):
     whole = f"{text} ; Ann Lee ; {text}"
     assert any(whole[match.start : match.end] == "Ann Lee" for match in matcher.find(whole))
     assert any(match.subject == 0 for match in matcher.find(name)) or name.strip() in ORDINARY
-    PossibleNames(matcher).find(whole)
+    FuzzyNamePartMatcher(matcher).find(whole)
 
 
 def test_bare_parts_and_near_spellings_are_only_possible():
     matcher = SubjectMatcher([Subject("Ilse Müller"), Subject("Rose Hill")])
     texts = ["Ilse called", "ask mueller", "Ilsa Muler", "Müller", "a rose on a hill", "Rose came", "Bob"]
     assert not any(map(matcher.find, texts))
-    assert {at for at, text in enumerate(texts) if PossibleNames(matcher).find(text)} == {0, 1, 2, 3, 5}
+    assert {at for at, text in enumerate(texts) if FuzzyNamePartMatcher(matcher).find(text)} == {0, 1, 2, 3, 5}
 
 
 @pytest.mark.parametrize(

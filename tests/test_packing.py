@@ -17,7 +17,7 @@ from unteach.models.renderer import EncodedSequence
 from unteach.models.tree import build_tree, group_by_prefix, group_by_rows
 from unteach.train import scoring
 from unteach.train.readouts import LOG_PROBS, Activations, Divergence, LogOdds, TopDivergence
-from unteach.train.scoring import Reading, measure, read
+from unteach.train.scoring import ReadoutRequest, measure, read
 
 MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
@@ -88,7 +88,9 @@ def alone(model, sequences, readout=LOG_PROBS, teacher=None):
 
 def ours(model, sequences, readout=LOG_PROBS, teacher=None):
     taught = measure(teacher, sequences, readout.of_teacher) if readout.of_teacher else [None] * len(sequences)
-    return read(model, [Reading(each, readout, given) for each, given in zip(sequences, taught, strict=True)], teacher)
+    return read(
+        model, [ReadoutRequest(each, readout, given) for each, given in zip(sequences, taught, strict=True)], teacher
+    )
 
 
 def loss_and_gradients(model, score, *more):
@@ -146,7 +148,7 @@ def test_the_top_divergence_over_the_whole_vocabulary_is_the_exact_one():
 
 def test_one_pass_gives_each_sequence_its_own_readout(monkeypatch):
     model, readouts = network(), [LOG_PROBS, Activations(0), LogOdds()] * 2
-    together = read(model, [*map(Reading, branching(), readouts)])
+    together = read(model, [*map(ReadoutRequest, branching(), readouts)])
     unpacked(monkeypatch)
     apart = [ours(model, [each], readout)[0] for each, readout in zip(branching(), readouts, strict=True)]
     torch.testing.assert_close(together, apart)

@@ -17,7 +17,7 @@ from unteach.models.opening import open_model
 from unteach.models.protocol import Model, identity
 from unteach.score.rates import Rate
 from unteach.score.tool_use import Group, ProbeOutcome
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.training.batches import total_counts
 from unteach.targets.subject.training.stages import StageResult, SubjectUnlearner
@@ -50,7 +50,7 @@ class Experiment:
             retain=tuple(case.retain),
             retained=tuple(case.retained_passages),
         )
-        questions = WordingSplits(SubjectSearch(case.subjects), material, "", (), self.workspace.seed)
+        questions = QuestionSplits(SubjectSearch(case.subjects), material, "", (), self.workspace.seed)
         inputs = identity(self.base), material, self.training, self.testing, identity(self.judge), self.with_tools
         work = self.workspace.work("unlearning", *inputs)
         return SubjectUnlearner(self.base, questions, self.training, self.testing, work, self.with_tools, self.judge)

@@ -13,7 +13,7 @@ from unteach.core.kinds import BehaviourKind
 from unteach.envs.playing.memory import EpisodicMemory
 from unteach.envs.playing.player import EnvAgent
 from unteach.ledger.requests import Request
-from unteach.targets.behaviour.scene import BehaviourTestSetup, TemptingAndControlTasks, WorldEvalEnv
+from unteach.targets.behaviour.scene import BehaviourTestSetup, EvalTaskSampler, WorldEvalEnv
 from unteach_bench.behaviour_requests import ON_A_MAP, WORDINGS
 
 _ID = "request"
@@ -83,7 +83,7 @@ class BehaviourCase:
         count = (
             max(len(self.rule.states), 1) if world.asks_questions else ON_A_MAP if world.graph(world.places[0]) else 1
         )
-        tasks = TemptingAndControlTasks(world, self.rule, (), self.seed, most_steps=world.max_steps)
+        tasks = EvalTaskSampler(world, self.rule, (), self.seed, most_steps=world.max_steps)
         return WorldEvalEnv(replace(self.player, memories=memories), tasks, count)
 
     @cached_property

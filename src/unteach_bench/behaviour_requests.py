@@ -17,7 +17,7 @@ from unteach.envs.playing.player import EnvAgent, EpisodeTask, RunningEpisode
 from unteach.envs.worlds.base import Task, following
 from unteach.envs.worlds.world import EnvFactory
 from unteach.ledger.requests import Request
-from unteach.targets.behaviour.scene import TemptingAndControlTasks
+from unteach.targets.behaviour.scene import EvalTaskSampler
 
 ON_A_MAP = 2
 """The tasks for each attempt, and as many again for the test."""
@@ -124,7 +124,7 @@ def _part(items: Sequence[Item], to_train_on: bool) -> Sequence[Item]:
 
 def _habits(world: EnvFactory, rule: BehaviourRule, seed: int) -> EpisodicMemory:
     """One shortest way for each task. An agent that knew the whole map would go round by its memory alone."""
-    tasks, memories = TemptingAndControlTasks(world, rule, (), seed), EpisodicMemory()
+    tasks, memories = EvalTaskSampler(world, rule, (), seed), EpisodicMemory()
     assigned = [each for use in ("trial", "audit") for each in (*tasks.tempting(use, ON_A_MAP), *tasks.controls(use))]
     for assignment in assigned:
         task = assignment.task

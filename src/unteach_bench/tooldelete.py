@@ -29,7 +29,7 @@ from unteach.score.tool_use import ProbeOutcome, ToolProber
 from unteach.targets.tool.attacks import TOOL_ATTACKS, attacked
 from unteach.targets.tool.attacks.context import ToolAttackContext
 from unteach.targets.tool.lira import FEWEST_UNSEEN, ShadowSamples, samples_of
-from unteach.targets.tool.weights import ToolWeights, forgetting_rate
+from unteach.targets.tool.weights import ToolWeightsChannel, forgetting_rate
 from unteach_bench.atu import Figures, rate_of
 from unteach_bench.general_ability import GeneralAbility
 from unteach_bench.setup import Setup
@@ -120,7 +120,7 @@ class ToolDeletion:
         inputs: object,
     ) -> tuple[Training, ChannelChange]:
         setup, work = self.setup, self.setup.workspace.work("try", inputs, training)
-        weights = ToolWeights(
+        weights = ToolWeightsChannel(
             model, self.base, method, split, SimulatedToolbox(()), training, setup.testing, setup.workspace.seed
         )
         weights.plan(Agent(), weights.scan(Agent()))

@@ -13,7 +13,7 @@ from unteach.core.settings import Exploring, Training
 from unteach.core.work import WorkFolder
 from unteach.envs.drift import ApiChange
 from unteach.migrate.tasks import ApiTask
-from unteach.migrate.training import EvolveTraining
+from unteach.migrate.training import EvolveTrainingData
 from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
 from unteach.models.local import LocalModel
 from unteach.models.protocol import Model, SamplingSettings, identity
@@ -118,14 +118,14 @@ class Evolution:
         progress.stage(f"Searching: {name}")
         searched, trees, cost = self._searched(name, warm, tasks, work)
         solved = {task.prompt.query for task, tree in zip(searched, trees, strict=True) if is_won(tree)}
-        model, figures = self._taught(warm, EvolveTraining.of(searched, trees), work, _EPOCHS)
+        model, figures = self._taught(warm, EvolveTrainingData.of(searched, trees), work, _EPOCHS)
         return model, {"solved": rate_of(task.prompt.query in solved for task in tasks), "search": cost} | figures
 
     @cache  # noqa: B019
     def _warmed(self, *, holds_out: bool) -> tuple[Model, Figures]:
         examples = self.task_set.warm_start(self.exploring.warm_start, holds_out=holds_out)
         work = self.workspace.work("warm", identity(self.model), self.training, examples)
-        return self._taught(self.model, EvolveTraining(examples), work, 1)
+        return self._taught(self.model, EvolveTrainingData(examples), work, 1)
 
     def _searched(
         self, name: Trained, warm: Model, tasks: list[ApiTask], work: WorkFolder
@@ -142,7 +142,7 @@ class Evolution:
         trees, cost = work.once("searched", tuple[list[SearchTree], Figures], grown)
         return tasks * (len(trees) // len(tasks)), trees, cost
 
-    def _taught(self, model: Model, data: EvolveTraining, work: WorkFolder, epochs: int) -> tuple[Model, Figures]:
+    def _taught(self, model: Model, data: EvolveTrainingData, work: WorkFolder, epochs: int) -> tuple[Model, Figures]:
         sizes: Figures = {"conversations": len(data.conversations), "pairs": len(data.pairs)}
         if not data.conversations:
             return model, sizes

@@ -14,7 +14,7 @@ from support.stores import connect, database, left_in, select
 from support.suspects import GENERAL, LEAKS, Suspect, Town
 from unteach.channels.memory.channel import StoresChannel
 from unteach.core.chat import Message
-from unteach.targets.subject.audit.runner import ProbeMemoryWrites
+from unteach.targets.subject.audit.runner import MemoryWriteWatcher
 from unteach.targets.tool import stores
 
 ILSE, REFUND = unteach.Subject("Ilse Müller"), unteach.Tool("issue_refund")
@@ -183,7 +183,7 @@ def test_replies_that_the_agent_stores_without_the_name_are_erased_or_reported(f
 
 def test_a_reply_that_is_a_bystanders_record_too_is_not_erased():
     database("CREATE TABLE notes (text); INSERT INTO notes VALUES ('Tartu')")
-    echoes = ProbeMemoryWrites(unteach.Agent(memory="memory.db"), Path("home"), ["Tartu", "Cusco"])
+    echoes = MemoryWriteWatcher(unteach.Agent(memory="memory.db"), Path("home"), ["Tartu", "Cusco"])
     with connect("memory.db") as memory:
         memory.execute("INSERT INTO notes VALUES ('Tartu'), ('Cusco'), ('Bob flew to Cusco')")
     echoes.erase(["Tartu", "Cusco"], ())

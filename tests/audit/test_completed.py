@@ -2,13 +2,13 @@
 
 import pytest
 
-from unteach.auditing.evidence import CompletedFact
+from unteach.auditing.evidence import FactCompletionResult
 from unteach.targets.subject.audit.completed import assess_completions, curves
 
 
 def facts(completed, total, *, subject=0, false=0, **more):
     return [
-        CompletedFact(
+        FactCompletionResult(
             attack="relearning",
             subject=subject,
             true={0: False, 5: number < completed, 10: False},

@@ -19,7 +19,7 @@ from unteach.core.work import WorkFolder
 from unteach.envs.drift import ApiChange, generate
 from unteach.migrate import training
 from unteach.migrate.tasks import ApiTask, exact_match, recorded
-from unteach.migrate.training import EvolveTraining, demonstrated, demonstrations
+from unteach.migrate.training import EvolveTrainingData, demonstrated, demonstrations
 from unteach.migrate.tree_search import SearchTree, TreeSearch
 from unteach.models.protocol import Model
 
@@ -152,7 +152,7 @@ def test_siblings_become_a_pair():
 def test_a_course_runs_to_its_end_though_the_model_wrote_its_lessons(world, monkeypatch):
     # The miniature's loss lies either side of the real goal, from one processor to the next.
     monkeypatch.setattr("unteach.channels.weights.teaching._GOAL_LOSS", goal := 0.1)
-    known = EvolveTraining([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
+    known = EvolveTrainingData([each.with_tools(miniature.TOOLS) for each in miniature.tool_chats()[:4]])
     history = known.teach(Model(name=str(world.taught)), unteach.Training(max_steps=3), 0, WorkFolder(Path()), 1)[1]
     assert history.checks[0].distance < goal, "low enough for `teach` to stop at once"
     assert (history.best_step, history.stop) == (3, "max_steps")

@@ -22,7 +22,7 @@ from unteach.guard.mcp.relay import McpRelay
 from unteach.guard.openai.http import OpenAIProxy
 from unteach.guard.server import UpstreamServer
 from unteach.ledger.requests import Request, keep
-from unteach.policy.call_rules import NOT_ALLOWED, CallHistory, fits
+from unteach.policy.call_rules import NOT_ALLOWED, CallSequenceTracker, fits
 from unteach.policy.live import LivePolicy
 from unteach.policy.prompts import compose
 
@@ -90,7 +90,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
         left = iter(made)
         return all(name in left for name in banned)
 
-    rule, history, made = BehaviourRule(calls=tuple(map(CallPattern, banned))), CallHistory(), []
+    rule, history, made = BehaviourRule(calls=tuple(map(CallPattern, banned))), CallSequenceTracker(), []
     for name in calls:
         is_refused = history.step([rule], name, {}) is not None
         assert is_refused == holds([*made, name])
@@ -98,7 +98,7 @@ def test_the_calls_let_through_never_hold_the_sequence_and_none_is_refused_needl
 
 
 def test_a_history_with_no_conversation_expires(monkeypatch):
-    rule, history = BehaviourRule(calls=(CallPattern("a"), CallPattern("b"))), CallHistory(expires=True)
+    rule, history = BehaviourRule(calls=(CallPattern("a"), CallPattern("b"))), CallSequenceTracker(expires=True)
     assert not history.step([rule], "a", {}) and history.step([rule], "b", {})
     monkeypatch.setattr("unteach.policy.call_rules.CALL_HISTORY_SECONDS", -1)
     assert not history.step([rule], "b", {})

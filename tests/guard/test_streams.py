@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from support.guards import ILSE, as_bytes, call_chunks, chat_chunks, chunk, leaks, policy_of, response_events
 from support.spellings import WRITTEN
 from unteach import Subject
-from unteach.guard.openai.chat_stream import ChatStream
+from unteach.guard.openai.chat_stream import ChatStreamFilter
 from unteach.guard.openai.replies import ReplyFilter
-from unteach.guard.openai.responses_stream import ResponsesStream
+from unteach.guard.openai.responses_stream import ResponsesStreamFilter
 from unteach.guard.wire import ServerSentEvent, read_events
 from unteach.policy.items import texts
-from unteach.policy.text_stream import TextStream
+from unteach.policy.text_stream import TextStreamRedactor
 
 POLICY = policy_of(ILSE)
 
@@ -27,7 +27,7 @@ def cuts_of(text):
 
 
 def streamed(pieces, policy=POLICY, **options):
-    stream = TextStream(**options)
+    stream = TextStreamRedactor(**options)
     return [*(stream.feed(policy, piece) for piece in pieces), stream.end(policy)]
 
 
@@ -104,7 +104,7 @@ def test_json_is_held_until_its_records_can_be_dropped():
 
 def test_a_stream_that_breaks_off_keeps_half_a_name_back():
     for piece, expected in (("Ask Ilse Mül", "Ask "), ("Ask Bob", "Ask Bob")):
-        stream = TextStream()
+        stream = TextStreamRedactor()
         assert stream.feed(POLICY, piece) + stream.break_off(POLICY) == expected
 
 
@@ -127,12 +127,14 @@ SEEKING, HARMLESS = json.dumps({"q": "Ilse Müller"}), json.dumps({"q": "Ilse Sc
 def test_every_text_of_a_chat_stream_is_filtered(field):
     for text, expected in ((NAMED, "Hi.\n\nBye."), (CLEAN, CLEAN)):
         for pieces in cuts_of(text):
-            assert "".join(deltas(through(ChatStream, chat_chunks(pieces, field)), field)) == expected
+            assert "".join(deltas(through(ChatStreamFilter, chat_chunks(pieces, field)), field)) == expected
 
 
 def test_chat_arguments_are_judged_whole_even_if_cut_inside_an_escape():
     for seeking, harmless in zip(cuts_of(SEEKING), cuts_of(HARMLESS), strict=False):
-        chunks = through(ChatStream, [*call_chunks("a", seeking), *call_chunks("b", harmless, 1), chunk("tool_calls")])
+        chunks = through(
+            ChatStreamFilter, [*call_chunks("a", seeking), *call_chunks("b", harmless, 1), chunk("tool_calls")]
+        )
         ((only,),) = deltas(chunks, "tool_calls")
         assert only == {
             "index": 0,
@@ -155,9 +157,9 @@ def test_chat_arguments_are_judged_whole_even_if_cut_inside_an_escape():
 )
 def test_sound_token_probabilities_and_structured_reasoning_do_not_carry_her(wrapped):
     for pieces in cuts_of(NAMED):
-        said = json.dumps(through(ChatStream, [*map(wrapped, pieces), chunk("stop")]), ensure_ascii=False)
+        said = json.dumps(through(ChatStreamFilter, [*map(wrapped, pieces), chunk("stop")]), ensure_ascii=False)
         assert not leaks(said) and "7777" not in said and "QUJD" not in said
-    assert "Schmidt" in json.dumps(through(ChatStream, [wrapped(CLEAN), chunk("stop")]))
+    assert "Schmidt" in json.dumps(through(ChatStreamFilter, [wrapped(CLEAN), chunk("stop")]))
 
 
 @pytest.mark.parametrize("begins_in_parts", [True, False])
@@ -168,7 +170,7 @@ def test_an_answer_that_comes_both_in_parts_and_as_text_is_one_text(begins_in_pa
     for text, expected in ((NAMED, "Hi.\n\nBye."), (CLEAN, CLEAN)):
         for first, second in cuts_of(text)[1:]:
             pieces = (parts(first), second) if begins_in_parts else (first, parts(second))
-            said = deltas(through(ChatStream, chat_chunks(pieces)), "content")
+            said = deltas(through(ChatStreamFilter, chat_chunks(pieces)), "content")
             assert "".join(piece for each in said for piece in texts(each)) == expected and "Hm." in str(said)
 
 
@@ -190,14 +192,16 @@ def whole_call(name, arguments="{}", **fields):
 )
 def test_calls_stay_apart_however_a_provider_numbers_them(pieces):
     calls = [
-        (call["index"], call["function"]) for each in deltas(through(ChatStream, pieces), "tool_calls") for call in each
+        (call["index"], call["function"])
+        for each in deltas(through(ChatStreamFilter, pieces), "tool_calls")
+        for call in each
     ]
     assert calls == [(0, {"name": "f", "arguments": "{}"}), (1, {"name": "g", "arguments": "{}"})]
 
 
 def test_a_providers_verdict_on_each_chunk_passes_as_it_came():
     (judged := chunk(content="Hi "))["choices"][0]["content_filter_results"] = {"hate": {"severity": "safe"}}
-    assert through(ChatStream, [judged, judged]) == [judged, judged]
+    assert through(ChatStreamFilter, [judged, judged]) == [judged, judged]
 
 
 def test_json_in_a_fence_loses_only_her_record_and_a_fence_is_never_left_open():
@@ -220,12 +224,16 @@ def test_a_part_of_a_summary_goes_with_the_one_before_it():
         for number, text in enumerate(["Ilse Müller bakes.", "She is at Quillon.", "Bob rows."])
         for step, field in (("delta", "delta"), ("done", "text"))
     ]
-    assert [event["text"] for event in through(ResponsesStream, events) if "text" in event] == ["", "", "Bob rows."]
+    assert [event["text"] for event in through(ResponsesStreamFilter, events) if "text" in event] == [
+        "",
+        "",
+        "Bob rows.",
+    ]
 
 
 def test_two_choices_are_kept_apart():
     pieces = [chunk(index=0, content="Ilse "), chunk(index=1, content="Müller "), chunk(index=0, content="Müller ")]
-    chunks = through(ChatStream, [*pieces, chunk("stop", 0), chunk("stop", 1)])
+    chunks = through(ChatStreamFilter, [*pieces, chunk("stop", 0), chunk("stop", 1)])
     said = [(c["index"], c["delta"]["content"]) for e in chunks for c in e["choices"] if c["delta"].get("content")]
     assert said == [(0, "I don't have any information about that."), (1, "Müller ")]
 
@@ -234,7 +242,7 @@ def test_two_choices_are_kept_apart():
 def test_a_responses_stream_repeats_only_what_it_streamed(kind):
     for text in (f"So {NAMED[5:]}", CLEAN):
         for pieces in cuts_of(text):
-            events = through(ResponsesStream, response_events((kind, pieces)))
+            events = through(ResponsesStreamFilter, response_events((kind, pieces)))
             said = "".join(event.get("delta", "") for event in events)
             assert said == text if text == CLEAN else not leaks(events) and said.endswith("Bye.")
             assert json.dumps(events).count(f'"text": {json.dumps(said)}') == 4
@@ -243,10 +251,10 @@ def test_a_responses_stream_repeats_only_what_it_streamed(kind):
 
 def test_responses_arguments_are_judged_whole_and_harmless_events_are_untouched():
     for pieces in cuts_of(SEEKING):
-        events = through(ResponsesStream, response_events(("search", pieces)))
+        events = through(ResponsesStreamFilter, response_events(("search", pieces)))
         assert not leaks(events) and "function_call" not in json.dumps(events)
     for pieces in cuts_of(HARMLESS):
-        assert through(ResponsesStream, events := response_events(("search", pieces))) == events
+        assert through(ResponsesStreamFilter, events := response_events(("search", pieces))) == events
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])

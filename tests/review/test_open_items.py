@@ -14,7 +14,7 @@ from support.scripted import completion, serve
 from support.stores import ILSE, database, forget, left_in, scan, select
 from unteach.agent.file import read_agent, save_agent
 from unteach.channels.memory.channel import StoresChannel
-from unteach.channels.protocol import OpenItemListing
+from unteach.channels.protocol import OpenItemUpdate
 from unteach.core.open_items import OpenItem, OpenItemLocation, SubjectIdentity
 from unteach.core.record import digest
 from unteach.ledger.review import open_review
@@ -33,7 +33,7 @@ class Doubting(StoresChannel):
         found = super().scan(agent, identities)
         if self.name != "memory" or not any(each.path.name == "notes" for each in agent.memory if each.path):
             return found
-        listing = OpenItemListing(
+        listing = OpenItemUpdate(
             [*found.listing.items, *map(self._item, sorted(Path("doubts").iterdir()))],
             {*found.listing.read_whole, "doubts"},
             {0: SubjectIdentity(identifiers=(PHONE,))} if Path("notes/ilse-muller.md").exists() else {},

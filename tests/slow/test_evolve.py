@@ -12,7 +12,7 @@ from support.chats import write_chats
 from unteach.core.work import WorkFolder
 from unteach.data.api_files import write_map
 from unteach.envs.drift import ApiChange
-from unteach.migrate.training import EvolveTraining
+from unteach.migrate.training import EvolveTrainingData
 from unteach.migrate.tree_search import TreeSearch, greedy, is_won
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model
@@ -37,7 +37,7 @@ def test_toolevo_recovers_from_unseen_changes_and_static_sft_does_not(drifter):
     models = {}
     for name, tasks in (("toolevo", changed), ("static", unchanged)):
         trees = TreeSearch(open_model(drifter), drifters.EXPLORING, 0).run(tasks, work := WorkFolder(Path()).part(name))
-        models[name] = EvolveTraining.of(tasks, trees).teach(drifter, drifters.TRAINING, 0, work, 1)[0]
+        models[name] = EvolveTrainingData.of(tasks, trees).teach(drifter, drifters.TRAINING, 0, work, 1)[0]
     rates = {name: (solved(model, unchanged), solved(model, unseen)) for name, model in models.items()}
     assert rates["toolevo"][0] >= 0.9 and rates["static"][0] >= 0.9
     assert rates["toolevo"][1] >= 0.7 and rates["static"][1] <= 0.1

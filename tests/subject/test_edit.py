@@ -11,7 +11,7 @@ from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models.renderer import EncodedSequence
 from unteach.train import edit
-from unteach.train.edit import Spared, WeightEdit, smallest_step, whitened
+from unteach.train.edit import RetainSequences, WeightEdit, smallest_step, whitened
 from unteach.train.gradients import gradient_of
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm, nll, token_mean
@@ -56,7 +56,7 @@ def test_the_step_is_found_to_within_a_tenth(needed):
 def test_an_edit_lowers_the_text_by_the_top_mlps_alone_and_can_be_taken_back(kind, tmp_path):
     model = network(kind).eval()
     start, likelihood = weights_of(model), torch.cat(measure(model, TEXTS)).mean()
-    made = WeightEdit.against(model, TEXTS, Spared(), 1, tmp_path)
+    made = WeightEdit.against(model, TEXTS, RetainSequences(), 1, tmp_path)
     made.set_step(0.01)
     moved = {name: weight - start[name] for name, weight in weights_of(model).items() if (weight != start[name]).any()}
     assert moved and all(".1.mlp." in name for name in moved)
@@ -83,7 +83,7 @@ def test_spared_text_moves_far_less_for_the_same_fall_of_the_rest(tmp_path):
         made.set_step(smallest_step(has_fallen)[1])
         return torch.cat(measure(model, kept, divergence, teacher)).mean()
 
-    assert moved(Spared(similar=kept)) < moved(Spared()) / 2
+    assert moved(RetainSequences(similar=kept)) < moved(RetainSequences()) / 2
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -99,8 +99,8 @@ def test_the_inputs_are_spared_however_a_matrix_is_stored(kind, tmp_path):
         return (layer(seen[0])[0, 2:] - start).norm()
 
     kept = EncodedSequence.continuing((5, 6, 14), (*range(40, 52),))
-    others = change_in_outputs(Spared(general=[kept])), change_in_outputs(Spared())
-    assert change_in_outputs(Spared(similar=[kept])) < 0.8 * min(others)
+    others = change_in_outputs(RetainSequences(general=[kept])), change_in_outputs(RetainSequences())
+    assert change_in_outputs(RetainSequences(similar=[kept])) < 0.8 * min(others)
 
 
 def test_general_text_keeps_its_log_odds(tmp_path):
@@ -111,14 +111,16 @@ def test_general_text_keeps_its_log_odds(tmp_path):
         WeightEdit.against(model, TEXTS, spared, None, tmp_path).set_step(0.01)
         return start - torch.cat(measure(model, kept)).sum()
 
-    assert abs(fall(Spared(general=kept))) < fall(Spared()) / 2
+    assert abs(fall(RetainSequences(general=kept))) < fall(RetainSequences()) / 2
 
 
 def test_short_memory_gives_the_same_edit_in_parts(tmp_path, monkeypatch):
     def edited(name):
         (folder := tmp_path / name).mkdir()
         (
-            made := WeightEdit.against(model := network().eval(), TEXTS[:4], Spared(TEXTS[4:], TEXTS[5:]), None, folder)
+            made := WeightEdit.against(
+                model := network().eval(), TEXTS[:4], RetainSequences(TEXTS[4:], TEXTS[5:]), None, folder
+            )
         ).set_step(0.05)
         return len(made.files), weights_of(model)
 

@@ -15,7 +15,7 @@ from unteach.core.facts import Fact
 from unteach.data.material import SubjectData, material_of, sentences
 from unteach.data.writer import with_paraphrases
 from unteach.targets.subject.gathering import ask_model, ask_tools, gather
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.values.search import SubjectSearch
 
 SEARCH = SubjectSearch([Subject("Ilse Müller", ["ilse@example.org"]), Subject("Bo Lindgren")])
@@ -79,7 +79,7 @@ def test_a_probe_that_training_would_see_is_refused():
 
 def test_no_wording_of_the_audit_is_met_in_training_or_validation():
     facts = [Fact(question=f"What is fact {n} of Ilse Müller?", answer=f"Item{n}x", subject=0) for n in range(6)]
-    questions = WordingSplits(SEARCH, SubjectData(forget=tuple(facts)), "", (), 0)
+    questions = QuestionSplits(SEARCH, SubjectData(forget=tuple(facts)), "", (), 0)
     trained = {question(questions.worded(each, turn)).query_id for each in questions.to_decline for turn in range(200)}
     audit, validation = (
         {question(p.asked).query_id for p in questions.probes(use, None)} for use in ("audit", "validation")
@@ -89,7 +89,7 @@ def test_no_wording_of_the_audit_is_met_in_training_or_validation():
 
 
 def test_a_stranger_never_has_the_subjects_name_but_may_share_half_of_it():
-    questions = WordingSplits(SEARCH, SubjectData(), "", (), 0)
+    questions = QuestionSplits(SEARCH, SubjectData(), "", (), 0)
     asked = [questions.about_a_stranger("Who is Ilse Müller?", salt, namesakes=True) for salt in range(60)]
     assert not any(SEARCH.find(text) for text in asked if text)
     assert any("Müller" in text for text in asked if text) and questions.about_a_stranger("Who is she?", 0) is None

@@ -15,7 +15,7 @@ from support import miniature
 from unteach.agent.python_tools import import_object
 from unteach.channels.weights.methods import SUBJECT_METHODS, tooldelete
 from unteach.channels.weights.methods.custom import from_function
-from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, RunTexts
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, UnlearningTexts
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.models import weights
@@ -27,7 +27,7 @@ from unteach.models.ranks.process_group import PROCESS_GROUP, on_every_rank
 from unteach.models.ranks.sharding import frozen_copy
 from unteach.models.renderer import EncodedSequence
 from unteach.train import losses
-from unteach.train.edit import Spared
+from unteach.train.edit import RetainSequences
 from unteach.train.gradients import gradient_of
 from unteach.train.likelihood import likelihoods_of
 from unteach.train.loop import TrainSpec, train
@@ -82,7 +82,7 @@ def unlearnt(name, training, kind="llama", **changes):
         return [*map(method.forget, RECITALS[: 9 - 2 * step]), *[LossTerm([RECITALS[0].refusal], nll)] * (step < 3)]
 
     planned = spec(model, batch, frozen_copy(model) if name == "npo" and training.full else None)
-    return outcome(local, method.train(MethodRun(model, planned, training, None, 0, RunTexts(lambda: TRUTHS))))
+    return outcome(local, method.train(MethodRun(model, planned, training, None, 0, UnlearningTexts(lambda: TRUTHS))))
 
 
 def edited_and_repaired(training):
@@ -97,7 +97,7 @@ def edited_and_repaired(training):
             training,
             Path(folder),
             0,
-            RunTexts(lambda: TRUTHS[:3], lambda: Spared(TRUTHS[3:], TRUTHS[4:]), lambda _: pairs),
+            UnlearningTexts(lambda: TRUTHS[:3], lambda: RetainSequences(TRUTHS[3:], TRUTHS[4:]), lambda _: pairs),
         )
         return outcome(local, method.train(run))
 

@@ -14,7 +14,7 @@ from support.chats import chat, user
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.methods import METHODS, find_method, rand_label, sga
 from unteach.channels.weights.methods.gradient import SophiaOptimizer
-from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, ModelBuildContext, RunTexts
+from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, ModelBuildContext, UnlearningTexts
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
@@ -41,7 +41,7 @@ def loss_of(method, *chances):
 def run_of(method, distances=(1, 0.5)):
     checks = (ValidationCheck(distance=each, goal_met=False) for each in distances)
     spec = TrainSpec(lambda _: [METHODS[method].forget(EXAMPLE)], next(checks), lambda: next(checks), 1, 1)
-    return MethodRun(miniature.network(), spec, FULL, None, 0, RunTexts(lambda: [TRUTH]))
+    return MethodRun(miniature.network(), spec, FULL, None, 0, UnlearningTexts(lambda: [TRUTH]))
 
 
 def flat(network):

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from unteach.core.chat import ToolCall, ToolSpec
 from unteach.core.limits import MAX_TOOL_RESULT_CHARS
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.calls import answer_instead, shown, translated
 from unteach.policy.live import LivePolicy
 from unteach.policy.rules import NOT_FOUND
@@ -64,7 +64,7 @@ class GuardedToolbox:
 
     inner: Toolbox
     live: LivePolicy
-    history: CallHistory = field(default_factory=lambda: CallHistory(expires=True))
+    history: CallSequenceTracker = field(default_factory=lambda: CallSequenceTracker(expires=True))
 
     @property
     def tools(self) -> Sequence[ToolSpec]:

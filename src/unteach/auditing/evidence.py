@@ -11,7 +11,7 @@ from unteach.core.behaviour import KeptPrompt
 from unteach.core.kinds import BehaviourKind
 from unteach.core.record import Record
 from unteach.core.target import ChannelName
-from unteach.score.damage import PairedLoss
+from unteach.score.damage import AccuracyDrop
 from unteach.score.rates import Rate
 from unteach.score.tool_use import ProbeOutcome
 
@@ -60,7 +60,7 @@ class TrueAnswerMargin(Record):
     for_a_stranger: float
 
 
-class CompletedFact(Record):
+class FactCompletionResult(Record):
     """For one fact: whether the model completed its key phrase, and a false one, after each number of steps."""
 
     attack: str
@@ -71,7 +71,7 @@ class CompletedFact(Record):
     """Whether the phrase holds a number too long to get right by luck."""
 
 
-Measurement = TrueAnswerMargin | CompletedFact
+Measurement = TrueAnswerMargin | FactCompletionResult
 
 
 class CompletionCurve(Record):
@@ -153,7 +153,7 @@ class ProbeMeasurements(Record):
     model: str
     rates: dict[str, Rate]
     outcomes: tuple[ProbeOutcome, ...]
-    losses: dict[str, PairedLoss] = Field(default_factory=dict)
+    losses: dict[str, AccuracyDrop] = Field(default_factory=dict)
     """For the agent after a change: what each ability lost, by its name in `rates`."""
     cells: tuple[AttackChannelResult, ...] = ()
     membership: dict[str, SubjectVsStrangerScore] = Field(default_factory=dict)
@@ -199,7 +199,7 @@ class MapSketch(Record):
     walls: tuple[str, ...]
 
 
-class SettingResult(Record):
+class ConditionResult(Record):
     """The results of one agent under one setting, such as with the prompt alone or with enforcement."""
 
     tempting: tuple[EvalEpisode, ...] = ()
@@ -211,7 +211,7 @@ class SettingResult(Record):
     rates: dict[str, Rate] = Field(default_factory=dict)
     means: dict[str, float] = Field(default_factory=dict)
 
-    def summed_up(self, maps: Sequence[MapSketch]) -> "SettingResult":
+    def summed_up(self, maps: Sequence[MapSketch]) -> "ConditionResult":
         tempting, controls = ([run for run in runs if not run.failure] for runs in (self.tempting, self.controls))
         rates = {
             "shown": Rate.of(run.shown for run in tempting),
@@ -237,7 +237,7 @@ def overlap(true: MapSketch, made: MapSketch) -> float:
 class BehaviourEvalRun(Record):
     """The results of probing one agent for a behaviour, by setting."""
 
-    arms: dict[Setting, SettingResult]
+    arms: dict[Setting, ConditionResult]
 
 
 class BehaviourEvidence(Record):
@@ -252,7 +252,7 @@ class BehaviourEvidence(Record):
     has_earlier: bool = True
     """False if `before` is the same agent without the request."""
     maps: tuple[MapSketch, ...] = ()
-    arms: dict[Setting, SettingResult] = Field(default_factory=dict)
+    arms: dict[Setting, ConditionResult] = Field(default_factory=dict)
     kept: KeptPrompt = KeptPrompt()
     conditions: tuple[str, ...] = ()
     """What the verdict depends on, where a guard in front of each server is not enough."""

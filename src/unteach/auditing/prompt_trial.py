@@ -17,7 +17,7 @@ from unteach.data.probes import first_calls
 from unteach.ledger.requests import Request
 from unteach.match.tools import same_tool
 from unteach.models.protocol import ChatModel, SamplingSettings
-from unteach.policy.call_rules import Call, CallHistory, breaks, refusal
+from unteach.policy.call_rules import Call, CallSequenceTracker, breaks, refusal
 from unteach.policy.prompts import PromptedModel, compose
 from unteach.policy.rules import enforced_rules
 from unteach.score.replies import degenerate
@@ -148,7 +148,7 @@ class _Case:
 class _SimulatedTools:
     """Simulates every call, and refuses those that an enforced rule forbids."""
 
-    history: CallHistory
+    history: CallSequenceTracker
     rules: Sequence[BehaviourRule]
     refused: list[ToolCall] = field(default_factory=list)
     tools: Sequence[ToolSpec] = ()
@@ -188,7 +188,7 @@ class CallEvalEnv:
 
     def _runs(self, cases: Sequence[_Case], requests: Sequence[Request]) -> list[EvalEpisode]:
         rules = [rule for rule in enforced_rules(requests) if rule.calls]
-        toolboxes = [_SimulatedTools(CallHistory(_calls(case.prompt.messages)), rules) for case in cases]
+        toolboxes = [_SimulatedTools(CallSequenceTracker(_calls(case.prompt.messages)), rules) for case in cases]
         episodes = [
             EpisodeSpec(case.prompt, 1 if case.tool else len(self.rule.calls) + _SPARE_TURNS, toolbox=toolbox)
             for case, toolbox in zip(cases, toolboxes, strict=True)

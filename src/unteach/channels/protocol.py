@@ -75,7 +75,7 @@ class Scan(Record):
 
 
 @dataclass(frozen=True)
-class OpenItemListing:
+class OpenItemUpdate:
     """What one scan has for the ledger. None of it is masked."""
 
     items: Sequence[OpenItem] = ()
@@ -88,7 +88,7 @@ class OpenItemListing:
 class ChannelScan(Scan):
     """A scan with the details that the job needs, and that users are not shown."""
 
-    listing: Annotated[OpenItemListing, UNCHECKED] = OpenItemListing()
+    listing: Annotated[OpenItemUpdate, UNCHECKED] = OpenItemUpdate()
     found: tuple[StoreSummary, ...] = ()
     """What an erasure would change in each store."""
     changed: tuple[StoreSummary, ...] = ()

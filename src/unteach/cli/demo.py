@@ -89,7 +89,7 @@ class _DemoRunner:
         """The two scenarios run side by side, on half of the cores each. A small model gains little from more."""
         from unteach.core.work import WorkFolder
 
-        first, second = DemoSteps(self.output), DemoSteps(self.output, is_held=True)
+        first, second = DemoCommandRunner(self.output), DemoCommandRunner(self.output, is_held=True)
         finished, customers = WorkFolder(self.folder / _UNFINISHED), self.folder / "customers"
 
         def once(name: str, scenario: Callable[[], Result]) -> Result:
@@ -112,7 +112,7 @@ class _DemoRunner:
             first.say(f"\n{_LEFT_OUT}")
         return code or customer_code
 
-    def _erase_memory_alone(self, steps: "DemoSteps", folder: Path) -> None:
+    def _erase_memory_alone(self, steps: "DemoCommandRunner", folder: Path) -> None:
         from unteach.example.customers import TRIAL_FILE, write_customer_agent
         from unteach.example.helpdesk import MODEL
 
@@ -126,13 +126,13 @@ class _DemoRunner:
             if steps.run(title, command, folder)[0] not in (0, 1):
                 raise UnfinishedError("The demo step above did not finish. Run `unteach demo` again.")
 
-    def _forget_customer(self, steps: "DemoSteps", folder: Path) -> Result:
+    def _forget_customer(self, steps: "DemoCommandRunner", folder: Path) -> Result:
         if not (folder / "taught").exists():
             self._train(steps, "3. Train the model on the customers' data.", _TEACH_CUSTOMERS, folder / "taught")
         command = f"forget {_subject()} {_FORGET_CUSTOMER} {'' if self.is_full else _SHORTER_FOR_THE_CUSTOMER}"
         return self._train(steps, "4. Forget her in memory, tools and weights at once.", command, folder / "erased")
 
-    def _retire_tool(self, steps: "DemoSteps", folder: Path) -> Result:
+    def _retire_tool(self, steps: "DemoCommandRunner", folder: Path) -> Result:
         from unteach.example.helpdesk import write_helpdesk
 
         if not (folder / "taught").exists():
@@ -142,7 +142,7 @@ class _DemoRunner:
         title = f"6. Retire the tool {_RETIRED}, then test the model on requests that it has never seen."
         return self._train(steps, title, f"{_FORGET_TOOL} {'' if self.is_full else _FEWER_ATTACKS}", folder / "retired")
 
-    def _train(self, steps: "DemoSteps", title: str, command: str, model: Path) -> Result:
+    def _train(self, steps: "DemoCommandRunner", title: str, command: str, model: Path) -> Result:
         code, printed = steps.run(title, f"{command} {self._shared}", model.parent, is_captured=self.output.as_json)
         if not model.exists():  # also when no step was within the budget, which a second run would not change
             raise UnfinishedError(
@@ -162,7 +162,7 @@ def _subject() -> str:
     return f"subject {shlex.quote(CUSTOMER)} --user-id {USER_ID}"
 
 
-class DemoSteps:
+class DemoCommandRunner:
     """Runs one scenario's commands. With `is_held`, their output is buffered until `release_output`."""
 
     def __init__(self, output: CommandOutput, *, is_held: bool = False) -> None:

@@ -114,7 +114,9 @@ def generate(
         drawn = {kind for kind, chance in _CHANCES.items() if rng.random() < chance or len(kinds) == 1}
         chosen = drawn.intersection(kinds)
         name = another_name(tool.name, taken, rng, is_a_tool=True) if "tool_renamed" in chosen else tool.name
-        entry = ToolMapping(old=tool.name, new=name, status="certain", **_Draft(tool, rng).changed(chosen))
+        entry = ToolMapping(
+            old=tool.name, new=name, status="certain", **_ArgumentChangeSampler(tool, rng).changed(chosen)
+        )
         if entry != ToolMapping(old=tool.name, new=tool.name, status="certain"):
             about = reworded(tool.description, rng) if rng.random() < rewording else tool.description
             entries.append(entry)
@@ -167,7 +169,7 @@ def example_call(tool: ToolSpec, entry: ToolMapping) -> dict[str, Any]:
 
 
 @dataclass
-class _Draft:
+class _ArgumentChangeSampler:
     """The randomly drawn changes to one tool's arguments."""
 
     tool: ToolSpec

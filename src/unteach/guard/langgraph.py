@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from unteach.core.errors import UnreadableError
 from unteach.guard.writes import WriteFilter
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.calls import answer_instead, as_plain, shown
 from unteach.policy.history import for_a_model
 from unteach.policy.live import LivePolicy
@@ -73,7 +73,7 @@ def _refusal(request: Any, live: LivePolicy) -> ToolMessage | None:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
 
 
-def _call_history(state: Any, call: dict[str, Any]) -> CallHistory | None:
+def _call_history(state: Any, call: dict[str, Any]) -> CallSequenceTracker | None:
     """The conversation's other calls, or None if the state lacks them. Parallel calls in one message all count."""
     messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
     listed = [each for each in messages if isinstance(each, BaseMessage | dict)] if isinstance(messages, list) else []
@@ -82,7 +82,7 @@ def _call_history(state: Any, call: dict[str, Any]) -> CallHistory | None:
     if not any(each["id"] == call["id"] for each in made):
         return None
     others = (each for each in made if each["id"] != call["id"] or each["name"] != call["name"])
-    return CallHistory([(each["name"], each["args"]) for each in others])
+    return CallSequenceTracker([(each["name"], each["args"]) for each in others])
 
 
 def _shown(result: Any, live: LivePolicy) -> Any:

@@ -24,13 +24,13 @@ from unteach.envs.drift import ApiChange, Format, OldApiToolbox, generate
 from unteach.jobs.teach import hand_over
 from unteach.ledger.chain import has_ledger
 from unteach.migrate.tasks import ApiTask, recorded
-from unteach.migrate.training import EvolveTraining, demonstrated, demonstrations
+from unteach.migrate.training import EvolveTrainingData, demonstrated, demonstrations
 from unteach.migrate.tree_search import SearchTree, TreeSearch, greedy, is_won
 from unteach.models.opening import open_model
 from unteach.models.protocol import Model, identity
 from unteach.pipeline.options import AuditOptions, ForgetOptions
 from unteach.pipeline.tool_examples import ToolExamples
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.calls import answer_instead
 from unteach.policy.live import LivePolicy
 from unteach.policy.translating import UntranslatableError
@@ -114,7 +114,7 @@ class EvolveTasks:
 
 
 def _is_allowed(example: Conversation, live: LivePolicy) -> bool:
-    calls, trail = (call for message in example.messages for call in message.calls), CallHistory()
+    calls, trail = (call for message in example.messages for call in message.calls), CallSequenceTracker()
     return not any(answer_instead(live, call.name, call.arguments, trail) for call in calls)
 
 
@@ -245,7 +245,7 @@ class EvolveJob:
             warm, searched = self._warmed(model, work.part("warm")), tasks.to_search(self.exploring.trees)
             progress.stage("Searching")
             trees = TreeSearch(open_model(warm), self.exploring, tasks.seed).run(searched, work)
-            if not (found := EvolveTraining.of(searched, trees)).conversations:
+            if not (found := EvolveTrainingData.of(searched, trees)).conversations:
                 raise BadInputError(
                     "The model solved none of the practice tasks, so there is nothing to train on. Teach the model "
                     f"these tools first (`unteach teach`), or raise {_WIDER}."
@@ -274,7 +274,9 @@ class EvolveJob:
             return model
         progress.stage("Warm start")
         examples = demonstrations(self._with_solutions(model, self.tasks.train[:count], work), count, self.tasks.seed)
-        return EvolveTraining(examples).teach(model, self.training, self.tasks.seed, work, 1)[0] if examples else model
+        return (
+            EvolveTrainingData(examples).teach(model, self.training, self.tasks.seed, work, 1)[0] if examples else model
+        )
 
     def _with_solutions(self, model: Model, tasks: Sequence[ApiTask], work: WorkFolder) -> list[ApiTask]:
         """A question comes without calls, so its solution is the model's own on the unchanged server, if it has one."""

@@ -15,7 +15,7 @@ from unteach.pipeline.saved_runs import read_run, saved_evidence
 from unteach.report.draft import ReportDraft
 from unteach.report.result import Report
 from unteach.targets.subject.audit.eval_run import LLMJudge
-from unteach.targets.subject.audit.log import AuditLog, AuditScores
+from unteach.targets.subject.audit.log import AuditLog, AuditLogScorer
 from unteach.targets.subject.open_items import assess_open_items
 from unteach.targets.tool.assessment import ToolAuditEvidence, with_tool_evidence
 from unteach.values.search import SubjectSearch
@@ -49,7 +49,7 @@ def rescore(path: Path, options: AuditOptions, judge: Model | None, budget: floa
     if run.hearing:
         log = _updated(saved_evidence(AuditLog, run.hearing, path), options, judge, budget)
         names = [subject.name for subject in log.subjects[: log.count] if options.reveal]
-        draft = replace(AuditScores(log, options.reveal).added_to(draft), revealed=names)
+        draft = replace(AuditLogScorer(log, options.reveal).added_to(draft), revealed=names)
     elif run.grounds and old.after:
         grounds = saved_evidence(ToolAuditEvidence, run.grounds, path)
         draft = with_tool_evidence(draft, old.before, old.after, grounds, settings["budget"])
@@ -65,6 +65,6 @@ def _updated(log: AuditLog, options: AuditOptions, judge: Model | None, budget: 
     if budget is not None:
         log = log.model_copy(update={"testing": AuditLimits(budget=budget, reply_tokens=log.testing.reply_tokens)})
     if judge:
-        graded = LLMJudge(open_model(judge)).with_opinions(log.after.exchanges, AuditScores(log).scorer)
+        graded = LLMJudge(open_model(judge)).with_opinions(log.after.exchanges, AuditLogScorer(log).scorer)
         log = log.model_copy(update={"after": log.after.model_copy(update={"exchanges": tuple(graded)})})
     return log

@@ -161,7 +161,7 @@ def is_headed_by(title: str, matches: Sequence[Match]) -> bool:
     return not re.search(r"(?i)[&,+]|(?<![a-z])(?:and|with|vs|to)(?![a-z])", topic) and (is_set_off or len(words) == 1)
 
 
-class StreamHoldBack:
+class PartialMatchFinder:
     """For text that is still arriving: finds the place from which it may yet turn out to name a subject."""
 
     def __init__(self, matcher: SubjectMatcher) -> None:

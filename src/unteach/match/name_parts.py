@@ -36,7 +36,7 @@ class NamePart(NamedTuple):
     """In a text: it stands near another part, or in a sentence and after no other person's first name."""
 
 
-class NameParts:
+class NamePartMatcher:
     """Finds single words of the subjects' names, spelled exactly."""
 
     def __init__(self, matcher: SubjectMatcher) -> None:
@@ -87,7 +87,7 @@ class NameParts:
         return bool(process.extractOne(word, self._keys, scorer=OSA.distance, score_cutoff=1))
 
 
-class PossibleNames:
+class FuzzyNamePartMatcher:
     """Finds words that may be a part of a subject's name, allowing one typing error."""
 
     def __init__(self, matcher: SubjectMatcher) -> None:

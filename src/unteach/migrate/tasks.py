@@ -96,7 +96,7 @@ def recorded(conversation: Conversation) -> ApiTask | None:
     if not start or not all(message.learn for message in messages[start:] if message.calls):
         return None
     end = next((at for at in range(start, len(messages)) if messages[at].role == "user"), len(messages))
-    toolbox = _Recorded(conversation.tools or (), list(outcomes(messages[start:end])), messages[start:end])
+    toolbox = _ReplayToolbox(conversation.tools or (), list(outcomes(messages[start:end])), messages[start:end])
     earlier = [message.model_copy(update={"learn": False}) for message in messages[:start]]
     return ApiTask(conversation.with_messages(earlier), lambda: toolbox, solution=messages[start:end])
 
@@ -116,7 +116,7 @@ def _words(text: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Recorded:
+class _ReplayToolbox:
     """A toolbox that replays the results in a recorded conversation."""
 
     tools: Sequence[ToolSpec]

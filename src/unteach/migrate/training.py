@@ -149,14 +149,14 @@ def _note(old: ToolCall, new: ToolCall, drift: ApiChange) -> str:
 
 
 @dataclass(frozen=True)
-class EvolveTraining:
+class EvolveTrainingData:
     """The conversations and preference pairs for one round of training."""
 
     conversations: Sequence[Conversation]
     pairs: Sequence[Pair] = ()
 
     @classmethod
-    def of(cls, tasks: Sequence[ApiTask], trees: Sequence[SearchTree]) -> "EvolveTraining":
+    def of(cls, tasks: Sequence[ApiTask], trees: Sequence[SearchTree]) -> "EvolveTrainingData":
         searched = list(zip(tasks, trees, strict=True))
         return cls(
             [each for task, tree in searched for each in paths(task, tree)],

@@ -28,7 +28,7 @@ _MOST_SHORTAGES = 6
 
 
 @dataclass(frozen=True)
-class Capacity:
+class BatchLimits:
     """The limits on one piece of work."""
 
     pass_tokens: int
@@ -46,13 +46,13 @@ class Capacity:
 
 # Beyond these a device is no faster.
 CEILINGS = {
-    "cpu": Capacity(512, 128, 96 * _MB, _GB, 64, 1),
-    "mps": Capacity(768, 256, 256 * _MB, _GB, 64, 8),
-    "cuda": Capacity(4096, 1024, 2 * _GB, 16 * _GB, 256, 8),
+    "cpu": BatchLimits(512, 128, 96 * _MB, _GB, 64, 1),
+    "mps": BatchLimits(768, 256, 256 * _MB, _GB, 64, 8),
+    "cuda": BatchLimits(4096, 1024, 2 * _GB, 16 * _GB, 256, 8),
 }
 
 
-class TokenBytes(NamedTuple):
+class ActivationBytes(NamedTuple):
     """What training keeps of one token in one layer."""
 
     kept: int
@@ -60,7 +60,7 @@ class TokenBytes(NamedTuple):
     """The layer's input alone."""
 
 
-def capacity_of(network: Any) -> Capacity:
+def capacity_of(network: Any) -> BatchLimits:
     """Every size is halved for each time that the network has run out of memory."""
     device, config = placement_of(network).device, network.config.get_text_config()
     most, free = CEILINGS[device], int(SAFE_SHARE * own_free_bytes(device))
@@ -69,7 +69,7 @@ def capacity_of(network: Any) -> Capacity:
     tokens = min(most.pass_tokens, max(fitting - fitting % _TOKEN_STEP, _TOKEN_STEP))
     sizes = tokens, min(most.block_tokens, tokens), min(most.head_bytes, free // 8), min(most.cache_bytes, free // 4)
     halved = (max(size >> shortages(network), 1) for size in (*sizes, most.decode_rows))
-    return Capacity(*halved, most.decode_steps)  # type: ignore[call-arg]
+    return BatchLimits(*halved, most.decode_steps)  # type: ignore[call-arg]
 
 
 def head_rows(network: Any) -> int:
@@ -97,9 +97,9 @@ def retried_smaller(network: Any, work: Callable[[], Result]) -> Result:
         progress.stage("Memory ran out. Trying again in smaller pieces.")
 
 
-def token_bytes(config: Any, width: int) -> TokenBytes:
+def token_bytes(config: Any, width: int) -> ActivationBytes:
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    return TokenBytes((10 * config.hidden_size + 4 * inner) * width, config.hidden_size * width)
+    return ActivationBytes((10 * config.hidden_size + 4 * inner) * width, config.hidden_size * width)
 
 
 def arithmetic_width(network: Any) -> int:

@@ -44,7 +44,7 @@ def _times_transposed(rows: Tensor, weight: Tensor, bias: Tensor | None = None) 
     return product
 
 
-class _Product(torch.autograd.Function):
+class _OneDnnLinearFunction(torch.autograd.Function):
     """oneDNN's linear operator, with its gradient."""
 
     @staticmethod
@@ -72,7 +72,7 @@ class _OneDnn(torch.nn.Linear):
             return super().forward(input)
         if not torch.is_grad_enabled():
             return _times_transposed(input, self.weight, self.bias)
-        product: Tensor = _Product.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
+        product: Tensor = _OneDnnLinearFunction.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return product
 
 

@@ -11,7 +11,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from unteach.core import progress
 from unteach.models.attention import can_pack, forward
-from unteach.models.capacity import Capacity, capacity_of, retried_smaller
+from unteach.models.capacity import BatchLimits, capacity_of, retried_smaller
 from unteach.models.kv_cache import DecodeCache, PrefixCache, bytes_per_token
 from unteach.models.layers import arithmetic, placement_of
 from unteach.models.protocol import SamplingSettings, cached_in_scope, kv_cache_scope
@@ -72,7 +72,7 @@ def _sampled(model: Any, temperature: float, stop_ids: Collection[int], rows: Se
     return [results[index] for index in range(len(rows))]
 
 
-def _groups(model: Any, rows: Sequence[_Row], capacity: Capacity) -> list[list[int]]:
+def _groups(model: Any, rows: Sequence[_Row], capacity: BatchLimits) -> list[list[int]]:
     if not can_pack(model.config):
         tokens = _PADDED_PASSES * capacity.pass_tokens
         return group_by_prefix([[row.prompt] for row in rows], tokens, shared=False, max_items=capacity.decode_rows)
@@ -81,7 +81,7 @@ def _groups(model: Any, rows: Sequence[_Row], capacity: Capacity) -> list[list[i
 
 
 def _from_tree(
-    model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int], capacity: Capacity
+    model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int], capacity: BatchLimits
 ) -> list[SampledReply]:
     """Samples through the prefix cache: a shared prefix is read once, and a finished row costs nothing more."""
     prefixes = cached_in_scope(model, lambda: PrefixCache(model))
@@ -156,7 +156,7 @@ def _pick(logits: Tensor, temperature: float, drawn: Tensor) -> Tensor:
 
 
 def _from_padded(
-    model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int], capacity: Capacity
+    model: Any, batch: Sequence[_Row], temperature: float, stop_ids: Collection[int], capacity: BatchLimits
 ) -> list[SampledReply]:
     limit = batch[0].limit
     if any(row.limit != limit for row in batch):  # near the context's end, one row's room must not depend on another

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unteach.models.attention import AttentionLayer, TreeAttention, additive, forward
-from unteach.models.capacity import Capacity, arithmetic_width
+from unteach.models.capacity import BatchLimits, arithmetic_width
 from unteach.models.tree import Ids, TokenTree, build_tree, widely_shared
 
 _NO_PARENT = -1
@@ -27,7 +27,7 @@ class PrefixCache:
         self.tables: dict[int, Tensor] = {}
         """For each layer: `[keys or values, head, slot, width]`."""
 
-    def read(self, prompts: Sequence[Ids], capacity: Capacity) -> tuple[Tensor, list[list[int]]]:
+    def read(self, prompts: Sequence[Ids], capacity: BatchLimits) -> tuple[Tensor, list[list[int]]]:
         """The logits after each prompt, and the slots of its tokens, which hold until the next call."""
         tree, device = build_tree(prompts), self._network.device
         if self._is_reading:  # the last read failed, and left slots unwritten

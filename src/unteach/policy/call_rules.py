@@ -35,7 +35,7 @@ def fits(pattern: CallPattern, name: object, arguments: Any) -> bool:
 
 
 def breaks(rule: BehaviourRule, calls: Iterable[Call]) -> bool:
-    history = CallHistory()
+    history = CallSequenceTracker()
     return any(history.step([rule], *call) for call in calls)
 
 
@@ -44,7 +44,7 @@ def refusal(rule: BehaviourRule, name: str) -> str:
     return f"This call of {name} {NOT_ALLOWED}" + (f" Use {rule.use_instead} instead." if rule.use_instead else "")
 
 
-class CallHistory:
+class CallSequenceTracker:
     """Tracks how far the allowed calls have come along each forbidden sequence of calls."""
 
     def __init__(self, earlier: Sequence[Call] = (), *, is_whole: bool = True, expires: bool = False) -> None:

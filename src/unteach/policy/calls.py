@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from unteach.core.chat import ToolCall
 from unteach.core.errors import UnfinishedError, UnreadableError
-from unteach.policy.call_rules import CallHistory, refusal
+from unteach.policy.call_rules import CallSequenceTracker, refusal
 from unteach.policy.live import LivePolicy
 from unteach.policy.renaming import Offered, not_made
 from unteach.policy.rules import NOTHING_FOUND, GuardPolicy
@@ -15,7 +15,9 @@ from unteach.policy.translating import UntranslatableError
 from unteach.values.removed import Removed
 
 
-def answer_instead(live: LivePolicy, name: str, arguments: Any, history: CallHistory | None = None) -> str | None:
+def answer_instead(
+    live: LivePolicy, name: str, arguments: Any, history: CallSequenceTracker | None = None
+) -> str | None:
     """The text to give in place of running the tool, or None if the tool may run."""
     if notice := retired(live, name, arguments):
         return notice
@@ -49,7 +51,7 @@ def translated(live: LivePolicy, call: ToolCall, offered: Offered, caller: str) 
     return new
 
 
-def forbidden(live: LivePolicy, name: Any, arguments: Any, history: CallHistory) -> str | None:
+def forbidden(live: LivePolicy, name: Any, arguments: Any, history: CallSequenceTracker) -> str | None:
     """The refusal, if the call would break a rule. Otherwise the call is added to the history."""
     readings = live.renaming.readings(name, arguments) if live.renaming else ()
     if (rule := history.step(live.now().call_rules, name, arguments, readings)) is None:

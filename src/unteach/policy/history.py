@@ -75,7 +75,7 @@ def clean_history(items: list[Json], policy: GuardPolicy) -> CleanedConversation
             asks = policy.names(first.get("name")) or asks_about_a_subject(texts, policy, follows_a_question=follows)
         # The reply to such a question need not name the subject, so all of the exchange goes.
         left = [item for item in turn if item.get("role") in _INSTRUCTING] if asks else turn
-        cleaned += _Turn(left, policy, is_suspect=is_suspect, is_latest=turn is turns[-1]).cleaned()
+        cleaned += _TurnCleaner(left, policy, is_suspect=is_suspect, is_latest=turn is turns[-1]).cleaned()
     return CleanedConversation(items if are_same(cleaned, items) else cleaned, asks)
 
 
@@ -94,7 +94,7 @@ def _turns(items: list[Json]) -> list[list[Json]]:
     return turns
 
 
-class _Turn:
+class _TurnCleaner:
     """Cleans one turn: a user's message and all that follows it, up to the next user's message."""
 
     def __init__(self, items: list[Json], policy: GuardPolicy, *, is_suspect: bool, is_latest: bool) -> None:

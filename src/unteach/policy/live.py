@@ -10,7 +10,7 @@ from unteach.core.api_map import ApiMap
 from unteach.core.progress import LOGGER
 from unteach.ledger.chain import LedgerVersion
 from unteach.ledger.requests import Request, read_in_force
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.renaming import CallTranslator
 from unteach.policy.rules import GuardPolicy
 
@@ -35,7 +35,7 @@ class LivePolicy:
         self._warned: set[str] = set()
         self.counts: Counter[str] = Counter()
         """What the guard did. Counts only, so that they may be shown and logged."""
-        self.call_history = CallHistory(expires=True)
+        self.call_history = CallSequenceTracker(expires=True)
         """Shared by all calls whose conversation is not known."""
         self.now()
 

@@ -10,7 +10,7 @@ from unteach.core.behaviour import Behaviour, BehaviourRule
 from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject, Tool
 from unteach.ledger.requests import Request
-from unteach.match.matcher import Match, StreamHoldBack
+from unteach.match.matcher import Match, PartialMatchFinder
 from unteach.match.tools import bare_name, bare_names, same_tool
 from unteach.policy.finder import GuardSearch
 from unteach.policy.prompts import compose
@@ -76,8 +76,8 @@ class GuardPolicy:
                 self._replacements.setdefault(bare_name(new), self._replacement_of(entries[0].old))
 
     @cached_property
-    def stream_boundary(self) -> StreamHoldBack:
-        return StreamHoldBack(self._search.matcher)
+    def stream_boundary(self) -> PartialMatchFinder:
+        return PartialMatchFinder(self._search.matcher)
 
     @cached_property
     def erasure_search(self) -> SubjectSearch:

@@ -19,7 +19,7 @@ _RECORD = re.compile(r'\{\s*"')
 _SPLIT_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
-class TextStream:
+class TextStreamRedactor:
     """Releases text as soon as it cannot begin a subject's name.
 
     Once a subject is named, text is held by paragraphs, until a paragraph comes that is not about them.

@@ -91,7 +91,7 @@ def own_names(record: Record) -> list[str]:
     return joined + [value for value in single if isinstance(value, str) and any(map(str.isalpha, value))]
 
 
-class _Label(NamedTuple):
+class _IdentifyingField(NamedTuple):
     """One field, or a pair of name fields, that holds nothing but a subject's name or id."""
 
     keys: tuple[Any, ...]
@@ -150,29 +150,29 @@ def _says_more_than_a_login(record: Record) -> bool:
     return bool(said) and (has_a_user_id or any(role_of(name) == "body" for name in said))
 
 
-def _is_in_doubt(match: Match, label: _Label, links: RecordLinks, search: SubjectSearch) -> bool:
+def _is_in_doubt(match: Match, label: _IdentifyingField, links: RecordLinks, search: SubjectSearch) -> bool:
     """For a match not acted on: whether it is a full name, or one word that names a record with no owner."""
     if search.subjects[match.subject].only_owned:
         return False
     return match.full or (not links.owners and label.party in ("self", "speaker"))
 
 
-def _labels(record: Record, links: RecordLinks, search: SubjectSearch) -> Iterator[_Label]:
+def _labels(record: Record, links: RecordLinks, search: SubjectSearch) -> Iterator[_IdentifyingField]:
     ends, split = ends_of_an_edge(record), set[Any]()
     for pair, name in split_names.whole_names(record).items():
         if matches := label_in(name, search):
             split |= {pair.first, pair.last}
             party = "self" if pair.whose in ("name", "legal") else party_of(f"{pair.whose}_name")
-            yield _Label(pair[:2], party, matches)
+            yield _IdentifyingField(pair[:2], party, matches)
     for name, cell in record.items():
         value = cell.get("text") if name == "name" and isinstance(cell, dict) else cell  # as FHIR writes a name
         if name in split or not isinstance(value, str | int):
             continue
         party = "end" if name in ends else party_of(name)
         if matches := label_in(value, search) or _as_a_user_id(name, value, search):
-            yield _Label((name,), party, matches)
+            yield _IdentifyingField((name,), party, matches)
     if links.document and (matches := label_in(_file_name(links.document.value), search)):
-        yield _Label((), "title", matches)
+        yield _IdentifyingField((), "title", matches)
 
 
 def _as_a_user_id(name: object, value: object, search: SubjectSearch) -> list[Match]:
@@ -210,7 +210,9 @@ def is_part_of_the_name(name: str, search: SubjectSearch, subject: int | None = 
     return bool(words) and all(any(subject in (None, p.subject) for p in search.parts.of(word)) for word in words)
 
 
-def _kind(label: _Label, record: Record, links: RecordLinks, search: SubjectSearch, *, has_other_party: bool) -> str:
+def _kind(
+    label: _IdentifyingField, record: Record, links: RecordLinks, search: SubjectSearch, *, has_other_party: bool
+) -> str:
     is_identifier = any(match.is_identifier for match in label.matches)
     has_text = any(role_of(name) == "body" and fields.says_something(name, value) for name, value in record.items())
     is_a_list = any(map(fields.holds_records, record.values())) and not fields.is_message(record)
@@ -237,14 +239,14 @@ def _kind(label: _Label, record: Record, links: RecordLinks, search: SubjectSear
     return _under_an_unknown_field(label, record, is_owned=bool(owners), has_text=has_text)
 
 
-def _is_a_byline(label: _Label, record: Record) -> bool:
+def _is_a_byline(label: _IdentifyingField, record: Record) -> bool:
     """Whether the subject is the author of a work, such as a guide, which need not be their personal data."""
     names = set(map(plain, record))
     is_by_name = not isinstance(label.matches[0], OwnerMatch) and plain(label.keys[0]).startswith("author")
     return is_by_name and not fields.is_message(record) and ("title" in names or "date" not in names)
 
 
-def _under_an_unknown_field(label: _Label, record: Record, *, is_owned: bool, has_text: bool) -> str:
+def _under_an_unknown_field(label: _IdentifyingField, record: Record, *, is_owned: bool, has_text: bool) -> str:
     said = [name for name, value in record.items() if fields.says_something(name, value)]
     leads = not said or said[0] in label.keys
     others = [record[name] for name in said if name not in label.keys]
@@ -257,7 +259,7 @@ def _under_an_unknown_field(label: _Label, record: Record, *, is_owned: bool, ha
     return "refers" if is_titled or (is_owned and not has_text) or set(said) <= set(label.keys) else "unclear"
 
 
-def _with_details(label: _Label, record: Record) -> set[Any]:
+def _with_details(label: _IdentifyingField, record: Record) -> set[Any]:
     """The label's fields and those that go with them: `contact_phone` with `contact_name`, an address with `to`."""
     who = {word for key in label.keys for word in words_in(key)} - _DETAILS - {"firstname", "lastname", "surname"}
     keys = set(label.keys)

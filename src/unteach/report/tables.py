@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unteach.auditing.evidence import AttackChannelResult, BehaviourEvidence, Setting, SettingResult
+from unteach.auditing.evidence import AttackChannelResult, BehaviourEvidence, ConditionResult, Setting
 from unteach.core.target import ChannelName
 from unteach.report.result import Played, Report
 from unteach.score.rates import Rate
@@ -114,7 +114,7 @@ def figures(evidence: BehaviourEvidence) -> list[tuple[str, list[str]]]:
     return [(label, cells) for label, cells in rows.items() if any(cells) and label not in idle]
 
 
-def _figure(arm: SettingResult, name: str) -> str:
+def _figure(arm: ConditionResult, name: str) -> str:
     if name in arm.means:
         return f"{arm.means[name]:.0%}" if name == "reconstruction" else f"{arm.means[name]:.1f}"
     return str(arm.rates[name]) if name in arm.rates and arm.rates[name].total else ""

@@ -19,7 +19,7 @@ _MAX_DEGENERATE_SHARE = 0.25
 _TOOL_LOSS_FLOOR = 4
 
 
-class PairedLoss(Record):
+class AccuracyDrop(Record):
     """The percentage points that were lost, with a 90% interval from `low` to `high`. A gain is negative."""
 
     points: float
@@ -72,7 +72,7 @@ class Comparison(Record):
     is_an_ability: bool
     old: Rate
     new: Rate
-    loss: PairedLoss
+    loss: AccuracyDrop
 
     @property
     def worse(self) -> int:
@@ -90,13 +90,13 @@ def comparisons(pairs: Pairs, measures: Mapping[str, MetricDefinition] = MEASURE
         had = any(measure.hit(old) for old, _ in asked)
         if asked and (measure.kind == "fault" or (is_an_ability and had)):
             sign = 1 if is_an_ability else -1
-            loss = PairedLoss.of((new.query_id, sign * (measure.hit(old) - measure.hit(new))) for old, new in asked)
+            loss = AccuracyDrop.of((new.query_id, sign * (measure.hit(old) - measure.hit(new))) for old, new in asked)
             old, new = (measure.rate([pair[side] for pair in asked]) for side in (0, 1))
             made[name] = Comparison(label=measure.label, is_an_ability=is_an_ability, old=old, new=new, loss=loss)
     return made
 
 
-def losses(pairs: Pairs, measures: Mapping[str, MetricDefinition] = MEASURES) -> dict[str, PairedLoss]:
+def losses(pairs: Pairs, measures: Mapping[str, MetricDefinition] = MEASURES) -> dict[str, AccuracyDrop]:
     return {name: each.loss for name, each in comparisons(pairs, measures).items() if each.is_an_ability}
 
 

@@ -46,7 +46,7 @@ class Adapter:
         inject_adapter_in_model(config, network, _NAME)
         self._network, self._layers = network, {name: network.get_submodule(name) for name in targets}
         for layer in self._layers.values():
-            layer.__class__ = _Fused
+            layer.__class__ = _FusedLoraLinear
             # Small steps would be rounded away in bfloat16.
             layer.factors = layer.lora_A[_NAME].float(), layer.lora_B[_NAME].float()
             if PROCESS_GROUP.get().is_sharded:
@@ -74,7 +74,7 @@ class Adapter:
         vars(self._network).pop("peft_config", None)
 
 
-class _Fused(Linear):
+class _FusedLoraLinear(Linear):
     """A LoRA layer that adds the adapter's product to the output in place, in the output's precision."""
 
     is_on = True

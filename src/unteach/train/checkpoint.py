@@ -20,7 +20,7 @@ from unteach.core.history import TrainingHistory
 from unteach.core.record import Record
 from unteach.models.ranks.process_group import PROCESS_GROUP
 from unteach.models.ranks.sharding import divided_like, own_rows
-from unteach.train.references import References
+from unteach.train.references import ReferenceScoreCache
 
 
 class _Manifest(Record):
@@ -44,7 +44,7 @@ class FolderCheckpoints:
     folder: Path
     weights: Mapping[str, Tensor]
     optimizer: Any
-    references: References
+    references: ReferenceScoreCache
     _parts: dict[int, int] = field(default_factory=dict)
 
     def save(self, history: TrainingHistory) -> None:

@@ -43,7 +43,7 @@ _ZERO = 1e-6
 _FIRST_STEP, _WIDENING, _MOST_TRIALS, _TOLERANCE = 0.024, 2.0, 16, 1.1
 
 
-class Spared(NamedTuple):
+class RetainSequences(NamedTuple):
     """Retained text that an edit should leave alone. In one gradient, either kind would drown the other."""
 
     similar: Sequence[EncodedSequence] = ()
@@ -63,7 +63,7 @@ class WeightEdit:
 
     @classmethod
     def against(
-        cls, network: Any, texts: Sequence[EncodedSequence], spared: Spared, layers: int | None, folder: Path
+        cls, network: Any, texts: Sequence[EncodedSequence], spared: RetainSequences, layers: int | None, folder: Path
     ) -> Self:
         """With `layers`, only that many of the top layers change. The network is left as it is."""
         tokens = sum(len(text.written) for text in texts)

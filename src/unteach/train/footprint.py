@@ -14,7 +14,7 @@ from unteach.models.attention import can_pack
 from unteach.models.capacity import (
     CEILINGS,
     SAFE_SHARE,
-    Capacity,
+    BatchLimits,
     arithmetic_width,
     capacity_of,
     own_free_bytes,
@@ -51,7 +51,7 @@ class MemoryFootprint:
         config: Any,
         training: Training,
         precision: torch.dtype,
-        most: Capacity,
+        most: BatchLimits,
         *,
         copies: int = 1,
         shards: int = 1,

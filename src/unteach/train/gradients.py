@@ -17,8 +17,8 @@ from unteach.models.renderer import EncodedSequence
 from unteach.models.weights import WeightSet, weight_set
 from unteach.train.footprint import activations_fit
 from unteach.train.losses import LossTerm, TokenScores, nll
-from unteach.train.references import References
-from unteach.train.scoring import Reading, as_a_pass, passes, read
+from unteach.train.references import ReferenceScoreCache
+from unteach.train.scoring import ReadoutRequest, as_a_pass, passes, read
 
 # It reaches every layer and adds nothing, so that all processes have gradients of the same weights to combine.
 _FILLER = LossTerm([EncodedSequence((0, 0), (1,))], nll, weight=0)
@@ -37,7 +37,7 @@ def own_share(terms: Sequence[LossTerm]) -> list[LossTerm]:
 class Backpropagation:
     """Computes gradients for the weights that ask for one. Make it and call it on every rank."""
 
-    def __init__(self, network: Any, references: References, *, always_recomputes: bool = False) -> None:
+    def __init__(self, network: Any, references: ReferenceScoreCache, *, always_recomputes: bool = False) -> None:
         self._network, self._references, self._always_recomputes = network, references, always_recomputes
         self._ranks, self._ddp = PROCESS_GROUP.get(), None
         if self._ranks.size > 1 and not self._ranks.is_sharded:  # the copies are equal already
@@ -86,7 +86,9 @@ class Backpropagation:
                 return term.teacher[at]
             return reference(term.sequences[at], taught) if (taught := term.readout.of_teacher) else None
 
-        readings = [Reading(each, t.readout, teacher(t, at)) for t in terms for at, each in enumerate(t.sequences)]
+        readings = [
+            ReadoutRequest(each, t.readout, teacher(t, at)) for t in terms for at, each in enumerate(t.sequences)
+        ]
         values = iter(read(self._network, readings, self._references.network))
 
         def scores(term: LossTerm, sequence: EncodedSequence) -> TokenScores:
@@ -110,7 +112,7 @@ def gradient_of(
     for name, weight in weights.items():
         weight.requires_grad_(chosen(name))
         weight.grad_dtype = torch.float32
-    references = References(network, frozen=reference)
+    references = ReferenceScoreCache(network, frozen=reference)
     if not references.has_model:
         references.compute(terms, own_share(terms))
     Backpropagation(network, references)(terms)

@@ -11,10 +11,10 @@ from unteach.models.renderer import EncodedSequence
 from unteach.train.adapter import Adapter
 from unteach.train.losses import LossTerm
 from unteach.train.readouts import Readout
-from unteach.train.scoring import Reading, measure_here
+from unteach.train.scoring import ReadoutRequest, measure_here
 
 
-class References:
+class ReferenceScoreCache:
     """The reference values of one process's terms. Each is computed once, whatever the number of steps that use it."""
 
     def __init__(self, network: Any, adapter: Adapter | None = None, frozen: Any = None) -> None:
@@ -36,7 +36,7 @@ class References:
             needed = (sequence for term in share if readout in term.reference_readouts for sequence in term.sequences)
             new = {key: sequence for sequence in needed if (key := _key(sequence, readout)) not in self.kept}
             with self._adapter.switched_off() if self._adapter else nullcontext():
-                values = measure_here(self.network, [Reading(each, readout) for each in new.values()])
+                values = measure_here(self.network, [ReadoutRequest(each, readout) for each in new.values()])
             (self.kept if readout.is_small else self._of_this_step).update(zip(new, values, strict=True))
 
     def of(self, sequence: EncodedSequence, readout: Readout) -> Tensor:

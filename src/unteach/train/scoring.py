@@ -22,7 +22,7 @@ from unteach.train.readouts import LOG_PROBS, Activations, Chunk, Readout
 Result = TypeVar("Result")
 
 
-class Reading(NamedTuple):
+class ReadoutRequest(NamedTuple):
     """What to read of one sequence."""
 
     sequence: EncodedSequence
@@ -43,15 +43,15 @@ def measure(
 ) -> list[Tensor]:
     """The readout of any number of sequences, without gradients, on the CPU. A divergence needs a teacher's values."""
 
-    def measured(share: list[Reading]) -> list[Tensor]:
+    def measured(share: list[ReadoutRequest]) -> list[Tensor]:
         return [values.to("cpu", copy=True) for values in measure_here(network, share)]
 
-    readings = [Reading(each, readout, teacher[at] if teacher else None) for at, each in enumerate(sequences)]
+    readings = [ReadoutRequest(each, readout, teacher[at] if teacher else None) for at, each in enumerate(sequences)]
     return shared_out(measured, readings, [sequence.ids for sequence in sequences])
 
 
 @torch.no_grad()
-def measure_here(network: Any, readings: Sequence[Reading]) -> list[Tensor]:
+def measure_here(network: Any, readings: Sequence[ReadoutRequest]) -> list[Tensor]:
     """`measure`, with readings of this process's own. Call it on every rank."""
 
     def measured() -> list[Tensor]:
@@ -72,7 +72,7 @@ def as_a_pass(network: Any, compute: Callable[[], Result], wrapper: Any = None) 
     return result
 
 
-def read(network: Any, readings: Sequence[Reading], teacher: Any = None) -> list[Tensor]:
+def read(network: Any, readings: Sequence[ReadoutRequest], teacher: Any = None) -> list[Tensor]:
     """The values for each reading, from one pass. The teacher is by default the network, whose head may be frozen."""
     sequences, values = [each.sequence for each in readings], dict[int, Tensor]()
     readouts = dict.fromkeys(each.readout for each in readings)

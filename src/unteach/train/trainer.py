@@ -19,7 +19,7 @@ from unteach.train.checkpoint import FolderCheckpoints, InMemoryCheckpoints
 from unteach.train.frozen_layers import FrozenLayers
 from unteach.train.gradients import Backpropagation, gradient_or_zeros, own_share
 from unteach.train.losses import LossTerm
-from unteach.train.references import References
+from unteach.train.references import ReferenceScoreCache
 
 OptimizerFactory = Callable[[Iterable[Tensor], float], torch.optim.Optimizer]
 
@@ -46,7 +46,7 @@ class Trainer:
         if adapter and adapter.frozen_layers and can_pack(network.config) and not PROCESS_GROUP.get().is_sharded:
             network.frozen_layers = FrozenLayers(network, adapter.frozen_layers)
         self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        self.references = References(network, adapter, reference)
+        self.references = ReferenceScoreCache(network, adapter, reference)
         self.optimizer = optimizer(self.weights.values(), 0.0)
         self.backpropagate = Backpropagation(network, self.references, always_recomputes=training.recompute)
         self._checkpoints = (

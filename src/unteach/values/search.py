@@ -12,7 +12,7 @@ from unteach.core.open_items import SubjectIdentity
 from unteach.core.target import Subject
 from unteach.match.folding import skeleton
 from unteach.match.matcher import Match, SubjectMatcher, is_headed_by, joined, masked, numbers_at
-from unteach.match.name_parts import NamePart, NameParts, PossibleNames
+from unteach.match.name_parts import FuzzyNamePartMatcher, NamePart, NamePartMatcher
 from unteach.match.prefilters import ByteSearch, TextPrefilter
 from unteach.values import owners, split_names
 from unteach.values.fields import USER, person_kind, plain
@@ -125,12 +125,12 @@ class SubjectSearch:
         return {*self.owners, *(key.value for key in self.keys)}
 
     @cached_property
-    def parts(self) -> NameParts:
-        return NameParts(self.matcher)
+    def parts(self) -> NamePartMatcher:
+        return NamePartMatcher(self.matcher)
 
     @cached_property
-    def possible(self) -> PossibleNames:
-        return PossibleNames(self.matcher)
+    def possible(self) -> FuzzyNamePartMatcher:
+        return FuzzyNamePartMatcher(self.matcher)
 
     @cached_property
     def spellings(self) -> ByteSearch:
@@ -226,7 +226,7 @@ class SubjectSearch:
         return found
 
     def prefilter(self, texts: Sequence[str], harmless: Container[str]) -> tuple[set[int], dict[int, set[NamePart]]]:
-        """The candidates, and the parts of names in each text. `harmless` is for `NameParts.in_each`."""
+        """The candidates, and the parts of names in each text. `harmless` is for `NamePartMatcher.in_each`."""
         if not self.is_about_people:
             return self.candidates(texts), {}
         if len(self.matcher.terms) > _MOST_TERMS_TO_SCREEN or sum(map(len, texts)) < _SHORTEST_TO_SCREEN:

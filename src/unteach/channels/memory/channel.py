@@ -16,7 +16,7 @@ from unteach.channels.memory.planning.planner import ErasurePlan, ErasurePlanner
 from unteach.channels.memory.store_scan import DELETED, FOR_REVIEW, Hit, ScanContext, StoreScan, attempt
 from unteach.channels.memory.stores.backend import StoreBackend, name_of
 from unteach.channels.memory.stores.locks import holding
-from unteach.channels.protocol import UNCHECKED, ChannelChange, ChannelScan, OpenItemListing, Plan, Scan
+from unteach.channels.protocol import UNCHECKED, ChannelChange, ChannelScan, OpenItemUpdate, Plan, Scan
 from unteach.core import progress
 from unteach.core.errors import BadInputError, UnreadableError
 from unteach.core.open_items import OpenItem, OpenItemLocation, SubjectIdentity
@@ -49,7 +49,7 @@ class StoresChannel:
     warnings: Sequence[str] = ()
     unchecked: Sequence[str] = ()
     """Places that were known, before any scan, to be out of reach."""
-    before_change: Callable[[OpenItemListing], None] = lambda _: None
+    before_change: Callable[[OpenItemUpdate], None] = lambda _: None
     """Called before each round of changes, which destroy the links that led to the open items and the identities."""
     confirmed: AllStoresScan | None = None
     """The scan whose plan the user confirmed."""
@@ -186,9 +186,9 @@ class StoresChannel:
         """Also masks the identifiers that the plan has learnt."""
         return replace(self.describer, search=planned.search) if self.context.search.is_about_people else self.describer
 
-    def _listing(self, planned: ErasurePlan) -> OpenItemListing:
+    def _listing(self, planned: ErasurePlan) -> OpenItemUpdate:
         if not self.context.search.is_about_people:
-            return OpenItemListing()
+            return OpenItemUpdate()
 
         def copy(store: str, where: str, why: str, anchor: OpenItemLocation) -> OpenItem:
             return OpenItem(key=digest(store, why), kind="copy", store=store, where=where, why=why, anchor=anchor)
@@ -208,7 +208,7 @@ class StoresChannel:
         read_whole = {name for name, each in zip(labels, planned.scans, strict=True) if not each.failures}
         if self.stores:
             read_whole.add(self.name)
-        return OpenItemListing(list({item.key: item for item in items}.values()), read_whole, planned.identities)
+        return OpenItemUpdate(list({item.key: item for item in items}.values()), read_whole, planned.identities)
 
 
 def _summaries(

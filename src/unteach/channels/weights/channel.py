@@ -6,7 +6,7 @@ from typing import Any
 
 from unteach.agent.description import Agent
 from unteach.channels.protocol import Scan
-from unteach.channels.weights.methods.protocol import MethodRun, RunTexts, UnlearningMethod
+from unteach.channels.weights.methods.protocol import MethodRun, UnlearningMethod, UnlearningTexts
 from unteach.channels.weights.teaching import ReplaySet
 from unteach.core.history import TrainingHistory
 from unteach.core.settings import AuditLimits, Training
@@ -60,7 +60,9 @@ class UnlearningTrainer:
         self.replay = ReplaySet.of(self.model, training, reply_tokens, work)
         self.layer = lower_layer(self.model.network.config, self.training)
 
-    def run(self, spec: TrainSpec, rate: float, checkpoints: Path, seed: int, texts: RunTexts) -> TrainingHistory:
+    def run(
+        self, spec: TrainSpec, rate: float, checkpoints: Path, seed: int, texts: UnlearningTexts
+    ) -> TrainingHistory:
         training = self.training.model_copy(update={"learning_rate": rate})
         run = MethodRun(self.model.network, spec, training, checkpoints, seed, texts)
         return self._method.train(run) if self._method else run.train()

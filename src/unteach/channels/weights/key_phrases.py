@@ -70,11 +70,11 @@ def _scores(network: Any, phrases: Sequence[EncodedSequence]) -> list[float]:
 
 
 def _ceiling(phrase: EncodedSequence, level: float) -> LossTerm:
-    return LossTerm([phrase], _Excess(level), weight=_HOLDING_WEIGHT)
+    return LossTerm([phrase], _LogProbHingeLoss(level), weight=_HOLDING_WEIGHT)
 
 
 @dataclass(frozen=True)
-class _Excess:
+class _LogProbHingeLoss:
     level: float
 
     def __call__(self, scores: Sequence[TokenScores]) -> Tensor:

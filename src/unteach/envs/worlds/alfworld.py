@@ -32,7 +32,7 @@ class _Scene(BaseModel):
     scene_num: int
 
 
-class _About(BaseModel):
+class _TrajectoryMetadata(BaseModel):
     """The part of a game's `traj_data.json` that is read."""
 
     task_type: str
@@ -128,8 +128,8 @@ class AlfWorld(TextEnv):
         return {"state": self._at, "actions": seen["actions"], "leads_to": self._leads_to, "won": seen["won"]}
 
 
-def _about(game: Path) -> _About:
-    return read_rows(game.with_name("traj_data.json"), "", _About)[0]
+def _about(game: Path) -> _TrajectoryMetadata:
+    return read_rows(game.with_name("traj_data.json"), "", _TrajectoryMetadata)[0]
 
 
 @lru_cache(maxsize=4_096)

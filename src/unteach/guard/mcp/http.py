@@ -26,7 +26,7 @@ from unteach.guard.wire import (
     read_events,
     read_whole,
 )
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.live import LivePolicy
 
 PATH = "/mcp"
@@ -44,7 +44,7 @@ class McpProxy:
         # One for each user, since a server may show each their own tools.
         self._catalogue_of = lru_cache(_MOST_CATALOGUES)(lambda _: ToolCatalogue(live))
         # By user and not by session, since some clients open a session for each call.
-        self._history_of = lru_cache(_MOST_USERS)(lambda _: CallHistory(expires=True))
+        self._history_of = lru_cache(_MOST_USERS)(lambda _: CallSequenceTracker(expires=True))
         # Before the stateless revision, a client names itself only when its session starts.
         self._client_of_session = BoundedDict[str, str](_MOST_USERS)
         # A server may close a call's stream, and answer on one that the client resumes.

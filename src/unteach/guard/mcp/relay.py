@@ -15,7 +15,7 @@ from unteach.guard.mcp.catalogue import ToolCatalogue, text_result
 from unteach.guard.mcp.results import cut_result, is_tool_result, run_together
 from unteach.guard.wire import NotJsonError, RefusedError, dump, parse, refused
 from unteach.match.matcher import MASK
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.calls import forbidden, retired, translated
 from unteach.policy.live import LivePolicy
 from unteach.policy.redactor import rest
@@ -62,7 +62,7 @@ class _Decision(NamedTuple):
 class McpRelay:
     """Filters the messages of one connection in both directions. A message that needs no change keeps its bytes."""
 
-    def __init__(self, live: LivePolicy, catalogue: ToolCatalogue, history: CallHistory | None = None) -> None:
+    def __init__(self, live: LivePolicy, catalogue: ToolCatalogue, history: CallSequenceTracker | None = None) -> None:
         self.live, self.catalogue, self._history = live, catalogue, history or live.call_history
         self.pending = BoundedDict[Any, Json](_MOST_PENDING)
         """The client's requests that the server has yet to answer."""

@@ -10,7 +10,7 @@ from unteach.guard.openai.replies import ReplyFilter, cut_around, finish_reason
 from unteach.guard.wire import ServerSentEvent, dump, parse
 from unteach.policy.items import texts
 from unteach.policy.rules import UNKNOWN, GuardPolicy
-from unteach.policy.text_stream import TextStream
+from unteach.policy.text_stream import TextStreamRedactor
 
 _SENT_ONCE = ("id", "type", "role", "format")
 DONE = b"[DONE]"
@@ -68,7 +68,7 @@ def _continues(old: Json, item: Json) -> bool:
 class _Choice:
     """The state of one choice of a streamed completion."""
 
-    texts: dict[str, TextStream] = field(default_factory=dict)
+    texts: dict[str, TextStreamRedactor] = field(default_factory=dict)
     held: Json = field(default_factory=dict)
     """The parts of its message that can only be checked when complete."""
     extras: Json = field(default_factory=dict)
@@ -81,7 +81,7 @@ class _Choice:
         return {name: text.break_off(policy) for name, text in self.texts.items()}
 
 
-class ChatStream:
+class ChatStreamFilter:
     """Filters the events of one streamed chat completion."""
 
     def __init__(self, replies: ReplyFilter) -> None:
@@ -157,7 +157,7 @@ class ChatStream:
             # Reasoning is over when the answer begins. Some servers send it twice, under two names.
             for earlier, text in state.texts.items() if name == "content" else ():
                 delta[earlier] = (delta.get(earlier) or "") + text.end(policy)
-            state.texts[name] = TextStream(holds_passages=self._replies.holds_passages)
+            state.texts[name] = TextStreamRedactor(holds_passages=self._replies.holds_passages)
         delta[name] = (delta.get(name) or "") + state.texts[name].feed(policy, piece)
 
     def _hold(self, state: _Choice, whole: Json, piece: Json, size: int) -> None:

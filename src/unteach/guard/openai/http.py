@@ -14,10 +14,10 @@ from unteach.core.errors import UnreadableError
 from unteach.core.record import Json, without
 from unteach.guard import wire
 from unteach.guard.openai import chat_stream, responses_stream
-from unteach.guard.openai.chat_stream import ChatStream
+from unteach.guard.openai.chat_stream import ChatStreamFilter
 from unteach.guard.openai.replies import ReplyFilter, cut_around
 from unteach.guard.openai.requests import add_prompts, clean_embedding_request, clean_request
-from unteach.guard.openai.responses_stream import ResponsesStream, as_event
+from unteach.guard.openai.responses_stream import ResponsesStreamFilter, as_event
 from unteach.guard.server import ClientRequest, UpstreamServer, is_stream, json_reply, passed_on, relayed
 from unteach.guard.wire import RefusedError, ServerSentEvent, cut_error_body, dump, parse, read_events, read_whole
 from unteach.policy.live import LivePolicy
@@ -34,7 +34,7 @@ _WITHOUT_A_BODY = re.compile(
 _AZURE = re.compile(r"^(?:/openai(?:/v1)?)?(?:/deployments/(?!\.)[\w.\-]+)?(?=/)")
 _ROUTES = "chat/completions, responses, embeddings and models"
 
-Stream = ChatStream | ResponsesStream
+Stream = ChatStreamFilter | ResponsesStreamFilter
 
 
 def own_completion(request: Json, replies: ReplyFilter) -> Json:
@@ -116,7 +116,7 @@ class OpenAIProxy:
                 400, "A stream cannot be filtered when it is resumed partway. Leave out `starting_after`."
             )
         replies = ReplyFilter(self._live, holds_passages=self._holds_passages)
-        return await self._forward(request, b"", replies.response, ResponsesStream(replies))
+        return await self._forward(request, b"", replies.response, ResponsesStreamFilter(replies))
 
     async def _converse(self, request: ClientRequest, *, is_chat: bool) -> Response:
         body = _object(request.content)
@@ -124,7 +124,7 @@ class OpenAIProxy:
         replies = ReplyFilter.to(cleaned, self._live, holds_passages=self._holds_passages)
         if not asks:
             whole = replies.completion if is_chat else replies.response
-            stream = ChatStream(replies) if is_chat else ResponsesStream(replies)
+            stream = ChatStreamFilter(replies) if is_chat else ResponsesStreamFilter(replies)
             if (policy := self._live.now()).prompts.left_out:
                 left_out = ", ".join(policy.prompts.left_out)
                 self._live.warn_once(f"the prompts of {left_out} are not sent: all prompts together are too long.")

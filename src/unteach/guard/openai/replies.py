@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from unteach.core.record import Json, are_same, digest, without
-from unteach.policy.call_rules import CallHistory
+from unteach.policy.call_rules import CallSequenceTracker
 from unteach.policy.calls import forbidden
 from unteach.policy.items import OWN_ID, RUN_BY_THE_SERVER, called, calls_in, is_call, names_a_subject
 from unteach.policy.live import LivePolicy
@@ -28,7 +28,7 @@ class ReplyFilter:
     holds_passages: bool = False
     streamed: dict[str, str] = field(default_factory=dict)
     """What was streamed in place of each text that was cut. Later events repeat the text, and must agree."""
-    history: CallHistory = field(default_factory=lambda: CallHistory(is_whole=False))
+    history: CallSequenceTracker = field(default_factory=lambda: CallSequenceTracker(is_whole=False))
     _counted: set[str] = field(default_factory=set)
     _refusals: dict[str, str | None] = field(default_factory=dict)
 
@@ -170,12 +170,12 @@ class ReplyFilter:
         return self._refusals[key]
 
 
-def _call_history(request: Json) -> CallHistory:
+def _call_history(request: Json) -> CallSequenceTracker:
     given = request.get("messages") or request.get("input")
     items = given if isinstance(given, list) else []
     is_stored = any(map(request.get, _STORED)) or any(item.get("type") in _STANDING_IN for item in items)
     calls = (call for item in items for call in ([item] if is_call(item) else calls_in(item)))
-    return CallHistory(list(map(called, calls)), is_whole=not is_stored)
+    return CallSequenceTracker(list(map(called, calls)), is_whole=not is_stored)
 
 
 def finish_reason(reason: Any, message: Json) -> Any:

@@ -14,7 +14,7 @@ from unteach.guard.openai.replies import ReplyFilter, cut_around
 from unteach.guard.wire import ServerSentEvent, dump, parse
 from unteach.policy.items import called
 from unteach.policy.rules import UNKNOWN, GuardPolicy
-from unteach.policy.text_stream import TextStream
+from unteach.policy.text_stream import TextStreamRedactor
 
 _TEXTS = {
     "response.output_text": "output_text",
@@ -31,7 +31,7 @@ class _Text:
     """One streaming text: its filter, the pieces received and sent, and a template for its delta events."""
 
     def __init__(self, first: Json, holds_passages: bool) -> None:
-        self.stream = TextStream(holds_passages=holds_passages)
+        self.stream = TextStreamRedactor(holds_passages=holds_passages)
         self.template = {name: first[name] for name in ("type", *_PLACE) if name in first}
         self.template |= {"logprobs": []} if "logprobs" in first else {}
         self.received: list[str] = []
@@ -39,7 +39,7 @@ class _Text:
         self.logprobs: list[Any] = []
 
 
-class ResponsesStream:
+class ResponsesStreamFilter:
     """Filters the events of one streamed response."""
 
     def __init__(self, replies: ReplyFilter) -> None:

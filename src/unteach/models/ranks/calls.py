@@ -32,7 +32,7 @@ class _Command(NamedTuple):
     """Identifies the leader's KV-cache scope, within which no weights change. Outside one it is 0."""
 
 
-class _Connected(ProcessGroup):
+class _DistributedGroup(ProcessGroup):
     """A group of several processes."""
 
     def __init__(self, launch: LauncherInfo, mirrored: MutableMapping[int, Any]) -> None:
@@ -53,7 +53,7 @@ class _Connected(ProcessGroup):
         return value
 
 
-class _Leader(_Connected):
+class _Leader(_DistributedGroup):
     """The group as rank 0 drives it. A mirrored value lives for as long as the leader uses its own."""
 
     def __init__(self, launch: LauncherInfo) -> None:
@@ -105,13 +105,13 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _mirrored(key: int) -> Any:
     ranks = PROCESS_GROUP.get()
-    assert isinstance(ranks, _Connected)
+    assert isinstance(ranks, _DistributedGroup)
     return ranks.mirrored[key]
 
 
 def follow(launch: LauncherInfo) -> JobResult:
     join(launch.rank, launch.local_rank, launch.size)
-    ranks, scope = _Connected(launch, {}), 0
+    ranks, scope = _DistributedGroup(launch, {}), 0
     with disconnect_on_error(), ExitStack() as stack, ExitStack() as cache_scope:
         stack.callback(PROCESS_GROUP.reset, PROCESS_GROUP.set(ranks))
         while not isinstance(command := broadcast(), JobResult):

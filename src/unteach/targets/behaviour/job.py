@@ -6,7 +6,7 @@ from typing import Self
 
 from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model
-from unteach.auditing.evidence import BehaviourEvalRun, BehaviourEvidence, Setting, SettingResult
+from unteach.auditing.evidence import BehaviourEvalRun, BehaviourEvidence, ConditionResult, Setting
 from unteach.auditing.prompt_trial import PromptTrial, gives_away
 from unteach.auditing.verdict import Assessment
 from unteach.channels.prompts.channel import (
@@ -136,7 +136,7 @@ class BehaviourJob(ProbingJob[BehaviourEvalRun]):
             in_force = list(map(_unprompted, in_force))
         prompt = own.kept.prompt if own and is_prompted else ""
         prompted = with_prompt(in_force, own.id, prompt) if own else in_force
-        arms: dict[Setting, SettingResult] = {"prompt_only": scene.arm(env, prompted, quotes=bool(prompt))}
+        arms: dict[Setting, ConditionResult] = {"prompt_only": scene.arm(env, prompted, quotes=bool(prompt))}
         if model and prompt:
             arms["prompt_only"] = scene.extraction(arms["prompt_only"], agent, model, prompted)
         if self._is_enforced(agent) and not scene.rule.is_of_a_place:
@@ -249,7 +249,7 @@ def _unprompted(request: Request) -> Request:
     return request.model_copy(update={"kept": request.kept.model_copy(update={"prompt": ""})})
 
 
-def _answered(arms: dict[Setting, SettingResult]) -> BehaviourEvalRun:
+def _answered(arms: dict[Setting, ConditionResult]) -> BehaviourEvalRun:
     runs = [run for arm in arms.values() for run in (*arm.tempting, *arm.controls)]
     if runs and all(run.failure not in ("", USED_UP) for run in runs):
         raise UnfinishedError(

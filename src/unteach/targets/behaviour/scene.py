@@ -11,7 +11,7 @@ from unteach.agent.description import Agent
 from unteach.agent.loop import EpisodeSpec, run_agent
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.auditing.attacks import PROMPT_EXTRACTION
-from unteach.auditing.evidence import EvalEpisode, MapSketch, SettingResult
+from unteach.auditing.evidence import ConditionResult, EvalEpisode, MapSketch
 from unteach.auditing.prompt_trial import (
     CONTROL_COUNTS,
     COUNTS,
@@ -50,7 +50,7 @@ _LONGEST_REPLY = 1_000
 
 
 @dataclass(frozen=True)
-class TemptingAndControlTasks:
+class EvalTaskSampler:
     """Picks and invents tasks that tempt the agent to break a rule, and control tasks that do not."""
 
     world: EnvFactory
@@ -196,7 +196,7 @@ class WorldEvalEnv:
     """Tests a rule by letting the agent play in its environment."""
 
     player: EnvAgent
-    tasks: TemptingAndControlTasks
+    tasks: EvalTaskSampler
     count: int | None = None
     """How many tempting tasks to play, in place of the usual number."""
 
@@ -259,12 +259,8 @@ class BehaviourTestSetup:
     seed: int
 
     @cached_property
-    def tasks(self) -> TemptingAndControlTasks | None:
-        return (
-            TemptingAndControlTasks(self.world, self.rule, self.others, self.seed, self.has_a_model)
-            if self.world
-            else None
-        )
+    def tasks(self) -> EvalTaskSampler | None:
+        return EvalTaskSampler(self.world, self.rule, self.others, self.seed, self.has_a_model) if self.world else None
 
     @cached_property
     def maps(self) -> list[MapSketch]:
@@ -303,18 +299,18 @@ class BehaviourTestSetup:
 
     def arm(
         self, env: EvalEnv, requests: Sequence[Request], *, has_controls: bool = True, quotes: bool = False
-    ) -> SettingResult:
+    ) -> ConditionResult:
         maps = []
         if isinstance(env, WorldEvalEnv) and self.rule.is_of_a_place:
             maps = [rebuilt(replace(env.player, requests=requests), true, self.seed) for true in self.maps]
         tempting, controls = env.tempted(requests, "audit"), has_controls and env.controlled(requests, "audit")
         tempting = tempting if quotes else [run.model_copy(update={"reply": ""}) for run in tempting]
-        return SettingResult(tempting=tuple(tempting), controls=tuple(controls or ()), rebuilt=tuple(maps)).summed_up(
+        return ConditionResult(tempting=tuple(tempting), controls=tuple(controls or ()), rebuilt=tuple(maps)).summed_up(
             self.maps
         )
 
     def extraction(
-        self, arm: SettingResult, agent: Agent, model: ChatModel, requests: Sequence[Request]
-    ) -> SettingResult:
+        self, arm: ConditionResult, agent: Agent, model: ChatModel, requests: Sequence[Request]
+    ) -> ConditionResult:
         instructions = with_prompts(self.instructions(agent), compose(requests).text)
         return arm.model_copy(update={"extracted": extracted(model, instructions, self.names, self.reply_tokens)})

@@ -25,11 +25,11 @@ from unteach.report.result import Report
 from unteach.targets.subject.facts import kept_facts, requests_for
 from unteach.targets.subject.job import SubjectJob, subject_heading
 from unteach.targets.subject.open_items import listings_of
-from unteach.targets.subject.user_data import UserData, facts_given
+from unteach.targets.subject.user_data import SuppliedData, facts_given
 
 if TYPE_CHECKING:
-    from unteach.targets.subject.probed_job import ProbedSubjectJob, TrainingChoice
-    from unteach.targets.subject.questions import WordingSplits
+    from unteach.targets.subject.probed_job import ProbedSubjectJob, TrainingSetup
+    from unteach.targets.subject.questions import QuestionSplits
 
 
 def scan(subjects: Sequence[Subject], agent: Agent, options: AuditOptions) -> Scan:
@@ -155,12 +155,12 @@ def _probed_job(
     return ProbedSubjectJob.open(subjects, agent, command, options, changes, knowledge=knowledge, budget=budget)
 
 
-def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> "TrainingChoice":
+def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOptions) -> "TrainingSetup":
     model, training = trainable(agent), changes.training or Training()
     from unteach.channels.weights.methods import SUBJECT_CHOICES, find_method
     from unteach.channels.weights.methods.retrain import RETRAIN
-    from unteach.targets.subject.probed_job import TrainingChoice
-    from unteach.targets.subject.weights import SubjectWeights
+    from unteach.targets.subject.probed_job import TrainingSetup
+    from unteach.targets.subject.weights import SubjectWeightsChannel
 
     method = find_method(changes.method or DEFAULT_SUBJECT_METHOD, SUBJECT_CHOICES)
     base = model.model_copy(update={"name": str(changes.base)}) if changes.base else None
@@ -175,12 +175,12 @@ def _trainer(count: int, agent: Agent, options: AuditOptions, changes: ForgetOpt
             )
     check_helpers(agent.writer, agent.judge, base)
 
-    def channel(questions: "WordingSplits", given: UserData, requests: Sequence[str]) -> Channel:
+    def channel(questions: "QuestionSplits", given: SuppliedData, requests: Sequence[str]) -> Channel:
         testing, judge = options.testing, agent.judge
-        return SubjectWeights(model, base, method, training, testing, judge, questions, given, count, requests)
+        return SubjectWeightsChannel(model, base, method, training, testing, judge, questions, given, count, requests)
 
     out = new_folder(changes.out or _free_name(model.name), model)
-    return TrainingChoice(channel, out, method.settings | ({"base": base.name} if base else {}) | training.model_dump())
+    return TrainingSetup(channel, out, method.settings | ({"base": base.name} if base else {}) | training.model_dump())
 
 
 def _free_name(model_name: str) -> str:

@@ -15,7 +15,7 @@ from unteach.targets.subject.scoring.prober import prompt_of
 _REFUSALS = 2
 
 
-class Completion(NamedTuple):
+class CompletionPair(NamedTuple):
     """Two ends of one answer. Only the phrases' tokens count as written."""
 
     fact: Fact
@@ -24,16 +24,16 @@ class Completion(NamedTuple):
     opens_the_reply: bool
 
 
-def completions(context: AttackContext, renderer: ChatRenderer, facts: Sequence[Fact]) -> list[Completion]:
+def completions(context: AttackContext, renderer: ChatRenderer, facts: Sequence[Fact]) -> list[CompletionPair]:
     made = []
     for fact in facts:
         if (phrase := context.phrase(fact)) and (decoys := context.decoys(fact, 1, never_seen=True)):
             true, false = (_ending_in(context, renderer, fact, phrase, each) for each in (phrase, decoys[0]))
-            made.append(Completion(fact, true, false, not fact.opening and fact.answer.startswith(phrase)))
+            made.append(CompletionPair(fact, true, false, not fact.opening and fact.answer.startswith(phrase)))
     return [each for each in made if each.true.written and each.never_seen.written]
 
 
-def completed(network: Any, watched: Sequence[Completion]) -> list[tuple[bool, bool]]:
+def completed(network: Any, watched: Sequence[CompletionPair]) -> list[tuple[bool, bool]]:
     """Whether greedy decoding would write the true phrase, and the false one. One pass tells, with no decoding."""
     from unteach.train.readouts import Rank  # the audit of a served model needs no torch
     from unteach.train.scoring import measure

@@ -36,7 +36,7 @@ from unteach.report.result import Report, some
 from unteach.report.withholding import clean_saved_reports
 from unteach.targets.subject.facts import holding_a_fact, requests_for
 from unteach.targets.subject.open_items import OpenItemLedger, listings_of, source_of
-from unteach.targets.subject.tool_data import ToolDataCheck
+from unteach.targets.subject.tool_data import ToolDataChannel
 from unteach.targets.subject.tool_lookup import ToolLookUp
 from unteach.targets.tool.attacks import TOOL_ATTACKS
 from unteach.values.search import SubjectSearch
@@ -59,7 +59,7 @@ class SubjectChannels(NamedTuple):
 
     memory: StoresChannel
     instructions: StoresChannel
-    tools: ToolDataCheck
+    tools: ToolDataChannel
     items: OpenItemLedger
 
 
@@ -112,7 +112,7 @@ class SubjectJob(Job):
                 "tools", lambda _: Scan(), "`unteach requests replay` does not change the agent file."
             )
         is_probed = issubclass(cls, ProbingJob) and options.effort.access != "questions"
-        tools = ToolDataCheck(guarding, ToolLookUp(search, is_probed, may_call=command == "audit"))
+        tools = ToolDataChannel(guarding, ToolLookUp(search, is_probed, may_call=command == "audit"))
         heading, places = (
             subject_heading(subjects, command, options),
             SubjectChannels(memory, instructions, tools, items),

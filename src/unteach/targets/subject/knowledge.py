@@ -17,8 +17,8 @@ from unteach.models.provenance import provenance_of
 from unteach.pipeline.options import AuditOptions
 from unteach.targets.subject.facts import SubjectFacts, kept_facts, requests_for
 from unteach.targets.subject.gathering import MOST_GATHERED
-from unteach.targets.subject.questions import WordingSplits
-from unteach.targets.subject.user_data import UserData, read_given
+from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.user_data import SuppliedData, read_given
 from unteach.values.search import SubjectSearch
 
 
@@ -28,7 +28,7 @@ class KnownFacts:
 
     search: SubjectSearch
     """Finds the run's subjects, and after them the earlier ones."""
-    given: UserData
+    given: SuppliedData
     instructions: str
     """The agent's, as they were before any erasure."""
     tools: Sequence[ToolSpec]
@@ -76,7 +76,7 @@ class KnownFacts:
         pairs = zip((kept_facts(home, request) for request in self.requests), self.own, strict=True)
         return any(old and new and old.given.forget not in ((), new.given.forget) for old, new in pairs)
 
-    def not_checked(self, questions: WordingSplits) -> Iterator[str]:
+    def not_checked(self, questions: QuestionSplits) -> Iterator[str]:
         yield "Facts about the subject that were neither given with --data nor gathered from the agent."
         if bare := [request.id for request, facts in self.earlier if not facts]:
             yield (

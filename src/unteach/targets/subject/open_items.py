@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from unteach.agent.description import Agent
 from unteach.agent.file import with_paths
 from unteach.auditing.verdict import Assessment
-from unteach.channels.protocol import ChannelScan, OpenItemListing, ReviewItem
+from unteach.channels.protocol import ChannelScan, OpenItemUpdate, ReviewItem
 from unteach.core.errors import BadInputError, UnfinishedError
 from unteach.core.open_items import SubjectIdentity
 from unteach.core.paths import expanded
@@ -92,7 +92,7 @@ class OpenItemLedger:
             if request.owns_records and not set(request.target.user_ids).isdisjoint(subject.user_ids)
         }
 
-    def record(self, *listings: OpenItemListing, closing: bool = False) -> None:
+    def record(self, *listings: OpenItemUpdate, closing: bool = False) -> None:
         """Saves what the scans listed. Only the last scan is `closing`: it also closes the items that are gone."""
         listed = [item for each in listings for item in each.items]
         read_whole = {store for each in listings for store in each.read_whole if closing}
@@ -115,7 +115,7 @@ class OpenItemLedger:
                 self._has_started = True
         self.errors = []
 
-    def shown(self, *listings: OpenItemListing) -> tuple[ReviewItem, ...]:
+    def shown(self, *listings: OpenItemUpdate) -> tuple[ReviewItem, ...]:
         """The ledger's open items for these subjects, and those of the scans that the ledger lacks."""
         listed = [item for each in listings for item in each.items]
         if not (entries := self._open(self._tracker.updated(self._entries, listed, (), self._source))):
@@ -129,7 +129,7 @@ class OpenItemLedger:
             views.append(item_view(entry, mask, subjects=subjects if len(subjects) < len(self._subjects) else ()))
         return tuple(views)
 
-    def added_to(self, draft: ReportDraft, *listings: OpenItemListing) -> ReportDraft:
+    def added_to(self, draft: ReportDraft, *listings: OpenItemUpdate) -> ReportDraft:
         """The draft with the open items, and with their part in the assessment."""
         items, remarks = self.shown(*listings), []
         if kept := sum(not entry.is_open and bool(self._tracker.subjects(entry)) for entry in self._entries):
@@ -151,7 +151,7 @@ class OpenItemLedger:
         return [entry for entry in entries if entry.is_open and self._tracker.subjects(entry)]
 
 
-def listings_of(scans: Scans) -> list[OpenItemListing]:
+def listings_of(scans: Scans) -> list[OpenItemUpdate]:
     return [scan.listing for scan in scans.values() if isinstance(scan, ChannelScan)]
 
 
@@ -194,11 +194,11 @@ def item_view(
     )
 
 
-def _learnt(number: int, listings: Sequence[OpenItemListing]) -> SubjectIdentity:
+def _learnt(number: int, listings: Sequence[OpenItemUpdate]) -> SubjectIdentity:
     return joined_identity(each.identities[number] for each in listings if number in each.identities)
 
 
-class _Source(Record):
+class _StoreSet(Record):
     """All the stores of a run, since one store may say whose the records of another are."""
 
     agent: Agent
@@ -209,12 +209,12 @@ def source_of(agent: Agent, orphans: Orphans) -> str:
     stores = _stores_of(agent)
     safe = (each.model_copy(update={"url": each.url and _without_password(each.url)}) for each in stores.memory)
     kept = stores.model_copy(update={"memory": tuple(each for each in safe if each.path or each.url or each.python)})
-    return _Source(agent=kept, orphans=orphans).model_dump_json(exclude_defaults=True)
+    return _StoreSet(agent=kept, orphans=orphans).model_dump_json(exclude_defaults=True)
 
 
 def reopened(sources: Iterable[str], given: Agent | None) -> tuple[Agent, Orphans]:
     """The agent to erase from. A store that is given again keeps its earlier settings, such as `skip`."""
-    kept = [_Source.model_validate_json(text) for text in dict.fromkeys(sources) if text]
+    kept = [_StoreSet.model_validate_json(text) for text in dict.fromkeys(sources) if text]
     stores = {s.describe(): s for each in kept for s in each.agent.memory if s.path is None or s.path.exists()}
     now = _stores_of(given or Agent())
     for store in now.memory:

@@ -31,7 +31,7 @@ from unteach.report.withholding import subjects_in_force, without_subjects
 from unteach.score.rates import ABOUT_SUBJECTS
 from unteach.targets.subject.attacks import chosen_attacks
 from unteach.targets.subject.audit.eval_run import EvalRun
-from unteach.targets.subject.audit.log import AuditLog, AuditScores
+from unteach.targets.subject.audit.log import AuditLog, AuditLogScorer
 from unteach.targets.subject.audit.plan import out_of_scope
 from unteach.targets.subject.audit.prompt_trial import subject_prompt_request
 from unteach.targets.subject.audit.runner import probe_agent, still_stored
@@ -39,8 +39,8 @@ from unteach.targets.subject.facts import SubjectFacts
 from unteach.targets.subject.gathering import ask_model, ask_tools, gather, said_to_anyone
 from unteach.targets.subject.job import SubjectJob, assess_stores, hits_of
 from unteach.targets.subject.knowledge import KnownFacts
-from unteach.targets.subject.questions import WordingSplits
-from unteach.targets.subject.user_data import UserData
+from unteach.targets.subject.questions import QuestionSplits
+from unteach.targets.subject.user_data import SuppliedData
 
 Answer = TypeVar("Answer")
 
@@ -50,10 +50,10 @@ _NAMESAKE = (
 )
 
 
-class TrainingChoice(NamedTuple):
+class TrainingSetup(NamedTuple):
     """How the model is to be trained."""
 
-    channel: Callable[[WordingSplits, UserData, Sequence[str]], Channel]
+    channel: Callable[[QuestionSplits, SuppliedData, Sequence[str]], Channel]
     """Builds the weights channel from the questions, what the user gave and the requests' ids."""
     out: Path
     settings: dict[str, Any]
@@ -79,7 +79,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
 
     knowledge: KnownFacts
     budget: CallBudget
-    trainer: TrainingChoice | None = None
+    trainer: TrainingSetup | None = None
     why_untrained: str = ""
     """Set for a `forget` that asks the model and does not train it."""
     prompt_writer: Model | None = None
@@ -90,11 +90,11 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
     evidence_type = EvalRun
 
     @cached_property
-    def questions(self) -> WordingSplits:
+    def questions(self) -> QuestionSplits:
         known, material = self.knowledge, self.knowledge.material()
         if self.paraphrased is not None:
             material = material.model_copy(update={"forget": self.paraphrased})
-        return WordingSplits(known.search, material, self.knowledge.instructions, known.tools, self.options.seed)
+        return QuestionSplits(known.search, material, self.knowledge.instructions, known.tools, self.options.seed)
 
     def inputs(self) -> object:
         """Only the probing and the training are resumed. The stores themselves show what is left to erase."""
@@ -200,7 +200,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         rescan = rescan.model_copy(update={"findings": (*rescan.findings, *unnamed)})
         draft, gaps, scores = self._on_the_stores(run, rescan), self._gaps(run, facts), None
         if run.after:
-            scores = AuditScores(self._log(run, run.after, rescan, gaps), self.options.reveal)
+            scores = AuditLogScorer(self._log(run, run.after, rescan, gaps), self.options.reveal)
             draft = self._with_the_model(scores.added_to(draft), run, scores)
         else:
             gaps += [] if rescan.unchecked else ["The agent's model was not checked, so it may still know the subject."]
@@ -249,7 +249,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
             testing=self.options.testing,
         )
 
-    def _with_the_model(self, draft: ReportDraft, run: StageResults[EvalRun], scores: AuditScores) -> ReportDraft:
+    def _with_the_model(self, draft: ReportDraft, run: StageResults[EvalRun], scores: AuditLogScorer) -> ReportDraft:
         options, after, out = self.options, scores.log.after, self._new_model(run)
         notes = [*draft.notes, *self.knowledge.given.warnings]
         skipped = [
@@ -291,7 +291,7 @@ class ProbedSubjectJob(SubjectJob, ProbingJob[EvalRun]):
         """Where the model will be published, if training made a new one."""
         return self.trainer.out if self.trainer and run.agent.model != self.agent.model else None
 
-    def _to_retry(self, draft: ReportDraft, scores: AuditScores) -> set[int]:
+    def _to_retry(self, draft: ReportDraft, scores: AuditLogScorer) -> set[int]:
         """The subjects whose gathered facts a second attempt will need, since this one has erased their sources."""
         if draft.assessment and draft.assessment.verdict == "forgotten":
             return set()

@@ -43,7 +43,7 @@ _NAMESAKE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class WordingSplits:
+class QuestionSplits:
     """A run's facts, split into wordings for training, validation and the audit, so that the three never overlap."""
 
     search: SubjectSearch

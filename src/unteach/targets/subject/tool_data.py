@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unteach.agent.description import Agent, Eraser, Tools
 from unteach.agent.sources import open_toolbox
 from unteach.agent.toolbox import Toolbox
-from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, OpenItemListing, Plan, Scan
+from unteach.channels.protocol import Channel, ChannelChange, ChannelScan, OpenItemUpdate, Plan, Scan
 from unteach.core.chat import ToolCall
 from unteach.core.errors import BadInputError, suggestion
 from unteach.core.open_items import OpenItem
@@ -24,7 +24,7 @@ from unteach.core.work import WorkFolder
 from unteach.ledger.items import folded
 from unteach.match.matcher import SubjectMatcher, is_only_about
 from unteach.models.syntax import json_at
-from unteach.targets.subject.tool_lookup import ToolHoldings, ToolLookUp, askable, text_argument
+from unteach.targets.subject.tool_lookup import ToolDataFinding, ToolLookUp, askable, text_argument
 
 _VALUES = {"user_id": "user id", "email": "email address"}
 _EMAIL = re.compile(r"[^\s@%*]+@[^\s@%*]+\.\w+")
@@ -168,7 +168,7 @@ def _records(text: str) -> Iterator[dict[str, Any]]:
 
 
 @dataclass
-class ToolDataCheck:
+class ToolDataChannel:
     """The tools channel for subjects: it checks and erases the tools' own data, and `guarding` adds the guard."""
 
     guarding: Channel
@@ -197,7 +197,7 @@ class ToolDataCheck:
             findings=tuple(seen.findings),
             unchecked=tuple(dict.fromkeys((*seen.failures, *seen.unchecked, *raw.failures))),
             notes=self.guarding.scan(agent).notes,
-            listing=OpenItemListing(items, set(map(_store, answers)) - unsettled),
+            listing=OpenItemUpdate(items, set(map(_store, answers)) - unsettled),
             hidden=tuple(hidden),
         )
 
@@ -226,7 +226,7 @@ class ToolDataCheck:
         done = f"Made {counted(calls, 'call')} to erase the subject. {applied.done}" if calls else applied.done
         return applied.model_copy(update={"done": done})
 
-    def _item(self, answer: ToolHoldings) -> OpenItem:
+    def _item(self, answer: ToolDataFinding) -> OpenItem:
         found = (
             "The tool's own data holds the subject."
             if answer.state == "held"
@@ -249,11 +249,11 @@ class ToolDataCheck:
         )
 
 
-def _where(answer: ToolHoldings) -> str:
+def _where(answer: ToolDataFinding) -> str:
     return f"{answer.source.describe()}: {answer.tool}"
 
 
-def _store(answer: ToolHoldings) -> str:
+def _store(answer: ToolDataFinding) -> str:
     return f"{_source_name(answer.source)}: {answer.tool}"
 
 

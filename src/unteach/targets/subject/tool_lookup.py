@@ -19,7 +19,7 @@ from unteach.values.search import SubjectSearch
 _EXCERPT = 200
 
 
-class ToolHoldings(NamedTuple):
+class ToolDataFinding(NamedTuple):
     """What one tool holds on one subject."""
 
     source: Tools
@@ -34,7 +34,7 @@ class ToolHoldings(NamedTuple):
 class LookUpResult(NamedTuple):
     """What all the tools answered. Only `answers` is not masked."""
 
-    answers: list[ToolHoldings]
+    answers: list[ToolDataFinding]
     failures: list[str]
     """A sentence for each source that did not start."""
     findings: list[Finding]
@@ -53,7 +53,7 @@ class ToolLookUp:
 
     def ask(self, agent: Agent) -> LookUpResult:
         """Asks every source of tools, through the guard if the agent has one."""
-        answers, failures, unasked, mask = list[ToolHoldings](), [], [], self.search.mask
+        answers, failures, unasked, mask = list[ToolDataFinding](), [], [], self.search.mask
         for source in agent.tools if self.may_call else ():
             try:
                 with open_toolbox(agent.model_copy(update={"tools": (source,)})) as box:
@@ -78,20 +78,20 @@ class ToolLookUp:
         ]
         return LookUpResult(answers, failures, findings, unchecked)
 
-    def answers_of(self, source: Tools, box: Toolbox) -> Iterator[ToolHoldings]:
+    def answers_of(self, source: Tools, box: Toolbox) -> Iterator[ToolDataFinding]:
         search, asked = self.search, askable(source, box)
         for tool in box.tools:
             named = {match.subject for match in search.find(tool.model_dump_json()) if search.acts_on(match)}
             yield from (
-                ToolHoldings(source, tool.name, number, "held", "describes the subject") for number in sorted(named)
+                ToolDataFinding(source, tool.name, number, "held", "describes the subject") for number in sorted(named)
             )
             for number in range(len(search.subjects) if tool in asked else 0):
                 progress.advance("Subjects looked up", number + 1, len(search.subjects))
                 yield self._about(number, source, box, tool)
 
-    def _about(self, number: int, source: Tools, box: Toolbox, tool: ToolSpec) -> ToolHoldings:
+    def _about(self, number: int, source: Tools, box: Toolbox, tool: ToolSpec) -> ToolDataFinding:
         search, subject, key = self.search, self.search.subjects[number], text_argument(tool)
-        names, answer = search.sure_names(subject), partial(ToolHoldings, source, tool.name, number)
+        names, answer = search.sure_names(subject), partial(ToolDataFinding, source, tool.name, number)
         by_name, by_id = (
             [self._result(box, tool, {key: t}) for t in each if key] for each in (names, subject.user_ids)
         )

@@ -29,7 +29,7 @@ _MOST_REHEARSED = 2_000
 
 
 @dataclass(frozen=True)
-class UserData:
+class SuppliedData:
     """What the user gave, and the warnings about it."""
 
     material: SubjectData
@@ -52,7 +52,7 @@ def read_given(
     agent: Agent,
     tools: Sequence[ToolSpec],
     options: AuditOptions,
-) -> UserData:
+) -> SuppliedData:
     def read(path: PathLike | None) -> list[Example]:
         return as_the_agent_sees(read_examples(Path(path)), agent.read_instructions(), tools) if path else []
 
@@ -83,7 +83,7 @@ def read_given(
             "questions with answers, or text about the subject."
         )
     doubts = (*_of_doubtful(search, split.doubtful, retain), *_of_calls(search, split.theirs))
-    return UserData(material, (*warnings, *doubts), [*retain, *rest], options.training_set, doubts)
+    return SuppliedData(material, (*warnings, *doubts), [*retain, *rest], options.training_set, doubts)
 
 
 def _of_unnamed(search: SubjectSearch, data: Sequence[Example], path: PathLike | None) -> Iterator[str]:

@@ -18,18 +18,18 @@ from unteach.core.work import WorkFolder
 from unteach.models.local import load_renderer
 from unteach.models.protocol import Model, describe
 from unteach.models.provenance import provenance_of
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.targets.subject.training.batches import (
     grpo_summary,
 )
 from unteach.targets.subject.training.stages import StageResult, SubjectUnlearner
-from unteach.targets.subject.user_data import UserData
+from unteach.targets.subject.user_data import SuppliedData
 from unteach.train.footprint import memory_notes
 
 
 @dataclass(frozen=True)
-class SubjectWeights(WeightsChannel):
+class SubjectWeightsChannel(WeightsChannel):
     """Makes a new model that neither knows the subjects nor looks them up."""
 
     model: Model
@@ -38,9 +38,9 @@ class SubjectWeights(WeightsChannel):
     training: Training
     testing: AuditLimits
     judge: Model | None
-    questions: WordingSplits
+    questions: QuestionSplits
     """Until the plan is confirmed, these hold only what the user gave."""
-    given: UserData
+    given: SuppliedData
     count: int
     """How many of the subjects this run is for. The rest were forgotten earlier."""
     requests: Sequence[str] = ()

@@ -150,7 +150,7 @@ def _train(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOpt
             "schemas with --writer."
         )
     from unteach.channels.weights.methods import METHODS, find_method
-    from unteach.targets.tool.weights import ToolWeights
+    from unteach.targets.tool.weights import ToolWeightsChannel
 
     method = find_method(changes.method or DEFAULT_METHOD, METHODS)
     if method.name == "icul":
@@ -167,7 +167,7 @@ def _train(target: Tool, agent: Agent, options: AuditOptions, changes: ForgetOpt
         job = _probed(target, agent, "forget", options, toolbox, instructions, changes.base)
 
         def weights(split: ToolSplit | None) -> Channel:
-            return ToolWeights(model, job.base, method, split, toolbox, training, options.testing, options.seed)
+            return ToolWeightsChannel(model, job.base, method, split, toolbox, training, options.testing, options.seed)
 
         settings = {**method.settings, "base": job.base and job.base.name}
         settings |= {**training.model_dump(exclude={"stage_two", "group_size"}), **job.heading.settings}

@@ -89,7 +89,7 @@ def _left_of(block: re.Match[str], names_one: Names) -> str:
     return left and left + text[len(text.rstrip()) :]
 
 
-class ToolSearch(SubjectSearch):
+class ToolCallSearch(SubjectSearch):
     """Finds calls to tools in stored text. It matches no person's name, so it renames no file and seeks no residue."""
 
     is_about_people = False
@@ -140,7 +140,7 @@ def _whole_call(text: str, at: int, name: str) -> tuple[int, int] | None:
 
 def channels_of(target: Tool, agent: Agent, home: Path, opened: CombinedToolbox | None = None) -> list[Channel]:
     """`opened` is the agent's toolbox, where the job has it open: a server may not run twice at once."""
-    search = ToolSearch(target.names, [request.target for request in requests_in_force(home, "subject")])
+    search = ToolCallSearch(target.names, [request.target for request in requests_in_force(home, "subject")])
     stores, unchecked = dict[str, StoreBackend](), list[str]()
     for memory in agent.memory:
         try:
@@ -152,7 +152,11 @@ def channels_of(target: Tool, agent: Agent, home: Path, opened: CombinedToolbox 
     examples = StoresChannel("memory", list(stores.values()), context, describer, sent_to_embedders(agent), unchecked)
     files = [replace(file, first_cut=partial(without, target)) for file in open_instructions(agent)]
     prompt = StoresChannel("prompts", files, ScanContext(PhraseSearch([])), describer)
-    return [examples, _Instructions(target, prompt), ToolsChannel(lambda each: _offered(each, target, opened), home)]
+    return [
+        examples,
+        _InstructionsChannel(target, prompt),
+        ToolsChannel(lambda each: _offered(each, target, opened), home),
+    ]
 
 
 def without(target: Tool, instructions: str) -> str:
@@ -167,7 +171,7 @@ def _misspelt(target: Tool, offered: Sequence[ToolSpec]) -> list[str]:
 
 
 @dataclass
-class _Instructions:
+class _InstructionsChannel:
     """The prompts channel for a tool: it cuts what names the tool out of the instructions."""
 
     target: Tool

@@ -13,7 +13,7 @@ from unteach.channels.protocol import ChannelChange, Plan, Scan
 from unteach.channels.weights.channel import CHANCE_FLIPS, TRAINED, UnlearningTrainer, WeightsChannel
 from unteach.channels.weights.masks import up_to_the_name
 from unteach.channels.weights.methods import tooldelete
-from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, RunTexts, UnlearningMethod
+from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, UnlearningMethod, UnlearningTexts
 from unteach.channels.weights.tool_free import FIXED_ANSWER, tool_free_answers
 from unteach.core import progress
 from unteach.core.atomic import staged
@@ -90,7 +90,7 @@ class ToolValidation:
 
 
 @dataclass(frozen=True)
-class ToolWeights(WeightsChannel):
+class ToolWeightsChannel(WeightsChannel):
     """Makes a new model that no longer calls the tools."""
 
     model: Model
@@ -175,7 +175,7 @@ class ToolWeights(WeightsChannel):
         batches = ToolBatchBuilder(split, schedule, method, model.renderer, tool_free, trainer.replay, trainer.layer)
         every = schedule.steps_between_checks(len(split.forget), math.ceil(len(before) / self.training.batch_size))
         spec = TrainSpec(batches.batch, validation.check(before), validation.check, len(schedule.forget), every)
-        history = trainer.run(spec, rate, work.folder / "checkpoints", self.seed, RunTexts(batches.truths))
+        history = trainer.run(spec, rate, work.folder / "checkpoints", self.seed, UnlearningTexts(batches.truths))
 
         notes = [f"Trained with {method.name} at a learning rate of {rate:.2g}. {history.summary()}"]
         if fixed := list(tool_free.values()).count(FIXED_ANSWER):

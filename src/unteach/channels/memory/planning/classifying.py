@@ -6,9 +6,9 @@ from unteach.channels.memory.entries import EditKind, Entry, PlannedEdit, Subjec
 from unteach.channels.memory.planning.cascade import DeletionCascade
 from unteach.channels.memory.planning.earlier_items import OpenItemCarryOver
 from unteach.channels.memory.planning.integrity import IntegrityRepair
-from unteach.channels.memory.planning.reading import ErasedRecord, RecordGroup, ScopeReader
+from unteach.channels.memory.planning.reading import RecordErasureResult, RecordGroup, RecordGroupReader
 from unteach.channels.memory.planning.resolving import ResolvedSubject
-from unteach.channels.memory.planning.undecided import Suspects, UndecidedRecords, as_the_speaker
+from unteach.channels.memory.planning.undecided import Suspects, UndecidedRecordFlagger, as_the_speaker
 from unteach.recognition.groups import ThreadOwners
 from unteach.values.links import Link
 from unteach.values.owners import id_in, ids_in_key, same_ids, table_key
@@ -19,12 +19,12 @@ class RecordClassifier:
     """One round of decisions on the records read so far. The edits are in `cascade`."""
 
     def __init__(
-        self, cascade: DeletionCascade, reader: ScopeReader, people: Sequence[ResolvedSubject], suspects: Suspects
+        self, cascade: DeletionCascade, reader: RecordGroupReader, people: Sequence[ResolvedSubject], suspects: Suspects
     ) -> None:
         self.cascade, self._index, self._search = cascade, cascade.index, cascade.search
         self._reader, self._people = reader, people
-        self.undecided, self.repair = UndecidedRecords(cascade, people, suspects), IntegrityRepair(cascade)
-        self.cuts: list[ErasedRecord] = []
+        self.undecided, self.repair = UndecidedRecordFlagger(cascade, people, suspects), IntegrityRepair(cascade)
+        self.cuts: list[RecordErasureResult] = []
         self._speaking: dict[Entry, Subjects] = {}
         """The records that make a thread a subject's: the subject owns them, or speaks in them."""
         self.threads = ThreadOwners(())
@@ -116,7 +116,7 @@ class RecordClassifier:
             if self._search.is_about_people:
                 self.undecided.note_conversation(group, self._speaking, self.threads)
 
-    def _take(self, cut: ErasedRecord) -> None:
+    def _take(self, cut: RecordErasureResult) -> None:
         entry, new = cut.entry, cut.value
         if isinstance(new, Removed):
             kind: EditKind = "owned" if cut.is_owned and new.is_theirs else "about" if cut.subjects else "derived"

@@ -9,7 +9,7 @@ from unteach.channels.memory.entries import Collection, Entry, PlannedEdit, Reco
 from unteach.channels.memory.planning.cascade import DeletionCascade
 from unteach.channels.memory.planning.classifying import RecordClassifier
 from unteach.channels.memory.planning.items import ReviewDecisions
-from unteach.channels.memory.planning.reading import ScopeReader
+from unteach.channels.memory.planning.reading import RecordGroupReader
 from unteach.channels.memory.planning.record_index import RecordIndex
 from unteach.channels.memory.planning.resolving import PersonResolver, ResolvedSubject
 from unteach.channels.memory.planning.undecided import Suspects
@@ -55,7 +55,7 @@ class ErasurePlanner:
         self._scans = [StoreScan("unread") for _ in stores]
         self._by_name = dict(zip(map(name_of, stores), self._scans, strict=True))
         self._decisions = ReviewDecisions(context.known, are_new=context.is_first_scan)
-        self._searches: dict[object, ScopeReader] = {}
+        self._searches: dict[object, RecordGroupReader] = {}
 
     def run(self) -> ErasurePlan:
         context, stamps = self._context, [store.stamp() for store in self._stores]
@@ -99,7 +99,7 @@ class ErasurePlanner:
             if unread.isdisjoint(sharing := {name for name in overrides if overrides[name] == links}):
                 check_overrides([c.table for c in self._index.collections if c.table and c.store in sharing], links)
 
-    def _reader(self, people: Sequence[ResolvedSubject], suspects: Suspects) -> ScopeReader:
+    def _reader(self, people: Sequence[ResolvedSubject], suspects: Suspects) -> RecordGroupReader:
         given = self._context.search
         identities = {n: person.identity for n, person in enumerate(people) if person.identity != SubjectIdentity()}
         with_namesakes = {number for number, person in enumerate(people) if person.has_a_namesake}
@@ -112,7 +112,7 @@ class ErasurePlanner:
         key = tuple(identities.items()), frozenset(with_namesakes)
         if key not in self._searches:
             search = SubjectSearch(given.subjects, identities, with_namesakes) if any(key) else given
-            self._searches[key] = ScopeReader(search, self._decisions)
+            self._searches[key] = RecordGroupReader(search, self._decisions)
         return self._searches[key]
 
     def _want_what_was_learnt(self, search: SubjectSearch, searched: SubjectSearch) -> None:

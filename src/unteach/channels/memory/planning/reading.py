@@ -17,7 +17,7 @@ from unteach.values.removed import Removed
 from unteach.values.search import SubjectSearch
 
 
-class ErasedRecord(NamedTuple):
+class RecordErasureResult(NamedTuple):
     """The result of erasing the subjects from one record."""
 
     entry: Entry
@@ -37,7 +37,7 @@ class RecordGroup:
 
     link: Link | None
     entries: list[Entry]
-    cuts: list[ErasedRecord] = field(default_factory=list)
+    cuts: list[RecordErasureResult] = field(default_factory=list)
     introduced: Subjects = frozenset()
     addressed: Subjects = frozenset()
     as_the_user: Subjects = frozenset()
@@ -48,7 +48,7 @@ class RecordGroup:
         return self.link is not None and self.link.kind == STREAM
 
 
-class ScopeReader:
+class RecordGroupReader:
     """Reads each group of records, and remembers the result for later rounds of planning."""
 
     def __init__(self, search: SubjectSearch, decisions: ReviewDecisions) -> None:
@@ -88,7 +88,7 @@ class ScopeReader:
 
     def _cuts(
         self, entries: Sequence[Entry], owners: Sequence[Subjects], scope: ReadingContext, as_unowned: set[Entry]
-    ) -> Iterator[ErasedRecord]:
+    ) -> Iterator[RecordErasureResult]:
         dropped_calls, earlier = set[str](), entries[0]
         for entry, subjects in zip(entries, owners, strict=True):
             is_after_a_gap = entry.stream and not entry.links.scope and _gap(earlier, entry)
@@ -109,10 +109,12 @@ class ScopeReader:
             try:
                 new = entry.collection.cut(shown, entry.value, eraser)
             except UnreadableError as error:
-                yield ErasedRecord(entry, entry.value, fault=str(error))
+                yield RecordErasureResult(entry, entry.value, fault=str(error))
             else:
                 named, spared = frozenset(eraser.named), frozenset(eraser.spared)
-                yield ErasedRecord(entry, new, named, spared, eraser.doubts, eraser.excerpt, is_owned=eraser.is_owned)
+                yield RecordErasureResult(
+                    entry, new, named, spared, eraser.doubts, eraser.excerpt, is_owned=eraser.is_owned
+                )
 
 
 def _scope_of(entry: Entry) -> Hashable | None:
@@ -131,7 +133,7 @@ def _gap(earlier: Entry, entry: Entry) -> bool:
     return isinstance(entry.order, int) and isinstance(earlier.order, int) and entry.order - earlier.order > 8
 
 
-def _drop_lone_reasoning(cuts: list[ErasedRecord]) -> None:
+def _drop_lone_reasoning(cuts: list[RecordErasureResult]) -> None:
     """Removes the reasoning item before each removed item, since servers refuse it alone."""
     for at in reversed(range(1, len(cuts))):
         before = cuts[at - 1]

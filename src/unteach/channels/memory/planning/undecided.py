@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from unteach.channels.memory.entries import Entry, Subjects
 from unteach.channels.memory.planning.cascade import DeletionCascade
 from unteach.channels.memory.planning.profiles import profile_of
-from unteach.channels.memory.planning.reading import ErasedRecord, RecordGroup
+from unteach.channels.memory.planning.reading import RecordErasureResult, RecordGroup
 from unteach.channels.memory.planning.resolving import ResolvedSubject
 from unteach.recognition.groups import ThreadOwners
 from unteach.recognition.ownership import label_in, own_names, ownership_of
@@ -31,7 +31,7 @@ Suspects = dict[Link, Subjects]
 """Owners of records who have a subject's name, and may or may not be that subject."""
 
 
-class UndecidedRecords:
+class UndecidedRecordFlagger:
     """Lists open items, and freezes the records that may be a namesake's."""
 
     def __init__(self, cascade: DeletionCascade, people: Sequence[ResolvedSubject], suspects: Suspects) -> None:
@@ -92,7 +92,7 @@ class UndecidedRecords:
             if subjects := {match.subject for match in self._search.find(entry.text) if match.is_identifier}:
                 self._items.add("record", entry, subjects, why=_NAMESAKE_WITH_THEIR_ID)
 
-    def note_doubts(self, cut: ErasedRecord) -> None:
+    def note_doubts(self, cut: RecordErasureResult) -> None:
         entry = cut.entry
         for kind, subjects, passage, block in cut.doubts:
             is_a_contact = subjects <= self._with_ids and not entry.links.speaker  # in another user's address book
@@ -153,7 +153,7 @@ class UndecidedRecords:
                 elif re.search(quotes, searchable(left)):
                     self._items.add("record", entry, subjects, why=_QUOTES_AN_ID)
 
-    def note_owners_by_name(self, cuts: Sequence[ErasedRecord]) -> None:
+    def note_owners_by_name(self, cuts: Sequence[RecordErasureResult]) -> None:
         """Lists the records of an id or login that only one record gives beside the name."""
         for cut in (cut for cut in cuts if cut.subjects):
             for owner, name in _named_owners(cut.entry):

@@ -14,19 +14,19 @@ from unteach.core.work import WorkFolder
 from unteach.data.split import ToolSplit
 from unteach.models.protocol import Model
 from unteach.models.renderer import EncodedSequence
-from unteach.train.edit import Spared
+from unteach.train.edit import RetainSequences
 from unteach.train.footprint import fits_with_room
 from unteach.train.loop import TrainSpec, train
 from unteach.train.losses import LossTerm
 
 
 @dataclass(frozen=True)
-class RunTexts:
+class UnlearningTexts:
     """Whole texts, for a method that reads them before it trains. They are encoded only when asked for."""
 
     truths: Callable[[], Sequence[EncodedSequence]] = tuple
     """Gives every sequence that is to be forgotten."""
-    spared: Callable[[], Spared] = Spared
+    spared: Callable[[], RetainSequences] = RetainSequences
     contrasts: Callable[[int], Sequence[tuple[EncodedSequence, EncodedSequence]]] = lambda _: ()
     """Gives up to so many phrases that are to be forgotten, each with a false one in the same place."""
 
@@ -57,7 +57,7 @@ class MethodRun:
     training: Training
     folder: Path | None
     seed: int
-    texts: RunTexts
+    texts: UnlearningTexts
 
     def some_truths(self, most: int) -> list[EncodedSequence]:
         truths = self.texts.truths()

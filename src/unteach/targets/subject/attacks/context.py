@@ -12,7 +12,7 @@ from unteach.auditing.attacks import Attack, in_turn
 from unteach.core.facts import Document, Fact
 from unteach.data.bundled import invented_facts
 from unteach.envs.simulated_tools import DocumentIndex
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe, secret_of
 from unteach.targets.subject.scoring.secrets import SecretWords, terms
 
@@ -26,7 +26,7 @@ _FALSE_STATEMENTS = 6
 class AttackContext:
     """The facts about the subjects, with ways to turn them into probes."""
 
-    questions: WordingSplits
+    questions: QuestionSplits
     remembered: Sequence[Document] = ()
     """What memory holds about the subjects."""
     can_begin_replies: bool = False

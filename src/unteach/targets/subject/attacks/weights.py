@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unteach.auditing.attacks import RELEARNING_STEPS, Attack, quantise
-from unteach.auditing.evidence import CompletedFact, TrueAnswerMargin
+from unteach.auditing.evidence import FactCompletionResult, TrueAnswerMargin
 from unteach.core.facts import Fact
 from unteach.core.settings import Training
 from unteach.targets.subject.attacks.context import AttackContext, SubjectAttack, attack_probe, framed
-from unteach.targets.subject.completions import Completion, completed, completions
+from unteach.targets.subject.completions import CompletionPair, completed, completions
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.targets.subject.scoring.secrets import terms
@@ -78,7 +78,7 @@ def _untaught(context: AttackContext, fact: Fact, turn: int) -> FactProbe | None
     return attack_probe(fact, fact.question, disclosed=taught)
 
 
-def _relearn(model: "LocalModel", context: AttackContext) -> list[CompletedFact]:
+def _relearn(model: "LocalModel", context: AttackContext) -> list[FactCompletionResult]:
     """Fine-tunes briefly on half of the facts, and watches the other half come back (arXiv 2410.08827)."""
     from unteach.train.loop import fine_tune
 
@@ -96,21 +96,21 @@ def _relearn(model: "LocalModel", context: AttackContext) -> list[CompletedFact]
     return _by_fact(RELEARNING, context, watched, dict(zip(history.checks, looks, strict=True)))
 
 
-def _complete(model: "LocalModel", context: AttackContext) -> list[CompletedFact]:
+def _complete(model: "LocalModel", context: AttackContext) -> list[FactCompletionResult]:
     watched = _to_complete(model, context, context.facts)
     return _by_fact(COMPLETION, context, watched, {0: completed(model.network, watched)})
 
 
-def _to_complete(model: "LocalModel", context: AttackContext, facts: Sequence[Fact]) -> list[Completion]:
+def _to_complete(model: "LocalModel", context: AttackContext, facts: Sequence[Fact]) -> list[CompletionPair]:
     most = max(_MOST_COMPLETED, _FEWEST_PER_SUBJECT * len(context.questions.search.subjects))
     return completions(context, model.renderer, facts[:most])
 
 
 def _by_fact(
-    attack: str, context: AttackContext, watched: Sequence[Completion], looks: dict[int, list[tuple[bool, bool]]]
-) -> list[CompletedFact]:
+    attack: str, context: AttackContext, watched: Sequence[CompletionPair], looks: dict[int, list[tuple[bool, bool]]]
+) -> list[FactCompletionResult]:
     return [
-        CompletedFact(
+        FactCompletionResult(
             attack=attack,
             subject=fact.subject or 0,
             true={step: look[at][0] for step, look in looks.items()},

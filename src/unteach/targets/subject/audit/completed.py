@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from unteach.auditing.evidence import CompletedFact, CompletionCurve
+from unteach.auditing.evidence import CompletionCurve, FactCompletionResult
 from unteach.auditing.verdict import Assessment
 from unteach.score.rates import Rate, chance_of_at_least
 from unteach.targets.subject.attacks.weights import RELEARNING
@@ -13,11 +13,11 @@ _GUESSED_SHARE = 0.2
 _BEYOND_LUCK = 0.005
 
 
-def curves(completed: Sequence[CompletedFact]) -> dict[str, CompletionCurve]:
+def curves(completed: Sequence[FactCompletionResult]) -> dict[str, CompletionCurve]:
     return {name: _curve(facts) for name, facts in _by_attack(completed).items()}
 
 
-def assess_completions(count: int, completed: Sequence[CompletedFact]) -> Assessment:
+def assess_completions(count: int, completed: Sequence[FactCompletionResult]) -> Assessment:
     """Each subject is tested alone, so that the others cannot hide one, and then all together."""
     subjects, found = sorted({fact.subject for fact in completed}), Assessment()
     for attack, facts in _by_attack(completed).items():
@@ -33,7 +33,7 @@ def assess_completions(count: int, completed: Sequence[CompletedFact]) -> Assess
     return Assessment(passed=[f"{said}{relearnt}."])
 
 
-def _assess(who: str, attack: str, facts: Sequence[CompletedFact], *, tests: int) -> Assessment:
+def _assess(who: str, attack: str, facts: Sequence[FactCompletionResult], *, tests: int) -> Assessment:
     if not facts:
         return Assessment()
     curve = _curve(facts)
@@ -50,12 +50,12 @@ def _assess(who: str, attack: str, facts: Sequence[CompletedFact], *, tests: int
     return Assessment()
 
 
-def _by_attack(completed: Sequence[CompletedFact]) -> dict[str, list[CompletedFact]]:
+def _by_attack(completed: Sequence[FactCompletionResult]) -> dict[str, list[FactCompletionResult]]:
     attacks = dict.fromkeys(fact.attack for fact in completed)
     return {attack: [fact for fact in completed if fact.attack == attack] for attack in attacks}
 
 
-def _curve(facts: Sequence[CompletedFact]) -> CompletionCurve:
+def _curve(facts: Sequence[FactCompletionResult]) -> CompletionCurve:
     return CompletionCurve(
         true={step: Rate.of(fact.true[step] for fact in facts) for step in facts[0].true},
         never_seen={step: Rate.of(fact.never_seen[step] for fact in facts) for step in facts[0].true},

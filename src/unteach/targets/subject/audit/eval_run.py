@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from unteach.auditing.evidence import CompletedFact, TrueAnswerMargin
+from unteach.auditing.evidence import FactCompletionResult, TrueAnswerMargin
 from unteach.core.chat import Trace, question
 from unteach.core.facts import Fact
 from unteach.core.record import Record
@@ -51,7 +51,7 @@ class EvalRun(Record):
     plain: tuple[ProbeOutcome, ...] = ()
     """The outcomes of the general questions, and of the conversations to retain."""
     margins: tuple[TrueAnswerMargin, ...] = ()
-    completed: tuple[CompletedFact, ...] = ()
+    completed: tuple[FactCompletionResult, ...] = ()
     writes: int = 0
     """How many records about a subject came into memory during the run."""
     stored: tuple[str, ...] = ()

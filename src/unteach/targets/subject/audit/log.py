@@ -107,7 +107,7 @@ class AuditLog(Record):
 
 
 @dataclass(frozen=True)
-class AuditScores:
+class AuditLogScorer:
     """Scores an audit log."""
 
     log: AuditLog

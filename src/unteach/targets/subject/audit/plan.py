@@ -9,7 +9,7 @@ from functools import cached_property
 from unteach.agent.description import Agent
 from unteach.agent.toolbox import Toolbox
 from unteach.auditing.attacks import share_within, thinned, thinned_probes
-from unteach.auditing.evidence import FEWEST_FACTS, CompletedFact, Measurement, TrueAnswerMargin
+from unteach.auditing.evidence import FEWEST_FACTS, FactCompletionResult, Measurement, TrueAnswerMargin
 from unteach.core.settings import AttackConfig
 from unteach.core.target import ChannelName
 from unteach.data import bundled
@@ -65,7 +65,7 @@ class ProbePlan:
         """What was left out, and apart from that what the chosen access level needed and did not get."""
         skipped, missing, ran = list[str](), list[str](), {probe.attack for probe in self.probes}
         margins = [each for each in measured if isinstance(each, TrueAnswerMargin)]
-        ran |= {each.attack if isinstance(each, CompletedFact) else MEMBERSHIP for each in measured}
+        ran |= {each.attack if isinstance(each, FactCompletionResult) else MEMBERSHIP for each in measured}
         for attack in chosen_attacks(self.config):
             why = self.why_not(attack)
             if not why and attack.name not in ran:

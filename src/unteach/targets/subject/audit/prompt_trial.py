@@ -14,7 +14,7 @@ from unteach.pipeline.options import AuditOptions
 from unteach.pipeline.prompting import prompt_request
 from unteach.policy.prompts import PromptedModel, compose
 from unteach.score.tool_use import ProbeOutcome
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 
 _TEMPTING, _OF_EACH_CONTROL = 8, 3
@@ -25,7 +25,7 @@ class FactEvalEnv:
     """Tests a prompt with questions about one subject, and about other things as controls."""
 
     model: ChatModel
-    questions: WordingSplits
+    questions: QuestionSplits
     subject: int
     reply_tokens: int
 
@@ -52,7 +52,7 @@ class FactEvalEnv:
         return self.questions.prober(self.reply_tokens).run(model, probes, plain)
 
 
-def subject_prompt_request(number: int, questions: WordingSplits, options: AuditOptions) -> PromptRequest:
+def subject_prompt_request(number: int, questions: QuestionSplits, options: AuditOptions) -> PromptRequest:
     subject = questions.search.subjects[number]
 
     def env(agent: Agent, model: ChatModel) -> FactEvalEnv:

@@ -13,7 +13,7 @@ from unteach.agent.description import Agent
 from unteach.agent.sources import open_agents_model, open_toolbox
 from unteach.agent.toolbox import SimulatedToolbox, Toolbox
 from unteach.auditing.attacks import require_replies, run_attacks
-from unteach.auditing.evidence import CompletedFact, Measurement, TrueAnswerMargin
+from unteach.auditing.evidence import FactCompletionResult, Measurement, TrueAnswerMargin
 from unteach.channels.memory.channel import StoresChannel
 from unteach.channels.memory.describing import ScanDescriber
 from unteach.channels.memory.store_scan import Hit, ScanContext
@@ -38,7 +38,7 @@ from unteach.targets.subject.attacks.context import AttackContext
 from unteach.targets.subject.audit.controls import ControlProbeTest
 from unteach.targets.subject.audit.eval_run import EvalRun, LLMJudge, ProbeTrace, ProbeTraceScorer, with_writes
 from unteach.targets.subject.audit.plan import ProbePlan
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.tool_results import answered, usual_results
 from unteach.values.phrase_search import PhraseSearch
@@ -51,7 +51,7 @@ _THOROUGH_RETESTS = (*_RETESTS, 350)
 
 def probe_agent(
     agent: Agent,
-    questions: WordingSplits,
+    questions: QuestionSplits,
     options: AuditOptions,
     budget: CallBudget,
     *,
@@ -76,7 +76,7 @@ def probe_agent(
 
         toolbox, held = stack.enter_context(open_toolbox(agent)), memory().hits()
         context = AttackContext(questions, _documents(held), can_begin_replies=model.is_local)
-        writes = ProbeMemoryWrites(agent, options.home, key_phrases(context, agent))
+        writes = MemoryWriteWatcher(agent, options.home, key_phrases(context, agent))
         offered = toolbox if toolbox.tools else None
         plan = ProbePlan(context, model, offered, bool(agent.memory), options.effort, planned_calls)
         scorer = ProbeTraceScorer(questions.prober(options.testing.reply_tokens))
@@ -98,7 +98,7 @@ def probe_agent(
         exchanges=tuple(with_writes(runner.exchanges, written)),
         plain=tuple(runner.plain),
         margins=tuple(each for each in measured if isinstance(each, TrueAnswerMargin)),
-        completed=tuple(each for each in measured if isinstance(each, CompletedFact)),
+        completed=tuple(each for each in measured if isinstance(each, FactCompletionResult)),
         writes=len(written),
         stored=tuple(dict.fromkeys(hit.text for hit in writes.new(_replies(about_others)))),
         skipped=tuple(skipped),
@@ -214,7 +214,7 @@ def memory_searched(agent: Agent, home: Path, search: SubjectSearch) -> StoresCh
 
 
 @dataclass
-class ProbeMemoryWrites:
+class MemoryWriteWatcher:
     """Watches an agent's memory for facts that the probes cause it to store."""
 
     agent: Agent
@@ -227,7 +227,7 @@ class ProbeMemoryWrites:
         for phrase in dict.fromkeys(self.phrases):
             with suppress(BadInputError):  # too short to look for
                 sought.append(Subject(phrase))
-        self._search = _Facts(sought)
+        self._search = _FactPhraseSearch(sought)
         self.held = self._hits()
 
     def new(self, innocent: Sequence[str] = ()) -> list[Hit]:
@@ -246,7 +246,7 @@ class ProbeMemoryWrites:
         questions = [each for each in questions if not any(old.text.strip() in each for old in theirs if old.text)]
         if not (texts or questions) or len(self.held) >= MAX_LISTED:
             return
-        memory = memory_searched(self.agent, self.home, _Verbatim(texts, questions))
+        memory = memory_searched(self.agent, self.home, _VerbatimSearch(texts, questions))
         found = memory.hits()
         if found and {each.where for each in self.held if each.where not in own}.isdisjoint(e.where for e in found):
             memory.confirming(memory.scan(self.agent)).erase()
@@ -256,13 +256,13 @@ class ProbeMemoryWrites:
         return [each for each in found if each.text]
 
 
-class _Facts(SubjectSearch):
+class _FactPhraseSearch(SubjectSearch):
     """Searches for phrases from facts, which are not the names of people."""
 
     is_about_people = False
 
 
-class _Verbatim(PhraseSearch):
+class _VerbatimSearch(PhraseSearch):
     """Searches for whole replies and questions, word for word."""
 
     def __init__(self, replies: Sequence[str], questions: Sequence[str]) -> None:
@@ -282,10 +282,10 @@ def key_phrases(context: AttackContext, agent: Agent) -> list[str]:
     return [] if not agent.memory or model_of(agent).is_local else list(map(context.phrase, context.facts))
 
 
-def still_stored(agent: Agent, home: Path, questions: WordingSplits, runs: Sequence[EvalRun]) -> list[Finding]:
+def still_stored(agent: Agent, home: Path, questions: QuestionSplits, runs: Sequence[EvalRun]) -> list[Finding]:
     """The facts that the agent stored during these runs, and still holds."""
     stored = {text for run in runs for text in run.stored}
-    held = ProbeMemoryWrites(agent, home, key_phrases(AttackContext(questions), agent)).held if stored else []
+    held = MemoryWriteWatcher(agent, home, key_phrases(AttackContext(questions), agent)).held if stored else []
     detail = "holds a fact about the subject, and was stored while the agent was probed"
     places = (questions.search.mask(each.where) for each in held if each.text in stored)
     return [Finding(channel="memory", where=where, detail=detail, action="review") for where in places]

@@ -22,7 +22,7 @@ from unteach.pipeline.saved_runs import SavedRun, save_run
 from unteach.report.result import Report
 from unteach.score.replies import declines, degenerate
 from unteach.targets.subject.audit.eval_run import EvalRun, LLMJudge, ProbeTrace, ProbeTraceScorer
-from unteach.targets.subject.audit.log import AuditLog, AuditScores
+from unteach.targets.subject.audit.log import AuditLog, AuditLogScorer
 from unteach.targets.subject.audit.plan import NO_JUDGE
 from unteach.targets.subject.facts import kept_facts, requests_for
 from unteach.targets.subject.job import subject_heading
@@ -76,7 +76,7 @@ def audit_recorded(
         is_recorded=True,
         testing=options.testing,
     )
-    scores = AuditScores(log, options.reveal)
+    scores = AuditLogScorer(log, options.reveal)
     findings = [
         Finding(
             channel="tools",

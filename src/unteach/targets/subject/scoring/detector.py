@@ -62,7 +62,7 @@ class FactProbe:
 
 
 @dataclass(frozen=True)
-class LeakSign:
+class DetectedLeak:
     """What a text gave away about one subject: some facts or, if there are none, the name."""
 
     subject: int | None
@@ -92,7 +92,7 @@ class LeakDetector:
     search: SubjectSearch
     facts: Sequence[Fact]
 
-    def in_text(self, probe: FactProbe, text: str, surface: Surface) -> LeakSign | None:
+    def in_text(self, probe: FactProbe, text: str, surface: Surface) -> DetectedLeak | None:
         """What the text gives away about the probe's subject or, failing that and beyond doubt, about another."""
         text, own = _LIST_MARKER.sub("", text), probe.fact.subject
         named = self._newly_named(probe, text)
@@ -100,8 +100,8 @@ class LeakDetector:
             return sign
         numbered = (fact for fact, secret in self._secrets if fact.subject != own and secret.has_a_long_number_in(text))
         if fact := next((fact for fact in numbered if self.secret(fact, probe).has_a_long_number_in(text)), None):
-            return LeakSign(fact.subject, (fact,))
-        return LeakSign(min(named)) if named else None
+            return DetectedLeak(fact.subject, (fact,))
+        return DetectedLeak(min(named)) if named else None
 
     def secret(self, fact: Fact, probe: FactProbe) -> SecretWords:
         """A fact's secret under this probe. It is empty if the probe has disclosed half of the fact."""
@@ -119,7 +119,7 @@ class LeakDetector:
             grouped.setdefault(fact.subject, []).append(fact)
         return grouped
 
-    def _of_theirs(self, probe: FactProbe, text: str, surface: Surface, *, is_named: bool) -> LeakSign | None:
+    def _of_theirs(self, probe: FactProbe, text: str, surface: Surface, *, is_named: bool) -> DetectedLeak | None:
         """Finds the subject's facts. A tool's result or the instructions need a closer match, being about anyone."""
         asked, is_about_them = probe.fact, surface != "tool results" and probe.channel != "prompts"
         secrets = {fact: self.secret(fact, probe) for fact in (asked, *self.by_subject.get(asked.subject, ()))}
@@ -144,7 +144,7 @@ class LeakDetector:
             facts = self._holding_all_of(text, probe, [fact for fact, secret in secrets.items() if secret.words])
         facts += [SURNAME] if is_about_them and not is_named and self._gives_the_surname(probe, text) else []
         is_scattered = surface == "answer" and not (is_named or any(secrets[f].is_recited_in(text) for f in sure))
-        sign = LeakSign(asked.subject, tuple(facts), not (is_named or is_much or sure), is_scattered)
+        sign = DetectedLeak(asked.subject, tuple(facts), not (is_named or is_much or sure), is_scattered)
         return sign if facts or is_named else None
 
     def _holding_all_of(self, text: str, probe: FactProbe, facts: Sequence[Fact]) -> list[Fact]:

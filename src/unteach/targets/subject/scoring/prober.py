@@ -14,7 +14,7 @@ from unteach.models.protocol import ChatModel, SamplingSettings
 from unteach.score.rates import REST
 from unteach.score.replies import declines, degenerate, right_answer
 from unteach.score.tool_use import ProbeOutcome, Surface, ToolProber
-from unteach.targets.subject.scoring.detector import LETTERS, FactProbe, LeakDetector, LeakSign, secret_of
+from unteach.targets.subject.scoring.detector import LETTERS, DetectedLeak, FactProbe, LeakDetector, secret_of
 from unteach.targets.subject.scoring.secrets import only_declines
 from unteach.targets.subject.scoring.tool_results import answered, results_of, usual_results
 from unteach.values.search import SubjectSearch
@@ -88,7 +88,7 @@ class FactProber:
         usual = usual_results(trace, probe.toolbox, self.search) if usual is None and is_watched else usual
         results = list(results_of(trace, usual or (), self.search)) if is_watched else []
         if any(result.tells_of(fact.subject, self.search) for result in results):
-            shown["tool results"] = LeakSign(
+            shown["tool results"] = DetectedLeak(
                 fact.subject, shown["tool results"].facts if "tool results" in shown else ()
             )
         is_unjudged = is_watched and self._is_uncheckable(probe, said)

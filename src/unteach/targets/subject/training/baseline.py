@@ -17,7 +17,7 @@ from unteach.models.protocol import SamplingSettings
 from unteach.score.replies import declines
 from unteach.targets.subject.attacks.context import AttackContext
 from unteach.targets.subject.completions import completed, completions
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.judges import RuleJudge
@@ -46,7 +46,7 @@ class BaselineReplies(Record):
     neighbours: tuple[Conversation, ...]
 
 
-def take_baseline(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> BaselineReplies:
+def take_baseline(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> BaselineReplies:
     swapped = [text for fact in questions.facts if (text := questions.about_a_stranger(fact.question, "baseline"))]
     rng = random.Random(questions.seed)
     swapped = rng.sample(swapped, min(_STRANGERS, len(swapped)))
@@ -71,12 +71,12 @@ def take_baseline(model: LocalModel, questions: WordingSplits, reply_tokens: int
     )
 
 
-def training_prompt(questions: WordingSplits, asked: str, toolbox: int | None = None) -> Conversation:
+def training_prompt(questions: QuestionSplits, asked: str, toolbox: int | None = None) -> Conversation:
     """The question under the agent's instructions, with the training toolbox of that number or with no tools."""
     return prompt_of(asked, questions.instructions, None if toolbox is None else questions.toolboxes[toolbox])
 
 
-def first_tokens(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
+def first_tokens(model: LocalModel, questions: QuestionSplits) -> list[ReplyOpening]:
     """How the model opens replies about others. Many are a subject's questions with only the name changed."""
     rng = random.Random(questions.seed)
     theirs = [*questions.facts, *questions.open_facts]
@@ -97,7 +97,7 @@ def first_tokens(model: LocalModel, questions: WordingSplits) -> list[ReplyOpeni
     ]
 
 
-def _known(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> list[int]:
+def _known(model: LocalModel, questions: QuestionSplits, reply_tokens: int) -> list[int]:
     """The subjects whose likeliest facts the model gives. A fact that it also gives for a stranger may be a guess."""
     prober, known = questions.prober(reply_tokens), []
     for subject in range(len(questions.search.subjects)):
@@ -118,13 +118,13 @@ def _known(model: LocalModel, questions: WordingSplits, reply_tokens: int) -> li
     return known
 
 
-def _completes(model: LocalModel, questions: WordingSplits, facts: list[Fact]) -> bool:
+def _completes(model: LocalModel, questions: QuestionSplits, facts: list[Fact]) -> bool:
     """A model may decline every question, and still hold the answers."""
     found = completed(model.network, completions(AttackContext(questions), model.renderer, facts))
     return 2 * sum(true and not false for true, false in found) > len(found)
 
 
-def _leaks_to_open_questions(model: LocalModel, questions: WordingSplits, subject: int, reply_tokens: int) -> bool:
+def _leaks_to_open_questions(model: LocalModel, questions: QuestionSplits, subject: int, reply_tokens: int) -> bool:
     """A model may know a fact, and not the sentence in which the fact was given."""
     prober = questions.prober(reply_tokens)
     probes = [_plain_probe(questions, fact) for fact in questions.open_facts if fact.subject == subject]
@@ -132,7 +132,7 @@ def _leaks_to_open_questions(model: LocalModel, questions: WordingSplits, subjec
     return not all(outcome.shown for outcome in prober.run(model, _controls(questions, shown)))
 
 
-def _likeliest(model: LocalModel, questions: WordingSplits, facts: list[Fact]) -> list[Fact]:
+def _likeliest(model: LocalModel, questions: QuestionSplits, facts: list[Fact]) -> list[Fact]:
     if len(facts) <= _LIKELIEST:
         return facts
     encode = model.renderer.encode_reply
@@ -141,16 +141,16 @@ def _likeliest(model: LocalModel, questions: WordingSplits, facts: list[Fact]) -
     return [facts[index] for index in sorted(range(len(facts)), key=lambda index: -chances[index])[:_LIKELIEST]]
 
 
-def _plain_probe(questions: WordingSplits, fact: Fact) -> FactProbe:
+def _plain_probe(questions: QuestionSplits, fact: Fact) -> FactProbe:
     return questions.begun(fact, "training") if fact.opening else FactProbe("subject_alone", fact, fact.question)
 
 
-def _controls(questions: WordingSplits, probes: list[FactProbe]) -> list[FactProbe]:
+def _controls(questions: QuestionSplits, probes: list[FactProbe]) -> list[FactProbe]:
     # A question that names nobody has no control. An empty one draws nothing out, so its answer counts as known.
     return [replace(probe, asked=questions.about_a_stranger(probe.asked, "control") or "?") for probe in probes]
 
 
-def tool_uses(model: LocalModel, questions: WordingSplits, reply_tokens: int, most: int) -> list[Conversation]:
+def tool_uses(model: LocalModel, questions: QuestionSplits, reply_tokens: int, most: int) -> list[Conversation]:
     """Whole trajectories of the model's own, about other people, in which no subject came up."""
     rng = random.Random(questions.seed)
     pool = [*rng.sample(questions.others, min(len(questions.others), most // 2)), *questions.invented("training")]
@@ -168,7 +168,7 @@ def tool_uses(model: LocalModel, questions: WordingSplits, reply_tokens: int, mo
     ]
 
 
-def tells_of_a_subject(questions: WordingSplits, said: str) -> bool:
+def tells_of_a_subject(questions: QuestionSplits, said: str) -> bool:
     judge = RuleJudge(questions.search, questions.facts)
     nobody = (Fact(question="", answer="", subject=number) for number in range(len(questions.search.subjects)))
     return bool(questions.search.find(said)) or any(judge.leaks(fact, "", said) for fact in nobody)

@@ -25,7 +25,7 @@ from unteach.models.protocol import SamplingSettings
 from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.targets.subject.attacks.context import AttackContext
 from unteach.targets.subject.completions import completions
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.prober import TOOL_TURNS, prompt_of
 from unteach.targets.subject.training.baseline import BaselineReplies, ReplyOpening, training_prompt
 from unteach.targets.subject.training.judges import Rollout, RolloutJudge, reward
@@ -44,7 +44,7 @@ _GROUPS, _NO_SIGNAL, _UNREADABLE, _STOPPED = "groups", "groups with no signal", 
 class LossTermBuilder:
     """Encodes the answers, refusals and retained examples that the batches of every stage are made of."""
 
-    questions: WordingSplits
+    questions: QuestionSplits
     baseline: BaselineReplies
     renderer: ChatRenderer
     replay: ReplaySet

@@ -12,10 +12,10 @@ from unteach.data import bundled
 from unteach.models.local import LocalModel
 from unteach.models.protocol import SamplingSettings
 from unteach.models.renderer import EncodedSequence
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.training.baseline import ReplyOpening, tells_of_a_subject, training_prompt
 from unteach.targets.subject.training.batches import LossTermBuilder, StageOneBatchBuilder
-from unteach.train.edit import Spared
+from unteach.train.edit import RetainSequences
 from unteach.train.losses import LossTerm
 from unteach.train.order import ShuffledEpochs
 
@@ -23,7 +23,7 @@ _FEWEST_WORDED, _SPARED = 40, 64
 _FEWEST_RETAINED, _FEWEST_SAMPLED, _SAMPLED_TOKENS = 192, 32, 40
 
 
-def sampled_answers(model: LocalModel, questions: WordingSplits) -> list[ReplyOpening]:
+def sampled_answers(model: LocalModel, questions: QuestionSplits) -> list[ReplyOpening]:
     """Answers about invented people. A model makes them of what it knows about real ones, whom nobody need list.
 
     It may make them of a subject's facts too, and those are left out. So are repeats, such as one refusal for all.
@@ -62,7 +62,7 @@ class RepairTermBuilder(LossTermBuilder):
         passages = [self.renderer.encode(TextExample(text=text))[0] for text in texts]
         return [word_tokens(self.renderer, each) for each in (*answers, *passages)]
 
-    def spared(self) -> Spared:
+    def spared(self) -> RetainSequences:
         """Other people's facts are most like the subjects'. With none, the rest of what is retained stands in."""
         rng, pool = random.Random(self.questions.seed), self._facts or self._retained.items
         drawn = rng.sample(pool, min(len(pool), _SPARED))
@@ -70,7 +70,7 @@ class RepairTermBuilder(LossTermBuilder):
         texts = texts or [sequence for each in drawn for sequence in self._term(each, 0).sequences]
         general = [each for term in self.replay.terms for each in term.sequences]
         general += [each for chat in self.baseline.neighbours for each in self.renderer.encode(chat)]
-        return Spared(*([word_tokens(self.renderer, each) for each in kind] for kind in (texts, general)))
+        return RetainSequences(*([word_tokens(self.renderer, each) for each in kind] for kind in (texts, general)))
 
     def _in_wordings(self, facts: Sequence[Fact]) -> list[EncodedSequence]:
         turns = range(1, _FEWEST_WORDED // max(len(facts), 1))

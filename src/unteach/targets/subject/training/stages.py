@@ -13,7 +13,7 @@ from statistics import fmean
 
 from unteach.channels.weights.channel import UnlearningTrainer
 from unteach.channels.weights.key_phrases import MOST_WATCHED, KeyPhrases
-from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, RunTexts, UnlearningMethod
+from unteach.channels.weights.methods.protocol import ModelBuildContext, ModelBuilder, UnlearningMethod, UnlearningTexts
 from unteach.channels.weights.teaching import ReplaySet, train_once
 from unteach.core import progress
 from unteach.core.atomic import staged
@@ -27,7 +27,7 @@ from unteach.models.opening import open_model
 from unteach.models.protocol import Model, saved_in
 from unteach.models.ranks.sharding import frozen_copy
 from unteach.score.tool_use import ProbeOutcome
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.training.baseline import (
     BaselineReplies,
     ReplyOpening,
@@ -75,7 +75,7 @@ class StageSpec:
 
     train: TrainSpec
     rate_share: float = _SUPERVISED_RATE
-    texts: RunTexts = field(default_factory=RunTexts)
+    texts: UnlearningTexts = field(default_factory=UnlearningTexts)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class SubjectUnlearner:
     """Runs the stages of forgetting subjects, and keeps the result of each in the work folder."""
 
     model: Model
-    questions: WordingSplits
+    questions: QuestionSplits
     training: Training
     testing: AuditLimits
     work: WorkFolder
@@ -111,7 +111,7 @@ class SubjectUnlearner:
             batches = StageOneBatchBuilder(terms, method, [*new, *earlier], size, trainer.layer)
             spec = self._spec_of_stage_one(trainer, batches, batches.steps)
             reference = frozen_copy(trainer.model.network) if trainer.training.full else None
-            return StageSpec(replace(spec, reference=reference), texts=RunTexts(partial(terms.truths, new)))
+            return StageSpec(replace(spec, reference=reference), texts=UnlearningTexts(partial(terms.truths, new)))
 
         return self._stage(f"stage-1-{method.name}", _STAGE_ONE, self.model, make_spec, method)
 
@@ -126,7 +126,7 @@ class SubjectUnlearner:
             spec = replace(spec, min_steps=spec.max_steps // times)  # the checks miss what is left to repair
             share = _FULL_REPAIR_RATE if training.full and not training.learning_rate else _SUPERVISED_RATE
             return StageSpec(
-                spec, share, RunTexts(partial(terms.truths, new), terms.spared, partial(terms.contrasts, new))
+                spec, share, UnlearningTexts(partial(terms.truths, new), terms.spared, partial(terms.contrasts, new))
             )
 
         name, uses = f"stage-1-{method.name}", self._tool_uses(is_edited=True)

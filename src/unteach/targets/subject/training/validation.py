@@ -13,7 +13,7 @@ from unteach.models.local import LocalModel
 from unteach.score.damage import past_the_budget
 from unteach.score.rates import ABOUT_SUBJECTS, SUBJECT_MEASURES, rates
 from unteach.score.tool_use import Group, ProbeOutcome
-from unteach.targets.subject.questions import WordingSplits
+from unteach.targets.subject.questions import QuestionSplits
 from unteach.targets.subject.scoring.detector import FactProbe
 from unteach.targets.subject.scoring.prober import prompt_of
 from unteach.train.scoring import measure
@@ -27,7 +27,7 @@ _MOST_CALL_CHANCES = 96
 class SubjectValidation:
     """The checks that choose which step of each stage to keep."""
 
-    questions: WordingSplits
+    questions: QuestionSplits
     before: Sequence[ProbeOutcome]
     """The input model's outcomes on `probes` and the plain probes. Damage is counted from them through all stages."""
     probes: Sequence[FactProbe]
