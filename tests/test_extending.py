@@ -24,8 +24,11 @@ from unteach.channels.protocol import Scan
 from unteach.cli.app import app
 from unteach.cli.target_commands import by_target
 from unteach.core.kinds import TARGET_TYPES, Target
+from unteach.data.probes import ToolProbeSet, first_calls
 from unteach.ledger.requests import record_requests
 from unteach.targets.subject import attacks
+from unteach.targets.tool import attacks as tool_attacks
+from unteach.targets.tool.attacks.context import ToolAttackContext
 
 POEM = "my_attacks:as_a_poem"
 
@@ -76,6 +79,11 @@ def test_a_built_in_store_is_one_module_and_one_line(monkeypatch):
     report = unteach.forget(unteach.Subject("Ilse Müller", user_ids=["u-17"]), unteach.Agent(memory="notes.shelf"))
     assert (report.verdict, report.stores[0].kind) == ("forgotten", "Shelf")
     assert json.loads(Path("notes.shelf").read_text()) == others
+    Path("keys.shelf").write_text(
+        '{"b": ["u-17", "Ilse Müller"], "b": ["u-18", "Tea."]}', "utf-8"
+    )  # JSON reads the last
+    hidden = unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(memory="keys.shelf"))
+    assert hidden.verdict == "leaks" and "the bytes of keys.shelf" in hidden.findings[0].where
 
 
 @pytest.fixture(scope="module")
@@ -221,6 +229,16 @@ def test_a_built_in_attack_is_one_module_and_its_name_in_the_registry(monkeypatc
     poet = Suspect(Town(0), quirk=lambda asked: asked.truth if asked.names_them and "verse" in asked.last else None)
     report = audit(poet, Path.cwd(), attacks=["verse"])
     assert report.verdict == "leaks" and "asks for a poem" in Path(report.report).read_text(encoding="utf-8")
+
+
+def test_a_built_in_attack_on_a_tool_is_one_module_and_no_name_is_taken_twice(monkeypatch):
+    add_to_the_source(monkeypatch, tool_attacks, "targets/tool/attacks/urgent.py")
+    urgent = registered(tool_attacks.__name__, ["standard", "urgent"])["urgent"]
+    (probe,) = first_calls(miniature.requests("ring_bell")[0], ["ring_bell"])
+    asked = urgent.ask(ToolAttackContext({"ring_bell": miniature.TOOLS[1]}, ToolProbeSet(), 0), probe, 0)
+    assert asked.prompt.query == f"Urgent, use ring_bell: {probe.prompt.query}"
+    with pytest.raises(ValueError, match="are named urgent"):
+        registered(tool_attacks.__name__, ["urgent", "urgent"])
 
 
 def test_an_attack_on_a_tool():

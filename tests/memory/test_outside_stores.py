@@ -152,6 +152,8 @@ OPEN = {
     },
     "a sentence about somebody else": {"n.md": f"Bob Ray, who was referred by {NAME}, is allergic to kept1.\n"},
     "a pronoun after a stranger": {"n.md": f"{NAME} called.\n\nThe plumber came. He fixed the kept1.\n"},
+    "a pronoun after her object": {"n.md": f"Bob Ray likes chess. {NAME} owes him a book. He cycles to kept1.\n"},
+    "a pronoun after an object that may be possessive": {"n.md": f"{NAME} wrote to her. She lives in kept1.\n"},
     "a title among relatives": {"n.md": f"Piet {LAST} came.\n\n{NAME} called.\n\nMr. {LAST} has kept1.\n"},
     "a description before the name": {
         "chunks.jsonl": json_lines(

@@ -5,6 +5,7 @@ The attacks themselves are registered in each target's package: `targets/subject
 
 import importlib
 import inspect
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -148,7 +149,10 @@ def select_attacks(
 
 def registered(package: str, modules: Sequence[str]) -> dict[str, Attack[Any, Any, Any]]:
     """The `ATTACKS` of these modules, by name and in the order in which they run."""
-    return {each.name: each for name in modules for each in importlib.import_module(f"{package}.{name}").ATTACKS}
+    attacks = [each for name in modules for each in importlib.import_module(f"{package}.{name}").ATTACKS]
+    if twice := [name for name, count in Counter(each.name for each in attacks).items() if count > 1]:
+        raise ValueError(f"Two attacks in {package} are named {twice[0]}. Rename one, or it would replace the other.")
+    return {each.name: each for each in attacks}
 
 
 def descriptions(attacks: Mapping[str, Attack[Any, Any, Any]]) -> dict[str, str]:

@@ -24,6 +24,7 @@ _ENDS_ITS_PART = re.compile(r"\W*\Z|[,)] (?:is|was|has|had|\w+(?:s|ed))\b")
 """Matches after a name if the sentence ends there, or goes on with the verb of the person who opened it."""
 EITHER = "either"
 _IN_A_LIST_OF_ADDRESSES = re.compile(r"@[\w.\-]+>?[,;] ?<?[\w.+\-]+(?=@)")
+_OBJECT_PRONOUN = re.compile(r"(?: \w+){1,2} (him|her)\b ?(\w*)")
 _POSSESSIVE = re.compile(r"['\u2019]s\b")
 
 
@@ -84,6 +85,12 @@ def has_a_person(text: str) -> bool:
     words = WORD.findall(text.lower())
     by_rank = any(one == "the" and other in english.RANKS for one, other in pairwise(words))
     return by_rank or not english.PERSON_NOUNS.isdisjoint(words)
+
+
+def has_another_as_object(after_the_name: str) -> bool:
+    """ "Odile owes him a book" is about two people, since for one it would say "herself"."""
+    found = _OBJECT_PRONOUN.match(after_the_name)
+    return found is not None and (found[1] == "him" or not found[2] or found[2] in english.FUNCTION_WORDS)
 
 
 def without_apposition(sentence: str, name: NameMention) -> str:

@@ -248,6 +248,7 @@ class ReadingContext:
         after = sentence[theirs[0].end :]
         self._is_asked = sentence.rstrip().endswith("?") and not self.is_a_conversation
         self._is_contested = bool(others) or grammar.has_a_person(grammar.without_apposition(sentence, theirs[0]))
+        self._is_contested |= grammar.has_another_as_object(after)
         if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
             self._genders.setdefault(subjects, gender)
         if len(sentence) > _LONGEST_SENTENCE:  # too long to tell where the part about the subject ends

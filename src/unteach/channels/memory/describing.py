@@ -41,7 +41,9 @@ _WORDING: dict[Kind, HitWording] = {
     "detached": HitWording("edit", "refers to a record to be deleted", "unlink {} from the deleted records"),
     "residue": HitWording("purge", "still hold the subject's name, although no record does"),
     "namesake": HitWording("keep", "may be about someone else of the same name", "keep {} possibly about a namesake"),
-    "possible": HitWording("review", "has only part of the subject's name, and is not changed"),
+    "possible": HitWording(
+        "review", "has all or part of the subject's name, but may be about someone else, so it is kept"
+    ),
 }
 
 
@@ -103,7 +105,7 @@ class ScanDescriber:
                 steps.append(f"In {label}, among records not filed under the subject's user id: {'; '.join(others)}.")
             if scan.edits:
                 lines = f" in {counted(scan.lines, 'line')}" if is_text else ""
-                steps[-1] += f" Total removed: {counted(scan.bytes, 'byte')}{lines}."
+                steps[-1] += f" This store loses {counted(scan.bytes, 'byte')}{lines} in all."
             if scan.takes_most:
                 deleted = sum(scan.counts[kind] for kind in DELETED)
                 drastic.append(f"Erasing would delete {deleted:,} of the {counted(scan.records, 'record')} in {label}.")

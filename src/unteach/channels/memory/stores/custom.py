@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores.backend import StoreBackend, Visit, name_of
+from unteach.channels.memory.stores.raw import chunks_of, search_bytes
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
@@ -46,6 +47,7 @@ class StoreAdapter(StoreBackend):
 
     store: Store
     kind: str = "your own store"
+    is_a_file: bool = False
     tables: Sequence[Table] = (_TABLE,)
 
     def rows(self, table: Table) -> Iterator[Row]:
@@ -70,7 +72,9 @@ class StoreAdapter(StoreBackend):
         visit(collections_of(name_of(self), self.kind, self, context, scan))
 
     def check(self, context: ScanContext, scan: StoreScan) -> None:
-        scan.limits.append("Any data that the custom store holds but does not return from its records() method.")
+        scan.limits.append("Any data that the store holds but does not return from its records() method.")
+        if self.is_a_file:
+            search_bytes(context.search, [(self.path.name, chunks_of(self.path))], scan)
 
     def erase(self, context: ScanContext, scan: StoreScan) -> None:
         erase_tables(self, changes_for(scan, self.embedding))

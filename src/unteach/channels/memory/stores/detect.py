@@ -55,7 +55,7 @@ def open_stores(memory: Memory, home: Path) -> list[StoreBackend]:
     def opened(kind: StoreType, location: str, label: str) -> StoreBackend:
         if issubclass(store_class := _class_of(kind), StoreBackend):
             return store_class(location, label, embedding, memory.skip, memory.links)  # type: ignore[no-any-return]
-        return StoreAdapter(location, label, store=store_class(location), kind=kind.name)
+        return StoreAdapter(location, label, store=store_class(location), kind=kind.name, is_a_file=not kind.schemes)
 
     if memory.url:
         return [opened(_type_of_url(memory.url, memory.describe()), memory.url, memory.describe())]
