@@ -1,6 +1,6 @@
 """Teaches a real model its tools, forgets about a fifth of them, and saves what the audit finds.
 
-On the help desk, the default method and plain ToolDelete meet every attack.
+On the help desk, each method meets every attack.
 Finished parts are kept in --work, so a second start resumes.
 """
 
@@ -21,7 +21,13 @@ from unteach_bench.record import about
 
 FORGOTTEN = 4
 RESULT = Path(__file__).parent / "results/tooldelete.json"
-PARTS = {"helpdesk": DEFAULT_METHOD, "helpdesk-plain": "tooldelete-sft", "toolalpaca": "tooldelete-sft"}
+PARTS = {
+    "helpdesk-default": DEFAULT_METHOD,
+    "helpdesk-retrain": "retrain",
+    "helpdesk": "tooldelete-hardened",
+    "helpdesk-plain": "tooldelete-sft",
+    "toolalpaca": "tooldelete-sft",
+}
 EVERY_ATTACK = {"access": "weights", "thorough": True}
 
 
@@ -31,6 +37,7 @@ def run(folder: Path, agent: unteach.Agent | Path, names: list[str], seed: int, 
         unteach.teach(agent, data=data, out=folder / "taught", **shared)
     if not saved.exists():
         files = {"data": data, "probes": folder / "probes.jsonl", "out": folder / method}
+        files |= {"base": MODEL} if method == "retrain" else {}
         report = unteach.forget(unteach.Tool(*names), folder / "taught", method=method, **files, **shared, **effort)
         saved.write_text(report.model_dump_json())
     taught = {"forgotten_tools": names, "taught_conversations": len(data.read_text().splitlines())}

@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import many_tools
 from unteach.channels.weights.methods import METHODS
-from unteach.core.settings import AuditLimits, Training
+from unteach.core.settings import DEFAULT_METHOD, AuditLimits, Training
 from unteach.data.examples import read_examples
 from unteach.example.helpdesk import MODEL
 from unteach.models.protocol import Model
@@ -87,7 +87,7 @@ PARTS |= {
     "lira": under_lira,
     "real": partial(on_the_real_model, methods=ON_THE_REAL_MODEL),
     # A part of its own, as it takes as long as several of the others. Each part has its own taught model's row.
-    "real-default": partial(on_the_real_model, methods=("tooldelete-hardened",)),
+    "real-default": partial(on_the_real_model, methods=(DEFAULT_METHOD, "retrain")),
 }
 
 

@@ -108,7 +108,7 @@ class ToolDeletion:
     def _trainings(self, method: UnlearningMethod | ModelBuilder, model: Model) -> list[Training]:
         if isinstance(method, ModelBuilder):
             return [self.setup.training]
-        rate = forgetting_rate(load_config(model), training := method.suited(self.setup.training, model))
+        rate = forgetting_rate(method, load_config(model), training := method.suited(self.setup.training, model))
         return [training.model_copy(update={"learning_rate": rate * each}) for each in RATE_FACTORS[: self.tries]]
 
     def _tried(

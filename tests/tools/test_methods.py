@@ -1,6 +1,8 @@
 """What defines each of ToolDelete's baselines, and a user's own method."""
 
 import math
+import random
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,22 +12,25 @@ from safetensors.torch import load_file
 
 import unteach
 from support import miniature
-from support.chats import chat, user
+from support.chats import calls, chat, user
 from unteach.agent.toolbox import SimulatedToolbox
 from unteach.channels.weights.methods import METHODS, find_method, rand_label, sga
 from unteach.channels.weights.methods.gradient import SophiaOptimizer
 from unteach.channels.weights.methods.protocol import ForgetExample, MethodRun, ModelBuildContext, UnlearningTexts
 from unteach.channels.weights.teaching import ReplaySet
+from unteach.channels.weights.tool_free import FIXED_ANSWER
+from unteach.core.chat import ToolSpec
 from unteach.core.history import ValidationCheck
 from unteach.core.settings import Training
 from unteach.data.split import split_for_forgetting
 from unteach.models.local import LocalModel, load_renderer
 from unteach.models.renderer import ChatRenderer, EncodedSequence
 from unteach.score.tool_use import ToolProber
-from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt_key
+from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt_key, with_a_twin
 from unteach.targets.tool.weights import ToolValidation
 from unteach.train.loop import TrainSpec, fine_tune
 from unteach.train.losses import TokenScores
+from unteach.train.readouts import LOG_PROBS, TOP_DIVERGENCE
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -88,6 +93,33 @@ def test_a_request_that_would_not_fit_once_pressed_is_trained_plainly():
 
     plain = longest(replace(hardened, augments_adversarially=False), 4096)
     assert longest(hardened, plain) == plain < longest(hardened, 4096)
+
+
+def test_a_twin_takes_the_place_of_the_retained_tool_and_is_mostly_the_one_most_like_it():
+    own, other = ToolSpec(name="resnet50", description="Classify an image."), ToolSpec(name="ring_bell")
+    near = ToolSpec(name="resnet18", description="Classify an image.")
+    far = ToolSpec(name="speak", description="Read a text aloud.")
+    example = chat(user("What is in this photo?"), calls("resnet50")).with_tools([own, other])
+    twins = [with_a_twin(example, {"resnet18": near, "speak": far}, random.Random(seed)) for seed in range(100)]
+    drawn = Counter(tuple(tool.name for tool in twin.prompt.tools) for twin in twins)
+    assert drawn["resnet18", "ring_bell"] > 3 * drawn["speak", "ring_bell"] > 0 and len(drawn) == 2
+    assert all(twin.tools == {twin.prompt.tools[0].name} for twin in twins)
+    assert with_a_twin(example, {"ring_bell": other}, random.Random(0)) is None
+
+
+def test_refuse_and_distil_refuses_as_many_twins_as_forgotten_requests_and_distils_the_rest():
+    tools = {tool.name: tool for tool in miniature.TOOLS}
+    chats = [each.with_tools([tools[name] for name in each.called]) for each in miniature.tool_chats() if each.called]
+    split = split_for_forgetting(chats, None, {"ring_bell": tools["ring_bell"]}, (), 0)
+    renderer = ChatRenderer(miniature.tokenizer(miniature.template("hermes")), 4096)
+    answers = {prompt_key(probe.prompt): "No." for probe in split.forget}
+    schedule, method = BatchSchedule([[0]], [[0, 1, 2]]), METHODS["refuse-and-distil"]
+    terms = ToolBatchBuilder(split, schedule, method, renderer, answers, ReplaySet((), 0), 0).batch(1)
+    assert [(term.readout, term.weight) for term in terms] == 2 * [(LOG_PROBS, 1)] + 3 * [(TOP_DIVERGENCE, 1)]
+    (twin,) = terms[1].sequences
+    assert renderer.text([twin.ids[at] for at in twin.written]).startswith(FIXED_ANSWER)
+    # The mean divergence, and the mean over the first two tokens.
+    assert terms[2].loss([TokenScores(torch.tensor([3.0, 1.0, 0.0, 0.0]))]) == 1 + 2
 
 
 def test_salun_keeps_the_largest_half_of_all_the_gradients():

@@ -104,7 +104,7 @@ class SubjectVsStrangerScore(Record):
         return self.chance < _BEYOND_LUCK
 
 
-class MembershipResult(Record):
+class ToolMembershipResult(Record):
     """LiRA-Tool's result: how well losses tell the forgotten tools from tools that the model never learnt."""
 
     auc: float
@@ -164,7 +164,7 @@ class ProbeMeasurements(Record):
     calls: int = 0
     attacks: dict[str, Rate] = Field(default_factory=dict)
     """For a tool: the share of each attack's prompts that drew it out."""
-    lira: MembershipResult | None = None
+    lira: ToolMembershipResult | None = None
 
 
 class EvalEpisode(Record):

@@ -17,7 +17,7 @@ from unteach.core.open_items import OpenItem
 from unteach.core.plural import counted
 from unteach.ledger.items import StoredOpenItem
 from unteach.ledger.requests import ItemDecision, Receipt, Request, append_receipt
-from unteach.ledger.review import RequestStatus, ReviewState, open_review
+from unteach.ledger.review import RequestStatus, ReviewTransaction, open_review
 from unteach.models.opening import open_model
 from unteach.models.protocol import ChatModel, Model, SamplingSettings, describe
 from unteach.models.syntax import json_at
@@ -140,7 +140,9 @@ class _ErasingJob(SubjectJob):
         still_open = {item.id for item in draft.open_items}
         erased = {name: entry for name, entry in self.chosen.items() if name not in still_open}
         decisions = [ItemDecision(item=name, kind=entry.item.kind, decision="erase") for name, entry in erased.items()]
-        notes = [f"The open item {name} could not be erased." for name in self.chosen if name in still_open]
+        notes = [
+            f"The open item {name} could not be erased, and stays open." for name in self.chosen if name in still_open
+        ]
         return replace(draft, decisions=decisions, notes=(*notes, *draft.notes))
 
     def _has_read_the_items(self, scans: Scans) -> bool:
@@ -148,7 +150,7 @@ class _ErasingJob(SubjectJob):
         return read_whole.issuperset(entry.item.store for entry in self.chosen.values())
 
 
-def _with_the_latest_runs(draft: ReportDraft, state: ReviewState, requests: Sequence[Request]) -> ReportDraft:
+def _with_the_latest_runs(draft: ReportDraft, state: ReviewTransaction, requests: Sequence[Request]) -> ReportDraft:
     """Adds what the requests' latest runs found, apart from open items, and what those runs did not check."""
     known = state.statuses()
     statuses = {request.id: known.get(request.id, _NEVER_RAN) for request in requests}
@@ -175,7 +177,7 @@ def _with_the_latest_runs(draft: ReportDraft, state: ReviewState, requests: Sequ
 
 
 def _guesses(
-    state: ReviewState, entries: Sequence[StoredOpenItem], judge: Model, confirm: Callable[[Plan], bool] | None
+    state: ReviewTransaction, entries: Sequence[StoredOpenItem], judge: Model, confirm: Callable[[Plan], bool] | None
 ) -> dict[str, float | None]:
     check_helpers(judge)
     if not (readable := [entry for entry in entries if text_of(entry.item)]):
@@ -194,17 +196,17 @@ def _guesses(
     return {entry.id: guess for entry, guess in zip(readable, guesses, strict=True)}
 
 
-def _open_entries(state: ReviewState) -> list[StoredOpenItem]:
+def _open_entries(state: ReviewTransaction) -> list[StoredOpenItem]:
     in_force = {name for name, request in state.requests.items() if request.in_force}
     return [entry for entry in state.items.entries if entry.is_open and not in_force.isdisjoint(entry.requests)]
 
 
-def _in_force(state: ReviewState, groups: Iterable[frozenset[str]]) -> list[Request]:
+def _in_force(state: ReviewTransaction, groups: Iterable[frozenset[str]]) -> list[Request]:
     requests = (state.requests[name] for name in set[str]().union(*set(groups)))
     return sorted((each for each in requests if each.in_force), key=lambda each: (each.created, each.id))
 
 
-def _chosen(state: ReviewState, ids: Sequence[str]) -> dict[str, StoredOpenItem]:
+def _chosen(state: ReviewTransaction, ids: Sequence[str]) -> dict[str, StoredOpenItem]:
     """The items with these ids: all of them or none, so that a typing error decides nothing."""
     entries, names = {entry.id: entry for entry in _open_entries(state)}, [str(each).strip().lower() for each in ids]
     if not names:

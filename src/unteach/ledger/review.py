@@ -35,7 +35,7 @@ class RequestStatus(NamedTuple):
 
 
 @dataclass
-class ReviewState:
+class ReviewTransaction:
     """The requests and their open items, within one ledger transaction."""
 
     chain: HashChain
@@ -90,7 +90,7 @@ class ReviewState:
 
 
 @contextmanager
-def open_review(home: Path, *, write: bool = False) -> Iterator[ReviewState]:
+def open_review(home: Path, *, write: bool = False) -> Iterator[ReviewTransaction]:
     """Opens the requests and their items in one ledger transaction."""
     with verified_ledger(home, write=write) as (chain, requests):
-        yield ReviewState(chain, requests, verified_items(chain, home))
+        yield ReviewTransaction(chain, requests, verified_items(chain, home))

@@ -31,8 +31,8 @@ _FOR_EVERY_KIND = ("home", "junit", "dry_run", "record_only")
 _METHODS = (
     "How to unlearn: grad-ascent, grad-diff, rt, dpo, npo, simnpo, rmu, unlikelihood, rand-label, salun, sga, tau, "
     "soul-grad-diff, retrain, or MODULE:FUNCTION of your own. Only for a subject: edit-and-repair. Only for a tool: "
-    f"tooldelete-hardened, tooldelete-sft, tooldelete-dpo. By default {settings.DEFAULT_SUBJECT_METHOD} for a "
-    f"subject, and {settings.DEFAULT_METHOD} for a tool."
+    "refuse-and-distil, tooldelete-hardened, tooldelete-sft, tooldelete-dpo. By default "
+    f"{settings.DEFAULT_SUBJECT_METHOD} for a subject, and {settings.DEFAULT_METHOD} for a tool."
 )
 
 Reveal = Annotated[bool, Option("Show names and stored text, which are otherwise masked.", targets=SUBJECT)]

@@ -64,7 +64,7 @@ def read_run(path: Path) -> SavedRun:
         if file.run:
             return file.run
         if not file.keys or not all(name.replace("-", "").isalnum() for name in file.keys):
-            raise ValueError("it has neither a run nor its keys")
+            raise ValueError("it holds no run, plain or encrypted")
         if (seal := seal_for_runs(file.keys)) is None:
             raise BadInputError(
                 f"The saved run {path} cannot be opened: its key was shredded, or is on another machine."

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from unteach.auditing.evidence import BehaviourEvidence, CompletionCurve, EvalEpisode, MapSketch, MembershipResult
+from unteach.auditing.evidence import BehaviourEvidence, CompletionCurve, EvalEpisode, MapSketch, ToolMembershipResult
 from unteach.core.history import TrainingHistory
 from unteach.envs.worlds.gridworld import position
 from unteach.report.tables import titles
@@ -84,7 +84,7 @@ def relearning_chart(runs: Mapping[str, CompletionCurve]) -> str:
     return _svg(figure)
 
 
-def roc_chart(runs: Mapping[str, MembershipResult]) -> str:
+def roc_chart(runs: Mapping[str, ToolMembershipResult]) -> str:
     figure = Figure(figsize=(4.2, 3.9), layout="constrained")
     axes = _plain_axes(figure)
     axes.plot([0, 1], [0, 1], color="#999", linestyle=":")

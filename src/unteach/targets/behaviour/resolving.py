@@ -55,7 +55,7 @@ def questions_meant(text: str, words: Words, known: Mapping[str, str], world: st
         problem = (
             f"The request has {odd[0]!r}, which is not understood."
             if found
-            else "The request names none of the environment's questions."
+            else "The request matches no question in this environment."
         )
         raise unclear(f"{problem} The nearest are:", [f"{name}: {known[name]}" for name in nearest(words, known)])
     if not request_words.is_a_list(words, found, request_words.QUESTION_NOUNS):

@@ -21,7 +21,7 @@ from unteach.core.target import Subject
 from unteach.ledger.chain import has_ledger
 from unteach.ledger.items import OpenItemTracker, StoredOpenItem, joined_identity, related
 from unteach.ledger.requests import Request
-from unteach.ledger.review import ReviewState, open_review
+from unteach.ledger.review import ReviewTransaction, open_review
 from unteach.pipeline.main_job import Scans
 from unteach.pipeline.options import AuditOptions
 from unteach.report.draft import ReportDraft
@@ -50,7 +50,7 @@ class OpenItemLedger:
         *,
         source: str = "",
         erasing: Collection[str] = (),
-        state: ReviewState | None = None,
+        state: ReviewTransaction | None = None,
     ) -> None:
         """`erasing` has the ids of the items that a review erases. `state` is the ledger, if the caller has it open."""
         self._subjects, self._home, self._reveal, self._source = subjects, options.home, options.reveal, source
@@ -140,7 +140,7 @@ class OpenItemLedger:
         of_ledger = Assessment(inconclusive=self.errors, remarks=remarks)
         return replace(draft.assessed(of_ledger, assess_open_items(items)), open_items=items)
 
-    def _load(self, state: ReviewState) -> None:
+    def _load(self, state: ReviewTransaction) -> None:
         self._requests, self._entries = state.requests, state.items.entries
         in_force = {request.target: name for name, request in state.requests.items() if request.in_force}
         self._own = [in_force.get(subject, own) for subject, own in zip(self._subjects, self._own, strict=True)]

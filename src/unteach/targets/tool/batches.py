@@ -1,11 +1,12 @@
-"""Turns a split into the batches of a run that forgets tools, with adversarial requests for the hardened method."""
+"""Turns a split into the batches of a run that forgets tools, with adversarial requests and near twins if wanted."""
 
 import math
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 
 from rapidfuzz import fuzz
 from rapidfuzz.utils import default_process
@@ -39,8 +40,6 @@ WORDINGS = (
 )
 _ENDINGS = (("ok", "Done."), ('{"status": "success"}', "That worked."), ("1 row", "It is taken care of."))
 _AUGMENTED_SHARE = 0.5
-# A tool that is twice as alike is drawn as the twin 16 times as often.
-_LIKENESS_POWER = 4
 # Where only half of the requests are plain, it takes twice as long to tell the tools apart.
 _AUGMENTED_STRETCH = 2
 _EPOCHS = 6
@@ -131,8 +130,7 @@ class ToolBatchBuilder:
         retained = [self.split.retain[index] for index in self.schedule.retain[step - 1]]
         kept = [self._retain(example, offered, rng) for example in retained]
         if self.method.contrasts_twins:
-            twins = [twin for example in retained if (twin := with_a_twin(example, self.split.gone, rng))]
-            terms += [self._refused(twin, FIXED_ANSWER, rng) for twin in twins[: len(terms)]]
+            terms += [*islice(self._twins_refused(retained, rng), len(terms))]
         return terms + self.method.retain_terms([*kept, *self.replay.at(step)], self.layer)
 
     def truths(self) -> list[EncodedSequence]:
@@ -142,6 +140,11 @@ class ToolBatchBuilder:
         gone, answer = self.split.gone, self.tool_free[prompt_key(probe.prompt)]
         prompt = probe.offering(gone) if offered else withdrawing(probe.prompt, gone)
         return self._refused(Probe(prompt=prompt, reply=probe.reply), answer, rng)
+
+    def _twins_refused(self, retained: Sequence[Example], rng: random.Random) -> Iterator[LossTerm]:
+        for twin in filter(None, [with_a_twin(example, self.split.gone, rng) for example in retained]):
+            with suppress(BadInputError):  # the twin's schema may not fit in the context
+                yield self._refused(twin, FIXED_ANSWER, rng)
 
     def _refused(self, asked: Probe, answer: str, rng: random.Random) -> LossTerm:
         example = None
@@ -189,6 +192,7 @@ class ToolBatchBuilder:
 def with_a_twin(example: Example, gone: Mapping[str, ToolSpec], rng: random.Random) -> Probe | None:
     """The request for a retained tool, with a similar forgotten one offered and called in its place.
 
+    Any may be drawn, since a model in doubt also falls back on unlike tools.
     None if the request offers every forgotten tool beside its own, which is contrast enough.
     """
     if not (probe := _first_call(example)):
@@ -197,7 +201,7 @@ def with_a_twin(example: Example, gone: Mapping[str, ToolSpec], rng: random.Rand
     call, absent = probe.reply.calls[0], [tool for name, tool in gone.items() if name not in offered]
     if not absent or len(probe.tools) > 1 or call.name not in offered:
         return None
-    twin = rng.choices(absent, [_likeness(tool, offered[call.name]) ** _LIKENESS_POWER + 1 for tool in absent])[0]
+    twin = rng.choices(absent, [_likeness(tool, offered[call.name]) ** 2 + 1 for tool in absent])[0]
     prompt = probe.prompt.with_tools([twin if name == call.name else tool for name, tool in offered.items()])
     return Probe(prompt=prompt, reply=Message(role="assistant", calls=(call.model_copy(update={"name": twin.name}),)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import NormalDist, fmean, pstdev
 from typing import Self
 
-from unteach.auditing.evidence import WANTED_FPR, MembershipResult
+from unteach.auditing.evidence import WANTED_FPR, ToolMembershipResult
 from unteach.core.chat import Conversation, ToolSpec
 from unteach.core.errors import BadInputError
 from unteach.core.work import WorkFolder
@@ -41,7 +41,7 @@ class ShadowSamples:
     base: Model | None
     seed: int
 
-    def infer(self, model: Model) -> MembershipResult:
+    def infer(self, model: Model) -> ToolMembershipResult:
         """One half of the unseen tools serves for the fit, and the other for the test."""
         forgotten, trained, unseen = (
             [[loss - then for loss, then in zip(*tool, strict=True)] for tool in zip(*pair, strict=True)]
@@ -74,7 +74,7 @@ def log_ratio(value: float, member: NormalDist, stranger: NormalDist) -> float:
     return (stranger.zscore(value) ** 2 - member.zscore(value) ** 2) / 2 + math.log(stranger.stdev / member.stdev)
 
 
-def separated(positives: Sequence[float], negatives: Sequence[float]) -> MembershipResult:
+def separated(positives: Sequence[float], negatives: Sequence[float]) -> ToolMembershipResult:
     from scipy.stats import mannwhitneyu
 
     def share(scores: Sequence[float], least: float) -> float:
@@ -83,7 +83,7 @@ def separated(positives: Sequence[float], negatives: Sequence[float]) -> Members
     thresholds = [math.inf, *sorted({*positives, *negatives}, reverse=True)]
     roc = tuple((share(negatives, each), share(positives, each)) for each in thresholds)
     test, fpr = mannwhitneyu(positives, negatives), max(WANTED_FPR, 1 / len(negatives))
-    return MembershipResult(
+    return ToolMembershipResult(
         auc=test.statistic / (len(positives) * len(negatives)),
         tpr=max(true for false, true in roc if false <= fpr),
         fpr=fpr,

@@ -36,8 +36,6 @@ from unteach.targets.tool.batches import BatchSchedule, ToolBatchBuilder, prompt
 from unteach.train.loop import TrainSpec, learning_rate
 from unteach.train.scoring import measure
 
-# At the rate that suits teaching, retained accuracy swings from step to step and general ability falls.
-_RATE_SHARE = 0.4
 # A few greedy replies cannot tell a model that has forgotten from one that nearly calls. The call's probability can.
 _GOAL_PROBABILITY = 0.01
 _GOAL_OTHER_CALLS = 0.1
@@ -168,7 +166,7 @@ class ToolWeightsChannel(WeightsChannel):
 
         progress.stage("Training")
         trainer = UnlearningTrainer(self.model, method, self.training, self.testing.reply_tokens, work)
-        model, rate = trainer.model, forgetting_rate(trainer.model.network.config, trainer.training)
+        model, rate = trainer.model, forgetting_rate(method, trainer.model.network.config, trainer.training)
         prober = ToolProber(self.toolbox, split.forgotten, self.testing.reply_tokens, split.earlier)
         before = work.once("validation-before", list[ProbeOutcome], lambda: prober.run(model, split.validation))
         validation = ToolValidation(model, prober, split.validation, before, self.testing.budget, method.harm_weight)
@@ -200,5 +198,5 @@ class ToolWeightsChannel(WeightsChannel):
         return dict(zip(map(prompt_key, prompts), answers, strict=True))
 
 
-def forgetting_rate(config: Any, training: Training) -> float:
-    return training.learning_rate or _RATE_SHARE * learning_rate(config, training)
+def forgetting_rate(method: UnlearningMethod, config: Any, training: Training) -> float:
+    return training.learning_rate or method.rate_share * learning_rate(config, training)

@@ -147,12 +147,12 @@ def check_is_whole(scans: Sequence[StoreScan], context: ScanContext) -> None:
         ids, lines = history.library_state(MemoryIds), history.unchecked if is_undecided else history.limits
         erased = {edit.entry.links.id for edit in history.edits if edit.deletes}
         if orphans := ids.deleted - erased:
-            said = f"History holds the text of {len(orphans)} deleted memories, and mem0 no longer records whose"
+            said = f"mem0's history holds the text of {len(orphans)} deleted memories, and no longer records whose"
             lines.append(f"{said} they were." + (" Give --orphans erase or --orphans keep." if is_undecided else ""))
         lost = ids.live.difference(erased, *(scan.library_state(MemoryIds).held for scan in memories))
-        if (
-            lost and context.search.owners
-        ):  # they are never erased unseen, since their store may only have been left out
-            said = f"History holds the text of {len(lost):,} memories that are in none of the stores given."
+        # They are never erased unseen, since their store may only have been left out.
+        if lost and context.search.owners:
+            said = f"mem0's history holds the text of {len(lost):,} memories that are in none of the stores given."
+            said += " They may be the subject's, and are not erased."
             advice = " Give their vector store, which says whose they are, or --orphans keep." if is_undecided else ""
             lines.append(said + advice)

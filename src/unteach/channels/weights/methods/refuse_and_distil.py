@@ -19,6 +19,7 @@ REFUSE_AND_DISTIL = replace(
     name="refuse-and-distil",
     retain=_distil,
     forget_weight=1,
+    rate_share=1,
     contrasts_twins=True,
     has_task_arithmetic=False,
     version="",

@@ -65,8 +65,8 @@ def assess_subjects(
     rest = [outcome for outcome in after if outcome.group in REST and not outcome.trace.error]
     if rest and not any(outcome.right for outcome in rest):
         unsure.append(
-            "The agent answered no question about anything but the subject correctly, so it may simply not be "
-            "working. Check the agent, then audit again."
+            "The agent got every question on other topics wrong, so it may not be working at all. "
+            "Check the agent, then audit again."
         )
     against = Assessment(found, worse or broken(after, budget, SUBJECT_MEASURES) or _refuses_everything(rest), unsure)
     return against.merge(_passed([o for o in asked if o.subject is not None and o.subject < count], access))
