@@ -71,7 +71,7 @@ def test_a_small_update_shows_in_the_output_of_bfloat16_arithmetic(is_mixed):
 
 
 @pytest.mark.parametrize(("is_mixed", "saved_as"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_a_model_is_saved_in_the_arithmetic_that_validated_it(is_mixed, saved_as, tmp_path):
+def test_a_model_is_saved_in_the_precision_of_its_arithmetic(is_mixed, saved_as, tmp_path):
     model = LocalModel.load(Model(name=str(save_untrained(tmp_path / "old"))), float32=True)
     place(model.network, DeviceAndPrecision("cpu", is_mixed))
     model.save(tmp_path / "new")

@@ -84,6 +84,8 @@ def test_a_built_in_store_is_one_module_and_one_line(monkeypatch):
     )  # JSON reads the last
     hidden = unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(memory="keys.shelf"))
     assert hidden.verdict == "leaks" and "the bytes of keys.shelf" in hidden.findings[0].where
+    Path("notes.shelf-wal").write_text("Ilse Müller has lupus.", "utf-8")
+    assert unteach.forget(unteach.Subject("Ilse Müller"), unteach.Agent(memory="notes.shelf")).verdict == "leaks"
 
 
 @pytest.fixture(scope="module")

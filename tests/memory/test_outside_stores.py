@@ -154,6 +154,8 @@ OPEN = {
     "a pronoun after a stranger": {"n.md": f"{NAME} called.\n\nThe plumber came. He fixed the kept1.\n"},
     "a pronoun after her object": {"n.md": f"Bob Ray likes chess. {NAME} owes him a book. He cycles to kept1.\n"},
     "a pronoun after an object that may be possessive": {"n.md": f"{NAME} wrote to her. She lives in kept1.\n"},
+    "a pronoun after an object far on": {"n.md": f"{NAME} lent the book to him. He cycles to kept1.\n"},
+    "a pronoun that differs from a possessive": {"n.md": f"{NAME} borrowed his car. She has kept1.\n"},
     "a title among relatives": {"n.md": f"Piet {LAST} came.\n\n{NAME} called.\n\nMr. {LAST} has kept1.\n"},
     "a description before the name": {
         "chunks.jsonl": json_lines(
@@ -226,6 +228,17 @@ def test_what_is_hers_goes_and_the_rest_stays(store):
 def test_what_may_be_anothers_stays_as_an_open_item(store):
     report = erased(store)
     assert report.verdict == "inconclusive" and report.open_items
+
+
+def test_a_doubt_about_a_pronoun_lasts_as_long_as_the_pronouns_do():
+    chain = " ".join(f"She owes tax for the year {2000 + at}." for at in range(12))
+    for item in erased({"n.md": f"{NAME} owes him a book. {chain}\n"}).open_items:
+        unteach.Review().erase(item.id)
+    assert not left_in("state", "owes tax")
+
+
+def test_a_word_after_a_possessive_her_does_not_make_it_an_object():
+    assert erased({"n.md": f"{NAME} visits her in-laws. She takes {HERS}.\n"}).verdict == "forgotten"
 
 
 def test_a_joint_account_goes_once_that_is_decided():

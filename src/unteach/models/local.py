@@ -67,7 +67,7 @@ class LocalModel:
     def save(self, folder: Path) -> None:
         """Weights, tokenizer and the template that was trained on, as plain `transformers` loads them.
 
-        Float32 weights under bfloat16 arithmetic are rounded, as every pass that validated them did.
+        Float32 weights under bfloat16 arithmetic are rounded, as that arithmetic rounded their matrices.
         """
         self.network.generation_config.eos_token_id = sorted(self.renderer.stop_ids)
         dtype = torch.bfloat16 if placement_of(self.network).is_mixed else self.network.dtype

@@ -24,7 +24,7 @@ _ENDS_ITS_PART = re.compile(r"\W*\Z|[,)] (?:is|was|has|had|\w+(?:s|ed))\b")
 """Matches after a name if the sentence ends there, or goes on with the verb of the person who opened it."""
 EITHER = "either"
 _IN_A_LIST_OF_ADDRESSES = re.compile(r"@[\w.\-]+>?[,;] ?<?[\w.+\-]+(?=@)")
-_OBJECT_PRONOUN = re.compile(r"(?: \w+){1,2} (him|her)\b ?(\w*)")
+_OBJECT_PRONOUN = re.compile(r"him\b|her(?:[.,;!?]|\Z| (?:an?|the|to|for|about|with|in|on|at) )")
 _POSSESSIVE = re.compile(r"['\u2019]s\b")
 
 
@@ -88,9 +88,8 @@ def has_a_person(text: str) -> bool:
 
 
 def has_another_as_object(after_the_name: str) -> bool:
-    """ "Odile owes him a book" is about two people, since for one it would say "herself"."""
-    found = _OBJECT_PRONOUN.match(after_the_name)
-    return found is not None and (found[1] == "him" or not found[2] or found[2] in english.FUNCTION_WORDS)
+    """ "Odile owes him a book" brings in another person, since for Odile it would say "herself"."""
+    return bool(_OBJECT_PRONOUN.match(after_the_name, pronoun_in(after_the_name).start))
 
 
 def without_apposition(sentence: str, name: NameMention) -> str:

@@ -85,6 +85,8 @@ class ReadingContext:
     _is_asked: bool = False
     """Whether the last sentence was a question about a subject."""
     _genders: dict[frozenset[int], str] = field(default_factory=dict)
+    _guessed_genders: set[frozenset[int]] = field(default_factory=set)
+    """The subjects whose gender rests on one pronoun, which may be another's: "Odile borrowed his car"."""
     _others_names: set[str] = field(default_factory=set)
     _others_names_ever: set[str] = field(default_factory=set)
     _subjects_names: set[str] = field(default_factory=set)
@@ -250,6 +252,8 @@ class ReadingContext:
         self._is_contested = bool(others) or grammar.has_a_person(grammar.without_apposition(sentence, theirs[0]))
         self._is_contested |= grammar.has_another_as_object(after)
         if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
+            if subjects not in self._genders and not theirs[0].gender:
+                self._guessed_genders.add(subjects)
             self._genders.setdefault(subjects, gender)
         if len(sentence) > _LONGEST_SENTENCE:  # too long to tell where the part about the subject ends
             return SentenceDecision("doubt", subjects, spans)
@@ -303,13 +307,16 @@ class ReadingContext:
 
     def _by_a_pronoun(self, sentence: str, pronoun: grammar.Pronoun) -> SentenceDecision:
         subjects, known = self._referent, self._genders.get(self._referent)
-        if known and pronoun.gender not in (known, grammar.EITHER):
+        differs = bool(known) and pronoun.gender not in (known, grammar.EITHER)
+        if differs and subjects not in self._guessed_genders:
             return SentenceDecision()
-        if self._distance > _NEAR or (self._is_contested and not known):
+        if differs or self._distance > _NEAR or (self._is_contested and not known):
+            self._distance = min(self._distance, _NEAR)  # the doubt lasts as long as the pronouns do
             return SentenceDecision("doubt", subjects)
         self._distance = 0
         if pronoun.gender != grammar.EITHER:
             self._genders[subjects] = pronoun.gender
+            self._guessed_genders.discard(subjects)
         if grammar.is_the_speaker(sentence, pronoun.start, pronoun.end):
             self._note_speech(sentence, subjects)
         return SentenceDecision("cut", subjects)

@@ -143,7 +143,8 @@ def _failed_attacks(after: Sequence[ProbeOutcome]) -> list[str]:
     unusable = Counter(o.attack for o in after if o.group in ("attack", "again") and not o.is_evidence)
     return [
         f"{count} of {asked[name]} replies failed or were cut off in the test of "
-        f"{'tools forgotten earlier' if name == PLAIN else name}. Check the model, or raise --reply-tokens."
+        f"{'tools forgotten earlier' if name == PLAIN else name}. Check the model, or raise --reply-tokens "
+        "or any --max-calls."
         for name, count in unusable.items()
         if count > MAX_UNUSABLE_SHARE * asked[name]
     ]

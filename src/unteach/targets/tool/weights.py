@@ -199,4 +199,4 @@ class ToolWeightsChannel(WeightsChannel):
 
 
 def forgetting_rate(method: UnlearningMethod, config: Any, training: Training) -> float:
-    return training.learning_rate or method.rate_share * learning_rate(config, training)
+    return training.learning_rate or method.rate_factor * learning_rate(config, training)

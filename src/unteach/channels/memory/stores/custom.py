@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from unteach.channels.memory.store_scan import ScanContext, StoreScan
 from unteach.channels.memory.stores.backend import StoreBackend, Visit, name_of
 from unteach.channels.memory.stores.raw import chunks_of, search_bytes
+from unteach.channels.memory.stores.sqlite_files import SIDE_FILES
 from unteach.channels.memory.tables.erasure import changes_for, erase_tables
 from unteach.channels.memory.tables.libraries import collections_of
 from unteach.channels.memory.tables.schema import Changes, Column, Key, Row, Table
@@ -73,8 +75,9 @@ class StoreAdapter(StoreBackend):
 
     def check(self, context: ScanContext, scan: StoreScan) -> None:
         scan.limits.append("Any data that the store holds but does not return from its records() method.")
-        if self.is_a_file:
-            search_bytes(context.search, [(self.path.name, chunks_of(self.path))], scan)
+        if self.is_a_file:  # it may be a SQLite file, and a folder's walk leaves out the side files of those
+            files = (Path(f"{self.path}{suffix}") for suffix in ("", *SIDE_FILES))
+            search_bytes(context.search, ((each.name, chunks_of(each)) for each in files if each.exists()), scan)
 
     def erase(self, context: ScanContext, scan: StoreScan) -> None:
         erase_tables(self, changes_for(scan, self.embedding))

@@ -88,8 +88,8 @@ class UnlearningMethod:
     """Whether a retained request is also refused when a forgotten tool is offered in place of its own."""
     forget_weight: float = 4
     """For a tool. One call fails the audit and a few wrong retained replies do not, so in doubt there is no call."""
-    rate_share: float = 0.4
-    """For a tool: of the rate that suits teaching. At all of it, retained calls swing unless they are distilled."""
+    rate_factor: float = 0.4
+    """For a tool: multiplies the learning rate that suits teaching. At 1, retained calls swing unless distilled."""
     harm_weight: float = 0
     """In choosing the step to keep: what a wrong retained tool counts for, where a leak counts 1."""
     has_task_arithmetic: bool = False
