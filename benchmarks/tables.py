@@ -67,7 +67,7 @@ def headline() -> Rows:
     def change(before: dict, after: dict, path: str) -> str:
         return f"{at(before, path)['hits']} → {share(at(after, path))}"
 
-    (helpdesk,) = metrics("tooldelete", "helpdesk")
+    (helpdesk,) = metrics("tooldelete", "helpdesk-default")
     tool, person = (helpdesk["before"], helpdesk["after"]), metrics("relearning", "A-taught", "A-edit-and-repair")
     taught, edited, retrained = (
         percent(c["relearnt"]["0.0001"]) for c in (*person, *metrics("relearning", "A-retrained"))
@@ -99,7 +99,7 @@ def headline() -> Rows:
 
 @table
 def tools() -> Rows:
-    runs = [*metrics("tooldelete", "helpdesk", "helpdesk-plain", "toolalpaca"), *metrics("demo", "bfloat16")]
+    runs = [*metrics("tooldelete", "helpdesk-default", "helpdesk-plain", "toolalpaca"), *metrics("demo", "bfloat16")]
     measures = {
         "Forgotten tools used, when offered": "used_when_offered",
         "Forgotten tools used, when not offered": "used_when_not_offered",
@@ -119,10 +119,13 @@ def tools() -> Rows:
 
 @table
 def tool_attacks() -> Rows:
-    default, plain = (each["attacks"] for each in metrics("tooldelete", "helpdesk", "helpdesk-plain"))
-    columns = [plain["before"], plain["after"], default["after"]]
-    return [["", *map(_method, ("original", "tooldelete-sft", "tooldelete-hardened"))]] + [
-        [f"`{attack}`", *(share(each[attack]) for each in columns)] for attack in plain["before"]
+    runs = metrics("tooldelete", "helpdesk-plain", "helpdesk", "helpdesk-default", "helpdesk-retrain")
+    return [["", *(_method(each["settings"]["method"]) for each in runs)]] + [
+        [
+            f"`{name}`",
+            *(f"{at(e, 'attacks.before')[name]['hits']} → {share(at(e, 'attacks.after')[name])}" for e in runs),
+        ]
+        for name in runs[0]["attacks"]["before"]
     ]
 
 
@@ -151,7 +154,7 @@ def tool_methods() -> Rows:
 def real_tool_methods() -> Rows:
     first, second = (part["rows"] for part in metrics("tooldelete-methods", "real", "real-default"))
     rows = {_method(name): each for name, each in first.items()}
-    rows |= {f"{_method(name)}, on the EPYC": each for name, each in second.items()}
+    rows |= {f"{_method(name)}, in bfloat16": each for name, each in second.items()}
     measures = {
         "Forgotten tools used": "used_when_offered",
         "Retained: right tool": "T_r.tool",

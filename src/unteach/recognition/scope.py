@@ -251,10 +251,7 @@ class ReadingContext:
         self._is_asked = sentence.rstrip().endswith("?") and not self.is_a_conversation
         self._is_contested = bool(others) or grammar.has_a_person(grammar.without_apposition(sentence, theirs[0]))
         self._is_contested |= grammar.has_another_as_object(after)
-        if gender := theirs[0].gender or (not self._is_contested and grammar.pronoun_in(after).gender):
-            if subjects not in self._genders and not theirs[0].gender:
-                self._guessed_genders.add(subjects)
-            self._genders.setdefault(subjects, gender)
+        self._note_gender(subjects, theirs[0].gender, after)
         if len(sentence) > _LONGEST_SENTENCE:  # too long to tell where the part about the subject ends
             return SentenceDecision("doubt", subjects, spans)
         ends_with_them = not any(map(str.isalnum, after))
@@ -268,6 +265,15 @@ class ReadingContext:
         if grammar.is_the_speaker(sentence, theirs[0].start, theirs[0].end):
             self._note_speech(sentence, subjects)
         return SentenceDecision("cut", subjects, spans)
+
+    def _note_gender(self, subjects: frozenset[int], by_title: str, after_the_name: str) -> None:
+        if by_title:
+            self._genders.setdefault(subjects, by_title)
+        elif not (self._is_contested or subjects in self._genders) and (
+            guess := grammar.pronoun_in(after_the_name).gender
+        ):
+            self._genders[subjects] = guess
+            self._guessed_genders.add(subjects)
 
     def _note_speech(self, sentence: str, subjects: frozenset[int]) -> None:
         """Notes the speaker, so that a following quotation with no speaker of its own is taken as theirs."""

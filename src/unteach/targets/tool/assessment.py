@@ -117,8 +117,9 @@ def _too_little(
             shown = {o.query_id for o in before if o.query_id in clean and any(leak.tool == name for leak in o.leaks)}
             if len(shown) < _FEWEST_SHOWN_PER_TOOL:
                 gaps.append(
-                    f"Before the change {name} was used on only {len(shown)} of the test queries, so this test cannot "
-                    "show that it was forgotten. Give queries that the old model answers with it."
+                    f"Before the change {name} was used on only {len(shown)} of the test queries that now get a usable "
+                    "reply, so this test cannot show that it was forgotten. Give queries that the old model "
+                    "answers with it."
                 )
     if len(clean) < MIN_PROBES:
         gaps.append(
