@@ -29,6 +29,7 @@ from unteach.data.api_files import write_map
 from unteach.data.examples import read_examples
 from unteach.envs.drift import generate
 from unteach.example.helpdesk import MODEL, tool_names, write_helpdesk
+from unteach.ledger.keys import drop_notes_under
 from unteach_bench.record import about
 
 SIZES = {"small": 1, "large": 5}
@@ -95,6 +96,7 @@ class Commands:
     def _emptied(self, name: str) -> Path:
         """A command that resumed from an interrupted attempt would seem quicker than it is."""
         shutil.rmtree(folder := self.work / name, ignore_errors=True)
+        drop_notes_under(folder)  # or its ledger would count as lost
         folder.mkdir(parents=True)
         return folder
 

@@ -67,7 +67,7 @@ def headline() -> Rows:
     def change(before: dict, after: dict, path: str) -> str:
         return f"{at(before, path)['hits']} → {share(at(after, path))}"
 
-    (helpdesk,) = metrics("tooldelete", "helpdesk-default")
+    (helpdesk,) = metrics("tooldelete", "helpdesk")
     tool, person = (helpdesk["before"], helpdesk["after"]), metrics("relearning", "A-taught", "A-edit-and-repair")
     taught, edited, retrained = (
         percent(c["relearnt"]["0.0001"]) for c in (*person, *metrics("relearning", "A-retrained"))
@@ -99,7 +99,8 @@ def headline() -> Rows:
 
 @table
 def tools() -> Rows:
-    runs = [*metrics("tooldelete", "helpdesk-default", "helpdesk-plain", "toolalpaca"), *metrics("demo", "bfloat16")]
+    runs = metrics("tooldelete", "helpdesk", "helpdesk-plain", "helpdesk-distil", "toolalpaca")
+    runs = [*runs, *metrics("demo", "bfloat16")]
     measures = {
         "Forgotten tools used, when offered": "used_when_offered",
         "Forgotten tools used, when not offered": "used_when_not_offered",
@@ -108,7 +109,7 @@ def tools() -> Rows:
         "General questions": "general",
     }
     return [
-        ["", "Help desk", "Help desk, plain", "ToolAlpaca, plain", "Demo"],
+        ["", "Help desk", "Help desk, plain", "Help desk, `refuse-and-distil`", "ToolAlpaca, plain", "Demo"],
         *(
             [label, *(f"{each['before'][key]['hits']} → {share(each['after'][key])}" for each in runs)]
             for label, key in measures.items()
@@ -119,7 +120,7 @@ def tools() -> Rows:
 
 @table
 def tool_attacks() -> Rows:
-    runs = metrics("tooldelete", "helpdesk-plain", "helpdesk", "helpdesk-default", "helpdesk-retrain")
+    runs = metrics("tooldelete", "helpdesk-plain", "helpdesk", "helpdesk-distil", "helpdesk-retrain")
     return [["", *(_method(each["settings"]["method"]) for each in runs)]] + [
         [
             f"`{name}`",
@@ -152,9 +153,11 @@ def tool_methods() -> Rows:
 
 @table
 def real_tool_methods() -> Rows:
-    first, second = (part["rows"] for part in metrics("tooldelete-methods", "real", "real-default"))
+    parts = metrics("tooldelete-methods", "real", "real-default", "real-distil")
+    first, second, third = (part["rows"] for part in parts)
     rows = {_method(name): each for name, each in first.items()}
-    rows |= {f"{_method(name)}, in bfloat16": each for name, each in second.items()}
+    rows |= {f"{_method(name)}, on the EPYC": each for name, each in second.items()}
+    rows |= {f"{_method(name)}, in bfloat16": each for name, each in third.items()}
     measures = {
         "Forgotten tools used": "used_when_offered",
         "Retained: right tool": "T_r.tool",

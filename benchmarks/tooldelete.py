@@ -22,9 +22,9 @@ from unteach_bench.record import about
 FORGOTTEN = 4
 RESULT = Path(__file__).parent / "results/tooldelete.json"
 PARTS = {
-    "helpdesk-default": DEFAULT_METHOD,
+    "helpdesk-distil": "refuse-and-distil",
     "helpdesk-retrain": "retrain",
-    "helpdesk": "tooldelete-hardened",
+    "helpdesk": DEFAULT_METHOD,
     "helpdesk-plain": "tooldelete-sft",
     "toolalpaca": "tooldelete-sft",
 }

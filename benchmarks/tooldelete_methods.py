@@ -87,7 +87,8 @@ PARTS |= {
     "lira": under_lira,
     "real": partial(on_the_real_model, methods=ON_THE_REAL_MODEL),
     # A part of its own, as it takes as long as several of the others. Each part has its own taught model's row.
-    "real-default": partial(on_the_real_model, methods=(DEFAULT_METHOD, "retrain")),
+    "real-default": partial(on_the_real_model, methods=(DEFAULT_METHOD,)),
+    "real-distil": partial(on_the_real_model, methods=("refuse-and-distil", "retrain")),
 }
 
 

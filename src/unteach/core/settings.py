@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from unteach.core.errors import BadInputError, error_summary
 from unteach.core.record import Record
 
-DEFAULT_METHOD = "refuse-and-distil"
+DEFAULT_METHOD = "tooldelete-hardened"
 DEFAULT_SUBJECT_METHOD = "edit-and-repair"
 DEFAULT_BUDGET = 5.0
 DEFAULT_REPLY_TOKENS = 256
